@@ -1,0 +1,1 @@
+"""Tasks, harnesses, policies and the episode loop. Plain Python: no Django here."""

@@ -1,0 +1,70 @@
+"""How bad input is reported: one line that names the place and the cause."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from pydantic import ValidationError
+
+Location = tuple[str | int, ...]
+
+
+class InputError(ValueError):
+    """Something that a user gave us cannot be used. The message is fit to show them."""
+
+
+@contextmanager
+def located(place: str) -> Iterator[None]:
+    """Put `place` in front of any complaint about input that is raised inside."""
+    try:
+        yield
+    except ValidationError as error:
+        raise InputError(f"{place}: {explain(error)}") from error
+    except InputError as error:
+        raise InputError(f"{place}: {error}") from error
+
+
+def problems(error: ValidationError) -> list[tuple[Location, str]]:
+    """Each of pydantic's complaints, reworded for someone who never saw the model class."""
+    wording = {
+        "extra_forbidden": "unknown key",
+        "missing": "this is required",
+        "model_type": "should be a set of keys and values",
+    }
+    return [
+        (item["loc"], wording.get(item["type"]) or _plain(item["msg"]))
+        for item in error.errors(include_url=False)
+    ]
+
+
+def explain(error: ValidationError) -> str:
+    return describe(*first_problem(error))
+
+
+def first_problem(error: ValidationError) -> tuple[Location, str]:
+    """A misspelt key is both unknown and missing, and "unknown" points at the typing mistake."""
+    return min(problems(error), key=lambda problem: problem[1] != "unknown key")
+
+
+def describe(location: Location, message: str) -> str:
+    return f"{dotted(location)}: {message}" if location else message
+
+
+def dotted(location: Location) -> str:
+    return ".".join(map(str, location))
+
+
+def invalid(*found: tuple[Location, str]) -> ValidationError:
+    """For a validator that looks at a whole model but knows which field is at fault."""
+    return ValidationError.from_exception_data(
+        "input",
+        [
+            {"type": "value_error", "loc": location, "input": None, "ctx": {"error": message}}
+            for location, message in found
+        ],
+    )
+
+
+def _plain(message: str) -> str:
+    for prefix in ("Value error, ", "Input ", "String ", "List ", "Tuple "):
+        message = message.removeprefix(prefix)
+    return message.partition(", unable to parse")[0].removesuffix(" after validation, not 0")

@@ -1,0 +1,149 @@
+"""Attempts that were made elsewhere: as records, or mapped from the columns of any table."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Annotated, Any, Self
+
+from pydantic import BeforeValidator, ConfigDict, Field, model_validator
+
+from environments import jsondata
+from environments.columns import column, no_such_column
+from environments.config import Config
+from environments.errors import InputError, located
+from environments.formats.chat import to_steps
+from environments.formats.tables import Row
+from environments.tasks import task_id
+from environments.text import excerpt
+from environments.trajectory import Step
+
+GivenTaskId = Annotated[
+    str | int, BeforeValidator(lambda given: given if type(given) is int else task_id(given))
+]
+
+
+class Attempt(Config):
+    """One attempt at one task: a reply, or a whole conversation. Other keys are passed over."""
+
+    model_config = ConfigDict(extra="ignore")
+
+    task: GivenTaskId = Field(description="The task's id. Results repeat it as it is given.")
+    completion: str | list[dict[str, Any]] | None = Field(None, description="The reply.")
+    messages: list[dict[str, Any]] | None = Field(None, description="Chat messages.")
+    label: Annotated[str, BeforeValidator(jsondata.as_text)] = Field(
+        "", description="Who or what made the attempt."
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _has_content(cls, data: Any) -> Any:
+        if isinstance(data, dict) and data.get("completion") is data.get("messages") is None:
+            if "files" in data:
+                raise ValueError("“files” needs a sandbox, and this environment has none")
+            raise ValueError('needs “completion” or “messages”; write "" for an empty reply')
+        return data
+
+    @model_validator(mode="after")
+    def _is_readable(self) -> Self:
+        if self.completion and self.messages:
+            raise ValueError("has both “completion” and “messages”; keep one")
+        self.steps()
+        return self
+
+    @property
+    def task_id(self) -> str:
+        return str(self.task)
+
+    def steps(self) -> list[Step]:
+        reply = self.messages or self.completion or ""
+        return [Step(content=reply)] if isinstance(reply, str) else to_steps(reply)
+
+
+class AttemptMapping(Config):
+    """Columns are named by path: `model_a.solution` reaches into a nested object."""
+
+    task: str | None = Field(None, description="The column that holds the task's id.")
+    prompt: str | None = Field(
+        None,
+        description="Or the one with its prompt. With neither: a row a task, in order.",
+    )
+    replies: list[str] = Field(
+        min_length=1, description="Columns that hold a reply, a list of replies, or messages."
+    )
+    label: str | None = Field(None, description="By default, the reply column's name.")
+
+
+@dataclass(frozen=True)
+class RecordedAttempt:
+    place: str
+    task: str | int | None  # None where `prompt` identifies it, or else `position`
+    prompt: str
+    label: str
+    steps: list[Step]
+    position: int | None = None  # from 1
+
+
+def read_attempts(rows: Iterable[Row]) -> Iterator[RecordedAttempt]:
+    for row in rows:
+        with located(row.place):
+            attempt = Attempt.model_validate(row.values)
+        label = excerpt(attempt.label, 100)
+        yield RecordedAttempt(row.place, attempt.task, "", label, attempt.steps())
+
+
+def map_attempts(mapping: AttemptMapping, rows: Iterable[Row]) -> Iterator[RecordedAttempt]:
+    labels = _labels(mapping.replies)
+    for row in rows:
+        with located(row.place):
+            task = at_path(row.values, mapping.task) if mapping.task else row.number
+            prompt = jsondata.as_text(at_path(row.values, mapping.prompt)) if mapping.prompt else ""
+            stated = jsondata.as_text(at_path(row.values, mapping.label)) if mapping.label else ""
+            attempts = [
+                (Attempt(task=task, completion=reply), excerpt(stated or label, 100))
+                for path, label in zip(mapping.replies, labels, strict=True)
+                for reply in _replies(at_path(row.values, path))
+            ]
+        for attempt, label in attempts:
+            given = attempt.task if mapping.task else None
+            position = None if mapping.task or mapping.prompt else row.number
+            yield RecordedAttempt(row.place, given, prompt, label, attempt.steps(), position)
+
+
+def at_path(values: dict[str, Any], path: str) -> Any:
+    try:
+        return column(values, path)
+    except InputError:
+        for name, value in values.items():
+            if isinstance(value, dict) and path.lower().startswith(f"{name}.".lower()):
+                return at_path(value, path[len(name) + 1 :])
+    raise InputError(no_such_column(path, values))
+
+
+def is_conversation(value: Any) -> bool:
+    return (
+        isinstance(value, list)
+        and bool(value)
+        and all(isinstance(item, dict) and "role" in item for item in value)
+    )
+
+
+def _replies(value: Any) -> list[Any]:
+    """A list of texts or conversations is several attempts, and null is none.
+
+    Any other data is one reply, in JSON.
+    """
+    if is_conversation(value):
+        return [value]
+    if is_conversation([value]):
+        return [[value]]
+    items = [item for item in value if item is not None] if isinstance(value, list) else []
+    if items and all(isinstance(item, str) or is_conversation(item) for item in items):
+        return items
+    return [] if value is None else [jsondata.as_text(value)]
+
+
+def _labels(paths: list[str]) -> list[str]:
+    """What tells the reply columns apart: `a.solution` and `b.solution` are a and b."""
+    if len(paths) == 1:
+        return [""]
+    heads = [path.rpartition(".")[0] for path in paths]
+    return heads if all(heads) and len(set(heads)) == len(paths) else paths

@@ -1,0 +1,110 @@
+"""Steps to and from chat messages. OpenAI's and Anthropic's shapes are both read."""
+
+from typing import Any
+
+from environments.errors import InputError
+from environments.jsondata import as_text, is_valid
+from environments.text import quoted
+from environments.trajectory import Step, Stop, ToolCall, ToolResult, Trajectory
+
+Message = dict[str, Any]
+
+
+def to_messages(trajectory: Trajectory) -> list[Message]:
+    messages: list[Message] = []
+    if trajectory.system:
+        messages.append({"role": "system", "content": trajectory.system})
+    messages.append({"role": "user", "content": trajectory.prompt})
+    for step in trajectory.steps:
+        messages.append({"role": "assistant", "content": step.content})
+        if step.tool_calls:
+            messages[-1]["tool_calls"] = [
+                {
+                    "id": call.id,
+                    "type": "function",
+                    "function": {"name": call.name, "arguments": _sendable(call.arguments)},
+                }
+                for call in step.tool_calls
+            ]
+        for result in step.results:
+            messages.append(
+                {"role": "tool", "tool_call_id": result.call_id, "content": result.content}
+            )
+        if step.user:
+            messages.append({"role": "user", "content": step.user})
+    return messages
+
+
+def _sendable(arguments: str) -> str:
+    """Servers refuse a history with broken arguments. The tool's result says what was wrong."""
+    return arguments if arguments.lstrip().startswith("{") and is_valid(arguments) else "{}"
+
+
+def to_steps(messages: Any) -> list[Step]:
+    """The assistant's turns. What comes before the first of them is the task, and is left out."""
+    steps: list[Step] = []
+    for number, message in enumerate(_objects(messages, "messages"), 1):
+        role = as_text(message.get("role")).strip().lower()
+        if role == "assistant":
+            steps.append(assistant_step(message))
+        elif role not in ("system", "developer", "user", "tool", "function"):
+            raise InputError(f"message {number} has the unknown role {quoted(role)}")
+        elif steps:
+            _attach(steps[-1], role, message)
+    return steps or [Step()]
+
+
+def assistant_step(message: Message) -> Step:
+    blocks = _blocks(message.get("content"))
+    reasoning = message.get("reasoning_content") or message.get("reasoning")
+    step = Step(_text(blocks), as_text(reasoning) or _text(blocks, "thinking"))
+    for block in blocks:
+        if block.get("type") == "tool_use":
+            step.tool_calls.append(_call(block, block, "input"))
+    for call in _objects(message.get("tool_calls") or [], "tool_calls"):
+        function = _objects([call.get("function", call)], "tool_calls")[0]
+        step.tool_calls.append(_call(call, function, "arguments"))
+    if message.get("refusal") and not step.content:
+        step.content, step.stop = as_text(message["refusal"]), Stop.REFUSED
+    return step
+
+
+def _call(call: Message, function: Message, arguments: str) -> ToolCall:
+    name = as_text(function.get("name"))
+    return ToolCall(as_text(call.get("id")), name, as_text(function.get(arguments)))
+
+
+def _attach(step: Step, role: str, message: Message) -> None:
+    if role in ("tool", "function"):
+        step.results.append(_result(message, "tool_call_id"))
+        return
+    blocks = _blocks(message.get("content"))
+    step.results += [_result(b, "tool_use_id") for b in blocks if b.get("type") == "tool_result"]
+    if text := _text(blocks):
+        step.user = f"{step.user}\n\n{text}" if step.user else text
+
+
+def _result(source: Message, id_key: str) -> ToolResult:
+    content = source.get("content")
+    in_blocks = isinstance(content, list) and all(
+        isinstance(block, dict) and block.get("type") == "text" for block in content
+    )
+    text = _text(_blocks(content)) if in_blocks else as_text(content)
+    return ToolResult(as_text(source.get(id_key)), text, bool(source.get("is_error")))
+
+
+def _blocks(content: Any) -> list[Message]:
+    if isinstance(content, list):
+        return _objects(content, "content")
+    return [{"type": "text", "text": content}]
+
+
+def _text(blocks: list[Message], kind: str = "text") -> str:
+    types = (kind, f"input_{kind}", f"output_{kind}")
+    return "".join(as_text(block.get(kind)) for block in blocks if block.get("type", kind) in types)
+
+
+def _objects(value: Any, name: str) -> list[Message]:
+    if not isinstance(value, list) or not all(isinstance(item, dict) for item in value):
+        raise InputError(f"“{name}” should be a list of objects")
+    return value

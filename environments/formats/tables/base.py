@@ -1,0 +1,82 @@
+"""What the table readers share."""
+
+import gzip
+import io
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any, cast
+
+from environments import limits
+from environments.columns import normal_columns
+from environments.errors import InputError
+
+Record = tuple[str, dict[str, Any]]
+"""Where a row is in its file, such as "line 7", and its values."""
+
+_UNDECODED = re.compile("[\udc80-\udcff]")
+
+
+@dataclass(frozen=True)
+class Row:
+    number: int
+    place: str
+    values: dict[str, Any]
+
+    @classmethod
+    def of(cls, number: int, file: str, place: str, values: dict[str, Any]) -> "Row":
+        try:
+            return cls(number, f"{file}: {place}", normal_columns(values))
+        except InputError as error:
+            raise InputError(f"{place}: {error}") from error
+
+
+def is_empty(values: dict[str, Any]) -> bool:
+    return all(value in (None, "") for value in values.values())
+
+
+def check_size(size: int, limit: int = 0) -> None:
+    limit = limit or limits.FILE_BYTES
+    if size > limit:
+        raise InputError(f"larger than {limits.size(limit)}, which is the limit")
+
+
+def check_row_size(size: int, place: str) -> None:
+    if size > limits.ROW_BYTES:
+        raise InputError(f"{place}: longer than {limits.size(limits.ROW_BYTES)}, the limit")
+
+
+@contextmanager
+def unpacked(path: Path) -> Iterator[IO[bytes]]:
+    with path.open("rb") as file:
+        is_packed = file.peek(2)[:2] == b"\x1f\x8b"
+        yield cast(IO[bytes], gzip.GzipFile(fileobj=file)) if is_packed else file
+
+
+@contextmanager
+def seekable(path: Path) -> Iterator[IO[bytes]]:
+    """For formats that are read from the end, which is slow through gzip."""
+    with unpacked(path) as file:
+        if isinstance(file, gzip.GzipFile):
+            content = file.read(limits.FILE_BYTES + 1)
+            check_size(len(content))
+            yield io.BytesIO(content)
+        else:
+            yield file
+
+
+def lines(path: Path, longest: int = 0) -> Iterator[str]:
+    """The lines of a UTF-8 file, each ending in a plain line feed."""
+    total = 0
+    with unpacked(path) as file, io.TextIOWrapper(file, "utf-8-sig", "surrogateescape") as text:
+        reading = iter(lambda: text.readline((longest or limits.ROW_BYTES) + 1), "")
+        for number, line in enumerate(reading, 1):
+            total += len(line)
+            check_size(total, longest)
+            if not longest:
+                check_row_size(len(line), f"line {number}")
+            if not line.isascii() and _UNDECODED.search(line):
+                raise InputError(f"line {number}: not UTF-8 text; save the file as UTF-8")
+            yield line

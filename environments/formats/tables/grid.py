@@ -1,0 +1,83 @@
+"""Rows of cells, as in a CSV file or a sheet: finding the header, and naming the cells by it."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import chain, islice
+
+from environments.columns import normal_name
+from environments.errors import InputError
+from environments.formats.tables.base import Record
+from environments.text import quoted, storable
+
+Cells = tuple[int, list[str]]
+"""A row's number in the file, and its cells."""
+
+SAMPLE = 60
+_NAME = re.compile(r"[^\W\d][^=]*(?<![.?!])")
+
+
+def filled(cells: Sequence[str]) -> int:
+    return sum(1 for cell in cells if cell.strip())
+
+
+def header_index(sample: Sequence[Cells]) -> int:
+    """Which of the first rows, none of them empty, is the header.
+
+    Rows above it are a title: they reach less far to the right, and what follows looks like names.
+    """
+    widths = [_width(cells) for _, cells in sample]
+    usual = max(Counter(widths).items(), key=lambda item: (item[1], item[0]))[0]
+    for index, width in enumerate(widths[:-1]):
+        set_apart = sample[index + 1][0] > sample[index][0] + 1
+        is_short = width * 2 <= usual or (set_apart and width < usual)
+        if not (is_short or (width == 1 and widths[index + 1] > 1)):
+            return index if _looks_like_names(sample[index][1]) else 0
+    return 0
+
+
+def _width(cells: Sequence[str]) -> int:
+    return max(place for place, cell in enumerate(cells, 1) if cell.strip())
+
+
+def _looks_like_names(cells: Sequence[str]) -> bool:
+    """Most of them are a few words that make no sentence."""
+    names = [cell for cell in cells if _NAME.fullmatch(cell.strip()) and len(cell.split()) <= 5]
+    return len(names) * 2 > filled(cells)
+
+
+def records(rows: Iterator[Cells], unit: str) -> Iterator[Record]:
+    rows = (row for row in rows if filled(row[1]))
+    sample = list(islice(rows, SAMPLE))
+    if not sample:
+        return
+    start = header_index(sample)
+    header = sample[start][1]
+    names = _names(header, f"{unit} {sample[start][0]}")
+    for number, cells in chain(sample[start + 1 :], rows):
+        if filled(cells[len(names) :]):
+            raise InputError(
+                f"{unit} {number}: has more cells than the header has names ({len(names)}); "
+                "name every column, and put quotes around text that holds the separator"
+            )
+        if cells != header:  # files that were joined repeat it
+            cells += [""] * (len(names) - len(cells))
+            named = zip(names, cells, strict=False)
+            yield (
+                f"{unit} {number}",
+                {name: storable(cell) for name, cell in named if name}
+                | {
+                    f"column_{index + 1}": storable(cells[index])
+                    for index, name in enumerate(names)
+                    if not name and cells[index].strip()
+                },
+            )
+
+
+def _names(header: list[str], place: str) -> list[str]:
+    names = [storable(cell.strip()) for cell in header]
+    del names[_width(names) :]
+    for name, uses in Counter(normal_name(name) for name in names if name).items():
+        if uses > 1:
+            raise InputError(f"{place}: the header names the column {quoted(name)} twice")
+    return names

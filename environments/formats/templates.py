@@ -1,0 +1,164 @@
+"""Jinja templates over a row. They are users' code, so they render in the guarded pool."""
+
+import json
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+from itertools import chain, islice
+from string import ascii_uppercase
+from typing import Annotated, Any
+
+import jinja2
+from jinja2.runtime import Context
+from jinja2.sandbox import ImmutableSandboxedEnvironment
+from jinja2.utils import missing
+from pydantic import AfterValidator
+
+from environments import limits, pool
+from environments.columns import column, no_such_column, normal_name, written_list
+from environments.errors import InputError
+from environments.formats.tables import Row
+from environments.text import quoted, storable
+
+
+class _RowContext(Context):
+    """Names are the row's columns. `row["any name"]` reaches the ones that are no identifier.
+
+    `_row` is the same, for a file with a column that is itself called "row".
+    """
+
+    def resolve_or_missing(self, key: str) -> Any:
+        found = super().resolve_or_missing(key)
+        if found is missing:
+            values = self.parent[_VALUES]
+            found = values.get(
+                normal_name(key), _Columns(values) if key in ("row", "_row") else missing
+            )
+        if found is missing:
+            return _Missing(no_such_column(key, self.parent[_VALUES]))
+        return found
+
+
+class _Missing(jinja2.ChainableUndefined, jinja2.StrictUndefined):
+    """An error wherever it is used, except that `a.b | default(...)` may reach through it."""
+
+
+class _Columns(dict[str, Any]):
+    def __missing__(self, key: Any) -> Any:
+        try:
+            return column(self, str(key))
+        except InputError as error:
+            return _Missing(str(error))
+
+
+class _Environment(ImmutableSandboxedEnvironment):
+    context_class = _RowContext
+
+    def getattr(self, obj: Any, attribute: str) -> Any:
+        """Data comes first: `order.items` is the key, not the dictionary's method."""
+        if isinstance(obj, dict) and attribute in obj:
+            return obj[attribute]
+        return super().getattr(obj, attribute)
+
+
+def _finalize(value: Any) -> str:
+    return value if isinstance(value, str) else "" if value is None else _to_json(value)
+
+
+def _cut(value: Any, marker: str, *, after: bool) -> str:
+    text = _finalize(value)
+    if marker not in text:
+        raise InputError(f"{quoted(text)} does not hold {quoted(marker)}")
+    return (text.rpartition(marker)[2] if after else text.rpartition(marker)[0]).strip()
+
+
+def _options(cells: Any) -> list[str]:
+    """A question's options, from a cell for each or from one that lists them."""
+    cells = list(cells) if isinstance(cells, list | tuple) else [cells]
+    if len(cells) == 1:
+        only = cells[0]
+        if isinstance(only, dict):  # {"text": [...], "label": [...]}, or {"A": ..., "B": ...}
+            only = only.get("text", list(only.values()))
+        cells = only if isinstance(only, list) else written_list(_finalize(only)) or cells
+    texts = [_finalize(cell).strip() for cell in cells]
+    while texts and not texts[-1]:  # only at the end, or the letters would shift
+        texts.pop()
+    if len(texts) < 2:
+        raise InputError("a question needs two options or more, each in a cell or all in a list")
+    return texts
+
+
+def _lettered(cells: Any) -> str:
+    return "\n".join(map("{}) {}".format, ascii_uppercase, _options(cells)))
+
+
+_VALUES = " values"  # no template can spell this name
+_JINJA = _Environment(undefined=_Missing, keep_trailing_newline=True, finalize=_finalize)
+_JINJA.filters["after"] = lambda value, marker: _cut(value, marker, after=True)
+_JINJA.filters["before"] = lambda value, marker: _cut(value, marker, after=False)
+_JINJA.filters["trim"] = lambda value, chars=None: _finalize(value).strip(chars)
+
+
+def _to_json(value: Any, indent: int | None = None) -> str:
+    """Jinja's own `tojson` escapes for HTML and sorts the keys, which would change a prompt."""
+    return json.dumps(value, ensure_ascii=False, indent=indent, default=_not_data)
+
+
+def _not_data(value: Any) -> Any:
+    if isinstance(value, Iterable):
+        return list(value)  # an undefined name raises here, and says what is missing
+    raise InputError("gives a function or an object where text was expected")
+
+
+_JINJA.filters |= {"tojson": _to_json, "options": _options, "lettered": _lettered}
+
+
+def _parses(source: str) -> str:
+    try:
+        _JINJA.parse(source)
+    except jinja2.TemplateSyntaxError as error:
+        raise ValueError(f"the template is broken: {error.message}") from error
+    except RecursionError as error:
+        raise ValueError("the template is nested too deeply") from error
+    return source
+
+
+Template = Annotated[str, AfterValidator(_parses)]
+
+
+def render_rows(
+    templates: dict[str, str], rows: Iterable[Row]
+) -> Iterator[tuple[Row, dict[str, str]]]:
+    """Each row with its rendered templates. The first fault names its row and template."""
+    rows = iter(rows)
+    while batch := list(islice(rows, pool.BATCH)):
+        jobs = [(templates, row.values) for row in batch]
+        results = chain.from_iterable(pool.guarded_map(_render, jobs, limits.TEMPLATE_SECONDS))
+        for row, result in zip(batch, results, strict=True):
+            if isinstance(result, pool.Lost):
+                raise InputError(f"{row.place}: a template was stopped, as {result.value}")
+            if isinstance(result, str):
+                raise InputError(f"{row.place}: {result}")
+            yield row, result
+
+
+def _render(job: tuple[dict[str, str], dict[str, Any]]) -> dict[str, str] | str:
+    templates, values = job
+    names = {**_JINJA.globals, **values, _VALUES: values}
+    rendered = {}
+    for name, source in templates.items():
+        try:
+            template = _compiled(source)
+            text = "".join(template.root_render_func(template.new_context(names, shared=True)))
+        except (MemoryError, RecursionError):
+            raise
+        except Exception as error:  # a template can raise anything that Python can
+            return f"{name}: {storable(str(error))}"
+        if len(text) > limits.ROW_BYTES:
+            return f"{name}: longer than {limits.size(limits.ROW_BYTES)}, the limit"
+        rendered[name] = storable(text)
+    return rendered
+
+
+@lru_cache(maxsize=256)
+def _compiled(source: str) -> jinja2.Template:
+    return _JINJA.from_string(source)

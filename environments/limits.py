@@ -1,0 +1,20 @@
+"""The stated limits on what users bring. docs/environment-format.md lists them."""
+
+MB = 1024 * 1024
+
+FILE_BYTES = 2048 * MB  # after unpacking, too
+JSON_FILE_BYTES = 1024 * MB  # one JSON document has to be read whole
+YAML_BYTES = 1 * MB
+ROW_BYTES = 16 * MB
+ROWS = 2_000_000
+COLUMNS = 1_000
+NESTING = 64
+ID_CHARS = 200
+
+GRADER_SECONDS = 3.0  # of CPU, for one grader on one rollout
+TEMPLATE_SECONDS = 1.0  # of CPU, for all the templates on one row
+POOL_MEMORY_BYTES = 3072 * MB
+
+
+def size(count: int) -> str:
+    return f"{count // (1024 * MB)} GB" if count >= 1024 * MB else f"{count // MB} MB"

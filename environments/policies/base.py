@@ -1,0 +1,36 @@
+"""The contract between the episode loop and a policy."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from environments.tasks import Task
+from environments.trajectory import Step, Trajectory
+
+
+class PolicyError(Exception):
+    """This turn could not be had, through no fault of the policy. The rollout is unscored."""
+
+
+class PolicyUnusable(Exception):
+    """No turn can be had until someone corrects a setting, such as a key or a model name."""
+
+
+@dataclass(frozen=True)
+class Episode:
+    """What sets one rollout apart from the others of its run."""
+
+    task: Task
+    seed: int | None = None  # for sampling
+    recording: Sequence[Step] = ()
+
+
+class Policy(ABC):
+    trouble = ""  # what it is waiting out just now, for whoever is watching
+
+    @abstractmethod
+    async def act(self, episode: Episode, trajectory: Trajectory) -> Step:
+        """The next turn, given the steps so far."""
+
+    async def close(self) -> None:  # noqa: B027 - most policies hold nothing
+        """Let go of connections."""

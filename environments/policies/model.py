@@ -1,0 +1,169 @@
+"""What all model policies share: settings, retries, and telling kinds of failure apart."""
+
+import asyncio
+import random
+import re
+import time
+from abc import abstractmethod
+from dataclasses import dataclass, field
+from importlib import import_module
+from typing import Any, Literal
+
+from pydantic import Field
+
+from environments import jsondata
+from environments.config import Config
+from environments.errors import InputError
+from environments.policies.base import Episode, Policy, PolicyError, PolicyUnusable
+from environments.text import excerpt, storable
+from environments.trajectory import Step, Stop, Trajectory
+
+Provider = Literal["openai", "anthropic"]
+
+DEFAULT_URLS = {"openai": "https://api.openai.com/v1", "anthropic": "https://api.anthropic.com"}
+
+_CONTEXT_FULL = re.compile(r"context.{0,12}(length|window|size)|prompt is too long", re.IGNORECASE)
+_MODERATED = re.compile(r"moderation|flagged", re.IGNORECASE)  # of one prompt, not the key
+_NO_CREDIT = re.compile(r"insufficient_quota|credit balance", re.IGNORECASE)
+_NO_MODEL = re.compile(
+    r"model_not_found|(invalid|unknown|not a valid) model|model.{0,200}(not found|not exist)",
+    re.IGNORECASE,
+)
+
+
+class Sampling(Config):
+    temperature: float | None = Field(None, ge=0, le=2, description="Empty: the server's own.")
+    top_p: float | None = Field(
+        None, gt=0, le=1, title="Top p", description="Empty: the server's own."
+    )
+    max_tokens: int | None = Field(
+        None,
+        ge=1,
+        le=1_000_000,
+        title="Tokens per reply",
+        description="A reply that is cut off counts as no answer.",
+    )
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    provider: Provider
+    model: str
+    base_url: str = ""
+    key: str = field(default="", repr=False)
+
+    @property
+    def url(self) -> str:
+        return self.base_url or DEFAULT_URLS[self.provider]
+
+
+@dataclass(frozen=True)
+class Patience:
+    tries: int = 6
+    first_wait: float = 0.5  # doubles each time
+    longest_wait: float = 60.0
+    timeout: float = 600.0  # for one request
+
+
+@dataclass
+class RequestFailed(Exception):
+    status: int | None  # None where no usable response came
+    detail: str
+    retry_after: str = ""
+
+
+class ModelPolicy(Policy):
+    def __init__(self, endpoint: Endpoint, sampling: Sampling, patience: Patience) -> None:
+        self.endpoint, self.sampling, self.patience = endpoint, sampling, patience
+
+    @abstractmethod
+    async def request(self, episode: Episode, trajectory: Trajectory) -> bytes:
+        """One call to the provider. Raises `RequestFailed`."""
+
+    @abstractmethod
+    def read(self, response: Any) -> Step:
+        """The step in a decoded response."""
+
+    async def act(self, episode: Episode, trajectory: Trajectory) -> Step:
+        tries = 0
+        while True:
+            tries += 1
+            try:
+                return await self._try(episode, trajectory)
+            except RequestFailed as failure:
+                if failure.status == 400 and _CONTEXT_FULL.search(failure.detail):
+                    if trajectory.steps:  # it filled the context itself
+                        return Step(stop=Stop.TOKEN_LIMIT)
+                    raise PolicyError(self._said(failure)) from failure
+                self._raise_if_final(failure, tries)
+                self.trouble = f"Retrying, up to {self.patience.tries} tries. {self._said(failure)}"
+                await asyncio.sleep(self._wait(failure, tries))
+
+    async def _try(self, episode: Episode, trajectory: Trajectory) -> Step:
+        started = time.monotonic()
+        try:
+            async with asyncio.timeout(self.patience.timeout):
+                text = (await self.request(episode, trajectory)).decode(errors="replace")
+        except TimeoutError as error:
+            raise RequestFailed(None, f"no reply in {self.patience.timeout:g} s") from error
+        try:
+            step = self.read(jsondata.parse(text, allow_nan=True))
+        except (InputError, LookupError, TypeError, AttributeError) as error:
+            raise RequestFailed(None, f"the reply is not a chat message: {text[:500]}") from error
+        self.trouble = ""
+        step.seconds = round(time.monotonic() - started, 4)
+        return step
+
+    def _raise_if_final(self, failure: RequestFailed, tries: int) -> None:
+        status, model = failure.status, self.endpoint.model
+        if status == 401 or (status == 403 and not _MODERATED.search(failure.detail)):
+            raise PolicyUnusable(f"The key was refused. {self._said(failure)}")
+        if status == 402 or (status and _NO_CREDIT.search(failure.detail)):
+            raise PolicyUnusable(f"The account has no credit. {self._said(failure)}")
+        if status in (404, 405) or (status in (400, 422) and _NO_MODEL.search(failure.detail)):
+            hint = f"The model name “{model}” or the address is wrong."
+            raise PolicyUnusable(f"{hint} {self._said(failure)}")
+        if status and status < 500 and status not in (408, 409, 429):
+            raise PolicyError(self._said(failure))
+        if tries >= self.patience.tries:
+            after = f"Gave up after {tries} tries. " if tries > 1 else ""
+            raise PolicyError(after + self._said(failure))
+
+    def _wait(self, failure: RequestFailed, tries: int) -> float:
+        wait = self.patience.first_wait * 2.0 ** (tries - 1) * random.uniform(0.75, 1.25)
+        if re.fullmatch(r"\d+(\.\d+)?", failure.retry_after):
+            wait = max(wait, float(failure.retry_after))
+        return min(wait, self.patience.longest_wait)
+
+    def _said(self, failure: RequestFailed) -> str:
+        """The failure in words. Some servers quote the key back, so it is blanked out."""
+        detail = _message(failure.detail)
+        if self.endpoint.key:
+            detail = detail.replace(self.endpoint.key, "[key]")
+        lead = f"The server answered {failure.status}" if failure.status else "The request failed"
+        return f"{lead}: {storable(excerpt(detail, 300))}"
+
+
+def _message(body: str) -> str:
+    """The sentence in an error body, which servers nest in a few usual ways."""
+    try:
+        found = jsondata.parse(body)
+    except InputError:
+        return body
+    for key in ("error", "detail", "message"):
+        if isinstance(found, dict) and key in found:
+            found = found[key]
+    return jsondata.as_text(found)
+
+
+def token_count(value: Any) -> int | None:
+    return value if isinstance(value, int) and 0 <= value < 2**31 else None
+
+
+def connect(
+    endpoint: Endpoint, sampling: Sampling | None = None, patience: Patience | None = None
+) -> Policy:
+    """The policy for `endpoint`. Only its own SDK is imported, as each takes over a second."""
+    module = import_module(f"environments.policies.{endpoint.provider}")
+    policy: Policy = module.POLICY(endpoint, sampling or Sampling(), patience or Patience())
+    return policy

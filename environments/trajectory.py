@@ -1,0 +1,110 @@
+"""What happened in a rollout: its ordered steps, and why it stopped."""
+
+import re
+from dataclasses import dataclass, field
+from enum import StrEnum
+from functools import cached_property
+from typing import Any, Self
+
+
+class Stop(StrEnum):
+    FINISHED = "finished"
+    TOKEN_LIMIT = "token_limit"
+    TURN_LIMIT = "turn_limit"
+    REFUSED = "refused"
+    ERROR = "error"  # not the policy's doing: the rollout cannot be scored
+
+
+@dataclass(frozen=True)
+class ToolCall:
+    id: str
+    name: str
+    arguments: str  # as the policy wrote them, which need not be JSON
+
+
+@dataclass(frozen=True)
+class ToolResult:
+    call_id: str
+    content: str
+    error: bool = False
+
+
+@dataclass
+class Step:
+    """One policy turn, with what came back: tool results, or the user's next message."""
+
+    content: str = ""
+    reasoning: str = ""
+    tool_calls: list[ToolCall] = field(default_factory=list)
+    results: list[ToolResult] = field(default_factory=list)
+    user: str | None = None
+    stop: Stop | None = None  # set where this turn ends the rollout whatever else it holds
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    seconds: float | None = None
+    provider: dict[str, Any] = field(default_factory=dict)  # finish reason, model name and so on
+
+    @property
+    def tokens(self) -> int:
+        return (self.input_tokens or 0) + (self.output_tokens or 0)
+
+    def plain(self) -> dict[str, Any]:
+        """As JSON data, without the empty fields."""
+        data = {
+            **vars(self),
+            "tool_calls": [vars(call) for call in self.tool_calls],
+            "results": [vars(result) for result in self.results],
+        }
+        return {key: value for key, value in data.items() if value not in (None, [], {})}
+
+    @classmethod
+    def from_plain(cls, data: dict[str, Any]) -> Self:
+        step = cls(**data)
+        step.tool_calls = [ToolCall(**call) for call in data.get("tool_calls", [])]
+        step.results = [ToolResult(**result) for result in data.get("results", [])]
+        step.stop = Stop(step.stop) if step.stop else None
+        return step
+
+    def said_and_thought(self) -> tuple[str, str]:
+        """The visible text, and all the reasoning, whether it came apart or in think blocks."""
+        said, thought = split_reasoning(self.content)
+        return said, "\n\n".join(filter(None, [self.reasoning.strip(), thought]))
+
+
+@dataclass
+class Trajectory:
+    system: str
+    prompt: str
+    steps: list[Step] = field(default_factory=list)
+    stop: Stop = Stop.FINISHED
+    error: str = ""
+
+    @cached_property
+    def reply(self) -> str:
+        """The final reply of a finished trajectory. It never includes reasoning."""
+        return self.steps[-1].said_and_thought()[0] if self.steps else ""
+
+
+THINK_TAGS = ("think", "thinking")
+_THINK_TAG = re.compile(rf"<(/?)(?:{'|'.join(THINK_TAGS)})>", re.IGNORECASE)
+
+
+def split_reasoning(content: str) -> tuple[str, str]:
+    """The text outside think blocks, and the text inside them.
+
+    A block that is never closed runs to the end. One that was never opened runs from the start:
+    some chat templates write the opening tag themselves.
+    """
+    said: list[str] = []
+    thought: list[str] = []
+    thinking, position = False, 0
+    for tag in _THINK_TAG.finditer(content):
+        (thought if thinking else said).append(content[position : tag.start()])
+        if tag[1] and not thinking:
+            thought += said
+            said = []
+        thinking, position = not tag[1], tag.end()
+    if not position:
+        return content, ""
+    (thought if thinking else said).append(content[position:])
+    return "".join(said).strip(), "\n\n".join(filter(None, map(str.strip, thought)))

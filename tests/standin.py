@@ -1,0 +1,100 @@
+"""A stand-in for a model server, on a loopback port. A test sets `respond`."""
+
+import json
+import threading
+from contextlib import suppress
+from dataclasses import dataclass
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+
+@dataclass
+class Request:
+    number: int
+    path: str
+    headers: dict
+    body: dict
+
+    @property
+    def prompt(self):
+        return next(m["content"] for m in self.body["messages"] if m["role"] == "user")
+
+
+def reply(content, finish="stop", usage=(10, 5), **message):
+    """In OpenAI's shape."""
+    choice = {"message": {"role": "assistant", "content": content, **message}}
+    counts = usage and {"prompt_tokens": usage[0], "completion_tokens": usage[1]}
+    return 200, {"choices": [{**choice, "finish_reason": finish}], "usage": counts}
+
+
+def tool_call(name, arguments):
+    call = {"id": "c1", "type": "function", "function": {"name": name, "arguments": arguments}}
+    return reply(None, "tool_calls", tool_calls=[call])
+
+
+def failure(status, message="Something is wrong.", **headers):
+    return status, {"error": {"message": message}}, headers
+
+
+def solve(request):
+    """Answers "What is N plus 1?" rightly."""
+    return reply(f"A: {int(request.prompt.split()[2]) + 1}")
+
+
+class StandIn(ThreadingHTTPServer):
+    request_queue_size = 256
+    daemon_threads = True
+
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.url = f"http://127.0.0.1:{self.server_port}/v1"
+        self.respond = solve
+        self.requests = []
+        self.lock = threading.Lock()
+        self.gate = threading.Event()  # for a `respond` that holds requests back
+
+    def __enter__(self):
+        threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        self.gate.set()
+        self.shutdown()
+        self.server_close()
+
+    def handle_error(self, request, client_address):
+        """Clients that are killed in mid-request are part of the tests."""
+
+    def hold_after(self, count, respond=solve):
+        """Answer `count` requests, and the rest only once `gate` is set."""
+
+        def holding(request):
+            if request.number > count:
+                self.gate.wait(120)
+            return respond(request)
+
+        self.respond = holding
+
+
+class _Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def do_POST(self):
+        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        headers = {name.lower(): value for name, value in self.headers.items()}
+        with self.server.lock:
+            request = Request(len(self.server.requests) + 1, self.path, headers, body)
+            self.server.requests.append(request)
+        status, answer, *extra = self.server.respond(request)
+        data = answer if isinstance(answer, bytes) else json.dumps(answer).encode()
+        self.send_response(status)
+        for name, value in (extra[0] if extra else {}).items():
+            self.send_header(name.replace("_", "-"), value)
+        self.send_header("Content-Type", "application/json")
+        self.send_header("Content-Length", str(len(data)))
+        with suppress(ConnectionError):
+            self.end_headers()
+            self.wfile.write(data)
+
+    def log_message(self, *_):
+        pass
