@@ -1,0 +1,1 @@
+"""Graders, and the arithmetic from their measurements to rewards. No Django here."""

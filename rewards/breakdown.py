@@ -1,0 +1,89 @@
+"""One rollout's reward, part by part."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from rewards.combine import Matrix, combine, known
+from rewards.measurement import Measurement, Status
+from rewards.spec import Part, Reward
+
+_NOT_MEASURED = Measurement(Status.SKIPPED, None, "Not measured.")
+
+
+@dataclass(frozen=True)
+class PartResult:
+    part: Part
+    measurement: Measurement
+    value: float | None  # the part's worst, for a failure
+    passed: bool | None
+    applies: bool | None
+    contribution: float | None
+
+
+@dataclass(frozen=True)
+class Breakdown:
+    reward: float | None
+    success: bool | None
+    parts: list[PartResult]
+
+    @property
+    def unscored_reason(self) -> str:
+        if self.reward is not None:
+            return ""
+        needed = {r.part.only_if for r in self.parts if r.part.role != "metric"}
+        errors = [result for result in self.parts if result.value is None]
+        errors.sort(key=lambda r: r.part.role == "metric" and r.part.name not in needed)
+        if not errors:
+            return "The reward has no parts."
+        return f"{errors[0].part.name}: {errors[0].measurement.explanation}"
+
+    def record(self) -> dict[str, Any]:
+        """What `rewardlab score` prints and the API returns."""
+        return {
+            "reward": self.reward,
+            "success": self.success,
+            "parts": {
+                result.part.name: {
+                    "status": result.measurement.status.value,
+                    "value": result.value,
+                    "explanation": result.measurement.explanation,
+                    "extracted": result.measurement.extracted,
+                    "contribution": result.contribution,
+                }
+                for result in self.parts
+            },
+        }
+
+
+def break_down(reward: Reward, rollouts: Sequence[Mapping[str, Measurement]]) -> list[Breakdown]:
+    """From each rollout's measurements by grader key."""
+    combined = combine(reward, Matrix.of(reward, rollouts))
+    tables = (combined.values, combined.passed, combined.applies, combined.contributions)
+    arrays = (combined.totals, combined.success, *tables)
+    return [
+        Breakdown(
+            known(total),
+            _flag(success),
+            [
+                PartResult(
+                    part,
+                    found.get(part.grader.key, _NOT_MEASURED),
+                    known(value),
+                    _flag(passed),
+                    _flag(applies),
+                    known(contribution),
+                )
+                for part, value, passed, applies, contribution in zip(
+                    reward.parts, *cells, strict=True
+                )
+            ],
+        )
+        for found, total, success, *cells in zip(
+            rollouts, *(array.tolist() for array in arrays), strict=True
+        )
+    ]
+
+
+def _flag(number: float) -> bool | None:
+    return None if known(number) is None else bool(number)

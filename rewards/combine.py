@@ -1,0 +1,98 @@
+"""From measurements to rewards. The same arithmetic serves one rollout and a whole run."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rewards.measurement import EPSILON, Measurement, Status
+from rewards.spec import Reward
+
+Floats = NDArray[np.float64]
+Flags = NDArray[np.bool_]
+
+
+@dataclass(frozen=True)
+class Matrix:
+    """A row for each rollout, a column for each part. A value is NaN unless its status is ok."""
+
+    values: Floats
+    failed: Flags
+
+    @classmethod
+    def of(cls, reward: Reward, rollouts: Sequence[Mapping[str, Measurement]]) -> Self:
+        """From each rollout's measurements by grader key."""
+        shape = (len(rollouts), len(reward.parts))
+        cells = [found.get(part.grader.key) for found in rollouts for part in reward.parts]
+        values = np.array([cell and cell.value for cell in cells], dtype=float)
+        failed = np.array([bool(cell and cell.status == Status.FAILED) for cell in cells], bool)
+        return cls(values.reshape(shape), failed.reshape(shape))
+
+
+@dataclass(frozen=True)
+class Combined:
+    """NaN stands for unknown here, and goes no further than the code that reads these arrays."""
+
+    values: Floats  # with the worst value put in for failures
+    reached: Floats  # 1 where the value is at least `pass_at`, else 0
+    passed: Floats  # the same, but 0 as well where the part does not apply
+    applies: Floats  # 1, or 0 where the part's condition is not met
+    contributions: Floats  # a row sums to its total
+    totals: Floats
+    success: Floats  # 1 or 0
+
+
+def combine(reward: Reward, matrix: Matrix) -> Combined:
+    parts = reward.parts
+    values = np.where(matrix.failed, [part.worst for part in parts], matrix.values)
+    marks = np.array([part.pass_at for part in parts]) - EPSILON
+    reached = np.where(np.isnan(values), np.nan, values >= marks)
+    applies, passed = _conditions(reward, reached)
+
+    weights = np.array([part.weight if part.role == "score" else 0.0 for part in parts])
+    contributions = np.where((applies == 0) | (weights == 0), 0.0, weights * values * applies)
+
+    gates = np.array([part.role == "gate" for part in parts], dtype=bool)
+    shut = gates & (reached == 0)
+    in_doubt = gates & np.isnan(values)
+    gated = shut.any(axis=1)
+    totals = np.where(in_doubt.any(axis=1) | (not parts), np.nan, contributions.sum(axis=1))
+    totals[gated] = reward.floor_value
+
+    # The first gate that failed takes back what the other parts gave, down to the floor.
+    contributions[gated] = np.nan_to_num(contributions[gated])
+    if gated.any():
+        first = shut[gated].argmax(axis=1)
+        contributions[gated, first] = reward.floor_value - contributions[gated].sum(axis=1)
+    contributions[np.isnan(totals)] = np.nan
+
+    success = np.full_like(totals, np.nan)
+    if reward.outcome:
+        outcome = np.where(gated, 0, passed[:, reward.index(reward.outcome)])
+        success = np.where(np.isnan(totals), np.nan, outcome)
+    return Combined(values, reached, passed, applies, contributions + 0.0, totals + 0.0, success)
+
+
+def _conditions(reward: Reward, reached: Floats) -> tuple[Floats, Floats]:
+    """Conditions chain: a part whose own condition is not met has not passed."""
+    applies, passed = np.ones_like(reached), reached.copy()
+
+    @cache
+    def settle(index: int) -> None:
+        if name := reward.parts[index].only_if:
+            settle(other := reward.index(name))
+            applies[:, index] = passed[:, other]
+            either_no = (applies[:, index] == 0) | (reached[:, index] == 0)
+            passed[:, index] = np.where(either_no, 0, applies[:, index] * reached[:, index])
+
+    for index in range(len(reward.parts)):
+        settle(index)
+    return applies, passed
+
+
+def known(number: float) -> float | None:
+    return None if math.isnan(number) else float(number)

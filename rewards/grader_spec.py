@@ -1,0 +1,145 @@
+"""A grader as a reward names it: a type and settings, any of which may come from a column."""
+
+import builtins
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cached_property
+from typing import Any, Self, get_args, get_origin
+
+from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError, model_validator
+from pydantic.fields import FieldInfo
+
+from environments import jsondata
+from environments.columns import column, written_list
+from environments.errors import InputError, Location, explain, invalid, problems
+from environments.tasks import Task
+from rewards.graders import grader_types
+from rewards.graders.base import Grader
+from rewards.measurement import CannotGrade
+
+
+class GraderSpec(BaseModel):
+    """`type`, and that grader's settings. Any setting may be `{"column": NAME}`."""
+
+    model_config = ConfigDict(extra="allow", frozen=True)
+
+    type: str
+
+    @model_validator(mode="after")
+    def _settings_fit(self) -> Self:
+        if self.type not in grader_types():
+            known = ", ".join(grader_types())
+            raise invalid((("type",), f"there is no grader “{self.type}”. Graders: {known}"))
+        try:
+            checked = self.kind.model_validate(self.settings).plain()
+        except ValidationError as error:
+            if found := [problem for problem in problems(error) if self._is_real(*problem)]:
+                raise invalid(*found) from error
+        if self.columns:
+            checked = self._checked_apart()
+        self.settings.clear()  # one spelling for each config, so that equal graders are equal
+        self.settings.update(checked)
+        return self
+
+    def _checked_apart(self) -> dict[str, Any]:
+        """The settings that are not at their default, each validated without the others."""
+        checked = dict(self.settings)
+        for key in self.settings.keys() - {path[0] for path in self.columns}:
+            field = self._fields[key]
+            adapter: TypeAdapter[Any] = TypeAdapter(field.annotation or Any)
+            with suppress(ValidationError):  # it needs its grader's own validator
+                value = adapter.validate_python(checked[key])
+                checked[key] = adapter.dump_python(value, mode="json", exclude_defaults=True)
+                if value == field.default:
+                    del checked[key]
+        return checked
+
+    @property
+    def _fields(self) -> dict[str, FieldInfo]:
+        return {field.alias or name: field for name, field in self.kind.model_fields.items()}
+
+    def _is_real(self, location: Location, message: str) -> bool:
+        """What a column will supply cannot be checked until there is a task."""
+        return not any(
+            location[: len(path)] == path and (location != path or message != "unknown key")
+            for path in self.columns
+        )
+
+    @property
+    def kind(self) -> builtins.type[Grader]:
+        return grader_types()[self.type]
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {} if self.__pydantic_extra__ is None else self.__pydantic_extra__
+
+    @cached_property
+    def columns(self) -> dict[Location, str]:
+        """The column that each such setting names."""
+        return {
+            path: name
+            for key, value in self.settings.items()
+            for path, name in _references(value, (key,))
+        }
+
+    @cached_property
+    def key(self) -> str:
+        """Stands for the config and the code: measurements are stored under it."""
+        return jsondata.digest([self.type, self.kind.code_version, self.settings])[:16]
+
+    def for_task(self, task: Task) -> Grader:
+        if not self.columns:
+            return self._fixed
+        try:
+            settings = {key: _resolve(value, task) for key, value in self.settings.items()}
+            for key in [key for key in settings if (key,) in self.columns]:
+                settings[key] = self._shaped(key, settings[key])
+            return self.kind.model_validate(settings)
+        except InputError as error:
+            raise CannotGrade(f"In this task, {error}.") from error
+        except ValidationError as error:
+            raise CannotGrade(f"A column of this task does not fit {explain(error)}.") from error
+
+    @cached_property
+    def _fixed(self) -> Grader:
+        return self.kind.model_validate(self.settings)
+
+    def _shaped(self, key: str, value: Any) -> Any:
+        """Fit a cell to its setting: a sheet holds lists as text, and JSONL holds text as data."""
+        field = self._fields[key]
+        kinds = {
+            get_origin(kind) or kind for kind in (field.annotation, *get_args(field.annotation))
+        }
+        if str in kinds and list not in kinds:
+            return jsondata.as_text(value)
+        if value == "" and not field.is_required():
+            return field.default
+        if isinstance(value, str) and list in kinds:
+            lines = [line.strip() for line in value.split("\n") if line.strip()]
+            return lines if (listed := written_list(value)) is None else listed
+        if isinstance(value, str) and value.lstrip().startswith("{"):
+            return jsondata.parse(value)
+        return value
+
+
+def column_name(value: Any) -> str | None:
+    if isinstance(value, dict) and list(value) == ["column"] and isinstance(value["column"], str):
+        return value["column"]
+    return None
+
+
+def _references(value: Any, path: Location) -> Iterator[tuple[Location, str]]:
+    if name := column_name(value):
+        yield path, name
+    elif isinstance(value, dict | list):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _references(item, (*path, key))
+
+
+def _resolve(value: Any, task: Task) -> Any:
+    if name := column_name(value):
+        cell = column(task.columns, name)
+        return "" if cell is None else cell
+    if isinstance(value, dict):
+        return {key: _resolve(item, task) for key, item in value.items()}
+    return [_resolve(item, task) for item in value] if isinstance(value, list) else value

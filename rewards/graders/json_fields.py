@@ -1,0 +1,179 @@
+from collections.abc import Sequence
+from dataclasses import replace
+from fractions import Fraction
+from typing import Any, Literal
+
+from pydantic import Field, field_validator
+from rapidfuzz.distance import Levenshtein
+
+from environments import jsondata
+from environments.config import Config
+from environments.tasks import Task
+from environments.text import excerpt, quoted
+from environments.trajectory import Trajectory
+from rewards.alignment import Aligner, Slot
+from rewards.graders.base import TargetGrader
+from rewards.measurement import (
+    EPSILON,
+    CannotGrade,
+    Measurement,
+    NoAnswer,
+    Status,
+    Unclear,
+    measured,
+)
+from rewards.reading.numbers import read_number
+from rewards.reading.phrases import normal_text
+from rewards.reading.structured import find_json
+from rewards.reading.units import units_clash
+
+
+class FieldRule(Config):
+    path: str = Field(min_length=1, title="Field")
+    compare: Literal["text", "exact", "number", "similar"] = "text"
+    weight: float = Field(1, ge=0, le=1e6)
+    tolerance: float | None = Field(None, ge=0)
+
+    @field_validator("path")
+    @classmethod
+    def _without_positions(cls, path: str) -> str:
+        return path.replace("[]", "").replace("[*]", "").strip().removeprefix("$").strip(".")
+
+    def covers(self, field: str) -> bool:
+        return f"{field.lower()}.".startswith(f"{self.path.lower()}.")
+
+    def same(self, expected: Any, given: Any) -> bool:
+        if self.compare == "number":
+            return _near(expected, given, self.tolerance or 0)
+        if not (isinstance(expected, str) and isinstance(given, str)):
+            return bool(expected == given) and isinstance(expected, bool) == isinstance(given, bool)
+        if self.compare == "exact":
+            return expected == given
+        allowed = 0.2 if self.tolerance is None else self.tolerance
+        distance = Levenshtein.normalized_distance(normal_text(expected), normal_text(given))
+        return distance <= (allowed + EPSILON if self.compare == "similar" else 0)
+
+
+_DEFAULT_RULE = FieldRule(path="*")
+MOST_FAULTS = 40
+
+
+class JsonFields(TargetGrader):
+    """How many of the target's JSON fields the answer gets right.
+
+    Only fields that one side fills count, so matching blanks earn nothing. List items and nested
+    records are paired one to one, in the way that matches most. Order never matters.
+    """
+
+    type = "json_fields"
+
+    score: Literal["share", "f1"] = Field(
+        "share", description="Share: right fields over those that either side fills."
+    )
+    fields: list[FieldRule] = Field(
+        [],
+        title="Field rules",
+        description=(
+            "Name a nested field as items.price; a rule covers all below it. Text, the default, "
+            "ignores case and spacing. Number also reads “$3.50”, within the tolerance. Similar "
+            "allows that share of edits (0.2 if empty). Weight 0 ignores the field."
+        ),
+    )
+
+    def check_target(self, target: str) -> None:
+        try:
+            find_json(target)
+        except NoAnswer as error:
+            raise CannotGrade(f"The target is not JSON: {quoted(target)}.") from error
+
+    def grade(self, task: Task, trajectory: Trajectory) -> Measurement:
+        try:
+            return super().grade(task, trajectory)
+        except NoAnswer as missing:  # its fields are missed all the same, which recall must count
+            details = _tally(self._slots(find_json(self.target(task)), None))
+            return Measurement(Status.FAILED, None, str(missing), details=details)
+
+    def compare(self, answer: str, target: str) -> Measurement:
+        value, expected = find_json(answer), find_json(target)
+        if not isinstance(value, dict | list) and isinstance(expected, dict | list):
+            raise NoAnswer("The answer is not a JSON object or list.")
+        slots = self._slots(expected, value)
+        result = measured(self._value(slots), self._explain(slots), jsondata.as_text(value))
+        return replace(result, details=_tally(slots))
+
+    def doubts(self, tasks: Sequence[Task]) -> list[str]:
+        plain = Aligner(same=lambda *_: False, weight=lambda _: 1)
+        targets = (find_json(self.target(task)) for task in tasks)
+        filled = {slot.field for target in targets for slot in plain.slots(target, None)}
+        unused = (rule for rule in self.fields if not any(map(rule.covers, filled)))
+        return [f"no target fills the field {quoted(rule.path)}" for rule in unused]
+
+    def _rule(self, field: str) -> FieldRule:
+        covering = [rule for rule in self.fields if rule.covers(field)]
+        return max(covering, key=lambda rule: len(rule.path), default=_DEFAULT_RULE)
+
+    def _slots(self, expected: Any, given: Any) -> list[Slot]:
+        aligner = Aligner(
+            same=lambda field, left, right: self._rule(field).same(left, right),
+            weight=lambda field: self._rule(field).weight,
+        )
+        return [slot for slot in aligner.slots(expected, given) if aligner.weight(slot.field)]
+
+    def _weights(self, slots: list[Slot]) -> tuple[float, float, float, float]:
+        """Of the fields that are right, given, expected, and either given or expected."""
+        weighed = [(slot, self._rule(slot.field).weight) for slot in slots]
+        return (
+            sum(weight for slot, weight in weighed if slot.right),
+            sum(weight for slot, weight in weighed if slot.given is not None),
+            sum(weight for slot, weight in weighed if slot.expected is not None),
+            sum(weight for _, weight in weighed),
+        )
+
+    def _value(self, slots: list[Slot]) -> float:
+        if not slots:
+            return 1
+        right, given, expected, either = self._weights(slots)
+        return 2 * right / (given + expected) if self.score == "f1" else right / either
+
+    def _explain(self, slots: list[Slot]) -> str:
+        """The arithmetic, and then a line for each fault."""
+        if not slots:
+            return "There was nothing to find, and nothing was given."
+        right, given, expected, either = self._weights(slots)
+        by = "" if either == len(slots) else ", by weight"
+        sums = f"{right:g} of {either:g} fields right{by}."
+        if self.score == "f1":
+            sums = f"F1 = 2 × {right:g} right / ({given:g} given + {expected:g} expected){by}."
+        faults = [_fault(slot) for slot in slots if not slot.right]
+        more = [f"And {len(faults) - MOST_FAULTS} more."] if faults[MOST_FAULTS:] else []
+        return "\n".join([sums, *faults[:MOST_FAULTS], *more])
+
+
+def _near(expected: Any, given: Any, tolerance: float) -> bool:
+    try:
+        left, right = (read_number(jsondata.as_text(side)) for side in (expected, given))
+    except (NoAnswer, Unclear):
+        return isinstance(expected, str) and expected == given
+    close = abs(left.value - right.value) <= Fraction(str(tolerance))
+    return close and not units_clash(left.unit, right.unit)
+
+
+def _tally(slots: list[Slot]) -> dict[str, Any]:
+    """For each field: how many values were right, given and expected."""
+    fields: dict[str, list[int]] = {}
+    for slot in slots:
+        counts = fields.setdefault(excerpt(slot.field) or "(value)", [0, 0, 0])
+        counts[0] += slot.right
+        counts[1] += slot.given is not None
+        counts[2] += slot.expected is not None
+    return {"fields": fields}
+
+
+def _fault(slot: Slot) -> str:
+    name = (excerpt(slot.field) or "value") + (f" ({slot.place})" if slot.place else "")
+    expected, given = (excerpt(jsondata.dump(side), 40) for side in (slot.expected, slot.given))
+    if slot.given is None:
+        return f"{name}: missed {expected}."
+    return (
+        f"{name}: extra {given}." if slot.expected is None else f"{name}: {given}, not {expected}."
+    )

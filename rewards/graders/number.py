@@ -1,0 +1,49 @@
+from fractions import Fraction
+from functools import lru_cache
+
+from pydantic import Field
+
+from environments.text import excerpt
+from rewards.graders.base import TargetGrader
+from rewards.measurement import CannotGrade, Measurement, NoAnswer, Unclear, measured
+from rewards.reading import numbers
+from rewards.reading.units import units_clash
+
+
+class Number(TargetGrader):
+    """1 if the answer states one number, and it equals the target.
+
+    Thousands separators, currency signs, bold, fractions and e-notation are read. Several
+    different numbers, a denial ("not 42") or a different unit are wrong. 10% is 10, not 0.1.
+    """
+
+    type = "number"
+
+    tolerance: float = Field(0, ge=0, description="How far off the answer may be.")
+    relative_tolerance: float = Field(0, ge=0, description="The same, as a share of the target.")
+
+    def check_target(self, target: str) -> None:
+        _target(target)
+
+    def compare(self, answer: str, target: str) -> Measurement:
+        expected, given = _target(target), numbers.read_number(answer)
+        shown, wanted = excerpt(given.text), excerpt(expected.text)
+        if units_clash(expected.unit, given.unit):
+            return measured(0, f"The answer is in {given.unit}, the target in {expected.unit}.")
+        if given.value == expected.value:
+            return measured(1, f"{shown} equals the target.", given.text)
+        allowed = max(
+            Fraction(str(self.tolerance)),
+            Fraction(str(self.relative_tolerance)) * abs(expected.value),
+        )
+        if abs(given.value - expected.value) <= allowed:
+            return measured(1, f"{shown} is close enough to the target, {wanted}.", given.text)
+        return measured(0, f"{shown} is not the target, {wanted}.", given.text)
+
+
+@lru_cache(maxsize=256)
+def _target(target: str) -> numbers.Number:
+    try:
+        return numbers.read_number(target)
+    except (NoAnswer, Unclear) as error:
+        raise CannotGrade(f"The target is not one number. {error}") from error

@@ -1,0 +1,41 @@
+import re
+from collections import Counter
+from typing import Literal
+
+from pydantic import Field
+from rapidfuzz.distance import Indel, Levenshtein
+
+from environments.text import quoted
+from rewards.graders.base import TargetGrader
+from rewards.measurement import EPSILON, Measurement, measured
+from rewards.reading.phrases import normal_text
+
+
+class Similarity(TargetGrader):
+    """How close the answer's wording is to the target's, from 0 to 1."""
+
+    type = "similarity"
+
+    method: Literal["characters", "words", "word order"] = Field(
+        "characters",
+        description="Characters: 1 minus the share of edits. Words: F1. Word order: ROUGE-L.",
+    )
+    ignore_case: bool = Field(True, title="Ignore letter case")
+    zero_below: float = Field(0, ge=0, le=1, description="A lower similarity counts as 0.")
+
+    def compare(self, answer: str, target: str) -> Measurement:
+        value = self._similarity(*(normal_text(t, self.ignore_case) for t in (answer, target)))
+        found = f"Similarity to {quoted(target)} by {self.method} is {value:.2f}"
+        if value < self.zero_below - EPSILON:
+            return measured(0, f"{found}, which is below {self.zero_below:g}.")
+        return measured(value, f"{found}.")
+
+    def _similarity(self, answer: str, target: str) -> float:
+        if self.method == "characters":
+            return Levenshtein.normalized_similarity(answer, target)
+        given, expected = re.findall(r"\w+", answer), re.findall(r"\w+", target)
+        if not given or not expected:
+            return float(answer == target)
+        if self.method == "word order":
+            return Indel.normalized_similarity(given, expected)
+        return 2 * (Counter(given) & Counter(expected)).total() / (len(given) + len(expected))

@@ -1,0 +1,41 @@
+"""One grader's result on one rollout."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any
+
+EPSILON = 1e-9
+"""What comparisons of values and rewards allow."""
+
+
+class Status(StrEnum):
+    OK = "ok"
+    FAILED = "failed"  # the policy's fault: counts as the part's worst value
+    ERROR = "error"  # not the policy's fault: never counts
+    SKIPPED = "skipped"  # not measured
+
+
+@dataclass(frozen=True)
+class Measurement:
+    status: Status
+    value: float | None  # None unless the status is ok
+    explanation: str
+    extracted: str | None = None
+    credits: dict[int, float] = field(default_factory=dict)  # by step number; they sum to the value
+    details: dict[str, Any] = field(default_factory=dict)  # for totals over a run
+
+
+def measured(value: float, explanation: str, extracted: str | None = None) -> Measurement:
+    return Measurement(Status.OK, float(value), explanation, extracted)
+
+
+class NoAnswer(Exception):
+    """The policy gave the grader nothing to judge. The measurement is `failed`."""
+
+
+class Unclear(Exception):
+    """The slot is filled, but does not commit to one value. That is a wrong answer."""
+
+
+class CannotGrade(Exception):
+    """The task or the grader's settings are at fault. The measurement is an `error`."""

@@ -1,0 +1,15 @@
+"""Comparing wording, whatever the spacing, the kind of apostrophe or the Unicode form."""
+
+import unicodedata
+
+from environments.text import holds_phrase
+
+
+def normal_text(text: str, ignore_case: bool = True) -> str:
+    text = " ".join(unicodedata.normalize("NFC", text).replace("’", "'").split())
+    return text.casefold() if ignore_case else text
+
+
+def has_phrase(text: str, phrase: str, ignore_case: bool = True, whole_words: bool = True) -> bool:
+    text, phrase = normal_text(text, ignore_case), normal_text(phrase, ignore_case)
+    return holds_phrase(text, phrase) if whole_words else phrase in text

@@ -1,0 +1,117 @@
+"""Deciding whether two pieces of LaTeX are equal, with math-verify and SymPy.
+
+math-verify folds letter case and rounds to six decimals, so both are headed off here.
+"""
+
+import logging
+import re
+from functools import cache, lru_cache
+from typing import Any
+
+from environments.pool import off_the_clock
+
+
+def are_equal(expected: str, given: str, tolerance: float) -> bool:
+    left, right = map(_parse, _with_case_kept(expected, given))
+    return left is not None and right is not None and _same(left, right, tolerance)
+
+
+def _with_case_kept(*texts: str) -> list[str]:
+    """The parser folds case, so R gets another name wherever r is in use too."""
+    symbol = re.compile(r"\\[A-Za-z]+(?:\{[a-z]*matrix\})?|([A-Za-z])")
+    used = {found for text in texts for found in symbol.findall(text)}
+
+    def renamed(found: re.Match[str]) -> str:
+        clashes = found[1] and found[1].isupper() and found[1].lower() in used
+        return f"{found[1]}_{{999}}" if clashes else found[0]
+
+    return [symbol.sub(renamed, text) for text in texts]
+
+
+def _same(expected: Any, given: Any, tolerance: float) -> bool:
+    if getattr(expected, "is_number", False) and getattr(given, "is_number", False):
+        return _same_number(expected, given, tolerance)
+    if not _library().verify(expected, given, float_rounding=14, timeout_seconds=None):
+        return False
+    members = _numbers_in(given)  # it rounds inside points, sets and matrices as well
+    return not members or all(
+        any(_same_number(number, member, tolerance) for member in members)
+        for number in _numbers_in(expected)
+    )
+
+
+def _numbers_in(value: Any) -> list[Any]:
+    import sympy
+
+    if isinstance(value, sympy.Tuple | sympy.Set | sympy.MatrixBase):
+        members = list(value) if isinstance(value, sympy.MatrixBase) else value.args
+        return [number for member in members for number in _numbers_in(member)]
+    return [value] if getattr(value, "is_number", False) else []
+
+
+def _same_number(expected: Any, given: Any, tolerance: float) -> bool:
+    import sympy
+
+    def exact(number: Any) -> Any:
+        decimals = {decimal: sympy.Rational(str(decimal)) for decimal in number.atoms(sympy.Float)}
+        return number.xreplace(decimals).doit()
+
+    try:
+        left, right = exact(expected), exact(given)
+        if left == right:
+            return True
+        if not (left.is_finite and right.is_finite):
+            return False
+        if left.is_Rational and right.is_Rational:
+            return bool(abs(left - right) <= abs(left) * sympy.Rational(str(tolerance)))
+        if left == 0:
+            return bool(right.equals(0))
+        gap = abs((left - right).evalf(60, chop=False))
+        return bool(gap <= abs(left.evalf(60)) * max(tolerance, 1e-45))
+    except (ArithmeticError, TypeError, ValueError, NotImplementedError):
+        return False  # the answer has no value that SymPy can find
+
+
+@lru_cache(maxsize=2048)
+def _parse(latex: str) -> Any:
+    if re.fullmatch(r"-?(\d{1,3}(,\d{3}){1,1300}|\d{1,4000})(\.\d{1,300})?", latex, re.ASCII):
+        _library()
+        import sympy
+
+        return sympy.Rational(latex.replace(",", ""))
+    if re.search(r"(?<![\\A-Za-z])(?:not|or|either|maybe|than)\b", latex) and not re.search(
+        r"[=<>]|\\[lg]e", latex
+    ):
+        return None
+    latex = latex.replace("°", "^\\circ").replace("%", "\\%")
+    latex = re.sub(r"(?<![\\A-Za-z])sqrt\(([^()]*)\)", r"\\sqrt{\1}", latex).replace("**", "^")
+    latex = re.sub(r"(?<![\\A-Za-z])pi\b|π", r"\\pi ", re.sub(r"√(\d+)", r"\\sqrt{\1}", latex))
+    return _parse_latex(_library(), latex)
+
+
+def _parse_latex(library: Any, latex: str) -> Any:
+    from latex2sympy2_extended import NormalizationConfig
+
+    keep_units = NormalizationConfig(
+        basic_latex=True, units=False, malformed_operators=True, nits=True, boxed="all"
+    )
+    found = library.parse(
+        f"$\\boxed{{{latex}}}$",
+        [library.LatexExtractionConfig(normalization_config=keep_units, boxed_match_priority=0)],
+        fallback_mode="no_fallback",
+        extraction_mode="first_match",
+        parsing_timeout=None,  # its alarm works in the main thread only; the pool sets the limit
+    )
+    return found[0] if found else None
+
+
+@cache
+def _library() -> Any:
+    with off_the_clock():
+        import math_verify
+
+        logging.getLogger("math_verify").setLevel(logging.CRITICAL)
+        warm = [_parse_latex(math_verify, text) for text in (r"\frac{x}{2}+1", r"(\sqrt{2},x^2)")]
+        math_verify.verify(*warm, timeout_seconds=None)
+        math_verify.verify(warm[0], warm[0] + 1, timeout_seconds=None)
+    return math_verify
