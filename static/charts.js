@@ -1,0 +1,67 @@
+// Draws each [data-chart] with Plotly, in the page's own colours.
+function colour(name) {
+  const probe = document.body.appendChild(document.createElement("i"));
+  probe.style.color = `var(--${name})`;
+  const resolved = getComputedStyle(probe).color;
+  probe.remove();
+  return resolved;
+}
+
+const kinds = {
+  bars: (chart) => ({
+    traces: [
+      {
+        type: "bar",
+        x: chart.x,
+        y: chart.y,
+        width: chart.width,
+        customdata: chart.labels,
+        marker: { color: colour(chart.colour) },
+        hovertemplate: "%{y:,} at %{customdata}<extra></extra>",
+      },
+    ],
+    x: { range: chart.range },
+    y: { tickformat: ",d", dtick: Math.max(...chart.y) < 5 ? 1 : undefined },
+  }),
+  lines: (chart) => ({
+    traces: chart.lines.map((line) => ({
+      mode: "lines+markers",
+      name: line.name,
+      x: chart.x,
+      y: line.y,
+      customdata: chart.labels,
+      line: { color: colour(line.colour) },
+      cliponaxis: false,
+      hovertemplate: `${line.name} %{y:.1%}, over %{customdata}<extra></extra>`,
+    })),
+    x: { dtick: chart.x.length <= 10 ? 1 : undefined },
+    y: { range: [0, 1.02], tickformat: ".0%" },
+  }),
+};
+
+function draw(holder) {
+  const chart = JSON.parse(holder.dataset.chart);
+  const { traces, x, y } = kinds[chart.kind](chart);
+  const axis = { fixedrange: true, zeroline: false, automargin: true, gridcolor: colour("line") };
+  const plot = holder.firstElementChild;
+  const layout = {
+    margin: { l: 8, r: 8, t: 10, b: 24 },
+    font: { family: getComputedStyle(document.body).fontFamily, size: 11, color: colour("muted") },
+    paper_bgcolor: "rgba(0,0,0,0)",
+    plot_bgcolor: "rgba(0,0,0,0)",
+    hovermode: "x",
+    showlegend: traces.length > 1,
+    legend: { orientation: "h", y: -0.12, x: 0.5, xanchor: "center" },
+    xaxis: { ...axis, showgrid: false, showline: true, linecolor: colour("edge"), ...x },
+    yaxis: { ...axis, nticks: 5, ...y },
+  };
+  Plotly.react(plot, traces, layout, { displayModeBar: false, responsive: true });
+  plot.removeAllListeners("plotly_click");
+  if (chart.links) plot.on("plotly_click", ({ points }) => (location = chart.links[points[0].pointIndex]));
+}
+
+const drawAll = () => document.querySelectorAll("[data-chart]").forEach(draw);
+
+drawAll();
+for (const type of ["htmx:afterSwap", "theme"]) document.addEventListener(type, drawAll);
+matchMedia("(prefers-color-scheme: dark)").addEventListener("change", drawAll);

@@ -1,0 +1,98 @@
+// Editors. "edited" asks for a new preview; "reshape" asks the server for the form anew.
+import { on } from "./events.js";
+
+let dirty = document.querySelector("[data-dirty]") !== null;
+
+function edited(form) {
+  dirty ||= form.matches("[data-guard]");
+  form.dispatchEvent(new Event("edited"));
+}
+
+function reshape(form, action = "") {
+  const field = form.querySelector("input[name=action]");
+  if (field) field.value = action;
+  dirty ||= form.matches("[data-guard]");
+  form.dispatchEvent(new Event("reshape"));
+  if (field) field.value = "";
+}
+
+on("input", "form :is(input, textarea, select)", (control) => {
+  const wasDirty = dirty;
+  if (control.matches("[data-reshapes]")) reshape(control.form);
+  else edited(control.form);
+  if (control.matches("#answer, #task")) dirty = wasDirty;
+});
+
+on("click", "[data-action]", (button) => reshape(button.form, button.dataset.action));
+
+on("click", "[data-remove-row]", (button) => {
+  const form = button.form;
+  button.closest("tr").remove();
+  edited(form);
+});
+
+on("click", "[data-fill]", (button) => {
+  const box = document.querySelector(button.dataset.fill);
+  box.value = button.value;
+  box.dispatchEvent(new Event("input"));
+});
+
+// Parts are listed by name in each other's "counts" menu, and as the outcome.
+on("input", ".part [name$='.name']", (box) => {
+  const position = box.name.split(".")[1];
+  const options = (name) => box.form.querySelectorAll(`[name$='${name}'] [value='${position}']`);
+  for (const option of options("only_if")) option.textContent = `if ${box.value} passes`;
+  for (const option of options("outcome")) option.textContent = box.value;
+});
+
+on("toggle", "details", (details) => {
+  const memory = details.querySelector(":scope > [data-open]");
+  if (memory) memory.value = details.open ? "1" : "";
+});
+
+on("keydown", "textarea.line", (box, event) => {
+  if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
+  event.preventDefault();
+  box.form.querySelector("button:not([type=button])")?.click();
+});
+
+// What is typed while the form is on its way would be lost in the swap, so it is asked for again.
+const contents = (form) => new URLSearchParams(new FormData(form)).toString();
+let sent = null;
+
+document.addEventListener("htmx:beforeRequest", ({ detail: { elt } }) => {
+  if (elt.id !== "editor") return;
+  sent = { action: elt.querySelector("input[name=action]")?.value ?? "" };
+  queueMicrotask(() => (sent.contents = contents(elt)));
+});
+
+document.addEventListener("htmx:beforeSwap", (event) => {
+  const form = event.detail.target;
+  if (form.id !== "editor" || !sent || contents(form) === sent.contents) return;
+  event.preventDefault();
+  const { action } = sent;
+  setTimeout(() => reshape(form, action));
+});
+
+on("submit", "[data-upload]", (form, event) => {
+  const files = [...form.querySelectorAll("[type=file]")].flatMap((input) => [...input.files]);
+  const status = form.querySelector("[data-status]");
+  const tooLarge = files.reduce((sum, file) => sum + file.size, 0) > Number(form.dataset.upload);
+  if (tooLarge || files.length > 100) {
+    event.preventDefault();
+    status.textContent = tooLarge ? "That is past the size limit." : "Too many files: zip them.";
+  } else {
+    status.textContent = "Uploading…";
+  }
+});
+
+on("formdata", "[data-upload]", (form, event) => {
+  for (const file of form.elements.folder?.files ?? []) {
+    event.formData.append("paths", file.webkitRelativePath);
+  }
+});
+
+on("submit", "form", () => (dirty = false));
+on("click", "[data-discard]", () => (dirty = false));
+addEventListener("beforeunload", (event) => dirty && event.preventDefault());
+document.querySelector("[aria-invalid=true]")?.focus();

@@ -1,0 +1,84 @@
+"""Chromium against `rewardlab up`. Each test file gets a new installation."""
+
+import shutil
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from tests.installation import Installation
+
+PASSWORD = "a long enough password"
+expect.set_options(timeout=60_000)
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    with Installation(tmp_path_factory.mktemp("site")) as installation:
+        installation.serve()
+        yield installation
+        assert "Traceback" not in installation.log.read_text()
+
+
+@pytest.fixture(scope="module")
+def browser():
+    quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
+    with sync_playwright() as playwright:
+        path = shutil.which("chromium") or shutil.which("chromium-browser")
+        yield playwright.chromium.launch(executable_path=path, args=quiet)
+
+
+def sign_up(page, link, name):
+    page.goto(link)
+    page.get_by_label("Username").fill(name)
+    page.get_by_label("Password", exact=True).fill(PASSWORD)
+    page.get_by_label("Password confirmation").fill(PASSWORD)
+    page.get_by_role("button", name="Create the account").click()
+    expect(page.get_by_role("heading", name="Environments")).to_be_visible()
+
+
+@pytest.fixture(scope="module")
+def administrator(browser, site):
+    context = browser.new_context()
+    sign_up(context.new_page(), site.setup_link, "admin")
+    state = context.storage_state()
+    context.close()
+    return state
+
+
+@pytest.fixture
+def open_page(browser, site, administrator):
+    """Any error in a page's console fails the test."""
+    contexts, errors = [], []
+
+    def new(signed_in=True, **options):
+        options = {"viewport": {"width": 1440, "height": 900}, **options}
+        state = administrator if signed_in else None
+        contexts.append(browser.new_context(base_url=site.url, storage_state=state, **options))
+        page = contexts[-1].new_page()
+        page.set_default_timeout(60_000)
+        page.on(
+            "console", lambda m: m.type == "error" and "409" not in m.text and errors.append(m.text)
+        )
+        page.on("pageerror", lambda error: errors.append(str(error)))
+        page.on("dialog", lambda dialog: dialog.accept())
+        return page
+
+    yield new
+    for context in contexts:
+        context.close()
+    assert errors == []
+
+
+@pytest.fixture
+def page(open_page):
+    return open_page()
+
+
+def add_part(page, grader, name):
+    count = page.locator("section.part").count()
+    if count:
+        page.get_by_text("+ Add a part").click()
+    page.locator(f"[data-action='add-part:{grader}']").click()
+    part = page.get_by_role("region", name=f"Part {count + 1}")
+    part.get_by_label("Name", exact=True).first.fill(name)
+    return part

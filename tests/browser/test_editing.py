@@ -1,0 +1,197 @@
+import pytest
+from playwright.sync_api import expect
+
+from rewards.graders import grader_types
+from tests.browser.conftest import add_part
+from tests.samples import REWARD, write_folder
+
+TASK = {
+    "id": "a/1",
+    "prompt": "\nOne\r\nand one?",
+    "target": "2",
+    "columns": {"n": 1, "words": ["two"], "none": None},
+}
+EVERY_GRADER = [
+    {"type": "exact", "also": ["two\nlines", " padded"], "extract": {"after": "\nA:"}},
+    {"type": "contains", "whole_words": False, "expected": {"column": "n"}},
+    {"type": "regex", "pattern": " ^a ", "extract": {"regex": {"column": "gone"}}},
+    {"type": "number", "tolerance": 1e-7, "extract": {"boxed": True}},
+    {"type": "math", "extract": {"tag": "answer"}},
+    {"type": "choice", "options": {"column": "words"}, "target_is": "index from 1"},
+    {"type": "tags", "tags": ["a", "b"], "allow_outside": False},
+    {"type": "json_schema", "schema": {"type": "object", "required": ["é"]}},
+    {
+        "type": "json_fields",
+        "fields": [{"path": "a.b", "compare": "number", "tolerance": 0}],
+        "extract": {"json": "$"},
+    },
+    {"type": "similarity", "method": "word order"},
+    {"type": "length", "full_until": {"column": "n"}, "zero_at": 50},
+    {
+        "type": "checklist",
+        "items": [{"text": "a"}, {"text": "b", "must": "not appear", "weight": 2}],
+    },
+]
+
+
+@pytest.fixture
+def make(site):
+    def environment(reward=REWARD):
+        made = site.api("environments/", {"name": "Sums", "tasks": [TASK], "reward": reward})
+        return f"environments/{made['id']}/"
+
+    return environment
+
+
+def test_saving_an_untouched_form_changes_nothing(page, make):
+    assert {grader["type"] for grader in EVERY_GRADER} == set(grader_types())
+    parts = [{"name": grader["type"], "grader": grader} for grader in EVERY_GRADER]
+    parts[0] |= {"role": "gate", "pass_at": 0.5, "range": [-1, 2]}
+    parts[1] |= {"only_if": "math"}
+    path = make({"parts": parts, "floor": -3, "outcome": "tags"})
+    for tab, button in (
+        ("reward/", "Save the reward"),
+        ("task/?id=a/1", "Save"),
+        ("harness/", "Save"),
+    ):
+        page.goto(f"/{path}{tab}")
+        page.get_by_role("button", name=button, exact=True).click()
+        expect(page.get_by_text("Nothing has changed.")).to_be_visible()
+
+
+def test_rows_columns_renaming_and_removing(page, make, site):
+    page.goto(f"/{(path := make())}reward/")
+    page.get_by_role("region", name="Part 2").get_by_label("Name").fill("right")
+    page.get_by_role("button", name="Remove format").click()
+    expect(page.locator("section.part")).to_have_count(2)
+    part = add_part(page, "checklist", "polite")
+    part.get_by_label("Text", exact=True).fill("please")
+    part.get_by_role("button", name="Add a row").click()
+    part.get_by_label("Text", exact=True).nth(1).fill("thanks")
+    part.get_by_role("button", name="Remove row 1").click()
+    part = add_part(page, "exact", "spelt")
+    part.get_by_label("Source of Also accept").select_option("words")
+    expect(part.get_by_text("Each task’s words")).to_be_visible()
+    page.get_by_role("button", name="Save the reward").click()
+    expect(page.get_by_text("Saved as version 2")).to_be_visible()
+    saved = site.api(path)["latest"]
+    assert saved["formula"] == "1 × right + 0.1 × brevity (if right) + 1 × polite + 1 × spelt"
+    assert [part["grader"] for part in saved["reward"]["parts"][2:]] == [
+        {"type": "checklist", "items": [{"text": "thanks"}]},
+        {"type": "exact", "also": {"column": "words"}},
+    ]
+
+
+def test_a_rejected_reward_keeps_what_was_typed_and_marks_the_field(page, make):
+    page.goto(f"/{make()}reward/")
+    add_part(page, "regex", "broken").get_by_label("Pattern", exact=True).fill("(open")
+    expect(page.locator("#formula")).to_contain_text("broken · Pattern: Not a regular expression")
+    page.get_by_role("button", name="Save the reward").click()
+    expect(page.locator("[aria-invalid=true]")).to_have_value("(open")
+
+
+def test_two_people_saving_at_once_get_a_conflict(open_page, make, site):
+    path, pages = make(), [open_page(), open_page()]
+    for page in pages:
+        page.goto(f"/{path}reward/")
+    for page, weight in zip(pages, ("0.2", "0.3"), strict=True):
+        page.get_by_role("region", name="Part 3").get_by_label("Weight").fill(weight)
+        page.get_by_role("button", name="Save the reward").click()
+        page.locator(".notice").first.wait_for()
+    expect(page.get_by_role("alert").first).to_contain_text("Someone changed the reward")
+    expect(page.get_by_role("region", name="Part 3").get_by_label("Weight")).to_have_value("0.3")
+    assert "0.2 × brevity" in site.api(path)["latest"]["formula"]
+
+
+def test_a_task_is_added_tagged_and_then_undone_by_restoring(page, make, site):
+    page.goto(f"/{(path := make())}")
+    page.get_by_role("link", name="Add a task").click()
+    page.get_by_label("Prompt").fill("Is it 7?")
+    page.get_by_label("Target", exact=True).fill("7")
+    page.get_by_role("button", name="Add a row").last.click()
+    page.get_by_label("Name").fill("Level")
+    page.get_by_label("Value").fill("3")
+    page.get_by_role("button", name="Save", exact=True).click()
+    expect(page.get_by_text("The prompt holds the target")).to_be_visible()
+    page.goto(f"/{path}")
+    page.get_by_label("Task 1", exact=True).check()
+    page.get_by_label("The tag").fill("leaky")
+    page.get_by_role("button", name="Apply to the ticked").click()
+    expect(page.get_by_text("1 task edited")).to_be_visible()
+    added = site.api(f"{path}tasks/")["results"][1]
+    assert (added["tags"], added["columns"]) == (["leaky"], {"level": "3"})
+    page.goto(f"/{path}versions/1/")
+    page.get_by_role("button", name="Restore").click()
+    expect(page.get_by_text("Saved as version 4: 1 task removed.")).to_be_visible()
+
+
+def test_a_failed_import_names_the_row_and_can_be_mapped_again(page, make, tmp_path):
+    rows = "".join(f"Q{n};{n}\n" for n in range(30))
+    (file := tmp_path / "quiz.csv").write_text(f"Question;Id\n{rows}Again;7\n")
+    page.goto(f"/{make()}upload/tasks/")
+    page.locator("[type=file]").set_input_files(file)
+    page.get_by_role("button", name="Upload").click()
+    page.get_by_role("button", name="Import", exact=True).click()
+    expect(page.get_by_role("alert").first).to_contain_text(
+        "line 32: an earlier row has the id “7” too"
+    )
+    page.get_by_label("Id", exact=True).select_option("")
+    expect(page.locator("#preview .sample").first).to_contain_text("Task 1")
+    page.get_by_role("button", name="Import", exact=True).click()
+    expect(page.get_by_text("Imported 31 tasks.")).to_be_visible()
+
+
+def test_a_structured_target_needs_no_json(page, make, site, tmp_path):
+    (file := tmp_path / "people.csv").write_text("Text,First name,City\nAda of Bath,Ada,Bath\n")
+    page.goto(f"/{(path := make())}upload/tasks/")
+    page.locator("[type=file]").set_input_files(file)
+    page.get_by_role("button", name="Upload").click()
+    page.get_by_label("Target", exact=True).select_option(label="Several columns, as JSON fields…")
+    page.locator("[name=fields][value=first_name]").check()
+    page.locator("[name=fields][value=city]").check()
+    page.get_by_role("button", name="Import", exact=True).click()
+    page.get_by_role("link", name="Add a task").click()
+    page.get_by_label("Prompt").fill("Two cups")
+    for row, (name, value) in enumerate({"items.1.name": "cup", "items.1.count": "2"}.items()):
+        page.get_by_role("button", name="Add a row").first.click()
+        page.get_by_label("Name").nth(row).fill(name)
+        page.get_by_label("Value").nth(row).fill(value)
+    page.get_by_role("button", name="Save", exact=True).click()
+    expect(page.get_by_text("1 task added")).to_be_visible()
+    assert [task["target"] for task in site.api(f"{path}tasks/")["results"][1:]] == [
+        '{"first_name": "Ada", "city": "Bath"}',
+        '{"items": [{"name": "cup", "count": 2}]}',
+    ]
+
+
+def test_a_multiple_choice_sheet_needs_no_template_and_is_not_doubled_unawares(
+    page, make, tmp_path
+):
+    (file := tmp_path / "quiz.csv").write_text(
+        "Question,Option A,Option B,Correct Answer\nCapital?,Rome,Paris,B\n"
+    )
+    path = make({})
+    for again in (False, True):
+        page.goto(f"/{path}upload/tasks/")
+        page.locator("[type=file]").set_input_files(file)
+        page.get_by_role("button", name="Upload").click()
+        expect(page.locator("#preview")).to_contain_text("Capital? A) Rome B) Paris")
+        expect(page.get_by_text("has these prompts already")).to_have_count(int(again))
+        if not again:
+            page.get_by_role("button", name="Import", exact=True).click()
+            page.get_by_text("Imported 1 task.").wait_for()
+    page.goto(f"/{path}reward/?task=1")
+    add_part(page, "choice", "correct")
+    expect(page.locator("#formula")).to_contain_text("1 of 2 tasks cannot be graded. Task a/1")
+    page.get_by_label("A reply to grade").fill("It is Paris.")
+    expect(page.get_by_test_id("tried-reward")).to_have_text("1.00")
+    page.get_by_role("button", name="Save the reward").click()
+    page.get_by_text("Saved as version").wait_for()
+    expect(page.get_by_label("A reply to grade")).to_have_value("It is Paris.")
+
+
+def test_a_folder_is_imported(page, tmp_path):
+    page.goto("/projects/1/environments/import/")
+    page.locator("[name=folder]").set_input_files(write_folder(tmp_path / "sums"))
+    page.get_by_role("button", name="Upload").click()
+    expect(page.get_by_text("Imported with 3 tasks.")).to_be_visible()

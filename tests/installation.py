@@ -1,0 +1,112 @@
+"""The real command, in processes of its own, on a data folder of its own."""
+
+import json
+import os
+import re
+import signal
+import sqlite3
+import subprocess
+import sys
+import urllib.error
+import urllib.request
+from contextlib import closing, suppress
+from functools import cached_property
+
+import psutil
+
+from tests.samples import wait_for
+
+
+class Installation:
+    def __init__(self, folder, command=(sys.executable, "-m", "webapp"), **variables):
+        self.folder, self.data, self.command = folder, folder / "data", [*command]
+        ours = ("REWARDLAB_", "DATABASE_URL", "OPENAI_", "ANTHROPIC_", "PYTHONPATH")
+        self.variables = {k: v for k, v in os.environ.items() if not k.startswith(ours)}
+        self.variables |= {"REWARDLAB_DATA": str(self.data), **variables}
+        self.variables.setdefault("REWARDLAB_RETRY_WAIT_SECONDS", "0.001")
+        self.log, self.started = folder / "log.txt", []
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        for process in self.started:
+            if process.poll() is None:
+                family = psutil.Process(process.pid).children(recursive=True)
+                process.kill()
+                process.wait()
+                for child in family:
+                    with suppress(psutil.NoSuchProcess):
+                        child.kill()
+
+    def call(self, *arguments, **variables):
+        return subprocess.run(
+            [*self.command, *map(str, arguments)],
+            env=self.variables | variables,
+            cwd=self.folder,
+            capture_output=True,
+            text=True,
+            timeout=300,
+        )
+
+    def start(self, *arguments):
+        with self.log.open("a") as log:
+            process = subprocess.Popen(
+                [*self.command, *map(str, arguments)],
+                env=self.variables,
+                cwd=self.folder,
+                stdout=log,
+                stderr=log,
+                preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+            )
+        self.started.append(process)
+        return process
+
+    def serve(self, command="up"):
+        self.log.write_text("")
+        process = self.start(command, "--port", 0)
+        wait_for(lambda: "Ctrl-C" in self.log.read_text() or process.poll() is not None)
+        assert process.poll() is None, self.log.read_text()
+        self.url, *setup = re.findall(r"http://\S+", self.log.read_text())
+        self.url, self.setup_link = self.url.rstrip("/"), next(iter(setup), None)
+        wait_for(lambda: self.fetch("/healthz")[0] == (200 if command == "up" else 503))
+        return process
+
+    def fetch(self, path, data=None, headers=None):
+        request = urllib.request.Request(self.url + path, data, headers or {})
+        try:
+            with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request) as got:
+                return got.status, got.read()
+        except urllib.error.HTTPError as error:
+            return error.code, error.read()
+
+    @cached_property
+    def token(self):
+        return self.call("token").stdout.strip()
+
+    def api(self, path, body=None):
+        headers = {"Authorization": f"Bearer {self.token}", "Content-Type": "application/json"}
+        data = None if body is None else json.dumps(body).encode()
+        status, content = self.fetch(f"/api/v1/{path}", data, headers)
+        assert status < 300, content
+        return json.loads(content)
+
+    def pause_outside_a_transaction(self, process):
+        """On SQLite, a process that is paused while it writes would block every other."""
+        with closing(sqlite3.connect(self.data / "rewardlab.sqlite3", timeout=30)) as database:
+            database.execute("BEGIN IMMEDIATE")
+            process.send_signal(signal.SIGSTOP)
+            wait_for(lambda: psutil.Process(process.pid).status() == psutil.STATUS_STOPPED)
+
+    def sql(self, statement):
+        """No rows, for as long as the database is not there yet."""
+        address = f"file:{self.data}/rewardlab.sqlite3?mode=ro"
+        with suppress(sqlite3.OperationalError), closing(sqlite3.connect(address, uri=True)) as db:
+            return db.execute(statement).fetchall()
+        return []
+
+
+def is_gone(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.status() == psutil.STATUS_ZOMBIE
+    return True

@@ -1,0 +1,92 @@
+import json
+import signal
+
+import psutil
+import pytest
+
+from tests.installation import is_gone
+from tests.samples import wait_for, write_folder, write_jsonl
+from tests.standin import failure
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return write_folder(tmp_path / "sums")
+
+
+def test_score_prints_a_line_each_in_order_and_stores_nothing(installation, folder):
+    attempts = [{"task": 3, "completion": "A: 4"}, {"task": "1", "completion": "two"}]
+    done = installation.call("score", folder, write_jsonl(folder / "attempts.jsonl", attempts))
+    first, second = map(json.loads, done.stdout.splitlines())
+    assert (done.returncode, done.stderr) == (0, "")
+    assert (first["task"], first["reward"], second["task"], second["reward"]) == (3, 1.1, "1", 0)
+    assert (second["parts"]["correct"]["status"], second["parts"]["correct"]["value"]) == (
+        "failed",
+        0,
+    )
+    assert not installation.data.exists()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ("score sums bad.jsonl", "bad.jsonl: line 2: there is no task “9”"),
+        ("score sums missing.jsonl", "missing.jsonl: cannot be read"),
+        ("score nowhere bad.jsonl", "there is no environment.yaml in nowhere"),
+        ("run sums", "required: --policy"),
+        ("run sums --policy magic", "the policy “magic” is none of"),
+        (
+            "run sums --policy noop --group-size 0",
+            "group_size: should be greater than or equal to 1",
+        ),
+        ("run sums --policy recorded:bad.jsonl", "bad.jsonl: line 2: there is no task “9”"),
+        ("run sums --policy openai:tiny", "set OPENAI_API_KEY"),
+    ],
+)
+def test_bad_input_exits_2_with_a_one_line_cause(installation, folder, arguments, cause):
+    write_jsonl(installation.folder / "bad.jsonl", [{"task": n, "completion": ""} for n in (1, 9)])
+    done = installation.call(*arguments.split())
+    assert (done.returncode, done.stdout, done.stderr.count("\n")) == (2, "", 1)
+    assert cause in done.stderr
+
+
+def test_run_works_on_a_new_data_folder_and_prints_what_the_api_gives(
+    installation, folder, standin
+):
+    model = ("--policy", "openai:tiny", "--base-url", standin.url, "--group-size", 2, "--limit", 2)
+    done = installation.call("run", folder, *model, "--json", OPENAI_API_KEY="sk-private")
+    summary = json.loads(done.stdout)
+    assert (done.returncode, done.stderr) == (0, "")
+    assert (summary["scored"], summary["groups"], summary["pass_at_k"]) == (4, 2, {"1": 1, "2": 1})
+    assert standin.requests[0].headers["authorization"] == "Bearer sk-private"
+    assert installation.sql("SELECT COUNT(*) FROM accounts_connection") == [(0,)]
+
+    standin.respond = lambda _: failure(401)
+    refused = installation.call("run", folder, *model)
+    assert refused.returncode == 2
+    assert refused.stderr.startswith("rewardlab: The key was refused.")
+    assert installation.sql("SELECT head_number FROM catalog_environment") == [(1,)]
+
+    installation.serve("web")
+    assert installation.api(f"runs/{summary['id']}/") == summary
+
+
+def test_up_runs_the_examples_and_ctrl_c_stops_everything(installation, folder):
+    server = installation.serve()
+    wait_for(
+        lambda: [run["state"] for run in installation.api("runs/")["results"]] == ["finished"] * 2
+    )
+    assert installation.fetch(installation.setup_link.removeprefix(installation.url))[0] == 200
+    assert "mean reward  1.1000" in installation.call("run", folder, "--policy", "reference").stdout
+    too_large = {"Content-Length": str(3 * 1024**3)}
+    assert installation.fetch("/api/v1/environments/import/", b"", too_large)[0] == 413
+    taken = installation.call("up", "--port", installation.url.rpartition(":")[2])
+    assert (taken.returncode, "Address already in use" in taken.stderr) == (2, True)
+
+    family = psutil.Process(server.pid).children(recursive=True)
+    server.send_signal(signal.SIGINT)
+    assert server.wait(60) == 0
+    wait_for(lambda: all(map(is_gone, family)))
+    assert "Traceback" not in installation.log.read_text()
+    installation.serve()
+    assert installation.api("environments/")["count"] == 3

@@ -1,0 +1,39 @@
+import json
+import subprocess
+import sys
+
+from tests.installation import Installation
+from tests.samples import ROOT, wait_for, write_folder
+
+
+def test_the_wheel_works_in_a_clean_environment_from_an_empty_folder(tmp_path):
+    def run(*command):
+        subprocess.run([sys.executable, "-m", *map(str, command)], check=True, cwd=tmp_path)
+
+    run("build", "--installer", "uv", "--outdir", tmp_path / "dist", ROOT)
+    run("venv", "--without-pip", tmp_path / "clean")
+    [wheel] = (tmp_path / "dist").glob("*.whl")
+    run(
+        "uv",
+        "pip",
+        "install",
+        "-q",
+        "--python",
+        tmp_path / "clean",
+        "-c",
+        ROOT / "constraints.txt",
+        wheel,
+    )
+    (empty := tmp_path / "empty").mkdir()
+    with Installation(empty, [tmp_path / "clean/bin/rewardlab"]) as installation:
+        (empty / "rewards.py").write_text("raise SystemExit('a trainer project has such a file')")
+        installation.serve()
+        wait_for(
+            lambda: [run["scored"] for run in installation.api("runs/")["results"]] == [128, 128]
+        )
+        pages = ["/sign-in/", "/api/v1/", "/static/style.css", "/static/plotly/plotly.min.js"]
+        assert [installation.fetch(page)[0] for page in pages] == [200] * 4
+        done = installation.call(
+            "run", write_folder(empty / "sums"), "--policy", "reference", "--json"
+        )
+        assert json.loads(done.stdout)["scored"] == 3

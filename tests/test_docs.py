@@ -1,0 +1,26 @@
+import re
+import runpy
+
+from rewards.folder import Folder
+from tests.samples import ROOT
+
+
+def test_the_grader_reference_is_up_to_date():
+    writer = runpy.run_path(ROOT / "docs/write_graders.py")
+    assert writer["PAGE"].read_text() == writer["page"](), "run docs/write_graders.py"
+
+
+def test_the_format_page_s_example_loads(tmp_path):
+    example = re.search(
+        "```yaml\n(.*?)```", (ROOT / "docs/environment-format.md").read_text(), re.S
+    )
+    (tmp_path / "environment.yaml").write_text(example[1])
+    (tmp_path / "test.jsonl").write_text('{"question": "One and one?", "answer": "So #### 2"}')
+    [task] = Folder.open(tmp_path).tasks()
+    assert (task.target, task.reference.completion) == ("2", "A: 2")
+
+
+def test_links_between_pages_lead_somewhere():
+    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+        for link in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
+            assert (page.parent / link).exists(), f"{page.name}: {link}"

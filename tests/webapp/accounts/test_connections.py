@@ -1,0 +1,64 @@
+import pytest
+from django.test import Client
+from pydantic import ValidationError
+
+from tests.standin import failure, reply
+from webapp.accounts import connections
+from webapp.accounts.connections import ConnectionSettings
+
+
+def test_the_test_button_asks_the_model(connection, standin):
+    standin.respond = lambda _: reply("OK")
+    assert connections.check(connection).message.startswith("It answered “OK”")
+    standin.respond = lambda _: failure(401, "Bad key sk-secret")
+    assert connections.check(connection) == connections.Check(
+        False, "The key was refused. The server answered 401: Bad key [key]"
+    )
+
+
+def test_the_key_is_encrypted_kept_on_edit_and_never_shown(connection, member, api):
+    client = Client()
+    client.force_login(member("administrator"), "django.contrib.auth.backends.ModelBackend")
+    page = f"/models/{connection.pk}/"
+    rejected = client.post(page, {"name": "", "key": "sk-secret"})
+    assert "Enter the key again" in client.post(page, {"name": "Moved", "model": "tiny"}).text
+    assert (
+        client.post(
+            page, {"name": "Renamed", "model": "tiny", "base_url": connection.base_url}
+        ).status_code
+        == 302
+    )
+    connection.refresh_from_db()
+    assert (connection.name, connections.endpoint(connection).key) == ("Renamed", "sk-secret")
+    seen = [
+        vars(connection),
+        rejected.content,
+        client.get(page).content,
+        api("get", "connections/"),
+    ]
+    assert "sk-secret" not in str([*seen, connections.endpoint(connection)])
+
+
+def test_a_key_can_be_named_as_a_variable(connection, standin, monkeypatch):
+    standin.respond = lambda _: reply("OK")
+    named = ConnectionSettings(name="x", model="m", base_url=standin.url, key_variable="TEAM_KEY")
+    connections.save(connection, named)
+    assert "TEAM_KEY holds no key" in connections.check(connection).message
+    monkeypatch.setenv("TEAM_KEY", "from-variable")
+    assert connections.check(connection).works
+    assert standin.requests[0].headers["authorization"] == "Bearer from-variable"
+
+
+@pytest.mark.parametrize(
+    "bad",
+    [
+        {"base_url": "localhost:1"},
+        {"base_url": "http://127.0.0.256:1"},
+        {"base_url": "http://me:pw@localhost"},
+        {"key": "a\nb"},
+        {"key_variable": "sk-1"},
+    ],
+)
+def test_bad_settings_are_refused(bad):
+    with pytest.raises(ValidationError):
+        ConnectionSettings(name="x", model="m", **bad)

@@ -1,0 +1,129 @@
+import threading
+from contextlib import contextmanager
+
+import pytest
+from django.core.cache import cache
+from django.db import connection as database
+from django.test import Client
+
+from rewards.spec import Reward
+from tests.samples import REWARD, sums
+from webapp import jobs
+from webapp.accounts import connections, projects, tokens
+from webapp.accounts.models import Connection, User
+from webapp.catalog import environments, task_store
+from webapp.catalog.versions import Change, Stamp
+from webapp.runs import launching
+
+PASSWORD = "a long enough password"
+
+
+@pytest.fixture(autouse=True)
+def _database(transactional_db):
+    """Real transactions, since a worker's threads have connections of their own."""
+    cache.clear()
+
+
+@pytest.fixture
+def project():
+    return projects.default_project()
+
+
+@pytest.fixture
+def member(project):
+    """Makes a user with a role. "administrator" and "outsider" are in no project."""
+
+    def make(role, name=None):
+        user = User.objects.create_user(name or role, password=PASSWORD)
+        user.is_superuser = role == "administrator"
+        user.save()
+        if role not in ("administrator", "outsider"):
+            project.memberships.create(user=user, role=role)
+        return user
+
+    return make
+
+
+@pytest.fixture
+def editor(member):
+    client = Client()
+    client.force_login(member("editor"), "django.contrib.auth.backends.ModelBackend")
+    return client
+
+
+@pytest.fixture
+def api(project):
+    """Calls the API with the command line's token."""
+    client = Client(headers={"Authorization": f"Bearer {tokens.create(project, None, 'tests')[1]}"})
+
+    def call(method, path, body=None, status=None, file=None):
+        send, url = getattr(client, method), f"/api/v1/{path}"
+        if file or method == "get":
+            response = send(url, {"file": file} if file else body)
+        else:
+            response = send(url, body or {}, content_type="application/json")
+        assert response.status_code == status or (not status and response.status_code < 300), (
+            response.content
+        )
+        return response.json() if response.get("Content-Type") == "application/json" else response
+
+    return call
+
+
+@pytest.fixture
+def make_environment(project):
+    def make(tasks=None, reward=REWARD):
+        stored = task_store.store(sums(3) if tasks is None else tasks)
+        change = Change(reward=Reward(**reward), tasks=stored)
+        return environments.create(project, environments.Details(name="Sums"), change, Stamp())
+
+    return make
+
+
+@pytest.fixture
+def environment(make_environment):
+    return make_environment()
+
+
+@pytest.fixture
+def connection(project, standin):
+    settings = {"name": "Stand-in", "model": "tiny", "base_url": standin.url, "key": "sk-secret"}
+    return connections.save(Connection(project=project), connections.ConnectionSettings(**settings))
+
+
+@pytest.fixture
+def launch(connection):
+    def start(environment, policy="model", **settings):
+        chosen = launching.Launch(policy=policy, connection=connection.pk, **settings)
+        return launching.launch(environment, chosen, None)
+
+    return start
+
+
+@pytest.fixture
+def work():
+    """Does what a worker would do with all the work that waits, and refreshes the given objects."""
+
+    def do(*objects):
+        for waiting in jobs.unheld():
+            jobs.do(waiting)
+        for each in objects:
+            each.refresh_from_db()
+        return next(iter(objects), None)
+
+    return do
+
+
+@pytest.fixture
+def working(work):
+    """The same in a thread, while the block runs."""
+
+    @contextmanager
+    def background():
+        thread = threading.Thread(target=lambda: (work(), database.close()), daemon=True)
+        thread.start()
+        yield
+        thread.join(60)
+        assert not thread.is_alive()
+
+    return background

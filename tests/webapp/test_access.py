@@ -1,0 +1,248 @@
+"""Every page and API route, by each method, as each role, as an outsider, and signed out."""
+
+import re
+
+import pytest
+from django.core.files.uploadedfile import SimpleUploadedFile
+from django.db import transaction
+from django.test import Client
+
+from tests.samples import REWARD
+from tests.standin import failure, reply
+from webapp.accounts import projects, tokens
+from webapp.accounts.access import RANKS, Access
+from webapp.accounts.models import Project
+from webapp.api import urls as api_urls
+from webapp.catalog import uploads
+from webapp.pages import urls as page_urls
+
+V, E, O, A = "viewer", "editor", "owner", "administrator"  # noqa: E741
+ANYONE, SIGNED_IN = "anyone", "signed in"
+
+P, ENV = "projects/{project}", "environments/{environment}"
+PAGES = {
+    "": {"get": SIGNED_IN},
+    "healthz": {"get": ANYONE},
+    "setup/x/": {"get": ANYONE, "post": ANYONE},
+    "join/x/": {"get": ANYONE, "post": ANYONE},
+    "sign-in/": {"get": ANYONE, "post": ANYONE},
+    "sign-out/": {"post": ANYONE},
+    "reset/": {"get": ANYONE, "post": ANYONE},
+    "reset/x/x/": {"get": ANYONE, "post": ANYONE},
+    "account/": {"get": SIGNED_IN, "post": SIGNED_IN},
+    "account/password/": {"get": SIGNED_IN, "post": SIGNED_IN},
+    "projects/new/": {"get": A, "post": A},
+    f"{P}/rename/": {"post": O},
+    f"{P}/team/": {"get": V, "post": O},
+    "members/{member}/": {"post": O},
+    "members/{member}/reset-link/": {"post": A},
+    "invitations/{invitation}/withdraw/": {"post": O},
+    f"{P}/tokens/": {"get": V, "post": V},
+    "tokens/{token}/revoke/": {"post": V},
+    f"{P}/models/": {"get": V},
+    f"{P}/models/new/": {"get": A, "post": A},
+    "models/{connection}/": {"get": A, "post": A},
+    "models/{connection}/delete/": {"post": A},
+    "models/{connection}/test/": {"post": E},
+    f"{P}/environments/": {"get": V},
+    f"{P}/environments/new/": {"get": E, "post": E},
+    f"{P}/environments/import/": {"get": E, "post": E},
+    f"{ENV}/": {"get": V, "post": E},
+    f"{ENV}/task/?id=1": {"get": V, "post": E},
+    f"{ENV}/task/new/": {"get": E, "post": E},
+    f"{ENV}/harness/": {"get": V, "post": E},
+    f"{ENV}/reward/": {"get": V, "post": E},
+    f"{ENV}/reward/draft/": {"post": V},
+    f"{ENV}/settings/": {"get": V, "post": E},
+    f"{ENV}/versions/": {"get": V},
+    f"{ENV}/versions/1/": {"get": V, "post": E},
+    f"{ENV}/versions/1/duplicate/": {"post": E},
+    f"{ENV}/versions/1/export/": {"get": V},
+    f"{ENV}/upload/tasks/": {"get": E, "post": E},
+    f"{ENV}/upload/attempts/": {"get": E, "post": E},
+    "uploads/{upload}/": {"get": E, "post": E},
+    "uploads/{upload}/cancel/": {"post": E},
+    f"{P}/runs/": {"get": V},
+    f"{ENV}/runs/": {"get": V},
+    f"{ENV}/launch/": {"get": E, "post": E},
+    "runs/{run}/": {"get": V},
+    "runs/{run}/cancel/": {"post": E},
+    "runs/{run}/retry/": {"post": E},
+    "runs/{run}/delete/": {"post": E},
+    "rollouts/{rollout}/": {"get": V},
+    "rollouts/{rollout}/download/": {"get": V},
+}
+
+NAMED, MODEL, FILE = {"name": "New"}, {"name": "New", "model": "m"}, "a file"
+ROUTES = {  # a role, or a role and a body that the route accepts
+    "": {"get": ANYONE},
+    "schema/": {"get": ANYONE},
+    "graders/": {"get": V},
+    "environments/": {"get": V, "post": (E, NAMED)},
+    "environments/import/": {"post": (E, FILE)},
+    f"{ENV}/": {"get": V, "patch": (E, NAMED)},
+    f"{ENV}/score/": {"post": (V, {"attempts": [{"task": 1, "completion": "A: 2"}]})},
+    f"{ENV}/versions/": {"get": V, "post": (E, {"reward": REWARD})},
+    f"{ENV}/versions/1/": {"get": V},
+    f"{ENV}/versions/1/diff/": {"get": V},
+    f"{ENV}/versions/1/restore/": {"post": E},
+    f"{ENV}/versions/1/duplicate/": {"post": E},
+    f"{ENV}/versions/1/export/": {"get": V},
+    f"{ENV}/tasks/": {"get": V},
+    f"{ENV}/tasks/overview/": {"get": V},
+    f"{ENV}/tasks/bulk/": {"post": (E, {"tasks": {}, "action": "held_out"})},
+    f"{ENV}/tasks/upload/": {"post": (E, FILE)},
+    f"{ENV}/recordings/": {"get": V},
+    f"{ENV}/recordings/upload/": {"post": (E, FILE)},
+    "uploads/{upload}/": {"get": E},
+    "uploads/{upload}/preview/": {"post": E},
+    "uploads/{upload}/import/": {"post": E},
+    "uploads/{upload}/cancel/": {"post": E},
+    "runs/": {"get": V, "post": (E, {"policy": "noop"})},
+    "runs/{run}/": {"get": V, "delete": E},
+    "runs/{run}/cancel/": {"post": E},
+    "runs/{run}/retry/": {"post": E},
+    "runs/{run}/rollouts/": {"get": V},
+    "rollouts/{rollout}/": {"get": V},
+    "project/": {"get": V, "patch": (O, NAMED)},
+    "projects/": {"post": (A, NAMED)},
+    "members/": {"get": V},
+    "members/{member}/": {"patch": (O, {"role": "editor"}), "delete": O},
+    "invitations/": {"get": O, "post": O},
+    "invitations/{invitation}/": {"delete": O},
+    "tokens/": {"get": V, "post": (V, NAMED)},
+    "tokens/{token}/": {"delete": V},
+    "connections/": {"get": V, "post": (A, MODEL)},
+    "connections/{connection}/": {"put": (A, {**MODEL, "key": ""}), "delete": A},
+    "connections/{connection}/test/": {"post": E},
+}
+METHODS = ("get", "post", "put", "patch", "delete")
+VISITORS = (*RANKS, "outsider", "signed out")
+
+
+def task_file():
+    return SimpleUploadedFile("tasks.csv", b"prompt,target\nWhat is 9 plus 1?,10\n")
+
+
+@pytest.fixture
+def world(project, member, environment, connection, standin, launch, work):
+    """One of everything, as the values for the addresses above."""
+    standin.respond = lambda request: failure(400) if request.number == 1 else reply("A: 2")
+    run, founder = work(launch(environment)), member("owner", "founder")
+    made = {
+        "project": project,
+        "environment": environment,
+        "connection": connection,
+        "run": run,
+        "rollout": run.rollouts.filter(state="scored").first(),
+        "member": member("viewer", "colleague").memberships.get(),
+        "invitation": projects.invite(project, founder, projects.InvitationRequest())[0],
+        "upload": uploads.receive(Access.of(founder, project), "tasks", environment, task_file()),
+        "token": tokens.create(project, founder, "The founder's")[0],
+    }
+    return {name: each.pk for name, each in made.items()}
+
+
+def undone(send, *arguments, **options):
+    """Each request meets the same database."""
+    with transaction.atomic():
+        response = send(*arguments, **options)
+        transaction.set_rollback(True)
+    return response
+
+
+def allows(need, visitor):
+    return visitor in RANKS and RANKS.index(visitor) >= RANKS.index(need)
+
+
+@pytest.mark.parametrize(("table", "urls"), [(PAGES, page_urls), (ROUTES, api_urls)])
+def test_the_tables_here_cover_every_route(table, urls):
+    paths = [re.sub(r"\{\w+\}", "1", path.partition("?")[0]) for path in table]
+    assert [p for p in urls.urlpatterns if not any(p.resolve(path) for path in paths)] == []
+
+
+@pytest.mark.parametrize("visitor", VISITORS)
+def test_pages(world, project, member, visitor):
+    user = None if visitor == "signed out" else member(visitor)
+    if visitor == "outsider":
+        projects.create("Elsewhere", user)
+    if visitor in RANKS:
+        world["token"] = tokens.create(project, user, "Mine")[0].pk
+    form = {"base": 1, "name": "New", "role": "editor"}
+    wrong = {}
+    for pattern, needs in PAGES.items():
+        for method in ("get", "post"):
+            client, need = Client(), needs.get(method)
+            if user:
+                client.force_login(user, "django.contrib.auth.backends.ModelBackend")
+            arguments = [f"/{pattern.format(**world)}", *([form] if method == "post" else [])]
+            response = undone(getattr(client, method), *arguments)
+            sent_to_sign_in = response.get("Location", "").startswith("/sign-in/?next=")
+            found = "sign in" if sent_to_sign_in else response.status_code
+            if need is None:
+                expected = {405, 403} if pattern == "healthz" else {405}
+            elif need == ANYONE:
+                expected = {200, 302, 404, 503} if "x" in pattern or "z" in pattern else {200, 302}
+            elif not user:
+                expected = {"sign in"}
+            elif need == SIGNED_IN or allows(need, visitor):
+                expected = {200, 302}
+            else:
+                expected = {404} if visitor == "outsider" and "{" in pattern else {403}
+            if found not in expected:
+                wrong[method, pattern] = found
+    assert wrong == {}
+
+
+@pytest.mark.parametrize("visitor", VISITORS)
+def test_api(world, project, member, visitor):
+    """The outsider owns another project, and so is stopped by whose the object is, not by role."""
+    headers, rank = {}, visitor
+    if visitor != "signed out":
+        user = member(visitor)
+        if visitor == "outsider":
+            project, rank = projects.create("Elsewhere", user), O
+        else:
+            world["token"] = tokens.create(project, user, "Mine")[0].pk
+        headers = {"Authorization": f"Bearer {tokens.create(project, user, 'In use')[1]}"}
+    wrong = {}
+    for pattern, needs in ROUTES.items():
+        for method in METHODS:
+            need, body = (
+                needs[method] if isinstance(needs.get(method), tuple) else (needs.get(method), {})
+            )
+            launches = (method, pattern) == ("post", "runs/")
+            body = {**body, "environment": world["environment"]} if launches else body
+            options = {"data": body, "content_type": "application/json"} if method != "get" else {}
+            options = {"data": {"file": task_file()}} if body == FILE else options
+            send = getattr(Client(headers=headers), method)
+            response = undone(send, f"/api/v1/{pattern.format(**world)}", **options)
+            if need is None:
+                expected = {405}
+            elif need == ANYONE:
+                expected = {200}
+            elif not headers:
+                expected = {401}
+            elif not allows(need, rank):
+                expected = {403}
+            elif visitor == "outsider" and ("{" in pattern or launches):
+                expected = {404}
+            else:
+                expected = {200, 201, 202, 204}
+            if response.status_code not in expected:
+                wrong[method, pattern] = response.status_code
+    assert wrong == {}
+
+
+def test_lists_hold_nothing_of_another_project(world, member):
+    elsewhere = Project.objects.create(name="Elsewhere")
+    client = Client(
+        headers={"Authorization": f"Bearer {tokens.create(elsewhere, member(A), 'x')[1]}"}
+    )
+    lists = ("environments", "runs", "members", "invitations", "connections", "tokens")
+    counts = [client.get(f"/api/v1/{name}/").json()["count"] for name in lists]
+    assert counts == [0, 0, 0, 0, 0, 1]
+
+
+def test_only_an_owner_revokes_another_s_token(world, editor):
+    assert editor.post(f"/tokens/{world['token']}/revoke/").status_code == 404

@@ -1,0 +1,1 @@
+"""The Django app, its Celery worker and the `rewardlab` command."""

@@ -1,0 +1,89 @@
+from django.contrib.auth.models import AbstractUser
+from django.db import models
+from django.urls import reverse
+
+
+class User(AbstractUser):
+    """An administrator is a user with `is_superuser`."""
+
+
+class Role(models.TextChoices):
+    VIEWER = "viewer"
+    REVIEWER = "reviewer"
+    EDITOR = "editor"
+    OWNER = "owner"
+
+
+class Project(models.Model):
+    name = models.CharField(max_length=120)
+    has_examples = models.BooleanField(default=False)
+    created = models.DateTimeField(auto_now_add=True)
+
+    class Meta:
+        ordering = ["id"]
+
+    def get_absolute_url(self) -> str:
+        return reverse("environments", args=[self.pk])
+
+    @property
+    def project(self) -> "Project":
+        """Everything has one, and access is decided by it."""
+        return self
+
+
+class Membership(models.Model):
+    project = models.ForeignKey(Project, models.CASCADE, related_name="memberships")
+    user = models.ForeignKey(User, models.CASCADE, related_name="memberships")
+    role = models.CharField(max_length=10, choices=Role)
+
+    class Meta:
+        ordering = ["id"]
+        constraints = [models.UniqueConstraint("project", "user", name="one_membership")]
+
+
+class Invitation(models.Model):
+    """A link that lets one person join. It is deleted when used."""
+
+    project = models.ForeignKey(Project, models.CASCADE, related_name="invitations")
+    role = models.CharField(max_length=10, choices=Role)
+    note = models.CharField(max_length=120, blank=True)
+    digest = models.CharField(max_length=64, unique=True)
+    author = models.ForeignKey(User, models.CASCADE, related_name="+")
+    expires = models.DateTimeField()
+
+    class Meta:
+        ordering = ["id"]
+
+
+class Token(models.Model):
+    """Acts in one project with its user's role. The command line's has no user, and edits."""
+
+    project = models.ForeignKey(Project, models.CASCADE, related_name="tokens")
+    user = models.ForeignKey(User, models.CASCADE, null=True, related_name="tokens")
+    name = models.CharField(max_length=120)
+    digest = models.CharField(max_length=64, unique=True)
+    created = models.DateTimeField(auto_now_add=True)
+    last_used = models.DateTimeField(null=True)
+
+    class Meta:
+        ordering = ["id"]
+
+
+class Connection(models.Model):
+    """A model server's address and key."""
+
+    project = models.ForeignKey(Project, models.CASCADE, related_name="connections")
+    name = models.CharField(max_length=120)
+    provider = models.CharField(max_length=20)
+    base_url = models.CharField(max_length=500, blank=True)
+    model = models.CharField(max_length=200)
+    encrypted_key = models.TextField(blank=True)
+    key_variable = models.CharField(max_length=120, blank=True)
+    listed = models.BooleanField(default=True)  # not where `rewardlab run` made it for one run
+
+    class Meta:
+        ordering = ["name", "id"]
+
+    @property
+    def has_key(self) -> bool:
+        return bool(self.encrypted_key or self.key_variable)

@@ -1,0 +1,133 @@
+"""Typed functions as API views. The annotations give both the validation and the OpenAPI schema.
+
+An endpoint takes `call`, then the values in its path, and any of `query`, `body` and `file`.
+"""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeVar, get_origin, get_type_hints
+
+from django.db.models import Model, QuerySet
+from django.http import FileResponse, Http404, QueryDict
+from django.http.response import HttpResponseBase
+from django.urls import URLPattern, path
+from drf_spectacular.types import OpenApiTypes
+from drf_spectacular.utils import OpenApiParameter, extend_schema
+from pydantic import BaseModel, ValidationError
+from rest_framework import exceptions
+from rest_framework.parsers import MultiPartParser
+from rest_framework.request import Request
+from rest_framework.response import Response
+from rest_framework.views import APIView
+
+from environments.errors import InputError, explain
+from webapp.accounts.access import Access
+from webapp.catalog.versions import Conflict
+
+Stored = TypeVar("Stored", bound=Model)
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_OTHER_RESPONSES: dict[type, dict[Any, Any]] = {
+    type(None): {204: None},
+    FileResponse: {(200, "application/zip"): OpenApiTypes.BINARY},
+}
+_FILE_FORM = {
+    "multipart/form-data": {
+        "type": "object",
+        "properties": {"file": {"type": "string", "format": "binary"}},
+        "required": ["file"],
+    }
+}
+
+
+@dataclass(frozen=True)
+class Call:
+    request: Request
+    access: Access
+
+
+def one(candidates: QuerySet[Stored], **lookup: Any) -> Stored:
+    """What another project holds is not found, just like what does not exist."""
+    if found := candidates.filter(**lookup).first():
+        return found
+    raise Http404(f"There is no such {candidates.model._meta.verbose_name} in this project.")
+
+
+def endpoint(rank: str, status: int = 200) -> Callable[[Function], Function]:
+    def mark(function: Function) -> Function:
+        vars(function).update(rank=rank, status=status)
+        return function
+
+    return mark
+
+
+def route(pattern: str, tag: str, **methods: Callable[..., Any]) -> URLPattern:
+    members: dict[str, Any] = {name: _method(function, tag) for name, function in methods.items()}
+    if any("file" in get_type_hints(function) for function in methods.values()):
+        members["parser_classes"] = [MultiPartParser]
+    view: type[APIView] = type("Endpoint", (APIView,), {**members, "permission_classes": []})
+    return path(pattern, view.as_view())
+
+
+def _method(function: Callable[..., Any], tag: str) -> Callable[..., HttpResponseBase]:
+    hints, rank, status = get_type_hints(function), *map(vars(function).get, ("rank", "status"))
+
+    def method(view: APIView, request: Request, **arguments: Any) -> HttpResponseBase:
+        if not isinstance(request.auth, Access):
+            raise exceptions.NotAuthenticated("Send a token: Authorization: Bearer TOKEN.")
+        request.auth.require(str(rank))
+        try:
+            result = function(Call(request, request.auth), **arguments, **_inputs(request, hints))
+        except InputError as error:
+            return Response({"detail": str(error)}, 409 if isinstance(error, Conflict) else 400)
+        except ValidationError as error:
+            return Response({"detail": explain(error)}, 400)
+        if isinstance(result, HttpResponseBase):
+            return result
+        return Response(status=204) if result is None else Response(_json(result), status)
+
+    returned = hints["return"]
+    return extend_schema(
+        operation_id=function.__name__,
+        tags=[tag],
+        description=f"{inspect.getdoc(function) or ''}\n\nNeeds the {rank} role.".strip(),
+        request=_FILE_FORM if "file" in hints else hints.get("body"),
+        parameters=_parameters(hints["query"]) if "query" in hints else [],
+        responses=_OTHER_RESPONSES.get(returned, {status: returned}),
+    )(method)
+
+
+def _json(result: BaseModel) -> Any:
+    return result.model_dump(mode="json")
+
+
+def _inputs(request: Request, hints: dict[str, Any]) -> dict[str, Any]:
+    inputs: dict[str, Any] = {}
+    if "query" in hints:
+        inputs["query"] = hints["query"].model_validate(query_values(hints["query"], request.GET))
+    if "body" in hints:
+        body = request.data
+        inputs["body"] = hints["body"].model_validate({} if isinstance(body, QueryDict) else body)
+    if "file" in hints:
+        inputs["file"] = request.FILES.get("file")
+    return inputs
+
+
+def query_values(model: type[BaseModel], query: QueryDict) -> dict[str, Any]:
+    """A query string as input for `model`. An empty value is the same as none."""
+    lists = {name for name, f in model.model_fields.items() if get_origin(f.annotation) is list}
+    return {key: query.getlist(key) if key in lists else query[key] for key in query if query[key]}
+
+
+def _parameters(model: type[BaseModel]) -> list[OpenApiParameter]:
+    schema = model.model_json_schema()
+
+    def plain(property_: dict[str, Any]) -> dict[str, Any]:
+        first = property_.get("anyOf", [property_])[0]
+        return dict(schema["$defs"][first["$ref"].rpartition("/")[2]] if "$ref" in first else first)
+
+    return [
+        OpenApiParameter(name, plain(property_), description=property_.get("description", ""))
+        for name, property_ in schema["properties"].items()
+    ]

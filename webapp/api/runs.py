@@ -1,0 +1,124 @@
+"""Endpoints for runs and rollouts."""
+
+from typing import Any
+
+from pydantic import AliasPath, Field
+
+from environments.tasks import Task
+from webapp.accounts.models import Role
+from webapp.api.environments import environment_of
+from webapp.api.grading import PartRecord
+from webapp.api.paging import Page, Paging, Shown
+from webapp.api.routing import Call, endpoint, one
+from webapp.runs import control, launching, listing
+from webapp.runs.models import Rollout, Run
+from webapp.runs.results import results_of
+from webapp.runs.summary import RunBrief, RunSummary, brief, summarise
+
+
+class RunQuery(listing.RunFilter, Paging):
+    pass
+
+
+class RolloutQuery(listing.RolloutFilter, Paging):
+    pass
+
+
+class NewRun(launching.Launch):
+    environment: int
+
+
+class RolloutBrief(Shown):
+    id: int
+    run: int = Field(validation_alias="run_id")
+    task: str = Field(validation_alias="task_key")
+    group: int
+    attempt: int
+    label: str
+    state: Rollout.State
+    reward: float | None
+    success: bool | None
+    reason: str = Field(description="Why it is unscored.")
+    stop: str
+    step_count: int
+    tool_calls: int
+    input_tokens: int | None
+    output_tokens: int | None
+    seconds: float | None
+    advantage: float | None = None
+    parts: dict[str, PartRecord] = {}
+
+
+class RolloutOut(RolloutBrief):
+    system: str = Field(validation_alias=AliasPath("run", "version", "harness", "system"))
+    task_content: Task = Field(validation_alias=AliasPath("stored", "task"))
+    steps: list[dict[str, Any]] = Field(validation_alias="step_bodies")
+
+
+@endpoint(Role.VIEWER)
+def list_runs(call: Call, query: RunQuery) -> Page[RunBrief]:
+    runs = query.apply(call.access.project)
+    return Page[RunBrief].of(call, query, runs, lambda page: map(brief, page))
+
+
+@endpoint(Role.EDITOR, 201)
+def launch_run(call: Call, body: NewRun) -> RunSummary:
+    settings = launching.Launch(
+        **{name: getattr(body, name) for name in launching.Launch.model_fields}
+    )
+    environment = environment_of(call, body.environment)
+    return summarise(launching.launch(environment, settings, call.access.user))
+
+
+@endpoint(Role.VIEWER)
+def get_run(call: Call, id: int) -> RunSummary:
+    return summarise(_run(call, id))
+
+
+@endpoint(Role.EDITOR)
+def delete_run(call: Call, id: int) -> None:
+    control.delete(_run(call, id))
+
+
+@endpoint(Role.EDITOR)
+def cancel_run(call: Call, id: int) -> RunSummary:
+    control.cancel(run := _run(call, id))
+    return summarise(run)
+
+
+@endpoint(Role.EDITOR)
+def retry_run(call: Call, id: int) -> RunSummary:
+    """Runs the unscored rollouts again. Where only a grader failed, the policy is not called."""
+    control.retry(run := _run(call, id))
+    return summarise(run)
+
+
+@endpoint(Role.VIEWER)
+def list_rollouts(call: Call, id: int, query: RolloutQuery) -> Page[RolloutBrief]:
+    results = results_of(_run(call, id))
+
+    def show(positions: Any) -> list[RolloutBrief]:
+        rows = listing.listed(results, positions)
+        return [
+            RolloutBrief.model_validate(row.rollout).model_copy(update=_scores(row)) for row in rows
+        ]
+
+    return Page[RolloutBrief].of(call, query, query.apply(results), show)
+
+
+@endpoint(Role.VIEWER)
+def get_rollout(call: Call, id: int) -> RolloutOut:
+    """With its whole trajectory."""
+    row, _ = listing.with_group(
+        one(Rollout.objects.filter(run__in=call.access.project.runs.all()), pk=id)
+    )
+    return RolloutOut.model_validate(row.rollout).model_copy(update=_scores(row))
+
+
+def _scores(row: listing.Listed) -> dict[str, Any]:
+    parts = {name: PartRecord(**part) for name, part in row.breakdown.record()["parts"].items()}
+    return {"advantage": row.advantage, "parts": parts}
+
+
+def _run(call: Call, id: int) -> Run:
+    return one(call.access.project.runs.select_related("version__reward"), pk=id)

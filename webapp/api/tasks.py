@@ -1,0 +1,159 @@
+"""Endpoints for tasks, and for the files that bring tasks, attempts and environments in."""
+
+from datetime import datetime
+from typing import Any
+
+from pydantic import BaseModel, Field
+
+from environments.config import Config
+from environments.errors import InputError
+from environments.tasks import Task
+from webapp.accounts.models import Role
+from webapp.api.environments import Edit, VersionBrief, environment_of
+from webapp.api.paging import Page, Paging, Shown
+from webapp.api.routing import Call, endpoint, one
+from webapp.catalog import recordings, tasks, uploads, versions
+from webapp.catalog.models import Upload
+
+
+class AtVersion(Config):
+    version: int | None = Field(None, description="By default, the latest.")
+
+
+class TaskQuery(tasks.TaskFilter, AtVersion, Paging):
+    pass
+
+
+class TaskOverview(Shown):
+    train: int
+    held_out: int
+    tags: dict[str, int]
+    holds_target: int = Field(description="Tasks whose prompt holds their own target.")
+    in_both_splits: int = Field(description="Tasks whose prompt is in both splits.")
+
+
+class BulkRequest(tasks.BulkEdit, Edit):
+    pass
+
+
+class RecordingOut(Shown):
+    id: int
+    name: str
+    attempt_count: int
+    task_count: int
+    created: datetime
+
+
+class UploadOut(Shown):
+    id: int
+    name: str
+    purpose: str
+    state: Upload.State
+    done: int
+    total: int
+    message: str
+    environment: int | None = Field(validation_alias="environment_id")
+    recording: int | None = Field(validation_alias="recording_id")
+
+
+class ImportRequest(Config):
+    """The one that fits the upload's purpose."""
+
+    tasks: uploads.TaskImport = uploads.TaskImport()
+    attempts: uploads.AttemptImport = uploads.AttemptImport()
+
+
+class Preview(BaseModel):
+    rows: list[dict[str, Any]]
+    tasks: list[Task]
+    attempts: list[dict[str, Any]]
+
+
+@endpoint(Role.VIEWER)
+def list_tasks(call: Call, id: int, query: TaskQuery) -> Page[Task]:
+    entries = query.apply(versions.version_of(environment_of(call, id), query.version))
+    found = entries.select_related("stored")
+    return Page[Task].of(call, query, found, lambda page: (entry.stored.task for entry in page))
+
+
+@endpoint(Role.VIEWER)
+def get_task_overview(call: Call, id: int, query: AtVersion) -> TaskOverview:
+    version = versions.version_of(environment_of(call, id), query.version)
+    return TaskOverview.model_validate(tasks.overview(version))
+
+
+@endpoint(Role.EDITOR, 201)
+def edit_tasks(call: Call, id: int, body: BulkRequest) -> VersionBrief:
+    """Tag, move or remove the tasks that a filter matches. To add or edit some, save a version."""
+    version = tasks.edit_many(environment_of(call, id), body, body.stamp(call))
+    return VersionBrief.model_validate(version)
+
+
+@endpoint(Role.VIEWER)
+def list_recordings(call: Call, id: int, query: Paging) -> Page[RecordingOut]:
+    return Page[RecordingOut].of(call, query, recordings.ready(environment_of(call, id)))
+
+
+@endpoint(Role.EDITOR, 201)
+def upload_tasks(call: Call, id: int, file: uploads.File | None) -> UploadOut:
+    """Keeps the file for a day. Start its import next."""
+    environment = environment_of(call, id)
+    return _shown(uploads.receive(call.access, Upload.Purpose.TASKS, environment, file))
+
+
+@endpoint(Role.EDITOR, 201)
+def upload_attempts(call: Call, id: int, file: uploads.File | None) -> UploadOut:
+    """Keeps the file for a day. Start its import next."""
+    environment = environment_of(call, id)
+    return _shown(uploads.receive(call.access, Upload.Purpose.ATTEMPTS, environment, file))
+
+
+@endpoint(Role.EDITOR, 202)
+def import_environment(call: Call, file: uploads.File | None) -> UploadOut:
+    """From a zipped folder. Read the upload until it is done or failed."""
+    return _shown(uploads.receive(call.access, Upload.Purpose.ENVIRONMENT, None, file))
+
+
+@endpoint(Role.EDITOR)
+def get_upload(call: Call, id: int) -> UploadOut:
+    return _shown(_upload(call, id))
+
+
+@endpoint(Role.EDITOR)
+def preview_import(call: Call, id: int, body: ImportRequest) -> Preview:
+    """What the first rows would become."""
+    upload = _upload(call, id)
+    found = uploads.preview(upload, _options(upload, body))
+    attempts = [
+        {"task": key, "label": attempt.label, "steps": [step.plain() for step in attempt.steps]}
+        for key, attempt in found.attempts
+    ]
+    return Preview(rows=[row.values for row in found.rows], tasks=found.tasks, attempts=attempts)
+
+
+@endpoint(Role.EDITOR, 202)
+def start_import(call: Call, id: int, body: ImportRequest) -> UploadOut:
+    """Read the upload until it is done or failed. A failed one can be started again."""
+    upload = _upload(call, id)
+    uploads.queue(upload, _options(upload, body))
+    return _shown(upload)
+
+
+@endpoint(Role.EDITOR)
+def cancel_import(call: Call, id: int) -> UploadOut:
+    uploads.cancel(upload := _upload(call, id))
+    return _shown(upload)
+
+
+def _options(upload: Upload, body: ImportRequest) -> uploads.TaskImport | uploads.AttemptImport:
+    if wrong := body.model_fields_set - {upload.purpose}:
+        raise InputError(f"This upload holds {upload.purpose}, so “{wrong.pop()}” does not apply.")
+    return body.attempts if upload.purpose == Upload.Purpose.ATTEMPTS else body.tasks
+
+
+def _upload(call: Call, id: int) -> Upload:
+    return one(call.access.project.uploads.all(), pk=id)
+
+
+def _shown(upload: Upload) -> UploadOut:
+    return UploadOut.model_validate(upload)

@@ -1,0 +1,59 @@
+from django.urls import path
+from drf_spectacular.views import SpectacularJSONAPIView, SpectacularSwaggerSplitView
+
+from webapp.api import accounts, environments, grading, runs, tasks
+from webapp.api.routing import route
+
+_ENVIRONMENT = "environments/<int:id>"
+_VERSION = f"{_ENVIRONMENT}/versions/<int:number>"
+
+# fmt: off
+urlpatterns = [
+    path("", SpectacularSwaggerSplitView.as_view(url_name="api-schema", template_name="api.html"), name="api"),
+    path("schema/", SpectacularJSONAPIView.as_view(), name="api-schema"),
+
+    route("environments/", "environments", get=environments.list_environments, post=environments.create_environment),
+    route("environments/import/", "uploads", post=tasks.import_environment),
+    route(f"{_ENVIRONMENT}/", "environments", get=environments.get_environment, patch=environments.describe_environment),
+    route(f"{_ENVIRONMENT}/score/", "environments", post=grading.score_attempts),
+    route("graders/", "environments", get=grading.list_graders),
+
+    route(f"{_ENVIRONMENT}/versions/", "versions", get=environments.list_versions, post=environments.save_version),
+    route(f"{_VERSION}/", "versions", get=environments.get_version),
+    route(f"{_VERSION}/diff/", "versions", get=environments.diff_version),
+    route(f"{_VERSION}/restore/", "versions", post=environments.restore_version),
+    route(f"{_VERSION}/duplicate/", "versions", post=environments.duplicate_version),
+    route(f"{_VERSION}/export/", "versions", get=environments.export_version),
+
+    route(f"{_ENVIRONMENT}/tasks/", "tasks", get=tasks.list_tasks),
+    route(f"{_ENVIRONMENT}/tasks/overview/", "tasks", get=tasks.get_task_overview),
+    route(f"{_ENVIRONMENT}/tasks/bulk/", "tasks", post=tasks.edit_tasks),
+
+    route(f"{_ENVIRONMENT}/tasks/upload/", "uploads", post=tasks.upload_tasks),
+    route(f"{_ENVIRONMENT}/recordings/", "uploads", get=tasks.list_recordings),
+    route(f"{_ENVIRONMENT}/recordings/upload/", "uploads", post=tasks.upload_attempts),
+    route("uploads/<int:id>/", "uploads", get=tasks.get_upload),
+    route("uploads/<int:id>/preview/", "uploads", post=tasks.preview_import),
+    route("uploads/<int:id>/import/", "uploads", post=tasks.start_import),
+    route("uploads/<int:id>/cancel/", "uploads", post=tasks.cancel_import),
+
+    route("runs/", "runs", get=runs.list_runs, post=runs.launch_run),
+    route("runs/<int:id>/", "runs", get=runs.get_run, delete=runs.delete_run),
+    route("runs/<int:id>/cancel/", "runs", post=runs.cancel_run),
+    route("runs/<int:id>/retry/", "runs", post=runs.retry_run),
+    route("runs/<int:id>/rollouts/", "runs", get=runs.list_rollouts),
+    route("rollouts/<int:id>/", "runs", get=runs.get_rollout),
+
+    route("project/", "project", get=accounts.get_project, patch=accounts.rename_project),
+    route("projects/", "project", post=accounts.create_project),
+    route("members/", "project", get=accounts.list_members),
+    route("members/<int:id>/", "project", patch=accounts.change_member, delete=accounts.remove_member),
+    route("invitations/", "project", get=accounts.list_invitations, post=accounts.invite),
+    route("invitations/<int:id>/", "project", delete=accounts.withdraw_invitation),
+    route("tokens/", "project", get=accounts.list_tokens, post=accounts.create_token),
+    route("tokens/<int:id>/", "project", delete=accounts.revoke_token),
+    route("connections/", "models", get=accounts.list_connections, post=accounts.create_connection),
+    route("connections/<int:id>/", "models", put=accounts.change_connection, delete=accounts.delete_connection),
+    route("connections/<int:id>/test/", "models", post=accounts.test_connection),
+]
+# fmt: on

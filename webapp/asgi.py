@@ -1,0 +1,34 @@
+"""The ASGI application."""
+
+import os
+import warnings
+from typing import Any
+
+from django.core.asgi import get_asgi_application
+
+from environments import jsondata, limits
+
+os.environ.setdefault("DJANGO_SETTINGS_MODULE", "webapp.settings")
+warnings.filterwarnings("ignore", "StreamingHttpResponse must consume synchronous iterators")
+
+_django = get_asgi_application()
+
+
+async def application(scope: Any, receive: Any, send: Any) -> None:
+    """Django stores a whole request body before it looks at it, so its size is checked here."""
+    headers = dict(scope.get("headers", []))
+    length = headers.get(b"content-length", b"")
+    if length.isdigit() and int(length) > limits.FILE_BYTES + limits.MB:
+        await _refuse(
+            send, 413, f"The file is larger than {limits.size(limits.FILE_BYTES)}, the limit."
+        )
+    elif b"transfer-encoding" in headers:
+        await _refuse(send, 411, "Send the body with a Content-Length, not in chunks.")
+    else:
+        await _django(scope, receive, send)
+
+
+async def _refuse(send: Any, status: int, detail: str) -> None:
+    headers = [(b"content-type", b"application/json"), (b"connection", b"close")]
+    await send({"type": "http.response.start", "status": status, "headers": headers})
+    await send({"type": "http.response.body", "body": jsondata.dump({"detail": detail}).encode()})

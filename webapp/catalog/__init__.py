@@ -1,0 +1,1 @@
+"""Environments, their tasks, rewards and versions, and uploaded files."""

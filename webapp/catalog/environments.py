@@ -1,0 +1,104 @@
+"""Whole environments: create, describe, duplicate, restore, and to and from a folder."""
+
+import tempfile
+from collections.abc import Callable
+from dataclasses import replace
+from typing import IO, Any
+
+from django.db.models import QuerySet
+from django.utils.text import slugify
+from pydantic import Field
+
+from environments.config import MULTILINE, Config
+from rewards.folder import Folder, Manifest, Name, TaskSource, write_zip
+from webapp.accounts.models import Project, User
+from webapp.catalog import task_store, versions
+from webapp.catalog.models import Environment, Version
+from webapp.catalog.versions import Change, Stamp
+
+
+class Details(Config):
+    name: Name
+    description: str = Field("", json_schema_extra=MULTILINE)
+    archived: bool = Field(False, description="Hidden from the list. Its runs and versions stay.")
+
+
+class EnvironmentFilter(Config):
+    search: str = Field("", max_length=500)
+    archived: bool = False
+
+    def apply(self, project: Project) -> QuerySet[Environment]:
+        found = project.environments.filter(archived=self.archived, name__icontains=self.search)
+        return found.order_by("name", "id")
+
+
+def create(project: Project, details: Details, change: Change, stamp: Stamp) -> Environment:
+    environment = Environment(
+        project=project, **details.model_dump(include=set(Details.model_fields))
+    )
+    versions.save(environment, change, stamp)
+    return environment
+
+
+def details_of(environment: Environment) -> dict[str, Any]:
+    return {name: getattr(environment, name) for name in Details.model_fields}
+
+
+def describe(environment: Environment, details: Details) -> None:
+    """Only what was given is written."""
+    for name in details.model_fields_set:
+        setattr(environment, name, getattr(details, name))
+    environment.save(update_fields=details.model_fields_set)
+
+
+def duplicate(version: Version, author: User | None) -> Environment:
+    source = version.environment
+    details = Details(name=f"{source.name[:110]} (copy)", description=source.description)
+    note = f"Copied from {source.name}, version {version.number}."
+    return create(source.project, details, _all_of(version), Stamp(author, note))
+
+
+def restore(version: Version, stamp: Stamp) -> Version:
+    stamp = replace(stamp, note=stamp.note or f"Restored version {version.number}.")
+    return versions.save(version.environment, _all_of(version), stamp)
+
+
+def _all_of(version: Version) -> Change:
+    return Change(version.harness, version.reward.spec, task_store.task_set(version), True)
+
+
+def read_folder(
+    project: Project, folder: Folder, progress: Callable[[int], None] | None = None
+) -> tuple[Environment, Change]:
+    """An unsaved environment, and the change that fills it."""
+    manifest = folder.manifest
+    tasks = task_store.store(folder.tasks(), progress)
+    environment = Environment(project=project, name=manifest.name, description=manifest.description)
+    return environment, Change(manifest.harness, manifest.reward, tasks, only_these_tasks=True)
+
+
+def sync_folder(project: Project, folder: Folder) -> Version:
+    """A folder is one environment however often it is read; its edits become versions."""
+    folder.count()
+    fresh, change = read_folder(project, folder)
+    fresh.folder = str(folder.path.resolve())
+    known = project.environments.filter(folder=fresh.folder, name=fresh.name, archived=False)
+    return versions.save(known.first() or fresh, change, Stamp(note="Read from its folder."))
+
+
+def export(version: Version) -> tuple[IO[bytes], str]:
+    """The folder as a zip, in a file that goes when it is closed, and a name for it."""
+    environment = version.environment
+    manifest = Manifest(
+        format=1,
+        name=environment.name,
+        description=environment.description,
+        tasks=TaskSource(),
+        harness=version.harness,
+        reward=version.reward.spec,
+    )
+    folder = slugify(environment.name) or "environment"
+    file = tempfile.TemporaryFile()  # noqa: SIM115 - the caller closes it
+    write_zip(file, folder, manifest, task_store.tasks_of(version))
+    file.seek(0)
+    return file, f"{folder}-v{version.number}.zip"

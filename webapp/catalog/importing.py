@@ -1,0 +1,130 @@
+"""A worker's import of an upload. Nothing shows until the one transaction at the end."""
+
+import logging
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from django.db import transaction
+from django.utils import timezone
+
+from environments.errors import InputError, located
+from environments.formats.tables import Row
+from environments.text import counted, storable
+from rewards.folder import Folder
+from webapp.catalog import environments, recordings, task_store, uploads, versions
+from webapp.catalog.models import Environment, Upload
+from webapp.catalog.versions import Change, Stamp
+from webapp.work import workers
+from webapp.work.leases import INTERRUPTIONS, Hold, LeaseLost
+
+logger = logging.getLogger(__name__)
+
+MOST_TRIES = 3
+
+
+def import_upload(upload_id: int, held: Hold) -> None:
+    upload = Upload.objects.filter(pk=upload_id).first()
+    if upload is None or not upload.is_active:
+        return
+    job = _Import(upload, held)
+    try:
+        job.run()
+    except INTERRUPTIONS:
+        raise
+    except InputError as error:
+        job.fail(str(error))
+    except Exception as error:
+        logger.exception("The import of %s broke.", upload.work)
+        job.fail(f"The import broke, which is a fault in Rewardlab ({type(error).__name__}).")
+
+
+@dataclass
+class _Import:
+    upload: Upload
+    held: Hold
+    rows_read: int = 0
+
+    def run(self) -> None:
+        upload = self.upload
+        if upload.tries >= MOST_TRIES:
+            raise InputError(f"The worker died {MOST_TRIES} times while importing this file.")
+        self._record(state=Upload.State.WORKING, tries=upload.tries + 1, started=timezone.now())
+        uploads.drop_partial_recording(upload)
+        if upload.purpose == Upload.Purpose.ENVIRONMENT:
+            self._environment()
+        else:
+            assert upload.environment is not None
+            self._record(total=uploads.table(upload).count())
+            step = self._tasks if upload.purpose == Upload.Purpose.TASKS else self._attempts
+            step(upload.environment)
+        upload.file.delete(save=False)
+
+    def fail(self, message: str) -> None:
+        self.upload.refresh_from_db()
+        uploads.drop_partial_recording(self.upload)
+        self._record(state=Upload.State.FAILED, message=storable(message))
+
+    def _tasks(self, environment: Environment) -> None:
+        options = uploads.TaskImport.model_validate(self.upload.options)
+        base = versions.version_of(environment, options.base_version)
+        tasks = task_store.store(options.tasks(base, self._rows()))
+        change = Change(tasks=tasks, only_these_tasks=options.mode == "replace")
+        stamp = Stamp(self.upload.author, options.note or f"From {self.upload.name}.", base.number)
+        message = f"Imported {counted(len(tasks.stored), 'task')}."
+        versions.save(environment, change, stamp, lambda: self._finishing(message, environment))
+
+    def _attempts(self, environment: Environment) -> None:
+        options = uploads.AttemptImport.model_validate(self.upload.options)
+        with self.held.writing():
+            recording = environment.recordings.create(name=options.name or self.upload.name)
+            self._record(recording=recording)
+        recordings.fill(recording, environment.head, options.attempts(self._rows()))
+        if options.is_in_order and self.rows_read != (wanted := environment.head.task_count):
+            raise InputError(  # one empty row would have shifted all after it
+                f"The file has {counted(self.rows_read, 'row')} for {counted(wanted, 'task')}, so "
+                "their order cannot be trusted. Match them by id or by prompt."
+            )
+        attempts, tasks = recording.attempt_count, recording.task_count
+        message = f"Imported {counted(attempts, 'attempt')} at {counted(tasks, 'task')}."
+        with self._finishing(message, environment):
+            recording.save()
+
+    def _environment(self) -> None:
+        upload = self.upload
+        with tempfile.TemporaryDirectory(prefix="rewardlab-") as into, located(upload.name):
+            folder = Folder.unzip(Path(upload.file.path), Path(into))
+            self._record(total=folder.count())
+            environment, change = environments.read_folder(upload.project, folder, self._progress)
+        message = f"Imported with {counted(len(change.tasks.stored), 'task')}."
+        stamp = Stamp(upload.author, f"From {upload.name}.")
+        versions.save(environment, change, stamp, lambda: self._finishing(message, environment))
+
+    def _rows(self) -> Iterable[Row]:
+        for row in uploads.table(self.upload).rows():
+            if row.number % 1000 == 0:
+                self._progress(row.number)
+            self.rows_read = row.number
+            yield row
+
+    def _progress(self, done: int) -> None:
+        if workers.stopping.is_set():
+            self._record(state=Upload.State.QUEUED, tries=self.upload.tries)
+            raise LeaseLost(self.held.work)
+        self._record(done=done)
+
+    @contextmanager
+    def _finishing(self, message: str, environment: Environment) -> Iterator[None]:
+        with self.held.writing():
+            self._record(state=Upload.State.DONE, message=message, file="")
+            yield
+            if not transaction.get_rollback():
+                Upload.objects.filter(pk=self.upload.pk).update(environment=environment)
+
+    def _record(self, **changes: Any) -> None:
+        with self.held.writing():
+            if not uploads.active().filter(pk=self.upload.pk).update(**changes):
+                raise LeaseLost(self.held.work)

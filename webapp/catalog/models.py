@@ -1,0 +1,192 @@
+from functools import cached_property
+from typing import Any
+
+from django.db import models
+from django.urls import reverse
+
+from environments.harness import Harness
+from environments.tasks import Reference, Task, tag_list
+from rewards.spec import Reward
+from webapp.accounts.models import Project, User
+from webapp.database import JsonText
+
+STILL_THERE = 2**31 - 1
+
+
+class Environment(models.Model):
+    project = models.ForeignKey(Project, models.CASCADE, related_name="environments")
+    name = models.CharField(max_length=120)
+    description = models.TextField(blank=True)
+    archived = models.BooleanField(default=False)
+    folder = models.TextField(blank=True)  # where `rewardlab run` read it from
+    head_number = models.PositiveIntegerField(default=0)
+    part_names = JsonText(default=list)  # every name ever used; a name's place gives its colour
+
+    def get_absolute_url(self) -> str:
+        return reverse("tasks", args=[self.pk])
+
+    @property
+    def unfinished_upload(self) -> "Upload | None":
+        """The latest import, if it is still going on or has failed."""
+        latest = Upload.objects.filter(environment=self).exclude(state=Upload.State.NEW).last()
+        return latest if latest and latest.state != Upload.State.DONE else None
+
+    @cached_property
+    def head(self) -> "Version":
+        return self.versions.select_related("reward").get(number=self.head_number)
+
+
+class RewardVersion(models.Model):
+    environment = models.ForeignKey(Environment, models.CASCADE, related_name="rewards")
+    number = models.PositiveIntegerField()
+    data = JsonText()
+
+    class Meta:
+        constraints = [models.UniqueConstraint("environment", "number", name="one_reward_number")]
+
+    @cached_property
+    def spec(self) -> Reward:
+        return Reward.model_validate(self.data)
+
+
+class Version(models.Model):
+    """Tasks, harness and reward as they stood at one save. It never changes."""
+
+    environment = models.ForeignKey(Environment, models.CASCADE, related_name="versions")
+    number = models.PositiveIntegerField()
+    author = models.ForeignKey(User, models.SET_NULL, null=True, related_name="+")
+    note = models.TextField(blank=True)
+    summary = models.TextField()  # what changed, in our words
+    created = models.DateTimeField(auto_now_add=True)
+    harness_data = JsonText()
+    reward = models.ForeignKey(RewardVersion, models.RESTRICT, related_name="+")
+    task_count = models.PositiveIntegerField()
+    tasks_changed_in = models.PositiveIntegerField()  # this version's number, or an earlier one
+    columns = JsonText()  # names that its tasks may have
+
+    class Meta:
+        ordering = ["-number"]
+        constraints = [models.UniqueConstraint("environment", "number", name="one_version_number")]
+
+    def get_absolute_url(self) -> str:
+        return reverse("version", args=[self.environment_id, self.number])
+
+    @property
+    def harness(self) -> Harness:
+        return Harness.model_validate(self.harness_data)
+
+    @property
+    def entries(self) -> models.QuerySet["Entry"]:
+        return Entry.objects.filter(
+            environment_id=self.environment_id, added__lte=self.number, removed__gt=self.number
+        ).order_by("position")
+
+
+class StoredTask(models.Model):
+    """A task, stored once however many versions and environments hold it."""
+
+    digest = models.CharField(max_length=32, unique=True)
+    key = models.CharField(max_length=200)  # the id that users see
+    split = models.CharField(max_length=10)
+    tags = models.TextField()  # with a comma before and after each
+    prompt_digest = models.CharField(max_length=32)
+    holds_target = models.BooleanField()
+    target = models.TextField()
+    prompt = models.TextField()
+    rest = JsonText()
+
+    @cached_property
+    def task(self) -> Task:
+        rest: dict[str, Any] = self.rest
+        return Task.model_construct(
+            id=self.key,
+            prompt=self.prompt,
+            target=self.target or None,
+            reference=Reference(**rest["reference"]) if "reference" in rest else None,
+            split=self.split,  # type: ignore[arg-type]
+            tags=tag_list(self.tags),
+            columns=rest.get("columns", {}),
+        )
+
+
+class Entry(models.Model):
+    """A task's stay in an environment: from version `added` up to, not including, `removed`."""
+
+    environment = models.ForeignKey(Environment, models.CASCADE, related_name="+", db_index=False)
+    stored = models.ForeignKey(StoredTask, models.PROTECT, related_name="+", db_index=False)
+    key = models.CharField(max_length=200)
+    position = models.PositiveIntegerField()
+    added = models.PositiveIntegerField()
+    removed = models.PositiveIntegerField(default=STILL_THERE)
+
+    class Meta:
+        indexes = [
+            models.Index(fields=["environment", "position"], name="entry_by_position"),
+            models.Index(fields=["environment", "key"], name="entry_by_key"),
+        ]
+
+
+class Recording(models.Model):
+    """Attempts that were made elsewhere, for the recorded policy to play back."""
+
+    environment = models.ForeignKey(Environment, models.CASCADE, related_name="recordings")
+    name = models.CharField(max_length=255)
+    attempt_count = models.PositiveIntegerField(default=0)  # stays 0 until all are stored
+    task_count = models.PositiveIntegerField(default=0)
+    created = models.DateTimeField(auto_now_add=True)
+
+    class Meta:
+        ordering = ["-id"]
+
+
+class RecordedAttempt(models.Model):
+    recording = models.ForeignKey(Recording, models.CASCADE, related_name="attempts")
+    task_key = models.CharField(max_length=200)
+    prompt_digest = models.CharField(max_length=32)  # it answers this prompt, and no later one
+    label = models.CharField(max_length=100)
+    steps = JsonText()
+
+
+class Upload(models.Model):
+    """A file on its way in. A worker imports it."""
+
+    class Purpose(models.TextChoices):
+        TASKS = "tasks"
+        ATTEMPTS = "attempts"
+        ENVIRONMENT = "environment"
+
+    class State(models.TextChoices):
+        NEW = "new"  # waits for its columns to be mapped
+        QUEUED = "queued"
+        WORKING = "working"
+        DONE = "done"
+        FAILED = "failed"
+
+    ACTIVE = (State.QUEUED, State.WORKING)
+
+    project = models.ForeignKey(Project, models.CASCADE, related_name="uploads")
+    environment = models.ForeignKey(Environment, models.CASCADE, null=True, related_name="+")
+    author = models.ForeignKey(User, models.SET_NULL, null=True, related_name="+")
+    purpose = models.CharField(max_length=12, choices=Purpose)
+    name = models.CharField(max_length=255)
+    file = models.FileField()
+    options = JsonText(default=dict)
+    state = models.CharField(max_length=10, choices=State, default=State.NEW, db_index=True)
+    tries = models.PositiveIntegerField(default=0)
+    done = models.PositiveIntegerField(default=0)
+    total = models.PositiveIntegerField(default=0)
+    message = models.TextField(blank=True)  # the cause of a failure, or what was imported
+    recording = models.ForeignKey(Recording, models.SET_NULL, null=True, related_name="+")
+    created = models.DateTimeField(auto_now_add=True)
+    started = models.DateTimeField(null=True)
+
+    def get_absolute_url(self) -> str:
+        return reverse("upload", args=[self.pk])
+
+    @property
+    def work(self) -> str:
+        return f"upload:{self.pk}"
+
+    @property
+    def is_active(self) -> bool:
+        return self.state in self.ACTIVE

@@ -1,0 +1,99 @@
+"""Storing recorded attempts against an environment's tasks."""
+
+from collections.abc import Iterable, Iterator
+from functools import cached_property, lru_cache
+
+from django.db import transaction
+from django.db.models import QuerySet
+
+from environments import jsondata, limits
+from environments.errors import InputError
+from environments.formats import attempts as formats
+from environments.tasks import prompt_digest
+from environments.text import quoted
+from webapp.catalog.models import Environment, RecordedAttempt, Recording, Version
+from webapp.database import batches, insert_rows
+
+
+def ready(environment: Environment) -> QuerySet[Recording]:
+    return environment.recordings.filter(attempt_count__gt=0)
+
+
+class Matcher:
+    """Finds the task that an attempt answers."""
+
+    def __init__(self, version: Version) -> None:
+        self.prompts = dict(version.entries.values_list("key", "stored__prompt_digest"))
+
+    @cached_property
+    def _keys(self) -> dict[str, str | None]:
+        keys: dict[str, str | None] = {}
+        for key, digest in self.prompts.items():
+            keys[digest] = None if digest in keys else key
+        return keys
+
+    @cached_property
+    def _ordered(self) -> list[str]:
+        return list(self.prompts)
+
+    def knows_prompt(self, prompt: str) -> bool:
+        return prompt_digest(prompt) in self._keys
+
+    def key(self, attempt: formats.RecordedAttempt) -> str:
+        if attempt.position is not None:
+            if attempt.position > len(self.prompts):
+                raise InputError(f"{attempt.place}: there are more rows than tasks")
+            return self._ordered[attempt.position - 1]
+        if attempt.task is not None:
+            if (named := str(attempt.task)) not in self.prompts:
+                raise InputError(f"{attempt.place}: there is no task {quoted(named)}")
+            return named
+        if key := self._keys.get(prompt_digest(attempt.prompt)):
+            return key
+        count = "several tasks have" if self.knows_prompt(attempt.prompt) else "no task has"
+        raise InputError(f"{attempt.place}: {count} the prompt {quoted(attempt.prompt)}")
+
+
+def matcher(version: Version) -> Matcher:
+    """Kept for the next call: a preview asks at every keystroke."""
+    return _matcher(version, version.created)
+
+
+@lru_cache(maxsize=1)
+def _matcher(version: Version, _freshness: object) -> Matcher:
+    return Matcher(version)
+
+
+def fill(
+    recording: Recording, version: Version, attempts: Iterable[formats.RecordedAttempt]
+) -> None:
+    """Store the attempts and set the counts. Saving `recording` then makes it visible."""
+    tasks, keys = Matcher(version), set()
+
+    def rows() -> Iterator[tuple[object, ...]]:
+        for attempt in attempts:
+            keys.add(key := tasks.key(attempt))
+            recording.attempt_count += 1
+            if recording.attempt_count > limits.ROWS:
+                raise InputError(f"{attempt.place}: more than {limits.ROWS:,} attempts, the limit")
+            steps = jsondata.dump([step.plain() for step in attempt.steps])
+            yield recording.pk, key, tasks.prompts[key], attempt.label, steps
+        if not keys:
+            raise InputError("The columns that were chosen hold no replies.")
+
+    for batch in batches(rows()):
+        with transaction.atomic():
+            columns = ("recording_id", "task_key", "prompt_digest", "label", "steps")
+            insert_rows(RecordedAttempt, columns, batch)
+    recording.task_count = len(keys)
+
+
+def create(version: Version, name: str, attempts: Iterable[formats.RecordedAttempt]) -> Recording:
+    recording = version.environment.recordings.create(name=name[:255])
+    try:
+        fill(recording, version, attempts)
+    except BaseException:
+        recording.delete()
+        raise
+    recording.save()
+    return recording

@@ -1,0 +1,78 @@
+"""Storing tasks by content. A stored task belongs to nothing until a version takes it in."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+
+from django.db import transaction
+
+from environments import jsondata, limits
+from environments.errors import InputError
+from environments.tasks import Task, prompt_digest
+from environments.text import quoted
+from webapp.catalog.models import StoredTask, Version
+from webapp.database import batches, insert_rows
+
+_COLUMNS = (
+    *("digest", "key", "split", "tags", "prompt_digest"),
+    *("holds_target", "target", "prompt", "rest"),
+)
+
+
+@dataclass
+class TaskSet:
+    """Stored tasks in order: for each task's own id, the id of its row."""
+
+    stored: dict[str, int] = field(default_factory=dict)
+    columns: list[str] = field(default_factory=list)
+
+
+def store(tasks: Iterable[Task], progress: Callable[[int], None] | None = None) -> TaskSet:
+    result, columns = TaskSet(), dict[str, None]()
+    for batch in batches(tasks):
+        rows = [_row(task) for task in batch]
+        with transaction.atomic():
+            insert_rows(StoredTask, _COLUMNS, rows, skip_existing=True)
+        found = StoredTask.objects.filter(digest__in=[row[0] for row in rows])
+        ids = dict(found.values_list("key", "id"))
+        for task in batch:
+            if task.id in result.stored:
+                raise InputError(f"Two tasks have the id {quoted(task.id)}.")
+            result.stored[task.id] = ids[task.id]
+            if len(columns) < limits.COLUMNS:
+                columns.update(dict.fromkeys(task.columns))
+        if progress:
+            progress(len(result.stored))
+    result.columns = list(columns)
+    return result
+
+
+def task_set(version: Version) -> TaskSet:
+    return TaskSet(dict(version.entries.values_list("key", "stored_id")), version.columns)
+
+
+def tasks_of(version: Version) -> Iterator[Task]:
+    return (entry.stored.task for entry in version.entries.select_related("stored").iterator())
+
+
+def find(version: Version, keys: Iterable[str]) -> dict[str, Task]:
+    entries = version.entries.order_by().select_related("stored")
+    return {
+        entry.key: entry.stored.task
+        for batch in batches(set(keys))
+        for entry in entries.filter(key__in=batch)
+    }
+
+
+def _row(task: Task) -> tuple[object, ...]:
+    plain = task.plain()
+    return (
+        jsondata.digest(plain),
+        task.id,
+        task.split,
+        f",{','.join(task.tags)}," if task.tags else "",
+        prompt_digest(task.prompt),
+        task.holds_target,
+        task.target or "",
+        task.prompt,
+        jsondata.dump({name: plain[name] for name in ("reference", "columns") if name in plain}),
+    )

@@ -1,0 +1,139 @@
+"""Finding and editing an environment's tasks."""
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import Literal, Self, cast
+
+from django.core.cache import cache
+from django.db.models import Count, Q, QuerySet
+from pydantic import Field, model_validator
+
+from environments.config import Config
+from environments.errors import InputError, invalid
+from environments.tasks import Split, Task, TaskId, prompt_digest, tag_list
+from webapp.catalog import task_store, versions
+from webapp.catalog.models import Entry, Environment, Version
+from webapp.catalog.versions import Change, Stamp
+
+MOST_IDS = 900
+MOST_IN_BULK = 100_000
+
+TaskWarning = Literal["in_both_splits", "holds_target"]
+
+
+class TaskFilter(Config):
+    search: str = Field("", max_length=500, description="Text in the prompt, or a whole id.")
+    split: Split | None = None
+    tag: str = Field("", max_length=500)
+    warning: TaskWarning | None = None
+    ids: list[TaskId] = Field([], max_length=MOST_IDS, title="Ids")
+
+    def apply(self, version: Version) -> QuerySet[Entry]:
+        entries = version.entries
+        if search := self.search.strip():
+            entries = entries.filter(Q(key=search) | Q(stored__prompt__icontains=search))
+        if self.split:
+            entries = entries.filter(stored__split=self.split)
+        if self.tag:
+            entries = entries.filter(stored__tags__regex=f",{_literal(self.tag)},")
+        if self.ids:
+            entries = entries.filter(key__in=self.ids)
+        if self.warning == "holds_target":
+            entries = entries.filter(stored__holds_target=True)
+        if self.warning == "in_both_splits":
+            entries = entries.filter(stored__prompt_digest__in=_shared_prompts(version))
+        return entries
+
+
+def _literal(text: str) -> str:
+    """As a pattern, since `contains` ignores letter case on SQLite and not on PostgreSQL."""
+    return "".join(f"\\{char}" if char in r".^$*+?()[]{}|\\" else char for char in text)
+
+
+def _shared_prompts(version: Version) -> QuerySet[Entry, object]:
+    prompts = version.entries.order_by().values("stored__prompt_digest")
+    counted = prompts.annotate(splits=Count("stored__split", distinct=True))
+    return counted.filter(splits=2).values("stored__prompt_digest")
+
+
+def is_in_both_splits(version: Version, task: Task) -> bool:
+    same = version.entries.order_by().filter(stored__prompt_digest=prompt_digest(task.prompt))
+    return same.exclude(stored__split=task.split).exists()
+
+
+@dataclass(frozen=True)
+class Overview:
+    train: int
+    held_out: int
+    tags: dict[str, int]
+    holds_target: int
+    in_both_splits: int
+
+
+def overview(version: Version) -> Overview:
+    """Worked out once for each set of tasks, as it reads them all."""
+    key = f"overview:{version.environment_id}:{version.tasks_changed_in}"
+    return cast(Overview, cache.get_or_set(key, lambda: _overview(version), timeout=None))
+
+
+def _overview(version: Version) -> Overview:
+    kinds = version.entries.order_by().values_list(
+        "stored__split", "stored__tags", "stored__holds_target"
+    )
+    splits, tags, holding = Counter[str](), Counter[str](), 0
+    for split, tagged, holds_target, count in kinds.annotate(count=Count("id")):
+        splits[split] += count
+        tags.update(dict.fromkeys(tag_list(tagged), count))
+        holding += count * holds_target
+    shared = TaskFilter(warning="in_both_splits").apply(version).count() if len(splits) > 1 else 0
+    common = dict(sorted(tags.most_common(200)))
+    return Overview(splits["train"], splits["held_out"], common, holding, shared)
+
+
+def last_number(version: Version) -> int:
+    """The highest id that is a number. New tasks are numbered on from it."""
+    keys = version.entries.order_by().values_list("key", flat=True).iterator()
+    return max((int(key) for key in keys if key.isdecimal() and len(key) < 16), default=0)
+
+
+def put(environment: Environment, task: Task, stamp: Stamp, replacing: str | None) -> Version:
+    """Add `task`, or put it in place of the one whose id is `replacing`."""
+    base = versions.version_of(environment, stamp.base)
+    if task.id != replacing and base.entries.filter(key=task.id).exists():
+        raise invalid((("id",), "another task has this id"))
+    gone = [replacing] if replacing is not None and replacing != task.id else []
+    change = Change(tasks=task_store.store([task]), remove=gone, in_place_of=replacing)
+    return versions.save(environment, change, Stamp(stamp.author, stamp.note, base.number))
+
+
+class BulkEdit(Config):
+    tasks: TaskFilter
+    action: Literal["tag", "untag", "train", "held_out", "remove"]
+    tag: str = ""
+
+    @model_validator(mode="after")
+    def _has_tag(self) -> Self:
+        if self.action in ("tag", "untag") and not tag_list(self.tag):
+            raise invalid((("tag",), "type the tag to add or take off"))
+        return self
+
+    def edited(self, task: Task) -> Task:
+        if self.action in ("train", "held_out"):
+            return task.model_copy(update={"split": self.action})
+        named = tag_list(self.tag)
+        others = [tag for tag in task.tags if tag not in named]
+        tags = tag_list([*task.tags, *named] if self.action == "tag" else others)
+        return task.model_copy(update={"tags": tags})
+
+
+def edit_many(environment: Environment, edit: BulkEdit, stamp: Stamp) -> Version:
+    base = versions.version_of(environment, stamp.base)
+    entries = edit.tasks.apply(base)
+    if entries.count() > MOST_IN_BULK:
+        raise InputError(f"At most {MOST_IN_BULK:,} tasks can be changed at once; upload a file.")
+    if edit.action == "remove":
+        change = Change(remove=list(entries.values_list("key", flat=True)))
+    else:
+        edited = [edit.edited(entry.stored.task) for entry in entries.select_related("stored")]
+        change = Change(tasks=task_store.store(edited))
+    return versions.save(environment, change, Stamp(stamp.author, stamp.note, base.number))

@@ -1,0 +1,192 @@
+"""An uploaded file's life: received, mapped, queued for a worker, and cleared away."""
+
+import shutil
+import tempfile
+import uuid
+import zipfile
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from datetime import timedelta
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
+from django.core.files.uploadedfile import UploadedFile
+from django.db import transaction
+from django.db.models import QuerySet
+from django.utils import timezone
+from django.utils.text import slugify
+from pydantic import Field
+
+from environments import limits
+from environments.config import Config
+from environments.errors import InputError, located
+from environments.formats.attempts import (
+    AttemptMapping,
+    RecordedAttempt,
+    map_attempts,
+    read_attempts,
+)
+from environments.formats.tables import Row, Table
+from environments.formats.tables.base import check_size
+from environments.formats.task_mapping import TaskMapping, map_tasks
+from environments.tasks import Task, prompt_digest
+from environments.text import storable
+from webapp.accounts.access import Access
+from webapp.catalog import recordings, tasks
+from webapp.catalog.models import Environment, Upload, Version
+from webapp.work import broker, leases
+
+if TYPE_CHECKING:
+    File = UploadedFile[bytes]
+else:
+    File = UploadedFile
+
+SAMPLE_ROWS = 20  # are read at once, to find the columns
+PREVIEW_ROWS = 5
+KEPT_FOR = timedelta(days=1)
+
+
+class TaskImport(Config):
+    mapping: TaskMapping = TaskMapping()
+    mode: Literal["add", "replace"] = Field(
+        "add", description="Add keeps the other tasks; a row with a task's id updates it."
+    )
+    hold_out_percent: float = Field(
+        0, ge=0, le=100, description="Chosen by prompt, so equal prompts stay together."
+    )
+    note: str = ""
+    base_version: int | None = Field(None, description="Refused if its tasks have changed since.")
+
+    def tasks(self, version: Version, rows: Iterable[Row]) -> Iterator[Task]:
+        numbers_on = self.mode == "add" and self.mapping.id is None
+        ids_after = tasks.last_number(version) if numbers_on else 0
+        for task in map_tasks(self.mapping, rows, ids_after=ids_after):
+            held = self.hold_out_percent and _percentile(task.prompt) < self.hold_out_percent
+            yield task.model_copy(update={"split": "held_out"}) if held else task
+
+
+def _percentile(prompt: str) -> float:
+    return int(prompt_digest(prompt)[:8], 16) / 16**8 * 100
+
+
+class AttemptImport(Config):
+    mapping: AttemptMapping | None = Field(
+        None, description="Without it, each row has `task`, and `completion` or `messages`."
+    )
+    name: str = Field("", max_length=255, description="By default, the file's.")
+
+    @property
+    def is_in_order(self) -> bool:
+        return bool(self.mapping and not (self.mapping.task or self.mapping.prompt))
+
+    def attempts(self, rows: Iterable[Row]) -> Iterator[RecordedAttempt]:
+        return map_attempts(self.mapping, rows) if self.mapping else read_attempts(rows)
+
+
+def receive(
+    access: Access, purpose: str, environment: Environment | None, file: File | None
+) -> Upload:
+    """Keep the file, if its first rows can be read. A zipped environment is queued at once."""
+    if file is None:
+        raise InputError("Choose a file.")
+    name = storable(file.name or "")[-255:]
+    with located(name):
+        check_size(file.size or 0, limits.FILE_BYTES)
+    upload = Upload(
+        project=access.project,
+        environment=environment,
+        author=access.user,
+        purpose=purpose,
+        name=name,
+    )
+    upload.file.save(uuid.uuid4().hex, file)
+    try:
+        if purpose == Upload.Purpose.ENVIRONMENT:
+            queue(upload, Config())
+        else:
+            table(upload).head(SAMPLE_ROWS)
+    except InputError:
+        discard(upload)
+        raise
+    return upload
+
+
+def zipped(files: Sequence[File], paths: Sequence[str]) -> File:
+    """A folder as a browser sends it: the files, and apart from them their paths."""
+    if len(paths) != len(files):
+        raise InputError("The browser did not say where the files lie in the folder. Zip it.")
+    result = tempfile.TemporaryFile()  # noqa: SIM115 - it lives as long as the upload object
+    with zipfile.ZipFile(result, "w") as archive:
+        for file, path in zip(files, paths, strict=True):
+            with archive.open(path, "w", force_zip64=True) as member:
+                shutil.copyfileobj(file, member)
+    return UploadedFile(result, f"{slugify(paths[0].partition('/')[0])}.zip", size=result.tell())
+
+
+def table(upload: Upload) -> Table:
+    if not upload.file:
+        raise InputError(f"{upload.name} has been imported already.")
+    return Table(Path(upload.file.path), upload.name)
+
+
+@dataclass(frozen=True)
+class Preview:
+    rows: list[Row]
+    tasks: list[Task]
+    attempts: list[tuple[str, RecordedAttempt]]  # each with the id of its task
+
+
+def preview(
+    upload: Upload, options: TaskImport | AttemptImport, first_rows: Sequence[Row] = ()
+) -> Preview:
+    """`first_rows` spares reading the file again, for a caller that has them."""
+    if upload.environment is None:
+        raise InputError("A zipped environment has no preview.")
+    rows = list(first_rows[:PREVIEW_ROWS]) or table(upload).head(PREVIEW_ROWS)
+    version = upload.environment.head
+    if isinstance(options, TaskImport):
+        return Preview(rows, list(options.tasks(version, rows)), [])
+    matcher = recordings.matcher(version)
+    return Preview(rows, [], [(matcher.key(found), found) for found in options.attempts(rows)])
+
+
+@transaction.atomic
+def queue(upload: Upload, options: Config) -> None:
+    """A failed import can be queued again, with another mapping."""
+    idle = Upload.objects.filter(pk=upload.pk, state__in=(Upload.State.NEW, Upload.State.FAILED))
+    fresh = {"tries": 0, "done": 0, "total": 0, "message": "", "started": None}
+    if not idle.update(state=Upload.State.QUEUED, options=options.plain(), **fresh):
+        raise InputError(f"{upload.name} is being imported, or has been.")
+    upload.refresh_from_db()
+    broker.hint(upload.work)
+
+
+@transaction.atomic
+def cancel(upload: Upload) -> None:
+    leases.revoke(upload.work)
+    active().filter(pk=upload.pk).update(
+        state=Upload.State.FAILED, message="The import was cancelled."
+    )
+    upload.refresh_from_db()
+
+
+def active() -> QuerySet[Upload]:
+    return Upload.objects.filter(state__in=Upload.ACTIVE)
+
+
+def drop_partial_recording(upload: Upload) -> None:
+    if upload.recording and not upload.recording.attempt_count:
+        upload.recording.delete()
+        upload.recording = None
+
+
+def discard(upload: Upload) -> None:
+    drop_partial_recording(upload)
+    upload.file.delete(save=False)
+    upload.delete()
+
+
+def discard_stale() -> None:
+    stale = Upload.objects.filter(created__lt=timezone.now() - KEPT_FOR)
+    for upload in stale.exclude(state__in=Upload.ACTIVE):
+        discard(upload)

@@ -1,0 +1,202 @@
+"""Saving a change as a new version, without losing what someone else saved meanwhile."""
+
+from collections.abc import Callable, Collection
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+
+from django.db import transaction
+from django.db.models import Max, Q
+
+from environments import limits
+from environments.errors import InputError
+from environments.harness import Harness
+from environments.text import counted, quoted
+from rewards.spec import Reward
+from webapp.accounts.models import User
+from webapp.catalog.models import STILL_THERE, Entry, Environment, RewardVersion, Version
+from webapp.catalog.task_store import TaskSet
+from webapp.database import batches, insert_rows
+
+
+class Conflict(InputError):
+    """Someone else changed the same thing after the version that this change was made on."""
+
+
+@dataclass(frozen=True)
+class Change:
+    """What is left out stays as it is."""
+
+    harness: Harness | None = None
+    reward: Reward | None = None
+    tasks: TaskSet = field(default_factory=TaskSet)  # added, or put in place of the same ids
+    only_these_tasks: bool = False
+    remove: Collection[str] = ()
+    in_place_of: str | None = None  # a removed task whose place a single new one takes
+
+
+@dataclass(frozen=True)
+class Stamp:
+    author: User | None = None
+    note: str = ""
+    base: int | None = None  # the version that the author was looking at
+
+
+@dataclass
+class _Plan:
+    close: list[int] = field(default_factory=list)
+    open: list[tuple[str, int, int]] = field(default_factory=list)  # key, stored id, position
+    added: int = 0
+    edited: int = 0
+    removed: int = 0
+
+
+def save(
+    environment: Environment,
+    change: Change,
+    stamp: Stamp,
+    atomic: Callable[[], AbstractContextManager[object]] = transaction.atomic,
+) -> Version:
+    """The new version, or the present one if nothing differs. An unsaved environment is created.
+
+    The comparing is done outside `atomic`, so that a large change holds the database briefly.
+    """
+    while True:
+        head = _head(environment)
+        if head and stamp.base is not None and stamp.base != head.number:
+            _check_conflict(version_of(environment, stamp.base), head, change)
+        plan = _plan(head, change)
+        with atomic():
+            version = _write(environment, head, change, plan, stamp)
+            if version:
+                environment.head_number, environment.head = version.number, version
+                return version
+            transaction.set_rollback(True)  # another save came first: compare with that one
+
+
+def version_of(environment: Environment, number: int | None) -> Version:
+    if number is None:
+        return environment.head
+    if version := environment.versions.select_related("reward").filter(number=number).first():
+        return version
+    raise InputError(f"There is no version {number} of this environment.")
+
+
+def _head(environment: Environment) -> Version | None:
+    return environment.versions.select_related("reward").first() if environment.pk else None
+
+
+def _check_conflict(base: Version, head: Version, change: Change) -> None:
+    what = None
+    if change.reward is not None and base.reward_id != head.reward_id:
+        what = "the reward"
+    elif change.harness is not None and base.harness_data != head.harness_data:
+        what = "the harness"
+    elif head.tasks_changed_in > base.number:
+        if change.only_these_tasks:
+            what = "the tasks"
+        elif key := _first_changed(base, [*change.tasks.stored, *change.remove]):
+            what = f"task {quoted(key)}"
+    if what:
+        by = head.author.username if head.author else "the command line"
+        raise Conflict(
+            f"Someone changed {what} after version {base.number}, which you started from. "
+            f"The latest is version {head.number}, by {by}."
+        )
+
+
+def _first_changed(base: Version, keys: list[str]) -> str | None:
+    since = Q(added__gt=base.number) | Q(removed__gt=base.number, removed__lt=STILL_THERE)
+    changed = Entry.objects.filter(since, environment_id=base.environment_id)
+    found = (changed.filter(key__in=batch).first() for batch in batches(keys))
+    return next((entry.key for entry in found if entry), None)
+
+
+def _plan(head: Version | None, change: Change) -> _Plan:
+    plan, present = _Plan(), _present(head, change)
+    end = 0
+    if head and change.tasks.stored and not change.only_these_tasks:
+        end = head.entries.aggregate(end=Max("position"))["end"] or 0
+    for place, (key, stored) in enumerate(change.tasks.stored.items(), 1):
+        if old := present.pop(key, None):
+            position = place if change.only_these_tasks else old[2]
+            if old[1:] == (stored, position):
+                continue
+            plan.close.append(old[0])
+            plan.edited += old[1] != stored
+        else:
+            plan.added += 1
+            position = place if change.only_these_tasks else end + plan.added
+            if change.in_place_of in present:
+                position = present[change.in_place_of][2]
+        plan.open.append((key, stored, position))
+    plan.close += [entry for entry, _, _ in present.values()]
+    plan.removed = len(present)
+    if (head.task_count if head else 0) + plan.added - plan.removed > limits.ROWS:
+        raise InputError(f"An environment can hold {limits.ROWS:,} tasks at most.")
+    return plan
+
+
+def _present(head: Version | None, change: Change) -> dict[str, tuple[int, int, int]]:
+    """The entries that the change concerns: entry id, stored id and position."""
+    if head is None:
+        return {}
+    entries = head.entries.order_by().values_list("key", "id", "stored_id", "position")
+    keys = batches([*change.tasks.stored, *change.remove])
+    found = [entries] if change.only_these_tasks else (entries.filter(key__in=k) for k in keys)
+    return {row[0]: row[1:] for rows in found for row in rows.iterator()}
+
+
+def _write(
+    environment: Environment, head: Version | None, change: Change, plan: _Plan, stamp: Stamp
+) -> Version | None:
+    harness = change.harness or (head.harness if head else Harness())
+    reward = change.reward or (head.reward.spec if head else Reward())
+    new_reward = not head or reward.plain() != head.reward.data
+    summary = _summary(plan, bool(head and harness != head.harness), bool(head) and new_reward)
+    if head and not summary:
+        return head
+    if not head:
+        environment.save()
+    number = head.number + 1 if head else 1
+    unmoved = Environment.objects.filter(pk=environment.pk, head_number=number - 1)
+    if not unmoved.update(head_number=number):
+        return None
+    for batch in batches(plan.close):
+        Entry.objects.filter(pk__in=batch).update(removed=number)
+    insert_rows(
+        Entry,
+        ("environment_id", "added", "removed", "key", "stored_id", "position"),
+        ((environment.pk, number, STILL_THERE, *entry) for entry in plan.open),
+    )
+    kept_columns = head.columns if head and not change.only_these_tasks else []
+    return environment.versions.create(
+        number=number,
+        author=stamp.author,
+        note=stamp.note,
+        summary=summary if head else ", ".join(filter(None, ["created", summary])),
+        harness_data=harness.plain(),
+        reward=head.reward if head and not new_reward else _add_reward(environment, reward),
+        task_count=(head.task_count if head else 0) + plan.added - plan.removed,
+        tasks_changed_in=number if plan.open or plan.close or not head else head.tasks_changed_in,
+        columns=list(dict.fromkeys([*kept_columns, *change.tasks.columns])),
+    )
+
+
+def _add_reward(environment: Environment, reward: Reward) -> RewardVersion:
+    environment.refresh_from_db(fields=["part_names"])
+    names = [*environment.part_names, *(part.name for part in reward.parts)]
+    environment.part_names = list(dict.fromkeys(names))
+    environment.save(update_fields=["part_names"])
+    last = environment.rewards.aggregate(last=Max("number"))["last"]
+    first = 1 if reward.parts else 0  # so that the first real reward is version 1
+    return environment.rewards.create(
+        number=first if last is None else last + 1, data=reward.plain()
+    )
+
+
+def _summary(plan: _Plan, new_harness: bool, new_reward: bool) -> str:
+    counts = {"added": plan.added, "edited": plan.edited, "removed": plan.removed}
+    changes = [f"{counted(count, 'task')} {verb}" for verb, count in counts.items() if count]
+    changes = changes or (["tasks reordered"] if plan.open else [])
+    changes += ["harness edited"] if new_harness else []
+    return ", ".join(changes + (["reward edited"] if new_reward else []))

@@ -1,0 +1,109 @@
+"""The `rewardlab` command. Each subcommand's module is imported only when it runs."""
+
+import argparse
+import io
+import os
+import sys
+from importlib import import_module
+from pathlib import Path
+from typing import NoReturn
+
+from pydantic import ValidationError
+
+from environments import pool
+from environments.errors import InputError, explain
+
+BAD_INPUT = 2
+INTERRUPTED = 130
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        refuse(f"{message} (see {self.prog} --help)")
+
+
+def refuse(cause: str) -> NoReturn:
+    print(f"rewardlab: {' '.join(cause.splitlines())}", file=sys.stderr)
+    sys.exit(BAD_INPUT)
+
+
+def _parser() -> tuple[argparse.ArgumentParser, list[str]]:
+    parser = _Parser(prog="rewardlab", epilog="Django's commands, such as migrate, work too.")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, handler: str, help_: str) -> argparse.ArgumentParser:
+        added = commands.add_parser(name, help=help_, description=help_)
+        added.set_defaults(handler=handler)
+        return added
+
+    up = command("up", "serve:up", "Migrate, then serve the web app with a worker.")
+    web = command("web", "serve:web", "Migrate, then serve the web app alone.")
+    for server in (up, web):
+        server.add_argument("--host", default="127.0.0.1")
+        server.add_argument("--port", type=int, default=8000)
+    worker = command("worker", "worker:work", "Be a worker.")
+    worker.add_argument("--until-stdin-closes", action="store_true", help=argparse.SUPPRESS)
+
+    run = command("run", "run:run", "Store a run of an environment folder, and wait for it.")
+    run.add_argument("folder", metavar="ENV_DIR", type=Path)
+    policies = "reference, noop, recorded:FILE, openai:MODEL or anthropic:MODEL"
+    run.add_argument("--policy", required=True, help=policies)
+    run.add_argument("--base-url", metavar="URL", default="", help="the model server's address")
+    for flag, help_ in {
+        "--group-size": "rollouts of each task (default: 1, or all that were recorded)",
+        "--limit": "only the first N tasks",
+        "--concurrency": "rollouts in flight at once (default: 16)",
+        "--seed": "sampling seeds come from it (default: 0)",
+        "--max-tokens": "for each reply",
+        "--token-budget": "start no rollout once this many are spent",
+    }.items():
+        run.add_argument(flag, type=int, metavar="N", help=help_)
+    run.add_argument("--temperature", type=float, metavar="T")
+    run.add_argument("--json", action="store_true", help="print the summary as JSON")
+
+    score = command("score", "score:score", "Score attempts. Needs no server, and stores nothing.")
+    score.add_argument("folder", metavar="ENV_DIR", type=Path)
+    score.add_argument("attempts", metavar="ATTEMPTS.jsonl", type=Path)
+
+    command("token", "accounts:token", "Print a new API token for the first project.")
+    reset = command("reset-link", "accounts:reset_link", "Print the path that resets a password.")
+    reset.add_argument("username")
+    return parser, list(commands.choices)
+
+
+def main() -> None:
+    os.environ["DJANGO_SETTINGS_MODULE"] = "webapp.settings"
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    parser, ours = _parser()
+    first = sys.argv[1] if sys.argv[1:] else "--help"
+    if first not in ours and not first.startswith("-"):
+        from django.core.management import execute_from_command_line
+
+        execute_from_command_line(sys.argv)
+        return
+    arguments = parser.parse_args(sys.argv[1:] or [first])
+    module, _, function = arguments.handler.partition(":")
+    try:
+        if module != "score":
+            _set_up_django()
+        getattr(import_module(f"{__name__}.{module}"), function)(arguments)
+    except InputError as error:
+        refuse(str(error))
+    except ValidationError as error:
+        refuse(explain(error))
+    except KeyboardInterrupt:
+        sys.exit(INTERRUPTED)
+    except BrokenPipeError:  # the reader, such as head, has what it wanted
+        sys.stdout = None
+    finally:
+        pool.shut_down()
+
+
+def _set_up_django() -> None:
+    import django
+
+    try:
+        django.setup()
+    except OSError as error:
+        raise InputError(f"the data folder cannot be used: {error}") from error

@@ -1,0 +1,139 @@
+"""`rewardlab run`."""
+
+import os
+import signal
+import sys
+import time
+from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from rich.console import Console
+from rich.progress import MofNCompleteColumn, Progress
+
+from environments.errors import InputError
+from environments.formats.attempts import read_attempts
+from environments.formats.tables import Table
+from environments.text import quoted, storable
+from rewards.folder import Folder
+from webapp.accounts import connections
+from webapp.accounts.models import Connection, Project
+from webapp.catalog import environments, recordings
+from webapp.cli import install
+from webapp.cli.worker import ChildWorker
+from webapp.runs import control
+from webapp.runs.launching import Launch, launch
+from webapp.runs.models import Run
+from webapp.runs.summary import RunSummary, summarise
+from webapp.work import workers
+
+_KEY_VARIABLES = {"openai": "OPENAI_API_KEY", "anthropic": "ANTHROPIC_API_KEY"}
+
+
+def run(arguments: Namespace) -> None:
+    for ending in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(ending) != signal.SIG_IGN:  # as it is under nohup
+            signal.signal(ending, signal.default_int_handler)
+    kind, _, name = arguments.policy.partition(":")
+    if kind not in (("recorded", *_KEY_VARIABLES) if name else ("reference", "noop")):
+        raise InputError(
+            f"the policy {quoted(arguments.policy)} is none of reference, noop, recorded:FILE, "
+            "openai:MODEL and anthropic:MODEL"
+        )
+    settings = _settings(arguments, "model" if kind in _KEY_VARIABLES else kind)
+    folder, project = Folder.open(arguments.folder), install.prepare()
+    with (
+        ChildWorker() as worker,
+        _connection(project, kind, name, arguments.base_url) as connection,
+    ):
+        version = environments.sync_folder(project, folder)
+        chosen: dict[str, Any] = {"version": version.number}
+        if kind == "recorded":
+            table = Table.at(Path(name).expanduser())
+            table.count()
+            attempts = read_attempts(table.rows())
+            chosen["recording"] = recordings.create(version, storable(table.name), attempts).pk
+        launched = launch(version.environment, settings.model_copy(update=chosen), None, connection)
+        try:
+            _wait(launched, worker)
+        except KeyboardInterrupt:
+            control.cancel(launched)
+            print(f"Run {launched.pk} is cancelled.", file=sys.stderr)
+            raise
+    summary = summarise(launched)
+    print(summary.model_dump_json() if arguments.json else _in_words(summary))
+    if launched.state == Run.State.FAILED:
+        raise InputError(launched.reason)
+
+
+def _settings(arguments: Namespace, policy: str) -> Launch:
+    def given(*names: str) -> dict[str, Any]:
+        return {name: value for name in names if (value := getattr(arguments, name)) is not None}
+
+    options = given("group_size", "limit", "concurrency", "seed", "token_budget")
+    sampling = given("temperature", "max_tokens")
+    return Launch.model_validate({"policy": policy, "sampling": sampling, **options})
+
+
+@contextmanager
+def _connection(project: Project, kind: str, model: str, url: str) -> Iterator[Connection | None]:
+    """The worker may be another process, so our key reaches it encrypted, for this run alone."""
+    if kind not in _KEY_VARIABLES:
+        yield None
+        return
+    key = os.environ.get(_KEY_VARIABLES[kind], "")
+    url = url or os.environ.get(f"{kind.upper()}_BASE_URL", "")
+    if not key and not url:
+        raise InputError(f"set {_KEY_VARIABLES[kind]}, or give a server's address with --base-url")
+    values = {"name": "Command line", "provider": kind, "model": model, "base_url": url, "key": key}
+    settings = connections.ConnectionSettings.model_validate(values)
+    connection = connections.save(Connection(project=project, listed=False), settings)
+    try:
+        yield connection
+    finally:
+        if key:
+            connection.delete()
+
+
+def _wait(run: Run, worker: ChildWorker) -> None:
+    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+    console = Console(stderr=True)
+    with Progress(
+        *columns, console=console, auto_refresh=False, disable=not console.is_terminal
+    ) as bar:
+        task = bar.add_task("Rollouts", total=run.total)
+        while run.is_active:
+            if worker.process or not workers.any_alive():
+                worker.ensure()
+            time.sleep(0.25)
+            try:
+                run.refresh_from_db(fields=["state", "scored", "unscored"])
+            except Run.DoesNotExist as error:
+                raise InputError("the run was deleted") from error
+            bar.update(task, completed=run.done, refresh=True)
+    run.refresh_from_db()
+
+
+def _in_words(summary: RunSummary) -> str:
+    def figure(value: float | None) -> str:
+        return "none" if value is None else f"{value:.4f}"
+
+    spread = " (95%: {:.4f} to {:.4f})".format(*summary.interval) if summary.interval else ""
+    rates = list(summary.pass_at_k.items())
+    lines = [
+        f"Run {summary.id} {summary.state}: /runs/{summary.id}/ in the web app.",
+        *filter(None, [summary.notice]),
+        f"rollouts     {summary.scored:,} scored, {summary.unscored:,} unscored",
+        f"mean reward  {figure(summary.mean_reward)}{spread}",
+        f"dead groups  {summary.dead_groups:,} of {summary.scored_groups:,}",
+        *(f"{f'pass@{k}':<12} {rate:.4f}" for k, rate in rates[:1] + rates[1:][-1:]),
+        *(f"part {part.name}: mean {figure(part.mean)}" for part in summary.parts),
+        *(
+            f"unscored ({count:,}): {reason}"
+            for reason, count in summary.unscored_reasons.items()
+            if summary.state != "failed" or reason != summary.reason
+        ),
+    ]
+    return "\n".join("".join(filter(str.isprintable, line)) for line in lines)

@@ -1,0 +1,1 @@
+"""The pages. A view reads a form and calls the same functions as the API."""

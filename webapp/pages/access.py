@@ -1,0 +1,98 @@
+"""The one gate in front of every page that shows something of a project's."""
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, Concatenate, TypeVar
+
+from django.contrib import messages
+from django.contrib.auth.decorators import login_required
+from django.db.models import Model, QuerySet
+from django.http import Http404, HttpRequest, HttpResponse
+from django.http.response import HttpResponseBase
+from django.shortcuts import get_object_or_404, redirect, render
+from django.views.decorators.http import require_http_methods
+from django_htmx.http import HttpResponseClientRedirect
+from pydantic import ValidationError
+
+from environments.errors import InputError, explain
+from webapp.accounts.access import Access, projects_of
+from webapp.accounts.models import User
+
+Subject = TypeVar("Subject", bound=Model)
+
+SECTIONS = (
+    ("environments", "Environments"),
+    ("runs", "Runs"),
+    ("models", "Models"),
+    ("team", "Team"),
+    ("tokens", "API"),
+)
+
+
+class PageRequest(HttpRequest):
+    user: User
+    access: Access
+
+
+PageView = Callable[Concatenate[PageRequest, Subject, ...], HttpResponseBase]
+
+
+def page(
+    model: type[Subject] | QuerySet[Subject], *, get: str | None = None, post: str | None = None
+) -> Callable[[PageView[Subject]], Callable[..., HttpResponseBase]]:
+    """Load the `model` that the address names, and demand a role in its project for each method.
+
+    To an outsider the object does not exist.
+    """
+    ranks = {"GET": get, "HEAD": get, "POST": post}
+
+    def decorate(view: PageView[Subject]) -> Callable[..., HttpResponseBase]:
+        @require_http_methods([method for method, rank in ranks.items() if rank])
+        @login_required
+        @wraps(view)
+        def guarded(request: Any, pk: int, **others: Any) -> Any:
+            subject: Any = get_object_or_404(model, pk=pk)
+            if not (access := Access.of(request.user, subject.project)):
+                raise Http404
+            request.access = access
+            access.require(str(ranks[request.method]))
+            if request.session.get("project") != access.project.pk:
+                request.session["project"] = access.project.pk
+            try:
+                return view(request, subject, **others)
+            except (InputError, ValidationError) as error:
+                cause = explain(error) if isinstance(error, ValidationError) else str(error)
+                return render(request, "refused.html", {"cause": cause}, status=400)
+
+        return guarded
+
+    return decorate
+
+
+def go(request: HttpRequest, url: str, message: str = "") -> HttpResponse:
+    """Redirect the whole page, even where htmx asked for a part of it."""
+    if message:
+        messages.success(request, message)
+    return HttpResponseClientRedirect(url) if is_partial(request) else redirect(url)
+
+
+def is_partial(request: HttpRequest) -> bool:
+    return "HX-Request" in request.headers
+
+
+def current_access(request: HttpRequest) -> Access | None:
+    """For the page's own project, or else the one that the user was in last."""
+    if access := getattr(request, "access", None):
+        return access  # type: ignore[no-any-return]
+    user = getattr(request, "user", None)
+    if not isinstance(user, User):
+        return None
+    projects = projects_of(user)
+    project = projects.filter(pk=request.session.get("project", 0)).first() or projects.first()
+    return Access.of(user, project) if project else None
+
+
+def navigation(request: HttpRequest) -> dict[str, Any]:
+    access = current_access(request)
+    projects = projects_of(access.user) if access and access.user else []
+    return {"access": access, "projects": projects, "sections": SECTIONS}

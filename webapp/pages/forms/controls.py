@@ -1,0 +1,220 @@
+"""From a config's fields to form controls, and from what was typed back to the config's input.
+
+A draft is that input before validation: nested dictionaries, with values as they were typed. A
+control is named by its path in the draft, which is also where pydantic locates its errors.
+"""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from types import NoneType, UnionType
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
+
+from pydantic import BaseModel
+from pydantic.fields import FieldInfo
+
+from environments import jsondata, limits
+from environments.errors import InputError
+from rewards.grader_spec import column_name
+from rewards.reading.slots import Extract
+
+Draft = dict[str, Any]
+Typed = Mapping[str, Any]
+
+MOST_ROWS = 2 * limits.COLUMNS
+
+
+@dataclass
+class Control:
+    kind: str  # the template in templates/controls
+    name: str
+    label: str
+    help: str = ""
+    value: Any = ""
+    error: str = ""
+    required: bool = False
+    choices: Sequence[tuple[Any, str]] = ()
+    children: dict[str, "Control"] = field(default_factory=dict)
+    rows: list[dict[str, "Control"]] = field(default_factory=list)
+    columns: Sequence[str] = ()  # that its value may come from
+    column: str = ""
+
+
+@dataclass(frozen=True)
+class Setting:
+    key: str
+    info: FieldInfo
+    kind: str
+    inner: Any  # the choices of a select, or the model of a group or of rows
+
+
+def settings_of(model: type[BaseModel]) -> Iterator[Setting]:
+    for name, info in model.model_fields.items():
+        yield Setting(info.alias or name, info, *_kind(_bare(info.annotation), info))
+
+
+def _bare(annotation: Any) -> Any:
+    origin, arguments = get_origin(annotation), get_args(annotation)
+    if origin is Annotated or origin in (Union, UnionType):
+        return _bare(next(argument for argument in arguments if argument is not NoneType))
+    return annotation
+
+
+def _kind(annotation: Any, info: FieldInfo) -> tuple[str, Any]:
+    origin, arguments = get_origin(annotation), get_args(annotation)
+    hints = info.json_schema_extra if isinstance(info.json_schema_extra, dict) else {}
+    if origin is Literal:
+        return "select", [(choice, str(choice).replace("_", " ")) for choice in arguments]
+    if origin is list:
+        return ("lines", None) if _bare(arguments[0]) is str else ("rows", arguments[0])
+    if origin in (tuple, dict):
+        return "pair" if origin is tuple else "json", None
+    if issubclass(annotation, BaseModel):
+        return "slot" if annotation is Extract else "group", annotation
+    if annotation is str:
+        return ("area" if hints.get("multiline") else str(hints.get("format", "line"))), None
+    return "checkbox" if annotation is bool else "number", None
+
+
+def read(model: type[BaseModel], typed: Typed, prefix: str = "", skip: Sequence[str] = ()) -> Draft:
+    """What is left empty is left out, and so takes its default."""
+    values = {
+        setting.key: _read(setting, typed, prefix + setting.key)
+        for setting in settings_of(model)
+        if setting.key not in skip
+    }
+    return {key: value for key, value in values.items() if value not in (None, "", [], {})}
+
+
+def _read(setting: Setting, typed: Typed, name: str) -> Any:
+    if column := typed.get(f"{name}@column"):
+        return {"column": column}
+    text = typed.get(name, "")
+    match setting.kind:
+        case "checkbox":
+            return bool(text) if f"{name}@shown" in typed else None
+        case "group":
+            return read(setting.inner, typed, f"{name}.")
+        case "rows":
+            rows = (
+                read(setting.inner, typed, f"{name}.{n}.") for n in range(row_count(typed, name))
+            )
+            return [row for row in rows if next(settings_of(setting.inner)).key in row]
+        case "slot":
+            value = {"column": c} if (c := typed.get(f"{name}.{text}@column")) else None
+            value = value or typed.get(f"{name}.value", "")
+            return {text: True if text == "boxed" else value} if text else None
+        case "pair":
+            ends = [typed.get(f"{name}.{end}", "") for end in (0, 1)]
+            return ends if any(ends) else None
+        case "lines":
+            listed = _json_or_text(text)
+            return listed if isinstance(listed, list) and text.startswith('["') else _lines(text)
+        case "json":
+            return _json_or_text(text)
+        case "number":
+            return text.strip().replace("−", "-")
+    return text
+
+
+def row_count(typed: Typed, name: str) -> int:
+    text = typed.get(f"{name}@count", "")
+    count = int(text[:9]) if text.isdecimal() else 0
+    if count > MOST_ROWS:
+        raise InputError(f"A form can hold {MOST_ROWS:,} rows at most.")
+    return count
+
+
+def _lines(text: str) -> list[str]:
+    return [line.strip() for line in text.split("\n") if line.strip()]
+
+
+def _json_or_text(text: str) -> Any:
+    try:
+        return jsondata.parse(text)
+    except InputError:
+        return text.strip()  # validation will object, and the form can show it again
+
+
+@dataclass
+class Builder:
+    """Makes controls. Each takes its own error out of `errors`, so what is left has no control."""
+
+    errors: dict[str, str]
+    columns: Sequence[str] = ()
+
+    def controls(
+        self, model: type[BaseModel], draft: Draft, prefix: str = "", skip: Sequence[str] = ()
+    ) -> dict[str, Control]:
+        return {
+            setting.key: self._control(setting, draft.get(setting.key), prefix + setting.key)
+            for setting in settings_of(model)
+            if setting.key not in skip
+        }
+
+    def _control(self, setting: Setting, value: Any, name: str) -> Control:
+        info = setting.info
+        control = Control(
+            kind=setting.kind,
+            name=name,
+            label=info.title or setting.key.replace("_", " ").capitalize(),
+            help=info.description or "",
+            required=info.is_required(),
+            columns=self.columns,
+            column=column_name(value) or "",
+        )
+        if value is None and not info.is_required():
+            value = (
+                info.default.model_dump() if isinstance(info.default, BaseModel) else info.default
+            )
+        if not control.column:
+            self._fill(control, setting, value)
+        control.error = self.take_error(name)
+        return control
+
+    def take_error(self, name: str) -> str:
+        inside = [key for key in self.errors if key == name or key.startswith(f"{name}.")]
+        found = [self.errors.pop(key) for key in inside]
+        return found[0][:1].upper() + found[0][1:] if found else ""
+
+    def _fill(self, control: Control, setting: Setting, value: Any) -> None:
+        nested = Builder(self.errors)
+        match setting.kind:
+            case "group":
+                control.children = nested.controls(setting.inner, value or {}, f"{control.name}.")
+            case "rows":
+                first = next(settings_of(setting.inner)).key
+                rows = [row if isinstance(row, dict) else {first: row} for row in value or []]
+                control.rows = [
+                    nested.controls(setting.inner, row, f"{control.name}.{index}.")
+                    for index, row in enumerate(rows or ([{}] if control.required else []))
+                ]
+            case "slot":
+                ways = [(way.key, str(way.info.title)) for way in settings_of(Extract)]
+                control.choices = [("", "The whole final reply"), *ways]
+                control.value, inner = next(iter((value or {"": ""}).items()))
+                text = "" if inner is True or column_name(inner) else str(inner)
+                control.children = {
+                    "value": Control("line", "", "", value=text, column=column_name(inner) or "")
+                }
+            case "select":
+                blank = [("", "any")] if setting.info.default is None else []
+                control.choices, control.value = [*blank, *setting.inner], value or ""
+            case _:
+                control.value = _shown(setting.kind, value)
+
+
+def _shown(kind: str, value: Any) -> Any:
+    if kind == "checkbox":
+        return value in (True, "true", "True")
+    if kind == "pair":
+        return [_shown("number", end) for end in value]
+    if kind == "lines" and isinstance(value, list):
+        items = [str(item) for item in value]
+        fits = _lines(text := "\n".join(items)) == items and not text.startswith('["')
+        return text if fits else json.dumps(items, ensure_ascii=False)
+    if kind == "json" and isinstance(value, dict | list):
+        return json.dumps(value, indent=2, ensure_ascii=False)
+    if isinstance(value, float):
+        return repr(value).removesuffix(".0")
+    return "" if value is None or kind == "password" else str(value)

@@ -1,0 +1,177 @@
+"""The reward editor. The whole draft travels in the form, so editing stores nothing."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from inspect import getdoc
+from typing import Any, Self
+
+from django.http import QueryDict
+
+from environments.text import excerpt
+from rewards.graders import grader_types
+from rewards.graders.base import Grader
+from rewards.spec import Part, Reward
+from webapp.catalog.models import Version
+from webapp.pages.forms.base import Form, choose
+from webapp.pages.forms.controls import Builder, Control, Draft, read, row_count, settings_of
+
+
+@dataclass
+class PartCard:
+    index: int
+    name: str
+    type: str
+    about: str
+    gist: str
+    is_open: bool
+    fields: dict[str, Control]
+    grader: dict[str, Control]
+
+
+class RewardForm(Form):
+    """In the draft, `only_if` and `outcome` hold a part's position, so that renaming is safe."""
+
+    def __init__(self, version: Version, draft: Draft, opened: set[int]) -> None:
+        super().__init__()
+        self.version, self.draft, self.opened = version, draft, opened
+        self.parts: list[Draft] = draft["parts"]
+
+    @classmethod
+    def saved(cls, version: Version) -> Self:
+        reward = version.reward.spec
+        draft = reward.plain()
+        if reward.outcome == Reward(parts=reward.parts).outcome:
+            draft.pop("outcome", None)
+        for holder, key in _references(draft):
+            holder[key] = str(reward.index(holder[key]))
+        return cls(version, draft, set())
+
+    @classmethod
+    def typed(cls, version: Version, typed: QueryDict) -> Self:
+        count = row_count(typed, "parts")
+        parts = [_read_part(typed, f"parts.{index}.") for index in range(count)]
+        opened = {index for index in range(count) if typed.get(f"parts.{index}.@open")}
+        return cls(version, {**read(Reward, typed, skip=["parts"]), "parts": parts}, opened)
+
+    def act(self, action: str) -> None:
+        verb, _, subject = action.partition(":")
+        if verb == "add-part" and subject in grader_types():
+            self._add(subject)
+        elif verb == "remove-part" and subject in map(str, range(len(self.parts))):
+            self._remove(int(subject))
+        elif verb == "add-row":
+            for index, part in enumerate(self.parts):
+                for setting in settings_of(grader_types()[part["grader"]["type"]]):
+                    rows = part["grader"].get(setting.key, [])
+                    if subject == f"parts.{index}.grader.{setting.key}" and isinstance(rows, list):
+                        part["grader"][setting.key] = [*rows, {}]
+
+    def _add(self, type_: str) -> None:
+        taken = {part.get("name") for part in self.parts}
+        names = (f"{type_} {number}".removesuffix(" 1") for number in range(1, len(taken) + 2))
+        self.opened = {len(self.parts)}
+        name = next(name for name in names if name not in taken)
+        fed = (
+            {s.key for s in settings_of(grader_types()[type_])}
+            & {"options"}
+            & {*self.version.columns}
+        )
+        grader = {"type": type_, **{key: {"column": key} for key in fed}}  # the mapper made it
+        self.parts.append({"name": name, "grader": grader})
+
+    def _remove(self, index: int) -> None:
+        del self.parts[index]
+        self.opened = {other - (other > index) for other in self.opened if other != index}
+        for holder, key in _references(self.draft):
+            if (position := self._position(holder[key], spare=1)) in (None, index):
+                del holder[key]
+            elif position is not None:
+                holder[key] = str(position - (position > index))
+
+    def _position(self, text: str, spare: int = 0) -> int | None:
+        return int(text) if text in map(str, range(len(self.parts) + spare)) else None
+
+    def reward(self) -> Reward:
+        named = {**self.draft, "parts": [dict(part) for part in self.parts]}
+        for holder, key in _references(named):
+            position = self._position(holder[key])
+            holder[key] = None if position is None else self.parts[position].get("name")
+        return Reward.model_validate(named)
+
+    def problems(self) -> list[str]:
+        """Each error, under the names that the page uses."""
+        named = [("", control) for control in self.fields.values()]
+        for card in self.cards:
+            controls = [*card.fields.values(), *card.grader.values()]
+            controls += [
+                cell for control in controls for row in control.rows for cell in row.values()
+            ]
+            named += [(f"{card.name or 'Unnamed part'} · ", control) for control in controls]
+        marked = [f"{part}{each.label}: {each.error}" for part, each in named if each.error]
+        return marked + self.unplaced
+
+    def _names(self) -> list[tuple[int, str]]:
+        return [(index, part.get("name", "(unnamed)")) for index, part in enumerate(self.parts)]
+
+    def build(self) -> dict[str, Control]:
+        _ = self.cards
+        fields = self.builder.controls(Reward, self.draft, skip=["parts"])
+        choose(fields["outcome"], [("", "The first positive score"), *self._names()])
+        fields["outcome"].help = "Success, and so pass@k, is this part and every gate passing."
+        return fields
+
+    @cached_property
+    def cards(self) -> list[PartCard]:
+        return [self._card(index, part) for index, part in enumerate(self.parts)]
+
+    def _card(self, index: int, part: Draft) -> PartCard:
+        prefix, kind = f"parts.{index}.", grader_types()[part["grader"]["type"]]
+        with_columns = replace(self.builder, columns=self.version.columns)
+        grader = with_columns.controls(kind, part["grader"], f"{prefix}grader.")
+        fields = self.builder.controls(Part, part, prefix, skip=["grader"])
+        others = [(n, f"if {name} passes") for n, name in self._names() if n != index]
+        choose(fields["only_if"], [("", "always"), *others])
+        fields["only_if"].label = "Counts"
+        fields["type"] = Control("select", f"{prefix}type", "Grader", value=kind.type)
+        fields["type"].choices = [(name, name) for name in grader_types()]
+        for name in ("role", "weight", "only_if"):
+            fields[name].help = ""
+        is_open = index in self.opened or any(name.startswith(prefix) for name in self.errors)
+        about = " ".join((getdoc(kind) or "").split())
+        gist = _gist(kind, grader) or about
+        name = part.get("name", "")
+        return PartCard(index, name, kind.type, about, gist, is_open, fields, grader)
+
+
+def _gist(kind: type[Grader], controls: dict[str, Control]) -> str:
+    """The settings that are not at their default, on one line."""
+    defaults = Builder({}).controls(kind, {})
+    found = []
+    for key, control in controls.items():
+        if control.column:
+            found.append(f"{control.label}: column {control.column}")
+        elif control.rows:
+            found.append(f"{control.label}: {len(control.rows)}")
+        elif control.kind == "slot" and control.value:
+            way = dict(control.choices).get(control.value, "")
+            found.append(f"{way} {control.children['value'].value}")
+        elif control.value != defaults[key].value:
+            shown = {True: "yes", False: "no"}.get(control.value, control.value)
+            found.append(f"{control.label}: {shown}")
+    return excerpt(" · ".join(found), 160)
+
+
+def _read_part(typed: QueryDict, prefix: str) -> Draft:
+    types = grader_types()
+    kind = types.get(str(typed.get(f"{prefix}type")), types["exact"])
+    grader = read(kind, typed, f"{prefix}grader.")
+    if typed.get(f"{prefix}@type") != kind.type:  # the other settings were another grader's
+        grader = {key: grader[key] for key in ("extract", "expected") if key in grader}
+    hidden = ["only_if"] if typed.get(f"{prefix}role") == "gate" else []
+    part = read(Part, typed, prefix, skip=["grader", *hidden])
+    return {**part, "grader": {"type": kind.type, **grader}}
+
+
+def _references(draft: Draft) -> list[tuple[dict[str, Any], str]]:
+    places = [(draft, "outcome"), *((part, "only_if") for part in draft["parts"])]
+    return [(holder, key) for holder, key in places if holder.get(key)]

@@ -1,0 +1,150 @@
+"""How numbers, times and model output look, the same on every page."""
+
+from datetime import datetime
+from typing import Any
+from urllib.parse import urlencode
+
+from django import template
+from django.template.context import RequestContext
+from django.utils import timezone
+from django.utils.html import format_html
+from django.utils.safestring import SafeString
+from django.utils.timesince import timesince
+
+from environments import jsondata, text
+from environments.tasks import tag_list
+from webapp.catalog.models import Environment
+from webapp.pages import markup
+
+register = template.Library()
+
+COLOURS = 10  # --part-0 to --part-9 in the stylesheet
+NOTHING = "–"
+
+
+@register.filter
+def figure(value: float | None, places: int = 2) -> str:
+    """A value that is not 0 or 1 never rounds to one of them: more digits are shown."""
+    if value is None or isinstance(value, str):
+        return NOTHING
+    while places < 6 and round(value, places) in (0, 1) and round(value, 9) not in (0, 1):
+        places += 1
+    return f"{round(value, places) + 0.0:,.{places}f}".replace("-", "−")
+
+
+@register.filter
+def signed(value: float | None, places: int = 2) -> str:
+    return ("+" if value and round(value, 6) > 0 else "") + figure(value, places)
+
+
+@register.filter
+def short(value: float) -> str:
+    return f"{value:g}".replace("-", "−")
+
+
+@register.filter
+def percent(share: float | None) -> str:
+    if share is None or isinstance(share, str):
+        return NOTHING
+    shown = f"{share:.1%}"
+    if 0 < share < 1 and shown in ("0.0%", "100.0%"):
+        return "<0.1%" if share < 0.5 else ">99.9%"
+    return shown
+
+
+@register.filter
+def duration(seconds: float | None) -> str:
+    if seconds is None:
+        return NOTHING
+    if seconds < 60:
+        return f"{seconds:.{2 if seconds < 1 else 1 if seconds < 10 else 0}f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
+
+
+@register.filter
+def ago(moment: datetime | None) -> str:
+    if moment is None:
+        return "never"
+    recent = (timezone.now() - moment).total_seconds() < 60
+    words = "just now" if recent else f"{timesince(moment, depth=1)} ago"
+    exact = f"{moment:%Y-%m-%d %H:%M} UTC"
+    return format_html('<time datetime="{}" title="{}">{}</time>', moment.isoformat(), exact, words)
+
+
+@register.filter
+def words(name: object) -> str:
+    return str(name).replace("_", " ")
+
+
+@register.filter
+def colour(environment: Environment, part_name: str) -> int:
+    names = environment.part_names
+    return (names.index(part_name) if part_name in names else len(names)) % COLOURS
+
+
+@register.filter
+def tone(success: bool | None) -> str:
+    return {True: "good", False: "bad"}.get(success, "")  # type: ignore[arg-type]
+
+
+@register.filter
+def markdown(source: str) -> SafeString:
+    return markup.to_html(source)
+
+
+register.filter("tags", tag_list)
+register.filter(
+    "entries", lambda mapping: list(mapping.items())
+)  # `.items` would find a key “items”
+register.filter("json", jsondata.dump)
+register.filter("counted", text.counted)
+register.filter("excerpt", lambda value, length=80: text.excerpt(jsondata.as_text(value), length))
+
+
+@register.simple_tag
+def query(**values: Any) -> str:
+    """A query string of these values alone."""
+    given = {key: value for key, value in values.items() if value not in (None, "")}
+    return f"?{urlencode(given)}" if given else ""
+
+
+@register.simple_tag(takes_context=True)
+def page_link(context: RequestContext, name: str, number: int) -> str:
+    values = context.request.GET.copy()
+    values[name] = str(number)
+    return f"?{values.urlencode()}"
+
+
+@register.inclusion_tag("components/sort_header.html", takes_context=True)
+def sort_header(context: RequestContext, key: str, label: str, **options: Any) -> dict[str, Any]:
+    values = context.request.GET.copy()
+    present = context["filter"].sort
+    values["sort"] = key if present == f"-{key}" else f"-{key}"
+    values.pop("page", None)
+    order = {key: "ascending", f"-{key}": "descending"}.get(present)
+    return {"label": label, "href": f"?{values.urlencode()}", "order": order, **options}
+
+
+@register.simple_tag(takes_context=True)
+def section(context: RequestContext) -> str:
+    """The sidebar entry that the present page lies under."""
+    steps = context.request.path.strip("/").split("/")
+    first = steps[2] if steps[0] == "projects" and steps[2:] else steps[0]
+    return {"rollouts": "runs", "uploads": "environments", "members": "team"}.get(first, first)
+
+
+_TABS = {
+    "Tasks": ("tasks", "task", "new-task", "upload-tasks"),
+    "Harness": ("harness",),
+    "Reward": ("reward", "reward-draft"),
+    "Runs": ("environment-runs", "launch", "upload-attempts"),
+    "Versions": ("versions", "version"),
+    "Settings": ("environment-settings",),
+}
+
+
+@register.simple_tag(takes_context=True)
+def environment_tabs(context: RequestContext) -> list[tuple[str, str, bool]]:
+    match, upload = context.request.resolver_match, context.get("upload")
+    here = f"upload-{upload.purpose}" if upload else match and match.url_name
+    return [(routes[0], label, here in routes) for label, routes in _TABS.items()]

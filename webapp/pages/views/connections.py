@@ -1,0 +1,61 @@
+"""Model connections."""
+
+from django.http import Http404, HttpResponse
+from django.shortcuts import render
+from django.urls import reverse
+
+from webapp.accounts import connections
+from webapp.accounts.access import ADMINISTRATOR
+from webapp.accounts.models import Connection, Project, Role
+from webapp.pages.access import PageRequest, go, page
+from webapp.pages.forms.base import ConfigForm
+
+
+@page(Project, get=Role.VIEWER)
+def connection_list(request: PageRequest, project: Project) -> HttpResponse:
+    return render(request, "accounts/models.html", {"connections": connections.listed(project)})
+
+
+@page(Project, get=ADMINISTRATOR, post=ADMINISTRATOR)
+def add(request: PageRequest, project: Project) -> HttpResponse:
+    return _edit(request, Connection(project=project))
+
+
+@page(Connection, get=ADMINISTRATOR, post=ADMINISTRATOR)
+def edit(request: PageRequest, connection: Connection) -> HttpResponse:
+    return _edit(request, _listed(connection))
+
+
+def _edit(request: PageRequest, connection: Connection) -> HttpResponse:
+    names = connections.ConnectionSettings.model_fields.keys() - {"key"}
+    initial = {name: getattr(connection, name) for name in names if connection.pk}
+    form = ConfigForm(connections.ConnectionSettings, request, initial)
+    if form.posted:
+        if "forget_key" in request.POST:
+            form.draft.setdefault("key", "")
+        with form.checking():
+            connections.save(connection, form.settings())
+            return go(
+                request, reverse("models", args=[connection.project_id]), "Saved. Test it now."
+            )
+    return render(request, "accounts/model.html", {"form": form, "connection": connection})
+
+
+@page(Connection, post=ADMINISTRATOR)
+def delete(request: PageRequest, connection: Connection) -> HttpResponse:
+    _listed(connection).delete()
+    return go(
+        request, reverse("models", args=[connection.project_id]), "The connection is deleted."
+    )
+
+
+@page(Connection, post=Role.EDITOR)
+def test(request: PageRequest, connection: Connection) -> HttpResponse:
+    check = connections.check(_listed(connection))
+    return render(request, "accounts/model_check.html", {"check": check})
+
+
+def _listed(connection: Connection) -> Connection:
+    if not connection.listed:
+        raise Http404
+    return connection

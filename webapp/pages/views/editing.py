@@ -1,0 +1,39 @@
+"""What the pages that save a version share."""
+
+from typing import Any
+
+from django.http import HttpResponse
+from django.shortcuts import render
+
+from environments.errors import InputError
+from environments.text import excerpt
+from webapp.catalog.models import Environment, Version
+from webapp.catalog.versions import Stamp
+from webapp.pages.access import PageRequest, go
+from webapp.pages.forms.base import Form
+
+
+def stamp(request: PageRequest) -> Stamp:
+    base = request.POST.get("base", "")
+    if not base.isdecimal() or len(base) > 9:
+        raise InputError("The form does not say which version it was made from. Reload the page.")
+    return Stamp(request.user, request.POST.get("note", "").strip(), int(base))
+
+
+def saved(request: PageRequest, version: Version, before: int, url: str) -> HttpResponse:
+    changed = f"Saved as version {version.number}: {version.summary}. {excerpt(version.note)}"
+    return go(request, url, changed if version.number != before else "Nothing has changed.")
+
+
+def editor(
+    request: PageRequest, template: str, environment: Environment, form: Form, **context: Any
+) -> HttpResponse:
+    """After a conflict the form keeps what was typed, and saving again goes on top of the news."""
+    started_from = request.POST.get("base", environment.head_number)
+    context |= {
+        "environment": environment,
+        "form": form,
+        "started_from": started_from,
+        "base": environment.head_number if form.conflict else started_from,
+    }
+    return render(request, template, context, status=409 if form.conflict else 200)

@@ -1,0 +1,48 @@
+"""The front door, the health check, and new projects."""
+
+from django.contrib.auth.decorators import login_required
+from django.core.exceptions import PermissionDenied
+from django.db import DatabaseError
+from django.http import HttpRequest, HttpResponse, JsonResponse
+from django.shortcuts import redirect, render
+from django.views.decorators.http import require_http_methods, require_safe
+
+from webapp.accounts import projects
+from webapp.accounts.models import User
+from webapp.pages.access import current_access
+from webapp.pages.forms.base import ConfigForm
+from webapp.work import workers
+
+
+@require_safe
+@login_required
+def home(request: HttpRequest) -> HttpResponse:
+    access = current_access(request)
+    return redirect(access.project) if access else render(request, "accounts/no_project.html")
+
+
+@require_safe
+def health(request: HttpRequest) -> HttpResponse:
+    try:
+        ready = {"database": True, "worker": workers.any_alive()}
+    except DatabaseError:
+        ready = {"database": False, "worker": False}
+    return JsonResponse(ready, status=200 if all(ready.values()) else 503)
+
+
+@require_http_methods(["GET", "POST"])
+@login_required
+def new_project(request: HttpRequest) -> HttpResponse:
+    if not (isinstance(request.user, User) and request.user.is_superuser):
+        raise PermissionDenied("Only an administrator can create a project.")
+    form = ConfigForm(projects.Named, request)
+    if form.posted:
+        with form.checking():
+            return redirect(projects.create(form.settings().name, request.user))
+    return render(request, "accounts/new_project.html", {"form": form})
+
+
+def not_found(request: HttpRequest, exception: Exception) -> HttpResponse:
+    if request.path.startswith("/api/"):
+        return JsonResponse({"detail": "There is no such route."}, status=404)
+    return render(request, "404.html", status=404)

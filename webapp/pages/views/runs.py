@@ -1,0 +1,156 @@
+"""The list of runs, and a run's page."""
+
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import urlencode
+
+import numpy as np
+from django.http import HttpResponse
+from django.shortcuts import redirect, render
+from django.urls import reverse
+
+from rewards.combine import known
+from webapp.accounts.models import Project, Role
+from webapp.catalog.models import Environment
+from webapp.pages import charts
+from webapp.pages.access import PageRequest, go, page
+from webapp.pages.lists import filter_from, page_of
+from webapp.pages.progress import progress
+from webapp.pages.templatetags.display import colour
+from webapp.runs import control, listing
+from webapp.runs.models import Run
+from webapp.runs.results import Results, results_of
+from webapp.runs.summary import RunSummary, summarise
+
+GRID_CELLS = 1200
+TALLEST_COLUMN = 16  # larger groups are drawn as rows
+_HAS_CONTROL = {"outcome", "groups", "stop", "task", "sort"}
+
+
+@page(Project, get=Role.VIEWER)
+def run_list(request: PageRequest, project: Project) -> HttpResponse:
+    return _list(request, filter_from(request, listing.RunFilter))
+
+
+@page(Environment, get=Role.VIEWER)
+def environment_runs(request: PageRequest, environment: Environment) -> HttpResponse:
+    chosen = filter_from(request, listing.RunFilter)
+    return _list(request, chosen.model_copy(update={"environment": environment.pk}), environment)
+
+
+def _list(
+    request: PageRequest, chosen: listing.RunFilter, environment: Environment | None = None
+) -> HttpResponse:
+    shown = page_of(request, chosen.apply(request.access.project))
+    context = {
+        "environment": environment,
+        "filter": chosen,
+        "page": shown,
+        "states": Run.State.values,
+        "is_live": any(run.is_active for run in shown),
+    }
+    return render(request, "runs/runs.html", context)
+
+
+@page(Run, get=Role.VIEWER)
+def run(request: PageRequest, run: Run) -> HttpResponse:
+    results, summary = results_of(run), summarise(run)
+    reward, chosen = results.reward, filter_from(request, listing.RolloutFilter)
+    shown = page_of(request, chosen.apply(results))
+    parts = [
+        {
+            "part": part,
+            "figures": figures,
+            "chart": charts.histogram(
+                results.part_values(part.name),
+                part.range,
+                f"part-{colour(run.environment, part.name)}",
+                part.name,
+            ),
+        }
+        for part, figures in zip(reward.parts, summary.parts, strict=True)
+    ]
+    rates = [(k, rate, summary.pass_k_tasks[k]) for k, rate in summary.pass_at_k.items()]
+    context = {
+        "run": run,
+        "environment": run.environment,
+        "reward": reward,
+        "summary": summary,
+        "widest_rate": rates[-1] if rates else None,
+        "outcomes": ("success", "failure", "scored", "unscored", "open"),
+        "settings_line": _settings_line(run, summary),
+        "total_chart": charts.histogram(results.rewards, reward.bounds, "accent"),
+        "pass_chart": charts.pass_curves(summary),
+        "parts": parts,
+        "filter": chosen,
+        "narrowed": chosen.model_dump(exclude_defaults=True, exclude=_HAS_CONTROL, mode="json"),
+        "among": urlencode(chosen.plain()),
+        "has_groups": summary.groups < summary.rollouts,
+        "page": shown,
+        "rows": listing.listed(results, shown.object_list),  # type: ignore[arg-type]
+        **_grid(request, results),
+    }
+    if run.is_active:
+        context["progress"] = progress(
+            run.work, run.done, run.total, run.started, run.done_at_start
+        )
+        context["poll_seconds"] = 1 + run.total // 20_000
+    return render(request, "runs/run.html", context)
+
+
+def _settings_line(run: Run, summary: RunSummary) -> str:
+    facts = [run.policy]
+    if run.launch["policy"] == "model":
+        settings = {**run.launch.get("sampling", {}), "seed": run.launch.get("seed", 0)}
+        facts += [f"{name.replace('_', ' ')} {value}" for name, value in settings.items()]
+    if summary.output_tokens is not None:
+        facts.append(f"{summary.input_tokens or 0:,} tokens in, {summary.output_tokens:,} out")
+    return " · ".join(facts)
+
+
+@dataclass(frozen=True)
+class _Cell:
+    id: int
+    state: str
+    reward: float | None
+    success: float | None
+    shade: int  # 0 to 100
+
+
+def _grid(request: PageRequest, results: Results) -> dict[str, Any]:
+    """One page of groups. A launch stores each group's rollouts side by side."""
+    _, starts, sizes = np.unique(results.groups, return_index=True, return_counts=True)
+    per_page = max(1, min(120, GRID_CELLS // int(sizes.max())))
+    shown = page_of(request, range(len(starts)), per_page, "grid")
+    low, high = results.reward.bounds
+    shades = np.nan_to_num((results.rewards - low) / ((high - low) or 1) * 100).astype(int)
+
+    def cell(at: int) -> _Cell:
+        figures = known(results.rewards[at]), known(results.success[at])
+        return _Cell(int(results.ids[at]), results.states[at], *figures, int(shades[at]))
+
+    columns = [
+        (results.task_keys[starts[n]], [cell(at) for at in range(starts[n], starts[n] + sizes[n])])
+        for n in shown
+    ]
+    return {"grid": columns, "grid_page": shown, "grid_is_across": sizes.max() > TALLEST_COLUMN}
+
+
+@page(Run, post=Role.EDITOR)
+def cancel(request: PageRequest, run: Run) -> HttpResponse:
+    control.cancel(run)
+    return redirect(run)
+
+
+@page(Run, post=Role.EDITOR)
+def retry(request: PageRequest, run: Run) -> HttpResponse:
+    control.retry(run)
+    return redirect(run)
+
+
+@page(Run, post=Role.EDITOR)
+def delete(request: PageRequest, run: Run) -> HttpResponse:
+    control.delete(run)
+    return go(
+        request, reverse("environment-runs", args=[run.environment_id]), "The run is deleted."
+    )

@@ -1,0 +1,99 @@
+"""Bringing a file in: choose it, map its columns, and watch the import."""
+
+from typing import Any
+
+from django.http import HttpResponse
+from django.shortcuts import redirect, render
+from django.urls import reverse
+
+from environments import limits
+from environments.formats.tables import SUFFIXES
+from webapp.accounts.models import Project, Role
+from webapp.catalog import uploads
+from webapp.catalog.models import Environment, Upload
+from webapp.pages.access import PageRequest, go, is_partial, page
+from webapp.pages.forms.attempt_mapper import AttemptMapper
+from webapp.pages.forms.base import Form
+from webapp.pages.forms.task_mapper import TaskMapper
+from webapp.pages.progress import progress
+
+
+@page(Environment, get=Role.EDITOR, post=Role.EDITOR)
+def choose_table(request: PageRequest, environment: Environment, purpose: str) -> HttpResponse:
+    return _choose(request, purpose, environment)
+
+
+@page(Project, get=Role.EDITOR, post=Role.EDITOR)
+def choose_folder(request: PageRequest, project: Project) -> HttpResponse:
+    return _choose(request, Upload.Purpose.ENVIRONMENT, None)
+
+
+def _choose(request: PageRequest, purpose: str, environment: Environment | None) -> HttpResponse:
+    form = Form()
+    if request.method == "POST":
+        with form.checking():
+            file = request.FILES.get("file")
+            if members := request.FILES.getlist("folder"):
+                file = uploads.zipped(members, request.POST.getlist("paths"))
+            return redirect(uploads.receive(request.access, purpose, environment, file))
+    return _chooser(request, form=form, purpose=purpose, environment=environment)
+
+
+def _chooser(request: PageRequest, **context: Any) -> HttpResponse:
+    context |= {
+        "suffixes": ",".join([*SUFFIXES, ".gz"]),
+        "most_bytes": limits.FILE_BYTES,
+        "most_size": limits.size(limits.FILE_BYTES),
+        "most_rows": limits.ROWS,
+    }
+    return render(request, "catalog/choose_file.html", context)
+
+
+@page(Upload, get=Role.EDITOR, post=Role.EDITOR)
+def upload(request: PageRequest, upload: Upload) -> HttpResponse:
+    if upload.state == Upload.State.DONE and upload.environment:
+        url = upload.environment.get_absolute_url()
+        if upload.recording:
+            url = (
+                f"{reverse('launch', args=[upload.environment_id])}?recording={upload.recording_id}"
+            )
+        return go(request, url, upload.message)
+    if upload.is_active:
+        state = progress(upload.work, upload.done, upload.total, upload.started)
+        context = {"upload": upload, "progress": state, "environment": upload.environment}
+        return render(request, "catalog/importing.html", context)
+    if request.method != "POST" and is_partial(request):  # the progress bar's poll: it has failed
+        return go(request, request.path)
+    if upload.environment is None:
+        return _chooser(request, failure=upload.message)
+    return _map(request, upload, upload.environment)
+
+
+def _map(request: PageRequest, upload: Upload, environment: Environment) -> HttpResponse:
+    kind = TaskMapper if upload.purpose == Upload.Purpose.TASKS else AttemptMapper
+    form = kind(request, upload, environment.head)
+    preview = None
+    with form.checking():
+        options = form.options()
+        preview = uploads.preview(upload, options, form.rows)
+        if "import" in request.POST:
+            form.remember(request)
+            uploads.queue(upload, options)
+            return redirect(upload)
+    return render(
+        request,
+        f"catalog/map_{upload.purpose}.html",
+        {
+            "environment": environment,
+            "upload": upload,
+            "form": form,
+            "preview": preview,
+            "repeats": preview and isinstance(form, TaskMapper) and form.repeats(preview.tasks),
+        },
+    )
+
+
+@page(Upload, post=Role.EDITOR)
+def cancel(request: PageRequest, upload: Upload) -> HttpResponse:
+    uploads.cancel(upload)
+    return redirect(upload)

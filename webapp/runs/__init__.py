@@ -1,0 +1,1 @@
+"""Launching runs, working through them, and reading their results."""

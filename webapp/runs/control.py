@@ -1,0 +1,91 @@
+"""Ending, retrying and deleting runs."""
+
+from typing import Any
+
+from django.db import transaction
+from django.db.models import F, Q, QuerySet
+from django.utils import timezone
+
+from environments.errors import InputError
+from environments.trajectory import Stop
+from webapp.runs.models import Measurement, Rollout, Run, Step
+from webapp.work import broker, leases, workers
+
+NO_TRAJECTORY = ("", Stop.ERROR.value)
+"""Values of `Rollout.stop` where the policy has yet to act. Any other needs only grading."""
+
+
+def to_work_on() -> QuerySet[Run]:
+    return Run.with_deleted.filter(Q(deleted=True) | Q(state__in=Run.ACTIVE))
+
+
+def active() -> QuerySet[Run]:
+    return Run.objects.filter(state__in=Run.ACTIVE)
+
+
+def touch(runs: QuerySet[Run], **changes: Any) -> bool:
+    """Update a run so that cached results are read again. It locks the row, too."""
+    return bool(runs.update(revision=F("revision") + 1, **changes))
+
+
+def leave_unscored(run: Run, rollouts: QuerySet[Rollout], reason: str) -> int:
+    count = rollouts.update(state=Rollout.State.UNSCORED, reason=reason)
+    touch(Run.objects.filter(pk=run.pk), unscored=F("unscored") + count)
+    return count
+
+
+def put_back(rollouts: QuerySet[Rollout], **changes: Any) -> int:
+    """Make rollouts pending again. Half-played trajectories and old measurements go."""
+    Step.objects.filter(rollout__in=rollouts.filter(stop__in=NO_TRAJECTORY)).delete()
+    Measurement.objects.filter(rollout__in=rollouts).delete()
+    rollouts.filter(stop=Stop.ERROR).update(stop="", excerpt="", step_count=0, tool_calls=0)
+    return rollouts.update(state=Rollout.State.PENDING, reason="", **changes)
+
+
+@transaction.atomic
+def end(run: Run, state: str, reason: str = "") -> None:
+    """Rollouts that are still open become unscored, so that a retry picks them up."""
+    leases.revoke(run.work)
+    if touch(
+        active().filter(pk=run.pk), state=Run.State.FINISHED, ended=timezone.now(), trouble=""
+    ):
+        left = leave_unscored(run, run.rollouts.filter(state__in=Rollout.OPEN), reason)
+        if left or state == Run.State.FAILED:
+            touch(Run.objects.filter(pk=run.pk), state=state, reason=reason)
+    run.refresh_from_db()
+
+
+def cancel(run: Run) -> None:
+    end(run, Run.State.CANCELLED, "The run was cancelled.")
+
+
+@transaction.atomic
+def retry(run: Run) -> None:
+    """Run the unscored rollouts again, with a fresh token budget."""
+    ended = Run.objects.filter(pk=run.pk, unscored__gt=0).exclude(pk__in=active())
+    budget = run.launch.get("token_budget") if run.token_limit else None
+    limit = F("tokens_spent") + budget if budget else None
+    if not touch(
+        ended, state=Run.State.QUEUED, reason="", ended=None, unscored=0, token_limit=limit
+    ):
+        raise InputError("Only a run that has ended with unscored rollouts can be retried.")
+    put_back(run.rollouts.filter(state=Rollout.State.UNSCORED), crashes=0)
+    run.refresh_from_db()
+    broker.hint(run.work)
+
+
+@transaction.atomic
+def delete(run: Run) -> None:
+    """Hide it now. A worker removes its rows, which for a large run takes many transactions."""
+    leases.revoke(run.work)
+    Run.objects.filter(pk=run.pk).update(deleted=True)
+    broker.hint(run.work)
+
+
+def clear_away(run: Run, held: leases.Hold) -> None:
+    while ids := list(run.rollouts.values_list("pk", flat=True)[:900]):
+        if workers.stopping.is_set():
+            return
+        with held.writing():
+            Rollout.objects.filter(pk__in=ids).delete()
+    run.delete()

@@ -1,0 +1,182 @@
+"""Launching a run: every rollout gets its row now, and workers fill the rows in."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from itertools import islice
+from typing import Literal, NamedTuple
+
+from django.db import transaction
+from pydantic import Field
+
+from environments.config import Config
+from environments.errors import InputError, invalid
+from environments.policies.model import Sampling
+from environments.text import counted
+from webapp.accounts import connections
+from webapp.accounts.models import Connection, User
+from webapp.catalog import recordings, versions
+from webapp.catalog.models import Environment, Recording, Version
+from webapp.catalog.tasks import TaskFilter
+from webapp.database import insert_rows
+from webapp.runs.models import Rollout, Run
+from webapp.work import broker
+
+MOST_ROLLOUTS = 1_000_000
+MOST_IN_GROUP = 1024
+
+
+class Launch(Config):
+    name: str = Field("", max_length=255, description="By default, the policy's.")
+    version: int | None = Field(None, description="Of the environment. By default, the latest.")
+    tasks: TaskFilter = TaskFilter()
+    limit: int | None = Field(
+        None, ge=1, le=10**9, title="Only the first", description="Empty: all."
+    )
+    policy: Literal["model", "recorded", "reference", "noop"]
+    connection: int | None = Field(None, description="For the model policy.")
+    model: str = Field("", max_length=200, description="Empty: the connection's.")
+    sampling: Sampling = Sampling()
+    recording: int | None = Field(None, description="For the recorded policy.")
+    group_size: int | None = Field(
+        None,
+        ge=1,
+        le=MOST_IN_GROUP,
+        description="Rollouts of each task. Empty: 1, or all that were recorded.",
+    )
+    seed: int = Field(0, ge=0, lt=2**63, description="Each rollout's sampling seed comes from it.")
+    concurrency: int = Field(16, ge=1, le=2048, description="Rollouts in flight at once.")
+    token_budget: int | None = Field(
+        None, ge=1, le=10**15, description="No rollout starts once this many are spent."
+    )
+
+
+class _Planned(NamedTuple):
+    stored_id: int
+    task_key: str
+    group: int
+    attempt: int
+    label: str = ""
+    recorded_id: int | None = None
+
+
+def launch(
+    environment: Environment,
+    settings: Launch,
+    author: User | None,
+    connection: Connection | None = None,
+) -> Run:
+    """`connection` is for a caller that brings one of its own in place of a listed one."""
+    version = versions.version_of(environment, settings.version)
+    if not version.reward.spec.parts:
+        raise InputError("The reward has no parts yet, so there is nothing to score with.")
+    run = Run(project=environment.project, environment=environment, version=version, author=author)
+    if settings.policy == "recorded":
+        recording = _recording(environment, settings)
+        run.policy = f"recorded:{recording.name}"
+        planned, run.notice = _plan_recorded(version, settings, recording)
+    else:
+        run.policy = settings.policy
+        planned = _plan(version, settings)
+    if settings.policy == "reference":
+        entries = settings.tasks.apply(version).select_related("stored")[: settings.limit]
+        if not any(entry.stored.task.reference for entry in entries.iterator()):
+            raise InputError("None of these tasks has a reference solution.")
+    if settings.policy == "model":
+        run.connection = connection or _connection(environment, settings)
+        settings = settings.model_copy(
+            update={"model": settings.model.strip() or run.connection.model}
+        )
+        run.policy = f"{run.connection.provider}:{settings.model}"
+        run.token_limit = settings.token_budget
+    run.name = settings.name.strip() or run.policy.split(":", 1)[-1]
+    run.graders = [version.reward.spec.part_keys]
+    run.launch, run.total = settings.plain(), len(planned)
+    with transaction.atomic():
+        run.save()
+        insert_rows(Rollout, ("run_id", *_Planned._fields), ((run.pk, *row) for row in planned))
+        broker.hint(run.work)
+    return run
+
+
+def size(environment: Environment, settings: Launch) -> tuple[int, int]:
+    """How many tasks and rollouts `launch` would make."""
+    version = versions.version_of(environment, settings.version)
+    if settings.policy == "recorded":
+        planned, _ = _plan_recorded(version, settings, _recording(environment, settings))
+        return planned[-1].group, len(planned)
+    count, group_size = _shape(version, settings)
+    return count, count * group_size
+
+
+def _shape(version: Version, settings: Launch) -> tuple[int, int]:
+    """The number of groups and their size, for any policy but the recorded one."""
+    count = settings.tasks.apply(version)[: settings.limit].count()
+    group_size = settings.group_size or 1
+    _check_count(count * group_size, "No task matches.")
+    return count, group_size
+
+
+def _connection(environment: Environment, settings: Launch) -> Connection:
+    if found := connections.listed(environment.project).filter(pk=settings.connection or 0).first():
+        return found
+    raise invalid((("connection",), "choose one of this project's model connections"))
+
+
+def _recording(environment: Environment, settings: Launch) -> Recording:
+    if found := recordings.ready(environment).filter(pk=settings.recording or 0).first():
+        return found
+    raise invalid((("recording",), "choose one of this environment's recordings"))
+
+
+def _plan(version: Version, settings: Launch) -> list[_Planned]:
+    chosen = settings.tasks.apply(version).values_list("stored_id", "key")[: settings.limit]
+    _, group_size = _shape(version, settings)
+    return [
+        _Planned(stored, key, group, attempt)
+        for group, (stored, key) in enumerate(chosen, 1)
+        for attempt in range(1, group_size + 1)
+    ]
+
+
+def _plan_recorded(
+    version: Version, settings: Launch, recording: Recording
+) -> tuple[list[_Planned], str]:
+    """A recorded attempt is never played twice to fill a group: that would falsify pass@k."""
+    attempts: dict[tuple[str, str], list[tuple[str, int]]] = defaultdict(list)
+    stored = recording.attempts.order_by("id").values_list(
+        "task_key", "prompt_digest", "label", "id"
+    )
+    for key, digest, label, attempt_id in stored.iterator():
+        attempts[key, digest].append((label, attempt_id))
+    chosen = settings.tasks.apply(version).values_list("stored_id", "key", "stored__prompt_digest")
+    left_out = short = 0
+
+    def answered() -> Iterator[tuple[int, str, list[tuple[str, int]]]]:
+        nonlocal left_out, short
+        for stored_id, key, digest in chosen:
+            found = attempts.get((key, digest), [])
+            left_out += not found
+            short += 0 < len(found) < (settings.group_size or 0)
+            if len(found) > MOST_IN_GROUP and not settings.group_size:
+                raise invalid((("group_size",), f"is needed: a task has {len(found):,} attempts"))
+            if found:
+                yield stored_id, key, found[: settings.group_size]
+
+    planned = [
+        _Planned(stored_id, key, group, number, *attempt)
+        for group, (stored_id, key, found) in enumerate(islice(answered(), settings.limit), 1)
+        for number, attempt in enumerate(found, 1)
+    ]
+    _check_count(len(planned), "The recording answers none of these tasks as they now read.")
+    notices = {
+        "Left out, with no recorded attempt at the prompt as it now reads": left_out,
+        "With fewer recorded attempts than the group size": short,
+    }
+    return planned, " ".join(f"{text}: {counted(n, 'task')}." for text, n in notices.items() if n)
+
+
+def _check_count(count: int, if_none: str) -> None:
+    if not count:
+        raise InputError(if_none)
+    if count > MOST_ROLLOUTS:
+        raise InputError(f"That makes {count:,} rollouts, and a run can hold {MOST_ROLLOUTS:,}.")

@@ -1,0 +1,193 @@
+"""A worker's reads and writes for one run. Every write is fenced by the lease."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from django.db.models import F, QuerySet
+from django.utils import timezone
+
+from environments import jsondata, trajectory
+from environments.policies.base import Episode
+from environments.text import excerpt
+from environments.trajectory import Stop, Trajectory
+from rewards import measurement
+from rewards.breakdown import Breakdown
+from webapp.catalog.models import RecordedAttempt, StoredTask
+from webapp.database import insert_rows, update_rows
+from webapp.runs import control
+from webapp.runs.models import Measurement, Rollout, Run, Step
+from webapp.work.leases import Hold, LeaseLost
+
+MOST_CRASHES = 5
+MOST_CLAIMED = 900
+
+
+@dataclass
+class Job:
+    """A rollout on its way through a worker."""
+
+    rollout: int
+    stored_task: int
+    episode: Episode
+    trajectory: Trajectory | None = None  # there from the start where only grading is redone
+    breakdown: Breakdown | None = None
+
+
+NewStep = tuple[int, int, trajectory.Step]
+"""Rollout id, step number, step."""
+
+
+class Ledger:
+    def __init__(self, run: Run, held: Hold) -> None:
+        self.run, self.held = run, held
+        self.system, self.seed = run.version.harness.system, run.launch.get("seed", 0)
+
+    def begin(self) -> None:
+        """What is marked as in hand was left by a worker that died."""
+        done = F("scored") + F("unscored")
+        keys = self.run.version.reward.spec.part_keys
+        graders = self.run.graders if keys in self.run.graders else [*self.run.graders, keys]
+        with self._writing(
+            state=Run.State.RUNNING, started=timezone.now(), done_at_start=done, graders=graders
+        ):
+            doomed = self._in_hand().filter(crashes__gte=MOST_CRASHES - 1)
+            control.leave_unscored(self.run, doomed, f"Its worker died {MOST_CRASHES} times.")
+            control.put_back(self._in_hand(), crashes=F("crashes") + 1)
+
+    def note(self, **changes: Any) -> None:
+        with self._writing(**changes):
+            pass
+
+    def hand_back(self) -> None:
+        with self._writing(state=Run.State.QUEUED, trouble=""):
+            control.put_back(self._in_hand())
+
+    def end(self, state: str, reason: str) -> None:
+        with self._writing():
+            control.end(self.run, state, reason)
+
+    def exchange(
+        self, moved: Mapping[int, str], steps: Sequence[NewStep], graded: Sequence[Job], want: int
+    ) -> list[Job]:
+        """Store steps and results, and claim up to `want` rollouts, in one transaction.
+
+        `moved` has the stop of each rollout that was started or played, so that a reply that has
+        been paid for is only graded, not asked for again, should this worker end.
+        """
+        if not (moved or steps or graded or want):
+            if not self.held.row().exists():
+                raise LeaseLost(self.held.work)
+            return []
+        running_rows = [(Rollout.State.RUNNING.value, stop, id_) for id_, stop in moved.items()]
+        step_rows = [_step_row(*step) for step in steps]
+        rollout_rows = [_rollout_row(job) for job in graded]
+        measurement_rows = [row for job in graded for row in _measurement_rows(job)]
+        rewards = [row[1] for row in rollout_rows if row[1] is not None]
+        with self._writing(
+            scored=F("scored") + len(rewards),
+            unscored=F("unscored") + len(graded) - len(rewards),
+            reward_sum=F("reward_sum") + sum(rewards),
+            tokens_spent=F("tokens_spent") + sum(step.tokens for _, _, step in steps),
+        ):
+            update_rows(Rollout, ("state", "stop"), running_rows)
+            insert_rows(Step, _STEP_COLUMNS, step_rows)
+            insert_rows(Measurement, _MEASUREMENT_COLUMNS, measurement_rows)
+            update_rows(Rollout, _ROLLOUT_COLUMNS, rollout_rows)
+            pending = self.run.rollouts.filter(state=Rollout.State.PENDING)
+            fields = ("id", "stored_id", "attempt", "recorded_id", "stop")
+            claimed = list(pending.order_by("id").values_list(*fields)[: min(want, MOST_CLAIMED)])
+            ids = [row[0] for row in claimed]
+            Rollout.objects.filter(pk__in=ids).update(state=Rollout.State.CLAIMED)
+        return list(self._jobs(claimed))
+
+    def _jobs(self, claimed: list[Any]) -> Iterator[Job]:
+        tasks = StoredTask.objects.in_bulk({row[1] for row in claimed})
+        recorded = RecordedAttempt.objects.filter(pk__in=[row[3] for row in claimed if row[3]])
+        recordings = dict(recorded.values_list("id", "steps"))
+        played = defaultdict(list)
+        finished = [row[0] for row in claimed if row[4] not in control.NO_TRAJECTORY]
+        for stored in Step.objects.filter(rollout_id__in=finished):
+            played[stored.rollout_id].append(stored.step)
+        for rollout, stored_id, attempt, recorded_id, stop in claimed:
+            task = tasks[stored_id].task
+            seed = int(jsondata.digest([self.seed, task.id, attempt])[:8], 16) >> 1
+            steps = [trajectory.Step.from_plain(step) for step in recordings.get(recorded_id, [])]
+            job = Job(rollout, stored_id, Episode(task, seed, steps))
+            if rollout in played:
+                job.trajectory = Trajectory(self.system, task.prompt, played[rollout], Stop(stop))
+            yield job
+
+    def _in_hand(self) -> QuerySet[Rollout]:
+        return self.run.rollouts.filter(state__in=(Rollout.State.CLAIMED, Rollout.State.RUNNING))
+
+    @contextmanager
+    def _writing(self, **changes: Any) -> Iterator[None]:
+        with self.held.writing():
+            if not control.touch(control.active().filter(pk=self.run.pk), **changes):
+                raise LeaseLost(self.held.work)
+            yield
+
+
+_STEP_COLUMNS = ("rollout_id", "number", "title", "excerpt", "has_error", "body")
+
+
+def _step_row(rollout: int, number: int, step: trajectory.Step) -> tuple[Any, ...]:
+    calls = step.tool_calls
+    title = ", ".join(call.name for call in calls) or "Reply"
+    gist = calls[0].arguments if calls else step.said_and_thought()[0]
+    has_error = any(result.error for result in step.results)
+    return rollout, number, excerpt(title), excerpt(gist), has_error, jsondata.dump(step.plain())
+
+
+_ROLLOUT_COLUMNS = (
+    *("state", "reward", "success", "reason", "stop", "step_count", "tool_calls"),
+    *("input_tokens", "output_tokens", "seconds", "excerpt"),
+)
+
+
+def _rollout_row(job: Job) -> tuple[Any, ...]:
+    played, result = job.trajectory, job.breakdown
+    assert played is not None
+    reward = result.reward if result else None
+    return (
+        (Rollout.State.UNSCORED if reward is None else Rollout.State.SCORED).value,
+        reward,
+        result.success if result else None,
+        result.unscored_reason if result else played.error,
+        played.stop.value,
+        len(played.steps),
+        sum(len(step.tool_calls) for step in played.steps),
+        _total([step.input_tokens for step in played.steps]),
+        _total([step.output_tokens for step in played.steps]),
+        _total([step.seconds for step in played.steps]),
+        excerpt(played.reply, 160),
+        job.rollout,
+    )
+
+
+def _total(figures: Sequence[float | None]) -> float | None:
+    """Unknown unless every step reported its figure."""
+    reported = [figure for figure in figures if figure is not None]
+    return sum(reported) if reported and len(reported) == len(figures) else None
+
+
+_MEASUREMENT_COLUMNS = (
+    *("rollout_id", "grader", "task", "status", "value"),
+    *("explanation", "extracted", "credits", "details"),
+)
+
+
+def _measurement_rows(job: Job) -> Iterator[tuple[Any, ...]]:
+    results = job.breakdown.parts if job.breakdown else []
+    by_grader: dict[str, measurement.Measurement] = {
+        r.part.grader.key: r.measurement for r in results
+    }
+    for key, found in by_grader.items():
+        extras = (
+            jsondata.dump(extra) if extra else None for extra in (found.credits, found.details)
+        )
+        texts = (found.explanation, found.extracted or "")
+        yield job.rollout, key, job.stored_task, found.status.value, found.value, *texts, *extras

@@ -1,0 +1,194 @@
+from typing import Any
+
+from django.db import models
+from django.urls import reverse
+
+from environments import trajectory
+from rewards import measurement
+from webapp.accounts.models import Connection, Project, User
+from webapp.catalog.models import Environment, RecordedAttempt, StoredTask, Version
+from webapp.database import JsonText
+
+
+class _Kept(models.Manager["Run"]):
+    def get_queryset(self) -> models.QuerySet["Run"]:
+        return super().get_queryset().filter(deleted=False)
+
+
+class Run(models.Model):
+    class State(models.TextChoices):
+        QUEUED = "queued"
+        RUNNING = "running"
+        FINISHED = "finished"
+        STOPPED = "stopped"  # by its token budget
+        FAILED = "failed"  # its policy cannot be used
+        CANCELLED = "cancelled"
+
+    ACTIVE = (State.QUEUED, State.RUNNING)
+
+    project = models.ForeignKey(Project, models.CASCADE, related_name="runs")
+    environment = models.ForeignKey(Environment, models.CASCADE, related_name="runs")
+    version = models.ForeignKey(Version, models.RESTRICT, related_name="+")
+    author = models.ForeignKey(User, models.SET_NULL, null=True, related_name="+")
+    name = models.CharField(max_length=255)
+    policy = models.CharField(max_length=300)  # as shown, such as "openai:gpt-4o"
+    launch = JsonText()  # the settings that it was launched with
+    connection = models.ForeignKey(Connection, models.SET_NULL, null=True, related_name="+")
+    state = models.CharField(max_length=10, choices=State, default=State.QUEUED, db_index=True)
+    reason = models.TextField(blank=True)  # why it ended early
+    notice = models.TextField(blank=True)  # what the launch left out
+    trouble = models.TextField(blank=True)  # what its policy is waiting out just now
+    address = models.TextField(blank=True)  # of the server that its scored rollouts came from
+    graders = JsonText(default=list)  # for each code version that measured it, each part's key
+    deleted = models.BooleanField(default=False)  # hidden, and a worker is clearing it away
+    created = models.DateTimeField(auto_now_add=True)
+    started = models.DateTimeField(null=True)  # of the latest stretch of work
+    done_at_start = models.PositiveIntegerField(default=0)
+    ended = models.DateTimeField(null=True)
+
+    # Kept in step with the rollouts by the transactions that change them.
+    revision = models.PositiveBigIntegerField(default=0)
+    total = models.PositiveIntegerField()
+    scored = models.PositiveIntegerField(default=0)
+    unscored = models.PositiveIntegerField(default=0)
+    reward_sum = models.FloatField(default=0)
+    tokens_spent = models.PositiveBigIntegerField(default=0)  # on work that was redone, too
+    token_limit = models.PositiveBigIntegerField(null=True)
+
+    objects = _Kept()
+    with_deleted = models.Manager["Run"]()
+
+    class Meta:
+        ordering = ["-id"]
+
+    def get_absolute_url(self) -> str:
+        return reverse("run", args=[self.pk])
+
+    @property
+    def work(self) -> str:
+        return f"run:{self.pk}"
+
+    @property
+    def grader_keys(self) -> dict[str, str]:
+        """Today's key for each stored one. They differ where a grader's code has changed since."""
+        today = self.version.reward.spec.part_keys
+        return {then: now for keys in self.graders for then, now in zip(keys, today, strict=True)}
+
+    @property
+    def is_active(self) -> bool:
+        return self.state in self.ACTIVE
+
+    @property
+    def done(self) -> int:
+        return self.scored + self.unscored
+
+    @property
+    def mean_reward(self) -> float | None:
+        return self.reward_sum / self.scored if self.scored else None
+
+
+class Rollout(models.Model):
+    class State(models.TextChoices):
+        PENDING = "pending"
+        CLAIMED = "claimed"  # by a worker, which has not started it
+        RUNNING = "running"
+        SCORED = "scored"
+        UNSCORED = "unscored"
+
+    OPEN = (State.PENDING, State.CLAIMED, State.RUNNING)
+
+    run = models.ForeignKey(Run, models.CASCADE, related_name="rollouts", db_index=False)
+    stored = models.ForeignKey(StoredTask, models.PROTECT, related_name="+", db_index=False)
+    task_key = models.CharField(max_length=200)
+    group = models.PositiveIntegerField()  # within the run
+    attempt = models.PositiveIntegerField()  # within the group, from 1
+    label = models.CharField(max_length=100)
+    recorded = models.ForeignKey(
+        RecordedAttempt, models.DO_NOTHING, null=True, related_name="+", db_index=False
+    )
+    state = models.CharField(max_length=10, choices=State, db_default=State.PENDING.value)
+    crashes = models.PositiveSmallIntegerField(db_default=0)  # workers that died holding it
+    reward = models.FloatField(null=True)  # under the run's own reward version
+    success = models.BooleanField(null=True)
+    reason = models.TextField(db_default="")  # why it is unscored
+    stop = models.CharField(max_length=20, db_default="")
+    step_count = models.PositiveIntegerField(db_default=0)
+    tool_calls = models.PositiveIntegerField(db_default=0)
+    input_tokens = models.PositiveBigIntegerField(null=True)
+    output_tokens = models.PositiveBigIntegerField(null=True)
+    seconds = models.FloatField(null=True)
+    excerpt = models.CharField(max_length=200, db_default="")
+
+    class Meta:
+        constraints = [models.UniqueConstraint("run", "group", "attempt", name="one_rollout")]
+        indexes = [
+            models.Index(fields=["run", "state", "id"], name="rollout_by_state"),
+            # Or deleting a recorded attempt would scan every rollout.
+            models.Index(
+                fields=["recorded"],
+                condition=models.Q(recorded__isnull=False),
+                name="rollout_by_recorded",
+            ),
+        ]
+
+    def get_absolute_url(self) -> str:
+        return reverse("replay", args=[self.pk])
+
+    @property
+    def project(self) -> Project:
+        return self.run.project
+
+    @property
+    def step_bodies(self) -> list[dict[str, Any]]:
+        return list(self.steps.values_list("body", flat=True))
+
+    @property
+    def is_open(self) -> bool:
+        return self.state in self.OPEN
+
+
+class Step(models.Model):
+    rollout = models.ForeignKey(Rollout, models.CASCADE, related_name="steps", db_index=False)
+    number = models.PositiveIntegerField()  # from 1
+    title = models.CharField(max_length=100)  # so that a list of steps needs no bodies
+    excerpt = models.CharField(max_length=100)
+    has_error = models.BooleanField()
+    body = JsonText()
+
+    class Meta:
+        ordering = ["number"]
+        constraints = [models.UniqueConstraint("rollout", "number", name="one_step")]
+
+    @property
+    def step(self) -> trajectory.Step:
+        return trajectory.Step.from_plain(self.body)
+
+
+class Measurement(models.Model):
+    """Stored by grader, not by part, so that it outlives a part's name, weight and role."""
+
+    rollout = models.ForeignKey(
+        Rollout, models.CASCADE, related_name="measurements", db_index=False
+    )
+    grader = models.CharField(max_length=16)
+    task = models.BigIntegerField()  # the stored task that it read, which a correction would change
+    status = models.CharField(max_length=10)
+    value = models.FloatField(null=True)
+    explanation = models.TextField()
+    extracted = models.TextField()
+    credits = JsonText(null=True)
+    details = JsonText(null=True)
+
+    class Meta:
+        constraints = [models.UniqueConstraint("rollout", "grader", "task", name="one_measurement")]
+
+    @property
+    def measurement(self) -> measurement.Measurement:
+        return measurement.Measurement(
+            measurement.Status(self.status),
+            self.value,
+            self.explanation,
+            self.extracted or None,
+            {int(step): credit for step, credit in (self.credits or {}).items()},
+            self.details or {},
+        )

@@ -1,0 +1,1 @@
+"""What all background work shares: leases, worker heartbeats and the broker."""

@@ -1,0 +1,40 @@
+"""The Celery app. A message is only a hint that the database holds work."""
+
+import logging
+from functools import partial
+
+from celery import Celery
+from django.conf import settings
+from django.db import transaction
+
+logger = logging.getLogger(__name__)
+
+TASK = "rewardlab.work"
+
+app = Celery("rewardlab", fixups=[])
+app.conf.update(
+    task_ignore_result=True,
+    task_publish_retry=False,
+    worker_enable_remote_control=False,
+    worker_hijack_root_logger=False,
+    worker_prefetch_multiplier=1,
+    worker_redirect_stdouts=False,
+    broker_connection_retry_on_startup=True,
+    broker_url="filesystem://localhost",
+    broker_transport="webapp.work.transport:Transport",
+    broker_transport_options=dict.fromkeys(
+        ("data_folder_in", "data_folder_out", "control_folder"), str(settings.DATA / "broker")
+    ),
+)
+
+
+def hint(work: str) -> None:
+    """Tell the workers about `work`, once the transaction in hand is committed."""
+    transaction.on_commit(partial(_send, work))
+
+
+def _send(work: str) -> None:
+    try:
+        app.send_task(TASK, (work,))
+    except Exception:  # whatever the broker's trouble, the next sweep sends it again
+        logger.warning("The broker did not take the message for %s.", work, exc_info=True)

@@ -1,0 +1,108 @@
+"""Leases. Work is claimed by a conditional write, and only the holder can store results."""
+
+import logging
+import threading
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import timedelta
+
+from django.conf import settings
+from django.db import (
+    DatabaseError,
+    IntegrityError,
+    InterfaceError,
+    OperationalError,
+    connection,
+    transaction,
+)
+from django.db.models import Expression, QuerySet
+from django.db.models.functions import Now
+
+from webapp.work.models import Lease
+
+logger = logging.getLogger(__name__)
+
+
+class LeaseLost(Exception):
+    """The work was cancelled, or passed to another worker."""
+
+
+INTERRUPTIONS = (LeaseLost, OperationalError, InterfaceError)
+"""No fault of the work itself: the sweep offers it again, if it is still wanted."""
+
+
+@dataclass(frozen=True)
+class Hold:
+    work: str
+    token: uuid.UUID
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        """A transaction that happens only if the lease is still ours, and keeps it so."""
+        with transaction.atomic():
+            if not self.renew():
+                raise LeaseLost(self.work)
+            yield
+
+    def renew(self) -> bool:
+        return bool(self.row().update(expires=_expiry()))
+
+    def row(self) -> QuerySet[Lease]:
+        return Lease.objects.filter(work=self.work, token=self.token)
+
+
+@contextmanager
+def hold(work: str) -> Iterator[Hold | None]:
+    """The lease on `work`, kept alive until the block ends; None if someone else has it."""
+    held = Hold(work, uuid.uuid4())
+    if not _take(held):
+        yield None
+        return
+    finished = threading.Event()
+    heart = threading.Thread(target=_beat, args=(held, finished), daemon=True)
+    heart.start()
+    try:
+        yield held
+    except LeaseLost:
+        logger.info("The lease on %s has ended.", work)
+    finally:
+        finished.set()
+        heart.join()
+        held.row().delete()
+
+
+def revoke(work: str) -> None:
+    Lease.objects.filter(work=work).delete()
+
+
+def live() -> set[str]:
+    return set(Lease.objects.filter(expires__gt=Now()).values_list("work", flat=True))
+
+
+def _take(held: Hold) -> bool:
+    ended = Lease.objects.filter(work=held.work, expires__lte=Now())
+    if ended.update(token=held.token, expires=_expiry()):
+        return True
+    try:
+        with transaction.atomic():
+            Lease.objects.create(work=held.work, token=held.token, expires=_expiry())
+    except IntegrityError:
+        return False
+    return True
+
+
+def _beat(held: Hold, finished: threading.Event) -> None:
+    while not finished.wait(settings.LEASE_SECONDS / 3):
+        try:
+            held.renew()
+        except DatabaseError:
+            logger.warning("The lease on %s could not be renewed; trying again.", held.work)
+            connection.close()
+    connection.close()
+
+
+def _expiry() -> Expression:
+    """By the database's clock, which all hosts share."""
+    return Now() + timedelta(seconds=settings.LEASE_SECONDS)

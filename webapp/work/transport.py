@@ -1,0 +1,28 @@
+"""kombu's filesystem transport, made safe: its own shows a message before it is written."""
+
+import time
+import uuid
+from pathlib import Path
+from typing import Any
+
+from kombu.transport import filesystem
+from kombu.utils.json import dumps
+
+
+class Channel(filesystem.Channel):
+    def _put(self, queue: str, payload: Any, **kwargs: Any) -> None:  # type: ignore[override]
+        folder, name = Path(self.data_folder_out), f"{time.time_ns()}_{uuid.uuid4()}"
+        draft = folder / f"{name}.draft"
+        draft.write_text(dumps(payload))
+        draft.rename(folder / f"{name}.{queue}.msg")
+
+    def _queue_bind(self, *args: Any) -> None:
+        """Only fanout reads the bindings file. We use none, and first starts race to write it."""
+
+    def get_table(self, exchange: str) -> list[Any]:
+        return []
+
+
+class Transport(filesystem.Transport):
+    Channel = Channel
+    polling_interval = 0.05

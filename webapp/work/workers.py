@@ -1,0 +1,32 @@
+"""Which workers are alive."""
+
+import socket
+import threading
+from datetime import timedelta
+
+from django.db.models.functions import Now
+
+from webapp.work.models import Worker
+
+BEAT_SECONDS = 2.0
+
+stopping = threading.Event()
+"""Set when this process is asked to end. Work in hand goes back to the queue."""
+
+
+def name_of(process_id: int) -> str:
+    return f"{socket.gethostname()}:{process_id}"
+
+
+def report(name: str) -> None:
+    if not Worker.objects.filter(name=name).update(seen=Now()):
+        Worker.objects.filter(seen__lt=Now() - timedelta(days=1)).delete()
+        Worker.objects.create(name=name, seen=Now())
+
+
+def forget(name: str) -> None:
+    Worker.objects.filter(name=name).delete()
+
+
+def any_alive() -> bool:
+    return Worker.objects.filter(seen__gt=Now() - timedelta(seconds=5 * BEAT_SECONDS)).exists()
