@@ -1,0 +1,72 @@
+"""Writes graders.md from the graders' configs. A test fails while the two differ."""
+
+import inspect
+import json
+from pathlib import Path
+from typing import Literal, get_args, get_origin
+
+from pydantic import BaseModel
+
+from rewards.graders import grader_types
+from rewards.graders.base import TargetGrader
+
+PAGE = Path(__file__).with_name("graders.md")
+START = """# Graders
+
+<!-- Written by docs/write_graders.py from the graders' configs. Edit those, then run it. -->
+
+Every grader gives a value from 0 to 1, an explanation, and what it extracted. They read the final
+reply, never the reasoning: `<think>` blocks are taken out first, closed or not. A reply that is
+empty, was cut off at a limit, or lacks the answer slot is `failed`. A task whose target is missing
+or unreadable is an `error`. [Concepts](concepts.md) says how each counts.
+
+## Shared settings
+
+`extract` says where the answer is; without it a grader sees the whole final reply. Only the last
+such slot counts. For `number`, `math` and `choice`, a slot with several different values is wrong.
+
+| `extract` | the slot |
+|---|---|
+| `{after: TEXT}` | the rest of that line |
+| `{tag: NAME}` | between `<NAME>` and `</NAME>` |
+| `{boxed: true}` | inside `\\boxed{}` |
+| `{regex: PATTERN}` | the first group that matched, or else the whole match |
+| `{json: PATH}` | a value such as `items[0].name` in the reply's last JSON; `$` is all of it |
+
+`expected` takes the place of the task's target.
+
+Any setting may be `{column: NAME}`, to take it from the task's row. For a list, the cell holds a
+JSON list or an item on each line. An empty cell gives the setting its default.
+
+Denials ("not 42") and unit names are recognised in English only, and a comma is read only as a
+thousands separator.
+"""
+
+
+def table(model, skip=()):
+    lines, nested = ["| setting | default | |", "|---|---|---|"], []
+    for name, field in model.model_fields.items():
+        if name in skip:
+            continue
+        notes = [f"{field.title}." if field.title else "", field.description or ""]
+        if get_origin(field.annotation) is Literal:
+            notes.insert(0, " / ".join(f"`{each}`" for each in get_args(field.annotation)) + ".")
+        default = "required" if field.is_required() else f"`{json.dumps(field.default)}`"
+        lines.append(f"| `{field.alias or name}` | {default} | {' '.join(filter(None, notes))} |")
+        for inner in get_args(field.annotation):
+            if isinstance(inner, type) and issubclass(inner, BaseModel):
+                nested += ["", f"Each of `{name}`:", "", table(inner)]
+    return "\n".join(lines + nested)
+
+
+def page():
+    sections = [START]
+    for name, kind in grader_types().items():
+        shared = [key for key in TargetGrader.model_fields if key in kind.model_fields]
+        takes = f"\n\nIt takes {' and '.join(f'`{key}`' for key in shared)}, and:" if shared else ""
+        sections.append(f"## {name}\n\n{inspect.getdoc(kind)}{takes}\n\n{table(kind, shared)}\n")
+    return "\n".join(sections)
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page())
