@@ -8,6 +8,11 @@ MULTILINE: dict[str, JsonValue] = {"multiline": True}
 """For a field's `json_schema_extra`: forms give it a box of several lines."""
 
 
+def code(language: str) -> dict[str, JsonValue]:
+    """For a field's `json_schema_extra`: forms give it a code editor."""
+    return {"code": language}
+
+
 class Config(BaseModel):
     """Unchangeable, and strict about unknown keys. Forms and API schemas derive from its fields."""
 

@@ -90,3 +90,10 @@ def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 _DECODER = json.JSONDecoder(object_pairs_hook=_unique)
 _ENCODER = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"))
 _SORTED = json.JSONEncoder(sort_keys=True, separators=(",", ":"))
+
+
+def from_text(value: Any) -> Any:
+    """For a validator: a template or a spreadsheet gives a list or an object as JSON text."""
+    if isinstance(value, str):
+        return parse(value) if value.strip() else None
+    return value

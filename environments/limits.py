@@ -10,6 +10,11 @@ ROWS = 2_000_000
 COLUMNS = 1_000
 NESTING = 64
 ID_CHARS = 200
+PATH_CHARS = 1_000
+WORKSPACE_FILES = 100_000
+SOURCE_CHARS = 200_000  # of one script or Python source
+STATE_BYTES = 16 * MB
+OUTPUT_BYTES = 256 * MB  # a command that prints more is stopped
 
 GRADER_SECONDS = 3.0  # of CPU, for one grader on one rollout
 TEMPLATE_SECONDS = 1.0  # of CPU, for all the templates on one row

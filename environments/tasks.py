@@ -3,11 +3,13 @@
 import re
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, field_validator
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from environments import jsondata, limits
 from environments.columns import normal_columns, normal_name, written_list
-from environments.config import MULTILINE, Config
+from environments.config import MULTILINE, Config, code
+from environments.files import FileChanges, Files, FilesAnywhere
+from environments.sandboxes.spec import SandboxSpec, Script, Variables
 from environments.text import holds_phrase, quoted
 
 Split = Literal["train", "held_out"]
@@ -32,10 +34,87 @@ def task_id(value: Any) -> str:
 TaskId = Annotated[str, BeforeValidator(task_id)]
 
 
-class Reference(Config):
-    """A solution that should earn the full reward."""
+Data = Annotated[dict[str, Any] | None, BeforeValidator(jsondata.from_text)]
+_FROM_TEXT = BeforeValidator(lambda given: jsondata.from_text(given) or [])
 
-    completion: str = Field(json_schema_extra=MULTILINE)
+
+class Turn(Config):
+    """One turn of a reference solution: something said, a call, or both."""
+
+    say: str = ""
+    tool: str = ""
+    arguments: Data = None
+    user: str = Field("", title="The user answers")
+
+
+class Reference(Config):
+    """A solution that should earn the full reward. Its parts are played in this order."""
+
+    files: FileChanges = {}
+    patch: str = Field("", json_schema_extra=code("diff"))
+    script: Script = Field("", json_schema_extra=code("sh"))
+    calls: Annotated[list[Turn], _FROM_TEXT] = []
+    completion: str = Field("", json_schema_extra=MULTILINE)
+
+
+class Repository(Config):
+    url: str = Field(min_length=1, max_length=2000, title="Address or local path")
+    commit: str = Field(description="Its hash. The agent sees no other commit.")
+
+    @field_validator("url")
+    @classmethod
+    def _is_plain(cls, url: str) -> str:
+        if not re.fullmatch(r"(https?://[^\s@]+|(file://)?/.+)", url := url.strip()):
+            raise ValueError("should be a full path, or an http(s) address without a password")
+        return url
+
+    @field_validator("commit")
+    @classmethod
+    def _is_hash(cls, commit: str) -> str:
+        if not re.fullmatch("[0-9a-f]{7,40}", commit := commit.strip().lower()):
+            raise ValueError("should be a hash, since a branch can move: git rev-parse HEAD")
+        return commit
+
+
+class Line(Config):
+    say: str = Field(min_length=1)
+    when: str = Field(
+        "", title="If the agent says", description="Phrases with | between them. Empty: anything."
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_text(cls, data: Any) -> Any:
+        return {"say": data} if isinstance(data, str) else data
+
+
+class User(Config):
+    """The other side of a conversation. The prompt is its first message."""
+
+    brief: str = Field(
+        "",
+        title="Private brief",
+        description="Who the user is and what they want. Only a simulating model sees it.",
+        json_schema_extra=MULTILINE,
+    )
+    script: Annotated[list[Line], _FROM_TEXT] = Field(
+        [], description="A scripted user says the first unused line that fits, or else leaves."
+    )
+
+
+class Verifier(Config):
+    """Tests that need the agent's own sandbox, as Harbor's do."""
+
+    run: Script = Field(min_length=1)
+    seconds: float = Field(600, gt=0, le=86_400)
+    variables: Variables = {}
+
+
+class TestSets(Config):
+    __test__ = False
+
+    must_fix: list[str] = []
+    must_not_break: list[str] = []
 
 
 class Task(Config):
@@ -46,6 +125,18 @@ class Task(Config):
     split: Split = "train"
     tags: tuple[str, ...] = ()
     columns: dict[str, Any] = Field({}, description="The task's row; graders can read it.")
+    files: Files = {}
+    repository: Repository | None = None
+    sandbox: dict[str, Any] = Field({}, description="Settings that replace the harness's.")
+    state: Data = Field(None, description="What the tools start from.")
+    user: User | None = None
+    max_seconds: float | None = Field(None, gt=0, description="Replaces the harness's limit.")
+    hidden_files: FilesAnywhere = {}
+    test_patch: str = Field("", description="What it changes counts as hidden files.")
+    goal_state: Data = Field(None, description="By default, where the reference's calls lead.")
+    verifier: Verifier | None = None
+    test_sets: dict[str, TestSets] = Field({}, description="By test command. Validate fills it.")
+    set_aside: str = Field("", description="Why launches leave it out.")
 
     @field_validator("prompt")
     @classmethod
@@ -62,10 +153,28 @@ class Task(Config):
 
     @field_validator("reference", mode="before")
     @classmethod
-    def _reference_or_none(cls, reference: Any) -> Any:
-        if isinstance(reference, str):
-            reference = {"completion": reference}
-        return None if reference == {"completion": ""} else reference
+    def _reference_as_reply(cls, reference: Any) -> Any:
+        return {"completion": reference} if isinstance(reference, str) else reference
+
+    @field_validator("repository", "user", "verifier", "test_sets", "max_seconds", mode="before")
+    @classmethod
+    def _from_cell(cls, value: Any) -> Any:
+        is_blank = isinstance(value, dict) and set(map(repr, value.values())) == {"''"}
+        return None if is_blank else jsondata.from_text(value)
+
+    @field_validator("reference", "user")
+    @classmethod
+    def _none_if_empty(cls, value: Config | None) -> Config | None:
+        return value if value and any(vars(value).values()) else None
+
+    @field_validator("sandbox", mode="before")
+    @classmethod
+    def _known_settings(cls, settings: Any) -> dict[str, Any]:
+        given = jsondata.from_text(settings) or {}
+        if isinstance(given, dict):
+            given = {key: value for key, value in given.items() if value != ""}
+        spec = SandboxSpec.model_validate(given)
+        return spec.model_dump(mode="json", include=set(given)) | spec.plain()
 
     @field_validator("split", mode="before")
     @classmethod
@@ -87,11 +196,22 @@ class Task(Config):
         return normal_columns(columns)
 
     @property
+    def has_world(self) -> bool:
+        return bool(self.files or self.repository or self.sandbox or self.state or self.verifier)
+
+    def starts_like(self, other: "Task") -> bool:
+        """Whether an agent could not tell the two apart."""
+        return all(getattr(self, name) == getattr(other, name) for name in _MET_BY_AGENT)
+
+    @property
     def holds_target(self) -> bool:
         """Whether a policy could find the target by reading the prompt."""
         target = (self.target or "").strip().casefold()
         is_an_option = "options" in self.columns or (len(target) == 1 and "a" <= target <= "z")
         return not is_an_option and holds_phrase(self.prompt.casefold(), target)
+
+
+_MET_BY_AGENT = ("prompt", "files", "repository", "sandbox", "state", "user")
 
 
 def prompt_digest(prompt: str) -> str:

@@ -1,6 +1,7 @@
 """Text as it enters Rewardlab, and short forms of it for lists and explanations."""
 
 import re
+from collections.abc import Iterable
 
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 
@@ -15,6 +16,17 @@ def excerpt(text: str, length: int = 80) -> str:
     line = " ".join(text[: length * 4].split())
     whole = len(line) <= length and len(text) <= length * 4
     return line if whole else line[: length - 1].rstrip() + "…"
+
+
+def ending(text: str, length: int = 400) -> str:
+    """The end of `text`, where a log gives the cause."""
+    text = text.strip()
+    return text if len(text) <= length else "…" + text[-length:].lstrip()
+
+
+def listed(items: Iterable[str], most: int = 5) -> str:
+    names = [storable(excerpt(item, 100)) for item in items]
+    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if names[most:] else "")
 
 
 def quoted(text: str, length: int = 60) -> str:

@@ -1,6 +1,7 @@
 """What happened in a rollout: its ordered steps, and why it stopped."""
 
 import re
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import cached_property
@@ -11,6 +12,7 @@ class Stop(StrEnum):
     FINISHED = "finished"
     TOKEN_LIMIT = "token_limit"
     TURN_LIMIT = "turn_limit"
+    TIME_LIMIT = "time_limit"
     REFUSED = "refused"
     ERROR = "error"  # not the policy's doing: the rollout cannot be scored
 
@@ -26,7 +28,21 @@ class ToolCall:
 class ToolResult:
     call_id: str
     content: str
-    error: bool = False
+    error: bool = False  # the call was wrong, or met a limit. A command may fail without that
+    status: int | None = None  # a command's exit status
+    trace: str = ""  # of a user's tool that raised: for the designer, never for the policy
+
+
+@dataclass(frozen=True)
+class ToolSpec:
+    """A tool as a model is told of it."""
+
+    name: str
+    description: str
+    parameters: dict[str, Any]  # JSON Schema
+
+
+_ALWAYS = ("call_id", "content", "error")
 
 
 @dataclass
@@ -43,17 +59,28 @@ class Step:
     output_tokens: int | None = None
     seconds: float | None = None
     provider: dict[str, Any] = field(default_factory=dict)  # finish reason, model name and so on
+    before: str | None = None  # the snapshots on either side of it
+    after: str | None = None
+    submitted: str | None = None  # the answer, where it called `submit`
+    dropped: int | None = None  # the model no longer saw the tool output of steps 1 to this
+    tool_seconds: float | None = None
+    user_tokens: int | None = None  # that the user simulator spent on its reply
+    verdict: dict[str, Any] | None = None  # of tests that ran in the agent's own sandbox
 
     @property
     def tokens(self) -> int:
-        return (self.input_tokens or 0) + (self.output_tokens or 0)
+        return (self.input_tokens or 0) + (self.output_tokens or 0) + (self.user_tokens or 0)
 
     def plain(self) -> dict[str, Any]:
         """As JSON data, without the empty fields."""
         data = {
             **vars(self),
             "tool_calls": [vars(call) for call in self.tool_calls],
-            "results": [vars(result) for result in self.results],
+            "results": [
+                {key: value for key, value in vars(result).items() if key in _ALWAYS or value}
+                | ({} if result.status is None else {"status": result.status})
+                for result in self.results
+            ],
         }
         return {key: value for key, value in data.items() if value not in (None, [], {})}
 
@@ -78,11 +105,26 @@ class Trajectory:
     steps: list[Step] = field(default_factory=list)
     stop: Stop = Stop.FINISHED
     error: str = ""
+    tools: Sequence[ToolSpec] = ()
+    calls_in_text: bool = False  # for a model without tool calls of its own
+    dropped: int = 0  # what the next step's `dropped` will be
 
     @cached_property
     def reply(self) -> str:
         """The final reply of a finished trajectory. It never includes reasoning."""
-        return self.steps[-1].said_and_thought()[0] if self.steps else ""
+        if not self.steps:
+            return ""
+        return self.steps[-1].submitted or self.steps[-1].said_and_thought()[0]
+
+    def calls(self) -> Iterator[tuple[int, ToolCall, ToolResult | None]]:
+        """Each call, with its step's number and its result. Some servers use an id twice."""
+        for number, step in enumerate(self.steps, 1):
+            unclaimed = list(step.results)
+            for call in step.tool_calls:
+                result = next((each for each in unclaimed if each.call_id == call.id), None)
+                if result:
+                    unclaimed.remove(result)
+                yield number, call, result
 
 
 THINK_TAGS = ("think", "thinking")

@@ -1,10 +1,15 @@
 import os
+from contextlib import ExitStack
+from functools import cache
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 from environments import pool
+from environments.lab import Lab
+from environments.sandboxes.spec import SandboxSpec
+from tests.agents import DEBIAN, lacks, settings_for
 from tests.standin import StandIn
 
 settings.register_profile(
@@ -27,8 +32,34 @@ def _guarded_pool():
 def public_data():
     if folder := os.environ.get("REWARDLAB_TEST_DATA"):
         return Path(folder)
-    (pytest.fail if os.environ.get("CI") else pytest.skip)("REWARDLAB_TEST_DATA is not set")
-    return None
+    return lacks("REWARDLAB_TEST_DATA is not set")
+
+
+@pytest.fixture(scope="session")
+def lab_on():
+    """The one lab for a back end, so that what it has prepared is used again."""
+    with ExitStack() as stack:
+
+        @cache
+        def get(backend):
+            lab = stack.enter_context(Lab.temporary(settings_for(backend)))
+            if trouble := lab.trouble(SandboxSpec()):
+                lacks(trouble)
+            if backend == "docker" and not lab.backend("docker").api.images(DEBIAN):
+                lacks("the engine lacks the images that .ci/docker makes")
+            return lab
+
+        yield get
+
+
+@pytest.fixture
+def lab(lab_on):
+    return lab_on("bubblewrap")
+
+
+@pytest.fixture(params=["bubblewrap", "docker"])
+def each_lab(request, lab_on):
+    return lab_on(request.param)
 
 
 @pytest.fixture

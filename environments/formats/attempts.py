@@ -10,9 +10,11 @@ from environments import jsondata
 from environments.columns import column, no_such_column
 from environments.config import Config
 from environments.errors import InputError, located
+from environments.files import FileChanges
 from environments.formats.chat import to_steps
 from environments.formats.tables import Row
-from environments.tasks import task_id
+from environments.policies.reference import steps_of
+from environments.tasks import Reference, Turn, task_id
 from environments.text import excerpt
 from environments.trajectory import Step
 
@@ -22,13 +24,15 @@ GivenTaskId = Annotated[
 
 
 class Attempt(Config):
-    """One attempt at one task: a reply, or a whole conversation. Other keys are passed over."""
+    """One attempt at one task: a reply, a conversation or files. Other keys are passed over."""
 
     model_config = ConfigDict(extra="ignore")
 
     task: GivenTaskId = Field(description="The task's id. Results repeat it as it is given.")
     completion: str | list[dict[str, Any]] | None = Field(None, description="The reply.")
     messages: list[dict[str, Any]] | None = Field(None, description="Chat messages.")
+    calls: list[Turn] | None = Field(None, description="Turns before the reply, in short form.")
+    files: FileChanges | None = Field(None, description="Written over the task's; null deletes.")
     label: Annotated[str, BeforeValidator(jsondata.as_text)] = Field(
         "", description="Who or what made the attempt."
     )
@@ -36,10 +40,9 @@ class Attempt(Config):
     @model_validator(mode="before")
     @classmethod
     def _has_content(cls, data: Any) -> Any:
-        if isinstance(data, dict) and data.get("completion") is data.get("messages") is None:
-            if "files" in data:
-                raise ValueError("“files” needs a sandbox, and this environment has none")
-            raise ValueError('needs “completion” or “messages”; write "" for an empty reply')
+        keys = ("completion", "messages", "calls", "files")
+        if isinstance(data, dict) and all(data.get(key) is None for key in keys):
+            raise ValueError('needs “completion”, “messages” or “files”; "" is an empty reply')
         return data
 
     @model_validator(mode="after")
@@ -55,7 +58,11 @@ class Attempt(Config):
 
     def steps(self) -> list[Step]:
         reply = self.messages or self.completion or ""
-        return [Step(content=reply)] if isinstance(reply, str) else to_steps(reply)
+        steps = [Step(content=reply)] if isinstance(reply, str) else to_steps(reply)
+        if not (self.files or self.calls):
+            return steps
+        before = steps_of(Reference(files=self.files or {}, calls=self.calls or []))
+        return before + (steps if reply else [])
 
 
 class AttemptMapping(Config):
@@ -70,6 +77,9 @@ class AttemptMapping(Config):
         min_length=1, description="Columns that hold a reply, a list of replies, or messages."
     )
     label: str | None = Field(None, description="By default, the reply column's name.")
+    file: str | None = Field(
+        None, title="Each is the content of the file", description="Empty: each is a reply."
+    )
 
 
 @dataclass(frozen=True)
@@ -98,7 +108,7 @@ def map_attempts(mapping: AttemptMapping, rows: Iterable[Row]) -> Iterator[Recor
             prompt = jsondata.as_text(at_path(row.values, mapping.prompt)) if mapping.prompt else ""
             stated = jsondata.as_text(at_path(row.values, mapping.label)) if mapping.label else ""
             attempts = [
-                (Attempt(task=task, completion=reply), excerpt(stated or label, 100))
+                (_attempt(task, reply, mapping.file), excerpt(stated or label, 100))
                 for path, label in zip(mapping.replies, labels, strict=True)
                 for reply in _replies(at_path(row.values, path))
             ]
@@ -106,6 +116,10 @@ def map_attempts(mapping: AttemptMapping, rows: Iterable[Row]) -> Iterator[Recor
             given = attempt.task if mapping.task else None
             position = None if mapping.task or mapping.prompt else row.number
             yield RecordedAttempt(row.place, given, prompt, label, attempt.steps(), position)
+
+
+def _attempt(task: Any, reply: Any, file: str | None) -> Attempt:
+    return Attempt(task=task, files={file: reply}) if file else Attempt(task=task, completion=reply)
 
 
 def at_path(values: dict[str, Any], path: str) -> Any:

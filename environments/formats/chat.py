@@ -1,13 +1,29 @@
 """Steps to and from chat messages. OpenAI's and Anthropic's shapes are both read."""
 
+from dataclasses import replace
 from typing import Any
 
 from environments.errors import InputError
+from environments.formats import text_calls
 from environments.jsondata import as_text, is_valid
 from environments.text import quoted
 from environments.trajectory import Step, Stop, ToolCall, ToolResult, Trajectory
 
 Message = dict[str, Any]
+
+
+DROPPED = "[This output was dropped to make room.]"
+
+
+def as_sent(trajectory: Trajectory) -> Trajectory:
+    """What a model is given for its next turn. The replay shows the same."""
+    if trajectory.dropped:
+        steps = [
+            replace(step, results=[replace(result, content=DROPPED) for result in step.results])
+            for step in trajectory.steps[: trajectory.dropped]
+        ]
+        trajectory = replace(trajectory, steps=steps + trajectory.steps[trajectory.dropped :])
+    return text_calls.written(trajectory) if trajectory.calls_in_text else trajectory
 
 
 def to_messages(trajectory: Trajectory) -> list[Message]:
@@ -22,7 +38,7 @@ def to_messages(trajectory: Trajectory) -> list[Message]:
                 {
                     "id": call.id,
                     "type": "function",
-                    "function": {"name": call.name, "arguments": _sendable(call.arguments)},
+                    "function": {"name": call.name, "arguments": sendable(call)},
                 }
                 for call in step.tool_calls
             ]
@@ -35,8 +51,9 @@ def to_messages(trajectory: Trajectory) -> list[Message]:
     return messages
 
 
-def _sendable(arguments: str) -> str:
+def sendable(call: ToolCall) -> str:
     """Servers refuse a history with broken arguments. The tool's result says what was wrong."""
+    arguments = call.arguments
     return arguments if arguments.lstrip().startswith("{") and is_valid(arguments) else "{}"
 
 

@@ -1,21 +1,57 @@
 """Turning the rows of a file into tasks."""
 
-from collections.abc import Iterable, Iterator
-from typing import Any, Self
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from typing import Annotated, Any, Self
 
-from pydantic import Field, ValidationError, model_validator
+from pydantic import AfterValidator, BaseModel, Field, JsonValue, ValidationError, model_validator
 
 from environments.columns import no_such_column
 from environments.config import Config
-from environments.errors import InputError, explain, invalid
+from environments.errors import InputError, Location, dotted, explain, invalid
 from environments.formats.tables import Row
-from environments.formats.templates import Template, render_rows
-from environments.tasks import Task
+from environments.formats.templates import Template, parses, render_rows
+from environments.sandboxes.spec import SandboxSpec
+from environments.tasks import Reference, Repository, Task, User, Verifier
 from environments.text import quoted
 
+_OBJECTS = (
+    *("columns", "files", "repository", "sandbox", "state", "user"),
+    *("hidden_files", "goal_state", "verifier", "test_sets"),
+)
 
-class ReferenceMapping(Config):
-    completion: Template
+
+def _filled(value: Any, place: Location, fill: Callable[[Location, str], str]) -> Any:
+    """`value` with `fill` applied to each text in it, and to each key that is a template."""
+    if isinstance(value, dict):
+        return {
+            fill((*place, key), key) if "{" in key else key: _filled(item, (*place, key), fill)
+            for key, item in value.items()
+        }
+    if isinstance(value, list):
+        return [_filled(item, (*place, index), fill) for index, item in enumerate(value)]
+    return fill(place, value) if isinstance(value, str) else value
+
+
+def _checked(model: type[BaseModel] | None, value: JsonValue) -> JsonValue:
+    def check(place: Location, source: str) -> str:
+        try:
+            return parses(source)
+        except ValueError as error:
+            raise invalid((place, str(error))) from error
+
+    if model and isinstance(value, dict) and (unknown := value.keys() - model.model_fields):
+        raise invalid(((min(unknown),), "unknown key"))
+    _filled(value, (), check)
+    return value
+
+
+def _shaped(model: type[BaseModel] | None) -> AfterValidator:
+    return AfterValidator(partial(_checked, model))
+
+
+Templates = Annotated[JsonValue, _shaped(None)]
+"""Data with templates for its texts, or one template that gives all of it as JSON."""
 
 
 class TaskMapping(Config):
@@ -24,36 +60,52 @@ class TaskMapping(Config):
     id: Template | None = Field(None, description="By default, the row's number from 1.")
     prompt: Template | None = None
     target: Template | None = None
-    reference: ReferenceMapping | None = None
+    reference: Annotated[JsonValue, _shaped(Reference)] = None
     split: Template | None = None
     tags: Template | list[Template] | None = None
     columns: dict[str, Template] = Field({}, description="More columns, for graders to read.")
+    files: Templates = None
+    repository: Annotated[JsonValue, _shaped(Repository)] = None
+    sandbox: Annotated[JsonValue, _shaped(SandboxSpec)] = None
+    state: Templates = None
+    user: Annotated[JsonValue, _shaped(User)] = None
+    max_seconds: Templates = None
+    hidden_files: Templates = None
+    test_patch: Template | None = None
+    goal_state: Templates = None
+    verifier: Annotated[JsonValue, _shaped(Verifier)] = None
 
     @model_validator(mode="after")
     def _has_prompt(self) -> Self:
-        if self.prompt is None and self.templates():
+        if self.prompt is None and self.given():
             raise invalid((("prompt",), "this is required"))
         return self
 
+    def given(self) -> dict[str, Any]:
+        return self.model_dump(include=set(TaskMapping.model_fields), exclude_defaults=True)
+
     def templates(self) -> dict[str, str]:
-        tags = [self.tags] if isinstance(self.tags, str) else self.tags or []
-        named = {
-            "id": self.id,
-            "prompt": self.prompt,
-            "target": self.target,
-            "reference": self.reference.completion if self.reference else None,
-            "split": self.split,
-            **{f"tags.{index}": tag for index, tag in enumerate(tags)},
-            **{f"columns.{name}": source for name, source in self.columns.items()},
-        }
-        return {name: source for name, source in named.items() if source is not None}
+        """Each once, under the name of its first place."""
+        found: dict[str, str] = {}
+
+        def note(place: Location, source: str) -> str:
+            name = dotted(place)
+            while found.setdefault(name, source) != source:
+                name += " "
+            return source
+
+        _filled(self.given(), (), note)
+        return found
 
 
 def map_tasks(mapping: TaskMapping, rows: Iterable[Row], *, ids_after: int = 0) -> Iterator[Task]:
     """The task of each row. Rows without an id are numbered on from `ids_after`."""
-    templates = mapping.templates()
+    templates, given = mapping.templates(), mapping.given()
     if templates:
-        mapped = ((row, _fields(row, texts)) for row, texts in render_rows(templates, rows))
+        mapped = (
+            (row, _fields(row, given, {templates[name]: text for name, text in texts.items()}))
+            for row, texts in render_rows(templates, rows)
+        )
     else:
         mapped = ((row, _literal(row)) for row in rows)
     seen: set[str] = set()
@@ -68,19 +120,25 @@ def map_tasks(mapping: TaskMapping, rows: Iterable[Row], *, ids_after: int = 0) 
         yield task
 
 
-def _fields(row: Row, texts: dict[str, str]) -> dict[str, Any]:
-    tags = [texts.pop(name) for name in list(texts) if name.startswith("tags.")]
-    made = [name for name in texts if name.startswith("columns.")]
-    columns = row.values | {name.removeprefix("columns."): texts.pop(name) for name in made}
-    return {**texts, "tags": tags[0] if len(tags) == 1 else tags, "columns": columns}
+def _fields(row: Row, given: dict[str, Any], rendered: dict[str, str]) -> dict[str, Any]:
+    fields: dict[str, Any] = _filled(given, (), lambda _, source: rendered[source])
+    if isinstance(tags := fields.get("tags"), list) and len(tags) == 1:
+        fields["tags"] = tags[0]
+    return {**fields, "columns": row.values | fields.get("columns", {})}
 
 
 def _literal(row: Row) -> dict[str, Any]:
     if "prompt" not in row.values:
         missing = no_such_column("prompt", row.values)
         raise InputError(f"{row.place}: {missing}; say which column holds the prompt")
-    fields = {name: value for name, value in row.values.items() if name in Task.model_fields}
+    fields = {name: value for name, value in row.values.items() if _is_field(name, value)}
     others = {name: value for name, value in row.values.items() if name not in fields}
-    if not isinstance(fields.get("columns", {}), dict):
-        others["columns"] = fields.pop("columns")
     return {**fields, "columns": {**others, **fields.get("columns", {})}}
+
+
+def _is_field(name: str, value: Any) -> bool:
+    """A column such as “state” or “user” is that field only where it holds an object."""
+    if name in _OBJECTS:
+        is_json = name != "columns" and isinstance(value, str) and value.lstrip().startswith("{")
+        return is_json or isinstance(value, dict)
+    return name in Task.model_fields and not (value is None and name in ("test_patch", "set_aside"))

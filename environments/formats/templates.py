@@ -112,7 +112,7 @@ def _not_data(value: Any) -> Any:
 _JINJA.filters |= {"tojson": _to_json, "options": _options, "lettered": _lettered}
 
 
-def _parses(source: str) -> str:
+def parses(source: str) -> str:
     try:
         _JINJA.parse(source)
     except jinja2.TemplateSyntaxError as error:
@@ -122,7 +122,7 @@ def _parses(source: str) -> str:
     return source
 
 
-Template = Annotated[str, AfterValidator(_parses)]
+Template = Annotated[str, AfterValidator(parses)]
 
 
 def render_rows(

@@ -41,24 +41,28 @@ _Representer.add_representer(str, _Representer.represent_str)
 
 def load(path: Path, model: type[Model]) -> Model:
     with located(path.name):
-        try:
-            text = "".join(lines(path, limits.YAML_BYTES))
-            _check_bulk(text)
-            return model.model_validate(jsondata.clean(_yaml().load(text)))
-        except OSError as error:
-            raise InputError(f"cannot be read ({error.strerror})") from error
-        except YAMLError as error:
-            mark = getattr(error, "problem_mark", None)
-            cause = getattr(error, "problem", None) or str(error).partition("\n")[0]
-            raise InputError(f"line {mark.line + 1}: {cause}" if mark else cause) from error
-        except ValidationError as error:
-            location, message = first_problem(error)
-            line = _line(_yaml().compose(text), location)
-            raise InputError(f"line {line}: {describe(location, message)}") from error
-        except InputError:
-            raise
-        except (TypeError, ValueError) as error:  # from a tag such as !!int, or a list as a key
-            raise InputError(f"not plain YAML data ({error})") from error
+        return read(path, model)
+
+
+def read(path: Path, model: type[Model]) -> Model:
+    try:
+        text = "".join(lines(path, limits.YAML_BYTES))
+        _check_bulk(text)
+        return model.model_validate(jsondata.clean(_yaml().load(text)))
+    except OSError as error:
+        raise InputError(f"cannot be read ({error.strerror})") from error
+    except YAMLError as error:
+        mark = getattr(error, "problem_mark", None)
+        cause = getattr(error, "problem", None) or str(error).partition("\n")[0]
+        raise InputError(f"line {mark.line + 1}: {cause}" if mark else cause) from error
+    except ValidationError as error:
+        location, message = first_problem(error)
+        line = _line(_yaml().compose(text), location)
+        raise InputError(f"line {line}: {describe(location, message)}") from error
+    except InputError:
+        raise
+    except (TypeError, ValueError) as error:  # from a tag such as !!int, or a list as a key
+        raise InputError(f"not plain YAML data ({error})") from error
 
 
 def dump(data: Any) -> str:

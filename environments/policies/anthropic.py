@@ -5,7 +5,7 @@ from typing import Any
 import anthropic
 
 from environments import jsondata
-from environments.formats.chat import assistant_step
+from environments.formats.chat import assistant_step, sendable
 from environments.policies.base import Episode
 from environments.policies.model import (
     Endpoint,
@@ -38,13 +38,18 @@ class AnthropicPolicy(ModelPolicy):
         )
 
     async def request(self, episode: Episode, trajectory: Trajectory) -> bytes:
-        body = {
+        body: dict[str, Any] = {
             "model": self.endpoint.model,
             "max_tokens": DEFAULT_MAX_TOKENS,
             "messages": _messages(trajectory),
             **({"system": trajectory.system} if trajectory.system else {}),
             **self.sampling.plain(),
         }
+        if trajectory.tools:
+            body["tools"] = [
+                {"name": t.name, "description": t.description, "input_schema": t.parameters}
+                for t in trajectory.tools
+            ]
         try:
             return await self.client.post(
                 "/v1/messages", content=jsondata.dump(body).encode(), cast_to=bytes
@@ -85,9 +90,21 @@ def _messages(trajectory: Trajectory) -> list[dict[str, Any]]:
         ]
         if step.user:
             back.append({"type": "text", "text": step.user})
-        messages.append({"role": "assistant", "content": step.provider.get("blocks", step.content)})
+        messages.append({"role": "assistant", "content": _blocks(step)})
         messages.append({"role": "user", "content": back})
     return messages
+
+
+def _blocks(step: Step) -> Any:
+    if "blocks" in step.provider or not step.tool_calls:
+        return step.provider.get("blocks", step.content)
+    return [  # another policy took this step, before a fork
+        *([{"type": "text", "text": step.content}] if step.content.strip() else []),
+        *(
+            {"type": "tool_use", "id": c.id, "name": c.name, "input": jsondata.parse(sendable(c))}
+            for c in step.tool_calls
+        ),
+    ]
 
 
 POLICY = AnthropicPolicy

@@ -16,6 +16,10 @@ class PolicyUnusable(Exception):
     """No turn can be had until someone corrects a setting, such as a key or a model name."""
 
 
+class ContextFull(Exception):
+    """The conversation is too long for the model."""
+
+
 @dataclass(frozen=True)
 class Episode:
     """What sets one rollout apart from the others of its run."""
@@ -23,10 +27,15 @@ class Episode:
     task: Task
     seed: int | None = None  # for sampling
     recording: Sequence[Step] = ()
+    earlier: Sequence[Step] = ()  # that a fork starts after
+    first_action: Step | None = None  # taken in the policy's place
 
 
 class Policy(ABC):
     trouble = ""  # what it is waiting out just now, for whoever is watching
+    is_model = False
+    has_own_end = False  # so that the turn limit does not apply
+    own_tools: tuple[str, ...] = ()  # built-in ones that it may call whatever the harness offers
 
     @abstractmethod
     async def act(self, episode: Episode, trajectory: Trajectory) -> Step:

@@ -14,9 +14,10 @@ from pydantic import Field
 from environments import jsondata
 from environments.config import Config
 from environments.errors import InputError
-from environments.policies.base import Episode, Policy, PolicyError, PolicyUnusable
+from environments.formats.chat import as_sent
+from environments.policies.base import ContextFull, Episode, Policy, PolicyError, PolicyUnusable
 from environments.text import excerpt, storable
-from environments.trajectory import Step, Stop, Trajectory
+from environments.trajectory import Step, Trajectory
 
 Provider = Literal["openai", "anthropic"]
 
@@ -73,6 +74,8 @@ class RequestFailed(Exception):
 
 
 class ModelPolicy(Policy):
+    is_model = True
+
     def __init__(self, endpoint: Endpoint, sampling: Sampling, patience: Patience) -> None:
         self.endpoint, self.sampling, self.patience = endpoint, sampling, patience
 
@@ -85,16 +88,14 @@ class ModelPolicy(Policy):
         """The step in a decoded response."""
 
     async def act(self, episode: Episode, trajectory: Trajectory) -> Step:
-        tries = 0
+        tries, trajectory = 0, as_sent(trajectory)
         while True:
             tries += 1
             try:
                 return await self._try(episode, trajectory)
             except RequestFailed as failure:
                 if failure.status == 400 and _CONTEXT_FULL.search(failure.detail):
-                    if trajectory.steps:  # it filled the context itself
-                        return Step(stop=Stop.TOKEN_LIMIT)
-                    raise PolicyError(self._said(failure)) from failure
+                    raise ContextFull(self._said(failure)) from failure
                 self._raise_if_final(failure, tries)
                 self.trouble = f"Retrying, up to {self.patience.tries} tries. {self._said(failure)}"
                 await asyncio.sleep(self._wait(failure, tries))

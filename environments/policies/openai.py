@@ -33,6 +33,8 @@ class OpenAIPolicy(ModelPolicy):
 
     async def request(self, episode: Episode, trajectory: Trajectory) -> bytes:
         body = {**self.settings, "messages": to_messages(trajectory)}
+        if trajectory.tools:
+            body["tools"] = [{"type": "function", "function": vars(t)} for t in trajectory.tools]
         if episode.seed is not None:
             body["seed"] = episode.seed
         try:

@@ -1,11 +1,62 @@
-from environments.policies.base import Episode, Policy, PolicyError
-from environments.trajectory import Step, Trajectory
+from collections.abc import Iterable
+from typing import Any
+
+from environments import jsondata
+from environments.errors import InputError
+from environments.files import plain_files
+from environments.policies.base import Episode, PolicyError
+from environments.policies.recorded import RecordedPolicy
+from environments.tasks import Reference, Turn
+from environments.trajectory import Step, ToolCall
 
 
-class ReferencePolicy(Policy):
+class ReferencePolicy(RecordedPolicy):
     """Gives the task's reference solution. A sound reward counts it as a success."""
 
-    async def act(self, episode: Episode, trajectory: Trajectory) -> Step:
+    own_tools = ("put_files", "bash")
+
+    def script(self, episode: Episode) -> list[Step]:
         if episode.task.reference is None:
             raise PolicyError("The task has no reference solution.")
-        return Step(content=episode.task.reference.completion)
+        return steps_of(episode.task.reference)
+
+
+def steps_of(reference: Reference) -> list[Step]:
+    put = {"files": plain_files(reference.files), "patch": reference.patch}
+    turns = [
+        Turn(tool="put_files", arguments={key: value for key, value in put.items() if value}),
+        Turn(tool="bash", arguments={"command": reference.script} if reference.script else {}),
+    ]
+    turns = [turn for turn in turns if turn.arguments] + reference.calls
+    steps = [
+        Step(turn.say, tool_calls=_calls(turn, number), user=turn.user or None)
+        for number, turn in enumerate(turns, 1)
+    ]
+    return steps + ([Step(reference.completion)] if reference.completion else [])
+
+
+def _calls(turn: Turn, number: int) -> list[ToolCall]:
+    arguments = jsondata.dump(turn.arguments or {})
+    return [ToolCall(f"call_{number}", turn.tool, arguments)] if turn.tool else []
+
+
+def reference_from(steps: Iterable[Step]) -> Reference:
+    """A reference that takes the same actions, less the calls that were refused as malformed."""
+    turns: list[dict[str, Any]] = []
+    for step in steps:
+        calls = [
+            {"tool": call.name, "arguments": jsondata.parse(call.arguments or "{}")}
+            for call in step.tool_calls
+            if call.name and call.arguments.lstrip()[:1] in "{" and _is_json(call.arguments)
+        ] or [{}]
+        calls[0]["say"], calls[-1]["user"] = step.said_and_thought()[0], step.user or ""
+        turns += [call for call in calls if any(call.values())]
+    is_reply = bool(turns) and "tool" not in turns[-1]
+    completion = turns.pop()["say"] if is_reply else ""
+    if not (turns or completion):
+        raise InputError("This attempt did nothing, so it cannot be the reference.")
+    return Reference(calls=[Turn(**turn) for turn in turns], completion=completion)
+
+
+def _is_json(arguments: str) -> bool:
+    return jsondata.is_valid(arguments or "{}")

@@ -5,12 +5,14 @@ import pytest
 from environments.episode import run_episode
 from environments.formats.chat import to_messages, to_steps
 from environments.harness import Harness
+from environments.lab import Session
 from environments.policies.base import Episode, Policy
 from environments.policies.noop import NoopPolicy
 from environments.policies.recorded import RecordedPolicy
 from environments.policies.reference import ReferencePolicy
 from environments.tasks import Task
 from environments.trajectory import Step, Stop, ToolCall, split_reasoning
+from environments.world import World
 
 TASK = Task(id="1", prompt="Add them.", reference="A: 3")
 
@@ -23,23 +25,24 @@ class Scripted(Policy):
         return self.steps[len(trajectory.steps)]
 
 
-async def add(arguments):
-    return str(arguments["a"] + arguments["b"])
+ADD = [{"name": "sums", "source": "def add(state, a: int, b: int):\n    return a + b"}]
 
 
-def play(policy, task=TASK, recording=(), max_turns=30, **options):
+def play(policy, task=TASK, recording=(), max_turns=30, lab=None, **options):
     episode = Episode(task, recording=recording)
-    return asyncio.run(run_episode(episode, Harness(max_turns=max_turns), policy, **options))
+    harness = Harness(max_turns=max_turns, tool_sets=ADD if lab else [])
+    world = World(Session(lab), harness, task) if lab else None
+    return asyncio.run(run_episode(episode, harness, policy, world=world, **options))
 
 
 def calling(name, arguments):
     return Step(tool_calls=[ToolCall("c", name, arguments)])
 
 
-def test_a_tool_result_goes_back_and_each_step_is_reported():
+def test_a_tool_result_goes_back_and_each_step_is_reported(lab):
     seen = []
     policy = Scripted(calling("add", '{"a": 1, "b": 2}'), Step("A: 3"))
-    played = play(policy, tools={"add": add}, on_step=lambda number, _: seen.append(number))
+    played = play(policy, lab=lab, on_step=lambda number, _: seen.append(number))
     assert [result.content for result in played.steps[0].results] == ["3"]
     assert (played.reply, played.stop, seen) == ("A: 3", Stop.FINISHED, [1, 2])
 
@@ -52,8 +55,10 @@ def test_a_tool_result_goes_back_and_each_step_is_reported():
         ("subtract", "{}", "no tool “subtract”. Tools: add"),
     ],
 )
-def test_a_bad_tool_call_goes_back_to_the_policy_and_the_rollout_goes_on(name, arguments, cause):
-    played = play(Scripted(calling(name, arguments), Step("Sorry.")), tools={"add": add})
+def test_a_bad_tool_call_goes_back_to_the_policy_and_the_rollout_goes_on(
+    lab, name, arguments, cause
+):
+    played = play(Scripted(calling(name, arguments), Step("Sorry.")), lab=lab)
     [result] = played.steps[0].results
     assert result.error
     assert cause in result.content

@@ -1,4 +1,4 @@
-"""Files of rows: JSONL, JSON, CSV, TSV, xlsx and Parquet, plain or gzipped."""
+"""Files of rows: JSONL, JSON, CSV, TSV, xlsx, Parquet and YAML, plain or gzipped."""
 
 import zlib
 from collections.abc import Iterator
@@ -23,6 +23,8 @@ SUFFIXES = {
     ".tsv": "delimited",
     ".xlsx": "xlsx",
     ".parquet": "parquet",
+    ".yaml": "yaml",
+    ".yml": "yaml",
 }
 """The module that reads each. A module has `rows(path)`, and `count(path)`, which is quicker."""
 

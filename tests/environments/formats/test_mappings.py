@@ -87,10 +87,10 @@ def test_a_row_may_hold_several_attempts():
 @pytest.mark.parametrize(
     ("record", "message"),
     [
-        ({"task": 1}, "needs “completion” or “messages”"),
-        ({"task": 1, "completion": None}, "needs “completion” or “messages”"),
+        ({"task": 1}, "needs “completion”, “messages” or “files”"),
+        ({"task": 1, "completion": None}, "needs “completion”, “messages” or “files”"),
         ({"completion": "x"}, "task: this is required"),
-        ({"task": 1, "files": {"a.py": ""}}, "needs a sandbox"),
+        ({"task": 1, "files": {"../a.py": ""}}, "not a path inside the workspace"),
         ({"task": 1, "messages": [{"role": "robot"}]}, "unknown role “robot”"),
     ],
 )

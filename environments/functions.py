@@ -1,0 +1,145 @@
+"""Python that users write: tools, graders and task generators. It runs in warm sandboxes."""
+
+import ast
+import json
+import re
+import shlex
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, Field
+
+from environments import jsondata
+from environments.errors import InputError
+from environments.lab import Session
+from environments.sandboxes import toolkit
+from environments.sandboxes.base import BrokenTask, Died, SandboxError
+from environments.sandboxes.shell import Sandbox
+from environments.sandboxes.spec import SandboxSpec
+from environments.starts import Start
+from environments.tasks import Task
+from environments.text import quoted
+
+LOAD_SECONDS = 120
+
+
+def parsed(source: str) -> ast.Module:
+    """Parsing runs nothing, so the web process may do it."""
+    try:
+        return ast.parse(source)
+    except SyntaxError as error:
+        raise InputError(f"line {error.lineno}: {error.msg}") from error
+    except (RecursionError, MemoryError) as error:
+        raise InputError("it is nested too deeply") from error
+
+
+def parameters(source: str, function: str, allowed: Sequence[str]) -> list[str]:
+    """The names that `function` takes, all of which must be `allowed`."""
+    for node in reversed(parsed(source).body):
+        if isinstance(node, ast.FunctionDef) and node.name == function:
+            names = [each.arg for each in (*node.args.args, *node.args.kwonlyargs)]
+            if unknown := [name for name in names if name not in allowed]:
+                offered = ", ".join(allowed)
+                raise InputError(f"line {node.lineno}: “{unknown[0]}” is none of {offered}")
+            return names
+    raise InputError(f"should define {function}({', '.join(allowed)})")
+
+
+def _is_requirement(text: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9][^\n]{0,300}", text := text.strip()):
+        raise ValueError(f"{quoted(text)} is not a package, such as numpy==2.1.0")
+    return text
+
+
+Packages = Annotated[
+    list[Annotated[str, AfterValidator(_is_requirement)]],
+    Field(max_length=100, description="For pip to install, once. Pin their versions."),
+]
+
+
+@dataclass
+class Raised(Exception):
+    """The function raised, or its process died."""
+
+    error: str
+    message: str = ""  # of a ValueError, which is how a tool refuses
+    line: int | None = None
+    trace: str = ""
+
+    def __str__(self) -> str:
+        return f"line {self.line}: {self.error}" if self.line else self.error
+
+
+class Overran(Exception):
+    """The function passed its time limit."""
+
+
+class Functions:
+    """The functions in one source. `name` is the file that tracebacks show."""
+
+    def __init__(self, session: Session, name: str, source: str, packages: Sequence[str]) -> None:
+        self.session, self.name, self.source, self.packages = session, name, source, packages
+
+    @cached_property
+    def _key(self) -> str:
+        return jsondata.digest([self.name, self.source, self.packages])
+
+    def call(
+        self,
+        function: str,
+        arguments: Mapping[str, Any],
+        seconds: float,
+        *,
+        seed: int | str = 0,
+        records: Sequence[str] = (),
+        keep: str = "",
+    ) -> tuple[Any, Any]:
+        """What it returned, and the argument `keep` as it left it.
+
+        Arguments named in `records` give their keys as attributes too.
+        """
+        request = {"name": self.name, "source": self.source, "function": function}
+        how = {"seconds": seconds, "seed": seed, "records": records, "keep": keep}
+        line = json.dumps({**request, **how, "arguments": arguments}).encode() + b"\n"
+        with self.session.turn(self.session.lab.calling):
+            answer = self._ask(line, seconds + LOAD_SECONDS)
+        if answer.get("overran"):
+            raise Overran
+        if "error" in answer:
+            raised = Raised(**{key: answer[key] for key in answer.keys() - {"load"}})
+            raise BrokenTask(f"{self.name} does not load: {raised}") if "load" in answer else raised
+        return answer["value"], answer["kept"]
+
+    def _ask(self, line: bytes, seconds: float) -> dict[str, Any]:
+        lab = self.session.lab
+        if warm := lab.take_warm(self._key):
+            with suppress(Died):  # it may have gone while it waited
+                return self._through(warm, line, seconds)
+        try:
+            return self._through(self._fresh(), line, seconds)
+        except Died as error:
+            raise SandboxError(f"The sandbox of {self.name} died, or gave too much.") from error
+
+    def _through(self, sandbox: Sandbox, line: bytes, seconds: float) -> dict[str, Any]:
+        self.session.sandboxes.add(sandbox)
+        try:
+            answer: dict[str, Any] = jsondata.parse(sandbox.talk(line, seconds).decode())
+        except InputError as error:
+            answer = {"error": f"its result is {error}"}
+        except BaseException:
+            self.session.release(sandbox)
+            raise
+        self.session.sandboxes.discard(sandbox)
+        self.session.lab.keep_warm(self._key, sandbox)
+        return answer
+
+    def _fresh(self) -> Sandbox:
+        setup = f"pip install --quiet {shlex.join(self.packages)}" if self.packages else ""
+        task = Task(id=self.name[:100], prompt="-")
+        sandbox = Start(self.session, SandboxSpec(setup=setup), task).open({}).sandbox
+        script = sandbox.put_scratch("serve.py", toolkit.script("serve").encode())
+        sandbox.become(f"exec python3 {shlex.quote(script)}")
+        return sandbox

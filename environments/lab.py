@@ -1,0 +1,196 @@
+"""A lab: the snapshot store, the sandbox back ends and their caches, under one folder."""
+
+import os
+import tempfile
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from types import TracebackType
+from typing import Any, Self
+
+from environments.sandboxes.base import Backend, Layer, SandboxError
+from environments.sandboxes.bubblewrap import Bubblewrap
+from environments.sandboxes.owners import Owner, remove
+from environments.sandboxes.settings import Settings
+from environments.sandboxes.shell import Sandbox
+from environments.sandboxes.spec import SandboxSpec
+from environments.sandboxes.unisolated import Unisolated
+from environments.snapshots import Store
+
+MOST_WARM = 8
+
+
+class Lab:
+    """Several processes may share a folder. Nothing is started until it is needed."""
+
+    def __init__(
+        self, folder: Path, settings: Settings | None = None, hidden: Sequence[Path] = ()
+    ) -> None:
+        self.folder, self.settings = folder.resolve(), settings or Settings.from_environment()
+        self.hidden = [self.folder, *hidden]
+        self.store = Store(self.folder / "snapshots")
+        self.slots = threading.Semaphore(self.settings.sandboxes)
+        # Time limits go by the clock, so graders must not crowd each other off the cores.
+        self.grading = threading.Semaphore(2 * (os.cpu_count() or 1))
+        self.calling = threading.Semaphore(MOST_WARM)
+        self._backends: dict[str, Backend] = {}
+        self._working: set[str] = set()
+        self._warm: list[tuple[str, Sandbox]] = []
+        self._lock = threading.RLock()
+
+    @classmethod
+    @contextmanager
+    def temporary(cls, settings: Settings | None = None) -> Iterator[Self]:
+        lab = cls(Path(tempfile.mkdtemp(prefix="rewardlab-")), settings)
+        try:
+            yield lab
+        finally:
+            lab.close()
+            for backend in lab._backends.values():
+                backend.discard()
+            remove(lab.folder)
+
+    @property
+    def owner(self) -> Owner:
+        with self._lock:
+            return self._owner
+
+    @cached_property
+    def _owner(self) -> Owner:
+        return Owner(self.folder / "sandboxes")
+
+    def backend(self, name: str) -> Backend:
+        with self._lock:
+            if name not in self._backends:
+                self._backends[name] = self._make(name)
+            return self._backends[name]
+
+    def _make(self, name: str) -> Backend:
+        if name == "docker":
+            from environments.sandboxes.docker import Docker  # its SDK is slow to import
+
+            return Docker(self.owner, self.settings)
+        return (
+            Unisolated(self.owner) if name == "unisolated" else Bubblewrap(self.owner, self.hidden)
+        )
+
+    def backend_for(self, spec: SandboxSpec) -> Backend:
+        chosen = self.settings.sandbox
+        names = ["bubblewrap", "docker"] if chosen == "auto" else [chosen]
+        if spec.needs_docker and "docker" not in names:
+            raise SandboxError(f"This task needs Docker, and REWARDLAB_SANDBOX is {chosen}.")
+        troubles = []
+        for name in ["docker"] if spec.needs_docker else names:
+            if name in self._working or not (trouble := self.backend(name).trouble()):
+                self._working.add(name)
+                return self.backend(name)
+            troubles.append(trouble)
+        lead = "This task needs Docker, and" if spec.needs_docker else "There is no sandbox:"
+        raise SandboxError(f"{lead} {', and '.join(troubles)}.")
+
+    def trouble(self, spec: SandboxSpec) -> str:
+        try:
+            self.backend_for(spec)
+        except SandboxError as error:
+            return str(error)
+        return ""
+
+    def take_warm(self, key: str) -> Sandbox | None:
+        with self._lock:
+            found = next((pair for pair in reversed(self._warm) if pair[0] == key), None)
+            if found:
+                self._warm.remove(found)
+            return found[1] if found else None
+
+    def keep_warm(self, key: str, sandbox: Sandbox) -> None:
+        with self._lock:
+            self._warm.append((key, sandbox))
+            cold, self._warm = self._warm[:-MOST_WARM], self._warm[-MOST_WARM:]
+        for _, each in cold:
+            each.close()
+
+    def reap(self) -> None:
+        """Remove what killed processes left."""
+        self.owner.reap()
+        if (self.folder / "sandboxes" / "used-docker").exists():
+            self.backend("docker").reap(self.owner.is_alive)
+
+    def close(self) -> None:
+        with self._lock:
+            warm, self._warm = self._warm, []
+        for _, sandbox in warm:
+            sandbox.close()
+        if "_owner" in vars(self):
+            self.owner.leave()
+
+
+class Session:
+    """One piece of work in a lab. Aborting it, from any thread, ends its sandboxes at once."""
+
+    def __init__(self, lab: Lab, failures: dict[str, Any] | None = None) -> None:
+        """Sessions that share `failures` do not try the same broken set-up again."""
+        self.lab, self.store = lab, lab.store
+        self.failures = {} if failures is None else failures
+        self.activity = ""  # the slow thing that it is doing, for whoever is watching
+        self.sandboxes: set[Sandbox] = set()
+        self._is_aborted = False
+
+    def open(
+        self,
+        layer: Layer,
+        spec: SandboxSpec,
+        variables: Mapping[str, str] | None = None,
+        install: str = "",
+    ) -> Sandbox:
+        self.check()
+        if layer.backend == "docker":
+            (self.lab.owner.home / "used-docker").touch()
+        try:
+            channel = self.lab.backend(layer.backend).open(layer, spec, install)
+        except OSError as error:
+            raise SandboxError(f"The sandbox did not start: {error}") from error
+        sandbox = Sandbox(channel, spec, {**spec.variables, **(variables or {})})
+        self.sandboxes.add(sandbox)
+        try:
+            self.check()
+            sandbox.greet()
+        except BaseException:
+            self.release(sandbox)
+            raise
+        return sandbox
+
+    def release(self, sandbox: Sandbox) -> None:
+        self.sandboxes.discard(sandbox)
+        sandbox.close()
+
+    @contextmanager
+    def turn(self, places: threading.Semaphore) -> Iterator[None]:
+        while not places.acquire(timeout=0.2):
+            self.check()
+        try:
+            yield
+        finally:
+            places.release()
+
+    def check(self) -> None:
+        if self._is_aborted:
+            raise SandboxError("The work was broken off.")
+
+    def abort(self) -> None:
+        self._is_aborted = True
+        for sandbox in self.sandboxes.copy():
+            sandbox.channel.kill()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
+    ) -> None:
+        self.close()
+
+    def close(self) -> None:
+        for sandbox in self.sandboxes.copy():
+            self.release(sandbox)

@@ -1,0 +1,105 @@
+"""What a back end provides: layers to start from, and a channel to a shell that runs in one."""
+
+import os
+import select
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import ClassVar
+
+from environments.sandboxes.spec import SandboxSpec
+
+OUT, ERR = 1, 2
+TOOLKIT = "/opt/rewardlab"  # Python, pip and pytest, for a task that names no image
+PREFIX = "/opt/env"  # what a set-up script installs
+SCRATCH = "/run/rewardlab"
+SCRATCH_MB = 160
+
+
+class SandboxError(Exception):
+    """No sandbox can be had, through no fault of the policy. The rollout is unscored."""
+
+
+class BrokenTask(SandboxError):
+    """The task's image, repository, set-up script, service or tools do not work."""
+
+    LEAD = "The task cannot start."
+
+    def __init__(self, cause: str) -> None:
+        super().__init__(f"{self.LEAD} {cause}")
+        self.cause = cause
+
+
+class Died(Exception):
+    """The shell has gone, or no longer answers. What ran in the sandbox may be the cause."""
+
+
+@dataclass(frozen=True)
+class Layer:
+    """A system to start sandboxes from. It never changes."""
+
+    backend: str
+    image: str = ""
+    folders: dict[str, str] = field(default_factory=dict)  # by where they appear
+    workdir: str = ""  # the image's own
+    user: str = ""  # the image's own, where that is not root
+
+
+class Channel(ABC):
+    """A running sandbox: the input and the two outputs of its shell."""
+
+    is_init = True  # the shell is process 1 of its own namespace, and nothing inside can end it
+    limits = ""  # shell commands that limit one command, where the back end has no other way
+    paths: Mapping[str, str] = {}  # where a place really is, if not under its own name
+
+    @abstractmethod
+    def pump(self, data: memoryview, seconds: float) -> tuple[int, list[tuple[int, bytes]]]:
+        """Wait until `data` can be written or there is output: bytes written, and that output."""
+
+    @abstractmethod
+    def kill(self) -> None:
+        """End all that runs in it. Any thread may call this, and `pump` then raises `Died`."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    @abstractmethod
+    def commit(self) -> Layer:
+        """What was installed in it, if it was opened for that."""
+
+
+class Backend(ABC):
+    name: ClassVar[str]
+
+    @abstractmethod
+    def trouble(self) -> str:
+        """Why it cannot be used on this machine, or nothing."""
+
+    @abstractmethod
+    def base(self, spec: SandboxSpec, log: Callable[[str], None]) -> Layer:
+        """The system that `spec` names, pulled or built if need be."""
+
+    @abstractmethod
+    def has(self, layer: Layer) -> bool: ...
+
+    @abstractmethod
+    def open(self, layer: Layer, spec: SandboxSpec, install: str = "") -> Channel:
+        """With `install`, that folder is writable, and `commit` keeps what is put in it."""
+
+    def reap(self, is_alive: Callable[[str], bool]) -> None:  # noqa: B027 - most leave nothing
+        """Remove the sandboxes of owners that have died."""
+
+    def discard(self) -> None:  # noqa: B027
+        """Remove the layers that lie outside the lab's folder."""
+
+
+def ready(reading: list[int], writing: list[int], seconds: float) -> set[int]:
+    poll = select.poll()
+    for descriptor in {*reading, *writing}:
+        events = select.POLLIN * (descriptor in reading) | select.POLLOUT * (descriptor in writing)
+        poll.register(descriptor, events)
+    return {descriptor for descriptor, _ in poll.poll(max(0.0, seconds) * 1000)}
+
+
+def is_root() -> bool:
+    return os.geteuid() == 0

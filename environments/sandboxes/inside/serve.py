@@ -1,0 +1,130 @@
+"""Calls users' functions: a request on each line of input, and an answer on each of output.
+
+Every source is loaded once, and every call runs in a process of its own, so no call sees another's
+leftovers in memory.
+"""
+
+from __future__ import annotations
+
+import inspect
+import json
+import linecache
+import os
+import random
+import select
+import signal
+import sys
+import time
+import traceback
+import types
+from base64 import b64decode
+from contextlib import suppress
+from typing import Any
+
+
+class Record(dict):  # type: ignore[type-arg]
+    """Both `task.target` and `task["target"]` work."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in self:
+            raise AttributeError(f"there is no {name!r} here, only {', '.join(self)}")
+        return self[name]
+
+
+def records(value: Any) -> Any:
+    if isinstance(value, dict):
+        return Record((key, records(item)) for key, item in value.items())
+    return [records(item) for item in value] if isinstance(value, list) else value
+
+
+def load(name: str, source: str) -> types.ModuleType:
+    module = sys.modules["user"] = types.ModuleType("user")
+    linecache.cache[name] = (len(source), None, source.splitlines(True), name)
+    exec(compile(source, name, "exec", dont_inherit=True), vars(module))
+    return module
+
+
+def fault(error: BaseException, name: str) -> dict[str, Any]:
+    frames = [
+        frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename == name
+    ]
+    said = "".join(traceback.format_exception_only(type(error), error))
+    return {
+        "error": said.strip()[-2000:],
+        "message": str(error)[:2000] if type(error) is ValueError else "",
+        "line": frames[-1].lineno if frames else None,
+        "trace": ("".join(traceback.format_list(frames[-20:])) + said)[-8000:],
+    }
+
+
+def plain(value: Any) -> Any:
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    raise TypeError(f"a {type(value).__name__} is not plain data: use text, numbers, lists, dicts")
+
+
+def call(module: types.ModuleType, request: dict[str, Any]) -> str:
+    function, arguments = getattr(module, request["function"]), request["arguments"]
+    for name in set(request["records"]) & set(arguments):
+        arguments[name] = records(arguments[name])
+    if "files" in request["records"]:
+        files = arguments["files"].items()
+        arguments["files"] = {p: f if isinstance(f, str) else b64decode(f[0]) for p, f in files}
+    random.seed(request["seed"])
+    value = function(**arguments)
+    value = list(value) if inspect.isgenerator(value) else value
+    answer = {"value": value, "kept": arguments.get(request["keep"])}
+    return json.dumps(answer, allow_nan=False, default=plain)
+
+
+def apart(module: types.ModuleType, request: dict[str, Any]) -> bytes:
+    reading, writing = os.pipe()
+    child = os.fork()
+    if not child:
+        try:
+            os.setsid()
+            try:
+                answer = call(module, request)
+            except BaseException as error:
+                answer = json.dumps(fault(error, request["name"]))
+            with os.fdopen(writing, "w") as pipe:
+                pipe.write(answer + "\n")
+        finally:
+            os._exit(0)
+    os.close(writing)
+    received, deadline = bytearray(), time.monotonic() + request["seconds"]
+    while not received.endswith(b"\n"):
+        if not select.select([reading], [], [], max(0, deadline - time.monotonic()))[0]:
+            received = bytearray(b'{"overran": true}\n')
+            break
+        chunk = os.read(reading, 1 << 20)
+        received = received + chunk if chunk else bytearray(b'{"error": "its process died"}\n')
+    os.close(reading)
+    for kill in (os.killpg, os.kill):
+        with suppress(OSError):
+            kill(child, signal.SIGKILL)
+    os.waitpid(child, 0)
+    return bytes(received)
+
+
+def main() -> None:
+    requests, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    nowhere = os.open(os.devnull, os.O_RDWR)
+    for descriptor in (0, 1, 2):
+        os.dup2(nowhere, descriptor)
+    module = None
+    answers.write(b"ready\n")
+    answers.flush()
+    for line in requests:
+        request = json.loads(line)
+        try:
+            module = module or load(request["name"], request["source"])
+        except BaseException as error:
+            answers.write(json.dumps({**fault(error, request["name"]), "load": 1}).encode() + b"\n")
+        else:
+            answers.write(apart(module, request))
+        answers.flush()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,38 @@
+"""What the operator decides about sandboxes. docs/deployment.md lists the variables."""
+
+import os
+from typing import Annotated, Literal, Self
+
+from pydantic import BeforeValidator, Field, ValidationError
+
+from environments.config import Config
+from environments.errors import InputError, first_problem
+
+Names = Annotated[
+    tuple[str, ...],
+    BeforeValidator(
+        lambda given: (
+            [name.strip() for name in given.split(",") if name.strip()]
+            if isinstance(given, str)
+            else given
+        )
+    ),
+]
+
+
+class Settings(Config):
+    sandbox: Literal["auto", "bubblewrap", "docker", "unisolated"] = "auto"
+    sandbox_image: str = "python:3.12-slim"
+    sandboxes: int = Field(8 * (os.cpu_count() or 1), ge=1)  # episodes at once, in one worker
+    docker_network: str = "bridge"
+    setup_variables: Names = ()  # of ours, that set-up scripts get too
+    repositories: Names = ()  # folders that local git repositories may lie in
+
+    @classmethod
+    def from_environment(cls) -> Self:
+        given = {name: os.environ.get(f"REWARDLAB_{name.upper()}") for name in cls.model_fields}
+        try:
+            return cls.model_validate({name: value for name, value in given.items() if value})
+        except ValidationError as error:
+            (name, *_), message = first_problem(error)
+            raise InputError(f"REWARDLAB_{str(name).upper()} {message}") from error

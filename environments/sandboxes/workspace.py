@@ -1,0 +1,221 @@
+"""Moving a workspace between a sandbox and the snapshot store.
+
+Changes are found as git finds them: by comparing stat listings, and by reading again whatever was
+changed in the same tick of the clock as the last listing.
+"""
+
+import io
+import os
+import stat
+import tarfile
+import time
+from collections.abc import Iterator, Sequence
+from shlex import quote
+
+from environments import limits
+from environments.files import LITTER, parents
+from environments.sandboxes.base import Died
+from environments.sandboxes.shell import Result, Sandbox
+from environments.snapshots import LINK_MODE, Changes, Entry, Store, Tree, difference
+from environments.text import ending
+
+_END = b"//\n"  # no path holds two slashes in a row
+_PRUNE = " -o ".join(f"-name {name}" for name in LITTER)
+_GNU_KINDS = {b"f": stat.S_IFREG, b"d": stat.S_IFDIR, b"l": stat.S_IFLNK}
+_BATCH_BYTES = 32 * limits.MB
+
+
+class Overfull(Exception):
+    """The workspace is past a limit. The message says which."""
+
+
+class Workspace:
+    def __init__(self, sandbox: Sandbox, store: Store, tree: Tree | None = None) -> None:
+        """`tree` is what the sandbox holds already."""
+        self.sandbox, self.store = sandbox, store
+        self.tree: dict[str, Entry] = dict(tree or {})
+        self._lines: set[bytes] = set()  # of the last listing
+        self._racy: set[bytes] = set()
+        if self.tree:
+            self._trust_listing()
+
+    def restore(self, tree: Tree) -> None:
+        """Make the workspace equal `tree`. Call `capture` first if anything has run since."""
+        changes = difference(self.tree, tree)
+        gone = [
+            path
+            for path, entry in changes.items()
+            if path in self.tree and not (entry and entry.is_folder and self.tree[path].is_folder)
+        ]
+        if self.tree and changes:
+            self.sandbox.do("find . -type d ! -perm -200 -exec chmod u+w {} +")
+        for batch in _batches(gone):
+            self._must(f"rm -rf -- {_arguments(batch)}")
+        self.unpack({path: entry for path, entry in changes.items() if entry})
+        self.tree = dict(tree)
+        if changes:
+            self._trust_listing(changes)
+
+    def unpack(self, entries: Tree) -> None:
+        """Write files, where their paths say. The next `capture` finds those in the workspace."""
+        now = int(time.time())
+        for batch in _batches(sorted(entries), [entries[path].size for path in sorted(entries)]):
+            for root in (".", "/"):
+                if paths := [path for path in batch if path.startswith("/") == (root == "/")]:
+                    packed = self._packed({path: entries[path] for path in paths}, now)
+                    result = self.sandbox.do(f"tar -xpof - -C {root}", packed)
+                    if result.status:
+                        raise Overfull(f"The files could not be written: {ending(result.output)}")
+
+    def _packed(self, entries: Tree, now: int) -> bytes:
+        packed = io.BytesIO()
+        with tarfile.open(fileobj=packed, mode="w", format=tarfile.GNU_FORMAT) as archive:
+            for path, entry in entries.items():
+                member = tarfile.TarInfo(path.lstrip("/"))
+                member.mode, member.mtime = stat.S_IMODE(entry.mode), now
+                content = b""
+                if entry.is_folder:
+                    member.type = tarfile.DIRTYPE
+                elif entry.is_link:
+                    member.type, member.linkname = tarfile.SYMTYPE, self.store.link_target(entry)
+                else:
+                    content = self.store.get(entry.digest)
+                    member.size = len(content)
+                archive.addfile(member, io.BytesIO(content))
+        return packed.getvalue()
+
+    def capture(self) -> dict[str, Entry | None]:
+        """What has changed since the last call, with new content put in the store."""
+        stamp, lines = self._listing()
+        fresh = (lines - self._lines) | (lines & self._racy)
+        listed = dict(filter(None, map(self._parsed, fresh)))
+        gone = {_path(line) for line in self._lines - lines} - listed.keys()
+        sizes = (entry.size for path, entry in (self.tree | listed).items() if path not in gone)
+        if listed and sum(sizes) > self.sandbox.spec.disk_mb * limits.MB:
+            raise Overfull(f"The workspace passed its limit of {self.sandbox.spec.disk_mb:,} MB.")
+        found = {path: entry for path, entry in listed.items() if entry.is_folder}
+        files = sorted(listed.keys() - found.keys())
+        for batch in _batches(files, [listed[path].size for path in files]):
+            found |= self._fetch({path: listed[path] for path in batch})
+        changes: dict[str, Entry | None] = dict.fromkeys(gone & self.tree.keys())
+        changes |= {path: entry for path, entry in found.items() if self.tree.get(path) != entry}
+        for path, entry in changes.items():
+            if entry:
+                self.tree[path] = entry
+            else:
+                del self.tree[path]
+        if any(p not in self.tree or not self.tree[p].is_folder for f in found for p in parents(f)):
+            raise Died  # no real listing looks so
+        missed = {line for line in fresh if _path(line) in listed and _path(line) not in found}
+        self._lines, self._racy = lines, missed | {line for line in fresh if line >= stamp}
+        return changes
+
+    def _trust_listing(self, written: Changes | None = None) -> None:
+        """Take what we have just written as known, without reading it back."""
+        stamp, lines = self._listing()
+        if written is None or not self._lines:
+            self._lines = lines
+        else:
+            self._lines = {line for line in self._lines if _path(line) not in written}
+            self._lines |= {line for line in lines if _path(line) in written}
+        self._racy |= {line for line in lines if line >= stamp}
+
+    def _listing(self) -> tuple[bytes, set[bytes]]:
+        """The time now, and a line for each path. A line starts with when it last changed."""
+        show = (
+            "-printf '%C@|%y|%m|%s|%i|%p//\\n'"
+            if self.sandbox.gnu_find
+            else "-exec stat -c '%z|x|%f|%s|%i|%n//' {} +"
+        )
+        stamp = quote(f"{self.sandbox.scratch}/stamp")
+        most = limits.WORKSPACE_FILES * 400
+        find = f"find {stamp} . \\( {_PRUNE} \\) -prune -o {show}"
+        script = f"true >{stamp} && {find}"
+        result = self.sandbox.do(script, most=most)
+        if result.status:
+            result = self._again(script, most)
+        first, *lines = result.data.split(_END)[:-1] or [b""]
+        if len(lines) > limits.WORKSPACE_FILES + 1:
+            raise Overfull(f"The workspace passed its limit of {limits.WORKSPACE_FILES:,} files.")
+        return first.partition(b"|")[0], set(lines[1:])
+
+    def _again(self, script: str, most: int) -> Result:
+        """Try once more with read access put back, and then with nothing else running."""
+        mend = "chmod -R u+rX . 2>/dev/null"
+        result = self.sandbox.do(f"{mend}; {script}", most=most)
+        if result.status:
+            self.sandbox.stop_processes()
+            result = self.sandbox.do(f"{mend}; {script}", most=most)
+        if result.status:
+            raise Died
+        return result
+
+    def _parsed(self, line: bytes) -> tuple[str, Entry] | None:
+        """None for what no snapshot holds, such as a socket."""
+        try:
+            _, kind, mode, size, _, _ = line.split(b"|", 5)
+            bits = int(mode, 16) if kind == b"x" else int(mode, 8) | _GNU_KINDS.get(kind, 0)
+            path, entry = _path(line), Entry(bits & ~0o7000, "", abs(int(size)))
+        except ValueError as error:
+            raise Died from error
+        if {"", ".", ".."}.intersection(path.split("/")) or "\0" in path:
+            raise Died
+        if stat.S_IFMT(bits) not in _GNU_KINDS.values():
+            return None
+        return path, Entry(entry.mode | stat.S_IRWXU) if entry.is_folder else entry
+
+    def _fetch(self, listed: Tree) -> dict[str, Entry]:
+        most = 2 * sum(entry.size + 4096 for entry in listed.values()) + _BATCH_BYTES
+        literally = "--no-unquote" if self.sandbox.gnu_tar else ""
+        script = f"tar {literally} -cf - -- {_arguments(list(listed))}"
+        result = self.sandbox.do(script, most=most)
+        if result.status and (not result.data or "denied" in result.output):
+            result = self._again(script, most)  # else a file changed or went while it was read
+        found: dict[str, Entry] = {}
+        try:
+            with tarfile.open(fileobj=io.BytesIO(result.data), mode="r:") as archive:
+                for member in archive:
+                    if (path := member.name.removeprefix("./")) in listed and (
+                        entry := self._entry(archive, member, found)
+                    ):
+                        found[path] = entry
+        except (tarfile.TarError, ValueError) as error:
+            raise Died from error
+        return found
+
+    def _entry(
+        self, archive: tarfile.TarFile, member: tarfile.TarInfo, found: Tree
+    ) -> Entry | None:
+        if member.islnk():
+            return found.get(member.linkname.removeprefix("./"))
+        if member.issym():
+            return self.store.entry(LINK_MODE, os.fsencode(member.linkname))
+        if member.isreg() and not member.issparse() and (file := archive.extractfile(member)):
+            return self.store.entry(stat.S_IFREG | member.mode & 0o777, file.read())
+        return None
+
+    def _must(self, script: str) -> None:
+        if self.sandbox.do(script).status:
+            raise Died
+
+
+def _path(line: bytes) -> str:
+    return os.fsdecode(line.split(b"|", 5)[-1][2:])
+
+
+def _arguments(paths: Sequence[str]) -> str:
+    return " ".join(quote(f"./{path}") for path in paths)
+
+
+def _batches(paths: Sequence[str], sizes: Sequence[int] = ()) -> Iterator[list[str]]:
+    """Each fits one command line, and a fair amount of memory."""
+    batch: list[str] = []
+    letters = weight = 0
+    for path, size in zip(paths, sizes or [0] * len(paths), strict=True):
+        if batch and (letters > 60_000 or weight + size > _BATCH_BYTES):
+            yield batch
+            batch, letters, weight = [], 0, 0
+        batch.append(path)
+        letters, weight = letters + len(path) + 4, weight + size
+    if batch:
+        yield batch

@@ -1,0 +1,146 @@
+"""The content-addressed store of workspaces and tool states, which all workers share.
+
+A snapshot lists only what differs from its parent, so storage grows with the changes. A tree is a
+snapshot written out: every path with its entry.
+"""
+
+import hashlib
+import json
+import os
+import re
+import stat
+import uuid
+import zlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from environments.files import File, Special, content_of, parents
+
+
+class Entry(NamedTuple):
+    mode: int  # with the kind of file in it
+    digest: str = ""  # of the content, or of a link's target
+    size: int = 0
+
+    @property
+    def is_folder(self) -> bool:
+        return stat.S_ISDIR(self.mode)
+
+    @property
+    def is_link(self) -> bool:
+        return stat.S_ISLNK(self.mode)
+
+
+Tree = Mapping[str, Entry]
+Changes = Mapping[str, Entry | None]  # None where the path is deleted
+
+FOLDER = Entry(stat.S_IFDIR | 0o755)
+LINK_MODE = stat.S_IFLNK | 0o777
+
+
+class SnapshotMissing(Exception):
+    """The store does not hold what a rollout refers to."""
+
+
+@dataclass(frozen=True)
+class _Snapshot:
+    parent: str
+    changes: Changes
+    state: str
+
+
+class Store:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._snapshot = lru_cache(maxsize=2048)(self._read_snapshot)
+        self.tree = lru_cache(maxsize=16)(self._tree)
+
+    def put(self, content: bytes) -> str:
+        digest = hashlib.sha256(content).hexdigest()[:40]
+        if not (path := self._path(digest)).exists():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            draft = path.with_suffix(f".{uuid.uuid4().hex}")
+            draft.write_bytes(zlib.compress(content, 1))
+            draft.rename(path)
+        return digest
+
+    def get(self, digest: str) -> bytes:
+        try:
+            return zlib.decompress(self._path(digest).read_bytes())
+        except (FileNotFoundError, zlib.error) as error:
+            raise SnapshotMissing(f"The snapshot store has lost {digest}.") from error
+
+    def entry(self, mode: int, content: bytes) -> Entry:
+        return Entry(mode, self.put(content), len(content))
+
+    def put_files(self, files: Mapping[str, File | None]) -> dict[str, Entry | None]:
+        return {
+            path: None if file is None else self.entry(_mode(file), content_of(file))
+            for path, file in files.items()
+        }
+
+    def link_target(self, entry: Entry) -> str:
+        return os.fsdecode(self.get(entry.digest))
+
+    def commit(self, parent: str, changes: Changes, state: Any = None) -> str:
+        """The snapshot that follows `parent`. Without `state`, the state stays as it was."""
+        before = self._snapshot(parent).state if parent else ""
+        after = before if state is None else self.put(json.dumps(state).encode())
+        if parent and not changes and after == before:
+            return parent
+        return self.put(json.dumps([parent, changes, after], sort_keys=True).encode())
+
+    def state(self, snapshot: str) -> Any:
+        digest = self._snapshot(snapshot).state
+        return json.loads(self.get(digest)) if digest else {}
+
+    def _read_snapshot(self, digest: str) -> _Snapshot:
+        parent, changes, state = json.loads(self.get(digest))
+        return _Snapshot(parent, {p: Entry(*e) if e else None for p, e in changes.items()}, state)
+
+    def _tree(self, snapshot: str) -> Tree:
+        chain = []
+        while snapshot:
+            chain.append(found := self._snapshot(snapshot))
+            snapshot = found.parent
+        merged: dict[str, Entry | None] = {}
+        for found in reversed(chain):
+            merged.update(found.changes)
+        return {path: entry for path, entry in merged.items() if entry}
+
+    def _path(self, digest: str) -> Path:
+        if not re.fullmatch("[0-9a-f]{40}", digest):
+            raise SnapshotMissing("That is not the name of a snapshot.")
+        return self.folder / digest[:2] / digest[2:]
+
+
+def _mode(file: File) -> int:
+    if isinstance(file, Special) and file.link:
+        return LINK_MODE
+    return stat.S_IFREG | (0o755 if isinstance(file, Special) and file.executable else 0o644)
+
+
+def difference(before: Tree, after: Tree) -> dict[str, Entry | None]:
+    changed = {path: entry for path, entry in after.items() if before.get(path) != entry}
+    return {**dict.fromkeys(before.keys() - after.keys()), **changed}
+
+
+def overlay(tree: Tree, changes: Changes) -> dict[str, Entry]:
+    """`tree` with `changes` on top. Whatever is in their way goes, such as a link for a folder."""
+    closed = {path for path, entry in changes.items() if not (entry and entry.is_folder)}
+    folders = {path for path in closed if path in tree and tree[path].is_folder}
+    result = {
+        path: entry
+        for path, entry in tree.items()
+        if path not in closed and not (folders and folders.intersection(parents(path)))
+    }
+    for path, entry in changes.items():
+        if entry:
+            result[path] = entry
+            for parent in parents(path):
+                if parent not in result or not result[parent].is_folder:
+                    result[parent] = FOLDER
+    return result

@@ -1,0 +1,267 @@
+"""Where a task's episodes start: its image, files and set-up, prepared once and then cached."""
+
+import json
+import os
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from environments import jsondata, repositories
+from environments.errors import InputError
+from environments.lab import Session
+from environments.sandboxes import toolkit
+from environments.sandboxes.base import PREFIX, TOOLKIT, BrokenTask, Died, Layer, SandboxError
+from environments.sandboxes.shell import Result, Sandbox
+from environments.sandboxes.spec import WORKSPACE, SandboxSpec
+from environments.sandboxes.workspace import Overfull, Workspace
+from environments.snapshots import Changes, Tree, overlay
+from environments.tasks import Task
+from environments.text import ending, excerpt, storable
+
+SERVICE_SECONDS = 30
+SERVICE_LOG = "/tmp/service.log"
+
+
+@dataclass(frozen=True)
+class _Prepared:
+    layer: Layer
+    snapshot: str  # of the workspace after set-up, where that had to be read from a sandbox
+    log: str
+
+
+class Start:
+    """Nothing is fetched, built or run until it is asked for."""
+
+    def __init__(self, session: Session, spec: SandboxSpec, task: Task, seed: int = 0) -> None:
+        self.session, self.store = session, session.store
+        self.asked, self.task, self.seed = spec, task, seed
+        self._log: list[str] = []
+
+    @cached_property
+    def snapshot(self) -> str:
+        needs_sandbox = self.asked.setup or self.asked.needs_docker
+        files = self._prepared.snapshot if needs_sandbox else self._given
+        return self.store.commit(files, {}, self.task.state)
+
+    @property
+    def tree(self) -> Tree:
+        return self.store.tree(self.snapshot)
+
+    @property
+    def log(self) -> str:
+        """The digest of what building and set-up printed, if they have been asked for."""
+        if "_prepared" in vars(self):
+            return self._prepared.log
+        return self.store.put("".join(self._log).encode()) if self._log else ""
+
+    @cached_property
+    def hidden(self) -> Changes:
+        """What graders put on top of the agent's files."""
+        patch, changes = self.task.test_patch, {}
+        if patch.strip():
+            with _blaming("Its test patch does not apply"):
+                scratch = self.session.lab.owner.folder
+                changes = repositories.patched(self.tree, patch, self.store, scratch)
+        return changes | self.store.put_files(self.task.hidden_files)
+
+    @cached_property
+    def spec(self) -> SandboxSpec:
+        workdir = self.asked.workdir or (self.asked.has_image and self._prepared.layer.workdir)
+        return self.asked.model_copy(update={"workdir": workdir or WORKSPACE})
+
+    def open(self, tree: Tree) -> Workspace:
+        """A fresh sandbox that holds `tree`. Raises `Overfull` if it does not fit."""
+        sandbox = self.session.open(self._prepared.layer, self.spec, {"SEED": str(self.seed)})
+        try:
+            workspace = Workspace(
+                sandbox, self.store, self.tree if self.spec.writable_system else {}
+            )
+            workspace.restore(tree)
+        except BaseException:
+            self.session.release(sandbox)
+            raise
+        return workspace
+
+    def start_service(self, sandbox: Sandbox) -> str:
+        """Why it did not come up, or nothing."""
+        if not self.spec.service:
+            return ""
+        log = SERVICE_LOG if sandbox.channel.is_init else f"{sandbox.scratch}/service.log"
+        sandbox.spawn(self.spec.service, log)
+        deadline = time.monotonic() + SERVICE_SECONDS
+        while self.spec.service_ready and sandbox.run(self.spec.service_ready, 10).status != 0:
+            if time.monotonic() > deadline:
+                said = storable((sandbox.read(log, 100_000) or b"").decode(errors="replace"))
+                return f"The service was not ready in {SERVICE_SECONDS} s. {ending(said)}".strip()
+            time.sleep(0.05)
+        return ""
+
+    @cached_property
+    def _given(self) -> str:
+        """The snapshot of the repository and the task's files."""
+        base = (
+            self._cached([repo.plain()], self._checkout) if (repo := self.task.repository) else ""
+        )
+        before = self.store.tree(base)
+        after = overlay(before, self.store.put_files(self.task.files))
+        changes = {p: after.get(p) for p in {*before, *after} if before.get(p) != after.get(p)}
+        return self.store.commit(base, changes)
+
+    def _checkout(self) -> str:
+        assert self.task.repository is not None
+        lab, self.session.activity = self.session.lab, "Fetching the repository."
+        with _blaming("Its repository cannot be read"):
+            tree = repositories.checkout(
+                self.task.repository, lab.settings.repositories, self.store, lab.owner.folder
+            )
+        return self.store.commit("", overlay({}, tree))
+
+    @cached_property
+    def _prepared(self) -> _Prepared:
+        spec, backend = self.asked, self.session.lab.backend_for(self.asked)
+        source = [spec.image, spec.dockerfile, spec.plain().get("build_files")]
+        with self._remembering(jsondata.digest(source)):
+            layer = backend.base(spec, self._note)
+        if spec.has_image:
+            built = self._cached(["log", layer.image], lambda: "".join(self._log))
+            self._log = [built]
+        else:
+            key: list[Any] = [asdict(layer), toolkit.version()]
+            layer = self._cached_layer(key, lambda: self._install_toolkit(layer)).layer
+        if not (spec.setup or spec.needs_docker):
+            return _Prepared(layer, "", "")
+        seed = self.seed if spec.setup else None
+        key = [asdict(layer), self._given, spec.plain(), seed]
+        return self._cached_layer(key, lambda: self._set_up(layer))
+
+    def _install_toolkit(self, layer: Layer) -> _Prepared:
+        self.session.activity = "Preparing Python for the sandboxes."
+        with self._installing(layer, SandboxSpec(workdir=WORKSPACE), TOOLKIT) as sandbox:
+            home = sandbox.place(TOOLKIT)
+            files = {f"{home}/packages/{path}": file for path, file in toolkit.packages().items()}
+            Workspace(sandbox, self.store).unpack(
+                {path: entry for path, entry in self.store.put_files(files).items() if entry}
+            )
+            script = f"set -e\n{toolkit.VENV}{toolkit.COMPILE}"
+            if (result := sandbox.run(script, 600, PREFIX=home, TOOLKIT=home)).status != 0:
+                raise SandboxError(f"The default image has no usable Python: {_cause(result)}")
+            return _Prepared(sandbox.channel.commit(), "", "")
+
+    def _set_up(self, layer: Layer) -> _Prepared:
+        asked, self.session.activity = self.asked, f"Setting up task {self.task.id}."
+        roomy = {
+            "workdir": asked.workdir or layer.workdir or WORKSPACE,
+            "network": bool(asked.setup),
+            "memory_mb": max(asked.memory_mb, 4096),
+            "disk_mb": max(asked.disk_mb, 4096),
+            "processes": max(asked.processes, 1024),
+        }
+        with self._installing(layer, asked.model_copy(update=roomy), PREFIX) as sandbox:
+            workspace = Workspace(sandbox, self.store)
+            workspace.capture()  # what the image has there
+            workspace.restore(overlay(workspace.tree, self.store.tree(self._given)))
+            if asked.setup:
+                self._run_setup(sandbox)
+            workspace.capture()
+            if sum(entry.size for entry in workspace.tree.values()) > asked.disk_mb << 20:
+                raise Overfull(f"Its files pass the disk limit of {asked.disk_mb:,} MB.")
+            is_changed = asked.setup or (asked.writable_system and self.store.tree(self._given))
+            made = sandbox.channel.commit() if is_changed else layer
+        return _Prepared(made, self.store.commit("", workspace.tree), self.log)
+
+    def _run_setup(self, sandbox: Sandbox) -> None:
+        names = self.session.lab.settings.setup_variables
+        variables = {name: os.environ[name] for name in names if name in os.environ}
+        venv = "" if self.asked.has_image else f"{toolkit.VENV}\nhash -r\n"
+        result = sandbox.run(
+            f"set -e\n{venv}{self.asked.setup}",
+            self.asked.setup_seconds,
+            **{**variables, "SEED": str(self.seed), "TOOLKIT": sandbox.place(TOOLKIT)},
+        )
+        for name, value in variables.items():  # an index's address may hold a password
+            if "@" in value:
+                result = Result(**{**vars(result), "output": result.output.replace(value, name)})
+        self._log.append(result.output)
+        if result.status != 0:
+            raise BrokenTask(f"Its set-up script failed: {_cause(result)}")
+        if sandbox.channel.is_init:
+            sandbox.stop_processes()
+
+    @contextmanager
+    def _installing(self, layer: Layer, spec: SandboxSpec, place: str) -> Iterator[Sandbox]:
+        sandbox = self.session.open(layer, spec, install=place)
+        try:
+            yield sandbox
+        except Overfull as error:
+            raise BrokenTask(str(error)) from error
+        except Died as error:
+            raise SandboxError("The sandbox died during set-up.") from error
+        finally:
+            self.session.release(sandbox)
+
+    def _note(self, text: str) -> None:
+        self.session.check()
+        self._log.append(storable(text))
+        if text.strip():
+            self.session.activity = f"Preparing the image: {excerpt(self._log[-1], 160)}"
+
+    def _cached_layer(self, key: list[Any], make: Callable[[], _Prepared]) -> _Prepared:
+        def is_there(found: Any) -> bool:
+            layer = Layer(**found["layer"])
+            return self.session.lab.backend(layer.backend).has(layer)
+
+        found = self._cached(key, lambda: asdict(make()), is_there)
+        return _Prepared(**{**found, "layer": Layer(**found["layer"])})
+
+    def _cached(
+        self, key: list[Any], make: Callable[[], Any], is_there: Callable[[Any], bool] | None = None
+    ) -> Any:
+        """One maker at a time, over all threads and workers. The others wait for its result."""
+        name = jsondata.digest(key)
+        path = self.session.lab.owner.layers / f"{name}.json"
+
+        def known() -> list[Any]:
+            found = [json.loads(path.read_text())] if path.exists() else []
+            return list(filter(is_there, found)) if is_there else found
+
+        while not (found := known()):
+            self.session.check()
+            try:
+                with FileLock(path.with_suffix(".lock"), timeout=0.2), self._remembering(name):
+                    if not known():
+                        path.with_suffix(".new").write_text(json.dumps(make()))
+                        path.with_suffix(".new").rename(path)
+            except Timeout:
+                continue
+        return found[0]
+
+    @contextmanager
+    def _remembering(self, name: str) -> Iterator[None]:
+        if name in self.session.failures:
+            failure, self._log = self.session.failures[name]
+            raise failure
+        try:
+            yield
+        except BrokenTask as error:
+            self.session.failures[name] = error, self._log
+            raise
+        finally:
+            self.session.activity = ""
+
+
+@contextmanager
+def _blaming(what: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise BrokenTask(f"{what}: {error}") from error
+
+
+def _cause(result: Result) -> str:
+    how = {"time": "it ran out of time", "output": "it printed too much"}.get(result.stopped)
+    return f"{how or f'exit status {result.status}'}. {ending(result.output)}".strip()

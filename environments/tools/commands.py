@@ -1,0 +1,66 @@
+"""`bash` and `python`."""
+
+import re
+from shlex import quote
+
+from environments import limits
+from environments.sandboxes.shell import Result
+from environments.sandboxes.spec import SandboxSpec
+from environments.tools.base import Bench, Output, Tool
+
+_SIGNS = {
+    "memory": re.compile(r"MemoryError|[Cc]annot allocate|out of memory|memory exhausted|Killed"),
+    "disk": re.compile(r"No space left on device|File too large|File size limit"),
+    "processes": re.compile(
+        r"fork: (retry: )?Resource|[Cc]an(no|')t fork|can't start new thread|Errno 11\] Resource"
+    ),
+}
+_SIGNALS = {128 + 9: "memory", 128 + 25: "disk"}
+
+
+class Bash(Tool):
+    """Run a shell command. Each call starts a new shell in the working directory. Files stay, and
+    so do processes that were started in the background.
+    """
+
+    name = "bash"
+
+    command: str
+
+    def use(self, bench: Bench) -> Output:
+        sandbox = bench.workspace.sandbox
+        return described(sandbox.run(self.command, bench.seconds), bench.seconds, sandbox.spec)
+
+
+class Python(Tool):
+    """Run Python code in the working directory. Each call starts anew: print what you need."""
+
+    name = "python"
+
+    code: str
+
+    def use(self, bench: Bench) -> Output:
+        sandbox = bench.workspace.sandbox
+        script = quote(sandbox.put_scratch("code.py", self.code.encode()))
+        result = sandbox.run(f"exec python3 - <{script}", bench.seconds)
+        return described(result, bench.seconds, sandbox.spec)
+
+
+def described(result: Result, seconds: float, spec: SandboxSpec) -> Output:
+    """The output, with the exit status or the limit that it met in words."""
+    if result.stopped:
+        printed = f"printed more than {limits.size(limits.OUTPUT_BYTES)}"
+        cause = f"ran longer than {seconds:g} s" if result.stopped == "time" else printed
+        ending = f"[Stopped: it {cause}, the limit. All processes were killed.]"
+        return Output(result.output, True, None, ending, result.left_out)
+    if not result.status:
+        return Output(result.output, False, 0, "", result.left_out)
+    signs = (name for name, sign in _SIGNS.items() if sign.search(result.output[-2000:]))
+    met = next(signs, _SIGNALS.get(result.status, ""))
+    hint = {
+        "memory": f" It may have met the memory limit of {spec.memory_mb:,} MB.",
+        "disk": f" It may have met the disk limit of {spec.disk_mb:,} MB.",
+        "processes": f" It may have met the limit of {spec.processes:,} processes.",
+    }.get(met, "")
+    ending = f"[Exit status {result.status}.{hint}]"
+    return Output(result.output, bool(met), result.status, ending, result.left_out)

@@ -1,0 +1,70 @@
+"""Tools that users write: typed functions over a JSON state, in a sandbox of their own."""
+
+from functools import cached_property
+from typing import Any
+
+import jsonschema
+from pydantic import Field, field_validator
+
+from environments import jsondata, limits
+from environments.config import Config, code
+from environments.errors import InputError, describe
+from environments.functions import Functions, Overran, Packages, Raised
+from environments.lab import Session
+from environments.sandboxes.spec import Script
+from environments.text import excerpt
+from environments.tools.base import Output
+from environments.tools.signatures import tool_specs
+from environments.trajectory import ToolSpec
+
+
+class ToolSet(Config):
+    name: str = Field(min_length=1, max_length=60)
+    source: Script = Field(
+        title="Python",
+        description="Each function whose first parameter is state is a tool. The model reads its "
+        "docstring and types. To refuse, raise ValueError: the state then stays as it was.",
+        json_schema_extra=code("python"),
+    )
+    packages: Packages = []
+
+    @field_validator("source")
+    @classmethod
+    def _defines_tools(cls, source: str) -> str:
+        tool_specs(source)
+        return source
+
+    @cached_property
+    def specs(self) -> list[ToolSpec]:
+        return tool_specs(self.source)
+
+    def use(
+        self,
+        session: Session,
+        spec: ToolSpec,
+        arguments: dict[str, Any],
+        state: Any,
+        seconds: float,
+        seed: int,
+    ) -> tuple[Output, Any]:
+        """The result, and the state after the call."""
+        validator = jsonschema.Draft202012Validator(spec.parameters)
+        if problem := jsonschema.exceptions.best_match(validator.iter_errors(arguments)):
+            raise InputError(describe(tuple(problem.absolute_path), excerpt(problem.message, 300)))
+        functions = Functions(session, f"{self.name}.py", self.source, self.packages)
+        try:
+            value, after = functions.call(
+                spec.name,
+                {**arguments, "state": state},
+                seconds,
+                seed=jsondata.digest([seed, spec.name, arguments, state]),
+                keep="state",
+            )
+        except Overran as error:
+            raise InputError(f"the tool ran longer than {seconds:g} s, the limit") from error
+        except Raised as raised:
+            trace = "" if raised.message else raised.trace
+            return Output(f"Error: {raised.message or raised.error}", True, trace=trace), state
+        if len(jsondata.dump(after)) > limits.STATE_BYTES:
+            raise InputError(f"the state would pass {limits.size(limits.STATE_BYTES)}, the limit")
+        return Output("Done." if value is None else jsondata.as_text(value)), after

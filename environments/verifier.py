@@ -1,0 +1,72 @@
+"""Tests that run in the agent's own sandbox once its processes are stopped, as Harbor's do."""
+
+import math
+from typing import Any
+
+from environments import jsondata
+from environments.errors import InputError
+from environments.files import plain_files
+from environments.sandboxes.base import Died
+from environments.sandboxes.workspace import Overfull, Workspace
+from environments.snapshots import Changes
+from environments.tasks import Task
+from environments.text import ending, quoted, storable
+from environments.tools.editing import put
+
+LOGS = "/logs/verifier"
+_CLEAR = f"""(for folder in {LOGS} /tests; do
+  chmod -R u+rwX $folder; rm -rf $folder; mkdir -p $folder
+  [ -d $folder ] && [ ! -L $folder ] && [ -z "$(find $folder -mindepth 1)" ] || exit
+done)"""
+
+
+def fingerprint(task: Task) -> str:
+    """A verdict holds only for the tests that gave it."""
+    verifier = task.verifier and task.verifier.plain()
+    return jsondata.digest([verifier, plain_files(task.hidden_files), task.test_patch])
+
+
+def run(task: Task, hidden: Changes, workspace: Workspace) -> dict[str, Any]:
+    """The verdict: `values` by name, or else why there are none, as `failed` or `error`."""
+    assert task.verifier is not None
+    sandbox, verifier = workspace.sandbox, task.verifier
+    verdict = {"tests": fingerprint(task)}
+    try:
+        sandbox.stop_processes()
+        if sandbox.do(_CLEAR).status:
+            return {**verdict, "failed": f"{LOGS} and /tests could not be cleared."}
+        workspace.capture()
+        put(workspace, hidden)
+        result = sandbox.run(verifier.run, verifier.seconds, **verifier.variables)
+        verdict["output"] = ending(result.output, 4000)
+        if result.stopped:
+            cause = f"took more than {verifier.seconds:g} s" if result.stopped == "time" else ""
+            return {**verdict, "failed": f"The tests {cause or 'printed too much'}."}
+        sandbox.stop_processes()
+        files = [sandbox.read(f"{LOGS}/reward.{kind}", 100_000) for kind in ("json", "txt")]
+        return {**verdict, "values": _values(*files)}
+    except (Died, Overfull) as error:
+        return {**verdict, "failed": f"The sandbox could not run the tests. {error}".strip()}
+    except InputError as error:
+        return {**verdict, "error": f"The tests gave no reward: {error}."}
+
+
+def _values(as_json: bytes | None, as_number: bytes | None) -> dict[str, float]:
+    if as_json is None and as_number is None:
+        raise InputError(f"they wrote neither reward.json nor reward.txt in {LOGS}")
+    if as_json is None:
+        return {"reward": number_in(as_number or b"")}
+    found = jsondata.parse(as_json.decode(errors="replace"))
+    if not isinstance(found, dict) or not found:
+        raise InputError("reward.json should map names to numbers")
+    return {name: number_in(jsondata.dump(value).encode()) for name, value in found.items()}
+
+
+def number_in(content: bytes) -> float:
+    text = storable(content.decode(errors="replace")).strip()
+    try:
+        if math.isfinite(number := float(text)):
+            return number
+    except ValueError:
+        pass
+    raise InputError(f"{quoted(text)} is not a number")
