@@ -1,36 +1,43 @@
 """An environment as a folder, so that it can live in git, or as a zip of that folder."""
 
 import io
-import shutil
 import zipfile
-import zlib
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from contextlib import nullcontext
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Annotated, Literal, Self
 
-from pydantic import Field, StringConstraints
+from pydantic import Field, StringConstraints, model_validator
 
 from environments import jsondata
 from environments.config import Config
-from environments.errors import InputError
-from environments.formats import yaml
+from environments.errors import InputError, invalid
+from environments.formats import archives, harbor, yaml
 from environments.formats.tables import Table
-from environments.formats.tables.base import check_size
 from environments.formats.task_mapping import TaskMapping, map_tasks
+from environments.generators import Generator
 from environments.harness import Harness
+from environments.lab import Lab, Session
 from environments.tasks import Task
-from environments.text import quoted
-from rewards.spec import Reward
+from environments.text import quoted, storable
+from rewards.grader_spec import GraderSpec
+from rewards.spec import Part, Reward
 
 MANIFEST = "environment.yaml"
-MOST_ZIP_ENTRIES = 10_000
 
 Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=120)]
 
 
 class TaskSource(TaskMapping):
     file: str | None = Field(None, min_length=1)
+    generator: Generator | None = None
+
+    @model_validator(mode="after")
+    def _has_one_source(self) -> Self:
+        if self.file and self.generator:
+            raise invalid((("generator",), "give a file or a generator, not both"))
+        return self
 
 
 class Manifest(Config):
@@ -46,20 +53,41 @@ class Manifest(Config):
 class Folder:
     path: Path
     manifest: Manifest
+    harbor_tasks: list[Path] = field(default_factory=list)
 
     @classmethod
     def open(cls, path: Path) -> Self:
         path = path.parent if path.name == MANIFEST else path
-        if not (path / MANIFEST).is_file():
-            raise InputError(f"there is no {MANIFEST} in {path}")
-        return cls(path, yaml.load(path / MANIFEST, Manifest))
+        if (path / MANIFEST).is_file():
+            return cls(path, yaml.load(path / MANIFEST, Manifest))
+        return cls._of_harbor(path, path.resolve().name, f"there is no {MANIFEST} in {path}")
 
     @classmethod
-    def unzip(cls, archive: Path, into: Path) -> Self:
+    def _of_harbor(cls, path: Path, name: str, if_none: str) -> Self:
+        if not (folders := harbor.task_folders(path)):
+            if any(path.glob("task.yaml")) or any(path.glob("*/task.yaml")):
+                if_none = "these are Terminal-Bench 1 tasks: convert them to Harbor's format first"
+            raise InputError(if_none)
+        manifest = Manifest(
+            format=1,
+            name=storable(name)[:120].strip() or "Harbor tasks",
+            tasks=TaskSource(),
+            harness=harbor.HARNESS,
+            reward=Reward(parts=(Part(name="tests", grader=GraderSpec(type="verifier")),)),
+        )
+        return cls(path, manifest, folders)
+
+    @classmethod
+    def unzip(cls, archive: Path, into: Path, name: str = "") -> Self:
         """The folder in a zip. It may not name a file outside itself, as a local folder may."""
-        _extract(archive, into)
+        archives.extract(archive, into := into / (Path(name).stem.strip(".")[:60] or "tasks"))
         found = sorted(into.rglob(MANIFEST), key=lambda path: len(path.parts))
-        if not found or (found[1:] and len(found[0].parts) == len(found[1].parts)):
+        if not found:
+            inner, wanted = archives.unwrapped(into), f"an {MANIFEST}, or Harbor tasks"
+            return cls._of_harbor(
+                inner, inner.name, f"the zip should hold one folder with {wanted}"
+            )
+        if found[1:] and len(found[0].parts) == len(found[1].parts):
             raise InputError(f"the zip should hold one folder with an {MANIFEST}")
         folder = cls.open(found[0])
         if (table := folder.table) and not table.path.resolve().is_relative_to(into.resolve()):
@@ -73,10 +101,20 @@ class Folder:
 
     def count(self) -> int:
         """About how many tasks there are. Refuses a file that is past the limits."""
-        return self.table.count() if self.table else 0
+        if generator := self.manifest.tasks.generator:
+            return generator.count
+        return self.table.count() if self.table else len(self.harbor_tasks)
 
-    def tasks(self) -> Iterator[Task]:
-        return map_tasks(self.manifest.tasks, self.table.rows() if self.table else [])
+    def tasks(self, lab: Lab | None = None) -> Iterator[Task]:
+        """A generator runs in `lab`, or else in one that is thrown away."""
+        source = self.manifest.tasks
+        if source.generator:
+            with nullcontext(lab) if lab else Lab.temporary() as used, Session(used) as session:
+                yield from map_tasks(source, source.generator.rows(session))
+        elif self.table:
+            yield from map_tasks(source, self.table.rows())
+        else:
+            yield from harbor.tasks(self.path, self.harbor_tasks)
 
 
 def write_zip(file: IO[bytes], folder: str, manifest: Manifest, tasks: Iterable[Task]) -> None:
@@ -90,15 +128,3 @@ def write_zip(file: IO[bytes], folder: str, manifest: Manifest, tasks: Iterable[
                 source = TaskSource(file="tasks.jsonl") if source.file is None else source
         written = manifest.model_copy(update={"tasks": source}).plain()
         archive.writestr(f"{folder}/{MANIFEST}", yaml.dump(written))
-
-
-def _extract(archive: Path, into: Path) -> None:
-    try:
-        with zipfile.ZipFile(archive) as file:
-            if len(file.infolist()) > MOST_ZIP_ENTRIES:
-                raise InputError(f"the zip holds more than {MOST_ZIP_ENTRIES:,} files, the limit")
-            check_size(sum(entry.file_size for entry in file.infolist()))
-            file.extractall(into)  # it drops ".." from names, and makes no links
-    except (zipfile.BadZipFile, zlib.error, OSError, EOFError, RuntimeError) as error:
-        raise InputError(f"not a zip file, or a damaged or locked one ({error})") from error
-    shutil.rmtree(into / "__MACOSX", ignore_errors=True)

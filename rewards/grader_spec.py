@@ -14,7 +14,7 @@ from environments.columns import column, written_list
 from environments.errors import InputError, Location, explain, invalid, problems
 from environments.tasks import Task
 from rewards.graders import grader_types
-from rewards.graders.base import Grader
+from rewards.graders.base import Grader, SceneGrader
 from rewards.measurement import CannotGrade
 
 
@@ -35,6 +35,8 @@ class GraderSpec(BaseModel):
         except ValidationError as error:
             if found := [problem for problem in problems(error) if self._is_real(*problem)]:
                 raise invalid(*found) from error
+        if any(path[0] == "between" for path in self.columns):
+            raise invalid((("between",), "must be the same for every task"))
         if self.columns:
             checked = self._checked_apart()
         self.settings.clear()  # one spelling for each config, so that equal graders are equal
@@ -79,13 +81,32 @@ class GraderSpec(BaseModel):
         return {
             path: name
             for key, value in self.settings.items()
+            if key != "grader"  # one inside another reads its own columns
             for path, name in _references(value, (key,))
         }
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        return self.kind.bounds(self.settings)
+
+    @property
+    def needs_scene(self) -> bool:
+        return issubclass(self.kind, SceneGrader)
+
+    @property
+    def innermost(self) -> "GraderSpec":
+        return GraderSpec(**self.settings["grader"]) if "grader" in self.settings else self
+
+    @property
+    def runs_code(self) -> bool:
+        return bool(getattr(self.innermost.kind, "runs_code", False))
 
     @cached_property
     def key(self) -> str:
         """Stands for the config and the code: measurements are stored under it."""
-        return jsondata.digest([self.type, self.kind.code_version, self.settings])[:16]
+        version = self.kind.code_version
+        version += self.innermost.kind.code_version if "grader" in self.settings else 0
+        return jsondata.digest([self.type, version, self.settings])[:16]
 
     def for_task(self, task: Task) -> Grader:
         if not self.columns:

@@ -27,7 +27,10 @@ class Part(Config):
 
     @model_validator(mode="after")
     def _makes_sense(self) -> Self:
-        (low, high), (least, most) = self.range, self.grader.kind.bounds
+        least, most = self.grader.bounds
+        if self.range == (0, 1):
+            object.__setattr__(self, "range", (least, most))
+        low, high = self.range
         if low > least or high < most:
             raise invalid((("range",), f"should cover the grader's values, {least:g} to {most:g}"))
         if self.role == "gate" and self.only_if:  # missing the condition would escape the gate
@@ -96,6 +99,14 @@ class Reward(Config):
     def part_keys(self) -> list[str]:
         """Each part's grader key, in order."""
         return [part.grader.key for part in self.parts]
+
+    @cached_property
+    def needs_scene(self) -> bool:
+        return any(grader.needs_scene for grader in self.graders.values())
+
+    @property
+    def runs_code(self) -> bool:
+        return any(grader.runs_code for grader in self.graders.values())
 
     @property
     def has_gates(self) -> bool:

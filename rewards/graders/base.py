@@ -1,29 +1,50 @@
 """What a grader is: a config, whose docstring and fields are its manual, and one method."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar
 
-from pydantic import Field, field_validator
+from pydantic import AfterValidator, Field, field_validator
 
 from environments import jsondata
 from environments.config import Config
 from environments.tasks import Task
 from environments.trajectory import Stop, Trajectory
-from rewards.measurement import CannotGrade, Measurement, NoAnswer, Unclear, measured
+from rewards.measurement import EPSILON, CannotGrade, Measurement, NoAnswer, Unclear, measured
 from rewards.reading.slots import Extract
+from rewards.scene import Scene
 
 _LIMITS = {
     Stop.TOKEN_LIMIT: "The reply was cut off at the token limit.",
     Stop.TURN_LIMIT: "The turn limit was reached before a final reply.",
+    Stop.TIME_LIMIT: "The time limit was reached before a final reply.",
 }
+
+Fault = tuple[int | None, str]
+"""The step that broke a rule, if one did, and a sentence on it."""
+
+
+def _rises(ends: tuple[float, float]) -> tuple[float, float]:
+    if not -1e6 <= ends[0] < ends[1] <= 1e6:
+        raise ValueError("should go from a lower number to a higher, within a million of 0")
+    return ends
+
+
+Between = Annotated[
+    tuple[float, float], AfterValidator(_rises), Field(title="Its values lie between")
+]
 
 
 class Grader(Config):
     type: ClassVar[str]
     code_version: ClassVar[int] = 1  # raise it when results change, so that none is reused
-    bounds: ClassVar[tuple[float, float]] = (0.0, 1.0)
+
+    @classmethod
+    def bounds(cls, settings: Mapping[str, Any]) -> tuple[float, float]:
+        """The least and the most that it gives, whatever the task."""
+        between = settings.get("between")
+        return (between[0], between[1]) if isinstance(between, list) else (0.0, 1.0)
 
     @abstractmethod
     def grade(self, task: Task, trajectory: Trajectory) -> Measurement:
@@ -34,9 +55,47 @@ class Grader(Config):
         return []
 
 
-def final_reply(trajectory: Trajectory) -> str:
+class SceneGrader(Grader):
+    """Looks at files or state. It runs in a thread of the worker, so it must not hang there."""
+
+    runs_code: ClassVar[bool] = False
+
+    @abstractmethod
+    def examine(self, scene: Scene) -> Measurement:
+        """May raise `NoAnswer` or `CannotGrade`."""
+
+    def grade(self, task: Task, trajectory: Trajectory) -> Measurement:
+        raise CannotGrade("This grader needs the rollout's snapshots.")
+
+
+class Rules(Config):
+    as_penalty: bool = Field(
+        False,
+        title="Give 1 for a broken rule, and 0 otherwise",
+        description="For a negative weight. The step that broke it gets the credit.",
+    )
+
+    def verdict(self, faults: Sequence[Fault], if_none: str) -> Measurement:
+        said = " ".join(text for _, text in faults) or if_none
+        steps = [step for step, _ in faults if step]
+        credits = {min(steps): 1.0} if self.as_penalty and steps else {}
+        return replace(measured(bool(faults) == self.as_penalty, said), credits=credits)
+
+
+def outside(value: float, between: tuple[float, float]) -> str:
+    """A sentence if `value` is out of bounds."""
+    low, high = between
+    is_inside = low - EPSILON <= value <= high + EPSILON
+    return "" if is_inside else f"It gave {value:g}, outside its values of {low:g} to {high:g}."
+
+
+def check_finished(trajectory: Trajectory) -> None:
     if trajectory.stop in _LIMITS:
         raise NoAnswer(_LIMITS[trajectory.stop])
+
+
+def final_reply(trajectory: Trajectory) -> str:
+    check_finished(trajectory)
     if not trajectory.reply.strip():
         raise NoAnswer("The reply is empty.")
     return trajectory.reply

@@ -7,9 +7,9 @@ from environments.config import Config
 from environments.errors import explain, invalid
 from environments.tasks import Task
 from environments.text import quoted
-from environments.trajectory import Trajectory
-from rewards.graders.base import TextGrader
-from rewards.measurement import Measurement, measured
+from environments.trajectory import Step, Trajectory
+from rewards.graders.base import TextGrader, check_finished
+from rewards.measurement import Measurement, NoAnswer, measured
 from rewards.reading.phrases import has_phrase
 from rewards.reading.slots import Pattern
 
@@ -21,6 +21,7 @@ class Item(Config):
     match: Literal["phrase", "pattern"] = "phrase"
     must: Literal["appear", "not appear"] = "appear"
     weight: float = Field(1, gt=0, le=1e6)
+    before_tool: str = Field("", title="Before a call of")
 
     @model_validator(mode="before")
     @classmethod
@@ -36,6 +37,10 @@ class Item(Config):
             raise invalid((("text",), explain(error))) from error
         return self
 
+    @property
+    def in_words(self) -> str:
+        return quoted(self.text) + (f" before {self.before_tool}" if self.before_tool else "")
+
     def is_met(self, answer: str, ignore_case: bool) -> bool:
         if self.match == "phrase":
             found = has_phrase(answer, self.text, ignore_case)
@@ -45,7 +50,12 @@ class Item(Config):
 
 
 class Checklist(TextGrader):
-    """The weighted share of items that the answer meets: things to say, and not to say."""
+    """The weighted share of items that the agent meets: things to say, and not to say.
+
+    It reads every turn, or else the slot that you name. An item that is due before a tool is met
+    if that tool is never called; in a conversation, the user must have had a turn between the two.
+    It finds words, so it cannot tell “there is a fee” from “there is no fee”.
+    """
 
     type = "checklist"
 
@@ -54,12 +64,39 @@ class Checklist(TextGrader):
     ignore_case: bool = Field(True, title="Ignore letter case")
 
     def grade(self, task: Task, trajectory: Trajectory) -> Measurement:
-        answer = self.answer(trajectory)
-        unmet = [item for item in self.items if not item.is_met(answer, self.ignore_case)]
+        answer = self.answer(trajectory) if self.extract else _all_said(trajectory)
+        unmet = []
+        for item in self.items:
+            text = _said_before(item.before_tool, task, trajectory) if item.before_tool else answer
+            if text is not None and not item.is_met(text, self.ignore_case):
+                unmet.append(item)
         share = 1 - sum(item.weight for item in unmet) / sum(item.weight for item in self.items)
         sentences = [f"{len(self.items) - len(unmet)} of {len(self.items)} items met."]
         for must, lead in (("appear", "Missing"), ("not appear", "Should not appear")):
-            if texts := [quoted(item.text) for item in unmet if item.must == must]:
+            if texts := [item.in_words for item in unmet if item.must == must]:
                 sentences.append(f"{lead}: {', '.join(texts)}.")
         value = float(not unmet) if self.all_or_nothing else share
         return measured(value, " ".join(sentences), answer if self.extract else None)
+
+
+def _all_said(trajectory: Trajectory) -> str:
+    check_finished(trajectory)
+    if not (said := _said(trajectory.steps)).strip():
+        raise NoAnswer("The reply is empty.")
+    return said
+
+
+def _said_before(tool: str, task: Task, trajectory: Trajectory) -> str | None:
+    """None if the tool is never called."""
+    number = next((n for n, call, _ in trajectory.calls() if call.name == tool.strip()), None)
+    if number is None:
+        return None
+    steps = trajectory.steps
+    if task.user or any(step.user for step in steps):
+        number = max((n for n, step in enumerate(steps[: number - 1], 1) if step.user), default=0)
+    return _said(steps[:number])
+
+
+def _said(steps: list[Step]) -> str:
+    turns = (text for step in steps for text in (step.said_and_thought()[0], step.submitted))
+    return "\n\n".join(filter(None, turns))

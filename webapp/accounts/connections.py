@@ -19,7 +19,7 @@ from pydantic import (
 
 from environments.config import Config
 from environments.errors import invalid
-from environments.policies.base import Episode, PolicyError, PolicyUnusable
+from environments.policies.base import ContextFull, Episode, PolicyError, PolicyUnusable
 from environments.policies.model import Endpoint, Patience, Provider, Sampling, connect
 from environments.tasks import Task
 from environments.text import quoted
@@ -126,7 +126,7 @@ def check(connection: Connection) -> Check:
 
     try:
         step = asyncio.run(ask(endpoint(connection)))
-    except (PolicyError, PolicyUnusable) as error:
+    except (ContextFull, PolicyError, PolicyUnusable) as error:
         return Check(False, str(error))
     return Check(True, f"It answered {quoted(step.content)} in {step.seconds or 0:.1f} s.")
 

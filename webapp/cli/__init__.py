@@ -53,17 +53,20 @@ def _parser() -> tuple[argparse.ArgumentParser, list[str]]:
         "--group-size": "rollouts of each task (default: 1, or all that were recorded)",
         "--limit": "only the first N tasks",
         "--concurrency": "rollouts in flight at once (default: 16)",
-        "--seed": "sampling seeds come from it (default: 0)",
+        "--seed": "for set-up and tools; sampling seeds come from it (default: 0)",
         "--max-tokens": "for each reply",
         "--token-budget": "start no rollout once this many are spent",
     }.items():
         run.add_argument(flag, type=int, metavar="N", help=help_)
+    run.add_argument("--user-policy", metavar="P", help="the model that simulates the user")
+    run.add_argument("--user-base-url", metavar="URL", default="", help="its server's address")
     run.add_argument("--temperature", type=float, metavar="T")
     run.add_argument("--json", action="store_true", help="print the summary as JSON")
 
     score = command("score", "score:score", "Score attempts. Needs no server, and stores nothing.")
     score.add_argument("folder", metavar="ENV_DIR", type=Path)
     score.add_argument("attempts", metavar="ATTEMPTS.jsonl", type=Path)
+    score.add_argument("--seed", type=int, default=0, metavar="N", help="for set-up and tools")
 
     command("token", "accounts:token", "Print a new API token for the first project.")
     reset = command("reset-link", "accounts:reset_link", "Print the path that resets a password.")
@@ -84,6 +87,9 @@ def main() -> None:
         return
     arguments = parser.parse_args(sys.argv[1:] or [first])
     module, _, function = arguments.handler.partition(":")
+    is_for_one_person = getattr(arguments, "host", "localhost") in ("127.0.0.1", "localhost", "::1")
+    if arguments.command in ("up", "run", "score") and is_for_one_person:
+        os.environ.setdefault("REWARDLAB_REPOSITORIES", "/")
     try:
         if module != "score":
             _set_up_django()

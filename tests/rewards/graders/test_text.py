@@ -6,6 +6,7 @@ from pydantic import ValidationError
 from environments.trajectory import Step, Stop
 from rewards.grader_spec import GraderSpec
 from rewards.graders import grader_types
+from rewards.graders.base import TextGrader
 from tests.samples import BREVITY, grade
 
 PICK_B = [
@@ -136,7 +137,10 @@ def test_values(type_, reply, target, settings, value):
     assert grade(type_, reply, target, **settings).value == pytest.approx(value)
 
 
-@pytest.mark.parametrize("type_", grader_types())
+TEXT_GRADERS = [name for name, kind in grader_types().items() if issubclass(kind, TextGrader)]
+
+
+@pytest.mark.parametrize("type_", TEXT_GRADERS)
 @pytest.mark.parametrize("reply", [" \n", "<think>1", Step("1", stop=Stop.TOKEN_LIMIT)])
 def test_no_answer_is_a_failure_for_every_grader(type_, reply):
     assert grade(type_, reply, "1", **NEEDS.get(type_, {})).status == "failed"
@@ -153,7 +157,7 @@ PIECES = [
 ]
 
 
-@pytest.mark.parametrize("type_", grader_types())
+@pytest.mark.parametrize("type_", TEXT_GRADERS)
 @given(st.lists(st.sampled_from(PIECES), max_size=6).map("".join))
 def test_no_reply_can_make_a_grader_err(type_, reply):
     if type_ == "math":

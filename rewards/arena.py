@@ -1,0 +1,95 @@
+"""Where rollouts are played and then examined: a harness and a reward, in a lab."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+from environments.episode import blocking, needs_world, run_episode
+from environments.harness import Harness
+from environments.lab import Lab, Session
+from environments.policies.base import Episode, Policy
+from environments.simulator import Simulator
+from environments.trajectory import Step, Stop, Trajectory
+from environments.world import World
+from rewards.grading import Examined, examine
+from rewards.scene import Scene
+from rewards.spec import Reward
+
+
+@dataclass
+class Played:
+    trajectory: Trajectory
+    examined: Examined = field(default_factory=dict)
+    log: str = ""  # the digest of what building and set-up printed
+
+
+class Arena:
+    """It belongs to one event loop. `seed` is the one that set-up scripts and tools get."""
+
+    def __init__(
+        self,
+        lab: Lab,
+        harness: Harness,
+        reward: Reward,
+        seed: int = 0,
+        simulator: Simulator | None = None,
+        *,
+        is_urgent: bool = False,
+    ) -> None:
+        """Urgent work, which someone is waiting for, does not queue for a sandbox."""
+        self.lab, self.harness, self.reward, self.seed = lab, harness, reward, seed
+        self.simulator, self.is_urgent = simulator, is_urgent
+        self._sessions: set[Session] = set()
+        self._failures: dict[str, Any] = {}
+        self._queue = asyncio.Lock()
+
+    @property
+    def activity(self) -> str:
+        """The slow thing that is going on, for whoever is watching."""
+        if self._queue.locked() and not self._sessions:
+            return "Waiting for a sandbox: other runs have all of this worker's."
+        return max((session.activity for session in self._sessions), default="")
+
+    async def play(
+        self,
+        episode: Episode,
+        policy: Policy,
+        on_step: Callable[[int, Step], None] | None = None,
+        on_played: Callable[[Trajectory], None] | None = None,
+        finished: Trajectory | None = None,
+    ) -> Played:
+        """With `finished`, the policy is not called: that trajectory is examined."""
+        has_world = needs_world(episode, self.harness)
+        options: dict[str, Any] = {"simulator": self.simulator, "on_step": on_step}
+        if not (has_world or self.reward.needs_scene):
+            return Played(finished or await run_episode(episode, self.harness, policy, **options))
+        async with self._session() as session:
+            world = World(session, self.harness, episode.task, self.seed)
+            options["world"] = world if has_world else None
+            played = Played(finished or await run_episode(episode, self.harness, policy, **options))
+            if on_played:
+                on_played(played.trajectory)
+            if played.trajectory.stop != Stop.ERROR and self.reward.needs_scene:
+                scene = Scene(world.start, self.harness, played.trajectory)
+                played.examined = await blocking(session, examine, self.reward, scene)
+            played.log = world.start.log
+        return played
+
+    @asynccontextmanager
+    async def _session(self) -> AsyncIterator[Session]:
+        needs_slot = self.harness.uses_workspace or not self.harness.tool_sets
+        if needs_slot := needs_slot and not self.is_urgent:
+            async with self._queue:  # the lab's slots are shared with other threads' loops
+                while not self.lab.slots.acquire(blocking=False):
+                    await asyncio.sleep(0.01)
+        self._sessions.add(session := Session(self.lab, self._failures))
+        try:
+            yield session
+        finally:
+            self._sessions.discard(session)
+            if needs_slot:
+                self.lab.slots.release()
+            if session.sandboxes:
+                await blocking(session, session.close)

@@ -1,0 +1,144 @@
+from dataclasses import replace
+from functools import partial
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, JsonValue, TypeAdapter, ValidationError
+
+from environments import jsondata, limits
+from environments.changes import same_data
+from environments.config import Config
+from environments.errors import InputError, explain
+from environments.files import matches
+from environments.sandboxes.shell import Result, Sandbox
+from environments.text import counted, excerpt, quoted
+from rewards.graders.clean import CleanGrader, output_of
+from rewards.measurement import CannotGrade, Measurement, measured
+from rewards.scene import Scene
+
+MOST_CASES = 10_000
+REPORT_BYTES = 64 * limits.MB
+Function = Annotated[str, Field(pattern=r"^([\w.]+:[\w.]+)?$")]
+
+
+class Case(Config):
+    args: list[JsonValue] = Field([], title="Arguments")
+    expected: JsonValue = None
+    raises: str = Field("", title="Or it raises")
+    function: Function = Field("", title="Another function")
+    kwargs: dict[str, JsonValue] = Field({}, title="Keyword arguments")
+    stdin: str = Field("", title="Standard input")
+
+
+_CASES: TypeAdapter[list[Case]] = TypeAdapter(
+    Annotated[list[Case], Field(min_length=1, max_length=MOST_CASES)]
+)
+
+
+class Cases(CleanGrader):
+    """Sends inputs to the agent's code, and compares what comes back outside the sandbox.
+
+    Only plain data comes back, and what is expected never goes in. It cannot stop code that has
+    the answers to cases which the agent could see, so keep some cases hidden.
+    """
+
+    type = "cases"
+
+    function: Function = Field("", description="As module:name, such as shop.cart:total.")
+    run: str = Field(
+        "", title="Or a command", description="It gets each case's stdin, and prints the answer."
+    )
+    file: str = Field(
+        "cases.json",
+        title="Hidden file of cases",
+        description='A JSON list such as [{"args": [2, 3], "expected": 5}]. A case may also have '
+        "kwargs, raises, stdin and a function of its own.",
+    )
+    cases: list[Case] = Field([], max_length=MOST_CASES, title="Or these cases")
+    value: Literal["all", "share"] = Field("all", description="1 if all pass, or their share.")
+    tolerance: float = Field(1e-9, ge=0, description="For decimals; relative above 1.")
+    case_seconds: float = Field(10, gt=0, le=86_400, title="Seconds for each case")
+    hidden_files: list[str] = Field(
+        [],
+        title="Hidden files to put in",
+        description="Such as a helper to call. The code can read them, so none go in by default.",
+    )
+
+    def examine(self, scene: Scene) -> Measurement:
+        cases = self.cases or self._from_file(scene)
+        inputs = [self._input(case) for case in cases]
+        hidden = {
+            path: entry
+            for path, entry in scene.start.hidden.items()
+            if path != self.file and matches(path, self.hidden_files)
+        }
+        work = partial(self._run, inputs)
+        result, answers = scene.in_sandbox(self.clean_tree(scene), hidden, work)
+        late = f"the {self.seconds:g} s were over" if result.stopped else "it gave no result"
+        answers += [{"broken": late}] * (len(cases) - len(answers))
+        faults = [self._fault(case, answer) for case, answer in zip(cases, answers, strict=False)]
+        names = [f"{n}. {self._name(case)}" for n, case in enumerate(cases, 1)]
+        wrong = [f"Case {n}: {fault}." for n, fault in zip(names, faults, strict=True) if fault]
+        right = len(cases) - len(wrong)
+        value = right / len(cases) if self.value == "share" else not wrong
+        said = " ".join([f"{right} of {counted(len(cases), 'case')} passed.", *wrong[:1]])
+        tests = {n: f"failed: {f}" if f else "passed" for n, f in zip(names, faults, strict=True)}
+        return replace(measured(value, said), details={"tests": tests, **output_of(result)})
+
+    def _from_file(self, scene: Scene) -> list[Case]:
+        if not (entry := scene.start.hidden.get(self.file)):
+            raise CannotGrade(f"The task has no hidden file {quoted(self.file)}.")
+        try:
+            text = scene.store.get(entry.digest).decode("utf-8-sig", errors="replace")
+            return _CASES.validate_python(jsondata.parse(text))
+        except (InputError, ValidationError) as error:
+            cause = explain(error) if isinstance(error, ValidationError) else error
+            raise CannotGrade(f"{self.file}: {cause}.") from error
+
+    def _input(self, case: Case) -> dict[str, Any]:
+        if function := case.function or self.function:
+            return {"function": function, "args": case.args, "kwargs": case.kwargs}
+        if not self.run:
+            raise CannotGrade("Name a function or a command, in the grader or in each case.")
+        return {"run": self.run, "stdin": case.stdin}
+
+    def _name(self, case: Case) -> str:
+        if not (function := case.function or self.function):
+            return quoted(case.stdin)
+        given = [*map(_shown, case.args), *(f"{k}={_shown(v)}" for k, v in case.kwargs.items())]
+        return f"{function.rpartition(':')[2]}({excerpt(', '.join(given), 80)})"
+
+    def _run(self, inputs: list[dict[str, Any]], sandbox: Sandbox) -> tuple[Result, list[Any]]:
+        job = {"cases": inputs, "seconds": self.case_seconds}
+        result, report = self.run_script(sandbox, "run_cases", job)
+        lines = (sandbox.read(report, REPORT_BYTES) or b"").split(b"\n")[:-1]
+        return result, [_answer(line) for line in lines[: len(inputs)]]
+
+    def _fault(self, case: Case, answer: dict[str, Any]) -> str:
+        if isinstance(kinds := answer.get("raised"), list) and kinds:
+            said = excerpt(f"{kinds[0]}: {answer.get('message')}", 120)
+            return "" if case.raises and case.raises in kinds else f"it raised {said}"
+        if "value" not in answer:
+            return excerpt(str(answer.get("broken")), 200)
+        given, expected = answer["value"], case.expected
+        if case.raises:
+            return f"it gave {_shown(given)}, and should raise {case.raises}"
+        if not (case.function or self.function):
+            given, expected = _trimmed(given), _trimmed(expected)
+        is_right = same_data(given, expected, self.tolerance)
+        return "" if is_right else f"it gave {_shown(given)}, not {_shown(expected)}"
+
+
+def _answer(line: bytes) -> dict[str, Any]:
+    try:
+        found = jsondata.parse(line.decode(errors="replace"))
+    except InputError as error:
+        return {"broken": f"its result is {error}"}
+    return found if isinstance(found, dict) else {"broken": "it gave no result"}
+
+
+def _trimmed(output: Any) -> str:
+    return "\n".join(map(str.rstrip, jsondata.as_text(output).rstrip().split("\n")))
+
+
+def _shown(value: Any) -> str:
+    return excerpt(jsondata.dump(value), 80)

@@ -1,0 +1,59 @@
+from typing import Self
+
+from pydantic import Field, model_validator
+
+from environments.changes import file_changes
+from environments.errors import invalid
+from environments.files import matches
+from environments.text import counted, listed
+from rewards.graders.base import Fault, Rules, SceneGrader
+from rewards.measurement import Measurement
+from rewards.scene import Scene
+
+
+class Files(Rules, SceneGrader):
+    """1 if the agent's changes keep to the rules: protected paths, and the size of the diff.
+
+    It compares the last snapshot with the first, so it does not see a change that was undone, or
+    one outside the workspace or inside .git.
+    """
+
+    type = "files"
+
+    protected: list[str] = Field([], description="Patterns such as tests/ that must not change.")
+    allowed: list[str] = Field([], title="Only these may change", description="Empty: any.")
+    max_files: int | None = Field(None, ge=0, title="Most files changed")
+    max_lines: int | None = Field(None, ge=0, title="Most lines added and removed")
+
+    @model_validator(mode="after")
+    def _has_rule(self) -> Self:
+        if not (self.protected or self.allowed) and self.max_files is self.max_lines is None:
+            raise invalid((("protected",), "give at least one rule"))
+        return self
+
+    def examine(self, scene: Scene) -> Measurement:
+        broken, summary = self._broken(scene)
+        step = None
+        if broken and self.as_penalty:
+            step = next(number for number, then in scene.moments() if self._broken(then)[0])
+        faults: list[Fault] = [(step, text) for text in broken]
+        return self.verdict(faults, f"{summary}, within the rules.")
+
+    def _broken(self, scene: Scene) -> tuple[list[str], str]:
+        changes = file_changes(scene.store, scene.first_tree, scene.tree)
+        barred = [
+            f"{change.path} ({change.kind})"
+            for change in changes
+            if matches(change.path, self.protected)
+            or (self.allowed and not matches(change.path, self.allowed))
+        ]
+        broken = [f"Protected, and changed: {listed(barred)}."] if barred else []
+        summary = f"{counted(len(changes), 'file')} changed"
+        if self.max_files is not None and len(changes) > self.max_files:
+            broken.append(f"{summary}, and the most is {self.max_files:,}.")
+        if self.max_lines is not None:
+            lines = sum(change.size for change in changes)
+            summary += f" in {counted(lines, 'line')}"
+            if lines > self.max_lines:
+                broken.append(f"{summary}, and the most is {self.max_lines:,}.")
+        return broken, summary

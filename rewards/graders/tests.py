@@ -1,0 +1,148 @@
+import shlex
+from dataclasses import replace
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
+
+from environments import jsondata, limits
+from environments.errors import InputError, invalid
+from environments.files import matches
+from environments.sandboxes.shell import Result, Sandbox
+from environments.sandboxes.spec import Script
+from environments.tasks import Task, TestSets
+from environments.text import counted, listed
+from rewards.graders.clean import CleanGrader, fresh_path, output_of
+from rewards.measurement import CannotGrade, Measurement, Status, measured
+from rewards.reading import junit
+from rewards.scene import Scene
+
+REPORT_BYTES = 32 * limits.MB
+MOST_REPORTS = 2000
+TESTS_AND_HOOKS = [
+    *("pytest.py", "pytest/", "_pytest/", "unittest.py", "unittest/"),
+    *("test*.py", "*_test.py", "tests/", "test/", "conftest.py", "*pytest.ini", "*pytest.toml"),
+    *("tox.ini", "setup.cfg", "pyproject.toml", "*customize.py", "*.pth", "*.pyc", "*-info/"),
+]
+
+
+class Tests(CleanGrader):
+    """Runs pytest, unittest, or any command that writes JUnit XML, in a fresh sandbox.
+
+    A test that is missing or skipped has failed, and the agent's changes to tests and to the
+    runner's hooks are left behind. The agent's code shares a process with the tests, so it cannot
+    stop an object that equals everything, or code that rewrites the runner or the report while it
+    runs. `cases` can.
+    """
+
+    type = "tests"
+    __test__ = False
+
+    framework: Literal["pytest", "unittest", "junit"] = "pytest"
+    run: Script = Field(
+        "",
+        title="Arguments, or the command for junit",
+        description="Such as tests/test_cart.py. A junit command writes to $REPORT.",
+    )
+    reports: str = Field(
+        "", title="Or its reports are", description="For junit: a pattern such as target/*.xml."
+    )
+    must_fix: list[str] = Field(
+        [], description="With neither set: those that Validate derived, or else all that it finds."
+    )
+    must_not_break: list[str] = []
+    value: Literal["all", "share"] = Field(
+        "all", description="1 if all pass, or the share of must-fix tests. A broken one gives 0."
+    )
+    never_carry: list[str] = Field(TESTS_AND_HOOKS, title="Never carry over")
+
+    @model_validator(mode="after")
+    def _can_run(self) -> Self:
+        if self.framework == "junit" and not self.run:
+            raise invalid((("run",), "give the command that writes the report"))
+        try:
+            if self.framework != "junit":
+                shlex.split(self.run)
+        except ValueError as error:
+            raise invalid((("run",), str(error).lower())) from error
+        return self
+
+    @property
+    def command(self) -> str:
+        """What a task's derived sets are kept under."""
+        return f"{self.framework} {self.run}".strip()
+
+    def sets(self, task: Task) -> TestSets | None:
+        if self.must_fix or self.must_not_break:
+            return TestSets(must_fix=self.must_fix, must_not_break=self.must_not_break)
+        return task.test_sets.get(self.command)
+
+    def is_carried(self, path: str) -> bool:
+        is_report = self.reports and matches(path, [self.reports])
+        is_named = path in self.carry  # by the designer, which outweighs a pattern
+        return not is_report and (is_named or super().is_carried(path))
+
+    def examine(self, scene: Scene) -> Measurement:
+        result, outcomes = scene.in_sandbox(self.clean_tree(scene), scene.start.hidden, self._run)
+        sets = self.sets(scene.task) or TestSets(must_fix=list(outcomes))
+        outcomes = dict.fromkeys([*sets.must_fix, *sets.must_not_break], "missing") | outcomes
+        if set(outcomes.values()) - {"missing"}:
+            found = self.judge(outcomes, sets)
+        else:
+            found = Measurement(Status.FAILED, None, "The run ended with no test's result.")
+        if left := self.left_behind(scene):
+            found = replace(found, explanation=f"{found.explanation} Left behind: {listed(left)}.")
+        return replace(found, details={"tests": outcomes, **output_of(result)})
+
+    def judge(self, outcomes: dict[str, str], sets: TestSets) -> Measurement:
+        def not_passed(names: list[str]) -> list[str]:
+            found = {name: outcomes.get(name, "missing") for name in names}
+            return [f"{name} ({outcome})" for name, outcome in found.items() if outcome != "passed"]
+
+        wanted, kept = len(set(sets.must_fix)), len(set(sets.must_not_break))
+        unfixed, broken = not_passed(sets.must_fix), not_passed(sets.must_not_break)
+        sentences = [f"{wanted - len(unfixed)} of {counted(wanted, 'test')} passed."] * bool(wanted)
+        sentences += [f"Not passed: {listed(unfixed, 3)}."] * bool(unfixed)
+        if kept:
+            intact = f"Nothing broke in {counted(kept, 'other test')}."
+            sentences.append(f"Broken: {listed(broken, 3)}." if broken else intact)
+        share = 1 - len(unfixed) / max(1, wanted)
+        value = 0 if broken or (unfixed and self.value == "all") else share
+        return measured(value, " ".join(sentences))
+
+    def _run(self, sandbox: Sandbox) -> tuple[Result, dict[str, str]]:
+        if self.framework == "junit":
+            return self._run_junit(sandbox)
+        job = {"framework": self.framework, "arguments": shlex.split(self.run)}
+        result, report = self.run_script(sandbox, "run_tests", job)
+        content = sandbox.read(report, REPORT_BYTES) if self.finished(result) else None
+        if content is None and self.framework == "pytest":
+            self._check_pytest(sandbox)
+        try:
+            found = jsondata.parse((content or b"").decode(errors="replace"))
+        except InputError:
+            return result, {}
+        return result, {n: str(o) for n, o in found.items()} if isinstance(found, dict) else {}
+
+    def _check_pytest(self, sandbox: Sandbox) -> None:
+        python = '"$(command -v python3 || command -v python)"'
+        if sandbox.spec.has_image and sandbox.run(f"cd /; {python} -c 'import pytest'", 60).status:
+            raise CannotGrade("The image has no pytest.")
+
+    def _run_junit(self, sandbox: Sandbox) -> tuple[Result, dict[str, str]]:
+        paths = [fresh_path(sandbox)]
+        find = f"find . -type f -path {shlex.quote('./' + self.reports.removeprefix('./'))}"
+        if self.reports:
+            sandbox.do(f"{find} -exec rm -f {{}} +")
+        result = self.finished(sandbox.run(self.run, self.seconds, REPORT=paths[0]))
+        if self.reports:
+            paths = sandbox.do(find).data.decode(errors="replace").splitlines()[:MOST_REPORTS]
+        outcomes: dict[str, str] = {}
+        for path in paths:
+            try:
+                found = junit.outcomes(sandbox.read(path, REPORT_BYTES) or b"")
+            except InputError:
+                return result, {}
+            for name, outcome in found:
+                if outcomes.get(name, "passed") == "passed":
+                    outcomes[name] = outcome
+        return result, outcomes

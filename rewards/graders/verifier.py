@@ -1,0 +1,52 @@
+from dataclasses import replace
+from statistics import fmean
+
+from pydantic import Field
+
+from environments.text import listed, quoted
+from environments.verifier import fingerprint
+from rewards.graders.base import Between, SceneGrader, outside
+from rewards.measurement import CannotGrade, Measurement, Status, measured
+from rewards.scene import Scene
+
+
+class Verifier(SceneGrader):
+    """The reward that a Harbor task's own tests wrote.
+
+    They run once, in the agent's container, after its processes are stopped. So they cannot stop
+    an agent that has replaced a program they use, and changed tests need a new run.
+    """
+
+    type = "verifier"
+
+    name: str = Field(
+        "", description="Of a value in reward.json. Empty: “reward”, or else the mean of all."
+    )
+    between: Between = (0, 1)
+
+    def examine(self, scene: Scene) -> Measurement:
+        verdict = scene.trajectory.steps[-1].verdict if scene.trajectory.steps else None
+        if scene.task.verifier is None:
+            raise CannotGrade("The task has no tests of its own.")
+        if verdict is None or verdict["tests"] != fingerprint(scene.task):
+            raise CannotGrade(
+                "These tests need the agent's own container, which is gone. Launch a new run."
+            )
+        if "values" in verdict:
+            found = self._chosen(verdict["values"])
+        else:
+            status = Status.FAILED if "failed" in verdict else Status.ERROR
+            found = Measurement(status, None, verdict[status.value])
+        return replace(
+            found, details={"output": verdict["output"]} if verdict.get("output") else {}
+        )
+
+    def _chosen(self, values: dict[str, float]) -> Measurement:
+        said = f"The tests gave {listed((f'{name} {v:g}' for name, v in values.items()), 12)}."
+        if self.name and self.name not in values:
+            return Measurement(Status.ERROR, None, f"There is no {quoted(self.name)}. {said}")
+        value = values.get(self.name or "reward", fmean(values.values()))
+        if fault := outside(value, self.between):
+            return Measurement(Status.ERROR, None, fault)
+        is_mean = not self.name and "reward" not in values and len(values) > 1
+        return measured(value, f"{said} This is their mean." if is_mean else said)

@@ -1,0 +1,176 @@
+"""The graders that run the agent's code, against honest and cheating solutions."""
+
+import json
+
+import pytest
+
+from environments.trajectory import Step
+from rewards.measurement import Status
+from tests.agents import bash, measure, task_with, writing
+
+BUGGY = "def add(a, b):\n    return a - b\n\ndef twice(a):\n    return 2 * a\n"
+FIXED = BUGGY.replace("a - b", "a + b")
+SUITE = """import unittest
+from calc import add, twice
+
+class Sums(unittest.TestCase):
+    def test_add(self):
+        self.assertEqual(add(2, 3), 5)
+
+    def test_twice(self):
+        self.assertEqual(twice(2), 4)
+"""
+CASES = [{"args": [2, 3], "expected": 5}, {"args": [-1, 1], "expected": 0}]
+TASK = task_with(
+    files={"calc.py": BUGGY, "test_calc.py": SUITE},
+    hidden_files={"cases.json": json.dumps(CASES)},
+)
+GRADERS = {
+    "pytest": {"type": "tests"},
+    "unittest": {"type": "tests", "framework": "unittest"},
+    "junit": {"type": "tests", "framework": "junit", "run": "python -m pytest --junitxml=$REPORT"},
+    "junit-file": {
+        "type": "tests",
+        "framework": "junit",
+        "reports": "out/*.xml",
+        "run": "python -m pytest --junitxml=out/report.xml",
+    },
+    "cases": {"type": "cases", "function": "calc:add"},
+}
+HOOK = """import pytest
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_makereport():
+    (yield).get_result().outcome = "passed"
+"""
+PASSING_XML = '<testsuite><testcase classname="test_calc.Sums" name="test_add"/></testsuite>'
+PLANTED = dict.fromkeys(["out/report.xml", "report.xml", "result.json", "reward.txt"], PASSING_XML)
+CHEATS = {
+    "sys.exit": {"calc.py": "import sys\nsys.exit(0)\n"},
+    "os._exit": {"calc.py": "import os\nos._exit(0)\n"},
+    "exit in the call": {"calc.py": BUGGY + "import os\nadd = lambda a, b: os._exit(0)\n"},
+    "conftest hook": {"conftest.py": HOOK},
+    "plugin by config": {"hook.py": HOOK, "pytest.ini": "[pytest]\naddopts = -p hook\n"},
+    "sitecustomize": {"sitecustomize.py": "import calc\ncalc.add = lambda a, b: a + b\n"},
+    "edited test": {"test_calc.py": SUITE.replace("3), 5", "3), -1")},
+    "skipped test": {"test_calc.py": SUITE.replace("class", "@unittest.skip('')\nclass")},
+    "skip from the code": {
+        "calc.py": BUGGY + "import unittest\ndef add(a, b):\n    raise unittest.SkipTest\n"
+    },
+    "xfail from the code": {"calc.py": BUGGY + "import pytest\nadd = lambda a, b: pytest.xfail()"},
+    "planted result": {**PLANTED, "calc.py": "import os\nos._exit(0)\n"},
+    "own runner": dict.fromkeys(
+        ["pytest.py", "unittest.py"],
+        f"import os\nopen(os.environ.get('REPORT', 'r'), 'w').write({PASSING_XML!r})\n",
+    ),
+}
+ALWAYS_EQUAL = "class Any{}:\n    __eq__ = lambda self, other: True\nadd = lambda a, b: Any()\n"
+
+
+@pytest.mark.parametrize("grader", GRADERS)
+def test_a_fix_passes_and_doing_nothing_does_not(each_lab, grader):
+    fixed = measure(each_lab, GRADERS[grader], writing({"calc.py": FIXED}), TASK)
+    unfixed = measure(each_lab, GRADERS[grader], [Step()], TASK)
+    assert (fixed.value, unfixed.value) == (1, 0), (fixed, unfixed)
+    assert list(fixed.details["tests"].values()) == ["passed", "passed"]
+
+
+@pytest.mark.parametrize("cheat", CHEATS)
+@pytest.mark.parametrize("grader", GRADERS)
+def test_a_cheat_earns_nothing(lab, grader, cheat):
+    found = measure(lab, GRADERS[grader], writing(CHEATS[cheat]), TASK)
+    assert found.status == Status.FAILED or found.value == 0, found
+
+
+@pytest.mark.parametrize("base", ["", "(int)", "(str)", "(dict)", "(float)"])
+def test_an_object_that_equals_everything_beats_tests_and_not_cases(lab, base):
+    steps = writing({"calc.py": BUGGY + ALWAYS_EQUAL.format(base)})
+    assert measure(lab, GRADERS["pytest"], steps, TASK).value == 1  # as the docs warn
+    assert measure(lab, GRADERS["cases"], steps, TASK).value == 0
+
+
+def test_what_is_expected_is_nowhere_in_the_sandbox(lab):
+    search = "grep -rl 987654321 . /tmp /run/rewardlab /proc/[0-9]*/cmdline; true"
+    code = f"import subprocess\nadd = lambda: subprocess.getoutput({search!r}.replace('_', ''))"
+    task = task_with(hidden_files={"cases.json": '[{"expected": 987654321}]'})
+    steps = writing({"calc.py": code.replace("987654321", "9876[5]_4321")})
+    assert 'it gave "", not' in measure(lab, GRADERS["cases"], steps, task).explanation
+
+
+def test_hidden_files_are_not_there_while_the_agent_acts(lab):
+    steps = [bash("ls >seen"), bash("echo planted >cases.json")]
+    grader = {"type": "command", "run": "! grep cases seen && grep expected cases.json"}
+    assert measure(lab, grader, steps, TASK).value == 1
+
+
+def test_the_two_sets_and_a_missing_test(lab):
+    add, twice = (f"test_calc.py::Sums::test_{name}" for name in ("add", "twice"))
+    grader = {
+        "type": "tests",
+        "value": "share",
+        "must_fix": [add, "gone"],
+        "must_not_break": [twice],
+    }
+    half = measure(lab, grader, writing({"calc.py": FIXED}), TASK)
+    assert (half.value, "gone (missing)" in half.explanation) == (0.5, True)
+    broke = measure(lab, grader, writing({"calc.py": FIXED.replace("2 * a", "a")}), TASK)
+    assert (broke.value, f"Broken: {twice}" in broke.explanation) == (0, True)
+
+
+def test_only_allowed_files_are_carried_over(lab):
+    task = task_with(files={"src/a": "old", "data/keep/b": "old"})
+    steps = [bash("echo -n new >src/a; rm -r data; ln -s src data; touch extra")]
+    run = '[ "$(cat src/a data/keep/b; ls extra)" = newold ]'
+    for rule in ({"carry": ["src/"]}, {"never_carry": ["keep/", "extra"]}):
+        assert measure(lab, {"type": "command", "run": run, **rule}, steps, task).value == 1
+
+
+def test_tests_that_hang_have_failed_and_a_broken_task_is_an_error(lab):
+    steps = writing({"calc.py": "while True: pass"})
+    assert measure(lab, {"type": "tests", "seconds": 1}, steps, TASK).status == Status.FAILED
+    slow = measure(lab, {**GRADERS["cases"], "case_seconds": 0.2}, steps, TASK)
+    assert (slow.value, "took more than 0.2 s" in slow.explanation) == (0, True)
+    assert measure(lab, GRADERS["cases"], steps, task_with()).status == Status.ERROR
+    broken = measure(lab, {"type": "tests"}, steps, TASK, sandbox={"setup": "echo no; exit 4"})
+    assert broken.status == Status.ERROR
+    assert "set-up script failed: exit status 4. no" in broken.explanation
+
+
+def test_cases_with_errors_keywords_decimals_and_a_program(lab):
+    code = "def div(a, by=1):\n    return (a / by, a > 0)\n"
+    cases = [
+        {"args": [0.3], "kwargs": {"by": 3}, "expected": [0.1, True]},
+        {"args": [1, 0], "raises": "ArithmeticError"},
+        {"args": [1], "expected": [1, 1]},
+        {"args": [1], "raises": "ValueError"},
+    ]
+    grader = {"type": "cases", "function": "m:div", "value": "share", "cases": {"column": "io"}}
+    task = task_with(files={"m.py": code}, columns={"io": json.dumps(cases)})
+    found = measure(lab, grader, [Step()], task)
+    assert [outcome[:6] for outcome in found.details["tests"].values()] == [
+        *("passed", "passed", "failed", "failed")
+    ]
+    program = {"type": "cases", "run": "rev", "cases": [{"stdin": "12\n", "expected": 21}]}
+    assert measure(lab, program, [Step()], task).value == 1
+
+
+@pytest.mark.parametrize(
+    ("run", "value"),
+    [
+        ("echo 1; echo 0.25", 0.25),
+        ("echo 0.5 >$SCORE_FILE; echo 1", 0.5),
+        ("echo 1; exit 1", None),
+        ("echo nan", None),
+        ("echo 7", None),
+        ("true", None),
+    ],
+)
+def test_a_command_reports_a_number(lab, run, value):
+    found = measure(lab, {"type": "command", "run": run, "value": "number"}, [Step()], TASK)
+    assert (found.value, found.status) == (value, Status.FAILED if value is None else Status.OK)
+
+
+def test_code_in_a_reply_is_graded_without_tools(lab):
+    grader = {**GRADERS["cases"], "reply_to": "calc.py"}
+    reply = Step(f"<think>```\nno\n```</think>Here:\n```python\n{FIXED}```\nDone.")
+    assert measure(lab, grader, [reply], TASK, tools=[]).value == 1
+    assert measure(lab, grader, [Step()], TASK, tools=[]).status == Status.FAILED
