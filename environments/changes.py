@@ -89,6 +89,11 @@ def _lines(text: str) -> list[str]:
 
 def unified(old: list[str], new: list[str]) -> Iterator[str]:
     """difflib only groups the changes: its own search takes minutes on some files."""
+    if old == new:
+        return
+    if max(len(old), len(new)) > 2 * MOST_LINES:
+        yield "@ Too long to compare."
+        return
     matcher = difflib.SequenceMatcher()
     vars(matcher)["opcodes"] = Indel.opcodes(old, new).as_list()
     for group in matcher.get_grouped_opcodes():

@@ -104,12 +104,16 @@ def _checked(files: dict[str, Item], absolute: bool) -> dict[str, Item]:
     return found
 
 
+_TREE = Field(json_schema_extra={"files": True})  # forms give it a file tree
 _ANYWHERE = AfterValidator(partial(_checked, absolute=True))
 Files = Annotated[
-    dict[str, File], BeforeValidator(_given), AfterValidator(partial(_checked, absolute=False))
+    dict[str, File],
+    BeforeValidator(_given),
+    AfterValidator(partial(_checked, absolute=False)),
+    _TREE,
 ]
-FilesAnywhere = Annotated[dict[str, File], BeforeValidator(_given), _ANYWHERE]
-FileChanges = Annotated[dict[str, File | None], BeforeValidator(_given), _ANYWHERE]
+FilesAnywhere = Annotated[dict[str, File], BeforeValidator(_given), _ANYWHERE, _TREE]
+FileChanges = Annotated[dict[str, File | None], BeforeValidator(_given), _ANYWHERE, _TREE]
 """None deletes the file."""
 
 

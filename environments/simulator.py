@@ -22,6 +22,13 @@ class Simulator(ABC):
     async def answer(self, episode: Episode, steps: Sequence[Step]) -> None:
         """Set `user` on the last step, or leave it to end the conversation."""
 
+    @property
+    def trouble(self) -> str:
+        return ""
+
+    async def close(self) -> None:  # noqa: B027 - a script holds nothing
+        """Let go of connections."""
+
 
 def exchanges(steps: Sequence[Step]) -> Iterator[tuple[str, str | None]]:
     """What the user read each time that it was their turn, and what they answered."""
@@ -51,6 +58,13 @@ class ScriptedUser(Simulator):
 class ModelUser(Simulator):
     def __init__(self, model: Policy) -> None:
         self.model = model
+
+    @property
+    def trouble(self) -> str:
+        return self.model.trouble and f"The user simulator: {self.model.trouble}"
+
+    async def close(self) -> None:
+        await self.model.close()
 
     async def answer(self, episode: Episode, steps: Sequence[Step]) -> None:
         if episode.task.user is None or not episode.task.user.brief.strip():

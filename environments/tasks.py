@@ -38,23 +38,33 @@ Data = Annotated[dict[str, Any] | None, BeforeValidator(jsondata.from_text)]
 _FROM_TEXT = BeforeValidator(lambda given: jsondata.from_text(given) or [])
 
 
-class Turn(Config):
-    """One turn of a reference solution: something said, a call, or both."""
+class Action(Config):
+    """One turn: something said, a call, or both."""
 
     say: str = ""
     tool: str = ""
     arguments: Data = None
+
+
+class Turn(Action):
     user: str = Field("", title="The user answers")
 
 
 class Reference(Config):
     """A solution that should earn the full reward. Its parts are played in this order."""
 
-    files: FileChanges = {}
-    patch: str = Field("", json_schema_extra=code("diff"))
-    script: Script = Field("", json_schema_extra=code("sh"))
-    calls: Annotated[list[Turn], _FROM_TEXT] = []
-    completion: str = Field("", json_schema_extra=MULTILINE)
+    files: FileChanges = Field({}, title="Files that it writes")
+    patch: str = Field("", title="Patch that it applies", json_schema_extra=code("diff"))
+    script: Script = Field("", title="Script that it runs", json_schema_extra=code("sh"))
+    calls: Annotated[list[Turn], _FROM_TEXT] = Field(
+        [], title="Turns that it takes", description="Or play the task, and save your attempt."
+    )
+    completion: str = Field(
+        "",
+        title="Reference reply",
+        description="A whole reply that should earn the full reward.",
+        json_schema_extra=MULTILINE,
+    )
 
 
 class Repository(Config):
@@ -115,6 +125,7 @@ class TestSets(Config):
 
     must_fix: list[str] = []
     must_not_break: list[str] = []
+    left_out: list[str] = Field([], description="The reference does not pass them either.")
 
 
 class Task(Config):
@@ -198,6 +209,14 @@ class Task(Config):
     @property
     def has_world(self) -> bool:
         return bool(self.files or self.repository or self.sandbox or self.state or self.verifier)
+
+    @property
+    def start_digest(self) -> str:
+        """The same for tasks that are one problem, however their prompts are spaced."""
+        digest = prompt_digest(self.prompt)
+        if not (self.has_world or self.user):
+            return digest
+        return jsondata.digest([digest, self.model_dump(mode="json", include={*_MET_BY_AGENT[1:]})])
 
     def starts_like(self, other: "Task") -> bool:
         """Whether an agent could not tell the two apart."""

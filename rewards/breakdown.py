@@ -50,6 +50,7 @@ class Breakdown:
                     "explanation": result.measurement.explanation,
                     "extracted": result.measurement.extracted,
                     "contribution": result.contribution,
+                    **_extras(result.measurement),
                 }
                 for result in self.parts
             },
@@ -83,6 +84,11 @@ def break_down(reward: Reward, rollouts: Sequence[Mapping[str, Measurement]]) ->
             rollouts, *(array.tolist() for array in arrays), strict=True
         )
     ]
+
+
+def _extras(measurement: Measurement) -> dict[str, Any]:
+    extras = {"credits": measurement.credits, "tests": measurement.details.get("tests")}
+    return {name: extra for name, extra in extras.items() if extra}
 
 
 def _flag(number: float) -> bool | None:

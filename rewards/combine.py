@@ -60,7 +60,8 @@ def combine(reward: Reward, matrix: Matrix) -> Combined:
     shut = gates & (reached == 0)
     in_doubt = gates & np.isnan(values)
     gated = shut.any(axis=1)
-    totals = np.where(in_doubt.any(axis=1) | (not parts), np.nan, contributions.sum(axis=1))
+    is_blank = np.isnan(values).all(axis=1)  # so also where there are no parts
+    totals = np.where(in_doubt.any(axis=1) | is_blank, np.nan, contributions.sum(axis=1))
     totals[gated] = reward.floor_value
 
     # The first gate that failed takes back what the other parts gave, down to the floor.

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Any
+from typing import Any, Self
 
 EPSILON = 1e-9
 """What comparisons of values and rewards allow."""
@@ -22,7 +22,12 @@ class Measurement:
     explanation: str
     extracted: str | None = None
     credits: dict[int, float] = field(default_factory=dict)  # by step number; they sum to the value
-    details: dict[str, Any] = field(default_factory=dict)  # for totals over a run
+    details: dict[str, Any] = field(default_factory=dict)  # each test's result, output and so on
+
+    @classmethod
+    def from_plain(cls, data: dict[str, Any]) -> Self:
+        credits = {int(step): credit for step, credit in data["credits"].items()}
+        return cls(**{**data, "status": Status(data["status"]), "credits": credits})
 
 
 def measured(value: float, explanation: str, extracted: str | None = None) -> Measurement:

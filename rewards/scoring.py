@@ -3,12 +3,11 @@
 import asyncio
 from collections.abc import Sequence
 from contextlib import nullcontext
-from dataclasses import replace
 
 from environments.episode import needs_world
 from environments.harness import Harness
 from environments.lab import Lab
-from environments.policies.base import Episode
+from environments.policies.base import Episode, Policy
 from environments.policies.recorded import RecordedPolicy
 from environments.tasks import Task
 from environments.trajectory import Step, Stop
@@ -33,16 +32,16 @@ def score(
 ) -> list[Breakdown]:
     """Without `lab`, what is built for the sandboxes is thrown away afterwards."""
     with nullcontext(lab) if lab else Lab.temporary() as used:
-        return asyncio.run(score_in(Arena(used, harness, reward, seed), attempts))
+        return asyncio.run(score_in(Arena(used, harness, reward, seed), attempts, RecordedPolicy()))
 
 
-async def score_in(arena: Arena, attempts: Attempts) -> list[Breakdown]:
+async def score_in(arena: Arena, attempts: Attempts, policy: Policy) -> list[Breakdown]:
     played: dict[int, Played] = {}
     waiting = enumerate(attempts)
 
     async def player() -> None:
         for index, (task, steps) in waiting:
-            played[index] = await arena.play(Episode(task, recording=steps), RecordedPolicy())
+            played[index] = await arena.play(Episode(task, recording=steps), policy)
 
     await asyncio.gather(*(player() for _ in range(AT_ONCE)))
     whole = [index for index in sorted(played) if played[index].trajectory.stop != Stop.ERROR]
@@ -58,4 +57,4 @@ async def score_in(arena: Arena, attempts: Attempts) -> list[Breakdown]:
 
 def _unscored(reward: Reward, reason: str) -> Breakdown:
     error = Measurement(Status.ERROR, None, reason)
-    return replace(break_down(reward, [dict.fromkeys(reward.graders, error)])[0], reward=None)
+    return break_down(reward, [dict.fromkeys(reward.graders, error)])[0]

@@ -1,4 +1,5 @@
 // What every page does.
+import "./files.js";
 import "./forms.js";
 import { on } from "./events.js";
 
@@ -26,6 +27,10 @@ document.addEventListener("htmx:beforeSwap", (event) => {
   const busy = (typing && target.contains(document.activeElement)) || !getSelection().isCollapsed;
   if (target.id === "live" && busy) event.preventDefault();
 });
+
+const takeSeat = () => document.querySelector(".seat .arguments :is(textarea, select)")?.focus();
+document.addEventListener("htmx:afterSettle", takeSeat);
+takeSeat();
 
 on("click", "[data-confirm]", (button, event) => {
   if (!confirm(button.dataset.confirm)) event.preventDefault();

@@ -27,7 +27,7 @@ on("click", "[data-action]", (button) => reshape(button.form, button.dataset.act
 
 on("click", "[data-remove-row]", (button) => {
   const form = button.form;
-  button.closest("tr").remove();
+  button.closest("tr, [data-row]").remove();
   edited(form);
 });
 
@@ -53,7 +53,7 @@ on("toggle", "details", (details) => {
 on("keydown", "textarea.line", (box, event) => {
   if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
   event.preventDefault();
-  box.form.querySelector("button:not([type=button])")?.click();
+  box.form.querySelector("button:not([type=button], [form])")?.click();
 });
 
 // What is typed while the form is on its way would be lost in the swap, so it is asked for again.
@@ -92,7 +92,8 @@ on("formdata", "[data-upload]", (form, event) => {
   }
 });
 
-on("submit", "form", () => (dirty = false));
+on("submit", "[data-busy]", (form) => (form.querySelector("[data-status]").textContent = "Working…"));
+on("submit", "form:not([data-leaves])", () => (dirty = false));
 on("click", "[data-discard]", () => (dirty = false));
 addEventListener("beforeunload", (event) => dirty && event.preventDefault());
 document.querySelector("[aria-invalid=true]")?.focus();

@@ -12,7 +12,7 @@ function mark() {
   const step = new URLSearchParams(location.search).get("step") ?? last();
   $("#scrubber").value = step;
   $("[aria-current=step]")?.removeAttribute("aria-current");
-  const link = $(`[data-step="${current()}"]`);
+  const link = $(`.outline-list [data-step="${current()}"]`);
   link.setAttribute("aria-current", "step");
   link.parentElement.scrollTop = link.offsetTop - link.parentElement.clientHeight / 2;
   $("#play").setAttribute("aria-pressed", player !== null);

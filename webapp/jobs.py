@@ -3,8 +3,10 @@
 import logging
 import os
 import threading
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from celery import signals
@@ -12,27 +14,34 @@ from django.db import connection
 from django.db.models import QuerySet
 
 from environments import pool
-from webapp.catalog import importing, uploads
+from webapp.catalog import generating, importing, scoring, uploads
 from webapp.runs import control, driver
-from webapp.work import broker, leases, workers
+from webapp.runs.models import Run
+from webapp.work import broker, errands, lab, leases, workers
 
 logger = logging.getLogger(__name__)
 
-THREADS = 16  # runs and imports that one worker has in hand at once
+REAP_SECONDS = 30
 
-_busy: set[int] = set()
+_busy: set[str] = set()
+_lock = threading.Lock()
 
 
 @dataclass(frozen=True)
 class Job:
     active: Callable[[], QuerySet[Any]]
     do: Callable[[int, leases.Hold], None]
+    places: int  # for so many at once in one worker, which no other kind can take
 
 
+ERRANDS = {"score": scoring.in_worker, "generate": generating.in_worker}
 JOBS = {
-    "upload": Job(uploads.active, importing.import_upload),
-    "run": Job(control.to_work_on, driver.drive),
+    "upload": Job(uploads.active, importing.import_upload, 4),
+    "run": Job(lambda: control.to_work_on().exclude(kind=Run.Kind.PLAY), driver.drive, 16),
+    "play": Job(lambda: control.to_work_on().filter(kind=Run.Kind.PLAY), driver.drive, 16),
+    "errand": Job(errands.waiting, partial(errands.do, ERRANDS), 8),
 }
+THREADS = sum(job.places for job in JOBS.values()) + 2  # the others turn messages away
 
 
 def do(work: str) -> None:
@@ -51,12 +60,21 @@ def unheld() -> list[str]:
 
 @broker.app.task(name=broker.TASK)
 def task(work: str) -> None:
-    _busy.add(thread := threading.get_ident())
+    with _lock:
+        if not _has_room(work):
+            return  # the sweep offers it again
+        _busy.add(work)
     try:
         do(work)
     finally:
-        _busy.discard(thread)
+        _busy.discard(work)
         connection.close()
+
+
+def _has_room(work: str) -> bool:
+    kind = work.partition(":")[0]
+    taken = sum(other.startswith(f"{kind}:") for other in _busy.copy())
+    return work not in _busy and taken < JOBS[kind].places
 
 
 def serve() -> None:
@@ -81,15 +99,22 @@ def serve() -> None:
             keeper.join()
         workers.forget(workers.name_of(os.getpid()))
         pool.shut_down()
+        lab.lab().close()
 
 
 def _keep_house() -> None:
+    trouble, next_reaping = "", 0.0
     while not workers.stopping.is_set():
         try:
-            workers.report(workers.name_of(os.getpid()))
-            for work in unheld()[: THREADS - len(_busy)]:  # or hints would pile up
+            if time.monotonic() > next_reaping:
+                next_reaping = time.monotonic() + REAP_SECONDS
+                trouble = lab.trouble()
+                lab.lab().reap()
+            workers.report(workers.name_of(os.getpid()), trouble)
+            for work in list(filter(_has_room, unheld()))[:THREADS]:  # or hints would pile up
                 broker.hint(work)
             uploads.discard_stale()
+            errands.discard_stale()
         except Exception:  # this thread must outlive a busy or restarting database
             logger.exception("The sweep failed; trying again.")
             connection.close()

@@ -19,6 +19,7 @@ SECRET_KEY = env.str("REWARDLAB_SECRET_KEY", default="") or datafolder.secret_ke
 DEBUG = env.bool("REWARDLAB_DEBUG", default=False)
 ALLOWED_HOSTS = ["localhost", "127.0.0.1", "[::1]", *env.list("REWARDLAB_HOSTS", default=[])]
 
+LOAD_EXAMPLES = env.bool("REWARDLAB_EXAMPLES", default=True)
 LEASE_SECONDS = env.float("REWARDLAB_LEASE_SECONDS", default=15.0)
 RETRY_WAIT_SECONDS = env.float("REWARDLAB_RETRY_WAIT_SECONDS", default=0.5)
 
@@ -30,6 +31,7 @@ INSTALLED_APPS = [
     "django.contrib.sessions",
     "django.contrib.staticfiles",
     "axes",
+    "django_ace",
     "django_htmx",
     "drf_spectacular",
     "drf_spectacular_sidecar",

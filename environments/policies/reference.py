@@ -6,8 +6,8 @@ from environments.errors import InputError
 from environments.files import plain_files
 from environments.policies.base import Episode, PolicyError
 from environments.policies.recorded import RecordedPolicy
-from environments.tasks import Reference, Turn
-from environments.trajectory import Step, ToolCall
+from environments.tasks import Action, Reference, Turn
+from environments.trajectory import Step, ToolCall, Trajectory
 
 
 class ReferencePolicy(RecordedPolicy):
@@ -28,26 +28,24 @@ def steps_of(reference: Reference) -> list[Step]:
         Turn(tool="bash", arguments={"command": reference.script} if reference.script else {}),
     ]
     turns = [turn for turn in turns if turn.arguments] + reference.calls
-    steps = [
-        Step(turn.say, tool_calls=_calls(turn, number), user=turn.user or None)
-        for number, turn in enumerate(turns, 1)
-    ]
+    steps = [step_of(turn, number) for number, turn in enumerate(turns, 1)]
     return steps + ([Step(reference.completion)] if reference.completion else [])
 
 
-def _calls(turn: Turn, number: int) -> list[ToolCall]:
-    arguments = jsondata.dump(turn.arguments or {})
-    return [ToolCall(f"call_{number}", turn.tool, arguments)] if turn.tool else []
+def step_of(turn: Action, number: int) -> Step:
+    call = ToolCall(f"call_{number}", turn.tool, jsondata.dump(turn.arguments or {}))
+    user = getattr(turn, "user", "") or None
+    return Step(turn.say, tool_calls=[call] if turn.tool else [], user=user)
 
 
 def reference_from(steps: Iterable[Step]) -> Reference:
-    """A reference that takes the same actions, less the calls that were refused as malformed."""
+    """A reference that takes the same actions, less the calls that were refused."""
     turns: list[dict[str, Any]] = []
     for step in steps:
-        calls = [
+        calls: list[dict[str, Any]] = [
             {"tool": call.name, "arguments": jsondata.parse(call.arguments or "{}")}
-            for call in step.tool_calls
-            if call.name and call.arguments.lstrip()[:1] in "{" and _is_json(call.arguments)
+            for _, call, result in Trajectory("", "", [step]).calls()
+            if result and (not result.error or result.status is not None)
         ] or [{}]
         calls[0]["say"], calls[-1]["user"] = step.said_and_thought()[0], step.user or ""
         turns += [call for call in calls if any(call.values())]
@@ -56,7 +54,3 @@ def reference_from(steps: Iterable[Step]) -> Reference:
     if not (turns or completion):
         raise InputError("This attempt did nothing, so it cannot be the reference.")
     return Reference(calls=[Turn(**turn) for turn in turns], completion=completion)
-
-
-def _is_json(arguments: str) -> bool:
-    return jsondata.is_valid(arguments or "{}")

@@ -17,6 +17,13 @@ from environments.tools.base import Output
 from environments.tools.signatures import tool_specs
 from environments.trajectory import ToolSpec
 
+_SAMPLE = """def get_order(state, order_id: str):
+    \"\"\"Look up an order.\"\"\"
+    if order_id not in state["orders"]:
+        raise ValueError("there is no such order")
+    return state["orders"][order_id]
+"""
+
 
 class ToolSet(Config):
     name: str = Field(min_length=1, max_length=60)
@@ -24,7 +31,7 @@ class ToolSet(Config):
         title="Python",
         description="Each function whose first parameter is state is a tool. The model reads its "
         "docstring and types. To refuse, raise ValueError: the state then stays as it was.",
-        json_schema_extra=code("python"),
+        json_schema_extra={**code("python"), "sample": _SAMPLE},
     )
     packages: Packages = []
 

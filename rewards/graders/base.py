@@ -50,6 +50,9 @@ class Grader(Config):
     def grade(self, task: Task, trajectory: Trajectory) -> Measurement:
         """May raise `NoAnswer` or `CannotGrade`. Runs in the guarded pool."""
 
+    def check(self, task: Task) -> None:
+        """Raise `CannotGrade` if the task lacks what it needs. It must not hang or run code."""
+
     def doubts(self, tasks: Sequence[Task]) -> list[str]:
         """Settings that look like a slip, given tasks that it can grade. It must not hang."""
         return []

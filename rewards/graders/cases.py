@@ -10,6 +10,7 @@ from environments.config import Config
 from environments.errors import InputError, explain
 from environments.files import matches
 from environments.sandboxes.shell import Result, Sandbox
+from environments.tasks import Task
 from environments.text import counted, excerpt, quoted
 from rewards.graders.clean import CleanGrader, output_of
 from rewards.measurement import CannotGrade, Measurement, measured
@@ -62,6 +63,10 @@ class Cases(CleanGrader):
         title="Hidden files to put in",
         description="Such as a helper to call. The code can read them, so none go in by default.",
     )
+
+    def check(self, task: Task) -> None:
+        if not (self.cases or self.file in task.hidden_files or task.test_patch):
+            raise CannotGrade(f"The task has no hidden file {quoted(self.file)}.")
 
     def examine(self, scene: Scene) -> Measurement:
         cases = self.cases or self._from_file(scene)

@@ -21,7 +21,8 @@ class Item(Config):
     match: Literal["phrase", "pattern"] = "phrase"
     must: Literal["appear", "not appear"] = "appear"
     weight: float = Field(1, gt=0, le=1e6)
-    before_tool: str = Field("", title="Before a call of")
+    before_tool: str = Field("", title="Before a call of", description="Tools, with commas.")
+    label: str = Field("", description="What explanations call it.")
 
     @model_validator(mode="before")
     @classmethod
@@ -39,7 +40,9 @@ class Item(Config):
 
     @property
     def in_words(self) -> str:
-        return quoted(self.text) + (f" before {self.before_tool}" if self.before_tool else "")
+        return quoted(self.label or self.text) + (
+            f" before {self.before_tool}" if self.before_tool else ""
+        )
 
     def is_met(self, answer: str, ignore_case: bool) -> bool:
         if self.match == "phrase":
@@ -86,9 +89,10 @@ def _all_said(trajectory: Trajectory) -> str:
     return said
 
 
-def _said_before(tool: str, task: Task, trajectory: Trajectory) -> str | None:
-    """None if the tool is never called."""
-    number = next((n for n, call, _ in trajectory.calls() if call.name == tool.strip()), None)
+def _said_before(tools: str, task: Task, trajectory: Trajectory) -> str | None:
+    """None if none of the tools is called."""
+    names = tools.replace(",", " ").split()
+    number = next((n for n, call, _ in trajectory.calls() if call.name in names), None)
     if number is None:
         return None
     steps = trajectory.steps

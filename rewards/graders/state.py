@@ -7,6 +7,7 @@ from environments import jsondata
 from environments.changes import Place, leaves, same_data
 from environments.errors import dotted
 from environments.policies.reference import steps_of
+from environments.tasks import Task
 from environments.text import counted, excerpt, listed
 from environments.world import World
 from rewards.graders.base import SceneGrader
@@ -31,7 +32,12 @@ class State(SceneGrader):
         "all", description="1 at the goal, or the share of its changes. Damage gives 0."
     )
 
+    def check(self, task: Task) -> None:
+        if task.goal_state is None and task.reference is None:
+            raise CannotGrade("The task has no goal state, and no reference to derive one from.")
+
     def examine(self, scene: Scene) -> Measurement:
+        self.check(scene.task)
         states = (scene.store.state(scene.first), goal_of(scene), scene.state)
         start, goal, end = (leaves(self._kept(state, ())) for state in states)
         wanted = _differing(start, goal)
@@ -70,10 +76,8 @@ class State(SceneGrader):
 
 def goal_of(scene: Scene) -> Any:
     task, harness = scene.task, scene.harness
-    if task.goal_state is not None:
+    if task.goal_state is not None or task.reference is None:
         return task.goal_state
-    if task.reference is None:
-        raise CannotGrade("The task has neither a goal state nor a reference to derive one from.")
     world = World(scene.start.session, harness, task, scene.start.seed)
     world.reset(scene.first)
     built_in = {*harness.tools, "put_files", "bash"}
@@ -82,7 +86,8 @@ def goal_of(scene: Scene) -> Any:
             world.play(step, harness.command_seconds)
             if (result := step.results[0]).error:
                 name = step.tool_calls[0].name
-                raise CannotGrade(f"The reference's call of {name} fails. {result.content}")
+                lead = f"The task has no goal state, and its reference's call of {name} fails."
+                raise CannotGrade(f"{lead} {result.content}")
     return world.state
 
 

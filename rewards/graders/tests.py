@@ -1,4 +1,5 @@
 import shlex
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Literal, Self
 
@@ -71,10 +72,18 @@ class Tests(CleanGrader):
         """What a task's derived sets are kept under."""
         return f"{self.framework} {self.run}".strip()
 
-    def sets(self, task: Task) -> TestSets | None:
-        if self.must_fix or self.must_not_break:
+    @property
+    def names_its_sets(self) -> bool:
+        return bool(self.must_fix or self.must_not_break)
+
+    def sets(self, task: Task, found: Iterable[str]) -> TestSets:
+        """A test that Validate has not seen must pass."""
+        if self.names_its_sets:
             return TestSets(must_fix=self.must_fix, must_not_break=self.must_not_break)
-        return task.test_sets.get(self.command)
+        sets = task.test_sets.get(self.command, TestSets())
+        known = {*sets.must_fix, *sets.must_not_break, *sets.left_out}
+        new = [name for name in found if name not in known]
+        return sets.model_copy(update={"must_fix": sets.must_fix + new})
 
     def is_carried(self, path: str) -> bool:
         is_report = self.reports and matches(path, [self.reports])
@@ -83,7 +92,7 @@ class Tests(CleanGrader):
 
     def examine(self, scene: Scene) -> Measurement:
         result, outcomes = scene.in_sandbox(self.clean_tree(scene), scene.start.hidden, self._run)
-        sets = self.sets(scene.task) or TestSets(must_fix=list(outcomes))
+        sets = self.sets(scene.task, outcomes)
         outcomes = dict.fromkeys([*sets.must_fix, *sets.must_not_break], "missing") | outcomes
         if set(outcomes.values()) - {"missing"}:
             found = self.judge(outcomes, sets)

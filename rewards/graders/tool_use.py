@@ -78,8 +78,8 @@ class ToolUse(Rules, Grader):
         for earlier, later in pairwise(self.order):
             due, n = first(earlier, even_refused=False), first(later, even_refused=True)
             if n is not None and (due is None or due > n):
-                step = calls[n][0]
-                yield step, f"Step {step} called {quoted(later)} before {quoted(earlier)}."
+                step, call, _ = calls[n]
+                yield step, f"Step {step} called {quoted(call.name)} before {quoted(earlier)}."
         errors = [call for call in calls if call[2]]
         for found, most, noun in (
             (errors, self.max_errors, "error"),

@@ -3,6 +3,7 @@ from statistics import fmean
 
 from pydantic import Field
 
+from environments.tasks import Task
 from environments.text import listed, quoted
 from environments.verifier import fingerprint
 from rewards.graders.base import Between, SceneGrader, outside
@@ -24,10 +25,13 @@ class Verifier(SceneGrader):
     )
     between: Between = (0, 1)
 
+    def check(self, task: Task) -> None:
+        if task.verifier is None:
+            raise CannotGrade("The task has no tests of its own, as Harbor's have.")
+
     def examine(self, scene: Scene) -> Measurement:
         verdict = scene.trajectory.steps[-1].verdict if scene.trajectory.steps else None
-        if scene.task.verifier is None:
-            raise CannotGrade("The task has no tests of its own.")
+        self.check(scene.task)
         if verdict is None or verdict["tests"] != fingerprint(scene.task):
             raise CannotGrade(
                 "These tests need the agent's own container, which is gone. Launch a new run."

@@ -3,11 +3,12 @@
 from datetime import datetime
 
 from django.http import FileResponse
-from pydantic import AliasPath, Field
+from pydantic import AliasPath, BaseModel, Field
 
 from environments.config import Config
 from environments.harness import Harness
 from environments.tasks import Task
+from environments.tools.sets import ToolSet
 from rewards.folder import Name
 from rewards.spec import Reward
 from webapp.accounts.models import Role
@@ -92,6 +93,22 @@ class DiffOut(Shown):
     reward: list[str]
     changed_tasks: int
     tasks: list[diffs.TaskDiff]
+
+
+class ToolSetOut(BaseModel):
+    environment: int
+    tool_set: ToolSet
+
+
+class ToolSets(BaseModel):
+    results: list[ToolSetOut]
+
+
+@endpoint(Role.VIEWER)
+def list_tool_sets(call: Call) -> ToolSets:
+    """Those of the project's environments. To reuse one, put it in another harness."""
+    found = environments.tool_sets(call.access.project)
+    return ToolSets(results=[ToolSetOut(environment=e.pk, tool_set=each) for e, each in found])
 
 
 def environment_of(call: Call, id: int) -> Environment:

@@ -1,5 +1,6 @@
 """Endpoints for graders, and for scoring attempts."""
 
+from operator import not_
 from typing import Any
 
 from pydantic import BaseModel, Field
@@ -19,6 +20,7 @@ class ScoreRequest(Config):
     attempts: list[Attempt] = Field(max_length=MOST_INLINE)
     version: int | None = Field(None, description="By default, the latest.")
     reward: Reward | None = Field(None, description="A draft, in place of the version's.")
+    seed: int = Field(0, ge=0, lt=2**63, description="For set-up scripts and tools.")
 
 
 class PartRecord(BaseModel):
@@ -27,6 +29,12 @@ class PartRecord(BaseModel):
     explanation: str
     extracted: str | None
     contribution: float | None
+    credits: dict[int, float] = Field(
+        {}, description="By step number, where it credits steps.", exclude_if=not_
+    )
+    tests: dict[str, str] = Field(
+        {}, description="Each one's result, where it runs tests.", exclude_if=not_
+    )
 
 
 class ScoreRecord(BaseModel):
@@ -55,7 +63,8 @@ def list_graders(call: Call) -> Graders:
 
 @endpoint(Role.VIEWER)
 def score_attempts(call: Call, id: int, body: ScoreRequest) -> Scores:
-    """Grades the attempts and stores nothing."""
+    """Grades the attempts and stores nothing. Where that takes a sandbox, it needs an editor."""
     version = versions.version_of(environment_of(call, id), body.version)
-    results = zip(body.attempts, scoring.score(version, body.attempts, body.reward), strict=True)
+    found = scoring.score(version, body.attempts, body.reward, call.access, body.seed)
+    results = zip(body.attempts, found, strict=True)
     return Scores(results=[ScoreRecord(task=a.task, **result.record()) for a, result in results])

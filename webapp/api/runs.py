@@ -10,7 +10,8 @@ from webapp.api.environments import environment_of
 from webapp.api.grading import PartRecord
 from webapp.api.paging import Page, Paging, Shown
 from webapp.api.routing import Call, endpoint, one
-from webapp.runs import control, launching, listing
+from webapp.api.tasks import AtVersion
+from webapp.runs import branching, control, launching, listing, validation
 from webapp.runs.models import Rollout, Run
 from webapp.runs.results import results_of
 from webapp.runs.summary import RunBrief, RunSummary, brief, summarise
@@ -35,6 +36,7 @@ class RolloutBrief(Shown):
     group: int
     attempt: int
     label: str
+    parent: int | None = Field(description="The rollout that it forks or grades again.")
     state: Rollout.State
     reward: float | None
     success: bool | None
@@ -50,7 +52,7 @@ class RolloutBrief(Shown):
 
 
 class RolloutOut(RolloutBrief):
-    system: str = Field(validation_alias=AliasPath("run", "version", "harness", "system"))
+    system: str = Field(validation_alias=AliasPath("run", "harness", "system"))
     task_content: Task = Field(validation_alias=AliasPath("stored", "task"))
     steps: list[dict[str, Any]] = Field(validation_alias="step_bodies")
 
@@ -109,10 +111,24 @@ def list_rollouts(call: Call, id: int, query: RolloutQuery) -> Page[RolloutBrief
 @endpoint(Role.VIEWER)
 def get_rollout(call: Call, id: int) -> RolloutOut:
     """With its whole trajectory."""
-    row, _ = listing.with_group(
-        one(Rollout.objects.filter(run__in=call.access.project.runs.all()), pk=id)
-    )
+    row, _ = listing.with_group(rollout_of(call, id))
     return RolloutOut.model_validate(row.rollout).model_copy(update=_scores(row))
+
+
+@endpoint(Role.EDITOR, 201)
+def regrade_run(call: Call, id: int, body: AtVersion) -> RunSummary:
+    """A new run that grades the same trajectories under another version. No policy is called."""
+    return summarise(branching.regrade(_run(call, id), body.version, call.access.user))
+
+
+@endpoint(Role.EDITOR, 201)
+def validate_tasks(call: Call, id: int, body: validation.Validation) -> RunSummary:
+    """Starts a run. Once it has ended, its `validation` says what was found and saved."""
+    return summarise(validation.start(environment_of(call, id), body, call.access.user))
+
+
+def rollout_of(call: Call, id: int) -> Rollout:
+    return one(Rollout.objects.filter(run__in=call.access.project.runs.all()), pk=id)
 
 
 def _scores(row: listing.Listed) -> dict[str, Any]:

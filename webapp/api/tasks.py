@@ -12,7 +12,7 @@ from webapp.accounts.models import Role
 from webapp.api.environments import Edit, VersionBrief, environment_of
 from webapp.api.paging import Page, Paging, Shown
 from webapp.api.routing import Call, endpoint, one
-from webapp.catalog import recordings, tasks, uploads, versions
+from webapp.catalog import generating, recordings, tasks, uploads, versions
 from webapp.catalog.models import Upload
 
 
@@ -30,6 +30,7 @@ class TaskOverview(Shown):
     tags: dict[str, int]
     holds_target: int = Field(description="Tasks whose prompt holds their own target.")
     in_both_splits: int = Field(description="Tasks whose prompt is in both splits.")
+    set_aside: int
 
 
 class BulkRequest(tasks.BulkEdit, Edit):
@@ -108,9 +109,22 @@ def upload_attempts(call: Call, id: int, file: uploads.File | None) -> UploadOut
     return _shown(uploads.receive(call.access, Upload.Purpose.ATTEMPTS, environment, file))
 
 
+@endpoint(Role.EDITOR)
+def preview_generator(call: Call, id: int, body: generating.Generation) -> Preview:
+    """Its first tasks."""
+    environment_of(call, id)
+    return Preview(rows=[], tasks=generating.preview(body), attempts=[])
+
+
+@endpoint(Role.EDITOR, 202)
+def generate_tasks(call: Call, id: int, body: generating.Generation) -> UploadOut:
+    """Read the upload until it is done or failed."""
+    return _shown(generating.start(call.access, environment_of(call, id), body))
+
+
 @endpoint(Role.EDITOR, 202)
 def import_environment(call: Call, file: uploads.File | None) -> UploadOut:
-    """From a zipped folder. Read the upload until it is done or failed."""
+    """From a zipped folder, or zipped Harbor tasks. Read the upload until it is done or failed."""
     return _shown(uploads.receive(call.access, Upload.Purpose.ENVIRONMENT, None, file))
 
 
@@ -146,6 +160,8 @@ def cancel_import(call: Call, id: int) -> UploadOut:
 
 
 def _options(upload: Upload, body: ImportRequest) -> uploads.TaskImport | uploads.AttemptImport:
+    if upload.purpose == Upload.Purpose.GENERATED:
+        raise InputError("This upload has no file. Start its generator again.")
     if wrong := body.model_fields_set - {upload.purpose}:
         raise InputError(f"This upload holds {upload.purpose}, so “{wrong.pop()}” does not apply.")
     return body.attempts if upload.purpose == Upload.Purpose.ATTEMPTS else body.tasks

@@ -1,7 +1,7 @@
 from django.urls import path
 from drf_spectacular.views import SpectacularJSONAPIView, SpectacularSwaggerSplitView
 
-from webapp.api import accounts, environments, grading, runs, tasks
+from webapp.api import accounts, environments, grading, rollouts, runs, tasks
 from webapp.api.routing import route
 
 _ENVIRONMENT = "environments/<int:id>"
@@ -16,6 +16,7 @@ urlpatterns = [
     route("environments/import/", "uploads", post=tasks.import_environment),
     route(f"{_ENVIRONMENT}/", "environments", get=environments.get_environment, patch=environments.describe_environment),
     route(f"{_ENVIRONMENT}/score/", "environments", post=grading.score_attempts),
+    route("tool-sets/", "environments", get=environments.list_tool_sets),
     route("graders/", "environments", get=grading.list_graders),
 
     route(f"{_ENVIRONMENT}/versions/", "versions", get=environments.list_versions, post=environments.save_version),
@@ -29,6 +30,9 @@ urlpatterns = [
     route(f"{_ENVIRONMENT}/tasks/overview/", "tasks", get=tasks.get_task_overview),
     route(f"{_ENVIRONMENT}/tasks/bulk/", "tasks", post=tasks.edit_tasks),
 
+    route(f"{_ENVIRONMENT}/tasks/validate/", "tasks", post=runs.validate_tasks),
+    route(f"{_ENVIRONMENT}/tasks/generate/", "tasks", post=tasks.generate_tasks),
+    route(f"{_ENVIRONMENT}/tasks/generate/preview/", "tasks", post=tasks.preview_generator),
     route(f"{_ENVIRONMENT}/tasks/upload/", "uploads", post=tasks.upload_tasks),
     route(f"{_ENVIRONMENT}/recordings/", "uploads", get=tasks.list_recordings),
     route(f"{_ENVIRONMENT}/recordings/upload/", "uploads", post=tasks.upload_attempts),
@@ -41,8 +45,15 @@ urlpatterns = [
     route("runs/<int:id>/", "runs", get=runs.get_run, delete=runs.delete_run),
     route("runs/<int:id>/cancel/", "runs", post=runs.cancel_run),
     route("runs/<int:id>/retry/", "runs", post=runs.retry_run),
+    route("runs/<int:id>/regrade/", "runs", post=runs.regrade_run),
     route("runs/<int:id>/rollouts/", "runs", get=runs.list_rollouts),
     route("rollouts/<int:id>/", "runs", get=runs.get_rollout),
+    route("rollouts/<int:id>/snapshot/", "runs", get=rollouts.get_snapshot),
+    route("rollouts/<int:id>/file/", "runs", get=rollouts.get_file),
+    route("rollouts/<int:id>/log/", "runs", get=rollouts.get_setup_log),
+    route("rollouts/<int:id>/fork/", "runs", post=rollouts.fork_rollout),
+    route("rollouts/<int:id>/act/", "runs", post=rollouts.act),
+    route("rollouts/<int:id>/reference/", "runs", post=rollouts.save_as_reference),
 
     route("project/", "project", get=accounts.get_project, patch=accounts.rename_project),
     route("projects/", "project", post=accounts.create_project),

@@ -5,7 +5,7 @@ from django.core.cache import cache
 from environments.tasks import Task
 from environments.trajectory import Step, Trajectory
 from rewards.grading import grade
-from rewards.measurement import Status
+from rewards.measurement import CannotGrade, Status
 from rewards.spec import Part, Reward
 from webapp.catalog.models import Version
 
@@ -29,6 +29,8 @@ def _cached(version: Version, part: Part) -> list[str]:
 def _against_tasks(version: Version, part: Part) -> list[str]:
     """A grader looks at the task before the reply, so an empty reply brings out its errors."""
     tasks = [entry.stored.task for entry in version.entries.select_related("stored")[:SAMPLE]]
+    if part.grader.needs_scene:
+        return _without_running(part, tasks)
     alone = Reward(parts=(Part(name=part.name, grader=part.grader),))
     empty = [(task, Trajectory("", task.prompt, [Step()])) for task in tasks]
     measured = (result.parts[0].measurement for ready in grade(alone, empty) for result in ready)
@@ -44,3 +46,13 @@ def _against_tasks(version: Version, part: Part) -> list[str]:
     if part.grader.columns or not tasks:
         return []
     return [f"{doubt} (of {among})." for doubt in part.grader.for_task(tasks[0]).doubts(tasks)]
+
+
+def _without_running(part: Part, tasks: list[Task]) -> list[str]:
+    """Only Validate runs code. This finds what is simply missing."""
+    for task in tasks:
+        try:
+            part.grader.innermost.for_task(task).check(task)
+        except CannotGrade as cause:
+            return [f"Task {task.id} cannot be graded: {cause}"]
+    return []

@@ -1,20 +1,22 @@
 """Whole environments: create, describe, duplicate, restore, and to and from a folder."""
 
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import IO, Any
 
-from django.db.models import QuerySet
+from django.db.models import F, QuerySet
 from django.utils.text import slugify
 from pydantic import Field
 
 from environments.config import MULTILINE, Config
+from environments.tools.sets import ToolSet
 from rewards.folder import Folder, Manifest, Name, TaskSource, write_zip
 from webapp.accounts.models import Project, User
 from webapp.catalog import task_store, versions
 from webapp.catalog.models import Environment, Version
 from webapp.catalog.versions import Change, Stamp
+from webapp.work.lab import lab
 
 
 class Details(Config):
@@ -67,13 +69,26 @@ def _all_of(version: Version) -> Change:
     return Change(version.harness, version.reward.spec, task_store.task_set(version), True)
 
 
+def tool_sets(project: Project) -> Iterator[tuple[Environment, ToolSet]]:
+    """Those that the project's environments have now, for another to copy."""
+    heads = Version.objects.filter(
+        environment__project=project,
+        environment__archived=False,
+        number=F("environment__head_number"),
+        harness_data__regex='"tool_sets":',
+    )
+    for head in heads.select_related("environment").order_by("environment__name")[:200]:
+        yield from ((head.environment, tool_set) for tool_set in head.harness.tool_sets)
+
+
 def read_folder(
     project: Project, folder: Folder, progress: Callable[[int], None] | None = None
 ) -> tuple[Environment, Change]:
     """An unsaved environment, and the change that fills it."""
     manifest = folder.manifest
-    tasks = task_store.store(folder.tasks(), progress)
+    tasks = task_store.store(folder.tasks(lab()), progress)
     environment = Environment(project=project, name=manifest.name, description=manifest.description)
+    environment.generator = manifest.tasks.generator and manifest.tasks.generator.plain()
     return environment, Change(manifest.harness, manifest.reward, tasks, only_these_tasks=True)
 
 

@@ -2,6 +2,7 @@
 
 import logging
 import tempfile
+import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -15,9 +16,10 @@ from environments.errors import InputError, located
 from environments.formats.tables import Row
 from environments.text import counted, storable
 from rewards.folder import Folder
-from webapp.catalog import environments, recordings, task_store, uploads, versions
-from webapp.catalog.models import Environment, Upload
+from webapp.catalog import environments, generating, recordings, task_store, uploads, versions
+from webapp.catalog.models import Environment, StoredTask, Upload
 from webapp.catalog.versions import Change, Stamp
+from webapp.database import batches
 from webapp.work import workers
 from webapp.work.leases import INTERRUPTIONS, Hold, LeaseLost
 
@@ -58,9 +60,7 @@ class _Import:
             self._environment()
         else:
             assert upload.environment is not None
-            self._record(total=uploads.table(upload).count())
-            step = self._tasks if upload.purpose == Upload.Purpose.TASKS else self._attempts
-            step(upload.environment)
+            self._into(upload.environment)
         upload.file.delete(save=False)
 
     def fail(self, message: str) -> None:
@@ -68,10 +68,26 @@ class _Import:
         uploads.drop_partial_recording(self.upload)
         self._record(state=Upload.State.FAILED, message=storable(message))
 
-    def _tasks(self, environment: Environment) -> None:
-        options = uploads.TaskImport.model_validate(self.upload.options)
+    def _into(self, environment: Environment) -> None:
+        upload = self.upload
+        if upload.purpose == Upload.Purpose.GENERATED:
+            generation = generating.Generation.model_validate(upload.options)
+            self._record(total=generation.generator.count)
+            self._tasks(environment, generation, self._watched(generation.rows()))
+            return
+        self._record(total=uploads.table(upload).count())
+        if upload.purpose == Upload.Purpose.TASKS:
+            self._tasks(
+                environment, uploads.TaskImport.model_validate(upload.options), self._rows()
+            )
+        else:
+            self._attempts(environment)
+
+    def _tasks(
+        self, environment: Environment, options: uploads.TaskImport, rows: Iterable[Row]
+    ) -> None:
         base = versions.version_of(environment, options.base_version)
-        tasks = task_store.store(options.tasks(base, self._rows()))
+        tasks = task_store.store(options.tasks(base, rows))
         change = Change(tasks=tasks, only_these_tasks=options.mode == "replace")
         stamp = Stamp(self.upload.author, options.note or f"From {self.upload.name}.", base.number)
         message = f"Imported {counted(len(tasks.stored), 'task')}."
@@ -96,17 +112,27 @@ class _Import:
     def _environment(self) -> None:
         upload = self.upload
         with tempfile.TemporaryDirectory(prefix="rewardlab-") as into, located(upload.name):
-            folder = Folder.unzip(Path(upload.file.path), Path(into))
+            folder = Folder.unzip(Path(upload.file.path), Path(into), upload.name)
             self._record(total=folder.count())
             environment, change = environments.read_folder(upload.project, folder, self._progress)
         message = f"Imported with {counted(len(change.tasks.stored), 'task')}."
+        stored = StoredTask.objects.exclude(set_aside="")
+        if aside := sum(
+            stored.filter(pk__in=ids).count() for ids in batches(change.tasks.stored.values())
+        ):
+            message += f" Set aside, each with its reason: {aside:,}."
         stamp = Stamp(upload.author, f"From {upload.name}.")
         versions.save(environment, change, stamp, lambda: self._finishing(message, environment))
 
     def _rows(self) -> Iterable[Row]:
-        for row in uploads.table(self.upload).rows():
-            if row.number % 1000 == 0:
+        return self._watched(uploads.table(self.upload).rows())
+
+    def _watched(self, rows: Iterable[Row]) -> Iterator[Row]:
+        told = time.monotonic()
+        for row in rows:
+            if row.number % 1000 == 0 or time.monotonic() > told + 1:
                 self._progress(row.number)
+                told = time.monotonic()
             self.rows_read = row.number
             yield row
 

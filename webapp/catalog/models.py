@@ -5,7 +5,7 @@ from django.db import models
 from django.urls import reverse
 
 from environments.harness import Harness
-from environments.tasks import Reference, Task, tag_list
+from environments.tasks import Task, tag_list
 from rewards.spec import Reward
 from webapp.accounts.models import Project, User
 from webapp.database import JsonText
@@ -20,6 +20,7 @@ class Environment(models.Model):
     archived = models.BooleanField(default=False)
     folder = models.TextField(blank=True)  # where `rewardlab run` read it from
     head_number = models.PositiveIntegerField(default=0)
+    generator = JsonText(null=True)  # the last one that made tasks for it
     part_names = JsonText(default=list)  # every name ever used; a name's place gives its colour
 
     def get_absolute_url(self) -> str:
@@ -71,7 +72,7 @@ class Version(models.Model):
     def get_absolute_url(self) -> str:
         return reverse("version", args=[self.environment_id, self.number])
 
-    @property
+    @cached_property
     def harness(self) -> Harness:
         return Harness.model_validate(self.harness_data)
 
@@ -90,7 +91,9 @@ class StoredTask(models.Model):
     split = models.CharField(max_length=10)
     tags = models.TextField()  # with a comma before and after each
     prompt_digest = models.CharField(max_length=32)
+    start_digest = models.CharField(max_length=32)
     holds_target = models.BooleanField()
+    set_aside = models.TextField()
     target = models.TextField()
     prompt = models.TextField()
     rest = JsonText()
@@ -98,15 +101,8 @@ class StoredTask(models.Model):
     @cached_property
     def task(self) -> Task:
         rest: dict[str, Any] = self.rest
-        return Task.model_construct(
-            id=self.key,
-            prompt=self.prompt,
-            target=self.target or None,
-            reference=Reference(**rest["reference"]) if "reference" in rest else None,
-            split=self.split,  # type: ignore[arg-type]
-            tags=tag_list(self.tags),
-            columns=rest.get("columns", {}),
-        )
+        own = {name: getattr(self, name) for name in ("prompt", "target", "split", "set_aside")}
+        return Task(id=self.key, tags=tag_list(self.tags), **own, **rest)
 
 
 class Entry(models.Model):
@@ -152,6 +148,7 @@ class Upload(models.Model):
 
     class Purpose(models.TextChoices):
         TASKS = "tasks"
+        GENERATED = "generated"  # tasks again, with no file
         ATTEMPTS = "attempts"
         ENVIRONMENT = "environment"
 

@@ -1,23 +1,80 @@
 """Scoring attempts against a stored environment. Nothing is stored."""
 
+import asyncio
 from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
 
 from environments.errors import InputError
 from environments.formats.attempts import Attempt
+from environments.policies.recorded import RecordedPolicy
+from environments.policies.reference import ReferencePolicy
 from environments.text import quoted
+from environments.trajectory import Step
 from rewards import scoring
-from rewards.breakdown import Breakdown
+from rewards.arena import Arena
+from rewards.breakdown import Breakdown, break_down
+from rewards.measurement import Measurement
 from rewards.spec import Reward
+from webapp.accounts.access import Access
+from webapp.accounts.models import Role
 from webapp.catalog import task_store
 from webapp.catalog.models import Version
+from webapp.work import errands
+from webapp.work.lab import lab
+
+MOST_IN_SANDBOXES = 1000
 
 
 def score(
-    version: Version, attempts: Sequence[Attempt], draft: Reward | None = None
+    version: Version,
+    attempts: Sequence[Attempt],
+    draft: Reward | None = None,
+    access: Access | None = None,
+    seed: int = 0,
 ) -> list[Breakdown]:
-    tasks = task_store.find(version, (attempt.task_id for attempt in attempts))
-    for attempt in attempts:
-        if attempt.task_id not in tasks:
-            raise InputError(f"There is no task {quoted(attempt.task_id)}.")
-    pairs = [(tasks[attempt.task_id], attempt.steps()) for attempt in attempts]
-    return scoring.score(version.harness, draft or version.reward.spec, pairs)
+    steps = [(attempt.task_id, attempt.steps()) for attempt in attempts]
+    return score_steps(version, steps, draft or version.reward.spec, access, seed)
+
+
+def score_steps(
+    version: Version,
+    steps: Sequence[tuple[str, list[Step]]],
+    reward: Reward,
+    access: Access | None = None,
+    seed: int = 0,
+    *,
+    as_reference: bool = False,
+) -> list[Breakdown]:
+    """What needs a sandbox goes to a worker, and needs the editor role if `access` is given."""
+    pairs = _with_tasks(version, steps)
+    if not scoring.needs_lab(version.harness, reward, pairs):
+        return scoring.score(version.harness, reward, pairs, lab())
+    if access:
+        access.require(Role.EDITOR)
+    if len(steps) > MOST_IN_SANDBOXES:
+        raise InputError(
+            f"In sandboxes, one request scores {MOST_IN_SANDBOXES:,} attempts at most."
+        )
+    plain = [(key, [step.plain() for step in each]) for key, each in steps]
+    order = {"version": version.pk, "reward": reward.plain(), "attempts": plain, "seed": seed}
+    answer = errands.ask("score", {**order, "as_reference": as_reference})
+    found = [{key: Measurement.from_plain(data) for key, data in row.items()} for row in answer]
+    return break_down(reward, found)
+
+
+def in_worker(order: Any) -> list[dict[str, Any]]:
+    version, reward = Version.objects.get(pk=order["version"]), Reward(**order["reward"])
+    steps = [(key, list(map(Step.from_plain, each))) for key, each in order["attempts"]]
+    arena = Arena(lab(), version.harness, reward, order["seed"], is_urgent=True)
+    policy = ReferencePolicy() if order["as_reference"] else RecordedPolicy()
+    results = asyncio.run(scoring.score_in(arena, _with_tasks(version, steps), policy))
+    return [{r.part.grader.key: asdict(r.measurement) for r in each.parts} for each in results]
+
+
+def _with_tasks(version: Version, steps: Sequence[tuple[str, list[Step]]]) -> scoring.Attempts:
+    tasks = task_store.find(version, (key for key, _ in steps))
+    for key, _ in steps:
+        if key not in tasks:
+            raise InputError(f"There is no task {quoted(key)}.")
+    return [(tasks[key], each) for key, each in steps]

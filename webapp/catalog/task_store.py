@@ -12,9 +12,10 @@ from environments.text import quoted
 from webapp.catalog.models import StoredTask, Version
 from webapp.database import batches, insert_rows
 
+_APART = ("id", "split", "tags", "set_aside", "target", "prompt")
 _COLUMNS = (
     *("digest", "key", "split", "tags", "prompt_digest"),
-    *("holds_target", "target", "prompt", "rest"),
+    *("start_digest", "holds_target", "set_aside", "target", "prompt", "rest"),
 )
 
 
@@ -71,8 +72,10 @@ def _row(task: Task) -> tuple[object, ...]:
         task.split,
         f",{','.join(task.tags)}," if task.tags else "",
         prompt_digest(task.prompt),
+        task.start_digest,
         task.holds_target,
+        task.set_aside,
         task.target or "",
         task.prompt,
-        jsondata.dump({name: plain[name] for name in ("reference", "columns") if name in plain}),
+        jsondata.dump({name: value for name, value in plain.items() if name not in _APART}),
     )

@@ -10,7 +10,7 @@ from pydantic import Field, model_validator
 
 from environments.config import Config
 from environments.errors import InputError, invalid
-from environments.tasks import Split, Task, TaskId, prompt_digest, tag_list
+from environments.tasks import Split, Task, TaskId, tag_list
 from webapp.catalog import task_store, versions
 from webapp.catalog.models import Entry, Environment, Version
 from webapp.catalog.versions import Change, Stamp
@@ -18,7 +18,7 @@ from webapp.catalog.versions import Change, Stamp
 MOST_IDS = 900
 MOST_IN_BULK = 100_000
 
-TaskWarning = Literal["in_both_splits", "holds_target"]
+TaskWarning = Literal["in_both_splits", "holds_target", "set_aside"]
 
 
 class TaskFilter(Config):
@@ -41,8 +41,16 @@ class TaskFilter(Config):
         if self.warning == "holds_target":
             entries = entries.filter(stored__holds_target=True)
         if self.warning == "in_both_splits":
-            entries = entries.filter(stored__prompt_digest__in=_shared_prompts(version))
+            entries = entries.filter(stored__start_digest__in=_shared_prompts(version))
+        if self.warning == "set_aside":
+            entries = entries.exclude(stored__set_aside="")
         return entries
+
+    def to_run(self, version: Version) -> QuerySet[Entry]:
+        """A task that is set aside runs only where it is asked for by id, or as such."""
+        entries = self.apply(version)
+        is_asked_for = self.ids or self.warning == "set_aside"
+        return entries if is_asked_for else entries.filter(stored__set_aside="")
 
 
 def _literal(text: str) -> str:
@@ -51,13 +59,13 @@ def _literal(text: str) -> str:
 
 
 def _shared_prompts(version: Version) -> QuerySet[Entry, object]:
-    prompts = version.entries.order_by().values("stored__prompt_digest")
+    prompts = version.entries.order_by().values("stored__start_digest")
     counted = prompts.annotate(splits=Count("stored__split", distinct=True))
-    return counted.filter(splits=2).values("stored__prompt_digest")
+    return counted.filter(splits=2).values("stored__start_digest")
 
 
 def is_in_both_splits(version: Version, task: Task) -> bool:
-    same = version.entries.order_by().filter(stored__prompt_digest=prompt_digest(task.prompt))
+    same = version.entries.order_by().filter(stored__start_digest=task.start_digest)
     return same.exclude(stored__split=task.split).exists()
 
 
@@ -68,6 +76,7 @@ class Overview:
     tags: dict[str, int]
     holds_target: int
     in_both_splits: int
+    set_aside: int
 
 
 def overview(version: Version) -> Overview:
@@ -86,8 +95,9 @@ def _overview(version: Version) -> Overview:
         tags.update(dict.fromkeys(tag_list(tagged), count))
         holding += count * holds_target
     shared = TaskFilter(warning="in_both_splits").apply(version).count() if len(splits) > 1 else 0
+    aside = TaskFilter(warning="set_aside").apply(version).count()
     common = dict(sorted(tags.most_common(200)))
-    return Overview(splits["train"], splits["held_out"], common, holding, shared)
+    return Overview(splits["train"], splits["held_out"], common, holding, shared, aside)
 
 
 def last_number(version: Version) -> int:
@@ -108,7 +118,7 @@ def put(environment: Environment, task: Task, stamp: Stamp, replacing: str | Non
 
 class BulkEdit(Config):
     tasks: TaskFilter
-    action: Literal["tag", "untag", "train", "held_out", "remove"]
+    action: Literal["tag", "untag", "train", "held_out", "set_aside", "bring_back", "remove"]
     tag: str = ""
 
     @model_validator(mode="after")
@@ -120,6 +130,9 @@ class BulkEdit(Config):
     def edited(self, task: Task) -> Task:
         if self.action in ("train", "held_out"):
             return task.model_copy(update={"split": self.action})
+        if self.action in ("set_aside", "bring_back"):
+            reason = (task.set_aside or "By hand.") if self.action == "set_aside" else ""
+            return task.model_copy(update={"set_aside": reason})
         named = tag_list(self.tag)
         others = [tag for tag in task.tags if tag not in named]
         tags = tag_list([*task.tags, *named] if self.action == "tag" else others)

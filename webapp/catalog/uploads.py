@@ -29,7 +29,7 @@ from environments.formats.attempts import (
 from environments.formats.tables import Row, Table
 from environments.formats.tables.base import check_size
 from environments.formats.task_mapping import TaskMapping, map_tasks
-from environments.tasks import Task, prompt_digest
+from environments.tasks import Task
 from environments.text import storable
 from webapp.accounts.access import Access
 from webapp.catalog import recordings, tasks
@@ -52,7 +52,7 @@ class TaskImport(Config):
         "add", description="Add keeps the other tasks; a row with a task's id updates it."
     )
     hold_out_percent: float = Field(
-        0, ge=0, le=100, description="Chosen by prompt, so equal prompts stay together."
+        0, ge=0, le=100, description="Chosen by content, so equal tasks stay together."
     )
     note: str = ""
     base_version: int | None = Field(None, description="Refused if its tasks have changed since.")
@@ -61,12 +61,12 @@ class TaskImport(Config):
         numbers_on = self.mode == "add" and self.mapping.id is None
         ids_after = tasks.last_number(version) if numbers_on else 0
         for task in map_tasks(self.mapping, rows, ids_after=ids_after):
-            held = self.hold_out_percent and _percentile(task.prompt) < self.hold_out_percent
+            held = self.hold_out_percent and _percentile(task) < self.hold_out_percent
             yield task.model_copy(update={"split": "held_out"}) if held else task
 
 
-def _percentile(prompt: str) -> float:
-    return int(prompt_digest(prompt)[:8], 16) / 16**8 * 100
+def _percentile(task: Task) -> float:
+    return int(task.start_digest[:8], 16) / 16**8 * 100
 
 
 class AttemptImport(Config):

@@ -65,7 +65,7 @@ def _parser() -> tuple[argparse.ArgumentParser, list[str]]:
 
     score = command("score", "score:score", "Score attempts. Needs no server, and stores nothing.")
     score.add_argument("folder", metavar="ENV_DIR", type=Path)
-    score.add_argument("attempts", metavar="ATTEMPTS.jsonl", type=Path)
+    score.add_argument("attempts", metavar="ATTEMPTS.jsonl", type=Path, help="or any table")
     score.add_argument("--seed", type=int, default=0, metavar="N", help="for set-up and tools")
 
     command("token", "accounts:token", "Print a new API token for the first project.")

@@ -9,10 +9,12 @@ from environments.errors import InputError
 from webapp import datafolder
 from webapp.accounts.models import Project
 from webapp.accounts.projects import default_project
+from webapp.work.lab import lab
 
 
 def prepare() -> Project:
     """Migrate, and give the project that commands use."""
+    lab()  # so that a wrong sandbox setting is named at once
     with datafolder.lock(settings.DATA):
         try:
             executor = MigrationExecutor(connection)

@@ -42,11 +42,17 @@ def run(arguments: Namespace) -> None:
             f"the policy {quoted(arguments.policy)} is none of reference, noop, recorded:FILE, "
             "openai:MODEL and anthropic:MODEL"
         )
+    user_kind, _, user_model = (arguments.user_policy or "").partition(":")
+    if arguments.user_policy and not (user_model and user_kind in _KEY_VARIABLES):
+        raise InputError("--user-policy should be openai:MODEL or anthropic:MODEL")
     settings = _settings(arguments, "model" if kind in _KEY_VARIABLES else kind)
     folder, project = Folder.open(arguments.folder), install.prepare()
+    if folder.manifest.harness.user == "model" and kind in _KEY_VARIABLES and not user_model:
+        raise InputError("a model simulates the user here: name it with --user-policy")
     with (
         ChildWorker() as worker,
         _connection(project, kind, name, arguments.base_url) as connection,
+        _connection(project, user_kind, user_model, arguments.user_base_url) as user,
     ):
         version = environments.sync_folder(project, folder)
         chosen: dict[str, Any] = {"version": version.number}
@@ -55,7 +61,8 @@ def run(arguments: Namespace) -> None:
             table.count()
             attempts = read_attempts(table.rows())
             chosen["recording"] = recordings.create(version, storable(table.name), attempts).pk
-        launched = launch(version.environment, settings.model_copy(update=chosen), None, connection)
+        settings = settings.model_copy(update=chosen)
+        launched = launch(version.environment, settings, None, connection, user)
         try:
             _wait(launched, worker)
         except KeyboardInterrupt:

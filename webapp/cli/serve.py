@@ -48,7 +48,7 @@ def _start(arguments: Namespace) -> socket.socket:
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     project = install.prepare()
     secret = people.setup_secret()
-    if secret:
+    if secret and settings.LOAD_EXAMPLES:
         examples.load(project)
     name = "localhost" if host in _EVERYWHERE else f"[{host}]" if ":" in host else host
     settings.ALLOWED_HOSTS += [name, socket.gethostname()] if host in _EVERYWHERE else [name]

@@ -2,10 +2,12 @@ from django.contrib.auth.views import LogoutView
 from django.urls import path
 
 from webapp.pages.views import (
+    branching,
     connections,
     environments,
     home,
     launch,
+    preparing,
     replay,
     reward,
     runs,
@@ -54,6 +56,9 @@ urlpatterns = [
     path(f"{_ENVIRONMENT}/", tasks.task_list, name="tasks"),
     path(f"{_ENVIRONMENT}/task/", tasks.task, name="task"),
     path(f"{_ENVIRONMENT}/task/new/", tasks.new, name="new-task"),
+    path(f"{_ENVIRONMENT}/unpack/", preparing.unpack, name="unpack"),
+    path(f"{_ENVIRONMENT}/generate/", preparing.generate, name="generate"),
+    path(f"{_ENVIRONMENT}/validate/", preparing.validate, name="validate"),
     path(f"{_ENVIRONMENT}/harness/", environments.harness, name="harness"),
     path(f"{_ENVIRONMENT}/reward/", reward.reward, name="reward"),
     path(f"{_ENVIRONMENT}/reward/draft/", reward.draft, name="reward-draft"),
@@ -74,8 +79,12 @@ urlpatterns = [
     path("runs/<int:pk>/", runs.run, name="run"),
     path("runs/<int:pk>/cancel/", runs.cancel, name="cancel-run"),
     path("runs/<int:pk>/retry/", runs.retry, name="retry-run"),
+    path("runs/<int:pk>/regrade/", runs.regrade, name="regrade-run"),
     path("runs/<int:pk>/delete/", runs.delete, name="delete-run"),
     path("rollouts/<int:pk>/", replay.replay, name="replay"),
     path("rollouts/<int:pk>/download/", replay.download, name="download-rollout"),
+    path("rollouts/<int:pk>/fork/", branching.fork, name="fork"),
+    path("rollouts/<int:pk>/play/", branching.play, name="play"),
+    path("rollouts/<int:pk>/reference/", branching.save_as_reference, name="save-reference"),
 ]
 # fmt: on

@@ -36,7 +36,8 @@ def leave_unscored(run: Run, rollouts: QuerySet[Rollout], reason: str) -> int:
 
 def put_back(rollouts: QuerySet[Rollout], **changes: Any) -> int:
     """Make rollouts pending again. Half-played trajectories and old measurements go."""
-    Step.objects.filter(rollout__in=rollouts.filter(stop__in=NO_TRAJECTORY)).delete()
+    unfinished = Step.objects.filter(rollout__in=rollouts.filter(stop__in=NO_TRAJECTORY))
+    unfinished.filter(number__gt=F("rollout__inherited")).delete()
     Measurement.objects.filter(rollout__in=rollouts).delete()
     rollouts.filter(stop=Stop.ERROR).update(stop="", excerpt="", step_count=0, tool_calls=0)
     return rollouts.update(state=Rollout.State.PENDING, reason="", **changes)

@@ -13,24 +13,22 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any, TypeVar
 
-from django.conf import settings
 from django.db import connections as databases
 
 from environments import trajectory
-from environments.episode import run_episode
-from environments.policies import model
-from environments.policies.base import Policy, PolicyUnusable
+from environments.policies.base import PolicyUnusable
 from environments.policies.noop import NoopPolicy
-from environments.policies.recorded import RecordedPolicy
-from environments.policies.reference import ReferencePolicy
+from environments.sandboxes.base import BrokenTask
 from environments.trajectory import Stop, Trajectory
+from rewards.arena import Arena, Played
 from rewards.grading import grade
-from webapp.accounts import connections
-from webapp.runs import control
+from webapp.runs import casting, control, validation
 from webapp.runs.launching import Launch
 from webapp.runs.ledger import Job, Ledger, NewStep
 from webapp.runs.models import Run
+from webapp.runs.playing import PersonPolicy
 from webapp.work import workers
+from webapp.work.lab import lab
 from webapp.work.leases import INTERRUPTIONS, Hold
 
 logger = logging.getLogger(__name__)
@@ -41,12 +39,6 @@ TICK_SECONDS = 0.1
 MOST_UNGRADED = 2000  # past this, nothing is claimed until grading has caught up
 LAST_GRADING_SECONDS = 3  # for what has been played when a run is broken off
 HOPELESS_AFTER = 50  # failed rollouts of a model that has not answered once
-
-_SCRIPTED: dict[str, Callable[[], Policy]] = {
-    "noop": NoopPolicy,
-    "recorded": RecordedPolicy,
-    "reference": ReferencePolicy,
-}
 
 
 def drive(run_id: int, held: Hold) -> None:
@@ -66,7 +58,10 @@ def _ending(ledger: Ledger) -> tuple[str, str]:
     try:
         ledger.begin()
         launch = Launch.model_validate(ledger.run.launch)
-        return asyncio.run(_Driver(ledger, launch, _policy(ledger, launch)).drive())
+        state, reason = asyncio.run(_Driver(ledger, launch).drive())
+        if state == Run.State.FINISHED and ledger.run.kind == Run.Kind.VALIDATION:
+            ledger.note(report=validation.conclude(ledger.run, ledger.held).model_dump())
+        return state, reason
     except INTERRUPTIONS:
         raise
     except PolicyUnusable as error:
@@ -76,25 +71,20 @@ def _ending(ledger: Ledger) -> tuple[str, str]:
         return Run.State.FAILED, f"That is a fault in Rewardlab ({type(error).__name__})."
 
 
-def _policy(ledger: Ledger, launch: Launch) -> Policy:
-    run = ledger.run
-    if launch.policy in _SCRIPTED:
-        return _SCRIPTED[launch.policy]()
-    if run.connection is None:
-        raise PolicyUnusable("The model connection no longer exists. Launch the run again.")
-    endpoint = connections.endpoint(run.connection, launch.model)
-    if run.scored and run.address != endpoint.url:
-        raise PolicyUnusable("The connection now leads to another server. Launch the run again.")
-    ledger.note(address=endpoint.url)
-    patience = model.Patience(first_wait=settings.RETRY_WAIT_SECONDS)
-    return model.connect(endpoint, launch.sampling, patience)
-
-
 class _Driver:
-    def __init__(self, ledger: Ledger, launch: Launch, policy: Policy) -> None:
+    def __init__(self, ledger: Ledger, launch: Launch) -> None:
         run = ledger.run
-        self.ledger, self.launch, self.policy = ledger, launch, policy
-        self.harness, self.reward = run.version.harness, run.version.reward.spec
+        self.ledger, self.launch, self.reward = ledger, launch, run.version.reward.spec
+        self.simulator = casting.simulator(run, launch)
+        self.policy = casting.policy(ledger, launch) or PersonPolicy(
+            partial(self._in_database, ledger.action)
+        )
+        is_urgent = run.kind in (Run.Kind.PLAY, Run.Kind.FORK)
+        harness = run.version.harness if run.kind == Run.Kind.REGRADE else run.harness
+        self.arena = Arena(
+            lab(), harness, self.reward, launch.seed, self.simulator, is_urgent=is_urgent
+        )
+        self.tick = workers.POLL_SECONDS if run.kind == Run.Kind.PLAY else TICK_SECONDS
         self.token_limit, self.tokens = run.token_limit, run.tokens_spent
         self.database = ThreadPoolExecutor(1)  # one thread, and so one connection
         self.waiting: asyncio.Queue[Job] = asyncio.Queue()
@@ -122,6 +112,8 @@ class _Driver:
             raise errors.exceptions[0] from None
         finally:
             await self.policy.close()
+            if self.simulator:
+                await self.simulator.close()
             await self._in_database(databases.close_all)
             self.database.shutdown()
         return self.ending or (Run.State.FINISHED, "")
@@ -135,7 +127,7 @@ class _Driver:
             self.moved, self.steps, self.graded, self.started = {}, [], [], 0
             want = self._room(started) if more and not self.ending else 0
             claimed = await self._in_database(self.ledger.exchange, moved, steps, graded, want)
-            if trouble != (trouble := self.policy.trouble):
+            if trouble != (trouble := self._trouble()):
                 await self._in_database(partial(self.ledger.note, trouble=trouble))
             more = more and bool(claimed or not want)
             self.in_hand -= len(graded)
@@ -144,7 +136,11 @@ class _Driver:
             is_over = self.ending or (not more and self.waiting.empty())
             if (is_over and not self.in_hand) or time.monotonic() > self.leave_by:
                 return
-            await asyncio.sleep(TICK_SECONDS)
+            await asyncio.sleep(self.tick)
+
+    def _trouble(self) -> str:
+        of_user = self.simulator.trouble if self.simulator else ""
+        return self.policy.trouble or of_user or self.arena.activity
 
     def _room(self, used: int) -> int:
         """Claim ahead by what the last tick used, so that neither fast nor slow policies wait."""
@@ -161,38 +157,47 @@ class _Driver:
             if self.ending:
                 return
             self.started += 1
-            self.moved[job.rollout] = ""
+            self.moved[job.rollout] = job.trajectory.stop.value if job.trajectory else ""
             self.in_hand += 1
             try:
-                job.trajectory = job.trajectory or await self._episode(job)
+                played = await self._episode(job)
             except asyncio.CancelledError:
                 self.in_hand -= 1
                 raise
-            self.moved[job.rollout] = job.trajectory.stop.value
+            job.trajectory, job.examined = played.trajectory, played.examined
+            job.log = job.log or played.log
+            self._on_played(job.rollout, job.trajectory)
             self.played.put_nowait(job)
             self._watch(job.trajectory)
 
-    async def _episode(self, job: Job) -> Trajectory:
-        on_step = partial(self._on_step, job.rollout)
+    async def _episode(self, job: Job) -> Played:
+        is_noop = self.ledger.run.kind == Run.Kind.VALIDATION and job.label == validation.NOOP
+        on_step, on_played = (partial(on, job.rollout) for on in (self._on_step, self._on_played))
         try:
-            return await run_episode(job.episode, self.harness, self.policy, on_step=on_step)
+            policy = NoopPolicy() if is_noop else self.policy
+            return await self.arena.play(job.episode, policy, on_step, on_played, job.trajectory)
+        except INTERRUPTIONS:
+            raise
         except PolicyUnusable as error:
             self._abort(Run.State.FAILED, reason := str(error))
         except Exception as error:  # a fault in one rollout must not cost the run
             logger.exception("Rollout %s broke.", job.rollout)
             reason = f"The rollout broke, which is a fault in Rewardlab ({type(error).__name__})."
-        return Trajectory("", "", stop=Stop.ERROR, error=reason)
+        return Played(Trajectory("", "", stop=Stop.ERROR, error=reason))
+
+    def _on_played(self, rollout: int, played: Trajectory) -> None:
+        self.moved[rollout] = played.stop.value
 
     def _on_step(self, rollout: int, number: int, step: trajectory.Step) -> None:
         self.steps.append((rollout, number, step))
         self.tokens += step.tokens
-        if self.token_limit is not None and step.provider and step.output_tokens is None:
+        if self.token_limit is not None and step.seconds is not None and step.output_tokens is None:
             blind = "The server reports no token counts, so the token budget cannot be kept."
             self.ending = self.ending or (Run.State.FAILED, blind)
 
     def _watch(self, played: Trajectory) -> None:
         self.has_answered = self.has_answered or bool(played.steps)
-        self.failures += played.stop == Stop.ERROR
+        self.failures += played.stop == Stop.ERROR and not played.error.startswith(BrokenTask.LEAD)
         hopeless = self.failures >= HOPELESS_AFTER + self.launch.concurrency
         if self.launch.policy == "model" and hopeless and not self.has_answered:
             self._abort(Run.State.FAILED, f"The model has not answered once. {played.error}")
@@ -215,7 +220,8 @@ class _Driver:
                     whole.append((job, (job.episode.task, job.trajectory)))
                 else:
                     self.graded.append(job)
-            waiting, slices = iter(whole), grade(self.reward, [pair for _, pair in whole])
+            waiting, examined = iter(whole), [job.examined for job, _ in whole]
+            slices = grade(self.reward, [pair for _, pair in whole], examined)
             while (ready := await asyncio.to_thread(next, slices, None)) is not None:
                 for breakdown, (job, _) in zip(ready, waiting, strict=False):
                     job.breakdown = breakdown

@@ -10,6 +10,7 @@ from webapp.accounts.models import Project
 from webapp.catalog import environments, recordings, versions
 from webapp.catalog.versions import Stamp
 from webapp.runs.launching import Launch, launch
+from webapp.work import lab
 
 
 def load(project: Project) -> None:
@@ -17,12 +18,15 @@ def load(project: Project) -> None:
     if project.has_examples:
         return
     folders = [Folder.open(path) for path in sorted(settings.ASSETS.glob(f"examples/*/{MANIFEST}"))]
+    folders.sort(key=lambda folder: folder.manifest.harness.has_world)  # the quick ones first
     read = [environments.read_folder(project, folder) for folder in folders]
+    has_sandbox = not lab.trouble()
     with transaction.atomic():
         if not Project.objects.filter(pk=project.pk, has_examples=False).update(has_examples=True):
             return
         for folder, (environment, change) in zip(folders, read, strict=True):
             version = versions.save(environment, change, Stamp(note="Bundled example."))
-            attempts = read_attempts(Table.at(folder.path / "attempts.jsonl").rows())
+            attempts = read_attempts(Table.at(next(folder.path.glob("attempts.*"))).rows())
             recording = recordings.create(version, "Scripted attempts", attempts)
-            launch(environment, Launch(policy="recorded", recording=recording.pk), None)
+            if has_sandbox or not version.harness.has_world:
+                launch(environment, Launch(policy="recorded", recording=recording.pk), None)

@@ -1,10 +1,11 @@
 """Launching a run: every rollout gets its row now, and workers fill the rows in."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Literal, NamedTuple
 
+from django.db import connection as database
 from django.db import transaction
 from pydantic import Field
 
@@ -18,7 +19,7 @@ from webapp.catalog import recordings, versions
 from webapp.catalog.models import Environment, Recording, Version
 from webapp.catalog.tasks import TaskFilter
 from webapp.database import insert_rows
-from webapp.runs.models import Rollout, Run
+from webapp.runs.models import Rollout, Run, Step
 from webapp.work import broker
 
 MOST_ROLLOUTS = 1_000_000
@@ -32,10 +33,16 @@ class Launch(Config):
     limit: int | None = Field(
         None, ge=1, le=10**9, title="Only the first", description="Empty: all."
     )
-    policy: Literal["model", "recorded", "reference", "noop"]
+    policy: Literal["model", "recorded", "reference", "noop", "person"]
     connection: int | None = Field(None, description="For the model policy.")
     model: str = Field("", max_length=200, description="Empty: the connection's.")
     sampling: Sampling = Sampling()
+    user_connection: int | None = Field(
+        None, title="User simulator", description="The connection of the model that plays the user."
+    )
+    user_model: str = Field(
+        "", max_length=200, title="Its model", description="Empty: the connection's."
+    )
     recording: int | None = Field(None, description="For the recorded policy.")
     group_size: int | None = Field(
         None,
@@ -43,20 +50,26 @@ class Launch(Config):
         le=MOST_IN_GROUP,
         description="Rollouts of each task. Empty: 1, or all that were recorded.",
     )
-    seed: int = Field(0, ge=0, lt=2**63, description="Each rollout's sampling seed comes from it.")
+    seed: int = Field(
+        0, ge=0, lt=2**63, description="For set-up scripts and tools. Sampling seeds come from it."
+    )
     concurrency: int = Field(16, ge=1, le=2048, description="Rollouts in flight at once.")
     token_budget: int | None = Field(
         None, ge=1, le=10**15, description="No rollout starts once this many are spent."
     )
 
 
-class _Planned(NamedTuple):
+class Planned(NamedTuple):
     stored_id: int
     task_key: str
     group: int
     attempt: int
     label: str = ""
     recorded_id: int | None = None
+    parent: int | None = None
+    inherited: int = 0
+    stop: str = ""
+    log: str = ""
 
 
 def launch(
@@ -64,38 +77,80 @@ def launch(
     settings: Launch,
     author: User | None,
     connection: Connection | None = None,
+    user_connection: Connection | None = None,
 ) -> Run:
-    """`connection` is for a caller that brings one of its own in place of a listed one."""
+    """The connections are for a caller that brings its own in place of listed ones."""
     version = versions.version_of(environment, settings.version)
-    if not version.reward.spec.parts:
-        raise InputError("The reward has no parts yet, so there is nothing to score with.")
-    run = Run(project=environment.project, environment=environment, version=version, author=author)
+    run = prepare(version, settings, author, connection, user_connection)
     if settings.policy == "recorded":
         recording = _recording(environment, settings)
         run.policy = f"recorded:{recording.name}"
         planned, run.notice = _plan_recorded(version, settings, recording)
     else:
-        run.policy = settings.policy
         planned = _plan(version, settings)
+    if settings.policy == "person" and len(planned) > 1:
+        raise InputError("A person plays one task at a time.")
     if settings.policy == "reference":
-        entries = settings.tasks.apply(version).select_related("stored")[: settings.limit]
+        entries = settings.tasks.to_run(version).select_related("stored")[: settings.limit]
         if not any(entry.stored.task.reference for entry in entries.iterator()):
             raise InputError("None of these tasks has a reference solution.")
-    if settings.policy == "model":
-        run.connection = connection or _connection(environment, settings)
-        settings = settings.model_copy(
-            update={"model": settings.model.strip() or run.connection.model}
-        )
-        run.policy = f"{run.connection.provider}:{settings.model}"
-        run.token_limit = settings.token_budget
-    run.name = settings.name.strip() or run.policy.split(":", 1)[-1]
+    if aside := settings.tasks.apply(version).count() - settings.tasks.to_run(version).count():
+        run.notice = f"{run.notice} Left out, as set aside: {counted(aside, 'task')}.".strip()
+    return start(run, planned)
+
+
+def prepare(
+    version: Version,
+    settings: Launch,
+    author: User | None,
+    connection: Connection | None = None,
+    user_connection: Connection | None = None,
+) -> Run:
+    """An unsaved run, with its policy and its user simulator."""
+    if not version.reward.spec.parts:
+        raise InputError("The reward has no parts yet, so there is nothing to score with.")
+    environment = version.environment
+    run = Run(project=environment.project, environment=environment, version=version, author=author)
+    run.name, run.policy, run.launch = settings.name.strip(), settings.policy, settings.plain()
     run.graders = [version.reward.spec.part_keys]
-    run.launch, run.total = settings.plain(), len(planned)
+    if settings.policy == "person":
+        run.kind, run.policy = Run.Kind.PLAY, f"person:{author.username if author else 'API'}"
+    if settings.policy == "model":
+        run.connection = connection or _connection(environment, settings, "connection")
+        run.launch["model"] = settings.model.strip() or run.connection.model
+        run.policy = f"{run.connection.provider}:{run.launch['model']}"
+        run.token_limit = settings.token_budget
+    is_asked_for = version.harness.user != "none" and (user_connection or settings.user_connection)
+    if settings.policy in ("model", "person") and (is_asked_for or version.harness.user == "model"):
+        run.user_connection = user_connection or _connection(
+            environment, settings, "user_connection"
+        )
+        run.launch["user_model"] = settings.user_model.strip() or run.user_connection.model
+    else:
+        run.launch.pop("user_model", None)
+    return run
+
+
+def start(run: Run, planned: Sequence[Planned]) -> Run:
+    """A rollout with a parent gets the steps that it inherits, or all if it is played already."""
+    run.name, run.total = run.name or run.policy.split(":", 1)[-1], len(planned)
     with transaction.atomic():
         run.save()
-        insert_rows(Rollout, ("run_id", *_Planned._fields), ((run.pk, *row) for row in planned))
+        insert_rows(Rollout, ("run_id", *Planned._fields), ((run.pk, *row) for row in planned))
+        if run.source:
+            with database.cursor() as cursor:
+                cursor.execute(_INHERIT, [run.pk])
         broker.hint(run.work)
     return run
+
+
+_INHERIT = f"""
+INSERT INTO {Step._meta.db_table} (rollout_id, number, title, excerpt, has_error, body)
+SELECT child.id, step.number, step.title, step.excerpt, step.has_error, step.body
+FROM {Rollout._meta.db_table} child
+JOIN {Step._meta.db_table} step ON step.rollout_id = child.parent
+WHERE child.run_id = %s AND (child.stop <> '' OR step.number <= child.inherited)
+"""
 
 
 def size(environment: Environment, settings: Launch) -> tuple[int, int]:
@@ -110,16 +165,20 @@ def size(environment: Environment, settings: Launch) -> tuple[int, int]:
 
 def _shape(version: Version, settings: Launch) -> tuple[int, int]:
     """The number of groups and their size, for any policy but the recorded one."""
-    count = settings.tasks.apply(version)[: settings.limit].count()
+    count = settings.tasks.to_run(version)[: settings.limit].count()
     group_size = settings.group_size or 1
-    _check_count(count * group_size, "No task matches.")
+    is_aside = not count and settings.tasks.apply(version).exists()
+    check_count(
+        count * group_size, "All these tasks are set aside." if is_aside else "No task matches."
+    )
     return count, group_size
 
 
-def _connection(environment: Environment, settings: Launch) -> Connection:
-    if found := connections.listed(environment.project).filter(pk=settings.connection or 0).first():
+def _connection(environment: Environment, settings: Launch, name: str) -> Connection:
+    listed = connections.listed(environment.project)
+    if found := listed.filter(pk=getattr(settings, name) or 0).first():
         return found
-    raise invalid((("connection",), "choose one of this project's model connections"))
+    raise invalid(((name,), "choose one of this project's model connections"))
 
 
 def _recording(environment: Environment, settings: Launch) -> Recording:
@@ -128,11 +187,11 @@ def _recording(environment: Environment, settings: Launch) -> Recording:
     raise invalid((("recording",), "choose one of this environment's recordings"))
 
 
-def _plan(version: Version, settings: Launch) -> list[_Planned]:
-    chosen = settings.tasks.apply(version).values_list("stored_id", "key")[: settings.limit]
+def _plan(version: Version, settings: Launch) -> list[Planned]:
+    chosen = settings.tasks.to_run(version).values_list("stored_id", "key")[: settings.limit]
     _, group_size = _shape(version, settings)
     return [
-        _Planned(stored, key, group, attempt)
+        Planned(stored, key, group, attempt)
         for group, (stored, key) in enumerate(chosen, 1)
         for attempt in range(1, group_size + 1)
     ]
@@ -140,7 +199,7 @@ def _plan(version: Version, settings: Launch) -> list[_Planned]:
 
 def _plan_recorded(
     version: Version, settings: Launch, recording: Recording
-) -> tuple[list[_Planned], str]:
+) -> tuple[list[Planned], str]:
     """A recorded attempt is never played twice to fill a group: that would falsify pass@k."""
     attempts: dict[tuple[str, str], list[tuple[str, int]]] = defaultdict(list)
     stored = recording.attempts.order_by("id").values_list(
@@ -148,7 +207,7 @@ def _plan_recorded(
     )
     for key, digest, label, attempt_id in stored.iterator():
         attempts[key, digest].append((label, attempt_id))
-    chosen = settings.tasks.apply(version).values_list("stored_id", "key", "stored__prompt_digest")
+    chosen = settings.tasks.to_run(version).values_list("stored_id", "key", "stored__prompt_digest")
     left_out = short = 0
 
     def answered() -> Iterator[tuple[int, str, list[tuple[str, int]]]]:
@@ -163,11 +222,11 @@ def _plan_recorded(
                 yield stored_id, key, found[: settings.group_size]
 
     planned = [
-        _Planned(stored_id, key, group, number, *attempt)
+        Planned(stored_id, key, group, number, *attempt)
         for group, (stored_id, key, found) in enumerate(islice(answered(), settings.limit), 1)
         for number, attempt in enumerate(found, 1)
     ]
-    _check_count(len(planned), "The recording answers none of these tasks as they now read.")
+    check_count(len(planned), "The recording answers none of these tasks as they now read.")
     notices = {
         "Left out, with no recorded attempt at the prompt as it now reads": left_out,
         "With fewer recorded attempts than the group size": short,
@@ -175,7 +234,7 @@ def _plan_recorded(
     return planned, " ".join(f"{text}: {counted(n, 'task')}." for text, n in notices.items() if n)
 
 
-def _check_count(count: int, if_none: str) -> None:
+def check_count(count: int, if_none: str) -> None:
     if not count:
         raise InputError(if_none)
     if count > MOST_ROLLOUTS:

@@ -3,22 +3,25 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from django.db.models import F, QuerySet
 from django.utils import timezone
 
 from environments import jsondata, trajectory
+from environments.changes import leaves
+from environments.episode import opening
 from environments.policies.base import Episode
 from environments.text import excerpt
 from environments.trajectory import Stop, Trajectory
 from rewards import measurement
 from rewards.breakdown import Breakdown
+from rewards.grading import Examined
 from webapp.catalog.models import RecordedAttempt, StoredTask
 from webapp.database import insert_rows, update_rows
 from webapp.runs import control
-from webapp.runs.models import Measurement, Rollout, Run, Step
+from webapp.runs.models import Action, Measurement, Rollout, Run, Step
 from webapp.work.leases import Hold, LeaseLost
 
 MOST_CRASHES = 5
@@ -34,6 +37,9 @@ class Job:
     episode: Episode
     trajectory: Trajectory | None = None  # there from the start where only grading is redone
     breakdown: Breakdown | None = None
+    label: str = ""
+    examined: Examined = field(default_factory=dict)
+    log: str = ""
 
 
 NewStep = tuple[int, int, trajectory.Step]
@@ -43,7 +49,7 @@ NewStep = tuple[int, int, trajectory.Step]
 class Ledger:
     def __init__(self, run: Run, held: Hold) -> None:
         self.run, self.held = run, held
-        self.system, self.seed = run.version.harness.system, run.launch.get("seed", 0)
+        self.harness, self.seed = run.harness, run.launch.get("seed", 0)
 
     def begin(self) -> None:
         """What is marked as in hand was left by a worker that died."""
@@ -53,6 +59,7 @@ class Ledger:
         with self._writing(
             state=Run.State.RUNNING, started=timezone.now(), done_at_start=done, graders=graders
         ):
+            self._end_play()
             doomed = self._in_hand().filter(crashes__gte=MOST_CRASHES - 1)
             control.leave_unscored(self.run, doomed, f"Its worker died {MOST_CRASHES} times.")
             control.put_back(self._in_hand(), crashes=F("crashes") + 1)
@@ -63,7 +70,17 @@ class Ledger:
 
     def hand_back(self) -> None:
         with self._writing(state=Run.State.QUEUED, trouble=""):
+            self._end_play()
             control.put_back(self._in_hand())
+
+    def _end_play(self) -> None:
+        if self.run.kind == Run.Kind.PLAY:
+            begun = self.run.rollouts.filter(state=Rollout.State.RUNNING, stop="")
+            control.leave_unscored(self.run, begun, "Its worker ended, and its sandbox with it.")
+
+    def action(self, number: int) -> trajectory.Step | None:
+        found = Action.objects.filter(rollout__run_id=self.run.pk, number=number).first()
+        return trajectory.Step.from_plain(found.body) if found else None
 
     def end(self, state: str, reason: str) -> None:
         with self._writing():
@@ -97,7 +114,16 @@ class Ledger:
             insert_rows(Measurement, _MEASUREMENT_COLUMNS, measurement_rows)
             update_rows(Rollout, _ROLLOUT_COLUMNS, rollout_rows)
             pending = self.run.rollouts.filter(state=Rollout.State.PENDING)
-            fields = ("id", "stored_id", "attempt", "recorded_id", "stop")
+            fields = (
+                "id",
+                "stored_id",
+                "attempt",
+                "recorded_id",
+                "stop",
+                "inherited",
+                "label",
+                "log",
+            )
             claimed = list(pending.order_by("id").values_list(*fields)[: min(want, MOST_CLAIMED)])
             ids = [row[0] for row in claimed]
             Rollout.objects.filter(pk__in=ids).update(state=Rollout.State.CLAIMED)
@@ -107,17 +133,21 @@ class Ledger:
         tasks = StoredTask.objects.in_bulk({row[1] for row in claimed})
         recorded = RecordedAttempt.objects.filter(pk__in=[row[3] for row in claimed if row[3]])
         recordings = dict(recorded.values_list("id", "steps"))
-        played = defaultdict(list)
-        finished = [row[0] for row in claimed if row[4] not in control.NO_TRAJECTORY]
+        played, plan = defaultdict(list), self.run.plan
+        finished = [row[0] for row in claimed if row[4] not in control.NO_TRAJECTORY or row[5]]
         for stored in Step.objects.filter(rollout_id__in=finished):
             played[stored.rollout_id].append(stored.step)
-        for rollout, stored_id, attempt, recorded_id, stop in claimed:
+        for rollout, stored_id, attempt, recorded_id, stop, _, label, log in claimed:
             task = tasks[stored_id].task
             seed = int(jsondata.digest([self.seed, task.id, attempt])[:8], 16) >> 1
-            steps = [trajectory.Step.from_plain(step) for step in recordings.get(recorded_id, [])]
-            job = Job(rollout, stored_id, Episode(task, seed, steps))
-            if rollout in played:
-                job.trajectory = Trajectory(self.system, task.prompt, played[rollout], Stop(stop))
+            script = recordings.get(recorded_id, plan.get("script", []))
+            action = trajectory.Step.from_plain(plan["action"]) if "action" in plan else None
+            steps = [trajectory.Step.from_plain(step) for step in script]
+            episode = Episode(task, seed, steps, played[rollout], action)
+            job = Job(rollout, stored_id, episode, label=label, log=log)
+            if stop not in control.NO_TRAJECTORY:
+                job.trajectory = opening(self.harness, task.prompt, played[rollout])
+                job.trajectory.stop = Stop(stop)
             yield job
 
     def _in_hand(self) -> QuerySet[Rollout]:
@@ -137,14 +167,24 @@ _STEP_COLUMNS = ("rollout_id", "number", "title", "excerpt", "has_error", "body"
 def _step_row(rollout: int, number: int, step: trajectory.Step) -> tuple[Any, ...]:
     calls = step.tool_calls
     title = ", ".join(call.name for call in calls) or "Reply"
-    gist = calls[0].arguments if calls else step.said_and_thought()[0]
+    gist = _gist(calls[0].arguments) if calls else step.said_and_thought()[0]
     has_error = any(result.error for result in step.results)
     return rollout, number, excerpt(title), excerpt(gist), has_error, jsondata.dump(step.plain())
 
 
+def _gist(arguments: str) -> str:
+    """A call's main argument, or else all its values."""
+    if not jsondata.is_valid(arguments) or not isinstance(given := jsondata.parse(arguments), dict):
+        return arguments
+    if isinstance(files := given.get("files"), dict):
+        return ", ".join(files)
+    values = [given["path"]] if "path" in given else leaves(given).values() if given else []
+    return ", ".join(map(jsondata.as_text, values))
+
+
 _ROLLOUT_COLUMNS = (
     *("state", "reward", "success", "reason", "stop", "step_count", "tool_calls"),
-    *("input_tokens", "output_tokens", "seconds", "excerpt"),
+    *("input_tokens", "output_tokens", "seconds", "excerpt", "log"),
 )
 
 
@@ -164,6 +204,7 @@ def _rollout_row(job: Job) -> tuple[Any, ...]:
         _total([step.output_tokens for step in played.steps]),
         _total([step.seconds for step in played.steps]),
         excerpt(played.reply, 160),
+        job.log,
         job.rollout,
     )
 

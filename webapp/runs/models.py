@@ -4,6 +4,7 @@ from django.db import models
 from django.urls import reverse
 
 from environments import trajectory
+from environments.harness import Harness
 from rewards import measurement
 from webapp.accounts.models import Connection, Project, User
 from webapp.catalog.models import Environment, RecordedAttempt, StoredTask, Version
@@ -24,16 +25,29 @@ class Run(models.Model):
         FAILED = "failed"  # its policy cannot be used
         CANCELLED = "cancelled"
 
+    class Kind(models.TextChoices):
+        LAUNCH = "launch"
+        FORK = "fork"
+        PLAY = "play"  # a person is the policy, perhaps in a fork
+        REGRADE = "regrade"
+        VALIDATION = "validation"
+
     ACTIVE = (State.QUEUED, State.RUNNING)
 
     project = models.ForeignKey(Project, models.CASCADE, related_name="runs")
     environment = models.ForeignKey(Environment, models.CASCADE, related_name="runs")
     version = models.ForeignKey(Version, models.RESTRICT, related_name="+")
     author = models.ForeignKey(User, models.SET_NULL, null=True, related_name="+")
+    kind = models.CharField(max_length=10, choices=Kind, default=Kind.LAUNCH)
+    source = models.ForeignKey("self", models.SET_NULL, null=True, related_name="+")
+    played_version = models.ForeignKey(Version, models.RESTRICT, null=True, related_name="+")
+    plan = JsonText(default=dict)  # a fork's edited `action`, and the `script` that follows it
+    report = JsonText(null=True)  # of a validation
     name = models.CharField(max_length=255)
     policy = models.CharField(max_length=300)  # as shown, such as "openai:gpt-4o"
     launch = JsonText()  # the settings that it was launched with
     connection = models.ForeignKey(Connection, models.SET_NULL, null=True, related_name="+")
+    user_connection = models.ForeignKey(Connection, models.SET_NULL, null=True, related_name="+")
     state = models.CharField(max_length=10, choices=State, default=State.QUEUED, db_index=True)
     reason = models.TextField(blank=True)  # why it ended early
     notice = models.TextField(blank=True)  # what the launch left out
@@ -66,7 +80,12 @@ class Run(models.Model):
 
     @property
     def work(self) -> str:
-        return f"run:{self.pk}"
+        return f"{'play' if self.kind == self.Kind.PLAY else 'run'}:{self.pk}"
+
+    @property
+    def harness(self) -> Harness:
+        """That its policy met. A re-grade's version may have another."""
+        return (self.played_version or self.version).harness
 
     @property
     def grader_keys(self) -> dict[str, str]:
@@ -107,6 +126,9 @@ class Rollout(models.Model):
         RecordedAttempt, models.DO_NOTHING, null=True, related_name="+", db_index=False
     )
     state = models.CharField(max_length=10, choices=State, db_default=State.PENDING.value)
+    parent = models.BigIntegerField(null=True)  # the rollout that it forks or grades again
+    inherited = models.PositiveIntegerField(db_default=0)  # steps that a fork took from there
+    log = models.CharField(max_length=40, db_default="")  # of build and set-up, in the store
     crashes = models.PositiveSmallIntegerField(db_default=0)  # workers that died holding it
     reward = models.FloatField(null=True)  # under the run's own reward version
     success = models.BooleanField(null=True)
@@ -162,6 +184,17 @@ class Step(models.Model):
     @property
     def step(self) -> trajectory.Step:
         return trajectory.Step.from_plain(self.body)
+
+
+class Action(models.Model):
+    """A person's turn, on its way to the worker that holds the sandbox."""
+
+    rollout = models.ForeignKey(Rollout, models.CASCADE, related_name="actions", db_index=False)
+    number = models.PositiveIntegerField()
+    body = JsonText()
+
+    class Meta:
+        constraints = [models.UniqueConstraint("rollout", "number", name="one_action")]
 
 
 class Measurement(models.Model):

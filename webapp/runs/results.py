@@ -102,6 +102,9 @@ class Results:
         stored = Measurement.objects.filter(
             rollout__run_id=self.run_id, rollout__reward__isnull=False, details__isnull=False
         )
+        graders = self.reward.graders
+        keys = [k for k, now in self.grader_keys.items() if not graders[now].needs_scene]
+        stored = stored.filter(grader__in=keys)  # the others' details are large, and hold no fields
         by_grader: dict[str, dict[int, Any]] = {}
         for rollout, grader, details in stored.values_list("rollout_id", "grader", "details"):
             if "fields" in details:

@@ -11,6 +11,7 @@ from rewards.spec import Part
 from rewards.statistics import estimate, pass_rates
 from webapp.runs.models import Run
 from webapp.runs.results import Results, results_of
+from webapp.runs.validation import Report
 
 MOST_LABELS = 20
 
@@ -51,6 +52,8 @@ class RunBrief(BaseModel):
     environment: int
     version: int
     reward_version: int
+    kind: Run.Kind
+    source: int | None = Field(description="The run that it forks or grades again.")
     policy: str
     state: Run.State
     reason: str = Field(description="Why the run ended early, if it did.")
@@ -81,13 +84,15 @@ class RunSummary(RunBrief):
     unscored_reasons: dict[str, int] = Field(description="The ten most common.")
     parts: list[PartFigures]
     labels: list[LabelFigures]
+    validation: Report | None
 
 
 def brief(run: Run) -> RunBrief:
-    same = ("id", "name", "policy", "state", "reason", "notice", "created", "ended")
+    same = ("id", "name", "kind", "policy", "state", "reason", "notice", "created", "ended")
     return RunBrief(
         **{name: getattr(run, name) for name in same},
         environment=run.environment_id,
+        source=run.source_id,
         version=run.version.number,
         reward_version=run.version.reward.number,
         rollouts=run.total,
@@ -122,6 +127,7 @@ def summarise(run: Run) -> RunSummary:
         unscored_reasons=dict(Counter(results.reasons[results.unscored]).most_common(10)),
         parts=[_part(results, part) for part in results.reward.parts],
         labels=_labels(results),
+        validation=run.report,
     )
 
 

@@ -4,11 +4,13 @@ import socket
 import threading
 from datetime import timedelta
 
+from django.db.models import QuerySet
 from django.db.models.functions import Now
 
 from webapp.work.models import Worker
 
 BEAT_SECONDS = 2.0
+POLL_SECONDS = 0.02  # for work that someone is waiting for
 
 stopping = threading.Event()
 """Set when this process is asked to end. Work in hand goes back to the queue."""
@@ -18,10 +20,10 @@ def name_of(process_id: int) -> str:
     return f"{socket.gethostname()}:{process_id}"
 
 
-def report(name: str) -> None:
-    if not Worker.objects.filter(name=name).update(seen=Now()):
+def report(name: str, sandbox_trouble: str = "") -> None:
+    if not Worker.objects.filter(name=name).update(seen=Now(), sandbox_trouble=sandbox_trouble):
         Worker.objects.filter(seen__lt=Now() - timedelta(days=1)).delete()
-        Worker.objects.create(name=name, seen=Now())
+        Worker.objects.create(name=name, seen=Now(), sandbox_trouble=sandbox_trouble)
 
 
 def forget(name: str) -> None:
@@ -29,4 +31,13 @@ def forget(name: str) -> None:
 
 
 def any_alive() -> bool:
-    return Worker.objects.filter(seen__gt=Now() - timedelta(seconds=5 * BEAT_SECONDS)).exists()
+    return _alive().exists()
+
+
+def sandbox_trouble() -> str:
+    """What to install, if no worker has a sandbox."""
+    return min(_alive().values_list("sandbox_trouble", flat=True), default="")
+
+
+def _alive() -> QuerySet[Worker]:
+    return Worker.objects.filter(seen__gt=Now() - timedelta(seconds=5 * BEAT_SECONDS))

@@ -72,7 +72,8 @@ def test_after_any_commands_a_fresh_sandbox_from_the_snapshot_is_the_same(system
     def command(n):
         return draw.choice(verbs).format(n=n, a=draw.choice(paths), b=draw.choice(paths))
 
-    show = "find . -mindepth 1 -exec stat -c '%n %f' {} + | sort; find . -type f -exec cksum {} + | sort"
+    show = "find . -mindepth 1 -exec stat -c '%n %f' {} + | sort"
+    show += "; find . -type f -exec cksum {} + | sort"
     commands = [f"{{ {command(n)}; {command(n)}; }} 2>/dev/null; {show}" for n in range(40)]
     played = system.play(*commands)
     with Session(system.lab) as session:

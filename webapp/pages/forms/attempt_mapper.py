@@ -25,13 +25,23 @@ class AttemptMapper(Mapper):
         if "llm_completion" in replies:  # beside it, a plain “completion” is the gold answer
             replies = ["llm_completion"]
         label = self._first("label model")
-        return {"match": match, "replies": replies, "label": label, "name": self.upload.name}
+        literal = "task" in self.paths and self._first("calls files")
+        return {
+            "literal": literal,
+            "match": match,
+            "replies": replies,
+            "label": label,
+            "name": self.upload.name,
+        }
 
     def options(self) -> uploads.AttemptImport:
+        if self.choices.get("literal"):
+            return uploads.AttemptImport(name=self.choices.get("name", ""))
         if not self.choices.get("replies"):
             raise InputError("Tick the columns that hold replies.")
         by, _, column = self.choices.get("match", "").partition(":")
         mapping = {"replies": self.choices["replies"], "label": self.choices.get("label") or None}
+        mapping["file"] = self.choices.get("file", "").strip() or None
         mapping |= {by: column} if by in ("task", "prompt") else {}
         return uploads.AttemptImport.model_validate(
             {"mapping": mapping, "name": self.choices.get("name", "")}

@@ -10,7 +10,7 @@ from pydantic import BaseModel, ValidationError
 
 from environments.errors import InputError, dotted, problems
 from webapp.catalog.versions import Conflict
-from webapp.pages.forms.controls import Builder, Control, Draft, read
+from webapp.pages.forms.controls import Builder, Control, Draft, add_row, read
 
 Settings = TypeVar("Settings", bound=BaseModel)
 
@@ -62,6 +62,8 @@ class ConfigForm(Form, Generic[Settings]):
         super().__init__()
         self.model, self.skip, self.posted = model, skip, request.method == "POST"
         self.draft = read(model, request.POST, skip=skip) if self.posted else initial or {}
+        self.is_reshaped = self.posted and "HX-Request" in request.headers
+        add_row(self.draft, request.POST)
 
     def settings(self) -> Settings:
         return self.model.model_validate(self.draft)

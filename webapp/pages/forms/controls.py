@@ -6,21 +6,24 @@ control is named by its path in the draft, which is also where pydantic locates 
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
-from pydantic import BaseModel
+from pydantic import BaseModel, JsonValue
 from pydantic.fields import FieldInfo
 
 from environments import jsondata, limits
 from environments.errors import InputError
 from rewards.grader_spec import column_name
+from rewards.graders import grader_types
 from rewards.reading.slots import Extract
 
 Draft = dict[str, Any]
 Typed = Mapping[str, Any]
 
+_WRITTEN = ("line", "area", "code", "json", "value")  # a row with none of these filled is empty
 MOST_ROWS = 2 * limits.COLUMNS
 
 
@@ -38,6 +41,7 @@ class Control:
     rows: list[dict[str, "Control"]] = field(default_factory=list)
     columns: Sequence[str] = ()  # that its value may come from
     column: str = ""
+    language: str = ""  # of a code editor
 
 
 @dataclass(frozen=True)
@@ -46,6 +50,13 @@ class Setting:
     info: FieldInfo
     kind: str
     inner: Any  # the choices of a select, or the model of a group or of rows
+
+    def hint(self, name: str) -> Any:
+        return _hints(self.info).get(name)
+
+
+def _hints(info: FieldInfo) -> dict[str, Any]:
+    return info.json_schema_extra if isinstance(info.json_schema_extra, dict) else {}
 
 
 def settings_of(model: type[BaseModel]) -> Iterator[Setting]:
@@ -62,7 +73,14 @@ def _bare(annotation: Any) -> Any:
 
 def _kind(annotation: Any, info: FieldInfo) -> tuple[str, Any]:
     origin, arguments = get_origin(annotation), get_args(annotation)
-    hints = info.json_schema_extra if isinstance(info.json_schema_extra, dict) else {}
+    hints = _hints(info)
+    for kind in ("code", "files", "graders"):
+        if kind in hints:
+            return kind, None
+    if annotation is JsonValue or (origin is list and arguments[0] is JsonValue):
+        return "value", None
+    if origin is dict and arguments == (str, str):
+        return "variables", None
     if origin is Literal:
         return "select", [(choice, str(choice).replace("_", " ")) for choice in arguments]
     if origin is list:
@@ -78,12 +96,46 @@ def _kind(annotation: Any, info: FieldInfo) -> tuple[str, Any]:
 
 def read(model: type[BaseModel], typed: Typed, prefix: str = "", skip: Sequence[str] = ()) -> Draft:
     """What is left empty is left out, and so takes its default."""
-    values = {
-        setting.key: _read(setting, typed, prefix + setting.key)
-        for setting in settings_of(model)
-        if setting.key not in skip
-    }
-    return {key: value for key, value in values.items() if value not in (None, "", [], {})}
+    draft = {}
+    for setting in settings_of(model):
+        if setting.key not in skip:
+            value = _read(setting, typed, name := prefix + setting.key)
+            if value not in (None, "", [], {}) or _is_meant(setting, typed.get(name)):
+                draft[setting.key] = value
+    return draft
+
+
+def _is_meant(setting: Setting, text: str | None) -> bool:
+    """An empty value that was typed out, or a list that was emptied of its default items."""
+    if setting.kind == "lines":
+        return (
+            text is not None
+            and isinstance(setting.info.default, list)
+            and bool(setting.info.default)
+        )
+    return setting.kind in ("value", "json") and bool(text and text.strip())
+
+
+def add_row(draft: Draft, typed: Typed) -> None:
+    """Carry out the form's action, if it is to add a row."""
+    verb, _, name = typed.get("action", "").partition(":")
+    if verb == "add-row" and f"{name}@count" in typed:
+        *parents, last = name.split(".")
+        holder: Any = draft
+        with suppress(LookupError, ValueError, AttributeError, TypeError):
+            for key in parents:
+                holder = (
+                    holder[int(key)] if isinstance(holder, list) else holder.setdefault(key, {})
+                )
+            holder[last] = [*holder.get(last, []), {}]
+
+
+def read_grader(typed: Typed, type_name: str, prefix: str, default: str) -> Draft:
+    kind = grader_types().get(typed.get(type_name, "")) or grader_types()[default]
+    grader = read(kind, typed, prefix)
+    if typed.get(type_name.removesuffix("type") + "@type") != kind.type:
+        grader = {key: grader[key] for key in ("extract", "expected") if key in grader}
+    return {"type": kind.type, **grader}  # the other settings were another grader's
 
 
 def _read(setting: Setting, typed: Typed, name: str) -> Any:
@@ -99,7 +151,16 @@ def _read(setting: Setting, typed: Typed, name: str) -> Any:
             rows = (
                 read(setting.inner, typed, f"{name}.{n}.") for n in range(row_count(typed, name))
             )
-            return [row for row in rows if next(settings_of(setting.inner)).key in row]
+            written = {each.key for each in settings_of(setting.inner) if each.kind in _WRITTEN}
+            return [row for row in rows if written & row.keys()]
+        case "graders":
+            if typed.get(f"{name}.type") not in setting.hint("graders"):
+                return None
+            return read_grader(typed, f"{name}.type", f"{name}.", "tests")
+        case "variables":
+            pairs = (line.partition("=") for line in _lines(text))
+            given = _json_or_text(text) if text.startswith("{") else None
+            return given or {key.strip(): value for key, _, value in pairs}
         case "slot":
             value = {"column": c} if (c := typed.get(f"{name}.{text}@column")) else None
             value = value or typed.get(f"{name}.value", "")
@@ -110,7 +171,7 @@ def _read(setting: Setting, typed: Typed, name: str) -> Any:
         case "lines":
             listed = _json_or_text(text)
             return listed if isinstance(listed, list) and text.startswith('["') else _lines(text)
-        case "json":
+        case "json" | "value" | "files":
             return _json_or_text(text)
         case "number":
             return text.strip().replace("−", "-")
@@ -160,13 +221,16 @@ class Builder:
             label=info.title or setting.key.replace("_", " ").capitalize(),
             help=info.description or "",
             required=info.is_required(),
-            columns=self.columns,
+            columns=() if setting.kind == "graders" or setting.key == "between" else self.columns,
             column=column_name(value) or "",
+            language=setting.hint("code") or "",
         )
+        value = setting.hint("sample") if value is None else value
         if value is None and not info.is_required():
             value = (
                 info.default.model_dump() if isinstance(info.default, BaseModel) else info.default
             )
+            value = None if value in ([], {}) and setting.kind in ("json", "value") else value
         if not control.column:
             self._fill(control, setting, value)
         control.error = self.take_error(name)
@@ -189,6 +253,11 @@ class Builder:
                     nested.controls(setting.inner, row, f"{control.name}.{index}.")
                     for index, row in enumerate(rows or ([{}] if control.required else []))
                 ]
+            case "graders":
+                names = setting.hint("graders")
+                control.choices, value = [(n, n) for n in names], value or {"type": names[0]}
+                control.value, kind = value["type"], grader_types()[value["type"]]
+                control.children = self.controls(kind, value, f"{control.name}.")
             case "slot":
                 ways = [(way.key, str(way.info.title)) for way in settings_of(Extract)]
                 control.choices = [("", "The whole final reply"), *ways]
@@ -213,6 +282,11 @@ def _shown(kind: str, value: Any) -> Any:
         items = [str(item) for item in value]
         fits = _lines(text := "\n".join(items)) == items and not text.startswith('["')
         return text if fits else json.dumps(items, ensure_ascii=False)
+    if kind in ("value", "files"):
+        return "" if value is None else json.dumps(value, ensure_ascii=False)
+    if kind == "variables" and isinstance(value, dict):
+        lines = [f"{key}={item}" for key, item in value.items()]
+        return text if _lines(text := "\n".join(lines)) == lines else json.dumps(value)
     if kind == "json" and isinstance(value, dict | list):
         return json.dumps(value, indent=2, ensure_ascii=False)
     if isinstance(value, float):

@@ -13,7 +13,16 @@ from rewards.graders.base import Grader
 from rewards.spec import Part, Reward
 from webapp.catalog.models import Version
 from webapp.pages.forms.base import Form, choose
-from webapp.pages.forms.controls import Builder, Control, Draft, read, row_count, settings_of
+from webapp.pages.forms.controls import (
+    Builder,
+    Control,
+    Draft,
+    add_row,
+    read,
+    read_grader,
+    row_count,
+    settings_of,
+)
 
 
 @dataclass
@@ -53,18 +62,14 @@ class RewardForm(Form):
         opened = {index for index in range(count) if typed.get(f"parts.{index}.@open")}
         return cls(version, {**read(Reward, typed, skip=["parts"]), "parts": parts}, opened)
 
-    def act(self, action: str) -> None:
-        verb, _, subject = action.partition(":")
+    def act(self, typed: QueryDict) -> None:
+        verb, _, subject = typed.get("action", "").partition(":")
         if verb == "add-part" and subject in grader_types():
             self._add(subject)
         elif verb == "remove-part" and subject in map(str, range(len(self.parts))):
             self._remove(int(subject))
-        elif verb == "add-row":
-            for index, part in enumerate(self.parts):
-                for setting in settings_of(grader_types()[part["grader"]["type"]]):
-                    rows = part["grader"].get(setting.key, [])
-                    if subject == f"parts.{index}.grader.{setting.key}" and isinstance(rows, list):
-                        part["grader"][setting.key] = [*rows, {}]
+        else:
+            add_row(self.draft, typed)
 
     def _add(self, type_: str) -> None:
         taken = {part.get("name") for part in self.parts}
@@ -103,6 +108,9 @@ class RewardForm(Form):
         named = [("", control) for control in self.fields.values()]
         for card in self.cards:
             controls = [*card.fields.values(), *card.grader.values()]
+            controls += [
+                each for c in controls if c.kind == "graders" for each in c.children.values()
+            ]
             controls += [
                 cell for control in controls for row in control.rows for cell in row.values()
             ]
@@ -152,24 +160,24 @@ def _gist(kind: type[Grader], controls: dict[str, Control]) -> str:
             found.append(f"{control.label}: column {control.column}")
         elif control.rows:
             found.append(f"{control.label}: {len(control.rows)}")
+        elif control.kind == "graders":
+            inner = _gist(grader_types()[control.value], control.children)
+            found += filter(None, [f"Of {control.value}", inner])
         elif control.kind == "slot" and control.value:
             way = dict(control.choices).get(control.value, "")
             found.append(f"{way} {control.children['value'].value}")
         elif control.value != defaults[key].value:
-            shown = {True: "yes", False: "no"}.get(control.value, control.value)
+            value: Any = " to ".join(control.value) if control.kind == "pair" else control.value
+            shown = {True: "yes", False: "no"}.get(value) or ", ".join(value.split("\n"))
             found.append(f"{control.label}: {shown}")
     return excerpt(" · ".join(found), 160)
 
 
 def _read_part(typed: QueryDict, prefix: str) -> Draft:
-    types = grader_types()
-    kind = types.get(str(typed.get(f"{prefix}type")), types["exact"])
-    grader = read(kind, typed, f"{prefix}grader.")
-    if typed.get(f"{prefix}@type") != kind.type:  # the other settings were another grader's
-        grader = {key: grader[key] for key in ("extract", "expected") if key in grader}
+    grader = read_grader(typed, f"{prefix}type", f"{prefix}grader.", "exact")
     hidden = ["only_if"] if typed.get(f"{prefix}role") == "gate" else []
     part = read(Part, typed, prefix, skip=["grader", *hidden])
-    return {**part, "grader": {"type": kind.type, **grader}}
+    return {**part, "grader": grader}
 
 
 def _references(draft: Draft) -> list[tuple[dict[str, Any], str]]:

@@ -1,16 +1,25 @@
 """The form for one task."""
 
-from typing import Any
+from typing import Annotated, Any
 
 from django.http import HttpRequest
-from pydantic import Field
+from pydantic import Field, create_model
 
 from environments import jsondata, limits
-from environments.config import MULTILINE, Config
+from environments.config import MULTILINE, Config, code
 from environments.errors import InputError, invalid
-from environments.tasks import Split, Task
+from environments.files import Files, FilesAnywhere
+from environments.sandboxes.spec import SandboxSpec
+from environments.tasks import Reference, Repository, Split, Task, User
 from webapp.pages.forms.base import ConfigForm
 from webapp.pages.forms.controls import Draft
+from webapp.pages.markup import pretty_json
+
+_OWN = ("image", "workdir", "setup", "dockerfile", "build_files")
+_FIELDS: dict[str, Any] = {
+    name: Annotated[f.annotation, f] for name in _OWN if (f := SandboxSpec.model_fields[name])
+}
+_Sandbox: Any = create_model("_Sandbox", __base__=Config, **_FIELDS)
 
 
 class Cell(Config):
@@ -31,13 +40,48 @@ class TaskFields(Config):
         title="Or a structured target, field by field",
         description="Saved as JSON. Nest with dots, and number a list's items: items.1.name",
     )
-    reference: str = Field(
-        "",
-        title="Reference solution",
-        description="A whole reply that should earn the full reward.",
-        json_schema_extra=MULTILINE,
-    )
+    reference: Reference | None = None
     columns: list[Cell] = Field([], description="Any grader setting can take its value from one.")
+    files: Files = Field(
+        {}, title="Starting files", description="The agent finds them in its workspace."
+    )
+    hidden_files: FilesAnywhere = Field(
+        {}, description="Only graders get them, in a fresh sandbox, on top of the agent's files."
+    )
+    repository: Repository | None = None
+    test_patch: str = Field(
+        "", description="What it changes counts as hidden files.", json_schema_extra=code("diff")
+    )
+    sandbox: _Sandbox = _Sandbox()
+    more: dict[str, Any] = Field(
+        {},
+        title="Other sandbox settings",
+        description='In place of the harness’s, such as {"memory_mb": 4096}.',
+    )
+    max_seconds: float | None = Field(
+        None, title="Time limit (s)", description="Empty: the harness's."
+    )
+    verifier: dict[str, Any] | None = Field(
+        None, title="Tests in the agent's own sandbox", description="For the verifier grader."
+    )
+    state: str = Field(
+        "",
+        title="Starting state",
+        description="A JSON object, which only the harness's own tools can reach.",
+        json_schema_extra=code("json"),
+    )
+    goal_state: str = Field(
+        "", description="Empty: where the reference's turns lead.", json_schema_extra=code("json")
+    )
+    user: User | None = None
+    set_aside: str = Field("", title="Set aside, because", description="Empty: runs include it.")
+    keep_sets: bool = Field(True, title="Keep the test sets that Validate derived")
+
+
+_AS_THEY_ARE = (
+    *("id", "split", "files", "hidden_files", "repository", "test_patch"),
+    *("max_seconds", "verifier", "user", "set_aside", "reference", "prompt", "target"),
+)
 
 
 class TaskForm(ConfigForm[TaskFields]):
@@ -45,30 +89,26 @@ class TaskForm(ConfigForm[TaskFields]):
         self.original = original
         super().__init__(TaskFields, request, _draft(original) if original else {"id": new_id})
 
-    def add_row(self, name: str) -> None:
-        self.draft[name] = [*self.draft.get(name, []), {}]
-
     def task(self) -> Task:
         fields, old = self.settings(), self.original
         names = [cell.name.strip() for cell in fields.columns]
         for index, name in enumerate(names):
             if name in names[:index]:
                 raise invalid((("columns", index, "name"), "another column has this name"))
-        before = _draft(old) if old else {}
-        texts = {
-            name: _kept(before.get(name, ""), getattr(fields, name))
-            for name in ("prompt", "target", "reference")
-        }
-        columns = {
+        typed = fields.plain()
+        data = {name: typed[name] for name in (*_AS_THEY_ARE, "tags") if name in typed}
+        data["sandbox"] = fields.more | typed.get("sandbox", {})
+        data = _with_line_ends(old.plain() if old else {}, data)
+        data["columns"] = {
             name: _kept(old.columns.get(name, "") if old else "", cell.value)
             for name, cell in zip(names, fields.columns, strict=True)
         }
         if fields.target_fields:
             if fields.target.strip():
                 raise invalid((("target",), "empty this box to use the fields below it"))
-            texts["target"] = _nested(fields.target_fields)
-        plain = fields.model_dump(include={"id", "split", "tags"})
-        return Task.model_validate({**plain, **texts, "columns": columns})
+            data["target"] = _nested(fields.target_fields)
+        sets = old.test_sets if old and fields.keep_sets else {}
+        return Task(**data, state=fields.state, goal_state=fields.goal_state, test_sets=sets)
 
 
 def _nested(cells: list[Cell]) -> Any:
@@ -92,15 +132,30 @@ def _with_lists(value: Any) -> Any:
 
 
 def _draft(task: Task) -> Draft:
-    return {
-        "id": task.id,
-        "split": task.split,
-        "tags": ", ".join(task.tags),
-        "prompt": task.prompt,
-        "target": task.target or "",
-        "reference": task.reference.completion if task.reference else "",
-        "columns": [{"name": k, "value": jsondata.as_text(v)} for k, v in task.columns.items()],
+    plain = task.plain()
+    states: Draft = {
+        name: pretty_json(plain[name]) for name in ("state", "goal_state") if name in plain
     }
+    return {
+        **{name: plain[name] for name in _AS_THEY_ARE if name in plain},
+        **states,
+        "tags": ", ".join(task.tags),
+        "columns": [{"name": k, "value": jsondata.as_text(v)} for k, v in task.columns.items()],
+        "sandbox": {key: value for key, value in task.sandbox.items() if key in _OWN},
+        "more": {key: value for key, value in task.sandbox.items() if key not in _OWN} or None,
+    }
+
+
+def _with_line_ends(old: Any, new: Any) -> Any:
+    """A text box loses carriage returns. Where that is all that differs, they come back."""
+    if isinstance(old, dict) and isinstance(new, dict):
+        return {
+            key: item if key.endswith("files") else _with_line_ends(old.get(key), item)
+            for key, item in new.items()
+        }
+    if isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
+        return list(map(_with_line_ends, old, new))
+    return _kept(old, new) if isinstance(old, str) and isinstance(new, str) else new
 
 
 def _kept(old: Any, typed: str) -> Any:

@@ -15,17 +15,39 @@ from webapp.pages.forms.mapper import Mapper
 TEMPLATE, FIELDS = "(template)", "(fields)"  # choices beside the columns
 
 _TASK_FIELDS = {
-    "prompt": ("Prompt", "Choose…", "prompt question problem input instruction query text"),
+    "prompt": (
+        "Prompt",
+        "Choose…",
+        "prompt question problem problem_statement input instruction query text",
+    ),
     "target": (
         "Target",
         "None",
         "target answer correct_answer ground_truth gold expected label output completion",
     ),
     "reference": ("Reference solution", "None", "reference.completion reference solution"),
-    "id": ("Id", "The row's number", "id task_id uid"),
+    "id": ("Id", "The row's number", "id task_id instance_id uid"),
     "split": ("Split", "All train", "split"),
     "tags": ("Tags", "None", "tags tag"),
 }
+_FOR_AGENTS = {
+    "repository.url": ("Repository", "None", "repository.url repo_url"),
+    "repository.commit": ("Commit", "None", "repository.commit base_commit"),
+    "reference.patch": ("Reference patch", "None", "reference.patch patch"),
+    "test_patch": ("Test patch", "None", "test_patch"),
+    "sandbox.image": ("Image", "The harness's", "sandbox.image docker_image image_name"),
+    "state": ("Starting state", "None", "initial_state"),
+    "goal_state": ("Goal state", "None", "goal_state"),
+    "user.brief": ("The user's brief", "None", "user.brief"),
+}
+_FIELDS = _TASK_FIELDS | _FOR_AGENTS
+FILE_KINDS = {
+    "files": "Starting file",
+    "hidden_files": "Hidden file",
+    "reference.files": "Reference file",
+}
+MOST_FILES = 30
+_WHOLE = ("files", "hidden_files", "state", "sandbox", "verifier")  # as an export has them
 _OPTION = re.compile(r"(option|choice)_?[a-j1-9]|options|choices")
 
 
@@ -41,13 +63,21 @@ class Source:
     marker: str
     template: str
     error: str
+    is_for_agents: bool
 
 
 class TaskMapper(Mapper):
-    as_template, as_fields = TEMPLATE, FIELDS
+    as_template, as_fields, file_kinds = TEMPLATE, FIELDS, FILE_KINDS
 
     def suggest(self) -> dict[str, Any]:
-        choices = {name: self._first(names) for name, (_, _, names) in _TASK_FIELDS.items()}
+        choices = {name: self._first(names) for name, (_, _, names) in _FIELDS.items()}
+        if choices["repository.commit"] and not choices["repository.url"] and "repo" in self.paths:
+            choices["repository.url"] = TEMPLATE
+            choices["repository.url.template"] = "https://github.com/{{ repo }}"
+        is_literal = "prompt" in self.paths and any(
+            p.partition(".")[0] in _WHOLE and "." in p for p in self.paths
+        )
+        choices["literal"] = "on" if is_literal else ""
         if choices["target"] and "\n#### " in self._sample(choices["target"]):
             choices |= {"target.keep": "after", "target.marker": "####"}
         options = [path for path in self.paths if _OPTION.fullmatch(path)]
@@ -67,9 +97,24 @@ class TaskMapper(Mapper):
                 *self._choice(name),
                 template=self._template(name) or "",
                 error=self.builder.take_error(f"mapping.{name}"),
+                is_for_agents=name in _FOR_AGENTS,
             )
-            for name, (label, if_empty, _) in _TASK_FIELDS.items()
+            for name, (label, if_empty, _) in _FIELDS.items()
         ]
+
+    @property
+    def file_rows(self) -> list[tuple[str, str, str]]:
+        """Kind, path and template of each, and an empty one to fill."""
+        parts = ("kind", "path", "content")
+        rows = (
+            [self.choices.get(f"file.{n}.{part}", "") for part in parts] for n in range(MOST_FILES)
+        )
+        filled = [(kind, path, content) for kind, path, content in rows if path or content]
+        return [*filled, ("files", "", "")][:MOST_FILES]
+
+    @property
+    def has_agent_fields(self) -> bool:
+        return bool(self.file_rows[1:] or any(self.choices.get(name) for name in _FOR_AGENTS))
 
     def _choice(self, name: str) -> tuple[str, str, str]:
         column, keep, marker = (
@@ -90,7 +135,7 @@ class TaskMapper(Mapper):
         value = self._value(column)
         if keep in ("after", "before") and marker:
             value += f" | {keep}({_literal(marker)})"
-        elif name in ("reference", "split", "tags"):  # some rows may not have these
+        elif name in ("reference", "split", "tags", *_FOR_AGENTS):  # some rows may not have these
             value += ' | default("")'
         return f"{{{{ {value} }}}}"
 
@@ -109,18 +154,36 @@ class TaskMapper(Mapper):
             f"[{_literal(key)}]" for key in self.paths[path]
         )
 
-    def options(self) -> uploads.TaskImport:
+    def _mapping(self) -> dict[str, Any]:
         mapping: dict[str, Any] = {name: self._template(name) for name in _TASK_FIELDS}
         if mapping["prompt"] is None:
             raise InputError("Choose the column that holds the prompt.")
         mapping["reference"] = mapping["reference"] and {"completion": mapping["reference"]}
+        given = [(name.split("."), self._template(name)) for name in _FOR_AGENTS]
+        for kind, path, content in self.file_rows:
+            if content and not path.strip():
+                raise InputError("Give each file a path.")
+            if path.strip() and kind in FILE_KINDS:
+                given.append(([*kind.split("."), path], content))
+        for (*parents, last), template in given:
+            if template is not None:
+                holder = mapping
+                for key in parents:
+                    holder[key] = holder = holder.get(key) or {}
+                holder[last] = template
         if ticked := self._ticked("options"):
             cells = "[" + ", ".join(f'{self._value(path)} | default("")' for path in ticked) + "]"
             mapping["prompt"] += f"\n\n{{{{ {cells} | lettered }}}}"
             mapping["columns"] = {"options": f"{{{{ {cells} | options }}}}"}
+        return mapping
+
+    def options(self) -> uploads.TaskImport:
+        mapping = {} if self.choices.get("literal") else self._mapping()
         names = ("mode", "hold_out_percent", "note")
         given = {name: self.choices[name] for name in names if self.choices.get(name)}
-        if given.get("mode") == "replace" or mapping["id"]:  # otherwise it overwrites nothing
+        if given.get("mode") == "replace" or mapping.get(
+            "id", "id" in self.paths
+        ):  # otherwise it overwrites nothing
             given["base_version"] = self.choices.get("base")
         return uploads.TaskImport.model_validate({"mapping": mapping, **given})
 

@@ -15,6 +15,7 @@ from environments import jsondata, text
 from environments.tasks import tag_list
 from webapp.catalog.models import Environment
 from webapp.pages import markup
+from webapp.work import workers
 
 register = template.Library()
 
@@ -92,6 +93,12 @@ def markdown(source: str) -> SafeString:
     return markup.to_html(source)
 
 
+@register.filter
+def failing_first(tests: dict[str, str]) -> list[tuple[str, str]]:
+    return sorted(tests.items(), key=lambda test: test[1] == "passed")
+
+
+register.filter("first_sentence", lambda about: about.partition(". ")[0].rstrip(".") + ".")
 register.filter("tags", tag_list)
 register.filter(
     "entries", lambda mapping: list(mapping.items())
@@ -133,8 +140,23 @@ def section(context: RequestContext) -> str:
     return {"rollouts": "runs", "uploads": "environments", "members": "team"}.get(first, first)
 
 
+@register.simple_tag
+def sandbox_trouble(environment: Environment) -> str:
+    head = environment.head
+    needs_one = head.harness.has_world or head.reward.spec.runs_code
+    return workers.sandbox_trouble() if needs_one else ""
+
+
 _TABS = {
-    "Tasks": ("tasks", "task", "new-task", "upload-tasks"),
+    "Tasks": (
+        "tasks",
+        "task",
+        "new-task",
+        "upload-tasks",
+        "upload-generated",
+        "generate",
+        "validate",
+    ),
     "Harness": ("harness",),
     "Reward": ("reward", "reward-draft"),
     "Runs": ("environment-runs", "launch", "upload-attempts"),

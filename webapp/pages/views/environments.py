@@ -8,7 +8,6 @@ from pydantic import Field
 
 from environments.config import Config
 from environments.errors import InputError
-from environments.harness import Harness
 from environments.jsondata import digest
 from webapp.accounts.models import Project, Role
 from webapp.catalog import diffs, environments, versions
@@ -16,6 +15,7 @@ from webapp.catalog.models import Environment, Version
 from webapp.catalog.versions import Change, Stamp
 from webapp.pages.access import PageRequest, go, page
 from webapp.pages.forms.base import ConfigForm, Form
+from webapp.pages.forms.harness import HarnessForm
 from webapp.pages.lists import filter_from, page_of
 from webapp.pages.views.editing import editor, saved, stamp
 from webapp.runs.models import Run
@@ -70,8 +70,8 @@ def settings(request: PageRequest, environment: Environment) -> HttpResponse:
 
 @page(Environment, get=Role.VIEWER, post=Role.EDITOR)
 def harness(request: PageRequest, environment: Environment) -> HttpResponse:
-    form = ConfigForm(Harness, request, environment.head.harness_data)
-    if form.posted:
+    form = HarnessForm(request, environment)
+    if form.posted and not form.is_reshaped:
         before = environment.head_number
         with form.checking():
             version = versions.save(environment, Change(harness=form.settings()), stamp(request))

@@ -4,14 +4,15 @@ from django.http import HttpResponse
 from django.shortcuts import redirect, render
 
 from environments.config import Config
+from environments.harness import Harness
 from environments.text import counted
 from webapp.accounts import connections
-from webapp.accounts.models import Role
+from webapp.accounts.models import Connection, Role
 from webapp.catalog import checks, recordings, tasks
 from webapp.catalog.models import Environment
 from webapp.pages.access import PageRequest, is_partial, page
 from webapp.pages.forms.base import ConfigForm, choose
-from webapp.pages.forms.controls import Draft
+from webapp.pages.forms.controls import Control, Draft
 from webapp.pages.lists import filter_from
 from webapp.pages.views.tasks import OVERVIEW_AT_ONCE
 from webapp.runs import launching
@@ -21,6 +22,7 @@ _POLICIES = {
     "recorded": ("Recorded attempts", "Replies from a file."),
     "reference": ("Reference", "Each task's own solution."),
     "noop": ("No-op", "An empty reply."),
+    "person": ("You", "Take the agent's seat, on one task."),
 }
 
 
@@ -42,9 +44,10 @@ def launch(request: PageRequest, environment: Environment) -> HttpResponse:
         return render(request, "runs/launch_size.html", {"size": size, "form": form})
     if form.posted:
         with form.checking():
-            return redirect(launching.launch(environment, form.settings(), request.user))
+            run = launching.launch(environment, form.settings(), request.user)
+            return redirect("play", run.rollouts.get().pk) if run.kind == "play" else redirect(run)
     fields = form.fields
-    choose(fields["connection"], [(each.pk, f"{each.name} ({each.model})") for each in models])
+    choose_models(fields, environment.head.harness, models)
     sizes = [(r.pk, f"{r.name} ({counted(r.attempt_count, 'attempt')})") for r in recorded]
     choose(fields["recording"], sizes)
     numbers = environment.versions.values_list("number", flat=True)[:200]
@@ -62,6 +65,14 @@ def launch(request: PageRequest, environment: Environment) -> HttpResponse:
         "warnings": checks.warnings(environment.head, environment.head.reward.spec),
     }
     return render(request, "runs/launch.html", context)
+
+
+def choose_models(fields: dict[str, Control], harness: Harness, models: list[Connection]) -> None:
+    listed = [(each.pk, f"{each.name} ({each.model})") for each in models]
+    choose(fields["connection"], listed)
+    scripted = [("", "Each task’s script")] if harness.user == "scripted" else []
+    choose(fields["user_connection"], [*scripted, *listed])
+    fields["user_connection"].help = ""
 
 
 def _initial(request: PageRequest, environment: Environment, policy: str) -> Draft:

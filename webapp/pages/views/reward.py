@@ -5,8 +5,10 @@ from typing import Any
 from django.http import HttpResponse
 from django.shortcuts import render
 
-from environments.formats.attempts import Attempt
+from environments.policies.reference import steps_of
+from environments.trajectory import Step
 from rewards.graders import grader_types
+from rewards.scoring import needs_lab
 from webapp.accounts.models import Role
 from webapp.catalog import checks, scoring, task_store, versions
 from webapp.catalog.models import Environment, Version
@@ -40,7 +42,7 @@ def draft(request: PageRequest, environment: Environment) -> HttpResponse:
     if request.headers.get("HX-Target") == "preview":
         context = {"environment": environment, **_preview(request, environment.head, form)}
         return render(request, "catalog/reward_live.html", context)
-    form.act(request.POST.get("action", ""))
+    form.act(request.POST)
     return _editor(request, environment, form)
 
 
@@ -66,7 +68,14 @@ def _preview(request: PageRequest, head: Version, form: RewardForm) -> dict[str,
             "is_changed": drafted != head.reward.spec,
             "warnings": checks.warnings(head, drafted),
         }
-        if task and answer.strip() and drafted.parts:
-            [result] = scoring.score(head, [Attempt(task=key, completion=answer)], drafted)
+        context["on_request"] = task and needs_lab(head.harness, drafted, [(task, [])])
+        wanted = request.POST.get("try") if context["on_request"] else answer.strip() and "answer"
+        if task and wanted and drafted.parts:
+            steps = [Step(answer if wanted == "answer" else "")]
+            if wanted == "reference" and task.reference:
+                steps = steps_of(task.reference)
+            [result] = scoring.score_steps(
+                head, [(key, steps)], drafted, request.access, as_reference=wanted == "reference"
+            )
             context["waterfall"] = waterfall(result, drafted.bounds)
     return {**context, "problems": check.problems()}

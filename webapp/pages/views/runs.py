@@ -17,7 +17,7 @@ from webapp.pages.access import PageRequest, go, page
 from webapp.pages.lists import filter_from, page_of
 from webapp.pages.progress import progress
 from webapp.pages.templatetags.display import colour
-from webapp.runs import control, listing
+from webapp.runs import branching, control, listing
 from webapp.runs.models import Run
 from webapp.runs.results import Results, results_of
 from webapp.runs.summary import RunSummary, summarise
@@ -103,6 +103,10 @@ def _settings_line(run: Run, summary: RunSummary) -> str:
     if run.launch["policy"] == "model":
         settings = {**run.launch.get("sampling", {}), "seed": run.launch.get("seed", 0)}
         facts += [f"{name.replace('_', ' ')} {value}" for name, value in settings.items()]
+    elif run.harness.has_world:
+        facts.append(f"seed {run.launch.get('seed', 0)}")
+    if user_model := run.launch.get("user_model"):
+        facts.append(f"user simulated by {user_model}")
     if summary.output_tokens is not None:
         facts.append(f"{summary.input_tokens or 0:,} tokens in, {summary.output_tokens:,} out")
     return " · ".join(facts)
@@ -146,6 +150,11 @@ def cancel(request: PageRequest, run: Run) -> HttpResponse:
 def retry(request: PageRequest, run: Run) -> HttpResponse:
     control.retry(run)
     return redirect(run)
+
+
+@page(Run, post=Role.EDITOR)
+def regrade(request: PageRequest, run: Run) -> HttpResponse:
+    return redirect(branching.regrade(run, None, request.user))
 
 
 @page(Run, post=Role.EDITOR)

@@ -31,6 +31,7 @@ def task_list(request: PageRequest, environment: Environment) -> HttpResponse:
         "stored__split",
         "stored__tags",
         "stored__holds_target",
+        "stored__set_aside",
         prompt=Left("stored__prompt", 400),
         target=Left("stored__target", 200),
     )
@@ -79,9 +80,7 @@ def task(request: PageRequest, environment: Environment) -> HttpResponse:
 
 def _edit(request: PageRequest, environment: Environment, form: TaskForm) -> HttpResponse:
     before, old = environment.head_number, form.original
-    if action := request.POST.get("action"):
-        form.add_row("columns" if action == "add-row:columns" else "target_fields")
-    elif form.posted:
+    if form.posted and not (form.is_reshaped or request.POST.get("action")):
         with form.checking():
             if "remove" in request.POST and old:
                 edit = tasks.BulkEdit(tasks=tasks.TaskFilter(ids=[old.id]), action="remove")

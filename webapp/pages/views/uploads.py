@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from django.contrib import messages
 from django.http import HttpResponse
 from django.shortcuts import redirect, render
 from django.urls import reverse
@@ -64,6 +65,9 @@ def upload(request: PageRequest, upload: Upload) -> HttpResponse:
         return render(request, "catalog/importing.html", context)
     if request.method != "POST" and is_partial(request):  # the progress bar's poll: it has failed
         return go(request, request.path)
+    if upload.purpose == Upload.Purpose.GENERATED:
+        messages.error(request, f"No task was made. {upload.message}")
+        return redirect("generate", upload.environment_id)
     if upload.environment is None:
         return _chooser(request, failure=upload.message)
     return _map(request, upload, upload.environment)

@@ -1,0 +1,111 @@
+"""Judging a task by how its no-op and its reference fared, several times each."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+from environments.sandboxes.base import BrokenTask
+from environments.tasks import Task, TestSets
+from environments.text import listed
+from rewards.breakdown import Breakdown, break_down
+from rewards.graders.tests import Tests
+from rewards.measurement import EPSILON, CannotGrade, Measurement, Status
+from rewards.spec import Reward
+
+Measured = Mapping[str, Measurement]
+Verdict = Literal["sound", "broken", "flaky", "unknown"]
+
+
+@dataclass(frozen=True)
+class Finding:
+    verdict: Verdict
+    reason: str = ""
+    test_sets: dict[str, TestSets] = field(default_factory=dict)
+
+
+def judge(
+    reward: Reward,
+    task: Task,
+    noop: Sequence[Measured],
+    reference: Sequence[Measured],
+    errors: Sequence[str] = (),
+) -> Finding:
+    """`errors` are the reasons of rollouts that never reached a grader."""
+    measured = [each for found in (*noop, *reference) for each in found.values()]
+    causes = [*errors, *(each.explanation for each in measured if each.status == Status.ERROR)]
+    if broken := next((cause for cause in causes if cause.startswith(BrokenTask.LEAD)), None):
+        return Finding("broken", broken)
+    if errors:
+        return Finding("unknown", errors[0])
+    sets: dict[str, TestSets] = {}
+    for key, grader in _deriving(reward, task).items() if reference else ():
+        before, after = ([_outcomes(found[key]) for found in runs] for runs in (noop, reference))
+        if unsteady := _unsteady(before) or _unsteady(after):
+            return Finding("flaky", f"Tests that pass only sometimes: {listed(unsteady, 3)}.")
+        if "passed" in after[0].values():
+            sets[grader.command] = _derived(before[0], after[0])
+            now = task.model_copy(update={"test_sets": sets})
+            noop, reference = (
+                [{**found, key: _again(grader, now, found[key])} for found in runs]
+                for runs in (noop, reference)
+            )
+    finding = _by_rewards(break_down(reward, noop), break_down(reward, reference))
+    return replace(finding, test_sets=sets) if finding.verdict == "sound" else finding
+
+
+def _by_rewards(noop: list[Breakdown], reference: list[Breakdown]) -> Finding:
+    if unscored := next((each for each in (*noop, *reference) if each.reward is None), None):
+        return Finding("unknown", unscored.unscored_reason)
+    for name, results in (("The reference", reference), ("Doing nothing", noop)):
+        totals = [each.reward or 0.0 for each in results] or [0.0]
+        if max(totals) - min(totals) > EPSILON or len({each.success for each in results}) > 1:
+            return Finding("flaky", f"{name} earns from {min(totals):g} to {max(totals):g}.")
+    if noop[0].success:
+        return Finding("broken", "Doing nothing succeeds.")
+    if not reference:
+        return Finding("unknown", "Doing nothing fails, and there is no reference to try.")
+    if reference[0].success is False:
+        unmet = (r for r in reference[0].parts if not r.passed and r.part.weight > 0)
+        why = " ".join(f"{r.part.name}: {r.measurement.explanation}" for r in unmet)
+        return Finding("broken", f"The reference fails. {why}")
+    if (reference[0].reward or 0) <= (noop[0].reward or 0) + EPSILON:
+        return Finding("broken", "The reference earns no more than doing nothing.")
+    return Finding("sound")
+
+
+def _deriving(reward: Reward, task: Task) -> dict[str, Tests]:
+    """The graders that take their sets from Validate."""
+    found = {}
+    for key, spec in reward.graders.items():
+        try:
+            grader = spec.for_task(task)
+        except CannotGrade:
+            continue
+        if isinstance(grader, Tests) and not grader.names_its_sets:
+            found[key] = grader
+    return found
+
+
+def _outcomes(measurement: Measurement) -> dict[str, str]:
+    return dict(measurement.details.get("tests", {}))
+
+
+def _unsteady(runs: list[dict[str, str]]) -> list[str]:
+    passed = [{name for name, outcome in run.items() if outcome == "passed"} for run in runs]
+    return sorted(set.union(*passed) - set.intersection(*passed))
+
+
+def _derived(before: dict[str, str], after: dict[str, str]) -> TestSets:
+    passing = [name for name, outcome in after.items() if outcome == "passed"]
+    return TestSets(
+        must_fix=[name for name in passing if before.get(name) != "passed"],
+        must_not_break=[name for name in passing if before.get(name) == "passed"],
+        left_out=[name for name, outcome in after.items() if outcome not in ("passed", "missing")],
+    )
+
+
+def _again(grader: Tests, task: Task, measurement: Measurement) -> Measurement:
+    if measurement.status != Status.OK:
+        return measurement
+    found = {name: how for name, how in _outcomes(measurement).items() if how != "missing"}
+    return grader.judge(found, grader.sets(task, found))

@@ -1,0 +1,143 @@
+// The file tree. Its files travel as JSON in one hidden field, so their bytes stay as they are.
+
+import { modeOf, openEditor } from "./code.js";
+
+const textOf = (file) => (typeof file === "string" ? file : file?.text);
+const filesIn = (field) => new Map(Object.entries(JSON.parse(field?.value || "{}")));
+
+function about(file) {
+  if (file === null) return "The reference deletes this file.";
+  if (file.link) return `A link to ${file.link}`;
+  return file.base64 === undefined ? "" : "A binary file.";
+}
+
+class FileTree {
+  constructor(root) {
+    this.url = root.dataset.files;
+    delete root.dataset.files;
+    this.$ = (selector) => root.querySelector(selector);
+    this.field = this.$("[type=hidden]");
+    this.files = filesIn(this.field);
+    this.$("[data-new]").onclick = () => this.add();
+    this.$("[data-delete]").onclick = () => this.remove();
+    this.$("[type=file]").onchange = ({ target }) => this.upload(target);
+    this.$("[data-path]").onchange = ({ target }) => this.rename(target.value.trim());
+    this.$("[data-path]").onkeydown = (event) => {
+      if (event.key !== "Enter") return;
+      event.preventDefault();
+      this.editor.focus();
+    };
+    this.label = `${root.getAttribute("aria-label")}: content`;
+    this.show(this.paths()[0]);
+  }
+
+  paths() {
+    return [...this.files.keys()].sort();
+  }
+
+  store() {
+    this.field.value = JSON.stringify(Object.fromEntries(this.files));
+    this.field.dispatchEvent(new Event("input"));
+  }
+
+  say(message = "") {
+    this.$("[role=status]").textContent = message;
+  }
+
+  draw() {
+    let open = [];
+    const rows = this.paths().flatMap((path) => {
+      const names = path.split("/");
+      const row = (tag, text, depth) => {
+        const made = Object.assign(document.createElement(tag), { textContent: text });
+        made.style.paddingLeft = `${8 + 12 * depth}px`;
+        return made;
+      };
+      const folders = names.slice(0, -1);
+      const first = folders.findIndex((name, depth) => open[depth] !== name);
+      open = folders;
+      const link = Object.assign(row("a", names.at(-1), folders.length), { href: "#", title: path });
+      if (path === this.path) link.setAttribute("aria-current", "true");
+      link.onclick = (event) => {
+        event.preventDefault();
+        this.show(path).then(() => this.$("[aria-current]").focus());
+      };
+      const fresh = first < 0 ? [] : folders.slice(first);
+      return [...fresh.map((name, n) => row("span", `${name}/`, first + n)), link];
+    });
+    this.$(".tree").replaceChildren(...rows);
+  }
+
+  async show(path) {
+    this.path = path;
+    this.$(".file-panes").hidden = path === undefined;
+    if (path === undefined) return;
+    this.draw();
+    this.$("[data-path]").value = path;
+    const holder = this.$(".code-editor");
+    this.editor = await (this.opening ??= openEditor(holder, this.label, this.field.matches(":disabled")));
+    if (path !== this.path) return;
+    const file = this.files.get(path);
+    holder.hidden = textOf(file) === undefined;
+    this.$("[data-about]").textContent = about(file);
+    const session = ace.createEditSession(textOf(file) ?? "", modeOf(path));
+    session.setOptions({ useWorker: false, wrap: true });
+    session.on("change", () => {
+      const text = session.getValue();
+      this.files.set(path, file.executable ? { ...file, text } : text);
+      this.store();
+    });
+    this.editor.setSession(session);
+  }
+
+  add() {
+    let path = "new_file.py";
+    for (let n = 2; this.files.has(path); n++) path = `new_file_${n}.py`;
+    this.files.set(path, "");
+    this.store();
+    this.show(path);
+    this.$("[data-path]").select();
+    this.$("[data-path]").focus();
+  }
+
+  // An empty reference file that is named after a starting file begins as a copy of it.
+  rename(path) {
+    if (!path || this.files.has(path)) {
+      this.$("[data-path]").value = this.path;
+      return this.say(path && path !== this.path ? `There is a ${path} already.` : "");
+    }
+    const file = this.files.get(this.path);
+    const isCopy = file === "" && this.field.name === "reference.files";
+    const starting = isCopy ? filesIn(this.field.form.elements.files).get(path) : undefined;
+    this.files.delete(this.path);
+    this.files.set(path, starting ?? file);
+    this.say();
+    this.store();
+    this.show(path);
+  }
+
+  remove() {
+    const place = this.paths().indexOf(this.path);
+    this.files.delete(this.path);
+    this.store();
+    this.show(this.paths()[Math.min(place, this.files.size - 1)]);
+  }
+
+  async upload(picker) {
+    const body = new FormData();
+    body.set("csrfmiddlewaretoken", picker.form.elements.csrfmiddlewaretoken.value);
+    for (const file of picker.files) body.append("files", file);
+    picker.value = "";
+    const failed = { error: "The files could not be sent." };
+    const answer = await fetch(this.url, { method: "POST", body }).then((r) => r.json()).catch(() => failed);
+    this.say(answer.error);
+    const added = Object.entries(answer.files ?? {});
+    for (const [path, file] of added) this.files.set(path, file);
+    this.store();
+    this.show(added[0]?.[0] ?? this.path);
+  }
+}
+
+const enhanceAll = () => document.querySelectorAll("[data-files]").forEach((root) => new FileTree(root));
+enhanceAll();
+document.addEventListener("htmx:afterSwap", enhanceAll);

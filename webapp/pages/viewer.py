@@ -1,0 +1,175 @@
+"""What the replay shows of a step: its calls, its diff, the files, and what the model was sent."""
+
+from dataclasses import dataclass
+from pathlib import PurePosixPath
+from typing import Any
+
+from django.utils.safestring import SafeString
+
+from environments import jsondata
+from environments.changes import MOST_BYTES, FileChange
+from environments.episode import opening
+from environments.files import as_text
+from environments.formats.chat import as_sent, to_messages
+from environments.snapshots import SnapshotMissing
+from environments.text import storable
+from environments.trajectory import Step, ToolCall, ToolResult, Trajectory
+from webapp.pages import markup
+from webapp.runs.models import Rollout
+from webapp.runs.moments import Moment
+from webapp.work.lab import lab
+
+SHOWN_CHARS = 20_000  # of any one text; the download has it all
+DIFF_FILES = 20
+DIFF_LINES = 400
+LINE_CHARS = 500
+FLAT_FILES = 60  # more than these are listed a folder at a time
+LISTED = 500
+MESSAGES = 200
+_SOURCES = {"bash": ("command", "bash"), "python": ("code", "python")}
+
+
+@dataclass(frozen=True)
+class Text:
+    text: str
+    left_out: int
+
+
+def cut(text: str, most: int = SHOWN_CHARS) -> Text:
+    """A long text keeps its start and its end, where the answer usually is."""
+    if len(text) <= most:
+        return Text(text, 0)
+    left_out, half = len(text) - most, most // 2
+    return Text(f"{text[:half]}\n\n[… {left_out:,} characters …]\n\n{text[-half:]}", left_out)
+
+
+def tabs(rollout: Rollout) -> dict[str, bool]:
+    harness, task = rollout.run.harness, rollout.stored.task
+    return {
+        "has_files": bool(harness.uses_workspace or task.files or task.repository),
+        "has_state": bool(harness.tool_sets or task.state),
+        "has_context": bool(harness.tool_specs),
+    }
+
+
+def shown(number: int, step: Step) -> dict[str, Any]:
+    said, thought = step.said_and_thought()
+    pairs = [(call, result) for _, call, result in Trajectory("", "", [step]).calls()]
+    claimed = {id(result) for _, result in pairs}
+    pairs += [(ToolCall("", "", ""), each) for each in step.results if id(each) not in claimed]
+    found: dict[str, Any] = {
+        "number": number,
+        "step": step,
+        "said": cut(said),
+        "thought": cut(thought),
+        "user": cut(step.user or ""),
+        "calls": [_call(call, result) for call, result in pairs],
+    }
+    try:
+        if moment := Moment.of(step):
+            found |= {**_diffs(moment.changes), "state_lines": _clipped(moment.state_lines)}
+    except SnapshotMissing as missing:
+        found["missing"] = str(missing)
+    return found
+
+
+def _call(call: ToolCall, result: ToolResult | None) -> dict[str, Any]:
+    """Arguments that the diff shows anyway are folded away."""
+    given = jsondata.parse(call.arguments) if jsondata.is_valid(call.arguments) else None
+    fields = given if isinstance(given, dict) else {}
+    key, language = _SOURCES.get(call.name, ("", ""))
+    if list(fields) == [key]:
+        arguments = markup.code(cut(jsondata.as_text(fields[key])).text, language)
+    elif list(fields) == ["path"] or given == {} or not call.arguments:
+        arguments = SafeString()
+    elif given is None:
+        arguments = markup.code(cut(call.arguments).text, "")
+    else:
+        arguments = markup.code(cut(markup.pretty_json(given)).text, "json")
+    writes = call.name in ("write_file", "edit_file", "put_files")
+    return {
+        "name": call.name,
+        "path": fields.get("path"),
+        "arguments": arguments,
+        "is_folded": writes and result and not result.error,
+        "result": result,
+        "output": result and cut(result.content),
+    }
+
+
+def _diffs(changes: list[FileChange]) -> dict[str, Any]:
+    diffs = [
+        {
+            "path": storable(change.path),
+            "kind": change.kind,
+            "added": sum(line[0] == "+" for line in change.lines),
+            "removed": sum(line[0] == "-" for line in change.lines),
+            "lines": _clipped(change.lines),
+        }
+        for change in changes[:DIFF_FILES]
+    ]
+    return {"diffs": diffs, "more_diffs": len(changes) - len(diffs)}
+
+
+def _clipped(lines: list[str]) -> list[str]:
+    kept = [
+        line if len(line) <= LINE_CHARS else f"{line[:LINE_CHARS]}…" for line in lines[:DIFF_LINES]
+    ]
+    return kept + [f"@ {len(lines) - len(kept):,} more lines"] * (len(lines) > len(kept))
+
+
+def files(rollout: Rollout, number: int, path: str) -> dict[str, Any]:
+    if not (moment := Moment.at(rollout, number, since_start=True)):
+        return {}
+    changed = {storable(change.path): change.kind for change in moment.changes}
+    folder = path[: path.rfind("/") + 1] if len(moment.files) > FLAT_FILES else ""
+    names = [name.removeprefix(folder) for name in moment.files if name.startswith(folder)]
+    if len(moment.files) > FLAT_FILES:
+        names = list(dict.fromkeys("".join(name.partition("/")[:2]) for name in names))
+    found: dict[str, Any] = {
+        "has_snapshot": True,
+        "path": path,
+        "folder": folder,
+        "above": folder[: folder.rstrip("/").rfind("/") + 1],
+        "entries": [(n, folder + n, changed.get(folder + n)) for n in names[:LISTED]],
+        "more_entries": max(0, len(names) - LISTED),
+    }
+    if not (entry := moment.files.get(path)):
+        return found | {"since_start": _diffs(moment.changes)}
+    text = as_text(moment.content(path)) if entry.size <= MOST_BYTES else None
+    language = PurePosixPath(path).suffix.lstrip(".").replace("yml", "yaml")
+    content = None if text is None else markup.code(cut(text, 10 * SHOWN_CHARS).text, language)
+    return found | {"entry": entry, "content": content}
+
+
+def state(rollout: Rollout, number: int) -> dict[str, Any]:
+    if not (moment := Moment.at(rollout, number, since_start=True)):
+        return {}
+    return {
+        "has_snapshot": True,
+        "state": markup.code(cut(markup.pretty_json(moment.state), 5 * SHOWN_CHARS).text, "json"),
+        "state_lines": _clipped(moment.state_lines),
+    }
+
+
+def log(rollout: Rollout) -> Text:
+    return cut(lab().store.get(rollout.log).decode() if rollout.log else "")
+
+
+def as_seen(rollout: Rollout, number: int) -> dict[str, Any]:
+    """The request for step `number`, with old output dropped as it was then."""
+    steps = [stored.step for stored in rollout.steps.filter(number__lte=number)]
+    trajectory = opening(rollout.run.harness, rollout.stored.prompt, steps[:-1])
+    if steps and steps[-1].seconds is not None:
+        trajectory.dropped = steps[-1].dropped or 0
+    sent = as_sent(trajectory)
+    messages = [
+        {**message, "content": cut(message["content"]).text} for message in to_messages(sent)
+    ]
+    hidden = max(0, len(messages) - MESSAGES)
+    return {
+        "sent": messages[hidden:],
+        "hidden_messages": hidden,
+        "sent_tools": sent.tools,
+        "dropped": trajectory.dropped,
+    }

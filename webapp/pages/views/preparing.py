@@ -1,0 +1,77 @@
+"""Getting tasks ready: files for the editor, generators, and Validate."""
+
+import tempfile
+from pathlib import Path
+
+from django.http import HttpResponse, JsonResponse
+from django.shortcuts import redirect, render
+
+from environments import limits
+from environments.errors import InputError, located
+from environments.files import File, file_of, plain_files, read_folder, too_large
+from environments.formats import archives
+from environments.text import storable
+from webapp.accounts.models import Role
+from webapp.catalog import generating, tasks, uploads
+from webapp.catalog.models import Environment
+from webapp.pages.access import PageRequest, page
+from webapp.pages.forms.base import ConfigForm
+from webapp.pages.lists import filter_from
+from webapp.runs import validation
+from webapp.runs.models import Run
+
+
+@page(Environment, post=Role.EDITOR)
+def unpack(request: PageRequest, environment: Environment) -> HttpResponse:
+    """Files and zips, as the file tree takes them. Nothing is stored."""
+    files: dict[str, File] = {}
+    try:
+        for sent in request.FILES.getlist("files"):
+            with located(name := storable(sent.name or "file")):
+                files |= _contents(name, sent)
+    except InputError as error:
+        return JsonResponse({"error": str(error)})
+    return JsonResponse({"files": plain_files(files)})
+
+
+def _contents(name: str, sent: uploads.File) -> dict[str, File]:
+    if (sent.size or 0) > limits.ROW_BYTES:
+        raise InputError(too_large())
+    if not name.lower().endswith(".zip"):
+        return {name: file_of(sent.read())}
+    with tempfile.TemporaryDirectory(prefix="rewardlab-") as into:
+        archives.extract(sent, Path(into), limits.ROW_BYTES)
+        inner = archives.unwrapped(Path(into))
+        is_wrapper = inner.name.casefold() not in ("src", "tests", "test")
+        return read_folder(inner if is_wrapper else Path(into))
+
+
+@page(Environment, get=Role.EDITOR, post=Role.EDITOR)
+def generate(request: PageRequest, environment: Environment) -> HttpResponse:
+    initial = {"generator": environment.generator or {}}
+    skip = ["mapping", "base_version"]
+    form, preview = ConfigForm(generating.Generation, request, initial, skip), None
+    if form.posted:
+        with form.checking():
+            if "preview" not in request.POST:
+                return redirect(generating.start(request.access, environment, form.settings()))
+            preview = generating.preview(form.settings())
+    context = {"environment": environment, "form": form, "preview": preview}
+    return render(request, "catalog/generate.html", context)
+
+
+@page(Environment, get=Role.EDITOR, post=Role.EDITOR)
+def validate(request: PageRequest, environment: Environment) -> HttpResponse:
+    chosen = filter_from(request, tasks.TaskFilter)
+    form = ConfigForm(validation.Validation, request, skip=["tasks"])
+    if form.posted:
+        with form.checking():
+            settings = form.settings().model_copy(update={"tasks": chosen})
+            return redirect(validation.start(environment, settings, request.user))
+    context = {
+        "environment": environment,
+        "form": form,
+        "count": chosen.apply(environment.head).count(),
+        "last": environment.runs.filter(kind=Run.Kind.VALIDATION).first(),
+    }
+    return render(request, "catalog/validate.html", context)

@@ -1,0 +1,61 @@
+"""Who acts in a run: its policy, and the user on the other side of a conversation."""
+
+from collections.abc import Callable
+
+from django.conf import settings
+
+from environments.policies import model
+from environments.policies.base import Episode, Policy, PolicyError, PolicyUnusable
+from environments.policies.noop import NoopPolicy
+from environments.policies.recorded import RecordedPolicy
+from environments.policies.reference import ReferencePolicy
+from environments.simulator import ModelUser, ScriptedUser, Simulator
+from environments.trajectory import Step, Trajectory
+from webapp.accounts import connections
+from webapp.accounts.models import Connection
+from webapp.runs.launching import Launch
+from webapp.runs.ledger import Ledger
+from webapp.runs.models import Run
+
+USER_SAMPLING = model.Sampling(max_tokens=4096)
+_SCRIPTED: dict[str, Callable[[], Policy]] = {
+    "noop": NoopPolicy,
+    "recorded": RecordedPolicy,
+    "reference": ReferencePolicy,
+}
+
+
+class _Absent(Policy):
+    async def act(self, episode: Episode, trajectory: Trajectory) -> Step:
+        raise PolicyError("Its trajectory is gone. Grade the first run again.")
+
+
+def policy(ledger: Ledger, launch: Launch) -> Policy | None:
+    """None for a person, whose actions the driver fetches."""
+    run = ledger.run
+    if run.kind == Run.Kind.REGRADE:
+        return _Absent()
+    if launch.policy != "model":
+        return _SCRIPTED[launch.policy]() if launch.policy in _SCRIPTED else None
+    endpoint = _endpoint(run.connection, launch.model)
+    if run.scored and run.address != endpoint.url:
+        raise PolicyUnusable("The connection now leads to another server. Launch the run again.")
+    ledger.note(address=endpoint.url)
+    return model.connect(endpoint, launch.sampling, _patience())
+
+
+def simulator(run: Run, launch: Launch) -> Simulator | None:
+    if launch.user_model and run.kind != Run.Kind.REGRADE:
+        endpoint = _endpoint(run.user_connection, launch.user_model)
+        return ModelUser(model.connect(endpoint, USER_SAMPLING, _patience()))
+    return ScriptedUser() if run.harness.user == "scripted" else None
+
+
+def _endpoint(connection: Connection | None, name: str) -> model.Endpoint:
+    if connection is None:
+        raise PolicyUnusable("The model connection no longer exists. Launch the run again.")
+    return connections.endpoint(connection, name)
+
+
+def _patience() -> model.Patience:
+    return model.Patience(first_wait=settings.RETRY_WAIT_SECONDS)

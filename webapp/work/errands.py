@@ -1,0 +1,63 @@
+"""Asking a worker for something and waiting, since the web process opens no sandbox."""
+
+import logging
+import time
+from collections.abc import Callable, Mapping
+from datetime import timedelta
+from typing import Any
+
+from django.db.models import QuerySet
+from django.utils import timezone
+
+from environments.errors import InputError
+from webapp.work import broker, workers
+from webapp.work.leases import INTERRUPTIONS, Hold
+from webapp.work.models import Errand
+
+logger = logging.getLogger(__name__)
+
+MOST_SECONDS = 1800
+
+
+def ask(kind: str, order: Any) -> Any:
+    errand = Errand.objects.create(kind=kind, order=order)
+    row, deadline = Errand.objects.filter(pk=errand.pk), time.monotonic() + MOST_SECONDS
+    try:
+        broker.hint(errand.work)
+        while not (answer := row.values_list("answer", flat=True).first()):
+            if not workers.any_alive():
+                raise InputError("This needs a worker, and none is running: rewardlab worker")
+            if time.monotonic() > deadline:
+                raise InputError(f"It was not done in {MOST_SECONDS // 60} minutes.")
+            time.sleep(workers.POLL_SECONDS)
+    finally:
+        row.delete()
+    if "error" in answer:
+        raise InputError(answer["error"])
+    return answer["value"]
+
+
+def waiting() -> QuerySet[Errand]:
+    return Errand.objects.filter(answer__isnull=True).only("id")
+
+
+def do(handlers: Mapping[str, Callable[[Any], Any]], errand_id: int, held: Hold) -> None:
+    if errand := waiting().filter(pk=errand_id).first():
+        try:
+            answer = {"value": handlers[errand.kind](errand.order)}
+        except INTERRUPTIONS:
+            raise
+        except InputError as error:
+            answer = {"error": str(error)}
+        except Exception as error:  # it would only break again
+            logger.exception("%s broke.", held.work)
+            answer = {"error": f"That is a fault in Rewardlab ({type(error).__name__})."}
+        with held.writing():
+            Errand.objects.filter(pk=errand_id).update(answer=answer)
+
+
+def discard_stale() -> None:
+    """Those of a web process that died."""
+    stale = Errand.objects.filter(created__lt=timezone.now() - timedelta(seconds=2 * MOST_SECONDS))
+    if stale.exists():
+        stale.delete()
