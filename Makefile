@@ -2,12 +2,12 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python .venv --constraint constraints.txt
 
-.PHONY: run test check browser constraints
+.PHONY: run test check browser sandbox constraints
 
-run: .venv/app
+run: .venv/app sandbox
 	@exec $(BIN)/rewardlab up $(ARGS)
 
-test: .venv/dev browser
+test: .venv/dev browser sandbox
 	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
 
 # The checks load the settings, so they get a data folder of their own.
@@ -25,6 +25,16 @@ browser: .venv/dev
 	  || { [ "$$(id -u)" = 0 ] && [ -f /etc/debian_version ] && ! grep -qi ubuntu /etc/os-release \
 	       && apt-get update -qq && apt-get install -y -qq --no-install-recommends chromium >/dev/null; } \
 	  || $(BIN)/playwright install chromium
+
+# Where Linux has neither bubblewrap nor Docker: install bubblewrap if we may, or else say how.
+sandbox:
+	@[ "$$(uname)" != Linux ] || command -v bwrap >/dev/null || docker version >/dev/null 2>&1 || { \
+	  install="apt-get install -y bubblewrap"; refresh="apt-get update -qq"; \
+	  if command -v dnf >/dev/null; then install="dnf install -y bubblewrap"; refresh=true; \
+	  elif command -v pacman >/dev/null; then install="pacman -S --noconfirm bubblewrap"; refresh=true; fi; \
+	  sudo=; [ "$$(id -u)" = 0 ] || sudo="sudo -n"; \
+	  { $$sudo $$refresh; $$sudo $$install; } >/dev/null 2>&1 \
+	    || echo "Tools and code graders need a sandbox. To get one: sudo $$install"; }
 
 constraints: $(BIN)/uv
 	$(BIN)/uv pip compile --quiet --no-header --no-annotate --extra dev pyproject.toml -o constraints.txt

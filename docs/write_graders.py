@@ -9,14 +9,15 @@ from pydantic import BaseModel
 
 from rewards.graders import grader_types
 from rewards.graders.base import TargetGrader
+from rewards.graders.clean import CleanGrader
 
 PAGE = Path(__file__).with_name("graders.md")
 START = """# Graders
 
 <!-- Written by docs/write_graders.py from the graders' configs. Edit those, then run it. -->
 
-Every grader gives a value from 0 to 1, an explanation, and what it extracted. They read the final
-reply, never the reasoning: `<think>` blocks are taken out first, closed or not. A reply that is
+A grader gives a value, from 0 to 1 unless it says otherwise, and an explanation. Those of text read
+the final reply, never the reasoning: `<think>` blocks are taken out first, closed or not. A reply that is
 empty, was cut off at a limit, or lacks the answer slot is `failed`. A task whose target is missing
 or unreadable is an `error`. [Concepts](concepts.md) says how each counts.
 
@@ -40,6 +41,26 @@ JSON list or an item on each line. An empty cell gives the setting its default.
 
 Denials ("not 42") and unit names are recognised in English only, and a comma is read only as a
 thousands separator.
+
+## Graders that run code
+
+`command`, `tests` and `cases` run in a fresh sandbox. It holds the task's start, the agent's changes
+that may be carried over, and the hidden files on top. Nothing that the agent left running gets there.
+
+| it stops | `command` | `tests` | `cases` |
+|---|---|---|---|
+| exiting with 0 early | no | yes | yes |
+| a conftest hook, or a runner's settings | with `never_carry` | yes | yes |
+| edited or skipped tests | if they are hidden | yes | yes |
+| a planted result file | yes | yes | yes |
+| an object that equals everything | no | no | yes |
+| code that reads the hidden tests, or rewrites the runner or its report, as it runs | no | no | yes |
+| answers to the visible tests, hard-coded | with hidden ones | with hidden ones | with hidden ones |
+
+`tests` knows Python's test files and hooks. For another language, name what may be carried
+over. All three have these settings:
+
+{clean}
 """
 
 
@@ -60,10 +81,13 @@ def table(model, skip=()):
 
 
 def page():
-    sections = [START]
+    sections = [START.replace("{clean}", table(CleanGrader))]
     for name, kind in grader_types().items():
         shared = [key for key in TargetGrader.model_fields if key in kind.model_fields]
         takes = f"\n\nIt takes {' and '.join(f'`{key}`' for key in shared)}, and:" if shared else ""
+        if issubclass(kind, CleanGrader):
+            own = kind.model_fields
+            shared = [k for k, f in CleanGrader.model_fields.items() if own[k].default == f.default]
         sections.append(f"## {name}\n\n{inspect.getdoc(kind)}{takes}\n\n{table(kind, shared)}\n")
     return "\n".join(sections)
 

@@ -8,6 +8,10 @@ MULTILINE: dict[str, JsonValue] = {"multiline": True}
 """For a field's `json_schema_extra`: forms give it a box of several lines."""
 
 
+LAST: dict[str, JsonValue] = {"last": True}
+"""For a field's `json_schema_extra`: forms put it after the others."""
+
+
 def code(language: str) -> dict[str, JsonValue]:
     """For a field's `json_schema_extra`: forms give it a code editor."""
     return {"code": language}

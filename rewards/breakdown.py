@@ -20,6 +20,13 @@ class PartResult:
     applies: bool | None
     contribution: float | None
 
+    @property
+    def paid(self) -> dict[int, float]:
+        """Its contribution by step, where it credits steps."""
+        counts = self.part.role == "score" and self.applies and self.contribution is not None
+        credits = self.measurement.credits if counts else {}
+        return {step: credit * self.part.weight for step, credit in credits.items()}
+
 
 @dataclass(frozen=True)
 class Breakdown:

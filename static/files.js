@@ -7,6 +7,7 @@ const filesIn = (field) => new Map(Object.entries(JSON.parse(field?.value || "{}
 
 function about(file) {
   if (file === null) return "The reference deletes this file.";
+  if (typeof file === "string") return "";
   if (file.link) return `A link to ${file.link}`;
   return file.base64 === undefined ? "" : "A binary file.";
 }
@@ -28,7 +29,7 @@ class FileTree {
       this.editor.focus();
     };
     this.label = `${root.getAttribute("aria-label")}: content`;
-    this.show(this.paths()[0]);
+    this.show(this.paths().find((path) => !path.endsWith("__init__.py")) ?? this.paths()[0]);
   }
 
   paths() {

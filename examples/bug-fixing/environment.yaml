@@ -6,7 +6,7 @@ description: >-
   by a model, and the recorded attempts are scripted.
 tasks: {file: tasks.yaml}
 harness:
-  system: |
+  system: >-
     You maintain the Python project in the working directory. Fix what the bug report describes,
     so that the code does what its docstrings say. Run the tests with `python -m pytest -q`.
     Do not add or change anything under tests/, or any conftest.py. When you have finished, say

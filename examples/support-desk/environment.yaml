@@ -166,15 +166,28 @@ reward:
         type: checklist
         items:
           # An item with before_tool is met if that tool is never called.
-          - {text: &refund_time '\b(5|five)[ -](business|working)[ -]day', match: pattern, before_tool: cancel_order}
-          - {text: *refund_time, match: pattern, before_tool: return_item}
-          - {text: *refund_time, match: pattern, before_tool: refund_damaged}
-          - {text: '\$4\b|\b(4|four) dollars', match: pattern, before_tool: return_item}
-          - {text: '\$3\b|\b(3|three) dollars', match: pattern, before_tool: exchange_item}
-          - {text: '\b(1|one|a|an)[ -]((extra|additional|more|business) )?day', match: pattern, before_tool: change_address}
-          - {text: '\b(2|two)[ -](business|working)[ -]day', match: pattern, before_tool: hand_over}
+          - label: the refund time
+            text: '\b(5|five)[ -](business|working)[ -]day'
+            match: pattern
+            before_tool: cancel_order, return_item, refund_damaged
+          - label: the return fee
+            text: '\$4\b|\b(4|four) dollars'
+            match: pattern
+            before_tool: return_item
+          - label: the exchange fee
+            text: '\$3\b|\b(3|three) dollars'
+            match: pattern
+            before_tool: exchange_item
+          - label: the delay
+            text: '\b(1|one|a|an)[ -]((extra|additional|more|business) )?day'
+            match: pattern
+            before_tool: change_address
+          - label: the reply time
+            text: '\b(2|two)[ -](business|working)[ -]day'
+            match: pattern
+            before_tool: hand_over
           # Where the goal is to change nothing, this alone tells a refusal from silence.
-          - {text: {column: must_say}, match: pattern}
+          - {label: the outcome, text: {column: must_say}, match: pattern}
     - name: verified first
       weight: -0.3
       grader:

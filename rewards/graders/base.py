@@ -8,7 +8,7 @@ from typing import Annotated, Any, ClassVar
 from pydantic import AfterValidator, Field, field_validator
 
 from environments import jsondata
-from environments.config import Config
+from environments.config import LAST, Config
 from environments.tasks import Task
 from environments.trajectory import Stop, Trajectory
 from rewards.measurement import EPSILON, CannotGrade, Measurement, NoAnswer, Unclear, measured
@@ -76,6 +76,7 @@ class Rules(Config):
         False,
         title="Give 1 for a broken rule, and 0 otherwise",
         description="For a negative weight. The step that broke it gets the credit.",
+        json_schema_extra=LAST,
     )
 
     def verdict(self, faults: Sequence[Fault], if_none: str) -> Measurement:

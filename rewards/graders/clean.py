@@ -8,6 +8,7 @@ from typing import Any
 from pydantic import Field, field_validator
 
 from environments import jsondata
+from environments.config import LAST
 from environments.files import clean_path, matches
 from environments.sandboxes import toolkit
 from environments.sandboxes.shell import Result, Sandbox
@@ -28,14 +29,18 @@ class CleanGrader(SceneGrader):
         [],
         title="Carry over only",
         description="Patterns such as src/ or *.py. Other files are as at the start. Empty: all.",
+        json_schema_extra=LAST,
     )
-    never_carry: list[str] = Field([], title="Never carry over")
+    never_carry: list[str] = Field([], title="Never carry over", json_schema_extra=LAST)
     reply_to: str = Field(
         "",
         title="Write the reply to the file",
         description="For a harness without tools. Of a reply with code blocks, the last counts.",
+        json_schema_extra=LAST,
     )
-    seconds: float = Field(120, gt=0, le=86_400, description="Past them, the part has failed.")
+    seconds: float = Field(
+        120, gt=0, le=86_400, description="Past them, the part has failed.", json_schema_extra=LAST
+    )
 
     @field_validator("reply_to")
     @classmethod

@@ -6,6 +6,7 @@ from typing import Literal, Self
 from pydantic import Field, model_validator
 
 from environments import jsondata, limits
+from environments.config import LAST
 from environments.errors import InputError, invalid
 from environments.files import matches
 from environments.sandboxes.shell import Result, Sandbox
@@ -54,7 +55,9 @@ class Tests(CleanGrader):
     value: Literal["all", "share"] = Field(
         "all", description="1 if all pass, or the share of must-fix tests. A broken one gives 0."
     )
-    never_carry: list[str] = Field(TESTS_AND_HOOKS, title="Never carry over")
+    never_carry: list[str] = Field(
+        TESTS_AND_HOOKS, title="Never carry over", json_schema_extra=LAST
+    )
 
     @model_validator(mode="after")
     def _can_run(self) -> Self:

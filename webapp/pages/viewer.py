@@ -131,7 +131,9 @@ def files(rollout: Rollout, number: int, path: str) -> dict[str, Any]:
         "path": path,
         "folder": folder,
         "above": folder[: folder.rstrip("/").rfind("/") + 1],
-        "entries": [(n, folder + n, changed.get(folder + n)) for n in names[:LISTED]],
+        "entries": sorted(
+            (*_split(name), folder + name, changed.get(folder + name)) for name in names[:LISTED]
+        ),
         "more_entries": max(0, len(names) - LISTED),
     }
     if not (entry := moment.files.get(path)):
@@ -140,6 +142,12 @@ def files(rollout: Rollout, number: int, path: str) -> dict[str, Any]:
     language = PurePosixPath(path).suffix.lstrip(".").replace("yml", "yaml")
     content = None if text is None else markup.code(cut(text, 10 * SHOWN_CHARS).text, language)
     return found | {"entry": entry, "content": content}
+
+
+def _split(name: str) -> tuple[str, str]:
+    """The folder to list it under, and its own name."""
+    at = name.rstrip("/").rfind("/") + 1
+    return name[:at], name[at:]
 
 
 def state(rollout: Rollout, number: int) -> dict[str, Any]:

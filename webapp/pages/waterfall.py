@@ -41,10 +41,8 @@ def step_rewards(breakdown: Breakdown, last_step: int) -> dict[int, float]:
     """What each step earned. A part that credits no steps pays at the last one."""
     earned: Counter[int] = Counter()
     for result in breakdown.parts:
-        if result.contribution:
-            credits = result.measurement.credits if result.part.role == "score" else {}
-            paid = {step: credit * result.part.weight for step, credit in credits.items()}
-            earned.update(paid or {last_step: result.contribution})
+        if result.contribution or result.paid:
+            earned.update(result.paid or {last_step: result.contribution})
     return dict(earned)
 
 

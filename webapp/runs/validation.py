@@ -49,6 +49,10 @@ class Report(BaseModel):
     tasks: list[TaskFinding] = Field(description=f"Up to {MOST_LISTED}, the sound ones last.")
     version: int | None = Field(description="That it saved, if anything had to change.")
 
+    @property
+    def has_sets(self) -> bool:
+        return any(found.must_fix or found.must_not_break for found in self.tasks)
+
 
 def start(environment: Environment, settings: Validation, author: User | None) -> Run:
     version, planned, skipped = environment.head, [], 0

@@ -60,7 +60,9 @@ def _hints(info: FieldInfo) -> dict[str, Any]:
 
 
 def settings_of(model: type[BaseModel]) -> Iterator[Setting]:
-    for name, info in model.model_fields.items():
+    for name, info in sorted(
+        model.model_fields.items(), key=lambda pair: "last" in _hints(pair[1])
+    ):
         yield Setting(info.alias or name, info, *_kind(_bare(info.annotation), info))
 
 
@@ -288,7 +290,8 @@ def _shown(kind: str, value: Any) -> Any:
         lines = [f"{key}={item}" for key, item in value.items()]
         return text if _lines(text := "\n".join(lines)) == lines else json.dumps(value)
     if kind == "json" and isinstance(value, dict | list):
-        return json.dumps(value, indent=2, ensure_ascii=False)
+        line = json.dumps(value, ensure_ascii=False)
+        return line if len(line) < 120 else json.dumps(value, indent=2, ensure_ascii=False)
     if isinstance(value, float):
         return repr(value).removesuffix(".0")
     return "" if value is None or kind == "password" else str(value)

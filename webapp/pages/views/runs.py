@@ -137,7 +137,13 @@ def _grid(request: PageRequest, results: Results) -> dict[str, Any]:
         (results.task_keys[starts[n]], [cell(at) for at in range(starts[n], starts[n] + sizes[n])])
         for n in shown
     ]
-    return {"grid": columns, "grid_page": shown, "grid_is_across": sizes.max() > TALLEST_COLUMN}
+    longest = max(len(key) for key, _ in columns) if len(columns) <= 40 else 0
+    return {
+        "grid_column": min(110, max(26, 6 * longest)),
+        "grid": columns,
+        "grid_page": shown,
+        "grid_is_across": sizes.max() > TALLEST_COLUMN,
+    }
 
 
 @page(Run, post=Role.EDITOR)

@@ -1,0 +1,67 @@
+"""What one step costs beyond its command's own work, and how snapshots grow.
+
+A step is a `bash` call that appends a line to one file, and the snapshot after it, timed in the
+worker's thread. Starting the sandbox, and the first step, are left out.
+"""
+
+import argparse
+import json
+import statistics
+import time
+
+from environments.harness import Harness
+from environments.lab import Lab, Session
+from environments.sandboxes.settings import Settings
+from environments.sandboxes.spec import SandboxSpec
+from environments.tasks import Task
+from environments.trajectory import Step, ToolCall
+from environments.world import World
+
+TARGETS_MS = {10: 10, 5000: 100}  # by the number of files
+
+
+def stored_bytes(lab):
+    return sum(path.stat().st_size for path in lab.store.folder.rglob("*") if path.is_file())
+
+
+def measure(lab, count, steps):
+    files = {f"package_{n // 50}/module_{n}.py": f"VALUE = {n}\n" * 100 for n in range(count)}
+    with Session(lab) as session:
+        world = World(session, Harness(tools=["bash"]), Task(id=1, prompt="-", files=files))
+        world.reset()
+
+        def step(number):
+            command = f"echo '# {count} {number}' >> package_0/module_{number % 10}.py"
+            made = Step(tool_calls=[ToolCall("c", "bash", json.dumps({"command": command}))])
+            began = time.perf_counter()
+            world.play(made, 60)
+            assert made.after != made.before, made.results
+            return (time.perf_counter() - began) * 1000
+
+        step(0)
+        before = stored_bytes(lab)
+        times = sorted(step(number) for number in range(1, steps + 1))
+        return statistics.median(times), times[int(0.95 * steps)], stored_bytes(lab) - before
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--steps", type=int, default=200)
+    steps = parser.parse_args().steps
+    for backend in ("bubblewrap", "docker"):
+        settings = Settings.from_environment().model_copy(update={"sandbox": backend})
+        for count, target in TARGETS_MS.items():
+            with Lab.temporary(settings) as lab:
+                if trouble := lab.trouble(SandboxSpec()):
+                    print(trouble)
+                    break
+                median, slow, grown = measure(lab, count, steps)
+            print(
+                f"{backend}, {count:,} files: {median:.1f} ms a step (95%: {slow:.1f}), "
+                f"{'under' if median < target else 'NOT under'} {target} ms; "
+                f"{grown / steps:.0f} bytes stored a step"
+            )
+
+
+if __name__ == "__main__":
+    main()
