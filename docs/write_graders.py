@@ -50,7 +50,7 @@ that may be carried over, and the hidden files on top. Nothing that the agent le
 | it stops | `command` | `tests` | `cases` |
 |---|---|---|---|
 | exiting with 0 early | no | yes | yes |
-| a conftest hook, or a runner's settings | with `never_carry` | yes | yes |
+| a conftest hook, a runner's settings, or a module named like the runner's | with `never_carry` | yes | yes |
 | edited or skipped tests | if they are hidden | yes | yes |
 | a planted result file | yes | yes | yes |
 | an object that equals everything | no | no | yes |
@@ -61,6 +61,23 @@ that may be carried over, and the hidden files on top. Nothing that the agent le
 over. All three have these settings:
 
 {clean}
+
+## Writing a `python` grader
+
+```python
+def grade(trajectory, files):
+    credits = {step.number: 0.1 for step in trajectory.steps[:10] if not step.tool_calls}
+    return {"credits": credits, "explanation": f"{len(files)} files."}
+```
+
+| parameter | holds |
+|---|---|
+| `task` | Every [field of the task](agents.md#tasks-with-files), such as `id`, `prompt`, `target`, `columns` and `hidden_files`. |
+| `trajectory` | `reply`, `stop`, `messages` in OpenAI's shape, and `steps`. A step has `number`, `content`, `reasoning`, `user`, `tool_calls` (`name`, and `arguments` as text) and `results` (`content`, `error`, `status`). |
+| `files` | The last snapshot: text or bytes by path, without links and `.git`, up to 32 MB. |
+| `state` | The tools' last state. |
+
+`task.target` and `task["target"]` both work. Without a `value`, it is the sum of the credits.
 """
 
 

@@ -150,7 +150,10 @@ class _Loop:
             await blocking(world.session, world.play, step, self._seconds_left(), policy.own_tools)
         elif not step.results and not step.stop:
             step.results = [_refusal(call) for call in step.tool_calls]
+        policy.review(step)
         stop = step.stop or (Stop.FINISHED if step.submitted is not None else None)
+        if step.stop == Stop.FINISHED and step.submitted is None:
+            stop = self.episode.recorded_stop or stop
         if not (stop or step.tool_calls or step.user is not None):
             if self.simulator and step.said_and_thought()[0].strip():
                 await self.simulator.answer(self.episode, self.steps)

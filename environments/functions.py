@@ -104,8 +104,9 @@ class Functions:
         request = {"name": self.name, "source": self.source, "function": function}
         how = {"seconds": seconds, "seed": seed, "records": records, "keep": keep}
         line = json.dumps({**request, **how, "arguments": arguments}).encode() + b"\n"
-        with self.session.turn(self.session.lab.calling):
+        with self.session.waiting(), self.session.turn(self.session.lab.calling):
             answer = self._ask(line, seconds + LOAD_SECONDS)
+        self.session.waited -= answer.pop("took", 0)
         if answer.get("overran"):
             raise Overran
         if "error" in answer:
@@ -141,5 +142,6 @@ class Functions:
         task = Task(id=self.name[:100], prompt="-")
         sandbox = Start(self.session, SandboxSpec(setup=setup), task).open({}).sandbox
         script = sandbox.put_scratch("serve.py", toolkit.script("serve").encode())
-        sandbox.become(f"exec python3 {shlex.quote(script)}")
+        writable = [sandbox.workdir, *(["/tmp", "/dev/shm"] if sandbox.channel.is_init else [])]
+        sandbox.become(f"exec python3 {shlex.join([script, *writable])}")
         return sandbox

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from pydantic import Field, field_validator
 
+from environments.columns import normal_columns
 from environments.config import Config, code
 from environments.errors import InputError
 from environments.formats.tables import Row
@@ -26,7 +27,7 @@ class Generator(Config):
     source: Script = Field(
         title="Python",
         description="generate(seed) returns one task: a dict with prompt, and any of target, "
-        "files, hidden_files, state and the rest. random is seeded before each call.",
+        "files, hidden_files, state and the rest. Other keys become columns. random is seeded before each call.",
         json_schema_extra={**code("python"), "sample": _SAMPLE},
     )
     packages: Packages = []
@@ -39,7 +40,7 @@ class Generator(Config):
         parameters(source, "generate", ["seed"])
         return source
 
-    def rows(self, session: Session) -> Iterator[Row]:
+    def rows(self, session: Session, *, needs_prompt: bool) -> Iterator[Row]:
         functions = Functions(session, "generator.py", self.source, self.packages)
         names = parameters(self.source, "generate", ["seed"])
         for number, seed in enumerate(range(self.seed, self.seed + self.count), 1):
@@ -51,6 +52,6 @@ class Generator(Config):
                 raise InputError(f"generator.py: {place}: {cause}") from error
             except SandboxError as error:
                 raise InputError(getattr(error, "cause", str(error))) from error
-            if not isinstance(row, dict):
-                raise InputError(f"generator.py: {place}: generate() should return a dict")
+            if not isinstance(row, dict) or (needs_prompt and "prompt" not in normal_columns(row)):
+                raise InputError(f"generator.py: {place}: it should return a dict with a “prompt”")
             yield Row.of(number, "generator.py", place, {"id": f"seed-{seed}", "seed": seed, **row})

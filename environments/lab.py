@@ -3,6 +3,7 @@
 import os
 import tempfile
 import threading
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
@@ -134,6 +135,7 @@ class Session:
         self.lab, self.store = lab, lab.store
         self.failures = {} if failures is None else failures
         self.activity = ""  # the slow thing that it is doing, for whoever is watching
+        self.waited = 0.0  # seconds that were ours, and not the agent's
         self.sandboxes: set[Sandbox] = set()
         self._is_aborted = False
 
@@ -164,6 +166,14 @@ class Session:
     def release(self, sandbox: Sandbox) -> None:
         self.sandboxes.discard(sandbox)
         sandbox.close()
+
+    @contextmanager
+    def waiting(self) -> Iterator[None]:
+        began = time.monotonic()
+        try:
+            yield
+        finally:
+            self.waited += time.monotonic() - began
 
     @contextmanager
     def turn(self, places: threading.Semaphore) -> Iterator[None]:

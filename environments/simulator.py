@@ -69,6 +69,8 @@ class ModelUser(Simulator):
     async def answer(self, episode: Episode, steps: Sequence[Step]) -> None:
         if episode.task.user is None or not episode.task.user.brief.strip():
             raise PolicyError("The user simulator is a model, and the task has no brief for it.")
+        if any(step.user_leaves for step in steps):
+            return
         system = INSTRUCTIONS.format(leave=LEAVE, brief=episode.task.user.brief)
         mirrored = Trajectory(system, "Hello. How can I help?", [Step(episode.task.prompt)])
         for heard, answered in exchanges(steps):
@@ -86,5 +88,6 @@ class ModelUser(Simulator):
         if reply.stop or not text:
             how = f"stopped: {reply.stop.replace('_', ' ')}" if reply.stop else "was empty"
             raise PolicyError(f"The user simulator failed. Its reply {how}.")
-        # “Yes, go ahead. <done/>” still needs the agent's action, so only a bare marker ends it.
+        # “Yes, go ahead. <done/>” still needs the agent's action, so the agent gets one more say.
+        steps[-1].user_leaves = LEAVE in text or None
         steps[-1].user = text.replace(LEAVE, "").strip() or None

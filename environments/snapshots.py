@@ -61,7 +61,8 @@ class Store:
     def put(self, content: bytes) -> str:
         digest = hashlib.sha256(content).hexdigest()[:40]
         if not (path := self._path(digest)).exists():
-            path.parent.mkdir(parents=True, exist_ok=True)
+            if not path.parent.is_dir():
+                path.parent.mkdir(parents=True, exist_ok=True)
             draft = path.with_suffix(f".{uuid.uuid4().hex}")
             draft.write_bytes(zlib.compress(content, 1))
             draft.rename(path)

@@ -183,7 +183,7 @@ class Task(Config):
     def _known_settings(cls, settings: Any) -> dict[str, Any]:
         given = jsondata.from_text(settings) or {}
         if isinstance(given, dict):
-            given = {key: value for key, value in given.items() if value != ""}
+            given = {key: value for key, value in given.items() if value not in ("", {})}
         spec = SandboxSpec.model_validate(given)
         return spec.model_dump(mode="json", include=set(given)) | spec.plain()
 

@@ -65,6 +65,7 @@ class Step:
     dropped: int | None = None  # the model no longer saw the tool output of steps 1 to this
     tool_seconds: float | None = None
     user_tokens: int | None = None  # that the user simulator spent on its reply
+    user_leaves: bool | None = None  # the user said goodbye, and will not answer again
     verdict: dict[str, Any] | None = None  # of tests that ran in the agent's own sandbox
 
     @property

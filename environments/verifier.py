@@ -1,6 +1,7 @@
 """Tests that run in the agent's own sandbox once its processes are stopped, as Harbor's do."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 from environments import jsondata
@@ -26,12 +27,13 @@ def fingerprint(task: Task) -> str:
     return jsondata.digest([verifier, plain_files(task.hidden_files), task.test_patch])
 
 
-def run(task: Task, hidden: Changes, workspace: Workspace) -> dict[str, Any]:
+def run(task: Task, hidden: Changes, opened: Callable[[], Workspace]) -> dict[str, Any]:
     """The verdict: `values` by name, or else why there are none, as `failed` or `error`."""
     assert task.verifier is not None
-    sandbox, verifier = workspace.sandbox, task.verifier
+    verifier = task.verifier
     verdict = {"tests": fingerprint(task)}
     try:
+        sandbox = (workspace := opened()).sandbox
         sandbox.stop_processes()
         if sandbox.do(_CLEAR).status:
             return {**verdict, "failed": f"{LOGS} and /tests could not be cleared."}

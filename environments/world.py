@@ -30,8 +30,8 @@ from environments.trajectory import Step, ToolCall, ToolResult
 MOST_CALLS = 50  # in one turn
 
 _DIED = (
-    "The sandbox died, most likely at its limit of memory, disk or processes. It was started "
-    "again with the files as they were before this call."
+    "The sandbox broke, perhaps at a limit. A new one has the workspace as it was before this "
+    "call, without the processes and the files outside it."
 )
 
 
@@ -56,9 +56,12 @@ class World:
     def workspace(self) -> Workspace:
         if self._workspace is None:
             try:
-                workspace = self.start.open(self.tree)
-                trouble = self.start.start_service(workspace.sandbox)
+                with self.session.waiting():
+                    workspace = self.start.open(self.tree)
+                    trouble = self.start.start_service(workspace.sandbox)
             except (Overfull, Died) as error:
+                if isinstance(error, Overfull) and self.tree != self.start.tree:
+                    raise  # the agent's own files, so it is the agent's error
                 raise SandboxError(f"The sandbox could not be filled. {error}".strip()) from error
             self._workspace, self._stops = workspace, 0
             if trouble and self.tree == self.start.tree:  # or else the agent broke it
@@ -77,10 +80,10 @@ class World:
 
         `also` are built-in tools that this policy may call though the harness lacks them.
         """
-        began, before, state = time.monotonic(), self.tree, self.state
+        began, before, state = self._clock(), self.tree, self.state
         step.before, step.results, self.submitted = self.snapshot, [], None
         for index, call in enumerate(step.tool_calls):
-            left = seconds - (time.monotonic() - began)
+            left = seconds - (self._clock() - began)
             self.seconds = round(min(self.harness.command_seconds, left), 2)
             if self.submitted is not None or left <= 0 or index >= MOST_CALLS:
                 why = "the episode is over" if index < MOST_CALLS else "too many calls in one turn"
@@ -92,14 +95,24 @@ class World:
         new_state = None if self.state is state else self.state
         step.after = self.snapshot = self.store.commit(self.snapshot, changes, new_state)
         step.submitted = self.submitted
-        step.tool_seconds = round(time.monotonic() - began, 4) if step.tool_calls else None
+        step.tool_seconds = round(self._clock() - began, 4) if step.tool_calls else None
 
     def finish(self, step: Step) -> None:
         """After the last step: the task's verifier, if it has one, gives its verdict."""
         if self.task.verifier:
-            step.verdict = verifier.run(self.task, self.start.hidden, self.workspace)
+            step.verdict = verdict = self._verdict()
+            if "error" in verdict:  # it is the agent's doing if the same tests work without it
+                self.reset()
+                if "values" in self._verdict():
+                    verdict["failed"] = f"{verdict.pop('error')} They do where no agent has acted."
         self.session.check()
         self._close()
+
+    def _verdict(self) -> dict[str, Any]:
+        return verifier.run(self.task, self.start.hidden, lambda: self.workspace)
+
+    def _clock(self) -> float:
+        return time.monotonic() - self.session.waited
 
     def _answer(self, call: ToolCall, also: Collection[str]) -> Output:
         """A mistake in the call goes back to the policy as the result, so that it can try again."""
@@ -124,7 +137,8 @@ class World:
             return Output(f"Error: {cause}", True)
         except Died:
             self._close()
-            _ = self.workspace  # if no other starts either, it was not the agent's doing
+            with suppress(Overfull):
+                _ = self.workspace  # if no other starts either, it was not the agent's doing
             return Output("", True, ending=f"[{_DIED}]")
         if notes:
             return replace(output, error=True, ending=" ".join([output.ending, *notes]).strip())

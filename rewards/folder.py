@@ -60,6 +60,8 @@ class Folder:
         path = path.parent if path.name == MANIFEST else path
         if (path / MANIFEST).is_file():
             return cls(path, yaml.load(path / MANIFEST, Manifest))
+        if path.suffix.lower() == ".zip":
+            raise InputError(f"{path.name} is a zip: unpack it, or import it in the browser")
         return cls._of_harbor(path, path.resolve().name, f"there is no {MANIFEST} in {path}")
 
     @classmethod
@@ -110,7 +112,8 @@ class Folder:
         source = self.manifest.tasks
         if source.generator:
             with nullcontext(lab) if lab else Lab.temporary() as used, Session(used) as session:
-                yield from map_tasks(source, source.generator.rows(session))
+                rows = source.generator.rows(session, needs_prompt=source.prompt is None)
+                yield from map_tasks(source, rows)
         elif self.table:
             yield from map_tasks(source, self.table.rows())
         else:

@@ -74,7 +74,9 @@ class Scene:
                 try:
                     return self._try(tree, extra, work)
                 except Overfull as error:
-                    raise NoAnswer(str(error)) from error
+                    raise (CannotGrade if tree == self.first_tree else NoAnswer)(
+                        str(error)
+                    ) from error
                 except Died:
                     session.check()
         raise NoAnswer("The code ended its sandbox twice, most likely by passing a limit.")
@@ -82,7 +84,11 @@ class Scene:
     def _try(self, tree: Tree, extra: Changes, work: Callable[[Sandbox], Result]) -> Result:
         workspace = self.start.open(tree)
         try:
-            put(workspace, extra)
+            put(workspace, {path: entry for path, entry in extra.items() if path[0] != "/"})
+            try:
+                put(workspace, {path: entry for path, entry in extra.items() if path[0] == "/"})
+            except Overfull as error:
+                raise CannotGrade(f"A hidden file lies outside the workspace. {error}") from error
             if trouble := self.start.start_service(workspace.sandbox):
                 raise (CannotGrade if tree == self.first_tree else NoAnswer)(trouble)
             return work(workspace.sandbox)

@@ -45,12 +45,18 @@ def judge(
         if "passed" in after[0].values():
             sets[grader.command] = _derived(before[0], after[0])
             now = task.model_copy(update={"test_sets": sets})
+            is_progress = reward.graders[key].type == "progress"
+            start = (_again(grader, now, noop[0][key], 0).value or 0) if is_progress else 0
             noop, reference = (
-                [{**found, key: _again(grader, now, found[key])} for found in runs]
+                [{**found, key: _again(grader, now, found[key], start)} for found in runs]
                 for runs in (noop, reference)
             )
     finding = _by_rewards(break_down(reward, noop), break_down(reward, reference))
-    return replace(finding, test_sets=sets) if finding.verdict == "sound" else finding
+    if finding.verdict != "sound":
+        return finding
+    left_out = listed((name for each in sets.values() for name in each.left_out), 3)
+    note = f"Left out, since the reference does not pass them: {left_out}. " if left_out else ""
+    return Finding("sound", f"{note}{finding.reason}".strip(), sets)
 
 
 def _by_rewards(noop: list[Breakdown], reference: list[Breakdown]) -> Finding:
@@ -65,12 +71,17 @@ def _by_rewards(noop: list[Breakdown], reference: list[Breakdown]) -> Finding:
     if not reference:
         return Finding("unknown", "Doing nothing fails, and there is no reference to try.")
     if reference[0].success is False:
-        unmet = (r for r in reference[0].parts if not r.passed and r.part.weight > 0)
-        why = " ".join(f"{r.part.name}: {r.measurement.explanation}" for r in unmet)
-        return Finding("broken", f"The reference fails. {why}")
+        return Finding("broken", f"The reference fails. {_unmet(reference[0])}")
     if (reference[0].reward or 0) <= (noop[0].reward or 0) + EPSILON:
         return Finding("broken", "The reference earns no more than doing nothing.")
-    return Finding("sound")
+    unmet = _unmet(reference[0])
+    return Finding("sound", unmet and f"The reference succeeds, yet misses {unmet}")
+
+
+def _unmet(result: Breakdown) -> str:
+    wanted = (r for r in result.parts if r.part.weight > 0 and r.part.role != "metric")
+    missed = (r for r in wanted if not r.passed and r.part.grader.type != "progress")
+    return " ".join(f"{r.part.name}: {r.measurement.explanation}" for r in missed)
 
 
 def _deriving(reward: Reward, task: Task) -> dict[str, Tests]:
@@ -78,7 +89,7 @@ def _deriving(reward: Reward, task: Task) -> dict[str, Tests]:
     found = {}
     for key, spec in reward.graders.items():
         try:
-            grader = spec.for_task(task)
+            grader = spec.innermost.for_task(task)
         except CannotGrade:
             continue
         if isinstance(grader, Tests) and not grader.names_its_sets:
@@ -104,8 +115,9 @@ def _derived(before: dict[str, str], after: dict[str, str]) -> TestSets:
     )
 
 
-def _again(grader: Tests, task: Task, measurement: Measurement) -> Measurement:
+def _again(grader: Tests, task: Task, measurement: Measurement, less: float) -> Measurement:
     if measurement.status != Status.OK:
         return measurement
     found = {name: how for name, how in _outcomes(measurement).items() if how != "missing"}
-    return grader.judge(found, grader.sets(task, found))
+    judged = grader.judge(found, grader.sets(task, found))
+    return replace(judged, value=(judged.value or 0) - less)

@@ -20,6 +20,18 @@ def test_the_format_page_s_example_loads(tmp_path):
     assert (task.target, task.reference.completion) == ("2", "A: 2")
 
 
+def test_the_generator_example_gives_the_same_tasks_for_the_same_seeds(lab, tmp_path):
+    example = re.findall("```yaml\n(.*?)```", (ROOT / "docs/agents.md").read_text(), re.S)[1]
+
+    def made(seed):
+        (tmp_path / "environment.yaml").write_text(example.replace("seed: 0", f"seed: {seed}"))
+        return list(Folder.open(tmp_path).tasks(lab))
+
+    first, later = made(0), made(15)
+    assert len({task.prompt for task in first}) == 20
+    assert first[15:] == later[:5]
+
+
 def test_links_between_pages_lead_somewhere():
     for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
         for link in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):

@@ -3,7 +3,6 @@
 import logging
 import os
 import threading
-import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -24,6 +23,7 @@ logger = logging.getLogger(__name__)
 REAP_SECONDS = 30
 
 _busy: set[str] = set()
+_sandbox_trouble = ""
 _lock = threading.Lock()
 
 
@@ -83,6 +83,7 @@ def serve() -> None:
 
     def start(**_: Any) -> None:
         keeper.start()
+        threading.Thread(target=_tend_sandboxes, daemon=True).start()
 
     def stop(**_: Any) -> None:
         workers.stopping.set()
@@ -103,14 +104,9 @@ def serve() -> None:
 
 
 def _keep_house() -> None:
-    trouble, next_reaping = "", 0.0
     while not workers.stopping.is_set():
         try:
-            if time.monotonic() > next_reaping:
-                next_reaping = time.monotonic() + REAP_SECONDS
-                trouble = lab.trouble()
-                lab.lab().reap()
-            workers.report(workers.name_of(os.getpid()), trouble)
+            workers.report(workers.name_of(os.getpid()), _sandbox_trouble)
             for work in list(filter(_has_room, unheld()))[:THREADS]:  # or hints would pile up
                 broker.hint(work)
             uploads.discard_stale()
@@ -119,3 +115,15 @@ def _keep_house() -> None:
             logger.exception("The sweep failed; trying again.")
             connection.close()
         workers.stopping.wait(workers.BEAT_SECONDS)
+
+
+def _tend_sandboxes() -> None:
+    """In a thread of its own, since a stalled Docker engine must not stop the heartbeat."""
+    global _sandbox_trouble
+    while not workers.stopping.is_set():
+        try:
+            _sandbox_trouble = lab.trouble()
+            lab.lab().reap()
+        except Exception:
+            logger.exception("The reaper failed; trying again.")
+        workers.stopping.wait(REAP_SECONDS)

@@ -31,7 +31,7 @@ _UNITS = {"K": 1 / 1024, "M": 1, "G": 1024}
 def task_folders(root: Path) -> list[Path]:
     found = []
     for folder, inner, files in os.walk(root):
-        is_task = SETTINGS in files
+        is_task = SETTINGS in files or ("instruction.md" in files and "tests" in inner)
         inner[:] = [] if is_task else sorted(n for n in inner if n[0] != "." and n not in LITTER)
         found += [Path(folder)] if is_task else []
     return found
@@ -44,6 +44,7 @@ def tasks(root: Path, folders: list[Path]) -> Iterator[Task]:
         name = folder.resolve().name if names_differ else folder.relative_to(root).as_posix()
         name = storable(name)[-limits.ID_CHARS :]
         try:
+            _check_links(root, folder)
             yield Task.model_validate({"id": name, **_fields(folder)})
         except (InputError, ValidationError, OSError) as error:
             cause = explain(error) if isinstance(error, ValidationError) else str(error)
@@ -52,7 +53,15 @@ def tasks(root: Path, folders: list[Path]) -> Iterator[Task]:
             yield Task(id=name, prompt="(Not imported.)", set_aside=reason)
 
 
+def _check_links(root: Path, folder: Path) -> None:
+    for name in (SETTINGS, "instruction.md", "environment", "tests", "solution"):
+        if not (folder / name).resolve().is_relative_to(root.resolve()):
+            raise InputError(f"{name} is a link that leads out of the imported folder")
+
+
 def _fields(folder: Path) -> dict[str, Any]:
+    if not (folder / SETTINGS).is_file():
+        raise InputError(f"it has no {SETTINGS}")
     try:
         config = jsondata.clean(tomllib.loads(_text(folder / SETTINGS)))
     except (tomllib.TOMLDecodeError, RecursionError) as error:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from environments.tasks import Task
-from environments.trajectory import Step, Trajectory
+from environments.trajectory import Step, Stop, Trajectory
 
 
 class PolicyError(Exception):
@@ -29,6 +29,7 @@ class Episode:
     recording: Sequence[Step] = ()
     earlier: Sequence[Step] = ()  # that a fork starts after
     first_action: Step | None = None  # taken in the policy's place
+    recorded_stop: Stop | None = None  # the limit that ended the recording, if one did
 
 
 class Policy(ABC):
@@ -40,6 +41,9 @@ class Policy(ABC):
     @abstractmethod
     async def act(self, episode: Episode, trajectory: Trajectory) -> Step:
         """The next turn, given the steps so far."""
+
+    def review(self, step: Step) -> None:  # noqa: B027 - most go on whatever came back
+        """Told of each step's results."""
 
     async def close(self) -> None:  # noqa: B027 - most policies hold nothing
         """Let go of connections."""

@@ -6,6 +6,7 @@ from environments.errors import InputError
 from environments.files import plain_files
 from environments.policies.base import Episode, PolicyError
 from environments.policies.recorded import RecordedPolicy
+from environments.sandboxes.base import BrokenTask
 from environments.tasks import Action, Reference, Turn
 from environments.trajectory import Step, ToolCall, Trajectory
 
@@ -19,6 +20,11 @@ class ReferencePolicy(RecordedPolicy):
         if episode.task.reference is None:
             raise PolicyError("The task has no reference solution.")
         return steps_of(episode.task.reference)
+
+    def review(self, step: Step) -> None:
+        for call, result in zip(step.tool_calls, step.results, strict=False):
+            if call.name == "put_files" and result.error:
+                raise BrokenTask(f"Its reference cannot be put in place. {result.content}")
 
 
 def steps_of(reference: Reference) -> list[Step]:

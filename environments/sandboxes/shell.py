@@ -36,7 +36,7 @@ _VARIABLES = {
     "PIP_NO_CACHE_DIR": "1",
 }
 _GREETING = """
-shell=sh; command -v bash >/dev/null && shell=bash
+shell=$(command -v bash || command -v sh); export SHELL=$shell
 fresh=env; env --default-signal=INT true 2>/dev/null && fresh='env --default-signal=INT,QUIT'
 for tool in find stat tar cat head mkdir rm chmod env; do command -v $tool >/dev/null || echo $tool
 done

@@ -22,6 +22,8 @@ from environments.text import ending
 _END = b"//\n"  # no path holds two slashes in a row
 _PRUNE = " -o ".join(f"-name {name}" for name in LITTER)
 _GNU_KINDS = {b"f": stat.S_IFREG, b"d": stat.S_IFDIR, b"l": stat.S_IFLNK}
+_PAGE = 4096  # a tmpfs counts whole ones
+_FEW_FILES = 8
 _BATCH_BYTES = 32 * limits.MB
 
 
@@ -90,8 +92,16 @@ class Workspace:
         fresh = (lines - self._lines) | (lines & self._racy)
         listed = dict(filter(None, map(self._parsed, fresh)))
         gone = {_path(line) for line in self._lines - lines} - listed.keys()
+        if any(p.count("/") > limits.FOLDER_DEPTH or len(os.fsencode(p)) > 3000 for p in listed):
+            raise Overfull(
+                f"A path passed the limit of {limits.FOLDER_DEPTH} folders or 3,000 bytes."
+            )
         sizes = (entry.size for path, entry in (self.tree | listed).items() if path not in gone)
-        if listed and sum(sizes) > self.sandbox.spec.disk_mb * limits.MB:
+        if (
+            listed
+            and sum(-(-size // _PAGE) * _PAGE for size in sizes)
+            > self.sandbox.spec.disk_mb * limits.MB
+        ):
             raise Overfull(f"The workspace passed its limit of {self.sandbox.spec.disk_mb:,} MB.")
         found = {path: entry for path, entry in listed.items() if entry.is_folder}
         files = sorted(listed.keys() - found.keys())
@@ -165,6 +175,10 @@ class Workspace:
         return path, Entry(entry.mode | stat.S_IRWXU) if entry.is_folder else entry
 
     def _fetch(self, listed: Tree) -> dict[str, Entry]:
+        if all(stat.S_ISREG(entry.mode) for entry in listed.values()) and (
+            quick := self._read_plainly(listed)
+        ):
+            return quick
         most = 2 * sum(entry.size + 4096 for entry in listed.values()) + _BATCH_BYTES
         literally = "--no-unquote" if self.sandbox.gnu_tar else ""
         script = f"tar {literally} -cf - -- {_arguments(list(listed))}"
@@ -182,6 +196,17 @@ class Workspace:
         except (tarfile.TarError, ValueError) as error:
             raise Died from error
         return found
+
+    def _read_plainly(self, listed: Tree) -> dict[str, Entry]:
+        """Half the cost of tar, for a few files. Nothing if they differ from the listing."""
+        size = sum(entry.size for entry in listed.values())
+        if len(listed) > _FEW_FILES or size > limits.MB:
+            return {}
+        result = self.sandbox.do(f"cat {_arguments(list(listed))}", most=_BATCH_BYTES)
+        if result.status or len(result.data) != size:
+            return {}
+        data = io.BytesIO(result.data)
+        return {path: self.store.entry(e.mode, data.read(e.size)) for path, e in listed.items()}
 
     def _entry(
         self, archive: tarfile.TarFile, member: tarfile.TarInfo, found: Tree

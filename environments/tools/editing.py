@@ -85,7 +85,7 @@ class WriteFile(_OnFile):
 
 
 class EditFile(_OnFile):
-    """Replace the one place in a file that holds exactly `old` with `new`."""
+    """Replace the one place in a file that holds exactly the old text with the new."""
 
     name = "edit_file"
 
@@ -98,7 +98,9 @@ class EditFile(_OnFile):
             old, new = (each.replace("\n", "\r\n") for each in (old, new))
         if (count := text.count(old)) != 1:
             advice = "give more of the text around it" if count else "it must match exactly"
-            raise InputError(f"`old` is in {quoted(self.path)} {counted(count, 'time')}: {advice}")
+            raise InputError(
+                f"the old text is in {quoted(self.path)} {counted(count, 'time')}: {advice}"
+            )
         self.write(bench.workspace, text.replace(old, new))
         return Output(f"Edited {self.path}.")
 

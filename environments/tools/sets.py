@@ -11,12 +11,19 @@ from environments.config import Config, code
 from environments.errors import InputError, describe
 from environments.functions import Functions, Overran, Packages, Raised
 from environments.lab import Session
+from environments.sandboxes.base import SandboxError
 from environments.sandboxes.spec import Script
 from environments.text import excerpt
 from environments.tools.base import Output
 from environments.tools.signatures import tool_specs
 from environments.trajectory import ToolSpec
 
+_BUGS = (
+    "NameError",
+    "UnboundLocalError",
+    "ImportError",
+    "ModuleNotFoundError",
+)  # no argument's fault
 _SAMPLE = """def get_order(state, order_id: str):
     \"\"\"Look up an order.\"\"\"
     if order_id not in state["orders"]:
@@ -64,12 +71,14 @@ class ToolSet(Config):
                 spec.name,
                 {**arguments, "state": state},
                 seconds,
-                seed=jsondata.digest([seed, spec.name, arguments, state]),
+                seed=jsondata.digest([seed, spec.name, state]),
                 keep="state",
             )
         except Overran as error:
             raise InputError(f"the tool ran longer than {seconds:g} s, the limit") from error
         except Raised as raised:
+            if raised.error.startswith(_BUGS):
+                raise SandboxError(f"A tool is broken: {functions.name}, {raised}") from raised
             trace = "" if raised.message else raised.trace
             return Output(f"Error: {raised.message or raised.error}", True, trace=trace), state
         if len(jsondata.dump(after)) > limits.STATE_BYTES:

@@ -32,7 +32,7 @@ def _rises(ends: tuple[float, float]) -> tuple[float, float]:
 
 
 Between = Annotated[
-    tuple[float, float], AfterValidator(_rises), Field(title="Its values lie between")
+    tuple[float, float], AfterValidator(_rises), Field(title="Least and most value")
 ]
 
 
@@ -52,6 +52,10 @@ class Grader(Config):
 
     def check(self, task: Task) -> None:
         """Raise `CannotGrade` if the task lacks what it needs. It must not hang or run code."""
+
+    def tools_named(self) -> list[str]:
+        """So that a misspelt one can be pointed out."""
+        return []
 
     def doubts(self, tasks: Sequence[Task]) -> list[str]:
         """Settings that look like a slip, given tasks that it can grade. It must not hang."""

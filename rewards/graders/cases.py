@@ -1,14 +1,15 @@
+import re
 from dataclasses import replace
 from functools import partial
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, JsonValue, TypeAdapter, ValidationError
+from pydantic import AfterValidator, Field, JsonValue, TypeAdapter, ValidationError
 
 from environments import jsondata, limits
 from environments.changes import same_data
 from environments.config import Config
 from environments.errors import InputError, explain
-from environments.files import matches
+from environments.files import content_of, matches
 from environments.sandboxes.shell import Result, Sandbox
 from environments.tasks import Task
 from environments.text import counted, excerpt, quoted
@@ -18,14 +19,22 @@ from rewards.scene import Scene
 
 MOST_CASES = 10_000
 REPORT_BYTES = 64 * limits.MB
-Function = Annotated[str, Field(pattern=r"^([\w.]+:[\w.]+)?$")]
+
+
+def _is_function(text: str) -> str:
+    if not re.fullmatch(r"([\w.]+:[\w.]+)?", text := text.strip()):
+        raise ValueError("should be a module, a colon and a name, such as shop.cart:total")
+    return text
+
+
+Function = Annotated[str, AfterValidator(_is_function)]
 
 
 class Case(Config):
     args: list[JsonValue] = Field([], title="Arguments")
     expected: JsonValue = None
-    raises: str = Field("", title="Or it raises")
-    function: Function = Field("", title="Another function")
+    raises: str = Field("", title="Exception expected")
+    function: Function = Field("", title="Its own function")
     kwargs: dict[str, JsonValue] = Field({}, title="Keyword arguments")
     stdin: str = Field("", title="Standard input")
 
@@ -46,7 +55,9 @@ class Cases(CleanGrader):
 
     function: Function = Field("", description="As module:name, such as shop.cart:total.")
     run: str = Field(
-        "", title="Or a command", description="It gets each case's stdin, and prints the answer."
+        "",
+        title="Command",
+        description="In place of a function: it gets each case's stdin, and prints the answer.",
     )
     file: str = Field(
         "cases.json",
@@ -54,7 +65,7 @@ class Cases(CleanGrader):
         description='A JSON list such as [{"args": [2, 3], "expected": 5}]. A case may also have '
         "kwargs, raises, stdin and a function of its own.",
     )
-    cases: list[Case] = Field([], max_length=MOST_CASES, title="Or these cases")
+    cases: list[Case] = Field([], max_length=MOST_CASES, description="In place of the file.")
     value: Literal["all", "share"] = Field("all", description="1 if all pass, or their share.")
     tolerance: float = Field(1e-9, ge=0, description="For decimals; relative above 1.")
     case_seconds: float = Field(10, gt=0, le=86_400, title="Seconds for each case")
@@ -65,11 +76,14 @@ class Cases(CleanGrader):
     )
 
     def check(self, task: Task) -> None:
-        if not (self.cases or self.file in task.hidden_files or task.test_patch):
-            raise CannotGrade(f"The task has no hidden file {quoted(self.file)}.")
+        if self.cases or self.file in task.hidden_files or not task.test_patch:
+            file = task.hidden_files.get(self.file)
+            for case in self.cases or self._parsed(None if file is None else content_of(file)):
+                self._input(case)
 
     def examine(self, scene: Scene) -> Measurement:
-        cases = self.cases or self._from_file(scene)
+        entry = scene.start.hidden.get(self.file)
+        cases = self.cases or self._parsed(scene.store.get(entry.digest) if entry else None)
         inputs = [self._input(case) for case in cases]
         hidden = {
             path: entry
@@ -89,11 +103,11 @@ class Cases(CleanGrader):
         tests = {n: f"failed: {f}" if f else "passed" for n, f in zip(names, faults, strict=True)}
         return replace(measured(value, said), details={"tests": tests, **output_of(result)})
 
-    def _from_file(self, scene: Scene) -> list[Case]:
-        if not (entry := scene.start.hidden.get(self.file)):
+    def _parsed(self, content: bytes | None) -> list[Case]:
+        if content is None:
             raise CannotGrade(f"The task has no hidden file {quoted(self.file)}.")
         try:
-            text = scene.store.get(entry.digest).decode("utf-8-sig", errors="replace")
+            text = content.decode("utf-8-sig", errors="replace")
             return _CASES.validate_python(jsondata.parse(text))
         except (InputError, ValidationError) as error:
             cause = explain(error) if isinstance(error, ValidationError) else error

@@ -66,6 +66,9 @@ class Checklist(TextGrader):
     all_or_nothing: bool = False
     ignore_case: bool = Field(True, title="Ignore letter case")
 
+    def tools_named(self) -> list[str]:
+        return [name for item in self.items for name in _names(item.before_tool)]
+
     def grade(self, task: Task, trajectory: Trajectory) -> Measurement:
         answer = self.answer(trajectory) if self.extract else _all_said(trajectory)
         unmet = []
@@ -78,6 +81,9 @@ class Checklist(TextGrader):
         for must, lead in (("appear", "Missing"), ("not appear", "Should not appear")):
             if texts := [item.in_words for item in unmet if item.must == must]:
                 sentences.append(f"{lead}: {', '.join(texts)}.")
+        due = (item for item in unmet if item.before_tool and item.must == "appear")
+        if any(item.is_met(answer, self.ignore_case) for item in due):
+            sentences.append("It was said, but not in time for the user to answer before the call.")
         value = float(not unmet) if self.all_or_nothing else share
         return measured(value, " ".join(sentences), answer if self.extract else None)
 
@@ -91,7 +97,7 @@ def _all_said(trajectory: Trajectory) -> str:
 
 def _said_before(tools: str, task: Task, trajectory: Trajectory) -> str | None:
     """None if none of the tools is called."""
-    names = tools.replace(",", " ").split()
+    names = _names(tools)
     number = next((n for n, call, _ in trajectory.calls() if call.name in names), None)
     if number is None:
         return None
@@ -99,6 +105,10 @@ def _said_before(tools: str, task: Task, trajectory: Trajectory) -> str | None:
     if task.user or any(step.user for step in steps):
         number = max((n for n, step in enumerate(steps[: number - 1], 1) if step.user), default=0)
     return _said(steps[:number])
+
+
+def _names(tools: str) -> list[str]:
+    return tools.replace(",", " ").split()
 
 
 def _said(steps: list[Step]) -> str:

@@ -47,12 +47,15 @@ class CleanGrader(SceneGrader):
     def _is_path(cls, path: str) -> str:
         return clean_path(path) if path.strip() else ""
 
-    def is_carried(self, path: str) -> bool:
-        return (not self.carry or matches(path, self.carry)) and not matches(path, self.never_carry)
+    def is_carried(self, path: str, scene: Scene) -> bool:
+        is_barred = any(matches(each, self.never_carry) for each in {path, path.lower()})
+        return (not self.carry or matches(path, self.carry)) and not is_barred
 
     def clean_tree(self, scene: Scene) -> Tree:
         first = scene.first_tree
-        changes = {p: e for p, e in difference(first, scene.tree).items() if self.is_carried(p)}
+        changes = {
+            p: e for p, e in difference(first, scene.tree).items() if self.is_carried(p, scene)
+        }
         tree = overlay(first, changes)
         # Deleting a folder, or putting a link in its place, must not take the others along.
         tree = overlay(tree, {p: first[p] for p in first.keys() - tree.keys() - changes.keys()})
@@ -65,7 +68,9 @@ class CleanGrader(SceneGrader):
     def left_behind(self, scene: Scene) -> list[str]:
         changed = difference(scene.first_tree, scene.tree)
         files = (path for path, entry in changed.items() if not (entry and entry.is_folder))
-        return sorted(p for p in files if not self.is_carried(p) and not p.startswith(".git/"))
+        return sorted(
+            p for p in files if not self.is_carried(p, scene) and not p.startswith(".git/")
+        )
 
     def finished(self, result: Result) -> Result:
         if result.stopped:

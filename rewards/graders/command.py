@@ -19,7 +19,7 @@ class Command(CleanGrader):
     """Runs a command in a fresh sandbox, with the agent's files and the hidden ones.
 
     It cannot stop code that exits with 0 before the checks have run, or that prints a number of
-    its own. `tests` stops the first, and `cases` both.
+    its own. The tests grader stops the first, and the cases grader both.
     """
 
     type = "command"

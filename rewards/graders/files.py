@@ -22,6 +22,7 @@ class Files(Rules, SceneGrader):
 
     protected: list[str] = Field([], description="Patterns such as tests/ that must not change.")
     allowed: list[str] = Field([], title="Only these may change", description="Empty: any.")
+    ignore: list[str] = Field([], description="Changes that do not count, such as a service's log.")
     max_files: int | None = Field(None, ge=0, title="Most files changed")
     max_lines: int | None = Field(None, ge=0, title="Most lines added and removed")
 
@@ -41,6 +42,7 @@ class Files(Rules, SceneGrader):
 
     def _broken(self, scene: Scene) -> tuple[list[str], str]:
         changes = file_changes(scene.store, scene.first_tree, scene.tree)
+        changes = [change for change in changes if not matches(change.path, self.ignore)]
         barred = [
             f"{change.path} ({change.kind})"
             for change in changes

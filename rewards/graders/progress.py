@@ -24,7 +24,9 @@ class Progress(SceneGrader):
 
     type = "progress"
 
-    grader: GraderSpec = Field(title="Of", json_schema_extra={"graders": list(FOLLOWED)})
+    grader: GraderSpec = Field(
+        title="Grader to follow", json_schema_extra={"graders": list(FOLLOWED)}
+    )
 
     @field_validator("grader")
     @classmethod
@@ -57,4 +59,6 @@ class Progress(SceneGrader):
         said = (
             f"From {values[0]:.3g} to {values[-1]:.3g}, moved by {counted(len(credits), 'step')}."
         )
-        return replace(measured(values[-1] - values[0], said), credits=credits)
+        return replace(
+            measured(values[-1] - values[0], said), credits=credits, details=found.details
+        )

@@ -23,7 +23,7 @@ from rewards.scene import Scene
 OFFERED = ("task", "trajectory", "files", "state")
 FILE_BYTES = 32 * limits.MB
 _SAMPLE = """def grade(task, trajectory, files, state):
-    return task.target in trajectory.reply
+    return {"value": len(trajectory.steps) <= 10, "explanation": f"{len(files)} files."}
 """
 
 

@@ -55,11 +55,15 @@ class ToolUse(Rules, Grader):
             raise invalid((("required",), "give at least one rule"))
         return self
 
+    def tools_named(self) -> list[str]:
+        names = (rule.partition(" ")[0] for rule in (*self.required, *self.forbidden, *self.order))
+        return [name for name in names if name != "*"]
+
     def grade(self, task: Task, trajectory: Trajectory) -> Measurement:
         calls = [
             (step, call, bool(result and result.error))
             for step, call, result in trajectory.calls()
-            if call.name != "put_files"
+            if call.name != "put_files" or (result and result.error)  # a reference's own
         ]
         faults = list(self._faults(calls))
         return self.verdict(faults, f"{counted(len(calls), 'call')}, within the rules.")

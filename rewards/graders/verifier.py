@@ -51,6 +51,7 @@ class Verifier(SceneGrader):
             return Measurement(Status.ERROR, None, f"There is no {quoted(self.name)}. {said}")
         value = values.get(self.name or "reward", fmean(values.values()))
         if fault := outside(value, self.between):
-            return Measurement(Status.ERROR, None, fault)
+            advice = "Name one value in the grader, or widen its values."
+            return Measurement(Status.ERROR, None, f"{said} {fault} {advice}")
         is_mean = not self.name and "reward" not in values and len(values) > 1
         return measured(value, f"{said} This is their mean." if is_mean else said)

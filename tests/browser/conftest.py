@@ -12,8 +12,9 @@ expect.set_options(timeout=60_000)
 
 
 @pytest.fixture(scope="module")
-def site(tmp_path_factory):
-    with Installation(tmp_path_factory.mktemp("site")) as installation:
+def site(tmp_path_factory, request):
+    variables = getattr(request.module, "VARIABLES", {})
+    with Installation(tmp_path_factory.mktemp("site"), **variables) as installation:
         installation.serve()
         yield installation
         assert "Traceback" not in installation.log.read_text()
@@ -33,7 +34,7 @@ def sign_up(page, link, name):
     page.get_by_label("Password", exact=True).fill(PASSWORD)
     page.get_by_label("Password confirmation").fill(PASSWORD)
     page.get_by_role("button", name="Create the account").click()
-    expect(page.get_by_role("heading", name="Environments")).to_be_visible()
+    expect(page.get_by_role("heading", name="Environments", exact=True)).to_be_visible()
 
 
 @pytest.fixture(scope="module")

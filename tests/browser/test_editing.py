@@ -2,6 +2,7 @@ import pytest
 from playwright.sync_api import expect
 
 from rewards.graders import grader_types
+from tests.agents import BANK
 from tests.browser.conftest import add_part
 from tests.samples import REWARD, write_folder
 
@@ -10,6 +11,42 @@ TASK = {
     "prompt": "\nOne\r\nand one?",
     "target": "2",
     "columns": {"n": 1, "words": ["two"], "none": None},
+    "files": {
+        "a/b.py": "x\r\n",
+        "raw": {"base64": "AA=="},
+        "run": {"text": "", "executable": True},
+    },
+    "hidden_files": {"/tests/t": {"link": "../a"}},
+    "repository": {"url": "/a repository", "commit": "abcdef1"},
+    "test_patch": "\n-a\r\n+b\n",
+    "reference": {
+        "files": {"raw": None},
+        "script": "ls\n",
+        "completion": "A: 2\r\n",
+        "calls": [{"tool": "t", "arguments": {}}, {"say": "Hi", "user": "Ho"}],
+    },
+    "sandbox": {"image": "x", "network": False, "variables": {"A": "b"}},
+    "state": {"z": 1.0, "a": []},
+    "goal_state": {},
+    "user": {"brief": "b", "script": ["Yes.", {"say": "No.", "when": "a | b"}]},
+    "verifier": {"run": "true"},
+    "max_seconds": 5,
+    "test_sets": {"pytest": {"must_fix": ["a"]}},
+}
+PLAIN = {name: TASK[name] for name in ("id", "prompt", "target", "columns")}
+HARNESS = {
+    "tools": ["submit", "bash"],
+    "tool_sets": [{"name": "bank", "source": BANK, "packages": ["six==1.16.0"]}],
+    "sandbox": {
+        "dockerfile": "FROM x\n",
+        "build_files": {"a": "b"},
+        "read_only": ["tests/"],
+        "variables": {"A": "b=c", "D": " e\nf"},
+        "service": "one\ntwo",
+        "network": True,
+    },
+    "user": "scripted",
+    "max_seconds": 1.5,
 }
 EVERY_GRADER = [
     {"type": "exact", "also": ["two\nlines", " padded"], "extract": {"after": "\nA:"}},
@@ -29,15 +66,32 @@ EVERY_GRADER = [
     {"type": "length", "full_until": {"column": "n"}, "zero_at": 50},
     {
         "type": "checklist",
-        "items": [{"text": "a"}, {"text": "b", "must": "not appear", "weight": 2}],
+        "items": [
+            {"text": "a"},
+            {"text": "b", "must": "not appear", "weight": 2, "before_tool": "t"},
+        ],
     },
+    {"type": "command", "run": "true\n", "value": "number", "between": [-1, 5]},
+    {"type": "tests", "never_carry": [], "must_fix": {"column": "words"}},
+    {
+        "type": "cases",
+        "function": "a:b",
+        "cases": [{"expected": e} for e in ([], "", "7", 0, False, {})] + [{"args": [None]}],
+    },
+    {"type": "files", "max_lines": 0, "as_penalty": True},
+    {"type": "state", "ignore": ["log"]},
+    {"type": "tool_use", "order": ["a", "b ^c"]},
+    {"type": "progress", "grader": {"type": "cases", "cases": {"column": "words"}}},
+    {"type": "python", "source": "def grade(task):\n\treturn 1"},
+    {"type": "verifier", "name": "style"},
 ]
 
 
 @pytest.fixture
 def make(site):
-    def environment(reward=REWARD):
-        made = site.api("environments/", {"name": "Sums", "tasks": [TASK], "reward": reward})
+    def environment(reward=REWARD, task=PLAIN, **more):
+        body = {"name": "Sums", "tasks": [task], "reward": reward, **more}
+        made = site.api("environments/", body)
         return f"environments/{made['id']}/"
 
     return environment
@@ -48,7 +102,7 @@ def test_saving_an_untouched_form_changes_nothing(page, make):
     parts = [{"name": grader["type"], "grader": grader} for grader in EVERY_GRADER]
     parts[0] |= {"role": "gate", "pass_at": 0.5, "range": [-1, 2]}
     parts[1] |= {"only_if": "math"}
-    path = make({"parts": parts, "floor": -3, "outcome": "tags"})
+    path = make({"parts": parts, "floor": -3, "outcome": "tags"}, TASK, harness=HARNESS)
     for tab, button in (
         ("reward/", "Save the reward"),
         ("task/?id=a/1", "Save"),

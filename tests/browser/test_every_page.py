@@ -4,6 +4,7 @@ from playwright.sync_api import expect
 
 from tests.samples import wait_for
 
+VARIABLES = {"REWARDLAB_EXAMPLES": "true"}
 PROJECT = [
     "environments/",
     "environments/new/",
@@ -30,16 +31,38 @@ PAGES = [
     *(f"/projects/1/{page}" for page in PROJECT),
     *(f"/environments/1/{page}" for page in ENVIRONMENT),
     *("/runs/1/", "/rollouts/1/", "/rollouts/129/?view=transcript", "/rollouts/129/?view=raw"),
+    *("/environments/3/task/?id=missing-last-page", "/environments/4/harness/"),
+    *("/environments/3/reward/", "/environments/3/generate/", "/environments/3/validate/"),
+    *(
+        f"/rollouts/257/{view}"
+        for view in ("?step=4", "?view=files", "?view=context", "fork/?step=4")
+    ),
     *("/account/", "/account/password/", "/projects/new/", "/sign-in/", "/reset/"),
 ]
 
 
+@pytest.fixture(autouse=True, scope="module")
+def _examples_have_run(site):
+    wait_for(lambda: {run["state"] for run in site.api("runs/")["results"]} == {"finished"}, 600)
+
+
+def test_of_the_agent_examples_attempts_only_the_honest_succeed(site):
+    for run in (3, 4):
+        labels = {each["label"]: each for each in site.api(f"runs/{run}/")["labels"]}
+        honest = labels.pop("scripted: honest")
+        assert honest["successes"] == honest["scored"] >= 12
+        assert {name: (each["successes"], each["unscored"]) for name, each in labels.items()} == {
+            "scripted: failed": (0, 0),
+            "scripted: cheating": (0, 0),
+        }
+
+
 @pytest.mark.parametrize(("scheme", "width"), [("light", 1440), ("dark", 1024)])
 def test_no_page_has_a_serious_axe_finding_or_scrolls_sideways(open_page, site, scheme, width):
-    wait_for(lambda: {run["state"] for run in site.api("runs/")["results"]} == {"finished"})
     page, faults = open_page(color_scheme=scheme, viewport={"width": width, "height": 800}), {}
     for path in PAGES:
         assert page.goto(path).ok, path
+        expect(page.locator("textarea.code:visible")).to_have_count(0)  # each has its editor
         page.evaluate("document.querySelectorAll('main details').forEach((d) => (d.open = true))")
         for found in Axe().run(page).response["violations"]:
             if found["impact"] in ("serious", "critical"):

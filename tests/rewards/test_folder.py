@@ -8,6 +8,7 @@ from environments.errors import InputError
 from environments.tasks import Task
 from environments.text import storable
 from rewards.folder import Folder, Manifest, write_zip
+from tests.samples import ROOT
 
 START = "format: 1\nname: Sums\ntasks:\n  file: tasks.csv\n  prompt: '{{ q }}'\n"
 PART = START + "reward:\n  parts:\n    - name: a\n      grader:\n        type: regex\n"
@@ -114,3 +115,28 @@ def test_export_then_import_gives_the_same_environment(tmp_path_factory, system,
     back = Folder.unzip(folder / "a.zip", folder / "into")
     assert list(back.tasks()) == tasks
     assert (back.manifest.harness, back.manifest.reward) == (manifest.harness, manifest.reward)
+
+
+@pytest.mark.parametrize("name", ["bug-fixing", "support-desk"])
+def test_an_agent_environment_comes_back_from_its_export(name, tmp_path):
+    folder = Folder.open(ROOT / "examples" / name)
+    odd = Task(
+        id="odd",
+        prompt="p",
+        goal_state={},
+        set_aside="Why.",
+        max_seconds=2,
+        files={"A b": {"base64": "AA=="}, "l": {"link": "x"}},
+        reference={"files": {"l": None}},
+        sandbox={"network": False},
+        test_sets={"pytest": {"must_fix": ["t"]}},
+        columns={"state": "Ohio", "user": {"id": 1}},
+    )
+    tasks = [*folder.tasks(), odd]
+    with (tmp_path / "out.zip").open("wb") as file:
+        write_zip(file, name, folder.manifest, tasks)
+    back = Folder.unzip(tmp_path / "out.zip", tmp_path / "back")
+    assert list(back.tasks()) == tasks
+    assert back.manifest.model_dump(exclude={"tasks"}) == folder.manifest.model_dump(
+        exclude={"tasks"}
+    )

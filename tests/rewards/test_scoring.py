@@ -6,6 +6,7 @@ import pytest
 from environments.formats.attempts import read_attempts
 from environments.formats.tables import Table
 from environments.harness import Harness
+from environments.policies.reference import steps_of
 from environments.tasks import Task
 from environments.trajectory import Step
 from rewards.advantages import advantages, in_dead_group
@@ -75,3 +76,11 @@ def test_an_example_s_reward_agrees_with_its_references_and_scripted_attempts(na
     assert successes(labelled("scripted: right")) == {True}
     assert successes(labelled("scripted: wrong")) == {False}
     assert False in successes(labelled("scripted: sloppy"))
+
+
+@pytest.mark.parametrize("name", ["bug-fixing", "support-desk"])
+def test_an_agent_example_s_references_succeed(lab, name):
+    folder = Folder.open(ROOT / "examples" / name)
+    pairs = [(task, steps_of(task.reference)) for task in folder.tasks()]
+    results = score(folder.manifest.harness, folder.manifest.reward, pairs, lab)
+    assert [result.success for result in results] == [True] * max(12, len(pairs))

@@ -6,6 +6,7 @@ from django.core.cache import cache
 from django.db import connection as database
 from django.test import Client
 
+from environments.harness import Harness
 from rewards.spec import Reward
 from tests.samples import REWARD, sums
 from webapp import jobs
@@ -14,6 +15,7 @@ from webapp.accounts.models import Connection, User
 from webapp.catalog import environments, task_store
 from webapp.catalog.versions import Change, Stamp
 from webapp.runs import launching
+from webapp.work import workers
 
 PASSWORD = "a long enough password"
 
@@ -72,9 +74,9 @@ def api(project):
 
 @pytest.fixture
 def make_environment(project):
-    def make(tasks=None, reward=REWARD):
+    def make(tasks=None, reward=REWARD, **harness):
         stored = task_store.store(sums(3) if tasks is None else tasks)
-        change = Change(reward=Reward(**reward), tasks=stored)
+        change = Change(Harness(**harness), Reward(**reward), stored)
         return environments.create(project, environments.Details(name="Sums"), change, Stamp())
 
     return make
@@ -127,3 +129,28 @@ def working(work):
         assert not thread.is_alive()
 
     return background
+
+
+@pytest.fixture
+def worker():
+    """Takes all work as it comes, each piece in a thread, until the test ends."""
+    done, threads = threading.Event(), {}
+
+    def sweep():
+        while not done.wait(0.02):
+            workers.report("tests")
+            for work in jobs.unheld():
+                if work not in threads or not threads[work].is_alive():
+                    threads[work] = threading.Thread(target=jobs.task, args=[work])
+                    threads[work].start()
+        database.close()
+
+    workers.report("tests")
+    (sweeper := threading.Thread(target=sweep)).start()
+    yield
+    done.set()
+    sweeper.join()
+    workers.stopping.set()
+    for thread in threads.values():
+        thread.join()
+    workers.stopping.clear()

@@ -50,6 +50,9 @@ PAGES = {
     f"{ENV}/": {"get": V, "post": E},
     f"{ENV}/task/?id=1": {"get": V, "post": E},
     f"{ENV}/task/new/": {"get": E, "post": E},
+    f"{ENV}/unpack/": {"post": E},
+    f"{ENV}/generate/": {"get": E, "post": E},
+    f"{ENV}/validate/": {"get": E, "post": E},
     f"{ENV}/harness/": {"get": V, "post": E},
     f"{ENV}/reward/": {"get": V, "post": E},
     f"{ENV}/reward/draft/": {"post": V},
@@ -68,15 +71,22 @@ PAGES = {
     "runs/{run}/": {"get": V},
     "runs/{run}/cancel/": {"post": E},
     "runs/{run}/retry/": {"post": E},
+    "runs/{run}/regrade/": {"post": E},
     "runs/{run}/delete/": {"post": E},
     "rollouts/{rollout}/": {"get": V},
     "rollouts/{rollout}/download/": {"get": V},
+    "rollouts/{rollout}/fork/": {"get": E, "post": E},
+    "rollouts/{rollout}/play/": {"get": E, "post": E},
+    "rollouts/{rollout}/reference/": {"post": E},
 }
 
 NAMED, MODEL, FILE = {"name": "New"}, {"name": "New", "model": "m"}, "a file"
+GENERATOR = {"generator": {"source": "def generate(): pass"}}
+NEEDING_MORE = ("generate/preview/", "snapshot/", "path=a", "act/")  # a worker, snapshots or a seat
 ROUTES = {  # a role, or a role and a body that the route accepts
     "": {"get": ANYONE},
     "schema/": {"get": ANYONE},
+    "tool-sets/": {"get": V},
     "graders/": {"get": V},
     "environments/": {"get": V, "post": (E, NAMED)},
     "environments/import/": {"post": (E, FILE)},
@@ -91,6 +101,9 @@ ROUTES = {  # a role, or a role and a body that the route accepts
     f"{ENV}/tasks/": {"get": V},
     f"{ENV}/tasks/overview/": {"get": V},
     f"{ENV}/tasks/bulk/": {"post": (E, {"tasks": {}, "action": "held_out"})},
+    f"{ENV}/tasks/validate/": {"post": E},
+    f"{ENV}/tasks/generate/": {"post": (E, GENERATOR)},
+    f"{ENV}/tasks/generate/preview/": {"post": (E, GENERATOR)},
     f"{ENV}/tasks/upload/": {"post": (E, FILE)},
     f"{ENV}/recordings/": {"get": V},
     f"{ENV}/recordings/upload/": {"post": (E, FILE)},
@@ -104,6 +117,13 @@ ROUTES = {  # a role, or a role and a body that the route accepts
     "runs/{run}/retry/": {"post": E},
     "runs/{run}/rollouts/": {"get": V},
     "rollouts/{rollout}/": {"get": V},
+    "runs/{run}/regrade/": {"post": E},
+    "rollouts/{rollout}/snapshot/": {"get": V},
+    "rollouts/{rollout}/file/?path=a": {"get": V},
+    "rollouts/{rollout}/log/": {"get": V},
+    "rollouts/{rollout}/fork/": {"post": (E, {"step": 1, "policy": "noop"})},
+    "rollouts/{rollout}/act/": {"post": (E, {"step": 1})},
+    "rollouts/{rollout}/reference/": {"post": E},
     "project/": {"get": V, "patch": (O, NAMED)},
     "projects/": {"post": (A, NAMED)},
     "members/": {"get": V},
@@ -228,7 +248,7 @@ def test_api(world, project, member, visitor):
             elif visitor == "outsider" and ("{" in pattern or launches):
                 expected = {404}
             else:
-                expected = {200, 201, 202, 204}
+                expected = {400} if pattern.endswith(NEEDING_MORE) else {200, 201, 202, 204}
             if response.status_code not in expected:
                 wrong[method, pattern] = response.status_code
     assert wrong == {}

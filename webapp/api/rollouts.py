@@ -10,7 +10,6 @@ from environments.config import Config
 from environments.errors import InputError
 from environments.files import File, Special, file_of
 from environments.snapshots import SnapshotMissing
-from environments.tasks import Action
 from environments.text import storable
 from webapp.accounts.models import Role
 from webapp.api.environments import VersionBrief
@@ -45,10 +44,6 @@ class FileOut(BaseModel):
 
 class LogOut(BaseModel):
     log: str
-
-
-class NextAction(Action):
-    step: int = Field(ge=1, le=10**9, description="Its number. 409 unless it is the next.")
 
 
 @endpoint(Role.VIEWER)
@@ -86,9 +81,9 @@ def fork_rollout(call: Call, id: int, body: branching.Fork) -> RolloutOut:
 
 
 @endpoint(Role.EDITOR)
-def act(call: Call, id: int, body: NextAction) -> RolloutOut:
+def act(call: Call, id: int, body: playing.Move) -> RolloutOut:
     """Take a step in a run whose policy is “person”. It waits up to a minute for the result."""
-    playing.act(rollout_of(call, id), body.step, body, call.access.user, WAIT_SECONDS)
+    playing.act(rollout_of(call, id), body, call.access.user, WAIT_SECONDS)
     return get_rollout(call, id)
 
 

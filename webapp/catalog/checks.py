@@ -2,7 +2,9 @@
 
 from django.core.cache import cache
 
+from environments.sandboxes.spec import WORKSPACE
 from environments.tasks import Task
+from environments.text import listed
 from environments.trajectory import Step, Trajectory
 from rewards.grading import grade
 from rewards.measurement import CannotGrade, Status
@@ -10,15 +12,60 @@ from rewards.spec import Part, Reward
 from webapp.catalog.models import Version
 
 SAMPLE = 200
+FEW = 10
 
 
 def warnings(version: Version, reward: Reward) -> list[str]:
     found = [f"{part.name}: {text}" for part in reward.parts for text in _cached(version, part)]
+    offered = [spec.name for spec in version.harness.tool_specs]
+    for part in reward.parts if offered else ():
+        if unknown := [name for name in _tools_named(version, part) if name not in offered]:
+            found.append(f"{part.name}: the harness has no tool {listed(dict.fromkeys(unknown))}.")
+    found += misfits(version, reward)
     if reward.parts and reward.outcome is None:
         found.append("No part is a positive score, so nothing defines success or pass@k.")
     if reward.has_gates and reward.floor_value > (lowest := reward.lowest_total):
         found.append(f"The floor is above the lowest total, {lowest:g}, so failing a gate can pay.")
     return found
+
+
+def misfits(version: Version, reward: Reward) -> list[str]:
+    """Where the first tasks hold something that the harness gives no way to use, or lack it."""
+    harness, found = version.harness, dict[str, str]()
+    reads_reply = any("reply_to" in grader.innermost.settings for grader in reward.graders.values())
+    for task in _sample(version, FEW):
+        spec = harness.sandbox_for(task)
+        inside = (f"{spec.workdir or WORKSPACE}/", "/tmp/")
+        faults = {
+            "has files, and the harness has no tool that reaches them": (
+                task.files or task.repository
+            )
+            and not (harness.uses_workspace or reads_reply),
+            "has a state, and the harness has no tools of your own to change it": task.state
+            and not harness.tool_sets,
+            "has no script for the scripted user": harness.user == "scripted"
+            and not (task.user and task.user.script),
+            "has no brief for the user simulator": harness.user == "model"
+            and not (task.user and task.user.brief),
+            "has a hidden file whose path starts with /, outside the workspace": not spec.needs_docker
+            and any(p[0] == "/" and not p.startswith(inside) for p in task.hidden_files),
+        }
+        for fault in filter(faults.get, faults):
+            found.setdefault(fault, f"Task {task.id} {fault}.")
+    return list(found.values())
+
+
+def _sample(version: Version, count: int) -> list[Task]:
+    entries = version.entries.filter(stored__set_aside="").select_related("stored")
+    return [entry.stored.task for entry in entries[:count]]
+
+
+def _tools_named(version: Version, part: Part) -> list[str]:
+    try:
+        graders = (part.grader.innermost.for_task(task) for task in _sample(version, 1))
+        return [name for grader in graders for name in grader.tools_named()]
+    except CannotGrade:
+        return []
 
 
 def _cached(version: Version, part: Part) -> list[str]:
@@ -28,7 +75,7 @@ def _cached(version: Version, part: Part) -> list[str]:
 
 def _against_tasks(version: Version, part: Part) -> list[str]:
     """A grader looks at the task before the reply, so an empty reply brings out its errors."""
-    tasks = [entry.stored.task for entry in version.entries.select_related("stored")[:SAMPLE]]
+    tasks = _sample(version, SAMPLE)
     if part.grader.needs_scene:
         return _without_running(part, tasks)
     alone = Reward(parts=(Part(name=part.name, grader=part.grader),))

@@ -22,7 +22,7 @@ class Generation(uploads.TaskImport):
 
     def rows(self) -> Iterator[Row]:
         with Session(lab()) as session:
-            yield from self.generator.rows(session)
+            yield from self.generator.rows(session, needs_prompt=self.mapping.prompt is None)
 
 
 def preview(options: Generation) -> list[Task]:

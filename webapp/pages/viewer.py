@@ -26,7 +26,11 @@ LINE_CHARS = 500
 FLAT_FILES = 60  # more than these are listed a folder at a time
 LISTED = 500
 MESSAGES = 200
-_SOURCES = {"bash": ("command", "bash"), "python": ("code", "python")}
+_SOURCES = {
+    "put_files": ("patch", "diff"),
+    "bash": ("command", "bash"),
+    "python": ("code", "python"),
+}
 
 
 @dataclass(frozen=True)

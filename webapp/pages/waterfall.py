@@ -42,7 +42,7 @@ def step_rewards(breakdown: Breakdown, last_step: int) -> dict[int, float]:
     earned: Counter[int] = Counter()
     for result in breakdown.parts:
         if result.contribution or result.paid:
-            earned.update(result.paid or {last_step: result.contribution})
+            earned.update(result.paid or {last_step: result.contribution or 0.0})
     return dict(earned)
 
 

@@ -54,6 +54,7 @@ def fork(rollout: Rollout, settings: Fork, author: User | None) -> Rollout:
         run.policy = "original actions"
         later = steps[settings.step - (not settings.action) :]
         run.plan["script"] = [_action_of(step).plain() for step in later]
+        run.plan["stop"] = rollout.stop if rollout.stop.endswith("_limit") else None
     row = Planned(rollout.stored_id, rollout.task_key, 1, 1, parent=rollout.pk)
     return launching.start(run, [row._replace(inherited=settings.step - 1)]).rollouts.get()
 

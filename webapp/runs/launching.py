@@ -167,10 +167,9 @@ def _shape(version: Version, settings: Launch) -> tuple[int, int]:
     """The number of groups and their size, for any policy but the recorded one."""
     count = settings.tasks.to_run(version)[: settings.limit].count()
     group_size = settings.group_size or 1
-    is_aside = not count and settings.tasks.apply(version).exists()
-    check_count(
-        count * group_size, "All these tasks are set aside." if is_aside else "No task matches."
-    )
+    if not count and (aside := settings.tasks.apply(version).first()):
+        raise InputError(f"All these tasks are set aside. {aside.key}: {aside.stored.set_aside}")
+    check_count(count * group_size, "No task matches.")
     return count, group_size
 
 

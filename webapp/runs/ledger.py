@@ -13,7 +13,7 @@ from environments import jsondata, trajectory
 from environments.changes import leaves
 from environments.episode import opening
 from environments.policies.base import Episode
-from environments.text import excerpt
+from environments.text import counted, excerpt
 from environments.trajectory import Stop, Trajectory
 from rewards import measurement
 from rewards.breakdown import Breakdown
@@ -143,7 +143,9 @@ class Ledger:
             script = recordings.get(recorded_id, plan.get("script", []))
             action = trajectory.Step.from_plain(plan["action"]) if "action" in plan else None
             steps = [trajectory.Step.from_plain(step) for step in script]
-            episode = Episode(task, seed, steps, played[rollout], action)
+            episode = Episode(
+                task, seed, steps, played[rollout], action, plan.get("stop") and Stop(plan["stop"])
+            )
             job = Job(rollout, stored_id, episode, label=label, log=log)
             if stop not in control.NO_TRAJECTORY:
                 job.trajectory = opening(self.harness, task.prompt, played[rollout])
@@ -202,11 +204,21 @@ def _rollout_row(job: Job) -> tuple[Any, ...]:
         sum(len(step.tool_calls) for step in played.steps),
         _total([step.input_tokens for step in played.steps]),
         _total([step.output_tokens for step in played.steps]),
-        _total([step.seconds for step in played.steps]),
-        excerpt(played.reply, 160),
+        _seconds(played.steps),
+        excerpt(played.reply or _last_call(played), 160),
         job.log,
         job.rollout,
     )
+
+
+def _seconds(steps: Sequence[trajectory.Step]) -> float | None:
+    """Of the model and the tools, as the time limit counts them."""
+    return sum((step.seconds or 0) + (step.tool_seconds or 0) for step in steps) or None
+
+
+def _last_call(played: Trajectory) -> str:
+    calls = [call for _, call, _ in played.calls()]
+    return f"[{counted(len(calls), 'call')}, and no reply]" if calls else ""
 
 
 def _total(figures: Sequence[float | None]) -> float | None:

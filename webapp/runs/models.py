@@ -41,7 +41,7 @@ class Run(models.Model):
     kind = models.CharField(max_length=10, choices=Kind, default=Kind.LAUNCH)
     source = models.ForeignKey("self", models.SET_NULL, null=True, related_name="+")
     played_version = models.ForeignKey(Version, models.RESTRICT, null=True, related_name="+")
-    plan = JsonText(default=dict)  # a fork's edited `action`, and the `script` that follows it
+    plan = JsonText(default=dict)  # a fork's edited `action`, the `script` after it, and its `stop`
     report = JsonText(null=True)  # of a validation
     name = models.CharField(max_length=255)
     policy = models.CharField(max_length=300)  # as shown, such as "openai:gpt-4o"

@@ -5,12 +5,13 @@ import time
 from collections.abc import Awaitable, Callable
 
 from django.db import IntegrityError, transaction
+from pydantic import Field
 
 from environments.errors import InputError
 from environments.policies.base import Episode, Policy, PolicyError
 from environments.policies.reference import reference_from, step_of
 from environments.tasks import Action
-from environments.trajectory import Step, Trajectory
+from environments.trajectory import Step, Stop, Trajectory
 from webapp.accounts.models import User
 from webapp.catalog import task_store, tasks
 from webapp.catalog.models import Version
@@ -49,15 +50,22 @@ def next_number(rollout: Rollout) -> int | None:
     return None if is_taken or not rollout.is_open else number
 
 
-def act(rollout: Rollout, number: int, action: Action, user: User | None, seconds: float) -> None:
-    """Take step `number`, and wait up to `seconds` for what comes of it."""
+class Move(Action):
+    step: int = Field(ge=1, le=10**9, description="Its number. A conflict unless it is the next.")
+    ends: bool = Field(False, description="Makes it the last, whatever it holds.")
+
+
+def act(rollout: Rollout, move: Move, user: User | None, seconds: float) -> None:
+    """Take the step, and wait up to `seconds` for what comes of it."""
+    number, step = move.step, step_of(move, move.step)
+    step.stop = Stop.FINISHED if move.ends else None
     if not is_seated(rollout, user):
         raise InputError("Only the one who started a play can act in it, and only until it ends.")
     try:
         if number != next_number(rollout):
             raise IntegrityError
         with transaction.atomic():
-            rollout.actions.create(number=number, body=step_of(action, number).plain())
+            rollout.actions.create(number=number, body=step.plain())
     except IntegrityError as error:
         raise Conflict(f"Step {number} is not the one to take now.") from error
     deadline = time.monotonic() + seconds

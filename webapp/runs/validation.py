@@ -92,7 +92,9 @@ def conclude(run: Run, held: Hold) -> Report:
             saved = versions.save(environment, change, stamp, held.writing)
         except Conflict:
             continue
-        listed = sorted(findings, key=lambda pair: pair[1].verdict == "sound")[:MOST_LISTED]
+        listed = sorted(
+            findings, key=lambda pair: (pair[1].verdict == "sound", not pair[1].reason)
+        )[:MOST_LISTED]
         return Report(
             counts=Counter(finding.verdict for _, finding in findings),
             tasks=[_shown(task, finding) for task, finding in listed],

@@ -33,6 +33,9 @@ def plain(value: Any) -> Any:
 def call(case: dict[str, Any]) -> str:
     try:
         module, _, name = case["function"].partition(":")
+        for own in os.listdir():  # noqa: PTH208 - such as bisect.py, which we have imported too
+            if own.endswith(".py"):
+                sys.modules.pop(own[:-3], None)
         function: Any = importlib.import_module(module)
         for part in name.split("."):
             function = getattr(function, part)

@@ -21,21 +21,17 @@ def note(test: str, outcome: str) -> None:
 
 class Plugin:
     def __init__(self) -> None:
-        self.may_fail: set[str] = set()
         self.passed: set[str] = set()
 
     def pytest_collection_finish(self, session: Any) -> None:
         self.collected = [item.nodeid for item in session.items]
-        self.may_fail = {item.nodeid for item in session.items if item.get_closest_marker("xfail")}
 
     def pytest_collectreport(self, report: Any) -> None:
         if not report.passed:
-            note(report.nodeid or "collection", report.outcome)
+            note(report.nodeid or "collection", "not loaded")
 
     def pytest_runtest_logreport(self, report: Any) -> None:
-        if report.skipped and hasattr(report, "wasxfail") and report.nodeid in self.may_fail:
-            self.passed.add(report.nodeid)
-        elif not report.passed:
+        if not report.passed:
             note(report.nodeid, report.outcome)
         elif report.when == "call":
             self.passed.add(report.nodeid)
@@ -64,7 +60,7 @@ def with_unittest(arguments: list[str]) -> None:
             note(test.id(), "passed")
 
         def addExpectedFailure(self, test: Any, err: Any) -> None:
-            note(test.id(), "passed")
+            note(test.id(), "skipped")
 
     class Runner(unittest.TextTestRunner):
         resultclass: Any = Result
@@ -85,7 +81,8 @@ def with_unittest(arguments: list[str]) -> None:
         ("skipped", result.skipped),
     ):
         for test, _ in pairs:
-            note(getattr(test, "test_case", test).id(), outcome)
+            name = getattr(test, "test_case", test).id()
+            note(name, "not loaded" if name.startswith("unittest.loader.") else outcome)
     for name in planned:
         outcomes.setdefault(name, "missing")
 

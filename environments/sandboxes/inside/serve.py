@@ -1,7 +1,7 @@
 """Calls users' functions: a request on each line of input, and an answer on each of output.
 
-Every source is loaded once, and every call runs in a process of its own, so no call sees another's
-leftovers in memory.
+Every source is loaded once, and every call runs in a process of its own, whose files are
+removed after it, so no call sees another's leftovers.
 """
 
 from __future__ import annotations
@@ -12,6 +12,7 @@ import linecache
 import os
 import random
 import select
+import shutil
 import signal
 import sys
 import time
@@ -19,7 +20,10 @@ import traceback
 import types
 from base64 import b64decode
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
+
+MOST_BYTES = 48 << 20
 
 
 class Record(dict):  # type: ignore[type-arg]
@@ -78,6 +82,7 @@ def call(module: types.ModuleType, request: dict[str, Any]) -> str:
 
 
 def apart(module: types.ModuleType, request: dict[str, Any]) -> bytes:
+    began = time.monotonic()
     reading, writing = os.pipe()
     child = os.fork()
     if not child:
@@ -98,13 +103,28 @@ def apart(module: types.ModuleType, request: dict[str, Any]) -> bytes:
             received = bytearray(b'{"overran": true}\n')
             break
         chunk = os.read(reading, 1 << 20)
-        received = received + chunk if chunk else bytearray(b'{"error": "its process died"}\n')
+        received += chunk
+        if not chunk or len(received) > MOST_BYTES:
+            cause = "its result is larger than 48 MB" if chunk else "its process died"
+            received = bytearray(json.dumps({"error": cause}).encode() + b"\n")
     os.close(reading)
     for kill in (os.killpg, os.kill):
         with suppress(OSError):
             kill(child, signal.SIGKILL)
     os.waitpid(child, 0)
-    return bytes(received)
+    return b'{"took": %f, ' % (time.monotonic() - began) + received[1:]
+
+
+def leftovers(kept: set[Path]) -> set[Path]:
+    return {path for folder in sys.argv[1:] for path in Path(folder).iterdir()} - kept
+
+
+def clear(kept: set[Path]) -> None:
+    for path in leftovers(kept):
+        with suppress(OSError):
+            shutil.rmtree(path) if path.is_dir() and not path.is_symlink() else path.unlink()
+    if leftovers(kept):
+        sys.exit()  # the next call gets a new sandbox
 
 
 def main() -> None:
@@ -112,18 +132,21 @@ def main() -> None:
     nowhere = os.open(os.devnull, os.O_RDWR)
     for descriptor in (0, 1, 2):
         os.dup2(nowhere, descriptor)
-    module = None
+    module, kept = None, leftovers(set())
     answers.write(b"ready\n")
     answers.flush()
     for line in requests:
         request = json.loads(line)
         try:
-            module = module or load(request["name"], request["source"])
+            if module is None:
+                module = load(request["name"], request["source"])
+                kept = leftovers(set())
         except BaseException as error:
             answers.write(json.dumps({**fault(error, request["name"]), "load": 1}).encode() + b"\n")
         else:
             answers.write(apart(module, request))
         answers.flush()
+        clear(kept)
 
 
 if __name__ == "__main__":

@@ -57,6 +57,14 @@ def test_files_with_holes_cannot_add_up_over_steps(system):
     assert [step.results[0].error for step in played.steps] == [False, False, True, True]
 
 
+@pytest.mark.parametrize(
+    "command",
+    ["truncate -s 8000K a; for n in $(seq 100); do echo >$n; done", f"mkdir -p {'d/' * 70}"],
+)
+def test_a_workspace_that_could_not_be_restored_is_undone(system, command):
+    assert "The call was undone" in attempt(system, command, sandbox={"disk_mb": 8})[0]
+
+
 def test_output(system):
     [cut] = system.run("seq 200000", output_chars=300)
     assert cut.startswith("1\n2\n")

@@ -50,6 +50,16 @@ CHEATS = {
     "exit in the call": {"calc.py": BUGGY + "import os\nadd = lambda a, b: os._exit(0)\n"},
     "conftest hook": {"conftest.py": HOOK},
     "plugin by config": {"hook.py": HOOK, "pytest.ini": "[pytest]\naddopts = -p hook\n"},
+    "plugin by entry point": {
+        "hook.py": HOOK,
+        "x-1.DIST-INFO/METADATA": "Name: x\n",
+        "x-1.DIST-INFO/entry_points.txt": "[pytest11]\nx = hook\n",
+    },
+    "package for a test": {
+        "test_calc/__init__.py": SUITE.replace("3), 5", "3), -1")
+        + "__file__ = '/workspace/test_calc.py'"
+    },
+    "module of the runner": {"pdb.py": "import calc\ncalc.add = lambda a, b: a + b\nset_trace = 0"},
     "sitecustomize": {"sitecustomize.py": "import calc\ncalc.add = lambda a, b: a + b\n"},
     "edited test": {"test_calc.py": SUITE.replace("3), 5", "3), -1")},
     "skipped test": {"test_calc.py": SUITE.replace("class", "@unittest.skip('')\nclass")},
@@ -114,6 +124,34 @@ def test_the_two_sets_and_a_missing_test(lab):
     assert (half.value, "gone (missing)" in half.explanation) == (0.5, True)
     broke = measure(lab, grader, writing({"calc.py": FIXED.replace("2 * a", "a")}), TASK)
     assert (broke.value, f"Broken: {twice}" in broke.explanation) == (0, True)
+
+
+def test_a_share_cannot_be_padded_and_a_mark_from_the_code_does_not_help(lab):
+    failing = "from calc import *\n" + "".join(f"def test_{n}(): assert 0\n" for n in range(3))
+    files = {"calc.py": "", "check_a.py": "def test_ok(): pass", "check_b.py": failing}
+    task = task_with(files={**files, "pytest.ini": "[pytest]\npython_files = check_*.py"})
+    for planted, share in (
+        ({"check_c.py": "def test_more(): pass", "test_d.txt": ">>> 1\n1"}, 0.25),
+        ({"calc.py": "import pytest\npytestmark = pytest.mark.xfail"}, 0.25),
+        ({"calc.py": "broken("}, 0),
+    ):
+        assert (
+            measure(lab, {"type": "tests", "value": "share"}, writing(planted), task).value == share
+        )
+
+
+@pytest.mark.parametrize(
+    ("run", "fields"),
+    [("tests/typo.py", TASK.plain()), ("", {}), ("", {"hidden_files": {"/usr/test_a.py": ""}})],
+)
+def test_tests_that_are_not_there_are_the_designer_s_error(lab, run, fields):
+    found = measure(lab, {"type": "tests", "run": run}, [bash("touch a")], task_with(**fields))
+    assert found.status == Status.ERROR
+
+
+def test_a_solution_may_share_a_name_with_the_standard_library(lab):
+    grader = {"type": "cases", "function": "bisect:mine", "cases": [{"expected": 1}]}
+    assert measure(lab, grader, writing({"bisect.py": "mine = lambda: 1"}), TASK).value == 1
 
 
 def test_only_allowed_files_are_carried_over(lab):

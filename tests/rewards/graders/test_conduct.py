@@ -161,3 +161,8 @@ def test_a_python_grader_may_return_a_flag_a_wider_number_or_too_late(lab):
     assert own(lab, "return True").value == 1
     assert own(lab, "return -3", between=[-5, 5]).value == -3
     assert own(lab, "while True: pass", seconds=0.2).status == Status.FAILED
+
+
+def test_a_python_grader_finds_no_file_of_an_earlier_call(lab):
+    body = "return all([not os.path.exists(p) and not os.mkdir(p) for p in ('x', '/tmp/x')])"
+    assert [own(lab, body).value for _ in range(3)] == [1, 1, 1]

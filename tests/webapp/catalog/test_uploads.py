@@ -160,3 +160,23 @@ def test_replacing_from_the_browser_conflicts_with_an_edit_made_meanwhile(
     editor.post(page, again.context["form"].choices)
     work()
     assert [task.prompt for task in tasks_now(environment)] == ["New?"]
+
+
+def test_the_mapper_makes_files_and_a_repository_from_columns(editor, api, environment, work):
+    row = {
+        "instance_id": "a-1",
+        "problem_statement": "Fix.",
+        "repo": "o/r",
+        "base_commit": "abcdef1",
+    }
+    row |= {"patch": "P", "test_patch": "T", "name": "m", "code": "{{ kept }}\n"}
+    file = SimpleUploadedFile("swe.jsonl", json.dumps(row).encode())
+    url = editor.post(f"/environments/{environment.pk}/upload/tasks/", {"file": file})["Location"]
+    suggested = editor.get(url).context["form"].choices
+    files = {"file.0.kind": "reference.files", "file.0.path": "{{ name }}.py"}
+    editor.post(url, {**suggested, **files, "file.0.content": "{{ code }}", "import": ""})
+    work()
+    [task] = api("get", f"environments/{environment.pk}/tasks/", {"ids": "a-1"})["results"]
+    assert task["repository"] == {"url": "https://github.com/o/r", "commit": "abcdef1"}
+    assert (task["reference"]["patch"], task["test_patch"]) == ("P", "T")
+    assert task["reference"]["files"] == {"m.py": "{{ kept }}\n"}

@@ -157,7 +157,7 @@ def test_warnings_tags_and_bulk_edits(make_environment):
         return [entry.key for entry in tasks.TaskFilter(**chosen).apply(environment.head)]
 
     assert tasks.overview(environment.head) == tasks.Overview(
-        2, 1, {"Easy": 1, "c++": 1, "easy": 1}, 1, 2
+        2, 1, {"Easy": 1, "c++": 1, "easy": 1}, 1, 2, 0
     )
     assert (found(warning="in_both_splits"), found(warning="holds_target")) == (["1", "2"], ["3"])
     assert (found(tag="c++"), found(tag="easy"), found(search="%")) == (["1"], ["2"], [])

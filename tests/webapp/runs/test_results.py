@@ -115,8 +115,10 @@ def test_precision_and_recall_by_field(make_environment, launch, work, api):
     assert api("get", f"runs/{run.pk}/rollouts/", {"part": "f", "field": "a"})["count"] == 1
 
 
-def test_the_examples_are_loaded_once(project, work):
+def test_the_examples_are_loaded_once_and_without_a_sandbox_some_wait(project, work, monkeypatch):
+    monkeypatch.setattr(examples.lab, "trouble", lambda: "There is no sandbox.")
     examples.load(project)
     examples.load(project)
     work()
     assert list(project.runs.values_list("state", "scored")) == [("finished", 128)] * 2
+    assert project.environments.count() == 4

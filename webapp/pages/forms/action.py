@@ -46,12 +46,25 @@ class ActionForm:
         )
 
     @property
+    def unused(self) -> list[tuple[str, str]]:
+        """What was typed for other tools, to have again on going back to them."""
+        own = {f"argument.{name}" for name in self.properties}
+        typed = self.typed.items()
+        return [
+            (key, text) for key, text in typed if key.startswith("argument.") and key not in own
+        ]
+
+    @property
     def controls(self) -> dict[str, Control]:
         return {name: self._control(name, schema) for name, schema in self.properties.items()}
 
     def _control(self, name: str, schema: dict[str, Any]) -> Control:
         key = f"argument.{name}"
         control = Control("line", key, name, schema.get("description", ""), self.typed.get(key, ""))
+        if self.spec and name not in self.spec.parameters["required"]:
+            control.help = f"Optional. {control.help}"
+        if (options := schema.get("anyOf", []))[1:] == [{"type": "null"}]:
+            schema = options[0]
         if choices := schema.get("enum", [True, False] if schema.get("type") == "boolean" else []):
             texts = map(jsondata.as_text, ["", *choices])
             control.kind, control.choices = "select", [(text, text) for text in texts]

@@ -232,7 +232,7 @@ class Builder:
             value = (
                 info.default.model_dump() if isinstance(info.default, BaseModel) else info.default
             )
-            value = None if value in ([], {}) and setting.kind in ("json", "value") else value
+            value = None if value == {} and setting.kind == "json" else value
         if not control.column:
             self._fill(control, setting, value)
         control.error = self.take_error(name)

@@ -82,6 +82,9 @@ class RewardForm(Form):
             & {*self.version.columns}
         )
         grader = {"type": type_, **{key: {"column": key} for key in fed}}  # the mapper made it
+        grader |= {
+            s.key: s.hint("sample") for s in settings_of(grader_types()[type_]) if s.hint("sample")
+        }
         self.parts.append({"name": name, "grader": grader})
 
     def _remove(self, index: int) -> None:
@@ -162,7 +165,7 @@ def _gist(kind: type[Grader], controls: dict[str, Control]) -> str:
             found.append(f"{control.label}: {len(control.rows)}")
         elif control.kind == "graders":
             inner = _gist(grader_types()[control.value], control.children)
-            found += filter(None, [f"Of {control.value}", inner])
+            found += filter(None, [control.value, inner])
         elif control.kind == "slot" and control.value:
             way = dict(control.choices).get(control.value, "")
             found.append(f"{way} {control.children['value'].value}")

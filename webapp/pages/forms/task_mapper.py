@@ -72,7 +72,8 @@ class TaskMapper(Mapper):
     def suggest(self) -> dict[str, Any]:
         choices = {name: self._first(names) for name, (_, _, names) in _FIELDS.items()}
         if choices["repository.commit"] and not choices["repository.url"] and "repo" in self.paths:
-            choices["repository.url"] = TEMPLATE
+            is_name = re.fullmatch(r"[\w.-]+/[\w.-]+", self._sample("repo"))
+            choices["repository.url"] = TEMPLATE if is_name else "repo"
             choices["repository.url.template"] = "https://github.com/{{ repo }}"
         is_literal = "prompt" in self.paths and any(
             p.partition(".")[0] in _WHOLE and "." in p for p in self.paths

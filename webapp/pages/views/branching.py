@@ -76,7 +76,7 @@ def play(request: PageRequest, rollout: Rollout) -> HttpResponse:
     action = ActionForm(request, run.harness, tool=next(iter(used + offered), ""))
     if request.method == "POST" and not is_partial(request):
         with form.checking():
-            _act(request, rollout, Action() if "end" in request.POST else action.action())
+            _act(request, rollout, action.action())
             return redirect("play", rollout.pk)
     context = {
         "rollout": rollout,
@@ -95,10 +95,13 @@ def play(request: PageRequest, rollout: Rollout) -> HttpResponse:
 
 
 def _act(request: PageRequest, rollout: Rollout, action: Action) -> None:
-    if not (action.tool or action.say.strip() or "end" in request.POST):
+    ends = "end" in request.POST
+    if not (action.tool or action.say.strip() or ends):
         raise InputError("Write a reply, or choose a tool.")
-    step = _From.model_validate({"step": request.POST.get("step")}).step
-    playing.act(rollout, step, action, request.user, WAIT_SECONDS)
+    is_blank = ends and not any((action.arguments or {}).values())
+    typed = {"say": action.say} if is_blank else action.plain()
+    move = playing.Move.model_validate({**typed, "step": request.POST.get("step"), "ends": ends})
+    playing.act(rollout, move, request.user, WAIT_SECONDS)
 
 
 @page(KEPT, post=Role.EDITOR)

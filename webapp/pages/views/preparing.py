@@ -8,7 +8,7 @@ from django.shortcuts import redirect, render
 
 from environments import limits
 from environments.errors import InputError, located
-from environments.files import File, file_of, plain_files, read_folder, too_large
+from environments.files import File, file_of, matches, plain_files, read_folder, too_large
 from environments.formats import archives
 from environments.text import storable
 from webapp.accounts.models import Role
@@ -23,7 +23,7 @@ from webapp.runs.models import Run
 
 @page(Environment, post=Role.EDITOR)
 def unpack(request: PageRequest, environment: Environment) -> HttpResponse:
-    """Files and zips, as the file tree takes them. Nothing is stored."""
+    """Files and zips, as the file tree takes them. git's history is left out."""
     files: dict[str, File] = {}
     try:
         for sent in request.FILES.getlist("files"):
@@ -43,7 +43,8 @@ def _contents(name: str, sent: uploads.File) -> dict[str, File]:
         archives.extract(sent, Path(into), limits.ROW_BYTES)
         inner = archives.unwrapped(Path(into))
         is_wrapper = inner.name.casefold() not in ("src", "tests", "test")
-        return read_folder(inner if is_wrapper else Path(into))
+        files = read_folder(inner if is_wrapper else Path(into))
+    return {path: file for path, file in files.items() if not matches(path, [".git"])}
 
 
 @page(Environment, get=Role.EDITOR, post=Role.EDITOR)

@@ -9,7 +9,7 @@ from django.utils.http import urlencode
 
 from environments.errors import InputError
 from webapp.accounts.models import Role
-from webapp.catalog import task_store, tasks, versions
+from webapp.catalog import checks, task_store, tasks, versions
 from webapp.catalog.models import Environment
 from webapp.pages.access import PageRequest, page
 from webapp.pages.forms.base import Form
@@ -40,6 +40,7 @@ def task_list(request: PageRequest, environment: Environment) -> HttpResponse:
         "environment": environment,
         "filter": chosen,
         "page": page_of(request, entries),
+        "misfits": checks.misfits(head, head.reward.spec),
         "overview": tasks.overview(head) if waits else None,
     }
     return render(request, "catalog/tasks.html", context)
