@@ -27,7 +27,8 @@ class Generator(Config):
     source: Script = Field(
         title="Python",
         description="generate(seed) returns one task: a dict with prompt, and any of target, "
-        "files, hidden_files, state and the rest. Other keys become columns. random is seeded before each call.",
+        "files, hidden_files, state and the rest. Other keys become columns. "
+        "random is seeded before each call.",
         json_schema_extra={**code("python"), "sample": _SAMPLE},
     )
     packages: Packages = []

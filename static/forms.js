@@ -37,6 +37,21 @@ on("click", "[data-fill]", (button) => {
   box.dispatchEvent(new Event("input"));
 });
 
+// A trial in a sandbox is slow, so it runs on request, and its result goes with the next edit.
+let isTrialStale = false;
+
+on("click", "[data-try]", ({ form, dataset }) => {
+  document.getElementById("trial").replaceChildren();
+  form.elements.try.value = dataset.try;
+  form.dispatchEvent(new Event("trial"));
+});
+on("htmx:beforeRequest", "#trial", () => (isTrialStale = false));
+on("htmx:beforeSwap", "#trial", (_, event) => isTrialStale && event.preventDefault());
+on("edited", "form:has(#trial)", () => {
+  isTrialStale = true;
+  document.getElementById("trial").replaceChildren();
+});
+
 // Parts are listed by name in each other's "counts" menu, and as the outcome.
 on("input", ".part [name$='.name']", (box) => {
   const position = box.name.split(".")[1];

@@ -47,7 +47,7 @@ def misfits(version: Version, reward: Reward) -> list[str]:
             and not (task.user and task.user.script),
             "has no brief for the user simulator": harness.user == "model"
             and not (task.user and task.user.brief),
-            "has a hidden file whose path starts with /, outside the workspace": not spec.needs_docker
+            "has a hidden file whose path starts with /": not spec.needs_docker
             and any(p[0] == "/" and not p.startswith(inside) for p in task.hidden_files),
         }
         for fault in filter(faults.get, faults):

@@ -246,7 +246,8 @@ def test_a_misspelt_tool_and_files_out_of_reach_are_pointed_out(editor, make_env
 def test_a_viewer_runs_no_code(client, member, environment):
     client.force_login(member("viewer"), "django.contrib.auth.backends.ModelBackend")
     draft = {"parts@count": 1, "parts.0.name": "t", "parts.0.type": "tests", "try": "nothing"}
-    assert client.post(f"/environments/{environment.pk}/reward/draft/", draft).status_code == 403
+    url, headers = f"/environments/{environment.pk}/reward/draft/", {"HX-Target": "trial"}
+    assert client.post(url, draft, headers=headers).status_code == 403
 
 
 def test_a_generator_fills_an_environment_or_names_its_line(api, environment, worker):

@@ -39,9 +39,11 @@ def reward(request: PageRequest, environment: Environment) -> HttpResponse:
 def draft(request: PageRequest, environment: Environment) -> HttpResponse:
     """Reshape the form, or only work out its preview. Nothing is stored."""
     form = RewardForm.typed(environment.head, request.POST)
-    if request.headers.get("HX-Target") == "preview":
+    if (target := request.headers.get("HX-Target")) in ("preview", "trial"):
         context = {"environment": environment, **_preview(request, environment.head, form)}
-        return render(request, "catalog/reward_live.html", context)
+        return render(
+            request, f"catalog/reward_{'live' if target == 'preview' else 'trial'}.html", context
+        )
     form.act(request.POST)
     return _editor(request, environment, form)
 
@@ -60,6 +62,7 @@ def _preview(request: PageRequest, head: Version, form: RewardForm) -> dict[str,
     key = key or head.entries.values_list("key", flat=True).first() or ""
     task, answer = task_store.find(head, [key]).get(key), tried.get("answer", "")
     context: dict[str, Any] = {"task_key": key, "task": task, "answer": answer}
+    trial = request.headers.get("HX-Target") == "trial" and request.POST.get("try")
     check = RewardForm(head, form.draft, set())  # its errors are listed, not yet marked in red
     with check.checking():
         drafted = check.reward()
@@ -69,7 +72,7 @@ def _preview(request: PageRequest, head: Version, form: RewardForm) -> dict[str,
             "warnings": checks.warnings(head, drafted),
         }
         context["on_request"] = task and needs_lab(head.harness, drafted, [(task, [])])
-        wanted = request.POST.get("try") if context["on_request"] else answer.strip() and "answer"
+        wanted = trial if context["on_request"] else answer.strip() and "answer"
         if task and wanted and drafted.parts:
             steps = [Step(answer if wanted == "answer" else "")]
             if wanted == "reference" and task.reference:
