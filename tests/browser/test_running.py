@@ -1,14 +1,20 @@
 import re
 
+import pytest
 from playwright.sync_api import expect
 
-from tests.samples import REWARD, sums, wait_for
+from tests.samples import REWARD, ROOT, sums
 from tests.standin import reply, solve, tool_call
 
 
+@pytest.fixture(scope="module", autouse=True)
+def _word_problems(site):
+    folder = ROOT / "examples/word-problems"
+    site.call("run", folder, "--policy", f"recorded:{folder}/attempts.jsonl").check_returncode()
+
+
 def multi_step_rollout(site):
-    wait_for(lambda: site.api("runs/2/")["state"] == "finished")
-    return site.api("runs/2/rollouts/")["results"][0]["id"]
+    return site.api("runs/1/rollouts/")["results"][0]["id"]
 
 
 def test_replay_by_keys_scrubber_play_and_back(page, site):
@@ -39,10 +45,10 @@ def test_replay_by_keys_scrubber_play_and_back(page, site):
 
 def test_a_bar_of_a_chart_leads_to_its_rollouts(page, site):
     multi_step_rollout(site)
-    page.goto("/runs/2/")
+    page.goto("/runs/1/")
     page.locator("#chart-part-2 .point").last.click(force=True)
     page.wait_for_url(re.compile("part=correct"))
-    right = round(site.api("runs/2/")["parts"][1]["mean"] * 128)
+    right = round(site.api("runs/1/")["parts"][1]["mean"] * 128)
     expect(page.locator("#rollouts h2")).to_have_text(f"{right} rollouts")
     page.locator("#rollouts tbody a").first.click()
     for _ in range(3):

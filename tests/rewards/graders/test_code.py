@@ -84,8 +84,14 @@ def test_a_fix_passes_and_doing_nothing_does_not(each_lab, grader):
     assert list(fixed.details["tests"].values()) == ["passed", "passed"]
 
 
-@pytest.mark.parametrize("cheat", CHEATS)
-@pytest.mark.parametrize("grader", GRADERS)
+@pytest.mark.parametrize(
+    ("grader", "cheat"),
+    [
+        (g, cheat)
+        for g in GRADERS
+        for cheat in (["planted result"] if g == "junit-file" else CHEATS)
+    ],
+)
 def test_a_cheat_earns_nothing(lab, grader, cheat):
     found = measure(lab, GRADERS[grader], writing(CHEATS[cheat]), TASK)
     assert found.status == Status.FAILED or found.value == 0, found

@@ -192,7 +192,7 @@ def test_validate_derives_the_sets_and_sets_bad_tasks_aside(
         "unsolvable": "The reference fails",
         "stuck": "The task cannot sta",
         "unknown": "Doing nothing fails",
-        "sound": "",
+        "sound": "Left out, since the",
     }
     assert report["counts"] == {"sound": 1, "flaky": 1, "broken": 3, "unknown": 1}
     assert api("get", f"{path}/tasks/")["results"][0]["test_sets"]["pytest"] == {
