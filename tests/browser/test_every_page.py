@@ -64,7 +64,10 @@ def test_no_page_has_a_serious_axe_finding_or_scrolls_sideways(open_page, site, 
         assert page.goto(path).ok, path
         expect(page.locator("textarea.code:visible")).to_have_count(0)  # each has its editor
         page.evaluate("document.querySelectorAll('main details').forEach((d) => (d.open = true))")
-        for found in Axe().run(page).response["violations"]:
+        only = {"runOnly": ["color-contrast"]} if scheme == "dark" else {}  # the rest is the same
+        for found in (
+            Axe().run(page, options={"resultTypes": ["violations"], **only}).response["violations"]
+        ):
             if found["impact"] in ("serious", "critical"):
                 faults[path, found["id"]] = found["nodes"][0]["html"]
         if page.evaluate("document.documentElement.scrollWidth > innerWidth"):

@@ -1,5 +1,6 @@
 """HumanEval, with the GPT-4 solutions and verdicts that Reflexion's authors published."""
 
+import os
 import shutil
 
 import pytest
@@ -30,6 +31,8 @@ reward:
 
 @pytest.mark.parametrize(("policy", "count"), [("reference", 164), ("noop", 0), ("gpt4", 140)])
 def test_passes(each_lab, public_data, tmp_path, policy, count):
+    """Containers are slow, so Docker gets every seventh task unless all are asked for."""
+    is_whole = each_lab.settings.sandbox != "docker" or os.environ.get("REWARDLAB_TEST_WHOLE")
     data = public_data / "tasks" / "humaneval"
     shutil.copy(data / "HumanEval.jsonl.gz", tmp_path)
     (tmp_path / "environment.yaml").write_text(MANIFEST)
@@ -45,11 +48,11 @@ def test_passes(each_lab, public_data, tmp_path, policy, count):
             ).steps()
         return steps_of(task.reference) if policy == "reference" else [Step()]
 
-    attempts = [(task, steps(task)) for task in folder.tasks()]
+    attempts = [(task, steps(task)) for task in list(folder.tasks())[:: 1 if is_whole else 7]]
     results = score(folder.manifest.harness, folder.manifest.reward, attempts, each_lab)
-    rewards = [result.reward for result in results]
-    assert (rewards.count(1), rewards.count(0)) == (count, 164 - count)
-    if policy == "gpt4":
-        pairs = zip(attempts, rewards, strict=True)
-        disputed = [task.id for (task, _), got in pairs if got != published[task.id]["is_solved"]]
-        assert disputed == ["HumanEval/133"]  # labelled solved, yet it lacks an import
+    solved = {key for key, row in published.items() if row["is_solved"]}
+    solved -= {"HumanEval/133"}  # labelled solved, yet it lacks an import
+    passing = {"reference": set(published), "noop": set(), "gpt4": solved}[policy]
+    assert len(passing) == count
+    assert [result.reward for result in results] == [task.id in passing for task, _ in attempts]
+    assert len(results) == (164 if is_whole else 24)

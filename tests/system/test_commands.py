@@ -71,12 +71,8 @@ def test_run_works_on_a_new_data_folder_and_prints_what_the_api_gives(
     assert installation.api(f"runs/{summary['id']}/") == summary
 
 
-def test_up_runs_the_examples_and_ctrl_c_stops_everything(installation, folder):
-    del installation.variables["REWARDLAB_EXAMPLES"]
+def test_up_serves_with_a_worker_and_ctrl_c_stops_everything(installation, folder):
     server = installation.serve()
-    wait_for(
-        lambda: [run["scored"] for run in installation.api("runs/")["results"]][2:] == [128] * 2
-    )
     assert installation.fetch(installation.setup_link.removeprefix(installation.url))[0] == 200
     assert "mean reward  1.1000" in installation.call("run", folder, "--policy", "reference").stdout
     too_large = {"Content-Length": str(3 * 1024**3)}
@@ -90,4 +86,4 @@ def test_up_runs_the_examples_and_ctrl_c_stops_everything(installation, folder):
     wait_for(lambda: all(map(is_gone, family)))
     assert "Traceback" not in installation.log.read_text()
     installation.serve()
-    assert installation.api("environments/")["count"] == 5
+    assert installation.api("environments/")["count"] == 1

@@ -29,8 +29,10 @@ def test_the_wheel_works_in_a_clean_environment_from_an_empty_folder(tmp_path):
         (empty / "rewards.py").write_text("raise SystemExit('a trainer project has such a file')")
         del installation.variables["REWARDLAB_EXAMPLES"]
         installation.serve()
-        wait_for(lambda: all(run["scored"] for run in installation.api("runs/")["results"]))
-        assert installation.api("runs/")["count"] == 4
+        installation.api("runs/3/cancel/", {})  # the slow example, which a browser test plays
+        wait_for(
+            lambda: [installation.api(f"runs/{n}/")["scored"] for n in (1, 2, 4)] == [128, 128, 33]
+        )
         pages = ["/sign-in/", "/api/v1/", "/static/style.css", "/static/plotly/plotly.min.js"]
         assert [installation.fetch(page)[0] for page in pages] == [200] * 4
         done = installation.call(
