@@ -9,7 +9,6 @@ import json
 import os
 import re
 import stat
-import uuid
 import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -63,7 +62,7 @@ class Store:
         if not (path := self._path(digest)).exists():
             if not path.parent.is_dir():
                 path.parent.mkdir(parents=True, exist_ok=True)
-            draft = path.with_suffix(f".{uuid.uuid4().hex}")
+            draft = path.with_suffix(f".{os.urandom(8).hex()}")
             draft.write_bytes(zlib.compress(content, 1))
             draft.rename(path)
         return digest
@@ -115,7 +114,7 @@ class Store:
     def _path(self, digest: str) -> Path:
         if not re.fullmatch("[0-9a-f]{40}", digest):
             raise SnapshotMissing("That is not the name of a snapshot.")
-        return self.folder / digest[:2] / digest[2:]
+        return self.folder / f"{digest[:2]}/{digest[2:]}"
 
 
 def _mode(file: File) -> int:

@@ -167,11 +167,16 @@ class Task(Config):
     def _reference_as_reply(cls, reference: Any) -> Any:
         return {"completion": reference} if isinstance(reference, str) else reference
 
-    @field_validator("repository", "user", "verifier", "test_sets", "max_seconds", mode="before")
+    @field_validator("repository", "user", "verifier", "test_sets", mode="before")
     @classmethod
     def _from_cell(cls, value: Any) -> Any:
         is_blank = isinstance(value, dict) and set(map(repr, value.values())) == {"''"}
         return None if is_blank else jsondata.from_text(value)
+
+    @field_validator("max_seconds", mode="before")
+    @classmethod
+    def _blank_is_none(cls, seconds: Any) -> Any:
+        return seconds.strip() or None if isinstance(seconds, str) else seconds
 
     @field_validator("reference", "user")
     @classmethod

@@ -22,7 +22,6 @@ PATIENCE_SECONDS = 120.0  # for our own commands
 KEPT_BYTES = 1 << 19  # of the start of a command's output, and as much of its end
 
 _VARIABLES = {
-    "LANG": "C.UTF-8",
     "TZ": "UTC",
     "TERM": "dumb",
     "PAGER": "cat",
@@ -128,6 +127,10 @@ class Sandbox:
         source = f"-c {quote(command)}"
         if len(source.encode()) > 100_000:  # the kernel's limit for one argument is near
             source = quote(self.put_scratch("command", command.encode()))
+        variables = {
+            "LANG": self.variables.get("LANG", "C.UTF-8"),
+            **variables,
+        }  # or env loads it too
         more = "".join(f" {name}={quote(value)}" for name, value in variables.items())
         return (
             f"{self.channel.limits or ':'}; ulimit -f {self.spec.disk_mb * 2048}; "
@@ -143,6 +146,14 @@ class Sandbox:
         else:  # what it leaves unread would be taken for commands
             script = f"head -c {len(stdin)} | (echo; {script}; s=$?; cat >/dev/null; exit $s)"
         result = self._request(script, PATIENCE_SECONDS, stdin or b"", most)
+        if result.stopped:
+            raise Died
+        return result
+
+    def fetch(self, script: str, most: int) -> Result:
+        """Like `do`, for data alone. Each step has two of these, and one stream is quicker."""
+        script = f"{{ cd {quote(self.workdir)} && {script}; }} </dev/null 2>/dev/null"
+        result = self._request(script, PATIENCE_SECONDS, most=most, is_quiet=True)
         if result.stopped:
             raise Died
         return result
@@ -194,16 +205,20 @@ class Sandbox:
         stdin: bytes = b"",
         most: int = limits.MB,
         in_background: bool = False,
+        is_quiet: bool = False,
     ) -> Result:
         mark = secrets.token_hex(12)
         opening, closing = f"<{mark}".encode(), f">{mark}".encode()
-        finish = f"printf '%03d>{mark}' $?; printf '>{mark}' >&2"
+        begin, finish = f"printf '<{mark}'", f"printf '%03d>{mark}' $?"
+        if not is_quiet:
+            begin, finish = f"{begin}; {begin} >&2", f"{finish}; printf '>{mark}' >&2"
         if in_background:  # so that the shell stays free to kill it
             script = f"{{ trap : HUP INT TERM; {script}; {finish}; }} &"
             finish = f"[ $? = 0 ] || {{ {finish}; }}"
         # `command eval` keeps a shell from exiting when it cannot fork.
-        line = f"printf '<{mark}'; printf '<{mark}' >&2; command eval {quote(script)}; {finish}\n"
+        line = f"{begin}; command eval {quote(script)}; {finish}\n"
         out, err = _Output(opening, closing, most + 3), _Output(opening, closing, KEPT_BYTES)
+        err.is_closed = is_quiet
         data = memoryview(line.encode(errors="surrogateescape"))
         deadline = time.monotonic() + seconds
         stopped: Literal["", "time", "output"] = ""

@@ -141,7 +141,7 @@ class Workspace:
         most = limits.WORKSPACE_FILES * 400
         find = f"find {stamp} . \\( {_PRUNE} \\) -prune -o {show}"
         script = f"true >{stamp} && {find}"
-        result = self.sandbox.do(script, most=most)
+        result = self.sandbox.fetch(script, most)
         if result.status:
             result = self._again(script, most)
         first, *lines = result.data.split(_END)[:-1] or [b""]
@@ -202,7 +202,7 @@ class Workspace:
         size = sum(entry.size for entry in listed.values())
         if len(listed) > _FEW_FILES or size > limits.MB:
             return {}
-        result = self.sandbox.do(f"cat {_arguments(list(listed))}", most=_BATCH_BYTES)
+        result = self.sandbox.fetch(f"cat {_arguments(list(listed))}", _BATCH_BYTES)
         if result.status or len(result.data) != size:
             return {}
         data = io.BytesIO(result.data)

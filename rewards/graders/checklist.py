@@ -11,7 +11,7 @@ from environments.trajectory import Step, Trajectory
 from rewards.graders.base import TextGrader, check_finished
 from rewards.measurement import Measurement, NoAnswer, measured
 from rewards.reading.phrases import has_phrase
-from rewards.reading.slots import Pattern
+from rewards.reading.slots import Extract, Pattern
 
 _PATTERN: TypeAdapter[str] = TypeAdapter(Pattern)
 
@@ -62,6 +62,9 @@ class Checklist(TextGrader):
 
     type = "checklist"
 
+    extract: Extract | None = Field(
+        None, title="What it reads", json_schema_extra={"whole": "Every turn"}
+    )
     items: list[Item] = Field(min_length=1, max_length=200)
     all_or_nothing: bool = False
     ignore_case: bool = Field(True, title="Ignore letter case")

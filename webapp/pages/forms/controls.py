@@ -262,7 +262,7 @@ class Builder:
                 control.children = self.controls(kind, value, f"{control.name}.")
             case "slot":
                 ways = [(way.key, str(way.info.title)) for way in settings_of(Extract)]
-                control.choices = [("", "The whole final reply"), *ways]
+                control.choices = [("", setting.hint("whole") or "The whole final reply"), *ways]
                 control.value, inner = next(iter((value or {"": ""}).items()))
                 text = "" if inner is True or column_name(inner) else str(inner)
                 control.children = {
