@@ -9,8 +9,8 @@ SYSTEMS = {
     "bubblewrap": ("bubblewrap", {}),
     "docker": ("docker", {}),
     "busybox": ("docker", {"image": agents.BUSYBOX}),
-    "docker-user": ("docker", {"dockerfile": f"FROM {agents.DEBIAN}\nUSER nobody\n"}),
 }
+WITH_USER = {"docker-user": ("docker", {"dockerfile": f"FROM {agents.DEBIAN}\nUSER nobody\n"})}
 
 
 @dataclass
@@ -36,7 +36,15 @@ class System:
         return {path: store.get(entry.digest) for path, entry in tree.items() if entry.digest}
 
 
-@pytest.fixture(params=SYSTEMS)
+def pytest_generate_tests(metafunc):
+    """The limits hold as a normal user too, and so do the tests that write or set up."""
+    if "system" in metafunc.fixturenames:
+        name = metafunc.function.__name__
+        as_user = "limits" in metafunc.module.__name__ or "set_up" in name or "file" in name
+        metafunc.parametrize("system", [*SYSTEMS, *(WITH_USER if as_user else [])], indirect=True)
+
+
+@pytest.fixture
 def system(request, lab_on):
-    backend, sandbox = SYSTEMS[request.param]
+    backend, sandbox = (SYSTEMS | WITH_USER)[request.param]
     return System(request.param, lab_on(backend), sandbox)
