@@ -28,6 +28,13 @@ def parse(text: str, *, allow_nan: bool = False) -> Any:
         raise InputError("not valid JSON (a number has too many digits)") from error
 
 
+def parse_or(text: str, otherwise: Any) -> Any:
+    try:
+        return parse(text)
+    except InputError:
+        return otherwise
+
+
 def is_valid(text: str) -> bool:
     try:
         parse(text)

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from environments import jsondata
-from environments.errors import InputError
 from environments.trajectory import Step, ToolCall, ToolResult, ToolSpec, Trajectory
 
 _CALL = re.compile(r"<tool_call>(.*?)(?:</tool_call>|(?=<tool_call>)|\Z)", re.DOTALL)
@@ -30,10 +29,7 @@ def read(step: Step, number: int) -> None:
 
 def _call(id_: str, text: str) -> ToolCall:
     text = _FENCE.sub("", text.strip()).strip()
-    try:
-        found = jsondata.parse(text)
-    except InputError:
-        found = None
+    found = jsondata.parse_or(text, None)
     if isinstance(found, dict) and isinstance(found.get("name"), str):
         arguments = found.get("arguments", found.get("parameters", {}))
         return ToolCall(id_, found["name"], jsondata.as_text(arguments))

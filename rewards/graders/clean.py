@@ -8,6 +8,7 @@ from typing import Any
 from pydantic import Field, field_validator
 
 from environments import jsondata
+from environments.changes import is_gits
 from environments.config import LAST
 from environments.files import clean_path, matches
 from environments.sandboxes import toolkit
@@ -19,6 +20,7 @@ from rewards.measurement import CannotGrade, NoAnswer
 from rewards.scene import Scene
 
 OUTPUT_CHARS = 4000  # are kept with a measurement
+PYTHON = '"$(command -v python3 || command -v python)"'
 _FENCED = re.compile(r"(?ms)^```[^\n`]*\n(.*?)(?:^```|\Z)")
 
 
@@ -68,9 +70,7 @@ class CleanGrader(SceneGrader):
     def left_behind(self, scene: Scene) -> list[str]:
         changed = difference(scene.first_tree, scene.tree)
         files = (path for path, entry in changed.items() if not (entry and entry.is_folder))
-        return sorted(
-            p for p in files if not self.is_carried(p, scene) and not p.startswith(".git/")
-        )
+        return sorted(p for p in files if not self.is_carried(p, scene) and not is_gits(p))
 
     def finished(self, result: Result) -> Result:
         if result.stopped:
@@ -83,9 +83,7 @@ class CleanGrader(SceneGrader):
         report = fresh_path(sandbox)
         script = sandbox.put_scratch(f"{name}.py", toolkit.script(name).encode())
         order = sandbox.put_scratch("job", jsondata.dump({**job, "report": report}).encode())
-        command = (
-            f'exec "$(command -v python3 || command -v python)" {quote(script)} {quote(order)}'
-        )
+        command = f"exec {PYTHON} {quote(script)} {quote(order)}"
         result = sandbox.run(command, self.seconds)
         if result.status and sandbox.run("command -v python3 || command -v python", 60).status:
             raise CannotGrade("The image has no Python, which this grader needs.")

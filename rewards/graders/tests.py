@@ -16,7 +16,7 @@ from environments.sandboxes.shell import Result, Sandbox
 from environments.sandboxes.spec import Script
 from environments.tasks import Task, TestSets
 from environments.text import counted, listed, quoted
-from rewards.graders.clean import CleanGrader, fresh_path, output_of
+from rewards.graders.clean import PYTHON, CleanGrader, fresh_path, output_of
 from rewards.measurement import CannotGrade, Measurement, Status, measured
 from rewards.reading import junit
 from rewards.scene import Scene
@@ -187,8 +187,7 @@ class Tests(CleanGrader):
         return result, {n: str(o) for n, o in found.items()} if isinstance(found, dict) else {}
 
     def _check_pytest(self, sandbox: Sandbox) -> None:
-        python = '"$(command -v python3 || command -v python)"'
-        if sandbox.spec.has_image and sandbox.run(f"cd /; {python} -c 'import pytest'", 60).status:
+        if sandbox.spec.has_image and sandbox.run(f"cd /; {PYTHON} -c 'import pytest'", 60).status:
             raise CannotGrade("The image has no pytest.")
 
     def _run_junit(self, sandbox: Sandbox) -> tuple[Result, dict[str, str]]:

@@ -97,5 +97,5 @@ def _fits(rule: str, call: ToolCall) -> bool:
     name, _, pattern = rule.partition(" ")
     if name not in ("*", call.name):
         return False
-    given = jsondata.parse(call.arguments) if jsondata.is_valid(call.arguments) else call.arguments
+    given = jsondata.parse_or(call.arguments, call.arguments)
     return any(re.search(pattern.strip(), jsondata.as_text(v)) for v in leaves(given).values())

@@ -16,8 +16,7 @@ from webapp.api.environments import VersionBrief
 from webapp.api.routing import Call, endpoint
 from webapp.api.runs import RolloutOut, get_rollout, rollout_of
 from webapp.runs import branching, playing
-from webapp.runs.moments import Moment
-from webapp.work.lab import lab
+from webapp.runs.moments import Moment, setup_log
 
 WAIT_SECONDS = 60
 
@@ -69,9 +68,8 @@ def get_file(call: Call, id: int, query: FileQuery) -> FileOut:
 @endpoint(Role.VIEWER)
 def get_setup_log(call: Call, id: int) -> LogOut:
     """What building the image and running the set-up script printed."""
-    digest = rollout_of(call, id).log
     with _stored():
-        return LogOut(log=lab().store.get(digest).decode() if digest else "")
+        return LogOut(log=setup_log(rollout_of(call, id)))
 
 
 @endpoint(Role.EDITOR, 201)

@@ -18,8 +18,9 @@ FEW = 10
 def warnings(version: Version, reward: Reward) -> list[str]:
     found = [f"{part.name}: {text}" for part in reward.parts for text in _cached(version, part)]
     offered = [spec.name for spec in version.harness.tool_specs]
-    for part in reward.parts if offered else ():
-        if unknown := [name for name in _tools_named(version, part) if name not in offered]:
+    first = _sample(version, 1) if offered else []
+    for part in reward.parts:
+        if unknown := [name for name in _tools_named(part, first) if name not in offered]:
             found.append(f"{part.name}: the harness has no tool {listed(dict.fromkeys(unknown))}.")
     found += misfits(version, reward)
     if reward.parts and reward.outcome is None:
@@ -60,9 +61,9 @@ def _sample(version: Version, count: int) -> list[Task]:
     return [entry.stored.task for entry in entries[:count]]
 
 
-def _tools_named(version: Version, part: Part) -> list[str]:
+def _tools_named(part: Part, tasks: list[Task]) -> list[str]:
     try:
-        graders = (part.grader.innermost.for_task(task) for task in _sample(version, 1))
+        graders = (part.grader.innermost.for_task(task) for task in tasks)
         return [name for grader in graders for name in grader.tools_named()]
     except CannotGrade:
         return []

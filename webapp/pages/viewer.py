@@ -16,8 +16,7 @@ from environments.text import storable
 from environments.trajectory import Step, ToolCall, ToolResult, Trajectory
 from webapp.pages import markup
 from webapp.runs.models import Rollout
-from webapp.runs.moments import Moment
-from webapp.work.lab import lab
+from webapp.runs.moments import Moment, setup_log
 
 SHOWN_CHARS = 20_000  # of any one text; the download has it all
 DIFF_FILES = 20
@@ -79,7 +78,7 @@ def shown(number: int, step: Step) -> dict[str, Any]:
 
 def _call(call: ToolCall, result: ToolResult | None) -> dict[str, Any]:
     """Arguments that the diff shows anyway are folded away."""
-    given = jsondata.parse(call.arguments) if jsondata.is_valid(call.arguments) else None
+    given = jsondata.parse_or(call.arguments, None)
     fields = given if isinstance(given, dict) else {}
     key, language = _SOURCES.get(call.name, ("", ""))
     if list(fields) == [key]:
@@ -165,7 +164,7 @@ def state(rollout: Rollout, number: int) -> dict[str, Any]:
 
 
 def log(rollout: Rollout) -> Text:
-    return cut(lab().store.get(rollout.log).decode() if rollout.log else "")
+    return cut(setup_log(rollout))
 
 
 def as_seen(rollout: Rollout, number: int) -> dict[str, Any]:

@@ -176,7 +176,7 @@ def _step_row(rollout: int, number: int, step: trajectory.Step) -> tuple[Any, ..
 
 def _gist(arguments: str) -> str:
     """A call's main argument, or else all its values."""
-    if not jsondata.is_valid(arguments) or not isinstance(given := jsondata.parse(arguments), dict):
+    if not isinstance(given := jsondata.parse_or(arguments, None), dict):
         return arguments
     if isinstance(files := given.get("files"), dict):
         return ", ".join(files)

@@ -70,3 +70,8 @@ class Moment:
         states = (self.store.state(self.before), self.state)
         old, new = (json.dumps(each, indent=2, ensure_ascii=False).split("\n") for each in states)
         return list(unified(old, new))
+
+
+def setup_log(rollout: Rollout) -> str:
+    """What building and set-up printed. It may raise `SnapshotMissing`."""
+    return lab().store.get(rollout.log).decode() if rollout.log else ""

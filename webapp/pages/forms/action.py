@@ -1,12 +1,10 @@
 """One turn, as a person writes it: something to say, and a call with a box for each argument."""
 
-import json
 from typing import Any
 
 from django.http import HttpRequest
 
 from environments import jsondata
-from environments.errors import InputError
 from environments.harness import Harness
 from environments.tasks import Action
 from environments.trajectory import Step
@@ -81,10 +79,7 @@ def _takes_text(schema: dict[str, Any]) -> bool:
 
 def _value(schema: dict[str, Any], text: str) -> Any:
     """What does not parse goes as text, and the tool then says what is wrong."""
-    try:
-        return text if _takes_text(schema) else jsondata.parse(text)
-    except InputError:
-        return text
+    return text if _takes_text(schema) else jsondata.parse_or(text, text)
 
 
 def _typed(step: Step | None, tool: str) -> dict[str, str]:
@@ -92,7 +87,7 @@ def _typed(step: Step | None, tool: str) -> dict[str, str]:
         return {"tool": tool}
     typed = {"say": step.said_and_thought()[0]}
     for call in step.tool_calls[:1]:
-        given = json.loads(call.arguments) if jsondata.is_valid(call.arguments) else {}
+        given = jsondata.parse_or(call.arguments, {})
         pairs = given.items() if isinstance(given, dict) else ()
         typed |= {"tool": call.name, **{f"argument.{k}": jsondata.as_text(v) for k, v in pairs}}
     return typed

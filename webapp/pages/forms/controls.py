@@ -193,10 +193,7 @@ def _lines(text: str) -> list[str]:
 
 
 def _json_or_text(text: str) -> Any:
-    try:
-        return jsondata.parse(text)
-    except InputError:
-        return text.strip()  # validation will object, and the form can show it again
+    return jsondata.parse_or(text, text.strip())  # validation objects, and the form shows it again
 
 
 @dataclass

@@ -7,7 +7,7 @@ from pydantic import Field, create_model
 
 from environments import jsondata, limits
 from environments.config import MULTILINE, Config, code
-from environments.errors import InputError, invalid
+from environments.errors import invalid
 from environments.files import Files, FilesAnywhere
 from environments.sandboxes.spec import SandboxSpec
 from environments.tasks import Reference, Repository, Split, Task, User
@@ -166,7 +166,4 @@ def _kept(old: Any, typed: str) -> Any:
 
 
 def _data(typed: str) -> Any:
-    try:
-        return jsondata.parse(typed)
-    except InputError:
-        return typed
+    return jsondata.parse_or(typed, typed)
