@@ -8,7 +8,15 @@ function edited(form) {
   form.dispatchEvent(new Event("edited"));
 }
 
+// Requests wait their turn and are never aborted, which htmx would report as an error.
+let sent = null;
+let nextAction = "";
+
 function reshape(form, action = "") {
+  if (sent) {
+    if (action && action !== sent.action) nextAction = action;
+    return;
+  }
   const field = form.querySelector("input[name=action]");
   if (field) field.value = action;
   dirty ||= form.matches("[data-guard]");
@@ -73,20 +81,26 @@ on("keydown", "textarea.line", (box, event) => {
 
 // What is typed while the form is on its way would be lost in the swap, so it is asked for again.
 const contents = (form) => new URLSearchParams(new FormData(form)).toString();
-let sent = null;
 
-document.addEventListener("htmx:beforeRequest", ({ detail: { elt } }) => {
+document.addEventListener("htmx:beforeRequest", ({ detail: { elt, xhr } }) => {
   if (elt.id !== "editor") return;
   sent = { action: elt.querySelector("input[name=action]")?.value ?? "" };
   queueMicrotask(() => (sent.contents = contents(elt)));
+  xhr.addEventListener("loadend", () => {
+    const { action, isStale } = sent;
+    const form = document.getElementById("editor");
+    sent = null;
+    if (isStale) return reshape(form, action);
+    if (nextAction) reshape(form, nextAction);
+    nextAction = "";
+  });
 });
 
 document.addEventListener("htmx:beforeSwap", (event) => {
   const form = event.detail.target;
   if (form.id !== "editor" || !sent || contents(form) === sent.contents) return;
   event.preventDefault();
-  const { action } = sent;
-  setTimeout(() => reshape(form, action));
+  sent.isStale = true;
 });
 
 on("submit", "[data-upload]", (form, event) => {

@@ -249,3 +249,24 @@ def test_a_folder_is_imported(page, tmp_path):
     page.locator("[name=folder]").set_input_files(write_folder(tmp_path / "sums"))
     page.get_by_role("button", name="Upload").click()
     expect(page.get_by_text("Imported with 3 tasks.")).to_be_visible()
+
+
+def test_edits_and_clicks_during_a_slow_request_are_kept_and_log_no_error(page, make):
+    page.goto(f"/{make()}reward/")
+    held = []
+    page.route("**/reward/draft/", lambda route: held.append(route))
+    for weight in ("0.2", "0.3"):
+        page.get_by_role("region", name="Part 3").get_by_label("Weight", exact=True).fill(weight)
+        page.wait_for_timeout(300)
+    page.get_by_text("+ Add a part").click()
+    for grader in ("exact", "math"):
+        page.locator(f"[data-action='add-part:{grader}']").click()
+    page.unroute("**/reward/draft/")
+    expect(page.locator("#formula")).to_contain_text(
+        "0.3 × brevity (if correct) + 1 × exact + 1 × math"
+    )
+    page.route("**/reward/draft/", lambda route: held.append(route))
+    with page.expect_request("**/reward/draft/"):
+        page.get_by_label("A reply to grade").fill("A: 2")
+    page.get_by_role("button", name="Save the reward").click()
+    expect(page.get_by_text("Saved as version 2")).to_be_visible()
