@@ -10,6 +10,7 @@ from pydantic import BaseModel
 from rewards.graders import grader_types
 from rewards.graders.base import TargetGrader
 from rewards.graders.clean import CleanGrader
+from rewards.graders.judge import Judge
 
 PAGE = Path(__file__).with_name("graders.md")
 START = """# Graders
@@ -62,6 +63,12 @@ over. All three have these settings:
 
 {clean}
 
+## Judges
+
+`rubric` and `ranking` ask a model, as [Judges](judges.md) describes. Both have these settings:
+
+{judge}
+
 ## Writing a `python` grader
 
 ```python
@@ -98,13 +105,15 @@ def table(model, skip=()):
 
 
 def page():
-    sections = [START.replace("{clean}", table(CleanGrader))]
+    sections = [START.replace("{clean}", table(CleanGrader)).replace("{judge}", table(Judge))]
     for name, kind in grader_types().items():
         shared = [key for key in TargetGrader.model_fields if key in kind.model_fields]
         takes = f"\n\nIt takes {' and '.join(f'`{key}`' for key in shared)}, and:" if shared else ""
-        if issubclass(kind, CleanGrader):
-            own = kind.model_fields
-            shared = [k for k, f in CleanGrader.model_fields.items() if own[k].default == f.default]
+        for base in (base for base in (CleanGrader, Judge) if issubclass(kind, base)):
+            own = {k: (f.default, f.annotation) for k, f in kind.model_fields.items()}
+            shared = [
+                k for k, f in base.model_fields.items() if own[k] == (f.default, f.annotation)
+            ]
         sections.append(f"## {name}\n\n{inspect.getdoc(kind)}{takes}\n\n{table(kind, shared)}\n")
     return "\n".join(sections)
 

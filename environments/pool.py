@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import contextmanager, suppress
 from enum import Enum
+from importlib import import_module
 from typing import NoReturn, TypeVar
 
 import pebble
@@ -78,6 +79,11 @@ def off_the_clock() -> Iterator[None]:
         signal.setitimer(signal.ITIMER_PROF, *timer)
 
 
+def warm_up(*modules: str) -> None:
+    """Start the processes now, with these imported, so that the first work need not wait."""
+    _ = _running_pool(modules).active  # asking starts it
+
+
 def shut_down() -> None:
     with _lock:
         if _pool and _pool.active:
@@ -85,24 +91,27 @@ def shut_down() -> None:
             _pool.join()
 
 
-def _running_pool() -> pebble.ProcessPool:
+def _running_pool(modules: Sequence[str] = ()) -> pebble.ProcessPool:
     global _pool
     with _lock:
         if _pool is None or not _pool.active:
             _pool = pebble.ProcessPool(
                 max_workers=min(4, max(2, os.cpu_count() or 2)),
                 initializer=_prepare_process,
+                initargs=[modules],
                 context=multiprocessing.get_context("spawn"),
             )
         return _pool
 
 
-def _prepare_process() -> None:
+def _prepare_process(modules: Sequence[str]) -> None:
     os.environ["OPENBLAS_NUM_THREADS"] = "1"  # each thread reserves address space
     with suppress(ValueError):  # macOS has no such limit
         resource.setrlimit(resource.RLIMIT_AS, (limits.POOL_MEMORY_BYTES,) * 2)
     signal.signal(signal.SIGPROF, _interrupt)
     threading.Thread(target=_exit_with_parent, daemon=True).start()
+    for name in modules:
+        import_module(name)
 
 
 def _exit_with_parent() -> None:

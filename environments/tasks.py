@@ -227,6 +227,11 @@ class Task(Config):
         """Whether an agent could not tell the two apart."""
         return all(getattr(self, name) == getattr(other, name) for name in _MET_BY_AGENT)
 
+    def differs_only_in_filing(self, other: "Task") -> bool:
+        """So that a result on one holds for the other."""
+        filing = {name: getattr(other, name) for name in ("tags", "split", "set_aside")}
+        return self.model_copy(update=filing) == other
+
     @property
     def holds_target(self) -> bool:
         """Whether a policy could find the target by reading the prompt."""

@@ -72,6 +72,12 @@ class Step:
     def tokens(self) -> int:
         return (self.input_tokens or 0) + (self.output_tokens or 0) + (self.user_tokens or 0)
 
+    @property
+    def characters(self) -> int:
+        """All that the policy wrote."""
+        calls = sum(len(call.arguments) for call in self.tool_calls)
+        return len(self.content) + len(self.reasoning) + calls
+
     def plain(self) -> dict[str, Any]:
         """As JSON data, without the empty fields."""
         data = {

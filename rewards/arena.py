@@ -59,21 +59,30 @@ class Arena:
         on_step: Callable[[int, Step], None] | None = None,
         on_played: Callable[[Trajectory], None] | None = None,
         finished: Trajectory | None = None,
+        known: Examined | None = None,
     ) -> Played:
-        """With `finished`, the policy is not called: that trajectory is examined."""
+        """With `finished`, the policy is not called: that trajectory is examined.
+
+        The measurements that are `known` are kept, and not made again.
+        """
+        known = known or {}
+        graders = self.reward.graders.items()
+        needs_scene = any(spec.needs_scene and key not in known for key, spec in graders)
         has_world = needs_world(episode, self.harness)
         options: dict[str, Any] = {"simulator": self.simulator, "on_step": on_step}
-        if not (has_world or self.reward.needs_scene):
-            return Played(finished or await run_episode(episode, self.harness, policy, **options))
+        if not ((has_world and not finished) or needs_scene):
+            trajectory = finished or await run_episode(episode, self.harness, policy, **options)
+            return Played(trajectory, known)
         async with self._session() as session:
             world = World(session, self.harness, episode.task, self.seed)
             options["world"] = world if has_world else None
-            played = Played(finished or await run_episode(episode, self.harness, policy, **options))
+            trajectory = finished or await run_episode(episode, self.harness, policy, **options)
+            played = Played(trajectory, known)
             if on_played:
                 on_played(played.trajectory)
-            if played.trajectory.stop != Stop.ERROR and self.reward.needs_scene:
+            if played.trajectory.stop != Stop.ERROR and needs_scene:
                 scene = Scene(world.start, self.harness, played.trajectory)
-                played.examined = await blocking(session, examine, self.reward, scene)
+                played.examined = await blocking(session, examine, self.reward, scene, known)
             played.log = world.start.log
         return played
 

@@ -35,12 +35,18 @@ class Breakdown:
     parts: list[PartResult]
 
     @property
+    def measurements(self) -> dict[str, Measurement]:
+        """By grader key."""
+        return {result.part.grader.key: result.measurement for result in self.parts}
+
+    @property
     def unscored_reason(self) -> str:
         if self.reward is not None:
             return ""
         needed = {r.part.only_if for r in self.parts if r.part.role != "metric"}
         errors = [result for result in self.parts if result.value is None]
         errors.sort(key=lambda r: r.part.role == "metric" and r.part.name not in needed)
+        errors.sort(key=lambda r: r.measurement.status == Status.SKIPPED)
         if not errors:
             return "The reward has no parts."
         return f"{errors[0].part.name}: {errors[0].measurement.explanation}"
@@ -94,7 +100,8 @@ def break_down(reward: Reward, rollouts: Sequence[Mapping[str, Measurement]]) ->
 
 
 def _extras(measurement: Measurement) -> dict[str, Any]:
-    extras = {"credits": measurement.credits, "tests": measurement.details.get("tests")}
+    extras = {name: measurement.details.get(name) for name in ("tests", "criteria")}
+    extras = {"credits": measurement.credits, **extras}
     return {name: extra for name, extra in extras.items() if extra}
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from typing import Self
 
@@ -16,12 +16,13 @@ Floats = NDArray[np.float64]
 Flags = NDArray[np.bool_]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Matrix:
     """A row for each rollout, a column for each part. A value is NaN unless its status is ok."""
 
     values: Floats
     failed: Flags
+    absent: Flags = field(default_factory=lambda: np.zeros((1, 1), bool))  # not measured, so far
 
     @classmethod
     def of(cls, reward: Reward, rollouts: Sequence[Mapping[str, Measurement]]) -> Self:
@@ -30,7 +31,14 @@ class Matrix:
         cells = [found.get(part.grader.key) for found in rollouts for part in reward.parts]
         values = np.array([cell and cell.value for cell in cells], dtype=float)
         failed = np.array([bool(cell and cell.status == Status.FAILED) for cell in cells], bool)
-        return cls(values.reshape(shape), failed.reshape(shape))
+        absent = np.array([not cell or cell.status == Status.SKIPPED for cell in cells], bool)
+        return cls(values.reshape(shape), failed.reshape(shape), absent.reshape(shape))
+
+    def filled(self, worst: Sequence[float]) -> Floats:
+        """The values, with each part's worst in place of its failures."""
+        values = self.values.copy(order="K")  # a large one lies column by column, which is quicker
+        np.copyto(values, worst, where=self.failed)
+        return values
 
 
 @dataclass(frozen=True)
@@ -44,23 +52,27 @@ class Combined:
     contributions: Floats  # a row sums to its total
     totals: Floats
     success: Floats  # 1 or 0
+    gated: Flags  # a gate did not pass
 
 
 def combine(reward: Reward, matrix: Matrix) -> Combined:
     parts = reward.parts
-    values = np.where(matrix.failed, [part.worst for part in parts], matrix.values)
-    marks = np.array([part.pass_at for part in parts]) - EPSILON
-    reached = np.where(np.isnan(values), np.nan, values >= marks)
+    values = matrix.filled([part.worst for part in parts])
+    is_unknown = np.isnan(values)
+    reached = (values >= np.array([part.pass_at for part in parts]) - EPSILON).astype(float)
+    np.copyto(reached, np.nan, where=is_unknown)
     applies, passed = _conditions(reward, reached)
 
     weights = np.array([part.weight if part.role == "score" else 0.0 for part in parts])
-    contributions = np.where((applies == 0) | (weights == 0), 0.0, weights * values * applies)
+    contributions = weights * values
+    contributions *= applies
+    np.copyto(contributions, 0.0, where=(applies == 0) | (weights == 0))
 
     gates = np.array([part.role == "gate" for part in parts], dtype=bool)
     shut = gates & (reached == 0)
-    in_doubt = gates & np.isnan(values)
+    in_doubt = gates & is_unknown
     gated = shut.any(axis=1)
-    is_blank = np.isnan(values).all(axis=1)  # so also where there are no parts
+    is_blank = is_unknown.all(axis=1)  # so also where there are no parts
     totals = np.where(in_doubt.any(axis=1) | is_blank, np.nan, contributions.sum(axis=1))
     totals[gated] = reward.floor_value
 
@@ -75,12 +87,26 @@ def combine(reward: Reward, matrix: Matrix) -> Combined:
     if reward.outcome:
         outcome = np.where(gated, 0, passed[:, reward.index(reward.outcome)])
         success = np.where(np.isnan(totals), np.nan, outcome)
-    return Combined(values, reached, passed, applies, contributions + 0.0, totals + 0.0, success)
+    contributions += 0.0
+    return Combined(values, reached, passed, applies, contributions, totals + 0.0, success, gated)
+
+
+def missing(reward: Reward, matrix: Matrix) -> Flags:
+    """The cells to measure. A judge is wanted only while every gate and its condition may pass."""
+    is_judged = np.array([part.grader.is_judge for part in reward.parts], dtype=bool)
+    if not (is_judged & matrix.absent).any():
+        return matrix.absent
+    at_best = np.where(matrix.absent, [part.range[1] for part in reward.parts], matrix.values)
+    hoped = combine(reward, Matrix(at_best, matrix.failed))
+    gates = [index for index, part in enumerate(reward.parts) if part.role == "gate"]
+    is_open = (hoped.reached[:, gates] == 1).all(axis=1, keepdims=True)
+    wanted: Flags = ~is_judged | (is_open & (hoped.applies == 1))
+    return wanted & matrix.absent
 
 
 def _conditions(reward: Reward, reached: Floats) -> tuple[Floats, Floats]:
     """Conditions chain: a part whose own condition is not met has not passed."""
-    applies, passed = np.ones_like(reached), reached.copy()
+    applies, passed = np.ones_like(reached), reached.copy(order="K")
 
     @cache
     def settle(index: int) -> None:

@@ -15,7 +15,10 @@ from environments.errors import InputError, Location, explain, invalid, problems
 from environments.tasks import Task
 from rewards.graders import grader_types
 from rewards.graders.base import Grader, SceneGrader
+from rewards.graders.judge import Judge
 from rewards.measurement import CannotGrade
+
+NEVER_FROM_COLUMN = ("between", "connection", "model")
 
 
 class GraderSpec(BaseModel):
@@ -24,6 +27,7 @@ class GraderSpec(BaseModel):
     model_config = ConfigDict(extra="allow", frozen=True)
 
     type: str
+    _rivals: str = ""
 
     @model_validator(mode="after")
     def _settings_fit(self) -> Self:
@@ -35,8 +39,8 @@ class GraderSpec(BaseModel):
         except ValidationError as error:
             if found := [problem for problem in problems(error) if self._is_real(*problem)]:
                 raise invalid(*found) from error
-        if any(path[0] == "between" for path in self.columns):
-            raise invalid((("between",), "must be the same for every task"))
+        if fixed := [path[:1] for path in self.columns if path[0] in NEVER_FROM_COLUMN]:
+            raise invalid((fixed[0], "must be the same for every task"))
         if self.columns:
             checked = self._checked_apart()
         self.settings.clear()  # one spelling for each config, so that equal graders are equal
@@ -94,6 +98,25 @@ class GraderSpec(BaseModel):
         return issubclass(self.kind, SceneGrader)
 
     @property
+    def is_judge(self) -> bool:
+        return issubclass(self.kind, Judge)
+
+    @property
+    def reads_text(self) -> bool:
+        """So it is quick, and costs nothing."""
+        return not (self.needs_scene or self.is_judge)
+
+    @property
+    def reads_group(self) -> bool:
+        return bool(getattr(self.kind, "reads_group", False))
+
+    def among(self, rivals: str) -> "GraderSpec":
+        """For a judge of groups: `rivals` stands for the rules that say whom it compares."""
+        spec = GraderSpec(type=self.type, **self.settings)
+        spec._rivals = rivals
+        return spec
+
+    @property
     def innermost(self) -> "GraderSpec":
         return GraderSpec(**self.settings["grader"]) if "grader" in self.settings else self
 
@@ -106,7 +129,7 @@ class GraderSpec(BaseModel):
         """Stands for the config and the code: measurements are stored under it."""
         version = self.kind.code_version
         version += self.innermost.kind.code_version if "grader" in self.settings else 0
-        return jsondata.digest([self.type, version, self.settings])[:16]
+        return jsondata.digest([self.type + self._rivals, version, self.settings])[:16]
 
     def for_task(self, task: Task) -> Grader:
         if not self.columns:

@@ -11,6 +11,7 @@ from environments.text import excerpt, storable
 from environments.trajectory import Trajectory
 from rewards.breakdown import Breakdown, break_down
 from rewards.grader_spec import GraderSpec
+from rewards.graders import grader_types
 from rewards.graders.base import SceneGrader
 from rewards.measurement import CannotGrade, Measurement, NoAnswer, Status
 from rewards.scene import Scene
@@ -30,34 +31,39 @@ Examined = Mapping[str, Measurement]
 """By grader key."""
 
 
-def examine(reward: Reward, scene: Scene) -> Examined:
-    """The measurements that need a scene. It blocks for as long as their sandboxes run."""
-    return {key: measure(spec, scene) for key, spec in reward.graders.items() if spec.needs_scene}
+def examine(reward: Reward, scene: Scene, known: Examined | None = None) -> Examined:
+    """`known`, and the other measurements that need a scene. It blocks while sandboxes run."""
+    found = dict(known or {})
+    for key, spec in reward.graders.items():
+        if spec.needs_scene and key not in found:
+            found[key] = measure(spec, scene)
+    return found
 
 
 def grade(
     reward: Reward, rollouts: Sequence[tuple[Task, Trajectory]], examined: Sequence[Examined] = ()
 ) -> Iterator[list[Breakdown]]:
-    """Each rollout's reward, in order, as many at a time as are ready. That may be none."""
-    graders = {key: spec for key, spec in reward.graders.items() if not spec.needs_scene}
-    known = iter(examined or [{}] * len(rollouts))
-    if not graders:
-        yield break_down(reward, list(known))
-        return
-    jobs = [(grader, *rollout) for rollout in rollouts for grader in graders.values()]
-    found: list[Measurement] = []
-    for results in _in_pool(jobs):
-        found += results
-        ready = len(found) - len(found) % len(graders)
-        rows = [found[start : start + len(graders)] for start in range(0, ready, len(graders))]
-        found = found[ready:]
-        yield break_down(reward, [dict(zip(graders, r, strict=True), **next(known)) for r in rows])
+    """Each rollout's reward, in order, as many at a time as are ready. That may be none.
+
+    What `examined` holds is not measured again, and judges are left to `rewards.judging`.
+    """
+    graders = [spec for spec in reward.graders.values() if spec.reads_text]
+    rows = [dict(known) for known in examined] or [{} for _ in rollouts]
+    cells = [(n, spec) for n, row in enumerate(rows) for spec in graders if spec.key not in row]
+    done = given = 0
+    for results in in_pool([(spec, *rollouts[n]) for n, spec in cells]) if cells else [[]]:
+        for (n, spec), result in zip(cells[done : done + len(results)], results, strict=True):
+            rows[n][spec.key] = result
+        done += len(results)
+        ready = cells[done][0] if done < len(cells) else len(rows)
+        yield break_down(reward, rows[given:ready])
+        given = ready
 
 
 def measure(spec: GraderSpec, scene: Scene) -> Measurement:
     """One measurement by any grader."""
     if not spec.needs_scene:
-        return next(_in_pool([(spec, scene.task, scene.trajectory)]))[0]
+        return next(in_pool([(spec, scene.task, scene.trajectory)]))[0]
 
     def look() -> Measurement:
         grader = spec.for_task(scene.task)
@@ -73,7 +79,11 @@ def measure_here(job: tuple[GraderSpec, Task, Trajectory]) -> Measurement:
     return _guarded(grader, lambda: grader.for_task(task).grade(task, trajectory))
 
 
-def _in_pool(jobs: Sequence[tuple[GraderSpec, Task, Trajectory]]) -> Iterator[list[Measurement]]:
+def warm_up() -> None:
+    pool.warm_up(__name__, *(kind.__module__ for kind in grader_types().values()))
+
+
+def in_pool(jobs: Sequence[tuple[GraderSpec, Task, Trajectory]]) -> Iterator[list[Measurement]]:
     for results in pool.guarded_map(measure_here, jobs, limits.GRADER_SECONDS):
         yield [_LOST[result] if isinstance(result, pool.Lost) else result for result in results]
 
@@ -81,15 +91,19 @@ def _in_pool(jobs: Sequence[tuple[GraderSpec, Task, Trajectory]]) -> Iterator[li
 def _guarded(grader: GraderSpec, work: Callable[[], Measurement]) -> Measurement:
     try:
         measurement = work()
-    except NoAnswer as reason:
-        return Measurement(Status.FAILED, None, storable(str(reason)))
-    except (CannotGrade, SandboxError, SnapshotMissing) as reason:
-        return Measurement(Status.ERROR, None, storable(str(reason)))
-    except Exception as bug:  # a fault in one grader must not cost the others' results
-        if isinstance(bug, MemoryError | RecursionError) and not grader.needs_scene:
+    except Exception as error:  # a fault in one grader must not cost the others' results
+        if isinstance(error, MemoryError | RecursionError) and grader.reads_text:
             raise  # for the pool to count as an overrun
-        cause = storable(excerpt(f"{type(bug).__name__}: {bug}", 200))
-        return Measurement(Status.ERROR, None, f"The {grader.type} grader broke. {cause}")
+        return in_place_of_value(grader, error)
     if measurement.extracted and len(measurement.extracted) > EXTRACTED_CHARS:
         return replace(measurement, extracted=measurement.extracted[:EXTRACTED_CHARS] + "…")
     return measurement
+
+
+def in_place_of_value(grader: GraderSpec, error: Exception) -> Measurement:
+    if isinstance(error, NoAnswer):
+        return Measurement(Status.FAILED, None, storable(str(error)))
+    if isinstance(error, CannotGrade | SandboxError | SnapshotMissing):
+        return Measurement(Status.ERROR, None, storable(str(error)))
+    cause = storable(excerpt(f"{type(error).__name__}: {error}", 200))
+    return Measurement(Status.ERROR, None, f"The {grader.type} grader broke. {cause}")

@@ -1,19 +1,22 @@
 """Scoring attempts that were made elsewhere. They pass through the same loop as any rollout."""
 
 import asyncio
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 
 from environments.episode import needs_world
 from environments.harness import Harness
 from environments.lab import Lab
 from environments.policies.base import Episode, Policy
+from environments.policies.model import Endpoint
 from environments.policies.recorded import RecordedPolicy
 from environments.tasks import Task
-from environments.trajectory import Step, Stop
+from environments.trajectory import Step, Stop, Trajectory
 from rewards.arena import Arena, Played
 from rewards.breakdown import Breakdown, break_down
 from rewards.grading import grade
+from rewards.judging import Address, Bench
 from rewards.measurement import Measurement, Status
 from rewards.spec import Reward
 
@@ -28,14 +31,23 @@ def needs_lab(harness: Harness, reward: Reward, attempts: Attempts) -> bool:
 
 
 def score(
-    harness: Harness, reward: Reward, attempts: Attempts, lab: Lab | None = None, seed: int = 0
+    harness: Harness,
+    reward: Reward,
+    attempts: Attempts,
+    lab: Lab | None = None,
+    seed: int = 0,
+    judges: Mapping[Address, Endpoint] | None = None,
 ) -> list[Breakdown]:
     """Without `lab`, what is built for the sandboxes is thrown away afterwards."""
     with nullcontext(lab) if lab else Lab.temporary() as used:
-        return asyncio.run(score_in(Arena(used, harness, reward, seed), attempts, RecordedPolicy()))
+        arena = Arena(used, harness, reward, seed)
+        return asyncio.run(score_in(arena, attempts, RecordedPolicy(), Bench(used, judges or {})))
 
 
-async def score_in(arena: Arena, attempts: Attempts, policy: Policy) -> list[Breakdown]:
+async def score_in(
+    arena: Arena, attempts: Attempts, policy: Policy, bench: Bench | None = None
+) -> list[Breakdown]:
+    """The attempts at one task are a group. It closes `bench`."""
     played: dict[int, Played] = {}
     waiting = enumerate(attempts)
 
@@ -48,11 +60,33 @@ async def score_in(arena: Arena, attempts: Attempts, policy: Policy) -> list[Bre
     pairs = [(attempts[index][0], played[index].trajectory) for index in whole]
     slices = grade(arena.reward, pairs, [played[index].examined for index in whole])
     found = await asyncio.to_thread(lambda: [result for ready in slices for result in ready])
+    if arena.reward.judged_parts:
+        found = await _judged(bench or Bench(arena.lab, {}), arena.reward, pairs, found)
     results = dict(zip(whole, found, strict=True))
     return [
         results.get(index) or _unscored(arena.reward, played[index].trajectory.error)
         for index in range(len(attempts))
     ]
+
+
+async def _judged(
+    bench: Bench, reward: Reward, pairs: list[tuple[Task, Trajectory]], found: list[Breakdown]
+) -> list[Breakdown]:
+    rows, groups = [each.measurements for each in found], defaultdict(list)
+    for index, (task, _) in enumerate(pairs):
+        groups[task.id].append(index)
+    waiting = iter(groups.values())
+
+    async def clerk() -> None:
+        for group in waiting:
+            trajectories, known = [pairs[n][1] for n in group], [rows[n] for n in group]
+            await bench.complete(reward, pairs[group[0]][0], trajectories, known)
+
+    try:
+        await asyncio.gather(*(clerk() for _ in range(AT_ONCE)))
+    finally:
+        await bench.close()
+    return break_down(reward, rows)
 
 
 def _unscored(reward: Reward, reason: str) -> Breakdown:

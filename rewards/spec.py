@@ -12,6 +12,7 @@ from rewards.grader_spec import GraderSpec
 Role = Literal["score", "gate", "metric"]
 PartName = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=60)]
 Amount = Annotated[float, Field(ge=-1e6, le=1e6)]
+_ONLY_RANKS = "a rank says nothing of one rollout alone, so it cannot"
 
 
 class Part(Config):
@@ -35,6 +36,8 @@ class Part(Config):
             raise invalid((("range",), f"should cover the grader's values, {least:g} to {most:g}"))
         if self.role == "gate" and self.only_if:  # missing the condition would escape the gate
             raise invalid((("only_if",), "a gate always applies, so it takes no condition"))
+        if self.role == "gate" and self.grader.reads_group:
+            raise invalid((("role",), f"{_ONLY_RANKS} be a gate"))
         if self.pass_at > high:
             raise invalid((("pass_at",), f"can never be reached: values end at {high:g}"))
         return self
@@ -63,22 +66,44 @@ class Reward(Config):
     @model_validator(mode="after")
     def _names_fit(self) -> Self:
         names = [part.name for part in self.parts]
+        ranks = [part.name for part in self.parts if part.grader.reads_group]
         found: list[tuple[Location, str]] = []
         for index, part in enumerate(self.parts):
             if part.name in names[:index]:
                 found.append((("parts", index, "name"), "another part has this name"))
             elif part.only_if and part.only_if not in names:
                 found.append((("parts", index, "only_if"), f"there is no part “{part.only_if}”"))
+            elif part.only_if in ranks:
+                found.append((("parts", index, "only_if"), f"{_ONLY_RANKS} be a condition"))
             elif self._is_circular(part):
                 found.append((("parts", index, "only_if"), "the conditions go round in a circle"))
         if self.outcome and self.outcome not in names:
             found.append((("outcome",), f"there is no part “{self.outcome}”"))
+        if self.outcome in ranks:
+            found.append((("outcome",), f"{_ONLY_RANKS} define success"))
         if found:
             raise invalid(*found)
         if self.outcome is None:
             positive = (p.name for p in self.parts if p.role == "score" and p.weight > 0)
-            object.__setattr__(self, "outcome", next(positive, None))
+            object.__setattr__(self, "outcome", next((n for n in positive if n not in ranks), None))
+        if ranks:
+            object.__setattr__(self, "parts", tuple(map(self._with_rivals, self.parts)))
         return self
+
+    def _with_rivals(self, part: Part) -> Part:
+        """A rank holds only among those that the same gates and conditions let through."""
+        if not part.grader.reads_group:
+            return part
+        hurdles = [*(p for p in self.parts if p.role == "gate"), *self.conditions_of(part)]
+        rivals = repr(sorted({(each.grader.key, float(each.pass_at)) for each in hurdles}))
+        return part.model_copy(update={"grader": part.grader.among(rivals)})
+
+    def conditions_of(self, part: Part) -> list[Part]:
+        """Its condition, then that one's, and so on."""
+        if not part.only_if:
+            return []
+        other = self.parts[self.index(part.only_if)]
+        return [other, *self.conditions_of(other)]
 
     def _is_circular(self, part: Part) -> bool:
         conditions = {other.name: other.only_if for other in self.parts}
@@ -103,6 +128,19 @@ class Reward(Config):
     @cached_property
     def needs_scene(self) -> bool:
         return any(grader.needs_scene for grader in self.graders.values())
+
+    @cached_property
+    def judged_parts(self) -> list[Part]:
+        """In the order to ask in: each after those that could make it needless."""
+
+        def depth(part: Part) -> int:
+            return -1 if part.role == "gate" else len(self.conditions_of(part))
+
+        return sorted((part for part in self.parts if part.grader.is_judge), key=depth)
+
+    @cached_property
+    def reads_groups(self) -> bool:
+        return any(grader.reads_group for grader in self.graders.values())
 
     @property
     def runs_code(self) -> bool:

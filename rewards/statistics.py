@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rewards.advantages import Ints
 from rewards.combine import Floats
+from rewards.groups import Ints
 
 
 @dataclass(frozen=True)
@@ -42,6 +42,12 @@ def estimate(values: Floats, tasks: Ints, bounds: tuple[float, float]) -> Estima
     unseen = 1 - 0.05 ** (1 / clusters)  # about 3/n
     start, end = min(start, share * (1 - unseen)), max(end, share + (1 - share) * unseen)
     return Estimate(mean, error, (min(mean, low + start * span), max(mean, low + end * span)))
+
+
+def paired_difference(before: Floats, after: Floats, bounds: tuple[float, float]) -> Estimate:
+    """From each task's mean on both sides, so the error is clustered by task."""
+    span = bounds[1] - bounds[0]
+    return estimate(after - before, np.arange(len(before)), (-span, span))
 
 
 def _wilson(share: float, size: float, z: float) -> tuple[float, float]:

@@ -1,6 +1,7 @@
 """A stand-in for a model server, on a loopback port. A test sets `respond`."""
 
 import json
+import re
 import threading
 from contextlib import suppress
 from dataclasses import dataclass
@@ -38,6 +39,43 @@ def failure(status, message="Something is wrong.", **headers):
 def solve(request):
     """Answers "What is N plus 1?" rightly."""
     return reply(f"A: {int(request.prompt.split()[2]) + 1}")
+
+
+def wordy(request):
+    """As `solve`, and longer with each request."""
+    return reply("So. " * request.number + f"\nA: {int(request.prompt.split()[2]) + 1}")
+
+
+def judged(request):
+    """A judge's request: its seal, and each attempt's fenced text."""
+    seal = re.search(r'"seal": "(\w+)"', request.prompt.rpartition("\n")[2])[1]
+    return seal, re.findall(rf"<attempt-{seal} .*?>(.*?)</attempt-{seal}>", request.prompt, re.S)
+
+
+def judge(request):
+    """A criterion is met where the attempt holds its last word. Shorter attempts rank higher."""
+    seal, attempts = judged(request)
+    criteria = re.findall(r"(?m)^(\d+)\. .*?(\w+)\W*$", request.body["messages"][0]["content"])
+    verdicts = {
+        "criteria": [
+            {
+                "number": int(n),
+                "met": word in attempts[0].replace(seal, ""),
+                "reason": f"On {word}.",
+                "steps": [1, 99],
+            }
+            for n, word in criteria
+        ],
+        "attempts": [
+            {"number": n, "rank": len(text), "reason": "By length."}
+            for n, text in enumerate(attempts, 1)
+        ],
+    }
+    return reply(f"Let me see.\n```json\n{json.dumps({'seal': seal, **verdicts})}\n```")
+
+
+def solve_or_judge(request):
+    return judge(request) if '"seal"' in request.prompt else solve(request)
 
 
 class StandIn(ThreadingHTTPServer):

@@ -84,6 +84,8 @@ EVERY_GRADER = [
     {"type": "progress", "grader": {"type": "cases", "cases": {"column": "words"}}},
     {"type": "python", "source": "def grade(task):\n\treturn 1"},
     {"type": "verifier", "name": "style"},
+    {"type": "rubric", "model": "m", "criteria": [{"text": "a", "weight": -2}], "sees_task": False},
+    {"type": "ranking", "model": "m", "connection": "Gone", "prompt": "One\ntwo", "temperature": 0},
 ]
 
 

@@ -1,0 +1,61 @@
+from collections.abc import Sequence
+from typing import Any, Literal
+
+from pydantic import Field
+
+from environments import jsondata
+from environments.config import LAST
+from environments.text import excerpt
+from rewards.graders.judge import Judge, Shown, Unreadable, entries
+from rewards.measurement import CannotGrade, Measurement, measured
+
+MOST_ATTEMPTS = 64
+
+
+class Ranking(Judge):
+    """One model compares a whole group. The value is the share of the others that it beats.
+
+    A tie counts half, and so does having no rival. Only those that pass the gates and the part's
+    condition are compared. The order is shuffled, and attempts that read the same are shown once.
+    """
+
+    type = "ranking"
+    reads_group = True
+
+    if_longer: Literal["cut", "unscored"] = Field(
+        "cut", description="A cut takes the middle of the longest texts.", json_schema_extra=LAST
+    )
+    both_orders: bool = Field(
+        False,
+        title="Ask again in reverse order",
+        description="Twice the calls. It evens out a liking for the first or the last place.",
+    )
+
+    def orders(self, attempts: Sequence[Shown]) -> list[list[Shown]]:
+        if len(distinct := set(attempts)) > MOST_ATTEMPTS:
+            raise CannotGrade(f"{len(distinct):,} attempts differ, and it ranks {MOST_ATTEMPTS}.")
+        digests = {attempt: jsondata.digest(attempt) for attempt in distinct}
+        salt = sorted(digests.values())  # the same group gives the same request, which is cached
+        shuffled = sorted(distinct, key=lambda attempt: jsondata.digest([digests[attempt], salt]))
+        return [shuffled, shuffled[::-1]][: 1 + self.both_orders] if shuffled[1:] else []
+
+    def brief(self, count: int) -> tuple[str, str]:
+        return (
+            f"You compare {count} attempts by an agent at one task. They are in random order. Rank "
+            "them from 1, the best, and give equal ones the same rank. Give each a short reason.",
+            '"attempts": [{"number": <the attempt\'s>, "reason": "<text>", "rank": <a number>}, '
+            "<one for each attempt>]",
+        )
+
+    def read(self, verdict: dict[str, Any], attempts: Sequence[Shown]) -> list[Measurement]:
+        found = entries(verdict, "attempts", len(attempts))
+        if any(type(entry.get("rank")) not in (int, float) for entry in found):
+            raise Unreadable('Each "rank" should be a number.')
+        ranks, results = [entry["rank"] for entry in found], []
+        for number, (entry, rank) in enumerate(zip(found, ranks, strict=True), 1):
+            above, tied = sum(other < rank for other in ranks), ranks.count(rank) - 1
+            said = f"{'Tied for place' if tied else 'Place'} {above + 1} of {len(ranks)}"
+            reason = excerpt(jsondata.as_text(entry.get("reason")), 1000)
+            value = 1 - (above + tied / 2) / (len(ranks) - 1)
+            results.append(measured(value, f"{said}, shown as attempt {number}. {reason}".strip()))
+        return results

@@ -1,0 +1,69 @@
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, Self
+
+from pydantic import Field, model_validator
+
+from environments import jsondata
+from environments.config import Config
+from environments.errors import invalid
+from environments.text import excerpt
+from rewards.graders.judge import Judge, Shown, Unreadable, entries
+from rewards.measurement import Measurement, measured
+
+
+class Criterion(Config):
+    text: str = Field(min_length=1, title="Criterion")
+    weight: float = Field(1, ge=-1e6, le=1e6, description="Negative for a fault.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_text(cls, data: Any) -> Any:
+        return {"text": data} if isinstance(data, str) else data
+
+    @model_validator(mode="after")
+    def _counts(self) -> Self:
+        if not self.weight:
+            raise invalid((("weight",), "should be above or below 0"))
+        return self
+
+
+class Rubric(Judge):
+    """A model says which of your weighted criteria are met, why, and at which steps.
+
+    The value is the weight of those that are met, as a share of all positive weights, and at least
+    0. Where every weight is negative, it starts from 1 and falls to 0 as they are met.
+    """
+
+    type = "rubric"
+
+    criteria: list[Criterion] = Field(min_length=1, max_length=100)
+
+    def brief(self, count: int) -> tuple[str, str]:
+        listed = "\n".join(f"{n}. {each.text}" for n, each in enumerate(self.criteria, 1))
+        return (
+            "You judge an agent's attempt at a task. For each criterion, say whether it is true of "
+            "the attempt, even where it describes a fault. Give a short reason, and the numbers of "
+            f"the steps that show it.\n\nCriteria:\n{listed}",
+            '"criteria": [{"number": <the criterion\'s>, "reason": "<text>", '
+            '"steps": [<numbers>], "met": <true or false>}, <one for each criterion>]',
+        )
+
+    def read(self, verdict: dict[str, Any], attempts: Sequence[Shown]) -> list[Measurement]:
+        seen = sorted({passage.step for passage in attempts[0] if passage.step})
+        results = []
+        found = entries(verdict, "criteria", len(self.criteria))
+        for criterion, entry in zip(self.criteria, found, strict=True):
+            if not isinstance(met := entry.get("met"), bool):
+                raise Unreadable('Each "met" should be true or false.')
+            cited = entry["steps"] if isinstance(entry.get("steps"), list) else []
+            steps = [step for step in seen if str(step) in map(str, cited)]
+            reason = excerpt(jsondata.as_text(entry.get("reason")), 1000)
+            results.append({**dict(criterion), "met": met, "reason": reason, "steps": steps})
+        earned = sum(each["weight"] for each in results if each["met"])
+        if best := sum(each.weight for each in self.criteria if each.weight > 0):
+            value, said = max(0.0, earned / best), f"{earned:g} of {best:g} points."
+        else:
+            worst = sum(each.weight for each in self.criteria)
+            value, said = 1 - earned / worst, f"Faults worth {abs(earned):g} of {-worst:g} points."
+        return [replace(measured(value, said), details={"criteria": results})]

@@ -1,0 +1,244 @@
+"""Asking judges: only where a verdict can count, and never twice for the same request."""
+
+import asyncio
+import json
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from environments import jsondata
+from environments.lab import Lab
+from environments.policies import model
+from environments.policies.base import ContextFull, Episode, Policy, PolicyError, PolicyUnusable
+from environments.snapshots import SnapshotMissing, Store
+from environments.tasks import Task
+from environments.trajectory import Step, Stop, Trajectory
+from rewards.combine import Matrix, missing
+from rewards.grader_spec import GraderSpec
+from rewards.graders.judge import Judge, Request, Shown, Unreadable
+from rewards.grading import in_place_of_value
+from rewards.measurement import CannotGrade, Measurement, Status, measured
+from rewards.spec import Part, Reward
+
+TRIES = 3
+AT_ONCE = 16
+HOPELESS_AFTER = 20  # requests, of a judge that has not given one verdict
+
+Address = tuple[str, str]
+"""A connection's name, and a model's."""
+
+_SKIPPED = Measurement(Status.SKIPPED, None, "Not judged: a gate or its condition did not pass.")
+_NO_RIVAL = measured(0.5, "No other attempt differs from it.")
+
+
+def address_of(spec: GraderSpec) -> Address:
+    return spec.settings.get("connection", "").strip(), spec.settings["model"]
+
+
+@dataclass(frozen=True)
+class Hearing:
+    """What one judge is to be asked about one rollout, or one group."""
+
+    judge: Judge
+    shown: list[Shown | Measurement]  # for each rollout; a measurement where there is no asking
+    requests: list[tuple[Request, list[Shown]]]
+
+
+def prepare(
+    spec: GraderSpec, task: Task, trajectories: Sequence[Trajectory], store: Store
+) -> Hearing:
+    """May raise `CannotGrade` or `NoAnswer`, which then goes for them all."""
+    judge = spec.for_task(task)
+    assert isinstance(judge, Judge)
+
+    def show(trajectory: Trajectory) -> Shown | Measurement:
+        try:
+            return judge.shown(trajectory, store)
+        except Exception as error:  # one rollout's trouble is not its group's
+            return in_place_of_value(spec, error)
+
+    shown = [show(trajectory) for trajectory in trajectories]
+    attempts = [each for each in shown if not isinstance(each, Measurement)]
+    orders, system = judge.orders(attempts) if attempts else [], trajectories[0].system
+    return Hearing(judge, shown, [(judge.request(task, system, each), each) for each in orders])
+
+
+def exchanges(measurement: Measurement, store: Store) -> Iterator[dict[str, Any]]:
+    """Each request behind a verdict, with the replies. May raise `SnapshotMissing`."""
+    return (json.loads(store.get(digest)) for digest in measurement.details.get("exchanges", []))
+
+
+class Bench:
+    """The judges of one piece of work. It belongs to one event loop."""
+
+    def __init__(
+        self,
+        lab: Lab,
+        endpoints: Mapping[Address, model.Endpoint],
+        patience: model.Patience | None = None,
+        at_once: int = AT_ONCE,
+    ) -> None:
+        self.lab, self.endpoints, self.patience = lab, endpoints, patience
+        self.tokens = 0
+        self.unusable = ""  # why no more is asked, such as a refused key
+        self._failures: dict[Address, int | None] = {}  # None once it has given a verdict
+        self._models: dict[tuple[Address, model.Sampling], Policy] = {}
+        self._asking: dict[Path, asyncio.Lock] = {}
+        self._places = asyncio.Semaphore(at_once)
+
+    @property
+    def trouble(self) -> str:
+        trouble = max((each.trouble for each in self._models.values()), default="")
+        return trouble and f"The judge: {trouble}"
+
+    async def close(self) -> None:
+        for each in self._models.values():
+            await each.close()
+
+    async def complete(
+        self,
+        reward: Reward,
+        task: Task,
+        trajectories: Sequence[Trajectory],
+        rows: Sequence[dict[str, Measurement]],
+        only: Callable[[GraderSpec], bool] = lambda _: True,
+    ) -> None:
+        """Add the judges' measurements to each rollout's others. The rollouts are one group."""
+        for part in reward.judged_parts:
+            spec = part.grader
+            places = _due(reward, part, rows) if only(spec) else []
+            if places and spec.reads_group:  # all of them again, or none
+                places = _due(reward, part, [{**row, spec.key: _SKIPPED} for row in rows])
+            sets = [places] if spec.reads_group and places else [[n] for n in places]
+            asked = (self._measure(spec, task, [trajectories[n] for n in each]) for each in sets)
+            found = [each for results in await asyncio.gather(*asked) for each in results]
+            for n, measurement in zip(places, found, strict=True):
+                rows[n][spec.key] = measurement
+        for row in rows:
+            for key in {part.grader.key for part in reward.judged_parts if only(part.grader)}:
+                if key not in row or row[key].status == Status.SKIPPED:
+                    row[key] = _SKIPPED
+
+    async def _measure(
+        self, spec: GraderSpec, task: Task, trajectories: list[Trajectory]
+    ) -> list[Measurement]:
+        try:
+            hearing = await asyncio.to_thread(prepare, spec, task, trajectories, self.lab.store)
+            answers = [
+                dict(zip(order, await self._ask(spec, hearing.judge, request, order), strict=True))
+                for request, order in hearing.requests
+            ]
+        except Exception as error:
+            return [in_place_of_value(spec, error)] * len(trajectories)
+        return [
+            each if isinstance(each, Measurement) else _mean([found[each] for found in answers])
+            for each in hearing.shown
+        ]
+
+    async def _ask(
+        self, spec: GraderSpec, judge: Judge, request: Request, order: list[Shown]
+    ) -> list[Measurement]:
+        if not (endpoint := self.endpoints.get(address := address_of(spec))):
+            raise CannotGrade("No model connection is given for the judge.")
+        sampling = model.Sampling(temperature=judge.temperature, max_tokens=judge.max_tokens)
+        sent = {"model": endpoint.model, **sampling.plain(), "system": request.system}
+        sent["prompt"] = request.prompt
+        name = jsondata.digest([endpoint.provider, endpoint.url, sent])
+        note = self.lab.folder / "verdicts" / name[:2] / name[2:]
+        async with self._asking.setdefault(note, asyncio.Lock()):  # a twin waits for the first
+            with suppress(OSError, SnapshotMissing, Unreadable):
+                digest = note.read_text()
+                reply = json.loads(self.lab.store.get(digest))["replies"][-1]
+                return _noted(_read(judge, request, order, reply), digest, request)
+            if (address, sampling) not in self._models:
+                self._models[address, sampling] = model.connect(endpoint, sampling, self.patience)
+            replies: list[dict[str, Any]] = []
+            async with self._places:
+                found = await self._until_readable(
+                    self._models[address, sampling], judge, request, order, replies
+                )
+                self._count(address, found[0])
+            if not replies:
+                return found
+            digest = self.lab.store.put(jsondata.dump({**sent, "replies": replies}).encode())
+            if found[0].status == Status.OK:
+                note.parent.mkdir(parents=True, exist_ok=True)
+                (draft := note.with_suffix(f".{os.urandom(8).hex()}")).write_text(digest)
+                draft.rename(note)
+        self._asking.pop(note, None)
+        return _noted(found, digest, request)
+
+    async def _until_readable(
+        self,
+        policy: Policy,
+        judge: Judge,
+        request: Request,
+        order: list[Shown],
+        replies: list[dict[str, Any]],
+    ) -> list[Measurement]:
+        episode = Episode(Task(id="judge", prompt=request.prompt))
+        talk, cause = Trajectory(request.system, request.prompt), self.unusable
+        try:
+            while len(replies) < TRIES and not self.unusable:
+                step = await policy.act(episode, talk)
+                self.tokens += step.tokens
+                replies.append(step.plain())
+                try:
+                    return _read(judge, request, order, replies[-1])
+                except Unreadable as unreadable:
+                    cause = f"The judge gave no readable verdict in {TRIES} tries. {unreadable}"
+                    again = f"That verdict cannot be read. {unreadable} Give the JSON object again."
+                    talk.steps.append(Step(step.said_and_thought()[0].strip() or "…", user=again))
+        except PolicyUnusable as error:
+            cause = self.unusable = f"The judge cannot be used. {error}"
+        except PolicyError as error:
+            cause = f"The judge did not answer. {error}"
+        except ContextFull as error:
+            cause = f"The request is too long for the judge: show it fewer characters. {error}"
+        return [Measurement(Status.ERROR, None, cause)] * len(order)
+
+    def _count(self, address: Address, result: Measurement) -> None:
+        failures = self._failures.get(address, 0)
+        is_proven = failures is None or result.status == Status.OK
+        self._failures[address] = failures = None if is_proven else (failures or 0) + 1
+        if failures == HOPELESS_AFTER and not self.unusable:
+            self.unusable = f"The judge has not given one verdict. {result.explanation}"
+
+
+def _due(reward: Reward, part: Part, rows: Sequence[dict[str, Measurement]]) -> list[int]:
+    due = missing(reward, Matrix.of(reward, rows))[:, reward.index(part.name)]
+    return [place for place, is_due in enumerate(due) if is_due]
+
+
+def _read(
+    judge: Judge, request: Request, order: list[Shown], reply: dict[str, Any]
+) -> list[Measurement]:
+    step = Step.from_plain(reply)
+    if step.stop == Stop.TOKEN_LIMIT:
+        raise Unreadable("The reply was cut off at the token limit.")
+    return judge.read(request.verdict(step.said_and_thought()[0]), order)
+
+
+def _noted(found: list[Measurement], exchange: str, request: Request) -> list[Measurement]:
+    cut = f" The judge was not shown {request.cut:,} characters." if request.cut else ""
+    return [
+        replace(m, explanation=m.explanation + cut, details={**m.details, "exchanges": [exchange]})
+        for m in found
+    ]
+
+
+def _mean(found: list[Measurement]) -> Measurement:
+    if not found:
+        return _NO_RIVAL
+    kept = [digest for each in found for digest in each.details.get("exchanges", [])]
+    if error := next((each for each in found if each.value is None), None):
+        return replace(error, details={"exchanges": kept} if kept else {})
+    return Measurement(
+        Status.OK,
+        sum(each.value or 0 for each in found) / len(found),
+        " In reverse order: ".join(each.explanation for each in found),
+        details={**found[0].details, "exchanges": kept},
+    )
