@@ -15,6 +15,15 @@ document.addEventListener("htmx:responseError", ({ detail }) =>
   say(`The server answered ${detail.xhr.status}. Reload the page to see why.`),
 );
 
+document.addEventListener("refused", ({ detail }) => say(detail.cause));
+
+// A request from inside [data-asks] carries that query, in place of any form's fields of those names.
+on("htmx:configRequest", "[data-asks]", ({ dataset }, { detail }) => {
+  const asked = new URLSearchParams(dataset.asks);
+  for (const name of asked.keys()) detail.formData.delete(name);
+  for (const [name, value] of asked) detail.formData.append(name, value);
+});
+
 document.addEventListener("htmx:beforeSwap", (event) => {
   const { xhr, target } = event.detail;
   if (xhr.status < 400) say("");

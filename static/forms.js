@@ -3,9 +3,12 @@ import { on } from "./events.js";
 
 let dirty = document.querySelector("[data-dirty]") !== null;
 
+let editCount = 0;
+
 function edited(form) {
+  editCount += 1;
   dirty ||= form.matches("[data-guard]");
-  form.dispatchEvent(new Event("edited"));
+  form.dispatchEvent(new Event("edited", { bubbles: true }));
 }
 
 // Requests wait their turn and are never aborted, which htmx would report as an error.
@@ -25,6 +28,7 @@ function reshape(form, action = "") {
 }
 
 on("input", "form :is(input, textarea, select)", (control) => {
+  if (control.closest("[data-choice]")) return;
   const wasDirty = dirty;
   if (control.matches("[data-reshapes]")) reshape(control.form);
   else edited(control.form);
@@ -101,6 +105,13 @@ document.addEventListener("htmx:beforeSwap", (event) => {
   if (form.id !== "editor" || !sent || contents(form) === sent.contents) return;
   event.preventDefault();
   sent.isStale = true;
+});
+
+// Where the server keeps the draft, leaving loses nothing once it has the latest edit.
+on("htmx:beforeRequest", "[data-kept]", (form, { detail: { elt, xhr } }) => {
+  if (elt !== form && elt.id !== "preview") return;
+  const edits = editCount;
+  xhr.addEventListener("load", () => (dirty &&= xhr.status >= 400 || edits !== editCount));
 });
 
 on("submit", "[data-upload]", (form, event) => {

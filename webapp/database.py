@@ -1,11 +1,13 @@
-"""What the ORM lacks for our volumes: JSON that keeps its key order, and plain bulk writes."""
+"""What the ORM lacks for us: JSON that keeps its key order, plain bulk work, and a thread."""
 
+import asyncio
 import json
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 from typing import Any, TypeVar
 
-from django.db import connection, models
+from django.db import connection, connections, models
 
 from environments import jsondata
 
@@ -54,7 +56,29 @@ def update_rows(
     _execute(f"UPDATE {model._meta.db_table} SET {changes} WHERE id = %s", rows)
 
 
+def plain_rows(values: models.QuerySet[Any, Any]) -> list[tuple[Any, ...]]:
+    """A `values_list` as the database gives it, which for many rows is several times quicker."""
+    with connection.cursor() as cursor:
+        cursor.execute(*values.query.sql_with_params())
+        return list(cursor.fetchall())
+
+
 def _execute(statement: str, rows: Iterable[Sequence[Any]]) -> None:
     with connection.cursor() as cursor:
         for batch in batches(rows, 10_000):
             cursor.executemany(statement, batch)
+
+
+class DatabaseThread:
+    """For an event loop, which may not query: one thread, and so one connection."""
+
+    def __init__(self) -> None:
+        self._executor = ThreadPoolExecutor(1)
+
+    async def call(self, function: Callable[..., Item], *arguments: Any) -> Item:
+        loop = asyncio.get_running_loop()
+        return await loop.run_in_executor(self._executor, function, *arguments)
+
+    async def close(self) -> None:
+        await self.call(connections.close_all)
+        self._executor.shutdown()

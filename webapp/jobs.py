@@ -1,5 +1,6 @@
 """What a worker does: the one Celery task, and the sweep that finds work that nobody holds."""
 
+import gc
 import logging
 import os
 import threading
@@ -13,9 +14,11 @@ from django.db import connection
 from django.db.models import QuerySet
 
 from environments import pool
+from rewards import grading
 from webapp.catalog import generating, importing, scoring, uploads
 from webapp.runs import control, driver
 from webapp.runs.models import Run
+from webapp.studio import measurer, measuring
 from webapp.work import broker, errands, lab, leases, workers
 
 logger = logging.getLogger(__name__)
@@ -39,6 +42,7 @@ JOBS = {
     "upload": Job(uploads.active, importing.import_upload, 4),
     "run": Job(lambda: control.to_work_on().exclude(kind=Run.Kind.PLAY), driver.drive, 16),
     "play": Job(lambda: control.to_work_on().filter(kind=Run.Kind.PLAY), driver.drive, 16),
+    "measuring": Job(measuring.active, measurer.measure, 8),
     "errand": Job(errands.waiting, partial(errands.do, ERRANDS), 8),
 }
 THREADS = sum(job.places for job in JOBS.values()) + 2  # the others turn messages away
@@ -82,6 +86,8 @@ def serve() -> None:
     keeper = threading.Thread(target=_keep_house, daemon=True)
 
     def start(**_: Any) -> None:
+        grading.warm_up()
+        gc.freeze()  # what is loaded by now stays, so collecting need not walk it
         keeper.start()
         threading.Thread(target=_tend_sandboxes, daemon=True).start()
 
@@ -111,6 +117,7 @@ def _keep_house() -> None:
                 broker.hint(work)
             uploads.discard_stale()
             errands.discard_stale()
+            measuring.discard_stale()
         except Exception:  # this thread must outlive a busy or restarting database
             logger.exception("The sweep failed; trying again.")
             connection.close()

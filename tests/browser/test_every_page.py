@@ -37,6 +37,7 @@ PAGES = [
         f"/rollouts/257/{view}"
         for view in ("?step=4", "?view=files", "?view=context", "fork/?step=4")
     ),
+    *("/environments/1/reward/diff/", "/rollouts/257/beside/258/"),
     *("/account/", "/account/password/", "/projects/new/", "/sign-in/", "/reset/"),
 ]
 
@@ -62,6 +63,7 @@ def test_no_page_has_a_serious_axe_finding_or_scrolls_sideways(open_page, site, 
     page, faults = open_page(color_scheme=scheme, viewport={"width": width, "height": 800}), {}
     for path in PAGES:
         assert page.goto(path).ok, path
+        expect(page.get_by_text("Reading the rollouts…")).to_have_count(0)
         expect(page.locator("textarea.code:visible")).to_have_count(0)  # each has its editor
         page.evaluate("document.querySelectorAll('main details').forEach((d) => (d.open = true))")
         only = {"runOnly": ["color-contrast"]} if scheme == "dark" else {}  # the rest is the same

@@ -6,7 +6,7 @@ import pytest
 
 from tests.installation import is_gone
 from tests.samples import wait_for, write_folder, write_jsonl
-from tests.standin import failure
+from tests.standin import failure, judge
 
 
 @pytest.fixture
@@ -87,3 +87,16 @@ def test_up_serves_with_a_worker_and_ctrl_c_stops_everything(installation, folde
     assert "Traceback" not in installation.log.read_text()
     installation.serve()
     assert installation.api("environments/")["count"] == 1
+
+
+def test_both_commands_ask_the_judge_at_the_given_address(installation, folder, standin):
+    standin.respond = judge
+    manifest = "{format: 1, name: N, tasks: {file: tasks.jsonl}, reward: {parts: [PART]}}"
+    part = "{name: rank, grader: {type: ranking, model: wise}}"
+    (folder / "environment.yaml").write_text(manifest.replace("PART", part))
+    attempts = write_jsonl(folder / "a.jsonl", [{"task": 1, "completion": c} for c in ("aa", "b")])
+    address = ("--judge-base-url", standin.url)
+    scored = installation.call("score", folder, attempts, *address).stdout.splitlines()
+    assert [json.loads(line)["reward"] for line in scored] == [0, 1]
+    done = installation.call("run", folder, "--policy", f"recorded:{attempts}", "--json", *address)
+    assert (json.loads(done.stdout)["mean_reward"], len(standin.requests)) == (0.5, 2)

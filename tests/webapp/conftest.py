@@ -1,3 +1,4 @@
+import shutil
 import threading
 from contextlib import contextmanager
 
@@ -6,16 +7,19 @@ from django.core.cache import cache
 from django.db import connection as database
 from django.test import Client
 
+from environments.formats.attempts import RecordedAttempt
 from environments.harness import Harness
+from environments.trajectory import Step
 from rewards.spec import Reward
 from tests.samples import REWARD, sums
 from webapp import jobs
 from webapp.accounts import connections, projects, tokens
 from webapp.accounts.models import Connection, User
-from webapp.catalog import environments, task_store
+from webapp.catalog import environments, recordings, task_store
 from webapp.catalog.versions import Change, Stamp
 from webapp.runs import launching
 from webapp.work import workers
+from webapp.work.lab import lab
 
 PASSWORD = "a long enough password"
 
@@ -24,6 +28,7 @@ PASSWORD = "a long enough password"
 def _database(transactional_db):
     """Real transactions, since a worker's threads have connections of their own."""
     cache.clear()
+    shutil.rmtree(lab().folder / "verdicts", ignore_errors=True)
 
 
 @pytest.fixture
@@ -114,6 +119,23 @@ def work():
         return next(iter(objects), None)
 
     return do
+
+
+@pytest.fixture
+def recorded(work):
+    """A finished run of the given replies, or lists of steps, by task id."""
+
+    def run(environment, groups):
+        attempts = [
+            RecordedAttempt("", key, "", "", [Step(each)] if isinstance(each, str) else each)
+            for key, group in groups.items()
+            for each in group
+        ]
+        recording = recordings.create(environment.head, "Scripted", attempts)
+        chosen = launching.Launch(policy="recorded", recording=recording.pk)
+        return work(launching.launch(environment, chosen, None))
+
+    return run
 
 
 @pytest.fixture

@@ -56,6 +56,17 @@ PAGES = {
     f"{ENV}/harness/": {"get": V, "post": E},
     f"{ENV}/reward/": {"get": V, "post": E},
     f"{ENV}/reward/draft/": {"post": V},
+    f"{ENV}/reward/discard/": {"post": V},
+    f"{ENV}/reward/request/": {"post": V},
+    f"{ENV}/reward/study/": {"post": V},
+    f"{ENV}/reward/measure/": {"post": V},
+    f"{ENV}/reward/solved/": {"post": E},
+    f"{ENV}/reward/diff/": {"get": V},
+    f"{ENV}/compare/": {"get": V},
+    "measurings/{measuring}/cancel/": {"post": E},
+    "runs/{run}/reward/1/": {"get": V},
+    "rollouts/{rollout}/reward/1/": {"get": V},
+    "rollouts/{rollout}/beside/{rollout}/": {"get": V},
     f"{ENV}/settings/": {"get": V, "post": E},
     f"{ENV}/versions/": {"get": V},
     f"{ENV}/versions/1/": {"get": V, "post": E},
@@ -82,7 +93,9 @@ PAGES = {
 
 NAMED, MODEL, FILE = {"name": "New"}, {"name": "New", "model": "m"}, "a file"
 GENERATOR = {"generator": {"source": "def generate(): pass"}}
-NEEDING_MORE = ("generate/preview/", "snapshot/", "path=a", "act/")  # a worker, snapshots or a seat
+SOLVED = {"solved": "never", "filing": "tag"}
+# A worker, snapshots, a seat or a second run.
+NEEDING_MORE = ("generate/preview/", "snapshot/", "path=a", "act/", "runs={run}")
 ROUTES = {  # a role, or a role and a body that the route accepts
     "": {"get": ANYONE},
     "schema/": {"get": ANYONE},
@@ -124,6 +137,14 @@ ROUTES = {  # a role, or a role and a body that the route accepts
     "rollouts/{rollout}/fork/": {"post": (E, {"step": 1, "policy": "noop"})},
     "rollouts/{rollout}/act/": {"post": (E, {"step": 1})},
     "rollouts/{rollout}/reference/": {"post": E},
+    f"{ENV}/reward/preview/": {"post": V},
+    f"{ENV}/reward/measure/": {"post": V},
+    f"{ENV}/reward/solved/": {"post": (E, SOLVED)},
+    f"{ENV}/reward/request/": {"post": (V, {"grader": {"type": "ranking", "model": "m"}})},
+    f"{ENV}/compare/?runs={{run}}": {"get": V},
+    "measurings/{measuring}/": {"get": V},
+    "measurings/{measuring}/cancel/": {"post": E},
+    "rollouts/{rollout}/exchanges/?part=correct": {"get": V},
     "project/": {"get": V, "patch": (O, NAMED)},
     "projects/": {"post": (A, NAMED)},
     "members/": {"get": V},
@@ -158,6 +179,15 @@ def world(project, member, environment, connection, standin, launch, work):
         "member": member("viewer", "colleague").memberships.get(),
         "invitation": projects.invite(project, founder, projects.InvitationRequest())[0],
         "upload": uploads.receive(Access.of(founder, project), "tasks", environment, task_file()),
+        "measuring": environment.measurings.create(
+            runs=[],
+            rewards=[],
+            graders={},
+            digests={},
+            redoes_errors=False,
+            for_draft=False,
+            author=founder,
+        ),
         "token": tokens.create(project, founder, "The founder's")[0],
     }
     return {name: each.pk for name, each in made.items()}
@@ -188,7 +218,7 @@ def test_pages(world, project, member, visitor):
         projects.create("Elsewhere", user)
     if visitor in RANKS:
         world["token"] = tokens.create(project, user, "Mine")[0].pk
-    form = {"base": 1, "name": "New", "role": "editor"}
+    form = {"base": 1, "name": "New", "role": "editor", **SOLVED}
     wrong = {}
     for pattern, needs in PAGES.items():
         for method in ("get", "post"):
@@ -206,7 +236,7 @@ def test_pages(world, project, member, visitor):
             elif not user:
                 expected = {"sign in"}
             elif need == SIGNED_IN or allows(need, visitor):
-                expected = {200, 302}
+                expected = {200, 204, 302}
             else:
                 expected = {404} if visitor == "outsider" and "{" in pattern else {403}
             if found not in expected:

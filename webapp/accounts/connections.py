@@ -29,6 +29,7 @@ from webapp.accounts.models import Connection, Project
 from webapp.accounts.secrets import cipher
 
 ModelName = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=200)]
+_PRICED = "Of that model. With both prices, comparisons show what a rollout costs."
 
 
 class ConnectionSettings(Config):
@@ -59,6 +60,12 @@ class ConnectionSettings(Config):
         max_length=120,
         title="Or the environment variable that holds it",
         description="Read by the web and worker processes.",
+    )
+    input_price: float | None = Field(
+        None, ge=0, le=1e6, title="Dollars for a million input tokens", description=_PRICED
+    )
+    output_price: float | None = Field(
+        None, ge=0, le=1e6, title="Dollars for a million output tokens"
     )
 
     @field_validator("base_url")

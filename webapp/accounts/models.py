@@ -79,10 +79,17 @@ class Connection(models.Model):
     model = models.CharField(max_length=200)
     encrypted_key = models.TextField(blank=True)
     key_variable = models.CharField(max_length=120, blank=True)
+    input_price = models.FloatField(null=True)  # of a million tokens of its own model
+    output_price = models.FloatField(null=True)
     listed = models.BooleanField(default=True)  # not where `rewardlab run` made it for one run
 
     class Meta:
         ordering = ["name", "id"]
+
+    def prices_of(self, model: str) -> list[float] | None:
+        if model != self.model or self.input_price is None or self.output_price is None:
+            return None
+        return [self.input_price, self.output_price]
 
     @property
     def has_key(self) -> bool:

@@ -58,6 +58,8 @@ class ConnectionOut(Shown):
     model: str
     key_variable: str
     has_key: bool
+    input_price: float | None
+    output_price: float | None
 
 
 class ConnectionCheck(Shown):

@@ -35,6 +35,9 @@ class PartRecord(BaseModel):
     tests: dict[str, str] = Field(
         {}, description="Each one's result, where it runs tests.", exclude_if=not_
     )
+    criteria: list[dict[str, Any]] = Field(
+        [], description="A rubric's: text, weight, met, reason and steps.", exclude_if=not_
+    )
 
 
 class ScoreRecord(BaseModel):
@@ -63,7 +66,7 @@ def list_graders(call: Call) -> Graders:
 
 @endpoint(Role.VIEWER)
 def score_attempts(call: Call, id: int, body: ScoreRequest) -> Scores:
-    """Grades the attempts and stores nothing. Where that takes a sandbox, it needs an editor."""
+    """Grades the attempts and stores nothing. A sandbox or a judge needs an editor."""
     version = versions.version_of(environment_of(call, id), body.version)
     found = scoring.score(version, body.attempts, body.reward, call.access, body.seed)
     results = zip(body.attempts, found, strict=True)

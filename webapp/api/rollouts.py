@@ -14,7 +14,7 @@ from environments.text import storable
 from webapp.accounts.models import Role
 from webapp.api.environments import VersionBrief
 from webapp.api.routing import Call, endpoint
-from webapp.api.runs import RolloutOut, get_rollout, rollout_of
+from webapp.api.runs import RolloutOut, Under, get_rollout, rollout_of
 from webapp.runs import branching, playing
 from webapp.runs.moments import Moment, setup_log
 
@@ -75,14 +75,16 @@ def get_setup_log(call: Call, id: int) -> LogOut:
 @endpoint(Role.EDITOR, 201)
 def fork_rollout(call: Call, id: int, body: branching.Fork) -> RolloutOut:
     """The fork is a run of its own, with one rollout."""
-    return get_rollout(call, branching.fork(rollout_of(call, id), body, call.access.user).pk)
+    return get_rollout(
+        call, branching.fork(rollout_of(call, id), body, call.access.user).pk, Under()
+    )
 
 
 @endpoint(Role.EDITOR)
 def act(call: Call, id: int, body: playing.Move) -> RolloutOut:
     """Take a step in a run whose policy is “person”. It waits up to a minute for the result."""
     playing.act(rollout_of(call, id), body, call.access.user, WAIT_SECONDS)
-    return get_rollout(call, id)
+    return get_rollout(call, id, Under())
 
 
 @endpoint(Role.EDITOR, 201)

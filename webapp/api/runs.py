@@ -4,6 +4,8 @@ from typing import Any
 
 from pydantic import AliasPath, Field
 
+from environments.config import Config
+from environments.errors import InputError
 from environments.tasks import Task
 from webapp.accounts.models import Role
 from webapp.api.environments import environment_of
@@ -15,13 +17,18 @@ from webapp.runs import branching, control, launching, listing, validation
 from webapp.runs.models import Rollout, Run
 from webapp.runs.results import results_of
 from webapp.runs.summary import RunBrief, RunSummary, brief, summarise
+from webapp.studio import drafts, selection
 
 
 class RunQuery(listing.RunFilter, Paging):
     pass
 
 
-class RolloutQuery(listing.RolloutFilter, Paging):
+class Under(Config):
+    reward_version: int | None = Field(None, description="To see it under. By default, its own.")
+
+
+class RolloutQuery(listing.RolloutFilter, Paging, Under):
     pass
 
 
@@ -73,8 +80,8 @@ def launch_run(call: Call, body: NewRun) -> RunSummary:
 
 
 @endpoint(Role.VIEWER)
-def get_run(call: Call, id: int) -> RunSummary:
-    return summarise(_run(call, id))
+def get_run(call: Call, id: int, query: Under) -> RunSummary:
+    return summarise(seen(_run(call, id), query))
 
 
 @endpoint(Role.EDITOR)
@@ -97,10 +104,10 @@ def retry_run(call: Call, id: int) -> RunSummary:
 
 @endpoint(Role.VIEWER)
 def list_rollouts(call: Call, id: int, query: RolloutQuery) -> Page[RolloutBrief]:
-    results = results_of(_run(call, id))
+    results = results_of(run := seen(_run(call, id), query))
 
     def show(positions: Any) -> list[RolloutBrief]:
-        rows = listing.listed(results, positions)
+        rows = listing.listed(results, positions, run)
         return [
             RolloutBrief.model_validate(row.rollout).model_copy(update=_scores(row)) for row in rows
         ]
@@ -109,9 +116,11 @@ def list_rollouts(call: Call, id: int, query: RolloutQuery) -> Page[RolloutBrief
 
 
 @endpoint(Role.VIEWER)
-def get_rollout(call: Call, id: int) -> RolloutOut:
+def get_rollout(call: Call, id: int, query: Under) -> RolloutOut:
     """With its whole trajectory."""
-    row, _ = listing.with_group(rollout_of(call, id))
+    rollout = rollout_of(call, id)
+    rollout.run = seen(rollout.run, query)
+    row, _ = listing.with_group(rollout)
     return RolloutOut.model_validate(row.rollout).model_copy(update=_scores(row))
 
 
@@ -129,6 +138,16 @@ def validate_tasks(call: Call, id: int, body: validation.Validation) -> RunSumma
 
 def rollout_of(call: Call, id: int) -> Rollout:
     return one(Rollout.objects.filter(run__in=call.access.project.runs.all()), pk=id)
+
+
+def seen(run: Run, query: Under) -> Run:
+    if query.reward_version is None:
+        return run
+    viewed = run.under(drafts.reward_named(run.environment, query.reward_version, None))
+    if count := selection.lacking(viewed):
+        where = f"environments/{run.environment_id}/reward/measure/"
+        raise InputError(f"Under this reward, {count:,} rollouts are not measured. Post to {where}")
+    return viewed
 
 
 def _scores(row: listing.Listed) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 from django.urls import path
 from drf_spectacular.views import SpectacularJSONAPIView, SpectacularSwaggerSplitView
 
-from webapp.api import accounts, environments, grading, rollouts, runs, tasks
+from webapp.api import accounts, environments, grading, rollouts, runs, studio, tasks
 from webapp.api.routing import route
 
 _ENVIRONMENT = "environments/<int:id>"
@@ -54,6 +54,15 @@ urlpatterns = [
     route("rollouts/<int:id>/fork/", "runs", post=rollouts.fork_rollout),
     route("rollouts/<int:id>/act/", "runs", post=rollouts.act),
     route("rollouts/<int:id>/reference/", "runs", post=rollouts.save_as_reference),
+
+    route(f"{_ENVIRONMENT}/reward/preview/", "studio", post=studio.preview_reward),
+    route(f"{_ENVIRONMENT}/reward/measure/", "studio", post=studio.measure_reward),
+    route(f"{_ENVIRONMENT}/reward/solved/", "studio", post=studio.file_solved_tasks),
+    route(f"{_ENVIRONMENT}/reward/request/", "studio", post=studio.preview_judge_request),
+    route(f"{_ENVIRONMENT}/compare/", "studio", get=studio.compare_runs),
+    route("measurings/<int:id>/", "studio", get=studio.get_measuring),
+    route("measurings/<int:id>/cancel/", "studio", post=studio.cancel_measuring),
+    route("rollouts/<int:id>/exchanges/", "studio", get=studio.get_exchanges),
 
     route("project/", "project", get=accounts.get_project, patch=accounts.rename_project),
     route("projects/", "project", post=accounts.create_project),

@@ -9,6 +9,7 @@ from environments.trajectory import Step, Trajectory
 from rewards.grading import grade
 from rewards.measurement import CannotGrade, Status
 from rewards.spec import Part, Reward
+from webapp.catalog import judges
 from webapp.catalog.models import Version
 
 SAMPLE = 200
@@ -22,9 +23,9 @@ def warnings(version: Version, reward: Reward) -> list[str]:
     for part in reward.parts:
         if unknown := [name for name in _tools_named(part, first) if name not in offered]:
             found.append(f"{part.name}: the harness has no tool {listed(dict.fromkeys(unknown))}.")
-    found += misfits(version, reward)
+    found += misfits(version, reward) + judges.troubles(version.environment.project, reward)
     if reward.parts and reward.outcome is None:
-        found.append("No part is a positive score, so nothing defines success or pass@k.")
+        found.append("No part is the outcome, so nothing defines success or pass@k.")
     if reward.has_gates and reward.floor_value > (lowest := reward.lowest_total):
         found.append(f"The floor is above the lowest total, {lowest:g}, so failing a gate can pay.")
     return found
@@ -77,7 +78,7 @@ def _cached(version: Version, part: Part) -> list[str]:
 def _against_tasks(version: Version, part: Part) -> list[str]:
     """A grader looks at the task before the reply, so an empty reply brings out its errors."""
     tasks = _sample(version, SAMPLE)
-    if part.grader.needs_scene:
+    if not part.grader.reads_text:
         return _without_running(part, tasks)
     alone = Reward(parts=(Part(name=part.name, grader=part.grader),))
     empty = [(task, Trajectory("", task.prompt, [Step()])) for task in tasks]

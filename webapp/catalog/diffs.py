@@ -7,7 +7,7 @@ from typing import Any, Literal
 from django.db.models import Q
 
 from environments.formats import yaml
-from webapp.catalog.models import StoredTask, Version
+from webapp.catalog.models import RewardVersion, StoredTask, Version
 from webapp.catalog.versions import version_of
 
 LINE_CHARS = 2000
@@ -55,6 +55,10 @@ def compare(old: Version | None, new: Version, start: int = 0, count: int = 25) 
         changed_tasks=len(keys),
         tasks=[task_diff(key) for key in shown],
     )
+
+
+def of_rewards(old: RewardVersion, new: RewardVersion) -> list[str]:
+    return _lines(old.data, new.data, context=3)
 
 
 def _reward(version: Version | None) -> dict[str, Any]:

@@ -49,6 +49,15 @@ class RewardVersion(models.Model):
     def spec(self) -> Reward:
         return Reward.model_validate(self.data)
 
+    @property
+    def slug(self) -> str:
+        """One that is not saved stands for a draft."""
+        return str(self.number) if self.pk else "draft"
+
+    @property
+    def label(self) -> str:
+        return f"v{self.number}" if self.pk else "draft"
+
 
 class Version(models.Model):
     """Tasks, harness and reward as they stood at one save. It never changes."""

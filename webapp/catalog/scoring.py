@@ -18,7 +18,7 @@ from rewards.measurement import Measurement
 from rewards.spec import Reward
 from webapp.accounts.access import Access
 from webapp.accounts.models import Role
-from webapp.catalog import task_store
+from webapp.catalog import judges, task_store
 from webapp.catalog.models import Version
 from webapp.work import errands
 from webapp.work.lab import lab
@@ -46,16 +46,15 @@ def score_steps(
     *,
     as_reference: bool = False,
 ) -> list[Breakdown]:
-    """What needs a sandbox goes to a worker, and needs the editor role if `access` is given."""
+    """Sandboxes and judges are left to a worker, and need the editor role if `access` is given."""
     pairs = _with_tasks(version, steps)
-    if not scoring.needs_lab(version.harness, reward, pairs):
+    if not needs_worker(version, reward, pairs):
         return scoring.score(version.harness, reward, pairs, lab())
     if access:
         access.require(Role.EDITOR)
     if len(steps) > MOST_IN_SANDBOXES:
-        raise InputError(
-            f"In sandboxes, one request scores {MOST_IN_SANDBOXES:,} attempts at most."
-        )
+        most = f"{MOST_IN_SANDBOXES:,} attempts at most"
+        raise InputError(f"With sandboxes or judges, one request scores {most}.")
     plain = [(key, [step.plain() for step in each]) for key, each in steps]
     order = {"version": version.pk, "reward": reward.plain(), "attempts": plain, "seed": seed}
     answer = errands.ask("score", {**order, "as_reference": as_reference})
@@ -63,13 +62,18 @@ def score_steps(
     return break_down(reward, found)
 
 
+def needs_worker(version: Version, reward: Reward, attempts: scoring.Attempts) -> bool:
+    return bool(reward.judged_parts) or scoring.needs_lab(version.harness, reward, attempts)
+
+
 def in_worker(order: Any) -> list[dict[str, Any]]:
     version, reward = Version.objects.get(pk=order["version"]), Reward(**order["reward"])
     steps = [(key, list(map(Step.from_plain, each))) for key, each in order["attempts"]]
     arena = Arena(lab(), version.harness, reward, order["seed"], is_urgent=True)
     policy = ReferencePolicy() if order["as_reference"] else RecordedPolicy()
-    results = asyncio.run(scoring.score_in(arena, _with_tasks(version, steps), policy))
-    return [{r.part.grader.key: asdict(r.measurement) for r in each.parts} for each in results]
+    bench = judges.bench(version.environment.project, reward.judged_parts)
+    results = asyncio.run(scoring.score_in(arena, _with_tasks(version, steps), policy, bench))
+    return [{key: asdict(found) for key, found in each.measurements.items()} for each in results]
 
 
 def _with_tasks(version: Version, steps: Sequence[tuple[str, list[Step]]]) -> scoring.Attempts:

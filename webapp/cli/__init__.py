@@ -67,6 +67,9 @@ def _parser() -> tuple[argparse.ArgumentParser, list[str]]:
     score.add_argument("folder", metavar="ENV_DIR", type=Path)
     score.add_argument("attempts", metavar="ATTEMPTS.jsonl", type=Path, help="or any table")
     score.add_argument("--seed", type=int, default=0, metavar="N", help="for set-up and tools")
+    for asks in (run, score):
+        asks.add_argument("--judge", choices=("openai", "anthropic"), help="the judges' protocol")
+        asks.add_argument("--judge-base-url", metavar="URL", default="", help="their address")
 
     command("token", "accounts:token", "Print a new API token for the first project.")
     reset = command("reset-link", "accounts:reset_link", "Print the path that resets a password.")

@@ -1,6 +1,5 @@
 """`rewardlab run`."""
 
-import os
 import signal
 import sys
 import time
@@ -20,8 +19,9 @@ from environments.text import quoted, storable
 from rewards.folder import Folder
 from webapp.accounts import connections
 from webapp.accounts.models import Connection, Project
-from webapp.catalog import environments, recordings
+from webapp.catalog import environments, judges, recordings
 from webapp.cli import install
+from webapp.cli.servers import KEY_VARIABLES, address_and_key
 from webapp.cli.worker import ChildWorker
 from webapp.runs import control
 from webapp.runs.launching import Launch, launch
@@ -29,30 +29,36 @@ from webapp.runs.models import Run
 from webapp.runs.summary import RunSummary, summarise
 from webapp.work import workers
 
-_KEY_VARIABLES = {"openai": "OPENAI_API_KEY", "anthropic": "ANTHROPIC_API_KEY"}
-
 
 def run(arguments: Namespace) -> None:
     for ending in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(ending) != signal.SIG_IGN:  # as it is under nohup
             signal.signal(ending, signal.default_int_handler)
     kind, _, name = arguments.policy.partition(":")
-    if kind not in (("recorded", *_KEY_VARIABLES) if name else ("reference", "noop")):
+    if kind not in (("recorded", *KEY_VARIABLES) if name else ("reference", "noop")):
         raise InputError(
             f"the policy {quoted(arguments.policy)} is none of reference, noop, recorded:FILE, "
             "openai:MODEL and anthropic:MODEL"
         )
     user_kind, _, user_model = (arguments.user_policy or "").partition(":")
-    if arguments.user_policy and not (user_model and user_kind in _KEY_VARIABLES):
+    if arguments.user_policy and not (user_model and user_kind in KEY_VARIABLES):
         raise InputError("--user-policy should be openai:MODEL or anthropic:MODEL")
-    settings = _settings(arguments, "model" if kind in _KEY_VARIABLES else kind)
+    settings = _settings(arguments, "model" if kind in KEY_VARIABLES else kind)
     folder, project = Folder.open(arguments.folder), install.prepare()
-    if folder.manifest.harness.user == "model" and kind in _KEY_VARIABLES and not user_model:
+    if folder.manifest.harness.user == "model" and kind in KEY_VARIABLES and not user_model:
         raise InputError("a model simulates the user here: name it with --user-policy")
+    reward = folder.manifest.reward
+    is_named = arguments.judge or arguments.judge_base_url or judges.troubles(project, reward)
+    judge_kind = (arguments.judge or "openai") if reward.judged_parts and is_named else ""
     with (
         ChildWorker() as worker,
-        _connection(project, kind, name, arguments.base_url) as connection,
-        _connection(project, user_kind, user_model, arguments.user_base_url) as user,
+        _connection(project, kind, name, arguments.base_url, "--base-url") as connection,
+        _connection(
+            project, user_kind, user_model, arguments.user_base_url, "--user-base-url"
+        ) as user,
+        _connection(
+            project, judge_kind, "judge", arguments.judge_base_url, "--judge-base-url"
+        ) as judge,
     ):
         version = environments.sync_folder(project, folder)
         chosen: dict[str, Any] = {"version": version.number}
@@ -62,7 +68,7 @@ def run(arguments: Namespace) -> None:
             attempts = read_attempts(table.rows())
             chosen["recording"] = recordings.create(version, storable(table.name), attempts).pk
         settings = settings.model_copy(update=chosen)
-        launched = launch(version.environment, settings, None, connection, user)
+        launched = launch(version.environment, settings, None, connection, user, judge)
         try:
             _wait(launched, worker)
         except KeyboardInterrupt:
@@ -85,15 +91,14 @@ def _settings(arguments: Namespace, policy: str) -> Launch:
 
 
 @contextmanager
-def _connection(project: Project, kind: str, model: str, url: str) -> Iterator[Connection | None]:
+def _connection(
+    project: Project, kind: str, model: str, url: str, flag: str
+) -> Iterator[Connection | None]:
     """The worker may be another process, so our key reaches it encrypted, for this run alone."""
-    if kind not in _KEY_VARIABLES:
+    if kind not in KEY_VARIABLES:
         yield None
         return
-    key = os.environ.get(_KEY_VARIABLES[kind], "")
-    url = url or os.environ.get(f"{kind.upper()}_BASE_URL", "")
-    if not key and not url:
-        raise InputError(f"set {_KEY_VARIABLES[kind]}, or give a server's address with --base-url")
+    url, key = address_and_key(kind, url, flag)
     values = {"name": "Command line", "provider": kind, "model": model, "base_url": url, "key": key}
     settings = connections.ConnectionSettings.model_validate(values)
     connection = connections.save(Connection(project=project, listed=False), settings)

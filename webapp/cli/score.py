@@ -7,9 +7,13 @@ from environments.errors import InputError
 from environments.formats.attempts import read_attempts
 from environments.formats.tables import Table
 from environments.lab import Lab
+from environments.policies.model import Endpoint, Provider
 from environments.text import quoted
 from rewards import scoring
 from rewards.folder import Folder
+from rewards.judging import Address, address_of
+from rewards.spec import Reward
+from webapp.cli.servers import address_and_key
 
 BATCH = 2000
 
@@ -32,8 +36,19 @@ def _score(arguments: Namespace, lab: Lab) -> None:
             raise InputError(f"{attempt.place}: there is no task {quoted(key)}")
         pairs.append((tasks[key], attempt.steps))
     manifest = folder.manifest
-    for start in range(0, len(pairs), BATCH):
-        batch = pairs[start : start + BATCH]
-        results = scoring.score(manifest.harness, manifest.reward, batch, lab, arguments.seed)
-        for attempt, breakdown in zip(attempts[start : start + BATCH], results, strict=True):
+    reward, judges = manifest.reward, _judges(arguments, manifest.reward)
+    size = len(pairs) + 1 if reward.reads_groups else BATCH  # a group must not be split
+    for start in range(0, len(pairs), size):
+        batch = pairs[start : start + size]
+        results = scoring.score(manifest.harness, reward, batch, lab, arguments.seed, judges)
+        for attempt, breakdown in zip(attempts[start : start + size], results, strict=True):
             print(json.dumps({"task": attempt.task, **breakdown.record()}))
+
+
+def _judges(arguments: Namespace, reward: Reward) -> dict[Address, Endpoint]:
+    if not reward.judged_parts:
+        return {}
+    kind: Provider = arguments.judge or "openai"
+    url, key = address_and_key(kind, arguments.judge_base_url, "--judge-base-url")
+    addresses = (address_of(part.grader) for part in reward.judged_parts)
+    return {address: Endpoint(kind, address[1], url, key) for address in addresses}

@@ -1,5 +1,6 @@
 """`rewardlab up` and `rewardlab web`."""
 
+import gc
 import signal
 import socket
 import threading
@@ -12,6 +13,7 @@ from django.db import connection
 from django.urls import reverse
 
 from environments.errors import InputError
+from rewards import grading
 from webapp.accounts import people
 from webapp.cli import install
 from webapp.cli.worker import ChildWorker
@@ -61,9 +63,12 @@ def _start(arguments: Namespace) -> socket.socket:
 
 
 def _serve(listener: socket.socket) -> None:
+    grading.warm_up()
     config = uvicorn.Config(
         "webapp.asgi:application", lifespan="off", log_config=None, timeout_graceful_shutdown=3
     )
+    config.load()
+    gc.freeze()  # or collecting would walk all of Django, and stall a request for 200 ms
     with suppress(KeyboardInterrupt):
         uvicorn.Server(config).run([listener])
 

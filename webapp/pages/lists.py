@@ -3,7 +3,7 @@
 from typing import Any, TypeVar
 
 from django.core.paginator import Page, Paginator
-from django.http import HttpRequest
+from django.http import HttpRequest, QueryDict
 from pydantic import BaseModel
 
 from webapp.api.routing import query_values
@@ -12,7 +12,11 @@ Filter = TypeVar("Filter", bound=BaseModel)
 
 
 def filter_from(request: HttpRequest, model: type[Filter]) -> Filter:
-    values = query_values(model, request.GET)
+    return filter_in(request.GET, model)
+
+
+def filter_in(query: QueryDict, model: type[Filter]) -> Filter:
+    values = query_values(model, query)
     return model.model_validate({k: v for k, v in values.items() if k in model.model_fields})
 
 

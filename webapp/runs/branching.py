@@ -97,7 +97,7 @@ def regrade(source: Run, number: int | None, author: User | None) -> Run:
     run = launching.prepare(version, Launch(policy="noop"), author)
     run.kind, run.source, run.notice = Run.Kind.REGRADE, source, notice
     run.launch, run.policy = {**source.launch, "concurrency": 16}, source.policy
-    run.played_version = source.played_version or source.version
+    run.played_version, run.prices = source.played_version or source.version, source.token_prices
     run.name = f"{source.name.removesuffix(_AGAIN)[:230]}{_AGAIN}"
     return launching.start(run, planned)
 

@@ -1,9 +1,10 @@
-"""Who acts in a run: its policy, and the user on the other side of a conversation."""
+"""Who acts in a run: its policy, the user on the other side of a conversation, and its judges."""
 
 from collections.abc import Callable
 
 from django.conf import settings
 
+from environments.errors import InputError
 from environments.policies import model
 from environments.policies.base import Episode, Policy, PolicyError, PolicyUnusable
 from environments.policies.noop import NoopPolicy
@@ -11,8 +12,10 @@ from environments.policies.recorded import RecordedPolicy
 from environments.policies.reference import ReferencePolicy
 from environments.simulator import ModelUser, ScriptedUser, Simulator
 from environments.trajectory import Step, Trajectory
+from rewards.judging import Bench
 from webapp.accounts import connections
 from webapp.accounts.models import Connection
+from webapp.catalog import judges
 from webapp.runs.launching import Launch
 from webapp.runs.ledger import Ledger
 from webapp.runs.models import Run
@@ -49,6 +52,14 @@ def simulator(run: Run, launch: Launch) -> Simulator | None:
         endpoint = _endpoint(run.user_connection, launch.user_model)
         return ModelUser(model.connect(endpoint, USER_SAMPLING, _patience()))
     return ScriptedUser() if run.harness.user == "scripted" else None
+
+
+def bench(run: Run, launch: Launch) -> Bench:
+    parts = run.version.reward.spec.judged_parts
+    try:
+        return judges.bench(run.project, parts, run.judge_connection, launch.concurrency)
+    except InputError as error:
+        raise PolicyUnusable(str(error)) from error
 
 
 def _endpoint(connection: Connection | None, name: str) -> model.Endpoint:

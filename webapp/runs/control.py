@@ -3,7 +3,7 @@
 from typing import Any
 
 from django.db import transaction
-from django.db.models import F, Q, QuerySet
+from django.db.models import F, Q, QuerySet, Sum
 from django.utils import timezone
 
 from environments.errors import InputError
@@ -70,9 +70,25 @@ def retry(run: Run) -> None:
         ended, state=Run.State.QUEUED, reason="", ended=None, unscored=0, token_limit=limit
     ):
         raise InputError("Only a run that has ended with unscored rollouts can be retried.")
-    put_back(run.rollouts.filter(state=Rollout.State.UNSCORED), crashes=0)
+    again = run.rollouts.filter(state=Rollout.State.UNSCORED)
+    if run.version.reward.spec.reads_groups:
+        _reopen_rivals(run, again)
+    ranks = run.columns.filter(reads_group=True).values("grader")  # under other rewards
+    rivals = run.rollouts.filter(group__in=again.values("group"))
+    Measurement.objects.filter(rollout__in=rivals, grader__in=ranks).delete()
+    put_back(again, crashes=0)
     run.refresh_from_db()
     broker.hint(run.work)
+
+
+def _reopen_rivals(run: Run, again: QuerySet[Rollout]) -> None:
+    """A rank holds for one group, so those that are scored are ranked anew with the others."""
+    rivals = run.rollouts.filter(state=Rollout.State.SCORED, group__in=again.values("group"))
+    paid = rivals.aggregate(total=Sum("reward", default=0))["total"]
+    count = rivals.update(state=Rollout.State.UNSCORED, reward=None, success=None)
+    touch(
+        Run.objects.filter(pk=run.pk), scored=F("scored") - count, reward_sum=F("reward_sum") - paid
+    )
 
 
 @transaction.atomic

@@ -1,19 +1,16 @@
 """Working through a run: many rollouts on one event loop, graded and stored in batches.
 
 Players take rollouts from a queue and play them. The grader takes all that have finished to the
-guarded pool. The bookkeeper stores what is ready several times a second, and claims more.
+guarded pool, and clerks take them on to any judges. The bookkeeper stores what is ready several
+times a second, and claims more.
 """
 
 import asyncio
 import logging
 import math
 import time
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from collections import Counter
 from functools import partial
-from typing import Any, TypeVar
-
-from django.db import connections as databases
 
 from environments import trajectory
 from environments.policies.base import PolicyUnusable
@@ -22,7 +19,9 @@ from environments.sandboxes.base import BrokenTask
 from environments.trajectory import Stop, Trajectory
 from rewards.arena import Arena, Played
 from rewards.grading import grade
-from webapp.runs import casting, control, validation
+from webapp.database import DatabaseThread
+from webapp.runs import casting, control, results, validation
+from webapp.runs.docket import Docket
 from webapp.runs.launching import Launch
 from webapp.runs.ledger import Job, Ledger, NewStep
 from webapp.runs.models import Run
@@ -33,7 +32,6 @@ from webapp.work.leases import INTERRUPTIONS, Hold
 
 logger = logging.getLogger(__name__)
 
-Result = TypeVar("Result")
 
 TICK_SECONDS = 0.1
 MOST_UNGRADED = 2000  # past this, nothing is claimed until grading has caught up
@@ -52,6 +50,7 @@ def drive(run_id: int, held: Hold) -> None:
             ledger.hand_back()
         else:
             ledger.end(state, reason)
+            results.pack(run)
 
 
 def _ending(ledger: Ledger) -> tuple[str, str]:
@@ -75,18 +74,25 @@ class _Driver:
     def __init__(self, ledger: Ledger, launch: Launch) -> None:
         run = ledger.run
         self.ledger, self.launch, self.reward = ledger, launch, run.version.reward.spec
+        self.database = DatabaseThread()
         self.simulator = casting.simulator(run, launch)
         self.policy = casting.policy(ledger, launch) or PersonPolicy(
-            partial(self._in_database, ledger.action)
+            partial(self.database.call, ledger.action)
         )
         is_urgent = run.kind in (Run.Kind.PLAY, Run.Kind.FORK)
-        harness = run.version.harness if run.kind == Run.Kind.REGRADE else run.harness
         self.arena = Arena(
-            lab(), harness, self.reward, launch.seed, self.simulator, is_urgent=is_urgent
+            lab(),
+            run.grading_harness,
+            self.reward,
+            launch.seed,
+            self.simulator,
+            is_urgent=is_urgent,
         )
+        self.bench, self.judge_tokens = casting.bench(run, launch), 0
+        to_come = ledger.open_in_groups() if self.reward.reads_groups else Counter[int]()
+        self.docket = Docket(self.reward, self.bench, to_come, self._on_judged)
         self.tick = workers.POLL_SECONDS if run.kind == Run.Kind.PLAY else TICK_SECONDS
         self.token_limit, self.tokens = run.token_limit, run.tokens_spent
-        self.database = ThreadPoolExecutor(1)  # one thread, and so one connection
         self.waiting: asyncio.Queue[Job] = asyncio.Queue()
         self.played: asyncio.Queue[Job] = asyncio.Queue()
         self.graded: list[Job] = []
@@ -105,17 +111,19 @@ class _Driver:
                 count = self.launch.concurrency
                 self.players = [group.create_task(self._play()) for _ in range(count)]
                 grader = group.create_task(self._grade())
+                desks = range(count if self.reward.judged_parts else 0)
+                clerks = [group.create_task(self.docket.serve()) for _ in desks]
                 await self._keep_books()
-                for task in (*self.players, grader):
+                for task in (*self.players, grader, *clerks):
                     task.cancel()
         except ExceptionGroup as errors:
             raise errors.exceptions[0] from None
         finally:
             await self.policy.close()
+            await self.bench.close()
             if self.simulator:
                 await self.simulator.close()
-            await self._in_database(databases.close_all)
-            self.database.shutdown()
+            await self.database.close()
         return self.ending or (Run.State.FINISHED, "")
 
     async def _keep_books(self) -> None:
@@ -126,21 +134,27 @@ class _Driver:
             moved, steps, graded, started = self.moved, self.steps, self.graded, self.started
             self.moved, self.steps, self.graded, self.started = {}, [], [], 0
             want = self._room(started) if more and not self.ending else 0
-            claimed = await self._in_database(self.ledger.exchange, moved, steps, graded, want)
+            judged, self.judge_tokens = self.bench.tokens - self.judge_tokens, self.bench.tokens
+            self.tokens += judged
+            exchange = partial(self.ledger.exchange, moved, steps, graded, want, judged)
+            claimed = await self.database.call(exchange)
             if trouble != (trouble := self._trouble()):
-                await self._in_database(partial(self.ledger.note, trouble=trouble))
+                await self.database.call(partial(self.ledger.note, trouble=trouble))
             more = more and bool(claimed or not want)
             self.in_hand -= len(graded)
             for job in claimed:
                 self.waiting.put_nowait(job)
             is_over = self.ending or (not more and self.waiting.empty())
+            is_idle = self.in_hand == self.docket.count + len(self.graded)
+            if is_over and is_idle and self.leave_by == math.inf:
+                self.docket.wait_no_longer()
             if (is_over and not self.in_hand) or time.monotonic() > self.leave_by:
                 return
             await asyncio.sleep(self.tick)
 
     def _trouble(self) -> str:
         of_user = self.simulator.trouble if self.simulator else ""
-        return self.policy.trouble or of_user or self.arena.activity
+        return self.policy.trouble or of_user or self.bench.trouble or self.arena.activity
 
     def _room(self, used: int) -> int:
         """Claim ahead by what the last tick used, so that neither fast nor slow policies wait."""
@@ -175,7 +189,9 @@ class _Driver:
         on_step, on_played = (partial(on, job.rollout) for on in (self._on_step, self._on_played))
         try:
             policy = NoopPolicy() if is_noop else self.policy
-            return await self.arena.play(job.episode, policy, on_step, on_played, job.trajectory)
+            return await self.arena.play(
+                job.episode, policy, on_step, on_played, job.trajectory, job.examined
+            )
         except INTERRUPTIONS:
             raise
         except PolicyUnusable as error:
@@ -219,13 +235,15 @@ class _Driver:
                 if job.trajectory and job.trajectory.stop != Stop.ERROR:
                     whole.append((job, (job.episode.task, job.trajectory)))
                 else:
-                    self.graded.append(job)
+                    self.docket.take(job)
             waiting, examined = iter(whole), [job.examined for job, _ in whole]
             slices = grade(self.reward, [pair for _, pair in whole], examined)
             while (ready := await asyncio.to_thread(next, slices, None)) is not None:
                 for breakdown, (job, _) in zip(ready, waiting, strict=False):
                     job.breakdown = breakdown
-                    self.graded.append(job)
+                    self.docket.take(job)
 
-    async def _in_database(self, function: Callable[..., Result], *arguments: Any) -> Result:
-        return await asyncio.get_running_loop().run_in_executor(self.database, function, *arguments)
+    def _on_judged(self, jobs: list[Job]) -> None:
+        self.graded += jobs
+        if self.bench.unusable:
+            self._abort(Run.State.FAILED, self.bench.unusable)

@@ -15,7 +15,7 @@ from environments.policies.model import Sampling
 from environments.text import counted
 from webapp.accounts import connections
 from webapp.accounts.models import Connection, User
-from webapp.catalog import recordings, versions
+from webapp.catalog import judges, recordings, versions
 from webapp.catalog.models import Environment, Recording, Version
 from webapp.catalog.tasks import TaskFilter
 from webapp.database import insert_rows
@@ -78,10 +78,11 @@ def launch(
     author: User | None,
     connection: Connection | None = None,
     user_connection: Connection | None = None,
+    judge_connection: Connection | None = None,
 ) -> Run:
     """The connections are for a caller that brings its own in place of listed ones."""
     version = versions.version_of(environment, settings.version)
-    run = prepare(version, settings, author, connection, user_connection)
+    run = prepare(version, settings, author, connection, user_connection, judge_connection)
     if settings.policy == "recorded":
         recording = _recording(environment, settings)
         run.policy = f"recorded:{recording.name}"
@@ -105,6 +106,7 @@ def prepare(
     author: User | None,
     connection: Connection | None = None,
     user_connection: Connection | None = None,
+    judge_connection: Connection | None = None,
 ) -> Run:
     """An unsaved run, with its policy and its user simulator."""
     if not version.reward.spec.parts:
@@ -112,14 +114,19 @@ def prepare(
     environment = version.environment
     run = Run(project=environment.project, environment=environment, version=version, author=author)
     run.name, run.policy, run.launch = settings.name.strip(), settings.policy, settings.plain()
-    run.graders = [version.reward.spec.part_keys]
+    run.graders, run.judge_connection = [version.reward.spec.part_keys], judge_connection
+    for part in [] if judge_connection else version.reward.spec.judged_parts:
+        judges.connection_for(environment.project, part)
     if settings.policy == "person":
         run.kind, run.policy = Run.Kind.PLAY, f"person:{author.username if author else 'API'}"
     if settings.policy == "model":
         run.connection = connection or _connection(environment, settings, "connection")
         run.launch["model"] = settings.model.strip() or run.connection.model
         run.policy = f"{run.connection.provider}:{run.launch['model']}"
-        run.token_limit = settings.token_budget
+        run.token_limit, run.prices = (
+            settings.token_budget,
+            run.connection.prices_of(run.launch["model"]),
+        )
     is_asked_for = version.harness.user != "none" and (user_connection or settings.user_connection)
     if settings.policy in ("model", "person") and (is_asked_for or version.harness.user == "model"):
         run.user_connection = user_connection or _connection(

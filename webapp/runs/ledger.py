@@ -1,6 +1,6 @@
 """A worker's reads and writes for one run. Every write is fenced by the lease."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -18,9 +18,10 @@ from environments.trajectory import Stop, Trajectory
 from rewards import measurement
 from rewards.breakdown import Breakdown
 from rewards.grading import Examined
+from rewards.measurement import Status
 from webapp.catalog.models import RecordedAttempt, StoredTask
 from webapp.database import insert_rows, update_rows
-from webapp.runs import control
+from webapp.runs import columns, control
 from webapp.runs.models import Action, Measurement, Rollout, Run, Step
 from webapp.work.leases import Hold, LeaseLost
 
@@ -40,6 +41,7 @@ class Job:
     label: str = ""
     examined: Examined = field(default_factory=dict)
     log: str = ""
+    group: int = 0
 
 
 NewStep = tuple[int, int, trajectory.Step]
@@ -87,14 +89,19 @@ class Ledger:
             control.end(self.run, state, reason)
 
     def exchange(
-        self, moved: Mapping[int, str], steps: Sequence[NewStep], graded: Sequence[Job], want: int
+        self,
+        moved: Mapping[int, str],
+        steps: Sequence[NewStep],
+        graded: Sequence[Job],
+        want: int,
+        judge_tokens: int = 0,
     ) -> list[Job]:
         """Store steps and results, and claim up to `want` rollouts, in one transaction.
 
         `moved` has the stop of each rollout that was started or played, so that a reply that has
         been paid for is only graded, not asked for again, should this worker end.
         """
-        if not (moved or steps or graded or want):
+        if not (moved or steps or graded or want or judge_tokens):
             if not self.held.row().exists():
                 raise LeaseLost(self.held.work)
             return []
@@ -107,11 +114,13 @@ class Ledger:
             scored=F("scored") + len(rewards),
             unscored=F("unscored") + len(graded) - len(rewards),
             reward_sum=F("reward_sum") + sum(rewards),
-            tokens_spent=F("tokens_spent") + sum(step.tokens for _, _, step in steps),
+            tokens_spent=F("tokens_spent")
+            + judge_tokens
+            + sum(step.tokens for _, _, step in steps),
         ):
             update_rows(Rollout, ("state", "stop"), running_rows)
             insert_rows(Step, _STEP_COLUMNS, step_rows)
-            insert_rows(Measurement, _MEASUREMENT_COLUMNS, measurement_rows)
+            columns.insert(measurement_rows)
             update_rows(Rollout, _ROLLOUT_COLUMNS, rollout_rows)
             pending = self.run.rollouts.filter(state=Rollout.State.PENDING)
             fields = (
@@ -123,6 +132,8 @@ class Ledger:
                 "inherited",
                 "label",
                 "log",
+                "group",
+                "parent",
             )
             claimed = list(pending.order_by("id").values_list(*fields)[: min(want, MOST_CLAIMED)])
             ids = [row[0] for row in claimed]
@@ -137,7 +148,8 @@ class Ledger:
         finished = [row[0] for row in claimed if row[4] not in control.NO_TRAJECTORY or row[5]]
         for stored in Step.objects.filter(rollout_id__in=finished):
             played[stored.rollout_id].append(stored.step)
-        for rollout, stored_id, attempt, recorded_id, stop, _, label, log in claimed:
+        reusable = self._reusable([row[9] for row in claimed])
+        for rollout, stored_id, attempt, recorded_id, stop, _, label, log, group, parent in claimed:
             task = tasks[stored_id].task
             seed = int(jsondata.digest([self.seed, task.id, attempt])[:8], 16) >> 1
             script = recordings.get(recorded_id, plan.get("script", []))
@@ -146,11 +158,32 @@ class Ledger:
             episode = Episode(
                 task, seed, steps, played[rollout], action, plan.get("stop") and Stop(plan["stop"])
             )
-            job = Job(rollout, stored_id, episode, label=label, log=log)
+            job = Job(rollout, stored_id, episode, label=label, log=log, group=group)
+            job.examined = reusable.get((parent, stored_id), {})
             if stop not in control.NO_TRAJECTORY:
                 job.trajectory = opening(self.harness, task.prompt, played[rollout])
                 job.trajectory.stop = Stop(stop)
             yield job
+
+    def _reusable(self, parents: list[int]) -> dict[tuple[int, int], Examined]:
+        """By rollout and task. Grading again under the same version takes nothing over."""
+        run, source = self.run, self.run.source
+        if run.kind != Run.Kind.REGRADE or not source or source.version_id == run.version_id:
+            return {}
+        is_alike = source.grading_harness == run.grading_harness
+        graders = run.version.reward.spec.graders.items()
+        keys = [k for k, spec in graders if not spec.is_judge and (is_alike or spec.reads_text)]
+        sound = (Status.OK.value, Status.FAILED.value)
+        stored = Measurement.objects.filter(rollout__in=parents, grader__in=keys, status__in=sound)
+        found: dict[tuple[int, int], dict[str, measurement.Measurement]] = defaultdict(dict)
+        for each in stored:
+            found[each.rollout_id, each.task][each.grader] = each.measurement
+        return dict(found)
+
+    def open_in_groups(self) -> Counter[int]:
+        return Counter(
+            self.run.rollouts.filter(state__in=Rollout.OPEN).values_list("group", flat=True)
+        )
 
     def _in_hand(self) -> QuerySet[Rollout]:
         return self.run.rollouts.filter(state__in=(Rollout.State.CLAIMED, Rollout.State.RUNNING))
@@ -186,7 +219,7 @@ def _gist(arguments: str) -> str:
 
 _ROLLOUT_COLUMNS = (
     *("state", "reward", "success", "reason", "stop", "step_count", "tool_calls"),
-    *("input_tokens", "output_tokens", "seconds", "excerpt", "log"),
+    *("input_tokens", "output_tokens", "seconds", "excerpt", "log", "tool_errors", "characters"),
 )
 
 
@@ -207,6 +240,8 @@ def _rollout_row(job: Job) -> tuple[Any, ...]:
         _seconds(played.steps),
         excerpt(played.reply or _last_call(played), 160),
         job.log,
+        sum(result.error for step in played.steps for result in step.results),
+        sum(step.characters for step in played.steps),
         job.rollout,
     )
 
@@ -227,20 +262,6 @@ def _total(figures: Sequence[float | None]) -> float | None:
     return sum(reported) if reported and len(reported) == len(figures) else None
 
 
-_MEASUREMENT_COLUMNS = (
-    *("rollout_id", "grader", "task", "status", "value"),
-    *("explanation", "extracted", "credits", "details"),
-)
-
-
-def _measurement_rows(job: Job) -> Iterator[tuple[Any, ...]]:
-    results = job.breakdown.parts if job.breakdown else []
-    by_grader: dict[str, measurement.Measurement] = {
-        r.part.grader.key: r.measurement for r in results
-    }
-    for key, found in by_grader.items():
-        extras = (
-            jsondata.dump(extra) if extra else None for extra in (found.credits, found.details)
-        )
-        texts = (found.explanation, found.extracted or "")
-        yield job.rollout, key, job.stored_task, found.status.value, found.value, *texts, *extras
+def _measurement_rows(job: Job) -> Iterator[columns.Row]:
+    found = job.breakdown.measurements if job.breakdown else {}
+    return columns.rows(job.rollout, job.stored_task, found)

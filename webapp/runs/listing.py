@@ -13,14 +13,15 @@ from environments.config import Config
 from environments.errors import InputError
 from environments.text import quoted
 from environments.trajectory import Stop
-from rewards.advantages import Ints, advantages
+from rewards.advantages import advantages
 from rewards.breakdown import Breakdown, break_down
 from rewards.combine import Flags, Floats, known
-from rewards.measurement import EPSILON, Measurement
+from rewards.groups import Ints
+from rewards.measurement import EPSILON
 from webapp.accounts.models import Project
-from webapp.runs import models
+from webapp.runs import columns
 from webapp.runs.models import Rollout, Run
-from webapp.runs.results import Results
+from webapp.runs.results import Results, results_of
 
 
 class RunFilter(Config):
@@ -48,6 +49,7 @@ class RolloutFilter(Config):
     stop: Stop | None = None
     reason: str = Field("", description="Why it is unscored.")
     groups: Literal["dead", "live"] | None = None
+    tool_errors: bool | None = Field(None, description="Whether a call of its gave an error.")
     part: str = Field("", description="Makes `low`, `high`, `result` and `field` concern it.")
     low: float | None = Field(None, description="The least reward, or value of the part.")
     high: float | None = None
@@ -80,6 +82,8 @@ class RolloutFilter(Config):
         yield from (have == str(want) for have, want in zip(texts, wanted, strict=True) if want)
         if self.groups:
             yield results.dead if self.groups == "dead" else ~results.dead
+        if self.tool_errors is not None:
+            yield (results.tool_errors > 0) == self.tool_errors
         values = _part_values(results, self.part) if self.part else results.rewards
         if self.low is not None:
             yield values >= self.low - EPSILON
@@ -126,35 +130,36 @@ class Listed:
     advantage: float | None
 
 
-def listed(results: Results, positions: Sequence[int] | Ints) -> list[Listed]:
+def listed(
+    results: Results, positions: Sequence[int] | Ints, run: Run | None = None
+) -> list[Listed]:
+    """Where `run` is seen under another reward, the rollouts hold what they would under that."""
     ids = results.ids[positions].tolist()
     rollouts = Rollout.objects.in_bulk(ids)
-    gains = results.advantages[positions].tolist()
-    return [
-        Listed(rollouts[id_], breakdown, known(advantage))
-        for id_, breakdown, advantage in zip(
-            ids,
-            break_down(results.reward, _measurements(ids, results.grader_keys)),
-            gains,
-            strict=True,
-        )
-    ]
-
-
-def _measurements(ids: list[int], keys: dict[str, str]) -> list[dict[str, Measurement]]:
-    found: dict[int, dict[str, Measurement]] = {id_: {} for id_ in ids}
-    for stored in models.Measurement.objects.filter(rollout_id__in=ids, grader__in=keys):
-        found[stored.rollout_id][keys[stored.grader]] = stored.measurement
-    return list(found.values())
+    breakdowns = break_down(results.reward, columns.whole(ids, results.grader_keys))
+    found = []
+    for id_, at, breakdown in zip(ids, positions, breakdowns, strict=True):
+        rollout = rollouts[id_]
+        rollout.run = run or results.run
+        if rollout.run.view:
+            rollout.state, rollout.reason = results.states[at], results.reasons[at]
+            rollout.reward, success = known(results.rewards[at]), known(results.success[at])
+            rollout.success = None if success is None else bool(success)
+        found.append(Listed(rollout, breakdown, known(results.advantages[at])))
+    return found
 
 
 def with_group(rollout: Rollout) -> tuple[Listed, list[Rollout]]:
-    """One rollout and its group, without loading the rest of the run."""
-    group = list(rollout.run.rollouts.filter(group=rollout.group).order_by("attempt"))
+    """One rollout and its group. Under its own reward, the rest of the run is not loaded."""
+    run = rollout.run
+    if run.view:
+        results = results_of(run)
+        rows = listed(results, np.flatnonzero(results.groups == rollout.group), run)
+        group = [row.rollout for row in rows]
+        return rows[group.index(rollout)], group
+    group = list(run.rollouts.filter(group=rollout.group).order_by("attempt"))
     rewards = np.array([member.reward for member in group], dtype=float)
     place = group.index(rollout)
     advantage = advantages(rewards, np.zeros(len(group), dtype=np.int64))[place]
-    [breakdown] = break_down(
-        rollout.run.version.reward.spec, _measurements([rollout.pk], rollout.run.grader_keys)
-    )
+    [breakdown] = break_down(run.reward.spec, columns.whole([rollout.pk], run.grader_keys))
     return Listed(group[place], breakdown, known(advantage)), group

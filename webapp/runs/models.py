@@ -1,3 +1,4 @@
+import copy
 from typing import Any
 
 from django.db import models
@@ -7,7 +8,7 @@ from environments import trajectory
 from environments.harness import Harness
 from rewards import measurement
 from webapp.accounts.models import Connection, Project, User
-from webapp.catalog.models import Environment, RecordedAttempt, StoredTask, Version
+from webapp.catalog.models import Environment, RecordedAttempt, RewardVersion, StoredTask, Version
 from webapp.database import JsonText
 
 
@@ -48,6 +49,10 @@ class Run(models.Model):
     launch = JsonText()  # the settings that it was launched with
     connection = models.ForeignKey(Connection, models.SET_NULL, null=True, related_name="+")
     user_connection = models.ForeignKey(Connection, models.SET_NULL, null=True, related_name="+")
+    judge_connection = models.ForeignKey(  # in place of those that its judges name
+        Connection, models.SET_NULL, null=True, related_name="+"
+    )
+    prices = JsonText(null=True)  # of a million input and output tokens, at its launch
     state = models.CharField(max_length=10, choices=State, default=State.QUEUED, db_index=True)
     reason = models.TextField(blank=True)  # why it ended early
     notice = models.TextField(blank=True)  # what the launch left out
@@ -72,11 +77,28 @@ class Run(models.Model):
     objects = _Kept()
     with_deleted = models.Manager["Run"]()
 
+    view: RewardVersion | None = None  # another reward to see it under. It is never saved
+
     class Meta:
         ordering = ["-id"]
 
     def get_absolute_url(self) -> str:
-        return reverse("run", args=[self.pk])
+        return self.url_of("run", self.pk)
+
+    def url_of(self, page: str, pk: int) -> str:
+        """The page of the run or of one of its rollouts, under the same reward."""
+        if self.view:
+            return reverse(f"{page}-under", args=[pk, self.view.slug])
+        return reverse(page, args=[pk])
+
+    def under(self, reward: RewardVersion | None) -> "Run":
+        seen = copy.copy(self)
+        seen.view = None if reward is None or reward.pk == self.version.reward_id else reward
+        return seen
+
+    @property
+    def reward(self) -> RewardVersion:
+        return self.view or self.version.reward
 
     @property
     def work(self) -> str:
@@ -88,9 +110,22 @@ class Run(models.Model):
         return (self.played_version or self.version).harness
 
     @property
+    def grading_harness(self) -> Harness:
+        return self.version.harness if self.kind == self.Kind.REGRADE else self.harness
+
+    @property
+    def token_prices(self) -> list[float] | None:
+        """Those at its launch, or else its connection's today."""
+        if self.prices or not self.connection:
+            return list(self.prices or []) or None
+        return self.connection.prices_of(self.launch.get("model", ""))
+
+    @property
     def grader_keys(self) -> dict[str, str]:
         """Today's key for each stored one. They differ where a grader's code has changed since."""
-        today = self.version.reward.spec.part_keys
+        today = self.reward.spec.part_keys
+        if self.view:
+            return {key: key for key in today}
         return {then: now for keys in self.graders for then, now in zip(keys, today, strict=True)}
 
     @property
@@ -136,6 +171,8 @@ class Rollout(models.Model):
     stop = models.CharField(max_length=20, db_default="")
     step_count = models.PositiveIntegerField(db_default=0)
     tool_calls = models.PositiveIntegerField(db_default=0)
+    tool_errors = models.PositiveIntegerField(db_default=0)
+    characters = models.PositiveBigIntegerField(db_default=0)  # that its policy wrote
     input_tokens = models.PositiveBigIntegerField(null=True)
     output_tokens = models.PositiveBigIntegerField(null=True)
     seconds = models.FloatField(null=True)
@@ -154,7 +191,7 @@ class Rollout(models.Model):
         ]
 
     def get_absolute_url(self) -> str:
-        return reverse("replay", args=[self.pk])
+        return self.run.url_of("replay", self.pk)
 
     @property
     def project(self) -> Project:
@@ -225,3 +262,28 @@ class Measurement(models.Model):
             {int(step): credit for step, credit in (self.credits or {}).items()},
             self.details or {},
         )
+
+
+class Column(models.Model):
+    """Says that a grader has measured some of a run's rollouts since the run itself did."""
+
+    run = models.ForeignKey(Run, models.CASCADE, related_name="columns", db_index=False)
+    grader = models.CharField(max_length=16)
+    written = models.DateTimeField()  # what was read before this is out of date
+    reads_group = models.BooleanField()
+    is_kept = models.BooleanField(default=False)  # found to belong to a saved reward
+
+    class Meta:
+        constraints = [models.UniqueConstraint("run", "grader", name="one_column")]
+
+
+class Packed(models.Model):
+    """Arrays that were read from a large run's rows. Deleting one loses nothing."""
+
+    run = models.ForeignKey(Run, models.CASCADE, related_name="packed", db_index=False)
+    name = models.CharField(max_length=16)  # a grader's key, or "rollouts"
+    stamp = models.CharField(max_length=32)  # of the rows that they were read from
+    data = models.BinaryField()
+
+    class Meta:
+        constraints = [models.UniqueConstraint("run", "name", name="one_packed")]

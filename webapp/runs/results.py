@@ -1,16 +1,21 @@
 """A run's results as arrays, kept warm. Summaries, charts and filters all read these."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
+from django.db.models import Max
 from numpy.typing import NDArray
 
-from rewards.advantages import Ints, advantages, in_dead_group
-from rewards.combine import Combined, Flags, Floats, Matrix, combine
-from rewards.measurement import Status
+from environments.trajectory import Stop
+from rewards.advantages import advantages, in_dead_group
+from rewards.breakdown import break_down
+from rewards.combine import Combined, Flags, Floats, Matrix, combine, missing
+from rewards.groups import Ints
 from rewards.spec import Reward
+from webapp.database import plain_rows
+from webapp.runs import columns, packing
 from webapp.runs.models import Measurement, Rollout, Run
 
 Texts = NDArray[np.object_]
@@ -30,14 +35,17 @@ _FIELDS: dict[str, type] = {
     "input_tokens": float,
     "output_tokens": float,
     "seconds": float,
+    "step_count": np.int64,
+    "tool_errors": np.int64,
+    "characters": np.int64,
 }
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Results:
     """One entry for each rollout, in the order of their ids. NaN stands for unknown."""
 
-    run_id: int
+    run: Run
     reward: Reward
     grader_keys: dict[str, str]
     ids: Ints
@@ -54,6 +62,9 @@ class Results:
     input_tokens: Floats
     output_tokens: Floats
     seconds: Floats
+    step_counts: Ints
+    tool_errors: Ints
+    characters: Ints
 
     @cached_property
     def scored(self) -> Flags:
@@ -74,19 +85,24 @@ class Results:
         return in_dead_group(self.rewards, self.groups) & ~unfinished
 
     @cached_property
+    def held_out(self) -> Flags:
+        rows = self.run.rollouts.filter(stored__split="held_out").values_list("id")
+        return np.isin(self.ids, [row[0] for row in plain_rows(rows)])
+
+    @cached_property
+    def is_played(self) -> Flags:
+        """So that it can be graded."""
+        has_trajectory: Flags = (self.stops != "") & (self.stops != Stop.ERROR.value)
+        return (self.scored | self.unscored) & has_trajectory
+
+    def cells(self, reward: Reward, keys: dict[str, str] | None = None) -> list[columns.Cells]:
+        """As they are stored now, for each part of any reward."""
+        keys = keys or {key: key for key in reward.graders}
+        return columns.of_parts(self.run, self.ids, reward, keys)
+
+    @cached_property
     def matrix(self) -> Matrix:
-        today = list(self.reward.graders)
-        keys = {then: today.index(now) for then, now in self.grader_keys.items()}
-        values = np.full((len(self.ids), len(today)), np.nan)
-        failed = np.zeros(values.shape, dtype=bool)
-        stored = Measurement.objects.filter(rollout__run_id=self.run_id, grader__in=keys)
-        if rows := list(stored.values_list("rollout_id", "grader", "status", "value")):
-            rollouts, graders, statuses, found = zip(*rows, strict=True)
-            cells = np.searchsorted(self.ids, rollouts), [keys[key] for key in graders]
-            values[cells] = np.array(found, dtype=float)
-            failed[cells] = np.array(statuses, dtype=object) == Status.FAILED.value
-        columns = [today.index(part.grader.key) for part in self.reward.parts]
-        return Matrix(values[:, columns], failed[:, columns])
+        return columns.matrix(self.cells(self.reward, self.grader_keys), len(self.ids))
 
     @cached_property
     def combined(self) -> Combined:
@@ -100,10 +116,10 @@ class Results:
     def field_counts(self) -> dict[str, dict[int, dict[str, list[int]]]]:
         """By part, then scored rollout, then field: values right, given and expected."""
         stored = Measurement.objects.filter(
-            rollout__run_id=self.run_id, rollout__reward__isnull=False, details__isnull=False
+            rollout__run_id=self.run.pk, rollout__reward__isnull=False, details__isnull=False
         )
         graders = self.reward.graders
-        keys = [k for k, now in self.grader_keys.items() if not graders[now].needs_scene]
+        keys = [k for k, now in self.grader_keys.items() if graders[now].reads_text]
         stored = stored.filter(grader__in=keys)  # the others' details are large, and hold no fields
         by_grader: dict[str, dict[int, Any]] = {}
         for rollout, grader, details in stored.values_list("rollout_id", "grader", "details"):
@@ -114,13 +130,48 @@ class Results:
 
 
 def results_of(run: Run) -> Results:
-    return _load(run, run.created, run.revision)
+    """Under the reward that `run` is seen under."""
+    own = _load(run.under(None), run.created, run.revision)
+    if not run.view:
+        return own
+    written = run.columns.aggregate(last=Max("written"))["last"]
+    return _viewed(own, run.view.spec.model_dump_json(), written)
 
 
-@lru_cache(maxsize=6)
+@lru_cache(maxsize=12)
 def _load(run: Run, *_freshness: object) -> Results:
-    columns = zip(*run.rollouts.order_by("id").values_list(*_FIELDS), strict=True)
-    arrays: list[Any] = [
-        np.array(cells, dtype=kind) for cells, kind in zip(columns, _FIELDS.values(), strict=True)
-    ]
-    return Results(run.pk, run.version.reward.spec, run.grader_keys, *arrays)
+    arrays = _arrays(run)
+    return Results(run, run.reward.spec, run.grader_keys, *(arrays[name] for name in _FIELDS))
+
+
+def _arrays(run: Run) -> packing.Arrays:
+    stamp = run.revision, list(_FIELDS)
+    if not (arrays := packing.find(run, "rollouts", stamp)):
+        cells = zip(*plain_rows(run.rollouts.order_by("id").values_list(*_FIELDS)), strict=True)
+        arrays = {n: np.array(c, dtype=_FIELDS[n]) for n, c in zip(_FIELDS, cells, strict=True)}
+        packing.keep(run, "rollouts", stamp, arrays)
+    return arrays
+
+
+def pack(run: Run) -> None:
+    """For a worker, so that the first to open a large run need not wait."""
+    if packing.is_worth_it(run):
+        columns.read(run, _arrays(run)["id"], columns.stamps_of(run, run.grader_keys))
+
+
+@lru_cache(maxsize=4)
+def _viewed(own: Results, data: str, *_freshness: object) -> Results:
+    """A rollout that lacks a measurement is pending, even where its reward is sure without it."""
+    reward = Reward.model_validate_json(data)
+    seen = replace(own, reward=reward, grader_keys={key: key for key in reward.graders})
+    waits = own.is_played & missing(reward, seen.matrix).any(axis=1)
+    is_graded = own.is_played & ~waits
+    rewards = np.where(is_graded, seen.combined.totals, np.nan)
+    has_error = is_graded & np.isnan(rewards)
+    states, reasons = own.states.copy(), np.where(own.is_played, "", own.reasons)
+    for state, mask in (("pending", waits), ("scored", is_graded), ("unscored", has_error)):
+        states[mask] = state
+    found = columns.whole(own.ids[has_error].tolist(), seen.grader_keys)
+    reasons[has_error] = [each.unscored_reason for each in break_down(reward, found)]
+    success = np.where(is_graded, seen.combined.success, np.nan)
+    return replace(seen, states=states, reasons=reasons, rewards=rewards, success=success)

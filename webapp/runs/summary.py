@@ -94,7 +94,7 @@ def brief(run: Run) -> RunBrief:
         environment=run.environment_id,
         source=run.source_id,
         version=run.version.number,
-        reward_version=run.version.reward.number,
+        reward_version=run.reward.number,
         rollouts=run.total,
         scored=run.scored,
         unscored=run.unscored,

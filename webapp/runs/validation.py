@@ -109,7 +109,7 @@ def _findings(run: Run) -> Iterator[tuple[Task, Finding]]:
         tasks = StoredTask.objects.in_bulk([stored for _, stored in batch])
         rollouts = run.rollouts.filter(group__in=[group for group, _ in batch])
         measured: dict[int, dict[str, Measurement]] = defaultdict(dict)
-        for row in models.Measurement.objects.filter(rollout__in=rollouts):
+        for row in models.Measurement.objects.filter(rollout__in=rollouts, grader__in=keys):
             measured[row.rollout_id][keys[row.grader]] = row.measurement
         members = list(rollouts)
         for group, stored in batch:

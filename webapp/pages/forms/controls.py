@@ -16,7 +16,7 @@ from pydantic.fields import FieldInfo
 
 from environments import jsondata, limits
 from environments.errors import InputError
-from rewards.grader_spec import column_name
+from rewards.grader_spec import NEVER_FROM_COLUMN, column_name
 from rewards.graders import grader_types
 from rewards.reading.slots import Extract
 
@@ -136,7 +136,8 @@ def read_grader(typed: Typed, type_name: str, prefix: str, default: str) -> Draf
     kind = grader_types().get(typed.get(type_name, "")) or grader_types()[default]
     grader = read(kind, typed, prefix)
     if typed.get(type_name.removesuffix("type") + "@type") != kind.type:
-        grader = {key: grader[key] for key in ("extract", "expected") if key in grader}
+        shared = ("extract", "expected", "connection", "model", "prompt")
+        grader = {key: grader[key] for key in shared if key in grader}
     return {"type": kind.type, **grader}  # the other settings were another grader's
 
 
@@ -220,7 +221,9 @@ class Builder:
             label=info.title or setting.key.replace("_", " ").capitalize(),
             help=info.description or "",
             required=info.is_required(),
-            columns=() if setting.kind == "graders" or setting.key == "between" else self.columns,
+            columns=()
+            if setting.kind == "graders" or setting.key in NEVER_FROM_COLUMN
+            else self.columns,
             column=column_name(value) or "",
             language=setting.hint("code") or "",
         )

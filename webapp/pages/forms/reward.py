@@ -1,4 +1,4 @@
-"""The reward editor. The whole draft travels in the form, so editing stores nothing."""
+"""The reward editor's form. The whole draft travels in it."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -7,10 +7,16 @@ from typing import Any, Self
 
 from django.http import QueryDict
 
+from environments.errors import InputError
 from environments.text import excerpt
+from rewards.grader_spec import GraderSpec
 from rewards.graders import grader_types
 from rewards.graders.base import Grader
+from rewards.graders.judge import Judge
+from rewards.pitfalls import Fix
 from rewards.spec import Part, Reward
+from webapp.accounts.connections import listed
+from webapp.accounts.models import Connection
 from webapp.catalog.models import Version
 from webapp.pages.forms.base import Form, choose
 from webapp.pages.forms.controls import (
@@ -35,6 +41,7 @@ class PartCard:
     is_open: bool
     fields: dict[str, Control]
     grader: dict[str, Control]
+    is_judge: bool
 
 
 class RewardForm(Form):
@@ -68,8 +75,28 @@ class RewardForm(Form):
             self._add(subject)
         elif verb == "remove-part" and subject in map(str, range(len(self.parts))):
             self._remove(int(subject))
+        elif verb == "fix":
+            self._fix(Fix.model_validate_json(subject))
         else:
             add_row(self.draft, typed)
+
+    def _fix(self, fix: Fix) -> None:
+        names = [part.get("name", "").strip() for part in self.parts]
+        for part, name in zip(self.parts, names, strict=True):
+            for key, value in fix.changes.get(name, {}).items():
+                if key == "only_if":
+                    part[key] = str(names.index(value)) if value in names else None
+                elif key in ("weight", "role"):
+                    part[key] = value
+
+    def grader(self, position: str) -> GraderSpec:
+        if (index := self._position(position)) is None:
+            raise InputError("There is no such part.")
+        return GraderSpec.model_validate(self.parts[index]["grader"])
+
+    @cached_property
+    def connections(self) -> list[Connection]:
+        return list(listed(self.version.environment.project))
 
     def _add(self, type_: str) -> None:
         taken = {part.get("name") for part in self.parts}
@@ -85,6 +112,8 @@ class RewardForm(Form):
         grader |= {
             s.key: s.hint("sample") for s in settings_of(grader_types()[type_]) if s.hint("sample")
         }
+        if issubclass(grader_types()[type_], Judge) and self.connections:
+            grader |= {"connection": self.connections[0].name, "model": self.connections[0].model}
         self.parts.append({"name": name, "grader": grader})
 
     def _remove(self, index: int) -> None:
@@ -139,6 +168,10 @@ class RewardForm(Form):
         prefix, kind = f"parts.{index}.", grader_types()[part["grader"]["type"]]
         with_columns = replace(self.builder, columns=self.version.columns)
         grader = with_columns.controls(kind, part["grader"], f"{prefix}grader.")
+        if is_judge := issubclass(kind, Judge):
+            names = [*(each.name for each in self.connections), grader["connection"].value]
+            choose(grader["connection"], [(n, n or "The only one") for n in dict.fromkeys(names)])
+            grader["connection"].help = ""
         fields = self.builder.controls(Part, part, prefix, skip=["grader"])
         others = [(n, f"if {name} passes") for n, name in self._names() if n != index]
         choose(fields["only_if"], [("", "always"), *others])
@@ -151,7 +184,7 @@ class RewardForm(Form):
         about = " ".join((getdoc(kind) or "").split())
         gist = _gist(kind, grader) or about
         name = part.get("name", "")
-        return PartCard(index, name, kind.type, about, gist, is_open, fields, grader)
+        return PartCard(index, name, kind.type, about, gist, is_open, fields, grader, is_judge)
 
 
 def _gist(kind: type[Grader], controls: dict[str, Control]) -> str:

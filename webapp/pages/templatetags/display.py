@@ -1,6 +1,7 @@
 """How numbers, times and model output look, the same on every page."""
 
 from datetime import datetime
+from math import floor, log10
 from typing import Any
 from urllib.parse import urlencode
 
@@ -12,10 +13,17 @@ from django.utils.safestring import SafeString
 from django.utils.timesince import timesince
 
 from environments import jsondata, text
+from environments.snapshots import SnapshotMissing
 from environments.tasks import tag_list
+from environments.trajectory import Step
+from rewards import judging
+from rewards.measurement import Measurement
 from webapp.catalog.models import Environment
 from webapp.pages import markup
+from webapp.pages.viewer import cut
+from webapp.runs.models import Run
 from webapp.work import workers
+from webapp.work.lab import lab
 
 register = template.Library()
 
@@ -98,6 +106,36 @@ def failing_first(tests: dict[str, str]) -> list[tuple[str, str]]:
     return sorted(tests.items(), key=lambda test: test[1] == "passed")
 
 
+@register.filter
+def replay_url(run: Run, rollout: int) -> str:
+    return run.url_of("replay", rollout)
+
+
+@register.filter
+def exchanges(measurement: Measurement) -> list[dict[str, Any]]:
+    """With a judge, cut to what a page can show."""
+    try:
+        return [
+            {
+                **each,
+                **{name: cut(each[name]).text for name in ("system", "prompt")},
+                "replies": [cut(reply.get("content", "")).text for reply in each["replies"]],
+                "tokens": sum(Step.from_plain(reply).tokens for reply in each["replies"]),
+            }
+            for each in judging.exchanges(measurement, lab().store)
+        ]
+    except SnapshotMissing:
+        return []
+
+
+@register.filter
+def dollars(amount: float | None) -> str:
+    if amount is None:
+        return NOTHING
+    return f"${amount:,.{2 if amount >= 0.1 or not amount else 1 - floor(log10(amount))}f}"
+
+
+register.filter("shade", lambda value: round(abs(value or 0) * 100))
 register.filter("first_sentence", lambda about: about.partition(". ")[0].rstrip(".") + ".")
 register.filter("tags", tag_list)
 register.filter(
@@ -158,8 +196,8 @@ _TABS = {
         "validate",
     ),
     "Harness": ("harness",),
-    "Reward": ("reward", "reward-draft"),
-    "Runs": ("environment-runs", "launch", "upload-attempts"),
+    "Reward": ("reward", "reward-draft", "reward-diff"),
+    "Runs": ("environment-runs", "launch", "upload-attempts", "compare"),
     "Versions": ("versions", "version"),
     "Settings": ("environment-settings",),
 }

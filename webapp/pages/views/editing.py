@@ -26,10 +26,14 @@ def saved(request: PageRequest, version: Version, before: int, url: str) -> Http
 
 
 def editor(
-    request: PageRequest, template: str, environment: Environment, form: Form, **context: Any
+    request: PageRequest,
+    template: str,
+    environment: Environment,
+    form: Form,
+    **context: Any,
 ) -> HttpResponse:
     """After a conflict the form keeps what was typed, and saving again goes on top of the news."""
-    started_from = request.POST.get("base", environment.head_number)
+    started_from = request.POST.get("base", context.get("base") or environment.head_number)
     context |= {
         "environment": environment,
         "form": form,

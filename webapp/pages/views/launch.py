@@ -8,7 +8,7 @@ from environments.harness import Harness
 from environments.text import counted
 from webapp.accounts import connections
 from webapp.accounts.models import Connection, Role
-from webapp.catalog import checks, recordings, tasks
+from webapp.catalog import checks, judges, recordings, tasks, versions
 from webapp.catalog.models import Environment
 from webapp.pages.access import PageRequest, is_partial, page
 from webapp.pages.forms.base import ConfigForm, choose
@@ -38,18 +38,21 @@ def launch(request: PageRequest, environment: Environment) -> HttpResponse:
     first = "model" if models else "recorded" if recorded else "reference"
     form = ConfigForm(launching.Launch, request, _initial(request, environment, first))
     if form.posted and is_partial(request):
-        size = None
+        size, forecast = None, ""
         with form.checking():
-            size = launching.size(environment, form.settings())
-        return render(request, "runs/launch_size.html", {"size": size, "form": form})
+            size = launching.size(environment, settings := form.settings())
+            version = versions.version_of(environment, settings.version)
+            forecast = judges.forecast(version, rollouts=size[1], groups=size[0])
+        sizes = {"size": size, "forecast": forecast}
+        return render(request, "runs/launch_size.html", {"form": form, **sizes})
     if form.posted:
         with form.checking():
             run = launching.launch(environment, form.settings(), request.user)
             return redirect("play", run.rollouts.get().pk) if run.kind == "play" else redirect(run)
     fields = form.fields
     choose_models(fields, environment.head.harness, models)
-    sizes = [(r.pk, f"{r.name} ({counted(r.attempt_count, 'attempt')})") for r in recorded]
-    choose(fields["recording"], sizes)
+    named = [(r.pk, f"{r.name} ({counted(r.attempt_count, 'attempt')})") for r in recorded]
+    choose(fields["recording"], named)
     numbers = environment.versions.values_list("number", flat=True)[:200]
     choose(fields["version"], [("", "Latest"), *((n, f"Version {n}") for n in numbers)])
     if environment.head.task_count <= OVERVIEW_AT_ONCE:

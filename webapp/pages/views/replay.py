@@ -4,14 +4,14 @@ from typing import Any, Literal
 
 from django.core.paginator import Paginator
 from django.http import HttpResponse, JsonResponse, QueryDict
-from django.shortcuts import render
+from django.shortcuts import redirect, render
 from pydantic import Field
 
 from environments.config import Config
 from environments.snapshots import SnapshotMissing
 from webapp.accounts.models import Role
 from webapp.api.routing import query_values
-from webapp.pages import markup, viewer
+from webapp.pages import markup, studying, viewer
 from webapp.pages.access import PageRequest, page
 from webapp.pages.lists import filter_from
 from webapp.pages.viewer import cut
@@ -34,10 +34,12 @@ class _View(Config):
 
 
 @page(KEPT, get=Role.VIEWER)
-def replay(request: PageRequest, rollout: Rollout) -> HttpResponse:
-    run, asked = rollout.run, filter_from(request, _View)
-    row, group = listing.with_group(rollout)
-    rollout, bounds = row.rollout, run.version.reward.spec.bounds
+def replay(request: PageRequest, rollout: Rollout, under: str = "") -> HttpResponse:
+    rollout.run = run = studying.viewed(request, rollout.run, under)
+    asked, (row, group) = filter_from(request, _View), listing.with_group(rollout)
+    if run.view and any(member.is_open for member in group):
+        return redirect(run)  # which measures it
+    rollout, bounds = row.rollout, run.reward.spec.bounds
     outline = list(rollout.steps.values("number", "title", "excerpt", "has_error"))
     last = len(outline)
     number = last if asked.step is None else min(asked.step, last)

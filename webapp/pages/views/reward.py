@@ -1,22 +1,28 @@
-"""The reward editor, and its box for trying an answer."""
+"""The reward editor: its draft, and its box for trying an answer."""
 
+import secrets
 from typing import Any
 
 from django.http import HttpResponse
 from django.shortcuts import render
+from django.urls import reverse
 
 from environments.policies.reference import steps_of
 from environments.trajectory import Step
 from rewards.graders import grader_types
-from rewards.scoring import needs_lab
 from webapp.accounts.models import Role
 from webapp.catalog import checks, scoring, task_store, versions
 from webapp.catalog.models import Environment, Version
 from webapp.catalog.versions import Change
-from webapp.pages.access import PageRequest, page
+from webapp.pages import studying
+from webapp.pages.access import PageRequest, go, page
 from webapp.pages.forms.reward import RewardForm
+from webapp.pages.viewer import cut
 from webapp.pages.views.editing import editor, saved, stamp
 from webapp.pages.waterfall import waterfall
+from webapp.studio import drafts
+from webapp.studio.rehearsal import rehearse
+from webapp.studio.study import Choice
 
 _TRIED = "tried"  # the try box, across the redirect after a save
 
@@ -24,36 +30,92 @@ _TRIED = "tried"  # the try box, across the redirect after a save
 @page(Environment, get=Role.VIEWER, post=Role.EDITOR)
 def reward(request: PageRequest, environment: Environment) -> HttpResponse:
     """Posting saves."""
+    head = environment.head
     if request.method != "POST":
-        return _editor(request, environment, RewardForm.saved(environment.head))
-    form, before = RewardForm.typed(environment.head, request.POST), environment.head_number
+        if kept := drafts.find(environment, request.user):
+            form = RewardForm(head, kept.typed["draft"], set(kept.typed["opened"]))
+            return _editor(request, environment, form, kept.base)
+        return _editor(request, environment, RewardForm.saved(head))
+    form, before = RewardForm.typed(head, request.POST), environment.head_number
     with form.checking():
         version = versions.save(environment, Change(reward=form.reward()), stamp(request))
+        drafts.close(environment, request.user, _form_name(request))
         tried = {name: request.POST.get(name, "")[:20_000] for name in ("task", "answer")}
         request.session[_TRIED] = tried
-        return saved(request, version, before, request.path)
+        return saved(request, version, before, _back(request, environment))
+    _keep(request, environment, form)
     return _editor(request, environment, form)
 
 
 @page(Environment, post=Role.VIEWER)
 def draft(request: PageRequest, environment: Environment) -> HttpResponse:
-    """Reshape the form, or only work out its preview. Nothing is stored."""
+    """Keep the draft, and reshape its form or only grade the answer that is being tried."""
     form = RewardForm.typed(environment.head, request.POST)
     if (target := request.headers.get("HX-Target")) in ("preview", "trial"):
+        if target == "preview":
+            _keep(request, environment, form)
         context = {"environment": environment, **_preview(request, environment.head, form)}
         return render(
             request, f"catalog/reward_{'live' if target == 'preview' else 'trial'}.html", context
         )
     form.act(request.POST)
+    _keep(request, environment, form)
     return _editor(request, environment, form)
 
 
-def _editor(request: PageRequest, environment: Environment, form: RewardForm) -> HttpResponse:
+@page(Environment, post=Role.VIEWER)
+def discard(request: PageRequest, environment: Environment) -> HttpResponse:
+    drafts.close(environment, request.user, _form_name(request))
+    return go(request, _back(request, environment))
+
+
+@page(Environment, post=Role.VIEWER)
+def judge_request(request: PageRequest, environment: Environment) -> HttpResponse:
+    form, context = RewardForm.typed(environment.head, request.POST), {}
+    with form.checking():
+        spec = form.grader(request.POST.get("part", ""))
+        found = rehearse(environment, spec, studying.asked(request))
+        context = {"found": found, "system": cut(found.system), "prompt": cut(found.prompt)}
+    return render(request, "studio/request.html", {"errors": form.errors, **context})
+
+
+def _form_name(request: PageRequest) -> str:
+    return request.POST.get("form", "")[:32] or secrets.token_hex(8)
+
+
+def _back(request: PageRequest, environment: Environment) -> str:
+    choice = studying.asked(request).model_dump(
+        include=set(Choice.model_fields), exclude_defaults=True
+    )
+    return reverse("reward", args=[environment.pk], query=choice)
+
+
+def _keep(request: PageRequest, environment: Environment, form: RewardForm) -> None:
+    check, valid = RewardForm(environment.head, form.draft, set()), None
+    with check.checking():
+        valid = check.reward()
+    typed = {"draft": form.draft, "opened": sorted(form.opened)}
+    base = min(stamp(request).base or 0, environment.head_number)
+    drafts.keep(environment, request.user, _form_name(request), base, typed, valid)
+
+
+def _editor(
+    request: PageRequest, environment: Environment, form: RewardForm, base: int | None = None
+) -> HttpResponse:
+    """`base` is that of a kept draft."""
     graders = {
         name: (kind.__doc__ or "").partition("\n")[0] for name, kind in grader_types().items()
     }
-    preview = _preview(request, environment.head, form)
-    return editor(request, "catalog/reward.html", environment, form, graders=graders, **preview)
+    context = {
+        "graders": graders,
+        "form_name": _form_name(request),
+        **_preview(request, environment.head, form),
+        **studying.choices(environment, studying.asked(request)),
+    }
+    if base is not None:
+        then = environment.versions.filter(number=base).values_list("reward_id", flat=True).first()
+        context["is_behind"] = then != environment.head.reward_id
+    return editor(request, "catalog/reward.html", environment, form, base=base, **context)
 
 
 def _preview(request: PageRequest, head: Version, form: RewardForm) -> dict[str, Any]:
@@ -66,12 +128,13 @@ def _preview(request: PageRequest, head: Version, form: RewardForm) -> dict[str,
     check = RewardForm(head, form.draft, set())  # its errors are listed, not yet marked in red
     with check.checking():
         drafted = check.reward()
+        studying.name_colours(head.environment, drafted)
         context |= {
             "draft": drafted,
             "is_changed": drafted != head.reward.spec,
             "warnings": checks.warnings(head, drafted),
         }
-        context["on_request"] = task and needs_lab(head.harness, drafted, [(task, [])])
+        context["on_request"] = task and scoring.needs_worker(head, drafted, [(task, [])])
         wanted = trial if context["on_request"] else answer.strip() and "answer"
         if task and wanted and drafted.parts:
             steps = [Step(answer if wanted == "answer" else "")]

@@ -11,8 +11,9 @@ from django.urls import reverse
 
 from rewards.combine import known
 from webapp.accounts.models import Project, Role
+from webapp.catalog import judges
 from webapp.catalog.models import Environment
-from webapp.pages import charts
+from webapp.pages import charts, studying
 from webapp.pages.access import PageRequest, go, page
 from webapp.pages.lists import filter_from, page_of
 from webapp.pages.progress import progress
@@ -21,6 +22,8 @@ from webapp.runs import branching, control, listing
 from webapp.runs.models import Run
 from webapp.runs.results import Results, results_of
 from webapp.runs.summary import RunSummary, summarise
+from webapp.studio import selection
+from webapp.studio.gaps import Reading, gaps
 
 GRID_CELLS = 1200
 TALLEST_COLUMN = 16  # larger groups are drawn as rows
@@ -53,7 +56,16 @@ def _list(
 
 
 @page(Run, get=Role.VIEWER)
-def run(request: PageRequest, run: Run) -> HttpResponse:
+def run(request: PageRequest, run: Run, under: str = "") -> HttpResponse:
+    """`under` names another reward to see it under."""
+    run = studying.viewed(request, run, under)
+    rewards = [run.under(each) for each in studying.versions(run.environment)]
+    head: dict[str, Any] = {"run": run, "environment": run.environment, "rewards": rewards}
+    if selection.lacking(run):
+        readings = [Reading(selection.select([run]), run.reward.spec)]
+        head["there"] = urlencode({"runs": run.pk, "reward": run.reward.slug})
+        head["waiting"] = studying.waiting(request, readings, gaps(readings))
+        return render(request, "runs/run.html", head)
     results, summary = results_of(run), summarise(run)
     reward, chosen = results.reward, filter_from(request, listing.RolloutFilter)
     shown = page_of(request, chosen.apply(results))
@@ -72,8 +84,8 @@ def run(request: PageRequest, run: Run) -> HttpResponse:
     ]
     rates = [(k, rate, summary.pass_k_tasks[k]) for k, rate in summary.pass_at_k.items()]
     context = {
-        "run": run,
-        "environment": run.environment,
+        **head,
+        "forecast": judges.forecast(run.environment.head, run.total, summary.groups),
         "reward": reward,
         "summary": summary,
         "widest_rate": rates[-1] if rates else None,
@@ -87,7 +99,7 @@ def run(request: PageRequest, run: Run) -> HttpResponse:
         "among": urlencode(chosen.plain()),
         "has_groups": summary.groups < summary.rollouts,
         "page": shown,
-        "rows": listing.listed(results, shown.object_list),  # type: ignore[arg-type]
+        "rows": listing.listed(results, shown.object_list, run),  # type: ignore[arg-type]
         **_grid(request, results),
     }
     if run.is_active:

@@ -1,0 +1,57 @@
+// The reward editor's sliders, and its choice of what to preview, which the address holds.
+import { on } from "./events.js";
+
+const editor = () => document.getElementById("editor");
+const restudy = () => document.body.dispatchEvent(new Event("restudy"));
+
+function follow(slider) {
+  const weight = Number(editor().elements[slider.dataset.slides].value.replace("−", "-") || 1);
+  if (!Number.isFinite(weight)) return;
+  const reach = Math.max(1, Math.ceil(Math.abs(weight) * 1.25));
+  const isPenalty = weight < 0 || (weight === 0 && slider.min < 0);
+  Object.assign(slider, isPenalty ? { min: -reach, max: 0 } : { min: 0, max: reach });
+  slider.value = weight;
+}
+
+const followAll = () => document.querySelectorAll("[data-slides]").forEach(follow);
+
+on("input", "[data-slides]", (slider) => (slider.form.elements[slider.dataset.slides].value = slider.value));
+on("input", ".part-weight [type=text]", followAll);
+followAll();
+
+let scrolled = 0;
+on("htmx:beforeSwap", "#editor", () => (scrolled = document.getElementById("bench").scrollTop));
+document.addEventListener("htmx:afterSettle", ({ target }) => {
+  if (target.id !== "editor") return;
+  document.getElementById("bench").scrollTop = scrolled;
+  followAll();
+  restudy();
+});
+
+function choose(show, page) {
+  const form = editor();
+  form.elements.show.value = show;
+  form.elements.page.value = page;
+  const names = ["runs", "split", "method", "show", ...(page > 1 ? ["page"] : [])];
+  const chosen = [...new FormData(form)].filter(([name, value]) => value && names.includes(name));
+  history.pushState(null, "", `?${new URLSearchParams(chosen)}`);
+  restudy();
+}
+
+on("change", "[data-choice] :is(input, select)", (control) => {
+  const ticked = () => editor().querySelectorAll("[name=runs]:checked");
+  if (!ticked().length) control.checked = true;
+  const label = ticked().length > 1 ? `${ticked().length} runs` : ticked()[0].dataset.name;
+  document.querySelector("[data-runs-label]").textContent = label;
+  choose(editor().elements.show.value, 1);
+});
+
+on("click", "[data-show]", (link, event) => {
+  if (event.ctrlKey || event.metaKey || event.shiftKey) return;
+  event.preventDefault();
+  const asked = new URL(link.href).searchParams;
+  choose(asked.get("show"), asked.get("page") ?? 1);
+  document.getElementById("groups").scrollIntoView({ block: "nearest" });
+});
+
+addEventListener("popstate", () => location.reload());

@@ -1,0 +1,53 @@
+import pytest
+
+from webapp.studio.models import Measuring
+
+
+@pytest.fixture
+def send(editor, environment):
+    """Posts an editor's form with one part."""
+
+    def post(where="draft/", pattern="a", form="first", **more):
+        part = {"name": "mine", "type": "regex", "@type": "regex", "grader.pattern": pattern}
+        data = {f"parts.0.{name}": value for name, value in part.items()}
+        data |= {"parts@count": 1, "base": 1, "form": form, **more}
+        return editor.post(f"/environments/{environment.pk}/reward/{where}", data)
+
+    return post
+
+
+@pytest.fixture
+def shown(editor, environment):
+    return lambda client=editor: client.get(f"/environments/{environment.pk}/reward/").text
+
+
+def test_a_draft_is_its_author_s_and_is_kept_even_with_a_mistake(send, shown, member, client):
+    send(pattern="(open")
+    assert "(open</textarea>" in shown()
+    client.force_login(member("viewer"), "django.contrib.auth.backends.ModelBackend")
+    assert "(open" not in shown(client)
+
+
+@pytest.mark.parametrize("ending", ["", "discard/"])
+def test_a_late_request_does_not_bring_a_closed_draft_back(send, shown, ending):
+    send(ending, pattern="b")
+    send(pattern="late")
+    assert "unsaved draft" not in shown()
+    send(pattern="new", form="second")
+    assert "unsaved draft" in shown()
+
+
+def test_a_kept_draft_still_conflicts_with_a_later_save(send, shown, api, environment):
+    send()
+    theirs = {"parts": [{"name": "theirs", "grader": {"type": "exact"}}]}
+    api("post", f"environments/{environment.pk}/versions/", {"reward": theirs})
+    assert all(text in shown() for text in ("saved anew", 'name="base" value="1"'))
+
+
+def test_measuring_for_a_grader_ends_when_the_draft_drops_it(send, environment, recorded):
+    recorded(environment, {1: ["A: 2"]})
+    send("measure/", scope="free")
+    send(**{"parts.0.weight": 2})
+    assert Measuring.objects.count() == 1
+    send(pattern="b")
+    assert not Measuring.objects.exists()

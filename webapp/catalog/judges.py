@@ -1,0 +1,76 @@
+"""A reward's judges in a project: their connections, and what they would cost."""
+
+from contextlib import suppress
+from typing import cast
+
+from django.conf import settings
+
+from environments.errors import InputError
+from environments.policies.base import PolicyUnusable
+from environments.policies.model import Endpoint, Patience
+from environments.text import counted, quoted
+from rewards.graders.judge import Judge
+from rewards.judging import AT_ONCE, Address, Bench, address_of
+from rewards.measurement import CannotGrade, NoAnswer
+from rewards.spec import Part, Reward
+from webapp.accounts import connections
+from webapp.accounts.models import Connection, Project
+from webapp.catalog.models import Version
+from webapp.work.lab import lab
+
+TRIED = 5  # tasks, to guess a request's size
+
+
+def connection_for(project: Project, part: Part) -> Connection:
+    name, _ = address_of(part.grader)
+    listed = list(connections.listed(project))
+    found = [each for each in listed if each.name == name] if name else listed
+    if len(found) == 1:
+        return found[0]
+    if name:
+        cause = f"{len(found) or 'no'} model connections are called {quoted(name)}"
+    else:
+        cause = "choose the judge’s connection" if listed else "no model is connected under Models"
+    raise InputError(f"{part.name}: {cause}.")
+
+
+def troubles(project: Project, reward: Reward) -> list[str]:
+    found = []
+    for part in reward.judged_parts:
+        try:
+            connection_for(project, part)
+        except InputError as error:
+            found.append(str(error))
+    return found
+
+
+def bench(
+    project: Project, parts: list[Part], instead: Connection | None = None, at_once: int = AT_ONCE
+) -> Bench:
+    endpoints: dict[Address, Endpoint] = {}
+    for part in parts:
+        address, connection = address_of(part.grader), instead or connection_for(project, part)
+        try:
+            endpoints[address] = connections.endpoint(connection, address[1])
+        except PolicyUnusable as error:
+            raise InputError(f"{part.name}: {error}") from error
+    return Bench(lab(), endpoints, Patience(first_wait=settings.RETRY_WAIT_SECONDS), at_once)
+
+
+def forecast(version: Version, rollouts: int, groups: int) -> str:
+    """What a run would ask of its judges, in a sentence, if it has any."""
+    if not version.reward.spec.judged_parts:
+        return ""
+    calls = tokens = 0
+    tasks = [entry.stored.task for entry in version.entries.select_related("stored")[:TRIED]]
+    for spec in (spec for spec in version.reward.spec.graders.values() if spec.is_judge):
+        count = (groups if rollouts > groups else 0) if spec.reads_group else rollouts
+        count *= 2 if spec.settings.get("both_orders") else 1
+        sizes = []
+        for task in tasks:
+            with suppress(CannotGrade, NoAnswer):
+                judge = cast(Judge, spec.for_task(task))
+                sizes.append(judge.request(task, version.harness.system, [()]).tokens)
+        calls, tokens = calls + count, tokens + count * sum(sizes) // max(1, len(sizes))
+    size = f"about {int(float(f'{tokens:.2g}')):,} tokens before the attempts’ own text"
+    return f"Up to {counted(calls, 'judge call')}, with {size}." if calls else ""

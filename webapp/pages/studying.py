@@ -1,0 +1,134 @@
+"""What the pages share that show runs under some reward: the question, and what it waits for."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from django.http import QueryDict
+from django.utils.http import urlencode
+from pydantic import Field
+
+from rewards.advantages import METHODS
+from rewards.spec import Reward
+from webapp.catalog.models import Environment, RewardVersion
+from webapp.pages.access import PageRequest
+from webapp.pages.forms.reward import RewardForm
+from webapp.pages.lists import filter_in
+from webapp.pages.progress import progress
+from webapp.runs.models import Run
+from webapp.studio import drafts, measuring, selection
+from webapp.studio.gaps import Gap, Reading
+from webapp.studio.study import Choice, Study
+
+RUNS_OFFERED = 50
+
+
+class Asked(Choice):
+    reward: str | None = None  # a version's number, or "draft"
+    against: str | None = None
+    show: str = ""
+    page: int = Field(1, ge=1, le=10**9)
+
+
+def asked(request: PageRequest) -> Asked:
+    return filter_in(request.POST or request.GET, Asked)
+
+
+@dataclass(frozen=True)
+class Question:
+    environment: Environment
+    asked: Asked
+    reward: RewardVersion
+    against: RewardVersion | None
+    is_edited: bool = False  # it comes from the editor, and the reward from its form
+
+    @classmethod
+    def of(cls, request: PageRequest, environment: Environment) -> "Question":
+        given, saved = asked(request), environment.head.reward
+        if is_edited := "parts@count" in request.POST:
+            reward, against = _drafted(request, environment, request.POST), saved
+            return cls(environment, given, reward, against, is_edited)
+        new, old = (
+            drafts.reward_named(environment, slug, request.user) if slug else None
+            for slug in (given.reward, given.against)
+        )
+        return cls(environment, given, new or saved, old)
+
+    def study(self) -> Study:
+        name_colours(self.environment, self.reward.spec)
+        chosen = self.asked.select(self.environment)
+        against = self.against.spec if self.against else None
+        return Study(chosen, self.reward.spec, against, self.asked.method)
+
+    def query(self, study: Study, *, with_rewards: bool) -> str:
+        values: dict[str, Any] = self.asked.model_dump(
+            include={"split", "method"}, exclude_defaults=True
+        )
+        values["runs"] = [run.pk for run in study.selection.runs]
+        if with_rewards:
+            values["reward"] = self.reward.slug
+            values |= {"against": self.against.slug} if self.against and study.readings[1:] else {}
+        return urlencode(values, doseq=True)
+
+
+def _drafted(request: PageRequest, environment: Environment, typed: QueryDict) -> RewardVersion:
+    """While the form has a mistake in it, the last draft that had none."""
+    form = RewardForm.typed(environment.head, typed)
+    with form.checking():
+        return drafts.unsaved(environment, form.reward())
+    kept = drafts.find(environment, request.user)
+    if kept and kept.reward:
+        return drafts.unsaved(environment, Reward(**kept.reward))
+    return environment.head.reward
+
+
+def name_colours(environment: Environment, reward: Reward) -> None:
+    """New parts get the colours that they will have once they are saved."""
+    names = [*environment.part_names, *(part.name for part in reward.parts)]
+    environment.part_names = list(dict.fromkeys(names))
+
+
+def choices(environment: Environment, given: Asked) -> dict[str, Any]:
+    """For the controls that choose the runs, the split and the method."""
+    ended = selection.ended(environment)
+    chosen = list(ended.filter(pk__in=given.runs[: selection.MOST_RUNS]))
+    chosen = chosen or list(filter(None, [selection.default_run(environment)]))
+    offered = sorted({*chosen, *ended[:RUNS_OFFERED]}, key=lambda run: -run.pk)
+    return {"asked": given, "chosen": chosen, "offered": offered, "methods": METHODS}
+
+
+def waiting(request: PageRequest, readings: Sequence[Reading], gaps: list[Gap]) -> dict[str, Any]:
+    """For the panel that starts, shows and offers measuring."""
+    orders = measuring.orders(readings) if gaps else []
+    going = [order for order in orders if order.is_active]
+    free = measuring.free_work(readings, request.access) if gaps else {}
+    taken = {*free, *(key for order in going for key in order.graders)}
+    left = [gap for gap in gaps if gap.key not in taken]
+    totals = {
+        which: {
+            figure: sum(getattr(getattr(gap, which), figure) for gap in left)
+            for figure in ("rollouts", "calls", "tokens")
+        }
+        for which in ("missing", "in_sample")
+    }
+    return {
+        "going": [(o, progress(o.work, o.done, o.total, o.started)) for o in going],
+        "starts": bool(free),
+        "taken": [gap for gap in gaps if gap.key in taken],
+        "left": left,
+        "totals": totals,
+        "may_measure": request.access.can_edit or all(gap.needs == "text" for gap in left),
+        "failure": next((o.message for o in orders[:1] if o.state == "failed" and left), ""),
+    }
+
+
+def versions(environment: Environment) -> list[RewardVersion]:
+    return list(environment.rewards.filter(number__gt=0).order_by("-number"))
+
+
+def viewed(request: PageRequest, run: Run, under: str) -> Run:
+    if not under:
+        return run
+    seen = run.under(drafts.reward_named(run.environment, under, request.user))
+    name_colours(run.environment, seen.reward.spec)
+    return seen

@@ -1,0 +1,108 @@
+"""What a reward would teach on stored runs: beside the editor, and as the diff of two versions."""
+
+from typing import Any
+
+from django.http import HttpResponse
+from django.shortcuts import render
+from django.urls import reverse
+from django_htmx.http import trigger_client_event
+
+from environments.config import Config
+from environments.errors import InputError
+from webapp.accounts.models import Role
+from webapp.catalog import diffs
+from webapp.catalog.models import Environment
+from webapp.pages import studying
+from webapp.pages.access import PageRequest, go, page
+from webapp.pages.lists import filter_in
+from webapp.pages.study_figures import figures
+from webapp.pages.studying import Question
+from webapp.studio import drafts, measuring, solved
+from webapp.studio.models import Measuring
+from webapp.studio.preview import preview
+
+
+class _Order(Config):
+    scope: measuring.Scope | None = None  # without one, the page only asks for the news
+
+
+@page(Environment, post=Role.VIEWER)
+def study(request: PageRequest, environment: Environment) -> HttpResponse:
+    """The editor's preview. Nothing is stored, and no grader runs."""
+    return render(request, "studio/study.html", _shown(request, Question.of(request, environment)))
+
+
+@page(Environment, get=Role.VIEWER)
+def diff(request: PageRequest, environment: Environment) -> HttpResponse:
+    asked = Question.of(request, environment)
+    versions = studying.versions(environment)
+    earlier = (
+        each for each in versions if not asked.reward.pk or each.number < asked.reward.number
+    )
+    against = asked.against or next(earlier, asked.reward)
+    question = Question(environment, asked.asked, asked.reward, against)
+    if (draft := drafts.find(environment, request.user)) and draft.reward:
+        versions.insert(0, drafts.reward_named(environment, "draft", request.user))
+    context = studying.choices(environment, question.asked)
+    context |= _shown(request, question) if context["chosen"] else {"question": question}
+    context |= {"versions": versions, "lines": diffs.of_rewards(against, question.reward)}
+    return render(request, "studio/diff.html", {"environment": environment, **context})
+
+
+def _shown(request: PageRequest, question: Question) -> dict[str, Any]:
+    context: dict[str, Any] = {"environment": question.environment, "question": question}
+    try:
+        found = question.study()
+    except InputError as error:
+        return {**context, "refusal": str(error)}
+    shown = preview(found, question.asked.show, question.asked.page)
+    reward, runs = found.reward, found.selection.runs
+    changed_in = question.environment.head.tasks_changed_in
+    context |= {
+        "preview": shown,
+        "reward": reward,
+        "found": shown.findings,
+        "here": question.query(found, with_rewards=not question.is_edited),
+        "there": question.query(found, with_rewards=True),
+        "under": [run.under(question.reward) for run in runs],
+        "older_tasks": [run for run in runs if run.version.number < changed_in],
+        "lacks_old": bool(found.readings[1:] and shown.findings and not found.shift),
+        "waiting": studying.waiting(request, found.readings, shown.gaps),
+    }
+    if shown.findings:
+        listing = shown.findings.listing
+        context |= figures(shown.findings, reward.outcome, [part.name for part in reward.parts])
+        context |= {"first": listing.first, "last": listing.first + len(listing.groups) - 1}
+    return context
+
+
+@page(Environment, post=Role.VIEWER)
+def measure(request: PageRequest, environment: Environment) -> HttpResponse:
+    if scope := filter_in(request.POST, _Order).scope:
+        question = Question.of(request, environment)
+        try:
+            readings = question.study().readings
+            measuring.start(environment, readings, scope, request.access, question.is_edited)
+        except InputError as error:
+            return trigger_client_event(HttpResponse(status=204), "refused", {"cause": str(error)})
+    return _news()
+
+
+@page(Measuring, post=Role.VIEWER)
+def cancel(request: PageRequest, order: Measuring) -> HttpResponse:
+    measuring.cancel(order, request.access)
+    return _news()
+
+
+def _news() -> HttpResponse:
+    return trigger_client_event(HttpResponse(status=204), "restudy")
+
+
+@page(Environment, post=Role.EDITOR)
+def file_solved(request: PageRequest, environment: Environment) -> HttpResponse:
+    question, filing = Question.of(request, environment), filter_in(request.POST, solved.Filing)
+    found = question.study()
+    filed = solved.file(environment, found, filing, request.user)
+    back = reverse("reward" if question.is_edited else "reward-diff", args=[environment.pk])
+    query = question.query(found, with_rewards=not question.is_edited)
+    return go(request, f"{back}?{query}", filed.message)

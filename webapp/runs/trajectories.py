@@ -1,0 +1,30 @@
+"""Reading many stored rollouts back, to grade them."""
+
+import json
+from collections import defaultdict
+from collections.abc import Sequence
+
+from environments.episode import opening
+from environments.tasks import Task
+from environments.trajectory import Step, Stop, Trajectory
+from webapp.catalog.models import StoredTask
+from webapp.database import batches, plain_rows
+from webapp.runs import models
+from webapp.runs.results import Results
+
+
+def load(results: Results, positions: Sequence[int]) -> list[tuple[Task, Trajectory]]:
+    """Of rollouts that were played to their end."""
+    ids, stored = results.ids[positions].tolist(), results.tasks[positions].tolist()
+    tasks, steps = StoredTask.objects.in_bulk(set(stored)), defaultdict(list)
+    for batch in batches(ids):
+        found = models.Step.objects.filter(rollout_id__in=batch).order_by("rollout_id", "number")
+        for id_, body in plain_rows(found.values_list("rollout_id", "body")):
+            steps[id_].append(Step.from_plain(json.loads(body)))
+    harness, pairs = results.run.harness, []
+    for id_, task_id, stop in zip(ids, stored, results.stops[positions], strict=True):
+        task = tasks[task_id].task
+        trajectory = opening(harness, task.prompt, steps[id_])
+        trajectory.stop = Stop(stop)
+        pairs.append((task, trajectory))
+    return pairs

@@ -1,0 +1,1 @@
+"""What a reward would teach on stored runs, and how runs compare."""

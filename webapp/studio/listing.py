@@ -1,0 +1,201 @@
+"""The groups behind any figure of a preview, each advantage split by part."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from pydantic import BaseModel, Field
+
+from environments.text import excerpt, quoted
+from rewards.combine import Flags, Floats, known
+from rewards.groups import Ints
+from rewards.measurement import EPSILON
+from rewards.teaching import Lesson
+from webapp.catalog.models import StoredTask
+from webapp.runs.models import Measurement, Rollout
+from webapp.studio.study import Study
+
+GROUPS, ROWS = 5, 24  # on a page, at most
+MEMBERS = 8  # of a group
+SHOW = (
+    "Which groups: live, dead, unscored, pushed_up, outranks, always, never, decided:PART, "
+    "reward:LOW:HIGH or a warning's key; against another reward also changed, signs, flips, "
+    "gained or lost."
+)
+
+
+class Member(BaseModel):
+    id: int
+    attempt: int
+    label: str
+    answer: str = Field(description="What the outcome's grader extracted, or the reply's start.")
+    success: bool | None
+    values: dict[str, float | None]
+    reward: float | None
+    advantage: float | None
+    shares: dict[str, float] = Field(description="By part. They sum to the advantage.")
+    old_reward: float | None
+    old_advantage: float | None
+    is_marked: bool = Field(description="It is why the group is listed.")
+
+
+class Group(BaseModel):
+    run: int
+    task: str
+    prompt: str
+    target: str
+    size: int
+    members: list[Member] = Field(description=f"Up to {MEMBERS}, the highest advantage first.")
+    pair: tuple[int, int] | None = Field(description="The two that are best seen side by side.")
+
+
+class Listing(BaseModel):
+    show: str
+    title: str
+    count: int
+    page: int
+    first: int = Field(description="The place of its first group, from 1.")
+    groups: list[Group]
+
+
+@dataclass(frozen=True)
+class _Shown:
+    title: str
+    rollouts: Flags
+    marks: bool = False  # whether some of a group's rollouts stand out
+    rivals: Ints | None = None
+
+
+def listing(study: Study, lesson: Lesson, show: str, page: int) -> Listing:
+    """A `show` that no longer applies, such as a warning that is fixed, gives the default."""
+    groups, shift = lesson.batch.groups, study.shift
+    if not (shown := _shown(study, lesson, show)):
+        has_moved = shift and (shift.moved > EPSILON).any()
+        show = "changed" if has_moved else "live" if lesson.live.any() else "dead"
+        shown = _shown(study, lesson, show)
+    assert shown
+    found = np.flatnonzero(groups.any(shown.rollouts))
+    if shift:
+        found = found[np.argsort(-groups.sum(shift.moved)[found].round(9), kind="stable")]
+    size = min(GROUPS, ROWS // min(MEMBERS, int(groups.sizes.max())))
+    page = max(1, min(page, -(-len(found) // size)))
+    listed = _groups(study, lesson, shown, found[(first := (page - 1) * size) :][:size])
+    return Listing(
+        show=show, title=shown.title, count=len(found), page=page, first=first + 1, groups=listed
+    )
+
+
+def _shown(study: Study, lesson: Lesson, show: str) -> _Shown | None:
+    of, shift, names = lesson.batch.groups.of, study.shift, [p.name for p in lesson.reward.parts]
+    match show.split(":", 1):
+        case ["live"]:
+            return _Shown("Groups with a signal", lesson.live[of])
+        case ["dead"]:
+            return _Shown("Dead groups", lesson.advantages.dead[of])
+        case ["unscored"]:
+            return _Shown("Groups with an unscored rollout", ~lesson.scored, True)
+        case ["pushed_up"]:
+            return _Shown("Groups that push a failure up", lesson.pushed_up, True)
+        case ["outranks"]:
+            title = "Groups that put a worse outcome above a better"
+            return _Shown(title, lesson.outranked >= 0, True, lesson.outranked)
+        case ["always" | "never"]:
+            tasks = study.selection.tasks[study.positions]
+            return _Shown(f"Tasks that are {show} solved", study.solved[show][tasks])
+        case ["decided", name] if name in names:
+            is_decided = lesson.deciders == names.index(name)
+            return _Shown(f"Groups that {quoted(name)} decides", is_decided[of])
+        case ["reward", ends] if span := _span(ends):
+            totals = lesson.combined.totals
+            inside = (totals >= span[0] - EPSILON) & (totals <= span[1] + EPSILON)
+            return _Shown("Groups with a reward from {:.3g} to {:.3g}".format(*span), inside, True)
+        case ["changed"] if shift:
+            return _Shown("Groups that change most", shift.moved > EPSILON)
+        case ["signs"] if shift:
+            return _Shown("Groups where an advantage changes sign", shift.changes_sign, True)
+        case ["flips"] if shift:
+            return _Shown("Groups with a rank flip", shift.overtaken >= 0, True, shift.overtaken)
+        case ["gained"] if shift:
+            return _Shown("Groups that gain a signal", shift.gained[of])
+        case ["lost"] if shift:
+            return _Shown("Groups that lose their signal", shift.lost[of])
+    for pitfall in study.pitfalls:
+        if pitfall.key == show:
+            marks = pitfall.kind != "swamps"
+            return _Shown(pitfall.headline.rstrip("."), pitfall.rollouts, marks, pitfall.rivals)
+    return None
+
+
+def _span(text: str) -> tuple[float, float] | None:
+    try:
+        low, high = map(float, text.split(":"))
+    except ValueError:
+        return None
+    return low, high
+
+
+def _groups(study: Study, lesson: Lesson, shown: _Shown, numbers: Ints) -> list[Group]:
+    gains, old = lesson.advantages.totals, study.shift.old if study.shift else None
+    everyone = [lesson.batch.groups.members(number) for number in numbers]
+    pairs = [_pair(study, lesson, shown, members) for members in everyone]
+    kept = [_most_telling(*each, gains) for each in zip(everyone, pairs, strict=True)]
+    ids = {at: int(study.selection.ids[study.positions[at]]) for each in kept for at in each}
+    fields = ("run_id", "stored_id", "task_key", "attempt", "label", "excerpt", "reason")
+    rollouts = Rollout.objects.only(*fields).in_bulk(ids.values())
+    tasks = StoredTask.objects.only("prompt", "target")
+    task_of = tasks.in_bulk({rollout.stored_id for rollout in rollouts.values()})
+    outcomes = Measurement.objects.filter(
+        rollout__in=rollouts, grader=lesson.outcome.grader.key if lesson.outcome else ""
+    )
+    extracted = dict(outcomes.values_list("rollout_id", "extracted"))
+    names = [part.name for part in lesson.reward.parts]
+
+    def member(at: int) -> Member:
+        rollout, success = rollouts[ids[at]], known(lesson.combined.success[at])
+        return Member(
+            id=rollout.pk,
+            attempt=rollout.attempt,
+            label=rollout.label,
+            answer=excerpt(extracted.get(rollout.pk) or rollout.excerpt or rollout.reason, 120),
+            success=None if success is None else bool(success),
+            values=dict(zip(names, map(known, lesson.combined.values[at]), strict=True)),
+            reward=known(lesson.combined.totals[at]),
+            advantage=known(gains[at]),
+            shares=dict(zip(names, lesson.advantages.shares[:, at] + 0.0, strict=True)),
+            old_reward=known(old.combined.totals[at]) if old else None,
+            old_advantage=known(old.advantages.totals[at]) if old else None,
+            is_marked=shown.marks and bool(shown.rollouts[at]),
+        )
+
+    return [
+        Group(
+            run=(first := rollouts[ids[places[0]]]).run_id,
+            task=first.task_key,
+            prompt=excerpt(task_of[first.stored_id].prompt, 200),
+            target=excerpt(task_of[first.stored_id].target, 40),
+            size=len(members),
+            members=list(map(member, places)),
+            pair=pair and (ids[pair[0]], ids[pair[1]]),
+        )
+        for members, places, pair in zip(everyone, kept, pairs, strict=True)
+    ]
+
+
+def _most_telling(members: Ints, pair: tuple[int, int] | None, gains: Floats) -> list[int]:
+    """The pair, and the largest advantages of either sign. The highest comes first."""
+    sizes = np.where(np.isin(members, pair or ()), np.inf, np.abs(gains[members]))
+    kept = np.sort(members[np.argsort(-sizes, kind="stable")[:MEMBERS]])
+    return list(kept[np.argsort(-gains[kept], kind="stable")].tolist())
+
+
+def _pair(study: Study, lesson: Lesson, shown: _Shown, members: Ints) -> tuple[int, int] | None:
+    if len(members) < 2:
+        return None
+    shift, gains = study.shift, np.nan_to_num(lesson.advantages.totals[members])
+    marked = shown.rollouts[members]
+    rivals = shown.rivals if shown.rivals is not None else shift.overtaken if shift else None
+    first = int(np.where(marked, gains, -np.inf).argmax())
+    if rivals is not None and (has_rival := marked & (rivals[members] >= 0)).any():
+        first = int(np.where(has_rival, gains, -np.inf).argmax())
+        return int(members[first]), int(rivals[members[first]])
+    distances = np.where(np.arange(len(members)) == first, -1, np.abs(gains - gains[first]))
+    return int(members[first]), int(members[distances.argmax()])

@@ -1,0 +1,200 @@
+"""A worker's side of an order: text graders first, then sandboxes and judges, group by group."""
+
+import asyncio
+import logging
+from collections.abc import Iterator, Sequence
+from typing import cast
+
+import numpy as np
+from django.db.models import F
+from django.utils import timezone
+
+from environments.errors import InputError
+from environments.policies.base import Episode
+from environments.policies.noop import NoopPolicy
+from environments.tasks import Split, Task
+from environments.trajectory import Trajectory
+from rewards.arena import Arena
+from rewards.combine import Flags
+from rewards.grading import in_pool
+from rewards.groups import Ints
+from rewards.judging import AT_ONCE, Bench
+from rewards.measurement import Measurement, Status
+from rewards.spec import Reward
+from webapp.catalog import judges
+from webapp.database import DatabaseThread
+from webapp.runs import columns, trajectories
+from webapp.runs.models import Run
+from webapp.runs.results import Results
+from webapp.studio import measuring, selection
+from webapp.studio.gaps import Reading, due
+from webapp.studio.models import Measuring
+from webapp.work import workers
+from webapp.work.lab import lab
+from webapp.work.leases import INTERRUPTIONS, Hold, LeaseLost
+
+logger = logging.getLogger(__name__)
+
+Found = dict[str, Measurement]
+
+FIRST_BATCH, LARGEST_BATCH = 400, 3200
+WATCH_SECONDS = 0.25
+_LEFT_ALONE = Measurement(Status.SKIPPED, None, "")
+
+
+def measure(order_id: int, held: Hold) -> None:
+    if not (order := measuring.active().filter(pk=order_id).first()):
+        return
+    state, message = Measuring.State.DONE, ""
+    try:
+        _Measurer(order, held).work()
+    except INTERRUPTIONS:
+        raise
+    except InputError as error:
+        state, message = Measuring.State.FAILED, str(error)
+    except Exception as error:  # it would only break again, for ever
+        logger.exception("%s broke.", held.work)
+        state = Measuring.State.FAILED
+        message = f"That is a fault in Rewardlab ({type(error).__name__})."
+    with held.writing():
+        measuring.active().filter(pk=order_id).update(state=state, message=message)
+
+
+class _Measurer:
+    def __init__(self, order: Measuring, held: Hold) -> None:
+        self.order, self.held = order, held
+        self.row = measuring.active().filter(pk=order.pk)
+        runs = selection.runs_numbered(order.environment, order.runs)
+        self.selection = selection.select(runs, cast(Split, order.split) or None)
+        self.rewards = [Reward.model_validate(data) for data in order.rewards]
+        self.specs = {key: spec for reward in self.rewards for key, spec in reward.graders.items()}
+        self.keys = order.graders.keys() & self.specs.keys()
+
+    def work(self) -> None:
+        wanted = self._wanted()
+        total = sum(int(flags.sum()) for flags in wanted.values())
+        with self.held.writing():
+            self.row.update(state=Measuring.State.WORKING, started=timezone.now())
+            self.row.update(done=0, total=total)
+        texts = {key: flags for key, flags in wanted.items() if self.specs[key].reads_text}
+        for positions in self._batches(texts):
+            self._read_texts(texts, positions)
+        if slow := {k: flags for k, flags in self._wanted().items() if k not in texts}:
+            with self.held.writing():  # the gates may have spared some
+                self.row.update(total=F("done") + sum(int(flags.sum()) for flags in slow.values()))
+            parts = [p for r in self.rewards for p in r.judged_parts if p.grader.key in slow]
+            asyncio.run(self._go_slowly(slow, judges.bench(self.order.project, parts)))
+
+    def _wanted(self) -> dict[str, Flags]:
+        found = due([Reading(self.selection, r) for r in self.rewards], self.order.redoes_errors)
+        in_sample = self.selection.in_sample
+        return {k: found[k] & in_sample if self.order.graders[k] else found[k] for k in self.keys}
+
+    def _queue(self, wanted: dict[str, Flags]) -> Ints:
+        """The rollouts that lack something, in their groups' turn."""
+        chosen = self.selection
+        positions = np.flatnonzero(np.any([*wanted.values(), chosen.is_played & False], axis=0))
+        return positions[np.argsort(chosen.turns[chosen.groups.of[positions]], kind="stable")]
+
+    def _batches(self, wanted: dict[str, Flags]) -> Iterator[Ints]:
+        queue, size = self._queue(wanted), FIRST_BATCH
+        while len(queue):
+            yield queue[:size]
+            queue, size = queue[size:], min(2 * size, LARGEST_BATCH)
+
+    def _read_texts(self, wanted: dict[str, Flags], positions: Ints) -> None:
+        for results, own, places in self.selection.by_run(positions):
+            pairs, keys = trajectories.load(results, places), self.keys & wanted.keys()
+            cells = [(n, key) for key in keys for n in np.flatnonzero(wanted[key][own]).tolist()]
+            waiting = iter(cells)
+            for ready in in_pool([(self.specs[key], *pairs[n]) for n, key in cells]):
+                found = zip(ready, waiting, strict=False)
+                self._store(results, [(places[n], {key: each}) for each, (n, key) in found])
+
+    def _store(self, results: Results, found: Sequence[tuple[int, Found]]) -> None:
+        rows = [
+            row
+            for place, each in found
+            for row in columns.rows(int(results.ids[place]), int(results.tasks[place]), each)
+        ]
+        run = results.run
+        with self.held.writing():
+            unmoved = Run.objects.filter(pk=run.pk, revision=run.revision)
+            if not unmoved.update(revision=F("revision")):  # it locks the run against a retry
+                raise InputError(f"Run {run.pk} was retried or deleted meanwhile.")
+            columns.add(run, rows, self.specs)
+            self.row.update(done=F("done") + sum(row[3] != Status.SKIPPED for row in rows))
+        self._look_up()
+
+    def _look_up(self, trouble: str | None = None) -> None:
+        """Whether it is still wanted, and for which graders."""
+        order = self.row.only("graders", "message").first()
+        if workers.stopping.is_set() or not (order and self.held.row().exists()):
+            raise LeaseLost(self.held.work)
+        self.keys = self.keys & order.graders.keys()
+        if trouble not in (None, order.message):
+            with self.held.writing():
+                self.row.update(message=trouble)
+
+    async def _go_slowly(self, wanted: dict[str, Flags], bench: Bench) -> None:
+        groups = iter(dict.fromkeys(self.selection.groups.of[self._queue(wanted)].tolist()))
+        self.database = DatabaseThread()
+        self._arenas: dict[tuple[int, int], Arena] = {}
+
+        async def clerk() -> None:
+            for group in groups:
+                await self._do_group(wanted, group, bench)
+                if bench.unusable:
+                    raise InputError(bench.unusable)
+
+        try:
+            async with asyncio.TaskGroup() as team:
+                clerks = [team.create_task(clerk()) for _ in range(AT_ONCE)]
+                while (await asyncio.wait(clerks, timeout=WATCH_SECONDS))[1]:
+                    activity = max((arena.activity for arena in self._arenas.values()), default="")
+                    await self.database.call(self._look_up, bench.trouble or activity)
+        except ExceptionGroup as errors:
+            raise errors.exceptions[0] from None
+        finally:
+            await bench.close()
+            await self.database.close()
+
+    async def _do_group(self, wanted: dict[str, Flags], group: int, bench: Bench) -> None:
+        members = self.selection.groups.members(group)
+        [(results, own, places)] = self.selection.by_run(members[self.selection.is_played[members]])
+        keys = {key for key in self.keys & wanted.keys() if wanted[key][own].any()}
+        pairs, stored, arenas = await self.database.call(self._load, results, places)
+        known = [
+            {key: each for key, each in row.items() if not (key in keys and wanted[key][at])}
+            for at, row in zip(own, stored, strict=True)
+        ]
+        for arena in arenas:
+            spared = dict.fromkeys(arena.reward.graders.keys() - keys, _LEFT_ALONE)
+            played = await asyncio.gather(
+                *(
+                    arena.play(Episode(task), NoopPolicy(), finished=done, known=spared | row)
+                    for (task, done), row in zip(pairs, known, strict=True)
+                )
+            )
+            for row, each in zip(known, played, strict=True):
+                row |= {key: found for key, found in each.examined.items() if key in keys}
+            task, finished = pairs[0][0], [trajectory for _, trajectory in pairs]
+            await bench.complete(arena.reward, task, finished, known, lambda s: s.key in keys)
+        if not bench.unusable:
+            new = (
+                {key: row[key] for key in keys & row.keys() if row[key] is not old.get(key)}
+                for row, old in zip(known, stored, strict=True)
+            )
+            await self.database.call(self._store, results, list(zip(places, new, strict=True)))
+
+    def _load(
+        self, results: Results, places: list[int]
+    ) -> tuple[list[tuple[Task, Trajectory]], list[Found], list[Arena]]:
+        run, arenas = results.run, []
+        for index, reward in enumerate(self.rewards):
+            if (run.pk, index) not in self._arenas:
+                arena = Arena(lab(), run.grading_harness, reward, run.launch.get("seed", 0))
+                self._arenas = {**self._arenas, (run.pk, index): arena}
+            arenas.append(self._arenas[run.pk, index])
+        stored = columns.whole(results.ids[places].tolist(), {key: key for key in self.specs})
+        return trajectories.load(results, places), stored, arenas

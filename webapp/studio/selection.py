@@ -1,0 +1,158 @@
+"""The rollouts of some runs, side by side in arrays that stay warm."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import Any
+
+import numpy as np
+from django.db.models import QuerySet
+from numpy.typing import NDArray
+
+from environments.errors import InputError
+from environments.tasks import Split
+from environments.trajectory import Stop
+from rewards.combine import Flags, Matrix
+from rewards.groups import Groups, Ints
+from rewards.spec import Reward
+from rewards.teaching import Batch
+from webapp.catalog.models import Environment
+from webapp.runs import columns
+from webapp.runs.models import Run
+from webapp.runs.results import Results, results_of
+
+MOST_RUNS = 12
+MOST_ROLLOUTS = 1_000_000
+SAMPLE = 32  # rollouts, filled up to whole groups
+
+
+def ended(environment: Environment) -> QuerySet[Run]:
+    return environment.runs.exclude(state__in=Run.ACTIVE).select_related("version__reward")
+
+
+def default_run(environment: Environment) -> Run | None:
+    """The latest that has groups to compare within, or else the latest."""
+    runs = list(ended(environment).filter(kind__in=(Run.Kind.LAUNCH, Run.Kind.REGRADE))[:20])
+    runs = [run for run in runs if run.scored] or runs or list(ended(environment)[:1])
+    grouped = (run for run in runs if run.rollouts.filter(group=1, attempt=2).exists())
+    return next(grouped, next(iter(runs), None))
+
+
+def runs_numbered(environment: Environment, ids: Sequence[int]) -> list[Run]:
+    if len(ids := list(dict.fromkeys(ids))) > MOST_RUNS:
+        raise InputError(f"Choose {MOST_RUNS} runs at most.")
+    found = environment.runs.select_related("version__reward").in_bulk(ids)
+    for id_ in ids:
+        if id_ not in found:
+            raise InputError(f"This environment has no run {id_}.")
+        if found[id_].is_active:
+            raise InputError(f"Run {id_} has not ended yet.")
+    if sum(run.total for run in found.values()) > MOST_ROLLOUTS:
+        raise InputError(f"Together, the runs may hold {MOST_ROLLOUTS:,} rollouts at most.")
+    return [found[id_] for id_ in ids]
+
+
+def lacking(run: Run) -> int:
+    """How many rollouts must be measured before it can be seen under its view."""
+    if not run.view:
+        return 0
+    runs_numbered(run.environment, [run.pk])
+    results = results_of(run)
+    return int((~results.scored & ~results.unscored).sum())
+
+
+def select(runs: Sequence[Run], split: Split | None = None) -> "Selection":
+    return _selection(tuple(results_of(run.under(None)) for run in runs), split)
+
+
+@lru_cache(maxsize=4)
+def _selection(results: tuple[Results, ...], split: Split | None) -> "Selection":
+    return Selection(results, split)
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """A column for each part."""
+
+    matrix: Matrix  # nothing is absent from a rollout that was never played
+    errors: Flags  # but for those that left a rollout unscored in its own run, which a retry redoes
+    has_credits: list[bool]
+
+
+@lru_cache(maxsize=3)
+def _table(chosen: "Selection", parts: tuple[tuple[str, tuple[columns.Cells, ...]], ...]) -> Table:
+    cells, errors = [], np.zeros((len(parts), len(chosen.ids)), dtype=bool)
+    for index, (key, by_run) in enumerate(parts):
+        codes = chosen.join([each.codes for each in by_run])
+        cells.append(columns.Cells(chosen.join([each.values for each in by_run]), codes))
+        is_free = [each.scored | (key not in each.grader_keys) for each in chosen.results]
+        errors[index] = (codes == columns.ERROR) & chosen.join(is_free)
+    found = columns.matrix(cells, len(chosen.ids))
+    matrix = Matrix(found.values, found.failed, found.absent & chosen.is_played[:, None])
+    return Table(matrix, errors.T, [bool((e.codes == columns.CREDITED).any()) for e in cells])
+
+
+class Selection:
+    """Its arrays have an entry for each rollout, run after run."""
+
+    def __init__(self, results: Sequence[Results], split: Split | None) -> None:
+        self.results, self.split = results, split
+        self.runs = [each.run for each in results]
+        self._kept = [
+            np.flatnonzero(each.held_out == (split == "held_out")) if split else slice(None)
+            for each in results
+        ]
+        self.places = self.join([np.arange(len(each.ids)) for each in results])  # in their runs
+        self.sources = self.join([np.full(len(each.ids), n) for n, each in enumerate(results)])
+        self.ids, self.is_played = self.column("ids"), self.column("is_played")
+        self.groups = Groups(self.sources * 2**32 + self.column("groups"))
+
+    def join(self, arrays: Sequence[NDArray[Any]]) -> NDArray[Any]:
+        return np.concatenate([each[kept] for each, kept in zip(arrays, self._kept, strict=True)])
+
+    def column(self, name: str) -> NDArray[Any]:
+        return self.join([getattr(each, name) for each in self.results])
+
+    @cached_property
+    def task_keys(self) -> list[str]:
+        return list(dict.fromkeys(self.column("task_keys")))
+
+    @cached_property
+    def tasks(self) -> Ints:
+        """Places in `task_keys`."""
+        places = {key: place for place, key in enumerate(self.task_keys)}
+        return np.array([places[key] for key in self.column("task_keys")], dtype=np.int64)
+
+    @cached_property
+    def turns(self) -> Ints:
+        """Each group's place in a fixed random order, so that any start of it is a fair sample."""
+        lots = [np.random.default_rng(e.run.pk).random(len(e.ids)) for e in self.results]
+        return np.argsort(np.argsort(self.join(lots)[self.groups.first]))
+
+    @cached_property
+    def in_sample(self) -> Flags:
+        sizes = self.groups.sizes[np.argsort(self.turns)]
+        return self.turns[self.groups.of] <= np.searchsorted(np.cumsum(sizes), SAMPLE)
+
+    @cached_property
+    def counts_tokens(self) -> bool:
+        """Whether lengths are in tokens. They are in characters unless all have a count."""
+        return not np.isnan(self.column("output_tokens")[self.is_played]).any()
+
+    @cached_property
+    def batch(self) -> Batch:
+        lengths = self.column("output_tokens" if self.counts_tokens else "characters")
+        stops = self.column("stops")
+        by_itself = (stops == Stop.FINISHED.value) | (stops == Stop.REFUSED.value)
+        return Batch(self.groups, lengths.astype(float), self.column("tool_calls"), ~by_itself)
+
+    def table(self, reward: Reward) -> Table:
+        """The same object for as long as the graders and their measurements are the same."""
+        by_part = zip(*(each.cells(reward) for each in self.results), strict=True)
+        return _table(self, tuple(zip(reward.part_keys, by_part, strict=True)))
+
+    def by_run(self, positions: Ints) -> Iterator[tuple[Results, Ints, list[int]]]:
+        """Each run's share of `positions`, and their places in the run's own results."""
+        for source in np.unique(self.sources[positions]):
+            own = positions[self.sources[positions] == source]
+            yield self.results[source], own, self.places[own].tolist()
