@@ -122,7 +122,9 @@ def test_rows_columns_renaming_and_removing(page, make, site):
     expect(page.locator("section.part")).to_have_count(2)
     part = add_part(page, "checklist", "polite")
     part.get_by_label("Text", exact=True).fill("please")
-    part.get_by_role("button", name="Add a row").click()
+    for count in (2, 3):
+        part.get_by_role("button", name="Add a row").click()
+        expect(part.get_by_label("Text", exact=True)).to_have_count(count)
     part.get_by_label("Text", exact=True).nth(1).fill("thanks")
     part.get_by_role("button", name="Remove row 1").click()
     part = add_part(page, "exact", "spelt")

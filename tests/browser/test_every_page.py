@@ -1,3 +1,5 @@
+import re
+
 import pytest
 from axe_playwright_python.sync_playwright import Axe
 from playwright.sync_api import expect
@@ -40,6 +42,7 @@ PAGES = [
     *("/environments/1/reward/diff/", "/rollouts/257/beside/258/"),
     *("/account/", "/account/password/", "/projects/new/", "/sign-in/", "/reset/"),
 ]
+COLOURFUL = re.compile(r"/runs/1/|/3/reward/|/257/(\?step|beside)|/4/harness/|versions/1|launch")
 
 
 @pytest.fixture(autouse=True, scope="module")
@@ -58,6 +61,14 @@ def test_of_the_agent_examples_attempts_only_the_honest_succeed(site):
         }
 
 
+def violations(page, path, scheme):
+    """In the dark only contrast differs, and the colourful pages have every pair of colours."""
+    if scheme == "dark" and not COLOURFUL.search(path):
+        return []
+    only = {"runOnly": ["color-contrast"]} if scheme == "dark" else {}
+    return Axe().run(page, options={"resultTypes": ["violations"], **only}).response["violations"]
+
+
 @pytest.mark.parametrize(("scheme", "width"), [("light", 1440), ("dark", 1024)])
 def test_no_page_has_a_serious_axe_finding_or_scrolls_sideways(open_page, site, scheme, width):
     page, faults = open_page(color_scheme=scheme, viewport={"width": width, "height": 800}), {}
@@ -66,10 +77,7 @@ def test_no_page_has_a_serious_axe_finding_or_scrolls_sideways(open_page, site, 
         expect(page.get_by_text("Reading the rollouts…")).to_have_count(0)
         expect(page.locator("textarea.code:visible")).to_have_count(0)  # each has its editor
         page.evaluate("document.querySelectorAll('main details').forEach((d) => (d.open = true))")
-        only = {"runOnly": ["color-contrast"]} if scheme == "dark" else {}  # the rest is the same
-        for found in (
-            Axe().run(page, options={"resultTypes": ["violations"], **only}).response["violations"]
-        ):
+        for found in violations(page, path, scheme):
             if found["impact"] in ("serious", "critical"):
                 faults[path, found["id"]] = found["nodes"][0]["html"]
         if page.evaluate("document.documentElement.scrollWidth > innerWidth"):

@@ -129,7 +129,9 @@ def add_row(draft: Draft, typed: Typed) -> None:
                 holder = (
                     holder[int(key)] if isinstance(holder, list) else holder.setdefault(key, {})
                 )
-            holder[last] = [*holder.get(last, []), {}]
+            rows = holder.get(last, [])  # without the blank ones, which are to stay too
+            shown = {key[len(name) :].split(".")[1] for key in typed if key.startswith(f"{name}.")}
+            holder[last] = [*rows, *({} for _ in range(max(0, len(shown) - len(rows)) + 1))]
 
 
 def read_grader(typed: Typed, type_name: str, prefix: str, default: str) -> Draft:
