@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
+from weakref import WeakValueDictionary
 
 from environments import jsondata
 from environments.lab import Lab
@@ -44,6 +45,7 @@ class Hearing:
 
     judge: Judge
     shown: list[Shown | Measurement]  # for each rollout; a measurement where there is no asking
+    attempts: list[Shown]  # the others
     requests: list[tuple[Request, list[Shown]]]
 
 
@@ -63,7 +65,8 @@ def prepare(
     shown = [show(trajectory) for trajectory in trajectories]
     attempts = [each for each in shown if not isinstance(each, Measurement)]
     orders, system = judge.orders(attempts) if attempts else [], trajectories[0].system
-    return Hearing(judge, shown, [(judge.request(task, system, each), each) for each in orders])
+    requests = [(judge.request(task, system, order), order) for order in orders]
+    return Hearing(judge, shown, attempts, requests)
 
 
 def exchanges(measurement: Measurement, store: Store) -> Iterator[dict[str, Any]]:
@@ -86,7 +89,7 @@ class Bench:
         self.unusable = ""  # why no more is asked, such as a refused key
         self._failures: dict[Address, int | None] = {}  # None once it has given a verdict
         self._models: dict[tuple[Address, model.Sampling], Policy] = {}
-        self._asking: dict[Path, asyncio.Lock] = {}
+        self._asking = WeakValueDictionary[Path, asyncio.Lock]()
         self._places = asyncio.Semaphore(at_once)
 
     @property
@@ -131,6 +134,7 @@ class Bench:
                 dict(zip(order, await self._ask(spec, hearing.judge, request, order), strict=True))
                 for request, order in hearing.requests
             ]
+            answers = [hearing.judge.settle(found, hearing.attempts) for found in answers]
         except Exception as error:
             return [in_place_of_value(spec, error)] * len(trajectories)
         return [
@@ -152,7 +156,9 @@ class Bench:
             with suppress(OSError, SnapshotMissing, Unreadable):
                 digest = note.read_text()
                 reply = json.loads(self.lab.store.get(digest))["replies"][-1]
-                return _noted(_read(judge, request, order, reply), digest, request)
+                found = _read(judge, request, order, reply)
+                self._count(address, found[0])
+                return _noted(found, digest, request)
             if (address, sampling) not in self._models:
                 self._models[address, sampling] = model.connect(endpoint, sampling, self.patience)
             replies: list[dict[str, Any]] = []
@@ -168,7 +174,6 @@ class Bench:
                 note.parent.mkdir(parents=True, exist_ok=True)
                 (draft := note.with_suffix(f".{os.urandom(8).hex()}")).write_text(digest)
                 draft.rename(note)
-        self._asking.pop(note, None)
         return _noted(found, digest, request)
 
     async def _until_readable(
@@ -205,7 +210,9 @@ class Bench:
         is_proven = failures is None or result.status == Status.OK
         self._failures[address] = failures = None if is_proven else (failures or 0) + 1
         if failures == HOPELESS_AFTER and not self.unusable:
-            self.unusable = f"The judge has not given one verdict. {result.explanation}"
+            self.unusable = (
+                f"The judge’s first {failures} requests all failed. {result.explanation}"
+            )
 
 
 def _due(reward: Reward, part: Part, rows: Sequence[dict[str, Measurement]]) -> list[int]:
@@ -219,7 +226,7 @@ def _read(
     step = Step.from_plain(reply)
     if step.stop == Stop.TOKEN_LIMIT:
         raise Unreadable("The reply was cut off at the token limit.")
-    return judge.read(request.verdict(step.said_and_thought()[0]), order)
+    return judge.read(request.verdict(step.content), order)
 
 
 def _noted(found: list[Measurement], exchange: str, request: Request) -> list[Measurement]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import numpy as np
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field
 
 from environments.text import counted, quoted
 from rewards.combine import Flags
@@ -190,6 +190,8 @@ def _constant(lesson: Lesson) -> Iterator[Pitfall]:
         paid = np.where(found.gated, np.nan, found.contributions[:, index])
         if part.role != "score" or not part.weight or np.isfinite(paid).sum() < 2:
             continue
+        if found.gated.any() and np.nanmax(paid) > part.contribution_bounds[0] + EPSILON:
+            continue  # it sets what failing a gate costs
         is_level = np.nanmax(paid) - np.nanmin(paid) <= EPSILON
         if is_level and (found.applies[~np.isnan(paid), index] == 0).all():
             headline, detail = f"{name} never counts.", "No rollout meets its condition."
@@ -197,8 +199,6 @@ def _constant(lesson: Lesson) -> Iterator[Pitfall]:
             headline = f"{name} never varies."
             detail = f"It gives every rollout {np.nanmax(paid):g}, so it teaches nothing here."
         elif can_differ and not (np.abs(groups.centred(paid)) > EPSILON).any():
-            if found.gated.any():  # it still sets what failing a gate costs
-                continue
             headline = f"{name} never varies within a group."
             detail = "It differs only between tasks, so it teaches nothing here."
         else:
@@ -243,16 +243,13 @@ def _swing(part: Part) -> float:
 
 
 def _only_if(lesson: Lesson, part: Part) -> Fix | None:
-    """Never for a part that can cost something, which failing would then escape."""
+    """Not where it would excuse a penalty, drop a condition, move other parts or never count."""
     outcome = lesson.reward.outcome
-    if part.role != "score" or part.contribution_bounds[0] < 0 or part.only_if == outcome:
+    is_tied = part.only_if or any(other.only_if == part.name for other in lesson.reward.parts)
+    is_bonus = part.role == "score" and part.contribution_bounds[0] >= 0
+    if is_tied or not is_bonus or not (lesson.combined.success == 1).any():
         return None
-    fix = Fix(label=f"Count it only if {outcome}", changes={part.name: {"only_if": outcome}})
-    try:
-        fix.applied_to(lesson.reward)
-    except ValidationError:  # the outcome is itself conditional on it
-        return None
-    return fix
+    return Fix(label=f"Count it only if {outcome}", changes={part.name: {"only_if": outcome}})
 
 
 def _round(weight: float) -> float:

@@ -95,7 +95,8 @@ class Reward(Config):
         if not part.grader.reads_group:
             return part
         hurdles = [*(p for p in self.parts if p.role == "gate"), *self.conditions_of(part)]
-        rivals = repr(sorted({(each.grader.key, float(each.pass_at)) for each in hurdles}))
+        rules = {(p.grader.key, float(p.pass_at), p.worst >= p.pass_at) for p in hurdles}
+        rivals = repr(sorted(rules))
         return part.model_copy(update={"grader": part.grader.among(rivals)})
 
     def conditions_of(self, part: Part) -> list[Part]:

@@ -14,6 +14,7 @@ from rewards.spec import Reward
 
 Measured = Mapping[str, Measurement]
 Verdict = Literal["sound", "broken", "flaky", "unknown"]
+RELATIVE = ("progress", "ranking")  # graders that not even a perfect attempt need pass
 
 
 @dataclass(frozen=True)
@@ -80,7 +81,7 @@ def _by_rewards(noop: list[Breakdown], reference: list[Breakdown]) -> Finding:
 
 def _unmet(result: Breakdown) -> str:
     wanted = (r for r in result.parts if r.part.weight > 0 and r.part.role != "metric")
-    missed = (r for r in wanted if not r.passed and r.part.grader.type != "progress")
+    missed = (r for r in wanted if not r.passed and r.part.grader.type not in RELATIVE)
     return " ".join(f"{r.part.name}: {r.measurement.explanation}" for r in missed)
 
 

@@ -15,7 +15,7 @@ from environments.config import LAST, MULTILINE
 from environments.snapshots import Store
 from environments.tasks import Task
 from environments.text import storable
-from environments.trajectory import Trajectory
+from environments.trajectory import Trajectory, split_reasoning
 from rewards.graders.base import Grader, check_finished
 from rewards.measurement import CannotGrade, Measurement, NoAnswer
 
@@ -58,11 +58,12 @@ class Request:
         return (len(self.system) + len(self.prompt)) // CHARS_PER_TOKEN
 
     def verdict(self, reply: str) -> dict[str, Any]:
-        """The last JSON object that bears the seal, so never one quoted from the graded text."""
+        """The last JSON object outside reasoning that bears the seal, which no quoted one can."""
         for opening in reversed(list(re.finditer(r'\{\s*"', reply))[-2000:]):
             try:
-                found = json.JSONDecoder(strict=False).raw_decode(reply, opening.start())[0]
-                if found.get("seal") == self.seal:
+                found, end = json.JSONDecoder(strict=False).raw_decode(reply, opening.start())
+                around = f"{reply[: opening.start()]}\0{reply[end:]}"  # it may quote a think tag
+                if found.get("seal") == self.seal and "\0" in split_reasoning(around)[0]:
                     return dict(jsondata.clean(found))
             except (ValueError, RecursionError):
                 continue
@@ -112,6 +113,12 @@ class Judge(Grader):
     def orders(self, attempts: Sequence[Shown]) -> list[list[Shown]]:
         """What each request holds. An attempt's value is its mean over them."""
         return [list(attempts)]
+
+    def settle(
+        self, found: dict[Shown, Measurement], attempts: Sequence[Shown]
+    ) -> dict[Shown, Measurement]:
+        """From what one request gave, where some of `attempts` were shown only once."""
+        return found
 
     def grade(self, task: Task, trajectory: Trajectory) -> Measurement:
         raise CannotGrade("This grader needs a model to ask.")

@@ -1,4 +1,5 @@
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, Literal
 
 from pydantic import Field
@@ -56,6 +57,20 @@ class Ranking(Judge):
             above, tied = sum(other < rank for other in ranks), ranks.count(rank) - 1
             said = f"{'Tied for place' if tied else 'Place'} {above + 1} of {len(ranks)}"
             reason = excerpt(jsondata.as_text(entry.get("reason")), 1000)
-            value = 1 - (above + tied / 2) / (len(ranks) - 1)
-            results.append(measured(value, f"{said}, shown as attempt {number}. {reason}".strip()))
+            results.append(measured(-above, f"{said}, shown as attempt {number}. {reason}".strip()))
         return results
+
+    def settle(
+        self, found: dict[Shown, Measurement], attempts: Sequence[Shown]
+    ) -> dict[Shown, Measurement]:
+        """From places to shares, with every copy of an attempt counted."""
+        places = [found[attempt].value or 0 for attempt in attempts]
+
+        def share(place: float) -> float:
+            beaten = sum(other < place for other in places) + (places.count(place) - 1) / 2
+            return beaten / (len(places) - 1)
+
+        return {
+            attempt: each if each.value is None else replace(each, value=share(each.value))
+            for attempt, each in found.items()
+        }

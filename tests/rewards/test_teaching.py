@@ -192,6 +192,7 @@ def test_doing_nothing_to_dodge_a_penalty_is_giving_up_and_has_no_fix():
         ([{}, {**BONUS, "only_if": "a"}], [MIXED, [[0, 1], [0, 0]], [[1, 1], [1, 0]]]),
         ([{}], [[[0.2], [0.7], [0.4]]]),  # partial credit is meant to be pushed up
         ([{}, PENALTY], [[[1, 0], [0, 0]], [[0, 0], [0, 1]]]),  # the cleaner of two failures
+        ([GATE, {}], [[[1, 1], [0, 1]]]),  # all are right, and the gate tells them apart
         ([{}, PENALTY], [[[1, 0], [0, 0]]]),  # a guard that nobody has set off
         ([GATE, {}, {**PENALTY, "only_if": "a"}], [[[1, 1, 0], [0, 1, 1], [1, 1, 1]], [[1, 0, 0]]]),
     ],
@@ -199,3 +200,17 @@ def test_doing_nothing_to_dodge_a_penalty_is_giving_up_and_has_no_fix():
 def test_a_sound_reward_gets_no_warning(parts, run):
     found = pitfalls(lesson_of(reward_of(*parts), *run))
     assert [each.headline for each in found if not each.is_note] == []
+
+
+@pytest.mark.parametrize(
+    ("parts", "success"),
+    [
+        ([{}, {**BONUS, "only_if": "c"}, METRIC], 1),
+        ([{}, BONUS, {"weight": -0.01, "only_if": "b"}], 1),
+        ([{}, BONUS, METRIC], 0.9),
+    ],
+)
+def test_no_fix_drops_a_condition_excuses_a_penalty_or_silences_a_part(parts, success):
+    run = [[0, 1, 1], [0, 0, 1]], [[success, 1, 1], [0, 1, 1]]
+    found = pitfalls(lesson_of(reward_of(*parts), *run))
+    assert [each.fix for each in found if each.kind == "reinforced"] == [None]

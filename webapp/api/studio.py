@@ -62,7 +62,9 @@ class RehearsalRequest(Choice):
 
 
 class ComparisonQuery(Under):
-    runs: list[int] = Field(description="The first is the one that the others are compared with.")
+    runs: list[selection.RunId] = Field(
+        description="The first is the one that the others are compared with."
+    )
 
 
 class ExchangeQuery(Under):
@@ -142,7 +144,7 @@ def get_exchanges(call: Call, id: int, query: ExchangeQuery) -> Exchanges:
     parts = [part for part in run.reward.spec.parts if part.name == query.part]
     if not parts:
         raise InputError(f"The reward has no part {quoted(query.part)}.")
-    found = columns.whole([id], run.grader_keys)[0].get(parts[0].grader.key)
+    found = columns.whole([id], run.grader_keys, bool(run.view))[0].get(parts[0].grader.key)
     try:
         return Exchanges(exchanges=list(judging.exchanges(found, lab().store)) if found else [])
     except SnapshotMissing as error:

@@ -109,7 +109,7 @@ def waiting(request: PageRequest, readings: Sequence[Reading], gaps: list[Gap]) 
             figure: sum(getattr(getattr(gap, which), figure) for gap in left)
             for figure in ("rollouts", "calls", "tokens")
         }
-        for which in ("missing", "in_sample")
+        for which in ("sample", "all")
     }
     return {
         "going": [(o, progress(o.work, o.done, o.total, o.started)) for o in going],

@@ -56,6 +56,8 @@ def simulator(run: Run, launch: Launch) -> Simulator | None:
 
 def bench(run: Run, launch: Launch) -> Bench:
     parts = run.version.reward.spec.judged_parts
+    if run.plan.get("has_own_judge") and not run.judge_connection:
+        raise PolicyUnusable("The judge’s connection no longer exists. Launch the run again.")
     try:
         return judges.bench(run.project, parts, run.judge_connection, launch.concurrency)
     except InputError as error:

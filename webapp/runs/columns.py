@@ -6,10 +6,10 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from django.db.models import Case, FloatField, When
+from django.db.models import Case, FloatField, QuerySet, When
 from django.db.models.functions import Coalesce
 from django.utils import timezone
 from numpy.typing import NDArray
@@ -33,6 +33,8 @@ _STORED = (
     *("explanation", "extracted", "credits", "details"),
 )
 
+Found = dict[str, measurement.Measurement]
+
 
 @dataclass(frozen=True, eq=False)
 class Cells:
@@ -41,26 +43,43 @@ class Cells:
     values: Floats
     codes: NDArray[np.int8]
 
+    def over(self, other: "Cells | None") -> "Cells":
+        if other is None:
+            return self
+        has = self.codes != ABSENT
+        return Cells(
+            np.where(has, self.values, other.values), np.where(has, self.codes, other.codes)
+        )
 
-Stamp = tuple[int, datetime | None]
 
-_warm: OrderedDict[tuple[Any, ...], tuple[Stamp, Cells]] = OrderedDict()
+class Source(NamedTuple):
+    key: str
+    with_later: bool = False
+
+    @property
+    def name(self) -> str:
+        return self.key + "+" * self.with_later
+
+
+_warm: OrderedDict[tuple[Any, ...], tuple[object, Cells]] = OrderedDict()
 _lock = threading.Lock()
 
 
-def of_parts(run: Run, ids: Ints, reward: Reward, keys: Mapping[str, str]) -> list[Cells]:
-    """`keys` gives today's key for each stored one that counts."""
-    found = _cells(run, ids, list(keys))
+def own(run: Run, ids: Ints) -> list[Cells]:
+    """For each part of the run's own reward, as the run measured it."""
     merged: dict[str, Cells] = {}
-    for then, now in keys.items():
-        own, other = found[then], merged.get(now)
-        merged[now] = own
-        if other:  # the run was measured by two versions of the grader's code
-            has = own.codes != ABSENT
-            merged[now] = Cells(
-                np.where(has, own.values, other.values), np.where(has, own.codes, other.codes)
-            )
-    return [merged[key] for key in reward.part_keys]
+    found = _warmed(run, ids, {Source(key): None for key in run.grader_keys})
+    for then, now in run.grader_keys.items():  # two versions of a grader's code may have run
+        merged[now] = found[Source(then)].over(merged.get(now))
+    return [merged[key] for key in run.reward.spec.part_keys]
+
+
+def latest(run: Run, ids: Ints, reward: Reward) -> list[Cells]:
+    """For each part of any reward, with later measurements in place of the run's own."""
+    written = dict(run.columns.filter(grader__in=reward.graders).values_list("grader", "written"))
+    sources = {key: Source(key, key in written) for key in reward.graders}
+    found = _warmed(run, ids, {source: written.get(key) for key, source in sources.items()})
+    return [found[sources[key]] for key in reward.part_keys]
 
 
 def matrix(parts: Sequence[Cells], count: int) -> Matrix:
@@ -69,40 +88,39 @@ def matrix(parts: Sequence[Cells], count: int) -> Matrix:
     return Matrix(values, codes == FAILED, codes == ABSENT)
 
 
-def stamps_of(run: Run, keys: Iterable[str]) -> dict[str, Stamp]:
-    written = dict(run.columns.filter(grader__in=keys).values_list("grader", "written"))
-    return {key: (run.revision, written.get(key)) for key in keys}
-
-
-def _cells(run: Run, ids: Ints, keys: list[str]) -> dict[str, Cells]:
-    stamps = stamps_of(run, keys)
+def _warmed(run: Run, ids: Ints, written: Mapping[Source, datetime | None]) -> dict[Source, Cells]:
+    stamps = {source: (run.revision, when) for source, when in written.items()}
     with _lock:
-        held = {key: _warm.get((run.pk, run.created, key)) for key in keys}
-    found = {key: pair[1] for key, pair in held.items() if pair and pair[0] == stamps[key]}
-    found |= read(run, ids, {key: stamps[key] for key in keys if key not in found})
+        held = {source: _warm.get((run.pk, run.created, source)) for source in stamps}
+    found = {source: pair[1] for source, pair in held.items() if pair and pair[0] == stamps[source]}
+    found |= read(run, ids, {s: when for s, when in written.items() if s not in found})
     with _lock:
-        for key, cells in found.items():
-            _warm[name := (run.pk, run.created, key)] = stamps[key], cells
+        for source, cells in found.items():
+            _warm[name := (run.pk, run.created, source)] = stamps[source], cells
             _warm.move_to_end(name)
         while len(_warm) > 1000 or sum(len(c.codes) for _, c in _warm.values()) > MOST_CELLS:
             _warm.popitem(last=False)
     return found
 
 
-def read(run: Run, ids: Ints, stamps: Mapping[str, Stamp]) -> dict[str, Cells]:
-    packed = {key: packing.find(run, key, stamp) for key, stamp in stamps.items()}
-    found = {key: Cells(**arrays) for key, arrays in packed.items() if arrays}
-    unread = [key for key in stamps if key not in found]
-    for key, cells in (_load(run, ids, unread) if unread else {}).items():
-        found[key], written = cells, stamps[key][1]
-        if cells.codes.any() and not (written and timezone.now() - written < SETTLING):
-            packing.keep(run, key, stamps[key], vars(cells))
+def read(run: Run, ids: Ints, written: Mapping[Source, datetime | None]) -> dict[Source, Cells]:
+    packed = {s: packing.find(run, s.name, (run.revision, when)) for s, when in written.items()}
+    found = {source: Cells(**arrays) for source, arrays in packed.items() if arrays}
+    unread = [source for source in written if source not in found]
+    loaded = _load(run, ids, [source.key for source in unread]) if unread else []
+    for source, (first, later) in zip(unread, loaded, strict=True):
+        found[source] = cells = later.over(first) if source.with_later else first
+        when = written[source]
+        if cells.codes.any() and not (when and timezone.now() - when < SETTLING):
+            packing.keep(run, source.name, (run.revision, when), vars(cells))
     return found
 
 
-def _load(run: Run, ids: Ints, keys: list[str]) -> dict[str, Cells]:
-    stored = Measurement.objects.filter(rollout__run_id=run.pk, grader__in=keys).annotate(
-        column=Case(*(When(grader=key, then=n) for n, key in enumerate(keys))),
+def _load(run: Run, ids: Ints, keys: list[str]) -> list[tuple[Cells, Cells]]:
+    """For each key, the run's own measurements and the later ones."""
+    chosen = Measurement.objects.filter(rollout__run_id=run.pk, grader__in=keys).annotate(
+        column=Case(*(When(grader=key, then=2 * n) for n, key in enumerate(keys)))
+        + Case(When(is_later=True, then=1), default=0),
         code=Case(
             When(credits__isnull=False, then=CREDITED),
             When(status=Status.OK.value, then=OK),
@@ -112,22 +130,34 @@ def _load(run: Run, ids: Ints, keys: list[str]) -> dict[str, Cells]:
         ),
         number=Coalesce("value", 0.0, output_field=FloatField()),
     )
-    rows = plain_rows(stored.values_list("rollout_id", "column", "code", "number"))
+    rows = plain_rows(chosen.values_list("rollout_id", "column", "code", "number"))
     table = np.fromiter(chain.from_iterable(rows), float, 4 * len(rows)).reshape(-1, 4)
     places = table[:, 1].astype(int), np.searchsorted(ids, table[:, 0].astype(int))
-    values, codes = np.full((len(keys), len(ids)), np.nan), np.zeros((len(keys), len(ids)), np.int8)
+    shape = (2 * len(keys), len(ids))
+    values, codes = np.full(shape, np.nan), np.zeros(shape, np.int8)
     values[places] = np.where(np.isin(table[:, 2], (OK, CREDITED)), table[:, 3], np.nan)
     codes[places] = table[:, 2]
-    return {key: Cells(values[n].copy(), codes[n].copy()) for n, key in enumerate(keys)}
+    cells = [Cells(v.copy(), c.copy()) for v, c in zip(values, codes, strict=True)]
+    return list(zip(cells[::2], cells[1::2], strict=True))
 
 
-def whole(ids: Sequence[int], keys: Mapping[str, str]) -> list[dict[str, measurement.Measurement]]:
-    """For each rollout, its measurements with their texts, by today's key."""
-    found: dict[int, dict[str, measurement.Measurement]] = {id_: {} for id_ in ids}
+def stored(keys: Iterable[str], with_later: bool) -> QuerySet[Measurement]:
+    """A later one comes after the run's own, to take its place."""
+    found = Measurement.objects.filter(grader__in=keys)
+    return found.order_by("is_later") if with_later else found.filter(is_later=False)
+
+
+def whole(ids: Sequence[int], keys: Mapping[str, str], with_later: bool) -> list[Found]:
+    """For each rollout, its measurements with their texts. `keys` gives today's for each stored."""
+    found: dict[int, Found] = {id_: {} for id_ in ids}
     for batch in batches(found):
-        for stored in Measurement.objects.filter(rollout_id__in=batch, grader__in=keys):
-            found[stored.rollout_id][keys[stored.grader]] = stored.measurement
+        for row in stored(keys, with_later).filter(rollout_id__in=batch):
+            found[row.rollout_id][keys[row.grader]] = row.measurement
     return [found[id_] for id_ in ids]
+
+
+def whole_latest(ids: Sequence[int], keys: Iterable[str]) -> list[Found]:
+    return whole(ids, {key: key for key in keys}, with_later=True)
 
 
 Row = tuple[Any, ...]
@@ -140,17 +170,16 @@ def rows(rollout: int, task: int, found: Mapping[str, measurement.Measurement]) 
         yield rollout, key, task, each.status.value, each.value, *texts, *extras
 
 
-def insert(new: Iterable[Row]) -> None:
-    insert_rows(Measurement, _STORED, new, skip_existing=True)
+def insert(new: Iterable[Row], is_later: bool = False) -> None:
+    marked = ((*row, is_later) for row in new)
+    insert_rows(Measurement, (*_STORED, "is_later"), marked, skip_existing=True)
 
 
 def add(run: Run, new: Sequence[Row], graders: Mapping[str, GraderSpec]) -> None:
-    """In a transaction. What was skipped or an error gives way, and so does a group's old rank."""
-    gaps = Measurement.objects.filter(status__in=(Status.SKIPPED.value, Status.ERROR.value))
+    """Later measurements, in a transaction. The run's own stay as they are."""
     for key in {row[1] for row in new}:
         for batch in batches(row[0] for row in new if row[1] == key):
-            old = Measurement.objects if graders[key].reads_group else gaps
-            old.filter(grader=key, rollout_id__in=batch).delete()
+            Measurement.objects.filter(is_later=True, grader=key, rollout_id__in=batch).delete()
         facts = {"written": timezone.now(), "reads_group": graders[key].reads_group}
         Column.objects.update_or_create(run=run, grader=key, defaults=facts)
-    insert(new)
+    insert(new, is_later=True)

@@ -8,11 +8,14 @@ from django.utils import timezone
 
 from environments.errors import InputError
 from environments.trajectory import Stop
+from rewards.measurement import Status
 from webapp.runs.models import Measurement, Rollout, Run, Step
 from webapp.work import broker, leases, workers
 
 NO_TRAJECTORY = ("", Stop.ERROR.value)
 """Values of `Rollout.stop` where the policy has yet to act. Any other needs only grading."""
+SOUND = (Status.OK.value, Status.FAILED.value)
+"""Measurements that may be used again."""
 
 
 def to_work_on() -> QuerySet[Run]:
@@ -35,10 +38,10 @@ def leave_unscored(run: Run, rollouts: QuerySet[Rollout], reason: str) -> int:
 
 
 def put_back(rollouts: QuerySet[Rollout], **changes: Any) -> int:
-    """Make rollouts pending again. Half-played trajectories and old measurements go."""
+    """Make rollouts pending again. Half-played trajectories go, and measurements with no result."""
     unfinished = Step.objects.filter(rollout__in=rollouts.filter(stop__in=NO_TRAJECTORY))
     unfinished.filter(number__gt=F("rollout__inherited")).delete()
-    Measurement.objects.filter(rollout__in=rollouts).delete()
+    Measurement.objects.filter(rollout__in=rollouts).exclude(status__in=SOUND).delete()
     rollouts.filter(stop=Stop.ERROR).update(stop="", excerpt="", step_count=0, tool_calls=0)
     return rollouts.update(state=Rollout.State.PENDING, reason="", **changes)
 
@@ -73,7 +76,9 @@ def retry(run: Run) -> None:
     again = run.rollouts.filter(state=Rollout.State.UNSCORED)
     if run.version.reward.spec.reads_groups:
         _reopen_rivals(run, again)
-    ranks = run.columns.filter(reads_group=True).values("grader")  # under other rewards
+    graders = run.version.reward.spec.graders
+    ranks = [then for then, now in run.grader_keys.items() if graders[now].reads_group]
+    ranks += run.columns.filter(reads_group=True).values_list("grader", flat=True)
     rivals = run.rollouts.filter(group__in=again.values("group"))
     Measurement.objects.filter(rollout__in=rivals, grader__in=ranks).delete()
     put_back(again, crashes=0)

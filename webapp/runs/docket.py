@@ -20,6 +20,11 @@ class Docket:
         self._gathering: dict[int, list[Job]] = defaultdict(list)
         self._ready: asyncio.Queue[list[Job]] = asyncio.Queue()
 
+    @property
+    def gathering(self) -> int:
+        """How many of them wait for the rest of their group."""
+        return sum(map(len, self._gathering.values()))
+
     def take(self, job: Job) -> None:
         if not self.reward.judged_parts:
             self.done([job])

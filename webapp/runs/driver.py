@@ -158,12 +158,18 @@ class _Driver:
 
     def _room(self, used: int) -> int:
         """Claim ahead by what the last tick used, so that neither fast nor slow policies wait."""
-        if self.in_hand > self.launch.concurrency + MOST_UNGRADED:
+        if self.in_hand - self.docket.gathering > self.launch.concurrency + MOST_UNGRADED:
             return 0
         return max(0, self.launch.concurrency + 3 * used - self.waiting.qsize())
 
+    def _judges_are_behind(self) -> bool:
+        ahead = self.in_hand - len(self.graded) - self.docket.gathering
+        return bool(self.reward.judged_parts) and ahead >= 2 * self.launch.concurrency
+
     async def _play(self) -> None:
         while True:
+            while self._judges_are_behind():  # or they would spend long after the budget has gone
+                await asyncio.sleep(self.tick / 2)
             job = await self.waiting.get()
             if self.token_limit is not None and self.tokens >= self.token_limit:
                 spent = f"The budget of {self.launch.token_budget:,} tokens is spent."

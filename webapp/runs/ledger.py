@@ -1,7 +1,7 @@
 """A worker's reads and writes for one run. Every write is fenced by the lease."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -15,14 +15,12 @@ from environments.episode import opening
 from environments.policies.base import Episode
 from environments.text import counted, excerpt
 from environments.trajectory import Stop, Trajectory
-from rewards import measurement
 from rewards.breakdown import Breakdown
 from rewards.grading import Examined
-from rewards.measurement import Status
 from webapp.catalog.models import RecordedAttempt, StoredTask
 from webapp.database import insert_rows, update_rows
 from webapp.runs import columns, control
-from webapp.runs.models import Action, Measurement, Rollout, Run, Step
+from webapp.runs.models import Action, Rollout, Run, Step
 from webapp.work.leases import Hold, LeaseLost
 
 MOST_CRASHES = 5
@@ -148,7 +146,8 @@ class Ledger:
         finished = [row[0] for row in claimed if row[4] not in control.NO_TRAJECTORY or row[5]]
         for stored in Step.objects.filter(rollout_id__in=finished):
             played[stored.rollout_id].append(stored.step)
-        reusable = self._reusable([row[9] for row in claimed])
+        inherited = self._sound([row[9] for row in claimed if row[9]], self._inherited_keys())
+        kept = self._sound(finished, self.run.version.reward.spec.graders)
         for rollout, stored_id, attempt, recorded_id, stop, _, label, log, group, parent in claimed:
             task = tasks[stored_id].task
             seed = int(jsondata.digest([self.seed, task.id, attempt])[:8], 16) >> 1
@@ -159,26 +158,28 @@ class Ledger:
                 task, seed, steps, played[rollout], action, plan.get("stop") and Stop(plan["stop"])
             )
             job = Job(rollout, stored_id, episode, label=label, log=log, group=group)
-            job.examined = reusable.get((parent, stored_id), {})
+            job.examined = kept.get((rollout, stored_id)) or inherited.get((parent, stored_id), {})
             if stop not in control.NO_TRAJECTORY:
                 job.trajectory = opening(self.harness, task.prompt, played[rollout])
                 job.trajectory.stop = Stop(stop)
             yield job
 
-    def _reusable(self, parents: list[int]) -> dict[tuple[int, int], Examined]:
-        """By rollout and task. Grading again under the same version takes nothing over."""
-        run, source = self.run, self.run.source
-        if run.kind != Run.Kind.REGRADE or not source or source.version_id == run.version_id:
-            return {}
-        is_alike = source.grading_harness == run.grading_harness
-        graders = run.version.reward.spec.graders.items()
-        keys = [k for k, spec in graders if not spec.is_judge and (is_alike or spec.reads_text)]
-        sound = (Status.OK.value, Status.FAILED.value)
-        stored = Measurement.objects.filter(rollout__in=parents, grader__in=keys, status__in=sound)
-        found: dict[tuple[int, int], dict[str, measurement.Measurement]] = defaultdict(dict)
-        for each in stored:
+    def _sound(self, rollouts: list[int], keys: Iterable[str]) -> dict[tuple[int, int], Examined]:
+        """By rollout and task."""
+        found: dict[tuple[int, int], columns.Found] = defaultdict(dict)
+        stored = columns.stored(keys, with_later=True).filter(rollout__in=rollouts)
+        for each in stored.filter(status__in=control.SOUND):
             found[each.rollout_id, each.task][each.grader] = each.measurement
         return dict(found)
+
+    def _inherited_keys(self) -> list[str]:
+        """The graders whose results a re-grade takes over. Under the same version, none."""
+        run, source = self.run, self.run.source
+        if run.kind != Run.Kind.REGRADE or not source or source.version_id == run.version_id:
+            return []
+        is_alike = source.grading_harness == run.grading_harness
+        graders = run.version.reward.spec.graders.items()
+        return [key for key, spec in graders if not spec.is_judge and (is_alike or spec.reads_text)]
 
     def open_in_groups(self) -> Counter[int]:
         return Counter(

@@ -136,7 +136,7 @@ def listed(
     """Where `run` is seen under another reward, the rollouts hold what they would under that."""
     ids = results.ids[positions].tolist()
     rollouts = Rollout.objects.in_bulk(ids)
-    breakdowns = break_down(results.reward, columns.whole(ids, results.grader_keys))
+    breakdowns = break_down(results.reward, results.measurements(ids))
     found = []
     for id_, at, breakdown in zip(ids, positions, breakdowns, strict=True):
         rollout = rollouts[id_]
@@ -161,5 +161,6 @@ def with_group(rollout: Rollout) -> tuple[Listed, list[Rollout]]:
     rewards = np.array([member.reward for member in group], dtype=float)
     place = group.index(rollout)
     advantage = advantages(rewards, np.zeros(len(group), dtype=np.int64))[place]
-    [breakdown] = break_down(run.reward.spec, columns.whole([rollout.pk], run.grader_keys))
+    found = columns.whole([rollout.pk], run.grader_keys, with_later=False)
+    [breakdown] = break_down(run.reward.spec, found)
     return Listed(group[place], breakdown, known(advantage)), group

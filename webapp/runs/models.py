@@ -242,6 +242,7 @@ class Measurement(models.Model):
     )
     grader = models.CharField(max_length=16)
     task = models.BigIntegerField()  # the stored task that it read, which a correction would change
+    is_later = models.BooleanField(db_default=False)  # made for another reward than the run's own
     status = models.CharField(max_length=10)
     value = models.FloatField(null=True)
     explanation = models.TextField()
@@ -250,7 +251,9 @@ class Measurement(models.Model):
     details = JsonText(null=True)
 
     class Meta:
-        constraints = [models.UniqueConstraint("rollout", "grader", "task", name="one_measurement")]
+        constraints = [
+            models.UniqueConstraint("rollout", "grader", "task", "is_later", name="one_measurement")
+        ]
 
     @property
     def measurement(self) -> measurement.Measurement:
@@ -265,7 +268,7 @@ class Measurement(models.Model):
 
 
 class Column(models.Model):
-    """Says that a grader has measured some of a run's rollouts since the run itself did."""
+    """Says that a grader has later measurements of a run's rollouts."""
 
     run = models.ForeignKey(Run, models.CASCADE, related_name="columns", db_index=False)
     grader = models.CharField(max_length=16)
@@ -281,7 +284,7 @@ class Packed(models.Model):
     """Arrays that were read from a large run's rows. Deleting one loses nothing."""
 
     run = models.ForeignKey(Run, models.CASCADE, related_name="packed", db_index=False)
-    name = models.CharField(max_length=16)  # a grader's key, or "rollouts"
+    name = models.CharField(max_length=20)  # of a column, or "rollouts"
     stamp = models.CharField(max_length=32)  # of the rows that they were read from
     data = models.BinaryField()
 

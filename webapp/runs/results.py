@@ -16,7 +16,7 @@ from rewards.groups import Ints
 from rewards.spec import Reward
 from webapp.database import plain_rows
 from webapp.runs import columns, packing
-from webapp.runs.models import Measurement, Rollout, Run
+from webapp.runs.models import Rollout, Run
 
 Texts = NDArray[np.object_]
 
@@ -65,6 +65,7 @@ class Results:
     step_counts: Ints
     tool_errors: Ints
     characters: Ints
+    is_view: bool = False  # under another reward than the run's own
 
     @cached_property
     def scored(self) -> Flags:
@@ -91,18 +92,21 @@ class Results:
 
     @cached_property
     def is_played(self) -> Flags:
-        """So that it can be graded."""
+        """To its end, and its steps were counted, which a cancelled run may not have got to."""
         has_trajectory: Flags = (self.stops != "") & (self.stops != Stop.ERROR.value)
-        return (self.scored | self.unscored) & has_trajectory
+        return (self.scored | self.unscored) & has_trajectory & (self.step_counts > 0)
 
-    def cells(self, reward: Reward, keys: dict[str, str] | None = None) -> list[columns.Cells]:
+    def cells(self, reward: Reward) -> list[columns.Cells]:
         """As they are stored now, for each part of any reward."""
-        keys = keys or {key: key for key in reward.graders}
-        return columns.of_parts(self.run, self.ids, reward, keys)
+        return columns.latest(self.run, self.ids, reward)
+
+    def measurements(self, ids: list[int]) -> list[columns.Found]:
+        return columns.whole(ids, self.grader_keys, self.is_view)
 
     @cached_property
     def matrix(self) -> Matrix:
-        return columns.matrix(self.cells(self.reward, self.grader_keys), len(self.ids))
+        cells = self.cells(self.reward) if self.is_view else columns.own(self.run, self.ids)
+        return columns.matrix(cells, len(self.ids))
 
     @cached_property
     def combined(self) -> Combined:
@@ -115,15 +119,13 @@ class Results:
     @cached_property
     def field_counts(self) -> dict[str, dict[int, dict[str, list[int]]]]:
         """By part, then scored rollout, then field: values right, given and expected."""
-        stored = Measurement.objects.filter(
-            rollout__run_id=self.run.pk, rollout__reward__isnull=False, details__isnull=False
-        )
-        graders = self.reward.graders
+        graders, scored = self.reward.graders, set(self.ids[self.scored].tolist())
         keys = [k for k, now in self.grader_keys.items() if graders[now].reads_text]
-        stored = stored.filter(grader__in=keys)  # the others' details are large, and hold no fields
+        stored = columns.stored(keys, self.is_view)  # the others' details are large, with no fields
+        stored = stored.filter(rollout__run_id=self.run.pk, details__isnull=False)
         by_grader: dict[str, dict[int, Any]] = {}
         for rollout, grader, details in stored.values_list("rollout_id", "grader", "details"):
-            if "fields" in details:
+            if "fields" in details and rollout in scored:
                 by_grader.setdefault(self.grader_keys[grader], {})[rollout] = details["fields"]
         parts = [part for part in self.reward.parts if part.grader.key in by_grader]
         return {part.name: by_grader[part.grader.key] for part in parts}
@@ -140,8 +142,8 @@ def results_of(run: Run) -> Results:
 
 @lru_cache(maxsize=12)
 def _load(run: Run, *_freshness: object) -> Results:
-    arrays = _arrays(run)
-    return Results(run, run.reward.spec, run.grader_keys, *(arrays[name] for name in _FIELDS))
+    cells: list[Any] = [*map(_arrays(run).get, _FIELDS)]
+    return Results(run, run.reward.spec, run.grader_keys, *cells)
 
 
 def _arrays(run: Run) -> packing.Arrays:
@@ -156,14 +158,16 @@ def _arrays(run: Run) -> packing.Arrays:
 def pack(run: Run) -> None:
     """For a worker, so that the first to open a large run need not wait."""
     if packing.is_worth_it(run):
-        columns.read(run, _arrays(run)["id"], columns.stamps_of(run, run.grader_keys))
+        columns.read(run, _arrays(run)["id"], dict.fromkeys(map(columns.Source, run.grader_keys)))
 
 
 @lru_cache(maxsize=4)
 def _viewed(own: Results, data: str, *_freshness: object) -> Results:
     """A rollout that lacks a measurement is pending, even where its reward is sure without it."""
     reward = Reward.model_validate_json(data)
-    seen = replace(own, reward=reward, grader_keys={key: key for key in reward.graders})
+    seen = replace(
+        own, reward=reward, grader_keys={key: key for key in reward.graders}, is_view=True
+    )
     waits = own.is_played & missing(reward, seen.matrix).any(axis=1)
     is_graded = own.is_played & ~waits
     rewards = np.where(is_graded, seen.combined.totals, np.nan)
@@ -171,7 +175,7 @@ def _viewed(own: Results, data: str, *_freshness: object) -> Results:
     states, reasons = own.states.copy(), np.where(own.is_played, "", own.reasons)
     for state, mask in (("pending", waits), ("scored", is_graded), ("unscored", has_error)):
         states[mask] = state
-    found = columns.whole(own.ids[has_error].tolist(), seen.grader_keys)
+    found = seen.measurements(own.ids[has_error].tolist())
     reasons[has_error] = [each.unscored_reason for each in break_down(reward, found)]
     success = np.where(is_graded, seen.combined.success, np.nan)
     return replace(seen, states=states, reasons=reasons, rewards=rewards, success=success)

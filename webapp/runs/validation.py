@@ -17,7 +17,7 @@ from webapp.catalog.models import Environment, StoredTask
 from webapp.catalog.tasks import TaskFilter
 from webapp.catalog.versions import Change, Conflict, Stamp
 from webapp.database import batches
-from webapp.runs import launching, models
+from webapp.runs import columns, launching
 from webapp.runs.launching import Launch, Planned
 from webapp.runs.models import Run
 from webapp.work.leases import Hold
@@ -109,7 +109,7 @@ def _findings(run: Run) -> Iterator[tuple[Task, Finding]]:
         tasks = StoredTask.objects.in_bulk([stored for _, stored in batch])
         rollouts = run.rollouts.filter(group__in=[group for group, _ in batch])
         measured: dict[int, dict[str, Measurement]] = defaultdict(dict)
-        for row in models.Measurement.objects.filter(rollout__in=rollouts, grader__in=keys):
+        for row in columns.stored(keys, with_later=False).filter(rollout__in=rollouts):
             measured[row.rollout_id][keys[row.grader]] = row.measurement
         members = list(rollouts)
         for group, stored in batch:

@@ -52,6 +52,8 @@ class Reading:
 
     def with_errors(self) -> Flags:
         """What would be missing if the errors were not there."""
+        if not self.table.errors.any():
+            return self.missing
         found = self.matrix
         return missing(
             self.reward, Matrix(found.values, found.failed, found.absent | self.table.errors)
@@ -67,9 +69,10 @@ class Cost(BaseModel):
 class Gap(BaseModel):
     part: str
     needs: Literal["text", "sandbox", "judge"]
-    missing: Cost
-    in_sample: Cost
-    errors: int = Field(description="That measuring all would try again.")
+    missing: int = Field(description="Rollouts that it has not measured.")
+    errors: int = Field(description="Rollouts that it gave an error on.")
+    sample: Cost = Field(description="Of measuring the sample.")
+    all: Cost = Field(description="Of measuring all, and trying the errors again.")
     key: str = Field(exclude=True)
 
 
@@ -85,17 +88,18 @@ def due(readings: Sequence[Reading], with_errors: bool = False) -> dict[str, Fla
 
 def gaps(readings: Sequence[Reading]) -> list[Gap]:
     found: dict[str, Gap] = {}
-    wanted = due(readings)
+    wanted, with_errors = due(readings), due(readings, with_errors=True)
     for reading in readings:
         selection = reading.selection
         for index, part in enumerate(reading.reward.parts):
-            spec, errors = part.grader, int(reading.table.errors[:, index].sum())
-            if spec.key not in found and (errors or wanted[spec.key].any()):
+            spec, errors = part.grader, reading.table.errors[:, index].sum()
+            if spec.key not in found and with_errors[spec.key].any():
                 found[spec.key] = Gap(
                     part=part.name,
                     needs="judge" if spec.is_judge else "text" if spec.reads_text else "sandbox",
-                    missing=_cost(selection, spec, wanted[spec.key]),
-                    in_sample=_cost(selection, spec, wanted[spec.key] & selection.in_sample),
+                    missing=wanted[spec.key].sum(),
+                    all=_cost(selection, spec, with_errors[spec.key]),
+                    sample=_cost(selection, spec, wanted[spec.key] & selection.in_sample),
                     errors=errors,
                     key=spec.key,
                 )
@@ -108,7 +112,7 @@ def _cost(selection: Selection, spec: GraderSpec, wanted: Flags) -> Cost:
         return Cost(rollouts=count)
     groups = selection.groups
     if spec.reads_group:
-        units = np.flatnonzero(groups.sum(wanted) > 1)
+        units = np.flatnonzero(groups.any(wanted) & (groups.sizes > 1))
         tried = [groups.members(unit) for unit in units[np.argsort(selection.turns[units])[:TRIED]]]
         tried = [members[wanted[members]] for members in tried]
     else:

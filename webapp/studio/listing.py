@@ -11,7 +11,8 @@ from rewards.groups import Ints
 from rewards.measurement import EPSILON
 from rewards.teaching import Lesson
 from webapp.catalog.models import StoredTask
-from webapp.runs.models import Measurement, Rollout
+from webapp.runs import columns
+from webapp.runs.models import Rollout
 from webapp.studio.study import Study
 
 GROUPS, ROWS = 5, 24  # on a page, at most
@@ -143,9 +144,8 @@ def _groups(study: Study, lesson: Lesson, shown: _Shown, numbers: Ints) -> list[
     rollouts = Rollout.objects.only(*fields).in_bulk(ids.values())
     tasks = StoredTask.objects.only("prompt", "target")
     task_of = tasks.in_bulk({rollout.stored_id for rollout in rollouts.values()})
-    outcomes = Measurement.objects.filter(
-        rollout__in=rollouts, grader=lesson.outcome.grader.key if lesson.outcome else ""
-    )
+    keys = [lesson.outcome.grader.key] if lesson.outcome else []
+    outcomes = columns.stored(keys, with_later=True).filter(rollout__in=rollouts)
     extracted = dict(outcomes.values_list("rollout_id", "extracted"))
     names = [part.name for part in lesson.reward.parts]
 

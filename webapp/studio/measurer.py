@@ -24,6 +24,7 @@ from rewards.spec import Reward
 from webapp.catalog import judges
 from webapp.database import DatabaseThread
 from webapp.runs import columns, trajectories
+from webapp.runs.columns import Found
 from webapp.runs.models import Run
 from webapp.runs.results import Results
 from webapp.studio import measuring, selection
@@ -35,7 +36,6 @@ from webapp.work.leases import INTERRUPTIONS, Hold, LeaseLost
 
 logger = logging.getLogger(__name__)
 
-Found = dict[str, Measurement]
 
 FIRST_BATCH, LARGEST_BATCH = 400, 3200
 WATCH_SECONDS = 0.25
@@ -182,7 +182,7 @@ class _Measurer:
             await bench.complete(arena.reward, task, finished, known, lambda s: s.key in keys)
         if not bench.unusable:
             new = (
-                {key: row[key] for key in keys & row.keys() if row[key] is not old.get(key)}
+                {key: row[key] for key in keys & row.keys() if _is_news(row[key], old.get(key))}
                 for row, old in zip(known, stored, strict=True)
             )
             await self.database.call(self._store, results, list(zip(places, new, strict=True)))
@@ -196,5 +196,9 @@ class _Measurer:
                 arena = Arena(lab(), run.grading_harness, reward, run.launch.get("seed", 0))
                 self._arenas = {**self._arenas, (run.pk, index): arena}
             arenas.append(self._arenas[run.pk, index])
-        stored = columns.whole(results.ids[places].tolist(), {key: key for key in self.specs})
+        stored = columns.whole_latest(results.ids[places].tolist(), self.specs)
         return trajectories.load(results, places), stored, arenas
+
+
+def _is_news(found: Measurement, old: Measurement | None) -> bool:
+    return old is None or (found is not old and found.status != Status.SKIPPED)

@@ -14,6 +14,7 @@ from webapp.accounts.access import Access
 from webapp.accounts.models import Role, User
 from webapp.catalog import judges
 from webapp.catalog.models import Environment
+from webapp.runs.columns import Source
 from webapp.runs.models import Column, Measurement
 from webapp.studio.gaps import Reading, due
 from webapp.studio.models import Measuring
@@ -156,12 +157,13 @@ def discard_stale() -> None:
     environment, row = column.run.environment, unsure.filter(pk=column.pk)
     drafted = environment.drafts.filter(reward__isnull=False).values_list("reward", flat=True)
     saved = {key for version in environment.rewards.all() for key in version.spec.graders}
-    if column.grader in saved | {key for keys in column.run.graders for key in keys}:
+    if column.grader in saved:
         row.update(is_kept=True)
     elif any(column.grader in Reward(**data).graders for data in drafted):
         row.update(written=timezone.now())
     else:
         with transaction.atomic():
             if row.delete()[0]:
-                column.run.packed.filter(name=column.grader).delete()
-                Measurement.objects.filter(rollout__run=column.run, grader=column.grader).delete()
+                column.run.packed.filter(name=Source(column.grader, True).name).delete()
+                later = Measurement.objects.filter(rollout__run=column.run, is_later=True)
+                later.filter(grader=column.grader).delete()

@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from rewards.breakdown import break_down
 from rewards.combine import Floats, known
 from rewards.groups import Ints
+from rewards.measurement import EPSILON
 from rewards.pitfalls import Fix, Kind
 from rewards.teaching import Lesson, Shift
 from webapp.runs import columns
@@ -152,7 +153,7 @@ def _change(shift: Shift) -> Change:
 def _unscored_reason(study: Study, lesson: Lesson) -> str:
     positions, reasons = study.positions[~lesson.scored][:MOST_UNSCORED], Counter[str]()
     for results, _, places in study.selection.by_run(positions):
-        found = columns.whole(results.ids[places].tolist(), {k: k for k in lesson.reward.graders})
+        found = columns.whole_latest(results.ids[places].tolist(), lesson.reward.graders)
         for place, breakdown in zip(places, break_down(lesson.reward, found), strict=True):
             is_played = results.is_played[place]
             reasons[breakdown.unscored_reason if is_played else results.reasons[place]] += 1
@@ -160,7 +161,7 @@ def _unscored_reason(study: Study, lesson: Lesson) -> str:
 
 
 def _bins(new: Floats, old: Floats | None, bounds: Sequence[float]) -> list[Bin]:
-    width = ((bounds[1] - bounds[0]) or 1.0) / BINS
+    width = (span if (span := bounds[1] - bounds[0]) > EPSILON else 1.0) / BINS
 
     def places(totals: Floats) -> Ints:
         return np.clip((totals - bounds[0]) / width + 1e-9, 0, BINS - 1).astype(int)

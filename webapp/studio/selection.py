@@ -3,11 +3,12 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 from django.db.models import QuerySet
 from numpy.typing import NDArray
+from pydantic import Field
 
 from environments.errors import InputError
 from environments.tasks import Split
@@ -23,6 +24,7 @@ from webapp.runs.results import Results, results_of
 
 MOST_RUNS = 12
 MOST_ROLLOUTS = 1_000_000
+RunId = Annotated[int, Field(ge=1, lt=2**63)]
 SAMPLE = 32  # rollouts, filled up to whole groups
 
 
@@ -75,21 +77,20 @@ class Table:
     """A column for each part."""
 
     matrix: Matrix  # nothing is absent from a rollout that was never played
-    errors: Flags  # but for those that left a rollout unscored in its own run, which a retry redoes
+    errors: Flags
     has_credits: list[bool]
 
 
 @lru_cache(maxsize=3)
-def _table(chosen: "Selection", parts: tuple[tuple[str, tuple[columns.Cells, ...]], ...]) -> Table:
-    cells, errors = [], np.zeros((len(parts), len(chosen.ids)), dtype=bool)
-    for index, (key, by_run) in enumerate(parts):
-        codes = chosen.join([each.codes for each in by_run])
-        cells.append(columns.Cells(chosen.join([each.values for each in by_run]), codes))
-        is_free = [each.scored | (key not in each.grader_keys) for each in chosen.results]
-        errors[index] = (codes == columns.ERROR) & chosen.join(is_free)
-    found = columns.matrix(cells, len(chosen.ids))
-    matrix = Matrix(found.values, found.failed, found.absent & chosen.is_played[:, None])
-    return Table(matrix, errors.T, [bool((e.codes == columns.CREDITED).any()) for e in cells])
+def _table(chosen: "Selection", parts: tuple[tuple[columns.Cells, ...], ...]) -> Table:
+    cells = [
+        columns.Cells(chosen.join([c.values for c in runs]), chosen.join([c.codes for c in runs]))
+        for runs in parts
+    ]
+    found, played = columns.matrix(cells, len(chosen.ids)), chosen.is_played[:, None]
+    errors = np.isnan(found.values) & ~found.failed & ~found.absent & played
+    credits = [bool((each.codes == columns.CREDITED).any()) for each in cells]
+    return Table(Matrix(found.values, found.failed, found.absent & played), errors, credits)
 
 
 class Selection:
@@ -149,7 +150,7 @@ class Selection:
     def table(self, reward: Reward) -> Table:
         """The same object for as long as the graders and their measurements are the same."""
         by_part = zip(*(each.cells(reward) for each in self.results), strict=True)
-        return _table(self, tuple(zip(reward.part_keys, by_part, strict=True)))
+        return _table(self, tuple(by_part))
 
     def by_run(self, positions: Ints) -> Iterator[tuple[Results, Ints, list[int]]]:
         """Each run's share of `positions`, and their places in the run's own results."""

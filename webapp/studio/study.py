@@ -22,7 +22,9 @@ from webapp.studio.selection import Selection, Table
 
 
 class Choice(Config):
-    runs: list[int] = Field([], description="Ended ones. By default, the latest that has groups.")
+    runs: list[selection.RunId] = Field(
+        [], description="Ended ones. By default, the latest that has groups."
+    )
     split: Split | None = None
     method: Method = Field("grpo", description="How advantages are computed.")
 

@@ -125,6 +125,12 @@ def test_an_unreadable_verdict_is_retried_then_an_error_and_not_cached(
     assert (ask(RUBRIC, "please")[0].value, len(standin.requests)) == (1, 5)
 
 
+def test_a_verdict_may_quote_a_think_tag(ask, standin):
+    verdict = {"criteria": [{"number": 1, "met": True, "reason": "It wrote </think>, <think>."}]}
+    standin.respond = lambda r: reply(json.dumps({"seal": judged(r)[0], **verdict}))
+    assert (ask(RUBRIC, "please")[0].value, len(standin.requests)) == (1, 1)
+
+
 def test_verdicts_are_cached_by_all_that_is_sent(ask, standin, bare_lab):
     first = ask(RUBRIC, "please", "please")
     reweighted = {**RUBRIC, "criteria": [{"text": "It says please.", "weight": 2}]}
@@ -174,7 +180,7 @@ def test_a_judge_that_is_refused_or_never_readable_is_not_asked_on_and_on(ask, s
 def test_a_ranking_is_one_call_for_a_group_whatever_its_order(ask, standin):
     replies = ["A: aaa", "A: b", "no", "A: cc", "A: dd", "A: b"]
     found = ask(RANKING, *replies, others=[GATE])
-    assert [each.value for each in found] == [0, 1, None, 0.5, 0.5, 1]
+    assert [each.value for each in found] == [0, 0.875, None, 0.375, 0.375, 0.875]
     assert ask(RANKING, *replies[::-1], others=[GATE]) == found[::-1]
     assert [len(judged(request)[1]) for request in standin.requests] == [4]
     assert [each.value for each in ask(RANKING, "alone", "")] == [0.5, None]

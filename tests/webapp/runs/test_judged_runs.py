@@ -1,3 +1,5 @@
+import time
+
 import pytest
 
 from environments.errors import InputError
@@ -93,3 +95,14 @@ def test_the_scoring_api_ranks_the_attempts_at_each_task(
     url = f"environments/{make_environment(reward=with_part(RANKING)).pk}/score/"
     results = api("post", url, {"attempts": attempts})["results"]
     assert [each["reward"] for each in results] == [2, 1, 0, 1]
+
+
+def test_a_slow_judge_holds_back_the_policy_so_that_the_budget_holds(
+    make_environment, launch, standin, work
+):
+    standin.respond = lambda r: (time.sleep(0.1 * (r.body["model"] == "wise")), solve_or_judge(r))[
+        1
+    ]
+    environment = make_environment(sums(40), with_part(RUBRIC))
+    run = work(launch(environment, concurrency=1, token_budget=150))
+    assert (run.state, run.tokens_spent <= 150 + 3 * 30) == ("stopped", True)

@@ -87,7 +87,7 @@ def test_runs_of_different_rewards_are_compared_under_one(
     del environment.head
     new = recorded(environment, answers("1", "0"))
     waiting = compare(old, new)
-    assert (waiting["splits"], waiting["gaps"][0]["missing"]["rollouts"]) == ([], 2)
+    assert (waiting["splits"], waiting["gaps"][0]["missing"]) == ([], 2)
     api("post", f"{path}/reward/measure/", {"runs": [old.pk, new.pk]})
     work()
     for version, mean in ((1, 0.5), (2, 1.5)):

@@ -53,9 +53,7 @@ def test_a_new_part_alone_is_measured_and_then_weights_run_no_grader(run, studio
     own = list(Measurement.objects.values())
     waiting = studio(run, [CORRECT, BRIEF])
     assert waiting["findings"] is None
-    assert [(gap["part"], gap["missing"]["rollouts"]) for gap in waiting["gaps"]] == [
-        ("brevity", 6)
-    ]
+    assert [(gap["part"], gap["missing"]) for gap in waiting["gaps"]] == [("brevity", 6)]
     found = studio(run, [CORRECT, BRIEF], "free", against=1)["findings"]
     assert (studio.order["done"], studio.order["total"]) == (6, 6)
     assert list(Measurement.objects.order_by("id").values())[:6] == own
@@ -126,16 +124,16 @@ def test_a_judge_starts_only_on_request_and_its_sample_is_fair(
     groups = {n: [f"So.\nA: {n + 1}", "A: 0"] if n % 2 else ["no", "none"] for n in range(1, 101)}
     run, parts = recorded(make_environment(sums(100), ALONE), groups), [FORMAT, CORRECT, RUBRIC]
     [gap] = studio(run, parts, "free")["gaps"]
-    assert (gap["missing"]["calls"], standin.requests) == (100, [])
+    assert (gap["all"]["calls"], standin.requests) == (100, [])
     sampled = studio(run, parts, "sample")
-    assert len(standin.requests) == gap["in_sample"]["calls"] <= 32
+    assert len(standin.requests) == gap["sample"]["calls"] <= 32
     assert 32 <= sampled["previewed"] < 60, "the 100 that need no judge must not all be in it"
     whole = studio(run, parts, "all")
     assert (whole["previewed"], whole["gaps"], len(standin.requests)) == (200, [], 100)
     sent = sum(len(m["content"]) for r in standin.requests for m in r.body["messages"]) / 4
-    assert gap["missing"]["tokens"] == pytest.approx(sent, rel=0.1)
+    assert gap["all"]["tokens"] == pytest.approx(sent, rel=0.1)
     [spared] = studio(run, [CORRECT, RUBRIC])["gaps"]
-    assert spared["missing"]["calls"] == 100
+    assert spared["all"]["calls"] == 100
 
 
 def test_a_judge_s_errors_are_unscored_and_tried_again_on_request(run, studio, connection, standin):
@@ -149,7 +147,7 @@ def test_a_judge_s_errors_are_unscored_and_tried_again_on_request(run, studio, c
 
 def test_a_refused_key_ends_the_order_with_its_cause(run, studio, connection, standin):
     standin.respond = lambda request: failure(401)
-    assert studio(run, [CORRECT, RUBRIC], "all")["gaps"][0]["missing"]["rollouts"] == 6
+    assert studio(run, [CORRECT, RUBRIC], "all")["gaps"][0]["missing"] == 6
     assert (studio.order["state"], "key was refused" in studio.order["message"]) == ("failed", True)
 
 
@@ -293,3 +291,33 @@ def test_packed_arrays_give_the_same_figures_and_follow_a_retry(
     assert cold(run) == packed
     control.retry(run)
     assert cold(work(run))[1]["findings"]["figures"]["scored"] == 6
+
+
+def test_judging_for_a_draft_leaves_the_run_s_own_figures_alone(
+    make_environment, recorded, studio, connection, standin, api
+):
+    def own():
+        results._load.cache_clear()
+        return api("get", f"runs/{run.pk}/"), api("get", f"runs/{run.pk}/rollouts/")
+
+    standin.respond = lambda r: failure(400) if "A: 2" in judged(r)[1][0] else judge(r)
+    reward = {"parts": [CORRECT, {**RUBRIC, "only_if": "correct"}]}
+    run = recorded(make_environment(reward=reward), GROUPS)
+    before, standin.respond = own(), judge
+    [gap] = studio(run, [CORRECT, RUBRIC])["gaps"]
+    assert (gap["missing"], gap["errors"], gap["all"]["calls"]) == (3, 1, 4)
+    assert studio(run, [CORRECT, RUBRIC], "all")["findings"]["figures"]["scored"] == 6
+    assert (own(), run.scored) == (before, 5)
+
+
+def test_a_rollout_that_its_run_never_graded_stays_unscored(run, api, studio):
+    again = Run.objects.get(pk=api("post", f"runs/{run.pk}/regrade/")["id"])
+    control.cancel(again)
+    assert studio(again, [CORRECT], "all")["findings"]["figures"]["unscored"] == 6
+
+
+def test_absurd_numbers_are_refused_or_shown(run, studio, editor):
+    assert studio(run, [{**CORRECT, "weight": 1e-323}])["findings"]["figures"]["dead_groups"] == 3
+    for page in ("reward/", "reward/diff/", "compare/"):
+        url = f"/environments/{run.environment_id}/{page}?runs={10**30}"
+        assert editor.get(url).status_code == 400

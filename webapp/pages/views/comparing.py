@@ -29,7 +29,7 @@ SHOWN_STEPS = 60
 
 
 class _Compared(Config):
-    runs: list[int] = []
+    runs: list[selection.RunId] = []
     reward: str | None = None
     first: int | None = None  # the run that the others are compared with; by default, the oldest
 
@@ -99,7 +99,7 @@ def _score(
     rollout: Rollout, version: RewardVersion, lesson: Lesson | None, places: list[int]
 ) -> dict[str, Any]:
     reward = version.spec
-    [found] = break_down(reward, columns.whole([rollout.pk], {key: key for key in reward.graders}))
+    [found] = break_down(reward, columns.whole_latest([rollout.pk], reward.graders))
     advantage = known(lesson.advantages.totals[places[0]]) if lesson and places else None
     return {
         "version": version,

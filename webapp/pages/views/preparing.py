@@ -12,7 +12,7 @@ from environments.files import File, file_of, matches, plain_files, read_folder,
 from environments.formats import archives
 from environments.text import storable
 from webapp.accounts.models import Role
-from webapp.catalog import generating, tasks, uploads
+from webapp.catalog import generating, judges, tasks, uploads
 from webapp.catalog.models import Environment
 from webapp.pages.access import PageRequest, page
 from webapp.pages.forms.base import ConfigForm
@@ -72,7 +72,8 @@ def validate(request: PageRequest, environment: Environment) -> HttpResponse:
     context = {
         "environment": environment,
         "form": form,
-        "count": chosen.apply(environment.head).count(),
+        "count": (count := chosen.apply(environment.head).count()),
+        "forecast": judges.forecast(environment.head, count, count),
         "last": environment.runs.filter(kind=Run.Kind.VALIDATION).first(),
     }
     return render(request, "catalog/validate.html", context)

@@ -11,6 +11,44 @@ class Migration(migrations.Migration):
     ]
 
     operations = [
+        migrations.CreateModel(
+            name="Column",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("grader", models.CharField(max_length=16)),
+                ("written", models.DateTimeField()),
+                ("reads_group", models.BooleanField()),
+                ("is_kept", models.BooleanField(default=False)),
+            ],
+        ),
+        migrations.CreateModel(
+            name="Packed",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("name", models.CharField(max_length=20)),
+                ("stamp", models.CharField(max_length=32)),
+                ("data", models.BinaryField()),
+            ],
+        ),
+        migrations.RemoveConstraint(
+            model_name="measurement",
+            name="one_measurement",
+        ),
+        migrations.AddField(
+            model_name="measurement",
+            name="is_later",
+            field=models.BooleanField(db_default=False),
+        ),
         migrations.AddField(
             model_name="rollout",
             name="characters",
@@ -36,61 +74,46 @@ class Migration(migrations.Migration):
             name="prices",
             field=webapp.database.JsonText(null=True),
         ),
-        migrations.CreateModel(
-            name="Column",
-            fields=[
-                (
-                    "id",
-                    models.BigAutoField(
-                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
-                    ),
-                ),
-                ("grader", models.CharField(max_length=16)),
-                ("written", models.DateTimeField()),
-                ("reads_group", models.BooleanField()),
-                ("is_kept", models.BooleanField(default=False)),
-                (
-                    "run",
-                    models.ForeignKey(
-                        db_index=False,
-                        on_delete=django.db.models.deletion.CASCADE,
-                        related_name="columns",
-                        to="runs.run",
-                    ),
-                ),
-            ],
-            options={
-                "constraints": [
-                    models.UniqueConstraint(models.F("run"), models.F("grader"), name="one_column")
-                ],
-            },
+        migrations.AddConstraint(
+            model_name="measurement",
+            constraint=models.UniqueConstraint(
+                models.F("rollout"),
+                models.F("grader"),
+                models.F("task"),
+                models.F("is_later"),
+                name="one_measurement",
+            ),
         ),
-        migrations.CreateModel(
-            name="Packed",
-            fields=[
-                (
-                    "id",
-                    models.BigAutoField(
-                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
-                    ),
-                ),
-                ("name", models.CharField(max_length=16)),
-                ("stamp", models.CharField(max_length=32)),
-                ("data", models.BinaryField()),
-                (
-                    "run",
-                    models.ForeignKey(
-                        db_index=False,
-                        on_delete=django.db.models.deletion.CASCADE,
-                        related_name="packed",
-                        to="runs.run",
-                    ),
-                ),
-            ],
-            options={
-                "constraints": [
-                    models.UniqueConstraint(models.F("run"), models.F("name"), name="one_packed")
-                ],
-            },
+        migrations.AddField(
+            model_name="column",
+            name="run",
+            field=models.ForeignKey(
+                db_index=False,
+                on_delete=django.db.models.deletion.CASCADE,
+                related_name="columns",
+                to="runs.run",
+            ),
+        ),
+        migrations.AddField(
+            model_name="packed",
+            name="run",
+            field=models.ForeignKey(
+                db_index=False,
+                on_delete=django.db.models.deletion.CASCADE,
+                related_name="packed",
+                to="runs.run",
+            ),
+        ),
+        migrations.AddConstraint(
+            model_name="column",
+            constraint=models.UniqueConstraint(
+                models.F("run"), models.F("grader"), name="one_column"
+            ),
+        ),
+        migrations.AddConstraint(
+            model_name="packed",
+            constraint=models.UniqueConstraint(
+                models.F("run"), models.F("name"), name="one_packed"
+            ),
         ),
     ]
