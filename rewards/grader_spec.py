@@ -4,6 +4,7 @@ import builtins
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
+from inspect import isclass
 from typing import Any, Self, get_args, get_origin
 
 from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError, model_validator
@@ -42,27 +43,10 @@ class GraderSpec(BaseModel):
         if fixed := [path[:1] for path in self.columns if path[0] in NEVER_FROM_COLUMN]:
             raise invalid((fixed[0], "must be the same for every task"))
         if self.columns:
-            checked = self._checked_apart()
+            checked = _checked_apart(self.kind, self.settings)
         self.settings.clear()  # one spelling for each config, so that equal graders are equal
         self.settings.update(checked)
         return self
-
-    def _checked_apart(self) -> dict[str, Any]:
-        """The settings that are not at their default, each validated without the others."""
-        checked = dict(self.settings)
-        for key in self.settings.keys() - {path[0] for path in self.columns}:
-            field = self._fields[key]
-            adapter: TypeAdapter[Any] = TypeAdapter(field.annotation or Any)
-            with suppress(ValidationError):  # it needs its grader's own validator
-                value = adapter.validate_python(checked[key])
-                checked[key] = adapter.dump_python(value, mode="json", exclude_defaults=True)
-                if value == field.default:
-                    del checked[key]
-        return checked
-
-    @property
-    def _fields(self) -> dict[str, FieldInfo]:
-        return {field.alias or name: field for name, field in self.kind.model_fields.items()}
 
     def _is_real(self, location: Location, message: str) -> bool:
         """What a column will supply cannot be checked until there is a task."""
@@ -150,7 +134,7 @@ class GraderSpec(BaseModel):
 
     def _shaped(self, key: str, value: Any) -> Any:
         """Fit a cell to its setting: a sheet holds lists as text, and JSONL holds text as data."""
-        field = self._fields[key]
+        field = _fields_of(self.kind)[key]
         kinds = {
             get_origin(kind) or kind for kind in (field.annotation, *get_args(field.annotation))
         }
@@ -164,6 +148,34 @@ class GraderSpec(BaseModel):
         if isinstance(value, str) and value.lstrip().startswith("{"):
             return jsondata.parse(value)
         return value
+
+
+def _fields_of(model: type[BaseModel]) -> dict[str, FieldInfo]:
+    return {field.alias or name: field for name, field in model.model_fields.items()}
+
+
+def _checked_apart(model: type[BaseModel], settings: dict[str, Any]) -> dict[str, Any]:
+    """The settings that are not at their default, each validated without the others."""
+    checked = dict(settings)
+    for key, field in _fields_of(model).items():
+        if key in checked:
+            checked[key] = _checked(field.annotation, checked[key])
+            if checked[key] == _checked(field.annotation, field.default):
+                del checked[key]
+    return checked
+
+
+def _checked(annotation: Any, value: Any) -> Any:
+    if not any(_references(value, ("",))):
+        adapter: TypeAdapter[Any] = TypeAdapter(annotation or Any)
+        with suppress(ValidationError):  # it needs its grader's own validator
+            valid = adapter.validate_python(value)
+            return adapter.dump_python(valid, mode="json", exclude_defaults=True)
+    elif isinstance(value, list) and get_origin(annotation) is list:
+        return [_checked(get_args(annotation)[0], item) for item in value]
+    elif not column_name(value) and isclass(annotation) and issubclass(annotation, BaseModel):
+        return _checked_apart(annotation, value)
+    return value
 
 
 def column_name(value: Any) -> str | None:

@@ -85,6 +85,7 @@ class Bench:
         at_once: int = AT_ONCE,
     ) -> None:
         self.lab, self.endpoints, self.patience = lab, endpoints, patience
+        self.may_ask = True  # or else only cached verdicts are given, and the rest skipped
         self.tokens = 0
         self.unusable = ""  # why no more is asked, such as a refused key
         self._failures: dict[Address, int | None] = {}  # None once it has given a verdict
@@ -131,7 +132,7 @@ class Bench:
         try:
             hearing = await asyncio.to_thread(prepare, spec, task, trajectories, self.lab.store)
             answers = [
-                dict(zip(order, await self._ask(spec, hearing.judge, request, order), strict=True))
+                dict(zip(order, await self._ask(hearing.judge, request, order), strict=True))
                 for request, order in hearing.requests
             ]
             answers = [hearing.judge.settle(found, hearing.attempts) for found in answers]
@@ -142,16 +143,15 @@ class Bench:
             for each in hearing.shown
         ]
 
-    async def _ask(
-        self, spec: GraderSpec, judge: Judge, request: Request, order: list[Shown]
-    ) -> list[Measurement]:
-        if not (endpoint := self.endpoints.get(address := address_of(spec))):
+    def note_of(self, judge: Judge, request: Request) -> Path:
+        """The file that names the request's exchange, once that has given a verdict."""
+        if not (endpoint := self.endpoints.get(judge.address)):
             raise CannotGrade("No model connection is given for the judge.")
-        sampling = model.Sampling(temperature=judge.temperature, max_tokens=judge.max_tokens)
-        sent = {"model": endpoint.model, **sampling.plain(), "system": request.system}
-        sent["prompt"] = request.prompt
-        name = jsondata.digest([endpoint.provider, endpoint.url, sent])
-        note = self.lab.folder / "verdicts" / name[:2] / name[2:]
+        name = jsondata.digest([endpoint.provider, endpoint.url, _sent(judge, request)])
+        return self.lab.folder / "verdicts" / name[:2] / name[2:]
+
+    async def _ask(self, judge: Judge, request: Request, order: list[Shown]) -> list[Measurement]:
+        note, address, sampling = self.note_of(judge, request), judge.address, judge.sampling
         async with self._asking.setdefault(note, asyncio.Lock()):  # a twin waits for the first
             with suppress(OSError, SnapshotMissing, Unreadable):
                 digest = note.read_text()
@@ -159,7 +159,10 @@ class Bench:
                 found = _read(judge, request, order, reply)
                 self._count(address, found[0])
                 return _noted(found, digest, request)
+            if not self.may_ask:
+                return [_SKIPPED] * len(order)
             if (address, sampling) not in self._models:
+                endpoint = self.endpoints[address]
                 self._models[address, sampling] = model.connect(endpoint, sampling, self.patience)
             replies: list[dict[str, Any]] = []
             async with self._places:
@@ -169,7 +172,8 @@ class Bench:
                 self._count(address, found[0])
             if not replies:
                 return found
-            digest = self.lab.store.put(jsondata.dump({**sent, "replies": replies}).encode())
+            exchange = {**_sent(judge, request), "replies": replies}
+            digest = self.lab.store.put(jsondata.dump(exchange).encode())
             if found[0].status == Status.OK:
                 note.parent.mkdir(parents=True, exist_ok=True)
                 (draft := note.with_suffix(f".{os.urandom(8).hex()}")).write_text(digest)
@@ -195,7 +199,7 @@ class Bench:
                     return _read(judge, request, order, replies[-1])
                 except Unreadable as unreadable:
                     cause = f"The judge gave no readable verdict in {TRIES} tries. {unreadable}"
-                    again = f"That verdict cannot be read. {unreadable} Give the JSON object again."
+                    again = f'{unreadable} Give the JSON object, with "seal": "{request.seal}".'
                     talk.steps.append(Step(step.said_and_thought()[0].strip() or "…", user=again))
         except PolicyUnusable as error:
             cause = self.unusable = f"The judge cannot be used. {error}"
@@ -213,6 +217,11 @@ class Bench:
             self.unusable = (
                 f"The judge’s first {failures} requests all failed. {result.explanation}"
             )
+
+
+def _sent(judge: Judge, request: Request) -> dict[str, Any]:
+    texts = {"system": request.system, "prompt": request.prompt}
+    return {"model": judge.model, **judge.sampling.plain(), **texts}
 
 
 def _due(reward: Reward, part: Part, rows: Sequence[dict[str, Measurement]]) -> list[int]:

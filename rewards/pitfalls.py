@@ -64,17 +64,19 @@ def _reinforced(lesson: Lesson) -> Iterator[Pitfall]:
     noun = "failed attempt" if lesson.batch.tool_calls.any() else "wrong answer"
     for part, own in _by_cause(lesson, flagged):
         name = quoted(part.name)
-        if part.role == "gate":
-            why = f"They pass {name}, and others in their group do not."
+        is_note = False
+        if wrong := _upside_down(lesson, part, own):
+            why = wrong
+        elif part.role == "gate":
+            why, is_note = f"Others in the group fail {name} as well.", True
         elif _is_penalty(part):
-            why = f"They lose less to {name} than others in their group."
-        elif is_level[own].mean() > 0.5:
+            why, is_note = f"Others in the group lose more to {name}.", True
+        elif is_level[own].all():
             how = "has the same outcome" if lesson.is_continuous else "fails"
             why = f"Where a whole group {how}, {name} picks the winner."
         else:
-            why = f"{name} lifts them above the mean of their group."
+            why = f"{name} lifts each above the mean of its group."
         headline = f"{counted(int(own.sum()), noun)} would be reinforced."
-        is_note = part.role == "gate" or _is_penalty(part)
         yield Pitfall("reinforced", part.name, headline, why, own, _only_if(lesson, part), is_note)
 
 
@@ -85,7 +87,8 @@ def _outranks(lesson: Lesson) -> Iterator[Pitfall]:
             headline = f"{counted(int(own.sum()), 'rollout')} would outrank a better one."
         else:
             headline = f"{counted(int(own.sum()), 'failure')} would outrank a success."
-        detail = f"{quoted(part.name)} outweighs the difference in {outcome}."
+        outweighs = f"{quoted(part.name)} outweighs the difference in {outcome}."
+        detail = _upside_down(lesson, part, own) or outweighs
         fix = _only_if(lesson, part)
         yield Pitfall("outranks", part.name, headline, detail, own, fix, rivals=rivals)
 
@@ -163,7 +166,8 @@ def _swamps(lesson: Lesson) -> Iterator[Pitfall]:
         rest = [n for n in scores if n != index and energy[n].sum() > EPSILON**2]
         if index != main and taken.sum() > contested.sum() / 2:
             ratio = np.sqrt(energy[main][contested].sum() / energy[index][contested].sum())
-            weight = _round(part.weight * ratio / 4)
+            at_most = _swing(reward.parts[main]) / _swing(part) / 2  # so it outbids no success
+            weight = _round(part.weight * min(ratio / 4, at_most))
             detail = (
                 f"It decides {taken.sum():,} of the {counted(int(contested.sum()), 'group')} "
                 f"in which {quoted(reward.outcome or '')} differs."
@@ -175,6 +179,8 @@ def _swamps(lesson: Lesson) -> Iterator[Pitfall]:
             yield Pitfall("swamps", part.name, headline, detail, taken[groups.of], fix)
         elif rest and pulls[index] > NEARLY_ALL * pulls[[index, *rest]].sum() > 0:
             detail = f"It gives over {NEARLY_ALL:.0%} of the signal that the scores give."
+            if index == main:
+                detail = f"The other scores give under {1 - NEARLY_ALL:.0%} of the signal."
             own = (lesson.deciders == index)[groups.of]
             yield Pitfall("swamps", part.name, f"{name} swamps the rest.", detail, own, None, True)
 
@@ -184,7 +190,7 @@ def _constant(lesson: Lesson) -> Iterator[Pitfall]:
     can_differ = (groups.sum(lesson.scored) > 1).any()
     for index, part in enumerate(lesson.reward.parts if lesson.scored.sum() > 1 else ()):
         name, none = quoted(part.name), np.zeros(len(lesson.scored), dtype=bool)
-        if part.role == "gate" and (found.reached[lesson.scored, index] == 0).all():
+        if part.role == "gate" and not (found.reached[:, index] == 1).any():
             detail = "Every rollout gets the floor, so nothing is taught."
             yield Pitfall("constant", part.name, f"No rollout passes {name}.", detail, none)
         paid = np.where(found.gated, np.nan, found.contributions[:, index])
@@ -221,12 +227,24 @@ def _by_cause(
         return
     lifts = lesson.advantages.shares[:, places]
     lifts = lifts if rivals is None else lifts - lesson.advantages.shares[:, rivals[places]]
-    lifts[lesson.reward.index(lesson.reward.outcome or "")] = 0
+    for index, part in enumerate(parts):
+        if part.name == lesson.reward.outcome and part.weight >= 0:
+            lifts[index] = 0
+        if part.role == "gate":  # whatever the others give, the floor is its doing
+            lifts[index, lesson.combined.reached[places, index] == 0] = np.inf
     causes = np.full(len(flagged), -1)
     causes[places] = np.where(lifts.max(axis=0) > EPSILON, lifts.argmax(axis=0), -1)
     counts = np.bincount(causes[places] + 1)[1:]
     for index in np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]:
         yield parts[index], causes == index
+
+
+def _upside_down(lesson: Lesson, part: Part, rollouts: Flags) -> str:
+    """A sentence, if the cause is no side part but a setting that pays for failing."""
+    if part.role == "gate" and lesson.combined.gated[rollouts].any():
+        return f"The floor pays more for failing {quoted(part.name)} than others earn by passing."
+    is_outcome = part.name == lesson.reward.outcome
+    return f"The outcome, {quoted(part.name)}, has a negative weight." if is_outcome else ""
 
 
 def _side_scores(lesson: Lesson) -> list[Part]:
@@ -249,7 +267,9 @@ def _only_if(lesson: Lesson, part: Part) -> Fix | None:
     is_bonus = part.role == "score" and part.contribution_bounds[0] >= 0
     if is_tied or not is_bonus or not (lesson.combined.success == 1).any():
         return None
-    return Fix(label=f"Count it only if {outcome}", changes={part.name: {"only_if": outcome}})
+    return Fix(
+        label=f"Count it only if {outcome} passes", changes={part.name: {"only_if": outcome}}
+    )
 
 
 def _round(weight: float) -> float:

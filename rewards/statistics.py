@@ -45,9 +45,18 @@ def estimate(values: Floats, tasks: Ints, bounds: tuple[float, float]) -> Estima
 
 
 def paired_difference(before: Floats, after: Floats, bounds: tuple[float, float]) -> Estimate:
-    """From each task's mean on both sides, so the error is clustered by task."""
+    """From each task's mean on both sides, so the error is clustered by task.
+
+    The interval is Student's. Where all differences are equal that would claim certainty, so it
+    leaves room for unseen tasks as `estimate` does.
+    """
     span = bounds[1] - bounds[0]
-    return estimate(after - before, np.arange(len(before)), (-span, span))
+    found = estimate(after - before, np.arange(len(before)), (-span, span))
+    if found.mean is None or not found.standard_error or found.standard_error <= 1e-12 * span:
+        return found
+    margin = _t_quantile(len(before) - 1) * found.standard_error
+    interval = max(-span, found.mean - margin), min(span, found.mean + margin)
+    return Estimate(found.mean, found.standard_error, interval)
 
 
 def _wilson(share: float, size: float, z: float) -> tuple[float, float]:

@@ -171,8 +171,12 @@ class Shift:
 
     @property
     def gained(self) -> Flags:
-        return self.new.live & ~self.old.live
+        return self.new.live & ~self.old.live & self._has_same_members
 
     @property
     def lost(self) -> Flags:
-        return self.old.live & ~self.new.live
+        return self.old.live & ~self.new.live & self._has_same_members
+
+    @cached_property
+    def _has_same_members(self) -> Flags:
+        return ~self.new.batch.groups.any(self.old.scored != self.new.scored)

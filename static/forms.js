@@ -108,6 +108,7 @@ document.addEventListener("htmx:beforeSwap", (event) => {
 });
 
 // Where the server keeps the draft, leaving loses nothing once it has the latest edit.
+on("htmx:configRequest", "#preview", (_, { detail }) => dirty && detail.formData.set("keep", 1));
 on("htmx:beforeRequest", "[data-kept]", (form, { detail: { elt, xhr } }) => {
   if (elt !== form && elt.id !== "preview") return;
   const edits = editCount;

@@ -5,11 +5,11 @@ const editor = () => document.getElementById("editor");
 const restudy = () => document.body.dispatchEvent(new Event("restudy"));
 
 function follow(slider) {
-  const weight = Number(editor().elements[slider.dataset.slides].value.replace("−", "-") || 1);
+  const box = editor().elements[slider.dataset.slides];
+  const weight = Number(box.value.replace("−", "-") || (box.placeholder = 1));
   if (!Number.isFinite(weight)) return;
   const reach = Math.max(1, Math.ceil(Math.abs(weight) * 1.25));
-  const isPenalty = weight < 0 || (weight === 0 && slider.min < 0);
-  Object.assign(slider, isPenalty ? { min: -reach, max: 0 } : { min: 0, max: reach });
+  Object.assign(slider, { min: weight > 0 ? 0 : -reach, max: weight < 0 ? 0 : reach });
   slider.value = weight;
 }
 

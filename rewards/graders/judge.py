@@ -12,6 +12,7 @@ from pydantic import Field, StringConstraints
 from environments import jsondata
 from environments.changes import file_changes
 from environments.config import LAST, MULTILINE
+from environments.policies.model import Sampling
 from environments.snapshots import Store
 from environments.tasks import Task
 from environments.text import storable
@@ -67,7 +68,7 @@ class Request:
                     return dict(jsondata.clean(found))
             except (ValueError, RecursionError):
                 continue
-        raise Unreadable(f'It has no JSON object with "seal": "{self.seal}".')
+        raise Unreadable("It has no JSON object of the form that was asked for.")
 
 
 class Judge(Grader):
@@ -101,6 +102,14 @@ class Judge(Grader):
         None, ge=0, le=2, description="Empty: the server’s own.", json_schema_extra=LAST
     )
     max_tokens: int = Field(4096, ge=1, le=10**6, title="Tokens per reply", json_schema_extra=LAST)
+
+    @property
+    def address(self) -> tuple[str, str]:
+        return self.connection.strip(), self.model
+
+    @property
+    def sampling(self) -> Sampling:
+        return Sampling(temperature=self.temperature, max_tokens=self.max_tokens)
 
     @abstractmethod
     def brief(self, count: int) -> tuple[str, str]:

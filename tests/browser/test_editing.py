@@ -68,6 +68,7 @@ EVERY_GRADER = [
         "type": "checklist",
         "items": [
             {"text": "a"},
+            {"text": {"column": "n"}, "weight": 3},
             {"text": "b", "must": "not appear", "weight": 2, "before_tool": "t"},
         ],
     },

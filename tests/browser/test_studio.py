@@ -111,7 +111,7 @@ def test_a_judge_is_added_previewed_sampled_and_then_runs_are_compared(page, sit
     page.get_by_role("button", name="Compare the ticked").click()
     expect(page.get_by_role("region", name="Train")).to_contain_text("10 tasks got better")
     page.get_by_label("under").select_option("2")
-    page.get_by_role("button", name="Judge all: up to 48 calls").click()
+    page.get_by_role("button", name="Judge all").click()
     page.locator(".moved a").first.click()
     page.get_by_role("link", name="step 1").first.click()
     page.get_by_text("The exchange with wise").click()

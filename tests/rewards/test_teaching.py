@@ -181,6 +181,28 @@ def test_each_warning_stands_alone_and_its_fix_ends_it(kind, method):
     assert warnings(found.fix.applied_to(reward)) == []
 
 
+@pytest.mark.parametrize(
+    ("reward", "cause"),
+    [
+        (reward_of(GATE, {}, floor=2), "The floor pays more for failing “a”"),
+        (reward_of(GATE, {"weight": -1}, outcome="b"), "The outcome, “b”, has a negative weight."),
+    ],
+)
+def test_a_setting_that_pays_for_failing_is_named(reward, cause):
+    run = [[1, 1], [0, 1]] if reward.floor else [[1, 1], [1, 0]]
+    found = [each for each in pitfalls(lesson_of(reward, run)) if not each.is_note]
+    assert [(p.kind, cause in p.detail) for p in found] == [
+        ("outranks", True),
+        ("reinforced", True),
+    ]
+
+
+def test_errors_are_not_taken_for_a_shut_gate_or_a_lost_signal():
+    run = [[1, 1, "error"], [0, 1, "error"]]
+    old, new = (lesson_of(reward_of(GATE, {}, third), run) for third in (METRIC, {}))
+    assert (pitfalls(new), Shift(old, new).lost.tolist()) == ([], [False])
+
+
 def test_doing_nothing_to_dodge_a_penalty_is_giving_up_and_has_no_fix():
     [found] = pitfalls(lesson_of(reward_of({}, PENALTY), [[1, 0], [0, 0], [0, 1]], calls=[3, 0, 5]))
     assert (found.kind, found.fix, found.rivals.tolist()) == ("gives_up", None, [-1, 2, -1])

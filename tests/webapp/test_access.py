@@ -184,7 +184,7 @@ def world(project, member, environment, connection, standin, launch, work):
             rewards=[],
             graders={},
             digests={},
-            redoes_errors=False,
+            scope="all",
             for_draft=False,
             author=founder,
         ),

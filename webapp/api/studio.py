@@ -48,8 +48,9 @@ class PreviewRequest(Question):
 class MeasureRequest(Question):
     scope: measuring.Scope = Field(
         "all",
-        description="Text graders always take all. “free” adds sandboxes on the sample, “sample” "
-        "judges too, and “all” takes everything and tries errors again.",
+        description="Text graders always take all. “free” adds sandboxes on the sample, and "
+        "cached verdicts. “sample” asks judges about the sample. “all” takes everything, and tries "
+        "errors again.",
     )
 
 

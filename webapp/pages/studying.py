@@ -114,6 +114,7 @@ def waiting(request: PageRequest, readings: Sequence[Reading], gaps: list[Gap]) 
     return {
         "going": [(o, progress(o.work, o.done, o.total, o.started)) for o in going],
         "starts": bool(free),
+        "has_news": any(each.selection.table(each.reward) is not each.table for each in readings),
         "taken": [gap for gap in gaps if gap.key in taken],
         "left": left,
         "totals": totals,

@@ -115,10 +115,11 @@ class Run(models.Model):
 
     @property
     def token_prices(self) -> list[float] | None:
-        """Those at its launch, or else its connection's today."""
+        """Those at its launch, or else today's for its model at its server."""
         if self.prices or not self.connection:
             return list(self.prices or []) or None
-        return self.connection.prices_of(self.launch.get("model", ""))
+        alike = self.project.connections.filter(base_url=self.connection.base_url)
+        return next(filter(None, (c.prices_of(self.launch.get("model", "")) for c in alike)), None)
 
     @property
     def grader_keys(self) -> dict[str, str]:

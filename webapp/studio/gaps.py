@@ -4,23 +4,25 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal
+from typing import Literal, NamedTuple, cast
 
 import numpy as np
 from django.core.cache import cache
 from pydantic import BaseModel, Field
 
+from environments import jsondata
+from environments.errors import InputError
 from environments.snapshots import SnapshotMissing
 from rewards import judging
 from rewards.combine import Flags, Matrix, missing
-from rewards.grader_spec import GraderSpec
 from rewards.measurement import CannotGrade, NoAnswer
-from rewards.spec import Reward
+from rewards.spec import Part, Reward
+from webapp.catalog import judges
 from webapp.runs import trajectories
 from webapp.studio.selection import Selection, Table
 from webapp.work.lab import lab
 
-TRIED = 12  # requests are written out, to guess the size of all
+TRIED = 12  # groups' requests are written out, to guess the size of all
 
 
 @dataclass(frozen=True)
@@ -98,37 +100,49 @@ def gaps(readings: Sequence[Reading]) -> list[Gap]:
                     part=part.name,
                     needs="judge" if spec.is_judge else "text" if spec.reads_text else "sandbox",
                     missing=wanted[spec.key].sum(),
-                    all=_cost(selection, spec, with_errors[spec.key]),
-                    sample=_cost(selection, spec, wanted[spec.key] & selection.in_sample),
+                    all=_cost(reading, part, with_errors[spec.key]),
+                    sample=_cost(reading, part, wanted[spec.key] & selection.in_sample),
                     errors=errors,
                     key=spec.key,
                 )
     return list(found.values())
 
 
-def _cost(selection: Selection, spec: GraderSpec, wanted: Flags) -> Cost:
-    count = int(wanted.sum())
+def _cost(reading: Reading, part: Part, wanted: Flags) -> Cost:
+    spec, count, groups = part.grader, int(wanted.sum()), reading.selection.groups
     if not (spec.is_judge and count):
         return Cost(rollouts=count)
-    groups = selection.groups
-    if spec.reads_group:
-        units = np.flatnonzero(groups.any(wanted) & (groups.sizes > 1))
-        tried = [groups.members(unit) for unit in units[np.argsort(selection.turns[units])[:TRIED]]]
-        tried = [members[wanted[members]] for members in tried]
-    else:
-        units = np.flatnonzero(wanted)
-        tried = list(units[np.argsort(selection.turns[groups.of[units]])[: 4 * TRIED], None])
-    calls = len(units) * (2 if spec.settings.get("both_orders") else 1)
+    calls = int((groups.any(wanted) & (groups.sizes > 1)).sum()) if spec.reads_group else count
+    calls *= 2 if spec.settings.get("both_orders") else 1
+    tokens = calls * probe(reading, part).mean_tokens
+    return Cost(rollouts=count, calls=calls, tokens=int(float(f"{tokens:.2g}")))
 
-    def mean_tokens() -> float:
-        sizes = []
-        for results, _, places in (each for unit in tried for each in selection.by_run(unit)):
-            pairs = trajectories.load(results, places)
-            with suppress(CannotGrade, NoAnswer, SnapshotMissing):
-                hearing = judging.prepare(spec, pairs[0][0], [t for _, t in pairs], lab().store)
+
+class Probe(NamedTuple):
+    mean_tokens: float
+    has_cached: bool
+
+
+def probe(reading: Reading, part: Part) -> Probe:
+    """Of a judge's first few requests that are due."""
+    chosen = reading.selection
+    name = jsondata.digest([part.grader.key, chosen.split, [run.pk for run in chosen.runs]])
+    return cast(Probe, cache.get_or_set(f"probe:{name}", lambda: _probe(reading, part), 600))
+
+
+def _probe(reading: Reading, part: Part) -> Probe:
+    chosen, spec, sizes, has_cached = reading.selection, part.grader, [], False
+    wanted = reading.with_errors()[:, reading.reward.index(part.name)]
+    groups = np.flatnonzero(chosen.groups.any(wanted))
+    for group in groups[np.argsort(chosen.turns[groups])[:TRIED]]:
+        members = chosen.groups.members(group)
+        [(results, _, places)] = chosen.by_run(members[wanted[members]])
+        pairs = trajectories.load(results, places if spec.reads_group else places[:4])
+        for each in [pairs] if spec.reads_group else ([pair] for pair in pairs):
+            with suppress(CannotGrade, NoAnswer, SnapshotMissing, InputError):
+                hearing = judging.prepare(spec, each[0][0], [t for _, t in each], lab().store)
                 sizes += [request.tokens for request, _ in hearing.requests]
-        return sum(sizes) / max(1, len(sizes))
-
-    name = f"tokens:{spec.key}:{selection.split}:{':'.join(str(r.pk) for r in selection.runs)}"
-    each = cache.get_or_set(name, mean_tokens, timeout=3600) if calls else 0
-    return Cost(rollouts=count, calls=calls, tokens=int(float(f"{calls * (each or 0):.2g}")))
+                bench = judges.bench(results.run.project, [part])
+                notes = (bench.note_of(hearing.judge, request) for request, _ in hearing.requests)
+                has_cached = has_cached or any(note.exists() for note in notes)
+    return Probe(sum(sizes) / max(1, len(sizes)), has_cached)

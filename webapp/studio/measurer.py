@@ -83,10 +83,12 @@ class _Measurer:
             with self.held.writing():  # the gates may have spared some
                 self.row.update(total=F("done") + sum(int(flags.sum()) for flags in slow.values()))
             parts = [p for r in self.rewards for p in r.judged_parts if p.grader.key in slow]
-            asyncio.run(self._go_slowly(slow, judges.bench(self.order.project, parts)))
+            bench = judges.bench(self.order.project, parts)
+            bench.may_ask = self.order.scope != "free"
+            asyncio.run(self._go_slowly(slow, bench))
 
     def _wanted(self) -> dict[str, Flags]:
-        found = due([Reading(self.selection, r) for r in self.rewards], self.order.redoes_errors)
+        found = due([Reading(self.selection, r) for r in self.rewards], self.order.scope == "all")
         in_sample = self.selection.in_sample
         return {k: found[k] & in_sample if self.order.graders[k] else found[k] for k in self.keys}
 

@@ -16,13 +16,14 @@ from webapp.catalog import judges
 from webapp.catalog.models import Environment
 from webapp.runs.columns import Source
 from webapp.runs.models import Column, Measurement
-from webapp.studio.gaps import Reading, due
+from webapp.studio.gaps import Reading, due, probe
 from webapp.studio.models import Measuring
 from webapp.studio.selection import Selection
 from webapp.work import broker, leases
 
 Scope = Literal["free", "sample", "all"]
-"""Text graders always take all. "free" adds sandboxes on the sample, and "sample" judges too."""
+"""Text graders always take all. "free" adds sandboxes on the sample, and cached verdicts.
+"sample" asks judges about the sample. "all" takes everything, and tries errors again."""
 
 ORDERS_KEPT = timedelta(hours=1)
 DRAFTS_KEPT = timedelta(days=1)
@@ -32,24 +33,19 @@ def active() -> QuerySet[Measuring]:
     return Measuring.objects.filter(state__in=Measuring.ACTIVE)
 
 
-def _graders(rewards: Sequence[Reward], scope: Scope, access: Access) -> dict[str, bool]:
-    """By key: whether on the sample alone."""
-    return {
-        key: not spec.reads_text and scope != "all"
-        for reward in rewards
-        for key, spec in reward.graders.items()
-        if spec.reads_text or (access.can_edit and (scope != "free" or not spec.is_judge))
-    }
-
-
 def _wanted(readings: Sequence[Reading], scope: Scope, access: Access) -> dict[str, bool]:
-    graders = _graders([reading.reward for reading in readings], scope, access)
-    rollouts, in_sample = due(readings, scope == "all"), readings[0].selection.in_sample
-    return {
-        key: is_sampled
-        for key, is_sampled in graders.items()
-        if (rollouts[key] & in_sample if is_sampled else rollouts[key]).any()
-    }
+    """By grader key: whether on the sample alone."""
+    wanted, in_sample = {}, readings[0].selection.in_sample
+    for reading in readings:
+        rollouts = due([reading], scope == "all")
+        for part in reading.reward.parts:
+            spec, is_from_cache = part.grader, part.grader.is_judge and scope == "free"
+            is_sampled = not (spec.reads_text or is_from_cache or scope == "all")
+            lacks = (rollouts[spec.key] & in_sample if is_sampled else rollouts[spec.key]).any()
+            is_allowed = lacks and (spec.reads_text or access.can_edit)
+            if is_allowed and (not is_from_cache or probe(reading, part).has_cached):
+                wanted[spec.key] = is_sampled
+    return wanted
 
 
 def _digest(selection: Selection, key: str, is_sampled: bool) -> str:
@@ -106,7 +102,7 @@ def start(
         judges.connection_for(environment.project, part)
     digests = {key: _digest(selection, key, is_sampled) for key, is_sampled in graders.items()}
     for order in orders(readings):
-        if order.is_active and set(digests.values()) <= _asked(order):
+        if order.is_active and order.scope == scope and set(digests.values()) <= _asked(order):
             return order
     with transaction.atomic():
         order = environment.measurings.create(
@@ -115,7 +111,7 @@ def start(
             split=selection.split or "",
             rewards=[reward.plain() for reward in rewards],
             graders=graders,
-            redoes_errors=scope == "all",
+            scope=scope,
             for_draft=for_draft,
             digests=digests,
         )

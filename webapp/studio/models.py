@@ -37,7 +37,7 @@ class Measuring(models.Model):
     split = models.CharField(max_length=10, blank=True)
     rewards = JsonText()
     graders = JsonText()  # by key: whether on the sample alone
-    redoes_errors = models.BooleanField()
+    scope = models.CharField(max_length=10)
     for_draft = models.BooleanField()  # so it ends when the draft no longer has its graders
     digests = JsonText()  # by key: the same for orders that ask the same of that grader
     state = models.CharField(max_length=10, choices=State, default=State.QUEUED, db_index=True)

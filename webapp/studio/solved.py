@@ -55,7 +55,8 @@ def file(environment: Environment, study: Study, order: Filing, author: User | N
     change = Change(tasks=task_store.store(map(edited, tasks)))
     version = versions.save(environment, change, Stamp(author, where, head.number))
     how = f"tagged “{tag}”" if order.filing == "tag" else "set aside, so launches leave them out"
-    said = [f"{counted(len(tasks), 'task')}: {how}."]
+    count = sum(edited(task) != task for task in tasks)
+    said = [f"{counted(count, 'task')}: {how}." if count else "No task had to change."]
     said += [f"Left in, as held out: {len(spared):,}."] if spared else []
     said += [f"Left alone, as edited or removed since the run: {len(moved):,}."] if moved else []
     return Filed(version, " ".join(said))

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from scipy.stats import ttest_rel
 
 from environments.trajectory import Step
 from rewards.statistics import paired_difference
@@ -48,7 +49,7 @@ def test_runs_are_paired_by_task_with_the_splits_apart(environment, recorded, co
     difference = after["reward_difference"]
     assert difference["mean"] == 0.25
     assert difference["standard_error"] == pytest.approx(np.std([1, 0.25, -0.5], ddof=1) / 3**0.5)
-    assert difference["interval"][0] < 0 < difference["interval"][1]
+    assert difference["interval"] == [-1, 1]
     assert (list(before["pass_at_k"]), after["pass_all_k"]["2"]) == (
         ["1", "2"],
         pytest.approx(5 / 9),
@@ -93,6 +94,15 @@ def test_runs_of_different_rewards_are_compared_under_one(
     for version, mean in ((1, 0.5), (2, 1.5)):
         agents = compare(old, new, reward_version=version)["splits"][0]["agents"]
         assert [agent["mean_reward"] for agent in agents] == [mean, mean]
+
+
+def test_the_paired_interval_is_student_s_but_never_a_certainty():
+    before, after = np.zeros(6), np.array([0.2, 0.4, 0.1, 0.5, 0.3, 0])
+    expected = ttest_rel(after, before).confidence_interval()
+    assert paired_difference(before, after, (0, 1)).interval == pytest.approx(tuple(expected))
+    assert paired_difference(before, before, (0, 1)).interval == pytest.approx(
+        (-0.393, 0.393), 0.01
+    )
 
 
 def test_the_paired_interval_covers_the_true_difference_about_95_times_in_100():

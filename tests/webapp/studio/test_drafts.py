@@ -51,3 +51,16 @@ def test_measuring_for_a_grader_ends_when_the_draft_drops_it(send, environment, 
     assert Measuring.objects.count() == 1
     send(pattern="b")
     assert not Measuring.objects.exists()
+
+
+def test_trying_an_answer_in_another_tab_leaves_the_draft(send, shown, editor):
+    send(pattern="first tab")
+    editor.defaults["HTTP_HX_TARGET"] = "preview"
+    send(pattern="second tab", form="second", answer="Hm")
+    assert "first tab" in shown()
+    send(pattern="second tab", form="second", keep=1)
+    assert "second tab" in shown()
+
+
+def test_the_saved_outcome_stays_the_outcome_whatever_its_weight(shown):
+    assert '<option value="1" selected>correct</option>' in shown()

@@ -321,3 +321,15 @@ def test_absurd_numbers_are_refused_or_shown(run, studio, editor):
     for page in ("reward/", "reward/diff/", "compare/"):
         url = f"/environments/{run.environment_id}/{page}?runs={10**30}"
         assert editor.get(url).status_code == 400
+
+
+def test_a_criterion_s_weight_is_changed_from_the_cache_with_no_call(
+    run, studio, connection, standin
+):
+    def rubric(*criteria):
+        return [{**RUBRIC, "grader": {**RUBRIC["grader"], "criteria": criteria}}]
+
+    standin.respond = lambda r: failure(400) if "A: 2" in judged(r)[1][0] else judge(r)
+    studio(run, rubric("Has So", "Has A"), "all")
+    found = studio(run, rubric({"text": "Has So", "weight": 3}, "Has A"), "free")
+    assert (found["gaps"][0]["all"]["calls"], len(standin.requests)) == (1, 6)

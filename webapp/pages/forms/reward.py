@@ -56,8 +56,6 @@ class RewardForm(Form):
     def saved(cls, version: Version) -> Self:
         reward = version.reward.spec
         draft = reward.plain()
-        if reward.outcome == Reward(parts=reward.parts).outcome:
-            draft.pop("outcome", None)
         for holder, key in _references(draft):
             holder[key] = str(reward.index(holder[key]))
         return cls(version, draft, set())

@@ -6,6 +6,7 @@ from typing import Any
 from django.http import HttpResponse
 from django.shortcuts import render
 from django.urls import reverse
+from django.views.decorators.cache import never_cache
 
 from environments.policies.reference import steps_of
 from environments.trajectory import Step
@@ -27,6 +28,7 @@ from webapp.studio.study import Choice
 _TRIED = "tried"  # the try box, across the redirect after a save
 
 
+@never_cache  # or Back would show an older draft
 @page(Environment, get=Role.VIEWER, post=Role.EDITOR)
 def reward(request: PageRequest, environment: Environment) -> HttpResponse:
     """Posting saves."""
@@ -52,7 +54,7 @@ def draft(request: PageRequest, environment: Environment) -> HttpResponse:
     """Keep the draft, and reshape its form or only grade the answer that is being tried."""
     form = RewardForm.typed(environment.head, request.POST)
     if (target := request.headers.get("HX-Target")) in ("preview", "trial"):
-        if target == "preview":
+        if "keep" in request.POST:  # trying an answer must not overwrite another tab's draft
             _keep(request, environment, form)
         context = {"environment": environment, **_preview(request, environment.head, form)}
         return render(

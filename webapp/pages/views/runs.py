@@ -121,6 +121,8 @@ def _settings_line(run: Run, summary: RunSummary) -> str:
         facts.append(f"user simulated by {user_model}")
     if summary.output_tokens is not None:
         facts.append(f"{summary.input_tokens or 0:,} tokens in, {summary.output_tokens:,} out")
+    if run.version.reward.spec.judged_parts:
+        facts.append(f"{run.tokens_spent:,} tokens spent in all, with its judges")
     return " · ".join(facts)
 
 

@@ -27,7 +27,7 @@ class Migration(migrations.Migration):
                 ("split", models.CharField(blank=True, max_length=10)),
                 ("rewards", webapp.database.JsonText()),
                 ("graders", webapp.database.JsonText()),
-                ("redoes_errors", models.BooleanField()),
+                ("scope", models.CharField(max_length=10)),
                 ("for_draft", models.BooleanField()),
                 ("digests", webapp.database.JsonText()),
                 (
