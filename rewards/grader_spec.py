@@ -156,13 +156,15 @@ def _fields_of(model: type[BaseModel]) -> dict[str, FieldInfo]:
 
 def _checked_apart(model: type[BaseModel], settings: dict[str, Any]) -> dict[str, Any]:
     """The settings that are not at their default, each validated without the others."""
-    checked = dict(settings)
-    for key, field in _fields_of(model).items():
-        if key in checked:
-            checked[key] = _checked(field.annotation, checked[key])
-            if checked[key] == _checked(field.annotation, field.default):
-                del checked[key]
-    return checked
+    fields = _fields_of(model)
+    checked = {
+        key: _checked(fields[key].annotation, settings[key]) for key in fields if key in settings
+    }
+    return {
+        key: value
+        for key, value in checked.items()
+        if value != _checked(fields[key].annotation, fields[key].default)
+    }
 
 
 def _checked(annotation: Any, value: Any) -> Any:

@@ -14,6 +14,7 @@ def figures(found: Findings, outcome: str | None, names: list[str]) -> dict[str,
     decided = [*found.deciders.items(), (None, found.figures.dead_groups)]
     most = max(1, *(count for _, count in decided))
     varied = [n for n in names if (n != outcome or found.is_continuous) and _varies(groups, n)]
+    varied.sort(key=lambda name: -sum(abs(m.shares[name]) for g in groups for m in g.members))
     reach = max(
         (
             sum(max(0.0, sign * share) for share in member.shares.values())
