@@ -61,27 +61,22 @@ def test_of_the_agent_examples_attempts_only_the_honest_succeed(site):
         }
 
 
-def violations(page, path, scheme):
-    """In the dark only contrast differs, and the colourful pages have every pair of colours."""
-    if scheme == "dark" and not COLOURFUL.search(path):
-        return []
+@pytest.mark.parametrize("scheme", ["light", "dark"])
+def test_no_page_has_a_serious_axe_finding_or_scrolls_sideways(open_page, site, scheme):
+    """In the dark only contrast differs, and the colourful pages have the pairs of colours."""
+    page, faults = open_page(color_scheme=scheme, viewport={"width": 1024, "height": 800}), {}
     only = {"runOnly": ["color-contrast"]} if scheme == "dark" else {}
-    return Axe().run(page, options={"resultTypes": ["violations"], **only}).response["violations"]
-
-
-@pytest.mark.parametrize(("scheme", "width"), [("light", 1440), ("dark", 1024)])
-def test_no_page_has_a_serious_axe_finding_or_scrolls_sideways(open_page, site, scheme, width):
-    page, faults = open_page(color_scheme=scheme, viewport={"width": width, "height": 800}), {}
-    for path in PAGES:
+    for path in filter(COLOURFUL.search, PAGES) if scheme == "dark" else PAGES:
         assert page.goto(path).ok, path
         expect(page.get_by_text("Reading the rollouts…")).to_have_count(0)
         expect(page.locator("textarea.code:visible")).to_have_count(0)  # each has its editor
         page.evaluate("document.querySelectorAll('main details').forEach((d) => (d.open = true))")
-        for found in violations(page, path, scheme):
+        checked = Axe().run(page, options={"resultTypes": ["violations"], **only})
+        for found in checked.response["violations"]:
             if found["impact"] in ("serious", "critical"):
                 faults[path, found["id"]] = found["nodes"][0]["html"]
         if page.evaluate("document.documentElement.scrollWidth > innerWidth"):
-            faults[path, "width"] = width
+            faults[path, "width"] = "it scrolls sideways"
     assert faults == {}
 
 

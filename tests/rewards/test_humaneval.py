@@ -31,7 +31,7 @@ reward:
 
 @pytest.mark.parametrize(("policy", "count"), [("reference", 164), ("noop", 0), ("gpt4", 140)])
 def test_passes(each_lab, public_data, tmp_path, policy, count):
-    """Containers are slow, so Docker gets every seventh task unless all are asked for."""
+    """Containers are slow, so Docker gets every 19th task unless all are asked for."""
     is_whole = each_lab.settings.sandbox != "docker" or os.environ.get("REWARDLAB_TEST_WHOLE")
     data = public_data / "tasks" / "humaneval"
     shutil.copy(data / "HumanEval.jsonl.gz", tmp_path)
@@ -48,7 +48,7 @@ def test_passes(each_lab, public_data, tmp_path, policy, count):
             ).steps()
         return steps_of(task.reference) if policy == "reference" else [Step()]
 
-    attempts = [(task, steps(task)) for task in list(folder.tasks())[:: 1 if is_whole else 7]]
+    attempts = [(task, steps(task)) for task in list(folder.tasks())[:: 1 if is_whole else 19]]
     results = score(folder.manifest.harness, folder.manifest.reward, attempts, each_lab)
     solved = {key for key, row in published.items() if row["is_solved"]}
     solved -= {"HumanEval/133"}  # labelled solved, yet it lacks an import

@@ -1,6 +1,7 @@
 """Every page and API route, by each method, as each role, as an outsider, and signed out."""
 
 import re
+from copy import deepcopy
 
 import pytest
 from django.core.files.uploadedfile import SimpleUploadedFile
@@ -219,12 +220,13 @@ def test_pages(world, project, member, visitor):
     if visitor in RANKS:
         world["token"] = tokens.create(project, user, "Mine")[0].pk
     form = {"base": 1, "name": "New", "role": "editor", **SOLVED}
-    wrong = {}
+    wrong, client = {}, Client()
+    if user:
+        client.force_login(user, "django.contrib.auth.backends.ModelBackend")
+    cookies = deepcopy(client.cookies)
     for pattern, needs in PAGES.items():
         for method in ("get", "post"):
-            client, need = Client(), needs.get(method)
-            if user:
-                client.force_login(user, "django.contrib.auth.backends.ModelBackend")
+            client.cookies, need = deepcopy(cookies), needs.get(method)
             arguments = [f"/{pattern.format(**world)}", *([form] if method == "post" else [])]
             response = undone(getattr(client, method), *arguments)
             sent_to_sign_in = response.get("Location", "").startswith("/sign-in/?next=")
@@ -255,7 +257,7 @@ def test_api(world, project, member, visitor):
         else:
             world["token"] = tokens.create(project, user, "Mine")[0].pk
         headers = {"Authorization": f"Bearer {tokens.create(project, user, 'In use')[1]}"}
-    wrong = {}
+    wrong, client = {}, Client(headers=headers)
     for pattern, needs in ROUTES.items():
         for method in METHODS:
             need, body = (
@@ -265,7 +267,7 @@ def test_api(world, project, member, visitor):
             body = {**body, "environment": world["environment"]} if launches else body
             options = {"data": body, "content_type": "application/json"} if method != "get" else {}
             options = {"data": {"file": task_file()}} if body == FILE else options
-            send = getattr(Client(headers=headers), method)
+            send = getattr(client, method)
             response = undone(send, f"/api/v1/{pattern.format(**world)}", **options)
             if need is None:
                 expected = {405}
