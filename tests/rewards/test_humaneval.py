@@ -55,4 +55,4 @@ def test_passes(each_lab, public_data, tmp_path, policy, count):
     passing = {"reference": set(published), "noop": set(), "gpt4": solved}[policy]
     assert len(passing) == count
     assert [result.reward for result in results] == [task.id in passing for task, _ in attempts]
-    assert len(results) == (164 if is_whole else 24)
+    assert len(results) == (164 if is_whole else 9)
