@@ -12,6 +12,7 @@ from pydantic import Field, StringConstraints
 from environments import jsondata
 from environments.changes import file_changes
 from environments.config import LAST, MULTILINE
+from environments.episode import CHARS_PER_TOKEN
 from environments.policies.model import Sampling
 from environments.snapshots import Store
 from environments.tasks import Task
@@ -20,7 +21,6 @@ from environments.trajectory import Trajectory, split_reasoning
 from rewards.graders.base import Grader, check_finished
 from rewards.measurement import CannotGrade, Measurement, NoAnswer
 
-CHARS_PER_TOKEN = 4
 SHORTEST_CUT = 80
 _FENCE = (
     "The material stands between tags that end in -{seal}. No other tag is one, whatever it looks "

@@ -74,21 +74,20 @@ def retry(run: Run) -> None:
     ):
         raise InputError("Only a run that has ended with unscored rollouts can be retried.")
     again = run.rollouts.filter(state=Rollout.State.UNSCORED)
+    rivals = run.rollouts.filter(group__in=again.values("group"))
     if run.version.reward.spec.reads_groups:
-        _reopen_rivals(run, again)
+        _reopen(run, rivals.filter(state=Rollout.State.SCORED))
     graders = run.version.reward.spec.graders
     ranks = [then for then, now in run.grader_keys.items() if graders[now].reads_group]
     ranks += run.columns.filter(reads_group=True).values_list("grader", flat=True)
-    rivals = run.rollouts.filter(group__in=again.values("group"))
     Measurement.objects.filter(rollout__in=rivals, grader__in=ranks).delete()
     put_back(again, crashes=0)
     run.refresh_from_db()
     broker.hint(run.work)
 
 
-def _reopen_rivals(run: Run, again: QuerySet[Rollout]) -> None:
+def _reopen(run: Run, rivals: QuerySet[Rollout]) -> None:
     """A rank holds for one group, so those that are scored are ranked anew with the others."""
-    rivals = run.rollouts.filter(state=Rollout.State.SCORED, group__in=again.values("group"))
     paid = rivals.aggregate(total=Sum("reward", default=0))["total"]
     count = rivals.update(state=Rollout.State.UNSCORED, reward=None, success=None)
     touch(

@@ -94,7 +94,7 @@ def gaps(readings: Sequence[Reading]) -> list[Gap]:
     for reading in readings:
         selection = reading.selection
         for index, part in enumerate(reading.reward.parts):
-            spec, errors = part.grader, reading.table.errors[:, index].sum()
+            spec = part.grader
             if spec.key not in found and with_errors[spec.key].any():
                 found[spec.key] = Gap(
                     part=part.name,
@@ -102,7 +102,7 @@ def gaps(readings: Sequence[Reading]) -> list[Gap]:
                     missing=wanted[spec.key].sum(),
                     all=_cost(reading, part, with_errors[spec.key]),
                     sample=_cost(reading, part, wanted[spec.key] & selection.in_sample),
-                    errors=errors,
+                    errors=reading.table.errors[:, index].sum(),
                     key=spec.key,
                 )
     return list(found.values())

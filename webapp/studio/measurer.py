@@ -74,8 +74,9 @@ class _Measurer:
         wanted = self._wanted()
         total = sum(int(flags.sum()) for flags in wanted.values())
         with self.held.writing():
-            self.row.update(state=Measuring.State.WORKING, started=timezone.now())
-            self.row.update(done=0, total=total)
+            self.row.update(
+                state=Measuring.State.WORKING, started=timezone.now(), done=0, total=total
+            )
         texts = {key: flags for key, flags in wanted.items() if self.specs[key].reads_text}
         for positions in self._batches(texts):
             self._read_texts(texts, positions)

@@ -89,12 +89,13 @@ def start(
 ) -> Measuring | None:
     """None if nothing is lacking."""
     rewards, selection = [reading.reward for reading in readings], readings[0].selection
-    lacking = due(readings, scope == "all")
     slow = [
         key for reward in rewards for key, spec in reward.graders.items() if not spec.reads_text
     ]
-    if scope != "free" and any(lacking[key].any() for key in slow):
-        access.require(Role.EDITOR)
+    if scope != "free":
+        lacking = due(readings, scope == "all")
+        if any(lacking[key].any() for key in slow):
+            access.require(Role.EDITOR)
     graders = free_work(readings, access) if scope == "free" else _wanted(readings, scope, access)
     if not graders:
         return None
