@@ -7,7 +7,7 @@ INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python .venv --con
 run: .venv/app sandbox
 	@exec $(BIN)/rewardlab up $(ARGS)
 
-test: .venv/dev browser sandbox
+test: .venv/dev .venv/harbor browser sandbox
 	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 # The checks load the settings, so they get a data folder of their own.
@@ -47,6 +47,10 @@ $(BIN)/uv:
 .venv/app: pyproject.toml constraints.txt | $(BIN)/uv
 	$(INSTALL) --editable .
 	@touch $@
+
+# Only for its model of ATIF, which runs on Python 3.11 though the package asks for 3.12.
+.venv/harbor: | $(BIN)/uv
+	$(BIN)/pip install --quiet --no-deps --no-compile --ignore-requires-python --target $@ harbor==0.26.0
 
 .venv/dev: pyproject.toml constraints.txt | $(BIN)/uv
 	$(INSTALL) --editable '.[dev]'

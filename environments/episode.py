@@ -15,7 +15,7 @@ from environments.policies.base import ContextFull, Episode, Policy, PolicyError
 from environments.sandboxes.base import SandboxError
 from environments.simulator import Simulator
 from environments.snapshots import SnapshotMissing
-from environments.trajectory import Step, Stop, ToolCall, ToolResult, Trajectory
+from environments.trajectory import Origin, Step, Stop, ToolCall, ToolResult, Trajectory
 from environments.world import World, arguments_of
 
 Result = TypeVar("Result")
@@ -47,10 +47,15 @@ def needs_world(episode: Episode, harness: Harness) -> bool:
     )
 
 
-def opening(harness: Harness, prompt: str, steps: Sequence[Step] = ()) -> Trajectory:
+def opening(
+    harness: Harness, prompt: str, steps: Sequence[Step] = (), origin: Origin | None = None
+) -> Trajectory:
     """A trajectory with all that the model is told before it acts."""
     trajectory = Trajectory(harness.system, prompt, list(steps), tools=harness.tool_specs)
     trajectory.calls_in_text = harness.tool_calls == "text" and bool(trajectory.tools)
+    if origin:
+        trajectory.system, trajectory.prompt = origin.system, origin.prompt
+        trajectory.tools, trajectory.scores = origin.tools or trajectory.tools, origin.scores
     trajectory.dropped = max((step.dropped or 0 for step in steps), default=0)
     return trajectory
 
@@ -69,7 +74,7 @@ async def run_episode(
     A policy, simulator or sandbox that cannot be had ends the trajectory with `Stop.ERROR`.
     `PolicyUnusable` is left to the caller, since it concerns every other episode too.
     """
-    trajectory = opening(harness, episode.task.prompt, episode.earlier)
+    trajectory = opening(harness, episode.task.prompt, episode.earlier, episode.origin)
     loop = _Loop(episode, harness, policy, world, simulator, trajectory)
     try:
         if world:

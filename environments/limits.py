@@ -6,6 +6,7 @@ FILE_BYTES = 2048 * MB  # after unpacking, too
 JSON_FILE_BYTES = 1024 * MB  # one JSON document has to be read whole
 YAML_BYTES = 1 * MB
 ROW_BYTES = 16 * MB
+TRAJECTORY_BYTES = 256 * MB  # of one record of another tool, which may repeat much
 ROWS = 2_000_000
 COLUMNS = 1_000
 NESTING = 64

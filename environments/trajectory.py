@@ -1,11 +1,11 @@
 """What happened in a rollout: its ordered steps, and why it stopped."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 
 class Stop(StrEnum):
@@ -42,6 +42,24 @@ class ToolSpec:
     parameters: dict[str, Any]  # JSON Schema
 
 
+class Score(NamedTuple):
+    """What another tool's grader gave."""
+
+    value: float | None
+    explanation: str = ""
+    answer: str = ""
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Of an imported rollout: what it was told, in place of its harness and task, and earned."""
+
+    system: str
+    prompt: str  # empty where the agent spoke first
+    tools: Sequence[ToolSpec] = ()
+    scores: Mapping[str, Score] = field(default_factory=dict)
+
+
 _ALWAYS = ("call_id", "content", "error")
 
 
@@ -67,6 +85,7 @@ class Step:
     user_tokens: int | None = None  # that the user simulator spent on its reply
     user_leaves: bool | None = None  # the user said goodbye, and will not answer again
     verdict: dict[str, Any] | None = None  # of tests that ran in the agent's own sandbox
+    system: str | None = None  # what the system said after it, in an imported rollout
 
     @property
     def tokens(self) -> int:
@@ -115,6 +134,7 @@ class Trajectory:
     tools: Sequence[ToolSpec] = ()
     calls_in_text: bool = False  # for a model without tool calls of its own
     dropped: int = 0  # what the next step's `dropped` will be
+    scores: Mapping[str, Score] = field(default_factory=dict)  # that it was imported with
 
     @cached_property
     def reply(self) -> str:

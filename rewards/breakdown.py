@@ -48,7 +48,7 @@ class Breakdown:
         errors.sort(key=lambda r: r.part.role == "metric" and r.part.name not in needed)
         errors.sort(key=lambda r: r.measurement.status == Status.SKIPPED)
         if not errors:
-            return "The reward has no parts."
+            return "There is no reward for it yet."
         return f"{errors[0].part.name}: {errors[0].measurement.explanation}"
 
     def record(self) -> dict[str, Any]:

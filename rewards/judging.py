@@ -19,7 +19,7 @@ from environments.tasks import Task
 from environments.trajectory import Step, Stop, Trajectory
 from rewards.combine import Matrix, missing
 from rewards.grader_spec import GraderSpec
-from rewards.graders.judge import Judge, Request, Shown, Unreadable
+from rewards.graders.judge import Judge, Passage, Request, Shown, Unreadable
 from rewards.grading import in_place_of_value
 from rewards.measurement import CannotGrade, Measurement, Status, measured
 from rewards.spec import Part, Reward
@@ -58,7 +58,9 @@ def prepare(
 
     def show(trajectory: Trajectory) -> Shown | Measurement:
         try:
-            return judge.shown(trajectory, store)
+            is_own = judge.sees_task and trajectory.prompt not in ("", task.prompt)
+            opening = (Passage("user", None, trajectory.prompt),) if is_own else ()
+            return opening + judge.shown(trajectory, store)
         except Exception as error:  # one rollout's trouble is not its group's
             return in_place_of_value(spec, error)
 

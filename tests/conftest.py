@@ -1,6 +1,8 @@
 import os
+import sys
 from contextlib import ExitStack
 from functools import cache
+from importlib import import_module
 from pathlib import Path
 
 import pytest
@@ -66,3 +68,13 @@ def each_lab(request, lab_on):
 def standin():
     with StandIn() as server:
         yield server
+
+
+@pytest.fixture(scope="session")
+def harbor():
+    """Harbor's own model of ATIF. `make test` fetches the package, without its dependencies."""
+    folder = Path(sys.prefix, "harbor")
+    if not folder.exists():
+        lacks("Harbor is not installed: make test")
+    sys.path.append(str(folder))
+    return import_module("harbor.models.trajectories").Trajectory

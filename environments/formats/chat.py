@@ -30,7 +30,8 @@ def to_messages(trajectory: Trajectory) -> list[Message]:
     messages: list[Message] = []
     if trajectory.system:
         messages.append({"role": "system", "content": trajectory.system})
-    messages.append({"role": "user", "content": trajectory.prompt})
+    if trajectory.prompt:
+        messages.append({"role": "user", "content": trajectory.prompt})
     for step in trajectory.steps:
         messages.append({"role": "assistant", "content": step.content})
         if step.tool_calls:
@@ -46,9 +47,14 @@ def to_messages(trajectory: Trajectory) -> list[Message]:
             messages.append(
                 {"role": "tool", "tool_call_id": result.call_id, "content": result.content}
             )
-        if step.user:
-            messages.append({"role": "user", "content": step.user})
+        for role, text in (("system", step.system), ("user", step.user)):
+            if text:
+                messages.append({"role": role, "content": text})
     return messages
+
+
+def to_tools(trajectory: Trajectory) -> list[Message]:
+    return [{"type": "function", "function": vars(tool)} for tool in trajectory.tools]
 
 
 def sendable(call: ToolCall) -> str:

@@ -77,7 +77,7 @@ class AnthropicPolicy(ModelPolicy):
 
 
 def _messages(trajectory: Trajectory) -> list[dict[str, Any]]:
-    messages: list[dict[str, Any]] = [{"role": "user", "content": trajectory.prompt}]
+    messages: list[dict[str, Any]] = [{"role": "user", "content": trajectory.prompt or "…"}]
     for step in trajectory.steps:
         back = [
             {

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from environments.tasks import Task
-from environments.trajectory import Step, Stop, Trajectory
+from environments.trajectory import Origin, Step, Stop, Trajectory
 
 
 class PolicyError(Exception):
@@ -30,6 +30,7 @@ class Episode:
     earlier: Sequence[Step] = ()  # that a fork starts after
     first_action: Step | None = None  # taken in the policy's place
     recorded_stop: Stop | None = None  # the limit that ended the recording, if one did
+    origin: Origin | None = None  # of an imported rollout, or of its fork
 
 
 class Policy(ABC):

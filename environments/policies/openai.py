@@ -5,7 +5,7 @@ from typing import Any
 import openai
 
 from environments import jsondata
-from environments.formats.chat import assistant_step, to_messages
+from environments.formats.chat import assistant_step, to_messages, to_tools
 from environments.policies.base import Episode
 from environments.policies.model import (
     Endpoint,
@@ -34,7 +34,7 @@ class OpenAIPolicy(ModelPolicy):
     async def request(self, episode: Episode, trajectory: Trajectory) -> bytes:
         body = {**self.settings, "messages": to_messages(trajectory)}
         if trajectory.tools:
-            body["tools"] = [{"type": "function", "function": vars(t)} for t in trajectory.tools]
+            body["tools"] = to_tools(trajectory)
         if episode.seed is not None:
             body["seed"] = episode.seed
         try:

@@ -154,6 +154,7 @@ class Judge(Grader):
                     yield Passage(tag, number, result.content if result else "")
             if self.sees_reply:
                 yield Passage("reply", number, step.submitted or "")
+                yield Passage("system", number, step.system or "")
                 yield Passage("user", number, step.user or "")
 
     def _diff(self, trajectory: Trajectory, store: Store) -> Iterator[Passage]:

@@ -15,6 +15,11 @@ from rewards.measurement import Measurement, measured
 class Criterion(Config):
     text: str = Field(min_length=1, title="Criterion")
     weight: float = Field(1, ge=-1e6, le=1e6, description="Negative for a fault.")
+    label: str = Field(
+        "",
+        max_length=80,
+        description="The label that reviewers give where it goes against the attempt.",
+    )
 
     @model_validator(mode="before")
     @classmethod
@@ -59,7 +64,8 @@ class Rubric(Judge):
             cited = entry["steps"] if isinstance(entry.get("steps"), list) else []
             steps = [step for step in seen if str(step) in map(str, cited)]
             reason = excerpt(jsondata.as_text(entry.get("reason")), 1000)
-            results.append({**dict(criterion), "met": met, "reason": reason, "steps": steps})
+            given = criterion.model_dump(exclude=set() if criterion.label else {"label"})
+            results.append({**given, "met": met, "reason": reason, "steps": steps})
         earned = sum(each["weight"] for each in results if each["met"])
         if best := sum(each.weight for each in self.criteria if each.weight > 0):
             value, said = max(0.0, earned / best), f"{earned:g} of {best:g} points."

@@ -16,7 +16,7 @@ from environments.errors import InputError
 Record = tuple[str, dict[str, Any]]
 """Where a row is in its file, such as "line 7", and its values."""
 
-_UNDECODED = re.compile("[\udc80-\udcff]")
+UNDECODED = re.compile("[\udc80-\udcff]")
 
 
 @dataclass(frozen=True)
@@ -77,6 +77,6 @@ def lines(path: Path, longest: int = 0) -> Iterator[str]:
             check_size(total, longest)
             if not longest:
                 check_row_size(len(line), f"line {number}")
-            if not line.isascii() and _UNDECODED.search(line):
+            if not line.isascii() and UNDECODED.search(line):
                 raise InputError(f"line {number}: not UTF-8 text; save the file as UTF-8")
             yield line

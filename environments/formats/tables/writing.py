@@ -1,0 +1,52 @@
+"""Rows to a file, for people who will open it in a spreadsheet."""
+
+import csv
+import io
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import islice
+from typing import IO, Any
+
+from environments import jsondata
+
+Values = Mapping[str, Any]
+_FORMULA = r"(?='*[=+\-@\t\r])"
+
+
+def disarmed(value: Any) -> Any:
+    """Text that a spreadsheet would run gets an apostrophe in front."""
+    return re.sub(f"^{_FORMULA}", "'", value) if isinstance(value, str) else value
+
+
+def rearmed(value: Any) -> Any:
+    return re.sub(f"^'{_FORMULA}", "", value) if isinstance(value, str) else value
+
+
+def write_jsonl(file: IO[bytes], rows: Iterable[Any]) -> None:
+    file.writelines(f"{jsondata.dump(row)}\n".encode() for row in rows)
+
+
+def write_csv(file: IO[bytes], columns: Sequence[str], rows: Iterable[Values]) -> None:
+    def cell(value: Any) -> Any:
+        if isinstance(value, list):
+            is_plain = all(isinstance(item, str | int) for item in value)
+            value = "; ".join(map(str, value)) if is_plain else jsondata.dump(value)
+        return str(value).lower() if isinstance(value, bool) else disarmed(value)
+
+    text = io.TextIOWrapper(file, "utf-8-sig", newline="")
+    writer = csv.writer(text)
+    writer.writerow(map(disarmed, columns))
+    writer.writerows([cell(row.get(name)) for name in columns] for row in rows)
+    text.detach()
+
+
+def write_parquet(file: IO[bytes], columns: Mapping[str, type], rows: Iterable[Values]) -> None:
+    import pyarrow as arrow  # slow to import
+    from pyarrow import parquet
+
+    kinds = {str: arrow.string(), int: arrow.int64(), float: arrow.float64(), bool: arrow.bool_()}
+    kinds[list] = arrow.list_(arrow.string())
+    schema, remaining = arrow.schema([(n, kinds[kind]) for n, kind in columns.items()]), iter(rows)
+    with parquet.ParquetWriter(file, schema) as writer:
+        while batch := list(islice(remaining, 5000)):
+            writer.write_table(arrow.Table.from_pylist(batch, schema))

@@ -1,0 +1,110 @@
+"""Other tools' trajectories. A format is one class in this package, known by what a file holds."""
+
+from collections.abc import Callable, Iterator
+from functools import cache
+
+from environments.errors import InputError, located
+from environments.formats.trajectories.base import (
+    MOST_SCORE,
+    Format,
+    NoTrajectory,
+    Record,
+    Remark,
+    Skipped,
+)
+from environments.formats.trajectories.sources import Bundle, Entry, Source
+from environments.plugins import classes_in
+from environments.tasks import task_id
+from environments.text import excerpt, listed, quoted
+from environments.trajectory import Step, Stop
+
+__all__ = ["Bundle", "Found", "Record", "Remark", "Skipped", "formats", "read"]
+
+Found = Record | Remark | Skipped
+
+
+@cache
+def formats() -> list[Format]:
+    kinds = classes_in(__name__, Format, "name").values()
+    return [kind() for kind in sorted(kinds, key=lambda kind: (kind.rank, kind.name))]
+
+
+def read(bundle: Bundle, tell: Callable[[float], None] = lambda _: None) -> Iterator[Found]:
+    """`tell` gets the share that has been read. A bad record costs only itself."""
+    total, done = sum(source.size for source in bundle.by_path.values()) or 1, 0
+    passed_over: list[tuple[Source, str]] = []
+    for source in bundle.sources():
+        try:
+            yield from _file(source, lambda read, done=done: tell((done + read) / total))  # type: ignore[misc]
+        except NoTrajectory as error:
+            passed_over.append((source, str(error)))
+        done += source.size
+    for source, cause in passed_over:
+        if source.is_named and source not in bundle.notes:
+            yield Skipped(cause)
+
+
+def _file(source: Source, tell: Callable[[int], None]) -> Iterator[Found]:
+    has_entries = False
+    try:
+        for entry in source.entries(tell):
+            has_entries, place = True, ": ".join(filter(None, [source.name, entry.place]))
+            if entry.value not in (None, {}, []) or entry.fault:
+                yield from _entry(entry, source, place)
+    except NoTrajectory:
+        raise
+    except InputError as error:
+        yield Skipped(f"{source.name}: {error}")
+        return
+    if not has_entries:
+        raise NoTrajectory(f"{source.name}: it is empty")
+
+
+def _entry(entry: Entry, source: Source, place: str) -> list[Found]:
+    try:
+        with located(place):
+            if entry.fault:
+                raise InputError(entry.fault)
+            kind = next((each for each in formats() if each.fits(entry)), None)
+            if kind is None:
+                keys = f" (its keys: {listed(sorted(entry.keys), 8)})" if entry.keys else ""
+                raise (InputError if entry.place else NoTrajectory)(
+                    f"not a trajectory in any known format{keys}"
+                )
+            found: list[Found] = []
+            for each in kind.read(entry, source):
+                if isinstance(each, Record):
+                    each.format, each.file, each.place = kind.name, source.name, place
+                    found.append(_finished(each))
+                else:
+                    found.append(Remark(place, each.values))
+            return found
+    except InputError as error:
+        if isinstance(error.__cause__, NoTrajectory):
+            raise NoTrajectory(str(error)) from error
+        return [Skipped(str(error))]
+
+
+def _finished(record: Record) -> Record:
+    """An error stands only where the source gave no reward, so that its figures are kept."""
+    talk = record.talk
+    if not (talk.steps or talk.prompt or talk.system or record.error or record.scores):
+        raise InputError("it has no messages")
+    for name, score in record.scores.items():
+        if abs(score.value or 0) > MOST_SCORE and name in record.weights:
+            raise InputError(f"{quoted(name)} is past {MOST_SCORE:,.0f}, the limit")
+    record.scores = {n: s for n, s in record.scores.items() if abs(s.value or 0) <= MOST_SCORE}
+    if record.task is not None:
+        try:
+            record.task = task_id(record.task)
+        except ValueError as error:
+            raise InputError(f"the task’s id {error}") from error
+    if record.reward is None and (record.error or not (talk.steps or record.scores)):
+        record.stop = Stop.ERROR
+        record.error = excerpt(record.error or "It ended before the agent’s first turn.", 300)
+    else:
+        record.stop = Stop.FINISHED if record.stop == Stop.ERROR else record.stop
+        record.facts |= {"error": excerpt(record.error, 300)} if record.error else {}
+        record.error, talk.steps = "", talk.steps or [Step()]
+    record.policy = excerpt(record.policy, 100)
+    return record

@@ -1,0 +1,315 @@
+"""ATIF v1, read leniently, since real files stray from it, and Harbor's trials around it.
+
+`atif_writer` keeps what the format has no place for under `extra.rewardlab`.
+"""
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Annotated, Any, Literal
+
+from pydantic import AliasChoices, AliasPath, BeforeValidator, Field
+
+from environments import jsondata
+from environments.errors import InputError, located
+from environments.formats.trajectories.base import (
+    TOTAL,
+    Count,
+    Format,
+    Loose,
+    Record,
+    Seconds,
+    Text,
+    facts,
+    limit_named,
+    numbers,
+)
+from environments.formats.trajectories.conversation import Conversation, joined, text_of
+from environments.formats.trajectories.sources import Entry, Source
+from environments.trajectory import Score, Step, Stop, ToolCall, ToolResult
+
+OURS = "rewardlab"
+Content = Annotated[str, BeforeValidator(text_of)]
+
+
+def _ours(name: str, default: Any = None) -> Any:
+    return Field(default, validation_alias=AliasPath("extra", OURS, name))
+
+
+class _Call(Loose):
+    id: Text = Field("", validation_alias=AliasChoices("tool_call_id", "id"))
+    name: Text = Field("", validation_alias=AliasChoices("function_name", "name"))
+    arguments: Text = ""
+    written: str | None = _ours("arguments")
+
+
+class _Reference(Loose):
+    trajectory_id: Text = ""
+    trajectory_path: Text = ""
+
+
+class _Result(Loose):
+    source_call_id: Text = ""
+    content: Content = ""
+    subagent_trajectory_ref: list[_Reference] | _Reference = []
+    call_id: str | None = _ours("call_id")
+    error: bool = _ours("error", False)
+    status: int | None = _ours("status")
+    trace: str = _ours("trace", "")
+
+
+class _Observation(Loose):
+    results: list[_Result] = []
+    content: Content = ""
+
+
+class _Kept(Loose):
+    """The fields of a step that ATIF lacks."""
+
+    stop: Stop | None = None
+    seconds: Seconds = None
+    tool_seconds: Seconds = None
+    user: str | None = None
+    system: str | None = None
+    submitted: str | None = None
+    dropped: Count = None
+    user_tokens: Count = None
+    user_leaves: bool | None = None
+    provider: dict[str, Any] = {}
+
+
+KEPT_OF_STEP = tuple(_Kept.model_fields)
+
+
+class _Step(Loose):
+    step_id: int | None = None
+    source: Annotated[Literal["system", "user", "agent"], BeforeValidator(lambda s: str(s).lower())]
+    message: Content = ""
+    reasoning_content: Text = ""
+    tool_calls: list[_Call] = []
+    observation: _Observation = _Observation()
+    is_copied_context: bool = False
+    sent: Count = Field(None, validation_alias=AliasPath("metrics", "prompt_tokens"))
+    received: Count = Field(None, validation_alias=AliasPath("metrics", "completion_tokens"))
+    kept: _Kept = Field(_Kept(), validation_alias=AliasPath("extra", OURS))
+
+
+class _Agent(Loose):
+    name: Text = ""
+    model: Text = Field("", validation_alias=AliasChoices("model_name", "model"))
+    tool_definitions: Any = None
+
+
+class Extra(Loose):
+    """What Rewardlab writes of a rollout beside its steps."""
+
+    identity: str = Field(pattern=r"^[0-9a-f]{32}$")
+    environment: str = ""
+    task: str
+    statement: str = ""
+    target: str | None = None
+    brief: str = ""
+    group: str = ""
+    attempt: int = 0
+    stop: Stop = Stop.FINISHED
+    error: str = ""
+    seconds: Seconds = None
+    reward: float | None = None
+    success: bool | None = None
+    parts: dict[str, Score] = {}
+    facts: dict[str, str] = {}
+
+
+class _Totals(Loose):
+    total_prompt_tokens: Count = None
+    total_completion_tokens: Count = None
+
+
+class _Document(Loose):
+    schema_version: str
+    session_id: Text = ""
+    trajectory_id: Text = ""
+    agent: _Agent = _Agent()
+    steps: list[_Step] = Field(min_length=1)
+    final_metrics: _Totals = _Totals()
+    continued_trajectory_ref: Text = ""
+    subagent_trajectories: list["_Document"] = []
+    ours: Extra | None = Field(None, validation_alias=AliasPath("extra", OURS))
+
+
+class Atif(Format):
+    name = "ATIF"
+
+    def fits(self, entry: Entry) -> bool:
+        return entry.has("schema_version", "steps")
+
+    def read(self, entry: Entry, source: Source) -> Iterator[Record]:
+        yield _follow(Record(Conversation()), entry.value, source)
+
+
+def _checked(value: Any) -> _Document:
+    document = _Document.model_validate(value)
+    if not re.fullmatch(r"(?i)(ATIF-)?v?1(\.\d+)*", document.schema_version.strip()):
+        raise InputError(f"only ATIF v1 is read, and this is {document.schema_version[:40]}")
+    for number, step in enumerate(document.steps, 1):
+        if step.step_id not in (None, number):
+            raise InputError(
+                f"step {number} has the step_id {step.step_id}, so a step is missing or misplaced"
+            )
+    return document
+
+
+def _follow(record: Record, value: Any, source: Source) -> Record:
+    """Add a document to the record, and then the files that it continues in."""
+    document = _checked(value)
+    talk, agent = record.talk, document.agent
+    is_first = not talk.positions
+    for step in document.steps:
+        if not step.is_copied_context:
+            _add(talk, step, document, source)
+        elif is_first:
+            talk.hear("system" if step.source == "system" else "user", _context(step, talk))
+        talk.positions.append((len(talk.steps), step.source.replace("agent", "assistant")))
+    talk.offer(None if talk.tools else agent.tool_definitions)
+    record.policy = record.policy or agent.model or ("" if document.ours else agent.name)
+    record.source_id = record.source_id or document.trajectory_id or document.session_id
+    record.facts |= facts(agent=agent.name)
+    record.input_tokens = document.final_metrics.total_prompt_tokens
+    record.output_tokens = document.final_metrics.total_completion_tokens
+    if document.ours:
+        _restore(record, document.ours)
+    if name := document.continued_trajectory_ref:
+        prefix = source.path.name.partition("trajectory")[0]  # both may be renamed
+        if following := source.take(name) or source.take(prefix + name):
+            value = following.document()
+            with located(following.name):
+                return _follow(record, value, following)
+        record.facts["continues in"] = f"{name[:200]}, which was not imported with it"
+    return record
+
+
+def _context(step: _Step, talk: Conversation) -> str:
+    return f"[{step.source}, earlier]\n{step.message}" if talk.prompt else step.message
+
+
+def _add(talk: Conversation, given: _Step, document: _Document, source: Source) -> None:
+    results = given.observation.results
+    if given.source != "agent":
+        seen = (given.observation.content, *(result.content for result in results))
+        talk.hear(given.source, joined(given.message, *seen))
+    else:
+        calls = [
+            ToolCall(c.id, c.name, c.arguments if c.written is None else c.written)
+            for c in given.tool_calls
+        ]
+        step = Step(given.message, given.reasoning_content, calls, **dict(given.kept))
+        step.provider, step.input_tokens = dict(step.provider), given.sent
+        step.output_tokens = given.received
+        talk.act(step)
+        in_order = [call.id for call in step.tool_calls] if len(calls) == len(results) else []
+        for place, result in enumerate(results):
+            id_ = result.source_call_id or (in_order[place] if in_order else "")
+            id_ = id_ if result.call_id is None else result.call_id
+            marks = result.model_dump(include={"error", "status", "trace"})
+            step.results.append(ToolResult(id_, result.content, **marks))
+        if given.observation.content:
+            step.results.append(ToolResult("", given.observation.content))
+    helpers = [text for result in results for text in _helpers(result, document, source)]
+    if helpers and talk.steps:
+        known = talk.steps[-1].provider
+        known["subagents"] = joined(jsondata.as_text(known.get("subagents")), *helpers)
+
+
+def _helpers(result: _Result, document: _Document, source: Source) -> Iterator[str]:
+    """Sub-agents' work, as text: their steps and calls are not the agent's."""
+    named = result.subagent_trajectory_ref
+    embedded = {each.trajectory_id: each for each in document.subagent_trajectories}
+    for reference in named if isinstance(named, list) else [named]:
+        helper = embedded.get(reference.trajectory_id)
+        if not helper and reference.trajectory_path:
+            file = source.take(reference.trajectory_path)
+            helper = _checked(file.document()) if file else None
+        name = reference.trajectory_id or reference.trajectory_path
+        yield f"Sub-agent {name}" + ("" if helper else ", which was not imported with it")
+        for step in helper.steps if helper else []:
+            calls = (f"{call.name} {call.arguments}" for call in step.tool_calls)
+            seen = (each.content for each in step.observation.results)
+            if not step.is_copied_context:
+                yield f"[{step.source}] {joined(step.message, *calls, *seen)}"
+
+
+def _restore(record: Record, extra: Extra) -> None:
+    record.identity, record.task, record.task_is_named = extra.identity, extra.task, True
+    record.collection, record.scores = extra.environment, dict(extra.parts)
+    same = ("statement", "target", "brief", "group", "attempt", "stop", "error", "seconds", "facts")
+    for name in (*same, "success"):
+        setattr(record, name, getattr(extra, name))
+    if extra.parts or extra.reward is not None:
+        clash = extra.parts.get(TOTAL)
+        if clash and clash.value != extra.reward:
+            record.scores[f"{TOTAL} (part)"] = record.scores.pop(TOTAL)
+        record.scores = {TOTAL: Score(extra.reward, extra.error)} | record.scores
+        record.weights = {TOTAL: 1}
+    record.error = extra.error if extra.stop == Stop.ERROR else ""
+
+
+class _Stage(Loose):
+    step_name: str
+
+
+class _Trial(Loose):
+    id: Text = ""
+    task_name: str
+    trial_name: Text = ""
+    source: Text = ""
+    agent: Text = Field("", validation_alias=AliasPath("agent_info", "name"))
+    model: Text = Field("", validation_alias=AliasPath("agent_info", "model_info", "name"))
+    rewards: dict[str, Any] | None = Field(
+        None, validation_alias=AliasPath("verifier_result", "rewards")
+    )
+    failure: Text = Field("", validation_alias=AliasPath("exception_info", "exception_type"))
+    cause: Text = Field("", validation_alias=AliasPath("exception_info", "exception_message"))
+    step_results: list[_Stage] = []
+
+
+class HarborTrial(Format):
+    name = "Harbor trial"
+
+    def fits(self, entry: Entry) -> bool:
+        return entry.has("task_name", "agent_info")
+
+    def read(self, entry: Entry, source: Source) -> Iterator[Record]:
+        trial, record = _Trial.model_validate(entry.value), Record(Conversation())
+        folders = ["", *(f"steps/{stage.step_name}/" for stage in trial.step_results)]
+        files = [file for f in folders if (file := source.take(f"{f}agent/trajectory.json"))]
+        if source.path.name == "result.json":
+            source.take_folder()
+        totals = []
+        for file in files:
+            try:
+                value = file.document()
+                with located(file.name):
+                    _follow(record, value, file)
+            except InputError as error:  # its reward still counts
+                record.facts["trajectory"] = str(error)
+            totals.append((record.input_tokens, record.output_tokens))
+        if totals[1:]:
+            record.input_tokens = record.output_tokens = None  # so the steps' are summed
+        scores = numbers(trial.rewards or {})
+        counted = [TOTAL] if TOTAL in scores else list(scores) if len(scores) == 1 else []
+        yield replace(
+            record,
+            task=trial.task_name,
+            task_is_named=True,
+            collection=trial.source,
+            policy=" ".join(filter(None, [trial.agent, trial.model])),
+            scores=scores,
+            weights=dict.fromkeys(counted, 1),
+            stop=limit_named(trial.failure) or Stop.FINISHED,
+            error=f"{trial.failure}: {trial.cause}" if trial.failure and not scores else "",
+            facts=record.facts
+            | facts(
+                trial=trial.trial_name, ended=trial.failure, trajectory="" if files else "none"
+            ),
+            source_id=trial.id or trial.trial_name,
+        )

@@ -1,0 +1,155 @@
+"""What a format is, and what it gives."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Annotated, Any, ClassVar
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, model_validator
+
+from environments import jsondata
+from environments.errors import InputError
+from environments.formats.trajectories.conversation import Conversation
+from environments.formats.trajectories.sources import Entry, Source
+from environments.text import quoted
+from environments.trajectory import Score, Stop
+
+TOTAL = "reward"
+MOST_SCORE = 1e6
+
+
+@dataclass
+class Record:
+    """One rollout, as another tool left it."""
+
+    talk: Conversation
+    task: str | None = None  # its id there. Without one, equal prompts are one task
+    task_is_named: bool = False  # so the id holds whatever the prompt. A number is only a place
+    statement: str = ""  # the task's prompt, where the rollout's is another
+    brief: str = ""  # of a simulated user
+    target: Any = None
+    collection: str = ""  # the name of the task set
+    group: str = ""
+    attempt: int = 0  # for the order within its group
+    policy: str = ""
+    scores: dict[str, Score] = field(default_factory=dict)
+    weights: dict[str, float] = field(default_factory=dict)  # of the scores that sum to the reward
+    success: bool | None = None  # where the source says so
+    stop: Stop = Stop.FINISHED
+    error: str = ""
+    input_tokens: int | None = None  # by default, the sum over its steps
+    output_tokens: int | None = None
+    seconds: float | None = None
+    facts: dict[str, str] = field(default_factory=dict)  # to show beside it
+    source_id: str = ""  # tells it from another attempt with the same content
+    format: str = ""
+    file: str = ""
+    place: str = ""
+
+    @cached_property
+    def identity(self) -> str:
+        """The same however the file is named, packed or laid out."""
+        steps = [step.plain() for step in self.talk.steps]
+        paid = {name: score.value for name, score in self.scores.items()}
+        marks = [self.source_id, self.task, self.attempt, self.policy, paid]
+        return jsondata.digest([marks, self.talk.system, self.talk.prompt, steps])
+
+    @property
+    def reward(self) -> float | None:
+        values = [self.scores.get(name, Score(None)).value for name in self.weights]
+        if not values or None in values:
+            return None
+        return sum(w * (v or 0) for w, v in zip(self.weights.values(), values, strict=True))
+
+    def paid(self, reward: Any, explanation: str = "") -> "Record":
+        """Give it a total, before any parts."""
+        if reward not in (None, ""):
+            if (value := number(reward)) is None:
+                raise InputError(f"the reward {quoted(jsondata.as_text(reward))} is not a number")
+            self.scores = {TOTAL: Score(value, explanation), **self.scores}
+            self.weights = {TOTAL: 1}
+        return self
+
+
+@dataclass(frozen=True)
+class Remark:
+    """A label or a preference that came in a file, as a row of an annotation file has it."""
+
+    place: str
+    values: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Skipped:
+    cause: str  # it starts with the place
+
+
+class NoTrajectory(InputError):
+    """A file that is sound, and of another kind. In a folder it is passed over."""
+
+
+class Format(ABC):
+    name: ClassVar[str]
+    rank: ClassVar[int] = 0  # a shape that other formats contain is tried later
+
+    @abstractmethod
+    def fits(self, entry: Entry) -> bool: ...
+
+    @abstractmethod
+    def read(self, entry: Entry, source: Source) -> Iterator[Record | Remark]:
+        """May raise `InputError` or `ValidationError`, which leaves the entry out."""
+
+
+class Loose(BaseModel):
+    """Other keys are passed over, letter case does not matter, and null is as good as nothing."""
+
+    model_config = ConfigDict(coerce_numbers_to_str=True, protected_namespaces=())
+
+    @model_validator(mode="before")
+    @classmethod
+    def _tidy(cls, data: Any) -> Any:
+        if not isinstance(data, dict):
+            return data
+        return {key.strip().lower(): value for key, value in data.items() if value is not None}
+
+
+def number(value: Any) -> float | None:
+    """Also from true, false and a number in quotes."""
+    try:
+        found = float(value)
+    except (TypeError, ValueError, OverflowError):
+        return None
+    return found if math.isfinite(found) else None
+
+
+def _amount(value: Any) -> float | None:
+    return found if (found := number(value)) is not None and 0 <= found < 1e12 else None
+
+
+Seconds = Annotated[float | None, BeforeValidator(_amount)]
+Count = Annotated[int | None, BeforeValidator(lambda v: (n := _amount(v)) and int(n))]
+Text = Annotated[str, BeforeValidator(jsondata.as_text)]
+
+
+def numbers(values: dict[str, Any]) -> dict[str, Score]:
+    return {name: Score(number(v)) for name, v in values.items() if type(v) in (int, float)}
+
+
+def facts(**values: Any) -> dict[str, str]:
+    return {name: jsondata.as_text(v) for name, v in values.items() if v not in (None, "", [])}
+
+
+_LIMITS = {
+    Stop.TIME_LIMIT: ("agenttimeout", "time_limit", "execution_time", "timeexceeded"),
+    Stop.TURN_LIMIT: ("max_steps", "max_turns", "limitsexceeded"),
+    Stop.TOKEN_LIMIT: ("context", "cost", "max_tokens", "length", "prompt_too_long", "_tokens"),
+}
+
+
+def limit_named(ending: str) -> Stop | None:
+    """The limit that another tool's word for an ending stands for."""
+    return next(
+        (s for s, words in _LIMITS.items() if any(w in ending.lower() for w in words)), None
+    )

@@ -1,0 +1,192 @@
+"""From any tool's chat messages to steps."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from environments import jsondata
+from environments.errors import InputError, located
+from environments.formats.chat import Message, assistant_step
+from environments.jsondata import as_text
+from environments.text import quoted
+from environments.trajectory import Step, ToolResult, ToolSpec
+
+_ROLES = {
+    **{role: role for role in ("system", "user", "assistant", "tool")},
+    "developer": "system",
+    "human": "user",
+    "model": "assistant",
+    "function": "tool",
+}
+_REACH = 50  # steps back to the call that a result answers
+
+
+@dataclass
+class Conversation:
+    system: str = ""
+    prompt: str = ""
+    steps: list[Step] = field(default_factory=list)
+    tools: list[ToolSpec] = field(default_factory=list)
+    positions: list[tuple[int, str]] = field(default_factory=list)  # each message's step and role
+
+    def hear(self, role: str, text: str) -> None:
+        """From the system or the user. Before the first step, that is the task."""
+        holder, name = (self.steps[-1], role) if self.steps else (self, role)
+        name = "prompt" if holder is self and role == "user" else name
+        if text:
+            setattr(holder, name, joined(getattr(holder, name), text))
+
+    def act(self, step: Step) -> None:
+        number = len(self.steps) + 1
+        step.tool_calls = [
+            replace(call, id=call.id or f"call_{number}_{place}")
+            for place, call in enumerate(step.tool_calls, 1)
+        ]
+        self.steps.append(step)
+
+    def answer(self, result: ToolResult) -> int:
+        """To the nearest open call with its id. Without one, to the last step's first open call."""
+        if not self.steps:
+            self.steps.append(Step())
+        last = len(self.steps)
+        for number in range(last, max(0, last - (_REACH if result.call_id else 1)), -1):
+            step = self.steps[number - 1]
+            waiting = [call.id for call in step.tool_calls]
+            for given in step.results:
+                if given.call_id in waiting:
+                    waiting.remove(given.call_id)
+            if waiting and (result.call_id or waiting[0]) in waiting:
+                step.results.append(replace(result, call_id=result.call_id or waiting[0]))
+                return number
+        self.steps[-1].results.append(result)
+        return last
+
+    def extend(self, messages: Any) -> "Conversation":
+        for number, message in enumerate(objects(messages, "the messages"), 1):
+            with located(f"message {number}"):
+                self._add({key.lower(): value for key, value in message.items()})
+        return self
+
+    def _add(self, message: Message) -> None:
+        role, content = _role(message), message.get("content")
+        blocks, number = _blocks(content), None
+        if role == "assistant":
+            self.act(_step(message, blocks))
+        elif role == "tool":
+            number = self.answer(_result(message))
+        else:
+            for block in blocks:
+                if block.get("type") == "tool_result":
+                    number = self.answer(_result(block))
+            self.hear(role, text_of(content))
+        self.positions.append((number or len(self.steps), role))
+
+    def set_scene(self, messages: Any) -> "Conversation":
+        """Messages that are all context, though some may be an assistant's worked examples."""
+        if isinstance(messages, str):
+            messages = [{"role": "user", "content": messages}]
+        given = [(_role(each), each) for each in objects(messages, "the prompt")]
+        has_examples = any(role == "assistant" for role, _ in given)
+        for role, message in given:
+            text = text_of(message.get("content"))
+            is_marked = has_examples and role != "system"
+            self.hear("system" if role == "system" else "user", f"[{role}]\n" * is_marked + text)
+            self.positions.append((0, role))
+        return self
+
+    def offer(self, tools: Any) -> "Conversation":
+        """Tools in OpenAI's, its legacy or Anthropic's shape."""
+        for tool in objects(tools or [], "the tools"):
+            tool = tool["function"] if isinstance(tool.get("function"), dict) else tool
+            schema = tool.get("parameters") or tool.get("input_schema")
+            texts = (as_text(tool.get(key)) for key in ("name", "description"))
+            self.tools.append(ToolSpec(next(texts), next(texts), as_object(schema)))
+        return self
+
+
+def joined(*texts: str | None) -> str:
+    return "\n\n".join(filter(None, texts))
+
+
+def as_object(value: Any) -> dict[str, Any]:
+    return value if isinstance(value, dict) else {}
+
+
+def objects(value: Any, name: str) -> list[Message]:
+    """Some tools store the list, or each of its items, as JSON text."""
+
+    def decoded(item: Any) -> Any:
+        return jsondata.parse_or(item, item) if isinstance(item, str) else item
+
+    if isinstance(value := decoded(value), list):
+        items = [decoded(item) for item in value]
+        if all(isinstance(item, dict) for item in items):
+            return items
+    raise InputError(f"{name} should be a list of objects")
+
+
+def text_of(content: Any) -> str:
+    """Media are named, and never opened."""
+    texts = []
+    for block in _blocks(content):
+        kind = as_text(block.get("type") or "text").removeprefix("input_").removeprefix("output_")
+        if kind in ("text", "refusal"):
+            texts.append(as_text(block[kind]) if kind in block else as_text(block))
+        elif kind not in ("thinking", "redacted_thinking", "reasoning", "tool_use", "tool_result"):
+            path = as_text(as_object(block.get("source")).get("path"))
+            is_media = kind.startswith(("image", "audio", "video", "document", "file"))
+            name = ": ".join(filter(None, [kind.removesuffix("_url"), path]))
+            texts.append(f"[{name}]" if is_media else as_text(block))
+    return "\n".join(filter(None, texts))
+
+
+def _blocks(content: Any) -> list[Message]:
+    items = content if isinstance(content, list) else [content]
+    return [item if isinstance(item, dict) else {"text": item} for item in items]
+
+
+def _role(message: Message) -> str:
+    given = as_text(message.get("role"))
+    if role := _ROLES.get(given.strip().lower()):
+        return role
+    raise InputError(f"the role {quoted(given)} is unknown" if given else "it has no role")
+
+
+def _step(message: Message, blocks: list[Message]) -> Step:
+    calls = objects(message.get("tool_calls") or [], "its tool calls")
+    calls = [*calls, *objects(list(filter(None, [message.get("function_call")])), "its call")]
+    flat = [
+        {"id": call.get("id"), "name": call["function"], "arguments": call.get("arguments")}
+        if isinstance(call.get("function"), str)
+        else call
+        for call in calls
+    ]
+    step = assistant_step({**message, "content": blocks, "tool_calls": flat})
+    thoughts = (as_text(block.get("reasoning")) for block in blocks if not block.get("redacted"))
+    step.content = text_of(blocks) or step.content
+    step.reasoning = step.reasoning or joined(*thoughts)
+    response = as_object(as_object(message.get("extra")).get("response"))
+    usage = as_object(message.get("usage") or response.get("usage"))
+    step.input_tokens = _tokens(usage.get("prompt_tokens", usage.get("input_tokens")))
+    step.output_tokens = _tokens(usage.get("completion_tokens", usage.get("output_tokens")))
+    return step
+
+
+def _tokens(value: Any) -> int | None:
+    return value if type(value) is int and 0 <= value < 10**12 else None
+
+
+def _result(message: Message) -> ToolResult:
+    listed = message.get("tool_call_ids")
+    ids = [message.get(key) for key in ("tool_call_id", "tool_use_id")]
+    ids += listed if isinstance(listed, list) else []
+    ids += [message.get("id")] if "requestor" in message else []  # elsewhere it is the message's
+    content, error = message.get("content"), message.get("error") or message.get("is_error")
+    is_blocks = isinstance(content, list) and all("type" in as_object(item) for item in content)
+    text = text_of(content) if is_blocks and content else as_text(content)
+    status = as_object(message.get("extra")).get("returncode")
+    return ToolResult(
+        as_text(next(filter(None, ids), "")),
+        joined(text, as_text(as_object(error).get("message"))),
+        bool(error),
+        status if type(status) is int else None,
+    )

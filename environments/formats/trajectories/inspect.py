@@ -1,0 +1,148 @@
+"""Inspect AI's logs. `sources` reads a `.eval` into the same entries as a `.json` gives."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from pydantic import AliasPath, Field
+
+from environments.errors import InputError
+from environments.formats.trajectories.base import (
+    Count,
+    Format,
+    Loose,
+    Record,
+    Seconds,
+    Text,
+    facts,
+    number,
+)
+from environments.formats.trajectories.conversation import Conversation
+from environments.formats.trajectories.sources import Entry, Source
+from environments.jsondata import as_text
+from environments.trajectory import Score, Stop
+
+_GRADES = {"C": 1.0, "I": 0.0, "P": 0.5, "N": 0.0}
+_WORDS = {"yes": 1.0, "true": 1.0, "no": 0.0, "false": 0.0}
+_STOPS = {
+    **dict.fromkeys(("message", "turn"), Stop.TURN_LIMIT),
+    **dict.fromkeys(("time", "working"), Stop.TIME_LIMIT),
+    **dict.fromkeys(("token", "context", "cost", "max_tokens", "model_length"), Stop.TOKEN_LIMIT),
+    "content_filter": Stop.REFUSED,
+}
+
+
+class _Eval(Loose):
+    task: Text = ""
+    model: Text = ""
+    run_id: Text = ""
+    scorer: Text = Field("", validation_alias=AliasPath("scorers", 0, "name"))
+
+
+class _Score(Loose):
+    value: Any = None
+    answer: Text = ""
+    explanation: Text = ""
+
+
+class _Usage(Loose):
+    input_tokens: Count = None
+    output_tokens: Count = None
+
+
+class _Sample(Loose):
+    id: str
+    epoch: Count = None
+    input: Any = ""
+    target: Any = None
+    messages: Any = []
+    scores: dict[str, _Score] = {}
+    attachments: dict[str, Text] = {}
+    model_usage: dict[str, _Usage] = {}
+    total_time: Seconds = None
+    error: Text = Field("", validation_alias=AliasPath("error", "message"))
+    limit: Text = Field("", validation_alias=AliasPath("limit", "type"))
+    finish: Text = Field("", validation_alias=AliasPath("output", "choices", 0, "stop_reason"))
+
+
+class Inspect(Format):
+    name = "Inspect AI"
+
+    def fits(self, entry: Entry) -> bool:
+        return entry.has("version", "eval") or (
+            entry.listed_as == "samples" and "eval" in entry.head
+        )
+
+    def read(self, entry: Entry, source: Source) -> Iterator[Record]:
+        if not entry.listed_as:
+            status = as_text(entry.value.get("status")) or "unfinished"
+            raise InputError(f"this Inspect log holds no samples (its status: {status[:40]})")
+        about, sample = (
+            _Eval.model_validate(entry.head["eval"]),
+            _Sample.model_validate(entry.value),
+        )
+        given = Conversation().set_scene(_resolved(sample.input, sample.attachments))
+        messages = _resolved(sample.messages, sample.attachments)
+        examples = _examples(messages)
+        talk = Conversation().set_scene(messages[:examples] if examples else [])
+        talk.extend(messages[examples:] if examples else messages)
+        talk.prompt = talk.prompt or given.prompt
+        scores = dict(score for name, s in sample.scores.items() for score in _scores(name, s))
+        first = [name for name in scores if name.partition(".")[0] == about.scorer.split("/")[-1]]
+        usage = sample.model_usage.get(about.model, _Usage())
+        yield Record(
+            talk,
+            sample.id,
+            statement=given.prompt,
+            target=sample.target,
+            collection=about.task,
+            attempt=sample.epoch or 0,
+            policy=about.model,
+            scores=scores,
+            weights=dict.fromkeys((first or list(scores))[:1], 1),
+            stop=_STOPS.get(sample.limit or sample.finish, Stop.FINISHED),
+            error=sample.error,
+            input_tokens=usage.input_tokens,
+            output_tokens=usage.output_tokens,
+            seconds=sample.total_time,
+            facts=facts(epoch=sample.epoch),
+            source_id=about.run_id,
+        )
+
+
+def _examples(messages: Any) -> int:
+    """How many messages there are up to the last assistant turn that the task itself gave."""
+    given = (
+        place
+        for place, message in enumerate(messages if isinstance(messages, list) else [], 1)
+        if isinstance(message, dict)
+        and (message.get("role"), message.get("source")) == ("assistant", "input")
+    )
+    last = max(given, default=0)
+    while last and last < len(messages) and _is_given(messages[last]):
+        last += 1
+    return last
+
+
+def _is_given(message: Any) -> bool:
+    return isinstance(message, dict) and message.get("role") in ("user", "system")
+
+
+def _resolved(value: Any, attachments: dict[str, str]) -> Any:
+    if isinstance(value, str):
+        found = re.fullmatch(r"attachment://(\w+)", value)
+        return attachments.get(found[1], value) if found else value
+    if isinstance(value, dict):
+        return {key: _resolved(item, attachments) for key, item in value.items()}
+    return [_resolved(item, attachments) for item in value] if isinstance(value, list) else value
+
+
+def _scores(name: str, score: _Score) -> Iterator[tuple[str, Score]]:
+    given = score.value
+    several = dict(enumerate(given, 1)) if isinstance(given, list) else given
+    values = {f"{name}.{k}": v for k, v in several.items()} if isinstance(several, dict) else None
+    for key, value in (values or {name: given}).items():
+        text = as_text(value).strip()
+        found = _GRADES.get(text, _WORDS.get(text.lower(), number(value)))
+        cause = f"Its value {text[:60] or 'NaN'} is no number." if found is None else ""
+        yield key, Score(found, cause or score.explanation, score.answer)

@@ -1,0 +1,162 @@
+"""The files of an import, and the JSON values in each."""
+
+import re
+import sys
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from environments import jsondata, limits
+from environments.errors import InputError, located
+from environments.formats import archives
+from environments.formats.tables.base import check_size
+from environments.formats.trajectories.streaming import Entry, entries, parsed
+from environments.text import storable
+
+if sys.version_info >= (3, 14):
+    import zipfile
+
+    from compression.zstd import ZstdError
+else:
+    from backports.zstd import ZstdError, zipfile
+
+__all__ = ["Bundle", "Entry", "Source"]
+
+SUFFIXES = (".json", ".jsonl", ".ndjson", ".traj", ".eval", ".gz")
+"""Of the files that are looked at in a folder. What they hold decides their format."""
+_INSPECT_HEADS = ("header.json", "_journal/start.json")
+
+
+@dataclass(eq=False)
+class Source:
+    path: Path
+    name: str  # what the user calls it
+    bundle: "Bundle"
+    is_named: bool  # by the user, and not just found in a folder
+    is_taken: bool = False  # as a part of another file's trajectory
+
+    @cached_property
+    def size(self) -> int:
+        return self.path.stat().st_size
+
+    def entries(self, tell: Callable[[int], None] = lambda _: None) -> Iterator[Entry]:
+        """`tell` gets the number of bytes that have been read."""
+        with _readable():
+            check_size(self.size)
+            yield from _samples(self.path, tell) if _is_log(self.path) else entries(self.path, tell)
+
+    def document(self) -> Any:
+        """Of a file that holds one value."""
+        with located(self.name):
+            entry = next(self.entries(), None)
+            if entry is None or entry.fault:
+                raise InputError(entry.fault if entry else "it is empty")
+        return entry.value
+
+    def take(self, relative: str) -> "Source | None":
+        """Another file of the same import. No path that a file names is opened otherwise."""
+        found = self.bundle.by_path.get(self.path.parent / relative)
+        if found is None or found.is_taken or found is self:
+            return None
+        found.is_taken = True
+        return found
+
+    def take_folder(self) -> None:
+        self.bundle.taken_folders.add(self.path.parent)
+
+
+@dataclass
+class Bundle:
+    by_path: dict[Path, Source] = field(default_factory=dict)
+    taken_folders: set[Path] = field(default_factory=set)
+    notes: dict[Any, Any] = field(default_factory=dict)  # for a format to keep what it has read
+
+    def add(self, path: Path, name: str, scratch: Path) -> None:
+        """A zip is unpacked under `scratch`."""
+        with located(name), _readable():
+            if path.is_dir():
+                self._add_folder(path.resolve(), name)
+                return
+            check_size(path.stat().st_size)
+            if _is_zip(path) and not _is_log(path):
+                archives.extract(path, into := scratch / jsondata.digest(str(path.resolve())))
+                self._add_folder(into, name)
+            else:
+                self._add(path.resolve(), name, is_named=True)
+
+    def _add_folder(self, folder: Path, name: str) -> None:
+        for path in folder.rglob("*"):
+            is_hidden = path.name.startswith(".")
+            if path.suffix.lower() in SUFFIXES and path.is_file() and not is_hidden:
+                self._add(path, f"{name}/{path.relative_to(folder)}", is_named=False)
+
+    def _add(self, path: Path, name: str, is_named: bool) -> None:
+        self.by_path.setdefault(path, Source(path, storable(name), self, is_named))
+
+    def sources(self) -> Iterator[Source]:
+        """A file comes before those that it may take."""
+
+        def order(source: Source) -> tuple[Any, ...]:
+            name = source.path.name
+            is_part = bool(re.search(r"\.(cont|summarization)-", name))
+            return len(source.path.parts), is_part, name != "result.json", natural(source.name)
+
+        for source in sorted(self.by_path.values(), key=order):
+            if not (source.is_taken or self.taken_folders.intersection(source.path.parents)):
+                source.is_taken = True
+                yield source
+
+
+def natural(name: str) -> list[Any]:
+    """Sorts 2 before 10."""
+    return [(len(p), p) if n % 2 else p for n, p in enumerate(re.split(r"(\d+)", name))]
+
+
+@contextmanager
+def _readable() -> Iterator[None]:
+    try:
+        yield
+    except (OSError, EOFError, zlib.error, zipfile.BadZipFile) as error:
+        raise InputError(f"cannot be read ({getattr(error, 'strerror', None) or error})") from error
+
+
+def _is_zip(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(2) == b"PK"
+
+
+def _is_log(path: Path) -> bool:
+    if not _is_zip(path):
+        return False
+    with zipfile.ZipFile(path) as archive:
+        return not set(archive.namelist()).isdisjoint(_INSPECT_HEADS)
+
+
+def _samples(path: Path, tell: Callable[[int], None]) -> Iterator[Entry]:
+    """Of an Inspect log, just as its JSON form gives them."""
+
+    def member(name: str) -> Entry:
+        try:
+            check_size(archive.getinfo(name).file_size, limits.TRAJECTORY_BYTES)
+            return parsed(name, archive.read(name).decode(errors="surrogateescape"))
+        except InputError as error:
+            return Entry(name, fault=str(error))
+        except (zipfile.BadZipFile, zlib.error, ZstdError, EOFError, RuntimeError) as error:
+            return Entry(name, fault=f"damaged ({error})")
+
+    with zipfile.ZipFile(path) as archive:
+        names, read = set(archive.namelist()), 0
+        head = member(next(name for name in _INSPECT_HEADS if name in names))
+        samples = [name for name in names if re.fullmatch(r"samples/.*\.json", name)]
+        if any(re.search(r"_epoch_\d+/sample\.json$", name) for name in samples):
+            raise InputError("its samples are in chunks, which are not read: convert it to JSON")
+        if not (samples and isinstance(head.value, dict)):
+            yield head
+            return
+        for name in sorted(samples, key=natural):
+            tell(read := read + archive.getinfo(name).compress_size)
+            yield member(name).under("samples", head.value)

@@ -1,0 +1,231 @@
+"""JSON a record at a time, from lines, a list, or an object that holds the list.
+
+The streaming parsers on PyPI refuse the bare NaN that Inspect and pandas write, so this feeds the
+standard decoder.
+"""
+
+import gzip
+import io
+import json
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import chain, count, islice
+from pathlib import Path
+from typing import IO, Any
+
+from environments import jsondata, limits
+from environments.errors import InputError
+from environments.formats.tables.base import UNDECODED, check_size, unpacked
+
+LISTS = ("samples", "simulations", "data")
+"""Keys under which a document may list its records."""
+CHUNK = 1 << 20
+_DECODER = json.JSONDecoder()
+_NOT_SPACE = re.compile(r"[^\s\ufeff]")
+
+
+@dataclass(frozen=True)
+class Entry:
+    place: str  # in its file; empty for a whole document
+    value: Any = None
+    fault: str = ""  # in place of a value
+    listed_as: str = ""
+    head: dict[str, Any] = field(default_factory=dict)  # the keys that came before its list
+
+    def under(self, key: str, head: dict[str, Any]) -> "Entry":
+        return replace(self, listed_as=key, head=head)
+
+    @cached_property
+    def keys(self) -> set[str]:
+        return (
+            {key.strip().lower() for key in self.value} if isinstance(self.value, dict) else set()
+        )
+
+    def has(self, *keys: str) -> bool:
+        return self.keys.issuperset(keys)
+
+
+def parsed(place: str, text: str) -> Entry:
+    try:
+        return Entry(place, jsondata.parse(_decoded(text), allow_nan=True))
+    except InputError as error:
+        return Entry(place, fault=str(error))
+
+
+def _decoded(text: str) -> str:
+    if not text.isascii() and UNDECODED.search(text):
+        raise InputError("not UTF-8 text; save the file as UTF-8")
+    return text
+
+
+def entries(path: Path, tell: Callable[[int], None]) -> Iterator[Entry]:
+    """A list of messages is one entry. After a fault in a document, nothing more can be read."""
+    with _text(path) as (text, _):
+        is_lines = _is_lines(text)
+    with _text(path) as (text, position):
+        found = _lines(text) if is_lines else _Scanner(text).entries()
+        first = list(islice(found, 1))
+        if first and first[0].has("role"):
+            yield _gathered(chain(first, found), text)
+            return
+        for entry in chain(first, found):
+            tell(position())
+            yield entry
+
+
+@contextmanager
+def _text(path: Path) -> Iterator[tuple[IO[str], Callable[[], int]]]:
+    with unpacked(path) as file:
+        raw: Any = file.fileobj if isinstance(file, gzip.GzipFile) else file
+        yield io.TextIOWrapper(file, "utf-8-sig", "surrogateescape"), raw.tell
+
+
+def _gathered(messages: Iterator[Entry], text: IO[str]) -> Entry:
+    values = []
+    for message in messages:
+        if message.fault:
+            return message
+        check_size(text.buffer.tell(), limits.TRAJECTORY_BYTES)  # type: ignore[attr-defined]
+        values.append(message.value)
+    return Entry("", values)
+
+
+def _is_lines(text: IO[str]) -> bool:
+    """Whether a value starts on the second line, and the first left nothing open for it."""
+    lines = islice(filter(str.strip, iter(lambda: text.readline(limits.ROW_BYTES), "")), 2)
+    first, second = [*lines, "", ""][:2]
+    if not first.endswith("\n"):  # too long to tell, and a scan reads either
+        return False
+    is_open = re.search(r"[\[{,]\s*$", first[-50:])
+    is_indented = re.match(r'\s+"', second)
+    return bool(re.match(r"[\s\ufeff]*[\[{]", second) and not is_open) or bool(
+        second
+        and re.search(r"[}\]]\s*$", first[-50:])
+        and not is_indented
+        and second.strip() != "]"
+    )
+
+
+def _lines(text: IO[str]) -> Iterator[Entry]:
+    total = 0
+    for number, line in enumerate(iter(lambda: text.readline(limits.TRAJECTORY_BYTES + 1), ""), 1):
+        check_size(total := total + len(line))
+        _check_record(len(line), f"line {number}")
+        if line := line.strip().lstrip("\ufeff"):
+            yield parsed(f"line {number}", line)
+
+
+def _check_record(size: int, place: str) -> None:
+    if size > limits.TRAJECTORY_BYTES:
+        raise InputError(f"{place}: longer than {limits.size(limits.TRAJECTORY_BYTES)}, the limit")
+
+
+class _Broken(Exception):
+    pass
+
+
+class _Scanner:
+    def __init__(self, text: IO[str]) -> None:
+        self.text, self.buffer, self.at = text, "", 0
+        self.has_ended, self.passed, self.lines_passed = False, 0, 0
+
+    def entries(self) -> Iterator[Entry]:
+        number = 0
+        try:
+            while mark := self._peek():
+                if mark not in "[{":
+                    raise _Broken(self._cause("Expecting an object or a list", self.at))
+                for entry in self._list("record") if mark == "[" else self._object(number):
+                    number += 1
+                    yield entry
+        except _Broken as broken:
+            yield Entry(f"after record {number}" if number else "", fault=str(broken))
+
+    def _list(self, noun: str) -> Iterator[Entry]:
+        for number in self._members("]"):
+            yield _cleaned(f"{noun} {number}", self._value())
+
+    def _object(self, before: int) -> Iterator[Entry]:
+        head, has_listed, start = dict[str, Any](), False, self.passed + self.at
+        for _ in self._members("}"):
+            key = str(self._value())
+            self._expect(":")
+            if key in LISTS and self._peek() == "[" and not {"messages", "steps"} & head.keys():
+                known = jsondata.clean(head)
+                for entry in self._list("record"):
+                    has_listed = True
+                    yield entry.under(key, known)
+                start = self.passed + self.at
+            else:
+                head[key] = self._value()
+                _check_record(self.passed + self.at - start, key[:60])
+        if not has_listed:
+            yield _cleaned(f"record {before + 1}" if before else "", head)
+
+    def _members(self, closing: str) -> Iterator[int]:
+        self.at += 1
+        for number in count(1):
+            if self._peek() == closing:
+                self.at += 1
+                return
+            if number > 1:
+                self._expect(",")
+            yield number
+
+    def _expect(self, mark: str) -> None:
+        if self._peek() != mark:
+            raise _Broken(self._cause(f"Expecting '{mark}'", self.at))
+        self.at += 1
+
+    def _peek(self) -> str:
+        while not (found := _NOT_SPACE.search(self.buffer, self.at)):
+            self.at = len(self.buffer)
+            if self.has_ended:
+                return ""
+            self._fill()
+        self.at = found.start()
+        return found[0]
+
+    def _value(self) -> Any:
+        self._peek()
+        while True:
+            edge = len(self.buffer) - 32  # what ends or fails past it may just be cut short
+            try:
+                value, end = _DECODER.raw_decode(self.buffer, self.at)
+                if end < edge or self.has_ended:
+                    self.at = end
+                    return value
+            except json.JSONDecodeError as error:
+                if self.has_ended or (error.pos < edge and "Unterminated" not in error.msg):
+                    raise _Broken(self._cause(error.msg, error.pos)) from error
+            except (RecursionError, ValueError) as error:
+                raise _Broken(self._cause("Too deep or too long a value", self.at)) from error
+            _check_record(len(self.buffer) - self.at, "a record")
+            self._fill()
+
+    def _fill(self) -> None:
+        self.passed += self.at
+        self.lines_passed += self.buffer.count("\n", 0, self.at)
+        more = _decoded(self.text.read(max(CHUNK, len(self.buffer) - self.at)))
+        self.buffer, self.at, self.has_ended = self.buffer[self.at :] + more, 0, not more
+        check_size(self.passed + len(self.buffer))
+
+    def _cause(self, message: str, at: int) -> str:
+        rest = self.buffer[at:].strip()
+        is_cut = (
+            "Unterminated" in message or not rest or (rest[-1] not in "]}" and self.passed + at)
+        )
+        if self.has_ended and is_cut:
+            return "not valid JSON (the file is cut short)"
+        line = self.lines_passed + self.buffer.count("\n", 0, at) + 1
+        return f"not valid JSON ({message.removesuffix(' at')} at line {line})"
+
+
+def _cleaned(place: str, value: Any) -> Entry:
+    try:
+        return Entry(place, jsondata.clean(value))
+    except InputError as error:
+        return Entry(place, fault=str(error))

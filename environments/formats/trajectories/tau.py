@@ -1,0 +1,188 @@
+"""tau-bench and tau2-bench, and AgentRx's failure labels for the former."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from pydantic import AliasPath, Field
+
+from environments import jsondata
+from environments.formats.trajectories.base import (
+    Count,
+    Format,
+    Loose,
+    Record,
+    Remark,
+    Seconds,
+    Text,
+    facts,
+    limit_named,
+    numbers,
+)
+from environments.formats.trajectories.conversation import Conversation, as_object, joined
+from environments.formats.trajectories.sources import Entry, Source
+from environments.text import excerpt
+from environments.trajectory import Stop
+
+TAU_TURNS = 30
+
+
+class _Task(Loose):
+    instruction: Text = ""
+    actions: Any = None
+    outputs: Any = None
+
+
+class _Trial(Loose):
+    task_id: str
+    trial: Count = None
+    reward: Any = None
+    traj: Any = []
+    task: _Task = Field(_Task(), validation_alias=AliasPath("info", "task"))
+    error: Text = Field("", validation_alias=AliasPath("info", "error"))
+    info: Any = None
+
+
+class Tau(Format):
+    name = "tau-bench"
+
+    def fits(self, entry: Entry) -> bool:
+        return entry.has("traj")
+
+    def read(self, entry: Entry, source: Source) -> Iterator[Record]:
+        trial = _Trial.model_validate(entry.value)
+        talk, task = Conversation().extend(trial.traj), trial.task
+        title = talk.system.strip().partition("\n")[0]  # the file does not name its domain
+        domain = title.lstrip("# ").partition(" ")[0].lower() if title.startswith("#") else ""
+        record = Record(
+            talk,
+            trial.task_id,
+            task_is_named=True,
+            statement=task.instruction,
+            brief=task.instruction,
+            target=task.model_dump(include={"actions", "outputs"}, exclude_none=True) or None,
+            collection=f"tau-bench {excerpt(domain, 40)}" if domain else "",
+            attempt=trial.trial or 0,
+            error=trial.error,
+            source_id=f"trial {trial.trial}" if trial.trial is not None else "",
+        )
+        checks = as_object(as_object(trial.info).get("reward_info", {}))
+        if trial.info and not checks and len(talk.steps) >= TAU_TURNS:
+            record.stop = Stop.TURN_LIMIT  # it grades only a conversation that has ended
+        found = as_object(checks.get("info"))
+        shown = {key: value for key, value in found.items() if not key.endswith("_hash")}
+        yield record.paid(trial.reward, jsondata.as_text(shown or None))
+
+
+class _Setting(Loose):
+    policy: Text = Field("", validation_alias=AliasPath("environment_info", "policy"))
+    domain: Text = Field("", validation_alias=AliasPath("environment_info", "domain_name"))
+    tools: Any = Field(None, validation_alias=AliasPath("environment_info", "tool_defs"))
+    agent: Text = Field("", validation_alias=AliasPath("agent_info", "llm"))
+    user: Text = Field("", validation_alias=AliasPath("user_info", "llm"))
+
+
+class _Graded(Loose):
+    reward: Any = None
+    reward_breakdown: dict[str, Any] = {}
+
+
+class _Simulation(Loose):
+    id: Text = ""
+    task_id: str
+    trial: Count = None
+    duration: Seconds = None
+    termination_reason: Text = ""
+    reward_info: _Graded = _Graded()
+    messages: list[dict[str, Any]] = []
+
+
+class Tau2(Format):
+    name = "tau2-bench"
+
+    def fits(self, entry: Entry) -> bool:
+        return entry.listed_as == "simulations"
+
+    def read(self, entry: Entry, source: Source) -> Iterator[Record]:
+        setting = _Setting.model_validate(as_object(entry.head.get("info")))
+        played = _Simulation.model_validate(entry.value)
+        talk = Conversation(setting.policy).extend([_from_user(m) for m in played.messages])
+        if source not in source.bundle.notes:
+            listed = entry.head["tasks"] if isinstance(entry.head.get("tasks"), list) else []
+            source.bundle.notes[source] = {str(as_object(t).get("id")): t for t in listed}
+        task = as_object(source.bundle.notes[source].get(played.task_id))
+        wishes = as_object(task.get("user_scenario")).get("instructions")
+        told = [v for k, v in as_object(wishes).items() if k != "domain"] or [wishes]
+        brief, ending = joined(*map(jsondata.as_text, told)), played.termination_reason
+        record = Record(
+            talk.offer(list(as_object(setting.tools).values())),
+            played.task_id,
+            task_is_named=True,
+            statement=brief,
+            brief=brief,
+            target=task.get("evaluation_criteria"),
+            collection=f"tau2-bench {setting.domain}".strip(),
+            attempt=played.trial or 0,
+            policy=setting.agent,
+            scores=numbers(played.reward_info.reward_breakdown),
+            stop=limit_named(ending) or Stop.FINISHED,
+            error=ending if ending.endswith("_error") else "",
+            seconds=played.duration,
+            facts=facts(ended=ending, user_simulator=setting.user),
+            source_id=played.id,
+        )
+        greeting = talk.steps[:1] if not talk.prompt else []
+        for step in (step for step in greeting if step.output_tokens is None):
+            step.input_tokens = step.output_tokens = 0  # no model wrote it
+        product = " × ".join(record.scores)
+        yield record.paid(played.reward_info.reward, product and f"In the source: {product}.")
+
+
+def _from_user(message: dict[str, Any]) -> dict[str, Any]:
+    """A simulated user may have tools too. Its calls are not the agent's."""
+    if message.get("role") == "user" and message.get("tool_calls"):
+        calls = f"[The user calls {jsondata.as_text(message['tool_calls'])}]"
+        return {"role": "user", "content": joined(jsondata.as_text(message.get("content")), calls)}
+    if message.get("role") == "tool" and message.get("requestor") == "user":
+        return {"role": "user", "content": f"[The user’s tool says: {message.get('content')}]"}
+    return message
+
+
+class _Failure(Loose):
+    failure_id: Text = ""
+    step_number: int
+    failure_category: str
+    step_reason: Text = ""
+    category_reason: Text = ""
+
+
+class _Failures(Loose):
+    trajectory_id: str
+    failures: list[_Failure]
+    root: Text = Field("", validation_alias=AliasPath("root_cause", "failure_id"))
+    why: Text = Field("", validation_alias=AliasPath("root_cause", "reason_for_root_cause"))
+
+
+class AgentRx(Format):
+    name = "AgentRx labels"
+
+    def fits(self, entry: Entry) -> bool:
+        return entry.has("trajectory_id", "failures")
+
+    def read(self, entry: Entry, source: Source) -> Iterator[Remark]:
+        return (Remark(entry.place, values) for values in failure_labels(entry.value))
+
+
+def failure_labels(row: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    """Its steps are messages, counted from 1 with the system's."""
+    labelled = _Failures.model_validate(row)
+    for failure in labelled.failures:
+        is_root = bool(labelled.root) and failure.failure_id == labelled.root
+        why = f"Root cause: {labelled.why}" if is_root and labelled.why else ""
+        yield {
+            "task": labelled.trajectory_id,
+            "message": failure.step_number,
+            "labels": [failure.failure_category],
+            "root_cause": is_root,
+            "text": joined(failure.step_reason, failure.category_reason, why),
+            "author": "AgentRx annotators",
+        }

@@ -1,0 +1,28 @@
+from pydantic import Field
+
+from environments.tasks import Task
+from environments.text import quoted
+from environments.trajectory import Trajectory
+from rewards.graders.base import Between, Grader, outside
+from rewards.measurement import CannotGrade, Measurement, measured
+
+
+class Imported(Grader):
+    """A score that the rollout was imported with.
+
+    It cannot grade a new rollout, so replace it before you launch a run or train.
+    """
+
+    type = "imported"
+
+    score: str = Field("reward", min_length=1, description="Its name in the source.")
+    between: Between = (0, 1)
+
+    def grade(self, task: Task, trajectory: Trajectory) -> Measurement:
+        score = trajectory.scores.get(self.score)
+        if score is None or score.value is None:
+            cause = score.explanation if score else ""
+            raise CannotGrade(cause or f"It was imported with no {quoted(self.score)}.")
+        if fault := outside(score.value, self.between):
+            raise CannotGrade(fault)
+        return measured(score.value, score.explanation or "As imported.", score.answer or None)

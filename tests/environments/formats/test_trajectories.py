@@ -1,0 +1,307 @@
+import gzip
+import json
+import zipfile
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from environments.errors import InputError
+from environments.formats import atif_writer, trajectories
+from environments.formats.trajectories import Record, Skipped, streaming
+from environments.formats.trajectories.atif import Extra
+from environments.trajectory import Score, Step, Stop, ToolCall, ToolResult, Trajectory
+
+
+def read(*paths):
+    bundle = trajectories.Bundle()
+    for path in paths:
+        bundle.add(path, path.name, path.parent / "scratch")
+    found = list(trajectories.read(bundle))
+    return [r for r in found if isinstance(r, Record)], [
+        s.cause for s in found if isinstance(s, Skipped)
+    ]
+
+
+@pytest.fixture
+def save(tmp_path):
+    def write(content, name="file.json"):
+        (path := tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        text = content if isinstance(content, str | bytes) else json.dumps(content)
+        path.write_bytes(text.encode() if isinstance(text, str) else text)
+        return path
+
+    return write
+
+
+def chat(reply="Four.", **more):
+    said = [{"role": "user", "content": "Two and two?"}, {"role": "assistant", "content": reply}]
+    return {"messages": said, **more}
+
+
+def atif(*steps, **more):
+    steps = [
+        {"step_id": n, "source": s[0], "message": s[1], **dict(*s[2:])}
+        for n, s in enumerate(steps, 1)
+    ]
+    return {
+        "schema_version": "ATIF-v1.7",
+        "agent": {"name": "a", "version": "1"},
+        "steps": steps,
+        **more,
+    }
+
+
+ROWS = [chat(reward=1), chat("Five.\u2028Or six.", reward=0.25)]
+LINES = "\n".join(json.dumps(row, ensure_ascii=False) for row in ROWS)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        LINES,
+        "\ufeff\r\n" + LINES.replace("\n", "\r\n\r\n") + "\r\n",
+        gzip.compress(LINES.encode(), mtime=0),
+        json.dumps(ROWS),
+        json.dumps(ROWS, indent=2),
+        json.dumps(ROWS, indent=0),
+        "[" + LINES.replace("\n", ",\n") + "\n]",
+        json.dumps({"data": ROWS}),
+        "".join(json.dumps(row, indent=1) for row in ROWS),
+        LINES.replace('"messages"', '"Messages"').replace('"user"', '"User"'),
+        LINES.replace('"reward"', '"cost": NaN, "reward"').replace("0.25", '"0.25"'),
+    ],
+    ids=range(11),
+)
+def test_every_layout_gives_the_same_records(save, content, monkeypatch):
+    monkeypatch.setattr(streaming, "CHUNK", 7)
+    clean, _ = read(save(LINES, "clean.jsonl"))
+    found, faults = read(save(content))
+    assert [(r.identity, r.reward) for r in found] == [(r.identity, r.reward) for r in clean]
+    assert ([r.reward for r in found], faults) == ([1, 0.25], [])
+
+
+@pytest.mark.parametrize(
+    ("content", "kept", "cause"),
+    [
+        (f"{LINES}\n{{oops\n{LINES}", 4, "file.json: line 3: not valid JSON"),
+        (f"My results\n{LINES}", 2, "line 1: not valid JSON"),
+        (json.dumps(ROWS)[:-30], 1, "after record 1: not valid JSON (the file is cut short)"),
+        ([chat(), {"a": 1}], 1, "record 2: not a trajectory in any known format (its keys: a)"),
+        ([chat(reward="high"), chat()], 1, "record 1: the reward “high” is not a number"),
+        ([chat(reward=1e9)], 0, "“reward” is past 1,000,000"),
+        ([{"messages": [{"role": "robot"}]}], 0, "message 1: the role “robot” is unknown"),
+        ({"messages": 3}, 0, "the messages should be a list of objects"),
+        ({"messages": []}, 0, "it has no messages"),
+        (LINES.encode("utf-16"), 0, "not UTF-8 text"),
+        ("prompt,reply\na,b\n", 0, "not valid JSON"),
+        ("", 0, "it is empty"),
+        ("[" * 100_000, 0, "Too deep"),
+        (atif(("user", "Hi")) | {"schema_version": "ATIF-v2.0"}, 0, "only ATIF v1"),
+        (atif(("robot", "Hi")), 0, "steps.0.source: should be"),
+    ],
+    ids=range(15),
+)
+def test_a_bad_record_is_named_and_costs_only_itself(save, content, kept, cause):
+    found, faults = read(save(content))
+    assert len(found) == kept
+    assert cause in faults[0]
+
+
+def test_a_record_past_the_limit_is_refused(save, monkeypatch):
+    monkeypatch.setattr("environments.limits.TRAJECTORY_BYTES", 1 << 20)
+    assert "the limit" in read(save([chat("x" * (3 << 20))]))[1][0]
+
+
+def test_anthropic_s_blocks(save):
+    def use(id_):
+        return {"type": "tool_use", "id": id_, "name": "add", "input": {"a": 2}}
+
+    image = {"type": "image", "source": {"type": "base64", "data": "AAAA"}}
+    results = [
+        {
+            "type": "tool_result",
+            "tool_use_id": "a",
+            "content": [{"type": "text", "text": "4"}, image],
+        },
+        {"type": "tool_result", "tool_use_id": "b", "content": "No.", "is_error": True},
+        {"type": "text", "text": "Go on."},
+    ]
+    messages = [
+        {"role": "user", "content": [{"type": "text", "text": "Add."}, image]},
+        {"role": "assistant", "content": [{"type": "thinking", "thinking": "Hm."}, use("a")]},
+        {"role": "assistant", "content": [use("b")]},
+        {"role": "user", "content": results},
+    ]
+    tools = [{"name": "add", "description": "Adds.", "input_schema": {"type": "object"}}]
+    [record], _ = read(
+        save(
+            {
+                "system": [{"type": "text", "text": "Be brief."}],
+                "messages": messages,
+                "tools": tools,
+            }
+        )
+    )
+    assert (record.talk.system, record.talk.prompt) == ("Be brief.", "Add.\n[image]")
+    assert record.talk.tools[0].parameters == {"type": "object"}
+    assert record.talk.steps == [
+        Step("", "Hm.", [ToolCall("a", "add", '{"a": 2}')], [ToolResult("a", "4\n[image]")]),
+        Step("", "", [ToolCall("b", "add", '{"a": 2}')], [ToolResult("b", "No.", True)], "Go on."),
+    ]
+
+
+def test_a_result_goes_to_the_nearest_open_call_of_its_id(save):
+    call = {"role": "assistant", "tool_calls": [{"id": "x", "function": {"name": "f"}}]}
+    said = [call, {"role": "tool", "tool_call_id": "x", "content": "1"}]
+    [record], _ = read(save([*said, call, {**said[1], "content": "2"}]))
+    assert [[r.content for r in step.results] for step in record.talk.steps] == [["1"], ["2"]]
+
+
+def test_a_harbor_job(save, tmp_path):
+    def trial(name, rewards, failure=None, task="hello"):
+        result = {
+            "id": name,
+            "task_name": task,
+            "agent_info": {"name": "terminus", "model_info": {"name": "m"}},
+        }
+        result |= {"verifier_result": rewards and {"rewards": rewards}}
+        save(
+            result | {"exception_info": failure and {"exception_type": failure}},
+            f"job/{name}/result.json",
+        )
+        save({"task": {}}, f"job/{name}/config.json")
+
+    save({"n_total_trials": 4}, "job/result.json")
+    trial("a", {"reward": 1, "style": 0.5})
+    trial("b", {"reward": 0}, "AgentTimeoutError")
+    trial("c", None, "EnvironmentStartTimeoutError")
+    trial("d", {"correctness": 1, "performance": 0})
+    first = atif(
+        ("user", "Do."), ("agent", "One."), continued_trajectory_ref="trajectory.cont-1.json"
+    )
+    save(first, "job/a/agent/trajectory.json")
+    save(
+        atif(("user", "Do.", {"is_copied_context": True}), ("agent", "Two.")),
+        "job/a/agent/trajectory.cont-1.json",
+    )
+    save(atif(("user", "Do."), ("agent", "Hm.")), "job/b/agent/trajectory.json")
+    with zipfile.ZipFile(packed := tmp_path / "job.zip", "w") as archive:
+        for path in (tmp_path / "job").rglob("*.json"):
+            archive.write(path, path.relative_to(tmp_path))
+    for path in (tmp_path / "job", packed):
+        found, faults = read(path)
+        assert [(r.reward, r.stop) for r in found] == [
+            (1, "finished"),
+            (0, "time_limit"),
+            (None, "error"),
+            (None, "finished"),
+        ]
+        assert [step.content for step in found[0].talk.steps] == ["One.", "Two."]
+        assert (found[0].policy, found[0].scores["style"].value, faults) == ("terminus m", 0.5, [])
+
+
+def test_no_path_that_a_file_names_is_opened(save):
+    save(atif(("user", "Secret."), ("agent", "Secret.")), "other.json")
+    [record], _ = read(
+        save(atif(("agent", "Hi."), continued_trajectory_ref="../other.json"), "in/a.json")
+    )
+    assert len(record.talk.steps) == 1
+    assert "not imported" in record.facts["continues in"]
+
+
+def test_inspect_s_scores_attachments_and_limits(save):
+    sample = {"id": 1, "input": "Q", "attachments": {"ab": "Long."}, **chat("attachment://ab")}
+    scores = {"b": {"value": {"x": True, "y": "P"}}, "a": {"value": "C"}, "c": {"value": "?"}}
+    samples = [
+        {**sample, "scores": scores, "limit": {"type": "message"}},
+        {**sample, "epoch": 2, "error": {"message": "Lost."}},
+    ]
+    log = {"version": 2, "eval": {"scorers": [{"name": "a"}]}, "samples": samples}
+    (first, second), _ = read(save(log))
+    assert {name: s.value for name, s in first.scores.items()} == {
+        "b.x": 1,
+        "b.y": 0.5,
+        "a": 1,
+        "c": None,
+    }
+    assert (first.weights, first.stop, first.talk.steps[0].content) == (
+        {"a": 1},
+        "turn_limit",
+        "Long.",
+    )
+    assert (second.reward, second.stop, second.error) == (None, "error", "Lost.")
+
+
+def test_verifiers_traces_keep_their_weights_and_groups(save):
+    said = chat()["messages"]
+    nodes = [
+        {"message": said[0]},
+        {"parent": 0, "message": {**said[1], "content": "No."}},
+        {"parent": 0, "message": said[1]},
+    ]
+    trace = {
+        "id": "t",
+        "nodes": nodes,
+        "rewards": {"a": {"score": 1}, "b": {"score": 0.5, "weight": 0.2}},
+    }
+    [record], _ = read(
+        save({"task": {"data": {"idx": 0}}, "group": {"id": "g"}, "traces": [trace]})
+    )
+    assert (record.reward, record.group, record.task) == (1.1, "g", "0")
+    assert [step.content for step in record.talk.steps] == ["Four."]
+
+
+def test_a_report_scores_only_its_own_run(public_data):
+    found, faults = read(public_data / "trajectories/mini-swe-agent")
+    assert {r.task: r.reward for r in found if r.task} == {
+        "pydicom__pydicom-1256": 1,
+        "pvlib__pvlib-python-1072": None,
+        "pvlib__pvlib-python-1154": None,
+    }
+    assert faults == []
+
+
+def test_a_continued_run_is_one_rollout_without_its_copied_steps(public_data):
+    [record], _ = read(*(public_data / "trajectories/atif/harbor-golden").glob("terminus_2*"))
+    assert (len(record.talk.steps), record.input_tokens) == (7, 7802)
+
+
+def test_a_missing_or_damaged_file_is_refused(save, tmp_path):
+    for path in (tmp_path / "none.json", save(b"PK\x03\x04 and no more", "log.eval")):
+        with pytest.raises(InputError, match=f"{path.name}: "):
+            read(path)
+
+
+TEXT = st.text(st.characters(exclude_categories=["Cs"], exclude_characters="\0"), max_size=6)
+IDS = st.sampled_from(["a", "b"])
+STEPS = st.builds(
+    Step,
+    TEXT,
+    TEXT,
+    st.lists(
+        st.builds(ToolCall, IDS, TEXT, TEXT | st.sampled_from(['{"a":1.0}', '{"a": 1}'])),
+        max_size=3,
+    ),
+    st.lists(
+        st.builds(ToolResult, IDS | st.just(""), TEXT, st.booleans(), st.none() | st.just(0), TEXT),
+        max_size=3,
+    ),
+    user=st.none() | TEXT,
+    system=st.none() | TEXT,
+    submitted=st.none() | TEXT,
+    output_tokens=st.none() | st.integers(0, 9),
+    stop=st.none() | st.just(Stop.REFUSED),
+    provider=st.just({}) | st.just({"model": "m"}),
+)
+
+
+@given(system=TEXT, prompt=TEXT, steps=st.lists(STEPS, min_size=1, max_size=3))
+def test_any_trajectory_comes_back_from_atif(tmp_path_factory, harbor, system, prompt, steps):
+    extra = Extra(identity="0" * 32, task="t", reward=0.5, parts={"right": Score(1, "Yes.")})
+    written = atif_writer.write(Trajectory(system, prompt, steps), extra, "m", (None, None))
+    harbor.model_validate(written)
+    (path := tmp_path_factory.getbasetemp() / "back.json").write_text(json.dumps(written))
+    [record], _ = read(path)
+    assert (record.talk.system, record.talk.prompt, record.talk.steps) == (system, prompt, steps)
+    assert (record.reward, record.scores["right"]) == (0.5, Score(1, "Yes."))
