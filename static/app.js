@@ -55,6 +55,11 @@ on("click", "[data-copy]", async (button) => {
 
 on("change", "[data-filters] select", (select) => select.form.requestSubmit());
 
+// An address holds only the filters that are set.
+on("formdata", "[data-tidy]", (form, { formData }) => {
+  for (const [name, value] of [...formData]) if (!value) formData.delete(name);
+});
+
 on("change", "[data-tick-all]", (all) => {
   for (const box of all.form.querySelectorAll("[name=ids]")) box.checked = all.checked;
 });

@@ -9,3 +9,5 @@ export function on(type, selector, handle) {
     { capture: true },
   );
 }
+
+export const isTyping = ({ target }) => target.matches("textarea, select, [type=text], [type=search]");

@@ -1,5 +1,5 @@
 // Moving through a rollout. The address holds the step and the view, so Back works.
-import { on } from "./events.js";
+import { isTyping, on } from "./events.js";
 
 const PLAY_MILLISECONDS = 1200;
 const $ = (selector) => document.querySelector(selector);
@@ -30,6 +30,7 @@ async function load() {
     if (!viewer) return location.reload();
     const focused = $("#viewer :focus")?.dataset.key;
     $("#viewer").replaceWith(viewer);
+    document.dispatchEvent(new Event("viewed"));
     if (focused) $(`#viewer [data-key=${focused}]`).focus();
     if (location.search.includes("view=transcript") && location.search.includes("step=")) {
       $(`#step-${current()}`)?.scrollIntoView({ block: "nearest" });
@@ -90,6 +91,7 @@ const keys = {
 };
 
 document.addEventListener("keydown", (event) => {
+  if (isTyping(event) || event.target.closest("#notes form")) return;
   if (event.ctrlKey || event.metaKey || (event.altKey && event.key.startsWith("Arrow"))) return;
   if (event.key === " " && event.target.matches("button, summary")) return;
   const link = [...document.querySelectorAll("[data-key]")].find((a) => a.dataset.key === event.key);

@@ -61,3 +61,9 @@ def wait_for(condition, seconds=90):
         assert time.monotonic() < deadline, "it never happened"
         time.sleep(0.05)
     return result
+
+
+def chat(prompt, reply, **more):
+    """A row of a file of chat messages."""
+    said = [{"role": "user", "content": prompt}, {"role": "assistant", "content": reply}]
+    return {"messages": said, **more}

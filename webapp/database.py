@@ -4,10 +4,13 @@ import asyncio
 import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from itertools import islice
 from typing import Any, TypeVar
 
+from django.core.exceptions import EmptyResultSet
 from django.db import connection, connections, models
+from django.db.models.expressions import RawSQL
 
 from environments import jsondata
 
@@ -58,9 +61,10 @@ def update_rows(
 
 def plain_rows(values: models.QuerySet[Any, Any]) -> list[tuple[Any, ...]]:
     """A `values_list` as the database gives it, which for many rows is several times quicker."""
-    with connection.cursor() as cursor:
+    with suppress(EmptyResultSet), connection.cursor() as cursor:
         cursor.execute(*values.query.sql_with_params())
         return list(cursor.fetchall())
+    return []
 
 
 def _execute(statement: str, rows: Iterable[Sequence[Any]]) -> None:
@@ -82,3 +86,10 @@ class DatabaseThread:
     async def close(self) -> None:
         await self.call(connections.close_all)
         self._executor.shutdown()
+
+
+def among(ids: Iterable[int]) -> RawSQL:
+    """For `__in`, however many there are."""
+    if connection.vendor == "sqlite":
+        return RawSQL("SELECT value FROM json_each(%s)", [json.dumps(list(ids))])
+    return RawSQL("SELECT unnest(%s::bigint[])", [list(ids)])

@@ -15,7 +15,8 @@ from django.db.models import QuerySet
 
 from environments import pool
 from rewards import grading
-from webapp.catalog import generating, importing, scoring, uploads
+from webapp.catalog import generating, scoring, uploads
+from webapp.review import asking, bringing
 from webapp.runs import control, driver
 from webapp.runs.models import Run
 from webapp.studio import measurer, measuring
@@ -39,10 +40,11 @@ class Job:
 
 ERRANDS = {"score": scoring.in_worker, "generate": generating.in_worker}
 JOBS = {
-    "upload": Job(uploads.active, importing.import_upload, 4),
+    "upload": Job(uploads.active, bringing.import_upload, 4),
     "run": Job(lambda: control.to_work_on().exclude(kind=Run.Kind.PLAY), driver.drive, 16),
     "play": Job(lambda: control.to_work_on().filter(kind=Run.Kind.PLAY), driver.drive, 16),
     "measuring": Job(measuring.active, measurer.measure, 8),
+    "inquiry": Job(asking.active, asking.ask, 4),
     "errand": Job(errands.waiting, partial(errands.do, ERRANDS), 8),
 }
 THREADS = sum(job.places for job in JOBS.values()) + 2  # the others turn messages away

@@ -39,6 +39,7 @@ INSTALLED_APPS = [
     "webapp.accounts",
     "webapp.catalog",
     "webapp.runs",
+    "webapp.review",
     "webapp.studio",
     "webapp.pages",
 ]

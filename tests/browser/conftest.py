@@ -3,6 +3,7 @@
 import shutil
 
 import pytest
+from axe_playwright_python.sync_playwright import Axe
 from playwright.sync_api import expect, sync_playwright
 
 from tests.installation import Installation
@@ -51,9 +52,9 @@ def open_page(browser, site, administrator):
     """Any error in a page's console fails the test."""
     contexts, errors = [], []
 
-    def new(signed_in=True, **options):
+    def new(signed_in=True, state=None, **options):
         options = {"viewport": {"width": 1440, "height": 900}, **options}
-        state = administrator if signed_in else None
+        state = state or (administrator if signed_in else None)
         contexts.append(browser.new_context(base_url=site.url, storage_state=state, **options))
         page = contexts[-1].new_page()
         page.set_default_timeout(60_000)
@@ -73,6 +74,21 @@ def open_page(browser, site, administrator):
 @pytest.fixture
 def page(open_page):
     return open_page()
+
+
+def serious_faults(page, **options):
+    """What axe finds with everything unfolded, and whether the page scrolls sideways."""
+    page.evaluate(
+        "document.querySelectorAll('main details:not(.action)').forEach((d) => (d.open = true))"
+    )
+    found = (
+        Axe().run(page, options={"resultTypes": ["violations"], **options}).response["violations"]
+    )
+    faults = {
+        f["id"]: f["nodes"][0]["html"] for f in found if f["impact"] in ("serious", "critical")
+    }
+    is_wide = page.evaluate("document.documentElement.scrollWidth > innerWidth")
+    return faults | ({"width": "it scrolls sideways"} if is_wide else {})
 
 
 def add_part(page, grader, name):

@@ -51,6 +51,7 @@ HARNESS = {
 EVERY_GRADER = [
     {"type": "exact", "also": ["two\nlines", " padded"], "extract": {"after": "\nA:"}},
     {"type": "contains", "whole_words": False, "expected": {"column": "n"}},
+    {"type": "imported", "score": "DB", "between": [-1, 2]},
     {"type": "regex", "pattern": " ^a ", "extract": {"regex": {"column": "gone"}}},
     {"type": "number", "tolerance": 1e-7, "extract": {"boxed": True}},
     {"type": "math", "extract": {"tag": "answer"}},

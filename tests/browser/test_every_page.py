@@ -1,9 +1,9 @@
 import re
 
 import pytest
-from axe_playwright_python.sync_playwright import Axe
 from playwright.sync_api import expect
 
+from tests.browser.conftest import serious_faults
 from tests.samples import wait_for
 
 VARIABLES = {"REWARDLAB_EXAMPLES": "true"}
@@ -70,13 +70,7 @@ def test_no_page_has_a_serious_axe_finding_or_scrolls_sideways(open_page, site, 
         assert page.goto(path).ok, path
         expect(page.get_by_text("Reading the rollouts…")).to_have_count(0)
         expect(page.locator("textarea.code:visible")).to_have_count(0)  # each has its editor
-        page.evaluate("document.querySelectorAll('main details').forEach((d) => (d.open = true))")
-        checked = Axe().run(page, options={"resultTypes": ["violations"], **only})
-        for found in checked.response["violations"]:
-            if found["impact"] in ("serious", "critical"):
-                faults[path, found["id"]] = found["nodes"][0]["html"]
-        if page.evaluate("document.documentElement.scrollWidth > innerWidth"):
-            faults[path, "width"] = "it scrolls sideways"
+        faults |= {(path, name): where for name, where in serious_faults(page, **only).items()}
     assert faults == {}
 
 

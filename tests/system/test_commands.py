@@ -4,8 +4,8 @@ import signal
 import psutil
 import pytest
 
-from tests.installation import is_gone
-from tests.samples import wait_for, write_folder, write_jsonl
+from tests.installation import Installation, is_gone
+from tests.samples import chat, wait_for, write_folder, write_jsonl
 from tests.standin import failure, judge
 
 
@@ -100,3 +100,20 @@ def test_both_commands_ask_the_judge_at_the_given_address(installation, folder, 
     assert [json.loads(line)["reward"] for line in scored] == [0, 1]
     done = installation.call("run", folder, "--policy", f"recorded:{attempts}", "--json", *address)
     assert (json.loads(done.stdout)["mean_reward"], len(standin.requests)) == (0.5, 2)
+
+
+def test_import_stores_a_run_once_and_names_what_it_refuses(tmp_path):
+    rows = [chat("One?", "1", reward=1), chat("One?", "2", reward=0), {"messages": 1}]
+    write_jsonl(tmp_path / "a.jsonl", rows)
+    (tmp_path / "labels.csv").write_text("task,attempt,label\n1,2,Off by one\n")
+    with Installation(tmp_path) as site:
+        first, again = (site.call("import", "a.jsonl", "--json") for _ in range(2))
+        labelled = site.call("import", "labels.csv", "--annotations-of", 1)
+        refused = site.call("import", "labels.csv")
+    assert (json.loads(first.stdout)["pass_at_k"], again.stdout) == (
+        {"1": 0.5, "2": 1},
+        first.stdout,
+    )
+    assert "left out: a.jsonl: line 3: the messages" in first.stderr
+    assert (labelled.stdout, refused.returncode) == ("Imported 1 annotation.\n", 2)
+    assert refused.stderr.startswith("rewardlab: labels.csv: not valid JSON")

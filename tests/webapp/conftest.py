@@ -61,7 +61,16 @@ def editor(member):
 @pytest.fixture
 def api(project):
     """Calls the API with the command line's token."""
-    client = Client(headers={"Authorization": f"Bearer {tokens.create(project, None, 'tests')[1]}"})
+    return _api(tokens.create(project, None, "tests")[1])
+
+
+@pytest.fixture
+def api_with():
+    return _api
+
+
+def _api(token):
+    client = Client(headers={"Authorization": f"Bearer {token}"})
 
     def call(method, path, body=None, status=None, file=None):
         send, url = getattr(client, method), f"/api/v1/{path}"

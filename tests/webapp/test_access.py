@@ -16,8 +16,12 @@ from webapp.accounts.models import Project
 from webapp.api import urls as api_urls
 from webapp.catalog import uploads
 from webapp.pages import urls as page_urls
+from webapp.review import asking, queues
+from webapp.review.blinding import Sight
+from webapp.review.finding import Find
+from webapp.review.models import Annotation
 
-V, E, O, A = "viewer", "editor", "owner", "administrator"  # noqa: E741
+V, R, E, O, A = "viewer", "reviewer", "editor", "owner", "administrator"  # noqa: E741
 ANYONE, SIGNED_IN = "anyone", "signed in"
 
 P, ENV = "projects/{project}", "environments/{environment}"
@@ -90,6 +94,22 @@ PAGES = {
     "rollouts/{rollout}/fork/": {"get": E, "post": E},
     "rollouts/{rollout}/play/": {"get": E, "post": E},
     "rollouts/{rollout}/reference/": {"post": E},
+    f"{ENV}/reward/reviewers/": {"get": V, "post": V},
+    f"{P}/runs/import/": {"get": E, "post": E},
+    f"{P}/find/": {"get": V},
+    f"{P}/find/act/": {"post": V},
+    f"{P}/find/export/": {"get": V},
+    "views/{view}/delete/": {"post": E},
+    "rollouts/{rollout}/annotations/": {"post": R},
+    "annotations/{annotation}/": {"get": V},
+    f"{P}/inbox/": {"get": V, "post": V},
+    f"{P}/review/": {"get": V},
+    **{f"{P}/review/{page}/": {"get": E, "post": E} for page in ("import", "new", "ask")},
+    **{f"{P}/review/{page}/": {"get": V} for page in ("failures", "agreement")},
+    f"{P}/review/taxonomy/": {"get": V, "post": E},
+    "queues/{queue}/": {"get": V, "post": E},
+    "queues/{queue}/next/": {"get": R},
+    "items/{item}/": {"get": V, "post": R},
 }
 
 NAMED, MODEL, FILE = {"name": "New"}, {"name": "New", "model": "m"}, "a file"
@@ -97,6 +117,10 @@ GENERATOR = {"generator": {"source": "def generate(): pass"}}
 SOLVED = {"solved": "never", "filing": "tag"}
 # A worker, snapshots, a seat or a second run.
 NEEDING_MORE = ("generate/preview/", "snapshot/", "path=a", "act/", "runs={run}")
+# A rival, a file of labels, a place among the reviewers, a review, or an ended question.
+NEEDING_MORE += ("preferences/", "annotations/import/", "/review/", "skip/", "settle/", "resume/")
+NEEDING_ROLLOUTS = ("rollouts/annotate/", "queues/", "queues/ask/")
+SAID, VERDICT = {"text": "Hm."}, {"verdict": "success"}
 ROUTES = {  # a role, or a role and a body that the route accepts
     "": {"get": ANYONE},
     "schema/": {"get": ANYONE},
@@ -146,6 +170,35 @@ ROUTES = {  # a role, or a role and a body that the route accepts
     "measurings/{measuring}/": {"get": V},
     "measurings/{measuring}/cancel/": {"post": E},
     "rollouts/{rollout}/exchanges/?part=correct": {"get": V},
+    "runs/import/": {"post": (E, FILE)},
+    f"{ENV}/reward/check/": {"post": V},
+    f"{ENV}/reward/fit/": {"post": V},
+    **{path: {"get": V} for path in ("rollouts/", "rollouts/export/?kind=csv", "inbox/")},
+    **{path: {"get": V} for path in ("failures/", "agreement/")},
+    "rollouts/annotate/": {"post": (R, {"filter": {}, **SAID})},
+    "views/": {"get": V, "post": (R, {**NAMED, "filter": {}})},
+    "views/{view}/": {"delete": E},
+    "rollouts/{rollout}/annotations/": {"get": V, "post": (R, SAID)},
+    "rollouts/{rollout}/preferences/": {"post": (R, {"rival": "{rollout}", "verdict": "a"})},
+    "annotations/import/": {"post": (E, FILE)},
+    "annotations/{annotation}/": {"get": V, "put": (R, SAID), "delete": R},
+    "annotations/{annotation}/comments/": {"post": (R, SAID)},
+    "annotations/{annotation}/resolve/": {"post": R},
+    "labels/": {"get": V, "post": (E, NAMED)},
+    "labels/{label}/": {"put": (E, NAMED), "delete": E},
+    "inbox/read/": {"post": V},
+    "queues/": {"get": V, "post": (E, NAMED)},
+    "queues/ask/": {
+        "post": (E, {"filter": {}, "question": "So?", "label": "New", "connection": "{connection}"})
+    },
+    "queues/{queue}/": {"get": V, "patch": (E, NAMED), "delete": E},
+    "queues/{queue}/items/": {"get": V, "post": E},
+    "queues/{queue}/next/": {"post": R},
+    "queues/{asking}/cancel/": {"post": E},
+    "queues/{asking}/resume/": {"post": E},
+    "items/{item}/review/": {"post": (R, VERDICT)},
+    "items/{item}/skip/": {"post": R},
+    "items/{item}/settle/": {"post": (R, VERDICT)},
     "project/": {"get": V, "patch": (O, NAMED)},
     "projects/": {"post": (A, NAMED)},
     "members/": {"get": V},
@@ -190,6 +243,16 @@ def world(project, member, environment, connection, standin, launch, work):
             author=founder,
         ),
         "token": tokens.create(project, founder, "The founder's")[0],
+    }
+    sight, first = Sight(Access.of(founder, project)), Find(ids=[made["rollout"].pk])
+    question = asking.Ask(question="So?", label="Asked", connection=connection.pk)
+    made |= {
+        "view": project.views.create(name="Theirs", filter={}, author=founder),
+        "annotation": project.annotations.create(trajectory=made["rollout"].pk, text="Hm."),
+        "queue": (queue := queues.create(sight, first, queues.NewQueue(name="Check"))),
+        "item": queue.items.get(),
+        "asking": asking.start(sight, first, question).queue,
+        "label": project.labels.first(),
     }
     return {name: each.pk for name, each in made.items()}
 
@@ -238,7 +301,8 @@ def test_pages(world, project, member, visitor):
             elif not user:
                 expected = {"sign in"}
             elif need == SIGNED_IN or allows(need, visitor):
-                expected = {200, 204, 302}
+                is_unfitted = method == "post" and pattern.endswith("reviewers/")
+                expected = {400} if is_unfitted else {200, 204, 302}
             else:
                 expected = {404} if visitor == "outsider" and "{" in pattern else {403}
             if found not in expected:
@@ -257,6 +321,7 @@ def test_api(world, project, member, visitor):
         else:
             world["token"] = tokens.create(project, user, "Mine")[0].pk
         headers = {"Authorization": f"Bearer {tokens.create(project, user, 'In use')[1]}"}
+        Annotation.objects.update(author=user, author_name=user.username)
     wrong, client = {}, Client(headers=headers)
     for pattern, needs in ROUTES.items():
         for method in METHODS:
@@ -265,6 +330,8 @@ def test_api(world, project, member, visitor):
             )
             launches = (method, pattern) == ("post", "runs/")
             body = {**body, "environment": world["environment"]} if launches else body
+            if isinstance(body, dict):
+                body = {k: v.format(**world) if isinstance(v, str) else v for k, v in body.items()}
             options = {"data": body, "content_type": "application/json"} if method != "get" else {}
             options = {"data": {"file": task_file()}} if body == FILE else options
             send = getattr(client, method)
@@ -279,6 +346,10 @@ def test_api(world, project, member, visitor):
                 expected = {403}
             elif visitor == "outsider" and ("{" in pattern or launches):
                 expected = {404}
+            elif (visitor == "outsider" and pattern in NEEDING_ROLLOUTS and method != "get") or (
+                visitor == "outsider" and "export/" in pattern
+            ):
+                expected = {400}
             else:
                 expected = {400} if pattern.endswith(NEEDING_MORE) else {200, 201, 202, 204}
             if response.status_code not in expected:
@@ -291,9 +362,10 @@ def test_lists_hold_nothing_of_another_project(world, member):
     client = Client(
         headers={"Authorization": f"Bearer {tokens.create(elsewhere, member(A), 'x')[1]}"}
     )
-    lists = ("environments", "runs", "members", "invitations", "connections", "tokens")
+    lists = ("environments", "runs", "members", "invitations", "connections", "rollouts")
+    lists += ("views", "queues", "inbox", "tokens")
     counts = [client.get(f"/api/v1/{name}/").json()["count"] for name in lists]
-    assert counts == [0, 0, 0, 0, 0, 1]
+    assert counts == [0] * 9 + [1]
 
 
 def test_only_an_owner_revokes_another_s_token(world, editor):

@@ -75,9 +75,8 @@ def get_setup_log(call: Call, id: int) -> LogOut:
 @endpoint(Role.EDITOR, 201)
 def fork_rollout(call: Call, id: int, body: branching.Fork) -> RolloutOut:
     """The fork is a run of its own, with one rollout."""
-    return get_rollout(
-        call, branching.fork(rollout_of(call, id), body, call.access.user).pk, Under()
-    )
+    call.sight.check([(rollout := rollout_of(call, id)).run])
+    return get_rollout(call, branching.fork(rollout, body, call.access.user).pk, Under())
 
 
 @endpoint(Role.EDITOR)

@@ -6,6 +6,7 @@ An endpoint takes `call`, then the values in its path, and any of `query`, `body
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, TypeVar, get_origin, get_type_hints
 
 from django.db.models import Model, QuerySet
@@ -24,14 +25,16 @@ from rest_framework.views import APIView
 from environments.errors import InputError, explain
 from webapp.accounts.access import Access
 from webapp.catalog.versions import Conflict
+from webapp.review.blinding import Sight, Veiled
 
 Stored = TypeVar("Stored", bound=Model)
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _OTHER_RESPONSES: dict[type, dict[Any, Any]] = {
     type(None): {204: None},
-    FileResponse: {(200, "application/zip"): OpenApiTypes.BINARY},
+    FileResponse: {(200, "*/*"): OpenApiTypes.BINARY},
 }
+_STATUSES = {Conflict: 409, Veiled: 403}
 _FILE_FORM = {
     "multipart/form-data": {
         "type": "object",
@@ -45,6 +48,10 @@ _FILE_FORM = {
 class Call:
     request: Request
     access: Access
+
+    @cached_property
+    def sight(self) -> Sight:
+        return Sight(self.access)
 
 
 def one(candidates: QuerySet[Stored], **lookup: Any) -> Stored:
@@ -80,7 +87,7 @@ def _method(function: Callable[..., Any], tag: str) -> Callable[..., HttpRespons
         try:
             result = function(Call(request, request.auth), **arguments, **_inputs(request, hints))
         except InputError as error:
-            return Response({"detail": str(error)}, 409 if isinstance(error, Conflict) else 400)
+            return Response({"detail": str(error)}, _STATUSES.get(type(error), 400))
         except ValidationError as error:
             return Response({"detail": explain(error)}, 400)
         if isinstance(result, HttpResponseBase):

@@ -59,15 +59,24 @@ class RolloutBrief(Shown):
 
 
 class RolloutOut(RolloutBrief):
-    system: str = Field(validation_alias=AliasPath("run", "harness", "system"))
+    system: str = Field(validation_alias=AliasPath("opening", "system"))
+    prompt: str = Field(
+        validation_alias=AliasPath("opening", "prompt"),
+        description="An imported rollout's may differ from its task's.",
+    )
     task_content: Task = Field(validation_alias=AliasPath("stored", "task"))
     steps: list[dict[str, Any]] = Field(validation_alias="step_bodies")
 
 
 @endpoint(Role.VIEWER)
 def list_runs(call: Call, query: RunQuery) -> Page[RunBrief]:
-    runs = query.apply(call.access.project)
-    return Page[RunBrief].of(call, query, runs, lambda page: map(brief, page))
+    runs = query.apply(call.access.project, call.sight.veiled_runs)
+
+    def show(run: Run) -> RunBrief:
+        hidden = {"mean_reward": None} if run.pk in call.sight.veiled_runs else {}
+        return brief(run).model_copy(update=hidden)
+
+    return Page[RunBrief].of(call, query, runs, lambda page: map(show, page))
 
 
 @endpoint(Role.EDITOR, 201)
@@ -117,8 +126,12 @@ def list_rollouts(call: Call, id: int, query: RolloutQuery) -> Page[RolloutBrief
 
 @endpoint(Role.VIEWER)
 def get_rollout(call: Call, id: int, query: Under) -> RolloutOut:
-    """With its whole trajectory."""
+    """With its whole trajectory. While you review its run blind, it comes without a reward."""
     rollout = rollout_of(call, id)
+    if rollout.run_id in call.sight.veiled_runs:
+        shown = call.sight.masked(RolloutOut.model_validate(rollout))
+        steps = [{key: v for key, v in step.items() if key != "verdict"} for step in shown.steps]
+        return shown.model_copy(update={"steps": steps})
     rollout.run = seen(rollout.run, query)
     row, _ = listing.with_group(rollout)
     return RolloutOut.model_validate(row.rollout).model_copy(update=_scores(row))
@@ -156,4 +169,6 @@ def _scores(row: listing.Listed) -> dict[str, Any]:
 
 
 def _run(call: Call, id: int) -> Run:
-    return one(call.access.project.runs.select_related("version__reward"), pk=id)
+    run = one(call.access.project.runs.select_related("version__reward"), pk=id)
+    call.sight.check([run])
+    return run

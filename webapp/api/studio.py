@@ -19,10 +19,12 @@ from webapp.api.runs import Under, rollout_of, seen
 from webapp.catalog.models import Environment
 from webapp.runs import columns
 from webapp.studio import comparing, drafts, measuring, rehearsal, selection, solved
+from webapp.studio.checking import Check, Reviewed
 from webapp.studio.listing import SHOW
 from webapp.studio.models import Measuring
 from webapp.studio.preview import Preview, preview
 from webapp.studio.study import Choice, Study
+from webapp.studio.weighing import Weighing, weigh
 from webapp.work.lab import lab
 
 
@@ -31,13 +33,13 @@ class Question(Choice):
     reward_version: int | None = Field(None, description="By default, the latest.")
     against: int | None = Field(None, description="The reward version to compare it with.")
 
-    def study(self, environment: Environment) -> Study:
+    def study(self, call: Call, environment: Environment) -> Study:
         def numbered(number: int | None) -> Reward | None:
             return None if number is None else drafts.reward_named(environment, number, None).spec
 
         reward = self.reward or numbered(self.reward_version) or environment.head.reward.spec
-        against = numbered(self.against)
-        return Study(self.select(environment), reward, against, self.method)
+        call.sight.check((chosen := self.select(environment)).runs)
+        return Study(chosen, reward, numbered(self.against), self.method)
 
 
 class PreviewRequest(Question):
@@ -56,6 +58,16 @@ class MeasureRequest(Question):
 
 class FileRequest(Question, solved.Filing):
     pass
+
+
+class CheckRequest(Question):
+    threshold: float | None = Field(
+        None, description="The least total that counts as rewarded. By default, the midpoint."
+    )
+
+
+class FitRequest(Question):
+    with_metrics: bool = Field(False, description="Let metrics earn a weight too.")
 
 
 class RehearsalRequest(Choice):
@@ -92,14 +104,30 @@ class Exchanges(Config):
 @endpoint(Role.VIEWER)
 def preview_reward(call: Call, id: int, body: PreviewRequest) -> Preview:
     """What a reward would teach on stored runs, and its diff against another. No grader runs."""
-    return preview(body.study(environment_of(call, id)), body.show, body.page)
+    return preview(body.study(call, environment_of(call, id)), body.show, body.page)
+
+
+@endpoint(Role.VIEWER)
+def check_reward(call: Call, id: int, body: CheckRequest) -> Check:
+    """The total and each part against reviewers' verdicts, and criteria against their labels."""
+    study = body.study(call, environment_of(call, id))
+    return Reviewed(call.sight, study.readings[0]).check(body.threshold)
+
+
+@endpoint(Role.VIEWER)
+def fit_weights(call: Call, id: int, body: FitRequest) -> Weighing:
+    """Bradley-Terry weights from reviewers' preferences. Nothing is saved."""
+    study = body.study(call, environment_of(call, id))
+    return weigh(Reviewed(call.sight, study.readings[0]), body.with_metrics)
 
 
 @endpoint(Role.VIEWER, 202)
 def measure_reward(call: Call, id: int, body: MeasureRequest) -> MeasuringOut:
     """Has a worker fill a preview's gaps. Sandboxes and judges need an editor."""
     environment = environment_of(call, id)
-    order = measuring.start(environment, body.study(environment).readings, body.scope, call.access)
+    order = measuring.start(
+        environment, body.study(call, environment).readings, body.scope, call.access
+    )
     return MeasuringOut.model_validate(order) if order else MeasuringOut()
 
 
@@ -119,7 +147,7 @@ def cancel_measuring(call: Call, id: int) -> MeasuringOut:
 def file_solved_tasks(call: Call, id: int, body: FileRequest) -> FiledOut:
     """Tags or sets aside the tasks that are always, or never, solved."""
     environment = environment_of(call, id)
-    filed = solved.file(environment, body.study(environment), body, call.access.user)
+    filed = solved.file(environment, body.study(call, environment), body, call.access.user)
     return FiledOut(version=filed.version.number, message=filed.message)
 
 
@@ -134,6 +162,7 @@ def compare_runs(call: Call, id: int, query: ComparisonQuery) -> comparing.Compa
     """By default, under the latest reward that any of them has."""
     environment = environment_of(call, id)
     runs = selection.runs_numbered(environment, query.runs)
+    call.sight.check(runs)
     reward = comparing.common_reward(environment, runs, query.reward_version, None)
     return comparing.compare(comparing.reading_of(runs, reward), reward.number)
 
@@ -142,6 +171,7 @@ def compare_runs(call: Call, id: int, query: ComparisonQuery) -> comparing.Compa
 def get_exchanges(call: Call, id: int, query: ExchangeQuery) -> Exchanges:
     """What a part's judge was sent, and all that it replied."""
     run = seen(rollout_of(call, id).run, query)
+    call.sight.check([run])
     parts = [part for part in run.reward.spec.parts if part.name == query.part]
     if not parts:
         raise InputError(f"The reward has no part {quoted(query.part)}.")

@@ -14,6 +14,7 @@ from webapp.api.paging import Page, Paging, Shown
 from webapp.api.routing import Call, endpoint, one
 from webapp.catalog import generating, recordings, tasks, uploads, versions
 from webapp.catalog.models import Upload
+from webapp.runs.importing import Names
 
 
 class AtVersion(Config):
@@ -55,6 +56,7 @@ class UploadOut(Shown):
     message: str
     environment: int | None = Field(validation_alias="environment_id")
     recording: int | None = Field(validation_alias="recording_id")
+    run: int | None = Field(description="That holds the imported trajectories.")
 
 
 class ImportRequest(Config):
@@ -128,6 +130,12 @@ def import_environment(call: Call, file: uploads.File | None) -> UploadOut:
     return _shown(uploads.receive(call.access, Upload.Purpose.ENVIRONMENT, None, file))
 
 
+@endpoint(Role.EDITOR, 202)
+def import_trajectories(call: Call, query: Names, file: uploads.File | None) -> UploadOut:
+    """Another tool's file, or a zip of many. Read the upload until it is done: it names the run."""
+    return _shown(uploads.receive(call.access, Upload.Purpose.TRAJECTORIES, None, file, query))
+
+
 @endpoint(Role.EDITOR)
 def get_upload(call: Call, id: int) -> UploadOut:
     return _shown(_upload(call, id))
@@ -162,6 +170,8 @@ def cancel_import(call: Call, id: int) -> UploadOut:
 def _options(upload: Upload, body: ImportRequest) -> uploads.TaskImport | uploads.AttemptImport:
     if upload.purpose == Upload.Purpose.GENERATED:
         raise InputError("This upload has no file. Start its generator again.")
+    if upload.purpose == Upload.Purpose.TRAJECTORIES:
+        raise InputError("Trajectories need no mapping. Post the file again.")
     if wrong := body.model_fields_set - {upload.purpose}:
         raise InputError(f"This upload holds {upload.purpose}, so “{wrong.pop()}” does not apply.")
     return body.attempts if upload.purpose == Upload.Purpose.ATTEMPTS else body.tasks

@@ -1,7 +1,18 @@
 from django.urls import path
 from drf_spectacular.views import SpectacularJSONAPIView, SpectacularSwaggerSplitView
 
-from webapp.api import accounts, environments, grading, rollouts, runs, studio, tasks
+from webapp.api import (
+    accounts,
+    annotations,
+    environments,
+    finding,
+    grading,
+    queues,
+    rollouts,
+    runs,
+    studio,
+    tasks,
+)
 from webapp.api.routing import route
 
 _ENVIRONMENT = "environments/<int:id>"
@@ -42,6 +53,7 @@ urlpatterns = [
     route("uploads/<int:id>/cancel/", "uploads", post=tasks.cancel_import),
 
     route("runs/", "runs", get=runs.list_runs, post=runs.launch_run),
+    route("runs/import/", "uploads", post=tasks.import_trajectories),
     route("runs/<int:id>/", "runs", get=runs.get_run, delete=runs.delete_run),
     route("runs/<int:id>/cancel/", "runs", post=runs.cancel_run),
     route("runs/<int:id>/retry/", "runs", post=runs.retry_run),
@@ -59,10 +71,42 @@ urlpatterns = [
     route(f"{_ENVIRONMENT}/reward/measure/", "studio", post=studio.measure_reward),
     route(f"{_ENVIRONMENT}/reward/solved/", "studio", post=studio.file_solved_tasks),
     route(f"{_ENVIRONMENT}/reward/request/", "studio", post=studio.preview_judge_request),
+    route(f"{_ENVIRONMENT}/reward/check/", "studio", post=studio.check_reward),
+    route(f"{_ENVIRONMENT}/reward/fit/", "studio", post=studio.fit_weights),
     route(f"{_ENVIRONMENT}/compare/", "studio", get=studio.compare_runs),
     route("measurings/<int:id>/", "studio", get=studio.get_measuring),
     route("measurings/<int:id>/cancel/", "studio", post=studio.cancel_measuring),
     route("rollouts/<int:id>/exchanges/", "studio", get=studio.get_exchanges),
+
+    route("rollouts/", "find", get=finding.find_rollouts),
+    route("rollouts/export/", "find", get=finding.export_rollouts),
+    route("rollouts/annotate/", "find", post=finding.annotate_rollouts),
+    route("failures/", "find", get=finding.count_failures),
+    route("agreement/", "find", get=finding.measure_agreement),
+    route("views/", "find", get=finding.list_views, post=finding.save_view),
+    route("views/<int:id>/", "find", delete=finding.delete_view),
+
+    route("rollouts/<int:id>/annotations/", "annotations", get=annotations.list_annotations, post=annotations.annotate),
+    route("rollouts/<int:id>/preferences/", "annotations", post=annotations.prefer),
+    route("annotations/import/", "annotations", post=annotations.import_annotations),
+    route("annotations/<int:id>/", "annotations", get=annotations.get_annotation, put=annotations.edit_annotation, delete=annotations.delete_annotation),
+    route("annotations/<int:id>/comments/", "annotations", post=annotations.comment),
+    route("annotations/<int:id>/resolve/", "annotations", post=annotations.resolve_annotation),
+    route("labels/", "annotations", get=annotations.list_labels, post=annotations.create_label),
+    route("labels/<int:id>/", "annotations", put=annotations.change_label, delete=annotations.delete_label),
+    route("inbox/", "annotations", get=annotations.list_notices),
+    route("inbox/read/", "annotations", post=annotations.read_notices),
+
+    route("queues/", "queues", get=queues.list_queues, post=queues.create_queue),
+    route("queues/ask/", "queues", post=queues.ask_model),
+    route("queues/<int:id>/", "queues", get=queues.get_queue, patch=queues.change_queue, delete=queues.delete_queue),
+    route("queues/<int:id>/items/", "queues", get=queues.list_items, post=queues.fill_queue),
+    route("queues/<int:id>/next/", "queues", post=queues.take_item),
+    route("queues/<int:id>/cancel/", "queues", post=queues.cancel_asking),
+    route("queues/<int:id>/resume/", "queues", post=queues.resume_asking),
+    route("items/<int:id>/review/", "queues", post=queues.review_item),
+    route("items/<int:id>/skip/", "queues", post=queues.skip_item),
+    route("items/<int:id>/settle/", "queues", post=queues.settle_item),
 
     route("project/", "project", get=accounts.get_project, patch=accounts.rename_project),
     route("projects/", "project", post=accounts.create_project),

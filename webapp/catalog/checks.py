@@ -6,6 +6,7 @@ from environments.sandboxes.spec import WORKSPACE
 from environments.tasks import Task
 from environments.text import listed
 from environments.trajectory import Step, Trajectory
+from rewards.graders.imported import Imported
 from rewards.grading import grade
 from rewards.measurement import CannotGrade, Status
 from rewards.spec import Part, Reward
@@ -78,6 +79,8 @@ def _cached(version: Version, part: Part) -> list[str]:
 def _against_tasks(version: Version, part: Part) -> list[str]:
     """A grader looks at the task before the reply, so an empty reply brings out its errors."""
     tasks = _sample(version, SAMPLE)
+    if part.grader.type == Imported.type:
+        return []
     if not part.grader.reads_text:
         return _without_running(part, tasks)
     alone = Reward(parts=(Part(name=part.name, grader=part.grader),))

@@ -28,11 +28,11 @@ logger = logging.getLogger(__name__)
 MOST_TRIES = 3
 
 
-def import_upload(upload_id: int, held: Hold) -> None:
+def import_upload(upload_id: int, held: Hold, kind: "type[Job] | None" = None) -> None:
     upload = Upload.objects.filter(pk=upload_id).first()
     if upload is None or not upload.is_active:
         return
-    job = _Import(upload, held)
+    job = (kind or Job)(upload, held)
     try:
         job.run()
     except INTERRUPTIONS:
@@ -45,7 +45,7 @@ def import_upload(upload_id: int, held: Hold) -> None:
 
 
 @dataclass
-class _Import:
+class Job:
     upload: Upload
     held: Hold
     rows_read: int = 0
@@ -54,28 +54,31 @@ class _Import:
         upload = self.upload
         if upload.tries >= MOST_TRIES:
             raise InputError(f"The worker died {MOST_TRIES} times while importing this file.")
-        self._record(state=Upload.State.WORKING, tries=upload.tries + 1, started=timezone.now())
+        self.record(state=Upload.State.WORKING, tries=upload.tries + 1, started=timezone.now())
         uploads.drop_partial_recording(upload)
-        if upload.purpose == Upload.Purpose.ENVIRONMENT:
+        self.work()
+        upload.file.delete(save=False)
+
+    def work(self) -> None:
+        if self.upload.purpose == Upload.Purpose.ENVIRONMENT:
             self._environment()
         else:
-            assert upload.environment is not None
-            self._into(upload.environment)
-        upload.file.delete(save=False)
+            assert self.upload.environment is not None
+            self._into(self.upload.environment)
 
     def fail(self, message: str) -> None:
         self.upload.refresh_from_db()
         uploads.drop_partial_recording(self.upload)
-        self._record(state=Upload.State.FAILED, message=storable(message))
+        self.record(state=Upload.State.FAILED, message=storable(message))
 
     def _into(self, environment: Environment) -> None:
         upload = self.upload
         if upload.purpose == Upload.Purpose.GENERATED:
             generation = generating.Generation.model_validate(upload.options)
-            self._record(total=generation.generator.count)
+            self.record(total=generation.generator.count)
             self._tasks(environment, generation, self._watched(generation.rows()))
             return
-        self._record(total=uploads.table(upload).count())
+        self.record(total=uploads.table(upload).count())
         if upload.purpose == Upload.Purpose.TASKS:
             self._tasks(
                 environment, uploads.TaskImport.model_validate(upload.options), self._rows()
@@ -97,7 +100,7 @@ class _Import:
         options = uploads.AttemptImport.model_validate(self.upload.options)
         with self.held.writing():
             recording = environment.recordings.create(name=options.name or self.upload.name)
-            self._record(recording=recording)
+            self.record(recording=recording)
         recordings.fill(recording, environment.head, options.attempts(self._rows()))
         if options.is_in_order and self.rows_read != (wanted := environment.head.task_count):
             raise InputError(  # one empty row would have shifted all after it
@@ -113,8 +116,8 @@ class _Import:
         upload = self.upload
         with tempfile.TemporaryDirectory(prefix="rewardlab-") as into, located(upload.name):
             folder = Folder.unzip(Path(upload.file.path), Path(into), upload.name)
-            self._record(total=folder.count())
-            environment, change = environments.read_folder(upload.project, folder, self._progress)
+            self.record(total=folder.count())
+            environment, change = environments.read_folder(upload.project, folder, self.progress)
         message = f"Imported with {counted(len(change.tasks.stored), 'task')}."
         stored = StoredTask.objects.exclude(set_aside="")
         if aside := sum(
@@ -131,26 +134,26 @@ class _Import:
         told = time.monotonic()
         for row in rows:
             if row.number % 1000 == 0 or time.monotonic() > told + 1:
-                self._progress(row.number)
+                self.progress(row.number)
                 told = time.monotonic()
             self.rows_read = row.number
             yield row
 
-    def _progress(self, done: int) -> None:
+    def progress(self, done: int) -> None:
         if workers.stopping.is_set():
-            self._record(state=Upload.State.QUEUED, tries=self.upload.tries)
+            self.record(state=Upload.State.QUEUED, tries=self.upload.tries)
             raise LeaseLost(self.held.work)
-        self._record(done=done)
+        self.record(done=done)
 
     @contextmanager
     def _finishing(self, message: str, environment: Environment) -> Iterator[None]:
         with self.held.writing():
-            self._record(state=Upload.State.DONE, message=message, file="")
+            self.record(state=Upload.State.DONE, message=message, file="")
             yield
             if not transaction.get_rollback():
                 Upload.objects.filter(pk=self.upload.pk).update(environment=environment)
 
-    def _record(self, **changes: Any) -> None:
+    def record(self, **changes: Any) -> None:
         with self.held.writing():
             if not uploads.active().filter(pk=self.upload.pk).update(**changes):
                 raise LeaseLost(self.held.work)

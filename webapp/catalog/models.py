@@ -19,6 +19,7 @@ class Environment(models.Model):
     description = models.TextField(blank=True)
     archived = models.BooleanField(default=False)
     folder = models.TextField(blank=True)  # where `rewardlab run` read it from
+    collection = models.CharField(max_length=120, db_default="")  # whose imports it gathers
     head_number = models.PositiveIntegerField(default=0)
     generator = JsonText(null=True)  # the last one that made tasks for it
     part_names = JsonText(default=list)  # every name ever used; a name's place gives its colour
@@ -29,7 +30,9 @@ class Environment(models.Model):
     @property
     def unfinished_upload(self) -> "Upload | None":
         """The latest import, if it is still going on or has failed."""
-        latest = Upload.objects.filter(environment=self).exclude(state=Upload.State.NEW).last()
+        latest = (
+            Upload.objects.filter(environment=self, run=None).exclude(state=Upload.State.NEW).last()
+        )
         return latest if latest and latest.state != Upload.State.DONE else None
 
     @cached_property
@@ -160,6 +163,7 @@ class Upload(models.Model):
         GENERATED = "generated"  # tasks again, with no file
         ATTEMPTS = "attempts"
         ENVIRONMENT = "environment"
+        TRAJECTORIES = "trajectories"
 
     class State(models.TextChoices):
         NEW = "new"  # waits for its columns to be mapped
@@ -183,6 +187,7 @@ class Upload(models.Model):
     total = models.PositiveIntegerField(default=0)
     message = models.TextField(blank=True)  # the cause of a failure, or what was imported
     recording = models.ForeignKey(Recording, models.SET_NULL, null=True, related_name="+")
+    run = models.BigIntegerField(null=True)  # that holds its trajectories
     created = models.DateTimeField(auto_now_add=True)
     started = models.DateTimeField(null=True)
 

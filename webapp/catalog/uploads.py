@@ -84,9 +84,13 @@ class AttemptImport(Config):
 
 
 def receive(
-    access: Access, purpose: str, environment: Environment | None, file: File | None
+    access: Access,
+    purpose: str,
+    environment: Environment | None,
+    file: File | None,
+    options: Config | None = None,
 ) -> Upload:
-    """Keep the file, if its first rows can be read. A zipped environment is queued at once."""
+    """Keep the file, if its first rows can be read. One that needs no mapping is queued at once."""
     if file is None:
         raise InputError("Choose a file.")
     name = storable(file.name or "")[-255:]
@@ -101,8 +105,8 @@ def receive(
     )
     upload.file.save(uuid.uuid4().hex, file)
     try:
-        if purpose == Upload.Purpose.ENVIRONMENT:
-            queue(upload, Config())
+        if purpose in (Upload.Purpose.ENVIRONMENT, Upload.Purpose.TRAJECTORIES):
+            queue(upload, options or Config())
         else:
             table(upload).head(SAMPLE_ROWS)
     except InputError:
@@ -123,6 +127,13 @@ def zipped(files: Sequence[File], paths: Sequence[str]) -> File:
     return UploadedFile(result, f"{slugify(paths[0].partition('/')[0])}.zip", size=result.tell())
 
 
+def together(files: Sequence[File]) -> File:
+    """Several that were chosen at once, as one zip."""
+    result = zipped(files, names := [file.name or "file" for file in files])
+    result.name = f"{names[0]} and {len(names) - 1} more"
+    return result
+
+
 def table(upload: Upload) -> Table:
     if not upload.file:
         raise InputError(f"{upload.name} has been imported already.")
@@ -140,8 +151,8 @@ def preview(
     upload: Upload, options: TaskImport | AttemptImport, first_rows: Sequence[Row] = ()
 ) -> Preview:
     """`first_rows` spares reading the file again, for a caller that has them."""
-    if upload.environment is None:
-        raise InputError("A zipped environment has no preview.")
+    if upload.environment is None or upload.purpose == Upload.Purpose.TRAJECTORIES:
+        raise InputError("This upload has no preview.")
     rows = list(first_rows[:PREVIEW_ROWS]) or table(upload).head(PREVIEW_ROWS)
     version = upload.environment.head
     if isinstance(options, TaskImport):

@@ -71,6 +71,14 @@ def _parser() -> tuple[argparse.ArgumentParser, list[str]]:
         asks.add_argument("--judge", choices=("openai", "anthropic"), help="the judges' protocol")
         asks.add_argument("--judge-base-url", metavar="URL", default="", help="their address")
 
+    bring = command("import", "importing:import_", "Store other tools' trajectories as one run.")
+    bring.add_argument("paths", metavar="PATH", type=Path, nargs="+", help="a file, folder or zip")
+    bring.add_argument("--name", default="", help="of the run (default: the file's)")
+    bring.add_argument("--environment", metavar="NAME", default="", help="to gather it under")
+    bring.add_argument("--annotations-of", type=int, metavar="RUN", help="the files are labels")
+    bring.add_argument("--model", default="", help="that made those labels, if one did")
+    bring.add_argument("--json", action="store_true", help="print the summary as JSON")
+
     command("token", "accounts:token", "Print a new API token for the first project.")
     reset = command("reset-link", "accounts:reset_link", "Print the path that resets a password.")
     reset.add_argument("username")

@@ -21,12 +21,13 @@ from webapp.accounts import connections
 from webapp.accounts.models import Connection, Project
 from webapp.catalog import environments, judges, recordings
 from webapp.cli import install
+from webapp.cli.printing import in_words
 from webapp.cli.servers import KEY_VARIABLES, address_and_key
 from webapp.cli.worker import ChildWorker
 from webapp.runs import control
 from webapp.runs.launching import Launch, launch
 from webapp.runs.models import Run
-from webapp.runs.summary import RunSummary, summarise
+from webapp.runs.summary import summarise
 from webapp.work import workers
 
 
@@ -76,7 +77,7 @@ def run(arguments: Namespace) -> None:
             print(f"Run {launched.pk} is cancelled.", file=sys.stderr)
             raise
     summary = summarise(launched)
-    print(summary.model_dump_json() if arguments.json else _in_words(summary))
+    print(summary.model_dump_json() if arguments.json else in_words(summary))
     if launched.state == Run.State.FAILED:
         raise InputError(launched.reason)
 
@@ -126,26 +127,3 @@ def _wait(run: Run, worker: ChildWorker) -> None:
                 raise InputError("the run was deleted") from error
             bar.update(task, completed=run.done, refresh=True)
     run.refresh_from_db()
-
-
-def _in_words(summary: RunSummary) -> str:
-    def figure(value: float | None) -> str:
-        return "none" if value is None else f"{value:.4f}"
-
-    spread = " (95%: {:.4f} to {:.4f})".format(*summary.interval) if summary.interval else ""
-    rates = list(summary.pass_at_k.items())
-    lines = [
-        f"Run {summary.id} {summary.state}: /runs/{summary.id}/ in the web app.",
-        *filter(None, [summary.notice]),
-        f"rollouts     {summary.scored:,} scored, {summary.unscored:,} unscored",
-        f"mean reward  {figure(summary.mean_reward)}{spread}",
-        f"dead groups  {summary.dead_groups:,} of {summary.scored_groups:,}",
-        *(f"{f'pass@{k}':<12} {rate:.4f}" for k, rate in rates[:1] + rates[1:][-1:]),
-        *(f"part {part.name}: mean {figure(part.mean)}" for part in summary.parts),
-        *(
-            f"unscored ({count:,}): {reason}"
-            for reason, count in summary.unscored_reasons.items()
-            if summary.state != "failed" or reason != summary.reason
-        ),
-    ]
-    return "\n".join("".join(filter(str.isprintable, line)) for line in lines)

@@ -1,7 +1,7 @@
 """The one gate in front of every page that shows something of a project's."""
 
 from collections.abc import Callable
-from functools import wraps
+from functools import cache, wraps
 from typing import Any, Concatenate, TypeVar
 
 from django.contrib import messages
@@ -17,12 +17,17 @@ from pydantic import ValidationError
 from environments.errors import InputError, explain
 from webapp.accounts.access import Access, projects_of
 from webapp.accounts.models import User
+from webapp.review import inbox
+from webapp.review.blinding import Sight, Veiled
 
 Subject = TypeVar("Subject", bound=Model)
 
 SECTIONS = (
     ("environments", "Environments"),
     ("runs", "Runs"),
+    ("find", "Find"),
+    ("review", "Review"),
+    ("inbox", "Inbox"),
     ("models", "Models"),
     ("team", "Team"),
     ("tokens", "API"),
@@ -32,6 +37,7 @@ SECTIONS = (
 class PageRequest(HttpRequest):
     user: User
     access: Access
+    sight: Sight
 
 
 PageView = Callable[Concatenate[PageRequest, Subject, ...], HttpResponseBase]
@@ -54,12 +60,14 @@ def page(
             subject: Any = get_object_or_404(model, pk=pk)
             if not (access := Access.of(request.user, subject.project)):
                 raise Http404
-            request.access = access
+            request.access, request.sight = access, Sight(access)
             access.require(str(ranks[request.method]))
             if request.session.get("project") != access.project.pk:
                 request.session["project"] = access.project.pk
             try:
                 return view(request, subject, **others)
+            except Veiled as veiled:
+                return render(request, "review/veiled.html", {"veiled": veiled}, status=403)
             except (InputError, ValidationError) as error:
                 cause = explain(error) if isinstance(error, ValidationError) else str(error)
                 return render(request, "refused.html", {"cause": cause}, status=400)
@@ -95,4 +103,5 @@ def current_access(request: HttpRequest) -> Access | None:
 def navigation(request: HttpRequest) -> dict[str, Any]:
     access = current_access(request)
     projects = projects_of(access.user) if access and access.user else []
-    return {"access": access, "projects": projects, "sections": SECTIONS}
+    unread = cache(lambda: inbox.unread(access) if access else 0)  # a part of a page needs none
+    return {"access": access, "projects": projects, "sections": SECTIONS, "unread": unread}

@@ -15,6 +15,7 @@ from webapp.pages.access import PageRequest
 from webapp.pages.forms.reward import RewardForm
 from webapp.pages.lists import filter_in
 from webapp.pages.progress import progress
+from webapp.review.blinding import Sight
 from webapp.runs.models import Run
 from webapp.studio import drafts, measuring, selection
 from webapp.studio.gaps import Gap, Reading
@@ -40,6 +41,7 @@ class Question:
     asked: Asked
     reward: RewardVersion
     against: RewardVersion | None
+    sight: Sight
     is_edited: bool = False  # it comes from the editor, and the reward from its form
 
     @classmethod
@@ -47,16 +49,17 @@ class Question:
         given, saved = asked(request), environment.head.reward
         if is_edited := "parts@count" in request.POST:
             reward, against = _drafted(request, environment, request.POST), saved
-            return cls(environment, given, reward, against, is_edited)
+            return cls(environment, given, reward, against, request.sight, is_edited)
         new, old = (
             drafts.reward_named(environment, slug, request.user) if slug else None
             for slug in (given.reward, given.against)
         )
-        return cls(environment, given, new or saved, old)
+        return cls(environment, given, new or saved, old, request.sight)
 
     def study(self) -> Study:
         name_colours(self.environment, self.reward.spec)
         chosen = self.asked.select(self.environment)
+        self.sight.check(chosen.runs)
         against = self.against.spec if self.against else None
         return Study(chosen, self.reward.spec, against, self.asked.method)
 

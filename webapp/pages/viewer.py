@@ -51,7 +51,7 @@ def tabs(rollout: Rollout) -> dict[str, bool]:
     return {
         "has_files": bool(harness.uses_workspace or task.files or task.repository),
         "has_state": bool(harness.tool_sets or task.state),
-        "has_context": bool(harness.tool_specs),
+        "has_context": bool(rollout.opening.tools),
     }
 
 
@@ -66,6 +66,11 @@ def shown(number: int, step: Step) -> dict[str, Any]:
         "said": cut(said),
         "thought": cut(thought),
         "user": cut(step.user or ""),
+        "system": cut(step.system or ""),
+        **{
+            name: cut(jsondata.as_text(step.provider.get(name)))
+            for name in ("subagents", "submission")
+        },
         "calls": [_call(call, result) for call, result in pairs],
     }
     try:
@@ -170,7 +175,8 @@ def log(rollout: Rollout) -> Text:
 def as_seen(rollout: Rollout, number: int) -> dict[str, Any]:
     """The request for step `number`, with old output dropped as it was then."""
     steps = [stored.step for stored in rollout.steps.filter(number__lte=number)]
-    trajectory = opening(rollout.run.harness, rollout.stored.prompt, steps[:-1])
+    origin = rollout.source.origin if rollout.source else None
+    trajectory = opening(rollout.run.harness, rollout.stored.prompt, steps[:-1], origin)
     if steps and steps[-1].seconds is not None:
         trajectory.dropped = steps[-1].dropped or 0
     sent = as_sent(trajectory)

@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import cache
 from typing import Literal
 
+from django.db import transaction
 from pydantic import Field
 
 from environments import trajectory
@@ -19,7 +20,7 @@ from webapp.catalog import versions
 from webapp.catalog.models import StoredTask
 from webapp.runs import control, launching
 from webapp.runs.launching import Launch, Planned
-from webapp.runs.models import Rollout, Run
+from webapp.runs.models import Origin, Rollout, Run
 
 
 class Fork(Config):
@@ -56,7 +57,11 @@ def fork(rollout: Rollout, settings: Fork, author: User | None) -> Rollout:
         run.plan["script"] = [_action_of(step).plain() for step in later]
         run.plan["stop"] = rollout.stop if rollout.stop.endswith("_limit") else None
     row = Planned(rollout.stored_id, rollout.task_key, 1, 1, parent=rollout.pk)
-    return launching.start(run, [row._replace(inherited=settings.step - 1)]).rollouts.get()
+    with transaction.atomic():
+        child = launching.start(run, [row._replace(inherited=settings.step - 1)]).rollouts.get()
+        if origin := rollout.source:  # its tools and its scores stay behind
+            Origin.objects.create(rollout=child, told={**origin.told, "tools": []})
+    return child
 
 
 def _action_of(step: trajectory.Step) -> trajectory.Step:
@@ -79,8 +84,9 @@ def regrade(source: Run, number: int | None, author: User | None) -> Run:
         return not tasks or tasks[old].task.starts_like(tasks[new].task)
 
     planned, left_out = [], Counter[str]()
-    fields = ("id", "stored_id", "task_key", "group", "attempt", "label", "stop", "log")
-    for id_, old, key, *place, stop, log in source.rollouts.order_by("id").values_list(*fields):
+    fields = ("id", "stored_id", "task_key", "group", "attempt", "label", "stop", "log", "original")
+    rollouts = source.rollouts.order_by("id").values_list(*fields)
+    for id_, old, key, *place, stop, log, original in rollouts:
         if stop in control.NO_TRAJECTORY:
             left_out["they were never played to the end"] += 1
         elif key not in now:
@@ -88,7 +94,8 @@ def regrade(source: Run, number: int | None, author: User | None) -> Run:
         elif not starts_alike(old, now[key]):
             left_out["their task now starts differently"] += 1
         else:
-            planned.append(Planned(now[key], key, *place)._replace(parent=id_, stop=stop, log=log))
+            row = Planned(now[key], key, *place)._replace(parent=id_, stop=stop, log=log)
+            planned.append(row._replace(original=original or id_))
     notice = " ".join(
         f"Left out, as {why}: {counted(n, 'rollout')}." for why, n in left_out.items()
     )

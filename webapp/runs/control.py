@@ -9,7 +9,7 @@ from django.utils import timezone
 from environments.errors import InputError
 from environments.trajectory import Stop
 from rewards.measurement import Status
-from webapp.runs.models import Measurement, Rollout, Run, Step
+from webapp.runs.models import Measurement, Rollout, Run, Step, Words
 from webapp.work import broker, leases, workers
 
 NO_TRAJECTORY = ("", Stop.ERROR.value)
@@ -42,6 +42,7 @@ def put_back(rollouts: QuerySet[Rollout], **changes: Any) -> int:
     unfinished = Step.objects.filter(rollout__in=rollouts.filter(stop__in=NO_TRAJECTORY))
     unfinished.filter(number__gt=F("rollout__inherited")).delete()
     Measurement.objects.filter(rollout__in=rollouts).exclude(status__in=SOUND).delete()
+    Words.objects.filter(rollout__in=rollouts).delete()
     rollouts.filter(stop=Stop.ERROR).update(stop="", excerpt="", step_count=0, tool_calls=0)
     return rollouts.update(state=Rollout.State.PENDING, reason="", **changes)
 
@@ -66,6 +67,8 @@ def cancel(run: Run) -> None:
 @transaction.atomic
 def retry(run: Run) -> None:
     """Run the unscored rollouts again, with a fresh token budget."""
+    if run.kind == Run.Kind.IMPORT:
+        raise InputError("Imported rollouts cannot be run again. Give them a reward in the studio.")
     ended = Run.objects.filter(pk=run.pk, unscored__gt=0).exclude(pk__in=active())
     budget = run.launch.get("token_budget") if run.token_limit else None
     limit = F("tokens_spent") + budget if budget else None

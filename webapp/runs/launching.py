@@ -12,14 +12,15 @@ from pydantic import Field
 from environments.config import Config
 from environments.errors import InputError, invalid
 from environments.policies.model import Sampling
-from environments.text import counted
+from environments.text import counted, quoted
+from rewards.graders.imported import Imported
 from webapp.accounts import connections
 from webapp.accounts.models import Connection, User
 from webapp.catalog import judges, recordings, versions
 from webapp.catalog.models import Environment, Recording, Version
 from webapp.catalog.tasks import TaskFilter
 from webapp.database import insert_rows
-from webapp.runs.models import Rollout, Run, Step
+from webapp.runs.models import Origin, Rollout, Run, Step
 from webapp.work import broker
 
 MOST_ROLLOUTS = 1_000_000
@@ -70,6 +71,7 @@ class Planned(NamedTuple):
     inherited: int = 0
     stop: str = ""
     log: str = ""
+    original: int | None = None
 
 
 def launch(
@@ -82,6 +84,7 @@ def launch(
 ) -> Run:
     """The connections are for a caller that brings its own in place of listed ones."""
     version = versions.version_of(environment, settings.version)
+    check_gradable(version)
     run = prepare(version, settings, author, connection, user_connection, judge_connection)
     if settings.policy == "recorded":
         recording = _recording(environment, settings)
@@ -98,6 +101,16 @@ def launch(
     if aside := settings.tasks.apply(version).count() - settings.tasks.to_run(version).count():
         run.notice = f"{run.notice} Left out, as set aside: {counted(aside, 'task')}.".strip()
     return start(run, planned)
+
+
+def check_gradable(version: Version) -> None:
+    """So that no model is paid for rollouts that could only be unscored."""
+    for part in version.reward.spec.parts:
+        if part.grader.type == Imported.type and part.role != "metric":
+            raise InputError(
+                f"The part {quoted(part.name)} is an imported score, which new rollouts lack. "
+                "Replace it under Reward, or make it a metric."
+            )
 
 
 def prepare(
@@ -148,6 +161,8 @@ def start(run: Run, planned: Sequence[Planned]) -> Run:
         if run.source:
             with database.cursor() as cursor:
                 cursor.execute(_INHERIT, [run.pk])
+                if run.kind == Run.Kind.REGRADE:
+                    cursor.execute(_KEEP_ORIGINS, [run.pk])
         broker.hint(run.work)
     return run
 
@@ -158,6 +173,13 @@ SELECT child.id, step.number, step.title, step.excerpt, step.has_error, step.bod
 FROM {Rollout._meta.db_table} child
 JOIN {Step._meta.db_table} step ON step.rollout_id = child.parent
 WHERE child.run_id = %s AND (child.stop <> '' OR step.number <= child.inherited)
+"""
+_KEEP_ORIGINS = f"""
+INSERT INTO {Origin._meta.db_table} (rollout_id, identity, told, scores, positions, facts)
+SELECT child.id, origin.identity, origin.told, origin.scores, origin.positions, origin.facts
+FROM {Rollout._meta.db_table} child
+JOIN {Origin._meta.db_table} origin ON origin.rollout_id = child.parent
+WHERE child.run_id = %s
 """
 
 

@@ -10,16 +10,14 @@ from django.db.models import F, QuerySet
 from django.utils import timezone
 
 from environments import jsondata, trajectory
-from environments.changes import leaves
 from environments.episode import opening
 from environments.policies.base import Episode
-from environments.text import counted, excerpt
 from environments.trajectory import Stop, Trajectory
 from rewards.breakdown import Breakdown
 from rewards.grading import Examined
 from webapp.catalog.models import RecordedAttempt, StoredTask
 from webapp.database import insert_rows, update_rows
-from webapp.runs import columns, control
+from webapp.runs import columns, control, rows, search, trajectories
 from webapp.runs.models import Action, Rollout, Run, Step
 from webapp.work.leases import Hold, LeaseLost
 
@@ -104,8 +102,12 @@ class Ledger:
                 raise LeaseLost(self.held.work)
             return []
         running_rows = [(Rollout.State.RUNNING.value, stop, id_) for id_, stop in moved.items()]
-        step_rows = [_step_row(*step) for step in steps]
-        rollout_rows = [_rollout_row(job) for job in graded]
+        step_rows = [rows.of_step(*step) for step in steps]
+        ended = [(job, job.trajectory) for job in graded if job.trajectory]
+        rollout_rows = [
+            (*rows.of_rollout(t, job.breakdown, job.log), job.rollout) for job, t in ended
+        ]
+        word_rows = [row for job, played in ended for row in search.rows(job.rollout, played)]
         measurement_rows = [row for job in graded for row in _measurement_rows(job)]
         rewards = [row[1] for row in rollout_rows if row[1] is not None]
         with self._writing(
@@ -117,9 +119,10 @@ class Ledger:
             + sum(step.tokens for _, _, step in steps),
         ):
             update_rows(Rollout, ("state", "stop"), running_rows)
-            insert_rows(Step, _STEP_COLUMNS, step_rows)
+            insert_rows(Step, rows.STEP_COLUMNS, step_rows)
             columns.insert(measurement_rows)
-            update_rows(Rollout, _ROLLOUT_COLUMNS, rollout_rows)
+            search.index(word_rows)
+            update_rows(Rollout, rows.ROLLOUT_COLUMNS, rollout_rows)
             pending = self.run.rollouts.filter(state=Rollout.State.PENDING)
             fields = (
                 "id",
@@ -147,6 +150,7 @@ class Ledger:
         for stored in Step.objects.filter(rollout_id__in=finished):
             played[stored.rollout_id].append(stored.step)
         inherited = self._sound([row[9] for row in claimed if row[9]], self._inherited_keys())
+        origins = trajectories.origins(self.run, [row[0] for row in claimed])
         kept = self._sound(finished, self.run.version.reward.spec.graders)
         for rollout, stored_id, attempt, recorded_id, stop, _, label, log, group, parent in claimed:
             task = tasks[stored_id].task
@@ -154,13 +158,12 @@ class Ledger:
             script = recordings.get(recorded_id, plan.get("script", []))
             action = trajectory.Step.from_plain(plan["action"]) if "action" in plan else None
             steps = [trajectory.Step.from_plain(step) for step in script]
-            episode = Episode(
-                task, seed, steps, played[rollout], action, plan.get("stop") and Stop(plan["stop"])
-            )
+            limit, origin = plan.get("stop") and Stop(plan["stop"]), origins.get(rollout)
+            episode = Episode(task, seed, steps, played[rollout], action, limit, origin)
             job = Job(rollout, stored_id, episode, label=label, log=log, group=group)
             job.examined = kept.get((rollout, stored_id)) or inherited.get((parent, stored_id), {})
             if stop not in control.NO_TRAJECTORY:
-                job.trajectory = opening(self.harness, task.prompt, played[rollout])
+                job.trajectory = opening(self.harness, task.prompt, played[rollout], origin)
                 job.trajectory.stop = Stop(stop)
             yield job
 
@@ -195,72 +198,6 @@ class Ledger:
             if not control.touch(control.active().filter(pk=self.run.pk), **changes):
                 raise LeaseLost(self.held.work)
             yield
-
-
-_STEP_COLUMNS = ("rollout_id", "number", "title", "excerpt", "has_error", "body")
-
-
-def _step_row(rollout: int, number: int, step: trajectory.Step) -> tuple[Any, ...]:
-    calls = step.tool_calls
-    title = ", ".join(call.name for call in calls) or "Reply"
-    gist = _gist(calls[0].arguments) if calls else step.said_and_thought()[0]
-    has_error = any(result.error for result in step.results)
-    return rollout, number, excerpt(title), excerpt(gist), has_error, jsondata.dump(step.plain())
-
-
-def _gist(arguments: str) -> str:
-    """A call's main argument, or else all its values."""
-    if not isinstance(given := jsondata.parse_or(arguments, None), dict):
-        return arguments
-    if isinstance(files := given.get("files"), dict):
-        return ", ".join(files)
-    values = [given["path"]] if "path" in given else leaves(given).values() if given else []
-    return ", ".join(map(jsondata.as_text, values))
-
-
-_ROLLOUT_COLUMNS = (
-    *("state", "reward", "success", "reason", "stop", "step_count", "tool_calls"),
-    *("input_tokens", "output_tokens", "seconds", "excerpt", "log", "tool_errors", "characters"),
-)
-
-
-def _rollout_row(job: Job) -> tuple[Any, ...]:
-    played, result = job.trajectory, job.breakdown
-    assert played is not None
-    reward = result.reward if result else None
-    return (
-        (Rollout.State.UNSCORED if reward is None else Rollout.State.SCORED).value,
-        reward,
-        result.success if result else None,
-        result.unscored_reason if result else played.error,
-        played.stop.value,
-        len(played.steps),
-        sum(len(step.tool_calls) for step in played.steps),
-        _total([step.input_tokens for step in played.steps]),
-        _total([step.output_tokens for step in played.steps]),
-        _seconds(played.steps),
-        excerpt(played.reply or _last_call(played), 160),
-        job.log,
-        sum(result.error for step in played.steps for result in step.results),
-        sum(step.characters for step in played.steps),
-        job.rollout,
-    )
-
-
-def _seconds(steps: Sequence[trajectory.Step]) -> float | None:
-    """Of the model and the tools, as the time limit counts them."""
-    return sum((step.seconds or 0) + (step.tool_seconds or 0) for step in steps) or None
-
-
-def _last_call(played: Trajectory) -> str:
-    calls = [call for _, call, _ in played.calls()]
-    return f"[{counted(len(calls), 'call')}, and no reply]" if calls else ""
-
-
-def _total(figures: Sequence[float | None]) -> float | None:
-    """Unknown unless every step reported its figure."""
-    reported = [figure for figure in figures if figure is not None]
-    return sum(reported) if reported and len(reported) == len(figures) else None
 
 
 def _measurement_rows(job: Job) -> Iterator[columns.Row]:

@@ -1,11 +1,11 @@
 """Filtering and sorting runs, and the rollouts of a run."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
-from django.db.models import F, Q, QuerySet
+from django.db.models import Case, F, Q, QuerySet, When
 from django.db.models.functions import NullIf
 from pydantic import Field
 
@@ -30,7 +30,8 @@ class RunFilter(Config):
     state: Run.State | None = None
     sort: Literal["id", "-id", "name", "-name", "total", "-total", "mean", "-mean"] = "-id"
 
-    def apply(self, project: Project) -> QuerySet[Run]:
+    def apply(self, project: Project, hidden: Collection[int] = ()) -> QuerySet[Run]:
+        """The `hidden` runs sort as if they had no mean."""
         runs = project.runs.select_related("environment", "version__reward", "author")
         for name in ("environment", "state"):
             if (value := getattr(self, name)) is not None:
@@ -39,7 +40,8 @@ class RunFilter(Config):
         runs = runs.filter(Q(*((f"{n}__icontains", self.search) for n in named), _connector=Q.OR))
         key = F(self.sort.lstrip("-"))
         order = key.desc(nulls_last=True) if self.sort[0] == "-" else key.asc(nulls_last=True)
-        return runs.annotate(mean=F("reward_sum") / NullIf("scored", 0)).order_by(order, "-id")
+        mean = Case(When(pk__in=hidden, then=None), default=F("reward_sum") / NullIf("scored", 0))
+        return runs.annotate(mean=mean).order_by(order, "-id")
 
 
 class RolloutFilter(Config):

@@ -1,11 +1,14 @@
 import copy
+from functools import cached_property
 from typing import Any
 
 from django.db import models
 from django.urls import reverse
 
 from environments import trajectory
+from environments.episode import opening
 from environments.harness import Harness
+from environments.trajectory import Trajectory
 from rewards import measurement
 from webapp.accounts.models import Connection, Project, User
 from webapp.catalog.models import Environment, RecordedAttempt, RewardVersion, StoredTask, Version
@@ -32,6 +35,7 @@ class Run(models.Model):
         PLAY = "play"  # a person is the policy, perhaps in a fork
         REGRADE = "regrade"
         VALIDATION = "validation"
+        IMPORT = "import"
 
     ACTIVE = (State.QUEUED, State.RUNNING)
 
@@ -163,6 +167,7 @@ class Rollout(models.Model):
     )
     state = models.CharField(max_length=10, choices=State, db_default=State.PENDING.value)
     parent = models.BigIntegerField(null=True)  # the rollout that it forks or grades again
+    original = models.BigIntegerField(null=True)  # the first that had its trajectory, if another
     inherited = models.PositiveIntegerField(db_default=0)  # steps that a fork took from there
     log = models.CharField(max_length=40, db_default="")  # of build and set-up, in the store
     crashes = models.PositiveSmallIntegerField(db_default=0)  # workers that died holding it
@@ -189,6 +194,11 @@ class Rollout(models.Model):
                 condition=models.Q(recorded__isnull=False),
                 name="rollout_by_recorded",
             ),
+            models.Index(
+                fields=["original"],
+                condition=models.Q(original__isnull=False),
+                name="rollout_by_original",
+            ),
         ]
 
     def get_absolute_url(self) -> str:
@@ -197,6 +207,22 @@ class Rollout(models.Model):
     @property
     def project(self) -> Project:
         return self.run.project
+
+    @property
+    def trajectory(self) -> int:
+        """The same however often it is graded again. Annotations belong to this."""
+        return self.original or self.pk
+
+    @cached_property
+    def source(self) -> "Origin | None":
+        return Origin.objects.filter(rollout=self).first()
+
+    @cached_property
+    def opening(self) -> Trajectory:
+        """What its policy was told."""
+        return opening(
+            self.run.harness, self.stored.prompt, (), self.source.origin if self.source else None
+        )
 
     @property
     def step_bodies(self) -> list[dict[str, Any]]:
@@ -222,6 +248,34 @@ class Step(models.Model):
     @property
     def step(self) -> trajectory.Step:
         return trajectory.Step.from_plain(self.body)
+
+
+class Origin(models.Model):
+    """What an imported rollout brought beside its steps. Forks and re-grades get a copy."""
+
+    rollout = models.OneToOneField(Rollout, models.CASCADE, primary_key=True, related_name="+")
+    identity = models.CharField(max_length=32, db_index=True)
+    told = JsonText()  # system, prompt and tools
+    scores = JsonText(default=dict)
+    positions = JsonText(default=list)  # the step and the role of each message in the source
+    facts = JsonText(default=dict)
+
+    @property
+    def origin(self) -> trajectory.Origin:
+        tools = [trajectory.ToolSpec(**tool) for tool in self.told["tools"]]
+        scores = {name: trajectory.Score(*score) for name, score in self.scores.items()}
+        return trajectory.Origin(self.told["system"], self.told["prompt"], tools, scores)
+
+
+class Words(models.Model):
+    """A step's text, or the prompt's as step 0, as `search` has the database index it.
+
+    On SQLite that takes triggers, which a migration that rebuilds this table must make anew.
+    """
+
+    rollout = models.ForeignKey(Rollout, models.CASCADE, related_name="words")
+    step = models.PositiveIntegerField()
+    text = models.TextField()
 
 
 class Action(models.Model):

@@ -91,6 +91,13 @@ class Results:
         return np.isin(self.ids, [row[0] for row in plain_rows(rows)])
 
     @cached_property
+    def trajectories(self) -> Ints:
+        if self.run.kind != Run.Kind.REGRADE:
+            return self.ids
+        rows = plain_rows(self.run.rollouts.order_by("id").values_list("original", "id"))
+        return np.array([original or id_ for original, id_ in rows], dtype=np.int64)
+
+    @cached_property
     def is_played(self) -> Flags:
         """To its end, and its steps were counted, which a cancelled run may not have got to."""
         has_trajectory: Flags = (self.stops != "") & (self.stops != Stop.ERROR.value)

@@ -85,6 +85,7 @@ class RunSummary(RunBrief):
     parts: list[PartFigures]
     labels: list[LabelFigures]
     validation: Report | None
+    left_out: list[str] = Field(description="An import's bad records, each with its cause.")
 
 
 def brief(run: Run) -> RunBrief:
@@ -128,6 +129,7 @@ def summarise(run: Run) -> RunSummary:
         parts=[_part(results, part) for part in results.reward.parts],
         labels=_labels(results),
         validation=run.report,
+        left_out=run.plan.get("left_out", []),
     )
 
 

@@ -6,11 +6,18 @@ from collections.abc import Sequence
 
 from environments.episode import opening
 from environments.tasks import Task
-from environments.trajectory import Step, Stop, Trajectory
+from environments.trajectory import Origin, Step, Stop, Trajectory
 from webapp.catalog.models import StoredTask
 from webapp.database import batches, plain_rows
 from webapp.runs import models
 from webapp.runs.results import Results
+
+
+def origins(run: models.Run, ids: Sequence[int]) -> dict[int, Origin]:
+    if run.kind == models.Run.Kind.LAUNCH:
+        return {}
+    found = models.Origin.objects.defer("positions", "facts").in_bulk(ids)
+    return {id_: each.origin for id_, each in found.items()}
 
 
 def load(results: Results, positions: Sequence[int]) -> list[tuple[Task, Trajectory]]:
@@ -21,10 +28,10 @@ def load(results: Results, positions: Sequence[int]) -> list[tuple[Task, Traject
         found = models.Step.objects.filter(rollout_id__in=batch).order_by("rollout_id", "number")
         for id_, body in plain_rows(found.values_list("rollout_id", "body")):
             steps[id_].append(Step.from_plain(json.loads(body)))
-    harness, pairs = results.run.harness, []
+    harness, told, pairs = results.run.harness, origins(results.run, ids), []
     for id_, task_id, stop in zip(ids, stored, results.stops[positions], strict=True):
         task = tasks[task_id].task
-        trajectory = opening(harness, task.prompt, steps[id_])
+        trajectory = opening(harness, task.prompt, steps[id_], told.get(id_))
         trajectory.stop = Stop(stop)
         pairs.append((task, trajectory))
     return pairs

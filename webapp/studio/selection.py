@@ -34,7 +34,8 @@ def ended(environment: Environment) -> QuerySet[Run]:
 
 def default_run(environment: Environment) -> Run | None:
     """The latest that has groups to compare within, or else the latest."""
-    runs = list(ended(environment).filter(kind__in=(Run.Kind.LAUNCH, Run.Kind.REGRADE))[:20])
+    kinds = (Run.Kind.LAUNCH, Run.Kind.REGRADE, Run.Kind.IMPORT)
+    runs = list(ended(environment).filter(kind__in=kinds)[:20])
     runs = [run for run in runs if run.scored] or runs or list(ended(environment)[:1])
     grouped = (run for run in runs if run.rollouts.filter(group=1, attempt=2).exists())
     return next(grouped, next(iter(runs), None))

@@ -53,8 +53,8 @@ class RewardForm(Form):
         self.parts: list[Draft] = draft["parts"]
 
     @classmethod
-    def saved(cls, version: Version) -> Self:
-        reward = version.reward.spec
+    def saved(cls, version: Version, instead: Reward | None = None) -> Self:
+        reward = instead or version.reward.spec
         draft = reward.plain()
         for holder, key in _references(draft):
             holder[key] = str(reward.index(holder[key]))

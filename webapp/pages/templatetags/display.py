@@ -7,6 +7,7 @@ from urllib.parse import urlencode
 
 from django import template
 from django.template.context import RequestContext
+from django.urls import reverse
 from django.utils import timezone
 from django.utils.html import format_html
 from django.utils.safestring import SafeString
@@ -137,6 +138,7 @@ def dollars(amount: float | None) -> str:
 
 register.filter("shade", lambda value: round(abs(value or 0) * 100))
 register.filter("first_sentence", lambda about: about.partition(". ")[0].rstrip(".") + ".")
+register.filter("split", lambda words: words.split())
 register.filter("tags", tag_list)
 register.filter(
     "entries", lambda mapping: list(mapping.items())
@@ -151,6 +153,13 @@ def query(**values: Any) -> str:
     """A query string of these values alone."""
     given = {key: value for key, value in values.items() if value not in (None, "")}
     return f"?{urlencode(given)}" if given else ""
+
+
+@register.simple_tag(takes_context=True)
+def find_link(context: RequestContext, base: Any = None, *more: Any, **values: Any) -> str:
+    """The page of the rollouts that a filter finds, once these values narrow it."""
+    given = {key: value for part in (base or {}, *more, values) for key, value in part.items()}
+    return reverse("find", args=[context["access"].project.pk], query=given)
 
 
 @register.simple_tag(takes_context=True)
@@ -175,7 +184,12 @@ def section(context: RequestContext) -> str:
     """The sidebar entry that the present page lies under."""
     steps = context.request.path.strip("/").split("/")
     first = steps[2] if steps[0] == "projects" and steps[2:] else steps[0]
-    return {"rollouts": "runs", "uploads": "environments", "members": "team"}.get(first, first)
+    upload = context.get("upload")
+    is_run = first == "rollouts" or (upload and upload.purpose == "trajectories")
+    return "runs" if is_run else _UNDER.get(first, first)
+
+
+_UNDER = {"uploads": "environments", "members": "team", "queues": "review", "items": "review"}
 
 
 @register.simple_tag
@@ -196,7 +210,7 @@ _TABS = {
         "validate",
     ),
     "Harness": ("harness",),
-    "Reward": ("reward", "reward-draft", "reward-diff"),
+    "Reward": ("reward", "reward-draft", "reward-diff", "reward-check"),
     "Runs": ("environment-runs", "launch", "upload-attempts", "compare"),
     "Versions": ("versions", "version"),
     "Settings": ("environment-settings",),

@@ -39,7 +39,7 @@ class _From(Config):
 
 @page(KEPT, get=Role.EDITOR, post=Role.EDITOR)
 def fork(request: PageRequest, rollout: Rollout) -> HttpResponse:
-    run = rollout.run
+    request.sight.check([run := rollout.run])
     number = max(1, min(filter_from(request, _From).step, rollout.steps.count()))
     step = next((stored.step for stored in rollout.steps.filter(number=number)), None)
     initial = {**run.launch, "policy": "model" if run.connection_id else "original"}
@@ -82,7 +82,7 @@ def play(request: PageRequest, rollout: Rollout) -> HttpResponse:
         "rollout": rollout,
         "run": run,
         "task": rollout.stored.task,
-        "prompt": viewer.cut(rollout.stored.prompt),
+        "prompt": viewer.cut(rollout.opening.prompt),
         "steps": [viewer.shown(stored.number, stored.step) for stored in steps],
         "view": "transcript",
         "number": number,

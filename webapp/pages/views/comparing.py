@@ -1,5 +1,6 @@
 """Runs against each other, and two rollouts side by side."""
 
+from dataclasses import replace
 from typing import Any
 from urllib.parse import urlencode
 
@@ -43,6 +44,7 @@ def compare(request: PageRequest, environment: Environment) -> HttpResponse:
     context["versions"] = studying.versions(environment)
     try:
         runs = selection.runs_numbered(environment, ids)
+        request.sight.check(runs)
         reward = comparing.common_reward(environment, runs, given.reward, request.user)
     except InputError as error:
         return render(request, "studio/compare.html", {**context, "refusal": str(error)})
@@ -67,9 +69,7 @@ def beside(request: PageRequest, rollout: Rollout, other: int) -> HttpResponse:
     asked = Question.of(request, environment)
     runs = [*asked.asked.runs, *(each.run_id for each in pair)]
     reward = asked.reward if asked.asked.reward else rollout.run.reward
-    question = Question(
-        environment, asked.asked.model_copy(update={"runs": runs}), reward, asked.against
-    )
+    question = replace(asked, asked=asked.asked.model_copy(update={"runs": runs}), reward=reward)
     study = question.study()
     lessons = [(reward, study.lesson)]
     if question.against and study.readings[1:]:
@@ -80,7 +80,10 @@ def beside(request: PageRequest, rollout: Rollout, other: int) -> HttpResponse:
         each.run, places = each.run.under(reward), np.flatnonzero(ids == each.pk).tolist()
         steps = [viewer.shown(s.number, s.step) for s in each.steps.all()[:SHOWN_STEPS]]
         scores = [_score(each, version, lesson, places) for version, lesson in lessons]
-        sides.append({"rollout": each, "steps": steps, "scores": scores})
+        prompt = (
+            viewer.cut(each.opening.prompt) if each.opening.prompt != each.stored.prompt else None
+        )
+        sides.append({"rollout": each, "steps": steps, "scores": scores, "prompt": prompt})
     context = {
         "environment": environment,
         "question": question,

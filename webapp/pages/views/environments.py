@@ -35,7 +35,7 @@ def environment_list(request: PageRequest, project: Project) -> HttpResponse:
     last = Run.objects.in_bulk([row["last"] for row in counts])
     runs_of = {row["environment"]: (row["count"], last.get(row["last"])) for row in counts}
     rows = [(each, head_of.get(each.pk), *runs_of.get(each.pk, (0, None))) for each in shown]
-    context = {"filter": chosen, "page": shown, "rows": rows}
+    context = {"filter": chosen, "page": shown, "rows": rows, "veiled": request.sight.veiled_runs}
     return render(request, "catalog/environments.html", context)
 
 

@@ -11,17 +11,19 @@ from environments.config import Config
 from environments.snapshots import SnapshotMissing
 from webapp.accounts.models import Role
 from webapp.api.routing import query_values
-from webapp.pages import markup, studying, viewer
+from webapp.pages import markup, notes, studying, viewer
 from webapp.pages.access import PageRequest, page
-from webapp.pages.lists import filter_from
+from webapp.pages.lists import filter_from, filter_in
 from webapp.pages.viewer import cut
 from webapp.pages.waterfall import curve, step_rewards, waterfall
+from webapp.review.finding import Find
 from webapp.runs import listing, playing
 from webapp.runs.models import Rollout
 from webapp.runs.results import results_of
 
 TRANSCRIPT_STEPS = 40
 GROUP_SHOWN = 12
+MOST_FOLLOWED = 20_000
 
 KEPT = Rollout.objects.filter(run__deleted=False).select_related("run")
 
@@ -31,10 +33,12 @@ class _View(Config):
     view: Literal["step", "files", "state", "transcript", "context", "raw"] = "step"
     path: str = ""  # of a file, or with a closing slash of a folder
     among: str = ""  # the query string of the run page's list that led here
+    found: str = ""  # or of the Find page's
 
 
 @page(KEPT, get=Role.VIEWER)
 def replay(request: PageRequest, rollout: Rollout, under: str = "") -> HttpResponse:
+    request.sight.check([rollout.run])
     rollout.run = run = studying.viewed(request, rollout.run, under)
     asked, (row, group) = filter_from(request, _View), listing.with_group(rollout)
     if run.view and any(member.is_open for member in group):
@@ -51,8 +55,8 @@ def replay(request: PageRequest, rollout: Rollout, under: str = "") -> HttpRespo
         "run": run,
         "environment": run.environment,
         "task": rollout.stored.task,
-        "prompt": cut(rollout.stored.prompt),
-        "system": run.harness.system,
+        "prompt": cut(rollout.opening.prompt),
+        "system": cut(rollout.opening.system).text,
         "target": cut(rollout.stored.target),
         "advantage": row.advantage,
         "waterfall": waterfall(row.breakdown, bounds),
@@ -60,6 +64,7 @@ def replay(request: PageRequest, rollout: Rollout, under: str = "") -> HttpRespo
         "outline": [{**step, "earned": earned.get(step["number"])} for step in outline],
         "number": number,
         "last": last,
+        "facts": rollout.source.facts if rollout.source else {},
         "view": asked.view,
         "is_seated": playing.is_seated(rollout, request.user),
         "parent": KEPT.filter(pk=rollout.parent or 0).first(),
@@ -68,7 +73,8 @@ def replay(request: PageRequest, rollout: Rollout, under: str = "") -> HttpRespo
         "group_size": len(group),
         "previous_attempt": group[place - 1] if place else None,
         "next_attempt": next(iter(group[place + 1 :]), None),
-        **_neighbours(rollout, asked.among),
+        **_neighbours(request, rollout, asked),
+        **notes.panel(request, rollout),
     }
     steps = rollout.steps.filter(number=number)
     if asked.view == "transcript":
@@ -95,9 +101,14 @@ def replay(request: PageRequest, rollout: Rollout, under: str = "") -> HttpRespo
     return render(request, "runs/replay.html", context)
 
 
-def _neighbours(rollout: Rollout, among: str) -> dict[str, Any]:
+def _neighbours(request: PageRequest, rollout: Rollout, asked: _View) -> dict[str, Any]:
     """The rollouts before and after it in a filtered or sorted list, or else the next tasks."""
-    if not among:
+    if asked.found:
+        found = filter_in(QueryDict(asked.found), Find).apply(request.sight)
+        return _around(
+            rollout, list(found.values_list("pk", flat=True)[:MOST_FOLLOWED]), found=asked.found
+        )
+    if not (among := asked.among):
         firsts = rollout.run.rollouts.filter(attempt=1).values_list("pk", flat=True)
         before, after = (firsts.filter(group=rollout.group + step).first() for step in (-1, 1))
         return {"before": before, "after": after}
@@ -105,16 +116,22 @@ def _neighbours(rollout: Rollout, among: str) -> dict[str, Any]:
     chosen = listing.RolloutFilter.model_validate(
         query_values(listing.RolloutFilter, QueryDict(among))
     )
-    ids = [None, *results.ids[chosen.apply(results)].tolist(), None]
+    return _around(rollout, results.ids[chosen.apply(results)].tolist(), among=among)
+
+
+def _around(rollout: Rollout, listed: list[int], **query: str) -> dict[str, Any]:
+    ids = [None, *listed, None]
     place = ids.index(rollout.pk) if rollout.pk in ids else 0
-    return {"before": ids[place - 1], "after": ids[place + 1], "among": among}
+    return {"before": ids[place - 1], "after": ids[place + 1], "in_list": True, **query}
 
 
 @page(KEPT, get=Role.VIEWER)
 def download(request: PageRequest, rollout: Rollout) -> HttpResponse:
+    request.sight.check([rollout.run])
     row, _ = listing.with_group(rollout)
     data = {
-        "system": rollout.run.harness.system,
+        "system": rollout.opening.system,
+        "prompt": rollout.opening.prompt,
         "task": rollout.stored.task.plain(),
         "steps": rollout.step_bodies,
         "stop": rollout.stop,

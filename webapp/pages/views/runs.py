@@ -18,6 +18,8 @@ from webapp.pages.access import PageRequest, go, page
 from webapp.pages.lists import filter_from, page_of
 from webapp.pages.progress import progress
 from webapp.pages.templatetags.display import colour
+from webapp.review import exporting
+from webapp.review.finding import TRAJECTORY
 from webapp.runs import branching, control, listing
 from webapp.runs.models import Run
 from webapp.runs.results import Results, results_of
@@ -27,6 +29,7 @@ from webapp.studio.gaps import Reading, gaps
 
 GRID_CELLS = 1200
 TALLEST_COLUMN = 16  # larger groups are drawn as rows
+SHOWN_K = ("1", "2", "3", "4", "8", "16")
 _HAS_CONTROL = {"outcome", "groups", "stop", "task", "sort"}
 
 
@@ -44,11 +47,12 @@ def environment_runs(request: PageRequest, environment: Environment) -> HttpResp
 def _list(
     request: PageRequest, chosen: listing.RunFilter, environment: Environment | None = None
 ) -> HttpResponse:
-    shown = page_of(request, chosen.apply(request.access.project))
+    shown = page_of(request, chosen.apply(request.access.project, request.sight.veiled_runs))
     context = {
         "environment": environment,
         "filter": chosen,
         "page": shown,
+        "veiled": request.sight.veiled_runs,
         "states": Run.State.values,
         "is_live": any(run.is_active for run in shown),
     }
@@ -58,9 +62,14 @@ def _list(
 @page(Run, get=Role.VIEWER)
 def run(request: PageRequest, run: Run, under: str = "") -> HttpResponse:
     """`under` names another reward to see it under."""
+    request.sight.check([run])
     run = studying.viewed(request, run, under)
     rewards = [run.under(each) for each in studying.versions(run.environment)]
     head: dict[str, Any] = {"run": run, "environment": run.environment, "rewards": rewards}
+    head["exports"] = exporting.KINDS
+    head["annotations"] = request.sight.annotations.filter(
+        trajectory__in=run.rollouts.values(id_=TRAJECTORY)
+    ).count()
     if selection.lacking(run):
         readings = [Reading(selection.select([run]), run.reward.spec)]
         head["there"] = urlencode({"runs": run.pk, "reward": run.reward.slug})
@@ -88,6 +97,11 @@ def run(request: PageRequest, run: Run, under: str = "") -> HttpResponse:
         "forecast": judges.forecast(run.environment.head, run.total, summary.groups),
         "reward": reward,
         "summary": summary,
+        "rates": [
+            (k, rate, summary.pass_all_k[k])
+            for k, rate, _ in rates
+            if k in SHOWN_K or k == rates[-1][0]
+        ],
         "widest_rate": rates[-1] if rates else None,
         "outcomes": ("success", "failure", "scored", "unscored", "open"),
         "settings_line": _settings_line(run, summary),
@@ -115,7 +129,7 @@ def _settings_line(run: Run, summary: RunSummary) -> str:
     if run.launch["policy"] == "model":
         settings = {**run.launch.get("sampling", {}), "seed": run.launch.get("seed", 0)}
         facts += [f"{name.replace('_', ' ')} {value}" for name, value in settings.items()]
-    elif run.harness.has_world:
+    elif run.harness.has_world and run.kind != Run.Kind.IMPORT:
         facts.append(f"seed {run.launch.get('seed', 0)}")
     if user_model := run.launch.get("user_model"):
         facts.append(f"user simulated by {user_model}")

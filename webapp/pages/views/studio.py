@@ -1,5 +1,6 @@
 """What a reward would teach on stored runs: beside the editor, and as the diff of two versions."""
 
+from dataclasses import replace
 from typing import Any
 
 from django.http import HttpResponse
@@ -18,6 +19,7 @@ from webapp.pages.lists import filter_in
 from webapp.pages.study_figures import figures
 from webapp.pages.studying import Question
 from webapp.studio import drafts, measuring, solved
+from webapp.studio.checking import Reviewed
 from webapp.studio.models import Measuring
 from webapp.studio.preview import preview
 
@@ -40,7 +42,7 @@ def diff(request: PageRequest, environment: Environment) -> HttpResponse:
         each for each in versions if not asked.reward.pk or each.number < asked.reward.number
     )
     against = asked.against or next(earlier, asked.reward)
-    question = Question(environment, asked.asked, asked.reward, against)
+    question = replace(asked, against=against)
     if (draft := drafts.find(environment, request.user)) and draft.reward:
         versions.insert(0, drafts.reward_named(environment, "draft", request.user))
     context = studying.choices(environment, question.asked)
@@ -70,6 +72,8 @@ def _shown(request: PageRequest, question: Question) -> dict[str, Any]:
         "waiting": studying.waiting(request, found.readings, shown.gaps),
     }
     if shown.findings:
+        reviewed = Reviewed(request.sight, found.readings[0])
+        context["check"] = reviewed.check() if reviewed.places else None
         listing = shown.findings.listing
         context |= figures(shown.findings, reward.outcome, [part.name for part in reward.parts])
         context |= {"first": listing.first, "last": listing.first + len(listing.groups) - 1}

@@ -8,15 +8,17 @@ from django.shortcuts import redirect, render
 from django.urls import reverse
 
 from environments import limits
+from environments.config import Config
 from environments.formats.tables import SUFFIXES
 from webapp.accounts.models import Project, Role
 from webapp.catalog import uploads
 from webapp.catalog.models import Environment, Upload
 from webapp.pages.access import PageRequest, go, is_partial, page
 from webapp.pages.forms.attempt_mapper import AttemptMapper
-from webapp.pages.forms.base import Form
+from webapp.pages.forms.base import ConfigForm
 from webapp.pages.forms.task_mapper import TaskMapper
 from webapp.pages.progress import progress
+from webapp.runs.importing import Names
 
 
 @page(Environment, get=Role.EDITOR, post=Role.EDITOR)
@@ -29,14 +31,22 @@ def choose_folder(request: PageRequest, project: Project) -> HttpResponse:
     return _choose(request, Upload.Purpose.ENVIRONMENT, None)
 
 
+@page(Project, get=Role.EDITOR, post=Role.EDITOR)
+def choose_trajectories(request: PageRequest, project: Project) -> HttpResponse:
+    return _choose(request, Upload.Purpose.TRAJECTORIES, None)
+
+
 def _choose(request: PageRequest, purpose: str, environment: Environment | None) -> HttpResponse:
-    form = Form()
+    form = ConfigForm(Names if purpose == Upload.Purpose.TRAJECTORIES else Config, request)
     if request.method == "POST":
         with form.checking():
-            file = request.FILES.get("file")
+            files = request.FILES.getlist("file")
+            file = uploads.together(files) if files[1:] else next(iter(files), None)
             if members := request.FILES.getlist("folder"):
                 file = uploads.zipped(members, request.POST.getlist("paths"))
-            return redirect(uploads.receive(request.access, purpose, environment, file))
+            return redirect(
+                uploads.receive(request.access, purpose, environment, file, form.settings())
+            )
     return _chooser(request, form=form, purpose=purpose, environment=environment)
 
 
@@ -47,11 +57,14 @@ def _chooser(request: PageRequest, **context: Any) -> HttpResponse:
         "most_size": limits.size(limits.FILE_BYTES),
         "most_rows": limits.ROWS,
     }
-    return render(request, "catalog/choose_file.html", context)
+    is_run = context.get("purpose") == Upload.Purpose.TRAJECTORIES
+    return render(request, "runs/import.html" if is_run else "catalog/choose_file.html", context)
 
 
 @page(Upload, get=Role.EDITOR, post=Role.EDITOR)
 def upload(request: PageRequest, upload: Upload) -> HttpResponse:
+    if upload.run:
+        return go(request, reverse("run", args=[upload.run]), upload.message)
     if upload.state == Upload.State.DONE and upload.environment:
         url = upload.environment.get_absolute_url()
         if upload.recording:
@@ -68,6 +81,11 @@ def upload(request: PageRequest, upload: Upload) -> HttpResponse:
     if upload.purpose == Upload.Purpose.GENERATED:
         messages.error(request, f"No task was made. {upload.message}")
         return redirect("generate", upload.environment_id)
+    if upload.purpose == Upload.Purpose.TRAJECTORIES:
+        form = ConfigForm(Names, request, upload.options)
+        return _chooser(
+            request, failure=upload.message, purpose=upload.purpose, form=form, upload=upload
+        )
     if upload.environment is None:
         return _chooser(request, failure=upload.message)
     return _map(request, upload, upload.environment)

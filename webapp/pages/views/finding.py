@@ -1,0 +1,159 @@
+"""Finding rollouts across runs, and acting on what is found."""
+
+from typing import Any, Literal
+
+from django.contrib import messages
+from django.http import FileResponse, HttpResponse, QueryDict
+from django.http.response import HttpResponseBase
+from django.shortcuts import get_object_or_404, redirect, render
+from django.urls import reverse
+from pydantic import ValidationError
+
+from environments.config import Config
+from environments.errors import InputError, explain
+from environments.text import counted
+from environments.trajectory import Stop
+from webapp.accounts.models import Project, Role
+from webapp.pages import notes
+from webapp.pages.access import PageRequest, go, page
+from webapp.pages.lists import filter_from, filter_in, page_of, query_of
+from webapp.review import bulk, exporting, finding, queues, sampling, saved_views, taxonomy
+from webapp.review.annotations import Content
+from webapp.review.blinding import Sight
+from webapp.review.finding import Find, Id
+from webapp.review.models import Queue, SavedView, rater
+from webapp.runs.models import Run, Step
+
+PAGE_SIZE = 25
+RUNS_OFFERED = 200
+
+
+class _Export(Config):
+    kind: exporting.Kind = "csv"
+
+
+class _Order(Config):
+    do: Literal["annotate", "take-back", "save-view", "new-queue", "ask", ""] = ""
+    queue: Id | None = None
+    kind: exporting.Kind | None = None
+    filter: str = ""
+    ids: list[Id] = []
+
+
+def scope(project: Project, chosen: Find) -> dict[str, Any]:
+    """For the controls that choose an environment and a run."""
+    runs = (
+        project.runs.filter(environment=chosen.environment)
+        if chosen.environment
+        else project.runs.all()
+    )
+    offered = [
+        *runs.select_related("version__reward")[:RUNS_OFFERED],
+        *runs.filter(pk=chosen.run or 0),
+    ]
+    return {
+        "filter": chosen,
+        "plain": chosen.plain(),
+        "here": query_of(chosen),
+        "runs": list(dict.fromkeys(offered)),
+        "environments": project.environments.filter(archived=False).order_by("name"),
+    }
+
+
+@page(Project, get=Role.VIEWER)
+def find(request: PageRequest, project: Project) -> HttpResponse:
+    chosen, context = Find(), dict[str, Any]()
+    try:
+        chosen = filter_from(request, Find)
+        found = chosen.apply(request.sight).prefetch_related("run__environment")
+        context["page"] = shown = page_of(request, found, PAGE_SIZE)
+        context["rows"] = finding.rows(request.sight, shown, chosen.q)
+    except (InputError, ValidationError) as error:
+        context["refusal"] = explain(error) if isinstance(error, ValidationError) else str(error)
+    context |= scope(project, chosen)
+    runs = [run for run in context["runs"] if chosen.run in (None, run.pk)]
+    views = [(view, query_of(Find(**view.filter))) for view in project.views.all()]
+    context |= {
+        "labels": taxonomy.labels_of(project),
+        "parts": sorted({part["name"] for run in runs for part in run.reward.data["parts"]}),
+        "tools": _tools(runs),
+        "raters": _raters(request.sight),
+        "stops": [stop.value for stop in Stop],
+        "severities": notes.SEVERITIES,
+        "views": views,
+        "view": next((view for view, query in views if query == context["here"]), None),
+        "narrowed": chosen.model_dump(include={"policy", "root_cause"}, exclude_defaults=True),
+        "exports": exporting.KINDS,
+        "queues": project.queues.filter(closed=False).exclude(mode=Queue.Mode.CONFIRM),
+        "may_annotate": request.access.is_at_least(Role.REVIEWER),
+        "hides_some": bool(request.sight.veiled),
+    }
+    return render(request, "review/find.html", context)
+
+
+def _tools(runs: list[Run]) -> list[str]:
+    """To offer as one types. Those of some steps of the latest runs are enough for that."""
+    steps = (Step.objects.filter(rollout__run=run).order_by() for run in runs[:8])
+    titles = {title for each in steps for title in each.values_list("title", flat=True)[:1500]}
+    names = {name for title in titles - {"Reply"} for name in title.split(", ")}
+    return sorted(name for name in names if not name.endswith("…"))[:200]
+
+
+def _raters(sight: Sight) -> list[str]:
+    named = sight.annotations.order_by().values_list("author_name", "is_imported", "model")
+    return sorted({rater(*row) for row in named.distinct()[:200]})
+
+
+@page(Project, get=Role.VIEWER)
+def export(request: PageRequest, project: Project) -> HttpResponseBase:
+    chosen = filter_from(request, Find)
+    try:
+        file, name = exporting.export(request.sight, chosen, filter_from(request, _Export).kind)
+    except InputError as error:
+        messages.error(request, str(error))
+        return redirect(f"{reverse('find', args=[project.pk])}?{query_of(chosen)}")
+    return FileResponse(file, as_attachment=True, filename=name)
+
+
+@page(Project, post=Role.VIEWER)
+def act(request: PageRequest, project: Project) -> HttpResponse:
+    """On the ticked rollouts, or else on all that the filter finds."""
+    order, access = filter_in(request.POST, _Order), request.access
+    listed = filter_in(QueryDict(order.filter), Find)
+    chosen = Find(ids=order.ids) if order.ids else listed
+    back = f"{reverse('find', args=[project.pk])}?{query_of(listed)}"
+    if order.kind:
+        there = reverse("export-rollouts", args=[project.pk])
+        return redirect(f"{there}?{query_of(chosen)}&kind={order.kind}")
+    if order.do in ("new-queue", "ask"):
+        return redirect(f"{reverse(order.do, args=[project.pk])}?{query_of(chosen)}")
+    access.require(Role.EDITOR if order.queue else Role.REVIEWER if order.do else Role.VIEWER)
+    try:
+        return go(request, back, _do(request, order, chosen, listed))
+    except (InputError, ValidationError) as error:
+        messages.error(
+            request, explain(error) if isinstance(error, ValidationError) else str(error)
+        )
+    return redirect(back)
+
+
+def _do(request: PageRequest, order: _Order, chosen: Find, listed: Find) -> str:
+    if order.queue:
+        queue = get_object_or_404(request.access.project.queues, pk=order.queue)
+        added = queues.fill(request.sight, queue, chosen, sampling.Sample())
+        return f"Added {counted(added, 'item')} to {queue.name}."
+    if order.do == "save-view":
+        given = saved_views.NewView(name=request.POST.get("name", ""), filter=listed)
+        return f"Saved the view {saved_views.save(request.access, given).name}."
+    if not order.do:
+        return ""
+    content = filter_in(request.POST, Content)
+    if order.do == "take-back":
+        return f"Deleted {counted(bulk.take_back(request.sight, chosen, content), 'annotation')}."
+    return f"Annotated {counted(bulk.annotate(request.sight, chosen, content), 'rollout')}."
+
+
+@page(SavedView, post=Role.REVIEWER)
+def delete_view(request: PageRequest, view: SavedView) -> HttpResponse:
+    saved_views.delete(request.access, view)
+    return go(request, reverse("find", args=[view.project_id]), "The view is deleted.")

@@ -1,0 +1,1 @@
+"""Finding rollouts, annotating them, review queues, and what the labels say."""

@@ -1,0 +1,89 @@
+"""Importing other tools' files: their trajectories as a run, and then any labels in them."""
+
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from pathlib import Path
+
+from django.db import transaction
+from django.db.models import F
+
+from environments.formats import trajectories
+from environments.text import counted, storable
+from webapp.accounts.access import Access
+from webapp.accounts.models import Role
+from webapp.catalog import importing
+from webapp.catalog.models import Upload
+from webapp.review.annotation_files import Intake
+from webapp.runs.importing import Import, Names
+from webapp.runs.models import Run
+from webapp.work.leases import Hold
+
+READING = 0.3  # of the time that an import takes
+
+
+@dataclass(frozen=True)
+class Brought:
+    run: Run
+    message: str
+    faults: list[str]
+
+
+def bring(
+    access: Access,
+    paths: Sequence[tuple[Path, str]],
+    names: Names,
+    tell: Callable[[float], None] = lambda _: None,
+    finishing: Callable[[], AbstractContextManager[object]] = transaction.atomic,
+) -> Brought:
+    """Each path comes with what the user calls it. `tell` gets the share that is done."""
+    others = f" and {len(paths) - 1:,} more" if paths[1:] else ""
+    title = storable(paths[0][1].rpartition("/")[2])[:200] + others
+    job = Import(access.project, title, names, access.user, finishing=finishing)
+    job.tell = lambda share: tell(READING + (1 - READING) * share)
+    with tempfile.TemporaryDirectory(prefix="rewardlab-") as scratch:
+        bundle = trajectories.Bundle()
+        for path, name in paths:
+            bundle.add(path, name, Path(scratch))
+        run = job.store(trajectories.read(bundle, lambda share: tell(READING * min(1, share))))
+    known = f"These trajectories were imported before, as run {run.pk}."
+    said = [f"Imported {counted(run.total, 'rollout')}." if job.is_new else known]
+    intake = Intake(access, run, title)
+    if job.remarks:
+        intake.take(job.remarks, is_strict=False)
+        said.append(intake.message)
+    if intake.faults and job.is_new:
+        run.plan["left_out"] = [*job.bad, *intake.faults[:1000]]
+        run.notice = f"{run.notice} Left out: {counted(len(intake.faults), 'annotation')}.".strip()
+        Run.objects.filter(pk=run.pk).update(plan=run.plan, notice=run.notice)
+    faults = [*job.bad, *intake.faults]
+    said += [f"Left out: {faults[0]}"] if faults and not job.is_new else []
+    return Brought(run, " ".join(said), faults)
+
+
+class _Job(importing.Job):
+    def work(self) -> None:
+        upload = self.upload
+        if upload.purpose != Upload.Purpose.TRAJECTORIES:
+            super().work()
+            return
+        self.record(total=100)
+        told = time.monotonic()
+
+        def tell(share: float) -> None:
+            nonlocal told
+            if time.monotonic() > told + 0.3:
+                self.progress(int(100 * share))
+                told = time.monotonic()
+
+        access = Access(upload.author, upload.project, Role.EDITOR)
+        names, file = Names.model_validate(upload.options), (Path(upload.file.path), upload.name)
+        brought = bring(access, [file], names, tell, self.held.writing)
+        run, done = brought.run, {"state": Upload.State.DONE, "done": F("total"), "file": ""}
+        self.record(**done, message=brought.message, run=run.pk, environment=run.environment)
+
+
+def import_upload(upload_id: int, held: Hold) -> None:
+    importing.import_upload(upload_id, held, _Job)

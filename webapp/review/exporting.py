@@ -1,0 +1,255 @@
+"""A filter's rollouts as a file."""
+
+import tempfile
+import zipfile
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import takewhile
+from typing import IO, Any, Literal
+
+from environments import jsondata
+from environments.errors import InputError
+from environments.formats import atif_writer
+from environments.formats.chat import Message, to_messages, to_tools
+from environments.formats.tables.writing import write_csv, write_jsonl, write_parquet
+from environments.formats.trajectories.atif import Extra
+from environments.formats.trajectories.conversation import joined
+from environments.trajectory import Score, Stop, Trajectory
+from rewards.breakdown import Breakdown
+from rewards.measurement import EPSILON
+from webapp.database import among, batches
+from webapp.review import annotation_files, finding, loading
+from webapp.review.blinding import Sight
+from webapp.review.finding import TRAJECTORY, Find
+from webapp.review.loading import Whole
+from webapp.review.opinions import Opinions
+from webapp.runs.importing import UNNAMED
+from webapp.runs.models import Rollout, Run
+
+MOST_ROLLOUTS = 200_000
+
+Kind = Literal[
+    "atif",
+    "chat",
+    "preferences",
+    "reward_pairs",
+    "csv",
+    "parquet",
+    "annotations",
+    "annotations_csv",
+]
+KINDS: dict[Kind, tuple[str, str]] = {
+    "atif": ("atif.zip", "ATIF, a file for each rollout"),
+    "chat": ("chat.jsonl", "Chat JSONL, for fine-tuning"),
+    "preferences": ("preferences.jsonl", "Preference pairs, by reviewers"),
+    "reward_pairs": ("pairs.jsonl", "Preference pairs, by reward"),
+    "csv": ("rollouts.csv", "CSV, with parts and labels"),
+    "parquet": ("rollouts.parquet", "Parquet, with parts and labels"),
+    "annotations": ("annotations.jsonl", "Annotations, as JSONL"),
+    "annotations_csv": ("annotations.csv", "Annotations, as CSV"),
+}
+"""Each one's file name, and its title."""
+
+_COLUMNS: dict[str, type] = {
+    "rollout": int,
+    "run": int,
+    "environment": str,
+    "task": str,
+    "group": int,
+    "attempt": int,
+    "policy": str,
+    "reward": float,
+    "success": bool,
+    "unscored_reason": str,
+    "stop": str,
+    "steps": int,
+    "tool_calls": int,
+    "input_tokens": int,
+    "output_tokens": int,
+    "verdict": str,
+    "labels": list,
+    "model_labels": list,
+    "prompt": str,
+    "reply": str,
+}
+
+
+def export(sight: Sight, find: Find, kind: Kind) -> tuple[IO[bytes], str]:
+    """A file that goes when it is closed, and a name for it."""
+    ids = list(find.apply(sight).values_list("id", flat=True)[: MOST_ROLLOUTS + 1])
+    if not 0 < len(ids) <= MOST_ROLLOUTS:
+        raise InputError(f"An export takes 1 to {MOST_ROLLOUTS:,} rollouts. Change the filter.")
+    file, source = tempfile.TemporaryFile(), _Source(sight, ids)  # noqa: SIM115
+    try:
+        source.write(file, kind)
+    except BaseException:
+        file.close()
+        raise
+    file.seek(0)
+    return file, f"{f'run-{find.run}' if find.run else 'rewardlab'}-{KINDS[kind][0]}"
+
+
+@dataclass(frozen=True)
+class _Source:
+    sight: Sight
+    ids: list[int]
+
+    def write(self, file: IO[bytes], kind: Kind) -> None:
+        match kind:
+            case "atif":
+                with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=3) as archive:
+                    for whole in self._wholes():
+                        archive.writestr(f"{whole.rollout.pk}.json", jsondata.dump(to_atif(whole)))
+            case "chat":
+                chats = (_chat(whole.trajectory) for whole in self._wholes())
+                write_jsonl(file, (chat for chat in chats if chat["messages"]))
+            case "preferences" | "reward_pairs":
+                write_jsonl(file, self._pairs(kind == "reward_pairs"))
+            case "csv":
+                write_csv(file, list(self._columns()), self._rows())
+            case "parquet":
+                write_parquet(file, self._columns(), self._rows())
+            case "annotations":
+                write_jsonl(file, annotation_files.rows(self.sight, self.ids))
+            case "annotations_csv":
+                write_csv(
+                    file, annotation_files.COLUMNS, annotation_files.rows(self.sight, self.ids)
+                )
+
+    def _batches(self) -> Iterator[list[Whole]]:
+        for batch in loading.wholes(self.ids):
+            yield [
+                Whole(self.sight.masked(each.rollout), each.trajectory, Breakdown(None, None, []))
+                if each.rollout.trajectory in self.sight.veiled
+                else each
+                for each in batch
+            ]
+
+    def _wholes(self) -> Iterator[Whole]:
+        return (whole for batch in self._batches() for whole in batch)
+
+    def _columns(self) -> dict[str, type]:
+        chosen = Rollout.objects.filter(pk__in=among(self.ids)).values("run")
+        runs = Run.objects.filter(pk__in=chosen).select_related("version__reward")
+        return _COLUMNS | {f"part:{p.name}": float for run in runs for p in run.reward.spec.parts}
+
+    def _rows(self) -> Iterator[dict[str, Any]]:
+        for batch in self._batches():
+            found = finding.rows(self.sight, [whole.rollout for whole in batch])
+            for whole, row in zip(batch, found, strict=True):
+                rollout = whole.rollout
+                same = ("group", "attempt", "reward", "success", "stop", "tool_calls")
+                yield {
+                    **{
+                        name: getattr(rollout, name)
+                        for name in (*same, "input_tokens", "output_tokens")
+                    },
+                    **{f"part:{each.part.name}": each.value for each in whole.breakdown.parts},
+                    "rollout": rollout.pk,
+                    "run": rollout.run_id,
+                    "environment": rollout.run.environment.name,
+                    "task": rollout.task_key,
+                    "policy": row.policy,
+                    "unscored_reason": rollout.reason,
+                    "steps": rollout.step_count,
+                    "verdict": row.verdict,
+                    "labels": row.labels,
+                    "model_labels": row.model_labels,
+                    "prompt": whole.trajectory.prompt,
+                    "reply": whole.trajectory.reply,
+                }
+
+    def _pairs(self, by_reward: bool) -> Iterator[dict[str, Any]]:
+        pairs = list(self._by_reward() if by_reward else self._by_reviewers())
+        if not pairs:
+            raise InputError(
+                "No group among these rollouts has two different rewards."
+                if by_reward
+                else "Reviewers have not preferred any of these rollouts to another of them."
+            )
+        for batch in batches(pairs, loading.AT_ONCE // 2):
+            ids = dict.fromkeys(id_ for pair in batch for id_ in pair)
+            found = {each.rollout.pk: each for part in loading.wholes(ids) for each in part}
+            yield from (_pair(found[better], found[worse], by_reward) for better, worse in batch)
+
+    def _by_reward(self) -> Iterator[tuple[int, int]]:
+        """Each group's best against its worst."""
+        groups = defaultdict(list)
+        scored = Rollout.objects.filter(pk__in=among(self.ids), reward__isnull=False).order_by("id")
+        for run, group, trajectory, *ranked in scored.values_list(
+            "run", "group", TRAJECTORY, "reward", "id"
+        ):
+            if trajectory not in self.sight.veiled:
+                groups[run, group].append(ranked)
+        for members in groups.values():
+            if max(members)[0] > min(members)[0] + EPSILON:
+                yield max(members)[1], min(members)[1]
+
+    def _by_reviewers(self) -> Iterator[tuple[int, int]]:
+        ids = dict(Rollout.objects.filter(pk__in=among(self.ids)).values_list(TRAJECTORY, "id"))
+        opinions = Opinions.of(self.sight.annotations.filter(rival__isnull=False))
+        for unit, verdict in opinions.consensus.items():
+            a, b = ids.get(unit.trajectory), ids.get(unit.rival)
+            if a and b and verdict in ("a", "b"):
+                yield (a, b) if verdict == "a" else (b, a)
+
+
+def _pair(better: Whole, worse: Whole, by_reward: bool) -> dict[str, Any]:
+    """As TRL takes it: the prompt is what the two share before either speaks."""
+    chosen, rejected = _chat(better.trajectory), _chat(worse.trajectory)["messages"]
+    both = zip(messages := chosen.pop("messages"), rejected, strict=False)
+    shared = len(list(takewhile(lambda m: m[0] == m[1] and m[0]["role"] != "assistant", both)))
+    return {
+        "prompt": messages[:shared],
+        "chosen": messages[shared:],
+        "rejected": rejected[shared:],
+        **chosen,
+        "task": better.rollout.task_key,
+        "decided_by": "reward" if by_reward else "reviewers",
+    }
+
+
+def _chat(trajectory: Trajectory) -> dict[str, Any]:
+    """It ends on the assistant's turn. Output that answers no call is the user's."""
+    steps = []
+    for step in trajectory.steps:
+        ids = {call.id for call in step.tool_calls}
+        loose = [result.content for result in step.results if result.call_id not in ids]
+        results = [result for result in step.results if result.call_id in ids]
+        steps.append(replace(step, results=results, user=joined(*loose, step.user)))
+    messages: list[Message] = to_messages(replace(trajectory, steps=steps))
+    while messages and messages[-1]["role"] != "assistant":
+        messages.pop()
+    return {"messages": messages} | ({"tools": to_tools(trajectory)} if trajectory.tools else {})
+
+
+def to_atif(whole: Whole) -> dict[str, Any]:
+    rollout, task = whole.rollout, whole.rollout.stored.task
+    facts = dict(rollout.source.facts) if rollout.source else {}
+    is_error = whole.trajectory.stop == Stop.ERROR
+    extra = Extra(
+        identity=loading.identity(rollout),
+        environment=rollout.run.environment.name,
+        task=rollout.task_key,
+        statement=task.prompt if task.prompt != whole.trajectory.prompt else "",
+        target=task.target,
+        brief=task.user.brief if task.user else "",
+        group=f"{rollout.run_id}:{rollout.group}",
+        attempt=rollout.attempt,
+        stop=whole.trajectory.stop,
+        error=rollout.reason if is_error or whole.breakdown.parts else "",
+        seconds=rollout.seconds,
+        reward=rollout.reward,
+        success=rollout.success,
+        parts={
+            each.part.name: Score(
+                each.value, each.measurement.explanation, each.measurement.extracted or ""
+            )
+            for each in ([] if is_error else whole.breakdown.parts)
+        },
+        facts={name: text for name, text in facts.items() if name not in ("format", "source")},
+    )
+    policy = rollout.label or rollout.run.policy
+    tokens = rollout.input_tokens, rollout.output_tokens
+    return atif_writer.write(whole.trajectory, extra, "" if policy == UNNAMED else policy, tokens)

@@ -1,0 +1,238 @@
+"""Finding rollouts across a project's runs. The same filter feeds queues, exports and counts."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+
+from django.db.models import (
+    BigIntegerField,
+    Case,
+    CharField,
+    Exists,
+    F,
+    OuterRef,
+    Q,
+    QuerySet,
+    Value,
+    When,
+)
+from django.db.models.functions import Coalesce, NullIf
+from pydantic import Field
+
+from environments.config import Config
+from environments.errors import InputError
+from environments.text import quoted
+from environments.trajectory import Stop
+from rewards.measurement import EPSILON
+from webapp.review import taxonomy
+from webapp.review.annotations import Severity
+from webapp.review.blinding import Sight, having
+from webapp.review.models import Label
+from webapp.review.opinions import Opinion, Opinions
+from webapp.runs import search
+from webapp.runs.models import Measurement, Rollout, Run, Step
+
+Id = Annotated[int, Field(ge=1, lt=2**63)]
+Short = Annotated[str, Field(max_length=500)]
+SHOWN_HITS = 3
+
+POLICY = Coalesce(NullIf("label", Value("")), "run__policy", output_field=CharField())
+TRAJECTORY = Coalesce("original", "id", output_field=BigIntegerField())
+
+
+class Find(Config):
+    q: Short = Field(
+        "", description="Words that one step holds. Quotes make a phrase; * any ending."
+    )
+    environment: Id | None = None
+    run: Id | None = Field(None, description="Without it, a re-grade stands for what it graded.")
+    policy: Short = ""
+    task: Short = ""
+    outcome: Literal["success", "failure", "scored", "unscored"] | None = Field(
+        None, description="By the run's reward."
+    )
+    part: Short = Field("", description="Makes `low` and `high` concern its value.")
+    low: float | None = Field(None, description="The least reward.")
+    high: float | None = None
+    tool: Short = Field("", description="One that it called.")
+    stop: Stop | None = None
+    label: Short = Field("", description="Of the taxonomy, by name; or * for any.")
+    reviewer: Short = Field("", description="Who annotated it, or gave that label.")
+    by: Literal["people", "model"] | None = None
+    severity: Severity | None = None
+    root_cause: bool = False
+    verdict: Literal["success", "failure", "disputed", "none"] | None = Field(
+        None, description="People's: the adjudicator's, or else the majority's."
+    )
+    thread: Literal["open", "resolved"] | None = None
+    ids: list[Id] = Field([], max_length=10_000, description="Only these rollouts.")
+    sort: Literal["id", "-id", "reward", "-reward"] | None = Field(
+        None, description="By default the latest run first, and each in its own order."
+    )
+
+    def apply(self, sight: Sight) -> QuerySet[Rollout]:
+        runs = sight.access.project.runs.all()
+        runs = runs.filter(environment=self.environment) if self.environment else runs
+        runs = runs.filter(pk=self.run) if self.run else runs
+        found = Rollout.objects.filter(run__in=runs).exclude(state__in=Rollout.OPEN)
+        if not (self.run or self.ids) and runs.filter(kind=Run.Kind.REGRADE).exists():
+            later = Rollout.objects.filter(
+                original=Coalesce(
+                    OuterRef("original"), OuterRef("id"), output_field=BigIntegerField()
+                ),
+                pk__gt=OuterRef("id"),
+                run__deleted=False,
+            )
+            found = found.filter(~Exists(later.exclude(state__in=Rollout.OPEN)))
+        found = found.alias(policy=POLICY).filter(*self._plain(), *self._annotated(sight))
+        veil = having(sight.veiled) if sight.veiled else Q(pk__in=[])
+        if paid := list(self._paid(runs)):
+            found = found.filter(*paid).exclude(veil)
+        if self.sort in ("reward", "-reward"):
+            seen = Case(When(veil, then=None), default=F("reward"))
+            order = seen.desc(nulls_last=True) if self.sort[0] == "-" else seen.asc(nulls_last=True)
+            return found.order_by(order, "id")
+        return found.order_by(*([self.sort] if self.sort else ["-run_id", "id"]))
+
+    def _plain(self) -> Iterator[Q]:
+        exact = {"policy": self.policy, "task_key": self.task.strip(), "stop": self.stop}
+        yield Q(**{name: value for name, value in {**exact, "pk__in": self.ids}.items() if value})
+        if self.q.strip():
+            yield Q(pk__in=search.matching(search.terms(self.q)).values("rollout"))
+        if self.tool.strip():
+            calls = search.matching([search.Term([search.tool_word(self.tool)])])
+            yield Q(pk__in=calls.values("rollout"))
+
+    def _paid(self, runs: QuerySet[Run]) -> Iterator[Q]:
+        if self.outcome in ("success", "failure"):
+            yield Q(success=self.outcome == "success")
+        elif self.outcome:
+            yield Q(state=self.outcome)
+        low = -1e300 if self.low is None else self.low - EPSILON
+        high = 1e300 if self.high is None else self.high + EPSILON
+        if self.part:
+            yield self._with_part(runs, low, high)
+        elif (self.low, self.high) != (None, None):
+            yield Q(reward__range=(low, high))
+
+    def _with_part(self, runs: QuerySet[Run], low: float, high: float) -> Q:
+        alike: dict[tuple[tuple[str, ...], float], list[int]] = defaultdict(list)
+        for run in runs.select_related("version__reward"):
+            for part in (part for part in run.reward.spec.parts if part.name == self.part):
+                keys = tuple(
+                    then for then, now in run.grader_keys.items() if now == part.grader.key
+                )
+                alike[keys, part.worst].append(run.pk)
+        if not alike:
+            raise InputError(f"None of these runs has a part {quoted(self.part)}.")
+        found = Q(pk__in=[])
+        for (keys, worst), ids in alike.items():
+            fits = Q(status="ok", value__range=(low, high))
+            fits |= Q(status="failed") if low <= worst <= high else Q(pk__in=[])
+            own = Measurement.objects.filter(
+                rollout=OuterRef("pk"), is_later=False, grader__in=keys
+            )
+            found |= Q(Exists(own.filter(fits)), run__in=ids)
+        return found
+
+    def _annotated(self, sight: Sight) -> Iterator[Q]:
+        if self.thread:
+            threads = sight.annotations.filter(resolved=self.thread == "resolved")
+            threads = threads.filter(~Q(text="") | Q(comments__isnull=False), model="")
+            yield having(threads.values_list("trajectory", flat=True))
+        is_labelled = self.label or self.reviewer or self.by or self.severity or self.root_cause
+        if not (is_labelled or self.verdict):
+            return
+        opinions = Opinions.of(sight.annotations)
+        if is_labelled:
+            yield having(self._labelled(sight, opinions))
+        if self.verdict == "none":
+            yield ~having(opinions.verdicts)
+        elif self.verdict:
+            yield having(id_ for id_, each in opinions.verdicts.items() if each == self.verdict)
+
+    def _labelled(self, sight: Sight, opinions: Opinions) -> set[int]:
+        """One annotation has to meet all that is asked."""
+        names = [self.label] if self.label not in ("", "*") else []
+        wanted = {label.pk for label in taxonomy.Finder(sight.access.project)(names)}
+        reviewer = self.reviewer.strip().lower()
+
+        def fits(each: Opinion) -> bool:
+            return (
+                (each.labels >= wanted and bool(each.labels or not self.label))
+                and reviewer in ("", each.rater.lower(), each.rater.lower().rpartition(" (")[0])
+                and self.by in (None, "model" if each.is_model else "people")
+                and self.severity in (None, each.severity)
+                and each.root_cause >= self.root_cause
+            )
+
+        candidates = opinions.standing() if self.label and not reviewer else opinions.all
+        units = [each.unit for each in candidates if fits(each)]
+        return {id_ for unit in units for id_ in (unit.trajectory, unit.rival) if id_}
+
+
+@dataclass(frozen=True)
+class Hit:
+    step: int
+    pieces: list[str]  # every second one is a match
+
+
+@dataclass(frozen=True)
+class Row:
+    rollout: Rollout
+    policy: str
+    is_veiled: bool
+    verdict: str
+    labels: list[str]
+    model_labels: list[str]  # that no person has given
+    hits: list[Hit]
+    more_hits: int
+
+
+def rows(sight: Sight, rollouts: Iterable[Rollout], query: str = "") -> list[Row]:
+    rollouts = list(rollouts)
+    opinions = Opinions.of(
+        sight.annotations.filter(trajectory__in=[r.trajectory for r in rollouts])
+    )
+    names = dict(Label.objects.filter(project=sight.access.project).values_list("id", "name"))
+    given: dict[tuple[int, bool], set[int]] = defaultdict(set)
+    for each in opinions.standing():
+        given[each.unit.trajectory, each.is_model] |= each.labels
+    hits = _hits(rollouts, query) if query.strip() else {}
+    found = []
+    for rollout in rollouts:
+        own, guessed = (given[rollout.trajectory, is_model] for is_model in (False, True))
+        is_veiled = rollout.trajectory in sight.veiled
+        found.append(
+            Row(
+                sight.masked(rollout) if is_veiled else rollout,
+                rollout.label or rollout.run.policy,
+                is_veiled,
+                opinions.verdicts.get(rollout.trajectory, ""),
+                [names[id_] for id_ in sorted(own)],
+                [names[id_] for id_ in sorted(guessed - own)],
+                *hits.get(rollout.pk, ([], 0)),
+            )
+        )
+    return found
+
+
+def _hits(rollouts: Sequence[Rollout], query: str) -> dict[int, tuple[list[Hit], int]]:
+    wanted, numbers = search.terms(query), defaultdict(set)
+    matching = search.matching(wanted).filter(rollout__in=rollouts)
+    for id_, number in matching.values_list("rollout_id", "step"):
+        numbers[id_].add(number)
+
+    def hit(rollout: Rollout, number: int) -> Hit:
+        stored: Any = Step.objects.filter(rollout=rollout, number=number).first()
+        text = "\n".join(search.texts(stored.step)) if stored else rollout.opening.prompt
+        return Hit(number, search.snippet(text, wanted))
+
+    return {
+        rollout.pk: (
+            [hit(rollout, number) for number in sorted(numbers[rollout.pk])[:SHOWN_HITS]],
+            max(0, len(numbers[rollout.pk]) - SHOWN_HITS),
+        )
+        for rollout in rollouts
+    }

@@ -1,0 +1,148 @@
+"""What the annotations that one may see add up to: verdicts, preferences and labels."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+from django.db.models import QuerySet
+
+from webapp.database import plain_rows
+from webapp.review.models import Annotation, rater
+
+
+class Unit(NamedTuple):
+    """What a verdict is about: a trajectory, a pair of them, or a model's label on one."""
+
+    trajectory: int
+    rival: int | None = None
+    occasion: str = ""
+    answers: int | None = None
+
+    @property
+    def kind(self) -> str:
+        return "preferences" if self.rival else "confirmations" if self.answers else "verdicts"
+
+
+class Opinion(NamedTuple):
+    id: int
+    unit: Unit
+    rater: str
+    is_model: bool
+    is_final: bool
+    verdict: str
+    labels: frozenset[int]
+    root_cause: bool
+    severity: str
+
+
+@dataclass(frozen=True)
+class Opinions:
+    all: list[Opinion]  # oldest first
+
+    @classmethod
+    def of(cls, annotations: QuerySet[Annotation]) -> "Opinions":
+        fields = (
+            *("id", "trajectory", "rival", "occasion", "answers_id"),
+            *(
+                "author_name",
+                "is_imported",
+                "model",
+                "is_final",
+                "verdict",
+                "root_cause",
+                "severity",
+            ),
+        )
+        rows = plain_rows(annotations.order_by("id").values_list(*fields))
+        given = Annotation.labels.through.objects.filter(annotation__in=annotations.values("pk"))
+        labels = defaultdict(set)
+        for id_, label in (
+            plain_rows(given.values_list("annotation_id", "label_id")) if rows else []
+        ):
+            labels[id_].add(label)
+        return cls(
+            [
+                Opinion(
+                    *(
+                        row[0],
+                        Unit(*row[1:5]),
+                        rater(*row[5:8]),
+                        bool(row[7]),
+                        bool(row[8]),
+                        row[9],
+                    ),
+                    *(frozenset(labels[row[0]]), bool(row[10]), row[11]),
+                )
+                for row in rows
+            ]
+        )
+
+    def within(self, trajectories: Collection[int]) -> "Opinions":
+        return Opinions([each for each in self.all if each.unit.trajectory in trajectories])
+
+    @cached_property
+    def ratings(self) -> dict[Unit, dict[str, Opinion]]:
+        """Each rater's latest verdict. An adjudication is not a rating, since it saw the others."""
+        found: dict[Unit, dict[str, Opinion]] = defaultdict(dict)
+        for each in self.all:
+            if each.verdict and not each.is_final:
+                found[each.unit][each.rater] = each
+        return dict(found)
+
+    @cached_property
+    def finals(self) -> dict[Unit, Opinion]:
+        return {each.unit: each for each in self.all if each.is_final and not each.is_model}
+
+    def votes(self, unit: Unit) -> list[Opinion]:
+        """People's. An adjudication replaces them all."""
+        if unit in self.finals:
+            return [self.finals[unit]]
+        return [each for each in self.ratings.get(unit, {}).values() if not each.is_model]
+
+    @cached_property
+    def consensus(self) -> dict[Unit, str]:
+        """The verdict of more than half, or "disputed"."""
+        found = {}
+        for unit in [*self.ratings, *self.finals]:
+            if counts := Counter(each.verdict for each in self.votes(unit)):
+                [(verdict, count)] = counts.most_common(1)
+                found[unit] = verdict if 2 * count > counts.total() else "disputed"
+        return found
+
+    @cached_property
+    def verdicts(self) -> dict[int, str]:
+        """By trajectory."""
+        return {u.trajectory: v for u, v in self.consensus.items() if u.kind == "verdicts"}
+
+    def standing(self) -> Iterator[Opinion]:
+        """All whose labels count: not a review that was overruled, nor a rejected model's label."""
+        for each in self.all:
+            is_overruled = each.verdict and self.finals.get(each.unit, each) is not each
+            answer = (
+                self.consensus.get(each.unit._replace(answers=each.id)) if each.is_model else ""
+            )
+            is_outvoted = each.unit.answers and self.consensus.get(each.unit) == "reject"
+            if not (each.unit.rival or is_overruled or is_outvoted or answer == "reject"):
+                yield each
+
+    def label_votes(self, label: int) -> dict[int, bool]:
+        """By trajectory: whether most of the people who looked at it gave the label.
+
+        An even split is left out. Someone who only answered a model looked for that label alone.
+        """
+        about = {each.id for each in self.all if each.is_model and label in each.labels}
+        votes: dict[int, dict[str, bool]] = defaultdict(dict)
+        rulings = {}
+        for each in self.all:
+            has_looked = each.unit.answers in about or (
+                each.unit.kind == "verdicts" and (each.verdict or each.labels)
+            )
+            if has_looked and not each.is_model:
+                given = votes[each.unit.trajectory]
+                given[each.rater] = given.get(each.rater, False) or label in each.labels
+                if each.is_final:
+                    rulings[each.unit.trajectory] = label in each.labels
+        margins = {id_: 2 * sum(given.values()) - len(given) for id_, given in votes.items()}
+        return {id_: margin > 0 for id_, margin in margins.items() if margin} | rulings

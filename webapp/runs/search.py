@@ -1,0 +1,119 @@
+"""Full-text search over steps: FTS5 on SQLite, and a GIN index on PostgreSQL.
+
+The two would split paths, numbers and Chinese differently, so we split the words and they only
+index them. The index finds the steps that hold every word, and LIKE then checks any phrases.
+"""
+
+import re
+import unicodedata
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from django.db import connection
+from django.db.models import BooleanField, QuerySet
+from django.db.models.expressions import RawSQL
+
+from environments import jsondata
+from environments.changes import leaves
+from environments.errors import InputError
+from environments.trajectory import Step, Trajectory
+from webapp.database import batches, insert_rows
+from webapp.runs.models import Words
+
+ROW_WORDS = 10_000  # PostgreSQL holds 1 MB of them in a row, so a longer step takes several
+WORD_CHARS = 24
+MOST_WORDS = 30  # in a query
+_UNSPACED = r"\u0e00-\u0e7f\u2e80-\u9fff\uf900-\ufaff"  # there, each character is a word
+_WORD = re.compile(rf"[^\W_{_UNSPACED}]+|[{_UNSPACED}](?<=\w)")
+_PLAIN_WORD = re.compile(r"[a-z0-9]+")
+
+Row = tuple[int, int, str]
+
+
+def words(text: str) -> list[str]:
+    if text.isascii():
+        found = _PLAIN_WORD.findall(text.lower())
+    else:
+        found = _WORD.findall(unicodedata.normalize("NFKC", text).casefold())
+    return [word[:WORD_CHARS] for word in found]
+
+
+def tool_word(name: str) -> str:
+    """Stands for a call of the tool. It is longer than any word of a text."""
+    return jsondata.digest(name.strip().lower())
+
+
+def texts(step: Step) -> Iterator[str]:
+    yield from (step.reasoning, step.content)
+    for call in step.tool_calls:
+        given = jsondata.parse_or(call.arguments, None)
+        pairs = leaves(given).items() if given and isinstance(given, dict) else ()
+        values = [f"{place[-1]}: {jsondata.as_text(value)}" for place, value in pairs]
+        yield " ".join([call.name, *(values or [call.arguments])])
+    yield from (result.content for result in step.results)
+    yield from (step.system or "", step.user or "")
+
+
+def rows(rollout: int, trajectory: Trajectory) -> Iterator[Row]:
+    for number, step in enumerate([Step(trajectory.prompt), *trajectory.steps]):
+        found = words("\n".join(texts(step)))
+        found += dict.fromkeys(tool_word(call.name) for call in step.tool_calls)
+        for batch in batches(found, ROW_WORDS):
+            yield rollout, number, f" {' '.join(batch)} "
+
+
+def index(new: Iterable[Row]) -> None:
+    insert_rows(Words, ("rollout_id", "step", "text"), new)
+
+
+@dataclass(frozen=True)
+class Term:
+    words: list[str]
+    is_start: bool = False  # the last may go on
+
+    @property
+    def pattern(self) -> str:
+        """Finds it in the text that the words came from."""
+        joined = r"[\W_]*".join(map(re.escape, self.words))
+        goes_on = self.is_start or len(self.words[-1]) == WORD_CHARS
+        return rf"(?<![a-z0-9]){joined}" + (r"[^\W_]*" if goes_on else "(?![a-z0-9])")
+
+
+def terms(query: str) -> list[Term]:
+    """Quotes make a phrase, and so does punctuation, as in a path. A closing * takes any ending."""
+    pieces = re.findall(r'["“”„][^"“”]*["“”]?\*?|[^\s"“”„]+', query)
+    found = [Term(words(piece), piece.rstrip('"”').endswith("*")) for piece in pieces]
+    found = [term for term in found if term.words]
+    if not found:
+        raise InputError("Search for letters or digits: punctuation is not indexed.")
+    if sum(len(term.words) for term in found) > MOST_WORDS:
+        raise InputError(f"Search for {MOST_WORDS} words at most.")
+    return found
+
+
+def matching(wanted: list[Term]) -> QuerySet[Words]:
+    """The steps that hold all of them."""
+    each = [
+        (word, term.is_start and place == len(term.words))
+        for term in wanted
+        for place, word in enumerate(term.words, 1)
+    ]
+    if connection.vendor == "sqlite":
+        query = " AND ".join(f'"{word}"' + "*" * is_start for word, is_start in each)
+        ids = RawSQL("SELECT rowid FROM runs_search WHERE runs_search MATCH %s", [query])
+        found = Words.objects.filter(pk__in=ids)
+    else:
+        query = " & ".join(f"'{word}'" + ":*" * is_start for word, is_start in each)
+        test = "array_to_tsvector(string_to_array(trim(text), ' ')) @@ %s::tsquery"
+        found = Words.objects.filter(RawSQL(test, [query], BooleanField()))
+    for term in (term for term in wanted if term.words[1:]):
+        found = found.filter(text__contains=f" {' '.join(term.words)}" + " " * (not term.is_start))
+    return found
+
+
+def snippet(text: str, wanted: list[Term], width: int = 200) -> list[str]:
+    """The text around the first match, cut so that every second piece is a match."""
+    pattern = re.compile(f"({'|'.join(term.pattern for term in wanted)})", re.IGNORECASE)
+    start = max(0, first.start() - width // 4) if (first := pattern.search(text)) else 0
+    line = " ".join(text[start : start + width].split())
+    return pattern.split("…" * bool(start) + line + "…" * (start + width < len(text)))
