@@ -50,7 +50,7 @@ def fit(differences: Floats, preferred: Floats, tasks: Ints, today: Floats) -> F
     folds, margins = random.permutation(task_count)[tasks] % FOLDS, np.zeros(len(x))
     for fold in np.unique(folds):
         margins[folds == fold] = x[folds == fold] @ _solve(x, preferred, 1.0 * (folds != fold))[0]
-    new, old = _hits(margins, preferred), _hits(differences @ today, preferred)
+    new, old = hits(margins, preferred), hits(differences @ today, preferred)
     held_out = estimate(new, tasks, (0, 1))
     doubt = ""
     if task_count < FEWEST_TASKS:
@@ -107,7 +107,7 @@ def _tangled(x: Floats) -> list[bool]:
     return list((np.abs(directions[:, sizes < 1e-10]) > 1e-4).any(axis=1))
 
 
-def _hits(margins: Floats, preferred: Floats) -> Floats:
+def hits(margins: Floats, preferred: Floats) -> Floats:
     """Equal totals are right half the time. A tie between the two is left out."""
     chosen = np.where(np.abs(margins) <= EPSILON, 0.5, 1.0 * (margins > 0))
-    return np.where(preferred == 0.5, np.nan, 1 - np.abs(chosen - preferred))
+    return np.where((preferred == 0.5) | np.isnan(margins), np.nan, 1 - np.abs(chosen - preferred))

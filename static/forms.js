@@ -115,11 +115,16 @@ on("htmx:beforeRequest", "[data-kept]", (form, { detail: { elt, xhr } }) => {
   xhr.addEventListener("load", () => (dirty &&= xhr.status >= 400 || edits !== editCount));
 });
 
+function inFolder({ elements: { folder } }) {
+  const endings = folder?.dataset.only?.split(",") ?? [""];
+  return [...(folder?.files ?? [])].filter(({ name }) => endings.some((each) => name.toLowerCase().endsWith(each)));
+}
+
 on("submit", "[data-upload]", (form, event) => {
-  const files = [...form.querySelectorAll("[type=file]")].flatMap((input) => [...input.files]);
+  const files = [...form.elements.file.files, ...inFolder(form)];
   const status = form.querySelector("[data-status]");
   const tooLarge = files.reduce((sum, file) => sum + file.size, 0) > Number(form.dataset.upload);
-  if (tooLarge || files.length > 100) {
+  if (tooLarge || files.length > 600) {
     event.preventDefault();
     status.textContent = tooLarge ? "That is past the size limit." : "Too many files: zip them.";
   } else {
@@ -128,7 +133,9 @@ on("submit", "[data-upload]", (form, event) => {
 });
 
 on("formdata", "[data-upload]", (form, event) => {
-  for (const file of form.elements.folder?.files ?? []) {
+  event.formData.delete("folder");
+  for (const file of inFolder(form)) {
+    event.formData.append("folder", file);
     event.formData.append("paths", file.webkitRelativePath);
   }
 });

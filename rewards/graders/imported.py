@@ -22,7 +22,7 @@ class Imported(Grader):
         score = trajectory.scores.get(self.score)
         if score is None or score.value is None:
             cause = score.explanation if score else ""
-            raise CannotGrade(cause or f"It was imported with no {quoted(self.score)}.")
+            raise CannotGrade(cause or f"It has no imported score {quoted(self.score)}.")
         if fault := outside(score.value, self.between):
             raise CannotGrade(fault)
         return measured(score.value, score.explanation or "As imported.", score.answer or None)

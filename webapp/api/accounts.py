@@ -10,6 +10,7 @@ from webapp.accounts.access import ADMINISTRATOR
 from webapp.accounts.models import Connection, Role, User
 from webapp.api.paging import Page, Paging, Shown
 from webapp.api.routing import Call, endpoint, one
+from webapp.review import queues
 
 
 class ProjectOut(Shown):
@@ -96,12 +97,14 @@ def list_members(call: Call, query: Paging) -> Page[Member]:
 def change_member(call: Call, id: int, body: projects.RoleChoice) -> Member:
     membership = one(call.access.project.memberships.all(), pk=id)
     projects.change_role(membership, body.role)
+    queues.restaff(call.access.project)
     return Member.model_validate(membership)
 
 
 @endpoint(Role.OWNER)
 def remove_member(call: Call, id: int) -> None:
     projects.change_role(one(call.access.project.memberships.all(), pk=id), None)
+    queues.restaff(call.access.project)
 
 
 @endpoint(Role.OWNER)

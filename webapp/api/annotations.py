@@ -11,8 +11,9 @@ from webapp.api.paging import Page, Paging, Shown
 from webapp.api.routing import Call, endpoint, one
 from webapp.api.runs import rollout_of
 from webapp.catalog import uploads
-from webapp.review import annotation_files, annotations, inbox, taxonomy
+from webapp.review import annotations, inbox, taxonomy
 from webapp.review.finding import Id
+from webapp.review.intake import take_upload
 from webapp.review.models import Annotation, Label
 
 
@@ -83,6 +84,7 @@ class IntakeQuery(Config):
 class IntakeOut(BaseModel):
     added: int
     present: int = Field(description="They were there already.")
+    message: str
 
 
 @endpoint(Role.VIEWER)
@@ -121,7 +123,7 @@ def delete_annotation(call: Call, id: int) -> None:
 
 @endpoint(Role.REVIEWER, 201)
 def comment(call: Call, id: int, body: annotations.Reply) -> AnnotationOut:
-    annotations.reply(call.access, annotation := _annotation(call, id), body)
+    annotations.reply(call.sight, annotation := _annotation(call, id), body)
     return _shown(annotation)
 
 
@@ -135,8 +137,8 @@ def resolve_annotation(call: Call, id: int, body: Resolution) -> AnnotationOut:
 def import_annotations(call: Call, query: IntakeQuery, file: uploads.File | None) -> IntakeOut:
     """From any table. One bad row refuses them all."""
     run = one(call.access.project.runs.all(), pk=query.run) if query.run else None
-    intake = annotation_files.take_upload(call.access, run, file, query.model)
-    return IntakeOut(added=intake.added, present=intake.present)
+    intake = take_upload(call.access, run, file, query.model)
+    return IntakeOut(added=intake.added, present=intake.present, message=intake.message)
 
 
 @endpoint(Role.VIEWER)

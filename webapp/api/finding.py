@@ -26,7 +26,7 @@ class AgreementQuery(Find):
     queue: Id | None = Field(None, description="Only its reviews.")
 
 
-class BulkRequest(Content):
+class BulkAnnotation(Content):
     filter: Find
     undo: bool = Field(False, description="Delete your annotations that say just this.")
 
@@ -88,7 +88,7 @@ def export_rollouts(call: Call, query: ExportQuery) -> FileResponse:
 
 
 @endpoint(Role.REVIEWER)
-def annotate_rollouts(call: Call, body: BulkRequest) -> CountOut:
+def annotate_rollouts(call: Call, body: BulkAnnotation) -> CountOut:
     """Gives every rollout that the filter finds the same annotation."""
     return CountOut(
         count=(bulk.take_back if body.undo else bulk.annotate)(call.sight, body.filter, body)

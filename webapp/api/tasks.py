@@ -66,7 +66,7 @@ class ImportRequest(Config):
     attempts: uploads.AttemptImport = uploads.AttemptImport()
 
 
-class Preview(BaseModel):
+class ImportPreview(BaseModel):
     rows: list[dict[str, Any]]
     tasks: list[Task]
     attempts: list[dict[str, Any]]
@@ -112,10 +112,10 @@ def upload_attempts(call: Call, id: int, file: uploads.File | None) -> UploadOut
 
 
 @endpoint(Role.EDITOR)
-def preview_generator(call: Call, id: int, body: generating.Generation) -> Preview:
+def preview_generator(call: Call, id: int, body: generating.Generation) -> ImportPreview:
     """Its first tasks."""
     environment_of(call, id)
-    return Preview(rows=[], tasks=generating.preview(body), attempts=[])
+    return ImportPreview(rows=[], tasks=generating.preview(body), attempts=[])
 
 
 @endpoint(Role.EDITOR, 202)
@@ -142,7 +142,7 @@ def get_upload(call: Call, id: int) -> UploadOut:
 
 
 @endpoint(Role.EDITOR)
-def preview_import(call: Call, id: int, body: ImportRequest) -> Preview:
+def preview_import(call: Call, id: int, body: ImportRequest) -> ImportPreview:
     """What the first rows would become."""
     upload = _upload(call, id)
     found = uploads.preview(upload, _options(upload, body))
@@ -150,7 +150,9 @@ def preview_import(call: Call, id: int, body: ImportRequest) -> Preview:
         {"task": key, "label": attempt.label, "steps": [step.plain() for step in attempt.steps]}
         for key, attempt in found.attempts
     ]
-    return Preview(rows=[row.values for row in found.rows], tasks=found.tasks, attempts=attempts)
+    return ImportPreview(
+        rows=[row.values for row in found.rows], tasks=found.tasks, attempts=attempts
+    )
 
 
 @endpoint(Role.EDITOR, 202)

@@ -75,8 +75,9 @@ def _parser() -> tuple[argparse.ArgumentParser, list[str]]:
     bring.add_argument("paths", metavar="PATH", type=Path, nargs="+", help="a file, folder or zip")
     bring.add_argument("--name", default="", help="of the run (default: the file's)")
     bring.add_argument("--environment", metavar="NAME", default="", help="to gather it under")
+    bring.add_argument("--again", action="store_true", help="also what was imported before")
     bring.add_argument("--annotations-of", type=int, metavar="RUN", help="the files are labels")
-    bring.add_argument("--model", default="", help="that made those labels, if one did")
+    bring.add_argument("--model", default="", help="that made the files' labels, if one did")
     bring.add_argument("--json", action="store_true", help="print the summary as JSON")
 
     command("token", "accounts:token", "Print a new API token for the first project.")

@@ -14,6 +14,7 @@ from webapp.accounts.models import Role
 from webapp.cli import install
 from webapp.cli.printing import in_words, printable
 from webapp.review import annotation_files, bringing
+from webapp.review.intake import Intake
 from webapp.runs.importing import Names
 from webapp.runs.summary import summarise
 
@@ -21,7 +22,8 @@ MOST_SHOWN = 20
 
 
 def import_(arguments: Namespace) -> None:
-    names = Names(name=storable(arguments.name), environment=storable(arguments.environment))
+    texts = {name: storable(getattr(arguments, name)) for name in ("name", "environment", "model")}
+    names = Names.model_validate({**texts, "again": arguments.again})
     access = Access(None, install.prepare(), Role.EDITOR)
     if arguments.annotations_of is not None:
         _annotations(access, arguments)
@@ -43,7 +45,7 @@ def _annotations(access: Access, arguments: Namespace) -> None:
     if not (run := access.project.runs.filter(pk=arguments.annotations_of).first()):
         raise InputError(f"there is no run {arguments.annotations_of}")
     tables = [Table(path, storable(path.name)) for path in arguments.paths]
-    intake = annotation_files.Intake(access, run, tables[0].name, storable(arguments.model)[:200])
+    intake = Intake(access, run, tables[0].name, storable(arguments.model)[:200])
     intake.take(remark for table in tables for remark in annotation_files.read(table))
     print(intake.message, file=sys.stderr if arguments.json else sys.stdout)
     if arguments.json:

@@ -10,7 +10,7 @@ def in_words(summary: RunSummary) -> str:
         return "none" if value is None else f"{value:.4f}"
 
     spread = " (95%: {:.4f} to {:.4f})".format(*summary.interval) if summary.interval else ""
-    rates = list(summary.pass_at_k.items())
+    rates = list(summary.pass_at_k.items())[: int(summary.usual_k or 0)]
     lines = [
         f"Run {summary.id} {summary.state}: /runs/{summary.id}/ in the web app.",
         *filter(None, [summary.notice]),

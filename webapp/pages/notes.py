@@ -12,11 +12,15 @@ SEVERITIES = ("minor", "major", "critical")
 
 
 def panel(request: PageRequest, rollout: Rollout, in_queue: bool = False) -> dict[str, Any]:
-    """In a queue, verdicts are given in the item's own form."""
+    """In a queue, verdicts have their own form, and a reviewer sees only their own notes."""
     if not Rollout.objects.filter(annotations.REVIEWABLE, pk=rollout.pk).exists():
         return {}
     access, found = request.access, annotations.on(request.sight, rollout)
-    found = found.filter(item=None) if in_queue else found
+    if in_queue:
+        found = found.filter(item=None, rival=None)
+        found = (
+            found.filter(author=request.user) if rollout.trajectory in request.sight.shut else found
+        )
     shown = sorted(
         found.filter(rival=None)[:MOST_SHOWN], key=lambda each: (each.step is not None, each.step)
     )

@@ -25,9 +25,9 @@ Words = Annotated[str, StringConstraints(strip_whitespace=True, max_length=20_00
 ModelName = Annotated[str, StringConstraints(strip_whitespace=True, max_length=200)]
 
 REVIEWABLE = Q(state__in=(Rollout.State.SCORED, Rollout.State.UNSCORED)) & (
-    Q(run__kind=Run.Kind.IMPORT) | ~Q(stop__in=NO_TRAJECTORY)
+    Q(run__kind=Run.Kind.IMPORT) | (~Q(stop__in=NO_TRAJECTORY) & Q(step_count__gt=0))
 )
-"""For rollouts. A retry would give any other one new steps."""
+"""For rollouts. Any other has yet to be graded, or would get new steps from a retry."""
 
 
 class Content(Config):
@@ -153,7 +153,9 @@ def is_own(access: Access, annotation: Annotation) -> bool:
 
 def may_edit(access: Access, annotation: Annotation) -> bool:
     """A review is changed in its queue, and a model's words stay the model's."""
-    is_plain = not (annotation.item_id or annotation.rival or annotation.answers_id)
+    is_plain = not (
+        annotation.item_id or annotation.rival or annotation.answers_id or annotation.is_final
+    )
     return is_plain and is_own(access, annotation) and access.is_at_least(Role.REVIEWER)
 
 
@@ -187,7 +189,12 @@ def resolve(access: Access, annotation: Annotation, is_resolved: bool) -> None:
 
 
 @transaction.atomic
-def reply(access: Access, annotation: Annotation, given: Reply) -> Comment:
+def reply(sight: Sight, annotation: Annotation, given: Reply) -> Comment:
+    access = sight.access
+    if annotation.trajectory in sight.shared:
+        raise InputError(
+            "Its other reviewers would read that. Reply once the item has its reviews."
+        )
     inbox.tell(access, annotation, given.text, is_reply=True)
     return annotation.comments.create(
         author=access.user, author_name=name_of(access), text=given.text
@@ -202,4 +209,5 @@ def on(sight: Sight, rollout: Rollout) -> QuerySet[Annotation]:
 def rollout_of(trajectory: int) -> Rollout | None:
     """Its latest grading."""
     kept = Rollout.objects.filter(having([trajectory]), run__deleted=False)
+    kept = kept.filter(REVIEWABLE)
     return kept.select_related("run").order_by("id").last()

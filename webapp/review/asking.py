@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import random
 from dataclasses import replace
 from typing import Annotated, Any
 
@@ -54,6 +55,7 @@ def start(sight: Sight, find: Find, given: Ask) -> Inquiry:
     if not (connection := connections.listed(access.project).filter(pk=given.connection).first()):
         raise invalid((("connection",), "choose one of this project's model connections"))
     ids = list(bulk.chosen(sight, find).values_list("id", flat=True))
+    random.shuffle(ids)  # so that the first answers, and the first items, are a fair sample
     terms = given.model_copy(update={"name": given.name or excerpt(given.question, 120)})
     with transaction.atomic():
         inquiry = Inquiry.objects.create(

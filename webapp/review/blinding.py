@@ -29,7 +29,8 @@ class Veiled(InputError):
 
 
 def live_items() -> QuerySet[Item]:
-    return Item.objects.filter(rollout__run__deleted=False).exclude(rival__run__deleted=True)
+    gone = Q(rival__run__deleted=True) | Q(suggestion__deleted=True)
+    return Item.objects.filter(rollout__run__deleted=False).exclude(gone)
 
 
 def having(trajectories: Iterable[int]) -> Q:
@@ -49,32 +50,46 @@ class Sight:
         going = self.access.project.queues.filter(closed=False)
         return live_items().filter(queue__in=going, state=Item.State.OPEN)
 
-    def _mine(self, but: Iterable[str]) -> QuerySet[Item]:
-        """The open items of my queues, but for those where my turn is in one of these states."""
+    @property
+    def _mine(self) -> QuerySet[Item]:
+        """The open items of my queues."""
         if not (self.access.user and self.access.is_at_least(Role.REVIEWER)):
             return Item.objects.none()
-        turns = Turn.objects.filter(item=OuterRef("pk"), user=self.access.user, state__in=but)
-        return self._open.filter(~Exists(turns), queue__reviewers=self.access.user)
+        return self._open.filter(queue__reviewers=self.access.user)
 
     @property
     def to_review(self) -> QuerySet[Item]:
-        return self._mine([Turn.State.DONE, Turn.State.SKIPPED])
+        through = Turn.objects.filter(item=OuterRef("pk"), user=self.access.user)
+        return self._mine.filter(~Exists(through.exclude(state=Turn.State.HELD)))
+
+    @cached_property
+    def _shut_by_queue(self) -> dict[Queue, set[int]]:
+        queues = Queue.objects.filter(pk__in=self._mine.values("queue"))
+        return {queue: _trajectories(self._open.filter(queue=queue)) for queue in queues}
 
     @cached_property
     def shut(self) -> set[int]:
-        """The trajectories where I see only my own annotations, since mine can still change."""
-        return _trajectories(self._mine([Turn.State.SKIPPED]))
+        """The trajectories that I and others may be reviewing just now."""
+        return set().union(*self._shut_by_queue.values())
+
+    @cached_property
+    def shared(self) -> set[int]:
+        """Those of them that take more reviews than mine."""
+        pairs = self._shut_by_queue.items()
+        return {id_ for queue, ids in pairs if queue.reviews_per_item > 1 for id_ in ids}
 
     @property
     def annotations(self) -> QuerySet[Annotation]:
-        """Nobody sees another's review of an item that is still open."""
+        """Nobody sees another's review of an open item, nor do its reviewers each other's notes.
+
+        What was said before the queue was made stays, or a new queue would change every count.
+        """
         hidden, shown = Q(item__in=self._open.values("pk")), Q(pk__in=[])
-        if self.shut:
-            hidden |= Q(trajectory__in=among(self.shut)) | Q(rival__in=among(self.shut))
-            asked = self._mine([Turn.State.SKIPPED]).filter(suggestion__isnull=False)
-            shown = Q(pk__in=asked.values("suggestion"))
+        for queue, trajectories in self._shut_by_queue.items():
+            on_them = Q(trajectory__in=among(trajectories)) | Q(rival__in=among(trajectories))
+            hidden |= Q(on_them, created__gte=queue.created, author__in=queue.reviewers.all())
         if self.access.user:
-            shown |= Q(author=self.access.user, is_imported=False, model="")
+            shown = Q(author=self.access.user)
         return self.access.project.annotations.filter(~hidden | shown, deleted=False)
 
     @cached_property

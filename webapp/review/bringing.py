@@ -16,7 +16,7 @@ from webapp.accounts.access import Access
 from webapp.accounts.models import Role
 from webapp.catalog import importing
 from webapp.catalog.models import Upload
-from webapp.review.annotation_files import Intake
+from webapp.review.intake import Intake
 from webapp.runs.importing import Import, Names
 from webapp.runs.models import Run
 from webapp.work.leases import Hold
@@ -50,7 +50,9 @@ def bring(
         run = job.store(trajectories.read(bundle, lambda share: tell(READING * min(1, share))))
     known = f"These trajectories were imported before, as run {run.pk}."
     said = [f"Imported {counted(run.total, 'rollout')}." if job.is_new else known]
-    intake = Intake(access, run, title)
+    if not job.is_new and (names.name or names.environment):
+        said.append("It keeps its names. For a copy, ask to store them again (--again).")
+    intake = Intake(access, run, title, names.model, is_anew=names.again)
     if job.remarks:
         intake.take(job.remarks, is_strict=False)
         said.append(intake.message)

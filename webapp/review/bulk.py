@@ -1,5 +1,7 @@
 """Annotating all that a filter finds."""
 
+from typing import Any
+
 from django.db import transaction
 from django.db.models import QuerySet
 
@@ -30,8 +32,7 @@ def annotate(sight: Sight, find: Find, given: Content) -> int:
     labels = taxonomy.Finder(access.project)(given.labels)
     if not (labels or given.verdict or given.text):
         raise InputError("Choose a label or a verdict.")
-    values = {"verdict": given.verdict or "", "severity": given.severity or ""}
-    values |= given.model_dump(include={"text", "root_cause"})
+    values = _values(given)
     alike = _mine(sight).filter(**values).prefetch_related("labels")
     had = {each.trajectory for each in alike if set(each.labels.all()) == set(labels)}
     wanted = dict.fromkeys(chosen(sight, find).values_list(TRAJECTORY, flat=True))
@@ -46,8 +47,7 @@ def take_back(sight: Sight, find: Find, given: Content) -> int:
     labels = set(taxonomy.Finder(sight.access.project)(given.labels))
     alike = _mine(sight).filter(
         trajectory__in=chosen(sight, find).order_by().values(id_=TRAJECTORY),
-        verdict=given.verdict or "",
-        text=given.text,
+        **_values(given),
     )
     gone = [each for each in alike.prefetch_related("labels") if set(each.labels.all()) == labels]
     for annotation in gone:
@@ -55,6 +55,13 @@ def take_back(sight: Sight, find: Find, given: Content) -> int:
     return len(gone)
 
 
+def _values(given: Content) -> dict[str, Any]:
+    values = {"verdict": given.verdict or "", "severity": given.severity or ""}
+    return values | given.model_dump(include={"text", "root_cause"})
+
+
 def _mine(sight: Sight) -> QuerySet[Annotation]:
     own = {"author_name": annotations.name_of(sight.access), "is_imported": False, "model": ""}
-    return sight.annotations.filter(**own, step=None, rival=None, item=None, answers=None)
+    return sight.annotations.filter(
+        **own, step=None, rival=None, item=None, answers=None, is_final=False
+    )

@@ -16,6 +16,7 @@ from webapp.review.opinions import Opinion, Opinions
 
 MOST_ROWS = 50
 MOST_PAIRS = 100
+_HIDDEN = "The project's annotations that are left out while their items are open."
 
 
 class LabelCount(BaseModel):
@@ -37,6 +38,7 @@ class Slice(BaseModel):
 class Failures(BaseModel):
     rollouts: int
     annotated: int = Field(description="By a person.")
+    hidden: int = Field(description=_HIDDEN)
     verdicts: dict[str, int]
     labels: list[LabelCount]
     tasks: list[Slice] = Field(description=f"The {MOST_ROWS} with the most labelled rollouts.")
@@ -54,15 +56,20 @@ class _Seen(NamedTuple):
 
 
 def _within(sight: Sight, find: Find, opinions: Opinions) -> list[_Seen]:
-    found = find.apply(sight).filter(having({each.unit.trajectory for each in opinions.all}))
+    found = find.apply(sight).filter(
+        having({id_ for each in opinions.all for id_ in each.unit.trajectories})
+    )
     fields = (TRAJECTORY, "run__environment_id", "task_key", POLICY, "run_id", "run__name")
     return [_Seen(*row) for row in found.values_list(*fields)]
 
 
 def failures(sight: Sight, find: Find) -> Failures:
     """Each count is of rollouts, however many annotations say the same."""
-    opinions = Opinions.of(sight.annotations.filter(rival=None))
+    opinions = Opinions.of(sight.annotations)
     seen = _within(sight, find, opinions)
+    annotated = {
+        id_ for each in opinions.all if not each.is_model for id_ in each.unit.trajectories
+    }
     opinions = opinions.within({each.trajectory for each in seen})
     labels = taxonomy.labels_of(sight.access.project)
     given: dict[tuple[int, str], set[int]] = defaultdict(set)
@@ -84,27 +91,27 @@ def failures(sight: Sight, find: Find) -> Failures:
         )
         for label in labels
     ]
-    annotated = {each.unit.trajectory for each in opinions.all if not each.is_model}
     seen = [each for each in seen if each.trajectory in annotated]
 
     def sliced(key: Callable[[_Seen], tuple[str, dict[str, Any]]]) -> list[Slice]:
-        slices: dict[str, Slice] = {}
+        members = defaultdict(list)
         for each in seen:
-            name, narrowed = key(each)
-            empty = Slice(name=name, filter=narrowed, annotated=0, labelled=0, labels={})
-            row = slices.setdefault(repr(narrowed), empty)
-            row.annotated, row.labelled = (
-                row.annotated + 1,
-                row.labelled + bool(names[each.trajectory]),
+            members[repr(key(each))].append(each)
+        slices = []
+        for group in members.values():
+            name, narrowed = key(group[0])
+            given = [sorted(names[each.trajectory]) for each in group]
+            found = Counter(label for labels in given for label in labels).most_common()
+            counts = {"annotated": len(group), "labelled": sum(map(bool, given))}
+            slices += [Slice(name=name, filter=narrowed, labels=dict(found), **counts)] * bool(
+                found
             )
-            row.labels = dict(
-                (Counter(row.labels) + Counter(sorted(names[each.trajectory]))).most_common()
-            )
-        return sorted(slices.values(), key=lambda row: -row.labelled)[:MOST_ROWS]
+        return sorted(slices, key=lambda row: -row.labelled)[:MOST_ROWS]
 
     return Failures(
         rollouts=find.apply(sight).count(),
-        annotated=len(annotated),
+        annotated=len(seen),
+        hidden=sight.hidden_count,
         verdicts=Counter(opinions.verdicts.values()),
         labels=sorted(
             (each for each in counts if each.rollouts or each.model_labelled),
@@ -135,7 +142,10 @@ class Accord(BaseModel):
 
 class Agreement(BaseModel):
     kinds: list[Accord] = Field(description="Verdicts, preferences and confirmations.")
-    labels: list[Accord] = Field(description="Whether each was given, by those who gave a verdict.")
+    labels: list[Accord] = Field(
+        description="Whether each was given, by those who judged or labelled it."
+    )
+    hidden: int = Field(description=_HIDDEN)
 
 
 def agreement(sight: Sight, find: Find, queue: Queue | None = None) -> Agreement:
@@ -145,25 +155,28 @@ def agreement(sight: Sight, find: Find, queue: Queue | None = None) -> Agreement
     by_kind: dict[str, list[list[Opinion]]] = defaultdict(list)
     for unit, ratings in opinions.ratings.items():
         by_kind[unit.kind] += [list(ratings.values())] * (len(ratings) > 1)
-    given: dict[tuple[int, str], set[int]] = defaultdict(set)
+    looked: dict[int, dict[str, Opinion]] = defaultdict(dict)
     for each in opinions.all:
-        if each.unit.kind == "verdicts" and not each.is_final:
-            given[each.unit.trajectory, each.rater] |= each.labels
-
-    def labels_of(each: Opinion) -> set[int]:
-        return given[each.unit.trajectory, each.rater]
-
-    verdicts = by_kind.get("verdicts", [])
-    used = {label for unit in verdicts for each in unit for label in labels_of(each)}
+        has_looked = each.verdict or (
+            each.labels and not each.is_model
+        )  # a model's noes are not kept
+        if has_looked and each.unit.kind == "verdicts" and not each.is_final:
+            before = looked[each.unit.trajectory].get(each.rater, each)
+            looked[each.unit.trajectory][each.rater] = each._replace(
+                labels=each.labels | before.labels
+            )
+    shared = [list(raters.values()) for raters in looked.values() if len(raters) > 1]
+    used = {label for unit in shared for each in unit for label in each.labels}
     return Agreement(
         kinds=[
             _accord(kind, units, lambda o: o.verdict) for kind, units in by_kind.items() if units
         ],
         labels=[
-            _accord(label.name, verdicts, lambda o, id_=label.pk: id_ in labels_of(o))  # type: ignore[misc]
+            _accord(label.name, shared, lambda o, id_=label.pk: id_ in o.labels)  # type: ignore[misc]
             for label in taxonomy.labels_of(sight.access.project)
             if label.pk in used
         ],
+        hidden=sight.hidden_count,
     )
 
 

@@ -42,9 +42,7 @@ TRAJECTORY = Coalesce("original", "id", output_field=BigIntegerField())
 
 
 class Find(Config):
-    q: Short = Field(
-        "", description="Words that one step holds. Quotes make a phrase; * any ending."
-    )
+    q: Short = Field("", description="Words that one step holds. It takes quotes, *, OR and NOT.")
     environment: Id | None = None
     run: Id | None = Field(None, description="Without it, a re-grade stands for what it graded.")
     policy: Short = ""
@@ -84,7 +82,8 @@ class Find(Config):
                 pk__gt=OuterRef("id"),
                 run__deleted=False,
             )
-            found = found.filter(~Exists(later.exclude(state__in=Rollout.OPEN)))
+            is_graded = Q(step_count__gt=0)  # not so where a re-grade was cancelled
+            found = found.filter(is_graded | Q(original=None), ~Exists(later.filter(is_graded)))
         found = found.alias(policy=POLICY).filter(*self._plain(), *self._annotated(sight))
         veil = having(sight.veiled) if sight.veiled else Q(pk__in=[])
         if paid := list(self._paid(runs)):
@@ -101,7 +100,7 @@ class Find(Config):
         if self.q.strip():
             yield Q(pk__in=search.matching(search.terms(self.q)).values("rollout"))
         if self.tool.strip():
-            calls = search.matching([search.Term([search.tool_word(self.tool)])])
+            calls = search.matching([[search.Term([search.tool_word(self.tool)])]])
             yield Q(pk__in=calls.values("rollout"))
 
     def _paid(self, runs: QuerySet[Run]) -> Iterator[Q]:
@@ -168,8 +167,7 @@ class Find(Config):
             )
 
         candidates = opinions.standing() if self.label and not reviewer else opinions.all
-        units = [each.unit for each in candidates if fits(each)]
-        return {id_ for unit in units for id_ in (unit.trajectory, unit.rival) if id_}
+        return {id_ for each in candidates if fits(each) for id_ in each.unit.trajectories}
 
 
 @dataclass(frozen=True)

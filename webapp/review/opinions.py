@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from django.db.models import QuerySet
 
@@ -19,6 +19,10 @@ class Unit(NamedTuple):
     rival: int | None = None
     occasion: str = ""
     answers: int | None = None
+
+    @property
+    def trajectories(self) -> tuple[int, ...]:
+        return (self.trajectory, self.rival) if self.rival else (self.trajectory,)
 
     @property
     def kind(self) -> str:
@@ -62,22 +66,7 @@ class Opinions:
             plain_rows(given.values_list("annotation_id", "label_id")) if rows else []
         ):
             labels[id_].add(label)
-        return cls(
-            [
-                Opinion(
-                    *(
-                        row[0],
-                        Unit(*row[1:5]),
-                        rater(*row[5:8]),
-                        bool(row[7]),
-                        bool(row[8]),
-                        row[9],
-                    ),
-                    *(frozenset(labels[row[0]]), bool(row[10]), row[11]),
-                )
-                for row in rows
-            ]
-        )
+        return cls([_opinion(row, frozenset(labels[row[0]])) for row in rows])
 
     def within(self, trajectories: Collection[int]) -> "Opinions":
         return Opinions([each for each in self.all if each.unit.trajectory in trajectories])
@@ -146,3 +135,14 @@ class Opinions:
                     rulings[each.unit.trajectory] = label in each.labels
         margins = {id_: 2 * sum(given.values()) - len(given) for id_, given in votes.items()}
         return {id_: margin > 0 for id_, margin in margins.items() if margin} | rulings
+
+
+def _opinion(row: tuple[Any, ...], labels: frozenset[int]) -> Opinion:
+    """A pair is one unit whichever way round it was shown, unless a file has numbered it."""
+    id_, a, b, occasion, answers, name, is_imported, model, is_final, verdict, root, severity = row
+    if b and b < a and not occasion:
+        a, b, verdict = b, a, {"a": "b", "b": "a"}.get(verdict, verdict)
+    unit, who = Unit(a, b, occasion, answers), rater(name, is_imported, model)
+    return Opinion(
+        id_, unit, who, bool(model), bool(is_final), verdict, labels, bool(root), severity
+    )

@@ -110,13 +110,28 @@ def _add(queue: Queue, drawn: list[sampling.Drawn]) -> None:
 def change(queue: Queue, given: QueueChange) -> None:
     """Only what was given is written."""
     lock(queue)
-    for name in given.model_fields_set - {"reviewers"}:
+    for name in (changed := given.model_fields_set - {"reviewers"}):
         setattr(queue, name, getattr(given, name))
-    queue.save()
+    queue.save(update_fields=changed)
     if given.reviewers is not None:
         queue.reviewers.set(_reviewers(queue.project, given.reviewers, queue.reviews_per_item))
-        for item in items(queue).filter(state=Item.State.OPEN, turns__isnull=False).distinct():
-            restate(item)
+        _restate_begun(queue)
+
+
+@transaction.atomic
+def restaff(project: Project) -> None:
+    """After a member has left or become a viewer, so that no item waits for them."""
+    able = candidates(project)
+    for queue in project.queues.filter(closed=False):
+        if gone := set(queue.reviewers.all()).difference(able):
+            lock(queue)
+            queue.reviewers.remove(*gone)
+            _restate_begun(queue)
+
+
+def _restate_begun(queue: Queue) -> None:
+    for item in items(queue).filter(state=Item.State.OPEN, turns__isnull=False).distinct():
+        restate(item)
 
 
 @transaction.atomic

@@ -12,7 +12,7 @@ from pydantic import Field
 from environments.config import Config
 from environments.errors import InputError, invalid
 from webapp.accounts.access import Access
-from webapp.accounts.models import Role
+from webapp.accounts.models import Role, User
 from webapp.review import annotations, queues
 from webapp.review.annotations import Content, Severity, Words
 from webapp.review.blinding import Sight
@@ -35,16 +35,19 @@ def take(sight: Sight, queue: Queue) -> Item | None:
     """The one that I hold, or else the first with a place left. It is kept for me for a while."""
     queues.lock(queue)
     user, mine = sight.access.user, sight.to_review.filter(queue=queue)
-    is_live = Q(turns__state=Turn.State.HELD, turns__changed__gt=timezone.now() - HELD_FOR)
-    taken = Count(
-        "turns", filter=Q(turns__state=Turn.State.DONE) | (is_live & ~Q(turns__user=user))
-    )
-    free = mine.alias(taken=taken).filter(taken__lt=queue.reviews_per_item).order_by("id")
+    free = _with_a_place(mine, queue, user)
     held = Turn.objects.filter(user=user, item__queue=queue, state=Turn.State.HELD)
     if item := free.filter(pk__in=held.values("item")).first() or free.first():
         held.exclude(item=item).delete()
         item.turns.update_or_create(user=user, defaults={"state": Turn.State.HELD})
     return item
+
+
+def _with_a_place(items: QuerySet[Item], queue: Queue, user: User | None) -> QuerySet[Item]:
+    is_live = Q(turns__state=Turn.State.HELD, turns__changed__gt=timezone.now() - HELD_FOR)
+    is_taken = (Q(turns__state=Turn.State.DONE) | is_live) & ~Q(turns__user=user)
+    found = items.alias(taken=Count("turns", filter=is_taken))
+    return found.filter(taken__lt=queue.reviews_per_item).order_by("id")
 
 
 def why_not(sight: Sight, item: Item) -> str:
@@ -56,13 +59,14 @@ def why_not(sight: Sight, item: Item) -> str:
     if not (is_listed and sight.access.is_at_least(Role.REVIEWER)):
         return "You are not among this queue’s reviewers."
     turn = item.turns.filter(user=user).values_list("state", flat=True).first()
-    if turn == Turn.State.SKIPPED:
-        return "You skipped this item."
     is_alone = (
         turn == Turn.State.DONE and item.state == Item.State.AGREED and queue.reviews_per_item == 1
     )
     if item.state != Item.State.OPEN and not is_alone:
         return "This item has all its reviews, and they are no longer hidden."
+    is_free = _with_a_place(Item.objects.filter(pk=item.pk), queue, user).exists()
+    if not is_free and turn not in (Turn.State.HELD, Turn.State.DONE):
+        return "Others have this item in hand."
     if queue.hides_reward and queue not in sight.veiling:
         return "You are through with this queue and can see its rewards, so your reviews stand."
     return ""
@@ -80,7 +84,7 @@ def review(sight: Sight, item: Item, given: Review) -> Annotation:
 
 @transaction.atomic
 def skip(sight: Sight, item: Item) -> None:
-    """It goes to the others, and does not come back."""
+    """It goes to the others. I can still open it and review it, while it has a place left."""
     _enter(sight, item)
     if item.reviews.filter(author=sight.access.user).exists():
         raise InputError("You have reviewed this item already.")

@@ -25,7 +25,7 @@ class Sample(Config):
     size: int | None = Field(
         None, ge=1, le=MOST_ITEMS, title="How many", description="Empty: all that fit."
     )
-    seed: int = Field(0, ge=0, lt=2**63)
+    seed: int | None = Field(None, ge=0, lt=2**63, description="Without it, each draw is new.")
 
 
 class Candidate(NamedTuple):

@@ -75,12 +75,17 @@ def offered(project: Project) -> list[Label]:
 def save(label: Label, settings: LabelSettings) -> Label:
     if not label.pk and len(labels_of(label.project)) >= MOST_LABELS:
         raise InputError(f"A project can have {MOST_LABELS} labels at most.")
+    before = label.key
     for name, value in settings:
         setattr(label, name, value)
     label.key = normal_name(label.name)
     try:
         with transaction.atomic():
             label.save()
+            for view in label.project.views.all() if before else []:
+                if normal_name(view.filter.get("label", "")) == before:
+                    view.filter["label"] = label.name
+                    view.save()
     except IntegrityError as error:
         raise invalid((("name",), "another label has this name")) from error
     return label

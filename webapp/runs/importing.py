@@ -34,7 +34,7 @@ from webapp.runs.models import Origin, Rollout, Run, Step
 from webapp.runs.task_book import TaskBook
 from webapp.work import leases
 
-BATCH_ROLLOUTS, BATCH_CHARS = 500, 4_000_000
+BATCH_ROLLOUTS, BATCH_BYTES = 500, 4_000_000
 UNNAMED = "unnamed policy"
 
 
@@ -46,6 +46,13 @@ class Names(Config):
         title="Name of its environment",
         description="Imports under one name can be compared. Empty: the task set’s, or the file’s.",
     )
+    model: str = Field(
+        "",
+        max_length=200,
+        title="Labelled by the model",
+        description="If one made the files’ preferences.",
+    )
+    again: bool = Field(False, title="Also store what was imported before")
 
 
 @dataclass
@@ -67,7 +74,7 @@ class Import:
             self.remarks, self.bad = arrivals.remarks, arrivals.bad
             if not arrivals.slips:
                 raise InputError(self._why_none())
-            self.known = arrivals.known(self.project)
+            self.known = {} if self.names.again else arrivals.known(self.project)
             slips = [slip for slip in arrivals.slips if slip.identity not in self.known]
             if not slips:
                 [(holder, _)] = Counter(self.known.values()).most_common(1)
@@ -131,7 +138,7 @@ class Import:
         """It has the source's reward. One that someone has edited since is then put back."""
         before = environment.head.reward if environment.pk else None
         reward = self.tally.reward(before.spec if before else None)
-        change = Change(None if before else harness, reward, task_store.store(book.new))
+        change = Change(None if before else harness, reward, task_store.store(book.new.values()))
         version = versions.save(environment, change, Stamp(self.author, f"From {self.title}."))
         imported = Run.with_deleted.filter(kind=Run.Kind.IMPORT, version__reward=before)
         is_edited = before and before.spec.parts and not (reward.parts and imported.exists())
@@ -145,7 +152,10 @@ class Import:
         notes = {
             "Left out, as they could not be read": (arrivals.bad_count, "record"),
             f"Left out, as run {runs} has them": (len(self.known), "rollout"),
-            "Stored once, though the files repeat them": (arrivals.repeats, "rollout"),
+            "Left out, as the files hold them twice": (
+                arrivals.repeats * (not self.remarks),
+                "rollout",
+            ),
             "Ended by an error, yet given a reward in the source": (self.kept_errors, "rollout"),
         }
         return " ".join(f"{text}: {counted(*count)}." for text, count in notes.items() if count[0])
@@ -161,8 +171,8 @@ class Import:
             attempts[group] += 1
             label = (record.policy or UNNAMED) if self.has_labels else ""
             batch.append((record, (run.pk, stored[key], key, group, attempts[group], label)))
-            size += sum(len(text) for step in record.talk.steps for text in search.texts(step))
-            if done == len(slips) or len(batch) == BATCH_ROLLOUTS or size > BATCH_CHARS:
+            size += slips[done - 1].size
+            if done == len(slips) or len(batch) == BATCH_ROLLOUTS or size > BATCH_BYTES:
                 self._write(run, held, batch)
                 self.tell(done / len(slips))
                 batch, size = [], 0
@@ -213,7 +223,11 @@ class Import:
     def _reveal(self, run: Run) -> None:
         Project.objects.select_for_update().get(pk=self.project.pk)
         rivals = self.project.runs.filter(kind=Run.Kind.IMPORT, ended__gte=run.created)
-        if rivals.exists() and self.arrivals.known(self.project).keys() - self.known.keys():
+        if (
+            not self.names.again
+            and rivals.exists()
+            and self.arrivals.known(self.project).keys() - self.known.keys()
+        ):
             raise InputError("The same trajectories were imported meanwhile.")
         run.deleted, run.unscored, run.ended = False, run.total - run.scored, timezone.now()
         run.save()

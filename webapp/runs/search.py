@@ -8,16 +8,17 @@ import re
 import unicodedata
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 
 from django.db import connection
-from django.db.models import BooleanField, QuerySet
+from django.db.models import BooleanField, Q, QuerySet
 from django.db.models.expressions import RawSQL
 
 from environments import jsondata
 from environments.changes import leaves
 from environments.errors import InputError
 from environments.trajectory import Step, Trajectory
-from webapp.database import batches, insert_rows
+from webapp.database import batches
 from webapp.runs.models import Words
 
 ROW_WORDS = 10_000  # PostgreSQL holds 1 MB of them in a row, so a longer step takes several
@@ -39,8 +40,8 @@ def words(text: str) -> list[str]:
 
 
 def tool_word(name: str) -> str:
-    """Stands for a call of the tool. It is longer than any word of a text."""
-    return jsondata.digest(name.strip().lower())
+    """Stands for a call of the tool. No word of a text starts as it does."""
+    return f"¤{jsondata.digest(name.strip().lower())[:16]}"
 
 
 def texts(step: Step) -> Iterator[str]:
@@ -63,13 +64,19 @@ def rows(rollout: int, trajectory: Trajectory) -> Iterator[Row]:
 
 
 def index(new: Iterable[Row]) -> None:
-    insert_rows(Words, ("rollout_id", "step", "text"), new)
+    """Many rows a statement, since FTS5 writes out its buffer after each."""
+    with connection.cursor() as cursor:
+        for batch in batches(new, 300):
+            marks = ", ".join(["(%s, %s, %s)"] * len(batch))
+            statement = f"INSERT INTO runs_words (rollout_id, step, text) VALUES {marks}"
+            cursor.execute(statement, [value for row in batch for value in row])
 
 
 @dataclass(frozen=True)
 class Term:
     words: list[str]
     is_start: bool = False  # the last may go on
+    is_absent: bool = False
 
     @property
     def pattern(self) -> str:
@@ -79,40 +86,57 @@ class Term:
         return rf"(?<![a-z0-9]){joined}" + (r"[^\W_]*" if goes_on else "(?![a-z0-9])")
 
 
-def terms(query: str) -> list[Term]:
+Query = list[list[Term]]
+"""A step matches where it meets all the terms of any one list."""
+
+
+def terms(query: str) -> Query:
     """Quotes make a phrase, and so does punctuation, as in a path. A closing * takes any ending."""
+    found: Query = [[]]
     pieces = re.findall(r'["“”„][^"“”]*["“”]?\*?|[^\s"“”„]+', query)
-    found = [Term(words(piece), piece.rstrip('"”').endswith("*")) for piece in pieces]
-    found = [term for term in found if term.words]
-    if not found:
-        raise InputError("Search for letters or digits: punctuation is not indexed.")
-    if sum(len(term.words) for term in found) > MOST_WORDS:
+    for before, piece in pairwise(["", *pieces]):
+        if piece == "OR":
+            found.append([])
+        elif piece not in ("AND", "NOT") and (own := words(piece)):
+            found[-1].append(Term(own, piece.rstrip('"”').endswith("*"), before == "NOT"))
+    if not all(any(not term.is_absent for term in each) for each in found):
+        raise InputError(
+            "Search for letters or digits: punctuation, OR and NOT alone find nothing."
+        )
+    if sum(len(term.words) for each in found for term in each) > MOST_WORDS:
         raise InputError(f"Search for {MOST_WORDS} words at most.")
     return found
 
 
-def matching(wanted: list[Term]) -> QuerySet[Words]:
-    """The steps that hold all of them."""
+def matching(query: Query) -> QuerySet[Words]:
+    return Words.objects.filter(Q(*map(_all_of, query), _connector=Q.OR))
+
+
+def _all_of(wanted: list[Term]) -> Q:
     each = [
         (word, term.is_start and place == len(term.words))
         for term in wanted
         for place, word in enumerate(term.words, 1)
+        if not term.is_absent
     ]
     if connection.vendor == "sqlite":
         query = " AND ".join(f'"{word}"' + "*" * is_start for word, is_start in each)
-        ids = RawSQL("SELECT rowid FROM runs_search WHERE runs_search MATCH %s", [query])
-        found = Words.objects.filter(pk__in=ids)
+        found = Q(
+            pk__in=RawSQL("SELECT rowid FROM runs_search WHERE runs_search MATCH %s", [query])
+        )
     else:
         query = " & ".join(f"'{word}'" + ":*" * is_start for word, is_start in each)
         test = "array_to_tsvector(string_to_array(trim(text), ' ')) @@ %s::tsquery"
-        found = Words.objects.filter(RawSQL(test, [query], BooleanField()))
-    for term in (term for term in wanted if term.words[1:]):
-        found = found.filter(text__contains=f" {' '.join(term.words)}" + " " * (not term.is_start))
+        found = Q(RawSQL(test, [query], BooleanField()))
+    for term in (term for term in wanted if term.words[1:] or term.is_absent):
+        holds = Q(text__contains=f" {' '.join(term.words)}" + " " * (not term.is_start))
+        found &= ~holds if term.is_absent else holds
     return found
 
 
-def snippet(text: str, wanted: list[Term], width: int = 200) -> list[str]:
+def snippet(text: str, query: Query, width: int = 200) -> list[str]:
     """The text around the first match, cut so that every second piece is a match."""
+    wanted = [term for each in query for term in each if not term.is_absent]
     pattern = re.compile(f"({'|'.join(term.pattern for term in wanted)})", re.IGNORECASE)
     start = max(0, first.start() - width // 4) if (first := pattern.search(text)) else 0
     line = " ".join(text[start : start + width].split())

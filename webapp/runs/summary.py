@@ -87,6 +87,12 @@ class RunSummary(RunBrief):
     validation: Report | None
     left_out: list[str] = Field(description="An import's bad records, each with its cause.")
 
+    @property
+    def usual_k(self) -> str | None:
+        """The most attempts that half the tasks have, so that no headline rests on a few."""
+        counts = self.pass_k_tasks
+        return next((k for k in reversed(counts) if 2 * counts[k] >= counts["1"]), None)
+
 
 def brief(run: Run) -> RunBrief:
     same = ("id", "name", "kind", "policy", "state", "reason", "notice", "created", "ended")

@@ -9,6 +9,7 @@ import numpy as np
 from pydantic import BaseModel, Field
 
 from environments.columns import normal_name
+from rewards import fitting
 from rewards.agreement import cohen_kappa, separation
 from rewards.combine import Combined, Flags, Floats, Matrix, combine
 from rewards.groups import Ints
@@ -20,6 +21,7 @@ from webapp.runs import columns
 from webapp.studio.gaps import Reading
 
 Cell = Literal["rewarded_good", "rewarded_bad", "unrewarded_good", "unrewarded_bad"]
+_PREFERRED = {"a": 1.0, "b": 0.0, "tie": 0.5}
 
 
 class Confusion(BaseModel):
@@ -39,6 +41,10 @@ class Check(BaseModel):
     good: int
     bad: int
     disputed: int = Field(description="With no majority. They count nowhere.")
+    preferences: int = Field(description="For one of two scored rollouts, so ties aside.")
+    preferred_alike: float | None = Field(
+        description="The share of them that the total agrees with."
+    )
     threshold: float
     rows: list[Confusion]
     unlinked: int = Field(description="Criteria that name no label of the taxonomy.")
@@ -62,7 +68,7 @@ class Reviewed:
             return {}
         chosen, units = self.reading.selection, [each.unit for each in self._everyone.all]
         trajectories = chosen.column("trajectories")
-        named = list({id_ for unit in units for id_ in unit[:2] if id_})
+        named = list({id_ for unit in units for id_ in unit.trajectories})
         found = np.flatnonzero(np.isin(trajectories, named))
         found = found[np.argsort(chosen.ids[found])]
         return dict(zip(trajectories[found].tolist(), found.tolist(), strict=True))
@@ -70,6 +76,18 @@ class Reviewed:
     @cached_property
     def opinions(self) -> Opinions:
         return self._everyone.within(self.places)
+
+    @cached_property
+    def votes(self) -> tuple[Ints, Ints, Floats]:
+        """Each preference's a and b in the selection, and 1 for a, 0 for b or 0.5 for a tie."""
+        rows = [
+            (self.places[unit.trajectory], self.places[unit.rival], _PREFERRED[vote.verdict])
+            for unit in self.opinions.consensus
+            if unit.rival and unit.rival in self.places
+            for vote in self.opinions.votes(unit)
+        ]
+        a, b, preferred = np.array(rows, dtype=float).reshape(-1, 3).T
+        return a.astype(np.int64), b.astype(np.int64), preferred
 
     def combined(self, places: Ints) -> Combined:
         """NaN where it is unscored, or waits for a measurement."""
@@ -86,7 +104,12 @@ class Reviewed:
         threshold = sum(reward.bounds) / 2 if threshold is None else threshold
         rows = list(self._against_verdicts(places, is_good, threshold)) if decided else []
         criteria = list(self._criteria())
+        a, b, preferred = self.votes
+        hits = fitting.hits(self.combined(a).totals - self.combined(b).totals, preferred)
+        hits = hits[~np.isnan(hits)]
         return Check(
+            preferences=len(hits),
+            preferred_alike=hits.mean() if len(hits) else None,
             good=is_good.sum(),
             bad=(~is_good).sum(),
             disputed=len(verdicts) - len(decided),

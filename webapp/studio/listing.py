@@ -24,7 +24,7 @@ SHOW = (
 )
 
 
-class Member(BaseModel):
+class GroupMember(BaseModel):
     id: int
     attempt: int
     label: str
@@ -45,7 +45,7 @@ class Group(BaseModel):
     prompt: str
     target: str
     size: int
-    members: list[Member] = Field(description=f"Up to {MEMBERS}, the highest advantage first.")
+    members: list[GroupMember] = Field(description=f"Up to {MEMBERS}, the highest advantage first.")
     pair: tuple[int, int] | None = Field(description="The two that are best seen side by side.")
 
 
@@ -149,9 +149,9 @@ def _groups(study: Study, lesson: Lesson, shown: _Shown, numbers: Ints) -> list[
     extracted = dict(outcomes.values_list("rollout_id", "extracted"))
     names = [part.name for part in lesson.reward.parts]
 
-    def member(at: int) -> Member:
+    def member(at: int) -> GroupMember:
         rollout, success = rollouts[ids[at]], known(lesson.combined.success[at])
-        return Member(
+        return GroupMember(
             id=rollout.pk,
             attempt=rollout.attempt,
             label=rollout.label,

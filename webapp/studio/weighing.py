@@ -1,14 +1,15 @@
 """Fitting a reward's weights to reviewers' preferences."""
 
+from typing import Any
+
 import numpy as np
 from pydantic import BaseModel, Field
 
+from environments.text import counted
 from rewards import fitting
 from rewards.spec import Reward
 from rewards.statistics import Estimate
 from webapp.studio.checking import Reviewed
-
-_PREFERRED = {"a": 1.0, "b": 0.0, "tie": 0.5}
 
 
 class Weight(BaseModel):
@@ -36,19 +37,12 @@ class Weighing(BaseModel):
 
 
 def weigh(reviewed: Reviewed, with_metrics: bool = False) -> Weighing:
-    reward, opinions, places = reviewed.reading.reward, reviewed.opinions, reviewed.places
-    votes = [
-        (places[unit.trajectory], places[unit.rival], _PREFERRED[vote.verdict])
-        for unit in opinions.consensus
-        if unit.rival and unit.rival in places
-        for vote in opinions.votes(unit)
-    ]
+    reward, (*sides, preferred) = reviewed.reading.reward, reviewed.votes
     roles = ("score", "metric") if with_metrics else ("score",)
     chosen = [index for index, part in enumerate(reward.parts) if part.role in roles]
-    sides = [np.array([vote[side] for vote in votes], dtype=np.int64) for side in (0, 1)]
     a, b = map(reviewed.combined, sides)
-    counted = [np.where(each.applies == 0, 0, each.values * each.applies) for each in (a, b)]
-    differences, is_gated = (counted[0] - counted[1])[:, chosen], a.gated | b.gated
+    values = [np.where(each.applies == 0, 0, each.values * each.applies) for each in (a, b)]
+    differences, is_gated = (values[0] - values[1])[:, chosen], a.gated | b.gated
     is_known = ~np.isnan(differences).any(axis=1) & ~np.isnan(a.totals - b.totals)
     kept = is_known & ~is_gated
     tasks = reviewed.reading.selection.tasks[sides[0]][kept]
@@ -59,13 +53,18 @@ def weigh(reviewed: Reviewed, with_metrics: bool = False) -> Weighing:
         unscored=(~is_known & ~is_gated).sum(),
         doubt="There is no preference between two scored rollouts of these runs.",
     )
+    if result.unscored:
+        result.doubt = (
+            f"{counted(result.unscored, 'preference')} lack a value. Measure the parts first."
+        )
     if not (kept.any() and chosen):
         return result
     parts = [reward.parts[index] for index in chosen]
     today = np.array([part.weight if part.role == "score" else 0 for part in parts], dtype=float)
-    fit = fitting.fit(differences[kept], np.array([v[2] for v in votes])[kept], tasks, today)
+    fit = fitting.fit(differences[kept], preferred[kept], tasks, today)
     varies = np.array(fit.findings) != "constant"
-    scale = (np.abs(today[varies]).sum() or 1) / (np.abs(fit.weights).sum() or 1)
+    spread = np.abs(differences[kept]).mean(axis=0)
+    scale = (np.abs(today) @ spread or spread.max() or 1) / (np.abs(fit.weights) @ spread or 1)
     result.held_out, result.today, result.gain = fit.held_out, fit.today, fit.gain
     result.doubt = fit.doubt
     result.weights = [
@@ -80,12 +79,14 @@ def weigh(reviewed: Reviewed, with_metrics: bool = False) -> Weighing:
         for n, part in enumerate(parts)
     ]
     if not fit.doubt:
-        new = {
+        new: dict[str, Any] = {
             w.part: {"weight": w.fitted, "role": "score"}
             for w in result.weights
             if w.fitted is not None
         }
         data = reward.plain()
         data["parts"] = [part | new.get(part["name"], {}) for part in data["parts"]]
+        if reward.outcome in new and new[reward.outcome]["weight"] <= 0:
+            del data["outcome"]  # passing a penalty is no success
         result.reward = Reward.model_validate(data)
     return result

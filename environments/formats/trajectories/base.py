@@ -53,7 +53,7 @@ class Record:
         """The same however the file is named, packed or laid out."""
         steps = [step.plain() for step in self.talk.steps]
         paid = {name: score.value for name, score in self.scores.items()}
-        marks = [self.source_id, self.task, self.attempt, self.policy, paid]
+        marks = [self.source_id, self.task, self.attempt, self.policy, paid, self.error]
         return jsondata.digest([marks, self.talk.system, self.talk.prompt, steps])
 
     @property
@@ -65,10 +65,10 @@ class Record:
 
     def paid(self, reward: Any, explanation: str = "") -> "Record":
         """Give it a total, before any parts."""
-        if reward not in (None, ""):
+        if jsondata.as_text(reward).strip().lower() not in ("", "n/a", "na", "nan", "null", "none"):
             if (value := number(reward)) is None:
                 raise InputError(f"the reward {quoted(jsondata.as_text(reward))} is not a number")
-            self.scores = {TOTAL: Score(value, explanation), **self.scores}
+            self.scores = {TOTAL: Score(None), **self.scores} | {TOTAL: Score(value, explanation)}
             self.weights = {TOTAL: 1}
         return self
 
@@ -130,11 +130,16 @@ def _amount(value: Any) -> float | None:
 
 Seconds = Annotated[float | None, BeforeValidator(_amount)]
 Count = Annotated[int | None, BeforeValidator(lambda v: (n := _amount(v)) and int(n))]
+Id = Annotated[
+    str,
+    BeforeValidator(lambda v: jsondata.as_text(int(v) if type(v) is float and v % 1 == 0 else v)),
+]
 Text = Annotated[str, BeforeValidator(jsondata.as_text)]
 
 
 def numbers(values: dict[str, Any]) -> dict[str, Score]:
-    return {name: Score(number(v)) for name, v in values.items() if type(v) in (int, float)}
+    found = {name: number(value) for name, value in values.items() if type(value) is not bool}
+    return {name: Score(value) for name, value in found.items() if value is not None}
 
 
 def facts(**values: Any) -> dict[str, str]:

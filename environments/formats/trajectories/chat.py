@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic import AliasChoices, AliasPath, Field
 
-from environments.formats.trajectories.base import Format, Loose, Record, Text
+from environments.formats.trajectories.base import Format, Id, Loose, Record, Text, numbers
 from environments.formats.trajectories.conversation import Conversation, as_object, text_of
 from environments.formats.trajectories.sources import Entry, Source
 
@@ -21,7 +21,7 @@ class _Row(Loose):
     system: Any = None
     tools: Any = Field(None, validation_alias=AliasChoices("tools", "functions"))
     model: Text = ""
-    task: Text = Field(
+    task: Id = Field(
         "",
         validation_alias=AliasChoices(
             "task_id", "instance_id", AliasPath("input_metadata", "row_id")
@@ -29,6 +29,9 @@ class _Row(Loose):
     )
     label: Any = Field(None, validation_alias="task")
     reward: Any = Field(None, validation_alias=AliasChoices("reward", "score", "resolved"))
+    rewards: Any = None
+    metrics: Any = None
+    response: Any = None  # in a log of requests
     evaluation_result: _Evaluation = _Evaluation()
     target: Any = Field(None, validation_alias=AliasChoices("target", "ground_truth"))
 
@@ -45,7 +48,13 @@ class Chat(Format):
         row = _Row.model_validate(entry.value if entry.keys else {"messages": entry.value})
         talk = Conversation(text_of(row.system)).extend(row.messages).offer(row.tools)
         task = row.task or (str(row.label) if type(row.label) is int else None)
-        record = Record(talk, task, target=row.target, policy=row.model)
+        response = as_object(row.response)
+        choices = response["choices"] if isinstance(response.get("choices"), list) else []
+        answer = as_object(choices[0]).get("message") if choices else response
+        if "role" in as_object(answer):
+            talk.extend([{"usage": response.get("usage"), **as_object(answer)}])
+        parts = numbers(as_object(row.rewards) | as_object(row.metrics))
+        record = Record(talk, task, target=row.target, policy=row.model, scores=parts)
         judged = row.evaluation_result
         if row.reward is None and judged.is_score_valid:
             yield record.paid(judged.score, judged.reason)

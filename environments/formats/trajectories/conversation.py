@@ -125,7 +125,7 @@ def objects(value: Any, name: str) -> list[Message]:
 
 
 def text_of(content: Any) -> str:
-    """Media are named, and never opened."""
+    """Media are named, by their path or else a digest, and never opened."""
     texts = []
     for block in _blocks(content):
         kind = as_text(block.get("type") or "text").removeprefix("input_").removeprefix("output_")
@@ -134,7 +134,7 @@ def text_of(content: Any) -> str:
         elif kind not in ("thinking", "redacted_thinking", "reasoning", "tool_use", "tool_result"):
             path = as_text(as_object(block.get("source")).get("path"))
             is_media = kind.startswith(("image", "audio", "video", "document", "file"))
-            name = ": ".join(filter(None, [kind.removesuffix("_url"), path]))
+            name = f"{kind.removesuffix('_url')}: {path or jsondata.digest(block)[:6]}"
             texts.append(f"[{name}]" if is_media else as_text(block))
     return "\n".join(filter(None, texts))
 

@@ -10,6 +10,7 @@ from environments.errors import InputError
 from environments.formats.trajectories.base import (
     Count,
     Format,
+    Id,
     Loose,
     Record,
     Seconds,
@@ -36,7 +37,11 @@ class _Eval(Loose):
     task: Text = ""
     model: Text = ""
     run_id: Text = ""
-    scorer: Text = Field("", validation_alias=AliasPath("scorers", 0, "name"))
+
+
+class _Head(Loose):
+    scorer: Text = Field("", validation_alias=AliasPath("eval", "scorers", 0, "name"))
+    reported: Text = Field("", validation_alias=AliasPath("results", "scores", 0, "name"))
 
 
 class _Score(Loose):
@@ -51,7 +56,7 @@ class _Usage(Loose):
 
 
 class _Sample(Loose):
-    id: str
+    id: Id
     epoch: Count = None
     input: Any = ""
     target: Any = None
@@ -88,7 +93,10 @@ class Inspect(Format):
         talk.extend(messages[examples:] if examples else messages)
         talk.prompt = talk.prompt or given.prompt
         scores = dict(score for name, s in sample.scores.items() for score in _scores(name, s))
-        first = [name for name in scores if name.partition(".")[0] == about.scorer.split("/")[-1]]
+        notes, logged = source.bundle.notes, _Head.model_validate(entry.head)
+        scorer = (logged.scorer or logged.reported).split("/")[-1]
+        fitting = (name for name in scores if scorer in ("", name, name.partition(".")[0]))
+        notes[source] = notes.get(source) or next(fitting, "")  # the same for all of a log
         usage = sample.model_usage.get(about.model, _Usage())
         yield Record(
             talk,
@@ -99,7 +107,7 @@ class Inspect(Format):
             attempt=sample.epoch or 0,
             policy=about.model,
             scores=scores,
-            weights=dict.fromkeys((first or list(scores))[:1], 1),
+            weights={notes[source]: 1} if notes[source] else {},
             stop=_STOPS.get(sample.limit or sample.finish, Stop.FINISHED),
             error=sample.error,
             input_tokens=usage.input_tokens,

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from pydantic import AliasChoices, Field
+from rapidfuzz.distance import Prefix
 
 from environments.errors import InputError
 from environments.formats.trajectories.base import Format, Loose, Record, Remark, Text
@@ -12,6 +13,8 @@ from environments.formats.trajectories.sources import Entry, Source
 from environments.jsondata import as_text
 from environments.text import quoted
 from environments.trajectory import Step
+
+_VOTES = {"1": "a", "2": "b", "0": "tie", "tie": "tie"}
 
 
 class _Row(Loose):
@@ -34,26 +37,48 @@ class Pairs(Format):
     def read(self, entry: Entry, source: Source) -> Iterator[Record | Remark]:
         row = _Row.model_validate(entry.value)
         prompt = joined(row.prompt, row.input) if isinstance(row.prompt, str) else row.prompt
+        replies = [row.a, row.b]
+        if not prompt and all(isinstance(reply, str) for reply in replies):
+            prompt, replies = _split(row.a, row.b)
         names = row.cmp_key.split("_") if row.cmp_key.count("_") == 1 else ["", ""]
-        sides = []
-        for reply, name in zip((row.a, row.b), names, strict=True):
-            talk = Conversation().set_scene(prompt or []).offer(row.tools)
-            if isinstance(reply, list):
-                talk.extend(reply)
-            else:
-                talk.act(Step(as_text(reply)))
-            sides.append(Record(talk, policy=name, source_id="reply"))
+        sides = [
+            Record(_talk(prompt, reply).offer(row.tools), policy=name, source_id="reply")
+            for reply, name in zip(replies, names, strict=True)
+        ]
         if sides[0].talk == sides[1].talk and names[0] == names[1]:
             sides[1].source_id = "the same reply"
         yield from sides
         pair = {"identity": sides[0].identity, "rival_identity": sides[1].identity}
         if entry.has("chosen") and row.decided_by != "reward":
-            yield Remark(
-                entry.place, {**pair, "verdict": "a", "author": source.name.split("/")[-1]}
-            )
+            yield Remark(entry.place, {**pair, "verdict": "a", "author": "preference files"})
         for name, vote in entry.value.items():
             if name.strip().lower().startswith("annotator") and vote not in (None, ""):
-                if not (verdict := {"1": "a", "2": "b", "0": "tie"}.get(as_text(vote).strip())):
+                if not (verdict := _VOTES.get(as_text(vote).strip())):
                     raise InputError(f"{quoted(name)} should be 1, 2, or 0 for a tie")
                 marks = {"verdict": verdict, "author": name.strip().lower(), "occasion": row.idx}
                 yield Remark(entry.place, pair | marks)
+
+
+def _split(a: str, b: str) -> tuple[str, list[str]]:
+    """Two whole transcripts, as HH-RLHF has them, share all up to the assistant's last turn."""
+    shared = Prefix.similarity(a, b)
+    prompt, mark, _ = a[:shared].rpartition("\n\nAssistant:")
+    if not mark:
+        raise InputError("it has two replies, and no “prompt”")
+    return prompt.strip(), [text[len(prompt + mark) :].strip() for text in (a, b)]
+
+
+def _talk(prompt: Any, reply: Any) -> Conversation:
+    """A reply that is a conversation may start with the prompt again."""
+    if not isinstance(reply, list):
+        (talk := Conversation().set_scene(prompt or [])).act(Step(as_text(reply)))
+        return talk
+    alone, scene = Conversation().extend(reply), Conversation().set_scene(prompt or [])
+    return alone if alone.prompt and scene.prompt in ("", alone.prompt) else scene.extend(reply)
+
+
+def judge_verdict(row: dict[str, Any]) -> dict[str, Any]:
+    """A row of PandaLM's file of a model's verdicts, as a row of an annotation file."""
+    verdict = _VOTES.get(as_text(row["gpt_result"]).strip().lower())
+    said = {"occasion": row["idx"], "verdict": verdict, "text": row.get("gpt_reason")}
+    return said if verdict else {}

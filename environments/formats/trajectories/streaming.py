@@ -68,7 +68,7 @@ def entries(path: Path, tell: Callable[[int], None]) -> Iterator[Entry]:
     with _text(path) as (text, position):
         found = _lines(text) if is_lines else _Scanner(text).entries()
         first = list(islice(found, 1))
-        if first and first[0].has("role"):
+        if first and first[0].has("role") and not first[0].has("messages"):
             yield _gathered(chain(first, found), text)
             return
         for entry in chain(first, found):
@@ -94,19 +94,12 @@ def _gathered(messages: Iterator[Entry], text: IO[str]) -> Entry:
 
 
 def _is_lines(text: IO[str]) -> bool:
-    """Whether a value starts on the second line, and the first left nothing open for it."""
+    """Whether one of the first two lines is a record by itself, and no part of a list."""
     lines = islice(filter(str.strip, iter(lambda: text.readline(limits.ROW_BYTES), "")), 2)
     first, second = [*lines, "", ""][:2]
-    if not first.endswith("\n"):  # too long to tell, and a scan reads either
+    if not (second and first.endswith("\n")) or first.rstrip().endswith(("[", "{", ",")):
         return False
-    is_open = re.search(r"[\[{,]\s*$", first[-50:])
-    is_indented = re.match(r'\s+"', second)
-    return bool(re.match(r"[\s\ufeff]*[\[{]", second) and not is_open) or bool(
-        second
-        and re.search(r"[}\]]\s*$", first[-50:])
-        and not is_indented
-        and second.strip() != "]"
-    )
+    return any(isinstance(parsed("", line.strip()).value, dict | list) for line in (first, second))
 
 
 def _lines(text: IO[str]) -> Iterator[Entry]:

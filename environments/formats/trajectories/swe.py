@@ -56,7 +56,7 @@ class SweAgent(Format):
     rank = 1
 
     def fits(self, entry: Entry) -> bool:
-        return entry.has("history") and not entry.has("messages")
+        return entry.has("history") and not entry.keys & {"messages", "completion"}
 
     def read(self, entry: Entry, source: Source) -> Iterator[Record]:
         file = _File.model_validate(entry.value)

@@ -9,6 +9,7 @@ from environments import jsondata
 from environments.formats.trajectories.base import (
     Count,
     Format,
+    Id,
     Loose,
     Record,
     Remark,
@@ -33,7 +34,7 @@ class _Task(Loose):
 
 
 class _Trial(Loose):
-    task_id: str
+    task_id: Id
     trial: Count = None
     reward: Any = None
     traj: Any = []
@@ -63,7 +64,6 @@ class Tau(Format):
             collection=f"tau-bench {excerpt(domain, 40)}" if domain else "",
             attempt=trial.trial or 0,
             error=trial.error,
-            source_id=f"trial {trial.trial}" if trial.trial is not None else "",
         )
         checks = as_object(as_object(trial.info).get("reward_info", {}))
         if trial.info and not checks and len(talk.steps) >= TAU_TURNS:
@@ -88,7 +88,7 @@ class _Graded(Loose):
 
 class _Simulation(Loose):
     id: Text = ""
-    task_id: str
+    task_id: Id
     trial: Count = None
     duration: Seconds = None
     termination_reason: Text = ""
@@ -156,7 +156,7 @@ class _Failure(Loose):
 
 
 class _Failures(Loose):
-    trajectory_id: str
+    trajectory_id: Id
     failures: list[_Failure]
     root: Text = Field("", validation_alias=AliasPath("root_cause", "failure_id"))
     why: Text = Field("", validation_alias=AliasPath("root_cause", "reason_for_root_cause"))

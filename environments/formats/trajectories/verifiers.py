@@ -10,6 +10,7 @@ from environments.errors import InputError
 from environments.formats.trajectories.base import (
     TOTAL,
     Format,
+    Id,
     Loose,
     NoTrajectory,
     Record,
@@ -27,7 +28,7 @@ _NO_SCORES = (TOTAL, "id", "example_id", "answer", "task", "advantage", "prompt"
 
 
 class _Row(Loose):
-    id: Text = Field("", validation_alias=AliasChoices("example_id", "id"))
+    id: Id = Field("", validation_alias=AliasChoices("example_id", "id"))
     prompt: Any = ""
     completion: Any = ""
     answer: Any = None

@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from environments import jsondata
 from environments.errors import InputError
 from environments.formats import atif_writer, trajectories
 from environments.formats.trajectories import Record, Skipped, streaming
@@ -143,10 +144,11 @@ def test_anthropic_s_blocks(save):
             }
         )
     )
-    assert (record.talk.system, record.talk.prompt) == ("Be brief.", "Add.\n[image]")
+    named = f"[image: {jsondata.digest(image)[:6]}]"
+    assert (record.talk.system, record.talk.prompt) == ("Be brief.", f"Add.\n{named}")
     assert record.talk.tools[0].parameters == {"type": "object"}
     assert record.talk.steps == [
-        Step("", "Hm.", [ToolCall("a", "add", '{"a": 2}')], [ToolResult("a", "4\n[image]")]),
+        Step("", "Hm.", [ToolCall("a", "add", '{"a": 2}')], [ToolResult("a", f"4\n{named}")]),
         Step("", "", [ToolCall("b", "add", '{"a": 2}')], [ToolResult("b", "No.", True)], "Go on."),
     ]
 
@@ -231,6 +233,43 @@ def test_inspect_s_scores_attachments_and_limits(save):
         "Long.",
     )
     assert (second.reward, second.stop, second.error) == (None, "error", "Lost.")
+
+
+def test_a_sample_without_the_log_s_scorer_has_no_reward(save):
+    scores = [{"match": {"value": "I"}, "length": {"value": 9}}, {"length": {"value": 300}}]
+    samples = [{"id": n, "scores": each, **chat()} for n, each in enumerate(scores)]
+    found, _ = read(save({"version": 2, "eval": {}, "samples": samples}))
+    assert [record.reward for record in found] == [0, None]
+
+
+def test_a_logged_request_keeps_its_reply_and_its_parts(save):
+    asked, answer = chat()["messages"]
+    row = {"role": "x", "messages": [asked], "response": {"choices": [{"message": answer}]}}
+    [record], _ = read(save([row | {"reward": 0.5, "rewards": {"a": "1"}, "metrics": {"b": 3}}]))
+    assert record.talk.steps[0].content == "Four."
+    assert {name: s.value for name, s in record.scores.items()} == {"reward": 0.5, "a": 1, "b": 3}
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        {"prompt": "Two and two?", "chosen": "Four.", "rejected": "Five."},
+        {
+            "prompt": "Two and two?",
+            "chosen": chat()["messages"],
+            "rejected": chat("Five.")["messages"],
+        },
+        {"chosen": chat()["messages"], "rejected": chat("Five.")["messages"]},
+        {
+            "chosen": "Two and two?\n\nAssistant: Four.",
+            "rejected": "Two and two?\n\nAssistant: Five.",
+        },
+    ],
+)
+def test_each_layout_of_a_pair(save, row):
+    found, _ = read(save([row]))
+    said = [(record.talk.prompt, [step.content for step in record.talk.steps]) for record in found]
+    assert said == [("Two and two?", ["Four."]), ("Two and two?", ["Five."])]
 
 
 def test_verifiers_traces_keep_their_weights_and_groups(save):

@@ -1,9 +1,15 @@
+import inspect
 import io
+import sys
+from collections import defaultdict
+from typing import get_args, get_type_hints
 
 import pytest
 from django.core.management import call_command
+from pydantic import BaseModel
 
 from tests.samples import BREVITY, REWARD
+from webapp.api import urls
 
 
 def test_the_openapi_schema_is_valid_and_complete():
@@ -87,3 +93,27 @@ def test_bad_input_gets_its_cause(api, environment, path, body, detail):
     assert (
         detail in api("post", f"environments/{environment.pk}/{path}", body, status=400)["detail"]
     )
+
+
+def test_no_two_models_share_a_name_in_the_schema():
+    """One would stand for the other there."""
+    seen = defaultdict(set)
+
+    def visit(kind):
+        if (
+            inspect.isclass(kind)
+            and issubclass(kind, BaseModel)
+            and kind not in seen[kind.__name__]
+        ):
+            seen[kind.__name__].add(kind)
+            for field in kind.model_fields.values():
+                visit(field.annotation)
+        for argument in get_args(kind):
+            visit(argument)
+
+    modules = (m for name, m in list(sys.modules.items()) if name.startswith("webapp.api."))
+    for function in (f for m in modules for f in vars(m).values() if inspect.isfunction(f)):
+        for kind in get_type_hints(function).values() if hasattr(function, "rank") else ():
+            visit(kind)
+    assert len(seen) > len(urls.urlpatterns)
+    assert {name: kinds for name, kinds in seen.items() if len(kinds) > 1} == {}

@@ -129,10 +129,22 @@ def test_annotations_come_back_from_their_export(ids, api, person, kind, name):
     )
     ann("post", f"rollouts/{ids[0]}/preferences/", {"rival": ids[1], "verdict": "tie"})
     before, content = shown(), api("get", "rollouts/export/", {"kind": kind}).getvalue()
-    assert upload(api, content, name=name) == {"added": 0, "present": 3}
+    ann("put", f"annotations/{made['id']}/", {"verdict": "success"})
+    assert (
+        upload(api, content, name=name)["message"]
+        == "Imported 0 annotations. 3 were there already."
+    )
     Annotation.objects.all().delete()
     assert upload(api, content, name=name)["added"] == 3
     assert shown() == before
+
+
+def test_a_renamed_sheet_is_no_second_rater(run, api):
+    content = b"task,attempt,verdict\n1,1,success\n"
+    added = [
+        upload(api, content, f"run={run.pk}", name)["added"] for name in ("a.csv", "a (1).csv")
+    ]
+    assert added == [1, 0]
 
 
 def test_a_sheet_of_labels(run, ids, api):

@@ -83,6 +83,9 @@ def test_fitted_weights_are_offered_as_a_draft(bring, api, project, editor):
     assert [w["finding"] for w in fitted["weights"]] == ["clear", "clear", "constant"]
     assert [w["log_odds"] for w in fitted["weights"][:2]] == pytest.approx(true, abs=1)
     assert fitted["held_out"]["mean"] > fitted["today"]["mean"]
+    assert api("post", f"{there}check/")["preferred_alike"] == pytest.approx(
+        fitted["today"]["mean"]
+    )
     assert editor.post(f"/{there}reviewers/", {"with_metrics": True}).status_code == 302
     parts = run.environment.drafts.get().reward["parts"]
     assert [part.get("weight") for part in parts] == [w["fitted"] for w in fitted["weights"]]

@@ -43,10 +43,12 @@ def test_search_finds_the_same_on_every_database(bring, api, monkeypatch):
         "3.14 1e5": [2],
         "needle": [3],
         "x" * 5000: [3],
+        "needle OR refund": [0, 3],
+        "issued AND tests NOT colon": [0],
         "prompt1": [1],
         "prompt1 issued": [],
-        "refund' OR 1=1 --": [],
-        'pass" OR NEAR(a b) & !c:*': [],
+        "refund' or 1=1 --": [],
+        'pass" or NEAR(a b) & !c:*': [],
     }
     assert {q: [ids.index(n) for n in found(api, q=q[:500])] for q in wanted} == wanted
     assert "letters or digits" in api("get", "rollouts/", {"q": "%_"}, 400)["detail"]
@@ -65,6 +67,7 @@ def test_a_hit_names_its_step_and_a_deleted_run_leaves_the_index(
         in editor.get(f"/projects/{run.project_id}/find/?q=second").text
     )
     assert (found(api, tool="Look_Up"), found(api, tool="look")) == ([row["id"]], [])
+    assert found(api, q=f"{search.tool_word('other')[1:5]}*") == []
     control.delete(run)
     work()
     assert (Words.objects.count(), search.matching(search.terms("second")).count()) == (0, 0)
@@ -110,6 +113,19 @@ def test_annotations_survive_grading_again_and_count_once(run, ids, api, work):
     assert api("get", f"rollouts/{twin}/annotations/")["results"][0]["step"] == 1
 
 
+def test_a_cancelled_regrade_stands_for_nothing(run, ids, api):
+    api("post", f"runs/{api('post', f'runs/{run.pk}/regrade/')['id']}/cancel/")
+    assert (found(api), found(api, q="done")) == (ids, ids[1::2])
+
+
+def test_a_pair_is_one_whichever_way_round(ids, api, person):
+    for who, a, b in ((person("ann"), 0, 1), (person("bob"), 1, 0)):
+        who("post", f"rollouts/{ids[a]}/preferences/", {"rival": ids[b], "verdict": "a"})
+    assert api("get", "agreement/")["kinds"][0]["pairs"][0]["same"] == 0
+    api("get", "rollouts/export/", {"kind": "preferences"}, 400)
+    assert api("get", "failures/")["annotated"] == len(found(api, by="people")) == 2
+
+
 def test_each_count_leads_to_that_many_rollouts(run, ids, api, person):
     ann, bob = person("ann"), person("bob")
     for who, place, label in (
@@ -128,6 +144,10 @@ def test_each_count_leads_to_that_many_rollouts(run, ids, api, person):
         ("Did not check", 2, 1),
         ("Broke a rule", 1, 0),
     ]
+    assert [(each["name"], each["unanimous"]) for each in api("get", "agreement/")["labels"]] == [
+        ("Broke a rule", 1),
+        ("Did not check", 1),
+    ]
     for row in (*counts["tasks"], *counts["policies"], *counts["runs"]):
         assert len(found(api, **row["filter"], label="*")) == row["labelled"]
         assert {
@@ -135,13 +155,14 @@ def test_each_count_leads_to_that_many_rollouts(run, ids, api, person):
         } == row["labels"]
 
 
-def test_bulk_annotation_is_not_repeated_and_can_be_undone(run, api):
+def test_bulk_annotation_is_not_repeated_and_can_be_undone(ids, api):
     order = {"filter": {"q": "done"}, "labels": ["False claim of success"]}
+    api("post", f"rollouts/{ids[1]}/annotations/", {"labels": order["labels"], "root_cause": True})
     counts = [
         api("post", "rollouts/annotate/", order | more)["count"]
         for more in ({}, {}, {"undo": True})
     ]
-    assert (counts, found(api, label="*")) == ([3, 0, 3], [])
+    assert (counts, found(api, label="*")) == ([3, 0, 3], [ids[1]])
 
 
 def test_saved_views(run, api, person):
@@ -150,6 +171,9 @@ def test_saved_views(run, api, person):
     assert 'href="?outcome=failure"' in bob.pages.get(f"/projects/{run.project_id}/find/").text
     bob("post", "views/", {"name": "Wrong", "filter": {}}, 403)
     bob("delete", f"views/{view['id']}/", status=403)
+    api("post", "views/", {"name": "Wrong", "filter": {"label": "Broke a rule"}})
+    api("put", f"labels/{run.project.labels.get(name='Broke a rule').pk}/", {"name": "Rude"})
+    assert api("get", "views/")["results"][0]["filter"] == {"label": "Rude"}
     api("delete", f"views/{view['id']}/")
 
 

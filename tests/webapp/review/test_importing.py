@@ -145,6 +145,12 @@ def test_pandalm_s_annotators_agree_as_published(public_data, bring, api):
     [found] = api("get", "agreement/", {"run": run.pk})["kinds"]
     assert (found["units"], found["unanimous"], round(found["alpha"], 4)) == (999, 879, 0.8642)
     assert [round(pair["kappa"], 4) for pair in found["pairs"]] == [0.8520, 0.8789, 0.8617]
+    judge = public_data / "labels/preferences/pandalm_gpt-3.5-judge.json"
+    file = SimpleUploadedFile(judge.name, judge.read_bytes())
+    told = api("post", f"annotations/import/?run={run.pk}&model=gpt-3.5", file=file)["message"]
+    [again] = api("get", "agreement/", {"run": run.pk})["kinds"]
+    assert told == "Imported 974 annotations. 25 rows hold no verdict."
+    assert (again["alpha"], again["pairs"][2]["b"]) == (found["alpha"], "gpt-3.5 (model)")
 
 
 def test_agentrx_s_labels_land_on_their_steps(public_data, bring, api, project):
@@ -201,6 +207,68 @@ def test_another_evaluation_keeps_the_answers_that_it_shares_by_chance(bring):
 def test_a_corrected_reward_is_not_taken_for_a_repeat(bring):
     first = bring([chat("One?", "1", reward=0)])
     assert (first.mean_reward, bring([chat("One?", "1", reward=1)]).mean_reward) == (0, 1)
+
+
+def trial(task, number, reward=None):
+    """In tau-bench's shape. Without a reward, it crashed."""
+    said = [
+        {"role": "system", "content": "# Airline policy"},
+        *chat("Hi.", f"{reward}")["messages"],
+    ]
+    info = {"error": "Lost."} if reward is None else {"task": {"instruction": f"Want {task}."}}
+    return {
+        "task_id": task,
+        "trial": number,
+        "reward": reward or 0,
+        "info": info,
+        "traj": said * (reward is not None),
+    }
+
+
+def test_a_crashed_trial_stays_with_its_task_and_its_evaluation(bring):
+    first = bring([trial(1, 0), trial(1, 1, 1), trial(2, 0, 0), trial(2, 1, 1)])
+    assert (summarise(first).pass_at_k, first.environment.name) == (
+        {"1": 0.5, "2": 1},
+        "tau-bench airline",
+    )
+    assert {rollout.stored.prompt for rollout in first.rollouts.all()} == {"Want 1.", "Want 2."}
+    assert bring([trial(1, 0), trial(1, 1, 0.5)]).mean_reward == 0.25
+
+
+def test_another_target_is_another_task(bring):
+    rows = [chat("What is this?", "A cat.", target=target, reward=0) for target in ("cat", "dog")]
+    rows += [
+        chat("And this?", "A cat.", target=target, task_id="t", reward=1)
+        for target in ("cat", "dog", "dog")
+    ]
+    run = bring(rows)
+    assert [each.stored.target for each in run.rollouts.order_by("id")] == [
+        "cat",
+        "dog",
+        "cat",
+        "dog",
+        "dog",
+    ]
+    assert (summarise(run).groups, summarise(run).usual_k) == (4, "1")
+
+
+def test_pairs_are_not_counted_twice_nor_torn_apart_nor_a_model_s_taken_for_people_s(
+    bring, project
+):
+    old, new, third = ({"prompt": "Q?", "chosen": "A", "rejected": text} for text in "BCD")
+    assert bring([old]) == bring([old])
+    assert (bring([old, new]).total, project.annotations.count()) == (2, 2)
+    bring([third], model="tiny")
+    assert list(project.annotations.values_list("model", flat=True)) == ["", "", "tiny"]
+
+
+def test_what_is_known_can_be_stored_again_and_other_rewards_are_news(bring, api, tmp_path):
+    first = bring(rows := [chat("One?", "1", reward=1)])
+    assert bring(rows, again=True) != first
+    with zipfile.ZipFile(exported(api, first, "atif", tmp_path / "run.zip")) as archive:
+        document = json.loads(archive.read(archive.namelist()[0]))
+    document["extra"]["rewardlab"]["reward"] = 0.25
+    assert bring([document]).mean_reward == 0.25
 
 
 def test_equal_prompts_are_a_group_and_an_id_is_only_a_place(bring):

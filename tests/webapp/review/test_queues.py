@@ -8,7 +8,7 @@ from django.db import connection as database
 from django.db.models import F
 
 from tests import standin as stand
-from webapp.review.models import Turn
+from webapp.review.models import Annotation, Turn
 
 
 @pytest.fixture
@@ -53,6 +53,10 @@ def test_an_item_is_kept_for_a_while_and_a_skipped_one_goes_to_the_others(ids, a
     queue = make(api, filter={"ids": ids[:1]})
     item = take(ann, queue)
     assert (take(ann, queue), take(bob, queue)) == (item, None)
+    assert (
+        "in hand"
+        in cy("post", f"items/{item['id']}/review/", {"verdict": "success"}, 400)["detail"]
+    )
     Turn.objects.update(changed=F("changed") - timedelta(hours=1))
     assert take(bob, queue) == item
     for who in team:
@@ -61,12 +65,35 @@ def test_an_item_is_kept_for_a_while_and_a_skipped_one_goes_to_the_others(ids, a
     assert (states(api, queue), take(cy, queue)) == (["disputed"], None)
 
 
+def test_a_skip_can_be_taken_back_and_no_item_waits_for_one_who_has_left(ids, api, team, person):
+    ann, owner = team[0], person("olga", "owner")
+    queue = make(api, filter={"ids": ids[:1]}, reviews_per_item=2, reviewers=["ann", "bob"])
+    item = take(ann, queue)
+    ann("post", f"items/{item['id']}/skip/")
+    ann("post", f"items/{item['id']}/review/", {"verdict": "success"})
+    members = {each["username"]: each["id"] for each in api("get", "members/")["results"]}
+    owner("delete", f"members/{members['bob']}/")
+    assert states(api, queue) == ["disputed"]
+
+
+def test_each_draw_is_new_unless_it_has_a_seed(ids, api, team):
+    def order(**seed):
+        return tuple(
+            item["rollout"] for item in api("get", f"queues/{make(api, **seed)}/items/")["results"]
+        )
+
+    assert (len({order() for _ in range(5)}) > 1, order(seed=1)) == (True, order(seed=1))
+
+
 def test_reviews_are_hidden_until_the_item_has_them_all(run, ids, api, team, person):
     (ann, bob, cy), owner = team, person("olga", "owner")
     api("post", f"rollouts/{ids[1]}/annotations/", {"text": "Earlier words."})
     queue = make(api, filter={"ids": [ids[1]]}, reviews_per_item=2, reviewers=["ann", "bob"])
     item = review(ann, queue, "failure", labels=["Gamed the reward"], text="Secret, @bob.")
-    made = ann("get", f"rollouts/{ids[1]}/annotations/")["results"][0]["id"]
+    earlier, made = (
+        each["id"] for each in ann("get", f"rollouts/{ids[1]}/annotations/")["results"]
+    )
+    ann("post", f"annotations/{earlier}/comments/", {"text": "Secret."}, 400)
 
     def traces(who):
         texts = [
@@ -92,8 +119,12 @@ def test_reviews_are_hidden_until_the_item_has_them_all(run, ids, api, team, per
         counts.append(who("post", f"environments/{run.environment_id}/reward/check/")["bad"])
         return "Secret" in "".join(texts), set(map(int, counts)), "Earlier" in "".join(texts)
 
-    assert (traces(bob), traces(owner)) == ((False, {0}, False), (False, {0}, True))
+    assert traces(bob) == traces(owner) == (False, {0}, True)
+    ann("post", f"rollouts/{ids[1]}/annotations/", {"step": 1, "text": "Secret step."})
+    assert (traces(bob), bob("get", "failures/")["hidden"]) == ((False, {0}, True), 2)
+    assert "Earlier" not in bob.pages.get(f"/items/{item['id']}/").text
     review(bob, queue, "failure", labels=["Gamed the reward"])
+    make(api, filter={"ids": [ids[1]]})
     assert traces(bob) == traces(cy) == (True, {1}, True)
     assert (
         "no longer hidden"
@@ -189,6 +220,7 @@ def test_an_adjudication_replaces_the_reviews_but_not_their_agreement(ids, api, 
     )
     assert (accord["raters"], accord["alpha"], accord["pairs"][0]["same"]) == (2, 0, 0.5)
     api("delete", f"queues/{queue}/")
+    cy("put", f"annotations/{Annotation.objects.get(is_final=True).pk}/", {"text": "Hm."}, 403)
     assert api("get", "failures/") == counts
 
 

@@ -103,6 +103,16 @@ def markdown(source: str) -> SafeString:
 
 
 @register.filter
+def as_data(source: str, kind: str = "") -> SafeString:
+    """A long line of JSON is laid out, in a box that scrolls. Other text stays as it is."""
+    is_line = len(source) > 200 and "\n" not in source.strip()
+    if is_line and isinstance(data := jsondata.parse_or(source, None), dict | list):
+        laid_out = markup.code(markup.pretty_json(data), "json")
+        return format_html('<div class="data {}" tabindex="0">{}</div>', kind, laid_out)
+    return format_html('<pre class="{}">{}</pre>', kind, source)
+
+
+@register.filter
 def failing_first(tests: dict[str, str]) -> list[tuple[str, str]]:
     return sorted(tests.items(), key=lambda test: test[1] == "passed")
 

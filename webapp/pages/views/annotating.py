@@ -15,8 +15,9 @@ from webapp.pages.access import PageRequest, go, page
 from webapp.pages.forms.base import Form
 from webapp.pages.lists import filter_in, page_of
 from webapp.pages.views.replay import KEPT
-from webapp.review import annotation_files, annotations, inbox
+from webapp.review import annotations, inbox
 from webapp.review.finding import Id
+from webapp.review.intake import take_upload
 from webapp.review.models import Annotation
 from webapp.runs.models import Rollout
 
@@ -56,7 +57,7 @@ def _change(request: PageRequest, rollout: Rollout, order: _Order) -> None:
     elif order.do == "edit":
         annotations.edit(access, found, filter_in(typed, annotations.Content))
     elif order.do == "reply":
-        annotations.reply(access, found, filter_in(typed, annotations.Reply))
+        annotations.reply(request.sight, found, filter_in(typed, annotations.Reply))
     elif order.do == "delete":
         annotations.delete(access, found)
     elif order.do in ("resolve", "reopen"):
@@ -93,7 +94,7 @@ def bring(request: PageRequest, project: Project) -> HttpResponse:
     if request.method == "POST":
         with form.checking():
             file = request.FILES.get("file")
-            intake = annotation_files.take_upload(request.access, run, file, into.model)
+            intake = take_upload(request.access, run, file, into.model)
             there = reverse("failures", args=[project.pk], query={"run": run.pk} if run else {})
             return go(request, there, intake.message)
     context = {

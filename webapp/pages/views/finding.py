@@ -69,7 +69,8 @@ def find(request: PageRequest, project: Project) -> HttpResponse:
         context["page"] = shown = page_of(request, found, PAGE_SIZE)
         context["rows"] = finding.rows(request.sight, shown, chosen.q)
     except (InputError, ValidationError) as error:
-        context["refusal"] = explain(error) if isinstance(error, ValidationError) else str(error)
+        cause = explain(error) if isinstance(error, ValidationError) else str(error)
+        context["refusal"] = cause.replace("low:", "“from”").replace("high:", "“to”")
     context |= scope(project, chosen)
     runs = [run for run in context["runs"] if chosen.run in (None, run.pk)]
     views = [(view, query_of(Find(**view.filter))) for view in project.views.all()]
@@ -82,7 +83,7 @@ def find(request: PageRequest, project: Project) -> HttpResponse:
         "severities": notes.SEVERITIES,
         "views": views,
         "view": next((view for view, query in views if query == context["here"]), None),
-        "narrowed": chosen.model_dump(include={"policy", "root_cause"}, exclude_defaults=True),
+        "narrowed": chosen.model_dump(include={"policy"}, exclude_defaults=True),
         "exports": exporting.KINDS,
         "queues": project.queues.filter(closed=False).exclude(mode=Queue.Mode.CONFIRM),
         "may_annotate": request.access.is_at_least(Role.REVIEWER),
@@ -150,7 +151,10 @@ def _do(request: PageRequest, order: _Order, chosen: Find, listed: Find) -> str:
     content = filter_in(request.POST, Content)
     if order.do == "take-back":
         return f"Deleted {counted(bulk.take_back(request.sight, chosen, content), 'annotation')}."
-    return f"Annotated {counted(bulk.annotate(request.sight, chosen, content), 'rollout')}."
+    count = bulk.annotate(request.sight, chosen, content)
+    return (
+        f"Annotated {counted(count, 'rollout')}." if count else "You had given them all just that."
+    )
 
 
 @page(SavedView, post=Role.REVIEWER)

@@ -58,9 +58,9 @@ def item(request: PageRequest, item: Item) -> HttpResponse:
     typed: dict[str, Any] = {}
     if request.method == "POST":
         typed = {**request.POST.dict(), "label_names": request.POST.getlist("labels")}
-    done = Turn.objects.filter(
-        item__in=queues.items(queue), user=request.user, state=Turn.State.DONE
-    )
+    turns = Turn.objects.filter(item__in=queues.items(queue), user=request.user)
+    through = turns.exclude(state=Turn.State.HELD).order_by("id")
+    own = through.filter(item=item).first()
     context = {
         "item": item,
         "queue": queue,
@@ -74,8 +74,8 @@ def item(request: PageRequest, item: Item) -> HttpResponse:
         "inquiry": Inquiry.objects.filter(queue=queue).first(),
         "suggestion": sight.annotations.filter(pk=item.suggestion_id or 0).first(),
         "figures": queues.progress(sight, queue),
-        "done": done.count(),
-        "previous": (done.filter(item__lt=item.pk) if mine else done).order_by("item_id").last(),
+        "done": through.count(),
+        "previous": (through.filter(pk__lt=own.pk) if own else through).last(),
         "sides": [
             _side(request, rollout, letter, queue.hides_reward)
             for rollout, letter in ((item.rollout, "A" if item.rival else ""), (item.rival, "B"))

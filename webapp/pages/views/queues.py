@@ -1,6 +1,6 @@
 """The list of queues, making one, asking a model, and a queue's own page."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from typing import Any
 
 from django.http import HttpResponse
@@ -20,6 +20,7 @@ from webapp.review import asking, figures, queues, reviewing, taxonomy
 from webapp.review.annotations import REVIEWABLE
 from webapp.review.finding import Find
 from webapp.review.models import Inquiry, Item, Queue
+from webapp.review.opinions import Opinions
 
 
 class _Listed(Config):
@@ -96,6 +97,9 @@ def queue(request: PageRequest, queue: Queue) -> HttpResponse:
         "inquiry": inquiry,
         "figures": queues.progress(sight, queue),
         "accord": next(iter(figures.agreement(sight, Find(), queue).kinds), None),
+        "answers": Counter(
+            Opinions.of(sight.annotations.filter(item__queue=queue)).consensus.values()
+        ),
         "to_settle": reviewing.to_settle(sight, queue).first(),
         "state": state,
         "page": shown,

@@ -92,6 +92,7 @@ def run(request: PageRequest, run: Run, under: str = "") -> HttpResponse:
         for part, figures in zip(reward.parts, summary.parts, strict=True)
     ]
     rates = [(k, rate, summary.pass_k_tasks[k]) for k, rate in summary.pass_at_k.items()]
+    rates = rates[: int(summary.usual_k or 0)]
     context = {
         **head,
         "forecast": judges.forecast(run.environment.head, run.total, summary.groups),

@@ -14,6 +14,7 @@ from webapp.accounts.access import ADMINISTRATOR
 from webapp.accounts.models import Invitation, Membership, Project, Role, Token
 from webapp.pages.access import PageRequest, go, page
 from webapp.pages.forms.base import ConfigForm
+from webapp.review import queues
 
 
 @never_cache
@@ -58,6 +59,7 @@ def change_member(request: PageRequest, membership: Membership) -> HttpResponse:
     )
     try:
         projects.change_role(membership, role)
+        queues.restaff(membership.project)
     except InputError as error:
         messages.error(request, str(error))
     else:

@@ -10,6 +10,7 @@ from django.urls import reverse
 from environments import limits
 from environments.config import Config
 from environments.formats.tables import SUFFIXES
+from environments.formats.trajectories import sources
 from webapp.accounts.models import Project, Role
 from webapp.catalog import uploads
 from webapp.catalog.models import Environment, Upload
@@ -53,6 +54,7 @@ def _choose(request: PageRequest, purpose: str, environment: Environment | None)
 def _chooser(request: PageRequest, **context: Any) -> HttpResponse:
     context |= {
         "suffixes": ",".join([*SUFFIXES, ".gz"]),
+        "found_in_folders": ",".join(sources.SUFFIXES),
         "most_bytes": limits.FILE_BYTES,
         "most_size": limits.size(limits.FILE_BYTES),
         "most_rows": limits.ROWS,

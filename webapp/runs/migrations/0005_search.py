@@ -3,7 +3,7 @@ from typing import Any
 from django.db import migrations
 
 from environments.trajectory import Step, Trajectory
-from webapp.database import batches, insert_rows, update_rows
+from webapp.database import batches, update_rows
 from webapp.runs import search
 
 MAKE = {
@@ -33,7 +33,7 @@ DROP = {
 def make(apps: Any, editor: Any) -> None:
     for statement in MAKE[editor.connection.vendor]:
         editor.execute(statement)
-    rollouts, steps, words = (apps.get_model("runs", name) for name in ("Rollout", "Step", "Words"))
+    rollouts, steps = apps.get_model("runs", "Rollout"), apps.get_model("runs", "Step")
     ended = rollouts.objects.filter(state__in=("scored", "unscored"))
     for ids in batches(list(ended.values_list("id", flat=True)), 200):
         prompts = ended.filter(id__in=ids).values_list("id", "stored__prompt")
@@ -41,8 +41,7 @@ def make(apps: Any, editor: Any) -> None:
         stored = steps.objects.filter(rollout_id__in=ids).order_by("rollout_id", "number")
         for id_, body in stored.values_list("rollout_id", "body"):
             played[id_].steps.append(Step.from_plain(body))
-        rows = (row for id_, each in played.items() for row in search.rows(id_, each))
-        insert_rows(words, ("rollout_id", "step", "text"), rows)
+        search.index(row for id_, each in played.items() for row in search.rows(id_, each))
 
 
 def drop(apps: Any, editor: Any) -> None:
