@@ -31,7 +31,10 @@ class Fit:
 
 
 def fit(differences: Floats, preferred: Floats, tasks: Ints, today: Floats) -> Fit:
-    """A row for each preference. `preferred` is 1 for a, 0 for b and 0.5 for a tie."""
+    """A row for each preference. `preferred` is 1 for a, 0 for b and 0.5 for a tie.
+
+    `today` is a's total less b's, under the weights to compare with.
+    """
     tasks = np.unique(tasks, return_inverse=True)[1]
     spread = np.sqrt((differences**2).sum(axis=0) / max(1, len(differences)))
     varies, task_count = spread > EPSILON, len(np.unique(tasks))
@@ -50,7 +53,7 @@ def fit(differences: Floats, preferred: Floats, tasks: Ints, today: Floats) -> F
     folds, margins = random.permutation(task_count)[tasks] % FOLDS, np.zeros(len(x))
     for fold in np.unique(folds):
         margins[folds == fold] = x[folds == fold] @ _solve(x, preferred, 1.0 * (folds != fold))[0]
-    new, old = hits(margins, preferred), hits(differences @ today, preferred)
+    new, old = hits(margins, preferred), hits(today, preferred)
     held_out = estimate(new, tasks, (0, 1))
     doubt = ""
     if task_count < FEWEST_TASKS:

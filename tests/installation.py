@@ -7,10 +7,12 @@ import signal
 import sqlite3
 import subprocess
 import sys
+import tempfile
 import urllib.error
 import urllib.request
 from contextlib import closing, suppress
-from functools import cached_property
+from functools import cache, cached_property
+from pathlib import Path
 
 import psutil
 
@@ -28,6 +30,12 @@ class Installation:
         self.log, self.started = folder / "log.txt", []
 
     def __enter__(self):
+        return self
+
+    def migrated(self):
+        """Spares a test the seconds that the migrations of a new data folder take."""
+        self.data.mkdir(mode=0o700)
+        (self.data / "rewardlab.sqlite3").write_bytes(_empty_database())
         return self
 
     def __exit__(self, *_):
@@ -105,6 +113,13 @@ class Installation:
         with suppress(sqlite3.OperationalError), closing(sqlite3.connect(address, uri=True)) as db:
             return db.execute(statement).fetchall()
         return []
+
+
+@cache
+def _empty_database():
+    with tempfile.TemporaryDirectory() as folder:
+        (site := Installation(Path(folder))).call("migrate").check_returncode()
+        return (site.data / "rewardlab.sqlite3").read_bytes()
 
 
 def is_gone(process):

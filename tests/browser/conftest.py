@@ -15,7 +15,7 @@ expect.set_options(timeout=60_000)
 @pytest.fixture(scope="module")
 def site(tmp_path_factory, request):
     variables = getattr(request.module, "VARIABLES", {})
-    with Installation(tmp_path_factory.mktemp("site"), **variables) as installation:
+    with Installation(tmp_path_factory.mktemp("site"), **variables).migrated() as installation:
         installation.serve()
         yield installation
         assert "Traceback" not in installation.log.read_text()

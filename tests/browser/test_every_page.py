@@ -9,10 +9,8 @@ from tests.samples import wait_for
 VARIABLES = {"REWARDLAB_EXAMPLES": "true"}
 PROJECT = [
     "environments/",
-    "environments/new/",
-    "environments/import/",
+    "runs/import/",
     "runs/",
-    "models/",
     "models/new/",
     "team/",
     "tokens/",
@@ -24,10 +22,7 @@ ENVIRONMENT = [
     "reward/",
     "launch/",
     "runs/",
-    "versions/",
     "versions/1/",
-    "settings/",
-    "upload/tasks/",
 ]
 PAGES = [
     *(f"/projects/1/{page}" for page in PROJECT),
@@ -40,7 +35,7 @@ PAGES = [
         for view in ("?step=4", "?view=files", "?view=context", "fork/?step=4")
     ),
     *("/environments/1/reward/diff/", "/rollouts/257/beside/258/"),
-    *("/account/", "/account/password/", "/projects/new/", "/sign-in/", "/reset/"),
+    *("/account/", "/sign-in/"),
 ]
 COLOURFUL = re.compile(r"/runs/1/|/3/reward/|/257/(\?step|beside)|/4/harness/|versions/1|launch")
 

@@ -36,7 +36,7 @@ def simulated(weights, count=3000, tasks=300, seed=0, shape=lambda x: x):
     random = np.random.default_rng(seed)
     differences = shape(random.random((count, len(weights))) - random.random((count, len(weights))))
     preferred = random.random(count) < 1 / (1 + np.exp(-differences @ weights))
-    return fit(differences, 1.0 * preferred, np.arange(count) % tasks, np.ones(len(weights)))
+    return fit(differences, 1.0 * preferred, np.arange(count) % tasks, differences.sum(axis=1))
 
 
 def test_known_weights_are_recovered_from_noisy_preferences():
@@ -82,5 +82,5 @@ def test_parts_that_never_differ_or_always_move_together_are_named():
 
 def test_preferences_without_an_exception_give_finite_weights_and_ties_pull_to_zero():
     differences, tasks = np.ones((40, 1)), np.arange(40)
-    assert 2 < fit(differences, np.ones(40), tasks, np.ones(1)).weights[0] < 5
-    assert fit(differences, np.full(40, 0.5), tasks, np.ones(1)).weights[0] == 0
+    assert 2 < fit(differences, np.ones(40), tasks, np.ones(40)).weights[0] < 5
+    assert fit(differences, np.full(40, 0.5), tasks, np.ones(40)).weights[0] == 0

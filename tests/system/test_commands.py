@@ -4,7 +4,7 @@ import signal
 import psutil
 import pytest
 
-from tests.installation import Installation, is_gone
+from tests.installation import is_gone
 from tests.samples import chat, wait_for, write_folder, write_jsonl
 from tests.standin import failure, judge
 
@@ -14,9 +14,9 @@ def folder(tmp_path):
     return write_folder(tmp_path / "sums")
 
 
-def test_score_prints_a_line_each_in_order_and_stores_nothing(installation, folder):
+def test_score_prints_a_line_each_in_order_and_stores_nothing(new_installation, folder):
     attempts = [{"task": 3, "completion": "A: 4"}, {"task": "1", "completion": "two"}]
-    done = installation.call("score", folder, write_jsonl(folder / "attempts.jsonl", attempts))
+    done = new_installation.call("score", folder, write_jsonl(folder / "attempts.jsonl", attempts))
     first, second = map(json.loads, done.stdout.splitlines())
     assert (done.returncode, done.stderr) == (0, "")
     assert (first["task"], first["reward"], second["task"], second["reward"]) == (3, 1.1, "1", 0)
@@ -24,7 +24,7 @@ def test_score_prints_a_line_each_in_order_and_stores_nothing(installation, fold
         "failed",
         0,
     )
-    assert not installation.data.exists()
+    assert not new_installation.data.exists()
 
 
 @pytest.mark.parametrize(
@@ -51,24 +51,24 @@ def test_bad_input_exits_2_with_a_one_line_cause(installation, folder, arguments
 
 
 def test_run_works_on_a_new_data_folder_and_prints_what_the_api_gives(
-    installation, folder, standin
+    new_installation, folder, standin
 ):
     model = ("--policy", "openai:tiny", "--base-url", standin.url, "--group-size", 2, "--limit", 2)
-    done = installation.call("run", folder, *model, "--json", OPENAI_API_KEY="sk-private")
+    done = new_installation.call("run", folder, *model, "--json", OPENAI_API_KEY="sk-private")
     summary = json.loads(done.stdout)
     assert (done.returncode, done.stderr) == (0, "")
     assert (summary["scored"], summary["groups"], summary["pass_at_k"]) == (4, 2, {"1": 1, "2": 1})
     assert standin.requests[0].headers["authorization"] == "Bearer sk-private"
-    assert installation.sql("SELECT COUNT(*) FROM accounts_connection") == [(0,)]
+    assert new_installation.sql("SELECT COUNT(*) FROM accounts_connection") == [(0,)]
 
     standin.respond = lambda _: failure(401)
-    refused = installation.call("run", folder, *model)
+    refused = new_installation.call("run", folder, *model)
     assert refused.returncode == 2
     assert refused.stderr.startswith("rewardlab: The key was refused.")
-    assert installation.sql("SELECT head_number FROM catalog_environment") == [(1,)]
+    assert new_installation.sql("SELECT head_number FROM catalog_environment") == [(1,)]
 
-    installation.serve("web")
-    assert installation.api(f"runs/{summary['id']}/") == summary
+    new_installation.serve("web")
+    assert new_installation.api(f"runs/{summary['id']}/") == summary
 
 
 def test_up_serves_with_a_worker_and_ctrl_c_stops_everything(installation, folder):
@@ -102,14 +102,14 @@ def test_both_commands_ask_the_judge_at_the_given_address(installation, folder, 
     assert (json.loads(done.stdout)["mean_reward"], len(standin.requests)) == (0.5, 2)
 
 
-def test_import_stores_a_run_once_and_names_what_it_refuses(tmp_path):
+def test_import_stores_a_run_once_and_names_what_it_refuses(new_installation, tmp_path):
     rows = [chat("One?", "1", reward=1), chat("One?", "2", reward=0), {"messages": 1}]
     write_jsonl(tmp_path / "a.jsonl", rows)
     (tmp_path / "labels.csv").write_text("task,attempt,label\n1,2,Off by one\n")
-    with Installation(tmp_path) as site:
-        first, again = (site.call("import", "a.jsonl", "--json") for _ in range(2))
-        labelled = site.call("import", "labels.csv", "--annotations-of", 1)
-        refused = site.call("import", "labels.csv")
+    site = new_installation
+    first, again = (site.call("import", "a.jsonl", "--json") for _ in range(2))
+    labelled = site.call("import", "labels.csv", "--annotations-of", 1)
+    refused = site.call("import", "labels.csv")
     assert (json.loads(first.stdout)["pass_at_k"], again.stdout) == (
         {"1": 0.5, "2": 1},
         first.stdout,

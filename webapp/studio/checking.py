@@ -14,6 +14,7 @@ from rewards.agreement import cohen_kappa, separation
 from rewards.combine import Combined, Flags, Floats, Matrix, combine
 from rewards.groups import Ints
 from rewards.measurement import EPSILON
+from rewards.spec import Reward
 from webapp.review import taxonomy
 from webapp.review.blinding import Sight
 from webapp.review.opinions import Opinions
@@ -89,12 +90,14 @@ class Reviewed:
         a, b, preferred = np.array(rows, dtype=float).reshape(-1, 3).T
         return a.astype(np.int64), b.astype(np.int64), preferred
 
-    def combined(self, places: Ints) -> Combined:
+    def combined(self, places: Ints, reweighted: Reward | None = None) -> Combined:
         """NaN where it is unscored, or waits for a measurement."""
         reading = self.reading
         is_void = (reading.waiting | ~reading.selection.is_played)[places, None]
         values = np.where(is_void, np.nan, reading.matrix.values[places])
-        return combine(reading.reward, Matrix(values, reading.matrix.failed[places] & ~is_void))
+        return combine(
+            reweighted or reading.reward, Matrix(values, reading.matrix.failed[places] & ~is_void)
+        )
 
     def check(self, threshold: float | None = None) -> Check:
         reward, verdicts = self.reading.reward, self.opinions.verdicts

@@ -1,15 +1,17 @@
 """Fitting a reward's weights to reviewers' preferences."""
 
-from typing import Any
-
 import numpy as np
 from pydantic import BaseModel, Field
 
 from environments.text import counted
 from rewards import fitting
+from rewards.combine import Floats
 from rewards.spec import Reward
 from rewards.statistics import Estimate
 from webapp.studio.checking import Reviewed
+
+ROUNDS = 3
+_UNSTEADY = "A part’s sign depends on what its rollouts with no answer count as. Gate those first."
 
 
 class Weight(BaseModel):
@@ -39,11 +41,15 @@ class Weighing(BaseModel):
 def weigh(reviewed: Reviewed, with_metrics: bool = False) -> Weighing:
     reward, (*sides, preferred) = reviewed.reading.reward, reviewed.votes
     roles = ("score", "metric") if with_metrics else ("score",)
-    chosen = [index for index, part in enumerate(reward.parts) if part.role in roles]
-    a, b = map(reviewed.combined, sides)
-    values = [np.where(each.applies == 0, 0, each.values * each.applies) for each in (a, b)]
-    differences, is_gated = (values[0] - values[1])[:, chosen], a.gated | b.gated
-    is_known = ~np.isnan(differences).any(axis=1) & ~np.isnan(a.totals - b.totals)
+    parts = [part for part in reward.parts if part.role in roles]
+
+    def differences(under: Reward) -> Floats:
+        both = (reviewed.combined(side, under) for side in sides)
+        a, b = (np.where(each.applies == 0, 0, each.values * each.applies) for each in both)
+        return (a - b)[:, [reward.index(part.name) for part in parts]]
+
+    (a, b), before = map(reviewed.combined, sides), differences(reward)
+    is_gated, is_known = a.gated | b.gated, ~np.isnan(before.sum(axis=1) + a.totals - b.totals)
     kept = is_known & ~is_gated
     tasks = reviewed.reading.selection.tasks[sides[0]][kept]
     result = Weighing(
@@ -55,38 +61,48 @@ def weigh(reviewed: Reviewed, with_metrics: bool = False) -> Weighing:
     )
     if result.unscored:
         result.doubt = (
-            f"{counted(result.unscored, 'preference')} lack a value. Measure the parts first."
+            f"Of {counted(result.unscored, 'preference')}, a rollout is unscored or not measured."
         )
-    if not (kept.any() and chosen):
+    if not (kept.any() and parts):
         return result
-    parts = [reward.parts[index] for index in chosen]
     today = np.array([part.weight if part.role == "score" else 0 for part in parts], dtype=float)
-    fit = fitting.fit(differences[kept], preferred[kept], tasks, today)
-    varies = np.array(fit.findings) != "constant"
-    spread = np.abs(differences[kept]).mean(axis=0)
-    scale = (np.abs(today) @ spread or spread.max() or 1) / (np.abs(fit.weights) @ spread or 1)
+    before = after = before[kept]
+    for _ in range(ROUNDS):  # no answer counts as a part's worst value, which turns with its sign
+        fit = fitting.fit(used := after, preferred[kept], tasks, before @ today)
+        signs = {part.name: np.sign(w) for part, w in zip(parts, fit.weights, strict=True) if w}
+        if is_steady := np.array_equal(used, after := differences(_with(reward, signs))[kept]):
+            break
+    sizes = (
+        np.abs(today) @ np.abs(before).mean(axis=0),
+        np.abs(fit.weights) @ np.abs(used).mean(axis=0),
+    )
+    scale = (sizes[0] or np.abs(used).mean(axis=0).max() or 1) / (sizes[1] or 1)
     result.held_out, result.today, result.gain = fit.held_out, fit.today, fit.gain
-    result.doubt = fit.doubt
+    result.doubt = fit.doubt or ("" if is_steady else _UNSTEADY)
     result.weights = [
         Weight(
             part=part.name,
             today=today[n],
-            fitted=float(f"{fit.weights[n] * scale:.3g}") if varies[n] else None,
-            interval=tuple(fit.intervals[n] * scale) if varies[n] else None,
-            log_odds=fit.weights[n] if varies[n] else None,
+            fitted=float(f"{fit.weights[n] * scale:.3g}") if varies else None,
+            interval=tuple(fit.intervals[n] * scale) if varies else None,
+            log_odds=fit.weights[n] if varies else None,
             finding=fit.findings[n],
         )
-        for n, part in enumerate(parts)
+        for n, (part, varies) in enumerate(
+            zip(parts, np.array(fit.findings) != "constant", strict=True)
+        )
     ]
-    if not fit.doubt:
-        new: dict[str, Any] = {
-            w.part: {"weight": w.fitted, "role": "score"}
-            for w in result.weights
-            if w.fitted is not None
-        }
-        data = reward.plain()
-        data["parts"] = [part | new.get(part["name"], {}) for part in data["parts"]]
-        if reward.outcome in new and new[reward.outcome]["weight"] <= 0:
-            del data["outcome"]  # passing a penalty is no success
-        result.reward = Reward.model_validate(data)
+    if not result.doubt:
+        result.reward = _with(
+            reward, {w.part: w.fitted for w in result.weights if w.fitted is not None}
+        )
     return result
+
+
+def _with(reward: Reward, weights: dict[str, float]) -> Reward:
+    data = reward.plain()
+    for part in (part for part in data["parts"] if part["name"] in weights):
+        part |= {"weight": weights[part["name"]], "role": "score"}
+    if weights.get(reward.outcome or "", 1) <= 0:
+        del data["outcome"]  # passing a penalty is no success
+    return Reward.model_validate(data)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from tests import standin as stand
-from tests.samples import REWARD
+from tests.samples import REWARD, sums
 from webapp.review.models import Annotation
 
 
@@ -90,3 +90,19 @@ def test_fitted_weights_are_offered_as_a_draft(bring, api, project, editor):
     parts = run.environment.drafts.get().reward["parts"]
     assert [part.get("weight") for part in parts] == [w["fitted"] for w in fitted["weights"]]
     assert f'value="{parts[1]["weight"]}"' in editor.get(f"/{there}").text
+
+
+def test_the_fit_holds_for_its_draft_where_a_sign_turns(make_environment, recorded, api, project):
+    """An empty reply counts as the longest under a bonus for brevity, and then as the shortest."""
+    brevity = {"type": "length", "unit": "chars", "full_until": 0, "zero_at": 100}
+    environment = make_environment(sums(40), {"parts": [{"name": "short", "grader": brevity}]})
+    run = recorded(environment, {n: ["x" * 60, "x" * 20 * bool(n % 5)] for n in range(1, 41)})
+    ids = list(run.rollouts.order_by("id").values_list("id", flat=True))
+    Annotation.objects.bulk_create(
+        Annotation(project=project, trajectory=a, rival=b, verdict="a", author_name="simulated")
+        for a, b in zip(ids[::2], ids[1::2], strict=True)
+    )
+    there = f"environments/{environment.pk}/reward/"
+    fitted = api("post", f"{there}fit/")
+    alike = api("post", f"{there}check/", {"reward": fitted["reward"]})["preferred_alike"]
+    assert (fitted["today"]["mean"], fitted["held_out"]["mean"], alike) == (0.2, 1, 1)
