@@ -36,8 +36,9 @@ def problems(error: ValidationError) -> list[tuple[Location, str]]:
     ]
 
 
-def explain(error: ValidationError) -> str:
-    return describe(*first_problem(error))
+def explain(error: Exception) -> str:
+    """The cause in one line. Errors other than pydantic's carry their own."""
+    return describe(*first_problem(error)) if isinstance(error, ValidationError) else str(error)
 
 
 def first_problem(error: ValidationError) -> tuple[Location, str]:

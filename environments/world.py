@@ -133,8 +133,7 @@ class World:
                 output = Output(f"Error: {error}", True)
             notes = self._settle() if tool.may_write and self._workspace else []
         except (InputError, ValidationError) as error:
-            cause = explain(error) if isinstance(error, ValidationError) else error
-            return Output(f"Error: {cause}", True)
+            return Output(f"Error: {explain(error)}", True)
         except Died:
             self._close()
             with suppress(Overfull):

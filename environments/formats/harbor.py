@@ -47,8 +47,7 @@ def tasks(root: Path, folders: list[Path]) -> Iterator[Task]:
             _check_links(root, folder)
             yield Task.model_validate({"id": name, **_fields(folder)})
         except (InputError, ValidationError, OSError) as error:
-            cause = explain(error) if isinstance(error, ValidationError) else str(error)
-            cause = getattr(error, "strerror", None) or cause
+            cause = getattr(error, "strerror", None) or explain(error)
             reason = f"It cannot be read: {storable(excerpt(cause, 300))}."
             yield Task(id=name, prompt="(Not imported.)", set_aside=reason)
 

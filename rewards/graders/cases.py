@@ -110,8 +110,7 @@ class Cases(CleanGrader):
             text = content.decode("utf-8-sig", errors="replace")
             return _CASES.validate_python(jsondata.parse(text))
         except (InputError, ValidationError) as error:
-            cause = explain(error) if isinstance(error, ValidationError) else error
-            raise CannotGrade(f"{self.file}: {cause}.") from error
+            raise CannotGrade(f"{self.file}: {explain(error)}.") from error
 
     def _input(self, case: Case) -> dict[str, Any]:
         if function := case.function or self.function:

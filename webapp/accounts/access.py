@@ -38,6 +38,10 @@ class Access:
             raise PermissionDenied(f"This needs the {rank} role, and yours is {self.rank}.")
 
     @property
+    def author_name(self) -> str:
+        return self.user.username if self.user else "command line"
+
+    @property
     def can_edit(self) -> bool:
         return self.is_at_least(Role.EDITOR)
 

@@ -69,7 +69,7 @@ def page(
             except Veiled as veiled:
                 return render(request, "review/veiled.html", {"veiled": veiled}, status=403)
             except (InputError, ValidationError) as error:
-                cause = explain(error) if isinstance(error, ValidationError) else str(error)
+                cause = explain(error)
                 return render(request, "refused.html", {"cause": cause}, status=400)
 
         return guarded

@@ -1,6 +1,6 @@
 """What the panel of annotations shows, beside a replay and beside a queue's item."""
 
-from typing import Any
+from typing import Any, get_args
 
 from webapp.accounts.models import Role
 from webapp.pages.access import PageRequest
@@ -8,12 +8,12 @@ from webapp.review import annotations, inbox, taxonomy
 from webapp.runs.models import Rollout
 
 MOST_SHOWN = 200
-SEVERITIES = ("minor", "major", "critical")
+SEVERITIES = get_args(annotations.Severity)
 
 
 def panel(request: PageRequest, rollout: Rollout, in_queue: bool = False) -> dict[str, Any]:
     """In a queue, verdicts have their own form, and a reviewer sees only their own notes."""
-    if not Rollout.objects.filter(annotations.REVIEWABLE, pk=rollout.pk).exists():
+    if not annotations.is_reviewable(rollout):
         return {}
     access, found = request.access, annotations.on(request.sight, rollout)
     if in_queue:

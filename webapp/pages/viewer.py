@@ -8,7 +8,6 @@ from django.utils.safestring import SafeString
 
 from environments import jsondata
 from environments.changes import MOST_BYTES, FileChange
-from environments.episode import opening
 from environments.files import as_text
 from environments.formats.chat import as_sent, to_messages
 from environments.snapshots import SnapshotMissing
@@ -175,8 +174,7 @@ def log(rollout: Rollout) -> Text:
 def as_seen(rollout: Rollout, number: int) -> dict[str, Any]:
     """The request for step `number`, with old output dropped as it was then."""
     steps = [stored.step for stored in rollout.steps.filter(number__lte=number)]
-    origin = rollout.source.origin if rollout.source else None
-    trajectory = opening(rollout.run.harness, rollout.stored.prompt, steps[:-1], origin)
+    trajectory = rollout.played(steps[:-1])
     if steps and steps[-1].seconds is not None:
         trajectory.dropped = steps[-1].dropped or 0
     sent = as_sent(trajectory)

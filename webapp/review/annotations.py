@@ -56,17 +56,17 @@ class Reply(Config):
     text: Annotated[Words, Field(min_length=1)]
 
 
-def name_of(access: Access) -> str:
-    return access.user.username if access.user else "command line"
-
-
 def blank(access: Access, trajectory: int, **values: Any) -> Annotation:
-    author = {"author": access.user, "author_name": name_of(access)}
+    author = {"author": access.user, "author_name": access.author_name}
     return Annotation(project=access.project, trajectory=trajectory, **author | values)
 
 
+def is_reviewable(rollout: Rollout) -> bool:
+    return Rollout.objects.filter(REVIEWABLE, pk=rollout.pk).exists()
+
+
 def check_reviewable(rollout: Rollout) -> None:
-    if not Rollout.objects.filter(REVIEWABLE, pk=rollout.pk).exists():
+    if not is_reviewable(rollout):
         raise InputError("Only a rollout that was played to its end can be annotated.")
 
 
@@ -121,7 +121,7 @@ def content_of(annotation: Annotation, labels: Sequence[Label] | None = None) ->
 
 def record(access: Access, annotation: Annotation, action: str) -> None:
     annotation.revisions.create(
-        author_name=name_of(access), action=action, content=content_of(annotation)
+        author_name=access.author_name, action=action, content=content_of(annotation)
     )
 
 
@@ -147,7 +147,7 @@ def is_own(access: Access, annotation: Annotation) -> bool:
     is_foreign = annotation.is_imported or annotation.model
     return (annotation.author, annotation.author_name) == (
         access.user,
-        name_of(access),
+        access.author_name,
     ) and not is_foreign
 
 
@@ -197,7 +197,7 @@ def reply(sight: Sight, annotation: Annotation, given: Reply) -> Comment:
         )
     inbox.tell(access, annotation, given.text, is_reply=True)
     return annotation.comments.create(
-        author=access.user, author_name=name_of(access), text=given.text
+        author=access.user, author_name=access.author_name, text=given.text
     )
 
 

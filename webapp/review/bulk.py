@@ -37,7 +37,7 @@ def annotate(sight: Sight, find: Find, given: Content) -> int:
     had = {each.trajectory for each in alike if set(each.labels.all()) == set(labels)}
     wanted = dict.fromkeys(chosen(sight, find).values_list(TRAJECTORY, flat=True))
     new = [(annotations.blank(access, id_, **values), labels) for id_ in wanted if id_ not in had]
-    annotations.create_many(new, annotations.name_of(access), "made")
+    annotations.create_many(new, access.author_name, "made")
     return len(new)
 
 
@@ -61,7 +61,7 @@ def _values(given: Content) -> dict[str, Any]:
 
 
 def _mine(sight: Sight) -> QuerySet[Annotation]:
-    own = {"author_name": annotations.name_of(sight.access), "is_imported": False, "model": ""}
+    own = {"author_name": sight.access.author_name, "is_imported": False, "model": ""}
     return sight.annotations.filter(
         **own, step=None, rival=None, item=None, answers=None, is_final=False
     )

@@ -29,12 +29,11 @@ def tell(
     if not (named or is_reply):
         return
     involved = {annotation.author_id, *annotation.comments.values_list("author", flat=True)}
-    sender = access.user.username if access.user else "command line"
     Notice.objects.bulk_create(
         Notice(
             user=user,
             annotation=annotation,
-            sender=sender,
+            sender=access.author_name,
             is_mention=user.username.lower() in named,
             text=excerpt(text, 300),
         )

@@ -121,7 +121,7 @@ class Intake:
             new += [(annotation, self._labels(row.labels))] if found is annotation else []
             kept.append(found)
             self._by_id[row.id] = found
-        annotations.create_many(new, annotations.name_of(self.access), "imported")
+        annotations.create_many(new, self.access.author_name, "imported")
         Comment.objects.bulk_create(
             Comment(
                 annotation=each, author_name=f"{excerpt(c.author, 150)} (imported)", text=c.text

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from environments import jsondata
-from environments.episode import opening
 from environments.trajectory import Stop, Trajectory
 from rewards.breakdown import Breakdown, break_down
 from webapp.catalog.models import StoredTask
@@ -58,8 +57,7 @@ def wholes(ids: Iterable[int]) -> Iterator[list[Whole]]:
             breakdowns |= dict(zip(own, break_down(run.reward.spec, measured), strict=True))
         found = []
         for rollout in batch:
-            origin = rollout.source.origin if rollout.source else None
-            played = opening(rollout.run.harness, rollout.stored.prompt, steps[rollout.pk], origin)
+            played = rollout.played(steps[rollout.pk])
             played.stop = Stop(rollout.stop or Stop.ERROR)
             found.append(Whole(rollout, played, breakdowns[rollout.pk]))
         yield found

@@ -1,4 +1,5 @@
 import copy
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
@@ -8,6 +9,7 @@ from django.urls import reverse
 from environments import trajectory
 from environments.episode import opening
 from environments.harness import Harness
+from environments.trajectory import Step as PlayedStep
 from environments.trajectory import Trajectory
 from rewards import measurement
 from webapp.accounts.models import Connection, Project, User
@@ -220,9 +222,12 @@ class Rollout(models.Model):
     @cached_property
     def opening(self) -> Trajectory:
         """What its policy was told."""
-        return opening(
-            self.run.harness, self.stored.prompt, (), self.source.origin if self.source else None
-        )
+        return self.played(())
+
+    def played(self, steps: Sequence[PlayedStep]) -> Trajectory:
+        """What its policy was told, followed by `steps`."""
+        origin = self.source.origin if self.source else None
+        return opening(self.run.harness, self.stored.prompt, steps, origin)
 
     @property
     def step_bodies(self) -> list[dict[str, Any]]:

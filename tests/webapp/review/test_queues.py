@@ -274,6 +274,7 @@ def test_a_model_s_labels_cite_steps_and_count_as_its_own_until_confirmed(
     [counts] = api("get", "failures/")["labels"]
     assert (counts["rollouts"], counts["model_labelled"]) == (1, 2)
     assert "Is the model right?" in team[0].pages.get(f"/items/{item['id']}/").text
+    assert "confirmed <b>1</b> and rejected <b>1</b>" in team[0].pages.get(f"/queues/{queue}/").text
 
 
 def test_no_answer_is_not_a_no_and_can_be_asked_again(ids, api, team, connection, standin, work):

@@ -40,7 +40,7 @@ def annotate(request: PageRequest, rollout: Rollout) -> HttpResponse:
     try:
         _change(request, rollout, order)
     except (InputError, ValidationError) as error:
-        cause = explain(error) if isinstance(error, ValidationError) else str(error)
+        cause = explain(error)
         return trigger_client_event(HttpResponse(status=204), "refused", {"cause": cause})
     return render(request, "review/notes.html", notes.panel(request, rollout, order.in_queue))
 

@@ -69,8 +69,7 @@ def find(request: PageRequest, project: Project) -> HttpResponse:
         context["page"] = shown = page_of(request, found, PAGE_SIZE)
         context["rows"] = finding.rows(request.sight, shown, chosen.q)
     except (InputError, ValidationError) as error:
-        cause = explain(error) if isinstance(error, ValidationError) else str(error)
-        context["refusal"] = cause.replace("low:", "“from”").replace("high:", "“to”")
+        context["refusal"] = explain(error).replace("low:", "“from”").replace("high:", "“to”")
     context |= scope(project, chosen)
     runs = [run for run in context["runs"] if chosen.run in (None, run.pk)]
     views = [(view, query_of(Find(**view.filter))) for view in project.views.all()]
@@ -132,9 +131,7 @@ def act(request: PageRequest, project: Project) -> HttpResponse:
     try:
         return go(request, back, _do(request, order, chosen, listed))
     except (InputError, ValidationError) as error:
-        messages.error(
-            request, explain(error) if isinstance(error, ValidationError) else str(error)
-        )
+        messages.error(request, explain(error))
     return redirect(back)
 
 

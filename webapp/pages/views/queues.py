@@ -92,14 +92,14 @@ def queue(request: PageRequest, queue: Queue) -> HttpResponse:
     shown, reviews = page_of(request, items.select_related("rollout", "rival")), defaultdict(list)
     for review in sight.annotations.filter(item__in=list(shown)).prefetch_related("labels"):
         reviews[review.item_id].append(review)
+    if inquiry:
+        opinions = Opinions.of(sight.annotations.filter(item__queue=queue))
+        context["answers"] = Counter(opinions.consensus.values())
     context |= {
         "queue": queue,
         "inquiry": inquiry,
         "figures": queues.progress(sight, queue),
         "accord": next(iter(figures.agreement(sight, Find(), queue).kinds), None),
-        "answers": Counter(
-            Opinions.of(sight.annotations.filter(item__queue=queue)).consensus.values()
-        ),
         "to_settle": reviewing.to_settle(sight, queue).first(),
         "state": state,
         "page": shown,
