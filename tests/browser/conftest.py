@@ -4,12 +4,31 @@ import shutil
 
 import pytest
 from axe_playwright_python.sync_playwright import Axe
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import Locator, expect, sync_playwright
 
 from tests.installation import Installation
 
 PASSWORD = "a long enough password"
 expect.set_options(timeout=60_000)
+
+
+def once_loaded(page_of, action):
+    """A test can act on a page before it is drawn and its scripts listen. A person cannot."""
+
+    def act(*arguments, **options):
+        page_of(*arguments).wait_for_load_state()
+        return action(*arguments, **options)
+
+    return act
+
+
+def _page_holding(locator, *_):
+    locator.wait_for(state="attached")  # it may be on a page that is still to come
+    return locator.page
+
+
+for _name in ("click", "fill", "check", "uncheck", "select_option", "set_input_files", "press"):
+    setattr(Locator, _name, once_loaded(_page_holding, getattr(Locator, _name)))
 
 
 @pytest.fixture(scope="module")
@@ -58,6 +77,8 @@ def open_page(browser, site, administrator):
         contexts.append(browser.new_context(base_url=site.url, storage_state=state, **options))
         page = contexts[-1].new_page()
         page.set_default_timeout(60_000)
+        for name in ("press", "type"):
+            setattr(page.keyboard, name, once_loaded(lambda *_: page, getattr(page.keyboard, name)))
         page.on(
             "console", lambda m: m.type == "error" and "409" not in m.text and errors.append(m.text)
         )

@@ -73,7 +73,6 @@ def test_a_file_is_imported_searched_and_annotated(page, open_page, team, tmp_pa
 
 def press(page, keys):
     """They end with Enter, which leads to another page."""
-    page.wait_for_load_state()
     with page.expect_navigation():
         page.keyboard.type(keys)
 
