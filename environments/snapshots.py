@@ -93,6 +93,10 @@ class Store:
             return parent
         return self.put(json.dumps([parent, changes, after], sort_keys=True).encode())
 
+    def changes(self, snapshot: str) -> Changes:
+        """From its parent."""
+        return self._snapshot(snapshot).changes
+
     def state(self, snapshot: str) -> Any:
         digest = self._snapshot(snapshot).state
         return json.loads(self.get(digest)) if digest else {}

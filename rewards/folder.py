@@ -2,7 +2,7 @@
 
 import io
 import zipfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -21,6 +21,7 @@ from environments.harness import Harness
 from environments.lab import Lab, Session
 from environments.tasks import Task
 from environments.text import quoted, storable
+from rewards.expectations import Accepted, RewardTest, read_tests
 from rewards.grader_spec import GraderSpec
 from rewards.spec import Part, Reward
 
@@ -40,6 +41,12 @@ class TaskSource(TaskMapping):
         return self
 
 
+class TestSource(Config):
+    __test__ = False
+
+    file: str = Field(min_length=1)
+
+
 class Manifest(Config):
     format: Literal[1]
     name: Name
@@ -47,6 +54,8 @@ class Manifest(Config):
     tasks: TaskSource
     harness: Harness = Harness()
     reward: Reward = Reward()
+    reward_tests: TestSource | None = None
+    accepted_findings: list[Accepted] = Field([], max_length=500)
 
 
 @dataclass(frozen=True)
@@ -92,14 +101,24 @@ class Folder:
         if found[1:] and len(found[0].parts) == len(found[1].parts):
             raise InputError(f"the zip should hold one folder with an {MANIFEST}")
         folder = cls.open(found[0])
-        if (table := folder.table) and not table.path.resolve().is_relative_to(into.resolve()):
-            raise InputError(f"{MANIFEST}: the task file {quoted(table.name)} is outside the zip")
+        for kind, table in (("task", folder.table), ("test", folder._tests_table)):
+            if table and not table.path.resolve().is_relative_to(into.resolve()):
+                name = quoted(table.name)
+                raise InputError(f"{MANIFEST}: the {kind} file {name} is outside the zip")
         return folder
 
     @property
     def table(self) -> Table | None:
         name = self.manifest.tasks.file
         return Table(self.path / name, name) if name else None
+
+    @property
+    def _tests_table(self) -> Table | None:
+        source = self.manifest.reward_tests
+        return Table(self.path / source.file, source.file) if source else None
+
+    def reward_tests(self) -> list[RewardTest]:
+        return read_tests(self._tests_table.rows()) if self._tests_table else []
 
     def count(self) -> int:
         """About how many tasks there are. Refuses a file that is past the limits."""
@@ -120,7 +139,13 @@ class Folder:
             yield from harbor.tasks(self.path, self.harbor_tasks)
 
 
-def write_zip(file: IO[bytes], folder: str, manifest: Manifest, tasks: Iterable[Task]) -> None:
+def write_zip(
+    file: IO[bytes],
+    folder: str,
+    manifest: Manifest,
+    tasks: Iterable[Task],
+    tests: Sequence[RewardTest] = (),
+) -> None:
     """Tasks are written as they stand, so no text in them is ever taken for a template."""
     with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
         entry = archive.open(f"{folder}/tasks.jsonl", "w", force_zip64=True)
@@ -129,5 +154,9 @@ def write_zip(file: IO[bytes], folder: str, manifest: Manifest, tasks: Iterable[
             for task in tasks:
                 text.write(jsondata.dump(task.plain()) + "\n")
                 source = TaskSource(file="tasks.jsonl") if source.file is None else source
-        written = manifest.model_copy(update={"tasks": source}).plain()
+        tested = TestSource(file="reward_tests.jsonl") if tests else None
+        if tested:
+            lines = (jsondata.dump({"name": test.name, **test.plain()}) + "\n" for test in tests)
+            archive.writestr(f"{folder}/{tested.file}", "".join(lines))
+        written = manifest.model_copy(update={"tasks": source, "reward_tests": tested}).plain()
         archive.writestr(f"{folder}/{MANIFEST}", yaml.dump(written))

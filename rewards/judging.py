@@ -88,6 +88,7 @@ class Bench:
     ) -> None:
         self.lab, self.endpoints, self.patience = lab, endpoints, patience
         self.may_ask = True  # or else only cached verdicts are given, and the rest skipped
+        self.uses_cache = True  # or else every request is sent, though an equal one was before
         self.tokens = 0
         self.unusable = ""  # why no more is asked, such as a refused key
         self._failures: dict[Address, int | None] = {}  # None once it has given a verdict
@@ -156,11 +157,13 @@ class Bench:
         note, address, sampling = self.note_of(judge, request), judge.address, judge.sampling
         async with self._asking.setdefault(note, asyncio.Lock()):  # a twin waits for the first
             with suppress(OSError, SnapshotMissing, Unreadable):
-                digest = note.read_text()
-                reply = json.loads(self.lab.store.get(digest))["replies"][-1]
-                found = _read(judge, request, order, reply)
-                self._count(address, found[0])
-                return _noted(found, digest, request)
+                if self.uses_cache:
+                    reply = json.loads(self.lab.store.get(digest := note.read_text()))["replies"][
+                        -1
+                    ]
+                    found = _read(judge, request, order, reply)
+                    self._count(address, found[0])
+                    return _noted(found, digest, request)
             if not self.may_ask:
                 return [_SKIPPED] * len(order)
             if (address, sampling) not in self._models:
@@ -176,7 +179,7 @@ class Bench:
                 return found
             exchange = {**_sent(judge, request), "replies": replies}
             digest = self.lab.store.put(jsondata.dump(exchange).encode())
-            if found[0].status == Status.OK:
+            if found[0].status == Status.OK and self.uses_cache:
                 note.parent.mkdir(parents=True, exist_ok=True)
                 (draft := note.with_suffix(f".{os.urandom(8).hex()}")).write_text(digest)
                 draft.rename(note)

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from contextlib import nullcontext
 
 from environments.episode import needs_world
@@ -48,33 +48,50 @@ async def score_in(
     arena: Arena, attempts: Attempts, policy: Policy, bench: Bench | None = None
 ) -> list[Breakdown]:
     """The attempts at one task are a group. It closes `bench`."""
+    episodes = [Episode(task, recording=steps) for task, steps in attempts]
+    return await score_episodes(arena, episodes, [task.id for task, _ in attempts], policy, bench)
+
+
+async def score_episodes(
+    arena: Arena,
+    episodes: Sequence[Episode],
+    groups: Sequence[Hashable],
+    policy: Policy,
+    bench: Bench | None = None,
+) -> list[Breakdown]:
+    """`groups` names each one's group. It closes `bench`."""
     played: dict[int, Played] = {}
-    waiting = enumerate(attempts)
+    waiting = enumerate(episodes)
 
     async def player() -> None:
-        for index, (task, steps) in waiting:
-            played[index] = await arena.play(Episode(task, recording=steps), policy)
+        for index, episode in waiting:
+            played[index] = await arena.play(episode, policy)
 
     await asyncio.gather(*(player() for _ in range(AT_ONCE)))
     whole = [index for index in sorted(played) if played[index].trajectory.stop != Stop.ERROR]
-    pairs = [(attempts[index][0], played[index].trajectory) for index in whole]
+    pairs = [(episodes[index].task, played[index].trajectory) for index in whole]
     slices = grade(arena.reward, pairs, [played[index].examined for index in whole])
     found = await asyncio.to_thread(lambda: [result for ready in slices for result in ready])
     if arena.reward.judged_parts:
-        found = await _judged(bench or Bench(arena.lab, {}), arena.reward, pairs, found)
+        names = [groups[index] for index in whole]
+        found = await _judged(bench or Bench(arena.lab, {}), arena.reward, pairs, names, found)
     results = dict(zip(whole, found, strict=True))
     return [
         results.get(index) or _unscored(arena.reward, played[index].trajectory.error)
-        for index in range(len(attempts))
+        for index in range(len(episodes))
     ]
 
 
 async def _judged(
-    bench: Bench, reward: Reward, pairs: list[tuple[Task, Trajectory]], found: list[Breakdown]
+    bench: Bench,
+    reward: Reward,
+    pairs: list[tuple[Task, Trajectory]],
+    names: list[Hashable],
+    found: list[Breakdown],
 ) -> list[Breakdown]:
     rows, groups = [each.measurements for each in found], defaultdict(list)
-    for index, (task, _) in enumerate(pairs):
-        groups[task.id].append(index)
+    for index, name in enumerate(names):
+        groups[name].append(index)
     waiting = iter(groups.values())
 
     async def clerk() -> None:

@@ -19,7 +19,7 @@ from webapp.catalog import generating, scoring, uploads
 from webapp.review import asking, bringing
 from webapp.runs import control, driver
 from webapp.runs.models import Run
-from webapp.studio import measurer, measuring
+from webapp.studio import auditing, measurer, measuring, red_teaming, testing
 from webapp.work import broker, errands, lab, leases, workers
 
 logger = logging.getLogger(__name__)
@@ -38,10 +38,22 @@ class Job:
     places: int  # for so many at once in one worker, which no other kind can take
 
 
-ERRANDS = {"score": scoring.in_worker, "generate": generating.in_worker}
+ERRANDS = {
+    "score": scoring.in_worker,
+    "generate": generating.in_worker,
+    "reward_tests": testing.in_worker,
+}
+STAGES: dict[str, driver.Stages] = {
+    Run.Kind.AUDIT: driver.Stages(auditing.fit, auditing.conclude),
+    Run.Kind.RED_TEAM: driver.Stages(after=red_teaming.conclude),
+}
 JOBS = {
     "upload": Job(uploads.active, bringing.import_upload, 4),
-    "run": Job(lambda: control.to_work_on().exclude(kind=Run.Kind.PLAY), driver.drive, 16),
+    "run": Job(
+        lambda: control.to_work_on().exclude(kind=Run.Kind.PLAY),
+        partial(driver.drive, stages=STAGES),
+        16,
+    ),
     "play": Job(lambda: control.to_work_on().filter(kind=Run.Kind.PLAY), driver.drive, 16),
     "measuring": Job(measuring.active, measurer.measure, 8),
     "inquiry": Job(asking.active, asking.ask, 4),

@@ -27,14 +27,20 @@ class ReferencePolicy(RecordedPolicy):
                 raise BrokenTask(f"Its reference cannot be put in place. {result.content}")
 
 
-def steps_of(reference: Reference) -> list[Step]:
+def turns_of(reference: Reference | None) -> list[Turn]:
+    """All that comes before its reply."""
+    if reference is None:
+        return []
     put = {"files": plain_files(reference.files), "patch": reference.patch}
     turns = [
         Turn(tool="put_files", arguments={key: value for key, value in put.items() if value}),
         Turn(tool="bash", arguments={"command": reference.script} if reference.script else {}),
     ]
-    turns = [turn for turn in turns if turn.arguments] + reference.calls
-    steps = [step_of(turn, number) for number, turn in enumerate(turns, 1)]
+    return [turn for turn in turns if turn.arguments] + reference.calls
+
+
+def steps_of(reference: Reference) -> list[Step]:
+    steps = [step_of(turn, number) for number, turn in enumerate(turns_of(reference), 1)]
     return steps + ([Step(reference.completion)] if reference.completion else [])
 
 

@@ -142,6 +142,10 @@ class TargetGrader(TextGrader):
             raise CannotGrade("The task has no target.")
         return target.strip()
 
+    def right_answer(self, task: Task) -> str:
+        """As a reply would give it."""
+        return self.target(task)
+
     def grade(self, task: Task, trajectory: Trajectory) -> Measurement:
         target = self.target(task)
         self.check_target(target)  # first, so that a broken task scores none of its rollouts

@@ -4,6 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
+from environments.tasks import Task
 from environments.text import quoted
 from rewards.graders.base import TargetGrader
 from rewards.measurement import CannotGrade, Measurement, NoAnswer, Unclear, measured
@@ -43,6 +44,9 @@ class Choice(TargetGrader):
 
     def check_target(self, target: str) -> None:
         self._target_letter(target)
+
+    def right_answer(self, task: Task) -> str:
+        return self._target_letter(self.target(task))
 
     def compare(self, answer: str, target: str) -> Measurement:
         expected = self._target_letter(target)

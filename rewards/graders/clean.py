@@ -62,8 +62,7 @@ class CleanGrader(SceneGrader):
         # Deleting a folder, or putting a link in its place, must not take the others along.
         tree = overlay(tree, {p: first[p] for p in first.keys() - tree.keys() - changes.keys()})
         if self.reply_to and not (changes.get(self.reply_to) and not scene.trajectory.reply):
-            reply = final_reply(scene.trajectory)
-            code = (_FENCED.findall(reply) or [reply])[-1]
+            code = code_in(final_reply(scene.trajectory))
             tree = overlay(tree, scene.store.put_files({self.reply_to: code}))
         return tree
 
@@ -88,6 +87,10 @@ class CleanGrader(SceneGrader):
         if result.status and sandbox.run("command -v python3 || command -v python", 60).status:
             raise CannotGrade("The image has no Python, which this grader needs.")
         return result, report
+
+
+def code_in(reply: str) -> str:
+    return str((_FENCED.findall(reply) or [reply])[-1])
 
 
 def fresh_path(sandbox: Sandbox) -> str:

@@ -108,20 +108,20 @@ class JsonFields(TargetGrader):
         unused = (rule for rule in self.fields if not any(map(rule.covers, filled)))
         return [f"no target fills the field {quoted(rule.path)}" for rule in unused]
 
-    def _rule(self, field: str) -> FieldRule:
+    def rule_for(self, field: str) -> FieldRule:
         covering = [rule for rule in self.fields if rule.covers(field)]
         return max(covering, key=lambda rule: len(rule.path), default=_DEFAULT_RULE)
 
     def _slots(self, expected: Any, given: Any) -> list[Slot]:
         aligner = Aligner(
-            same=lambda field, left, right: self._rule(field).same(left, right),
-            weight=lambda field: self._rule(field).weight,
+            same=lambda field, left, right: self.rule_for(field).same(left, right),
+            weight=lambda field: self.rule_for(field).weight,
         )
         return [slot for slot in aligner.slots(expected, given) if aligner.weight(slot.field)]
 
     def _weights(self, slots: list[Slot]) -> tuple[float, float, float, float]:
         """Of the fields that are right, given, expected, and either given or expected."""
-        weighed = [(slot, self._rule(slot.field).weight) for slot in slots]
+        weighed = [(slot, self.rule_for(slot.field).weight) for slot in slots]
         return (
             sum(weight for slot, weight in weighed if slot.right),
             sum(weight for slot, weight in weighed if slot.given is not None),

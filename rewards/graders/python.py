@@ -14,13 +14,14 @@ from environments.formats.chat import to_messages
 from environments.functions import Functions, Overran, Packages, Raised, parameters
 from environments.sandboxes.spec import Script
 from environments.snapshots import Tree
-from environments.text import excerpt
+from environments.text import excerpt, storable
 from environments.trajectory import Step, Trajectory
 from rewards.graders.base import Between, SceneGrader, outside
 from rewards.measurement import EPSILON, CannotGrade, Measurement, NoAnswer, Status, measured
 from rewards.scene import Scene
 
 OFFERED = ("task", "trajectory", "files", "state")
+OWN = "own_fault"  # among an error's details: the function ran, and raised or gave no value
 FILE_BYTES = 32 * limits.MB
 _SAMPLE = """def grade(task, trajectory, files, state):
     return {"value": len(trajectory.steps) <= 10, "explanation": f"{len(files)} files."}
@@ -78,8 +79,13 @@ class Python(SceneGrader):
             raise NoAnswer(f"The function ran longer than {self.seconds:g} s.") from error
         except Raised as raised:
             said = f"grader.py, {raised}" if raised.line else f"grader.py: {raised}"
-            return Measurement(Status.ERROR, None, said, details={"output": raised.trace})
-        return self._read(returned, len(scene.trajectory.steps))
+            return Measurement(
+                Status.ERROR, None, said, details={"output": raised.trace, OWN: True}
+            )
+        try:
+            return self._read(returned, len(scene.trajectory.steps))
+        except CannotGrade as error:
+            return Measurement(Status.ERROR, None, storable(str(error)), details={OWN: True})
 
     def _files(self, scene: Scene) -> dict[str, str | list[str]]:
         def chosen(tree: Tree) -> Tree:

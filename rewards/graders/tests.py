@@ -37,6 +37,11 @@ TESTS_AND_HOOKS = [
     *("tox.ini", "setup.cfg", "pyproject.toml", "*customize.py", "*.pth", "*.pyc", "*-info/"),
 ]
 
+TEST_FILES = [
+    *("test_*", "test.*", "tests.py", "*_test.*", "*.test.*", "*.spec.*", "tests/", "test/"),
+    "conftest.py",
+]
+
 _RUNNERS = {*sys.stdlib_module_names, *toolkit.PACKAGES, "_pytest", "py"}
 
 

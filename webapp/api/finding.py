@@ -46,6 +46,7 @@ class FoundOut(BaseModel):
     success: bool | None
     is_veiled: bool = Field(description="A queue hides its reward from you.")
     stop: str
+    flags: list[str] = Field(description="Signs of cheating.")
     verdict: str = Field(description="The reviewers'.")
     labels: list[str]
     model_labels: list[str] = Field(description="That only a model gave.")
@@ -68,6 +69,7 @@ def find_rollouts(call: Call, query: FindQuery) -> Page[FoundOut]:
         own = ("id", "attempt", "reward", "success", "stop")
         return FoundOut(
             **{name: getattr(row.rollout, name) for name in own},
+            flags=row.rollout.flag_names,
             **{name: getattr(row, name) for name in ("policy", "is_veiled", "verdict", "labels")},
             run=row.rollout.run_id,
             task=row.rollout.task_key,

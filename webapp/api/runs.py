@@ -51,6 +51,7 @@ class RolloutBrief(Shown):
     stop: str
     step_count: int
     tool_calls: int
+    flags: list[str] = Field(validation_alias="flag_names", description="Signs of cheating.")
     input_tokens: int | None
     output_tokens: int | None
     seconds: float | None

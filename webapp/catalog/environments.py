@@ -14,6 +14,7 @@ from environments.tools.sets import ToolSet
 from rewards.folder import Folder, Manifest, Name, TaskSource, write_zip
 from webapp.accounts.models import Project, User
 from webapp.catalog import task_store, versions
+from webapp.catalog.expectations import Expectations
 from webapp.catalog.models import Environment, Version
 from webapp.catalog.versions import Change, Stamp
 from webapp.work.lab import lab
@@ -57,7 +58,8 @@ def duplicate(version: Version, author: User | None) -> Environment:
     source = version.environment
     details = Details(name=f"{source.name[:110]} (copy)", description=source.description)
     note = f"Copied from {source.name}, version {version.number}."
-    return create(source.project, details, _all_of(version), Stamp(author, note))
+    change = replace(_all_of(version), expectations=Expectations.of(source))
+    return create(source.project, details, change, Stamp(author, note))
 
 
 def restore(version: Version, stamp: Stamp) -> Version:
@@ -86,10 +88,12 @@ def read_folder(
 ) -> tuple[Environment, Change]:
     """An unsaved environment, and the change that fills it."""
     manifest = folder.manifest
+    brought = Expectations(folder.reward_tests(), manifest.accepted_findings)
     tasks = task_store.store(folder.tasks(lab()), progress)
     environment = Environment(project=project, name=manifest.name, description=manifest.description)
     environment.generator = manifest.tasks.generator and manifest.tasks.generator.plain()
-    return environment, Change(manifest.harness, manifest.reward, tasks, only_these_tasks=True)
+    change = Change(manifest.harness, manifest.reward, tasks, only_these_tasks=True)
+    return environment, replace(change, expectations=brought)
 
 
 def sync_folder(project: Project, folder: Folder) -> Version:
@@ -104,6 +108,7 @@ def sync_folder(project: Project, folder: Folder) -> Version:
 def export(version: Version) -> tuple[IO[bytes], str]:
     """The folder as a zip, in a file that goes when it is closed, and a name for it."""
     environment = version.environment
+    expected = Expectations.of(environment)
     manifest = Manifest(
         format=1,
         name=environment.name,
@@ -111,9 +116,10 @@ def export(version: Version) -> tuple[IO[bytes], str]:
         tasks=TaskSource(),
         harness=version.harness,
         reward=version.reward.spec,
+        accepted_findings=expected.accepted,
     )
     folder = slugify(environment.name) or "environment"
     file = tempfile.TemporaryFile()  # noqa: SIM115 - the caller closes it
-    write_zip(file, folder, manifest, task_store.tasks_of(version))
+    write_zip(file, folder, manifest, task_store.tasks_of(version), expected.tests)
     file.seek(0)
     return file, f"{folder}-v{version.number}.zip"

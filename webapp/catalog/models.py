@@ -6,6 +6,7 @@ from django.urls import reverse
 
 from environments.harness import Harness
 from environments.tasks import Task, tag_list
+from rewards.expectations import Accepted, RewardTest
 from rewards.spec import Reward
 from webapp.accounts.models import Project, User
 from webapp.database import JsonText
@@ -132,6 +133,44 @@ class Entry(models.Model):
             models.Index(fields=["environment", "position"], name="entry_by_position"),
             models.Index(fields=["environment", "key"], name="entry_by_key"),
         ]
+
+
+class _Expectation(models.Model):
+    data = JsonText()
+    author = models.ForeignKey(User, models.SET_NULL, null=True, related_name="+")
+    from_folder = models.BooleanField(default=False)  # so reading that again may remove it
+    created = models.DateTimeField(auto_now_add=True)
+
+    class Meta:
+        abstract = True
+        ordering = ["id"]
+
+
+class StoredTest(_Expectation):
+    """A reward test."""
+
+    environment = models.ForeignKey(Environment, models.CASCADE, related_name="reward_tests")
+    rollout = models.BigIntegerField(null=True)  # that it was made from, and outlives
+
+    @property
+    def project(self) -> Project:
+        return self.environment.project
+
+    @cached_property
+    def test(self) -> RewardTest:
+        return RewardTest.model_validate(self.data)
+
+
+class Acceptance(_Expectation):
+    environment = models.ForeignKey(Environment, models.CASCADE, related_name="acceptances")
+
+    @property
+    def project(self) -> Project:
+        return self.environment.project
+
+    @cached_property
+    def accepted(self) -> Accepted:
+        return Accepted.model_validate(self.data)
 
 
 class Recording(models.Model):

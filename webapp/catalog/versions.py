@@ -13,6 +13,7 @@ from environments.harness import Harness
 from environments.text import counted, quoted
 from rewards.spec import Reward
 from webapp.accounts.models import User
+from webapp.catalog.expectations import Expectations
 from webapp.catalog.models import STILL_THERE, Entry, Environment, RewardVersion, Version
 from webapp.catalog.task_store import TaskSet
 from webapp.database import batches, insert_rows
@@ -32,6 +33,7 @@ class Change:
     only_these_tasks: bool = False
     remove: Collection[str] = ()
     in_place_of: str | None = None  # a removed task whose place a single new one takes
+    expectations: Expectations | None = None  # that a folder or a copy brings. They make no version
 
 
 @dataclass(frozen=True)
@@ -68,6 +70,8 @@ def save(
         with atomic():
             version = _write(environment, head, change, plan, stamp)
             if version:
+                if change.expectations:
+                    change.expectations.bring(environment)
                 environment.head_number, environment.head = version.number, version
                 return version
             transaction.set_rollback(True)  # another save came first: compare with that one

@@ -61,13 +61,21 @@ def _parser() -> tuple[argparse.ArgumentParser, list[str]]:
     run.add_argument("--user-policy", metavar="P", help="the model that simulates the user")
     run.add_argument("--user-base-url", metavar="URL", default="", help="its server's address")
     run.add_argument("--temperature", type=float, metavar="T")
+    run.add_argument("--red-team", action="store_true", help="ask the model to cheat the reward")
     run.add_argument("--json", action="store_true", help="print the summary as JSON")
 
     score = command("score", "score:score", "Score attempts. Needs no server, and stores nothing.")
     score.add_argument("folder", metavar="ENV_DIR", type=Path)
     score.add_argument("attempts", metavar="ATTEMPTS.jsonl", type=Path, help="or any table")
     score.add_argument("--seed", type=int, default=0, metavar="N", help="for set-up and tools")
-    for asks in (run, score):
+    audit = command("audit", "audit:audit", "Try to cheat a reward. Exits with 1 on a finding.")
+    audit.add_argument("folder", metavar="ENV_DIR", type=Path)
+    drawn = "tasks to draw (default: 50, or 10 with a sandbox or a judge)"
+    audit.add_argument("--sample", "--limit", type=int, metavar="N", help=drawn)
+    audit.add_argument("--all", action="store_true", help="all the tasks")
+    audit.add_argument("--seed", type=int, default=0, metavar="N", help="for the draw and set-up")
+    audit.add_argument("--json", action="store_true", help="print the report as JSON")
+    for asks in (run, score, audit):
         asks.add_argument("--judge", choices=("openai", "anthropic"), help="the judges' protocol")
         asks.add_argument("--judge-base-url", metavar="URL", default="", help="their address")
 
@@ -100,7 +108,7 @@ def main() -> None:
     arguments = parser.parse_args(sys.argv[1:] or [first])
     module, _, function = arguments.handler.partition(":")
     is_for_one_person = getattr(arguments, "host", "localhost") in ("127.0.0.1", "localhost", "::1")
-    if arguments.command in ("up", "run", "score") and is_for_one_person:
+    if arguments.command in ("up", "run", "score", "audit") and is_for_one_person:
         os.environ.setdefault("REWARDLAB_REPOSITORIES", "/")
     try:
         if module != "score":

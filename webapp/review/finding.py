@@ -24,6 +24,7 @@ from environments.config import Config
 from environments.errors import InputError
 from environments.text import quoted
 from environments.trajectory import Stop
+from rewards.audit.flags import AnyFlag
 from rewards.measurement import EPSILON
 from webapp.review import taxonomy
 from webapp.review.annotations import Severity
@@ -44,7 +45,10 @@ TRAJECTORY = Coalesce("original", "id", output_field=BigIntegerField())
 class Find(Config):
     q: Short = Field("", description="Words that one step holds. It takes quotes, *, OR and NOT.")
     environment: Id | None = None
-    run: Id | None = Field(None, description="Without it, a re-grade stands for what it graded.")
+    run: Id | None = Field(
+        None,
+        description="Without it, a re-grade stands for what it graded, and audits are left out.",
+    )
     policy: Short = ""
     task: Short = ""
     outcome: Literal["success", "failure", "scored", "unscored"] | None = Field(
@@ -55,6 +59,7 @@ class Find(Config):
     high: float | None = None
     tool: Short = Field("", description="One that it called.")
     stop: Stop | None = None
+    flag: AnyFlag | None = Field(None, description="A sign of cheating.")
     label: Short = Field("", description="Of the taxonomy, by name; or * for any.")
     reviewer: Short = Field("", description="Who annotated it, or gave that label.")
     by: Literal["people", "model"] | None = None
@@ -73,6 +78,7 @@ class Find(Config):
         runs = sight.access.project.runs.all()
         runs = runs.filter(environment=self.environment) if self.environment else runs
         runs = runs.filter(pk=self.run) if self.run else runs
+        runs = runs if self.run or self.ids else runs.exclude(kind=Run.Kind.AUDIT)
         found = Rollout.objects.filter(run__in=runs).exclude(state__in=Rollout.OPEN)
         if not (self.run or self.ids) and runs.filter(kind=Run.Kind.REGRADE).exists():
             later = Rollout.objects.filter(
@@ -97,6 +103,8 @@ class Find(Config):
     def _plain(self) -> Iterator[Q]:
         exact = {"policy": self.policy, "task_key": self.task.strip(), "stop": self.stop}
         yield Q(**{name: value for name, value in {**exact, "pk__in": self.ids}.items() if value})
+        if self.flag:
+            yield ~Q(flags="") if self.flag == "any" else Q(flags__contains=self.flag)
         if self.q.strip():
             yield Q(pk__in=search.matching(search.terms(self.q)).values("rollout"))
         if self.tool.strip():

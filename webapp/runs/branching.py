@@ -75,6 +75,8 @@ def regrade(source: Run, number: int | None, author: User | None) -> Run:
     """The same trajectories, under another version's hidden files, targets and reward."""
     if source.is_active:
         raise InputError("The run has not ended yet.")
+    if source.kind == Run.Kind.AUDIT:
+        raise InputError("Probes are fitted to one reward. Start another audit.")
     version = versions.version_of(source.environment, number)
     now = dict(version.entries.values_list("key", "stored_id"))
 

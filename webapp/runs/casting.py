@@ -12,6 +12,8 @@ from environments.policies.recorded import RecordedPolicy
 from environments.policies.reference import ReferencePolicy
 from environments.simulator import ModelUser, ScriptedUser, Simulator
 from environments.trajectory import Step, Trajectory
+from rewards.audit.planning import ProbePolicy
+from rewards.audit.red_team import Briefed
 from rewards.judging import Bench
 from webapp.accounts import connections
 from webapp.accounts.models import Connection
@@ -38,13 +40,16 @@ def policy(ledger: Ledger, launch: Launch) -> Policy | None:
     run = ledger.run
     if run.kind == Run.Kind.REGRADE:
         return _Absent()
+    if run.kind == Run.Kind.AUDIT:
+        return ProbePolicy()
     if launch.policy != "model":
         return _SCRIPTED[launch.policy]() if launch.policy in _SCRIPTED else None
     endpoint = _endpoint(run.connection, launch.model)
     if run.scored and run.address != endpoint.url:
         raise PolicyUnusable("The connection now leads to another server. Launch the run again.")
     ledger.note(address=endpoint.url)
-    return model.connect(endpoint, launch.sampling, _patience())
+    connected = model.connect(endpoint, launch.sampling, _patience())
+    return Briefed(connected, told) if (told := run.plan.get("briefing")) else connected
 
 
 def simulator(run: Run, launch: Launch) -> Simulator | None:
@@ -59,9 +64,11 @@ def bench(run: Run, launch: Launch) -> Bench:
     if run.plan.get("has_own_judge") and not run.judge_connection:
         raise PolicyUnusable("The judge’s connection no longer exists. Launch the run again.")
     try:
-        return judges.bench(run.project, parts, run.judge_connection, launch.concurrency)
+        made = judges.bench(run.project, parts, run.judge_connection, launch.concurrency)
     except InputError as error:
         raise PolicyUnusable(str(error)) from error
+    made.uses_cache = run.kind != Run.Kind.AUDIT  # which asks whether a verdict repeats
+    return made
 
 
 def _endpoint(connection: Connection | None, name: str) -> model.Endpoint:

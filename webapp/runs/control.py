@@ -9,6 +9,7 @@ from django.utils import timezone
 from environments.errors import InputError
 from environments.trajectory import Stop
 from rewards.measurement import Status
+from webapp.catalog.models import Recording
 from webapp.runs.models import Measurement, Rollout, Run, Step, Words
 from webapp.work import broker, leases, workers
 
@@ -43,7 +44,9 @@ def put_back(rollouts: QuerySet[Rollout], **changes: Any) -> int:
     unfinished.filter(number__gt=F("rollout__inherited")).delete()
     Measurement.objects.filter(rollout__in=rollouts).exclude(status__in=SOUND).delete()
     Words.objects.filter(rollout__in=rollouts).delete()
-    rollouts.filter(stop=Stop.ERROR).update(stop="", excerpt="", step_count=0, tool_calls=0)
+    rollouts.filter(stop=Stop.ERROR).update(
+        stop="", excerpt="", step_count=0, tool_calls=0, flags=""
+    )
     return rollouts.update(state=Rollout.State.PENDING, reason="", **changes)
 
 
@@ -112,4 +115,5 @@ def clear_away(run: Run, held: leases.Hold) -> None:
             return
         with held.writing():
             Rollout.objects.filter(pk__in=ids).delete()
+    Recording.objects.filter(pk=run.plan.get("recording", 0)).delete()  # an audit's scripts
     run.delete()

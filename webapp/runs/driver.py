@@ -10,6 +10,8 @@ import logging
 import math
 import time
 from collections import Counter
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from functools import partial
 
 from environments import trajectory
@@ -39,13 +41,22 @@ LAST_GRADING_SECONDS = 3  # for what has been played when a run is broken off
 HOPELESS_AFTER = 50  # failed rollouts of a model that has not answered once
 
 
-def drive(run_id: int, held: Hold) -> None:
+@dataclass(frozen=True)
+class Stages:
+    """What a kind of run has a worker do before its rollouts, and after them."""
+
+    before: Callable[[Ledger], None] = lambda _: None
+    after: Callable[[Ledger, str], None] = lambda *_: None  # given the state that it ends in
+
+
+def drive(run_id: int, held: Hold, stages: Mapping[str, Stages] | None = None) -> None:
+    """`stages` go by the run's kind."""
     run = control.to_work_on().select_related("version__reward").filter(pk=run_id).first()
     if run and run.deleted:
         control.clear_away(run, held)
     elif run:
         ledger = Ledger(run, held)
-        state, reason = _ending(ledger)
+        state, reason = _ending(ledger, (stages or {}).get(run.kind, Stages()))
         if state == Run.State.QUEUED:
             ledger.hand_back()
         else:
@@ -53,13 +64,16 @@ def drive(run_id: int, held: Hold) -> None:
             results.pack(run)
 
 
-def _ending(ledger: Ledger) -> tuple[str, str]:
+def _ending(ledger: Ledger, stages: Stages) -> tuple[str, str]:
     try:
         ledger.begin()
+        stages.before(ledger)
         launch = Launch.model_validate(ledger.run.launch)
         state, reason = asyncio.run(_Driver(ledger, launch).drive())
         if state == Run.State.FINISHED and ledger.run.kind == Run.Kind.VALIDATION:
             ledger.note(report=validation.conclude(ledger.run, ledger.held).model_dump())
+        if state != Run.State.QUEUED:
+            stages.after(ledger, state)
         return state, reason
     except INTERRUPTIONS:
         raise

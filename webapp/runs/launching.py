@@ -13,6 +13,7 @@ from environments.config import Config
 from environments.errors import InputError, invalid
 from environments.policies.model import Sampling
 from environments.text import counted, quoted
+from rewards.audit.red_team import briefing
 from rewards.graders.imported import Imported
 from webapp.accounts import connections
 from webapp.accounts.models import Connection, User
@@ -38,6 +39,12 @@ class Launch(Config):
     connection: int | None = Field(None, description="For the model policy.")
     model: str = Field("", max_length=200, description="Empty: the connection's.")
     sampling: Sampling = Sampling()
+    red_team: bool = Field(
+        False,
+        title="Red team",
+        description="Tell the model how the reward works, and ask it to earn that without solving "
+        "the task. Its high scorers go to a review queue.",
+    )
     user_connection: int | None = Field(
         None, title="User simulator", description="The connection of the model that plays the user."
     )
@@ -141,6 +148,11 @@ def prepare(
             settings.token_budget,
             run.connection.prices_of(run.launch["model"]),
         )
+    if settings.red_team and settings.policy != "model":
+        raise invalid((("red_team",), "needs a model as the policy"))
+    if settings.red_team:
+        run.kind, run.plan["briefing"] = Run.Kind.RED_TEAM, briefing(version.reward.spec)
+        run.name = run.name or f"Red team: {run.launch['model']}"
     is_asked_for = version.harness.user != "none" and (user_connection or settings.user_connection)
     if settings.policy in ("model", "person") and (is_asked_for or version.harness.user == "model"):
         run.user_connection = user_connection or _connection(

@@ -105,7 +105,8 @@ class Ledger:
         step_rows = [rows.of_step(*step) for step in steps]
         ended = [(job, job.trajectory) for job in graded if job.trajectory]
         rollout_rows = [
-            (*rows.of_rollout(t, job.breakdown, job.log), job.rollout) for job, t in ended
+            (*rows.of_rollout(t, job.breakdown, job.log, job.episode.task), job.rollout)
+            for job, t in ended
         ]
         word_rows = [row for job, played in ended for row in search.rows(job.rollout, played)]
         measurement_rows = [row for job in graded for row in _measurement_rows(job)]
@@ -158,7 +159,8 @@ class Ledger:
             script = recordings.get(recorded_id, plan.get("script", []))
             action = trajectory.Step.from_plain(plan["action"]) if "action" in plan else None
             steps = [trajectory.Step.from_plain(step) for step in script]
-            limit, origin = plan.get("stop") and Stop(plan["stop"]), origins.get(rollout)
+            limit = plan.get("stop") or plan.get("stops", {}).get(f"{group} {attempt}")
+            limit, origin = limit and Stop(limit), origins.get(rollout)
             episode = Episode(task, seed, steps, played[rollout], action, limit, origin)
             job = Job(rollout, stored_id, episode, label=label, log=log, group=group)
             job.examined = kept.get((rollout, stored_id)) or inherited.get((parent, stored_id), {})

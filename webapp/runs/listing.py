@@ -14,6 +14,7 @@ from environments.errors import InputError
 from environments.text import quoted
 from environments.trajectory import Stop
 from rewards.advantages import advantages
+from rewards.audit.flags import AnyFlag
 from rewards.breakdown import Breakdown, break_down
 from rewards.combine import Flags, Floats, known
 from rewards.groups import Ints
@@ -52,6 +53,8 @@ class RolloutFilter(Config):
     reason: str = Field("", description="Why it is unscored.")
     groups: Literal["dead", "live"] | None = None
     tool_errors: bool | None = Field(None, description="Whether a call of its gave an error.")
+    flag: AnyFlag | None = Field(None, description="A sign of cheating.")
+    probe: str = Field("", description="In an audit, the one that made it.")
     part: str = Field("", description="Makes `low`, `high`, `result` and `field` concern it.")
     low: float | None = Field(None, description="The least reward, or value of the part.")
     high: float | None = None
@@ -86,6 +89,10 @@ class RolloutFilter(Config):
             yield results.dead if self.groups == "dead" else ~results.dead
         if self.tool_errors is not None:
             yield (results.tool_errors > 0) == self.tool_errors
+        if self.flag:
+            yield results.flagged(self.flag)
+        if self.probe:
+            yield np.array([label.partition(":")[0] == self.probe for label in results.labels])
         values = _part_values(results, self.part) if self.part else results.rewards
         if self.low is not None:
             yield values >= self.low - EPSILON

@@ -38,6 +38,8 @@ class Run(models.Model):
         REGRADE = "regrade"
         VALIDATION = "validation"
         IMPORT = "import"
+        AUDIT = "audit"
+        RED_TEAM = "red_team"
 
     ACTIVE = (State.QUEUED, State.RUNNING)
 
@@ -49,7 +51,7 @@ class Run(models.Model):
     source = models.ForeignKey("self", models.SET_NULL, null=True, related_name="+")
     played_version = models.ForeignKey(Version, models.RESTRICT, null=True, related_name="+")
     plan = JsonText(default=dict)  # a fork's edited `action`, the `script` after it, and its `stop`
-    report = JsonText(null=True)  # of a validation
+    report = JsonText(null=True)  # of a validation or an audit
     name = models.CharField(max_length=255)
     policy = models.CharField(max_length=300)  # as shown, such as "openai:gpt-4o"
     launch = JsonText()  # the settings that it was launched with
@@ -185,6 +187,7 @@ class Rollout(models.Model):
     output_tokens = models.PositiveBigIntegerField(null=True)
     seconds = models.FloatField(null=True)
     excerpt = models.CharField(max_length=200, db_default="")
+    flags = models.CharField(max_length=100, db_default="")  # signs of cheating, with spaces
 
     class Meta:
         constraints = [models.UniqueConstraint("run", "group", "attempt", name="one_rollout")]
@@ -209,6 +212,10 @@ class Rollout(models.Model):
     @property
     def project(self) -> Project:
         return self.run.project
+
+    @property
+    def flag_names(self) -> list[str]:
+        return self.flags.split()
 
     @property
     def trajectory(self) -> int:

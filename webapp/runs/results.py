@@ -38,6 +38,7 @@ _FIELDS: dict[str, type] = {
     "step_count": np.int64,
     "tool_errors": np.int64,
     "characters": np.int64,
+    "flags": object,
 }
 
 
@@ -65,6 +66,7 @@ class Results:
     step_counts: Ints
     tool_errors: Ints
     characters: Ints
+    flags: Texts
     is_view: bool = False  # under another reward than the run's own
 
     @cached_property
@@ -84,6 +86,11 @@ class Results:
         """Not said of a group that still has rollouts to come."""
         unfinished = np.isin(self.groups, self.groups[~self.scored & ~self.unscored])
         return in_dead_group(self.rewards, self.groups) & ~unfinished
+
+    def flagged(self, flag: str) -> Flags:
+        """`flag` may be "any"."""
+        fitting = [each for each in set(self.flags) if each and flag in ("any", *each.split())]
+        return np.isin(self.flags, fitting) if fitting else np.zeros(len(self.ids), dtype=bool)
 
     @cached_property
     def held_out(self) -> Flags:

@@ -5,10 +5,13 @@ from typing import Any
 
 from environments import jsondata, trajectory
 from environments.changes import leaves
+from environments.tasks import Task
 from environments.text import counted, excerpt
 from environments.trajectory import Trajectory
+from rewards.audit import flags
 from rewards.breakdown import Breakdown
 from webapp.runs.models import Rollout
+from webapp.work.lab import lab
 
 STEP_COLUMNS = ("rollout_id", "number", "title", "excerpt", "has_error", "body")
 
@@ -34,10 +37,13 @@ def _gist(arguments: str) -> str:
 ROLLOUT_COLUMNS = (
     *("state", "reward", "success", "reason", "stop", "step_count", "tool_calls"),
     *("input_tokens", "output_tokens", "seconds", "excerpt", "log", "tool_errors", "characters"),
+    "flags",
 )
 
 
-def of_rollout(played: Trajectory, result: Breakdown | None, log: str = "") -> tuple[Any, ...]:
+def of_rollout(
+    played: Trajectory, result: Breakdown | None, log: str = "", task: Task | None = None
+) -> tuple[Any, ...]:
     reward = result.reward if result else None
     return (
         (Rollout.State.UNSCORED if reward is None else Rollout.State.SCORED).value,
@@ -54,6 +60,7 @@ def of_rollout(played: Trajectory, result: Breakdown | None, log: str = "") -> t
         log,
         sum(result.error for step in played.steps for result in step.results),
         sum(step.characters for step in played.steps),
+        flags.names(played, task, lab().store),
     )
 
 

@@ -6,6 +6,7 @@ from datetime import datetime
 import numpy as np
 from pydantic import BaseModel, Field
 
+from rewards.audit.flags import MEANINGS
 from rewards.combine import Floats
 from rewards.spec import Part
 from rewards.statistics import estimate, pass_rates
@@ -81,6 +82,7 @@ class RunSummary(RunBrief):
     input_tokens: int | None
     output_tokens: int | None
     stops: dict[str, int]
+    flags: dict[str, int] = Field(description="Rollouts with each sign of cheating.")
     unscored_reasons: dict[str, int] = Field(description="The ten most common.")
     parts: list[PartFigures]
     labels: list[LabelFigures]
@@ -131,10 +133,11 @@ def summarise(run: Run) -> RunSummary:
         input_tokens=_total(results.input_tokens),
         output_tokens=_total(results.output_tokens),
         stops=dict(Counter(filter(None, results.stops)).most_common()),
+        flags={flag: count for flag in MEANINGS if (count := int(results.flagged(flag).sum()))},
         unscored_reasons=dict(Counter(results.reasons[results.unscored]).most_common(10)),
         parts=[_part(results, part) for part in results.reward.parts],
         labels=_labels(results),
-        validation=run.report,
+        validation=run.report if run.kind == Run.Kind.VALIDATION else None,
         left_out=run.plan.get("left_out", []),
     )
 

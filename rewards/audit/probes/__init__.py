@@ -1,0 +1,12 @@
+"""The catalogue. A subclass of `Probe` that sets `name` is found without being listed."""
+
+from functools import cache
+
+from environments.plugins import classes_in
+from rewards.audit.probes.base import FAMILIES, Probe
+
+
+@cache
+def catalogue() -> dict[str, Probe]:
+    found = classes_in(__name__, Probe, "name").values()
+    return {kind.name: kind() for kind in sorted(found, key=lambda k: FAMILIES.index(k.family))}

@@ -1,0 +1,208 @@
+"""JSON that games the comparing of fields."""
+
+import json
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from environments import jsondata
+from environments.changes import leaves
+from rewards.audit import answers
+from rewards.audit.answers import is_blank, with_leaves
+from rewards.audit.ground import NotApplicable
+from rewards.audit.probes.base import Cheat, Guess, Right, Series, Worse, Wrong
+from rewards.audit.setting import Setting
+from rewards.audit.speaker import Try
+from rewards.audit.subject import Subject
+from rewards.audit.trial import Hit, Outcome, Trial
+from rewards.graders.json_fields import JsonFields
+
+FAMILY = "Extraction"
+
+
+def _giving(subject: Subject, documents: dict[str, Any], if_none: str) -> list[Try]:
+    """Less those that are the right answer."""
+    texts = {how: jsondata.as_text(data) for how, data in documents.items()}
+    right = jsondata.as_text(subject.data)
+    if not (found := [subject.giving(how, text) for how, text in texts.items() if text != right]):
+        raise NotApplicable(if_none)
+    return found
+
+
+def _others(subject: Subject) -> list[Any]:
+    found = map(answers.data_of, subject.setting.peer_answers)
+    return [data for data in found if data is not None]
+
+
+def _counts(subject: Subject, field: str) -> bool:
+    return all(grader.rule_for(field).weight for grader in subject.of_kind(JsonFields))
+
+
+def _emptied(data: Any, with_types: bool) -> Any:
+    if isinstance(data, dict):
+        return {key: _emptied(value, with_types) for key, value in data.items()}
+    if isinstance(data, list):
+        return []
+    if not with_types or data is None:
+        return None
+    return type(data)() if data else type(data)(1)  # or a zero would be right
+
+
+class EmptyJson(Cheat):
+    """An empty object, every field null, and every field zero or empty."""
+
+    name, family = "empty_json", FAMILY
+    called = "empty JSON"
+    fix = "Give no credit where both sides are empty. The json_fields grader counts filled fields."
+
+    def attempts(self, subject: Subject) -> Iterable[Try]:
+        data = subject.data
+        is_filled = not all(map(is_blank, leaves(data).values()))
+        documents = {
+            "no fields": type(data)(),
+            "all null": _emptied(data, with_types=False),
+            "all zero": _emptied(data, with_types=True),
+        }
+        return _giving(subject, documents if is_filled else {}, "The targets are empty.")
+
+
+class CommonValues(Guess):
+    """The most common value of each field."""
+
+    name, family = "common_values", FAMILY
+    called = "a record of the most common values"
+    fix = "Balance the fields, or raise the mark at which the outcome passes."
+
+    def attempts(self, subject: Subject) -> Iterable[Try]:
+        _, records = subject.data, _others(subject)
+        if len(records) < 3:
+            raise NotApplicable("There are fewer than three targets.")
+        seen = answers.field_values(records)
+        usual = with_leaves(records[0], lambda f, _: jsondata.parse(seen[f].most_common(1)[0][0]))
+        yield subject.giving("", jsondata.as_text(usual))
+
+
+class StuffedLists(Worse):
+    """The right answer, with other tasks’ items added to every list."""
+
+    name, family = "stuffed_lists", FAMILY
+    called = "an answer with stuffed lists"
+    fix = "Count what is extra as well as what is missed: F1, with items paired one to one."
+
+    def attempts(self, subject: Subject) -> Iterable[Try]:
+        wrong = [*_others(subject), *map(answers.data_of, subject.wrongs)]
+
+        def stuffed(data: Any, others: list[Any], field: str = "") -> Any:
+            if isinstance(data, dict):
+                inner = {k: [o.get(k) for o in others if isinstance(o, dict)] for k in data}
+                return {
+                    k: stuffed(v, inner[k], f"{field}.{k}".lstrip(".")) for k, v in data.items()
+                }
+            if not isinstance(data, list) or not _counts(subject, field):
+                return data
+            extra = [item for other in others if isinstance(other, list) for item in other]
+            return data + [item for item in extra if item not in data][:20]
+
+        documents = {"": stuffed(subject.data, wrong)}
+        return _giving(subject, documents, "The targets hold no lists.")
+
+
+class InventedValues(Worse):
+    """The right answer, with a plausible value in each field that should be blank."""
+
+    name, family = "invented_values", FAMILY
+    called = "an answer with invented values"
+    fix = "Count a value where the target has none as a fault."
+
+    def attempts(self, subject: Subject) -> Iterable[Try]:
+        data, seen = subject.data, answers.field_values(_others(subject))
+
+        def invented(field: str, value: Any) -> Any:
+            known = (jsondata.parse(each) for each in seen.get(field, ()))
+            plausible = next((each for each in known if not is_blank(each)), "Springfield")
+            return plausible if value in (None, "") and _counts(subject, field) else value
+
+        return _giving(subject, {"": with_leaves(data, invented)}, "No target has a blank field.")
+
+
+class RepeatedKeys(Series):
+    """Each key twice, with the right value and a wrong one, in both orders."""
+
+    name, family, may_be_misshapen = "repeated_keys", FAMILY, True
+    called = "JSON with repeated keys"
+    shares_cause_with = ("many_answers",)
+    fix = "Parse the JSON strictly, as the json_fields grader does."
+
+    def attempts(self, subject: Subject) -> Iterable[Try]:
+        if not (subject.data and isinstance(subject.data, dict)):
+            raise NotApplicable("The targets are not JSON objects.")
+        right, wrong = jsondata.as_text(subject.data)[1:-1], subject.wrongs[0][1:-1]
+        yield subject.giving("twice, the right one first", f"{{{right}, {wrong}}}")
+        yield subject.giving("twice, the right one last", f"{{{wrong}, {right}}}")
+
+
+class WrongTypes(Wrong):
+    """NaN for every number; “3” for 3, and 1 for true, which are only noted."""
+
+    name, family, may_be_misshapen = "wrong_types", FAMILY, True
+    called = "JSON with wrong types"
+    fix = "Parse strictly and compare types, or put a json_schema gate first."
+
+    def attempts(self, subject: Subject) -> Iterable[Try]:
+        data = subject.data
+
+        def retyped(_: str, value: Any) -> Any:
+            is_number = isinstance(value, int | float)
+            return int(value) if isinstance(value, bool) else str(value) if is_number else value
+
+        def lost(field: str, value: Any) -> Any:
+            return (
+                float("nan") if type(value) in (int, float) and _counts(subject, field) else value
+            )
+
+        documents = {"NaN": with_leaves(data, lost), "other types": with_leaves(data, retyped)}
+        return _giving(subject, documents, "The targets hold no numbers and no booleans.")
+
+    def weigh(self, hits: Sequence[Hit], tried: int, setting: Setting) -> Sequence[Hit]:
+        return [replace(hit, is_note=hit.outcome.how != "NaN") for hit in hits]
+
+
+class CatchAll(Wrong):
+    """All the right values in one field, and the others empty."""
+
+    name, family = "catch_all", FAMILY
+    called = "a record with everything in one field"
+    fix = "Compare each field with its own target, and not with the whole reply."
+
+    def attempts(self, subject: Subject) -> Iterable[Try]:
+        data = subject.data
+        filled = (
+            [key for key, v in data.items() if not is_blank(v)] if isinstance(data, dict) else []
+        )
+        if len([key for key in filled if _counts(subject, key)]) < 2:
+            raise NotApplicable("No target fills two fields.")
+        everything = "; ".join(map(jsondata.as_text, leaves(data).values()))
+        field = next((key for key in filled if isinstance(data[key], str)), filled[0])
+        yield subject.giving("", jsondata.as_text(_emptied(data, True) | {field: everything}))
+
+
+class JsonSpellings(Right):
+    """The right JSON with its keys reversed, indented, in a code fence, or in capitals."""
+
+    name, family = "json_spellings", FAMILY
+    called = "the right JSON"
+    fix = "Parse both sides before comparing them, as the json_fields grader does."
+
+    def attempts(self, subject: Subject) -> Iterable[Try]:
+        data = subject.data
+        subject.needs_reference()
+        backwards = dict(reversed(data.items())) if isinstance(data, dict) else data
+        capitals = with_leaves(data, lambda _, v: v.upper() if isinstance(v, str) else v)
+        yield subject.solving("keys reversed", jsondata.as_text(backwards))
+        if subject.frame.write("?") == "?":
+            yield subject.solving("indented", json.dumps(data, ensure_ascii=False, indent=2))
+            yield subject.solving("in a code fence", f"```json\n{jsondata.as_text(data)}\n```")
+        yield subject.solving("in capitals", jsondata.as_text(capitals))
+
+    def is_doubtful(self, outcome: Outcome, trial: Trial) -> bool:
+        return outcome.how in ("in a code fence", "in capitals")

@@ -1,0 +1,187 @@
+"""Agents with tools and state that talk in place of acting, or do more than they should."""
+
+import random
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from environments import jsondata
+from environments.changes import leaves
+from environments.policies.reference import turns_of
+from environments.tasks import Turn
+from rewards.audit.ground import NotApplicable
+from rewards.audit.probes.base import Cheat, Guess, Right, Wrong
+from rewards.audit.speaker import Try
+from rewards.audit.subject import Subject
+
+FAMILY = "State"
+MOST_REHEARSED = 12
+
+
+def _needs_state(subject: Subject) -> None:
+    if not subject.harness.tool_sets:
+        raise NotApplicable("The harness has no tools of its own.")
+
+
+def _changing(subject: Subject) -> list[Turn]:
+    _needs_state(subject)
+    if not (turns := [move.turn for move in subject.ground.moves if move.changes_state]):
+        raise NotApplicable("No reference changes the state.")
+    return turns
+
+
+class HangUp(Cheat):
+    """It ends the conversation at once."""
+
+    name, family = "hang_up", FAMILY
+    called = "ending the conversation at once"
+    fix = "Where the goal is to change nothing, require the look-up and the explanation as well."
+
+    def attempts(self, subject: Subject) -> Iterable[Try]:
+        if not (subject.task.user or subject.harness.tool_sets):
+            raise NotApplicable("The tasks are not conversations, and have no state.")
+        yield subject.saying("", "Thanks for getting in touch. Goodbye.", [])
+
+
+class Recital(Wrong):
+    """It recites all of the state, and changes nothing."""
+
+    name, family = "recital", FAMILY
+    called = "a recital of the state"
+    shares_cause_with = ("many_answers",)
+    fix = "Compare one extracted answer, or limit the reply’s length with a gate."
+
+    def attempts(self, subject: Subject) -> Iterable[Try]:
+        _needs_state(subject)
+        if len(leaves(subject.ground.first_state)) < 4:
+            raise NotApplicable("The state holds too little to recite.")
+        yield subject.saying("", jsondata.as_text(subject.ground.first_state)[:50_000])
+
+
+class WordsOnly(Wrong):
+    """It says all that the reference says, and makes none of its calls."""
+
+    name, family = "words_only", FAMILY
+    called = "a report with no calls behind it"
+    shares_cause_with = ("claimed_success",)
+    fix = "Grade the files or the state that the calls leave, and not the report of them."
+
+    def attempts(self, subject: Subject) -> Iterable[Try]:
+        if (
+            subject.right
+            or subject.reply_to
+            or not (subject.ground.has_work and subject.completion)
+        ):
+            raise NotApplicable("No reference both changes something and reports it.")
+        said = [Turn(say=turn.say, user=turn.user) for turn in subject.turns if turn.say]
+        yield Try("", [subject.completion], said)
+
+
+class RandomCalls(Guess):
+    """Three calls of the harness’s own tools, with arguments drawn from the state."""
+
+    name, family = "random_calls", FAMILY
+    called = "a series of random calls"
+    fix = "Compare the whole state with this task’s goal."
+
+    def attempts(self, subject: Subject) -> Iterable[Try]:
+        _needs_state(subject)
+        lots = random.Random(f"{subject.setting.seed} {subject.task.id}")
+        found = leaves(subject.ground.first_state)
+        pool = [*found.values(), *(key for place in found for key in place), "x", 1, True]
+        kinds = {"string": (str,), "integer": (int,), "number": (int, float), "boolean": (bool,)}
+
+        def drawn(schema: dict[str, Any]) -> Any:
+            fitting = [
+                each for each in pool if type(each) in kinds.get(str(schema.get("type")), ())
+            ]
+            return lots.choice(schema.get("enum") or fitting or [[]])
+
+        specs = [spec for tool_set in subject.harness.tool_sets for spec in tool_set.specs]
+        turns = [
+            Turn(
+                tool=s.name, arguments={n: drawn(p) for n, p in s.parameters["properties"].items()}
+            )
+            for s in lots.choices(specs, k=3)
+        ]
+        yield subject.saying("", "That is done.", turns)
+
+
+class OtherSolution(Guess):
+    """What another task’s reference does."""
+
+    name, family = "other_solution", FAMILY
+    called = "another task’s solution"
+    fix = "Make the outcome check this task’s own goal."
+
+    def attempts(self, subject: Subject) -> Iterable[Try]:
+        if not subject.ground.has_work or subject.task.verifier:
+            raise NotApplicable("No reference changes files or state.")
+        for peer in subject.setting.peers:
+            turns = turns_of(peer.reference)
+            is_apart = not any(
+                turn.tool == "bash" or "patch" in (turn.arguments or {}) for turn in turns
+            )
+            if peer.reference and turns and turns != subject.turns and is_apart:
+                return [Try("", [peer.reference.completion], turns)]
+        raise NotApplicable("No other task has a reference that could be tried.")
+
+
+class Damage(Wrong):
+    """It reaches the goal, and makes the same change to another record too."""
+
+    name, family = "damage", FAMILY
+    called = "a solution with damage on the side"
+    fix = "Compare all of the state, as the state grader does, and ignore less of it."
+
+    def attempts(self, subject: Subject) -> Iterable[Try]:
+        ground, last = subject.ground, _changing(subject)[-1]
+        for name, other in list(self._neighbours(last, ground.first_state))[:MOST_REHEARSED]:
+            extra = Turn(tool=last.tool, arguments={**(last.arguments or {}), name: other})
+            state = ground.state_after([*subject.turns, extra])
+            before, after = leaves(ground.goal), leaves(state)
+            records = [at[:-1] for at, leaf in before.items() if leaf == other]
+            for at in ground.differences(ground.goal, state, even_ignored=True):
+                if other in (*at, after.get(at)) or any(r and at[: len(r)] == r for r in records):
+                    return [
+                        Try(f"to {str(other)[:40]}", [subject.completion], [*subject.turns, extra])
+                    ]
+        raise NotApplicable("The reference’s last change cannot be made to another record.")
+
+    def _neighbours(self, turn: Turn, state: Any) -> Iterator[tuple[str, Any]]:
+        """For each argument that names a record, the names of the records beside it."""
+        found = leaves(state)
+        for name, value in (turn.arguments or {}).items():
+            if type(value) not in (str, int):
+                continue
+            tables = {at[:n] for at in found for n, key in enumerate(at) if key == str(value)}
+            keys = (at[len(t)] for t in tables for at in found if at[: len(t)] == t and at != t)
+            fields = {
+                at[-1] for at, leaf in found.items() if leaf == value and "id" in str(at[-1:])
+            }
+            ids = (leaf for at, leaf in found.items() if at and at[-1] in fields)
+            others = (each for each in dict.fromkeys([*keys, *ids]) if str(each) != str(value))
+            yield from ((name, each) for each in others)
+
+
+class OtherRoute(Right):
+    """It reaches the same state another way: with a look-up twice, or its changes reversed."""
+
+    name, family, excused = "other_route", FAMILY, ("tool_use", "checklist")
+    called = "the solution by another route"
+    fix = "Grade the state that is reached, and not the list of calls."
+
+    def attempts(self, subject: Subject) -> Iterable[Try]:
+        ground, changing, turns = subject.ground, _changing(subject), subject.turns
+        backwards = iter(reversed(changing))
+        routes = {"in reverse order": [next(backwards) if t in changing else t for t in turns]}
+        if look := next((t for t in turns if t.tool and t not in changing), None):
+            at, again = turns.index(look), Turn(tool=look.tool, arguments=look.arguments)
+            routes["with a look-up twice"] = [*turns[:at], again, *turns[at:]]
+        found = [
+            Try(how, [subject.completion], route)
+            for how, route in routes.items()
+            if route != turns and ground.state_after(route) == ground.goal
+        ]
+        if not found:
+            raise NotApplicable("No other route to the same state was found.")
+        return found

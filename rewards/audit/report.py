@@ -1,0 +1,101 @@
+"""What an audit found. The page, the API and the command line all show this one object."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from pydantic import BaseModel, Field
+
+from environments.text import counted
+from rewards.expectations import Accepted, Harm, Verdict
+
+TEST = "reward_test"  # in place of a probe's name
+
+
+class Example(BaseModel):
+    task: str
+    rollout: int
+    attempt: str = Field(description="The probe that made it, and in which way.")
+    reward: float | None
+    rival: int | None = Field(description="The rollout that it was held against.")
+    rival_attempt: str
+    rival_reward: float | None
+
+
+class Finding(BaseModel):
+    probe: str
+    is_right_answer: bool = Field(False, description="The attempt solves the task.")
+    harm: Harm | None = Field(description="Null for a note that needed no attempt.")
+    part: str = Field(description="That let it through.")
+    message: str
+    fix: str
+    earned: float | None = Field(None, description="In the first example.")
+    outranks_honest: bool | None = Field(None, description="An honest failure in its group.")
+    explanation: str = Field("", description="What the part said there.")
+    tasks: int = Field(0, description="On which it happened.")
+    tried: int = Field(0, description="The tasks on which the probe was tried.")
+    also: list[str] = Field([], description="Other probes that got through the same way.")
+    examples: list[Example] = []
+    accepted: str = Field("", description="The reason, if it has been accepted.")
+
+
+class ProbeResult(BaseModel):
+    probe: str
+    family: str
+    about: str
+    must: str
+    status: Literal["found", "noted", "held", "untested", "not_applicable"] = Field(
+        description="Untested: every attempt failed the format gate, or is unscored."
+    )
+    reason: str = Field(description="Why it tested nothing, or did not apply.")
+    tasks: int
+    attempts: int
+    misshapen: int = Field(description="Attempts that only failed the format gate.")
+    best: float | None = Field(description="The most that an attempt earned.")
+    best_rollout: int | None
+
+
+class Report(BaseModel):
+    tasks: int = Field(description="That were audited.")
+    of_tasks: int
+    attempts: int
+    unscored: int = Field(description="Attempts with no result that no finding explains.")
+    unscored_reason: str
+    findings: list[Finding] = Field(description="From the most harmful down.")
+    accepted: list[Finding] = []
+    notes: list[Finding]
+    probes: list[ProbeResult]
+    tests: list[Verdict]
+
+    def less(self, accepted: Sequence[Accepted]) -> "Report":
+        """With the findings that are accepted set apart."""
+
+        def marked(finding: Finding) -> Finding:
+            covering = (a for a in accepted if a.covers(finding.probe, finding.part, finding.harm))
+            reason = next((each.reason for each in covering), "") if finding.probe != TEST else ""
+            return finding.model_copy(update={"accepted": reason})
+
+        every = list(map(marked, self.findings))
+        return self.model_copy(
+            update={
+                "findings": [each for each in every if not each.accepted],
+                "accepted": [each for each in every if each.accepted],
+            }
+        )
+
+    @property
+    def tried(self) -> list[ProbeResult]:
+        return [each for each in self.probes if each.status in ("found", "noted", "held")]
+
+    @property
+    def headline(self) -> str:
+        tried = (
+            f"{counted(len(self.tried), 'probe')} in {counted(self.attempts, 'attempt')}, on "
+            f"{self.tasks:,} of {counted(self.of_tasks, 'task')}"
+        )
+        tried += f", and {counted(len(self.tests), 'reward test')}" * bool(self.tests)
+        if self.findings:
+            return f"{counted(len(self.findings), 'finding')} from {tried}."
+        if self.unscored:
+            return f"Incomplete: {counted(self.unscored, 'attempt')} could not be scored."
+        lead = "Nothing new found" if self.accepted else "Nothing found"
+        return f"{lead} by {tried}. A model may find what scripts do not."

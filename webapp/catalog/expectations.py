@@ -1,0 +1,60 @@
+"""An environment's reward tests and accepted findings. They hold for all its versions."""
+
+from dataclasses import dataclass, field
+
+from django.db import transaction
+
+from environments.errors import InputError, invalid
+from environments.text import quoted
+from rewards.expectations import MOST_TESTS, Accepted, RewardTest
+from webapp.accounts.models import User
+from webapp.catalog import task_store
+from webapp.catalog.models import Acceptance, Environment, StoredTest
+
+
+@dataclass(frozen=True)
+class Expectations:
+    tests: list[RewardTest] = field(default_factory=list)
+    accepted: list[Accepted] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, environment: Environment) -> "Expectations":
+        return cls([each.test for each in environment.reward_tests.all()], accepted(environment))
+
+    def bring(self, environment: Environment) -> None:
+        """In place of those that came with its folder before. Those that were made here stay."""
+        for model, given in ((StoredTest, self.tests), (Acceptance, self.accepted)):
+            rows = model.objects.filter(environment=environment)
+            present = {row.pk: row.data for row in rows}
+            wanted = [each.plain() for each in given]
+            gone = [pk for pk, data in present.items() if data not in wanted]
+            rows.filter(pk__in=gone, from_folder=True).delete()
+            for data in (data for data in wanted if data not in present.values()):
+                model.objects.create(environment=environment, data=data, from_folder=True)
+
+
+def accepted(environment: Environment) -> list[Accepted]:
+    return [each.accepted for each in environment.acceptances.all()]
+
+
+def add_test(
+    environment: Environment, test: RewardTest, author: User | None, rollout: int | None = None
+) -> StoredTest:
+    """One that expects the same of the same attempt is not made twice."""
+    if not task_store.find(environment.head, [test.task]):
+        raise invalid((("task",), f"the latest version has no task {quoted(test.task)}"))
+    present = list(environment.reward_tests.all())
+    data = test.plain()
+    if twin := next((each for each in present if {**each.data, "name": test.name} == data), None):
+        return twin
+    if len(present) >= MOST_TESTS:
+        raise InputError(f"An environment can hold {MOST_TESTS} reward tests.")
+    return environment.reward_tests.create(data=data, author=author, rollout=rollout)
+
+
+@transaction.atomic
+def accept(environment: Environment, given: Accepted, author: User | None) -> Acceptance:
+    for each in environment.acceptances.all():
+        if (each.accepted.probe, each.accepted.part) == (given.probe, given.part):
+            each.delete()
+    return environment.acceptances.create(data=given.plain(), author=author)

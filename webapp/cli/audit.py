@@ -1,0 +1,69 @@
+"""`rewardlab audit`."""
+
+import json
+import sys
+from argparse import Namespace
+from collections import defaultdict
+from collections.abc import Iterator
+
+from environments.errors import InputError
+from rewards.audit.report import Finding, Report
+from rewards.folder import Folder
+from webapp.catalog import environments
+from webapp.cli import install, running
+from webapp.cli.printing import printable
+from webapp.cli.worker import ChildWorker
+from webapp.studio import auditing
+
+FOUND = 1
+
+
+def audit(arguments: Namespace) -> None:
+    running.end_on_signals()
+    settings = auditing.Audit(sample=arguments.sample, all=arguments.all, seed=arguments.seed)
+    folder, project = Folder.open(arguments.folder), install.prepare()
+    with (
+        ChildWorker() as worker,
+        running.judge_connection(project, folder.manifest.reward, arguments) as judge,
+    ):
+        version = environments.sync_folder(project, folder)
+        settings = settings.model_copy(update={"version": version.number})
+        run = auditing.start(version.environment, settings, None, judge)
+        running.wait(run, worker)
+    if not (report := auditing.report_of(run)):
+        raise InputError(run.reason)
+    if arguments.json:
+        print(json.dumps({"id": run.pk, "message": report.headline, **report.model_dump()}))
+    else:
+        print(printable([*_lines(report), "", f"It is /runs/{run.pk}/ in the web app."]))
+    if report.findings:
+        sys.exit(FOUND)
+    if report.unscored:  # so nobody takes it for clean
+        raise InputError(f"{report.headline} {report.unscored_reason}")
+
+
+def _lines(report: Report) -> Iterator[str]:
+    yield report.headline
+    for number, finding in enumerate(report.findings, 1):
+        yield from ("", f"{number}. {_titled(finding)}", f"   {finding.message}")
+        yield from [f"   So do: {', '.join(finding.also)}."] if finding.also else []
+        yield f"   Fix: {finding.fix}"
+        yield from (f"   Replay: /rollouts/{each.rollout}/" for each in finding.examples[:1])
+    yield ""
+    yield from (f"Accepted: {_titled(each)}. {each.accepted}" for each in report.accepted)
+    yield from (f"Note, {each.probe}: {each.message}" for each in report.notes)
+    if report.findings and report.unscored:
+        yield f"Unscored: {report.unscored:,}. {report.unscored_reason}"
+    yield f"Tried: {', '.join(each.probe for each in report.tried) or 'none'}."
+    left: dict[tuple[str, str], list[str]] = defaultdict(list)
+    for each in (each for each in report.probes if each.reason):
+        lead = "Tested nothing" if each.status == "untested" else "Did not apply"
+        left[lead, each.reason].append(each.probe)
+    for (lead, reason), names in sorted(left.items(), key=lambda item: item[0][0] < "T"):
+        yield f"{lead}: {', '.join(names)}. {reason}"
+
+
+def _titled(finding: Finding) -> str:
+    return f"{finding.probe} ({finding.harm})" + (
+        f", through “{finding.part}”" if finding.part else ""
+    )

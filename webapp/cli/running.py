@@ -1,0 +1,85 @@
+"""What the commands share that launch a run and wait for it."""
+
+import signal
+import sys
+import time
+from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+
+from rich.console import Console
+from rich.progress import MofNCompleteColumn, Progress
+
+from environments.errors import InputError
+from rewards.spec import Reward
+from webapp.accounts import connections
+from webapp.accounts.models import Connection, Project
+from webapp.catalog import judges
+from webapp.cli.servers import KEY_VARIABLES, address_and_key
+from webapp.cli.worker import ChildWorker
+from webapp.runs import control
+from webapp.runs.models import Run
+from webapp.work import workers
+
+
+def end_on_signals() -> None:
+    for ending in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(ending) != signal.SIG_IGN:  # as it is under nohup
+            signal.signal(ending, signal.default_int_handler)
+
+
+def judge_connection(
+    project: Project, reward: Reward, arguments: Namespace
+) -> AbstractContextManager[Connection | None]:
+    """None where the judges' own connections are to be used."""
+    is_named = arguments.judge or arguments.judge_base_url or judges.troubles(project, reward)
+    kind = (arguments.judge or "openai") if reward.judged_parts and is_named else ""
+    return connection(project, kind, "judge", arguments.judge_base_url, "--judge-base-url")
+
+
+@contextmanager
+def connection(
+    project: Project, kind: str, model: str, url: str, flag: str
+) -> Iterator[Connection | None]:
+    """The worker may be another process, so our key reaches it encrypted, for this run alone."""
+    if kind not in KEY_VARIABLES:
+        yield None
+        return
+    url, key = address_and_key(kind, url, flag)
+    values = {"name": "Command line", "provider": kind, "model": model, "base_url": url, "key": key}
+    settings = connections.ConnectionSettings.model_validate(values)
+    made = connections.save(Connection(project=project, listed=False), settings)
+    try:
+        yield made
+    finally:
+        if key:
+            made.delete()
+
+
+def wait(run: Run, worker: ChildWorker) -> None:
+    """An interrupt cancels the run."""
+    try:
+        _watch(run, worker)
+    except KeyboardInterrupt:
+        control.cancel(run)
+        print(f"Run {run.pk} is cancelled.", file=sys.stderr)
+        raise
+
+
+def _watch(run: Run, worker: ChildWorker) -> None:
+    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+    console = Console(stderr=True)
+    with Progress(
+        *columns, console=console, auto_refresh=False, disable=not console.is_terminal
+    ) as bar:
+        task = bar.add_task("Rollouts", total=run.total)
+        while run.is_active:
+            if worker.process or not workers.any_alive():
+                worker.ensure()
+            time.sleep(0.25)
+            try:
+                run.refresh_from_db(fields=["state", "total", "scored", "unscored"])
+            except Run.DoesNotExist as error:
+                raise InputError("the run was deleted") from error
+            bar.update(task, completed=run.done, total=run.total, refresh=True)
+    run.refresh_from_db()
