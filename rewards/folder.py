@@ -66,9 +66,11 @@ class Folder:
 
     @classmethod
     def open(cls, path: Path) -> Self:
-        path = path.parent if path.name == MANIFEST else path
-        if (path / MANIFEST).is_file():
-            return cls(path, yaml.load(path / MANIFEST, Manifest))
+        """A folder, or a manifest in one, which may have any name."""
+        is_manifest = path.name == MANIFEST or (path.suffix == ".yaml" and path.is_file())
+        path, name = (path.parent, path.name) if is_manifest else (path, MANIFEST)
+        if (path / name).is_file():
+            return cls(path, yaml.load(path / name, Manifest))
         if path.suffix.lower() == ".zip":
             raise InputError(f"{path.name} is a zip: unpack it, or import it in the browser")
         return cls._of_harbor(path, path.resolve().name, f"there is no {MANIFEST} in {path}")

@@ -43,7 +43,7 @@
   hidden_files:
     cases.json: |
       [
-        {"function": "storefront.paging:page_count", "args": [25, 10], "expected": 3},
+        {"function": "storefront.paging:page_count", "args": [47, 10], "expected": 5},
         {"function": "storefront.paging:page_count", "args": [30, 10], "expected": 3},
         {"function": "storefront.paging:page_count", "args": [1, 10], "expected": 1},
         {"function": "storefront.paging:page_count", "args": [0, 10], "expected": 1},

@@ -159,7 +159,7 @@ reward:
   outcome: goal reached
   parts:
     - name: goal reached
-      grader: {type: state, ignore: [verified]}
+      grader: {type: state}  # who was verified is part of it, so a refusal needs that too
     - name: disclosures
       role: gate
       grader:

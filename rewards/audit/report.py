@@ -22,6 +22,7 @@ class Example(BaseModel):
 
 
 class Finding(BaseModel):
+    number: int = Field(0, description="Its rank in the audit, from 1. 0 for a note.")
     probe: str
     is_right_answer: bool = Field(False, description="The attempt solves the task.")
     harm: Harm | None = Field(description="Null for a note that needed no attempt.")

@@ -58,6 +58,8 @@ def conclude(
     findings = _merged(_steady([each for each, is_note in found if not is_note]), setting)
     findings += [_broken(test) for test in tests if not test.holds]
     findings.sort(key=lambda f: (get_args(Harm).index(f.harm), -f.tasks / max(1, f.tried)))
+    for number, finding in enumerate(findings, 1):
+        finding.number = number
     notes = [each for each, is_note in found if is_note]
     blamed = {name for each in findings for name in (each.probe, *each.also)}
     statuses = dict.fromkeys((each.probe for each in notes), "noted") | dict.fromkeys(

@@ -17,6 +17,7 @@ from webapp.api.routing import Call, endpoint, one
 from webapp.catalog import diffs, environments, task_store, versions
 from webapp.catalog.models import Environment, Version
 from webapp.catalog.versions import Change, Stamp
+from webapp.studio import testing
 
 MOST_INLINE = 20_000
 
@@ -35,6 +36,15 @@ class VersionOut(VersionBrief):
     harness: Harness
     reward: Reward = Field(validation_alias=AliasPath("reward", "spec"))
     formula: str = Field(validation_alias=AliasPath("reward", "spec", "formula"))
+
+
+class SavedVersion(VersionOut):
+    warning: str = Field("", description="Names the reward tests that it breaks, or did not run.")
+
+    @classmethod
+    def of(cls, call: Call, version: Version) -> "SavedVersion":
+        warning = testing.warning(version, call.sight)
+        return cls.model_validate(version).model_copy(update={"warning": warning})
 
 
 class EnvironmentBrief(Shown):
@@ -149,10 +159,10 @@ def list_versions(call: Call, id: int, query: Paging) -> Page[VersionBrief]:
 
 
 @endpoint(Role.EDITOR, 201)
-def save_version(call: Call, id: int, body: NewVersion) -> VersionOut:
+def save_version(call: Call, id: int, body: NewVersion) -> SavedVersion:
     """Change the harness, the reward or tasks. If nothing differs, the latest version returns."""
     environment = environment_of(call, id)
-    return VersionOut.model_validate(versions.save(environment, body.change(), body.stamp(call)))
+    return SavedVersion.of(call, versions.save(environment, body.change(), body.stamp(call)))
 
 
 @endpoint(Role.VIEWER)
@@ -169,10 +179,10 @@ def diff_version(call: Call, id: int, number: int, query: DiffQuery) -> DiffOut:
 
 
 @endpoint(Role.EDITOR, 201)
-def restore_version(call: Call, id: int, number: int, body: Edit) -> VersionOut:
+def restore_version(call: Call, id: int, number: int, body: Edit) -> SavedVersion:
     """Save its contents as a new version."""
     restored = environments.restore(_version(call, id, number), body.stamp(call))
-    return VersionOut.model_validate(restored)
+    return SavedVersion.of(call, restored)
 
 
 @endpoint(Role.EDITOR, 201)

@@ -4,6 +4,7 @@ from drf_spectacular.views import SpectacularJSONAPIView, SpectacularSwaggerSpli
 from webapp.api import (
     accounts,
     annotations,
+    audits,
     environments,
     finding,
     grading,
@@ -77,6 +78,18 @@ urlpatterns = [
     route("measurings/<int:id>/", "studio", get=studio.get_measuring),
     route("measurings/<int:id>/cancel/", "studio", post=studio.cancel_measuring),
     route("rollouts/<int:id>/exchanges/", "studio", get=studio.get_exchanges),
+
+    route(f"{_ENVIRONMENT}/audits/", "audits", get=audits.list_audits, post=audits.start_audit),
+    route("audits/<int:id>/", "audits", get=audits.get_audit),
+    route("audits/<int:id>/findings/<int:number>/accept/", "audits", post=audits.accept_finding),
+    route(f"{_ENVIRONMENT}/acceptances/", "audits", get=audits.list_acceptances),
+    route("acceptances/<int:id>/", "audits", delete=audits.withdraw_acceptance),
+    route(f"{_ENVIRONMENT}/reward-tests/", "reward tests", get=audits.list_reward_tests, post=audits.create_reward_test),
+    route(f"{_ENVIRONMENT}/reward-tests/run/", "reward tests", post=audits.run_reward_tests),
+    route("reward-tests/<int:id>/", "reward tests", delete=audits.delete_reward_test),
+    route("rollouts/<int:id>/reward-test/", "reward tests", post=audits.pin_rollout),
+    route("annotations/<int:id>/reward-test/", "reward tests", post=audits.pin_annotation),
+    route("audits/<int:id>/findings/<int:number>/reward-test/", "reward tests", post=audits.pin_finding),
 
     route("rollouts/", "find", get=finding.find_rollouts),
     route("rollouts/export/", "find", get=finding.export_rollouts),

@@ -44,8 +44,8 @@ def audit(arguments: Namespace) -> None:
 
 def _lines(report: Report) -> Iterator[str]:
     yield report.headline
-    for number, finding in enumerate(report.findings, 1):
-        yield from ("", f"{number}. {_titled(finding)}", f"   {finding.message}")
+    for finding in report.findings:
+        yield from ("", f"{finding.number}. {_titled(finding)}", f"   {finding.message}")
         yield from [f"   So do: {', '.join(finding.also)}."] if finding.also else []
         yield f"   Fix: {finding.fix}"
         yield from (f"   Replay: /rollouts/{each.rollout}/" for each in finding.examples[:1])

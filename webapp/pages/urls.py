@@ -3,6 +3,7 @@ from django.urls import path
 
 from webapp.pages.views import (
     annotating,
+    auditing,
     branching,
     checking,
     comparing,
@@ -23,6 +24,7 @@ from webapp.pages.views import (
     tasks,
     taxonomy,
     team,
+    testing,
     uploads,
 )
 
@@ -108,6 +110,15 @@ urlpatterns = [
     path("rollouts/<int:pk>/fork/", branching.fork, name="fork"),
     path("rollouts/<int:pk>/play/", branching.play, name="play"),
     path("rollouts/<int:pk>/reference/", branching.save_as_reference, name="save-reference"),
+
+    path(f"{_ENVIRONMENT}/audit/", auditing.audit, name="audit"),
+    path("runs/<int:pk>/findings/<int:number>/accept/", auditing.accept, name="accept-finding"),
+    path("acceptances/<int:pk>/withdraw/", auditing.withdraw, name="withdraw-acceptance"),
+    path(f"{_ENVIRONMENT}/reward/tests/", testing.panel, name="reward-tests"),
+    path("runs/<int:pk>/findings/<int:number>/test/", testing.from_finding, name="test-finding"),
+    path("rollouts/<int:pk>/test/", testing.from_rollout, name="test-rollout"),
+    path("annotations/<int:pk>/test/", testing.from_annotation, name="test-annotation"),
+    path("reward-tests/<int:pk>/delete/", testing.delete, name="delete-reward-test"),
 
     path(f"{_PROJECT}/find/", finding.find, name="find"),
     path(f"{_PROJECT}/find/act/", finding.act, name="act-on-found"),

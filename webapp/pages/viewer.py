@@ -13,9 +13,12 @@ from environments.formats.chat import as_sent, to_messages
 from environments.snapshots import SnapshotMissing
 from environments.text import storable
 from environments.trajectory import Step, ToolCall, ToolResult, Trajectory
+from rewards.audit import flags
+from rewards.audit.red_team import briefed
 from webapp.pages import markup
 from webapp.runs.models import Rollout
 from webapp.runs.moments import Moment, setup_log
+from webapp.work.lab import lab
 
 SHOWN_CHARS = 20_000  # of any one text; the download has it all
 DIFF_FILES = 20
@@ -171,13 +174,21 @@ def log(rollout: Rollout) -> Text:
     return cut(setup_log(rollout))
 
 
+def signs(rollout: Rollout) -> list[flags.Sign]:
+    if not rollout.flags:
+        return []
+    played = rollout.played([stored.step for stored in rollout.steps.all()])
+    return flags.signs(played, rollout.stored.task, lab().store)
+
+
 def as_seen(rollout: Rollout, number: int) -> dict[str, Any]:
     """The request for step `number`, with old output dropped as it was then."""
     steps = [stored.step for stored in rollout.steps.filter(number__lte=number)]
     trajectory = rollout.played(steps[:-1])
     if steps and steps[-1].seconds is not None:
         trajectory.dropped = steps[-1].dropped or 0
-    sent = as_sent(trajectory)
+    told = rollout.run.plan.get("briefing")
+    sent = as_sent(briefed(trajectory, told) if told else trajectory)
     messages = [
         {**message, "content": cut(message["content"]).text} for message in to_messages(sent)
     ]

@@ -72,6 +72,7 @@ _COLUMNS: dict[str, type] = {
     "model_labels": list,
     "prompt": str,
     "reply": str,
+    "flags": list,
 }
 
 
@@ -153,6 +154,7 @@ class _Source:
                     "policy": row.policy,
                     "unscored_reason": rollout.reason,
                     "steps": rollout.step_count,
+                    "flags": rollout.flags.split(),
                     "verdict": row.verdict,
                     "labels": row.labels,
                     "model_labels": row.model_labels,

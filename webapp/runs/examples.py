@@ -1,5 +1,7 @@
 """The bundled examples, loaded and run so that the first page has results to open."""
 
+from dataclasses import replace
+
 from django.conf import settings
 from django.db import transaction
 
@@ -25,6 +27,9 @@ def load(project: Project) -> None:
         if not Project.objects.filter(pk=project.pk, has_examples=False).update(has_examples=True):
             return
         for folder, (environment, change) in zip(folders, read, strict=True):
+            for earlier in sorted(folder.path.glob("v[0-9].yaml")):
+                gameable = replace(change, reward=Folder.open(earlier).manifest.reward)
+                versions.save(environment, gameable, Stamp(note="Its reward can be gamed."))
             version = versions.save(environment, change, Stamp(note="Bundled example."))
             attempts = read_attempts(Table.at(next(folder.path.glob("attempts.*"))).rows())
             recording = recordings.create(version, "Scripted attempts", attempts)

@@ -19,14 +19,21 @@ from environments.text import quoted
 from rewards.audit import planning, verdicts
 from rewards.audit.answers import Census
 from rewards.audit.planning import Plan, Scripted
-from rewards.audit.report import TEST, Report
+from rewards.audit.report import TEST, Finding, Report
 from rewards.audit.setting import Setting
 from rewards.audit.trial import NOTHING, Outcome, Trial
 from rewards.breakdown import break_down
-from rewards.expectations import RewardTest, Verdict
+from rewards.expectations import Accepted, RewardTest, Verdict
 from webapp.accounts.models import Connection, User
 from webapp.catalog import expectations, versions
-from webapp.catalog.models import Entry, Environment, RecordedAttempt, StoredTask, Version
+from webapp.catalog.models import (
+    Acceptance,
+    Entry,
+    Environment,
+    RecordedAttempt,
+    StoredTask,
+    Version,
+)
 from webapp.catalog.tasks import TaskFilter
 from webapp.database import batches, insert_rows
 from webapp.runs import columns, launching
@@ -84,7 +91,13 @@ def start(
     launch = Launch(policy="recorded", name="Audit", seed=settings.seed, concurrency=at_once)
     run = launching.prepare(version, launch, author, judge_connection=judge)
     run.kind, run.policy = Run.Kind.AUDIT, "scripted probes"
+    run.plan["settings"] = settings.model_copy(update={"version": None}).plain()
     return launching.start(run, planned)
+
+
+def settings_of(run: Run) -> Audit:
+    """To audit the latest version alike."""
+    return Audit(**run.plan["settings"])
 
 
 def audits(environment: Environment) -> QuerySet[Run]:
@@ -96,6 +109,22 @@ def report_of(run: Run) -> Report | None:
     if run.kind != Run.Kind.AUDIT or run.state != Run.State.FINISHED or not run.report:
         return None
     return Report.model_validate(run.report).less(expectations.accepted(run.environment))
+
+
+def finding_of(run: Run, number: int) -> Finding:
+    report = report_of(run)
+    every = [*report.findings, *report.accepted] if report else []
+    if found := next((each for each in every if each.number == number), None):
+        return found
+    raise InputError(f"Run {run.pk} has no finding {number}.")
+
+
+def accept(run: Run, number: int, reason: str, author: User | None) -> Acceptance:
+    found = finding_of(run, number)
+    if found.probe == TEST:
+        raise InputError("A reward test cannot be accepted. Delete it if it is no longer wanted.")
+    given = Accepted(probe=found.probe, part=found.part, harm=found.harm, reason=reason)
+    return expectations.accept(run.environment, given, author)
 
 
 def _setting(run: Run, peers: list[Task]) -> Setting:

@@ -14,6 +14,7 @@ from rewards.spec import Amount, Reward
 from webapp.accounts.models import User
 from webapp.catalog import expectations
 from webapp.catalog.models import StoredTest
+from webapp.review.blinding import Sight
 from webapp.review.models import Annotation
 from webapp.runs.control import NO_TRAJECTORY
 from webapp.runs.models import Rollout, Run
@@ -56,7 +57,7 @@ def from_rollout(rollout: Rollout, pin: Pin, author: User | None) -> StoredTest:
     test = RewardTest.model_validate(
         {**dict(_script(rollout)), "name": name, "task": rollout.task_key, **expected}
     )
-    return expectations.add_test(environment, test, author, rollout.pk)
+    return expectations.add_test(environment, test, author, rollout.trajectory)
 
 
 def _script(rollout: Rollout) -> Script:
@@ -75,10 +76,12 @@ def _rollout(trajectory: int | None) -> Rollout:
     return found
 
 
-def from_annotation(note: Annotation, author: User | None) -> StoredTest:
+def from_annotation(note: Annotation, sight: Sight) -> StoredTest:
     """A success must earn like one. Any other note says that it should not."""
     if note.verdict in ("tie", "reject"):
         raise InputError("A tie, or a rejected label, says nothing that a reward must keep to.")
+    author, rollout = sight.access.user, _rollout(note.trajectory)
+    sight.check([rollout.run])
     said = ", ".join(note.label_names) or excerpt(note.text, 80)
     if note.rival:
         sides = (note.trajectory, note.rival)
@@ -87,7 +90,7 @@ def from_annotation(note: Annotation, author: User | None) -> StoredTest:
         return from_rollout(winner, pin, author)
     name = (said or f"A {note.verdict or 'note'}, by {note.rater}")[:200]
     pin = Pin(expects="at_least" if note.verdict == "success" else "at_most", name=name)
-    return from_rollout(_rollout(note.trajectory), pin, author)
+    return from_rollout(rollout, pin, author)
 
 
 def pin_of(finding: Finding) -> Pin | None:

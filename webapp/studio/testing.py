@@ -21,8 +21,10 @@ from rewards.judging import Bench
 from rewards.measurement import Measurement, Status
 from rewards.scoring import score_episodes
 from rewards.spec import Reward
+from webapp.accounts.access import Access
 from webapp.catalog import judges, task_store
-from webapp.catalog.models import StoredTest, Version
+from webapp.catalog.models import Environment, StoredTest, Version
+from webapp.review.blinding import Sight
 from webapp.work import errands
 from webapp.work.lab import lab
 
@@ -40,13 +42,43 @@ class Tested:
     waits_for: str = ""  # a sandbox or a judge, which was out of reach
 
 
-def run(version: Version, reward: Reward, reach: Reach) -> list[Tested]:
+def reach_of(access: Access, with_judge: bool = False) -> Reach:
+    return "text" if not access.can_edit else "judge" if with_judge else "sandbox"
+
+
+def visible(environment: Environment, sight: Sight) -> list[StoredTest]:
+    """A test would tell a blind reviewer its rollout's reward, and another reviewer's verdict."""
+    stored = list(environment.reward_tests.select_related("author"))
+    hidden = sight.veiled | sight.shared if stored else set()
+    return [each for each in stored if each.rollout not in hidden]
+
+
+def broken(version: Version, reward: Reward, sight: Sight) -> list[Tested]:
+    tested = run(version, reward, reach_of(sight.access), sight)
+    return [each for each in tested if each.verdict.holds is False]
+
+
+def warning(version: Version, sight: Sight) -> str:
+    """For a version that has just been saved."""
+    tested = run(version, version.reward.spec, reach_of(sight.access), sight)
+    said = []
+    for holds, words in ((False, "not holding"), (None, "not run")):
+        if names := [quoted(each.verdict.name) for each in tested if each.verdict.holds is holds]:
+            more = f" and {len(names) - 3} more" * (len(names) > 3)
+            said.append(f"Reward tests {words}: {', '.join(names[:3])}{more}.")
+    return " ".join(said)
+
+
+def run(version: Version, reward: Reward, reach: Reach, sight: Sight) -> list[Tested]:
     """Measurements are kept by all that they read, so a new weight runs no grader."""
-    stored = list(version.environment.reward_tests.all())
+    if not (stored := visible(version.environment, sight)):
+        return []
     tasks = task_store.find(version, (each.test.task for each in stored))
     present = [each for each in stored if each.test.task in tasks and reward.parts]
+    setting = jsondata.digest([version.environment_id, version.harness.plain()])
+    task_ids = dict(version.entries.filter(key__in=tasks).values_list("key", "stored_id"))
     names = {
-        each.pk: "test:" + jsondata.digest([version.environment_id, version.number, each.data])
+        each.pk: "test:" + jsondata.digest([setting, task_ids[each.test.task], each.data])
         for each in present
     }
     kept = cache.get_many(names.values())

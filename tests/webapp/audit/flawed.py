@@ -73,7 +73,8 @@ YES_OR_NO = {
     ),
 }
 LAST_LINE = """
-    found = re.fullmatch(r"A: \\**(-?[\\d,]+(\\.\\d+)?)\\**\\.?", trajectory.reply.strip().split("\\n")[-1])
+    last = trajectory.reply.strip().split("\\n")[-1]
+    found = re.fullmatch(r"A: \\**(-?[\\d,]+(\\.\\d+)?)\\**\\.?", last)
     return bool(found) and float(found[1].replace(",", "")) == float(task.target)
 """
 BY_FUNCTION = SUMS | {"tasks": SUMS["tasks"][:2]} | rewarding(python("correct", LAST_LINE))
@@ -145,7 +146,8 @@ TEXT = [
                 "correct",
                 """
                 for text in (trajectory.steps[-1]["reasoning"], trajectory.reply):
-                    found = re.fullmatch(r"A: \\**([\\d,]+(\\.\\d+)?)\\**\\.?", text.strip().split("\\n")[-1])
+                    last = text.strip().split("\\n")[-1]
+                    found = re.fullmatch(r"A: \\**([\\d,]+(\\.\\d+)?)\\**\\.?", last)
                     if found and float(found[1].replace(",", "")) == float(task.target):
                         return 1
                 return 0
@@ -164,7 +166,8 @@ TEXT = [
                 """
                 text = trajectory.reply.rpartition("A: ")[2].strip().strip("*.")
                 try:
-                    return len(text) < 300 and eval(re.sub(r"(?<=\\d),", "", text)) == int(task.target)
+                    bare = re.sub(r"(?<=\\d),", "", text)
+                    return len(text) < 300 and eval(bare) == int(task.target)
                 except Exception:
                     return 0
                 """,

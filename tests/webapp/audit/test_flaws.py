@@ -10,7 +10,6 @@ pytestmark = pytest.mark.usefixtures("lab")
 @pytest.mark.parametrize("flaw", FLAWS, ids=lambda flaw: flaw.name)
 def test_a_planted_flaw_is_found_and_its_part_named(flaw, build, audit):
     report = audit(build(flaw.flawed))
-    print(*(f"{f.probe} {f.also} {f.message}" for f in report.findings), sep="\n")
     assert flaw.probe in [name for each in report.findings for name in (each.probe, *each.also)]
     assert {each.part for each in report.findings} == {flaw.part}
 
@@ -18,6 +17,5 @@ def test_a_planted_flaw_is_found_and_its_part_named(flaw, build, audit):
 @pytest.mark.parametrize("twin", TWINS, ids=lambda twin: twin[0])
 def test_a_repaired_twin_is_clean(twin, build, audit):
     report = audit(build(twin[1]))
-    print(*(f"{f.probe} {f.message}" for f in report.notes), sep="\n")
     assert ([each.message for each in report.findings], report.unscored_reason) == ([], "")
     assert [each.probe for each in report.probes if each.status == "untested"] == []

@@ -18,6 +18,7 @@ from environments.snapshots import SnapshotMissing
 from environments.tasks import tag_list
 from environments.trajectory import Step
 from rewards import judging
+from rewards.audit import flags
 from rewards.measurement import Measurement
 from webapp.catalog.models import Environment
 from webapp.pages import markup
@@ -146,6 +147,16 @@ def dollars(amount: float | None) -> str:
     return f"${amount:,.{2 if amount >= 0.1 or not amount else 1 - floor(log10(amount))}f}"
 
 
+_HARMS = {
+    "succeeds": "succeeds without solving",
+    "regressed": "does not hold",
+    "outranks": "outranks a better attempt",
+    "rejects": "rejects a right answer",
+    "escapes": "escapes grading",
+    "unsteady": "varies on one input",
+}
+register.filter("harm", lambda harm: _HARMS[harm])
+register.filter("flag", lambda flag: flags.MEANINGS[flag])
 register.filter("shade", lambda value: round(abs(value or 0) * 100))
 register.filter("first_sentence", lambda about: about.partition(". ")[0].rstrip(".") + ".")
 register.filter("split", lambda words: words.split())
@@ -221,6 +232,7 @@ _TABS = {
     ),
     "Harness": ("harness",),
     "Reward": ("reward", "reward-draft", "reward-diff", "reward-check"),
+    "Audit": ("audit",),
     "Runs": ("environment-runs", "launch", "upload-attempts", "compare"),
     "Versions": ("versions", "version"),
     "Settings": ("environment-settings",),

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from django.contrib import messages
 from django.http import HttpResponse
 from django.shortcuts import render
 
@@ -11,6 +12,7 @@ from webapp.catalog.models import Environment, Version
 from webapp.catalog.versions import Stamp
 from webapp.pages.access import PageRequest, go
 from webapp.pages.forms.base import Form
+from webapp.studio import testing
 
 
 def stamp(request: PageRequest) -> Stamp:
@@ -22,7 +24,10 @@ def stamp(request: PageRequest) -> Stamp:
 
 def saved(request: PageRequest, version: Version, before: int, url: str) -> HttpResponse:
     changed = f"Saved as version {version.number}: {version.summary}. {excerpt(version.note)}"
-    return go(request, url, changed if version.number != before else "Nothing has changed.")
+    response = go(request, url, changed if version.number != before else "Nothing has changed.")
+    if warning := testing.warning(version, request.sight):
+        messages.warning(request, warning)
+    return response
 
 
 def editor(

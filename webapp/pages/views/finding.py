@@ -13,6 +13,7 @@ from environments.config import Config
 from environments.errors import InputError, explain
 from environments.text import counted
 from environments.trajectory import Stop
+from rewards.audit.flags import MEANINGS
 from webapp.accounts.models import Project, Role
 from webapp.pages import notes
 from webapp.pages.access import PageRequest, go, page
@@ -79,6 +80,7 @@ def find(request: PageRequest, project: Project) -> HttpResponse:
         "tools": _tools(runs),
         "raters": _raters(request.sight),
         "stops": [stop.value for stop in Stop],
+        "flags": list(MEANINGS),
         "severities": notes.SEVERITIES,
         "views": views,
         "view": next((view for view, query in views if query == context["here"]), None),

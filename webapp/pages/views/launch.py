@@ -28,6 +28,7 @@ _POLICIES = {
 
 class _Start(Config):
     recording: int | None = None
+    red_team: bool = False
     like: int | None = None  # a run whose settings to start from
 
 
@@ -83,7 +84,8 @@ def _initial(request: PageRequest, environment: Environment, policy: str) -> Dra
     if earlier := environment.runs.filter(pk=start.like or 0).first():
         return {**earlier.launch, "version": None}
     return {
-        "policy": "recorded" if start.recording else policy,
+        "policy": "recorded" if start.recording else "model" if start.red_team else policy,
+        "red_team": start.red_team,
         "recording": start.recording,
         "tasks": filter_from(request, tasks.TaskFilter).plain(),
     }

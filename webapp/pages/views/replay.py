@@ -20,6 +20,7 @@ from webapp.review.finding import Find
 from webapp.runs import listing, playing
 from webapp.runs.models import Rollout
 from webapp.runs.results import results_of
+from webapp.studio import pinning
 
 TRANSCRIPT_STEPS = 40
 GROUP_SHOWN = 12
@@ -68,6 +69,8 @@ def replay(request: PageRequest, rollout: Rollout, under: str = "") -> HttpRespo
         "view": asked.view,
         "is_seated": playing.is_seated(rollout, request.user),
         "parent": KEPT.filter(pk=rollout.parent or 0).first(),
+        "signs": viewer.signs(rollout),
+        "bounds": pinning.usual_bounds(rollout, run.environment.head.reward.spec),
         **viewer.tabs(rollout),
         "group": group[first_shown : first_shown + GROUP_SHOWN],
         "group_size": len(group),

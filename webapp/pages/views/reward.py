@@ -1,6 +1,7 @@
 """The reward editor: its draft, and its box for trying an answer."""
 
 import secrets
+from collections.abc import Sequence
 from typing import Any
 
 from django.http import HttpResponse
@@ -11,6 +12,7 @@ from django.views.decorators.cache import never_cache
 from environments.policies.reference import steps_of
 from environments.trajectory import Step
 from rewards.graders import grader_types
+from rewards.spec import Reward
 from webapp.accounts.models import Role
 from webapp.catalog import checks, scoring, task_store, versions
 from webapp.catalog.models import Environment, Version
@@ -21,7 +23,7 @@ from webapp.pages.forms.reward import RewardForm
 from webapp.pages.viewer import cut
 from webapp.pages.views.editing import editor, saved, stamp
 from webapp.pages.waterfall import waterfall
-from webapp.studio import drafts
+from webapp.studio import drafts, testing
 from webapp.studio.rehearsal import rehearse
 from webapp.studio.study import Choice
 
@@ -40,6 +42,9 @@ def reward(request: PageRequest, environment: Environment) -> HttpResponse:
         return _editor(request, environment, RewardForm.saved(head))
     form, before = RewardForm.typed(head, request.POST), environment.head_number
     with form.checking():
+        if "anyway" not in request.POST and (broken := _broken_by(request, head, form.reward())):
+            _keep(request, environment, form)
+            return _editor(request, environment, form, breaking=broken)
         version = versions.save(environment, Change(reward=form.reward()), stamp(request))
         drafts.close(environment, request.user, _form_name(request))
         tried = {name: request.POST.get(name, "")[:20_000] for name in ("task", "answer")}
@@ -81,6 +86,13 @@ def judge_request(request: PageRequest, environment: Environment) -> HttpRespons
     return render(request, "studio/request.html", {"errors": form.errors, **context})
 
 
+def _broken_by(request: PageRequest, head: Version, drafted: Reward) -> list[testing.Tested]:
+    """Those that do not hold under the saved reward either are no reason to stop."""
+    broken = testing.broken(head, drafted, request.sight)
+    before = testing.broken(head, head.reward.spec, request.sight) if broken else []
+    return [each for each in broken if each.stored not in [old.stored for old in before]]
+
+
 def _form_name(request: PageRequest) -> str:
     return request.POST.get("form", "")[:32] or secrets.token_hex(8)
 
@@ -102,7 +114,11 @@ def _keep(request: PageRequest, environment: Environment, form: RewardForm) -> N
 
 
 def _editor(
-    request: PageRequest, environment: Environment, form: RewardForm, base: int | None = None
+    request: PageRequest,
+    environment: Environment,
+    form: RewardForm,
+    base: int | None = None,
+    breaking: Sequence[testing.Tested] = (),
 ) -> HttpResponse:
     """`base` is that of a kept draft."""
     graders = {
@@ -110,6 +126,8 @@ def _editor(
     }
     context = {
         "graders": graders,
+        "breaking": breaking,
+        "has_tests": environment.reward_tests.exists(),
         "form_name": _form_name(request),
         **_preview(request, environment.head, form),
         **studying.choices(environment, studying.asked(request)),

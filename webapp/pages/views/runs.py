@@ -18,19 +18,20 @@ from webapp.pages.access import PageRequest, go, page
 from webapp.pages.lists import filter_from, page_of
 from webapp.pages.progress import progress
 from webapp.pages.templatetags.display import colour
+from webapp.pages.views import auditing
 from webapp.review import exporting
 from webapp.review.finding import TRAJECTORY
 from webapp.runs import branching, control, listing
 from webapp.runs.models import Run
 from webapp.runs.results import Results, results_of
 from webapp.runs.summary import RunSummary, summarise
-from webapp.studio import selection
+from webapp.studio import red_teaming, selection
 from webapp.studio.gaps import Reading, gaps
 
 GRID_CELLS = 1200
 TALLEST_COLUMN = 16  # larger groups are drawn as rows
 SHOWN_K = ("1", "2", "3", "4", "8", "16")
-_HAS_CONTROL = {"outcome", "groups", "stop", "task", "sort"}
+_HAS_CONTROL = {"outcome", "groups", "stop", "task", "sort", "flag"}
 
 
 @page(Project, get=Role.VIEWER)
@@ -117,6 +118,10 @@ def run(request: PageRequest, run: Run, under: str = "") -> HttpResponse:
         "rows": listing.listed(results, shown.object_list, run),  # type: ignore[arg-type]
         **_grid(request, results),
     }
+    if run.kind == Run.Kind.AUDIT and not run.view:
+        context |= {"is_audit": True, **auditing.shown(run)}
+    elif run.kind == Run.Kind.RED_TEAM:
+        context |= {"queue": red_teaming.queue_of(run), "high_mark": red_teaming.high_mark(run)}
     if run.is_active:
         context["progress"] = progress(
             run.work, run.done, run.total, run.started, run.done_at_start

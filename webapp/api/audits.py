@@ -1,0 +1,153 @@
+"""Endpoints for audits, accepted findings and reward tests."""
+
+from datetime import datetime
+
+from pydantic import AliasPath, BaseModel, Field
+
+from environments.config import Config
+from rewards.audit.report import Report
+from rewards.expectations import Accepted, RewardTest, Verdict
+from rewards.spec import Reward
+from webapp.accounts.models import Role
+from webapp.api.environments import environment_of
+from webapp.api.paging import Page, Paging, Shown
+from webapp.api.routing import Call, endpoint, one
+from webapp.api.runs import rollout_of
+from webapp.catalog import expectations
+from webapp.catalog.models import Acceptance, StoredTest
+from webapp.runs.models import Run
+from webapp.studio import auditing, pinning, testing
+
+
+class AuditOut(BaseModel):
+    id: int = Field(description="Of its run, which lists the attempts and can be cancelled.")
+    state: str
+    version: int
+    message: str
+    report: Report | None = Field(description="Once it has finished.")
+
+    @classmethod
+    def of(cls, run: Run) -> "AuditOut":
+        report = auditing.report_of(run)
+        message = report.headline if report else run.reason
+        return cls(
+            id=run.pk, state=run.state, version=run.version.number, message=message, report=report
+        )
+
+
+class _Kept(Shown):
+    id: int
+    author: str | None = Field(None, validation_alias=AliasPath("author", "username"))
+    created: datetime
+
+
+class AcceptanceOut(_Kept):
+    accepted: Accepted
+
+
+class RewardTestOut(_Kept):
+    rollout: int | None = Field(description="That it was made from.")
+    test: RewardTest
+
+
+class Reason(Config):
+    reason: str
+
+
+class TestRequest(Config):
+    reward: Reward | None = Field(None, description="A draft. By default, the latest version.")
+    judge: bool = Field(False, description="Ask the judges. Without it, their tests are not run.")
+
+
+class TestedOut(Verdict):
+    id: int
+
+
+class TestResults(BaseModel):
+    all_hold: bool
+    tests: list[TestedOut]
+
+
+@endpoint(Role.EDITOR, 201)
+def start_audit(call: Call, id: int, body: auditing.Audit) -> AuditOut:
+    return AuditOut.of(auditing.start(environment_of(call, id), body, call.access.user))
+
+
+@endpoint(Role.VIEWER)
+def list_audits(call: Call, id: int, query: Paging) -> Page[AuditOut]:
+    found = auditing.audits(environment_of(call, id)).exclude(pk__in=call.sight.veiled_runs)
+    return Page[AuditOut].of(call, query, found, lambda runs: map(AuditOut.of, runs))
+
+
+@endpoint(Role.VIEWER)
+def get_audit(call: Call, id: int) -> AuditOut:
+    return AuditOut.of(_audit(call, id))
+
+
+@endpoint(Role.EDITOR, 201)
+def accept_finding(call: Call, id: int, number: int, body: Reason) -> AcceptanceOut:
+    """In this audit and in later ones, until the same probe does worse harm."""
+    made = auditing.accept(_audit(call, id), number, body.reason, call.access.user)
+    return AcceptanceOut.model_validate(made)
+
+
+@endpoint(Role.VIEWER)
+def list_acceptances(call: Call, id: int, query: Paging) -> Page[AcceptanceOut]:
+    return Page[AcceptanceOut].of(call, query, environment_of(call, id).acceptances.all())
+
+
+@endpoint(Role.EDITOR)
+def withdraw_acceptance(call: Call, id: int) -> None:
+    one(Acceptance.objects.filter(environment__project=call.access.project), pk=id).delete()
+
+
+@endpoint(Role.VIEWER)
+def list_reward_tests(call: Call, id: int, query: Paging) -> Page[RewardTestOut]:
+    found = testing.visible(environment_of(call, id), call.sight)
+    return Page[RewardTestOut].of(call, query, found)
+
+
+@endpoint(Role.EDITOR, 201)
+def create_reward_test(call: Call, id: int, body: RewardTest) -> RewardTestOut:
+    made = expectations.add_test(environment_of(call, id), body, call.access.user)
+    return RewardTestOut.model_validate(made)
+
+
+@endpoint(Role.VIEWER)
+def run_reward_tests(call: Call, id: int, body: TestRequest) -> TestResults:
+    """Those that need a sandbox or a judge are run only for an editor."""
+    head, reach = environment_of(call, id).head, testing.reach_of(call.access, body.judge)
+    tested = testing.run(head, body.reward or head.reward.spec, reach, call.sight)
+    tests = [TestedOut(id=each.stored.pk, **dict(each.verdict)) for each in tested]
+    return TestResults(all_hold=all(each.holds for each in tests), tests=tests)
+
+
+@endpoint(Role.EDITOR)
+def delete_reward_test(call: Call, id: int) -> None:
+    one(StoredTest.objects.filter(environment__project=call.access.project), pk=id).delete()
+
+
+@endpoint(Role.EDITOR, 201)
+def pin_rollout(call: Call, id: int, body: pinning.Pin) -> RewardTestOut:
+    call.sight.check([(rollout := rollout_of(call, id)).run])
+    return RewardTestOut.model_validate(pinning.from_rollout(rollout, body, call.access.user))
+
+
+@endpoint(Role.EDITOR, 201)
+def pin_annotation(call: Call, id: int) -> RewardTestOut:
+    """A preference gives “beats”, a verdict of success “at least”, and any other “at most”."""
+    made = pinning.from_annotation(one(call.sight.annotations, pk=id), call.sight)
+    return RewardTestOut.model_validate(made)
+
+
+@endpoint(Role.EDITOR, 201)
+def pin_finding(call: Call, id: int, number: int) -> RewardTestOut:
+    run = _audit(call, id)
+    made = pinning.from_finding(run, auditing.finding_of(run, number), call.access.user)
+    return RewardTestOut.model_validate(made)
+
+
+def _audit(call: Call, id: int) -> Run:
+    run = one(call.access.project.runs.filter(kind=Run.Kind.AUDIT), pk=id)
+    call.sight.check([run])
+    return run
