@@ -1,13 +1,16 @@
 import re
 import runpy
 
+import pytest
+
 from rewards.folder import Folder
 from tests.samples import ROOT
 
 
-def test_the_grader_reference_is_up_to_date():
-    writer = runpy.run_path(ROOT / "docs/write_graders.py")
-    assert writer["PAGE"].read_text() == writer["page"](), "run docs/write_graders.py"
+@pytest.mark.parametrize("script", ["docs/write_graders.py", "docs/write_probes.py"])
+def test_a_generated_page_is_up_to_date(script):
+    writer = runpy.run_path(ROOT / script)
+    assert writer["PAGE"].read_text() == writer["page"](), f"run {script}"
 
 
 def test_the_format_page_s_example_loads(tmp_path):

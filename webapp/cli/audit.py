@@ -46,7 +46,7 @@ def _lines(report: Report) -> Iterator[str]:
     yield report.headline
     for finding in report.findings:
         yield from ("", f"{finding.number}. {_titled(finding)}", f"   {finding.message}")
-        yield from [f"   So do: {', '.join(finding.also)}."] if finding.also else []
+        yield from [f"   It also lets through: {', '.join(finding.also)}."] if finding.also else []
         yield f"   Fix: {finding.fix}"
         yield from (f"   Replay: /rollouts/{each.rollout}/" for each in finding.examples[:1])
     yield ""
