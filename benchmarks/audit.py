@@ -1,4 +1,4 @@
-"""`rewardlab audit` on text tasks with three parts, from the command's start to its exit."""
+"""Auditing text tasks with three parts: in the running app, and by `rewardlab audit`."""
 
 import argparse
 import json
@@ -10,7 +10,7 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parent.parent))
 from tests.installation import Installation
-from tests.samples import write_folder
+from tests.samples import wait_for, write_folder
 
 
 def timed(site, folder):
@@ -20,18 +20,28 @@ def timed(site, folder):
     return time.perf_counter() - start, json.loads(done.stdout)["attempts"]
 
 
+def timed_in_app(site):
+    start = time.perf_counter()
+    made = site.api("environments/1/audits/", {"all": True})
+    wait_for(lambda: site.sql(f"SELECT 1 FROM runs_run WHERE id = {made['id']} AND ended NOT NULL"))
+    assert site.api(f"audits/{made['id']}/")["report"]["findings"] == []
+    return time.perf_counter() - start
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tasks", type=int, default=50)
     parser.add_argument("--repeats", type=int, default=5)
     asked = parser.parse_args()
-    times = {"on a new data folder": [], "on one that exists": []}
+    times = {"the command, on a new data folder": [], "the command": [], "in the app": []}
     for _ in range(asked.repeats):
         with tempfile.TemporaryDirectory() as name, Installation(Path(name)) as site:
             folder = write_folder(site.folder / "sums", asked.tasks)
-            for own in times.values():
+            for own in list(times.values())[:2]:
                 seconds, attempts = timed(site, folder)
                 own.append(seconds)
+            site.serve()
+            times["in the app"].append(timed_in_app(site))
     print(f"{asked.tasks} tasks, {attempts:,} attempts")
     for title, own in times.items():
         print(f"{title}: {statistics.median(own):.1f} s ({min(own):.1f} to {max(own):.1f})")

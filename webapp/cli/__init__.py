@@ -1,6 +1,7 @@
 """The `rewardlab` command. Each subcommand's module is imported only when it runs."""
 
 import argparse
+import gc
 import io
 import os
 import sys
@@ -96,6 +97,7 @@ def _parser() -> tuple[argparse.ArgumentParser, list[str]]:
 
 def main() -> None:
     os.environ["DJANGO_SETTINGS_MODULE"] = "webapp.settings"
+    gc.set_threshold(50_000)  # at the usual 700, imports and migrations spend a third on collecting
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     parser, ours = _parser()

@@ -21,15 +21,14 @@ FOUND = 1
 def audit(arguments: Namespace) -> None:
     running.end_on_signals()
     settings = auditing.Audit(sample=arguments.sample, all=arguments.all, seed=arguments.seed)
-    folder, project = Folder.open(arguments.folder), install.prepare()
-    with (
-        ChildWorker() as worker,
-        running.judge_connection(project, folder.manifest.reward, arguments) as judge,
-    ):
-        version = environments.sync_folder(project, folder)
-        settings = settings.model_copy(update={"version": version.number})
-        run = auditing.start(version.environment, settings, None, judge)
-        running.wait(run, worker)
+    folder = Folder.open(arguments.folder)
+    with ChildWorker() as worker:
+        project = install.prepare(if_new=worker.ensure)  # so it loads while we migrate
+        with running.judge_connection(project, folder.manifest.reward, arguments) as judge:
+            version = environments.sync_folder(project, folder)
+            settings = settings.model_copy(update={"version": version.number})
+            run = auditing.start(version.environment, settings, None, judge)
+            running.wait(run, worker)
     if not (report := auditing.report_of(run)):
         raise InputError(run.reason)
     if arguments.json:

@@ -76,7 +76,7 @@ def _watch(run: Run, worker: ChildWorker) -> None:
         while run.is_active:
             if worker.process or not workers.any_alive():
                 worker.ensure()
-            time.sleep(0.25)
+            time.sleep(0.1)
             try:
                 run.refresh_from_db(fields=["state", "total", "scored", "unscored"])
             except Run.DoesNotExist as error:

@@ -19,6 +19,7 @@ app.conf.update(
     worker_hijack_root_logger=False,
     worker_prefetch_multiplier=1,
     worker_redirect_stdouts=False,
+    worker_timer_precision=0.1,  # stopping waits for the timer's next tick
     broker_connection_retry_on_startup=True,
     broker_url="filesystem://localhost",
     broker_transport="webapp.work.transport:Transport",

@@ -26,3 +26,7 @@ class Channel(filesystem.Channel):
 class Transport(filesystem.Transport):
     Channel = Channel
     polling_interval = 0.05
+
+    def drain_events(self, connection: Any, timeout: float | None = None, **_: Any) -> None:
+        """Celery looks for a signal to stop only between two calls, and asks for 2 s."""
+        super().drain_events(connection, min(timeout or 0.1, 0.1))
