@@ -7,12 +7,13 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from environments.errors import InputError
+from rewards import grading
 from rewards.audit.report import Finding, Report
 from rewards.folder import Folder
 from webapp.catalog import environments
 from webapp.cli import install, running
 from webapp.cli.printing import printable
-from webapp.cli.worker import ChildWorker
+from webapp.cli.worker import ThreadWorker
 from webapp.studio import auditing
 
 FOUND = 1
@@ -22,12 +23,13 @@ def audit(arguments: Namespace) -> None:
     running.end_on_signals()
     settings = auditing.Audit(sample=arguments.sample, all=arguments.all, seed=arguments.seed)
     folder = Folder.open(arguments.folder)
-    with ChildWorker() as worker:
-        project = install.prepare(if_new=worker.ensure)  # so it loads while we migrate
-        with running.judge_connection(project, folder.manifest.reward, arguments) as judge:
-            version = environments.sync_folder(project, folder)
-            settings = settings.model_copy(update={"version": version.number})
-            run = auditing.start(version.environment, settings, None, judge)
+    grading.warm_up()
+    project = install.prepare()
+    with running.judge_connection(project, folder.manifest.reward, arguments) as judge:
+        version = environments.sync_folder(project, folder)
+        settings = settings.model_copy(update={"version": version.number})
+        run = auditing.start(version.environment, settings, None, judge)
+        with ThreadWorker(run.work) as worker:
             running.wait(run, worker)
     if not (report := auditing.report_of(run)):
         raise InputError(run.reason)

@@ -16,7 +16,7 @@ from webapp.accounts import connections
 from webapp.accounts.models import Connection, Project
 from webapp.catalog import judges
 from webapp.cli.servers import KEY_VARIABLES, address_and_key
-from webapp.cli.worker import ChildWorker
+from webapp.cli.worker import ChildWorker, ThreadWorker
 from webapp.runs import control
 from webapp.runs.models import Run
 from webapp.work import workers
@@ -56,7 +56,7 @@ def connection(
             made.delete()
 
 
-def wait(run: Run, worker: ChildWorker) -> None:
+def wait(run: Run, worker: ChildWorker | ThreadWorker) -> None:
     """An interrupt cancels the run."""
     try:
         _watch(run, worker)
@@ -66,7 +66,7 @@ def wait(run: Run, worker: ChildWorker) -> None:
         raise
 
 
-def _watch(run: Run, worker: ChildWorker) -> None:
+def _watch(run: Run, worker: ChildWorker | ThreadWorker) -> None:
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())
     console = Console(stderr=True)
     with Progress(
@@ -74,7 +74,7 @@ def _watch(run: Run, worker: ChildWorker) -> None:
     ) as bar:
         task = bar.add_task("Rollouts", total=run.total)
         while run.is_active:
-            if worker.process or not workers.any_alive():
+            if worker.is_started or not workers.any_alive():
                 worker.ensure()
             time.sleep(0.1)
             try:

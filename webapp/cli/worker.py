@@ -1,4 +1,4 @@
-"""`rewardlab worker`, and a worker as the child of another command."""
+"""`rewardlab worker`, and a worker for the length of another command."""
 
 import os
 import signal
@@ -14,6 +14,7 @@ from django.conf import settings
 
 from webapp.cli import install
 from webapp.work import workers
+from webapp.work.lab import lab
 
 STOP_SECONDS = 15
 
@@ -44,6 +45,10 @@ class ChildWorker:
     def __enter__(self) -> Self:
         return self
 
+    @property
+    def is_started(self) -> bool:
+        return self.process is not None
+
     def ensure(self) -> None:
         """Start the worker, or start it again if it has died."""
         if self.process and self.process.poll() is None:
@@ -71,3 +76,30 @@ class ChildWorker:
             self.process.kill()
             self.process.wait()
         workers.forget(workers.name_of(self.process.pid))
+
+
+class ThreadWorker:
+    """Does one piece of work in this process, which spares a short one a worker's start."""
+
+    def __init__(self, work: str) -> None:
+        self.work, self.thread = work, threading.Thread()
+
+    def __enter__(self) -> Self:
+        return self
+
+    @property
+    def is_started(self) -> bool:
+        return self.thread.ident is not None
+
+    def ensure(self) -> None:
+        from webapp import jobs
+
+        if not self.thread.is_alive():
+            self.thread = threading.Thread(target=jobs.task, args=[self.work], daemon=True)
+            self.thread.start()
+
+    def __exit__(self, *_: object) -> None:
+        workers.stopping.set()
+        if self.is_started:
+            self.thread.join(STOP_SECONDS)
+        lab().close()
