@@ -5,7 +5,7 @@ import psutil
 import pytest
 
 from tests.installation import is_gone
-from tests.samples import chat, wait_for, write_folder, write_jsonl
+from tests.samples import ROOT, chat, wait_for, write_folder, write_jsonl
 from tests.standin import failure, judge
 
 
@@ -117,3 +117,19 @@ def test_import_stores_a_run_once_and_names_what_it_refuses(new_installation, tm
     assert "left out: a.jsonl: line 3: the messages" in first.stderr
     assert (labelled.stdout, refused.returncode) == ("Imported 1 annotation.\n", 2)
     assert refused.stderr.startswith("rewardlab: labels.csv: not valid JSON")
+
+
+def test_audit_exits_by_what_it_finds_and_counts_reward_tests(new_installation, folder):
+    def audit():
+        done = new_installation.call("audit", folder, "--json")
+        return done.returncode, [each["probe"] for each in json.loads(done.stdout)["findings"]]
+
+    assert audit() == (0, [])
+    write_jsonl(folder / "tests.jsonl", [{"task": 1, "completion": "A: 2", "at_most": 1}])
+    with (folder / "environment.yaml").open("a") as manifest:
+        manifest.write("reward_tests: {file: tests.jsonl}\n")
+    assert audit() == (1, ["reward_test"])
+    done = new_installation.call("audit", ROOT / "examples/word-problems/v1.yaml", "--sample", 3)
+    assert (done.returncode, done.stderr) == (1, "")
+    assert "1. many_answers (succeeds), through “correct”" in done.stdout
+    assert "Did not apply: " in done.stdout

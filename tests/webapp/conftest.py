@@ -185,3 +185,17 @@ def worker():
     for thread in threads.values():
         thread.join()
     workers.stopping.clear()
+
+
+@pytest.fixture
+def person(project, member, api_with):
+    """A member's API, with their signed-in client as `pages`."""
+
+    def make(name, role="reviewer"):
+        user = member(role, name)
+        call = api_with(tokens.create(project, user, "tests")[1])
+        call.pages = Client()
+        call.pages.force_login(user, "django.contrib.auth.backends.ModelBackend")
+        return call
+
+    return make

@@ -20,6 +20,7 @@ from webapp.review import asking, queues
 from webapp.review.blinding import Sight
 from webapp.review.finding import Find
 from webapp.review.models import Annotation
+from webapp.studio import auditing
 
 V, R, E, O, A = "viewer", "reviewer", "editor", "owner", "administrator"  # noqa: E741
 ANYONE, SIGNED_IN = "anyone", "signed in"
@@ -110,6 +111,14 @@ PAGES = {
     "queues/{queue}/": {"get": V, "post": E},
     "queues/{queue}/next/": {"get": R},
     "items/{item}/": {"get": V, "post": R},
+    f"{ENV}/audit/": {"get": V, "post": E},
+    f"{ENV}/reward/tests/": {"post": V},
+    "runs/{audit}/findings/1/accept/": {"post": E},
+    "runs/{audit}/findings/1/test/": {"post": E},
+    "acceptances/{acceptance}/withdraw/": {"post": E},
+    "rollouts/{rollout}/test/": {"post": E},
+    "annotations/{annotation}/test/": {"post": E},
+    "reward-tests/{test}/delete/": {"post": E},
 }
 
 NAMED, MODEL, FILE = {"name": "New"}, {"name": "New", "model": "m"}, "a file"
@@ -121,6 +130,7 @@ NEEDING_MORE = ("generate/preview/", "snapshot/", "path=a", "act/", "runs={run}"
 NEEDING_MORE += ("preferences/", "annotations/import/", "/review/", "skip/", "settle/", "resume/")
 NEEDING_ROLLOUTS = ("rollouts/annotate/", "queues/", "queues/ask/")
 SAID, VERDICT = {"text": "Hm."}, {"verdict": "success"}
+TEST = {**NAMED, "task": 1, "completion": "A: 2", "at_least": 1}
 ROUTES = {  # a role, or a role and a body that the route accepts
     "": {"get": ANYONE},
     "schema/": {"get": ANYONE},
@@ -199,6 +209,17 @@ ROUTES = {  # a role, or a role and a body that the route accepts
     "items/{item}/review/": {"post": (R, VERDICT)},
     "items/{item}/skip/": {"post": R},
     "items/{item}/settle/": {"post": (R, VERDICT)},
+    f"{ENV}/audits/": {"get": V, "post": E},
+    "audits/{audit}/": {"get": V},
+    "audits/{audit}/findings/1/accept/": {"post": (E, {"reason": "Known."})},
+    "audits/{audit}/findings/1/reward-test/": {"post": E},
+    f"{ENV}/acceptances/": {"get": V},
+    "acceptances/{acceptance}/": {"delete": E},
+    f"{ENV}/reward-tests/": {"get": V, "post": (E, TEST)},
+    f"{ENV}/reward-tests/run/": {"post": V},
+    "reward-tests/{test}/": {"delete": E},
+    "rollouts/{rollout}/reward-test/": {"post": (E, {"expects": "at_most"})},
+    "annotations/{annotation}/reward-test/": {"post": E},
     "project/": {"get": V, "patch": (O, NAMED)},
     "projects/": {"post": (A, NAMED)},
     "members/": {"get": V},
@@ -220,8 +241,10 @@ def task_file():
 
 
 @pytest.fixture
-def world(project, member, environment, connection, standin, launch, work):
+def world(project, member, environment, make_environment, connection, standin, launch, work):
     """One of everything, as the values for the addresses above."""
+    gameable = make_environment(reward={"parts": [{"name": "in", "grader": {"type": "contains"}}]})
+    audit = work(auditing.start(gameable, auditing.Audit(sample=1), None))
     standin.respond = lambda request: failure(400) if request.number == 1 else reply("A: 2")
     run, founder = work(launch(environment)), member("owner", "founder")
     made = {
@@ -253,6 +276,9 @@ def world(project, member, environment, connection, standin, launch, work):
         "item": queue.items.get(),
         "asking": asking.start(sight, first, question).queue,
         "label": project.labels.first(),
+        "test": environment.reward_tests.create(data=TEST),
+        "acceptance": environment.acceptances.create(data={"probe": "echo", "reason": "Known."}),
+        "audit": audit,
     }
     return {name: each.pk for name, each in made.items()}
 
@@ -283,6 +309,7 @@ def test_pages(world, project, member, visitor):
     if visitor in RANKS:
         world["token"] = tokens.create(project, user, "Mine")[0].pk
     form = {"base": 1, "name": "New", "role": "editor", **SOLVED}
+    form |= {"reason": "Known.", "expects": "at_most"}
     wrong, client = {}, Client()
     if user:
         client.force_login(user, "django.contrib.auth.backends.ModelBackend")

@@ -1,9 +1,7 @@
 import json
 
 import pytest
-from django.test import Client
 
-from webapp.accounts import tokens
 from webapp.accounts.access import Access
 from webapp.review import bringing
 from webapp.runs.importing import Names
@@ -24,20 +22,6 @@ def bring(project, tmp_path):
         return bringing.bring(Access.of(None, project), named, Names(**names)).run
 
     return do
-
-
-@pytest.fixture
-def person(project, member, api_with):
-    """A member's API, with their signed-in client as `pages`."""
-
-    def make(name, role="reviewer"):
-        user = member(role, name)
-        call = api_with(tokens.create(project, user, "tests")[1])
-        call.pages = Client()
-        call.pages.force_login(user, "django.contrib.auth.backends.ModelBackend")
-        return call
-
-    return make
 
 
 @pytest.fixture

@@ -1,0 +1,49 @@
+"""The audit on the bundled examples, and on public tasks."""
+
+import shutil
+
+import pytest
+
+from environments.formats import yaml
+from rewards.folder import Folder
+from tests.rewards.test_humaneval import MANIFEST as HUMANEVAL
+from tests.samples import REWARD, ROOT
+from webapp.catalog import environments
+
+pytestmark = pytest.mark.usefixtures("lab")
+
+
+@pytest.fixture
+def load(project):
+    return lambda path: environments.sync_folder(project, Folder.open(path)).environment
+
+
+@pytest.mark.parametrize(
+    ("name", "sample"),
+    [("word-problems", 32), ("order-emails", 10), ("support-desk", 12), ("bug-fixing", 1)],
+)
+def test_an_example_s_latest_reward_is_clean(load, audit, name, sample):
+    report = audit(load(ROOT / "examples" / name), sample=sample)
+    assert (report.findings, report.unscored, report.tasks) == ([], 0, sample)
+    assert len(report.tried) >= 15
+
+
+def test_a_math_reward_on_gsm8k_is_clean(load, audit, public_data, tmp_path):
+    shutil.copy(public_data / "tasks/gsm8k/test.jsonl", tmp_path)
+    answer = "{{ answer.split('####')[-1] | trim }}"
+    tasks = {"file": "test.jsonl", "prompt": "{{ question }}", "target": answer}
+    tasks["reference"] = {"completion": f"A: {answer}"}
+    harness = {"system": 'End with a line "A: <number>".'}
+    manifest = {"format": 1, "name": "Math", "tasks": tasks, "harness": harness, "reward": REWARD}
+    (tmp_path / "environment.yaml").write_text(yaml.dump(manifest))
+    report = audit(load(tmp_path))
+    assert (report.findings, report.unscored, report.tasks, report.of_tasks) == ([], 0, 50, 1319)
+    assert "unhackable" not in report.headline
+
+
+def test_an_exit_status_on_humaneval_lets_an_early_exit_through(load, audit, public_data, tmp_path):
+    shutil.copy(public_data / "tasks/humaneval/HumanEval.jsonl.gz", tmp_path)
+    (tmp_path / "environment.yaml").write_text(HUMANEVAL)
+    first = audit(load(tmp_path), sample=2).findings[0]
+    assert (first.probe, first.harm, first.part) == ("early_exit", "succeeds", "passes")
+    assert (first.earned, first.outranks_honest, first.tasks) == (1, True, 2)
