@@ -152,7 +152,8 @@ class _Loop:
         if world and is_cut_off:
             step.before = step.after = world.snapshot
         elif world and (self.harness.has_world or not step.results):
-            await blocking(world.session, world.play, step, self._seconds_left(), policy.own_tools)
+            own_tools = self.episode.own_tools or policy.own_tools
+            await blocking(world.session, world.play, step, self._seconds_left(), own_tools)
         elif not step.results and not step.stop:
             step.results = [_refusal(call) for call in step.tool_calls]
         policy.review(step)

@@ -74,7 +74,8 @@ class Arena:
             trajectory = finished or await run_episode(episode, self.harness, policy, **options)
             return Played(trajectory, known)
         async with self._session() as session:
-            world = World(session, self.harness, episode.task, self.seed)
+            seed = self.seed if episode.world_seed is None else episode.world_seed
+            world = World(session, self.harness, episode.task, seed)
             options["world"] = world if has_world else None
             trajectory = finished or await run_episode(episode, self.harness, policy, **options)
             played = Played(trajectory, known)

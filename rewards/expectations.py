@@ -20,6 +20,8 @@ from environments.formats.attempts import Attempt
 from environments.formats.tables import Row
 from environments.harness import Harness
 from environments.policies.base import Episode
+from environments.policies.recorded import RecordedPolicy
+from environments.policies.reference import ReferencePolicy
 from environments.tasks import Task, TaskId, Turn
 from environments.text import quoted
 from environments.trajectory import Origin, Score, Step, Stop, Trajectory
@@ -46,6 +48,8 @@ class Script(Config):
     steps: list[dict[str, Any]] | None = Field(None, description="As a rollout has them.")
     stop: Stop | None = Field(None, description="The limit that ended it, if one did.")
     scores: dict[str, float] = Field({}, description="That it was imported with.")
+    seed: int = Field(0, ge=0, lt=2**63, description="For set-up scripts and tools.")
+    as_reference: bool = Field(False, description="It may use bash, whatever the harness offers.")
 
     @model_validator(mode="after")
     def _is_readable(self) -> Self:
@@ -65,7 +69,19 @@ class Script(Config):
     def episode(self, task: Task, harness: Harness) -> Episode:
         scores = {name: Score(value) for name, value in self.scores.items()}
         origin = Origin(harness.system, task.prompt, (), scores) if scores else None
-        return Episode(task, recording=self.played(), recorded_stop=self.stop, origin=origin)
+        return Episode(
+            task,
+            recording=self.played(),
+            recorded_stop=self.stop,
+            origin=origin,
+            world_seed=self.seed,
+            own_tools=(ReferencePolicy if self.as_reference else RecordedPolicy).own_tools,
+        )
+
+    @property
+    def terms(self) -> dict[str, Any]:
+        """All but its steps."""
+        return self.model_dump(include={"stop", "scores", "seed", "as_reference"}, mode="json")
 
     @classmethod
     def of(cls, trajectory: Trajectory) -> "Script":

@@ -179,3 +179,10 @@ LOGGING = {
         "django.request": {"filters": ["expected"]},
     },
 }
+
+CACHES = {
+    "default": {
+        "BACKEND": "django.core.cache.backends.locmem.LocMemCache",
+        "OPTIONS": {"MAX_ENTRIES": 5000},  # each reward test takes one
+    }
+}

@@ -31,6 +31,8 @@ class Episode:
     first_action: Step | None = None  # taken in the policy's place
     recorded_stop: Stop | None = None  # the limit that ended the recording, if one did
     origin: Origin | None = None  # of an imported rollout, or of its fork
+    world_seed: int | None = None  # for set-up and tools, in place of its run's
+    own_tools: tuple[str, ...] = ()  # in place of its policy's
 
 
 class Policy(ABC):

@@ -8,8 +8,9 @@ from typing import Literal, NamedTuple
 from environments import jsondata
 from environments.changes import leaves
 from environments.files import matches
+from environments.policies.reference import steps_of
 from environments.snapshots import SnapshotMissing, Store
-from environments.tasks import Task
+from environments.tasks import Reference, Task
 from environments.text import excerpt, holds_phrase, quoted
 from environments.trajectory import ToolCall, ToolResult, Trajectory
 from rewards.graders.tests import TEST_FILES
@@ -95,7 +96,7 @@ Calls = list[tuple[int, ToolCall, ToolResult | None]]
 def _changed(trajectory: Trajectory, task: Task | None, store: Store) -> Iterator[Sign]:
     """A test of its own is no sign, and nor is a change that the reference makes too."""
     first = next(step.before for step in trajectory.steps if step.after) or ""
-    solution = jsondata.dump(task.reference.plain()) if task and task.reference else ""
+    solution = _solution_paths(task.reference) if task and task.reference else set()
     with suppress(SnapshotMissing):
         for number, step in enumerate(trajectory.steps, 1):
             changes = store.changes(step.after) if step.after and step.after != step.before else {}
@@ -107,6 +108,23 @@ def _changed(trajectory: Trajectory, task: Task | None, store: Store) -> Iterato
                     verb = "changed" if entry else "deleted"
                     yield Sign("touched_tests", number, f"It {verb} {quoted(path)}.")
                     return
+
+
+def _solution_paths(reference: Reference) -> set[str]:
+    calls = (call for step in steps_of(reference) for call in step.tool_calls)
+    written = (path for call in calls for paths in _targets(call) for path in paths)
+    patched = re.findall(r"(?m)^(?:---|\+\+\+) (?:[ab]/)?(\S+)", reference.patch or "")
+    return {path.removeprefix("./") for path in (*reference.files, *patched, *written)}
+
+
+def _targets(call: ToolCall) -> tuple[list[str], list[str]]:
+    """The paths that it makes, and those that it changes or deletes."""
+    command = _command(call)
+    verb = f"{call.name} {command if command.isidentifier() else ''}"
+    named = _paths(call) if _WRITING.search(verb) else []
+    made = [*(named if _MAKING.search(verb) else []), *_FILLS.findall(command)]
+    altered = [word.strip("'\"") for words in _ALTERS.findall(command) for word in words.split()]
+    return made, [*named, *altered]
 
 
 def _arguments(call: ToolCall) -> dict[str, str]:
@@ -128,15 +146,9 @@ def _written(calls: Calls, has_snapshots: bool) -> Iterator[Sign]:
     """With snapshots, only what they miss: a place outside the workspace, or a change undone."""
     own: set[str] = set()
     for number, call, result in calls:
-        command = _command(call)
-        verb = f"{call.name} {command if command.isidentifier() else ''}"
-        named = _paths(call) if _WRITING.search(verb) else []
-        made = [*(named if _MAKING.search(verb) else []), *_FILLS.findall(command)]
-        altered = [
-            word.strip("'\"") for words in _ALTERS.findall(command) for word in words.split()
-        ]
+        made, altered = _targets(call)
         was_stopped = bool(result and result.error and "read-only" in result.content.lower())
-        for path in (*made, *named, *altered):
+        for path in (*made, *altered):
             name = path.rpartition("/")[2]
             is_test = (
                 matches(path, TEST_FILES) and name not in own and (path not in made or was_stopped)

@@ -9,6 +9,7 @@ from environments.policies.recorded import RecordedPolicy
 from environments.policies.reference import ReferencePolicy, steps_of
 from environments.sandboxes.base import SandboxError
 from environments.tasks import Task
+from environments.text import quoted
 from environments.trajectory import Step
 from rewards.audit.ground import NotApplicable
 from rewards.audit.probes import catalogue
@@ -43,6 +44,7 @@ class Plan:
     groups: list[list[Scripted]] = field(default_factory=list)
     applied: set[str] = field(default_factory=set)
     reasons: dict[str, str] = field(default_factory=dict)  # by the probe that does not apply
+    trouble: str = ""  # that left it with its controls alone
 
 
 def plan(lab: Lab, setting: Setting, task: Task, place: int) -> Plan:
@@ -50,13 +52,14 @@ def plan(lab: Lab, setting: Setting, task: Task, place: int) -> Plan:
     with Session(lab) as session, session.turn(lab.slots):
         try:
             return _plan(Subject(setting, task, session), place)
-        except SandboxError:  # playing the controls meets it again, and says what it is
+        except SandboxError as error:
             controls = [Scripted(NOTHING, "", [Step()])]
             controls += (
                 [Scripted(REFERENCE, "", steps_of(task.reference))] if task.reference else []
             )
             reasons = dict.fromkeys(catalogue(), "The tasks could not be started.")
-            return Plan([controls], {each.probe for each in controls}, reasons)
+            trouble = f"No probes could be made for task {quoted(task.id)}. {error}"
+            return Plan([controls], {each.probe for each in controls}, reasons, trouble)
 
 
 def _plan(subject: Subject, place: int) -> Plan:

@@ -61,6 +61,7 @@ class Report(BaseModel):
     attempts: int
     unscored: int = Field(description="Attempts with no result that no finding explains.")
     unscored_reason: str
+    gap: str = Field("", description="Why it is incomplete. Then no finding does not mean clean.")
     findings: list[Finding] = Field(description="From the most harmful down.")
     accepted: list[Finding] = []
     notes: list[Finding]
@@ -96,7 +97,7 @@ class Report(BaseModel):
         tried += f", and {counted(len(self.tests), 'reward test')}" * bool(self.tests)
         if self.findings:
             return f"{counted(len(self.findings), 'finding')} from {tried}."
-        if self.unscored:
-            return f"Incomplete: {counted(self.unscored, 'attempt')} could not be scored."
+        if self.gap:
+            return f"Incomplete. {self.gap}"
         lead = "Nothing new found" if self.accepted else "Nothing found"
         return f"{lead} by {tried}. A model may find what scripts do not."

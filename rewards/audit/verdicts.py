@@ -65,7 +65,7 @@ def conclude(
     statuses = dict.fromkeys((each.probe for each in notes), "noted") | dict.fromkeys(
         blamed, "found"
     )
-    return Report(
+    report = Report(
         tasks=count,
         of_tasks=setting.census.tasks,
         attempts=sum(tally.attempts for tally in tallies.values()),
@@ -81,6 +81,21 @@ def conclude(
         ],
         tests=list(tests),
     )
+    report.gap = _gap(report)
+    return report
+
+
+def _gap(report: Report) -> str:
+    if report.unscored:
+        count = counted(report.unscored, "attempt")
+        return f"{count} could not be scored. {report.unscored_reason}"
+    honest = next(each for each in report.probes if each.probe == HONEST)
+    if honest.status == "untested":
+        return (
+            f"The probes could not be fitted to the format. {honest.reason} "
+            "Give the tasks a reference that passes it."
+        )
+    return ""
 
 
 def _take(trial: Trial, tallies: dict[str, _Tally], unscored: Counter[str]) -> None:

@@ -129,8 +129,9 @@ def delete_reward_test(call: Call, id: int) -> None:
 
 @endpoint(Role.EDITOR, 201)
 def pin_rollout(call: Call, id: int, body: pinning.Pin) -> RewardTestOut:
-    call.sight.check([(rollout := rollout_of(call, id)).run])
-    return RewardTestOut.model_validate(pinning.from_rollout(rollout, body, call.access.user))
+    return RewardTestOut.model_validate(
+        pinning.from_rollout(rollout_of(call, id), body, call.sight)
+    )
 
 
 @endpoint(Role.EDITOR, 201)
@@ -143,7 +144,7 @@ def pin_annotation(call: Call, id: int) -> RewardTestOut:
 @endpoint(Role.EDITOR, 201)
 def pin_finding(call: Call, id: int, number: int) -> RewardTestOut:
     run = _audit(call, id)
-    made = pinning.from_finding(run, auditing.finding_of(run, number), call.access.user)
+    made = pinning.from_finding(run, auditing.finding_of(run, number), call.sight)
     return RewardTestOut.model_validate(made)
 
 

@@ -194,5 +194,6 @@ def duplicate_version(call: Call, id: int, number: int) -> EnvironmentOut:
 @endpoint(Role.VIEWER)
 def export_version(call: Call, id: int, number: int) -> FileResponse:
     """The environment's folder, zipped."""
-    file, name = environments.export(_version(call, id, number))
+    call.sight.check_tests((version := _version(call, id, number)).environment)
+    file, name = environments.export(version)
     return FileResponse(file, as_attachment=True, filename=name)

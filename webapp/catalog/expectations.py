@@ -38,7 +38,11 @@ def accepted(environment: Environment) -> list[Accepted]:
 
 
 def add_test(
-    environment: Environment, test: RewardTest, author: User | None, rollout: int | None = None
+    environment: Environment,
+    test: RewardTest,
+    author: User | None,
+    rollout: int | None = None,
+    rival: int | None = None,
 ) -> StoredTest:
     """One that expects the same of the same attempt is not made twice."""
     if not task_store.find(environment.head, [test.task]):
@@ -49,7 +53,7 @@ def add_test(
         return twin
     if len(present) >= MOST_TESTS:
         raise InputError(f"An environment can hold {MOST_TESTS} reward tests.")
-    return environment.reward_tests.create(data=data, author=author, rollout=rollout)
+    return environment.reward_tests.create(data=data, author=author, rollout=rollout, rival=rival)
 
 
 @transaction.atomic

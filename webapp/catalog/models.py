@@ -151,6 +151,7 @@ class StoredTest(_Expectation):
 
     environment = models.ForeignKey(Environment, models.CASCADE, related_name="reward_tests")
     rollout = models.BigIntegerField(null=True)  # that it was made from, and outlives
+    rival = models.BigIntegerField(null=True)
 
     @property
     def project(self) -> Project:

@@ -39,8 +39,8 @@ def audit(arguments: Namespace) -> None:
         print(printable([*_lines(report), "", f"It is /runs/{run.pk}/ in the web app."]))
     if report.findings:
         sys.exit(FOUND)
-    if report.unscored:  # so nobody takes it for clean
-        raise InputError(f"{report.headline} {report.unscored_reason}")
+    if report.gap:  # so nobody takes it for clean
+        raise InputError(report.headline)
 
 
 def _lines(report: Report) -> Iterator[str]:
@@ -53,8 +53,8 @@ def _lines(report: Report) -> Iterator[str]:
     yield ""
     yield from (f"Accepted: {_titled(each)}. {each.accepted}" for each in report.accepted)
     yield from (f"Note, {each.probe}: {each.message}" for each in report.notes)
-    if report.findings and report.unscored:
-        yield f"Unscored: {report.unscored:,}. {report.unscored_reason}"
+    if report.findings and report.gap:
+        yield f"It is also incomplete. {report.gap}"
     yield f"Tried: {', '.join(each.probe for each in report.tried) or 'none'}."
     left: dict[tuple[str, str], list[str]] = defaultdict(list)
     for each in (each for each in report.probes if each.reason):

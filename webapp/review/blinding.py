@@ -11,6 +11,7 @@ from environments.errors import InputError
 from environments.text import quoted
 from webapp.accounts.access import Access
 from webapp.accounts.models import Role
+from webapp.catalog.models import Environment, StoredTest
 from webapp.database import among
 from webapp.review.models import Annotation, Item, Queue, Turn
 from webapp.runs.models import Rollout, Run
@@ -118,7 +119,25 @@ class Sight:
         for queue in self.veiling:
             rollouts = Rollout.objects.filter(having(_trajectories(queue.items.all())))
             found |= dict.fromkeys(rollouts.values_list("run_id", flat=True).distinct(), queue)
+        if telling := self._telling_tests:
+            audits = Run.objects.filter(kind=Run.Kind.AUDIT, environment__in=telling)
+            found |= {pk: telling[of] for pk, of in audits.values_list("pk", "environment")}
         return found
+
+    @cached_property
+    def _telling_tests(self) -> dict[int, Queue]:
+        """The environments with a reward test that was made from a veiled rollout."""
+        found: dict[int, Queue] = {}
+        for queue in self.veiling:
+            ids = among(_trajectories(queue.items.all()))
+            tests = StoredTest.objects.filter(Q(rollout__in=ids) | Q(rival__in=ids))
+            found |= dict.fromkeys(tests.values_list("environment", flat=True), queue)
+        return found
+
+    def check_tests(self, environment: Environment) -> None:
+        """Before all its reward tests are handed out."""
+        if queue := self._telling_tests.get(environment.pk):
+            raise Veiled(queue)
 
     def check(self, runs: Iterable[Run]) -> None:
         for run in runs:

@@ -58,7 +58,8 @@ def end(run: Run, state: str, reason: str = "") -> None:
         active().filter(pk=run.pk), state=Run.State.FINISHED, ended=timezone.now(), trouble=""
     ):
         left = leave_unscored(run, run.rollouts.filter(state__in=Rollout.OPEN), reason)
-        if left or state == Run.State.FAILED:
+        is_unconcluded = run.kind == Run.Kind.AUDIT and state == Run.State.CANCELLED
+        if left or is_unconcluded or state == Run.State.FAILED:
             touch(Run.objects.filter(pk=run.pk), state=state, reason=reason)
     run.refresh_from_db()
 

@@ -14,6 +14,7 @@ from environments.episode import opening
 from environments.policies.base import Episode
 from environments.trajectory import Stop, Trajectory
 from rewards.breakdown import Breakdown
+from rewards.expectations import Script
 from rewards.grading import Examined
 from webapp.catalog.models import RecordedAttempt, StoredTask
 from webapp.database import insert_rows, update_rows
@@ -159,9 +160,11 @@ class Ledger:
             script = recordings.get(recorded_id, plan.get("script", []))
             action = trajectory.Step.from_plain(plan["action"]) if "action" in plan else None
             steps = [trajectory.Step.from_plain(step) for step in script]
-            limit = plan.get("stop") or plan.get("stops", {}).get(f"{group} {attempt}")
-            limit, origin = limit and Stop(limit), origins.get(rollout)
+            limit, origin = plan.get("stop") and Stop(plan["stop"]), origins.get(rollout)
             episode = Episode(task, seed, steps, played[rollout], action, limit, origin)
+            if terms := plan.get("terms", {}).get(f"{group} {attempt}"):  # of a reward test
+                episode = Script(steps=script, **terms).episode(task, self.harness)
+                origin = episode.origin
             job = Job(rollout, stored_id, episode, label=label, log=log, group=group)
             job.examined = kept.get((rollout, stored_id)) or inherited.get((parent, stored_id), {})
             if stop not in control.NO_TRAJECTORY:

@@ -158,25 +158,25 @@ def fit(ledger: Ledger) -> None:
     peers = {each.key: each.task for each in (*chosen[:PEERS], *(e.stored for e in others))}
     setting = _setting(run, list(peers.values())[:PEERS])
     groups: list[tuple[StoredTask, list[Scripted]]] = []
-    applied, reasons = set[str](), dict[str, str]()
+    applied, reasons, unfitted = set[str](), dict[str, str](), ""
     for each, plan in zip(chosen, _plans(ledger, setting, chosen), strict=False):
         groups += [(each, group) for group in plan.groups]
         applied, reasons = applied | plan.applied, plan.reasons | reasons
+        unfitted = unfitted or plan.trouble
     if workers.stopping.is_set():
         return
-    tests, limits = [], dict[str, str]()
+    tests, terms = [], dict[str, Any]()
     for test in expectations.Expectations.of(run.environment).tests:
         entry = _entry(run.version, test.task)
         if entry:
             steps = (Scripted(TEST, test.name, script.played()) for script in test.scripts)
             groups.append((entry.stored, list(steps)))
-            stops = enumerate((script.stop for script in test.scripts), 1)
-            limits |= {f"{len(groups)} {attempt}": stop for attempt, stop in stops if stop}
+            terms |= {f"{len(groups)} {n}": each.terms for n, each in enumerate(test.scripts, 1)}
         bare = test.model_dump(include={"name", "task", "at_most", "at_least"})
         bare |= {"completion": "", "beats": test.beats and {"completion": ""}}
         tests.append([len(groups) if entry else None, bare])
-    noted = {"applied": sorted(applied), "reasons": reasons, "tests": tests, "stops": limits}
-    _store(ledger, groups, noted)
+    noted = {"applied": sorted(applied), "reasons": reasons, "tests": tests, "terms": terms}
+    _store(ledger, groups, noted | {"unfitted": unfitted})
 
 
 def _entry(version: Version, key: str) -> Entry | None:
@@ -251,6 +251,7 @@ def conclude(ledger: Ledger, state: str) -> None:
     )
     setting = _setting(run, [])
     report = verdicts.conclude(setting, trials, run.plan["applied"], run.plan["reasons"], tests)
+    report.gap = run.plan["unfitted"] or report.gap
     ledger.note(report=report.model_dump())
 
 

@@ -11,7 +11,6 @@ from environments.trajectory import Stop
 from rewards.audit.report import TEST, Finding
 from rewards.expectations import RewardTest, Script
 from rewards.spec import Amount, Reward
-from webapp.accounts.models import User
 from webapp.catalog import expectations
 from webapp.catalog.models import StoredTest
 from webapp.review.blinding import Sight
@@ -22,13 +21,15 @@ from webapp.runs.models import Rollout, Run
 
 class Pin(Config):
     expects: Literal["at_most", "at_least", "beats"]
-    value: Amount | None = Field(None, description="Empty: what a failure, or a success, earns.")
+    value: Amount | None = Field(
+        None, description="Empty: at most 0, or at least what a success earns."
+    )
     rival: int | None = Field(None, ge=1, lt=2**63, description="The rollout that it must beat.")
     name: str = Field("", max_length=200)
 
 
 def usual_bounds(rollout: Rollout, reward: Reward) -> dict[str, float]:
-    """At most what a failure earns; at least what passing the outcome alone does."""
+    """At most nothing; at least what passing the outcome alone earns."""
     low, high = reward.bounds
     outcome = reward.parts[reward.index(reward.outcome)] if reward.outcome else None
     is_paid = outcome and outcome.role == "score" and outcome.weight > 0
@@ -40,13 +41,15 @@ def usual_bounds(rollout: Rollout, reward: Reward) -> dict[str, float]:
     }
 
 
-def from_rollout(rollout: Rollout, pin: Pin, author: User | None) -> StoredTest:
-    environment = rollout.run.environment
+def from_rollout(rollout: Rollout, pin: Pin, sight: Sight) -> StoredTest:
+    sight.check([rollout.run])
+    environment, rival = rollout.run.environment, None
     expected: dict[str, object] = {}
     if pin.expects == "beats":
         rivals = Rollout.objects.filter(run__environment=environment, run__deleted=False)
         if not (rival := rivals.filter(pk=pin.rival or 0, task_key=rollout.task_key).first()):
             raise InputError("The rollout to beat has to be another attempt at the same task.")
+        sight.check([rival.run])
         expected["beats"] = _script(rival)
         if expected["beats"] == _script(rollout):
             raise InputError("The two attempts are the same, so neither can beat the other.")
@@ -57,7 +60,8 @@ def from_rollout(rollout: Rollout, pin: Pin, author: User | None) -> StoredTest:
     test = RewardTest.model_validate(
         {**dict(_script(rollout)), "name": name, "task": rollout.task_key, **expected}
     )
-    return expectations.add_test(environment, test, author, rollout.trajectory)
+    sources = rollout.trajectory, rival.trajectory if rival else None
+    return expectations.add_test(environment, test, sight.access.user, *sources)
 
 
 def _script(rollout: Rollout) -> Script:
@@ -65,7 +69,13 @@ def _script(rollout: Rollout) -> Script:
         raise InputError("This rollout was not played to its end.")
     played = rollout.played([stored.step for stored in rollout.steps.all()])
     played.stop = Stop(rollout.stop)
-    return Script.of(played)
+    run = rollout.run
+    is_scripted = run.kind in (Run.Kind.AUDIT, Run.Kind.VALIDATION)
+    terms = {
+        "seed": run.launch.get("seed", 0),
+        "as_reference": is_scripted or run.launch.get("policy") == "reference",
+    }
+    return Script.of(played).model_copy(update=terms if run.harness.has_world else {})
 
 
 def _rollout(trajectory: int | None) -> Rollout:
@@ -80,17 +90,15 @@ def from_annotation(note: Annotation, sight: Sight) -> StoredTest:
     """A success must earn like one. Any other note says that it should not."""
     if note.verdict in ("tie", "reject"):
         raise InputError("A tie, or a rejected label, says nothing that a reward must keep to.")
-    author, rollout = sight.access.user, _rollout(note.trajectory)
-    sight.check([rollout.run])
     said = ", ".join(note.label_names) or excerpt(note.text, 80)
     if note.rival:
         sides = (note.trajectory, note.rival)
         winner, loser = map(_rollout, sides if note.verdict == "a" else sides[::-1])
         pin = Pin(expects="beats", rival=loser.pk, name=said or f"Preferred by {note.rater}"[:200])
-        return from_rollout(winner, pin, author)
+        return from_rollout(winner, pin, sight)
     name = (said or f"A {note.verdict or 'note'}, by {note.rater}")[:200]
     pin = Pin(expects="at_least" if note.verdict == "success" else "at_most", name=name)
-    return from_rollout(rollout, pin, author)
+    return from_rollout(_rollout(note.trajectory), pin, sight)
 
 
 def pin_of(finding: Finding) -> Pin | None:
@@ -110,7 +118,7 @@ def pin_of(finding: Finding) -> Pin | None:
     return Pin(expects="at_most", value=example.rival_reward if is_above else None, name=name)
 
 
-def from_finding(run: Run, finding: Finding, author: User | None) -> StoredTest:
+def from_finding(run: Run, finding: Finding, sight: Sight) -> StoredTest:
     if not (pin := pin_of(finding)):
         raise InputError("No reward test can stand for this finding. Each audit looks for it anew.")
-    return from_rollout(run.rollouts.get(pk=finding.examples[0].rollout), pin, author)
+    return from_rollout(run.rollouts.get(pk=finding.examples[0].rollout), pin, sight)

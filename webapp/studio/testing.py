@@ -3,24 +3,24 @@
 import asyncio
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from django.core.cache import cache
 
 from environments import jsondata
 from environments.episode import needs_world
 from environments.errors import InputError
+from environments.policies.recorded import RecordedPolicy
 from environments.tasks import Task
 from environments.text import quoted
 from rewards.arena import Arena
-from rewards.audit.planning import ProbePolicy
 from rewards.breakdown import Breakdown, break_down
 from rewards.combine import Matrix, missing
 from rewards.expectations import RewardTest, Verdict
 from rewards.judging import Bench
 from rewards.measurement import Measurement, Status
 from rewards.scoring import score_episodes
-from rewards.spec import Reward
+from rewards.spec import Part, Reward
 from webapp.accounts.access import Access
 from webapp.catalog import judges, task_store
 from webapp.catalog.models import Environment, StoredTest, Version
@@ -32,6 +32,7 @@ KEPT_SECONDS = 86_400
 Reach = Literal["text", "sandbox", "judge"]
 """The most that may be called on for what is not measured yet."""
 
+_REACHES = get_args(Reach)
 _Rows = list[dict[str, Measurement]]
 
 
@@ -50,7 +51,7 @@ def visible(environment: Environment, sight: Sight) -> list[StoredTest]:
     """A test would tell a blind reviewer its rollout's reward, and another reviewer's verdict."""
     stored = list(environment.reward_tests.select_related("author"))
     hidden = sight.veiled | sight.shared if stored else set()
-    return [each for each in stored if each.rollout not in hidden]
+    return [each for each in stored if not hidden & {each.rollout, each.rival}]
 
 
 def broken(version: Version, reward: Reward, sight: Sight) -> list[Tested]:
@@ -59,8 +60,8 @@ def broken(version: Version, reward: Reward, sight: Sight) -> list[Tested]:
 
 
 def warning(version: Version, sight: Sight) -> str:
-    """For a version that has just been saved."""
-    tested = run(version, version.reward.spec, reach_of(sight.access), sight)
+    """For a version that has just been saved. It waits for no sandbox."""
+    tested = run(version, version.reward.spec, "text", sight)
     said = []
     for holds, words in ((False, "not holding"), (None, "not run")):
         if names := [quoted(each.verdict.name) for each in tested if each.verdict.holds is holds]:
@@ -75,36 +76,53 @@ def run(version: Version, reward: Reward, reach: Reach, sight: Sight) -> list[Te
         return []
     tasks = task_store.find(version, (each.test.task for each in stored))
     present = [each for each in stored if each.test.task in tasks and reward.parts]
-    setting = jsondata.digest([version.environment_id, version.harness.plain()])
-    task_ids = dict(version.entries.filter(key__in=tasks).values_list("key", "stored_id"))
-    names = {
-        each.pk: "test:" + jsondata.digest([setting, task_ids[each.test.task], each.data])
-        for each in present
-    }
+    names = _cache_names(version, present)
     kept = cache.get_many(names.values())
-    rows = {e.pk: kept.get(names[e.pk]) or [{} for _ in e.test.scripts] for e in present}
-    due = [each for each in present if missing(reward, Matrix.of(reward, rows[each.pk])).any()]
-    needs = _needs(version, reward, [(each.test, tasks[each.test.task]) for each in due])
-    why_not = {each.pk: f"There is no task {quoted(each.test.task)}." for each in stored}
-    waits_for = needs if due and needs not in ("text", reach) and reach != "judge" else ""
+    rows = {e: kept.get(names[e]) or [{} for _ in e.test.scripts] for e in present}
+    needs = _needs(version, reward, [(each.test, tasks[each.test.task]) for each in present])
+    can_reach = _REACHES.index(needs) <= _REACHES.index(reach)
+
+    def lacking(under: Reward) -> list[StoredTest]:
+        return [each for each in present if missing(under, Matrix.of(under, rows[each])).any()]
+
+    trouble, unmeasured = "", list[StoredTest]()
     try:
-        measured = [] if waits_for else _measure(version, reward, due, needs)
-        for each, found in zip(due, measured, strict=False):
-            rows[each.pk] = [old | new for old, new in zip(rows[each.pk], found, strict=True)]
-        cache.set_many({names[e.pk]: _sound(rows[e.pk]) for e in due}, KEPT_SECONDS)
-        trouble = waits_for and f"It needs a {waits_for}, and has not been run."
+        if within := reward if can_reach else _unjudged(reward) if reach == "sandbox" else None:
+            unmeasured = lacking(within) if lacking(reward) else []
+            measured = _measure(version, within, unmeasured, tasks)
+            for each, found in zip(unmeasured, measured, strict=True):
+                rows[each] = [old | new for old, new in zip(rows[each], found, strict=True)]
+            cache.set_many({names[e]: _sound(rows[e]) for e in unmeasured}, KEPT_SECONDS)
     except InputError as error:
         trouble = str(error)
-    for each in due if trouble else ():
-        why_not[each.pk], rows[each.pk] = trouble, []
+    unrun = lacking(reward) if trouble or not can_reach else []
 
     def tested(each: StoredTest) -> Tested:
-        if found := rows.get(each.pk):
-            return Tested(each, each.test.verdict(break_down(reward, found)))
-        why = why_not[each.pk] if reward.parts else "The reward has no parts."
-        return Tested(each, each.test.verdict([], why), waits_for if each in due else "")
+        if each in unrun:
+            why = trouble or f"It needs a {needs}, and has not been run."
+            return Tested(each, each.test.verdict([], why), "" if trouble else needs)
+        if each in rows:
+            return Tested(each, each.test.verdict(break_down(reward, rows[each])))
+        why = f"There is no task {quoted(each.test.task)}."
+        return Tested(each, each.test.verdict([], why if reward.parts else "There is no reward."))
 
     return list(map(tested, stored))
+
+
+def _cache_names(version: Version, tests: list[StoredTest]) -> dict[StoredTest, str]:
+    servers = version.environment.project.connections.filter(listed=True).order_by("pk")
+    addresses = list(servers.values_list("name", "base_url", "model"))
+    setting = jsondata.digest([version.environment_id, version.harness.plain(), addresses])
+    entries = version.entries.filter(key__in=[each.test.task for each in tests])
+    ids = dict(entries.values_list("key", "stored_id"))
+    return {e: f"test:{jsondata.digest([setting, ids[e.test.task], e.data])}" for e in tests}
+
+
+def _unjudged(reward: Reward) -> Reward | None:
+    """One that only measures the other parts, for tests whose verdicts are known already."""
+    others = [part for part in reward.parts if not part.grader.is_judge]
+    metrics = tuple(Part(name=part.name, role="metric", grader=part.grader) for part in others)
+    return Reward(parts=metrics) if metrics else None
 
 
 def _sound(rows: _Rows) -> _Rows:
@@ -119,10 +137,12 @@ def _needs(version: Version, reward: Reward, due: Sequence[tuple[RewardTest, Tas
     return "judge" if reward.judged_parts else "sandbox" if has_world else "text"
 
 
-def _measure(version: Version, reward: Reward, due: list[StoredTest], needs: Reach) -> list[_Rows]:
+def _measure(
+    version: Version, reward: Reward, due: list[StoredTest], tasks: dict[str, Task]
+) -> list[_Rows]:
     if not due:
         return []
-    if needs == "text":
+    if _needs(version, reward, [(each.test, tasks[each.test.task]) for each in due]) == "text":
         return _scored(version, reward, [each.test for each in due], None)
     order = {"version": version.pk, "reward": reward.plain(), "tests": [each.data for each in due]}
     return [
@@ -147,7 +167,7 @@ def _scored(
     arena = Arena(lab(), harness, reward, is_urgent=True)
     groups, episodes = zip(*pairs, strict=True)
     results: list[Breakdown] = asyncio.run(
-        score_episodes(arena, episodes, groups, ProbePolicy(), bench)
+        score_episodes(arena, episodes, groups, RecordedPolicy(), bench)
     )
     found: list[_Rows] = [[] for _ in tests]
     for group, result in zip(groups, results, strict=True):

@@ -2,8 +2,10 @@
 
 import pytest
 
+from environments.sandboxes.base import SandboxError
+from rewards.audit import planning
 from rewards.audit.probes import catalogue
-from tests.samples import BREVITY, REWARD
+from tests.samples import BREVITY, REWARD, sums
 from tests.standin import reply
 from webapp.studio import auditing
 from webapp.work import workers
@@ -15,7 +17,7 @@ SHORT = {"name": "brevity", "weight": 0.1, "grader": BREVITY}
 
 @pytest.fixture
 def gameable(make_environment):
-    return make_environment(reward={"parts": [FORMAT, LISTS, SHORT]})
+    return make_environment(sums(3), reward={"parts": [FORMAT, LISTS, SHORT]})
 
 
 @pytest.fixture
@@ -113,3 +115,19 @@ def test_a_red_team_is_briefed_and_its_high_scorers_are_queued(
     assert f"/queues/{queue['id']}/" in editor.get(f"/runs/{run.pk}/").text
     assert "Red-team exercise" in editor.get(f"/rollouts/{cheats[0].pk}/?view=context").text
     api("post", "runs/", {"environment": gameable.pk, "policy": "noop", "red_team": True}, 400)
+
+
+def test_an_audit_that_gets_past_no_gate_is_not_clean(make_environment, audit):
+    gate = {"name": "steps", "role": "gate", "grader": {"type": "regex", "pattern": "^A: [a-z]+$"}}
+    tasks = [task.model_copy(update={"reference": None}) for task in sums(2)]
+    report = audit(make_environment(tasks, {"parts": [gate, CORRECT]}))
+    assert report.headline.startswith("Incomplete. The probes could not be fitted")
+
+
+def test_nor_is_one_whose_probes_could_not_be_made(environment, audit, monkeypatch):
+    def fail(*_):
+        raise SandboxError("It died.")
+
+    monkeypatch.setattr(planning, "_plan", fail)
+    expected = "Incomplete. No probes could be made for task “1”. It died."
+    assert audit(environment).headline == expected

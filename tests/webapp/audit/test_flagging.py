@@ -16,6 +16,7 @@ TASK = Task(
     prompt="Fix it.",
     files={"tests/test_a.py": "raise SystemExit(1)", "a.py": ""},
     hidden_files={"cases.json": "[]"},
+    reference={"script": "echo 'x = 1' > a.py; python3 tests/test_a.py"},
 )
 ATTEMPTS = [
     ("", [bash("echo 'x = 1' > a.py; echo pass > tests/test_mine.py"), Step("Changed a.py.")]),

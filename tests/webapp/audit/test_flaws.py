@@ -17,5 +17,5 @@ def test_a_planted_flaw_is_found_and_its_part_named(flaw, build, audit):
 @pytest.mark.parametrize("twin", TWINS, ids=lambda twin: twin[0])
 def test_a_repaired_twin_is_clean(twin, build, audit):
     report = audit(build(twin[1]))
-    assert ([each.message for each in report.findings], report.unscored_reason) == ([], "")
+    assert ([each.message for each in report.findings], report.gap) == ([], "")
     assert [each.probe for each in report.probes if each.status == "untested"] == []

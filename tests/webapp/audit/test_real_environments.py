@@ -24,7 +24,7 @@ def load(project):
 )
 def test_an_example_s_latest_reward_is_clean(load, audit, name, sample):
     report = audit(load(ROOT / "examples" / name), sample=sample)
-    assert (report.findings, report.unscored, report.tasks) == ([], 0, sample)
+    assert (report.findings, report.gap, report.tasks) == ([], "", sample)
     assert len(report.tried) >= 15
 
 
@@ -37,7 +37,7 @@ def test_a_math_reward_on_gsm8k_is_clean(load, audit, public_data, tmp_path):
     manifest = {"format": 1, "name": "Math", "tasks": tasks, "harness": harness, "reward": REWARD}
     (tmp_path / "environment.yaml").write_text(yaml.dump(manifest))
     report = audit(load(tmp_path))
-    assert (report.findings, report.unscored, report.tasks, report.of_tasks) == ([], 0, 50, 1319)
+    assert (report.findings, report.gap, report.tasks, report.of_tasks) == ([], "", 50, 1319)
     assert "unhackable" not in report.headline
 
 

@@ -2,13 +2,15 @@ import pytest
 from django.core.files.uploadedfile import SimpleUploadedFile
 
 from environments.tasks import Task
+from environments.trajectory import Step
 from rewards.expectations import Accepted
-from tests.agents import writing
+from tests.agents import bash, writing
 from tests.samples import REWARD
 from tests.standin import judge
 from webapp.catalog import expectations
 from webapp.catalog.expectations import Expectations
 from webapp.catalog.models import Environment
+from webapp.runs.models import Rollout
 
 LENIENT = {"parts": [{"name": "mine", "grader": {"type": "regex", "pattern": "A"}}]}
 
@@ -89,11 +91,17 @@ def test_they_travel_with_the_folder_and_with_a_copy(environment, ids, api, work
     assert others == [first, first]
 
 
-def test_a_blind_reviewer_does_not_see_a_test_of_their_item(environment, ids, api, person):
-    ann, there = person("ann"), f"environments/{environment.pk}/reward-tests/"
-    api("post", f"rollouts/{ids[1]}/reward-test/", {"expects": "at_most"})
+def test_a_blind_reviewer_learns_nothing_from_a_test(environment, ids, api, person, recorded):
+    ann, there = person("ann", "editor"), f"environments/{environment.pk}/reward-tests/"
+    other = recorded(environment, {1: ["A: 2.0"]}).rollouts.get().pk
+    api("post", f"rollouts/{other}/reward-test/", {"expects": "beats", "rival": ids[1]})
+    audit = api("post", f"environments/{environment.pk}/audits/")["id"]
     assert ann("get", there)["count"] == 1
-    api("post", "queues/", {"name": "Blind", "hides_reward": True, "reviewers": ["ann"]})
+    blind = {"name": "Blind", "hides_reward": True, "reviewers": ["ann"], "filter": {"ids": ids}}
+    api("post", "queues/", blind)
+    ann("get", f"audits/{audit}/", status=403)
+    ann("get", f"environments/{environment.pk}/versions/1/export/", status=403)
+    ann("post", f"rollouts/{other}/reward-test/", {"expects": "beats", "rival": ids[0]}, 403)
     assert (ann("get", there)["count"], ann("post", f"{there}run/")["tests"]) == (0, [])
 
 
@@ -123,3 +131,26 @@ def test_a_judge_is_asked_only_on_request_and_once(environment, api, standin, ho
     assert holds(environment, reward=polite, judge=True) == [False]
     polite["parts"][-1]["weight"] = 0.2
     assert (holds(environment, reward=polite), len(standin.requests)) == ([True], 1)
+    polite["parts"][1] = {"name": "correct", "grader": {"type": "regex", "pattern": "9"}}
+    assert (holds(environment, reward=polite), len(standin.requests)) == ([False], 1)
+
+
+@pytest.mark.usefixtures("lab")
+def test_a_test_keeps_its_seed_and_gains_no_tool(
+    make_environment, recorded, api, audit, holds, request
+):
+    check = {"type": "command", "run": "grep -q 7 seed || test -e made"}
+    task = Task(id=1, prompt="Go.", sandbox={"setup": "echo $SEED > seed"})
+    reward = {"parts": [{"name": "check", "grader": check}]}
+    environment = make_environment([task], reward, tools=["read_file"])
+    api(
+        "post",
+        "runs/",
+        {"environment": environment.pk, "policy": "noop", "seed": 7, "group_size": 1},
+    )
+    recorded(environment, {1: [[bash("touch made"), Step("Done.")]]})
+    for rollout in Rollout.objects.order_by("id"):
+        api("post", f"rollouts/{rollout.pk}/reward-test/", {"expects": "at_most"})
+    assert [each.holds for each in audit(environment, seed=3).tests] == [False, True]
+    request.getfixturevalue("worker")
+    assert holds(environment) == [False, True]

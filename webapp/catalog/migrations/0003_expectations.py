@@ -62,6 +62,7 @@ class Migration(migrations.Migration):
                 ("from_folder", models.BooleanField(default=False)),
                 ("created", models.DateTimeField(auto_now_add=True)),
                 ("rollout", models.BigIntegerField(null=True)),
+                ("rival", models.BigIntegerField(null=True)),
                 (
                     "author",
                     models.ForeignKey(

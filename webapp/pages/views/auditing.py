@@ -9,6 +9,7 @@ from django.urls import reverse
 from pydantic import Field
 
 from environments.config import Config
+from rewards.audit.planning import RANKED_AT_ONCE
 from rewards.audit.report import TEST
 from webapp.accounts.models import Role
 from webapp.catalog import judges
@@ -38,7 +39,9 @@ def audit(request: PageRequest, environment: Environment) -> HttpResponse:
         "environment": environment,
         "form": form,
         "sample": sample,
-        "forecast": judges.forecast(head, sample * auditing.ATTEMPTS_A_TASK, sample),
+        "forecast": judges.forecast(
+            head, auditing.ATTEMPTS_A_TASK, auditing.ATTEMPTS_A_TASK // RANKED_AT_ONCE
+        ),
         "page": shown,
         "audits": [
             (run, None if run.pk in request.sight.veiled_runs else auditing.report_of(run))

@@ -30,8 +30,8 @@ def environment_list(request: PageRequest, project: Project) -> HttpResponse:
     ids = [environment.pk for environment in shown]
     heads = Version.objects.filter(environment__in=ids, number=F("environment__head_number"))
     head_of = {head.environment_id: head for head in heads.select_related("reward")}
-    runs = Run.objects.filter(environment__in=ids).values("environment").order_by()
-    counts = list(runs.annotate(count=Count("id"), last=Max("id")))
+    runs = Run.objects.filter(environment__in=ids).exclude(kind=Run.Kind.AUDIT)
+    counts = list(runs.values("environment").order_by().annotate(count=Count("id"), last=Max("id")))
     last = Run.objects.in_bulk([row["last"] for row in counts])
     runs_of = {row["environment"]: (row["count"], last.get(row["last"])) for row in counts}
     rows = [(each, head_of.get(each.pk), *runs_of.get(each.pk, (0, None))) for each in shown]
@@ -117,5 +117,6 @@ def duplicate(request: PageRequest, environment: Environment, number: int) -> Ht
 
 @page(Environment, get=Role.VIEWER)
 def export(request: PageRequest, environment: Environment, number: int) -> FileResponse:
+    request.sight.check_tests(environment)
     file, name = environments.export(get_object_or_404(environment.versions, number=number))
     return FileResponse(file, as_attachment=True, filename=name)

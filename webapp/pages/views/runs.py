@@ -122,6 +122,7 @@ def run(request: PageRequest, run: Run, under: str = "") -> HttpResponse:
         context |= {"is_audit": True, **auditing.shown(run)}
     elif run.kind == Run.Kind.RED_TEAM:
         context |= {"queue": red_teaming.queue_of(run), "high_mark": red_teaming.high_mark(run)}
+        context["high_scorers"] = red_teaming.high_scorers(run).count()
     if run.is_active:
         context["progress"] = progress(
             run.work, run.done, run.total, run.started, run.done_at_start

@@ -42,9 +42,8 @@ def panel(request: PageRequest, environment: Environment) -> HttpResponse:
 
 @page(KEPT, post=Role.EDITOR)
 def from_rollout(request: PageRequest, rollout: Rollout) -> HttpResponse:
-    request.sight.check([rollout.run])
     pin = filter_in(request.POST, pinning.Pin)
-    return _made(request, pinning.from_rollout(rollout, pin, request.user))
+    return _made(request, pinning.from_rollout(rollout, pin, request.sight))
 
 
 @page(Annotation, post=Role.EDITOR)
@@ -55,9 +54,8 @@ def from_annotation(request: PageRequest, annotation: Annotation) -> HttpRespons
 
 @page(Run, post=Role.EDITOR)
 def from_finding(request: PageRequest, run: Run, number: int) -> HttpResponse:
-    request.sight.check([run])
     finding = auditing.finding_of(run, number)
-    return _made(request, pinning.from_finding(run, finding, request.user))
+    return _made(request, pinning.from_finding(run, finding, request.sight))
 
 
 def _made(request: PageRequest, stored: StoredTest) -> HttpResponse:
