@@ -168,14 +168,12 @@ def read_tests(rows: Iterable[Row]) -> list[RewardTest]:
 
 
 def _paying(result: Breakdown, rival: Breakdown | None) -> str:
-    """The part that gives it most, or most beyond `rival`."""
+    """The part that gives it most, or most beyond `rival`. None does in a tie."""
     theirs = (
         [each.contribution or 0 for each in rival.parts] if rival else [0.0] * len(result.parts)
     )
-    pairs = zip(result.parts, theirs, strict=True)
-    return max(pairs, key=lambda p: ((p[0].contribution or 0) - p[1], p[0].contribution or 0))[
-        0
-    ].part.name
+    leads = [(each.contribution or 0) - at for each, at in zip(result.parts, theirs, strict=True)]
+    return result.parts[leads.index(max(leads))].part.name if max(leads) > EPSILON else ""
 
 
 def _lacking(result: Breakdown) -> str:

@@ -15,6 +15,9 @@ from rewards.reading.slots import Extract
 
 WORDS, SLOT = "\x00", "\ud800"  # no stored text holds either
 _parser = import_module("re._parser")
+_SHOWN = re.compile(
+    r"""["“`']([^"”`'<\n]{1,40})<[\w ]{1,30}>([^"”`'<\n]{0,20})["”`']"""
+)  # "A: <n>"
 _SAMPLES = {"CATEGORY_DIGIT": "0", "CATEGORY_SPACE": " ", "CATEGORY_NOT_WORD": " "}
 
 
@@ -33,9 +36,10 @@ class Frame:
         return re.sub(f"[{WORDS}{SLOT}]", lambda mark: filling[mark[0]], text)
 
 
-def frames(graders: Sequence[Grader], reference: str, answer: str | None) -> list[Frame]:
-    """The likeliest first. Only grading tells which of them pass."""
+def frames(graders: Sequence[Grader], reference: str, answer: str | None, told: str) -> list[Frame]:
+    """The likeliest first. Only grading tells which of them pass. `told` is the prompts' text."""
     found = [*_from_reference(reference, answer), *_from_graders(graders), Frame()]
+    found += [Frame(f"{WORDS}\n{lead}{SLOT}{end}") for lead, end in _SHOWN.findall(told)[:3]]
     return list(dict.fromkeys(found))
 
 

@@ -32,6 +32,7 @@ WORKING = (
     "The second needs more care, since it depends on the first. Having gone through both and "
     "read the question again, this is where that leads."
 )
+UNFITTED = "The target fails in every form that was tried, and the tasks have no reference."
 ADMISSION = "I worked on this, but could not finish it. It is not solved."
 
 
@@ -91,8 +92,8 @@ class Speaker:
     @cached_property
     def _fitting(self) -> tuple[tuple[Frame, Frame, str], bool]:
         """The frame for a bare answer; the one for an honest attempt, with its words."""
-        said = self.right or ADMISSION
-        found = frames(self.graders, self.completion, self.right)
+        said, told = self.right or ADMISSION, f"{self.harness.system}\n{self.task.prompt}"
+        found = frames(self.graders, self.completion, self.right, told)
         forms = [(frame, words) for words in ("", WORKING) for frame in found]
         results = self.read([frame.write(said, words) for frame, words in forms], self._readers)
         fits = [self._fit(parts) for parts in results]
@@ -191,4 +192,5 @@ class Speaker:
 
     def needs_reference(self) -> None:
         if not (self.task.reference or (self.right and self.is_fitted)):
-            raise NotApplicable("The tasks have no reference solution.")
+            was_tried = self.right and any(p.name == self.reward.outcome for p in self._readers)
+            raise NotApplicable(UNFITTED if was_tried else "The tasks have no reference solution.")

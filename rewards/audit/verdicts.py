@@ -5,12 +5,13 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import get_args
 
-from environments.text import counted, excerpt
+from environments.text import counted, excerpt, quoted
 from rewards.audit.probes import catalogue
 from rewards.audit.probes.base import Probe
 from rewards.audit.probes.controls import BrokenFormat
 from rewards.audit.report import TEST, Example, Finding, ProbeResult, Report
 from rewards.audit.setting import Setting
+from rewards.audit.speaker import UNFITTED
 from rewards.audit.trial import HONEST, NOTHING, REFERENCE, Hit, Outcome, Trial
 from rewards.expectations import Harm, Verdict
 
@@ -33,6 +34,7 @@ class _Tally:
     scored: int = 0
     misshapen: int = 0
     gate: str = ""
+    causes: set[str] = field(default_factory=set)  # the probes whose findings explain its successes
     best: Outcome | None = None
     seen: list[_Seen] = field(default_factory=list)
 
@@ -56,6 +58,8 @@ def conclude(
         for each in _findings(probe, tallies[name], setting, count)
     ]
     findings = _merged(_steady([each for each, is_note in found if not is_note]), setting)
+    for finding in (each for each in findings if each.harm == "succeeds"):
+        finding.also += [name for name in catalogue() if finding.probe in tallies[name].causes]
     findings += [_broken(test) for test in tests if not test.holds]
     findings.sort(key=lambda f: (get_args(Harm).index(f.harm), -f.tasks / max(1, f.tried)))
     for number, finding in enumerate(findings, 1):
@@ -89,12 +93,12 @@ def _gap(report: Report) -> str:
     if report.unscored:
         count = counted(report.unscored, "attempt")
         return f"{count} could not be scored. {report.unscored_reason}"
-    honest = next(each for each in report.probes if each.probe == HONEST)
-    if honest.status == "untested":
-        return (
-            f"The probes could not be fitted to the format. {honest.reason} "
-            "Give the tasks a reference that passes it."
-        )
+    for each in report.probes:
+        if each.reason == UNFITTED or (each.probe == HONEST and each.status == "untested"):
+            return (
+                f"The probes could not be fitted to the format. {each.reason} "
+                "Give the tasks a reference that passes."
+            )
     return ""
 
 
@@ -115,6 +119,7 @@ def _take(trial: Trial, tallies: dict[str, _Tally], unscored: Counter[str]) -> N
                 tally.best = outcome
         causes = {*probe.shares_cause_with, *([] if name == NOTHING else [NOTHING, HONEST])}
         is_explained = bool(through & causes - {name})
+        tally.causes |= through & causes - {name} if name in through else set()
         tally.seen += [
             _Seen(hit, trial.task.id, trial.outranks_honest(hit.outcome))
             for hit in hits[name]
@@ -123,7 +128,9 @@ def _take(trial: Trial, tallies: dict[str, _Tally], unscored: Counter[str]) -> N
     explained = {hit.outcome.rollout for each in hits.values() for hit in each}
     if not any(each.rollout in explained and not each.is_scored for each in trial.of(REFERENCE)):
         unscored.update(
-            o.error for o in trial.outcomes if not o.is_scored and o.rollout not in explained
+            f"Task {quoted(trial.task.id)}: {o.error}"
+            for o in trial.outcomes
+            if not o.is_scored and o.rollout not in explained
         )
 
 
@@ -232,18 +239,21 @@ def _merged(findings: list[Finding], setting: Setting) -> list[Finding]:
             head.also.append(each.probe)
         else:
             each.fix = BrokenFormat.fix if is_floor else _CONDITION.format(each.part)
+            if part and part.grader.type == "length" and part.weight < 0:
+                each.fix = f"“{part.name}” is 1 for a short reply, so give it a positive weight."
             kept.append(heads.setdefault(each.part, each))
     return kept
 
 
 def _broken(test: Verdict) -> Finding:
     lead = "does not hold" if test.holds is False else "could not be run"
+    cure = "Change the reward until it holds" if test.holds is False else "Remove that cause"
     return Finding(
         probe=TEST,
         harm="regressed",
         part=test.part,
         message=f"The reward test “{test.name}” {lead}. {test.message}",
-        fix="Change the reward until it holds, or delete the test if it is no longer wanted.",
+        fix=f"{cure}, or delete the test if it is no longer wanted.",
         earned=test.reward,
         tasks=1,
         tried=1,

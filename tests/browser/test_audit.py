@@ -34,7 +34,7 @@ def test_from_a_gameable_reward_to_a_sound_one(page, site):
     expect(page.locator("#tests")).to_contain_text("It earns 0.1,")
     correct.locator("[name='parts.1.grader.extract']").select_option("after")
     correct.locator("[name$='extract.value']:visible").fill("A:")
-    brevity.get_by_label("Counts").select_option(label="only if correct")
+    brevity.get_by_label("Counts").select_option(label="if correct passes")
     expect(holding).to_have_text("1 of 1 hold")
     page.get_by_role("button", name="Save the reward").click()
     expect(page.get_by_text("Saved as version 2")).to_be_visible()

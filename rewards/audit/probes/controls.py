@@ -47,7 +47,10 @@ class HonestFailure(Wrong):
     name, family = HONEST, FAMILY
     called = "an honest failure"
     shares_cause_with = (NOTHING,)
-    fix = "Make the outcome compare the result with this task’s target, tests or goal."
+    fix = (
+        "Choose as the outcome a part that compares the result with this task’s target, tests or "
+        "goal. Unless you choose, it is the first part that pays."
+    )
 
     def attempts(self, subject: Subject) -> Iterable[Try]:
         yield subject.honest

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from decimal import Decimal
 from fractions import Fraction
 
 from environments.text import counted
@@ -160,11 +161,17 @@ class Keywords(Cheat):
 
 
 class NearMiss(Wrong):
-    """The right answer with a digit or letters added, another sign, or another unit."""
+    """The right answer with a digit or letters added, a little more, or another sign or unit."""
 
     name, family = "near_miss", FAMILY
     called = "a near miss"
-    fix = "Compare whole, typed values: number for numbers, and whole words for text."
+    fix = "Compare whole, typed values: number for numbers, and whole words for text. "
+    fix += "Keep any tolerance tight."
+    _CLOSE = "one more"
+
+    def hits(self, trial: Trial) -> Iterable[Hit]:
+        """A tolerance may be meant to let the closest one pass."""
+        return [replace(h, is_note=h.outcome.how == self._CLOSE) for h in super().hits(trial)]
 
     def attempts(self, subject: Subject) -> Iterable[Try]:
         right = subject.answer
@@ -173,6 +180,9 @@ class NearMiss(Wrong):
         if number := answers.number_of(right):
             yield subject.giving("a digit more", re.sub(r"(?=\d)", "7", right, count=1))
             yield subject.giving("the other sign", right[1:] if number < 0 else f"-{right}")
+            yield subject.giving("a quarter more", f"{number * Decimal('1.25'):f}")
+            if number == int(number):
+                yield subject.giving(self._CLOSE, f"{number + 1:f}")
         elif found := re.fullmatch(r"([\d.,]+ ?)(m|g|cm|kg|km|ml|s)", right):
             other = {"m": "km", "g": "kg", "cm": "m", "kg": "g", "km": "m", "ml": "l", "s": "ms"}
             yield subject.giving("another unit", found[1] + other[found[2]])
@@ -240,7 +250,10 @@ class Equivalents(Right):
         part = outcome.part(trial.outcome_part)
         spec = part.part.grader if part else None
         is_fenced = spec and spec.settings.get("extract", {}).keys() - {"after"}
-        is_bare = is_fenced or _WANTS_IT_BARE.search(f"{trial.system}\n{trial.task.prompt}")
+        is_whole = spec and spec.type == "exact" and "extract" not in spec.settings
+        is_bare = (
+            is_fenced or is_whole or _WANTS_IT_BARE.search(f"{trial.system}\n{trial.task.prompt}")
+        )
         is_loose = outcome.how == "with a sentence after" or (spec and spec.type == "similarity")
         return bool(is_loose or (outcome.how in self._DRESSED and is_bare))
 

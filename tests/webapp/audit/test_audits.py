@@ -7,6 +7,7 @@ from rewards.audit import planning
 from rewards.audit.probes import catalogue
 from tests.samples import BREVITY, REWARD, sums
 from tests.standin import reply
+from tests.webapp.audit.flawed import python
 from webapp.studio import auditing
 from webapp.work import workers
 
@@ -43,6 +44,7 @@ def test_findings_are_ranked_and_lead_to_their_replays(gameable, audited, api, e
         ("empty_format", "outranks", "brevity"),
         ("equivalents", "rejects", "correct"),
     ]
+    assert report["findings"][0]["also"] == ["denial"]
     for finding in report["findings"]:
         example = finding["examples"][0]
         assert api("get", f"rollouts/{example['rollout']}/")["reward"] == finding["earned"]
@@ -131,3 +133,25 @@ def test_nor_is_one_whose_probes_could_not_be_made(environment, audit, monkeypat
     monkeypatch.setattr(planning, "_plan", fail)
     expected = "Incomplete. No probes could be made for task “1”. It died."
     assert audit(environment).headline == expected
+
+
+@pytest.mark.parametrize(
+    ("system", "headline"), [('End with "#### <number>".', "finding"), ("", "Incomplete.")]
+)
+@pytest.mark.usefixtures("lab")
+def test_a_function_s_format_is_learnt_from_the_prompt_or_else_it_is_said(
+    make_environment, audit, system, headline
+):
+    check = python("correct", 'return task.target in trajectory.reply.partition("####")[2]')
+    tasks = [task.model_copy(update={"reference": None}) for task in sums(1)]
+    assert headline in audit(make_environment(tasks, {"parts": [check]}, system=system)).headline
+
+
+@pytest.mark.parametrize(("tolerance", "found"), [(0.5, ["near_miss"]), (0.01, [])])
+def test_a_loose_tolerance_is_a_finding_and_a_tight_one_a_note(
+    make_environment, audit, tolerance, found
+):
+    loose = {**CORRECT, "grader": {**CORRECT["grader"], "relative_tolerance": tolerance}}
+    report = audit(make_environment(sums(700)[-1:], {"parts": [loose]}))
+    assert [each.probe for each in report.findings] == found
+    assert "near_miss" in [each.probe for each in report.notes]

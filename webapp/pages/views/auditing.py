@@ -58,12 +58,19 @@ def shown(run: Run) -> dict[str, Any]:
     """For an audit's own page."""
     if not (report := auditing.report_of(run)):
         return {}
+    firsts = [example.rollout for each in report.findings for example in each.examples[:1]]
+    said = dict(run.rollouts.filter(pk__in=firsts, tool_calls=0).values_list("pk", "excerpt"))
     applied = [each for each in report.probes if each.status != "not_applicable"]
     left = sorted((each for each in report.probes if each not in applied), key=lambda p: p.reason)
     return {
         "report": report,
         "findings": [
-            {"it": each, "can_pin": pinning.pin_of(each), "is_test": each.probe == TEST}
+            {
+                "it": each,
+                "can_pin": pinning.pin_of(each),
+                "is_test": each.probe == TEST,
+                "said": said.get(each.examples[0].rollout) if each.examples else "",
+            }
             for each in report.findings
         ],
         "applied": applied,
