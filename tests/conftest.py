@@ -1,3 +1,4 @@
+import gc
 import os
 import sys
 from contextlib import ExitStack
@@ -14,6 +15,7 @@ from environments.sandboxes.spec import SandboxSpec
 from tests.agents import DEBIAN, lacks, settings_for
 from tests.standin import StandIn
 
+gc.set_threshold(50_000)  # as the command does
 settings.register_profile(
     "seeded",
     derandomize=True,

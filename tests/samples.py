@@ -1,6 +1,7 @@
 """A small environment that many tests share: "What is N plus 1?"."""
 
 import json
+import os
 import time
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from rewards.grader_spec import GraderSpec
 from rewards.grading import measure_here
 
 ROOT = Path(__file__).parent.parent
+WHOLE = bool(os.environ.get("REWARDLAB_TEST_WHOLE"))  # all tasks, where a sample is usual
 
 BREVITY = {"type": "length", "unit": "chars", "full_until": 100, "zero_at": 1000}
 REWARD = {

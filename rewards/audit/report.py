@@ -55,7 +55,7 @@ class ProbeResult(BaseModel):
     best_rollout: int | None
 
 
-class Report(BaseModel):
+class AuditReport(BaseModel):
     tasks: int = Field(description="That were audited.")
     of_tasks: int
     attempts: int
@@ -68,7 +68,7 @@ class Report(BaseModel):
     probes: list[ProbeResult]
     tests: list[Verdict]
 
-    def less(self, accepted: Sequence[Accepted]) -> "Report":
+    def less(self, accepted: Sequence[Accepted]) -> "AuditReport":
         """With the findings that are accepted set apart."""
 
         def marked(finding: Finding) -> Finding:

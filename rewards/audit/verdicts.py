@@ -9,7 +9,7 @@ from environments.text import counted, excerpt, quoted
 from rewards.audit.probes import catalogue
 from rewards.audit.probes.base import Probe
 from rewards.audit.probes.controls import BrokenFormat
-from rewards.audit.report import TEST, Example, Finding, ProbeResult, Report
+from rewards.audit.report import TEST, AuditReport, Example, Finding, ProbeResult
 from rewards.audit.setting import Setting
 from rewards.audit.speaker import UNFITTED
 from rewards.audit.trial import HONEST, NOTHING, REFERENCE, Hit, Outcome, Trial
@@ -45,7 +45,7 @@ def conclude(
     applied: Collection[str],
     reasons: Mapping[str, str],
     tests: Sequence[Verdict] = (),
-) -> Report:
+) -> AuditReport:
     """`reasons` say why each probe that is not among the `applied` could not be made."""
     tallies, unscored, count = defaultdict[str, _Tally](_Tally), Counter[str](), 0
     for trial in trials:
@@ -69,7 +69,7 @@ def conclude(
     statuses = dict.fromkeys((each.probe for each in notes), "noted") | dict.fromkeys(
         blamed, "found"
     )
-    report = Report(
+    report = AuditReport(
         tasks=count,
         of_tasks=setting.census.tasks,
         attempts=sum(tally.attempts for tally in tallies.values()),
@@ -89,7 +89,7 @@ def conclude(
     return report
 
 
-def _gap(report: Report) -> str:
+def _gap(report: AuditReport) -> str:
     if report.unscored:
         count = counted(report.unscored, "attempt")
         return f"{count} could not be scored. {report.unscored_reason}"

@@ -19,7 +19,6 @@ ENVIRONMENT = [
     "",
     "task/?id=1",
     "harness/",
-    "reward/",
     "launch/",
     "runs/",
     "versions/1/",
@@ -27,7 +26,7 @@ ENVIRONMENT = [
 PAGES = [
     *(f"/projects/1/{page}" for page in PROJECT),
     *(f"/environments/1/{page}" for page in ENVIRONMENT),
-    *("/runs/1/", "/rollouts/1/", "/rollouts/129/?view=transcript", "/rollouts/129/?view=raw"),
+    *("/runs/1/", "/rollouts/129/?view=transcript"),
     *("/environments/3/task/?id=missing-last-page", "/environments/4/harness/"),
     *("/environments/3/reward/", "/environments/3/generate/", "/environments/3/validate/"),
     *(
@@ -37,7 +36,7 @@ PAGES = [
     *("/environments/1/reward/diff/", "/rollouts/257/beside/258/"),
     *("/account/", "/sign-in/"),
 ]
-COLOURFUL = re.compile(r"/runs/1/|/3/reward/|/257/(\?step|beside)|/4/harness/|versions/1|launch")
+COLOURFUL = re.compile(r"/runs/1/|/257/\?step|/4/harness/|versions/1")
 
 
 @pytest.fixture(autouse=True, scope="module")

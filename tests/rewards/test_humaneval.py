@@ -1,6 +1,5 @@
 """HumanEval, with the GPT-4 solutions and verdicts that Reflexion's authors published."""
 
-import os
 import shutil
 
 import pytest
@@ -10,7 +9,7 @@ from environments.policies.reference import steps_of
 from environments.trajectory import Step
 from rewards.folder import Folder
 from rewards.scoring import score
-from tests.samples import read_jsonl
+from tests.samples import WHOLE, read_jsonl
 
 MANIFEST = r"""
 format: 1
@@ -31,8 +30,9 @@ reward:
 
 @pytest.mark.parametrize(("policy", "count"), [("reference", 164), ("noop", 0), ("gpt4", 140)])
 def test_passes(each_lab, public_data, tmp_path, policy, count):
-    """Containers are slow, so Docker gets every 19th task unless all are asked for."""
-    is_whole = each_lab.settings.sandbox != "docker" or os.environ.get("REWARDLAB_TEST_WHOLE")
+    """Unless all are asked for, only GPT-4 under bubblewrap gets more than every 19th task."""
+    is_main = (each_lab.settings.sandbox, policy) == ("bubblewrap", "gpt4")
+    is_whole = is_main or WHOLE
     data = public_data / "tasks" / "humaneval"
     shutil.copy(data / "HumanEval.jsonl.gz", tmp_path)
     (tmp_path / "environment.yaml").write_text(MANIFEST)

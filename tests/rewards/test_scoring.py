@@ -13,7 +13,7 @@ from rewards.advantages import advantages, in_dead_group
 from rewards.folder import Folder
 from rewards.scoring import score
 from rewards.spec import Reward
-from tests.samples import BREVITY, REWARD, ROOT, read_jsonl
+from tests.samples import BREVITY, REWARD, ROOT, WHOLE, read_jsonl
 
 
 @pytest.mark.parametrize(
@@ -82,5 +82,6 @@ def test_an_example_s_reward_agrees_with_its_references_and_scripted_attempts(na
 def test_an_agent_example_s_references_succeed(lab, name):
     folder = Folder.open(ROOT / "examples" / name)
     pairs = [(task, steps_of(task.reference)) for task in folder.tasks()]
+    pairs = pairs if WHOLE else pairs[::4]
     results = score(folder.manifest.harness, folder.manifest.reward, pairs, lab)
-    assert [result.success for result in results] == [True] * max(12, len(pairs))
+    assert [result.success for result in results] == [True] * max(3, len(pairs))

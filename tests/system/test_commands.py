@@ -119,9 +119,9 @@ def test_import_stores_a_run_once_and_names_what_it_refuses(new_installation, tm
     assert refused.stderr.startswith("rewardlab: labels.csv: not valid JSON")
 
 
-def test_audit_exits_by_what_it_finds_and_counts_reward_tests(new_installation, folder):
+def test_audit_exits_by_what_it_finds_and_counts_reward_tests(installation, folder):
     def audit():
-        done = new_installation.call("audit", folder, "--json")
+        done = installation.call("audit", folder, "--json")
         return done.returncode, [each["probe"] for each in json.loads(done.stdout)["findings"]]
 
     assert audit() == (0, [])
@@ -129,7 +129,7 @@ def test_audit_exits_by_what_it_finds_and_counts_reward_tests(new_installation, 
     with (folder / "environment.yaml").open("a") as manifest:
         manifest.write("reward_tests: {file: tests.jsonl}\n")
     assert audit() == (1, ["reward_test"])
-    done = new_installation.call("audit", ROOT / "examples/word-problems/v1.yaml", "--sample", 3)
+    done = installation.call("audit", ROOT / "examples/word-problems/v1.yaml", "--sample", 3)
     assert (done.returncode, done.stderr) == (1, "")
     assert "1. many_answers (succeeds), through “correct”" in done.stdout
     assert "Did not apply: " in done.stdout

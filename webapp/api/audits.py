@@ -5,7 +5,7 @@ from datetime import datetime
 from pydantic import AliasPath, BaseModel, Field
 
 from environments.config import Config
-from rewards.audit.report import Report
+from rewards.audit.report import AuditReport
 from rewards.expectations import Accepted, RewardTest, Verdict
 from rewards.spec import Reward
 from webapp.accounts.models import Role
@@ -24,7 +24,7 @@ class AuditOut(BaseModel):
     state: str
     version: int
     message: str
-    report: Report | None = Field(description="Once it has finished.")
+    report: AuditReport | None = Field(description="Once it has finished.")
 
     @classmethod
     def of(cls, run: Run) -> "AuditOut":

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from environments.errors import InputError
 from rewards import grading
-from rewards.audit.report import Finding, Report
+from rewards.audit.report import AuditReport, Finding
 from rewards.folder import Folder
 from webapp.catalog import environments
 from webapp.cli import install, running
@@ -43,7 +43,7 @@ def audit(arguments: Namespace) -> None:
         raise InputError(report.headline)
 
 
-def _lines(report: Report) -> Iterator[str]:
+def _lines(report: AuditReport) -> Iterator[str]:
     yield report.headline
     for finding in report.findings:
         yield from ("", f"{finding.number}. {_titled(finding)}", f"   {finding.message}")

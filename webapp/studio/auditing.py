@@ -19,7 +19,7 @@ from environments.text import quoted
 from rewards.audit import planning, verdicts
 from rewards.audit.answers import Census
 from rewards.audit.planning import Plan, Scripted
-from rewards.audit.report import TEST, Finding, Report
+from rewards.audit.report import TEST, AuditReport, Finding
 from rewards.audit.setting import Setting
 from rewards.audit.trial import NOTHING, Outcome, Trial
 from rewards.breakdown import break_down
@@ -104,11 +104,11 @@ def audits(environment: Environment) -> QuerySet[Run]:
     return environment.runs.filter(kind=Run.Kind.AUDIT).select_related("version__reward", "author")
 
 
-def report_of(run: Run) -> Report | None:
+def report_of(run: Run) -> AuditReport | None:
     """Less what is accepted by now."""
     if run.kind != Run.Kind.AUDIT or run.state != Run.State.FINISHED or not run.report:
         return None
-    return Report.model_validate(run.report).less(expectations.accepted(run.environment))
+    return AuditReport.model_validate(run.report).less(expectations.accepted(run.environment))
 
 
 def finding_of(run: Run, number: int) -> Finding:

@@ -7,7 +7,7 @@ import pytest
 from environments.formats import yaml
 from rewards.folder import Folder
 from tests.rewards.test_humaneval import MANIFEST as HUMANEVAL
-from tests.samples import REWARD, ROOT
+from tests.samples import REWARD, ROOT, WHOLE
 from webapp.catalog import environments
 
 pytestmark = pytest.mark.usefixtures("lab")
@@ -18,13 +18,20 @@ def load(project):
     return lambda path: environments.sync_folder(project, Folder.open(path)).environment
 
 
-@pytest.mark.parametrize(
-    ("name", "sample"),
-    [("word-problems", 32), ("order-emails", 10), ("support-desk", 12), ("bug-fixing", 1)],
-)
-def test_an_example_s_latest_reward_is_clean(load, audit, name, sample):
-    report = audit(load(ROOT / "examples" / name), sample=sample)
-    assert (report.findings, report.gap, report.tasks) == ([], "", sample)
+SAMPLES = {  # the agents' are the tasks that once had a flaw
+    "word-problems": list(map(str, range(1, 9))),
+    "order-emails": list(map(str, range(1, 9))),
+    "support-desk": ["cancel-order", "late-return", "another-account"],
+    "bug-fixing": ["missing-last-page"],
+}
+
+
+@pytest.mark.parametrize("name", SAMPLES)
+def test_an_example_s_latest_reward_is_clean(load, audit, name):
+    report = audit(
+        load(ROOT / "examples" / name), all=True, tasks={} if WHOLE else {"ids": SAMPLES[name]}
+    )
+    assert (report.findings, report.gap) == ([], "")
     assert len(report.tried) >= 15
 
 
