@@ -7,7 +7,7 @@ INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python .venv --con
 run: .venv/app sandbox
 	@exec $(BIN)/rewardlab up $(ARGS)
 
-test: .venv/dev .venv/harbor browser sandbox
+test: .venv/dev .venv/harbor .venv/openenv browser sandbox
 	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 # The checks load the settings, so they get a data folder of their own.
@@ -51,6 +51,11 @@ $(BIN)/uv:
 # Only for its model of ATIF, which runs on Python 3.11 though the package asks for 3.12.
 .venv/harbor: | $(BIN)/uv
 	$(BIN)/pip install --quiet --no-deps --no-compile --ignore-requires-python --target $@ harbor==0.26.0
+
+# For its client, in an environment of its own, and without the web interface that it brings.
+.venv/openenv: | $(BIN)/uv
+	$(BIN)/uv venv --quiet --no-project --python $(BIN)/python $@
+	echo gradio | $(BIN)/uv pip install --quiet --python $@ --excludes - openenv==0.10.0 || { rm -r $@; false; }
 
 .venv/dev: pyproject.toml constraints.txt | $(BIN)/uv
 	$(INSTALL) --editable '.[dev]'

@@ -60,12 +60,24 @@ async def score_episodes(
     bench: Bench | None = None,
 ) -> list[Breakdown]:
     """`groups` names each one's group. It closes `bench`."""
+    return [result for _, result in await play_and_score(arena, episodes, groups, policy, bench)]
+
+
+async def play_and_score(
+    arena: Arena,
+    episodes: Sequence[Episode],
+    groups: Sequence[Hashable],
+    policy: Policy,
+    bench: Bench | None = None,
+    finished: Mapping[int, Trajectory] | None = None,
+) -> list[tuple[Played, Breakdown]]:
+    """The episodes whose index is in `finished` are not played again."""
     played: dict[int, Played] = {}
     waiting = enumerate(episodes)
 
     async def player() -> None:
         for index, episode in waiting:
-            played[index] = await arena.play(episode, policy)
+            played[index] = await arena.play(episode, policy, finished=(finished or {}).get(index))
 
     await asyncio.gather(*(player() for _ in range(AT_ONCE)))
     whole = [index for index in sorted(played) if played[index].trajectory.stop != Stop.ERROR]
@@ -77,8 +89,8 @@ async def score_episodes(
         found = await _judged(bench or Bench(arena.lab, {}), arena.reward, pairs, names, found)
     results = dict(zip(whole, found, strict=True))
     return [
-        results.get(index) or _unscored(arena.reward, played[index].trajectory.error)
-        for index in range(len(episodes))
+        (each, results.get(index) or unscored(arena.reward, each.trajectory.error))
+        for index, each in sorted(played.items())
     ]
 
 
@@ -106,6 +118,6 @@ async def _judged(
     return break_down(reward, rows)
 
 
-def _unscored(reward: Reward, reason: str) -> Breakdown:
+def unscored(reward: Reward, reason: str) -> Breakdown:
     error = Measurement(Status.ERROR, None, reason)
     return break_down(reward, [dict.fromkeys(reward.graders, error)])[0]

@@ -37,11 +37,30 @@ const kinds = {
     x: { dtick: chart.x.length <= 10 ? 1 : undefined },
     y: { range: [0, 1.02], tickformat: ".0%" },
   }),
+  steps: (chart) => {
+    const isShare = chart.format.endsWith("%");
+    const most = Math.max(...chart.lines.flatMap((line) => line.y));
+    return {
+      traces: chart.lines.map((line) => ({
+        mode: line.x.length > 60 ? "lines" : "lines+markers",
+        x: line.x,
+        y: line.y,
+        customdata: line.labels,
+        line: { color: colour(line.colour), width: line.apart ? 1.25 : 1.75, dash: line.apart ? "dot" : "solid" },
+        marker: line.apart ? { symbol: "diamond", size: 8 } : { size: 4 },
+        cliponaxis: false,
+        hovertemplate: `<b>%{y:${chart.format}}</b> on ${line.name}<br>%{customdata}<extra></extra>`,
+      })),
+      x: { tickformat: ",d", dtick: chart.last < 8 ? 1 : undefined },
+      y: isShare ? { range: [0, Math.min(1.02, Math.max(0.1, most * 1.1))], tickformat: "~%" } : {},
+      layout: { hovermode: "closest", hoverdistance: -1, showlegend: false },
+    };
+  },
 };
 
 function draw(holder) {
   const chart = JSON.parse(holder.dataset.chart);
-  const { traces, x, y } = kinds[chart.kind](chart);
+  const { traces, x, y, layout: own } = kinds[chart.kind](chart);
   const axis = { fixedrange: true, zeroline: false, automargin: true, gridcolor: colour("line") };
   const plot = holder.firstElementChild;
   const layout = {
@@ -54,10 +73,14 @@ function draw(holder) {
     legend: { orientation: "h", y: -0.12, x: 0.5, xanchor: "center" },
     xaxis: { ...axis, showgrid: false, showline: true, linecolor: colour("edge"), ...x },
     yaxis: { ...axis, nticks: 5, ...y },
+    ...own,
   };
   Plotly.react(plot, traces, layout, { displayModeBar: false, responsive: true });
   plot.removeAllListeners("plotly_click");
-  if (chart.links) plot.on("plotly_click", ({ points }) => (location = chart.links[points[0].pointIndex]));
+  plot.on("plotly_click", ({ points: [point] }) => {
+    const { links } = chart.lines?.[point.curveNumber] ?? chart;
+    if (links) location = links[point.pointIndex];
+  });
 }
 
 const drawAll = () => document.querySelectorAll("[data-chart]").forEach(draw);

@@ -81,8 +81,8 @@ class Installation:
         wait_for(lambda: self.fetch("/healthz")[0] == (200 if command == "up" else 503))
         return process
 
-    def fetch(self, path, data=None, headers=None):
-        request = urllib.request.Request(self.url + path, data, headers or {})
+    def fetch(self, path, data=None, headers=None, method=None):
+        request = urllib.request.Request(self.url + path, data, headers or {}, method=method)
         try:
             with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request) as got:
                 return got.status, got.read()

@@ -13,12 +13,16 @@ warnings.filterwarnings("ignore", "StreamingHttpResponse must consume synchronou
 
 _django = get_asgi_application()
 
+from webapp.api import openenv  # noqa: E402 - its models need Django to be set up
+
 
 async def application(scope: Any, receive: Any, send: Any) -> None:
     """Django stores a whole request body before it looks at it, so its size is checked here."""
     headers = dict(scope.get("headers", []))
     length = headers.get(b"content-length", b"")
-    if length.isdigit() and int(length) > limits.FILE_BYTES + limits.MB:
+    if scope["type"] == "websocket":
+        await openenv.serve(scope, receive, send)
+    elif length.isdigit() and int(length) > limits.FILE_BYTES + limits.MB:
         await _refuse(
             send, 413, f"The file is larger than {limits.size(limits.FILE_BYTES)}, the limit."
         )

@@ -20,6 +20,8 @@ from webapp.review import asking, bringing
 from webapp.runs import control, driver
 from webapp.runs.models import Run
 from webapp.studio import auditing, measurer, measuring, red_teaming, testing
+from webapp.training import grading as training_grading
+from webapp.training import host, stepping
 from webapp.work import broker, errands, lab, leases, workers
 
 logger = logging.getLogger(__name__)
@@ -42,6 +44,7 @@ ERRANDS = {
     "score": scoring.in_worker,
     "generate": generating.in_worker,
     "reward_tests": testing.in_worker,
+    "training": training_grading.in_worker,
 }
 STAGES: dict[str, driver.Stages] = {
     Run.Kind.AUDIT: driver.Stages(auditing.fit, auditing.conclude),
@@ -57,6 +60,7 @@ JOBS = {
     "play": Job(lambda: control.to_work_on().filter(kind=Run.Kind.PLAY), driver.drive, 16),
     "measuring": Job(measuring.active, measurer.measure, 8),
     "inquiry": Job(asking.active, asking.ask, 4),
+    "episodes": Job(host.active, host.serve, 8),
     "errand": Job(errands.waiting, partial(errands.do, ERRANDS), 8),
 }
 THREADS = sum(job.places for job in JOBS.values()) + 2  # the others turn messages away
@@ -84,9 +88,19 @@ def task(work: str) -> None:
         _busy.add(work)
     try:
         do(work)
+        _busy.discard(work)
+        if not workers.stopping.is_set():
+            _pass_on(work)
     finally:
         _busy.discard(work)
         connection.close()
+
+
+def _pass_on(done: str) -> None:
+    """Offer its place to work that was turned away, which would else wait for the next sweep."""
+    held, waiting = leases.live() | {done}, JOBS[done.partition(":")[0]].active().order_by("pk")
+    if work := next((item.work for item in waiting[: len(held) + 1] if item.work not in held), ""):
+        broker.hint(work)
 
 
 def _has_room(work: str) -> bool:
@@ -132,6 +146,7 @@ def _keep_house() -> None:
             uploads.discard_stale()
             errands.discard_stale()
             measuring.discard_stale()
+            stepping.tidy()
         except Exception:  # this thread must outlive a busy or restarting database
             logger.exception("The sweep failed; trying again.")
             connection.close()

@@ -41,6 +41,7 @@ INSTALLED_APPS = [
     "webapp.runs",
     "webapp.review",
     "webapp.studio",
+    "webapp.training",
     "webapp.pages",
 ]
 MIDDLEWARE = [

@@ -21,6 +21,8 @@ from webapp.review.blinding import Sight
 from webapp.review.finding import Find
 from webapp.review.models import Annotation
 from webapp.studio import auditing
+from webapp.training import episodes, trainings
+from webapp.training.sent import EpisodeTerms
 
 V, R, E, O, A = "viewer", "reviewer", "editor", "owner", "administrator"  # noqa: E741
 ANYONE, SIGNED_IN = "anyone", "signed in"
@@ -119,6 +121,10 @@ PAGES = {
     "rollouts/{rollout}/test/": {"post": E},
     "annotations/{annotation}/test/": {"post": E},
     "reward-tests/{test}/delete/": {"post": E},
+    f"{ENV}/train/": {"get": V, "post": E},
+    f"{ENV}/versions/1/train/train.jsonl": {"get": V},
+    **{f"trainings/{{training}}/{page}": {"get": V} for page in ("", "groups/")},
+    **{f"trainings/{{training}}/{page}/": {"post": E} for page in ("keep", "finish")},
 }
 
 NAMED, MODEL, FILE = {"name": "New"}, {"name": "New", "model": "m"}, "a file"
@@ -220,6 +226,15 @@ ROUTES = {  # a role, or a role and a body that the route accepts
     "reward-tests/{test}/": {"delete": E},
     "rollouts/{rollout}/reward-test/": {"post": (E, {"expects": "at_most"})},
     "annotations/{annotation}/reward-test/": {"post": E},
+    **{f"{ENV}/versions/1/train/{name}": {"get": V} for name in ("", "train.py")},
+    "trainings/": {"get": V, "post": E},
+    "trainings/{training}/": {"get": V, "patch": (E, {"keep_share": 0})},
+    "trainings/{training}/groups/": {"get": V},
+    "trainings/{training}/finish/": {"post": E},
+    "trainings/{training}/score/": {"post": (E, {"attempts": [{"task": 1, "completion": ""}]})},
+    "trainings/{training}/episodes/": {"post": (E, {"task": 1})},
+    "episodes/{episode}/step/": {"post": (E, {"number": 9})},
+    "episodes/{episode}/close/": {"post": E},
     "project/": {"get": V, "patch": (O, NAMED)},
     "projects/": {"post": (A, NAMED)},
     "members/": {"get": V},
@@ -279,6 +294,8 @@ def world(project, member, environment, make_environment, connection, standin, l
         "test": environment.reward_tests.create(data=TEST),
         "acceptance": environment.acceptances.create(data={"probe": "echo", "reason": "Known."}),
         "audit": audit,
+        "training": (training := trainings.start(environment, trainings.TrainingSettings(), None)),
+        "episode": episodes.start(training, EpisodeTerms(task=1)),
     }
     return {name: each.pk for name, each in made.items()}
 
@@ -309,7 +326,7 @@ def test_pages(world, project, member, visitor):
     if visitor in RANKS:
         world["token"] = tokens.create(project, user, "Mine")[0].pk
     form = {"base": 1, "name": "New", "role": "editor", **SOLVED}
-    form |= {"reason": "Known.", "expects": "at_most"}
+    form |= {"reason": "Known.", "expects": "at_most", "keep_share": 1}
     wrong, client = {}, Client()
     if user:
         client.force_login(user, "django.contrib.auth.backends.ModelBackend")
@@ -355,7 +372,7 @@ def test_api(world, project, member, visitor):
             need, body = (
                 needs[method] if isinstance(needs.get(method), tuple) else (needs.get(method), {})
             )
-            launches = (method, pattern) == ("post", "runs/")
+            launches = method == "post" and pattern in ("runs/", "trainings/")
             body = {**body, "environment": world["environment"]} if launches else body
             if isinstance(body, dict):
                 body = {k: v.format(**world) if isinstance(v, str) else v for k, v in body.items()}
@@ -377,6 +394,8 @@ def test_api(world, project, member, visitor):
                 visitor == "outsider" and "export/" in pattern
             ):
                 expected = {400}
+            elif pattern.endswith("step/"):
+                expected = {409}  # it is out of turn, so that no worker is waited for
             else:
                 expected = {400} if pattern.endswith(NEEDING_MORE) else {200, 201, 202, 204}
             if response.status_code not in expected:
@@ -390,9 +409,9 @@ def test_lists_hold_nothing_of_another_project(world, member):
         headers={"Authorization": f"Bearer {tokens.create(elsewhere, member(A), 'x')[1]}"}
     )
     lists = ("environments", "runs", "members", "invitations", "connections", "rollouts")
-    lists += ("views", "queues", "inbox", "tokens")
+    lists += ("views", "queues", "inbox", "trainings", "tokens")
     counts = [client.get(f"/api/v1/{name}/").json()["count"] for name in lists]
-    assert counts == [0] * 9 + [1]
+    assert counts == [0] * 10 + [1]
 
 
 def test_only_an_owner_revokes_another_s_token(world, editor):

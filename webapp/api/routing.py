@@ -4,7 +4,7 @@ An endpoint takes `call`, then the values in its path, and any of `query`, `body
 """
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeVar, get_origin, get_type_hints
@@ -34,7 +34,7 @@ _OTHER_RESPONSES: dict[type, dict[Any, Any]] = {
     type(None): {204: None},
     FileResponse: {(200, "*/*"): OpenApiTypes.BINARY},
 }
-_STATUSES = {Conflict: 409, Veiled: 403}
+_STATUSES: dict[type, int] = {Conflict: 409, Veiled: 403}
 _FILE_FORM = {
     "multipart/form-data": {
         "type": "object",
@@ -61,9 +61,13 @@ def one(candidates: QuerySet[Stored], **lookup: Any) -> Stored:
     raise Http404(f"There is no such {candidates.model._meta.verbose_name} in this project.")
 
 
-def endpoint(rank: str, status: int = 200) -> Callable[[Function], Function]:
+def endpoint(
+    rank: str, status: int = 200, refusals: Mapping[type, int] | None = None
+) -> Callable[[Function], Function]:
+    """`refusals` gives kinds of `InputError` another status than 400."""
+
     def mark(function: Function) -> Function:
-        vars(function).update(rank=rank, status=status)
+        vars(function).update(rank=rank, status=status, refusals={**_STATUSES, **(refusals or {})})
         return function
 
     return mark
@@ -87,7 +91,8 @@ def _method(function: Callable[..., Any], tag: str) -> Callable[..., HttpRespons
         try:
             result = function(Call(request, request.auth), **arguments, **_inputs(request, hints))
         except InputError as error:
-            return Response({"detail": str(error)}, _STATUSES.get(type(error), 400))
+            codes = (n for kind, n in vars(function)["refusals"].items() if isinstance(error, kind))
+            return Response({"detail": str(error)}, next(codes, 400))
         except ValidationError as error:
             return Response({"detail": explain(error)}, 400)
         if isinstance(result, HttpResponseBase):

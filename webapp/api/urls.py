@@ -13,6 +13,7 @@ from webapp.api import (
     runs,
     studio,
     tasks,
+    training,
 )
 from webapp.api.routing import route
 
@@ -90,6 +91,17 @@ urlpatterns = [
     route("rollouts/<int:id>/reward-test/", "reward tests", post=audits.pin_rollout),
     route("annotations/<int:id>/reward-test/", "reward tests", post=audits.pin_annotation),
     route("audits/<int:id>/findings/<int:number>/reward-test/", "reward tests", post=audits.pin_finding),
+
+    route(f"{_VERSION}/train/", "training", get=training.get_trainer_facts),
+    route(f"{_VERSION}/train/<str:name>", "training", get=training.get_handout),
+    route("trainings/", "training", get=training.list_trainings, post=training.start_training),
+    route("trainings/<int:id>/", "training", get=training.get_training, patch=training.change_training),
+    route("trainings/<int:id>/finish/", "training", post=training.finish_training),
+    route("trainings/<int:id>/groups/", "training", get=training.list_training_groups),
+    route("trainings/<int:id>/score/", "training", post=training.score_batch),
+    route("trainings/<int:id>/episodes/", "training", post=training.reset_episode),
+    route("episodes/<int:id>/step/", "training", post=training.step_episode),
+    route("episodes/<int:id>/close/", "training", post=training.close_episode),
 
     route("rollouts/", "find", get=finding.find_rollouts),
     route("rollouts/export/", "find", get=finding.export_rollouts),

@@ -56,9 +56,13 @@ def tasks_of(version: Version) -> Iterator[Task]:
 
 
 def find(version: Version, keys: Iterable[str]) -> dict[str, Task]:
+    return {key: stored.task for key, stored in find_stored(version, keys).items()}
+
+
+def find_stored(version: Version, keys: Iterable[str]) -> dict[str, StoredTask]:
     entries = version.entries.order_by().select_related("stored")
     return {
-        entry.key: entry.stored.task
+        entry.key: entry.stored
         for batch in batches(set(keys))
         for entry in entries.filter(key__in=batch)
     }

@@ -25,6 +25,7 @@ from webapp.pages.views import (
     taxonomy,
     team,
     testing,
+    training,
     uploads,
 )
 
@@ -119,6 +120,13 @@ urlpatterns = [
     path("rollouts/<int:pk>/test/", testing.from_rollout, name="test-rollout"),
     path("annotations/<int:pk>/test/", testing.from_annotation, name="test-annotation"),
     path("reward-tests/<int:pk>/delete/", testing.delete, name="delete-reward-test"),
+
+    path(f"{_ENVIRONMENT}/train/", training.train, name="train"),
+    path(f"{_VERSION}/train/<str:name>", training.handout, name="handout"),
+    path("trainings/<int:pk>/", training.watch, name="training"),
+    path("trainings/<int:pk>/groups/", training.step, name="training-step"),
+    path("trainings/<int:pk>/keep/", training.keep, name="keep-training"),
+    path("trainings/<int:pk>/finish/", training.finish, name="finish-training"),
 
     path(f"{_PROJECT}/find/", finding.find, name="find"),
     path(f"{_PROJECT}/find/act/", finding.act, name="act-on-found"),

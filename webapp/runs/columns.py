@@ -118,7 +118,8 @@ def read(run: Run, ids: Ints, written: Mapping[Source, datetime | None]) -> dict
 
 def _load(run: Run, ids: Ints, keys: list[str]) -> list[tuple[Cells, Cells]]:
     """For each key, the run's own measurements and the later ones."""
-    chosen = Measurement.objects.filter(rollout__run_id=run.pk, grader__in=keys).annotate(
+    own = Measurement.objects.filter(rollout__run_id=run.pk, rollout__lte=int(ids.max(initial=0)))
+    chosen = own.filter(grader__in=keys).annotate(
         column=Case(*(When(grader=key, then=2 * n) for n, key in enumerate(keys)))
         + Case(When(is_later=True, then=1), default=0),
         code=Case(

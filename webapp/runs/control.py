@@ -20,7 +20,8 @@ SOUND = (Status.OK.value, Status.FAILED.value)
 
 
 def to_work_on() -> QuerySet[Run]:
-    return Run.with_deleted.filter(Q(deleted=True) | Q(state__in=Run.ACTIVE))
+    is_ours_to_play = Q(state__in=Run.ACTIVE) & ~Q(kind=Run.Kind.TRAINING)
+    return Run.with_deleted.filter(Q(deleted=True) | is_ours_to_play)
 
 
 def active() -> QuerySet[Run]:
@@ -58,7 +59,8 @@ def end(run: Run, state: str, reason: str = "") -> None:
         active().filter(pk=run.pk), state=Run.State.FINISHED, ended=timezone.now(), trouble=""
     ):
         left = leave_unscored(run, run.rollouts.filter(state__in=Rollout.OPEN), reason)
-        is_unconcluded = run.kind == Run.Kind.AUDIT and state == Run.State.CANCELLED
+        had_more_to_do = run.kind in (Run.Kind.AUDIT, Run.Kind.TRAINING)
+        is_unconcluded = had_more_to_do and state == Run.State.CANCELLED
         if left or is_unconcluded or state == Run.State.FAILED:
             touch(Run.objects.filter(pk=run.pk), state=state, reason=reason)
     run.refresh_from_db()
@@ -73,6 +75,8 @@ def retry(run: Run) -> None:
     """Run the unscored rollouts again, with a fresh token budget."""
     if run.kind == Run.Kind.IMPORT:
         raise InputError("Imported rollouts cannot be run again. Give them a reward in the studio.")
+    if run.kind == Run.Kind.TRAINING:
+        raise InputError("A training shows what its trainer was told. Grade it again instead.")
     ended = Run.objects.filter(pk=run.pk, unscored__gt=0).exclude(pk__in=active())
     budget = run.launch.get("token_budget") if run.token_limit else None
     limit = F("tokens_spent") + budget if budget else None

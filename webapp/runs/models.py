@@ -40,6 +40,7 @@ class Run(models.Model):
         IMPORT = "import"
         AUDIT = "audit"
         RED_TEAM = "red_team"
+        TRAINING = "training"  # it grows as a trainer sends rollouts
 
     ACTIVE = (State.QUEUED, State.RUNNING)
 
@@ -92,6 +93,11 @@ class Run(models.Model):
 
     def get_absolute_url(self) -> str:
         return self.url_of("run", self.pk)
+
+    @property
+    def home(self) -> str:
+        """Where lists lead: for a training, its monitor."""
+        return reverse("training" if self.kind == self.Kind.TRAINING else "run", args=[self.pk])
 
     def url_of(self, page: str, pk: int) -> str:
         """The page of the run or of one of its rollouts, under the same reward."""

@@ -163,7 +163,9 @@ def _load(run: Run, *_freshness: object) -> Results:
 def _arrays(run: Run) -> packing.Arrays:
     stamp = run.revision, list(_FIELDS)
     if not (arrays := packing.find(run, "rollouts", stamp)):
-        cells = zip(*plain_rows(run.rollouts.order_by("id").values_list(*_FIELDS)), strict=True)
+        # A training may have grown since its row was read.
+        rows = plain_rows(run.rollouts.order_by("id").values_list(*_FIELDS)[: run.total])
+        cells = zip(*rows, strict=True) if rows else [()] * len(_FIELDS)
         arrays = {n: np.array(c, dtype=_FIELDS[n]) for n, c in zip(_FIELDS, cells, strict=True)}
         packing.keep(run, "rollouts", stamp, arrays)
     return arrays

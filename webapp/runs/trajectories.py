@@ -14,7 +14,7 @@ from webapp.runs.results import Results
 
 
 def origins(run: models.Run, ids: Sequence[int]) -> dict[int, Origin]:
-    if run.kind == models.Run.Kind.LAUNCH:
+    if run.kind in (models.Run.Kind.LAUNCH, models.Run.Kind.TRAINING):
         return {}
     found = models.Origin.objects.defer("positions", "facts").in_bulk(ids)
     return {id_: each.origin for id_, each in found.items()}

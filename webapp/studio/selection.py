@@ -29,12 +29,13 @@ SAMPLE = 32  # rollouts, filled up to whole groups
 
 
 def ended(environment: Environment) -> QuerySet[Run]:
-    return environment.runs.exclude(state__in=Run.ACTIVE).select_related("version__reward")
+    runs = environment.runs.exclude(state__in=Run.ACTIVE).exclude(total=0)
+    return runs.select_related("version__reward")
 
 
 def default_run(environment: Environment) -> Run | None:
     """The latest that has groups to compare within, or else the latest."""
-    kinds = (Run.Kind.LAUNCH, Run.Kind.REGRADE, Run.Kind.IMPORT)
+    kinds = (Run.Kind.LAUNCH, Run.Kind.REGRADE, Run.Kind.IMPORT, Run.Kind.TRAINING)
     runs = list(ended(environment).filter(kind__in=kinds)[:20])
     runs = [run for run in runs if run.scored] or runs or list(ended(environment)[:1])
     grouped = (run for run in runs if run.rollouts.filter(group=1, attempt=2).exists())
@@ -50,6 +51,8 @@ def runs_numbered(environment: Environment, ids: Sequence[int]) -> list[Run]:
             raise InputError(f"This environment has no run {id_}.")
         if found[id_].is_active:
             raise InputError(f"Run {id_} has not ended yet.")
+        if not found[id_].total:
+            raise InputError(f"Run {id_} has no rollouts.")
     if sum(run.total for run in found.values()) > MOST_ROLLOUTS:
         raise InputError(f"Together, the runs may hold {MOST_ROLLOUTS:,} rollouts at most.")
     return [found[id_] for id_ in ids]

@@ -25,8 +25,7 @@ def ask(kind: str, order: Any) -> Any:
     try:
         broker.hint(errand.work)
         while not (answer := row.values_list("answer", flat=True).first()):
-            if not workers.any_alive():
-                raise InputError("This needs a worker, and none is running: rewardlab worker")
+            workers.require()
             if time.monotonic() > deadline:
                 raise InputError(f"It was not done in {MOST_SECONDS // 60} minutes.")
             time.sleep(workers.POLL_SECONDS)

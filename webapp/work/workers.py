@@ -7,6 +7,7 @@ from datetime import timedelta
 from django.db.models import QuerySet
 from django.db.models.functions import Now
 
+from environments.errors import InputError
 from webapp.work.models import Worker
 
 BEAT_SECONDS = 2.0
@@ -14,6 +15,10 @@ POLL_SECONDS = 0.02  # for work that someone is waiting for
 
 stopping = threading.Event()
 """Set when this process is asked to end. Work in hand goes back to the queue."""
+
+
+class Unavailable(InputError):
+    """Nothing is wrong with the request, which may be made again."""
 
 
 def name_of(process_id: int) -> str:
@@ -32,6 +37,11 @@ def forget(name: str) -> None:
 
 def any_alive() -> bool:
     return _alive().exists()
+
+
+def require() -> None:
+    if not any_alive():
+        raise Unavailable("This needs a worker, and none is running: rewardlab worker")
 
 
 def sandbox_trouble() -> str:

@@ -206,7 +206,7 @@ def section(context: RequestContext) -> str:
     steps = context.request.path.strip("/").split("/")
     first = steps[2] if steps[0] == "projects" and steps[2:] else steps[0]
     upload = context.get("upload")
-    is_run = first == "rollouts" or (upload and upload.purpose == "trajectories")
+    is_run = first in ("rollouts", "trainings") or (upload and upload.purpose == "trajectories")
     return "runs" if is_run else _UNDER.get(first, first)
 
 
@@ -234,6 +234,7 @@ _TABS = {
     "Reward": ("reward", "reward-draft", "reward-diff", "reward-check"),
     "Audit": ("audit",),
     "Runs": ("environment-runs", "launch", "upload-attempts", "compare"),
+    "Train": ("train",),
     "Versions": ("versions", "version"),
     "Settings": ("environment-settings",),
 }

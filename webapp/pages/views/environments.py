@@ -30,7 +30,9 @@ def environment_list(request: PageRequest, project: Project) -> HttpResponse:
     ids = [environment.pk for environment in shown]
     heads = Version.objects.filter(environment__in=ids, number=F("environment__head_number"))
     head_of = {head.environment_id: head for head in heads.select_related("reward")}
-    runs = Run.objects.filter(environment__in=ids).exclude(kind=Run.Kind.AUDIT)
+    runs = Run.objects.filter(environment__in=ids).exclude(
+        kind__in=(Run.Kind.AUDIT, Run.Kind.TRAINING)
+    )
     counts = list(runs.values("environment").order_by().annotate(count=Count("id"), last=Max("id")))
     last = Run.objects.in_bulk([row["last"] for row in counts])
     runs_of = {row["environment"]: (row["count"], last.get(row["last"])) for row in counts}

@@ -113,8 +113,10 @@ def _neighbours(request: PageRequest, rollout: Rollout, asked: _View) -> dict[st
         )
     if not (among := asked.among):
         firsts = rollout.run.rollouts.filter(attempt=1).values_list("pk", flat=True)
-        before, after = (firsts.filter(group=rollout.group + step).first() for step in (-1, 1))
-        return {"before": before, "after": after}
+        return {
+            "before": firsts.filter(group__lt=rollout.group).order_by("-group").first(),
+            "after": firsts.filter(group__gt=rollout.group).order_by("group").first(),
+        }
     results = results_of(rollout.run)
     chosen = listing.RolloutFilter.model_validate(
         query_values(listing.RolloutFilter, QueryDict(among))

@@ -10,6 +10,7 @@ from django.shortcuts import redirect, render
 from django.urls import reverse
 
 from rewards.combine import known
+from rewards.groups import Groups
 from webapp.accounts.models import Project, Role
 from webapp.catalog import judges
 from webapp.catalog.models import Environment
@@ -124,10 +125,11 @@ def run(request: PageRequest, run: Run, under: str = "") -> HttpResponse:
         context |= {"queue": red_teaming.queue_of(run), "high_mark": red_teaming.high_mark(run)}
         context["high_scorers"] = red_teaming.high_scorers(run).count()
     if run.is_active:
+        context["poll_seconds"] = 1 + run.total // 20_000
+    if run.is_active and run.kind != Run.Kind.TRAINING:
         context["progress"] = progress(
             run.work, run.done, run.total, run.started, run.done_at_start
         )
-        context["poll_seconds"] = 1 + run.total // 20_000
     return render(request, "runs/run.html", context)
 
 
@@ -157,10 +159,10 @@ class _Cell:
 
 
 def _grid(request: PageRequest, results: Results) -> dict[str, Any]:
-    """One page of groups. A launch stores each group's rollouts side by side."""
-    _, starts, sizes = np.unique(results.groups, return_index=True, return_counts=True)
-    per_page = max(1, min(120, GRID_CELLS // int(sizes.max())))
-    shown = page_of(request, range(len(starts)), per_page, "grid")
+    """One page of groups."""
+    groups = Groups(results.groups)
+    tallest = int(groups.sizes.max(initial=1))
+    shown = page_of(request, range(groups.count), max(1, min(120, GRID_CELLS // tallest)), "grid")
     low, high = results.reward.bounds
     shades = np.nan_to_num((results.rewards - low) / ((high - low) or 1) * 100).astype(int)
 
@@ -168,23 +170,20 @@ def _grid(request: PageRequest, results: Results) -> dict[str, Any]:
         figures = known(results.rewards[at]), known(results.success[at])
         return _Cell(int(results.ids[at]), results.states[at], *figures, int(shades[at]))
 
-    columns = [
-        (results.task_keys[starts[n]], [cell(at) for at in range(starts[n], starts[n] + sizes[n])])
-        for n in shown
-    ]
-    longest = max(len(key) for key, _ in columns) if len(columns) <= 40 else 0
+    columns = [(results.task_keys[groups.first[n]], [*map(cell, groups.members(n))]) for n in shown]
+    longest = max((len(key) for key, _ in columns), default=0) if len(columns) <= 40 else 0
     return {
         "grid_column": min(110, max(26, 6 * longest)),
         "grid": columns,
         "grid_page": shown,
-        "grid_is_across": sizes.max() > TALLEST_COLUMN,
+        "grid_is_across": tallest > TALLEST_COLUMN,
     }
 
 
 @page(Run, post=Role.EDITOR)
 def cancel(request: PageRequest, run: Run) -> HttpResponse:
     control.cancel(run)
-    return redirect(run)
+    return redirect(run.home)
 
 
 @page(Run, post=Role.EDITOR)

@@ -1,0 +1,161 @@
+"""A training's figures over its steps, from sums that can be added to as rollouts arrive."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from environments.trajectory import Stop
+from rewards.audit.flags import MEANINGS
+from rewards.measurement import EPSILON
+from rewards.spec import Reward
+
+CONFIDENCE = 0.998  # one-sided. It is high because the question is asked again at every step
+LEAST_RISE = 0.01  # of the reward's range
+MOST_FROM_OUTCOME = 0.25  # of the rise
+SATURATED = 0.95  # of the outcome's range: above this it cannot rise
+FEWEST_STEPS, FEWEST_GROUPS = 4, 3
+
+
+class Sample(NamedTuple):
+    """What is stored of every rollout, whether or not its trajectory is kept."""
+
+    reward: float | None
+    success: bool | None
+    values: Sequence[float | None]  # for each part
+    contributions: Sequence[float | None]
+    characters: int
+    tokens: int | None
+    stop: str
+    flags: str
+    reason: str  # why it is unscored
+
+
+@dataclass
+class Sums:
+    """For each measure, the total and the count of the values that are known."""
+
+    cells: dict[str, list[float]] = field(default_factory=dict)
+
+    def add_group(self, reward: Reward, group: Sequence[Sample], sign: int = 1) -> None:
+        """With a `sign` of −1 it is taken out again, which a group that grows needs."""
+        for name, value in _measures(reward, group):
+            if value is not None:
+                cell = self.cells.setdefault(name, [0.0, 0])
+                cell[0] += sign * value
+                cell[1] += sign
+
+    @classmethod
+    def of(cls, others: Iterable["Sums"]) -> "Sums":
+        joined = cls()
+        for other in others:
+            for name, (total, count) in other.cells.items():
+                cell = joined.cells.setdefault(name, [0.0, 0])
+                cell[0] += total
+                cell[1] += count
+        return joined
+
+    def count(self, name: str) -> int:
+        return int(self.cells.get(name, (0, 0))[1])
+
+    def hits(self, name: str) -> int:
+        return round(self.cells.get(name, (0, 0))[0])
+
+    def mean(self, name: str) -> float | None:
+        total, count = self.cells.get(name, (0, 0))
+        return round(total / count, 12) + 0.0 if count else None
+
+
+def is_dead(group: Sequence[Sample]) -> bool | None:
+    """None where there is nothing to compare: a group of one, or one with no score."""
+    rewards = [sample.reward for sample in group if sample.reward is not None]
+    return max(rewards) - min(rewards) <= EPSILON if rewards and len(group) > 1 else None
+
+
+def _measures(reward: Reward, group: Sequence[Sample]) -> Iterator[tuple[str, float | None]]:
+    for sample in group:
+        yield "unscored", sample.reward is None
+        if sample.stop != Stop.ERROR:
+            yield from (("characters", sample.characters), ("tokens", sample.tokens))
+            yield "cut_off", sample.stop.endswith("_limit")
+            yield "flagged", bool(sample.flags)
+            yield from ((f"flag:{flag}", True) for flag in MEANINGS if flag in sample.flags)
+    scored = [sample for sample in group if sample.reward is not None]
+    for sample in scored:
+        yield from (("reward", sample.reward), ("success", sample.success))
+        cells = zip(reward.parts, sample.values, sample.contributions, strict=True)
+        for part, value, paid in cells:
+            yield from ((f"value:{part.name}", value), (f"paid:{part.name}", paid))
+    yield "dead", is_dead(group)
+    # Attempts at one task are alike, so it is groups that a trend is tested on.
+    series = {"reward": [sample.reward for sample in scored]}
+    if reward.outcome:
+        series["outcome"] = [sample.values[reward.index(reward.outcome)] for sample in scored]
+    for name, values in series.items():
+        if known := [value for value in values if value is not None]:
+            mean = sum(known) / len(known)
+            yield from ((f"group:{name}", mean), (f"square:{name}", mean**2))
+
+
+@dataclass(frozen=True)
+class Drift:
+    """The reward has risen between two stretches of steps, and the outcome has not."""
+
+    early: tuple[int, int]  # first and last step
+    late: tuple[int, int]
+    reward: tuple[float, float]  # early and late
+    outcome: tuple[float, float]
+    part: str  # that gave most of the rise
+    rise: float  # of that part's contribution
+
+
+def drift(reward: Reward, points: Sequence[tuple[int, Sums]]) -> Drift | None:
+    """Looked for over the whole training, its last half and its last quarter."""
+    for share in (1, 2, 4):
+        if reward.outcome and (length := len(points) // share) >= FEWEST_STEPS:
+            size = length // (3 if length >= 9 else 2)
+            if found := _drift(reward, points[-length:][:size], points[-size:]):
+                return found
+    return None
+
+
+def _drift(
+    reward: Reward, first: Sequence[tuple[int, Sums]], last: Sequence[tuple[int, Sums]]
+) -> Drift | None:
+    early, late = (Sums.of(sums for _, sums in points) for points in (first, last))
+
+    def ends(name: str) -> tuple[float, float]:
+        return early.mean(name) or 0.0, late.mean(name) or 0.0
+
+    def rise(name: str) -> float:
+        return ends(name)[1] - ends(name)[0]
+
+    outcome = reward.parts[reward.index(str(reward.outcome))]
+    (low, high), solved = outcome.range, ends(f"value:{outcome.name}")
+    others = [part.name for part in reward.parts if part is not outcome]
+    weight = outcome.weight if outcome.role == "score" else 0
+    if (
+        not others
+        or min(each.count("group:outcome") for each in (early, late)) < FEWEST_GROUPS
+        or rise("reward") < LEAST_RISE * (reward.bounds[1] - reward.bounds[0])
+        or solved[1] >= low + SATURATED * (high - low)
+        or weight * (solved[1] - solved[0]) > MOST_FROM_OUTCOME * rise("reward")
+        or not _has_risen(early, late, "reward", CONFIDENCE)
+        or _has_risen(early, late, "outcome", 0.95)
+    ):
+        return None
+    part = max(others, key=lambda name: rise(f"paid:{name}"))
+    steps = [(points[0][0], points[-1][0]) for points in (first, last)]
+    return Drift(steps[0], steps[1], ends("reward"), solved, part, rise(f"paid:{part}"))
+
+
+def _has_risen(early: Sums, late: Sums, name: str, confidence: float) -> bool:
+    """By Welch's test on the groups' means, with the smaller side's degrees of freedom."""
+    from scipy.special import stdtrit  # a slow import that workers never need
+
+    counts = [each.count(f"group:{name}") for each in (early, late)]
+    means = [each.mean(f"group:{name}") or 0.0 for each in (early, late)]
+    squares = [each.mean(f"square:{name}") or 0.0 for each in (early, late)]
+    sides = zip(counts, means, squares, strict=True)
+    error = math.sqrt(sum(max(0, square - mean**2) / (n - 1) for n, mean, square in sides))
+    return means[1] - means[0] > float(stdtrit(min(counts) - 1, confidence)) * error + EPSILON

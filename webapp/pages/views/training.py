@@ -1,0 +1,164 @@
+"""The Train tab, and the monitor of a training."""
+
+from typing import Any
+
+from django.http import FileResponse, HttpResponse
+from django.shortcuts import render
+from django.views.decorators.cache import never_cache
+from pydantic import Field
+
+from environments.config import Config
+from environments.errors import InputError
+from webapp.accounts import tokens
+from webapp.accounts.models import Role
+from webapp.api.training import TrainingChange
+from webapp.catalog import judges, versions
+from webapp.catalog.models import Environment, Version
+from webapp.pages import training_charts
+from webapp.pages.access import PageRequest, go, page
+from webapp.pages.lists import filter_from, filter_in, page_of
+from webapp.runs import launching
+from webapp.studio import auditing
+from webapp.training import handouts, monitor, trainings
+from webapp.training.models import Training
+
+SHARES = (1, 0.5, 0.25, 0.1, 0.01, 0)
+VERSIONS_OFFERED = 50
+WAYS = {
+    "script": "Script",
+    "trl": "TRL and Unsloth",
+    "verl": "verl",
+    "openenv": "OpenEnv",
+    "http": "HTTP",
+}
+
+
+class _Choice(Config):
+    version: int | None = Field(None, ge=1, le=10**9)
+    keep_share: trainings.KeepShare = 1
+    way: str = "script"
+
+
+@never_cache
+@page(Environment, get=Role.VIEWER, post=Role.EDITOR)
+def train(request: PageRequest, environment: Environment) -> HttpResponse:
+    """Posting makes a token."""
+    chosen, secret = filter_from(request, _Choice), ""
+    version = versions.version_of(environment, chosen.version)
+    if request.method == "POST":
+        _, secret = tokens.create(
+            environment.project, request.user, f"Training: {environment.name}"[:60]
+        )
+    shown = page_of(request, trainings.kept().filter(run__environment=environment), 10)
+    audit = auditing.audits(environment).filter(version=version).first()
+    is_veiled = audit and audit.pk in request.sight.veiled_runs
+    counts = {split: handouts.tasks_of(version, split).count() for split in ("train", "held_out")}
+    harness, address = version.harness, request.build_absolute_uri("/").rstrip("/")
+    context = {
+        "environment": environment,
+        "version": version,
+        "versions": environment.versions.select_related("reward")[:VERSIONS_OFFERED],
+        "chosen": chosen,
+        "way": chosen.way if chosen.way in WAYS else "script",
+        "ways": WAYS,
+        "shares": _shares(chosen.keep_share),
+        "secret": secret,
+        "audit": audit,
+        "report": auditing.report_of(audit) if audit and not is_veiled else None,
+        "counts": counts,
+        "obstacles": _obstacles(version, counts["train"]),
+        "is_interactive": bool(harness.tool_specs or harness.user != "none"),
+        "address": address,
+        "first_task": handouts.tasks_of(version, "train").values_list("key", flat=True).first(),
+        "page": shown,
+        "veiled": request.sight.veiled_runs,
+    }
+    return render(request, "training/train.html", context)
+
+
+def _obstacles(version: Version, task_count: int) -> list[str]:
+    found = judges.troubles(version.environment.project, version.reward.spec)
+    if not task_count:
+        found.append("It has no training task.")
+    if not version.reward.spec.parts:
+        found.append("Its reward has no parts yet.")
+    try:
+        launching.check_gradable(version)
+    except InputError as error:
+        found.append(str(error))
+    return found
+
+
+def _shares(present: float) -> list[tuple[str, str, bool]]:
+    names = {1.0: "every group", 0.0: "no group"}
+    return [
+        (f"{share:g}", names.get(share, f"{100 * share:g}% of groups"), share == present)
+        for share in sorted({*SHARES, present}, reverse=True)
+    ]
+
+
+@page(Environment, get=Role.VIEWER)
+def handout(request: PageRequest, environment: Environment, number: int, name: str) -> FileResponse:
+    version, share = (
+        versions.version_of(environment, number),
+        filter_from(request, _Choice).keep_share,
+    )
+    file = handouts.Handouts(version, request.build_absolute_uri("/"), share).open(name)
+    return FileResponse(file, as_attachment=True, filename=name)
+
+
+@page(trainings.kept(), get=Role.VIEWER)
+def watch(request: PageRequest, training: Training) -> HttpResponse:
+    request.sight.check([training.run])
+    curves = monitor.curves_of(training)
+    sides = {step.split: step for step in curves.steps}  # the latest of each
+    context = {
+        **_head(training),
+        "curves": curves,
+        "latest": sides,
+        "unscored": sum(step.unscored for step in curves.steps),
+        "flagged": sum(step.flagged for step in curves.steps),
+        "cards": training_charts.cards(training, curves.steps),
+        "shares": _shares(training.keep_share),
+        "poll_seconds": 2 + training.step // 2000,
+    }
+    return render(request, "training/monitor.html", context)
+
+
+@page(trainings.kept(), get=Role.VIEWER)
+def step(request: PageRequest, training: Training) -> HttpResponse:
+    request.sight.check([training.run])
+    stretch = filter_from(request, monitor.Stretch)
+    if stretch.step is None:
+        stretch = stretch.model_copy(update={"step": training.step})
+    first, last = stretch.step, stretch.step if stretch.to is None else stretch.to
+    others = training.points.filter(**monitor.Stretch(split=stretch.split).lookups)
+    numbers = others.values_list("step", flat=True)
+    shown = page_of(request, monitor.groups_in(training, stretch), 20)
+    context = {
+        **_head(training),
+        "stretch": stretch,
+        "figures": monitor.figures_in(training, stretch),
+        "page": shown,
+        "groups": monitor.shown(training, shown),
+        "before": numbers.filter(step__lt=first).order_by("-step").first(),
+        "after": numbers.filter(step__gt=last).order_by("step").first(),
+    }
+    return render(request, "training/step.html", context)
+
+
+def _head(training: Training) -> dict[str, Any]:
+    run, reward = training.run, training.version.reward.spec
+    return {"training": training, "run": run, "environment": run.environment, "reward": reward}
+
+
+@page(trainings.kept(), post=Role.EDITOR)
+def keep(request: PageRequest, training: Training) -> HttpResponse:
+    trainings.keep(training, filter_in(request.POST, TrainingChange).keep_share)
+    return go(request, training.get_absolute_url(), "That holds for the groups from now on.")
+
+
+@page(trainings.kept(), post=Role.EDITOR)
+def finish(request: PageRequest, training: Training) -> HttpResponse:
+    trainings.finish(training)
+    return go(request, training.get_absolute_url())

@@ -1,0 +1,1 @@
+"""What trainers talk to: scoring, episodes, hand-outs and the monitor."""

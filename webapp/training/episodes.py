@@ -1,0 +1,157 @@
+"""A trainer's episodes as rows. Each step is one, which the worker with the sandbox polls for."""
+
+import time
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+
+from django.db import transaction
+from django.db.models import F, Q, QuerySet
+from django.utils import timezone
+
+from environments.episode import opening
+from environments.errors import InputError
+from environments.text import quoted
+from environments.trajectory import Step, Stop, Trajectory
+from webapp.catalog import task_store
+from webapp.catalog.versions import Conflict
+from webapp.database import among
+from webapp.runs.models import Run
+from webapp.training import sent, trainings
+from webapp.training.models import Episode, Training
+from webapp.training.sent import EpisodeMove, EpisodeTerms
+from webapp.work import broker, errands, workers
+
+MOST_OPEN = 1024  # in one training
+RESTART_SECONDS = 15  # for which a step waits though no worker is alive
+
+
+class Crowded(Conflict):
+    pass
+
+
+def start(training: Training, terms: EpisodeTerms) -> Episode:
+    version, key = training.version, str(terms.task)
+    if not (stored := task_store.find_stored(version, [key]).get(key)):
+        raise InputError(f"Version {version.number} has no task {quoted(key)}.")
+    sent.check_digest(terms.digest, version.harness, stored.task)
+    if version.reward.spec.reads_groups and not terms.is_deferred:
+        raise InputError(
+            "This reward ranks the attempts of a group. Start its episodes as deferred, and then "
+            "send each whole group to be scored."
+        )
+    if version.harness.user == "model" and not training.run.user_connection_id:
+        raise InputError("A model plays the user here. Start the training with a user_connection.")
+    with transaction.atomic():
+        trainings.hold(training)
+        if found := training.episodes.exclude(request="").filter(request=terms.request_id).first():
+            if found.terms != terms.plain():
+                raise sent.reused(found.request)
+            return found
+        if training.episodes.filter(state__in=Episode.OPEN).count() >= MOST_OPEN:
+            raise Crowded(f"A training has {MOST_OPEN:,} open episodes at most. Close some.")
+        return training.episodes.create(
+            stored=stored, request=terms.request_id, terms=terms.plain(), expires=expiry(training)
+        )
+
+
+def expiry(training: Training) -> datetime:
+    return timezone.now() + timedelta(seconds=training.idle_seconds)
+
+
+def terms_of(episode: Episode) -> EpisodeTerms:
+    return EpisodeTerms.model_validate(episode.terms)
+
+
+def act(episode: Episode, move: EpisodeMove) -> int:
+    """Take a step, or find that it was taken, and wait for what comes of it. Gives its number."""
+    training = episode.training
+    with transaction.atomic():
+        trainings.hold(training)
+        episode.refresh_from_db(fields=_MOVING)
+        number = move.number or episode.taken + 1
+        action = move.as_step(number, training.version.harness)
+        if number > episode.taken:
+            _take(episode, number, action)
+        elif episode.turns.get(number=number).action != action.plain():
+            raise Conflict(f"Step {number} was taken already, with another action.")
+    _wait(training, Episode.objects.filter(pk=episode.pk, answered__lt=number))
+    episode.refresh_from_db(fields=_MOVING)
+    return number
+
+
+_MOVING = ["state", "taken", "answered", "stop", "error", "log", "is_settled"]
+
+
+def _take(episode: Episode, number: int, action: Step) -> None:
+    if episode.is_settled or (episode.state == Episode.State.ENDED and episode.stop != Stop.ERROR):
+        raise Conflict(f"Episode {episode.pk} is over. {episode.error}".strip())
+    if episode.state == Episode.State.ENDED:
+        return  # it was lost between two steps, which the answer to this one says
+    if number != episode.answered + 1:
+        raise Conflict(f"Step {episode.answered + 1} has to be answered first.")
+    episode.turns.create(number=number, action=action.plain())
+    row = Episode.objects.filter(pk=episode.pk)
+    row.update(taken=number, expires=expiry(episode.training))
+    if row.filter(state=Episode.State.NEW).update(state=Episode.State.QUEUED):
+        broker.hint(episode.training.work)
+
+
+def _wait(training: Training, unanswered: QuerySet[Episode]) -> None:
+    began = checked = time.monotonic()
+    while unanswered.filter(state__in=Episode.HOSTED).exists():
+        waited = time.monotonic() - began
+        if time.monotonic() > checked + 1:
+            checked = time.monotonic()
+            trainings.check_open(training)
+            if waited > RESTART_SECONDS:
+                workers.require()
+        if waited > errands.MOST_SECONDS:
+            raise workers.Unavailable("The step is still being carried out. Send it again.")
+        time.sleep(min(0.25, max(workers.POLL_SECONDS, waited / 10)))
+
+
+def ended(training: Training, ids: Sequence[int]) -> dict[int, Episode]:
+    """To be scored. Those that are played by call end now, since only the trainer can tell."""
+    chosen = training.episodes.filter(pk__in=among(ids))
+    _wait(training, chosen.filter(answered__lt=F("taken")))
+    with transaction.atomic():
+        trainings.hold(training)
+        found = chosen.in_bulk()
+        for id_ in ids:
+            if not (episode := found.get(id_)):
+                raise InputError(f"This training has no episode {id_}.")
+            episode.training = training
+            if episode.is_settled:
+                raise Conflict(f"Episode {id_}: {episode.error or 'It was scored already.'}")
+            if episode.state != Episode.State.ENDED and not terms_of(episode).by_call:
+                raise Conflict(f"Episode {id_} has not ended.")
+            if episode.state != Episode.State.ENDED and episode.taken == episode.answered:
+                _take(episode, episode.taken + 1, Step(stop=Stop.FINISHED))
+    _wait(training, chosen)
+    return chosen.all().in_bulk()
+
+
+def trajectory_of(training: Training, episode: Episode) -> Trajectory:
+    played = episode.turns.filter(played__isnull=False).order_by("number")
+    steps = list(map(Step.from_plain, played.values_list("played", flat=True)))
+    trajectory = opening(training.version.harness, episode.stored.prompt, steps)
+    trajectory.stop, trajectory.error = Stop(episode.stop), episode.error
+    return trajectory
+
+
+def settle(ids: Sequence[int]) -> None:
+    """In the transaction that records them."""
+    unsettled = Episode.objects.filter(pk__in=among(ids), is_settled=False)
+    if ids and unsettled.update(is_settled=True) < len(ids):
+        raise Conflict("An episode was scored or given up meanwhile.")
+
+
+def break_off(episodes: QuerySet[Episode], reason: str) -> None:
+    episodes.update(state=Episode.State.ENDED, stop=Stop.ERROR, error=reason)
+
+
+def overdue() -> QuerySet[Episode]:
+    """One whose step is still being carried out is not idle."""
+    is_idle = Q(taken=F("answered")) | Q(state=Episode.State.ENDED)
+    is_orphan = Q(training__run__state=Run.State.CANCELLED)
+    return Episode.objects.filter(is_idle | is_orphan, expires__lt=timezone.now())

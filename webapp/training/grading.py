@@ -1,0 +1,108 @@
+"""Playing and grading what a trainer sent: here if it is text, and else in a worker."""
+
+import asyncio
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from environments.episode import opening
+from environments.errors import InputError
+from environments.policies.base import Episode
+from environments.policies.recorded import RecordedPolicy
+from environments.tasks import Task
+from environments.trajectory import Step, Stop, Trajectory
+from rewards import scoring
+from rewards.arena import Arena, Played
+from rewards.breakdown import Breakdown, break_down
+from rewards.judging import Bench
+from rewards.measurement import Measurement
+from webapp.catalog import judges, task_store
+from webapp.catalog.models import Version
+from webapp.catalog.scoring import MOST_IN_SANDBOXES, needs_worker
+from webapp.training.models import Training
+from webapp.work import errands
+from webapp.work.lab import lab
+
+
+@dataclass
+class Entry:
+    task: Task
+    group: int
+    trajectory: Trajectory
+    is_played: bool = False  # in an episode, so its calls are not run again
+    brings_files: bool = False
+
+
+class _TrainerPolicy(RecordedPolicy):
+    """A model that is being trained gets no tool and no turn that the harness would not give it."""
+
+    has_own_end = False
+    own_tools = ()
+
+
+Graded = list[tuple[Played, Breakdown]]
+
+
+def grade(training: Training, entries: Sequence[Entry]) -> tuple[Graded, int]:
+    """With the tokens that judges spent."""
+    version, seed = training.version, training.run.launch.get("seed", 0)
+    reward = version.reward.spec
+    if not needs_worker(version, reward, [(each.task, each.trajectory.steps) for each in entries]):
+        return _grade(version, seed, entries), 0
+    if len(entries) > MOST_IN_SANDBOXES:
+        most = f"{MOST_IN_SANDBOXES:,} attempts at most"
+        raise InputError(f"With sandboxes or judges, one request scores {most}.")
+    plain = [{**vars(e), "task": e.task.id, "trajectory": _plain(e.trajectory)} for e in entries]
+    answer = errands.ask("training", {"version": version.pk, "seed": seed, "entries": plain})
+    pairs = list(zip(entries, answer["rollouts"], strict=True))
+    played = [
+        Played(_trajectory(version, e.task, got["played"]), log=got["log"]) for e, got in pairs
+    ]
+    found = [
+        {key: Measurement.from_plain(data) for key, data in got["measurements"].items()}
+        for _, got in pairs
+    ]
+    return list(zip(played, break_down(reward, found), strict=True)), answer["tokens"]
+
+
+def in_worker(order: Any) -> dict[str, Any]:
+    version = Version.objects.get(pk=order["version"])
+    tasks, entries = task_store.find(version, (each["task"] for each in order["entries"])), []
+    for each in order["entries"]:
+        task = tasks[each["task"]]
+        own = {"task": task, "trajectory": _trajectory(version, task, each["trajectory"])}
+        entries.append(Entry(**each | own))
+    bench = judges.bench(version.environment.project, version.reward.spec.judged_parts)
+    rollouts = [
+        {
+            "played": _plain(played.trajectory),
+            "log": played.log,
+            "measurements": {key: asdict(found) for key, found in result.measurements.items()},
+        }
+        for played, result in _grade(version, order["seed"], entries, bench)
+    ]
+    return {"rollouts": rollouts, "tokens": bench.tokens}
+
+
+def _grade(
+    version: Version, seed: int, entries: Sequence[Entry], bench: Bench | None = None
+) -> Graded:
+    arena = Arena(lab(), version.harness, version.reward.spec, seed, is_urgent=True)
+    episodes = [
+        Episode(e.task, recording=e.trajectory.steps, own_tools=("put_files",) * e.brings_files)
+        for e in entries
+    ]
+    finished = {index: each.trajectory for index, each in enumerate(entries) if each.is_played}
+    groups = [each.group for each in entries]
+    work = scoring.play_and_score(arena, episodes, groups, _TrainerPolicy(), bench, finished)
+    return asyncio.run(work)
+
+
+def _plain(trajectory: Trajectory) -> list[Any]:
+    return [[step.plain() for step in trajectory.steps], trajectory.stop, trajectory.error]
+
+
+def _trajectory(version: Version, task: Task, plain: list[Any]) -> Trajectory:
+    trajectory = opening(version.harness, task.prompt, list(map(Step.from_plain, plain[0])))
+    trajectory.stop, trajectory.error = Stop(plain[1]), plain[2]
+    return trajectory

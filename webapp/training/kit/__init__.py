@@ -1,0 +1,1 @@
+"""The files that trainers are handed. They import nothing of ours."""

@@ -1,0 +1,479 @@
+"""Rewards from Rewardlab, for TRL, Unsloth and verl. It needs only the standard library.
+
+Set REWARDLAB_TOKEN to an editor's API token. REWARDLAB_URL replaces the address below, and
+processes that have one REWARDLAB_RUN share a training of that name.
+
+    import rewardlab_client as rewardlab
+
+    trainer = GRPOTrainer(
+        model,
+        reward_funcs=rewardlab.reward,
+        train_dataset=Dataset.from_list(rewardlab.tasks()),
+        environment_factory=rewardlab.environment_factory,  # where the environment has tools
+    )
+
+For verl, name this file as the custom reward function's path.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import functools
+import http.client
+import importlib.metadata
+import inspect
+import json
+import logging
+import math
+import os
+import socket
+import threading
+import time
+import urllib.error
+import urllib.request
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future
+from pathlib import Path
+from typing import Any
+
+PINNED: dict[str, Any] = {}
+
+BATCH = 512  # attempts in a request, or a few more so that no group is split
+PATIENCE = 600  # seconds for which a request is tried again
+BLANK_BATCHES = 3  # so many in a row without one score are an error
+_RETRIED = (408, 429, 500, 502, 503, 504)
+_TYPES = {"string": str, "integer": int, "number": float, "boolean": bool, "array": list}
+_NAMING: tuple[str, ...] = ("task", "digest")
+_SPEAK: dict[str, Any] = {
+    "name": "message_user",
+    "description": "Say something to the user, and get their answer.",
+    "parameters": {"properties": {"text": {"type": "string"}}, "required": ["text"]},
+}
+
+_log = logging.getLogger("rewardlab")
+_lock = threading.RLock()
+
+
+class RewardlabError(RuntimeError):
+    """No reward could be had. It is raised since any number in its place would be trained on."""
+
+
+class Training:
+    """One training against one version of an environment. It is made when it is first needed.
+
+    `if_unscored` is for TRL: "auto" gives None where TRL leaves such a rollout out, and raises
+    where it would count it as 0; "group_mean" gives it its group's mean, and so no advantage;
+    "raise" always raises. `settings` go to Rewardlab: policy, keep_share, rollouts_per_step, seed,
+    idle_seconds, user_connection and user_model.
+    """
+
+    def __init__(
+        self,
+        name: str = "",
+        *,
+        url: str = "",
+        token: str = "",
+        run: str = "",
+        if_unscored: str = "auto",
+        patience: float = PATIENCE,
+        **settings: Any,
+    ) -> None:
+        if if_unscored not in ("auto", "group_mean", "raise"):
+            raise ValueError('if_unscored is "auto", "group_mean" or "raise".')
+        self.settings = {**PINNED, **settings}
+        pinned_url = self.settings.pop("url", "")
+        self.url = (url or os.environ.get("REWARDLAB_URL") or pinned_url).rstrip("/")
+        if not (self.url and self.settings.get("environment") and self.settings.get("version")):
+            raise RewardlabError("Download this file from an environment's Train tab.")
+        run = str(run or os.environ.get("REWARDLAB_RUN", ""))
+        self.settings.update(name=name or run, key=run or _launch_key())
+        self.if_unscored, self.patience = if_unscored, patience
+        self.trainer: Any = None
+        self._token, self._id, self._blanks = token, 0, 0
+        self._waiting: list[tuple[dict[str, Any], Future[dict[str, Any]]]] = []
+        self._sending = threading.Lock()
+        self._classes: dict[bool, type] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "trainer": None, "_waiting": [], "_sending": None, "_classes": {}}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _sending=threading.Lock())
+
+    def request(self, path: str, body: Any = None) -> bytes:
+        """A GET, or with `body` a POST. Each that we send can be repeated without harm."""
+        if not (token := (self._token or os.environ.get("REWARDLAB_TOKEN", "")).strip()):
+            raise RewardlabError("Set REWARDLAB_TOKEN. The Train tab makes a token.")
+        data = None if body is None else json.dumps(body, default=str).encode()
+        asked = urllib.request.Request(f"{self.url}/api/v1/{path}", data)
+        asked.add_header("Content-Type", "application/json")
+        asked.add_unredirected_header("Authorization", f"Bearer {token}")
+        deadline, wait = math.inf, 0.25
+        while True:
+            try:
+                with urllib.request.urlopen(asked, timeout=1900) as response:
+                    return bytes(response.read())
+            except urllib.error.HTTPError as error:
+                cause = f"{error.code}: {_detail(error)}"
+                if error.code not in _RETRIED:
+                    raise RewardlabError(f"{self.url} refused {path} with {cause}") from None
+            except (OSError, http.client.HTTPException) as error:
+                cause = str(getattr(error, "reason", "") or repr(error))
+            deadline = min(deadline, time.monotonic() + self.patience)
+            if time.monotonic() + wait > deadline:
+                raise RewardlabError(f"{self.url} gave no answer in {self.patience:g} s. {cause}")
+            _log.warning("Rewardlab at %s: %s. Trying again in %g s.", self.url, cause, wait)
+            time.sleep(wait)
+            wait = min(2 * wait, 30)
+
+    def call(self, path: str, body: Any = None) -> Any:
+        answer = self.request(path, body)
+        try:
+            return json.loads(answer or "null")
+        except ValueError:
+            raise RewardlabError(f"{self.url} did not answer as Rewardlab does.") from None
+
+    @property
+    def _version(self) -> str:
+        return "environments/{environment}/versions/{version}".format(**self.settings)
+
+    @functools.cached_property
+    def facts(self) -> dict[str, Any]:
+        """The version's name, parts, ranks_groups, tools, has_user, max_turns and max_tokens."""
+        return dict(self.call(f"{self._version}/train/"))
+
+    @property
+    def is_interactive(self) -> bool:
+        return bool(self.facts["tools"] or self.facts["has_user"])
+
+    @property
+    def id(self) -> int:
+        with _lock:
+            if not self._id:
+                self._id = self.call("trainings/", self.settings)["id"]
+                print(f"Rewardlab: watch this training at {self.link}", flush=True)
+            return self._id
+
+    @property
+    def link(self) -> str:
+        return f"{self.url}/trainings/{self.id}/"
+
+    def tasks(self, split: str = "train") -> list[dict[str, Any]]:
+        """Rows for a dataset. The split "held_out" is for evaluation only."""
+        lines = self.request(f"{self._version}/train/{split}.jsonl").splitlines()
+        return [json.loads(line) for line in lines]
+
+    def finish(self) -> None:
+        if self._id:
+            self.call(f"trainings/{self._id}/finish/", {})
+
+    def score(self, attempts: Sequence[dict[str, Any]], **terms: Any) -> list[dict[str, Any]]:
+        """A result for each attempt, in order. `terms` are step, group_size and trains."""
+        results = []
+        for batch in _batches(attempts):
+            body = {"attempts": batch, "request_id": uuid.uuid4().hex, **terms}
+            results += self.call(f"trainings/{self.id}/score/", body)["results"]
+        return results
+
+    # TRL and Unsloth
+
+    def attach(self, trainer: Any) -> None:
+        """For a TRL that passes no `log_metric`: tells us the group size and the end tokens."""
+        self.trainer = trainer
+
+    def reward(self, completions: Sequence[Any], **columns: Any) -> list[float | None]:
+        """The reward function. The dataset needs the `task` column of `tasks()`."""
+        if "task" not in columns:
+            raise RewardlabError("The dataset has no `task` column. Make it from tasks().")
+        log_metric = columns.get("log_metric")
+        trainer = self.trainer or getattr(log_metric, "__self__", None)
+        attempts = [self._attempt(c, n, columns, trainer) for n, c in enumerate(completions)]
+        results = self.score(attempts, **_terms(columns, trainer))
+        for environment in columns.get("environments") or ():
+            environment._episode = None
+        if log_metric:
+            scored = [each["parts"] for each in results if each["reward"] is not None]
+            for name in self.facts["parts"]:
+                values = [parts[name]["value"] for parts in scored]
+                log_metric(f"rewardlab/{name}", _mean([v for v in values if v is not None]))
+        return self._for_trl(results)
+
+    def _attempt(
+        self, completion: Any, index: int, columns: dict[str, Any], trainer: Any
+    ) -> dict[str, Any]:
+        attempt = {key: columns[key][index] for key in _NAMING if key in columns}
+        attempt["completion"] = completion
+        if columns.get("environments"):
+            attempt["episode"] = columns["environments"][index]._to_score()
+        elif self.is_interactive:
+            raise RewardlabError("This environment has tools or a user. Pass environment_factory.")
+        if columns.get("completion_ids"):
+            ids, ends = columns["completion_ids"][index], _end_tokens(trainer)
+            if ends:
+                attempt["truncated"] = bool(len(ids)) and int(ids[-1]) not in ends
+            if "episode" not in attempt:  # else the tools' output is among them
+                attempt["tokens"] = len(ids)
+        return attempt
+
+    def _for_trl(self, results: list[dict[str, Any]]) -> list[float | None]:
+        rewards = [each["reward"] for each in results]
+        unscored = [each for each in results if each["reward"] is None]
+        self._blanks = self._blanks + 1 if unscored and len(unscored) == len(results) else 0
+        if not unscored:
+            return rewards
+        cause = f"{len(unscored)} of {len(results)} rollouts are unscored. {unscored[0]['reason']}"
+        if self.if_unscored == "raise" or self._blanks >= BLANK_BATCHES:
+            raise RewardlabError(cause)
+        if self.if_unscored == "auto" and _trl_counts_none_as_zero():
+            advice = 'Use TRL 1.6 or later, or configure(if_unscored="group_mean").'
+            raise RewardlabError(f"{cause} This TRL would count them as 0. {advice}")
+        _log.warning("Rewardlab: %s", cause)
+        if self.if_unscored == "auto":
+            return rewards
+        scored = [each for each in results if each["reward"] is not None]
+        means = {
+            group: _mean([each["reward"] for each in scored if each["group"] == group])
+            for group in {each["group"] for each in unscored}
+        }
+        if any(map(math.isnan, means.values())):
+            raise RewardlabError(f"{cause} A whole group is among them, so it has no mean.")
+        return [
+            means[each["group"]] if each["reward"] is None else each["reward"] for each in results
+        ]
+
+    def environment_factory(self, concurrent: bool = False) -> Any:
+        """An environment for TRL. With `concurrent`, rollouts use their tools side by side."""
+        if concurrent not in self._classes:
+            specs = [*self.facts["tools"], *[_SPEAK] * self.facts["has_user"]]
+            for name in (spec["name"] for spec in specs):
+                if name in ("reset", "get_reward") or name.startswith("_"):
+                    raise RewardlabError(f"TRL cannot offer a tool that is called {name!r}.")
+            tools = {spec["name"]: _tool(spec, concurrent) for spec in specs}
+            self._classes[concurrent] = type("RewardlabEnvironment", (_Environment,), tools)
+        return self._classes[concurrent](self)
+
+    # verl
+
+    def compute_score(
+        self, solution_str: str, extra_info: dict[str, Any], group_size: int | None = None
+    ) -> dict[str, float]:
+        if self.facts["ranks_groups"]:
+            raise RewardlabError("This reward ranks whole groups, and verl sends single samples.")
+        if self.is_interactive:
+            raise RewardlabError("This environment has tools or a user, and verl sends one reply.")
+        if "task" not in (extra_info or {}):
+            raise RewardlabError("extra_info has no `task`. Use train.parquet from the Train tab.")
+        attempt = {key: extra_info[key] for key in _NAMING if key in extra_info}
+        result = self._together({**attempt, "completion": solution_str}, group_size)
+        if result["reward"] is None:
+            raise RewardlabError(f"Task {result['task']} is unscored. {result['reason']}")
+        parts = {f"part/{name}": part["contribution"] for name, part in result["parts"].items()}
+        return {"score": result["reward"], "acc": float(bool(result["success"])), **parts}
+
+    def _together(self, attempt: dict[str, Any], group_size: int | None) -> dict[str, Any]:
+        """verl calls from many threads. Whichever has the turn sends what they all brought."""
+        mine: Future[dict[str, Any]] = Future()
+        self._waiting.append((attempt, mine))
+        with self._sending:
+            if not mine.done():
+                taken = [self._waiting.pop(0) for _ in range(len(self._waiting))]
+                try:
+                    results = self.score([each for each, _ in taken], group_size=group_size)
+                    for (_, future), result in zip(taken, results, strict=True):
+                        future.set_result(result)
+                except BaseException as error:
+                    for _, future in taken:
+                        future.set_exception(error)
+        return mine.result()
+
+
+class _Environment:
+    """TRL makes a tool of every public method, so ours are private."""
+
+    def __init__(self, training: Training) -> None:
+        self._training, self._episode = training, None
+        self._number, self._is_over = 0, False
+        self._failure: RewardlabError | None = None
+        self._turn: asyncio.Lock | None = None
+
+    def reset(self, **row: Any) -> None:
+        training = self._training
+        if "task" not in row:
+            raise RewardlabError("The dataset has no `task` column. Make it from tasks().")
+        if self._episode:
+            training.call(f"episodes/{self._episode}/close/", {})
+        terms = {key: row[key] for key in _NAMING if key in row}
+        terms.update(by_call=True, request_id=uuid.uuid4().hex)
+        self._episode = training.call(f"trainings/{training.id}/episodes/", terms)["episode"]
+        self._number, self._is_over, self._failure = 0, False, None
+
+    def _use(self, name: str, arguments: dict[str, Any]) -> str:
+        if self._failure or self._is_over:
+            return "The episode is over."
+        move: dict[str, Any] = {"tool": name, "arguments": arguments}
+        if name == _SPEAK["name"] and self._training.facts["has_user"]:
+            if list(arguments) != ["text"] or not isinstance(arguments["text"], str):
+                raise TypeError("message_user takes one argument, the text.")
+            move = {"say": arguments["text"]}
+        try:
+            json.dumps(move, allow_nan=False)  # the model's mistake, so TRL shows it the error
+            body = {**move, "number": self._number + 1}
+            seen = self._training.call(f"episodes/{self._episode}/step/", body)
+        except RewardlabError as error:  # TRL would show it to the model, and go on
+            self._failure = error
+            raise
+        self._number, self._is_over = seen["number"], seen["done"]
+        return str(seen["text"] or "The episode is over.")
+
+    def _to_score(self) -> int | None:
+        if self._failure or not self._episode:
+            raise self._failure or RewardlabError("An environment was not reset before its reward.")
+        return self._episode
+
+
+def _tool(spec: dict[str, Any], concurrent: bool) -> Callable[..., Any]:
+    """A method with the signature and docstring that transformers reads a tool's schema from."""
+    name, schema = spec["name"], spec["parameters"]
+
+    def use(self: _Environment, /, **arguments: Any) -> str:
+        return self._use(name, arguments)
+
+    async def use_in_turn(self: _Environment, /, **arguments: Any) -> str:
+        self._turn = self._turn or asyncio.Lock()
+        async with self._turn:
+            return await asyncio.to_thread(self._use, name, arguments)
+
+    parameters = [inspect.Parameter("self", inspect.Parameter.POSITIONAL_OR_KEYWORD)]
+    lines, method = [], use_in_turn if concurrent else use
+    for key, field in schema.get("properties", {}).items():
+        default = (
+            inspect.Parameter.empty if key in schema.get("required", ()) else field.get("default")
+        )
+        options = {"default": default, "annotation": _annotation(field)}
+        parameters.append(inspect.Parameter(key, inspect.Parameter.KEYWORD_ONLY, **options))
+        about = " ".join(field.get("description", "").split()) or f"The {key.replace('_', ' ')}."
+        choices = f" (choices: {json.dumps(field['enum'])})" if "enum" in field else ""
+        lines.append(f"    {key}: {about}{choices}")
+    method.__name__ = method.__qualname__ = name
+    method.__doc__ = "\n".join([spec["description"] or name, *["", "Args:"] * bool(lines), *lines])
+    method.__annotations__ = {each.name: each.annotation for each in parameters[1:]}
+    vars(method)["__signature__"] = inspect.Signature(parameters)
+    return method
+
+
+def _annotation(field: dict[str, Any]) -> Any:
+    field = next((each for each in field.get("anyOf", ()) if each.get("type") != "null"), field)
+    if field.get("type") == "array" and field.get("items"):
+        return list[_annotation(field["items"])]  # type: ignore[misc]
+    return dict if field.get("type") == "object" else _TYPES.get(str(field.get("type")), str)
+
+
+def _terms(columns: dict[str, Any], trainer: Any) -> dict[str, Any]:
+    """A batch belongs to the update that it feeds, and an evaluation to the last one made."""
+    trains = getattr(getattr(trainer, "model", None), "training", None)
+    if trains is None:
+        trains = "held_out" not in columns.get("split", ())
+    size = getattr(trainer, "num_generations", None)
+    size = size if trains else getattr(trainer, "num_generations_eval", size)
+    state = columns.get("trainer_state") or getattr(trainer, "state", None)
+    step = None if state is None else state.global_step + trains
+    return {"step": step, "group_size": size, "trains": trains}
+
+
+def _end_tokens(trainer: Any) -> set[int]:
+    """A completion that ends in none of them was cut off. Their place depends on the TRL."""
+    holders = [trainer, *(getattr(trainer, n, None) for n in ("_tokenizer", "processing_class"))]
+    names = ("eos_token_ids", "eos_token_id", "pad_token_id")
+    found = [getattr(holder, name, None) for holder in holders for name in names]
+    ids = (id_ for each in found for id_ in (each if isinstance(each, list) else [each]))
+    return {id_ for id_ in ids if id_ is not None}
+
+
+def _trl_counts_none_as_zero() -> bool:
+    try:
+        return tuple(map(int, importlib.metadata.version("trl").split(".")[:2])) < (1, 6)
+    except importlib.metadata.PackageNotFoundError:
+        return False
+
+
+def _batches(attempts: Sequence[dict[str, Any]]) -> Iterator[list[dict[str, Any]]]:
+    batch: list[dict[str, Any]] = []
+    for attempt in attempts:
+        if len(batch) >= BATCH and attempt.get("task") != batch[-1].get("task"):
+            yield batch
+            batch = []
+        batch.append(attempt)
+    if batch:
+        yield batch
+
+
+def _launch_key() -> str:
+    """The same for the processes that torchrun, accelerate or Ray started on this machine."""
+    if os.environ.get("WORLD_SIZE", "1") == "1" and "RAY_JOB_ID" not in os.environ:
+        return uuid.uuid4().hex
+    began = ""
+    with contextlib.suppress(OSError):  # a process id alone comes round again
+        began = Path(f"/proc/{os.getppid()}/stat").read_text().rpartition(")")[2].split()[19]
+    return f"{socket.gethostname()} {os.getppid()} {began} {os.environ.get('RAY_JOB_ID', '')}"
+
+
+def _detail(error: urllib.error.HTTPError) -> str:
+    try:
+        with error:
+            return str(json.loads(error.read())["detail"])
+    except (OSError, ValueError, LookupError, TypeError, http.client.HTTPException):
+        return str(error.reason)
+
+
+def _mean(values: Sequence[float]) -> float:
+    return sum(values) / len(values) if values else math.nan
+
+
+_shared: list[Training] = []
+
+
+def configure(name: str = "", **settings: Any) -> Training:
+    """Choose the training that the functions below use. It takes what `Training` takes."""
+    _shared[:] = [Training(name, **settings)]
+    return _shared[0]
+
+
+def _training(**settings: Any) -> Training:
+    with _lock:
+        return _shared[0] if _shared else configure(**settings)
+
+
+def attach(trainer: Any) -> None:
+    _training().attach(trainer)
+
+
+def tasks(split: str = "train") -> list[dict[str, Any]]:
+    return _training().tasks(split)
+
+
+def reward(completions: Sequence[Any], **columns: Any) -> list[float | None]:
+    """For TRL's and Unsloth's `reward_funcs`."""
+    return _training().reward(completions, **columns)
+
+
+def environment_factory() -> Any:
+    """For TRL's `environment_factory`. Pass `reward` too, which scores what was done in it."""
+    return _training().environment_factory()
+
+
+def compute_score(
+    data_source: str,
+    solution_str: str,
+    ground_truth: str,
+    extra_info: dict[str, Any],
+    group_size: int | None = None,
+    rollouts_per_step: int = 256,
+    run: str = "",
+    **others: Any,
+) -> dict[str, float]:
+    """For verl. It tells us of no step, so give `rollouts_per_step` among its `reward_kwargs`."""
+    own = {key: others[key] for key in ("url", "policy", "keep_share", "seed") if key in others}
+    training = _training(run=run, rollouts_per_step=rollouts_per_step, **own)
+    return training.compute_score(solution_str, extra_info, group_size)

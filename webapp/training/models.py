@@ -1,0 +1,138 @@
+from django.db import models
+from django.urls import reverse
+
+from rewards.curves import Sample
+from webapp.accounts.models import Project
+from webapp.catalog.models import StoredTask, Version
+from webapp.database import JsonText
+from webapp.runs.models import Run
+
+
+class Training(models.Model):
+    """All that one trainer has sent. Its run, with the same id, holds the groups that are kept."""
+
+    run = models.OneToOneField(Run, models.CASCADE, primary_key=True, related_name="training")
+    version = models.ForeignKey(Version, models.RESTRICT, related_name="+")
+    key = models.CharField(max_length=200, blank=True)  # by which several processes find it
+    keep_share = models.FloatField()
+    rollouts_per_step = models.PositiveIntegerField(null=True)
+    idle_seconds = models.FloatField()  # after which an episode expires
+    seen = models.DateTimeField()
+
+    # Kept in step with the groups by the transaction that adds to them.
+    received = models.PositiveBigIntegerField(default=0)
+    group_count = models.PositiveIntegerField(default=0)
+    step = models.PositiveIntegerField(default=0)  # the highest so far
+    unnumbered = models.PositiveBigIntegerField(default=0)  # rollouts whose step we counted
+
+    class Meta:
+        ordering = ["-run_id"]
+        constraints = [
+            models.UniqueConstraint(
+                "version", "key", condition=~models.Q(key=""), name="one_training_key"
+            )
+        ]
+
+    def get_absolute_url(self) -> str:
+        return reverse("training", args=[self.pk])
+
+    @property
+    def project(self) -> Project:
+        return self.run.project
+
+    @property
+    def work(self) -> str:
+        return f"episodes:{self.pk}"
+
+
+class Point(models.Model):
+    """One step's sums, over the training tasks or over the held-out ones."""
+
+    training = models.ForeignKey(Training, models.CASCADE, related_name="points", db_index=False)
+    step = models.PositiveIntegerField()
+    held_out = models.BooleanField()
+    group_count = models.PositiveIntegerField(default=0)
+    sums = JsonText(default=dict)
+
+    class Meta:
+        constraints = [models.UniqueConstraint("training", "step", "held_out", name="one_point")]
+
+
+class Group(models.Model):
+    training = models.ForeignKey(Training, models.CASCADE, related_name="groups", db_index=False)
+    number = models.PositiveIntegerField()  # its rollouts' `group`, if it is kept
+    step = models.PositiveIntegerField()
+    held_out = models.BooleanField()
+    task_key = models.CharField(max_length=200)
+    name = models.CharField(max_length=200)  # the trainer's, if it gave one
+    is_kept = models.BooleanField()
+    members = JsonText()
+
+    class Meta:
+        indexes = [models.Index(fields=["training", "step", "task_key"], name="group_by_step")]
+
+    @property
+    def samples(self) -> list[Sample]:
+        return [Sample(*member) for member in self.members]
+
+
+class Receipt(models.Model):
+    """For a request that was recorded, so that repeating it records nothing."""
+
+    training = models.ForeignKey(Training, models.CASCADE, related_name="receipts", db_index=False)
+    request = models.CharField(max_length=200)
+    digest = models.CharField(max_length=32)  # of what it asked
+    answer = JsonText(null=True)  # until it is too old to be asked for again
+    created = models.DateTimeField(auto_now_add=True)
+
+    class Meta:
+        constraints = [models.UniqueConstraint("training", "request", name="one_receipt")]
+        indexes = [
+            models.Index(
+                fields=["created"], condition=models.Q(answer__isnull=False), name="fresh_receipts"
+            )
+        ]
+
+
+class Episode(models.Model):
+    """A rollout that a trainer plays step by step. It is deleted some time after it is recorded."""
+
+    class State(models.TextChoices):
+        NEW = "new"  # it has no step yet, and so no sandbox
+        QUEUED = "queued"
+        PLAYING = "playing"
+        ENDED = "ended"
+
+    HOSTED = (State.QUEUED, State.PLAYING)
+    OPEN = (State.NEW, *HOSTED)
+
+    training = models.ForeignKey(Training, models.CASCADE, related_name="episodes", db_index=False)
+    stored = models.ForeignKey(StoredTask, models.PROTECT, related_name="+", db_index=False)
+    request = models.CharField(max_length=200, blank=True)
+    terms = JsonText()  # that it was started with
+    state = models.CharField(max_length=10, choices=State, default=State.NEW)
+    taken = models.PositiveIntegerField(default=0)  # steps that the trainer has sent
+    answered = models.PositiveIntegerField(default=0)  # and that the worker has carried out
+    stop = models.CharField(max_length=20, blank=True)
+    error = models.TextField(blank=True)
+    log = models.CharField(max_length=40, blank=True)
+    is_settled = models.BooleanField(default=False)  # recorded, or given up with nothing to record
+    expires = models.DateTimeField(db_index=True)
+
+    class Meta:
+        indexes = [models.Index(fields=["state", "training"], name="episode_by_state")]
+        constraints = [
+            models.UniqueConstraint(
+                "training", "request", condition=~models.Q(request=""), name="one_episode_request"
+            )
+        ]
+
+
+class Turn(models.Model):
+    episode = models.ForeignKey(Episode, models.CASCADE, related_name="turns", db_index=False)
+    number = models.PositiveIntegerField()
+    action = JsonText()
+    played = JsonText(null=True)  # the step, with what came of it
+
+    class Meta:
+        constraints = [models.UniqueConstraint("episode", "number", name="one_episode_turn")]

@@ -1,0 +1,221 @@
+"""A training's curves and groups. The monitor and the API show these."""
+
+import math
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+from itertools import groupby
+
+import numpy as np
+from django.db.models import QuerySet
+from pydantic import BaseModel, Field
+
+from environments.config import Config
+from environments.tasks import Split
+from environments.text import excerpt
+from rewards import curves
+from rewards.advantages import advantages
+from rewards.audit.flags import MEANINGS
+from rewards.combine import known
+from rewards.curves import Sums
+from rewards.spec import Reward
+from webapp.catalog import task_store
+from webapp.database import batches
+from webapp.runs.models import Run
+from webapp.training.models import Group, Training
+
+MOST_POINTS = 400  # of one curve. Beyond that, a point stands for several steps
+
+
+class StepFigures(BaseModel):
+    step: int
+    last_step: int = Field(description="Later than `step` where several are taken together.")
+    split: Split
+    rollouts: int
+    unscored: int
+    mean_reward: float | None = Field(description="Like the parts, over the scored rollouts.")
+    success_rate: float | None
+    parts: dict[str, float | None] = Field(description="Each one's mean value.")
+    contributions: dict[str, float | None]
+    characters: float | None = Field(description="That the policy wrote, on average.")
+    tokens: float | None = Field(description="Null unless the trainer counted those of all.")
+    cut_off_share: float | None = Field(description="That met a limit.")
+    groups: int = Field(description="With more than one rollout, and a score.")
+    dead_groups: int
+    dead_share: float | None
+    unscored_share: float | None
+    flagged: int
+    flagged_share: float | None
+    flags: dict[str, int]
+
+
+class TrainingWarning(BaseModel):
+    message: str
+    part: str = Field(description="That gave most of the rise.")
+    early: tuple[int, int] = Field(description="The first and last step that it compares.")
+    late: tuple[int, int]
+
+
+class TrainingBrief(BaseModel):
+    id: int = Field(description="Its run's too, which holds the groups that are kept.")
+    name: str
+    environment: int
+    version: int
+    policy: str
+    state: Run.State
+    keep_share: float
+    step: int = Field(description="The highest so far.")
+    rollouts: int
+    kept: int
+    last_heard: datetime
+
+
+class Curves(TrainingBrief):
+    steps: list[StepFigures]
+    warning: TrainingWarning | None = Field(
+        description="The reward rises and the outcome does not."
+    )
+
+
+class Member(BaseModel):
+    rollout: int | None = Field(description="Null where its trajectory was not kept.")
+    reward: float | None
+    advantage: float | None = Field(description="GRPO's, as TRL computes it.")
+    success: bool | None
+    parts: dict[str, float | None]
+    characters: int
+    tokens: int | None
+    stop: str
+    flags: list[str]
+    reason: str = Field(description="Why it is unscored.")
+    excerpt: str
+
+
+class StepGroup(BaseModel):
+    number: int
+    step: int
+    split: Split
+    task: str
+    prompt: str = Field(description="Its start.")
+    name: str
+    dead: bool
+    members: list[Member]
+
+
+class Stretch(Config):
+    step: int | None = Field(None, ge=0, le=10**9, description="By default, all.")
+    to: int | None = Field(None, ge=0, le=10**9, description="The last step, for several.")
+    split: Split | None = None
+
+    @property
+    def lookups(self) -> dict[str, object]:
+        last = self.step if self.to is None else self.to
+        held_out = self.split and self.split == "held_out"
+        given = {"step__gte": self.step, "step__lte": last, "held_out": held_out}
+        return {name: value for name, value in given.items() if value is not None}
+
+
+def brief(training: Training) -> TrainingBrief:
+    run = training.run
+    return TrainingBrief(
+        **{name: getattr(run, name) for name in ("id", "name", "policy", "state")},
+        environment=run.environment_id,
+        version=training.version.number,
+        keep_share=training.keep_share,
+        step=training.step,
+        rollouts=training.received,
+        kept=run.total,
+        last_heard=training.seen,
+    )
+
+
+def curves_of(training: Training, most: int = MOST_POINTS) -> Curves:
+    reward, steps = training.version.reward.spec, []
+    rows = list(training.points.order_by("step").values_list("held_out", "step", "sums"))
+    sides = [[(step, Sums(sums)) for own, step, sums in rows if own == side] for side in (0, 1)]
+    for held_out, points in enumerate(sides):
+        for together in batches(points, max(1, math.ceil(len(points) / most))):
+            steps.append(_figures(reward, together, bool(held_out)))
+    return Curves(**dict(brief(training)), steps=steps, warning=_warning(reward, sides[0]))
+
+
+def figures_in(training: Training, stretch: Stretch) -> list[StepFigures]:
+    """For each split, over all its steps."""
+    points = training.points.filter(**stretch.lookups).order_by("held_out", "step")
+    return [
+        _figures(training.version.reward.spec, [(p.step, Sums(p.sums)) for p in own], held_out)
+        for held_out, own in groupby(points, lambda point: point.held_out)
+    ]
+
+
+def _figures(reward: Reward, points: Sequence[tuple[int, Sums]], held_out: bool) -> StepFigures:
+    sums = Sums.of(each for _, each in points)
+    return StepFigures(
+        step=points[0][0],
+        last_step=points[-1][0],
+        split="held_out" if held_out else "train",
+        rollouts=sums.count("unscored"),
+        unscored=sums.hits("unscored"),
+        mean_reward=sums.mean("reward"),
+        success_rate=sums.mean("success"),
+        parts={part.name: sums.mean(f"value:{part.name}") for part in reward.parts},
+        contributions={part.name: sums.mean(f"paid:{part.name}") for part in reward.parts},
+        characters=sums.mean("characters"),
+        tokens=sums.mean("tokens") if sums.count("tokens") == sums.count("characters") else None,
+        cut_off_share=sums.mean("cut_off"),
+        groups=sums.count("dead"),
+        dead_groups=sums.hits("dead"),
+        dead_share=sums.mean("dead"),
+        unscored_share=sums.mean("unscored"),
+        flagged=sums.hits("flagged"),
+        flagged_share=sums.mean("flagged"),
+        flags={flag: count for flag in MEANINGS if (count := sums.hits(f"flag:{flag}"))},
+    )
+
+
+def _warning(reward: Reward, points: Sequence[tuple[int, Sums]]) -> TrainingWarning | None:
+    if not (found := curves.drift(reward, points)):
+        return None
+    early, late = ("steps {:,} to {:,}".format(*steps) for steps in (found.early, found.late))
+    message = (
+        f"From {early} to {late}, the mean reward rose from {found.reward[0]:.3f} to "
+        f"{found.reward[1]:.3f}, while {reward.outcome} went from {found.outcome[0]:.3f} to "
+        f"{found.outcome[1]:.3f}. The largest gain, {found.rise:+.3f}, came from {found.part}."
+    )
+    return TrainingWarning(message=message, part=found.part, early=found.early, late=found.late)
+
+
+def groups_in(training: Training, stretch: Stretch) -> QuerySet[Group]:
+    return training.groups.filter(**stretch.lookups).order_by("step", "number")
+
+
+def shown(training: Training, groups: Iterable[Group]) -> list[StepGroup]:
+    groups, names = list(groups), [part.name for part in training.version.reward.spec.parts]
+    rollouts = training.run.rollouts.filter(group__in=[g.number for g in groups if g.is_kept])
+    kept = {row[:2]: row[2:] for row in rollouts.values_list("group", "attempt", "id", "excerpt")}
+    tasks = task_store.find_stored(training.version, (group.task_key for group in groups))
+
+    def members(group: Group) -> Iterable[Member]:
+        samples = group.samples
+        rewards = np.array([sample.reward for sample in samples], dtype=float)
+        gains = advantages(rewards, np.zeros(len(samples), dtype=np.int64))
+        for attempt, (sample, gain) in enumerate(zip(samples, gains, strict=True), 1):
+            rollout, reply = kept.get((group.number, attempt), (None, ""))
+            own = {"flags": sample.flags.split(), "rollout": rollout, "excerpt": reply}
+            parts = dict(zip(names, sample.values, strict=True))
+            yield Member.model_validate(
+                {**sample._asdict(), **own, "parts": parts, "advantage": known(gain)}
+            )
+
+    return [
+        StepGroup(
+            number=group.number,
+            step=group.step,
+            split="held_out" if group.held_out else "train",
+            task=group.task_key,
+            prompt=excerpt(tasks[group.task_key].prompt, 200),
+            name=group.name,
+            dead=bool(curves.is_dead(group.samples)),
+            members=list(members(group)),
+        )
+        for group in groups
+    ]

@@ -1,0 +1,192 @@
+"""Storing a trainer's scored rollouts: every one in the sums, and some groups whole."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from django.db.models import F, Max
+
+from environments import jsondata
+from environments.text import excerpt
+from environments.trajectory import Stop, Trajectory
+from rewards.breakdown import Breakdown
+from rewards.curves import Sample, Sums
+from webapp.catalog.models import StoredTask
+from webapp.database import batches, insert_rows, update_rows
+from webapp.runs import columns, control, rows, search
+from webapp.runs.launching import MOST_IN_GROUP, MOST_ROLLOUTS
+from webapp.runs.models import Rollout, Run, Step
+from webapp.training.models import Group, Point, Training
+
+_PLACE = ("run_id", "stored_id", "task_key", "group", "attempt", "label")
+_GROUP = ("training_id", "number", "step", "held_out", "task_key", "name", "is_kept")
+
+
+@dataclass
+class Arrival:
+    stored: StoredTask
+    name: str  # of its group
+    trajectory: Trajectory
+    result: Breakdown
+    log: str = ""
+    group: Group | None = None  # once it is recorded
+    attempt: int = 0
+    rollout: int | None = None
+
+    @cached_property
+    def graded(self) -> Breakdown | None:
+        return None if self.trajectory.stop == Stop.ERROR else self.result
+
+    @cached_property
+    def row(self) -> dict[str, Any]:
+        values = rows.of_rollout(self.trajectory, self.graded, self.log, self.stored.task)
+        return dict(zip(rows.ROLLOUT_COLUMNS, values, strict=True))
+
+    @cached_property
+    def sample(self) -> Sample:
+        row, parts = self.row, self.result.parts
+        return Sample(
+            row["reward"],
+            row["success"],
+            [part.value for part in parts],
+            [part.contribution for part in parts],
+            row["characters"],
+            row["output_tokens"],
+            row["stop"],
+            row["flags"],
+            excerpt(row["reason"], 200),
+        )
+
+
+def record(
+    training: Training, together: Sequence[Sequence[Arrival]], step: int | None, size: int | None
+) -> None:
+    """In a transaction that holds `training`. Each of `together` belongs to one group.
+
+    They join an earlier group of their step, task and name until that has `size` members.
+    """
+    steps = _steps(training, together, step)
+    book = _Book(training, steps, {arrivals[0].stored.key for arrivals in together})
+    for arrivals, own_step in zip(together, steps, strict=True):
+        book.place(arrivals, own_step, size or MOST_IN_GROUP)
+    book.save()
+    everyone = [arrival for arrivals in together for arrival in arrivals]
+    _store(training.run, [each for each in everyone if each.group and each.group.is_kept], everyone)
+    training.received += len(everyone)
+    training.save(update_fields=["received", "group_count", "step", "unnumbered"])
+
+
+def _steps(
+    training: Training, together: Sequence[Sequence[Arrival]], step: int | None
+) -> list[int]:
+    """Where we count them, held-out rollouts belong to the latest step and start none."""
+    steps, following = [], training.step + 1
+    for arrivals in together:
+        own = training.step if step is None else step
+        if step is None and arrivals[0].stored.split != "held_out":
+            per_step = training.rollouts_per_step
+            own = training.unnumbered // per_step + 1 if per_step else following
+            training.unnumbered += len(arrivals)
+        training.step = max(training.step, own)
+        steps.append(own)
+    return steps
+
+
+class _Book:
+    """The groups and points that one request touches."""
+
+    def __init__(self, training: Training, steps: list[int], tasks: set[str]) -> None:
+        self.training, self.reward = training, training.version.reward.spec
+        span = min(steps), max(steps)
+        self.points = {(p.step, p.held_out): p for p in training.points.filter(step__range=span)}
+        self.latest = {
+            (group.step, group.task_key, group.name): group
+            for batch in batches(tasks if self.points and not self.reward.reads_groups else ())
+            for group in training.groups.filter(step__range=span, task_key__in=batch).order_by("id")
+        }
+        self.touched: dict[int, Group] = {}
+        self.has_room = Run.objects.filter(pk=training.pk, total__lt=MOST_ROLLOUTS).exists()
+
+    def place(self, arrivals: Sequence[Arrival], step: int, size: int) -> None:
+        stored, name = arrivals[0].stored, arrivals[0].name
+        where = {"training": self.training, "step": step, "held_out": stored.split == "held_out"}
+        point = self.points.setdefault((step, stored.split == "held_out"), Point(**where))
+        for arrival in arrivals:
+            group = self.latest.get((step, stored.key, name))
+            if not group or len(group.members) >= size:
+                group = Group(**where, task_key=stored.key, name=name, members=[])
+                self.latest[step, stored.key, name] = self._opened(group, point)
+            if group.number not in self.touched:
+                Sums(point.sums).add_group(self.reward, group.samples, -1)
+                self.touched[group.number] = group
+            group.members.append(arrival.sample)
+            arrival.group, arrival.attempt = group, len(group.members)
+
+    def _opened(self, group: Group, point: Point) -> Group:
+        """Kept groups are spread evenly over a point's, from its first on."""
+        self.training.group_count += 1
+        point.group_count += 1
+        share, count = self.training.keep_share, point.group_count
+        due = [math.ceil(round(n * share, 9)) for n in (count - 1, count)]
+        group.number, group.is_kept = self.training.group_count, self.has_room and due[1] > due[0]
+        return group
+
+    def save(self) -> None:
+        groups = self.touched.values()
+        for group in groups:
+            Sums(self.points[group.step, group.held_out].sums).add_group(self.reward, group.samples)
+        for place in {(group.step, group.held_out) for group in groups}:
+            self.points[place].save()
+        update_rows(Group, ["members"], ((jsondata.dump(g.members), g.pk) for g in groups if g.pk))
+        new = (
+            (*(getattr(group, name) for name in _GROUP), jsondata.dump(group.members))
+            for group in groups
+            if not group.pk
+        )
+        insert_rows(Group, (*_GROUP, "members"), new)
+
+
+def _store(run: Run, kept: Sequence[Arrival], everyone: Sequence[Arrival]) -> None:
+    before = Rollout.objects.aggregate(last=Max("id", default=0))["last"]
+    insert_rows(Rollout, (*_PLACE, *rows.ROLLOUT_COLUMNS), (_row(run, each) for each in kept))
+    # Not through the run's index, which would be walked whole each time.
+    added = Rollout.objects.filter(pk__gt=before).order_by("id").values_list("id", "run_id")
+    ids = [id_ for id_, owner in added if owner == run.pk]
+    owned: dict[str, list[Any]] = defaultdict(list)
+    for each, id_ in zip(kept, ids, strict=True):
+        each.rollout, played = id_, each.trajectory
+        owned["steps"] += [rows.of_step(id_, n, step) for n, step in enumerate(played.steps, 1)]
+        owned["words"] += search.rows(id_, played)
+        found = each.graded.measurements if each.graded else {}
+        owned["measurements"] += columns.rows(id_, each.stored.pk, found)
+    insert_rows(Step, rows.STEP_COLUMNS, owned["steps"])
+    columns.insert(owned["measurements"])
+    search.index(owned["words"])
+    rewards = [each.result.reward for each in kept if each.result.reward is not None]
+    tokens = sum(step.tokens for each in everyone for step in each.trajectory.steps)
+    control.touch(
+        Run.objects.filter(pk=run.pk),
+        total=F("total") + len(kept),
+        scored=F("scored") + len(rewards),
+        unscored=F("unscored") + len(kept) - len(rewards),
+        reward_sum=F("reward_sum") + sum(rewards),
+        tokens_spent=F("tokens_spent") + tokens,
+    )
+
+
+def _row(run: Run, arrival: Arrival) -> tuple[Any, ...]:
+    group, stored = arrival.group, arrival.stored
+    assert group
+    label = f"step {group.step}" + ", held out" * group.held_out
+    return (
+        run.pk,
+        stored.pk,
+        stored.key,
+        group.number,
+        arrival.attempt,
+        label,
+        *arrival.row.values(),
+    )

@@ -1,0 +1,148 @@
+"""Scoring a trainer's batch, and recording it once however often it is sent."""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from django.db import transaction
+from django.db.models import F
+
+from environments import jsondata
+from environments.episode import opening
+from environments.errors import InputError, located
+from environments.text import counted, quoted
+from environments.trajectory import Stop
+from webapp.catalog import task_store
+from webapp.catalog.models import StoredTask
+from webapp.catalog.versions import Conflict
+from webapp.runs.launching import MOST_IN_GROUP
+from webapp.runs.models import Run
+from webapp.training import episodes, grading, recording, sent, trainings
+from webapp.training.grading import Entry
+from webapp.training.models import Episode, Training
+from webapp.training.recording import Arrival
+from webapp.training.sent import SentAttempt, SentBatch
+
+Results = list[dict[str, Any]]
+
+
+def score(training: Training, batch: SentBatch) -> Results:
+    digest = jsondata.digest(batch.model_dump(mode="json", exclude={"request_id"}))
+    request = batch.request_id or digest
+    if answer := _answered(training, request, digest):
+        return answer
+    trainings.check_open(training)
+    stored = _tasks(training, batch)
+    groups = _groups(training, batch, stored)
+    try:
+        played = _episodes(training, batch.attempts)
+    except Conflict:
+        if answer := _answered(training, request, digest):  # a repeat has scored them
+            return answer
+        raise
+    entries = []
+    for index, (attempt, group) in enumerate(zip(batch.attempts, groups, strict=True)):
+        with located(f"attempts.{index}"):
+            episode = played.get(attempt.episode or 0)
+            entries.append(_entry(training, attempt, stored[attempt.task_id], group, episode))
+    graded, judge_tokens = grading.grade(training, entries)
+    arrivals, together = [], defaultdict(list)
+    for attempt, group, (each, result) in zip(batch.attempts, groups, graded, strict=True):
+        log = played[attempt.episode].log if attempt.episode else each.log
+        arrival = Arrival(stored[attempt.task_id], str(attempt.group), each.trajectory, result, log)
+        _ = arrival.sample  # its flags read snapshots, which is no work for a transaction
+        arrivals.append(arrival)
+        together[group].append(arrival)
+    with transaction.atomic():
+        trainings.hold(training)
+        if answer := _answered(training, request, digest):  # a repeat was quicker
+            return answer
+        episodes.settle(list(played))
+        recording.record(training, list(together.values()), batch.step, batch.group_size)
+        if judge_tokens:
+            Run.objects.filter(pk=training.pk).update(tokens_spent=F("tokens_spent") + judge_tokens)
+        answer = list(map(_result, batch.attempts, arrivals))
+        training.receipts.create(request=request, digest=digest, answer=answer)
+    return answer
+
+
+def _answered(training: Training, request: str, digest: str) -> Results | None:
+    if not (receipt := training.receipts.filter(request=request).first()):
+        return None
+    if receipt.digest != digest:
+        raise sent.reused(request)
+    if receipt.answer is None:
+        raise Conflict("This was recorded over an hour ago. To repeat it, give a new request_id.")
+    return list(receipt.answer)
+
+
+def _tasks(training: Training, batch: SentBatch) -> dict[str, StoredTask]:
+    version = training.version
+    stored = task_store.find_stored(version, (attempt.task_id for attempt in batch.attempts))
+    for key, digest in dict.fromkeys((each.task_id, each.digest) for each in batch.attempts):
+        if key not in stored:
+            raise InputError(f"Version {version.number} has no task {quoted(key)}.")
+        if batch.trains and stored[key].split == "held_out":
+            raise InputError(f"Task {quoted(key)} is held out, so it cannot be trained on.")
+        sent.check_digest(digest, version.harness, stored[key].task)
+    return stored
+
+
+def _groups(training: Training, batch: SentBatch, stored: Mapping[str, StoredTask]) -> list[int]:
+    """A number for each attempt's group within this batch."""
+    seen, numbers, groups = Counter[Any](), dict[Any, int](), []
+    for attempt in batch.attempts:
+        name = attempt.task_id, attempt.group
+        place = attempt.task_id, attempt.group, seen[name] // (batch.group_size or MOST_IN_GROUP)
+        seen[name] += 1
+        groups.append(numbers.setdefault(place, len(numbers)))
+    if training.version.reward.spec.reads_groups:
+        sizes = Counter(groups)
+        for (key, *_), number in numbers.items():
+            if stored[key].split != "held_out" and sizes[number] < (batch.group_size or 2):
+                has = counted(sizes[number], "attempt")
+                raise InputError(
+                    "This reward ranks the attempts of a group, so each group must come whole in "
+                    f"one request. That of task {quoted(key)} has {has}."
+                )
+    return groups
+
+
+def _episodes(training: Training, attempts: Sequence[SentAttempt]) -> dict[int, Episode]:
+    ids = [attempt.episode for attempt in attempts if attempt.episode]
+    if len(set(ids)) < len(ids):
+        raise InputError("An episode can be sent only once.")
+    return episodes.ended(training, ids) if ids else {}
+
+
+def _entry(
+    training: Training,
+    attempt: SentAttempt,
+    stored: StoredTask,
+    group: int,
+    episode: Episode | None,
+) -> Entry:
+    harness, task = training.version.harness, stored.task
+    if episode is None:
+        told = opening(harness, task.prompt, attempt.turns(harness))
+        return Entry(task, group, told, brings_files=bool(attempt.files))
+    if episode.stored_id != stored.pk:
+        raise InputError(f"episode {episode.pk} is not of the task {quoted(task.id)}")
+    if episodes.terms_of(episode).by_call != bool(attempt.messages or attempt.completion):
+        raise InputError("an episode that was played by call needs its messages; no other does")
+    played = episodes.trajectory_of(training, episode)
+    if episodes.terms_of(episode).by_call and played.stop != Stop.ERROR:
+        played = sent.retold(played, attempt.turns(harness), harness)
+    return Entry(task, group, played, is_played=True)
+
+
+def _result(attempt: SentAttempt, arrival: Arrival) -> dict[str, Any]:
+    assert arrival.group
+    return {
+        "task": attempt.task,
+        **arrival.result.record(),
+        "reason": arrival.row["reason"],
+        "step": arrival.group.step,
+        "group": arrival.group.number,
+        "rollout": arrival.rollout,
+    }
