@@ -4,12 +4,13 @@ import os
 import tempfile
 import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from types import TracebackType
 from typing import Any, Self
+from weakref import WeakSet
 
 from environments.sandboxes.base import Backend, Layer, SandboxError
 from environments.sandboxes.bubblewrap import Bubblewrap
@@ -18,7 +19,8 @@ from environments.sandboxes.settings import Settings
 from environments.sandboxes.shell import Sandbox
 from environments.sandboxes.spec import SandboxSpec
 from environments.sandboxes.unisolated import Unisolated
-from environments.snapshots import Store
+from environments.shelves import Folder, Shelf
+from environments.snapshots import Store, using_store
 
 MOST_WARM = 8
 
@@ -27,15 +29,25 @@ class Lab:
     """Several processes may share a folder. Nothing is started until it is needed."""
 
     def __init__(
-        self, folder: Path, settings: Settings | None = None, hidden: Sequence[Path] = ()
+        self,
+        folder: Path,
+        settings: Settings | None = None,
+        hidden: Sequence[Path] = (),
+        shelf: Callable[[str], Shelf] | None = None,
     ) -> None:
+        """Labs on several machines share what `shelf` gives for each kind, and not the folder."""
         self.folder, self.settings = folder.resolve(), settings or Settings.from_environment()
         self.hidden = [self.folder, *hidden]
-        self.store = Store(self.folder / "snapshots")
+        shelf = shelf or (lambda kind: Folder(self.folder / kind))
+        self.store = Store(self.folder / "snapshots", shelf("snapshots"))
+        self.verdicts = shelf("verdicts")  # for a judge's request, the digest of its exchange
+        self.pins = shelf("pins")  # named for what a cache needs of the store
+        self._pinned: set[str] = set()
         self.slots = threading.Semaphore(self.settings.sandboxes)
         # Time limits go by the clock, so graders must not crowd each other off the cores.
         self.grading = threading.Semaphore(2 * (os.cpu_count() or 1))
         self.calling = threading.Semaphore(MOST_WARM)
+        self._sessions = WeakSet[Session]()  # that have opened a sandbox
         self._backends: dict[str, Backend] = {}
         self._working: set[str] = set()
         self._warm: list[tuple[str, Sandbox]] = []
@@ -98,6 +110,26 @@ class Lab:
             return str(error)
         return ""
 
+    def pin(self, *digests: str) -> None:
+        """Keep them in the store, though no rollout may refer to them."""
+        with using_store():
+            for digest in filter(None, digests):
+                self.pins.write(digest, b"")
+
+    def has_pinned(self, *digests: str) -> bool:
+        with using_store():
+            self._pinned |= {d for d in {*digests} - self._pinned if not d or self.pins.look(d)}
+        return self._pinned.issuperset(digests)
+
+    def note(self, session: "Session") -> None:
+        with self._lock:
+            self._sessions.add(session)
+
+    def count_sandboxes(self) -> int:
+        """Those in use, and so not the warm ones."""
+        with self._lock:
+            return sum(len(session.sandboxes) for session in self._sessions)
+
     def take_warm(self, key: str) -> Sandbox | None:
         with self._lock:
             found = next((pair for pair in reversed(self._warm) if pair[0] == key), None)
@@ -155,6 +187,7 @@ class Session:
             raise SandboxError(f"The sandbox did not start: {error}") from error
         sandbox = Sandbox(channel, spec, {**spec.variables, **(variables or {})})
         self.sandboxes.add(sandbox)
+        self.lab.note(self)
         try:
             self.check()
             sandbox.greet()

@@ -10,13 +10,15 @@ import os
 import re
 import stat
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from environments.files import File, Special, content_of, parents
+from environments.shelves import Folder, Shelf
 
 
 class Entry(NamedTuple):
@@ -36,12 +38,27 @@ class Entry(NamedTuple):
 Tree = Mapping[str, Entry]
 Changes = Mapping[str, Entry | None]  # None where the path is deleted
 
+DIGEST = "[0-9a-f]{40}"
 FOLDER = Entry(stat.S_IFDIR | 0o755)
 LINK_MODE = stat.S_IFLNK | 0o777
 
 
 class SnapshotMissing(Exception):
     """The store does not hold what a rollout refers to."""
+
+
+class StoreFailed(SnapshotMissing):
+    """It cannot be read or written just now, as when its disk is full."""
+
+    LEAD = "The snapshot store cannot be used"
+
+
+@contextmanager
+def using_store() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise StoreFailed(f"{StoreFailed.LEAD}: {error.strerror or error}.") from error
 
 
 @dataclass(frozen=True)
@@ -52,26 +69,35 @@ class _Snapshot:
 
 
 class Store:
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
+    def __init__(self, folder: Path, shelf: Shelf | None = None) -> None:
+        """With a `shelf`, the folder is not used."""
+        self.folder, self.shelf = folder, shelf or Folder(folder)
         self._snapshot = lru_cache(maxsize=2048)(self._read_snapshot)
         self.tree = lru_cache(maxsize=16)(self._tree)
 
     def put(self, content: bytes) -> str:
+        """What is there already counts as new again, so that nobody clears it away just now."""
         digest = hashlib.sha256(content).hexdigest()[:40]
-        if not (path := self._path(digest)).exists():
-            if not path.parent.is_dir():
-                path.parent.mkdir(parents=True, exist_ok=True)
-            draft = path.with_suffix(f".{os.urandom(8).hex()}")
-            draft.write_bytes(zlib.compress(content, 1))
-            draft.rename(path)
+        with using_store():
+            if not self.shelf.freshen(name := name_of(digest)):
+                self.shelf.write(name, zlib.compress(content, 1))
         return digest
 
     def get(self, digest: str) -> bytes:
+        with using_store(), suppress(zlib.error):
+            return zlib.decompress(self.shelf.read(name_of(digest)) or b"")
+        raise SnapshotMissing(f"The snapshot store has lost {digest}.")
+
+    def links(self, digest: str) -> tuple[str, list[str]]:
+        """A snapshot's parent, and the contents and state that it names. Others have neither."""
         try:
-            return zlib.decompress(self._path(digest).read_bytes())
-        except (FileNotFoundError, zlib.error) as error:
-            raise SnapshotMissing(f"The snapshot store has lost {digest}.") from error
+            found = self._read_snapshot(digest)
+        except StoreFailed:
+            raise
+        except (SnapshotMissing, ValueError, TypeError, AttributeError, RecursionError):
+            return "", []
+        named = [found.state, *(entry.digest for entry in found.changes.values() if entry)]
+        return str(found.parent), list(map(str, named))
 
     def entry(self, mode: int, content: bytes) -> Entry:
         return Entry(mode, self.put(content), len(content))
@@ -115,10 +141,12 @@ class Store:
             merged.update(found.changes)
         return {path: entry for path, entry in merged.items() if entry}
 
-    def _path(self, digest: str) -> Path:
-        if not re.fullmatch("[0-9a-f]{40}", digest):
-            raise SnapshotMissing("That is not the name of a snapshot.")
-        return self.folder / f"{digest[:2]}/{digest[2:]}"
+
+def name_of(digest: str) -> str:
+    """On the shelf."""
+    if not re.fullmatch(DIGEST, digest):
+        raise SnapshotMissing("That is not the name of a snapshot.")
+    return f"{digest[:2]}/{digest[2:]}"
 
 
 def _mode(file: File) -> int:

@@ -104,9 +104,8 @@ class Start:
     @cached_property
     def _given(self) -> str:
         """The snapshot of the repository and the task's files."""
-        base = (
-            self._cached([repo.plain()], self._checkout) if (repo := self.task.repository) else ""
-        )
+        repo, is_there = self.task.repository, self.session.lab.has_pinned
+        base = self._cached([repo.plain()], self._checkout, is_there) if repo else ""
         before = self.store.tree(base)
         after = overlay(before, self.store.put_files(self.task.files))
         changes = {p: after.get(p) for p in {*before, *after} if before.get(p) != after.get(p)}
@@ -119,7 +118,8 @@ class Start:
             tree = repositories.checkout(
                 self.task.repository, lab.settings.repositories, self.store, lab.owner.folder
             )
-        return self.store.commit("", overlay({}, tree))
+        lab.pin(snapshot := self.store.commit("", overlay({}, tree)))
+        return snapshot
 
     @cached_property
     def _prepared(self) -> _Prepared:
@@ -172,7 +172,9 @@ class Start:
                 raise Overfull(f"Its files pass the disk limit of {asked.disk_mb:,} MB.")
             is_changed = asked.setup or (asked.writable_system and self.store.tree(self._given))
             made = sandbox.channel.commit() if is_changed else layer
-        return _Prepared(made, self.store.commit("", workspace.tree), self.log)
+        prepared = _Prepared(made, self.store.commit("", workspace.tree), self.log)
+        self.session.lab.pin(prepared.snapshot, prepared.log)
+        return prepared
 
     def _run_setup(self, sandbox: Sandbox) -> None:
         names = self.session.lab.settings.setup_variables
@@ -212,8 +214,9 @@ class Start:
 
     def _cached_layer(self, key: list[Any], make: Callable[[], _Prepared]) -> _Prepared:
         def is_there(found: Any) -> bool:
-            layer = Layer(**found["layer"])
-            return self.session.lab.backend(layer.backend).has(layer)
+            lab, layer = self.session.lab, Layer(**found["layer"])
+            is_stored = lab.has_pinned(found["snapshot"], found["log"])
+            return is_stored and lab.backend(layer.backend).has(layer)
 
         found = self._cached(key, lambda: asdict(make()), is_there)
         return _Prepared(**{**found, "layer": Layer(**found["layer"])})
@@ -221,7 +224,7 @@ class Start:
     def _cached(
         self, key: list[Any], make: Callable[[], Any], is_there: Callable[[Any], bool] | None = None
     ) -> Any:
-        """One maker at a time, over all threads and workers. The others wait for its result."""
+        """One maker at a time, over all who share the folder. The others wait for its result."""
         name = jsondata.digest(key)
         path = self.session.lab.owner.layers / f"{name}.json"
 

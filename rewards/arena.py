@@ -52,6 +52,16 @@ class Arena:
             return "Waiting for a sandbox: other runs have all of this worker's."
         return max((session.activity for session in self._sessions), default="")
 
+    def at_once(self, wanted: int) -> int:
+        """How many of so many rollouts this lab has room for."""
+        needs_scene = any(spec.needs_scene for spec in self.reward.graders.values())
+        has_slots = self._needs_slot and (self.harness.uses_workspace or needs_scene)
+        return min(wanted, self.lab.settings.sandboxes) if has_slots else wanted
+
+    @property
+    def _needs_slot(self) -> bool:
+        return (self.harness.uses_workspace or not self.harness.tool_sets) and not self.is_urgent
+
     async def play(
         self,
         episode: Episode,
@@ -89,8 +99,7 @@ class Arena:
 
     @asynccontextmanager
     async def _session(self) -> AsyncIterator[Session]:
-        needs_slot = self.harness.uses_workspace or not self.harness.tool_sets
-        if needs_slot := needs_slot and not self.is_urgent:
+        if needs_slot := self._needs_slot:
             async with self._queue:  # the lab's slots are shared with other threads' loops
                 while not self.lab.slots.acquire(blocking=False):
                     await asyncio.sleep(0.01)

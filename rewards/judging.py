@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -14,7 +13,7 @@ from environments import jsondata
 from environments.lab import Lab
 from environments.policies import model
 from environments.policies.base import ContextFull, Episode, Policy, PolicyError, PolicyUnusable
-from environments.snapshots import SnapshotMissing, Store
+from environments.snapshots import SnapshotMissing, Store, using_store
 from environments.tasks import Task
 from environments.trajectory import Step, Stop, Trajectory
 from rewards.combine import Matrix, missing
@@ -93,7 +92,7 @@ class Bench:
         self.unusable = ""  # why no more is asked, such as a refused key
         self._failures: dict[Address, int | None] = {}  # None once it has given a verdict
         self._models: dict[tuple[Address, model.Sampling], Policy] = {}
-        self._asking = WeakValueDictionary[Path, asyncio.Lock]()
+        self._asking = WeakValueDictionary[str, asyncio.Lock]()
         self._places = asyncio.Semaphore(at_once)
 
     @property
@@ -153,14 +152,33 @@ class Bench:
         name = jsondata.digest([endpoint.provider, endpoint.url, _sent(judge, request)])
         return self.lab.folder / "verdicts" / name[:2] / name[2:]
 
+    def has_verdict(self, judge: Judge, request: Request) -> bool:
+        with suppress(OSError):
+            return bool(self.lab.verdicts.look(self._note(judge, request)))
+        return False
+
+    def _note(self, judge: Judge, request: Request) -> str:
+        """That file's name on the shelf, which may lie elsewhere."""
+        return "/".join(self.note_of(judge, request).parts[-2:])
+
+    def _recall(self, note: str) -> tuple[str, dict[str, Any]]:
+        """The exchange's digest and its last reply."""
+        digest = (self.lab.verdicts.read(note) or b"").decode()
+        return digest, json.loads(self.lab.store.get(digest))["replies"][-1]
+
+    def _keep(self, exchange: dict[str, Any], note: str) -> str:
+        digest = self.lab.store.put(jsondata.dump(exchange).encode())
+        if note:
+            with using_store():
+                self.lab.verdicts.write(note, digest.encode())
+        return digest
+
     async def _ask(self, judge: Judge, request: Request, order: list[Shown]) -> list[Measurement]:
-        note, address, sampling = self.note_of(judge, request), judge.address, judge.sampling
+        note, address, sampling = self._note(judge, request), judge.address, judge.sampling
         async with self._asking.setdefault(note, asyncio.Lock()):  # a twin waits for the first
             with suppress(OSError, SnapshotMissing, Unreadable):
                 if self.uses_cache:
-                    reply = json.loads(self.lab.store.get(digest := note.read_text()))["replies"][
-                        -1
-                    ]
+                    digest, reply = await asyncio.to_thread(self._recall, note)
                     found = _read(judge, request, order, reply)
                     self._count(address, found[0])
                     return _noted(found, digest, request)
@@ -178,11 +196,8 @@ class Bench:
             if not replies:
                 return found
             exchange = {**_sent(judge, request), "replies": replies}
-            digest = self.lab.store.put(jsondata.dump(exchange).encode())
-            if found[0].status == Status.OK and self.uses_cache:
-                note.parent.mkdir(parents=True, exist_ok=True)
-                (draft := note.with_suffix(f".{os.urandom(8).hex()}")).write_text(digest)
-                draft.rename(note)
+            is_reusable = found[0].status == Status.OK and self.uses_cache
+            digest = await asyncio.to_thread(self._keep, exchange, note * is_reusable)
         return _noted(found, digest, request)
 
     async def _until_readable(

@@ -43,12 +43,15 @@ def insert_rows(
     rows: Iterable[Sequence[Any]],
     *,
     skip_existing: bool = False,
+    at_once: int = 10_000,
 ) -> None:
     """Several times cheaper than `bulk_create`. Values go as they are: dump JSON first."""
     names = ", ".join(map(connection.ops.quote_name, columns))
     marks = ", ".join(["%s"] * len(columns))
     ending = " ON CONFLICT DO NOTHING" if skip_existing else ""
-    _execute(f"INSERT INTO {model._meta.db_table} ({names}) VALUES ({marks}){ending}", rows)
+    _execute(
+        f"INSERT INTO {model._meta.db_table} ({names}) VALUES ({marks}){ending}", rows, at_once
+    )
 
 
 def update_rows(
@@ -67,9 +70,9 @@ def plain_rows(values: models.QuerySet[Any, Any]) -> list[tuple[Any, ...]]:
     return []
 
 
-def _execute(statement: str, rows: Iterable[Sequence[Any]]) -> None:
+def _execute(statement: str, rows: Iterable[Sequence[Any]], at_once: int = 10_000) -> None:
     with connection.cursor() as cursor:
-        for batch in batches(rows, 10_000):
+        for batch in batches(rows, at_once):
             cursor.executemany(statement, batch)
 
 
@@ -86,6 +89,13 @@ class DatabaseThread:
     async def close(self) -> None:
         await self.call(connections.close_all)
         self._executor.shutdown()
+
+
+def lock(name: str) -> None:
+    """Until the transaction ends. On SQLite, any transaction shuts out all others already."""
+    if connection.vendor == "postgresql":
+        with connection.cursor() as cursor:
+            cursor.execute("SELECT pg_advisory_xact_lock(hashtext(%s))", [name])
 
 
 def among(ids: Iterable[int]) -> RawSQL:

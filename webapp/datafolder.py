@@ -17,6 +17,14 @@ def prepare() -> Path:
     return folder
 
 
+def absolute(variable: str) -> Path | None:
+    """The folder that it names. It is rewritten, since a worker starts in another directory."""
+    if not (named := os.environ.get(variable)):
+        return None
+    os.environ[variable] = str(folder := Path(named).expanduser().resolve())
+    return folder
+
+
 def lock(folder: Path) -> FileLock:
     """Held while setting up, since several commands may start on a new folder at once."""
     return FileLock(folder / "setup.lock")

@@ -4,7 +4,9 @@ import gc
 import logging
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -17,12 +19,12 @@ from environments import pool
 from rewards import grading
 from webapp.catalog import generating, scoring, uploads
 from webapp.review import asking, bringing
-from webapp.runs import control, driver
+from webapp.runs import control, driver, helping
 from webapp.runs.models import Run
 from webapp.studio import auditing, measurer, measuring, red_teaming, testing
 from webapp.training import grading as training_grading
 from webapp.training import host, stepping
-from webapp.work import broker, errands, lab, leases, workers
+from webapp.work import broker, clearing, errands, lab, leases, storage, workers
 
 logger = logging.getLogger(__name__)
 
@@ -30,6 +32,7 @@ REAP_SECONDS = 30
 
 _busy: set[str] = set()
 _sandbox_trouble = ""
+_facts: dict[str, Any] = {}
 _lock = threading.Lock()
 
 
@@ -57,27 +60,35 @@ JOBS = {
         partial(driver.drive, stages=STAGES),
         16,
     ),
+    helping.KIND: Job(helping.wanted, partial(driver.help_with, stages=STAGES), 4),
     "play": Job(lambda: control.to_work_on().filter(kind=Run.Kind.PLAY), driver.drive, 16),
     "measuring": Job(measuring.active, measurer.measure, 8),
     "inquiry": Job(asking.active, asking.ask, 4),
     "episodes": Job(host.active, host.serve, 8),
     "errand": Job(errands.waiting, partial(errands.do, ERRANDS), 8),
+    "clearing": Job(clearing.due, clearing.clear, 1),
 }
 THREADS = sum(job.places for job in JOBS.values()) + 2  # the others turn messages away
 
 
 def do(work: str) -> None:
     kind, _, number = work.partition(":")
+    lease = leases.helper_of(f"run:{number}") if kind == helping.KIND else work
     if not workers.stopping.is_set():
-        with leases.hold(work) as held:
+        with leases.hold(lease) as held:
             if held:
                 JOBS[kind].do(int(number), held)
 
 
 def unheld() -> list[str]:
     held = leases.live()
-    waiting = (item.work for job in JOBS.values() for item in job.active().order_by("pk"))
-    return [work for work in waiting if work not in held]
+    return [work for kind in JOBS for work in waiting(kind) if work not in held]
+
+
+def waiting(kind: str, most: int | None = None) -> list[str]:
+    """Held or not."""
+    numbers = JOBS[kind].active().order_by("pk").values_list("pk", flat=True)
+    return [f"{kind}:{number}" for number in numbers[:most]]
 
 
 @broker.app.task(name=broker.TASK)
@@ -87,26 +98,32 @@ def task(work: str) -> None:
             return  # the sweep offers it again
         _busy.add(work)
     try:
-        do(work)
-        _busy.discard(work)
+        try:
+            do(work)
+        finally:
+            _busy.discard(work)
         if not workers.stopping.is_set():
             _pass_on(work)
+    except leases.INTERRUPTIONS as error:
+        logger.warning("%s waits until the database can be used again: %s", work, error)
     finally:
-        _busy.discard(work)
         connection.close()
 
 
 def _pass_on(done: str) -> None:
     """Offer its place to work that was turned away, which would else wait for the next sweep."""
-    held, waiting = leases.live() | {done}, JOBS[done.partition(":")[0]].active().order_by("pk")
-    if work := next((item.work for item in waiting[: len(held) + 1] if item.work not in held), ""):
+    kind, held = done.partition(":")[0], leases.live() | {done}
+    others = (work for work in waiting(kind, len(held) + 1) if work not in held)
+    if kind != helping.KIND and (work := next(others, "")):
         broker.hint(work)
 
 
 def _has_room(work: str) -> bool:
-    kind = work.partition(":")[0]
-    taken = sum(other.startswith(f"{kind}:") for other in _busy.copy())
-    return work not in _busy and taken < JOBS[kind].places
+    (kind, _, number), busy = work.partition(":"), _busy.copy()
+    if kind not in JOBS or (kind == helping.KIND and f"run:{number}" in busy):
+        return False
+    taken = sum(other.startswith(f"{kind}:") for other in busy)
+    return work not in busy and taken < JOBS[kind].places
 
 
 def serve() -> None:
@@ -117,7 +134,7 @@ def serve() -> None:
         grading.warm_up()
         gc.freeze()  # what is loaded by now stays, so collecting need not walk it
         keeper.start()
-        threading.Thread(target=_tend_sandboxes, daemon=True).start()
+        threading.Thread(target=_tend, daemon=True).start()
 
     def stop(**_: Any) -> None:
         workers.stopping.set()
@@ -132,34 +149,53 @@ def serve() -> None:
         workers.stopping.set()
         if keeper.is_alive():
             keeper.join()
-        workers.forget(workers.name_of(os.getpid()))
         pool.shut_down()
         lab.lab().close()
+        with suppress(*leases.INTERRUPTIONS):
+            workers.forget(workers.name_of(os.getpid()))
 
 
 def _keep_house() -> None:
-    while not workers.stopping.is_set():
-        try:
-            workers.report(workers.name_of(os.getpid()), _sandbox_trouble)
-            for work in list(filter(_has_room, unheld()))[:THREADS]:  # or hints would pile up
-                broker.hint(work)
-            uploads.discard_stale()
-            errands.discard_stale()
-            measuring.discard_stale()
-            stepping.tidy()
-        except Exception:  # this thread must outlive a busy or restarting database
-            logger.exception("The sweep failed; trying again.")
-            connection.close()
-        workers.stopping.wait(workers.BEAT_SECONDS)
+    """What the sweep finds is done here, so work goes on while the broker is down."""
+    with ThreadPoolExecutor(THREADS, "swept") as threads:
+        while not workers.stopping.is_set():
+            with _outliving("The sweep"):
+                facts = _facts | {"work": sorted(_busy.copy()), **lab.usage()}
+                workers.report(workers.name_of(os.getpid()), _sandbox_trouble, facts)
+                for work in list(filter(_has_room, unheld()))[:THREADS]:
+                    threads.submit(_swept, work)
+                uploads.discard_stale()
+                errands.discard_stale()
+                measuring.discard_stale()
+                stepping.tidy()
+            workers.stopping.wait(workers.BEAT_SECONDS)
 
 
-def _tend_sandboxes() -> None:
+def _swept(work: str) -> None:
+    with _outliving(work):
+        task(work)
+
+
+def _tend() -> None:
     """In a thread of its own, since a stalled Docker engine must not stop the heartbeat."""
     global _sandbox_trouble
     while not workers.stopping.is_set():
-        try:
+        with _outliving("The reaper"):
             _sandbox_trouble = lab.trouble()
             lab.lab().reap()
-        except Exception:
-            logger.exception("The reaper failed; trying again.")
+            before, _facts["store_trouble"] = _facts.get("store_trouble"), storage.trouble()
+            if _facts["store_trouble"] not in ("", before):
+                logger.warning("This worker has trouble. %s", _facts["store_trouble"])
+        connection.close()
         workers.stopping.wait(REAP_SECONDS)
+
+
+@contextmanager
+def _outliving(what: str) -> Iterator[None]:
+    """Our threads must outlive a busy, full or restarting database."""
+    try:
+        yield
+    except Exception as error:
+        is_fault = not isinstance(error, leases.INTERRUPTIONS)
+        logger.warning("%s failed, and is tried again: %s", what, error, exc_info=is_fault)
+        connection.close()

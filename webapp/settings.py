@@ -3,10 +3,12 @@
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 import environ
 
 from environments import limits
+from environments.errors import InputError
 from webapp import datafolder
 
 env = environ.Env()
@@ -19,6 +21,22 @@ SECRET_KEY = env.str("REWARDLAB_SECRET_KEY", default="") or datafolder.secret_ke
 DEBUG = env.bool("REWARDLAB_DEBUG", default=False)
 ALLOWED_HOSTS = ["localhost", "127.0.0.1", "[::1]", *env.list("REWARDLAB_HOSTS", default=[])]
 
+PUBLIC_URL = env.str("REWARDLAB_PUBLIC_URL", default="").rstrip("/")
+if PUBLIC_URL:
+    _public = urlsplit(PUBLIC_URL)
+    if _public.scheme not in ("http", "https") or not _public.hostname or _public.path:
+        raise InputError("REWARDLAB_PUBLIC_URL should be like https://rewardlab.example.org")
+    ALLOWED_HOSTS.append(_public.hostname)
+    CSRF_TRUSTED_ORIGINS = [PUBLIC_URL.lower()]
+if PUBLIC_URL.lower().startswith("https:"):  # behind a proxy that ends TLS
+    SECURE_PROXY_SSL_HEADER = ("HTTP_X_FORWARDED_PROTO", "https")
+    SECURE_SSL_REDIRECT = SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = True
+    SECURE_SSL_HOST, SECURE_REDIRECT_EXEMPT = urlsplit(PUBLIC_URL).netloc, ["^healthz$"]
+    SECURE_HSTS_SECONDS = 365 * 24 * 3600
+    SECURE_HSTS_INCLUDE_SUBDOMAINS = SECURE_HSTS_PRELOAD = True
+
+BROKER_URL = env.str("BROKER_URL", default="")
+CLEAR_SECONDS = env.float("REWARDLAB_CLEAR_SECONDS", default=60.0)
 LOAD_EXAMPLES = env.bool("REWARDLAB_EXAMPLES", default=True)
 LEASE_SECONDS = env.float("REWARDLAB_LEASE_SECONDS", default=15.0)
 RETRY_WAIT_SECONDS = env.float("REWARDLAB_RETRY_WAIT_SECONDS", default=0.5)
@@ -91,6 +109,14 @@ if DATABASES["default"]["ENGINE"].endswith("sqlite3"):
         "init_command": "PRAGMA journal_mode=WAL; PRAGMA synchronous=NORMAL;"
         "PRAGMA cache_size=-131072; PRAGMA journal_size_limit=67108864",
     }
+else:
+    DATABASES["default"]["OPTIONS"] = {
+        "connect_timeout": 10,
+        # A process that freezes in a transaction must not keep its locks. No query of ours is
+        # long enough for compiling it to pay.
+        "options": f"-c idle_in_transaction_session_timeout={LEASE_SECONDS * 4:g}s -c jit=off",
+        **DATABASES["default"].get("OPTIONS", {}),
+    }
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 TIME_ZONE = "UTC"
 USE_I18N = False
@@ -133,7 +159,28 @@ CONTENT_SECURITY_POLICY = {
 DATA_UPLOAD_MAX_MEMORY_SIZE = 64 * limits.MB
 DATA_UPLOAD_MAX_NUMBER_FILES = 600  # each may be an open file
 DATA_UPLOAD_MAX_NUMBER_FIELDS = 20_000
-MEDIA_ROOT = DATA / "uploads"
+
+STORE = env.str("REWARDLAB_STORE", default="")
+PRIVATE_FOLDERS = [DATA]
+STORAGES: dict[str, dict[str, Any]] = {
+    "staticfiles": {"BACKEND": "django.contrib.staticfiles.storage.StaticFilesStorage"}
+}
+if STORE.lower().startswith("s3://"):
+    if not find_spec("storages"):
+        raise InputError("a store in S3 needs the extra: pip install '.[s3]'")
+    _bucket, _, _prefix = STORE[len("s3://") :].partition("/")
+    for _alias, _within in (("store", _prefix), ("default", f"{_prefix.rstrip('/')}/uploads")):
+        _options = {"bucket_name": _bucket, "location": _within.strip("/")}
+        STORAGES[_alias] = {"BACKEND": "storages.backends.s3.S3Storage", "OPTIONS": _options}
+elif "://" in STORE:
+    raise InputError("REWARDLAB_STORE should be a folder, or like s3://bucket/prefix")
+else:
+    _shared = datafolder.absolute("REWARDLAB_STORE")
+    PRIVATE_FOLDERS += [_shared] if _shared else []
+    MEDIA_ROOT = (_shared or DATA) / "uploads"
+    for _alias, _folder in (("store", _shared or DATA / "lab"), ("default", MEDIA_ROOT)):
+        _backend = "django.core.files.storage.FileSystemStorage"
+        STORAGES[_alias] = {"BACKEND": _backend, "OPTIONS": {"location": _folder}}
 
 _plotly = find_spec("plotly")
 assert _plotly is not None

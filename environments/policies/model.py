@@ -5,6 +5,8 @@ import random
 import re
 import time
 from abc import abstractmethod
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass, field
 from importlib import import_module
 from typing import Any, Literal
@@ -23,6 +25,7 @@ Provider = Literal["openai", "anthropic"]
 
 DEFAULT_URLS = {"openai": "https://api.openai.com/v1", "anthropic": "https://api.anthropic.com"}
 
+_AT_LIMIT = "Requests wait their turn, at the connection’s limit."
 _CONTEXT_FULL = re.compile(r"context.{0,12}(length|window|size)|prompt is too long", re.IGNORECASE)
 _MODERATED = re.compile(r"moderation|flagged", re.IGNORECASE)  # of one prompt, not the key
 _NO_CREDIT = re.compile(r"insufficient_quota|credit balance", re.IGNORECASE)
@@ -46,12 +49,22 @@ class Sampling(Config):
     )
 
 
+class Gate:
+    """What each request to a server passes first. This one holds none back."""
+
+    is_full = False
+
+    def place(self) -> AbstractAsyncContextManager[None]:
+        return nullcontext()
+
+
 @dataclass(frozen=True)
 class Endpoint:
     provider: Provider
     model: str
     base_url: str = ""
     key: str = field(default="", repr=False)
+    gate: Callable[[], Gate] = field(default=Gate, repr=False, compare=False)  # one for each policy
 
     @property
     def url(self) -> str:
@@ -78,6 +91,15 @@ class ModelPolicy(Policy):
 
     def __init__(self, endpoint: Endpoint, sampling: Sampling, patience: Patience) -> None:
         self.endpoint, self.sampling, self.patience = endpoint, sampling, patience
+        self._gate, self._trouble = endpoint.gate(), ""
+
+    @property
+    def trouble(self) -> str:
+        return self._trouble or _AT_LIMIT * self._gate.is_full
+
+    @trouble.setter
+    def trouble(self, trouble: str) -> None:
+        self._trouble = trouble
 
     @abstractmethod
     async def request(self, episode: Episode, trajectory: Trajectory) -> bytes:
@@ -92,7 +114,8 @@ class ModelPolicy(Policy):
         while True:
             tries += 1
             try:
-                return await self._try(episode, trajectory)
+                async with self._gate.place():
+                    return await self._try(episode, trajectory)
             except RequestFailed as failure:
                 if failure.status == 400 and _CONTEXT_FULL.search(failure.detail):
                     raise ContextFull(self._said(failure)) from failure

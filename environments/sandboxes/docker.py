@@ -42,7 +42,7 @@ class Docker(Backend):
 
     def __init__(self, owner: Owner, settings: Settings) -> None:
         self.owner, self.settings = owner, settings
-        self.lab = jsondata.digest(str(owner.home))[:12]
+        self.lab = owner.home_name
 
     @cached_property
     def api(self) -> Any:

@@ -22,6 +22,11 @@ class Owner:
             self.folder.mkdir(parents=True)
             self._lock = self._lock_of(self.name)
             self._lock.acquire()
+            (named := home / "name").touch()
+            if not named.read_text():
+                named.write_text(uuid.uuid4().hex[:12])
+            # Not from its path, which is the same in all containers that share a Docker engine.
+            self.home_name = named.read_text()
 
     @property
     def folder(self) -> Path:

@@ -47,6 +47,7 @@ PAGES = {
     "invitations/{invitation}/withdraw/": {"post": O},
     f"{P}/tokens/": {"get": V, "post": V},
     "tokens/{token}/revoke/": {"post": V},
+    f"{P}/system/": {"get": A, "post": A},
     f"{P}/models/": {"get": V},
     f"{P}/models/new/": {"get": A, "post": A},
     "models/{connection}/": {"get": A, "post": A},
@@ -140,6 +141,8 @@ TEST = {**NAMED, "task": 1, "completion": "A: 2", "at_least": 1}
 ROUTES = {  # a role, or a role and a body that the route accepts
     "": {"get": ANYONE},
     "schema/": {"get": ANYONE},
+    "system/": {"get": A},
+    "system/clear/": {"post": A},
     "tool-sets/": {"get": V},
     "graders/": {"get": V},
     "environments/": {"get": V, "post": (E, NAMED)},

@@ -3,6 +3,7 @@
 import asyncio
 import os
 from dataclasses import dataclass
+from functools import partial
 from typing import Annotated, Self, cast
 
 from cryptography.fernet import InvalidToken
@@ -27,6 +28,7 @@ from environments.trajectory import Step, Trajectory
 from rewards.folder import Name
 from webapp.accounts.models import Connection, Project
 from webapp.accounts.secrets import cipher
+from webapp.work.allowances import Allowance
 
 ModelName = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=200)]
 _PRICED = "Of that model. With both prices, comparisons show what a rollout costs."
@@ -60,6 +62,13 @@ class ConnectionSettings(Config):
         max_length=120,
         title="Or the environment variable that holds it",
         description="Read by the web and worker processes.",
+    )
+    concurrency: int | None = Field(
+        None,
+        ge=1,
+        le=100_000,
+        title="Requests at once",
+        description="Over all runs, judges and workers, shared evenly. Empty: no limit.",
     )
     input_price: float | None = Field(
         None, ge=0, le=1e6, title="Dollars for a million input tokens", description=_PRICED
@@ -117,7 +126,10 @@ def save(connection: Connection, settings: ConnectionSettings) -> Connection:
 
 def endpoint(connection: Connection, model: str = "") -> Endpoint:
     provider = cast(Provider, connection.provider)
-    return Endpoint(provider, model or connection.model, connection.base_url, _key(connection))
+    stored = Connection.objects.filter(pk=connection.pk).values_list("concurrency", flat=True)
+    gate = partial(Allowance, connection.limit_name, connection.concurrency, stored.first)
+    model = model or connection.model
+    return Endpoint(provider, model, connection.base_url, _key(connection), gate)
 
 
 def check(connection: Connection) -> Check:
@@ -138,6 +150,16 @@ def check(connection: Connection) -> Check:
     return Check(True, f"It answered {quoted(step.content)} in {step.seconds or 0:.1f} s.")
 
 
+def with_unreadable_keys() -> list[str]:
+    names = []
+    for connection in Connection.objects.filter(listed=True).exclude(encrypted_key=""):
+        try:
+            _key(connection)
+        except PolicyUnusable:
+            names.append(connection.name)
+    return names
+
+
 def _key(connection: Connection) -> str:
     if name := connection.key_variable:
         key = os.environ.get(name, "").strip()
@@ -149,7 +171,10 @@ def _key(connection: Connection) -> str:
             cipher().decrypt(connection.encrypted_key).decode() if connection.encrypted_key else ""
         )
     except InvalidToken as error:
-        raise PolicyUnusable("The secret key has changed, so enter the API key again.") from error
+        raise PolicyUnusable(
+            "The API key was stored under another secret key. Give every process the same "
+            "REWARDLAB_SECRET_KEY, or enter the API key again."
+        ) from error
 
 
 def _fits_header(key: str) -> bool:

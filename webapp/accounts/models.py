@@ -81,6 +81,7 @@ class Connection(models.Model):
     key_variable = models.CharField(max_length=120, blank=True)
     input_price = models.FloatField(null=True)  # of a million tokens of its own model
     output_price = models.FloatField(null=True)
+    concurrency = models.PositiveIntegerField(null=True)  # requests at once, over all workers
     listed = models.BooleanField(default=True)  # not where `rewardlab run` made it for one run
 
     class Meta:
@@ -90,6 +91,10 @@ class Connection(models.Model):
         if model != self.model or self.input_price is None or self.output_price is None:
             return None
         return [self.input_price, self.output_price]
+
+    @property
+    def limit_name(self) -> str:
+        return f"connection:{self.pk}"
 
     @property
     def has_key(self) -> bool:

@@ -12,6 +12,7 @@ from webapp.api import (
     rollouts,
     runs,
     studio,
+    system,
     tasks,
     training,
 )
@@ -24,6 +25,9 @@ _VERSION = f"{_ENVIRONMENT}/versions/<int:number>"
 urlpatterns = [
     path("", SpectacularSwaggerSplitView.as_view(url_name="api-schema", template_name="api.html"), name="api"),
     path("schema/", SpectacularJSONAPIView.as_view(), name="api-schema"),
+
+    route("system/", "system", get=system.get_system),
+    route("system/clear/", "system", post=system.clear_store),
 
     route("environments/", "environments", get=environments.list_environments, post=environments.create_environment),
     route("environments/import/", "uploads", post=tasks.import_environment),

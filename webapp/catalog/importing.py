@@ -115,7 +115,7 @@ class Job:
     def _environment(self) -> None:
         upload = self.upload
         with tempfile.TemporaryDirectory(prefix="rewardlab-") as into, located(upload.name):
-            folder = Folder.unzip(Path(upload.file.path), Path(into), upload.name)
+            folder = Folder.unzip(uploads.path_of(upload), Path(into), upload.name)
             self.record(total=folder.count())
             environment, change = environments.read_folder(upload.project, folder, self.progress)
         message = f"Imported with {counted(len(change.tasks.stored), 'task')}."

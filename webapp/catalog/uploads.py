@@ -10,6 +10,8 @@ from datetime import timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
+from django.conf import settings
+from django.core.files.storage import FileSystemStorage, storages
 from django.core.files.uploadedfile import UploadedFile
 from django.db import transaction
 from django.db.models import QuerySet
@@ -29,6 +31,7 @@ from environments.formats.attempts import (
 from environments.formats.tables import Row, Table
 from environments.formats.tables.base import check_size
 from environments.formats.task_mapping import TaskMapping, map_tasks
+from environments.shelves import Folder
 from environments.tasks import Task
 from environments.text import storable
 from webapp.accounts.access import Access
@@ -137,7 +140,24 @@ def together(files: Sequence[File]) -> File:
 def table(upload: Upload) -> Table:
     if not upload.file:
         raise InputError(f"{upload.name} has been imported already.")
-    return Table(Path(upload.file.path), upload.name)
+    return Table(path_of(upload), upload.name)
+
+
+def path_of(upload: Upload) -> Path:
+    """On this machine. From S3 it is fetched once, and the copy goes after a day."""
+    if isinstance(storages["default"], FileSystemStorage):
+        return Path(upload.file.path)
+    copies, name = Folder(settings.DATA / "uploads" / "copies"), upload.file.name or ""
+    if not copies.freshen(name):
+        for each in copies:
+            if each.written < (timezone.now() - KEPT_FOR).timestamp():
+                copies.remove(each.name)
+        copies.path.mkdir(exist_ok=True)
+        draft = copies.path / uuid.uuid4().hex
+        with upload.file.open("rb") as source, draft.open("wb") as copy:
+            shutil.copyfileobj(source, copy)
+        draft.rename(copies.path / name)
+    return copies.path / name
 
 
 @dataclass(frozen=True)

@@ -89,6 +89,11 @@ def _parser() -> tuple[argparse.ArgumentParser, list[str]]:
     bring.add_argument("--model", default="", help="that made the files' labels, if one did")
     bring.add_argument("--json", action="store_true", help="print the summary as JSON")
 
+    backup = command("backup", "backup:backup", "Write all that is stored to one new file.")
+    restore = command("restore", "backup:restore", "Fill a new database from a backup.")
+    for each in (backup, restore):
+        each.add_argument("file", metavar="FILE.zip", type=Path)
+
     command("token", "accounts:token", "Print a new API token for the first project.")
     reset = command("reset-link", "accounts:reset_link", "Print the path that resets a password.")
     reset.add_argument("username")

@@ -1,4 +1,7 @@
-"""Bringing the data folder up to date, which every command that stores something does first."""
+"""Bringing the database up to date, which every command that stores something does first."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from django.conf import settings
 from django.core.management import call_command
@@ -9,17 +12,43 @@ from environments.errors import InputError
 from webapp import datafolder
 from webapp.accounts.models import Project
 from webapp.accounts.projects import default_project
+from webapp.work import storage
 from webapp.work.lab import lab
 
 
 def prepare() -> Project:
     """Migrate, and give the project that commands use."""
     lab()  # so that a wrong sandbox setting is named at once
+    with alone():
+        migrate()
+        storage.mark()
+        return default_project()
+
+
+def migrate() -> None:
+    executor = MigrationExecutor(connection)
+    if executor.migration_plan(executor.loader.graph.leaf_nodes()):
+        call_command("migrate", verbosity=0, skip_checks=True)
+
+
+@contextmanager
+def alone() -> Iterator[None]:
+    """Several commands may start on a new database at once, and on several hosts."""
     with datafolder.lock(settings.DATA):
         try:
-            executor = MigrationExecutor(connection)
+            connection.ensure_connection()
+            _on_postgresql("SET idle_in_transaction_session_timeout = 0")
+            _on_postgresql("SELECT pg_advisory_lock(hashtext('rewardlab set-up'))")
         except OperationalError as error:
             raise InputError(f"the database cannot be opened: {error}") from error
-        if executor.migration_plan(executor.loader.graph.leaf_nodes()):
-            call_command("migrate", verbosity=0, skip_checks=True)
-        return default_project()
+        try:
+            yield
+        finally:
+            if connection.vendor == "postgresql":
+                connection.close()  # which undoes both
+
+
+def _on_postgresql(statement: str) -> None:
+    if connection.vendor == "postgresql":
+        with connection.cursor() as cursor:
+            cursor.execute(statement)

@@ -21,6 +21,7 @@ from webapp.pages.views import (
     runs,
     signing_in,
     studio,
+    system,
     tasks,
     taxonomy,
     team,
@@ -56,6 +57,7 @@ urlpatterns = [
     path(f"{_PROJECT}/tokens/", team.token_list, name="tokens"),
     path("tokens/<int:pk>/revoke/", team.revoke, name="revoke"),
 
+    path(f"{_PROJECT}/system/", system.show, name="system"),
     path(f"{_PROJECT}/models/", connections.connection_list, name="models"),
     path(f"{_PROJECT}/models/new/", connections.add, name="new-model"),
     path("models/<int:pk>/", connections.edit, name="model"),

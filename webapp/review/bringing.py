@@ -14,7 +14,7 @@ from environments.formats import trajectories
 from environments.text import counted, storable
 from webapp.accounts.access import Access
 from webapp.accounts.models import Role
-from webapp.catalog import importing
+from webapp.catalog import importing, uploads
 from webapp.catalog.models import Upload
 from webapp.review.intake import Intake
 from webapp.runs.importing import Import, Names
@@ -81,7 +81,7 @@ class _Job(importing.Job):
                 told = time.monotonic()
 
         access = Access(upload.author, upload.project, Role.EDITOR)
-        names, file = Names.model_validate(upload.options), (Path(upload.file.path), upload.name)
+        names, file = Names.model_validate(upload.options), (uploads.path_of(upload), upload.name)
         brought = bring(access, [file], names, tell, self.held.writing)
         run, done = brought.run, {"state": Upload.State.DONE, "done": F("total"), "file": ""}
         self.record(**done, message=brought.message, run=run.pk, environment=run.environment)

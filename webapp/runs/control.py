@@ -11,7 +11,7 @@ from environments.trajectory import Stop
 from rewards.measurement import Status
 from webapp.catalog.models import Recording
 from webapp.runs.models import Measurement, Rollout, Run, Step, Words
-from webapp.work import broker, leases, workers
+from webapp.work import broker, clearing, leases, workers
 
 NO_TRAJECTORY = ("", Stop.ERROR.value)
 """Values of `Rollout.stop` where the policy has yet to act. Any other needs only grading."""
@@ -120,5 +120,7 @@ def clear_away(run: Run, held: leases.Hold) -> None:
             return
         with held.writing():
             Rollout.objects.filter(pk__in=ids).delete()
-    Recording.objects.filter(pk=run.plan.get("recording", 0)).delete()  # an audit's scripts
-    run.delete()
+    with held.writing():
+        Recording.objects.filter(pk=run.plan.get("recording", 0)).delete()  # an audit's scripts
+        clearing.ask(run.ended)
+        run.delete()

@@ -32,6 +32,7 @@ class Docket:
         self.count += 1
         self._gathering[job.group].append(job)
         if len(self._gathering[job.group]) >= self.to_come[job.group]:
+            del self.to_come[job.group]
             self._ready.put_nowait(self._gathering.pop(job.group))
 
     def wait_no_longer(self) -> None:

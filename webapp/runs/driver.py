@@ -2,7 +2,7 @@
 
 Players take rollouts from a queue and play them. The grader takes all that have finished to the
 guarded pool, and clerks take them on to any judges. The bookkeeper stores what is ready several
-times a second, and claims more.
+times a second, and claims more. Where several workers do this, they share the run's concurrency.
 """
 
 import asyncio
@@ -14,21 +14,25 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 
+from django.db import connection
+
 from environments import trajectory
 from environments.policies.base import PolicyUnusable
 from environments.policies.noop import NoopPolicy
 from environments.sandboxes.base import BrokenTask
+from environments.snapshots import SnapshotMissing, StoreFailed
 from environments.trajectory import Stop, Trajectory
 from rewards.arena import Arena, Played
 from rewards.grading import grade
 from webapp.database import DatabaseThread
-from webapp.runs import casting, control, results, validation
+from webapp.runs import casting, control, helping, results, validation
 from webapp.runs.docket import Docket
 from webapp.runs.launching import Launch
 from webapp.runs.ledger import Job, Ledger, NewStep
 from webapp.runs.models import Run
 from webapp.runs.playing import PersonPolicy
 from webapp.work import workers
+from webapp.work.allowances import Allowance
 from webapp.work.lab import lab
 from webapp.work.leases import INTERRUPTIONS, Hold
 
@@ -38,6 +42,7 @@ logger = logging.getLogger(__name__)
 TICK_SECONDS = 0.1
 MOST_UNGRADED = 2000  # past this, nothing is claimed until grading has caught up
 LAST_GRADING_SECONDS = 3  # for what has been played when a run is broken off
+ROUND_SECONDS = 1  # between two looks for what helpers have left
 HOPELESS_AFTER = 50  # failed rollouts of a model that has not answered once
 
 
@@ -55,21 +60,35 @@ def drive(run_id: int, held: Hold, stages: Mapping[str, Stages] | None = None) -
     if run and run.deleted:
         control.clear_away(run, held)
     elif run:
-        ledger = Ledger(run, held)
-        state, reason = _ending(ledger, (stages or {}).get(run.kind, Stages()))
-        if state == Run.State.QUEUED:
-            ledger.hand_back()
-        else:
-            ledger.end(state, reason)
-            results.pack(run)
+        _take_part(Ledger(run, held), (stages or {}).get(run.kind, Stages()))
+
+
+def help_with(run_id: int, held: Hold, stages: Mapping[str, Stages]) -> None:
+    if run := control.active().select_related("version__reward").filter(pk=run_id).first():
+        _take_part(Ledger(run, held), stages.get(run.kind, Stages()))
+
+
+def _take_part(ledger: Ledger, stages: Stages) -> None:
+    state, reason = _ending(ledger, stages)
+    if state == Run.State.QUEUED:
+        ledger.hand_back()
+    else:
+        ledger.end(state, reason)
+        results.pack(ledger.run)
 
 
 def _ending(ledger: Ledger, stages: Stages) -> tuple[str, str]:
+    """Queued means that the run goes on without this worker."""
     try:
-        ledger.begin()
-        stages.before(ledger)
-        launch = Launch.model_validate(ledger.run.launch)
-        state, reason = asyncio.run(_Driver(ledger, launch).drive())
+        if ledger.leads:
+            ledger.begin()
+            stages.before(ledger)
+            helping.call(ledger.run)
+        driver = _Driver(ledger, Launch.model_validate(ledger.run.launch))
+        connection.close()  # it has a thread with its own
+        state, reason = asyncio.run(driver.drive())
+        if not ledger.leads and state != Run.State.FAILED:
+            return Run.State.QUEUED, ""
         if state == Run.State.FINISHED and ledger.run.kind == Run.Kind.VALIDATION:
             ledger.note(report=validation.conclude(ledger.run, ledger.held).model_dump())
         if state != Run.State.QUEUED:
@@ -77,7 +96,7 @@ def _ending(ledger: Ledger, stages: Stages) -> tuple[str, str]:
         return state, reason
     except INTERRUPTIONS:
         raise
-    except PolicyUnusable as error:
+    except (PolicyUnusable, StoreFailed) as error:
         return Run.State.FAILED, str(error)
     except Exception as error:  # it would only break again, for ever
         logger.exception("%s broke.", ledger.held.work)
@@ -103,8 +122,11 @@ class _Driver:
             is_urgent=is_urgent,
         )
         self.bench, self.judge_tokens = casting.bench(run, launch), 0
-        to_come = ledger.open_in_groups() if self.reward.reads_groups else Counter[int]()
-        self.docket = Docket(self.reward, self.bench, to_come, self._on_judged)
+        self.docket = Docket(self.reward, self.bench, Counter(), self._on_judged)
+        self.places = Allowance(
+            run.work, launch.concurrency if run.kind in helping.SHARED else None
+        )
+        self.at_once = self.arena.at_once(launch.concurrency)
         self.tick = workers.POLL_SECONDS if run.kind == Run.Kind.PLAY else TICK_SECONDS
         self.token_limit, self.tokens = run.token_limit, run.tokens_spent
         self.waiting: asyncio.Queue[Job] = asyncio.Queue()
@@ -113,7 +135,7 @@ class _Driver:
         self.steps: list[NewStep] = []
         self.players: list[asyncio.Task[None]] = []
         self.moved: dict[int, str] = {}
-        self.started = self.in_hand = self.failures = 0
+        self.unstarted = self.started = self.in_hand = self.failures = self.unstored = 0
         self.leave_by = math.inf
         self.has_answered = run.scored > 0
         self.ending: tuple[str, str] | None = None  # once set, no rollout starts
@@ -122,10 +144,9 @@ class _Driver:
         """The state that the run ends in, and why."""
         try:
             async with asyncio.TaskGroup() as group:
-                count = self.launch.concurrency
-                self.players = [group.create_task(self._play()) for _ in range(count)]
+                self.players = [group.create_task(self._play()) for _ in range(self.at_once)]
                 grader = group.create_task(self._grade())
-                desks = range(count if self.reward.judged_parts else 0)
+                desks = range(self.launch.concurrency if self.reward.judged_parts else 0)
                 clerks = [group.create_task(self.docket.serve()) for _ in desks]
                 await self._keep_books()
                 for task in (*self.players, grader, *clerks):
@@ -141,30 +162,56 @@ class _Driver:
         return self.ending or (Run.State.FINISHED, "")
 
     async def _keep_books(self) -> None:
-        more, trouble = True, self.ledger.run.trouble
+        more, trouble, next_round = True, self.ledger.run.trouble, time.monotonic() + ROUND_SECONDS
+        self.places.keen = self.at_once
+        if self.places.limit:
+            await self.places.open()
         while True:
             if workers.stopping.is_set():
                 self._abort(Run.State.QUEUED, "")
-            moved, steps, graded, started = self.moved, self.steps, self.graded, self.started
-            self.moved, self.steps, self.graded, self.started = {}, [], [], 0
-            want = self._room(started) if more and not self.ending else 0
-            judged, self.judge_tokens = self.bench.tokens - self.judge_tokens, self.bench.tokens
-            self.tokens += judged
-            exchange = partial(self.ledger.exchange, moved, steps, graded, want, judged)
-            claimed = await self.database.call(exchange)
+            if self.ledger.leads and time.monotonic() > next_round:
+                await self.database.call(self.ledger.recover)
+                more, next_round = True, time.monotonic() + ROUND_SECONDS
+            more = await self._exchange(more and not self.ending)
+            self.places.keen = self.at_once * more
             if trouble != (trouble := self._trouble()):
                 await self.database.call(partial(self.ledger.note, trouble=trouble))
-            more = more and bool(claimed or not want)
-            self.in_hand -= len(graded)
-            for job in claimed:
-                self.waiting.put_nowait(job)
-            is_over = self.ending or (not more and self.waiting.empty())
+            is_over = self.ending or not (more or self.unstarted)
             is_idle = self.in_hand == self.docket.count + len(self.graded)
             if is_over and is_idle and self.leave_by == math.inf:
                 self.docket.wait_no_longer()
-            if (is_over and not self.in_hand) or time.monotonic() > self.leave_by:
+            if time.monotonic() > self.leave_by:
+                return
+            if is_over and not self.in_hand and not (more := await self._must_stay()):
                 return
             await asyncio.sleep(self.tick)
+
+    async def _exchange(self, may_claim: bool) -> bool:
+        """Whether there may be more to claim."""
+        moved, steps, graded, started = self.moved, self.steps, self.graded, self.started
+        self.moved, self.steps, self.graded, self.started = {}, [], [], 0
+        want = self._room(started) if may_claim else 0
+        judged, self.judge_tokens = self.bench.tokens - self.judge_tokens, self.bench.tokens
+        self.tokens += judged
+        stored = self.tokens
+        claimed = await self.database.call(self.ledger.exchange, moved, steps, graded, want, judged)
+        self.tokens += max(0, self.ledger.tokens_spent - stored)  # what other workers have spent
+        self.in_hand -= len(graded)
+        self.unstarted += len(claimed)
+        if claimed and self.reward.reads_groups:
+            groups = {job.group for job in claimed}
+            self.docket.to_come.update(await self.database.call(self.ledger.open_in_groups, groups))
+        for job in claimed:
+            self.waiting.put_nowait(job)
+        return may_claim and bool(claimed or not want)
+
+    async def _must_stay(self) -> bool:
+        """The leader ends the run, so it waits for its helpers."""
+        if not self.ledger.leads or (self.ending and self.ending[0] != Run.State.STOPPED):
+            return False
+        return await self.database.call(
+            self.ledger.is_helped if self.ending else self.ledger.has_open
+        )
 
     def _trouble(self) -> str:
         of_user = self.simulator.trouble if self.simulator else ""
@@ -174,7 +221,8 @@ class _Driver:
         """Claim ahead by what the last tick used, so that neither fast nor slow policies wait."""
         if self.in_hand - self.docket.gathering > self.launch.concurrency + MOST_UNGRADED:
             return 0
-        return max(0, self.launch.concurrency + 3 * used - self.waiting.qsize())
+        share = max(1, int(min(self.at_once, self.places.granted)))
+        return max(0, share + 3 * used - self.unstarted)
 
     def _judges_are_behind(self) -> bool:
         ahead = self.in_hand - len(self.graded) - self.docket.gathering
@@ -185,24 +233,29 @@ class _Driver:
             while self._judges_are_behind():  # or they would spend long after the budget has gone
                 await asyncio.sleep(self.tick / 2)
             job = await self.waiting.get()
-            if self.token_limit is not None and self.tokens >= self.token_limit:
-                spent = f"The budget of {self.launch.token_budget:,} tokens is spent."
-                self.ending = self.ending or (Run.State.STOPPED, spent)
-            if self.ending:
-                return
-            self.started += 1
-            self.moved[job.rollout] = job.trajectory.stop.value if job.trajectory else ""
-            self.in_hand += 1
-            try:
-                played = await self._episode(job)
-            except asyncio.CancelledError:
-                self.in_hand -= 1
-                raise
-            job.trajectory, job.examined = played.trajectory, played.examined
-            job.log = job.log or played.log
-            self._on_played(job.rollout, job.trajectory)
-            self.played.put_nowait(job)
-            self._watch(job.trajectory)
+            async with self.places.place():
+                if self.token_limit is not None and self.tokens >= self.token_limit:
+                    spent = f"The budget of {self.launch.token_budget:,} tokens is spent."
+                    self.ending = self.ending or (Run.State.STOPPED, spent)
+                if self.ending:
+                    return
+                await self._play_one(job)
+
+    async def _play_one(self, job: Job) -> None:
+        self.unstarted -= 1
+        self.started += 1
+        self.moved[job.rollout] = job.trajectory.stop.value if job.trajectory else ""
+        self.in_hand += 1
+        try:
+            played = await self._episode(job)
+        except asyncio.CancelledError:
+            self.in_hand -= 1
+            raise
+        job.trajectory, job.examined = played.trajectory, played.examined
+        job.log = job.log or played.log
+        self._on_played(job.rollout, job.trajectory)
+        self.played.put_nowait(job)
+        self._watch(job.trajectory)
 
     async def _episode(self, job: Job) -> Played:
         is_noop = self.ledger.run.kind == Run.Kind.VALIDATION and job.label == validation.NOOP
@@ -216,6 +269,10 @@ class _Driver:
             raise
         except PolicyUnusable as error:
             self._abort(Run.State.FAILED, reason := str(error))
+        except SnapshotMissing as error:
+            reason = str(error)
+        except OSError as error:  # such as a full disk, or too many open files
+            reason = f"The worker’s machine failed: {error.strerror or error}."
         except Exception as error:  # a fault in one rollout must not cost the run
             logger.exception("Rollout %s broke.", job.rollout)
             reason = f"The rollout broke, which is a fault in Rewardlab ({type(error).__name__})."
@@ -237,6 +294,9 @@ class _Driver:
         hopeless = self.failures >= HOPELESS_AFTER + self.launch.concurrency
         if self.launch.policy == "model" and hopeless and not self.has_answered:
             self._abort(Run.State.FAILED, f"The model has not answered once. {played.error}")
+        self.unstored = self.unstored + 1 if played.error.startswith(StoreFailed.LEAD) else 0
+        if self.unstored > self.at_once:  # or the model would be paid for all the rest in vain
+            self._abort(Run.State.FAILED, played.error)
 
     def _abort(self, state: str, reason: str) -> None:
         """End without waiting for the rollouts in flight. Played ones keep their steps."""

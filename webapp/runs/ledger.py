@@ -1,4 +1,7 @@
-"""A worker's reads and writes for one run. Every write is fenced by the lease."""
+"""A worker's reads and writes for one run. Every write is fenced by its lease.
+
+One worker leads a run, and others may help. Each holds the rollouts that it has claimed.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -6,7 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
-from django.db.models import F, QuerySet
+from django.db.models import F, Q, QuerySet
 from django.utils import timezone
 
 from environments import jsondata, trajectory
@@ -17,13 +20,19 @@ from rewards.breakdown import Breakdown
 from rewards.expectations import Script
 from rewards.grading import Examined
 from webapp.catalog.models import RecordedAttempt, StoredTask
-from webapp.database import insert_rows, update_rows
+from webapp.database import among, insert_rows, update_rows
 from webapp.runs import columns, control, rows, search, trajectories
 from webapp.runs.models import Action, Rollout, Run, Step
+from webapp.work import leases
 from webapp.work.leases import Hold, LeaseLost
 
 MOST_CRASHES = 5
+SUSPECT = Q(crashes__gte=MOST_CRASHES - 1)  # it gets its last try alone, to spare the innocent
 MOST_CLAIMED = 900
+_CLAIMED = (
+    *("id", "stored_id", "attempt", "recorded_id", "stop"),
+    *("inherited", "label", "log", "group", "parent"),
+)
 
 
 @dataclass
@@ -49,9 +58,10 @@ class Ledger:
     def __init__(self, run: Run, held: Hold) -> None:
         self.run, self.held = run, held
         self.harness, self.seed = run.harness, run.launch.get("seed", 0)
+        self.leads = held.work == run.work
+        self.tokens_spent = run.tokens_spent  # by all workers, as of the last exchange
 
     def begin(self) -> None:
-        """What is marked as in hand was left by a worker that died."""
         done = F("scored") + F("unscored")
         keys = self.run.version.reward.spec.part_keys
         graders = self.run.graders if keys in self.run.graders else [*self.run.graders, keys]
@@ -59,18 +69,32 @@ class Ledger:
             state=Run.State.RUNNING, started=timezone.now(), done_at_start=done, graders=graders
         ):
             self._end_play()
-            doomed = self._in_hand().filter(crashes__gte=MOST_CRASHES - 1)
-            control.leave_unscored(self.run, doomed, f"Its worker died {MOST_CRASHES} times.")
-            control.put_back(self._in_hand(), crashes=F("crashes") + 1)
+        self.recover()
+
+    def recover(self) -> None:
+        """Put back what workers that died had in hand."""
+        holders = set(self._in_hand().values_list("holder", flat=True).distinct())
+        if dead := holders - leases.holders(self.run.work):
+            left = self._in_hand().filter(Q(holder__in=dead) | Q(holder=None))
+            with self._writing():
+                reason = f"Its worker died {MOST_CRASHES} times."
+                control.leave_unscored(self.run, left.filter(SUSPECT), reason)
+                control.put_back(left, crashes=F("crashes") + 1)
+
+    def has_open(self) -> bool:
+        return self.run.rollouts.filter(state__in=Rollout.OPEN).exists()
+
+    def is_helped(self) -> bool:
+        return self._in_hand().exclude(holder=self.held.token).exists()
 
     def note(self, **changes: Any) -> None:
         with self._writing(**changes):
             pass
 
     def hand_back(self) -> None:
-        with self._writing(state=Run.State.QUEUED, trouble=""):
+        with self._writing(**{"state": Run.State.QUEUED, "trouble": ""} if self.leads else {}):
             self._end_play()
-            control.put_back(self._in_hand())
+            control.put_back(self._in_hand().filter(holder=self.held.token))
 
     def _end_play(self) -> None:
         if self.run.kind == Run.Kind.PLAY:
@@ -82,7 +106,7 @@ class Ledger:
         return trajectory.Step.from_plain(found.body) if found else None
 
     def end(self, state: str, reason: str) -> None:
-        with self._writing():
+        with self.held.writing():
             control.end(self.run, state, reason)
 
     def exchange(
@@ -125,23 +149,25 @@ class Ledger:
             columns.insert(measurement_rows)
             search.index(word_rows)
             update_rows(Rollout, rows.ROLLOUT_COLUMNS, rollout_rows)
-            pending = self.run.rollouts.filter(state=Rollout.State.PENDING)
-            fields = (
-                "id",
-                "stored_id",
-                "attempt",
-                "recorded_id",
-                "stop",
-                "inherited",
-                "label",
-                "log",
-                "group",
-                "parent",
-            )
-            claimed = list(pending.order_by("id").values_list(*fields)[: min(want, MOST_CLAIMED)])
-            ids = [row[0] for row in claimed]
-            Rollout.objects.filter(pk__in=ids).update(state=Rollout.State.CLAIMED)
-        return list(self._jobs(claimed))
+            claimed = self._claim(min(want, MOST_CLAIMED)) if want else []
+            if self.run.token_limit is not None:
+                spent = Run.objects.filter(pk=self.run.pk).values_list("tokens_spent", flat=True)
+                self.tokens_spent = spent.get()
+        return list(self._jobs(claimed)) if claimed else []
+
+    def _claim(self, count: int) -> list[Any]:
+        """The run's row is locked. A group that is ranked goes to one worker, whole."""
+        pending = self.run.rollouts.filter(state=Rollout.State.PENDING).order_by("id")
+        rows = pending.values_list(*_CLAIMED)
+        claimed = list(rows.exclude(SUSPECT)[:count])
+        if not claimed and self.leads and not self._in_hand().exists():
+            claimed = list(rows[:1])
+        if claimed and self.run.version.reward.spec.reads_groups:
+            claimed = list(rows.filter(group__in={row[_CLAIMED.index("group")] for row in claimed}))
+        if claimed:
+            chosen = Rollout.objects.filter(pk__in=among(row[0] for row in claimed))
+            chosen.update(state=Rollout.State.CLAIMED, holder=self.held.token)
+        return claimed
 
     def _jobs(self, claimed: list[Any]) -> Iterator[Job]:
         tasks = StoredTask.objects.in_bulk({row[1] for row in claimed})
@@ -189,10 +215,10 @@ class Ledger:
         graders = run.version.reward.spec.graders.items()
         return [key for key, spec in graders if not spec.is_judge and (is_alike or spec.reads_text)]
 
-    def open_in_groups(self) -> Counter[int]:
-        return Counter(
-            self.run.rollouts.filter(state__in=Rollout.OPEN).values_list("group", flat=True)
-        )
+    def open_in_groups(self, groups: Iterable[int] | None = None) -> Counter[int]:
+        found = self.run.rollouts.filter(state__in=Rollout.OPEN)
+        found = found if groups is None else found.filter(group__in=among(groups))
+        return Counter(found.values_list("group", flat=True))
 
     def _in_hand(self) -> QuerySet[Rollout]:
         return self.run.rollouts.filter(state__in=(Rollout.State.CLAIMED, Rollout.State.RUNNING))

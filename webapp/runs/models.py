@@ -180,6 +180,7 @@ class Rollout(models.Model):
     original = models.BigIntegerField(null=True)  # the first that had its trajectory, if another
     inherited = models.PositiveIntegerField(db_default=0)  # steps that a fork took from there
     log = models.CharField(max_length=40, db_default="")  # of build and set-up, in the store
+    holder = models.UUIDField(null=True)  # the lease's token under which it was last claimed
     crashes = models.PositiveSmallIntegerField(db_default=0)  # workers that died holding it
     reward = models.FloatField(null=True)  # under the run's own reward version
     success = models.BooleanField(null=True)

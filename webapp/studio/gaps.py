@@ -143,6 +143,6 @@ def _probe(reading: Reading, part: Part) -> Probe:
                 hearing = judging.prepare(spec, each[0][0], [t for _, t in each], lab().store)
                 sizes += [request.tokens for request, _ in hearing.requests]
                 bench = judges.bench(results.run.project, [part])
-                notes = (bench.note_of(hearing.judge, request) for request, _ in hearing.requests)
-                has_cached = has_cached or any(note.exists() for note in notes)
+                asked = (request for request, _ in hearing.requests)
+                has_cached = has_cached or any(bench.has_verdict(hearing.judge, r) for r in asked)
     return Probe(sum(sizes) / max(1, len(sizes)), has_cached)

@@ -21,12 +21,28 @@ app.conf.update(
     worker_redirect_stdouts=False,
     worker_timer_precision=0.1,  # stopping waits for the timer's next tick
     broker_connection_retry_on_startup=True,
-    broker_url="filesystem://localhost",
-    broker_transport="webapp.work.transport:Transport",
-    broker_transport_options=dict.fromkeys(
-        ("data_folder_in", "data_folder_out", "control_folder"), str(settings.DATA / "broker")
-    ),
+    broker_connection_max_retries=None,
+    worker_cancel_long_running_tasks_on_connection_loss=False,
 )
+if settings.BROKER_URL:
+    app.conf.update(
+        broker_url=settings.BROKER_URL,
+        task_default_queue="rewardlab",
+        # A request must not wait for a broker that is down.
+        broker_transport_options={
+            "max_retries": 0,
+            "socket_connect_timeout": 1,
+            "socket_timeout": 3,
+        },
+    )
+else:
+    app.conf.update(
+        broker_url="filesystem://localhost",
+        broker_transport="webapp.work.transport:Transport",
+        broker_transport_options=dict.fromkeys(
+            ("data_folder_in", "data_folder_out", "control_folder"), str(settings.DATA / "broker")
+        ),
+    )
 
 
 def hint(work: str) -> None:
@@ -37,5 +53,14 @@ def hint(work: str) -> None:
 def _send(work: str) -> None:
     try:
         app.send_task(TASK, (work,))
-    except Exception:  # whatever the broker's trouble, the next sweep sends it again
-        logger.warning("The broker did not take the message for %s.", work, exc_info=True)
+    except Exception as error:  # whatever the broker's trouble, the next sweep finds the work
+        logger.warning("The broker did not take the message for %s: %s", work, error)
+
+
+def trouble() -> str:
+    try:
+        with app.connection_for_write() as connection:
+            connection.ensure_connection(max_retries=0)
+    except Exception as error:
+        return str(error) or type(error).__name__
+    return ""

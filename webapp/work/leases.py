@@ -17,7 +17,7 @@ from django.db import (
     connection,
     transaction,
 )
-from django.db.models import Expression, QuerySet
+from django.db.models import Expression, Q, QuerySet
 from django.db.models.functions import Now
 
 from webapp.work.models import Lease
@@ -47,7 +47,7 @@ class Hold:
             yield
 
     def renew(self) -> bool:
-        return bool(self.row().update(expires=_expiry()))
+        return bool(self.row().update(expires=expiry()))
 
     def row(self) -> QuerySet[Lease]:
         return Lease.objects.filter(work=self.work, token=self.token)
@@ -74,7 +74,25 @@ def hold(work: str) -> Iterator[Hold | None]:
 
 
 def revoke(work: str) -> None:
-    Lease.objects.filter(work=work).delete()
+    """From its helpers too."""
+    Lease.objects.filter(Q(work=work) | _helping(work)).delete()
+
+
+def helper_of(work: str) -> str:
+    """A name for one more worker's part in `work`."""
+    return f"{work}/{uuid.uuid4().hex[:12]}"
+
+
+def holders(work: str) -> set[uuid.UUID]:
+    """The tokens of all who may still write for `work`. Helpers that are overdue no longer may."""
+    overdue = Lease.objects.filter(_helping(work), expires__lte=Now())
+    if overdue.exists():
+        overdue.delete()
+    return set(Lease.objects.filter(Q(work=work) | _helping(work)).values_list("token", flat=True))
+
+
+def _helping(work: str) -> Q:
+    return Q(work__startswith=f"{work}/")
 
 
 def live() -> set[str]:
@@ -83,11 +101,11 @@ def live() -> set[str]:
 
 def _take(held: Hold) -> bool:
     ended = Lease.objects.filter(work=held.work, expires__lte=Now())
-    if ended.update(token=held.token, expires=_expiry()):
+    if ended.update(token=held.token, taken=Now(), expires=expiry()):
         return True
     try:
         with transaction.atomic():
-            Lease.objects.create(work=held.work, token=held.token, expires=_expiry())
+            Lease.objects.create(work=held.work, token=held.token, expires=expiry())
     except IntegrityError:
         return False
     return True
@@ -99,10 +117,9 @@ def _beat(held: Hold, finished: threading.Event) -> None:
             held.renew()
         except DatabaseError:
             logger.warning("The lease on %s could not be renewed; trying again.", held.work)
-            connection.close()
-    connection.close()
+        connection.close()  # or each piece of work would keep one more open
 
 
-def _expiry() -> Expression:
+def expiry() -> Expression:
     """By the database's clock, which all hosts share."""
     return Now() + timedelta(seconds=settings.LEASE_SECONDS)

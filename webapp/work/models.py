@@ -1,4 +1,7 @@
+import uuid
+
 from django.db import models
+from django.db.models.functions import Now
 
 from webapp.database import JsonText
 
@@ -8,6 +11,17 @@ class Lease(models.Model):
 
     work = models.CharField(max_length=60, primary_key=True)  # such as "run:12"
     token = models.UUIDField()
+    taken = models.DateTimeField(db_default=Now())
+    expires = models.DateTimeField()
+
+
+class Share(models.Model):
+    """One holder's part of a limit that holds across workers."""
+
+    name = models.CharField(max_length=60, db_index=True)  # such as "connection:3"
+    holder = models.UUIDField(primary_key=True)
+    wanted = models.PositiveIntegerField()
+    held = models.PositiveIntegerField()  # it never has more than this in use
     expires = models.DateTimeField()
 
 
@@ -15,6 +29,24 @@ class Worker(models.Model):
     name = models.CharField(max_length=300, primary_key=True)
     seen = models.DateTimeField()
     sandbox_trouble = models.TextField(blank=True)
+    facts = JsonText(default=dict)  # for the System page
+
+
+class Stock(models.Model):
+    """The one row about the store: what this database is called there, and its last clearing."""
+
+    name = models.UUIDField(default=uuid.uuid4)
+    is_marked = models.BooleanField(default=False)  # the name has been written into a store
+    cleared = models.DateTimeField(null=True)
+    files = models.PositiveBigIntegerField(default=0)
+    size = models.PositiveBigIntegerField(default=0)
+    freed = models.PositiveBigIntegerField(default=0)
+
+
+class Leftover(models.Model):
+    """Says that the store may hold what nothing refers to, all of it written before `until`."""
+
+    until = models.DateTimeField()
 
 
 class Errand(models.Model):

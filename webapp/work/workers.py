@@ -3,6 +3,7 @@
 import socket
 import threading
 from datetime import timedelta
+from typing import Any
 
 from django.db.models import QuerySet
 from django.db.models.functions import Now
@@ -25,10 +26,11 @@ def name_of(process_id: int) -> str:
     return f"{socket.gethostname()}:{process_id}"
 
 
-def report(name: str, sandbox_trouble: str = "") -> None:
-    if not Worker.objects.filter(name=name).update(seen=Now(), sandbox_trouble=sandbox_trouble):
+def report(name: str, sandbox_trouble: str = "", facts: dict[str, Any] | None = None) -> None:
+    values = {"seen": Now(), "sandbox_trouble": sandbox_trouble, "facts": facts or {}}
+    if not Worker.objects.filter(name=name).update(**values):
         Worker.objects.filter(seen__lt=Now() - timedelta(days=1)).delete()
-        Worker.objects.create(name=name, seen=Now(), sandbox_trouble=sandbox_trouble)
+        Worker.objects.create(name=name, **values)
 
 
 def forget(name: str) -> None:
@@ -36,7 +38,7 @@ def forget(name: str) -> None:
 
 
 def any_alive() -> bool:
-    return _alive().exists()
+    return alive().exists()
 
 
 def require() -> None:
@@ -46,8 +48,8 @@ def require() -> None:
 
 def sandbox_trouble() -> str:
     """What to install, if no worker has a sandbox."""
-    return min(_alive().values_list("sandbox_trouble", flat=True), default="")
+    return min(alive().values_list("sandbox_trouble", flat=True), default="")
 
 
-def _alive() -> QuerySet[Worker]:
+def alive() -> QuerySet[Worker]:
     return Worker.objects.filter(seen__gt=Now() - timedelta(seconds=5 * BEAT_SECONDS))

@@ -1,0 +1,80 @@
+"""Where a lab keeps what all workers share: named bytes, in a folder or in any other store."""
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+
+class Shelved(NamedTuple):
+    name: str
+    size: int
+    written: float  # in seconds, by the shelf's own clock
+
+
+class Shelf(ABC):
+    """Its methods raise `OSError` where it cannot be used."""
+
+    @abstractmethod
+    def read(self, name: str) -> bytes | None:
+        """None if it is not there."""
+
+    @abstractmethod
+    def write(self, name: str, content: bytes) -> None:
+        """A reader gets all of it or nothing."""
+
+    @abstractmethod
+    def freshen(self, name: str) -> bool:
+        """Have it count as written just now. If that fails, it must be written."""
+
+    @abstractmethod
+    def look(self, name: str) -> Shelved | None: ...
+
+    @abstractmethod
+    def remove(self, name: str) -> None: ...
+
+    @abstractmethod
+    def __iter__(self) -> Iterator[Shelved]: ...
+
+
+class Folder(Shelf):
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    def read(self, name: str) -> bytes | None:
+        with suppress(FileNotFoundError):
+            return (self.path / name).read_bytes()
+        return None
+
+    def write(self, name: str, content: bytes) -> None:
+        if not (path := self.path / name).parent.is_dir():
+            path.parent.mkdir(parents=True, exist_ok=True)
+        draft = path.with_suffix(f".{os.urandom(8).hex()}")
+        try:
+            draft.write_bytes(content)
+            draft.rename(path)
+        except OSError:
+            draft.unlink(missing_ok=True)
+            raise
+
+    def freshen(self, name: str) -> bool:
+        with suppress(FileNotFoundError, PermissionError):
+            os.utime(f"{self.path}/{name}")
+            return True
+        return False
+
+    def look(self, name: str) -> Shelved | None:
+        with suppress(FileNotFoundError):
+            found = (self.path / name).stat()
+            return Shelved(name, found.st_size, found.st_mtime)
+        return None
+
+    def remove(self, name: str) -> None:
+        (self.path / name).unlink(missing_ok=True)
+
+    def __iter__(self) -> Iterator[Shelved]:
+        for parent, _, names in os.walk(self.path):
+            within = Path(parent).relative_to(self.path)
+            yield from filter(None, (self.look(str(within / name)) for name in names))

@@ -1,0 +1,1 @@
+"""One file that holds a whole installation, and that either database can be filled from."""

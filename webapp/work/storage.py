@@ -1,0 +1,59 @@
+"""The store that all processes share, in a folder or in S3, and which databases use it."""
+
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+from django.core.files.storage import FileSystemStorage, storages
+
+from environments.shelves import Folder, Shelf
+from webapp.work.models import Stock
+
+KINDS = ("snapshots", "verdicts", "pins")
+"""The shelves that hold data."""
+
+
+@cache
+def shelf(kind: str) -> Shelf:
+    storage = storages["store"]
+    if isinstance(storage, FileSystemStorage):
+        return Folder(Path(storage.path(kind)))
+    from webapp.work.bucket import Bucket  # boto3 is an extra
+
+    return Bucket(storage, kind)
+
+
+def stock() -> Stock:
+    return Stock.objects.get_or_create(pk=1)[0]
+
+
+def mark() -> None:
+    """Write this database's name into the first store that it meets."""
+    with suppress(OSError):  # `trouble` tells
+        if not (own := stock()).is_marked:
+            shelf("databases").write(own.name.hex, b"")
+            Stock.objects.update(is_marked=True)
+
+
+def trouble() -> str:
+    """Why this process's store is not the right one, or nothing."""
+    mark()
+    try:
+        if shelf("databases").look(stock().name.hex):
+            return ""
+    except OSError as error:
+        return f"The store cannot be used: {error.strerror or error}."
+    return "Its store is not the one that this database began with. Check REWARDLAB_STORE."
+
+
+def other_databases() -> list[str]:
+    """That have used the store. What they refer to is unknown here, so nothing may be cleared."""
+    own = stock().name.hex
+    return [each.name for each in shelf("databases") if each.name != own]
+
+
+def adopt() -> None:
+    """Make this process's store the database's own, and no other's."""
+    shelf("databases").write(stock().name.hex, b"")
+    for name in other_databases():
+        shelf("databases").remove(name)
