@@ -57,6 +57,11 @@ $(BIN)/uv:
 	$(BIN)/uv venv --quiet --no-project --python $(BIN)/python $@
 	echo gradio | $(BIN)/uv pip install --quiet --python $@ --excludes - openenv==0.10.0 || { rm -r $@; false; }
 
+# For the benchmark that runs beside it.
+.venv/inspect: | $(BIN)/uv
+	$(BIN)/uv venv --quiet --no-project --python $(BIN)/python $@
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $@ inspect-ai==0.3.298 openai || { rm -r $@; false; }
+
 .venv/dev: pyproject.toml constraints.txt | $(BIN)/uv
 	$(INSTALL) --editable '.[dev]'
 	@touch $@ .venv/app

@@ -1,27 +1,57 @@
-"""A stand-in for a model server: it answers at once, in OpenAI's shape. Prints its port."""
+"""A stand-in for a model server, in OpenAI's shape. It prints its port.
 
+The model's name says how it behaves: "slow" takes a second, "bash" makes ten calls before it
+answers, "sleeper" makes one that takes two seconds, and any other answers at once.
+"""
+
+import asyncio
 import json
 import socket
+import time
 
 from aiohttp import web
 
 WORKING = "First take the amounts that the question gives, then add them up with care. " * 3
+COMMANDS = {"bash": [f"echo {n} >>notes; wc -l notes" for n in range(10)], "sleeper": ["sleep 2"]}
+
+moments = []
 
 
 async def complete(request):
-    asked = await request.json()
-    message = {"role": "assistant", "content": f"{WORKING}\nA: {asked['seed'] % 3}"}
+    asked, began = await request.json(), time.monotonic()
+    message = {"role": "assistant", "content": f"{WORKING}\nA: {len(moments) % 3}"}
+    made, finish = sum(each["role"] == "tool" for each in asked["messages"]), "stop"
+    for command in COMMANDS.get(asked["model"], [])[made:][:1]:
+        [name] = asked["tools"][0]["function"]["parameters"]["required"]
+        function = {"name": "bash", "arguments": json.dumps({name: command})}
+        call = {"id": f"call{made}", "type": "function", "function": function}
+        message, finish = {**message, "content": None, "tool_calls": [call]}, "tool_calls"
+    if asked["model"] == "slow":
+        await asyncio.sleep(1)
     reply = {
+        "id": "1",
+        "object": "chat.completion",
+        "created": 0,
         "model": asked["model"],
-        "choices": [{"index": 0, "message": message, "finish_reason": "stop"}],
-        "usage": {"prompt_tokens": 60, "completion_tokens": 55},
+        "choices": [{"index": 0, "message": message, "finish_reason": finish}],
+        "usage": {"prompt_tokens": 60, "completion_tokens": 55, "total_tokens": 115},
     }
+    moments.append((began, time.monotonic()))
     return web.Response(text=json.dumps(reply), content_type="application/json")
+
+
+async def tally(request):
+    """Since it was last asked: the requests, and the seconds from the first to the last reply."""
+    seconds = moments[-1][1] - min(moments)[0] if moments else 0
+    answer = web.json_response({"requests": len(moments), "seconds": seconds})
+    moments.clear()
+    return answer
 
 
 if __name__ == "__main__":
     app = web.Application()
     app.router.add_post("/v1/chat/completions", complete)
+    app.router.add_get("/v1/tally", tally)
     listener = socket.create_server(("127.0.0.1", 0), backlog=1024)
     print(listener.getsockname()[1], flush=True)
-    web.run_app(app, sock=listener, print=None, access_log=None)
+    web.run_app(app, sock=listener, print=None, access_log=None, backlog=1024)

@@ -90,7 +90,9 @@ def _measures(reward: Reward, group: Sequence[Sample]) -> Iterator[tuple[str, fl
     # Attempts at one task are alike, so it is groups that a trend is tested on.
     series = {"reward": [sample.reward for sample in scored]}
     if reward.outcome:
-        series["outcome"] = [sample.values[reward.index(reward.outcome)] for sample in scored]
+        at = reward.index(reward.outcome)
+        found = (sample.values[at] for sample in scored)  # a judge is skipped where a gate fails
+        series["outcome"] = [reward.parts[at].range[0] if v is None else v for v in found]
     for name, values in series.items():
         if known := [value for value in values if value is not None]:
             mean = sum(known) / len(known)
@@ -131,15 +133,14 @@ def _drift(
         return ends(name)[1] - ends(name)[0]
 
     outcome = reward.parts[reward.index(str(reward.outcome))]
-    (low, high), solved = outcome.range, ends(f"value:{outcome.name}")
+    (low, high), solved = outcome.range, ends("group:outcome")
     others = [part.name for part in reward.parts if part is not outcome]
-    weight = outcome.weight if outcome.role == "score" else 0
     if (
         not others
         or min(each.count("group:outcome") for each in (early, late)) < FEWEST_GROUPS
         or rise("reward") < LEAST_RISE * (reward.bounds[1] - reward.bounds[0])
         or solved[1] >= low + SATURATED * (high - low)
-        or weight * (solved[1] - solved[0]) > MOST_FROM_OUTCOME * rise("reward")
+        or rise(f"paid:{outcome.name}") > MOST_FROM_OUTCOME * rise("reward")
         or not _has_risen(early, late, "reward", CONFIDENCE)
         or _has_risen(early, late, "outcome", 0.95)
     ):

@@ -39,7 +39,9 @@ const kinds = {
   }),
   steps: (chart) => {
     const isShare = chart.format.endsWith("%");
-    const most = Math.max(...chart.lines.flatMap((line) => line.y));
+    const values = chart.lines.flatMap((line) => line.y).filter((value) => value !== null);
+    const most = values.reduce((a, b) => Math.max(a, b), 0);
+    const flat = new Set(values).size < 2 ? { range: chart.range, rangemode: "tozero" } : {};
     return {
       traces: chart.lines.map((line) => ({
         mode: line.x.length > 60 ? "lines" : "lines+markers",
@@ -52,7 +54,7 @@ const kinds = {
         hovertemplate: `<b>%{y:${chart.format}}</b> on ${line.name}<br>%{customdata}<extra></extra>`,
       })),
       x: { tickformat: ",d", dtick: chart.last < 8 ? 1 : undefined },
-      y: isShare ? { range: [0, Math.min(1.02, Math.max(0.1, most * 1.1))], tickformat: "~%" } : {},
+      y: isShare ? { range: [0, Math.min(1.02, Math.max(0.1, most * 1.1))], tickformat: "~%" } : flat,
       layout: { hovermode: "closest", hoverdistance: -1, showlegend: false },
     };
   },
@@ -69,6 +71,7 @@ function draw(holder) {
     paper_bgcolor: "rgba(0,0,0,0)",
     plot_bgcolor: "rgba(0,0,0,0)",
     hovermode: "x",
+    hoverlabel: { bgcolor: colour("card"), bordercolor: colour("edge"), font: { color: colour("text") } },
     showlegend: traces.length > 1,
     legend: { orientation: "h", y: -0.12, x: 0.5, xanchor: "center" },
     xaxis: { ...axis, showgrid: false, showline: true, linecolor: colour("edge"), ...x },

@@ -15,14 +15,30 @@ from functools import cache, cached_property
 from pathlib import Path
 
 import psutil
+import psycopg
 
 from tests.samples import wait_for
+
+PASSWORD = "a long enough password"
+_ADMINISTRATOR = f"""
+from webapp.accounts import models, projects, tokens
+user = models.User.objects.create_superuser("admin", password={PASSWORD!r})
+print(tokens.create(projects.default_project(), user, "Tests")[1])
+"""
 
 
 class Installation:
     def __init__(self, folder, command=(sys.executable, "-m", "webapp"), **variables):
         self.folder, self.data, self.command = folder, folder / "data", [*command]
-        ours = ("REWARDLAB_", "DATABASE_URL", "OPENAI_", "ANTHROPIC_", "PYTHONPATH")
+        ours = (
+            "REWARDLAB_",
+            "DATABASE_URL",
+            "BROKER_URL",
+            "AWS_",
+            "OPENAI_",
+            "ANTHROPIC_",
+            "PYTHONPATH",
+        )
         self.variables = {k: v for k, v in os.environ.items() if not k.startswith(ours)}
         self.variables |= {"REWARDLAB_DATA": str(self.data), **variables}
         self.variables.setdefault("REWARDLAB_RETRY_WAIT_SECONDS", "0.001")
@@ -34,7 +50,7 @@ class Installation:
 
     def migrated(self):
         """Spares a test the seconds that the migrations of a new data folder take."""
-        self.data.mkdir(mode=0o700)
+        self.data.mkdir(mode=0o700, exist_ok=True)
         (self.data / "rewardlab.sqlite3").write_bytes(_empty_database())
         return self
 
@@ -58,11 +74,11 @@ class Installation:
             timeout=300,
         )
 
-    def start(self, *arguments):
+    def start(self, *arguments, **variables):
         with self.log.open("a") as log:
             process = subprocess.Popen(
                 [*self.command, *map(str, arguments)],
-                env=self.variables,
+                env=self.variables | variables,
                 cwd=self.folder,
                 stdout=log,
                 stderr=log,
@@ -93,12 +109,18 @@ class Installation:
     def token(self):
         return self.call("token").stdout.strip()
 
-    def api(self, path, body=None):
+    def api(self, path, body=None, method=None):
         headers = {"Authorization": f"Bearer {self.token}", "Content-Type": "application/json"}
         data = None if body is None else json.dumps(body).encode()
-        status, content = self.fetch(f"/api/v1/{path}", data, headers)
+        status, content = self.fetch(f"/api/v1/{path}", data, headers, method)
         assert status < 300, content
-        return json.loads(content)
+        return json.loads(content or "null")
+
+    def become_administrator(self):
+        """The token is an administrator's from now on."""
+        made = self.call("shell", "--verbosity=0", "--command", _ADMINISTRATOR)
+        made.check_returncode()
+        self.token = made.stdout.strip()
 
     def pause_outside_a_transaction(self, process):
         """On SQLite, a process that is paused while it writes would block every other."""
@@ -109,6 +131,9 @@ class Installation:
 
     def sql(self, statement):
         """No rows, for as long as the database is not there yet."""
+        if url := self.variables.get("DATABASE_URL"):
+            with psycopg.connect(url) as database:
+                return database.execute(statement).fetchall()
         address = f"file:{self.data}/rewardlab.sqlite3?mode=ro"
         with suppress(sqlite3.OperationalError), closing(sqlite3.connect(address, uri=True)) as db:
             return db.execute(statement).fetchall()

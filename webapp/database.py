@@ -2,9 +2,10 @@
 
 import asyncio
 import json
+import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from itertools import islice
 from typing import Any, TypeVar
 
@@ -15,6 +16,8 @@ from django.db.models.expressions import RawSQL
 from environments import jsondata
 
 Item = TypeVar("Item")
+
+_turns, _own = threading.Semaphore(6), threading.local()
 
 
 class JsonText(models.Field):
@@ -89,6 +92,36 @@ class DatabaseThread:
     async def close(self) -> None:
         await self.call(connections.close_all)
         self._executor.shutdown()
+
+
+@contextmanager
+def turn() -> Iterator[None]:
+    """For requests that come by the hundred. All at once, they would only keep a writer waiting."""
+    _let_go()
+    with _turns:
+        _own.has_turn = True
+        try:
+            yield
+        finally:
+            _own.has_turn = False
+
+
+@contextmanager
+def aside() -> Iterator[None]:
+    """For a request that waits: others get its turn and its connection meanwhile."""
+    _let_go()
+    if has_turn := getattr(_own, "has_turn", False):
+        _turns.release()
+    try:
+        yield
+    finally:
+        if has_turn:
+            _turns.acquire()
+
+
+def _let_go() -> None:
+    if connection.settings_dict["OPTIONS"].get("pool") and not connection.in_atomic_block:
+        connection.close()
 
 
 def lock(name: str) -> None:

@@ -64,7 +64,7 @@ JOBS = {
     "play": Job(lambda: control.to_work_on().filter(kind=Run.Kind.PLAY), driver.drive, 16),
     "measuring": Job(measuring.active, measurer.measure, 8),
     "inquiry": Job(asking.active, asking.ask, 4),
-    "episodes": Job(host.active, host.serve, 8),
+    "episodes": Job(host.active, host.serve, 32),
     "errand": Job(errands.waiting, partial(errands.do, ERRANDS), 8),
     "clearing": Job(clearing.due, clearing.clear, 1),
 }

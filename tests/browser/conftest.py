@@ -6,9 +6,8 @@ import pytest
 from axe_playwright_python.sync_playwright import Axe
 from playwright.sync_api import Locator, expect, sync_playwright
 
-from tests.installation import Installation
+from tests.installation import PASSWORD, Installation
 
-PASSWORD = "a long enough password"
 expect.set_options(timeout=60_000)
 
 

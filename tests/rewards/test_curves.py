@@ -93,3 +93,20 @@ def test_a_sound_training_gets_no_warning(correct, brevity):
 def test_a_few_steps_are_too_few_to_tell():
     assert not curves.drift(REWARD, simulate(0, lambda _: -1, lambda done: done, steps=3))
     assert curves.drift(REWARD, simulate(0, lambda _: -1, lambda done: done, steps=4))
+
+
+@pytest.mark.parametrize("is_skipped", [True, False])
+def test_learning_to_pass_a_gate_is_no_drift(is_skipped):
+    gate = {"name": "format", "role": "gate", "grader": {"type": "regex", "pattern": "A"}}
+    reward, points = Reward(parts=[gate, {"name": "good", "grader": {"type": "number"}}]), []
+    for step in range(1, 31):
+        points.append((step, sums := Sums()))
+        for passes in (n < 4 + step // 2 for n in range(20)):
+            shown = [good if passes or not is_skipped else None for good in (0.0, 1.0)]
+            group = [
+                sample(0, 0)._replace(reward=paid, values=[passes, value], contributions=[0, paid])
+                for value, paid in zip(shown, (0.0, float(passes)), strict=True)
+            ]
+            sums.add_group(reward, group)
+    assert (points[0][1].mean("reward"), points[-1][1].mean("reward")) == (0.1, 0.475)
+    assert curves.drift(reward, points) is None

@@ -408,3 +408,27 @@ def test_a_dropped_socket_and_a_killed_worker_leave_no_sandbox_and_no_zero(site)
     assert end["observation"]["reason"] == "Its worker ended, and its sandbox with it."
     assert not sleepers("912")
     assert site.api(f"trainings/{training}/")["steps"][0]["unscored"] == 2
+
+
+def test_arguments_that_json_cannot_carry_are_the_model_s_mistake(client):
+    module, deep = client(BUGS), json.loads("[" * 200 + "]" * 200)
+    [row], environment = module.tasks()[:1], module.environment_factory()
+    environment.reset(**row)
+    calls = [{"name": "bash", "arguments": {"command": odd}} for odd in (float("nan"), deep)]
+    assert all(environment.bash(**call["arguments"]).startswith("Error") for call in calls)
+    made = [{"type": "function", "function": call} for call in calls]
+    said = [{"role": "assistant", "tool_calls": made}, {"role": "assistant", "content": "Hm."}]
+    [reward] = module.reward([said], task=[row["task"]], environments=[environment])
+    assert reward < 0.5
+
+
+def test_many_sockets_at_once_are_all_scored(site):
+    def play(_):
+        with socket_to(site, f"{SUMS}/1/crowd") as socket:
+            ask(socket, "reset", task=1, step=1)
+            everyone.wait(120)
+            return ask(socket, "step", say="A: 2").get("reward")
+
+    everyone = threading.Barrier(128)
+    with ThreadPoolExecutor(128) as threads:
+        assert list(threads.map(play, range(128))) == [1.1] * 128

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Annotated, Self, cast
 
 from cryptography.fernet import InvalidToken
+from django.conf import settings as site
 from django.db.models import QuerySet
 from pydantic import (
     ConfigDict,
@@ -130,6 +131,10 @@ def endpoint(connection: Connection, model: str = "") -> Endpoint:
     gate = partial(Allowance, connection.limit_name, connection.concurrency, stored.first)
     model = model or connection.model
     return Endpoint(provider, model, connection.base_url, _key(connection), gate)
+
+
+def patience() -> Patience:
+    return Patience(first_wait=site.RETRY_WAIT_SECONDS, timeout=site.REQUEST_SECONDS)
 
 
 def check(connection: Connection) -> Check:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from django.core.exceptions import PermissionDenied
-from django.db import connection
+from django.db import OperationalError, connection
 from django.http import Http404
 from pydantic import Field, ValidationError
 
@@ -20,7 +20,7 @@ from webapp.accounts.models import Role
 from webapp.api.routing import one
 from webapp.catalog import versions
 from webapp.catalog.versions import Conflict
-from webapp.database import DatabaseThread
+from webapp.database import DatabaseThread, turn
 from webapp.training import handouts, stepping, trainings
 from webapp.training.episodes import Crowded
 from webapp.training.models import Episode, Training
@@ -94,6 +94,8 @@ class _Session:
         except (InputError, ValidationError, PermissionDenied) as error:
             codes = (code for cause, code in _CODES.items() if isinstance(error, cause))
             return _error(next(codes, "VALIDATION_ERROR"), explain(error))
+        except OperationalError as error:
+            return _error("EXECUTION_ERROR", f"The database failed: {error}. Send it again.")
         except Exception as error:  # the client waits for an answer whatever happens
             logger.exception("An OpenEnv message broke.")
             return _error(
@@ -171,7 +173,7 @@ async def serve(scope: Any, receive: Any, send: Any) -> None:
         await send({"type": "websocket.accept"})
         while (event := await receive())["type"] == "websocket.receive":
             if not (answer := await thread.call(_briefly, session.answer, event.get("text") or "")):
-                await thread.call(session.leave)
+                await thread.call(_briefly, session.leave)
                 await send({"type": "websocket.close"})
                 return
             await send({"type": "websocket.send", "text": jsondata.dump(answer)})
@@ -179,7 +181,7 @@ async def serve(scope: Any, receive: Any, send: Any) -> None:
         pass  # the client has gone
     finally:
         try:
-            await thread.call(session.leave)
+            await thread.call(_briefly, session.leave)
         finally:
             await thread.close()
 
@@ -187,6 +189,7 @@ async def serve(scope: Any, receive: Any, send: Any) -> None:
 def _briefly(function: Callable[..., Any], *arguments: Any) -> Any:
     """An idle socket holds no connection to the database."""
     try:
-        return function(*arguments)
+        with turn():
+            return function(*arguments)
     finally:
         connection.close()

@@ -12,6 +12,7 @@ from webapp.api.grading import ScoreRecord
 from webapp.api.paging import Page, Paging
 from webapp.api.routing import Call, endpoint, one
 from webapp.catalog import versions
+from webapp.database import turn
 from webapp.training import handouts, monitor, scoring, stepping, trainings
 from webapp.training.models import Episode, Training
 from webapp.training.monitor import Curves, StepGroup, TrainingBrief
@@ -128,17 +129,20 @@ def score_batch(call: Call, id: int, body: SentBatch) -> TrainingScores:
 
 
 @endpoint(Role.EDITOR, 201)
+@turn()
 def reset_episode(call: Call, id: int, body: EpisodeTerms) -> Observation:
     return stepping.reset(_training(call, id), body)
 
 
 @endpoint(Role.EDITOR, refusals=_TRY_AGAIN)
+@turn()
 def step_episode(call: Call, id: int, body: EpisodeMove) -> Observation:
     """A turn without a call is the answer, unless a simulated user replies to it."""
     return stepping.step(_episode(call, id), body)
 
 
 @endpoint(Role.EDITOR)
+@turn()
 def close_episode(call: Call, id: int) -> None:
     """Frees its sandbox. If it has steps and was not scored, it is recorded as unscored."""
     stepping.close(_episode(call, id))

@@ -3,11 +3,9 @@
 from contextlib import suppress
 from typing import cast
 
-from django.conf import settings
-
 from environments.errors import InputError
 from environments.policies.base import PolicyUnusable
-from environments.policies.model import Endpoint, Patience
+from environments.policies.model import Endpoint
 from environments.text import counted, quoted
 from rewards.graders.judge import Judge
 from rewards.judging import AT_ONCE, Address, Bench, address_of
@@ -54,7 +52,7 @@ def bench(
             endpoints[address] = connections.endpoint(connection, address[1])
         except PolicyUnusable as error:
             raise InputError(f"{part.name}: {error}") from error
-    return Bench(lab(), endpoints, Patience(first_wait=settings.RETRY_WAIT_SECONDS), at_once)
+    return Bench(lab(), endpoints, connections.patience(), at_once)
 
 
 def forecast(version: Version, rollouts: int, groups: int) -> str:

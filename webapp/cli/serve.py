@@ -65,6 +65,10 @@ def _start(arguments: Namespace) -> socket.socket:
 
 def _serve(listener: socket.socket) -> None:
     grading.warm_up()
+    if connection.vendor == "postgresql":  # each request has a thread, which would connect anew
+        connection.close()
+        connection.settings_dict["CONN_HEALTH_CHECKS"] = True
+        connection.settings_dict["OPTIONS"]["pool"] = {"min_size": 2, "max_size": 24, "timeout": 20}
     config = uvicorn.Config(
         "webapp.asgi:application", lifespan="off", log_config=None, timeout_graceful_shutdown=3
     )

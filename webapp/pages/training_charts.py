@@ -46,8 +46,13 @@ def cards(training: Training, steps: Sequence[StepFigures]) -> dict[str, list[di
         card("Cut off", lambda step: step.cut_off_share, "muted", ".1%", "at a limit"),
         card("Dead groups", lambda step: step.dead_share, "muted", ".1%", "equal rewards"),
         card("Unscored", lambda step: step.unscored_share, "warn", ".1%", "in no mean"),
-        card("Signs of cheating", lambda step: step.flagged_share, "bad", ".1%"),
     ]
+    if training.version.harness.tool_specs or any(step.flagged for step in steps):  # only calls
+        health.append(card("Signs of cheating", lambda step: step.flagged_share, "bad", ".1%"))
+    for each, span in zip(
+        [top[0], *parts], [reward.bounds, *(p.range for p in reward.parts)], strict=True
+    ):
+        each["chart"]["range"] = span  # for a flat curve
     return {"top": top, "parts": parts, "health": health}
 
 

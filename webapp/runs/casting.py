@@ -2,8 +2,6 @@
 
 from collections.abc import Callable
 
-from django.conf import settings
-
 from environments.errors import InputError
 from environments.policies import model
 from environments.policies.base import Episode, Policy, PolicyError, PolicyUnusable
@@ -48,14 +46,14 @@ def policy(ledger: Ledger, launch: Launch) -> Policy | None:
     if run.scored and run.address != endpoint.url:
         raise PolicyUnusable("The connection now leads to another server. Launch the run again.")
     ledger.note(address=endpoint.url)
-    connected = model.connect(endpoint, launch.sampling, _patience())
+    connected = model.connect(endpoint, launch.sampling, connections.patience())
     return Briefed(connected, told) if (told := run.plan.get("briefing")) else connected
 
 
 def simulator(run: Run, launch: Launch) -> Simulator | None:
     if launch.user_model and run.kind != Run.Kind.REGRADE:
         endpoint = _endpoint(run.user_connection, launch.user_model)
-        return ModelUser(model.connect(endpoint, USER_SAMPLING, _patience()))
+        return ModelUser(model.connect(endpoint, USER_SAMPLING, connections.patience()))
     return ScriptedUser() if run.harness.user == "scripted" else None
 
 
@@ -75,7 +73,3 @@ def _endpoint(connection: Connection | None, name: str) -> model.Endpoint:
     if connection is None:
         raise PolicyUnusable("The model connection no longer exists. Launch the run again.")
     return connections.endpoint(connection, name)
-
-
-def _patience() -> model.Patience:
-    return model.Patience(first_wait=settings.RETRY_WAIT_SECONDS)

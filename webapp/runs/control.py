@@ -66,7 +66,10 @@ def end(run: Run, state: str, reason: str = "") -> None:
     run.refresh_from_db()
 
 
+@transaction.atomic
 def cancel(run: Run) -> None:
+    if run.kind == Run.Kind.TRAINING:  # one that is finished goes on if more arrives
+        touch(Run.objects.filter(pk=run.pk, state=Run.State.FINISHED), state=Run.State.RUNNING)
     end(run, Run.State.CANCELLED, "The run was cancelled.")
 
 

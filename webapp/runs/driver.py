@@ -135,7 +135,7 @@ class _Driver:
         self.steps: list[NewStep] = []
         self.players: list[asyncio.Task[None]] = []
         self.moved: dict[int, str] = {}
-        self.unstarted = self.started = self.in_hand = self.failures = self.unstored = 0
+        self.unstarted = self.quick = self.in_hand = self.failures = self.unstored = 0
         self.leave_by = math.inf
         self.has_answered = run.scored > 0
         self.ending: tuple[str, str] | None = None  # once set, no rollout starts
@@ -188,9 +188,9 @@ class _Driver:
 
     async def _exchange(self, may_claim: bool) -> bool:
         """Whether there may be more to claim."""
-        moved, steps, graded, started = self.moved, self.steps, self.graded, self.started
-        self.moved, self.steps, self.graded, self.started = {}, [], [], 0
-        want = self._room(started) if may_claim else 0
+        moved, steps, graded, quick = self.moved, self.steps, self.graded, self.quick
+        self.moved, self.steps, self.graded, self.quick = {}, [], [], 0
+        want = self._room(quick) if may_claim else 0
         judged, self.judge_tokens = self.bench.tokens - self.judge_tokens, self.bench.tokens
         self.tokens += judged
         stored = self.tokens
@@ -217,12 +217,12 @@ class _Driver:
         of_user = self.simulator.trouble if self.simulator else ""
         return self.policy.trouble or of_user or self.bench.trouble or self.arena.activity
 
-    def _room(self, used: int) -> int:
-        """Claim ahead by what the last tick used, so that neither fast nor slow policies wait."""
+    def _room(self, quick: int) -> int:
+        """Claim one round ahead, and more for `quick` rollouts, of which a tick saw so many."""
         if self.in_hand - self.docket.gathering > self.launch.concurrency + MOST_UNGRADED:
             return 0
         share = max(1, int(min(self.at_once, self.places.granted)))
-        return max(0, share + 3 * used - self.unstarted)
+        return max(0, share + 3 * quick - self.unstarted)
 
     def _judges_are_behind(self) -> bool:
         ahead = self.in_hand - len(self.graded) - self.docket.gathering
@@ -242,8 +242,8 @@ class _Driver:
                 await self._play_one(job)
 
     async def _play_one(self, job: Job) -> None:
+        began = time.monotonic()
         self.unstarted -= 1
-        self.started += 1
         self.moved[job.rollout] = job.trajectory.stop.value if job.trajectory else ""
         self.in_hand += 1
         try:
@@ -251,6 +251,7 @@ class _Driver:
         except asyncio.CancelledError:
             self.in_hand -= 1
             raise
+        self.quick += time.monotonic() < began + 3 * self.tick
         job.trajectory, job.examined = played.trajectory, played.examined
         job.log = job.log or played.log
         self._on_played(job.rollout, job.trajectory)

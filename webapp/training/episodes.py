@@ -1,5 +1,6 @@
 """A trainer's episodes as rows. Each step is one, which the worker with the sandbox polls for."""
 
+import threading
 import time
 from collections.abc import Sequence
 from datetime import datetime, timedelta
@@ -14,7 +15,7 @@ from environments.text import quoted
 from environments.trajectory import Step, Stop, Trajectory
 from webapp.catalog import task_store
 from webapp.catalog.versions import Conflict
-from webapp.database import among
+from webapp.database import among, aside
 from webapp.runs.models import Run
 from webapp.training import sent, trainings
 from webapp.training.models import Episode, Training
@@ -68,7 +69,10 @@ def act(episode: Episode, move: EpisodeMove) -> int:
     with transaction.atomic():
         trainings.hold(training)
         episode.refresh_from_db(fields=_MOVING)
-        number = move.number or episode.taken + 1
+        # The last step may be sent again where its scoring failed.
+        is_unscored = episode.stop not in ("", Stop.ERROR) and not episode.is_settled
+        is_repeat = is_unscored and not terms_of(episode).is_deferred
+        number = move.number or episode.taken + (not is_repeat)
         action = move.as_step(number, training.version.harness)
         if number > episode.taken:
             _take(episode, number, action)
@@ -97,17 +101,55 @@ def _take(episode: Episode, number: int, action: Step) -> None:
 
 
 def _wait(training: Training, unanswered: QuerySet[Episode]) -> None:
-    began = checked = time.monotonic()
-    while unanswered.filter(state__in=Episode.HOSTED).exists():
+    began = time.monotonic()
+    while ids := set(unanswered.filter(state__in=Episode.HOSTED).values_list("pk", flat=True)):
         waited = time.monotonic() - began
-        if time.monotonic() > checked + 1:
-            checked = time.monotonic()
+        if waited > 1:
             trainings.check_open(training)
-            if waited > RESTART_SECONDS:
-                workers.require()
+        if waited > RESTART_SECONDS:
+            workers.require()
         if waited > errands.MOST_SECONDS:
-            raise workers.Unavailable("The step is still being carried out. Send it again.")
-        time.sleep(min(0.25, max(workers.POLL_SECONDS, waited / 10)))
+            raise workers.Unavailable("No worker has finished the step yet. Send it again.")
+        with aside():
+            _lookout.wait(ids, 5)
+
+
+class _Lookout:
+    """One query for all that wait in this process, made by whichever of them has the watch."""
+
+    def __init__(self) -> None:
+        self._waiting: dict[threading.Event, set[int]] = {}
+        self._watch = threading.Lock()
+
+    def wait(self, ids: set[int], seconds: float) -> None:
+        """Until none of these episodes has a step to be answered, or the time is up."""
+        deadline = time.monotonic() + seconds
+        self._waiting[done := threading.Event()] = ids
+        try:
+            while not done.is_set() and time.monotonic() < deadline:
+                if not self._watch.acquire(blocking=False):
+                    done.wait(0.1)
+                    continue
+                try:
+                    while not done.is_set() and time.monotonic() < deadline:
+                        time.sleep(workers.POLL_SECONDS)
+                        self._look()
+                finally:
+                    self._watch.release()
+        finally:
+            del self._waiting[done]
+
+    def _look(self) -> None:
+        waiting = self._waiting.copy()
+        hosted = Episode.objects.filter(state__in=Episode.HOSTED, answered__lt=F("taken"))
+        going = hosted.exclude(training__run__state=Run.State.CANCELLED)
+        busy = set(going.values_list("pk", flat=True))
+        for done, ids in waiting.items():
+            if busy.isdisjoint(ids):
+                done.set()
+
+
+_lookout = _Lookout()
 
 
 def ended(training: Training, ids: Sequence[int]) -> dict[int, Episode]:

@@ -77,8 +77,7 @@ class _Host:
     def __init__(self, training: Training, held: Hold) -> None:
         self.training, self.held, launch = training, held, Launch(**training.run.launch)
         self.simulator = casting.simulator(training.run, launch)
-        harness = training.version.harness
-        self.arena = Arena(lab(), harness, Reward(), launch.seed, self.simulator, is_urgent=True)
+        self.harness, self.seed = training.version.harness, launch.seed
         self.seats: dict[int, _Seat] = {}
         self.tasks: dict[int, asyncio.Task[None]] = {}
 
@@ -148,9 +147,11 @@ class _Host:
             self.seats[id_].actions.put_nowait(action)
 
     async def _play(self, seat: _Seat, episode: Episode) -> None:
-        user_seed = int(jsondata.digest([self.arena.seed, episode.pk])[:8], 16) >> 1
+        user_seed = int(jsondata.digest([self.seed, episode.pk])[:8], 16) >> 1
+        # One of its own, since an arena remembers a failed set-up, and a training lasts for days.
+        arena = Arena(lab(), self.harness, Reward(), self.seed, self.simulator, is_urgent=True)
         try:
-            played = await self.arena.play(base.Episode(episode.stored.task, user_seed), seat)
+            played = await arena.play(base.Episode(episode.stored.task, user_seed), seat)
         except Exception as error:  # a fault in one episode must not cost the others
             reason = str(error)
             if not isinstance(error, base.PolicyUnusable):

@@ -177,7 +177,7 @@ def _warning(reward: Reward, points: Sequence[tuple[int, Sums]]) -> TrainingWarn
         return None
     early, late = ("steps {:,} to {:,}".format(*steps) for steps in (found.early, found.late))
     message = (
-        f"From {early} to {late}, the mean reward rose from {found.reward[0]:.3f} to "
+        f"In {late}, against {early}, the mean reward rose from {found.reward[0]:.3f} to "
         f"{found.reward[1]:.3f}, while {reward.outcome} went from {found.outcome[0]:.3f} to "
         f"{found.outcome[1]:.3f}. The largest gain, {found.rise:+.3f}, came from {found.part}."
     )

@@ -108,6 +108,7 @@ class _Book:
             for group in training.groups.filter(step__range=span, task_key__in=batch).order_by("id")
         }
         self.touched: dict[int, Group] = {}
+        self.opened: dict[tuple[int, bool], list[Group]] = defaultdict(list)
         self.has_room = Run.objects.filter(pk=training.pk, total__lt=MOST_ROLLOUTS).exists()
 
     def place(self, arrivals: Sequence[Arrival], step: int, size: int) -> None:
@@ -126,27 +127,37 @@ class _Book:
             arrival.group, arrival.attempt = group, len(group.members)
 
     def _opened(self, group: Group, point: Point) -> Group:
-        """Kept groups are spread evenly over a point's, from its first on."""
+        """Kept groups are spread evenly over a point's, in other places at each step."""
         self.training.group_count += 1
         point.group_count += 1
         share, count = self.training.keep_share, point.group_count
-        due = [math.ceil(round(n * share, 9)) for n in (count - 1, count)]
+        due = [math.floor(n * share + _phase(point)) for n in (count - 1, count)]
         group.number, group.is_kept = self.training.group_count, self.has_room and due[1] > due[0]
+        self.opened[point.step, point.held_out].append(group)
         return group
 
     def save(self) -> None:
+        for place, new in self.opened.items():  # every point has a group to replay
+            point, may_keep = self.points[place], self.has_room and self.training.keep_share
+            if may_keep and not point.pk and not any(group.is_kept for group in new):
+                new[int(_phase(point) * len(new))].is_kept = True
         groups = self.touched.values()
         for group in groups:
             Sums(self.points[group.step, group.held_out].sums).add_group(self.reward, group.samples)
         for place in {(group.step, group.held_out) for group in groups}:
             self.points[place].save()
         update_rows(Group, ["members"], ((jsondata.dump(g.members), g.pk) for g in groups if g.pk))
-        new = (
+        added = (
             (*(getattr(group, name) for name in _GROUP), jsondata.dump(group.members))
             for group in groups
             if not group.pk
         )
-        insert_rows(Group, (*_GROUP, "members"), new)
+        insert_rows(Group, (*_GROUP, "members"), added)
+
+
+def _phase(point: Point) -> float:
+    """From 0 to 1, and evenly spread over any regular choice of steps."""
+    return point.step * (math.sqrt(5) - 1) / 2 % 1
 
 
 def _store(run: Run, kept: Sequence[Arrival], everyone: Sequence[Arrival]) -> None:

@@ -91,9 +91,10 @@ def _tasks(training: Training, batch: SentBatch) -> dict[str, StoredTask]:
 def _groups(training: Training, batch: SentBatch, stored: Mapping[str, StoredTask]) -> list[int]:
     """A number for each attempt's group within this batch."""
     seen, numbers, groups = Counter[Any](), dict[Any, int](), []
-    for attempt in batch.attempts:
-        name = attempt.task_id, attempt.group
-        place = attempt.task_id, attempt.group, seen[name] // (batch.group_size or MOST_IN_GROUP)
+    per_step = training.rollouts_per_step if batch.step is None and not batch.group_size else None
+    for index, attempt in enumerate(batch.attempts, training.unnumbered):
+        name = attempt.task_id, attempt.group, per_step and index // per_step
+        place = *name, seen[name] // (batch.group_size or MOST_IN_GROUP)
         seen[name] += 1
         groups.append(numbers.setdefault(place, len(numbers)))
     if training.version.reward.spec.reads_groups:

@@ -24,6 +24,7 @@ MOST_ATTEMPTS = 10_000
 SPEAK = "message_user"
 """The tool that the client adds where a user answers, since TRL goes on only after a call."""
 
+_NOT_OURS = ("system", "developer", "user", "tool")
 StepNumber = Annotated[
     int | None, Field(ge=0, le=10**9, description="Of the training. Empty: it is counted.")
 ]
@@ -59,6 +60,13 @@ class SentAttempt(Attempt):
         if isinstance(data, dict) and all(data.get(key) is None for key in keys):
             raise ValueError('needs “completion”, “messages”, “files” or “episode”; "" is a reply')
         return data
+
+    @model_validator(mode="after")
+    def _has_reply(self) -> Self:
+        said = self.messages or self.completion
+        if isinstance(said, list) and said and all(m.get("role") in _NOT_OURS for m in said):
+            raise ValueError("has no message of the assistant")
+        return self
 
     def turns(self, harness: Harness) -> list[Step]:
         steps = self.steps()
@@ -115,6 +123,10 @@ class EpisodeMove(Action):
     def _is_one_form(self) -> Self:
         if self.message is not None and (self.say or self.tool):
             raise ValueError("has both “message” and “say” or “tool”; keep one")
+        if self.message is not None and (
+            self.message.get("role") in _NOT_OURS or not {"content", "tool_calls"} & {*self.message}
+        ):
+            raise ValueError("“message” should be the assistant’s, with “content” or “tool_calls”")
         if self.arguments and not self.tool:
             raise ValueError("has “arguments” and no “tool”")
         return self
@@ -207,4 +219,4 @@ def _is_same(call: ToolCall, done: Step) -> bool:
     if not done.tool_calls:
         return call.name == SPEAK and given == {"text": done.content}
     made = done.tool_calls[0]
-    return call.name == made.name and given == jsondata.parse(made.arguments)
+    return call.name == made.name and given == jsondata.parse_or(made.arguments, None)

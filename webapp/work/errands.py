@@ -10,6 +10,7 @@ from django.db.models import QuerySet
 from django.utils import timezone
 
 from environments.errors import InputError
+from webapp.database import aside
 from webapp.work import broker, workers
 from webapp.work.leases import INTERRUPTIONS, Hold
 from webapp.work.models import Errand
@@ -21,14 +22,15 @@ MOST_SECONDS = 1800
 
 def ask(kind: str, order: Any) -> Any:
     errand = Errand.objects.create(kind=kind, order=order)
-    row, deadline = Errand.objects.filter(pk=errand.pk), time.monotonic() + MOST_SECONDS
+    row, began = Errand.objects.filter(pk=errand.pk), time.monotonic()
     try:
         broker.hint(errand.work)
         while not (answer := row.values_list("answer", flat=True).first()):
             workers.require()
-            if time.monotonic() > deadline:
+            if time.monotonic() > began + MOST_SECONDS:
                 raise InputError(f"It was not done in {MOST_SECONDS // 60} minutes.")
-            time.sleep(workers.POLL_SECONDS)
+            with aside():
+                time.sleep(min(0.25, max(workers.POLL_SECONDS, (time.monotonic() - began) / 20)))
     finally:
         row.delete()
     if "error" in answer:

@@ -3,6 +3,7 @@ from datetime import timedelta
 import pytest
 from django.utils import timezone
 
+from environments.sandboxes.settings import Settings
 from environments.tasks import User
 from tests import standin as models
 from tests.agents import task_with
@@ -10,7 +11,8 @@ from tests.samples import wait_for
 from tests.webapp.training.test_scoring import RANKED
 from webapp.training import episodes, stepping
 from webapp.training.models import Episode
-from webapp.work import leases
+from webapp.work import leases, workers
+from webapp.work.lab import lab
 
 COUNTED = {
     "parts": [{"name": "once", "grader": {"type": "command", "run": "test $(wc -l <a) = 1"}}]
@@ -189,3 +191,27 @@ def test_messages_cannot_hide_a_call(trainer):
     trainer.step(episode, **APPEND)
     attempt = {"task": 1, "episode": episode["episode"], "messages": [DONE]}
     assert "lack a call" in trainer.score([attempt], 400)
+
+
+def test_a_last_step_whose_scoring_failed_can_be_sent_again(train, environment, monkeypatch):
+    trainer = train(environment)
+    episode = trainer.reset()
+
+    def fail(*_):
+        raise workers.Unavailable("Not now.")
+
+    with monkeypatch.context() as patch:
+        patch.setattr("webapp.training.scoring.score", fail)
+        trainer.step(episode, 503, say="A: 2")
+    assert trainer.step(episode, say="A: 2")["reward"] == 1.1
+
+
+def test_a_set_up_that_failed_is_tried_again_for_the_next_episode(
+    train, make_environment, monkeypatch
+):
+    sandbox = {"setup": 'test "$MOOD" = good'}
+    trainer = train(make_environment([task_with()], COUNTED, tools=["bash"], sandbox=sandbox))
+    monkeypatch.setattr(lab(), "settings", Settings(setup_variables=("MOOD",)))
+    assert "set-up script failed" in trainer.step(trainer.reset(), **APPEND)["reason"]
+    monkeypatch.setenv("MOOD", "good")
+    assert trainer.step(trainer.reset(), **APPEND)["text"] == "x\n"

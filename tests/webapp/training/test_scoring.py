@@ -103,7 +103,7 @@ def test_curves_count_every_rollout_whatever_is_kept(api, train, make_environmen
             trainer.score(batch, step=step, group_size=2)
         found[share] = trainer.curves()
         assert api("get", f"runs/{trainer.id}/")["rollouts"] == found[share]["kept"]
-    assert [each["kept"] for each in found.values()] == [28, 12, 0]
+    assert [each["kept"] for each in found.values()] == [28, 10, 0]
     assert found[1]["steps"] == found[0.25]["steps"] == found[0]["steps"]
     first, _, held_out, _ = found[0]["steps"]
     assert (first["rollouts"], first["groups"], first["dead_groups"]) == (12, 6, 2)
@@ -294,3 +294,31 @@ def test_pages_open_on_a_training_with_few_or_no_kept_rollouts(
             in editor.get(f"/rollouts/{found[0]['rollout']}/").text
         )
         assert "&lt;b&gt;" in editor.get(own[1]).text
+
+
+def test_other_groups_are_kept_at_each_step_and_one_at_least(train, make_environment):
+    trainer = train(make_environment(sums(8)), keep_share=0.01)
+    batch = [(task, "A: 2") for task in range(1, 9)]
+    found = [trainer.score(batch, step=step) for step in range(0, 200, 10)]
+    kept = [[each["task"] for each in results if each["rollout"]] for results in found]
+    assert {len(tasks) for tasks in kept} == {1}
+    assert {task for [task] in kept} == set(range(1, 9))
+
+
+def test_one_request_can_hold_several_counted_steps(train, environment):
+    found = train(environment, rollouts_per_step=2).score([(1, "A: 2")] * 6)
+    assert [(each["step"], each["group"]) for each in found[::2]] == [(1, 1), (2, 2), (3, 3)]
+
+
+def test_a_finished_training_can_be_cancelled(api, train, environment):
+    trainer = train(environment)
+    api("post", f"{trainer.path}finish/")
+    assert api("post", f"runs/{trainer.id}/cancel/")["state"] == "cancelled"
+    assert "cancelled" in trainer.score(GROUP, 409)
+
+
+def test_what_the_assistant_did_not_say_is_refused(train, environment):
+    trainer, asked = train(environment), {"role": "user", "content": "A: 2"}
+    assert "assistant" in trainer.score([{"task": 1, "messages": [asked]}], 400)
+    for message in (asked, {"role": "assistant", "text": "A: 2"}):
+        assert "assistant" in trainer.step(trainer.reset(), 400, message=message)["detail"]

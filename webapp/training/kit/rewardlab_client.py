@@ -87,6 +87,8 @@ class Training:
         self.url = (url or os.environ.get("REWARDLAB_URL") or pinned_url).rstrip("/")
         if not (self.url and self.settings.get("environment") and self.settings.get("version")):
             raise RewardlabError("Download this file from an environment's Train tab.")
+        if not self.url.lower().startswith(("http://", "https://")):
+            raise RewardlabError(f"The address {self.url} should start with http:// or https://.")
         run = str(run or os.environ.get("REWARDLAB_RUN", ""))
         self.settings.update(name=name or run, key=run or _launch_key())
         self.if_unscored, self.patience = if_unscored, patience
@@ -152,8 +154,13 @@ class Training:
     def id(self) -> int:
         with _lock:
             if not self._id:
-                self._id = self.call("trainings/", self.settings)["id"]
+                found = self.call("trainings/", self.settings)
+                self._id = found["id"]
                 print(f"Rewardlab: watch this training at {self.link}", flush=True)
+                if found["step"] > 1:
+                    _log.warning(
+                        "Rewardlab: it goes on from step %(step)s of an earlier launch.", found
+                    )
             return self._id
 
     @property
@@ -204,7 +211,7 @@ class Training:
         self, completion: Any, index: int, columns: dict[str, Any], trainer: Any
     ) -> dict[str, Any]:
         attempt = {key: columns[key][index] for key in _NAMING if key in columns}
-        attempt["completion"] = completion
+        attempt["completion"] = _sendable(completion)
         if columns.get("environments"):
             attempt["episode"] = columns["environments"][index]._to_score()
         elif self.is_interactive:
@@ -312,13 +319,12 @@ class _Environment:
     def _use(self, name: str, arguments: dict[str, Any]) -> str:
         if self._failure or self._is_over:
             return "The episode is over."
-        move: dict[str, Any] = {"tool": name, "arguments": arguments}
+        move: dict[str, Any] = {"message": _message([{"name": name, "arguments": arguments}])}
         if name == _SPEAK["name"] and self._training.facts["has_user"]:
             if list(arguments) != ["text"] or not isinstance(arguments["text"], str):
                 raise TypeError("message_user takes one argument, the text.")
             move = {"say": arguments["text"]}
         try:
-            json.dumps(move, allow_nan=False)  # the model's mistake, so TRL shows it the error
             body = {**move, "number": self._number + 1}
             seen = self._training.call(f"episodes/{self._episode}/step/", body)
         except RewardlabError as error:  # TRL would show it to the model, and go on
@@ -331,6 +337,31 @@ class _Environment:
         if self._failure or not self._episode:
             raise self._failure or RewardlabError("An environment was not reset before its reward.")
         return self._episode
+
+
+def _sendable(completion: Any) -> Any:
+    if not isinstance(completion, list):
+        return completion
+    return [
+        {**message, **_message(calls)} if (calls := message.get("tool_calls")) else message
+        for message in completion
+    ]
+
+
+def _message(calls: list[dict[str, Any]]) -> dict[str, Any]:
+    """Arguments go as text, so that what a model wrote, such as NaN, cannot spoil the request."""
+
+    def text(given: Any) -> str:
+        return (
+            given if isinstance(given, str) else json.dumps(given, ensure_ascii=False, default=str)
+        )
+
+    def plain(call: dict[str, Any]) -> dict[str, Any]:
+        if "function" in call:
+            return {**call, "function": plain(call["function"])}
+        return {**call, "arguments": text(call.get("arguments", {}))}
+
+    return {"role": "assistant", "tool_calls": list(map(plain, calls))}
 
 
 def _tool(spec: dict[str, Any], concurrent: bool) -> Callable[..., Any]:
