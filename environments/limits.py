@@ -3,6 +3,8 @@
 MB = 1024 * 1024
 
 FILE_BYTES = 2048 * MB  # after unpacking, too
+PACKING = 300  # a file may unpack to so many times its size,
+ALWAYS_UNPACKED = 64 * MB  # or to this
 JSON_FILE_BYTES = 1024 * MB  # one JSON document has to be read whole
 YAML_BYTES = 1 * MB
 ROW_BYTES = 16 * MB

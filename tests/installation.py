@@ -92,7 +92,7 @@ class Installation:
         process = self.start(command, "--port", 0)
         wait_for(lambda: "Ctrl-C" in self.log.read_text() or process.poll() is not None)
         assert process.poll() is None, self.log.read_text()
-        self.url, *setup = re.findall(r"http://\S+", self.log.read_text())
+        self.url, *setup = re.findall(r"https?://\S+", self.log.read_text())
         self.url, self.setup_link = self.url.rstrip("/"), next(iter(setup), None)
         wait_for(lambda: self.fetch("/healthz")[0] == (200 if command == "up" else 503))
         return process
@@ -115,6 +115,15 @@ class Installation:
         status, content = self.fetch(f"/api/v1/{path}", data, headers, method)
         assert status < 300, content
         return json.loads(content or "null")
+
+    def upload(self, path, name, content):
+        head = f'--x\r\nContent-Disposition: form-data; name="file"; filename="{name}"\r\n\r\n'
+        headers = {"Authorization": f"Bearer {self.token}"}
+        headers["Content-Type"] = "multipart/form-data; boundary=x"
+        body = head.encode() + content + b"\r\n--x--\r\n"
+        status, answer = self.fetch(f"/api/v1/{path}", body, headers)
+        assert status < 300, answer
+        return json.loads(answer)
 
     def become_administrator(self):
         """The token is an administrator's from now on."""

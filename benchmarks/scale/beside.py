@@ -82,9 +82,7 @@ def _our_page(folder, context):
         def visit():
             page.goto(f"{site.url}/runs/1/", wait_until="commit")
             page.locator("#rollouts tbody tr").first.wait_for()
-            page.wait_for_function(
-                "() => [...document.querySelectorAll('[data-chart]')].every((c) => c.querySelector('svg'))"
-            )
+            page.locator("[data-chart]").last.locator("svg").first.wait_for()
 
         yield visit
 

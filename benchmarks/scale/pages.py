@@ -46,10 +46,13 @@ def measure(rig):
         _fill(rig, folder, backup)
     with Installation(folder) as site:
         _ask("SQLite", site)
-    with Postgres() as postgres, rig.scratch() as other:
-        with Installation(other, DATABASE_URL=postgres.new_database()) as site:
-            _timed("restoring it to PostgreSQL", site, "restore", backup)
-            _ask("PostgreSQL", site)
+    with (
+        Postgres("shared_buffers=512MB") as postgres,
+        rig.scratch() as other,
+        Installation(other, DATABASE_URL=postgres.new_database()) as site,
+    ):
+        _timed("restoring it to PostgreSQL", site, "restore", backup)
+        _ask("PostgreSQL", site)
 
 
 def _timed(what, site, *arguments):

@@ -1,29 +1,56 @@
 """Zip files that users bring."""
 
+import lzma
 import shutil
-import zipfile
+import sys
 import zlib
-from pathlib import Path
-from typing import IO
+from pathlib import Path, PureWindowsPath
+from typing import IO, Any
 
 from environments.errors import InputError
-from environments.formats.tables.base import check_size
+from environments.formats.tables.base import check_packing, check_size
+from environments.text import quoted, storable
+
+if sys.version_info >= (3, 14):
+    import zipfile
+
+    from compression.zstd import ZstdError
+else:  # which reads zstd, and unlike the older one unpacks every method a piece at a time
+    from backports.zstd import ZstdError, zipfile
+
+__all__ = ["DAMAGED", "check_bulk", "extract", "unwrapped", "zipfile"]
 
 MOST_ENTRIES = 500_000
+DAMAGED = (
+    *(zipfile.BadZipFile, zlib.error, lzma.LZMAError, ZstdError),
+    *(OSError, EOFError, RuntimeError, ValueError),
+)
+
+
+def check_bulk(entries: list[Any], most_bytes: int = 0) -> None:
+    """By what the entries state. None is read past that."""
+    if len(entries) > MOST_ENTRIES:
+        raise InputError(f"the zip holds more than {MOST_ENTRIES:,} files, the limit")
+    check_size(size := sum(entry.file_size for entry in entries), most_bytes)
+    check_packing(size, sum(entry.compress_size for entry in entries))
 
 
 def extract(archive: Path | IO[bytes], into: Path, most_bytes: int = 0) -> None:
-    """Nothing lands outside `into`: ".." is dropped from names, and no links are made."""
+    """Nothing lands outside `into`, and no links are made."""
+    into.mkdir(parents=True, exist_ok=True)
     try:
         with zipfile.ZipFile(archive) as file:
-            if len(file.infolist()) > MOST_ENTRIES:
-                raise InputError(f"the zip holds more than {MOST_ENTRIES:,} files, the limit")
-            check_size(sum(entry.file_size for entry in file.infolist()), most_bytes)
+            check_bulk(file.infolist(), most_bytes)
+            for name in file.namelist():
+                if (place := PureWindowsPath(name)).root or ".." in place.parts:
+                    raise InputError(f"{quoted(storable(name))} would lie outside the zip")
             for entry in file.infolist():
                 path = Path(file.extract(entry, into))
                 if entry.external_attr >> 16 & 0o100:
                     path.chmod(0o755)
-    except (zipfile.BadZipFile, zlib.error, OSError, EOFError, RuntimeError) as error:
+    except InputError:
+        raise
+    except DAMAGED as error:
         raise InputError(f"not a zip file, or a damaged or locked one ({error})") from error
     shutil.rmtree(into / "__MACOSX", ignore_errors=True)
 

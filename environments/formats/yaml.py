@@ -1,6 +1,7 @@
 """YAML 1.2 files, validated so that a complaint names the line."""
 
 import io
+import math
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -17,6 +18,7 @@ from environments.formats.tables.base import lines
 Model = TypeVar("Model", bound=BaseModel)
 
 _MOST_VALUES = 200_000  # with aliases written out
+_CHARS_A_VALUE = 1000  # a long text counts as several
 
 
 class _Constructor(SafeConstructor):
@@ -82,13 +84,18 @@ def _yaml() -> YAML:
 
 def _check_bulk(text: str) -> None:
     """Refuse, before anything is built, what is too deep or grows huge through aliases."""
-    total = 0
-    sizes: dict[str, int] = {}
-    opened: list[tuple[str, int]] = []
+    total = 0.0
+    sizes: dict[str, float] = {}
+    opened: list[tuple[str, float]] = []
     for event in _yaml().parse(text):
-        total += sizes.get(event.anchor, 1) if isinstance(event, events.AliasEvent) else 1
+        if isinstance(event, events.ScalarEvent):
+            total += (size := 1 + len(event.value) / _CHARS_A_VALUE)
+            sizes[event.anchor] = size
+        else:
+            total += sizes.get(event.anchor, 1) if isinstance(event, events.AliasEvent) else 1
         if isinstance(event, events.CollectionStartEvent):
             opened.append((event.anchor, total))
+            sizes[event.anchor] = math.inf  # were it to hold itself
         elif isinstance(event, events.CollectionEndEvent):
             anchor, start = opened.pop()
             sizes[anchor] = total - start

@@ -12,6 +12,7 @@ from environments.harness import Harness
 from environments.trajectory import Step
 from rewards.spec import Reward
 from tests.samples import REWARD, sums
+from tests.webapp.world import world  # noqa: F401 - a fixture
 from webapp import jobs
 from webapp.accounts import connections, projects, tokens
 from webapp.accounts.models import Connection, User
@@ -83,6 +84,7 @@ def _api(token):
         )
         return response.json() if response.get("Content-Type") == "application/json" else response
 
+    call.client = client
     return call
 
 

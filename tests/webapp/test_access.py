@@ -4,25 +4,16 @@ import re
 from copy import deepcopy
 
 import pytest
-from django.core.files.uploadedfile import SimpleUploadedFile
-from django.db import transaction
 from django.test import Client
 
 from tests.samples import REWARD
-from tests.standin import failure, reply
+from tests.webapp.world import TEST, task_file, undone
 from webapp.accounts import projects, tokens
-from webapp.accounts.access import RANKS, Access
+from webapp.accounts.access import RANKS
 from webapp.accounts.models import Project
 from webapp.api import urls as api_urls
-from webapp.catalog import uploads
 from webapp.pages import urls as page_urls
-from webapp.review import asking, queues
-from webapp.review.blinding import Sight
-from webapp.review.finding import Find
 from webapp.review.models import Annotation
-from webapp.studio import auditing
-from webapp.training import episodes, trainings
-from webapp.training.sent import EpisodeTerms
 
 V, R, E, O, A = "viewer", "reviewer", "editor", "owner", "administrator"  # noqa: E741
 ANYONE, SIGNED_IN = "anyone", "signed in"
@@ -137,7 +128,6 @@ NEEDING_MORE = ("generate/preview/", "snapshot/", "path=a", "act/", "runs={run}"
 NEEDING_MORE += ("preferences/", "annotations/import/", "/review/", "skip/", "settle/", "resume/")
 NEEDING_ROLLOUTS = ("rollouts/annotate/", "queues/", "queues/ask/")
 SAID, VERDICT = {"text": "Hm."}, {"verdict": "success"}
-TEST = {**NAMED, "task": 1, "completion": "A: 2", "at_least": 1}
 ROUTES = {  # a role, or a role and a body that the route accepts
     "": {"get": ANYONE},
     "schema/": {"get": ANYONE},
@@ -252,63 +242,6 @@ ROUTES = {  # a role, or a role and a body that the route accepts
 }
 METHODS = ("get", "post", "put", "patch", "delete")
 VISITORS = (*RANKS, "outsider", "signed out")
-
-
-def task_file():
-    return SimpleUploadedFile("tasks.csv", b"prompt,target\nWhat is 9 plus 1?,10\n")
-
-
-@pytest.fixture
-def world(project, member, environment, make_environment, connection, standin, launch, work):
-    """One of everything, as the values for the addresses above."""
-    gameable = make_environment(reward={"parts": [{"name": "in", "grader": {"type": "contains"}}]})
-    audit = work(auditing.start(gameable, auditing.Audit(sample=1), None))
-    standin.respond = lambda request: failure(400) if request.number == 1 else reply("A: 2")
-    run, founder = work(launch(environment)), member("owner", "founder")
-    made = {
-        "project": project,
-        "environment": environment,
-        "connection": connection,
-        "run": run,
-        "rollout": run.rollouts.filter(state="scored").first(),
-        "member": member("viewer", "colleague").memberships.get(),
-        "invitation": projects.invite(project, founder, projects.InvitationRequest())[0],
-        "upload": uploads.receive(Access.of(founder, project), "tasks", environment, task_file()),
-        "measuring": environment.measurings.create(
-            runs=[],
-            rewards=[],
-            graders={},
-            digests={},
-            scope="all",
-            for_draft=False,
-            author=founder,
-        ),
-        "token": tokens.create(project, founder, "The founder's")[0],
-    }
-    sight, first = Sight(Access.of(founder, project)), Find(ids=[made["rollout"].pk])
-    question = asking.Ask(question="So?", label="Asked", connection=connection.pk)
-    made |= {
-        "view": project.views.create(name="Theirs", filter={}, author=founder),
-        "annotation": project.annotations.create(trajectory=made["rollout"].pk, text="Hm."),
-        "queue": (queue := queues.create(sight, first, queues.NewQueue(name="Check"))),
-        "item": queue.items.get(),
-        "asking": asking.start(sight, first, question).queue,
-        "label": project.labels.first(),
-        "test": environment.reward_tests.create(data=TEST),
-        "acceptance": environment.acceptances.create(data={"probe": "echo", "reason": "Known."}),
-        "audit": audit,
-        "training": (training := trainings.start(environment, trainings.TrainingSettings(), None)),
-        "episode": episodes.start(training, EpisodeTerms(task=1)),
-    }
-    return {name: each.pk for name, each in made.items()}
-
-
-def undone(send, *arguments, **options):
-    """Each request meets the same database."""
-    with transaction.atomic():
-        response = send(*arguments, **options)
-        transaction.set_rollback(True)
-    return response
 
 
 def allows(need, visitor):

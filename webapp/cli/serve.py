@@ -55,10 +55,10 @@ def _start(arguments: Namespace) -> socket.socket:
     name = "localhost" if host in _EVERYWHERE else f"[{host}]" if ":" in host else host
     settings.ALLOWED_HOSTS += [name, socket.gethostname()] if host in _EVERYWHERE else [name]
     address = f"http://{name}:{listener.getsockname()[1]}"
-    address = settings.PUBLIC_URL or address
     print(f"Rewardlab is at {address}/ and keeps its data in {settings.DATA}")
     if secret:
-        print(f"Create the administrator, once, at {address}{reverse('setup', args=[secret])}")
+        link = (settings.PUBLIC_URL or address) + reverse("setup", args=[secret])
+        print(f"Create the administrator, once, at {link}")
     print("Ctrl-C stops it.", flush=True)
     return listener
 

@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import math
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -43,16 +44,41 @@ def check_size(size: int, limit: int = 0) -> None:
         raise InputError(f"larger than {limits.size(limit)}, which is the limit")
 
 
+def check_packing(size: int, packed: int, always: int = limits.ALWAYS_UNPACKED) -> None:
+    if size > max(always, limits.PACKING * packed):
+        raise InputError(
+            f"it unpacks to more than {limits.PACKING} times its size, the limit; if that is "
+            "meant, give it unpacked"
+        )
+
+
 def check_row_size(size: int, place: str) -> None:
     if size > limits.ROW_BYTES:
         raise InputError(f"{place}: longer than {limits.size(limits.ROW_BYTES)}, the limit")
+
+
+class _Gzip(gzip.GzipFile):
+    def read(self, size: int | None = -1) -> bytes:
+        if size is not None and 0 <= size <= limits.MB:
+            return self._checked(super().read(size))
+        whole, left = io.BytesIO(), math.inf if size is None or size < 0 else size
+        while left and (piece := self.read(int(min(left, limits.MB)))):
+            left -= whole.write(piece)
+        return whole.getvalue()
+
+    def read1(self, size: int = -1) -> bytes:
+        return self._checked(super().read1(size))
+
+    def _checked(self, piece: bytes) -> bytes:
+        check_packing(self.tell(), cast(IO[bytes], self.fileobj).tell())
+        return piece
 
 
 @contextmanager
 def unpacked(path: Path) -> Iterator[IO[bytes]]:
     with path.open("rb") as file:
         is_packed = file.peek(2)[:2] == b"\x1f\x8b"
-        yield cast(IO[bytes], gzip.GzipFile(fileobj=file)) if is_packed else file
+        yield cast(IO[bytes], _Gzip(fileobj=file)) if is_packed else file
 
 
 @contextmanager

@@ -12,8 +12,9 @@ from typing import Any
 import openpyxl
 
 from environments.errors import InputError
+from environments.formats import archives
 from environments.formats.tables import grid
-from environments.formats.tables.base import Record, check_size, seekable
+from environments.formats.tables.base import Record, seekable
 
 warnings.filterwarnings("ignore", module="openpyxl")  # about styles, which are not read
 
@@ -33,11 +34,19 @@ def rows(path: Path) -> Iterator[Record]:
 def _workbook(path: Path) -> Iterator[Any]:
     with seekable(path) as file:
         try:
-            check_size(sum(entry.file_size for entry in zipfile.ZipFile(file).infolist()))
+            archives.check_bulk(entries := zipfile.ZipFile(file).infolist())
+            if any(entry.compress_type > zipfile.ZIP_DEFLATED for entry in entries):
+                raise zipfile.BadZipFile  # no workbook is packed so
             yield openpyxl.load_workbook(file, read_only=True, data_only=True)
         except InputError:
             raise
-        except (zipfile.BadZipFile, LookupError, SyntaxError, TypeError, ValueError) as error:
+        except (
+            *archives.DAMAGED,
+            zipfile.BadZipFile,
+            LookupError,
+            SyntaxError,
+            TypeError,
+        ) as error:
             raise InputError("not an xlsx workbook, or a damaged one") from error
 
 

@@ -1,8 +1,6 @@
 """The files of an import, and the JSON values in each."""
 
 import re
-import sys
-import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -13,16 +11,10 @@ from typing import Any
 from environments import jsondata, limits
 from environments.errors import InputError, located
 from environments.formats import archives
-from environments.formats.tables.base import check_size
+from environments.formats.archives import DAMAGED, zipfile
+from environments.formats.tables.base import check_packing, check_size
 from environments.formats.trajectories.streaming import Entry, entries, parsed
 from environments.text import storable
-
-if sys.version_info >= (3, 14):
-    import zipfile
-
-    from compression.zstd import ZstdError
-else:
-    from backports.zstd import ZstdError, zipfile
 
 __all__ = ["Bundle", "Entry", "Source"]
 
@@ -120,7 +112,9 @@ def natural(name: str) -> list[Any]:
 def _readable() -> Iterator[None]:
     try:
         yield
-    except (OSError, EOFError, zlib.error, zipfile.BadZipFile) as error:
+    except InputError:
+        raise
+    except DAMAGED as error:
         raise InputError(f"cannot be read ({getattr(error, 'strerror', None) or error})") from error
 
 
@@ -141,11 +135,13 @@ def _samples(path: Path, tell: Callable[[int], None]) -> Iterator[Entry]:
 
     def member(name: str) -> Entry:
         try:
-            check_size(archive.getinfo(name).file_size, limits.TRAJECTORY_BYTES)
-            return parsed(name, archive.read(name).decode(errors="surrogateescape"))
+            check_size(size := archive.getinfo(name).file_size, limits.TRAJECTORY_BYTES)
+            check_packing(size, archive.getinfo(name).compress_size)
+            with archive.open(name) as file:
+                return parsed(name, file.read(size).decode(errors="surrogateescape"))
         except InputError as error:
             return Entry(name, fault=str(error))
-        except (zipfile.BadZipFile, zlib.error, ZstdError, EOFError, RuntimeError) as error:
+        except DAMAGED as error:
             return Entry(name, fault=f"damaged ({error})")
 
     with zipfile.ZipFile(path) as archive:

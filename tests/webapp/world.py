@@ -1,0 +1,75 @@
+"""One of everything, for tests that go through every route."""
+
+import pytest
+from django.core.files.uploadedfile import SimpleUploadedFile
+from django.db import transaction
+
+from tests.standin import failure, reply
+from webapp.accounts import projects, tokens
+from webapp.accounts.access import Access
+from webapp.catalog import uploads
+from webapp.review import asking, queues
+from webapp.review.blinding import Sight
+from webapp.review.finding import Find
+from webapp.studio import auditing
+from webapp.training import episodes, trainings
+from webapp.training.sent import EpisodeTerms
+
+TEST = {"name": "New", "task": 1, "completion": "A: 2", "at_least": 1}
+
+
+def task_file():
+    return SimpleUploadedFile("tasks.csv", b"prompt,target\nWhat is 9 plus 1?,10\n")
+
+
+@pytest.fixture
+def world(project, member, environment, make_environment, connection, standin, launch, work):
+    """The ids, by name."""
+    gameable = make_environment(reward={"parts": [{"name": "in", "grader": {"type": "contains"}}]})
+    audit = work(auditing.start(gameable, auditing.Audit(sample=1), None))
+    standin.respond = lambda request: failure(400) if request.number == 1 else reply("A: 2")
+    run, founder = work(launch(environment)), member("owner", "founder")
+    made = {
+        "project": project,
+        "environment": environment,
+        "connection": connection,
+        "run": run,
+        "rollout": run.rollouts.filter(state="scored").first(),
+        "member": member("viewer", "colleague").memberships.get(),
+        "invitation": projects.invite(project, founder, projects.InvitationRequest())[0],
+        "upload": uploads.receive(Access.of(founder, project), "tasks", environment, task_file()),
+        "measuring": environment.measurings.create(
+            runs=[],
+            rewards=[],
+            graders={},
+            digests={},
+            scope="all",
+            for_draft=False,
+            author=founder,
+        ),
+        "token": tokens.create(project, founder, "The founder's")[0],
+    }
+    sight, first = Sight(Access.of(founder, project)), Find(ids=[made["rollout"].pk])
+    question = asking.Ask(question="So?", label="Asked", connection=connection.pk)
+    made |= {
+        "view": project.views.create(name="Theirs", filter={}, author=founder),
+        "annotation": project.annotations.create(trajectory=made["rollout"].pk, text="Hm."),
+        "queue": (queue := queues.create(sight, first, queues.NewQueue(name="Check"))),
+        "item": queue.items.get(),
+        "asking": asking.start(sight, first, question).queue,
+        "label": project.labels.first(),
+        "test": environment.reward_tests.create(data=TEST),
+        "acceptance": environment.acceptances.create(data={"probe": "echo", "reason": "Known."}),
+        "audit": audit,
+        "training": (training := trainings.start(environment, trainings.TrainingSettings(), None)),
+        "episode": episodes.start(training, EpisodeTerms(task=1)),
+    }
+    return {name: each.pk for name, each in made.items()}
+
+
+def undone(send, *arguments, **options):
+    """Each request meets the same database."""
+    with transaction.atomic():
+        response = send(*arguments, **options)
+        transaction.set_rollback(True)
+    return response
