@@ -1,6 +1,7 @@
 """Where a lab keeps what all workers share: named bytes, in a folder or in any other store."""
 
 import os
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import suppress
@@ -73,6 +74,12 @@ class Folder(Shelf):
 
     def remove(self, name: str) -> None:
         (self.path / name).unlink(missing_ok=True)
+
+    def drop_unused(self, seconds: float) -> None:
+        """For a folder of copies, which are freshened as they are used."""
+        for each in self:
+            if each.written < time.time() - seconds:
+                self.remove(each.name)
 
     def __iter__(self) -> Iterator[Shelved]:
         for parent, _, names in os.walk(self.path):

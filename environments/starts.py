@@ -2,11 +2,13 @@
 
 import json
 import os
+import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
@@ -19,7 +21,7 @@ from environments.sandboxes.base import PREFIX, TOOLKIT, BrokenTask, Died, Layer
 from environments.sandboxes.shell import Result, Sandbox
 from environments.sandboxes.spec import WORKSPACE, SandboxSpec
 from environments.sandboxes.workspace import Overfull, Workspace
-from environments.snapshots import Changes, Tree, overlay
+from environments.snapshots import Changes, Store, Tree, overlay
 from environments.tasks import Task
 from environments.text import ending, excerpt, storable
 
@@ -144,9 +146,10 @@ class Start:
         with self._installing(layer, SandboxSpec(workdir=WORKSPACE), TOOLKIT) as sandbox:
             home = sandbox.place(TOOLKIT)
             files = {f"{home}/packages/{path}": file for path, file in toolkit.packages().items()}
-            Workspace(sandbox, self.store).unpack(
-                {path: entry for path, entry in self.store.put_files(files).items() if entry}
-            )
+            with tempfile.TemporaryDirectory(dir=self.session.lab.owner.folder) as scratch:
+                store = Store(Path(scratch))  # no rollout refers to these
+                entries = {path: entry for path, entry in store.put_files(files).items() if entry}
+                Workspace(sandbox, store).unpack(entries)
             script = f"set -e\n{toolkit.VENV}{toolkit.COMPILE}"
             if (result := sandbox.run(script, 600, PREFIX=home, TOOLKIT=home)).status != 0:
                 raise SandboxError(f"The default image has no usable Python: {_cause(result)}")

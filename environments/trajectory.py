@@ -108,7 +108,7 @@ class Step:
                 for result in self.results
             ],
         }
-        return {key: value for key, value in data.items() if value not in (None, [], {})}
+        return {key: value for key, value in data.items() if value or value in (0, "")}
 
     @classmethod
     def from_plain(cls, data: dict[str, Any]) -> Self:

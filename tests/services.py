@@ -1,5 +1,6 @@
 """Private servers for a test or a benchmark: PostgreSQL, Redis, and a stand-in for S3."""
 
+import logging
 import os
 import shutil
 import socket
@@ -97,6 +98,7 @@ def s3():
     import boto3
     from moto.server import ThreadedMotoServer
 
+    logging.getLogger("werkzeug").setLevel(logging.ERROR)
     server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
     server.start()
     url, name = "http://{}:{}".format(*server.get_host_and_port()), uuid.uuid4().hex

@@ -7,6 +7,7 @@ import random
 import statistics
 import time
 from collections import defaultdict
+from contextlib import ExitStack
 from urllib.parse import quote, urlsplit
 
 from benchmarks.scale.rig import GROUP, verdict
@@ -46,12 +47,13 @@ def measure(rig):
         _fill(rig, folder, backup)
     with Installation(folder) as site:
         _ask("SQLite", site)
-    with (
-        Postgres("shared_buffers=512MB") as postgres,
-        rig.scratch() as other,
-        Installation(other, DATABASE_URL=postgres.new_database()) as site,
-    ):
-        _timed("restoring it to PostgreSQL", site, "restore", backup)
+    with ExitStack() as stack:
+        url = rig.postgres or stack.enter_context(Postgres("shared_buffers=512MB")).new_database()
+        site = stack.enter_context(
+            Installation(stack.enter_context(rig.scratch()), DATABASE_URL=url)
+        )
+        if not rig.postgres:
+            _timed("restoring it to PostgreSQL", site, "restore", backup)
         _ask("PostgreSQL", site)
 
 

@@ -26,7 +26,8 @@ _ADOPT_ORPHANS = 36  # prctl's PR_SET_CHILD_SUBREAPER
 
 
 class Rig:
-    def __init__(self, folder, repeats, is_alone):
+    def __init__(self, folder, repeats, is_alone, postgres):
+        self.postgres = postgres
         self.folder, self.repeats, self.is_alone = folder, repeats, is_alone
 
     def __enter__(self):

@@ -187,7 +187,7 @@ def token_count(value: Any) -> int | None:
 def connect(
     endpoint: Endpoint, sampling: Sampling | None = None, patience: Patience | None = None
 ) -> Policy:
-    """The policy for `endpoint`. Only its own SDK is imported, as each takes over a second."""
+    """The policy for `endpoint`. Only its own module is imported, as an SDK takes over a second."""
     module = import_module(f"environments.policies.{endpoint.provider}")
     policy: Policy = module.POLICY(endpoint, sampling or Sampling(), patience or Patience())
     return policy

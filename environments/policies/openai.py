@@ -1,8 +1,18 @@
-"""Any server that speaks OpenAI's chat completions: vLLM, Ollama, llama.cpp, OpenRouter."""
+"""Any server that speaks OpenAI's chat completions: vLLM, Ollama, llama.cpp, OpenRouter.
 
+It posts with aiohttp, since a call through OpenAI's SDK costs as much as all the rest of a rollout.
+"""
+
+import os
+import ssl
+import sys
+import urllib.request
+from functools import cached_property
 from typing import Any
+from urllib.parse import urlsplit
 
-import openai
+import aiohttp
+import truststore
 
 from environments import jsondata
 from environments.formats.chat import assistant_step, to_messages, to_tools
@@ -17,6 +27,7 @@ from environments.policies.model import (
 )
 from environments.trajectory import Step, Stop, Trajectory
 
+_HAS_KEYCHAIN = sys.platform == "darwin" and "SSL_CERT_FILE" not in os.environ
 _STOPS = {"length": Stop.TOKEN_LIMIT, "content_filter": Stop.REFUSED}
 
 
@@ -24,11 +35,20 @@ class OpenAIPolicy(ModelPolicy):
     def __init__(self, endpoint: Endpoint, sampling: Sampling, patience: Patience) -> None:
         super().__init__(endpoint, sampling, patience)
         self.settings = {"model": endpoint.model, **sampling.plain()}
-        self.client = openai.AsyncOpenAI(
-            api_key=endpoint.key or "none",  # or the SDK would send the process's own key
-            base_url=endpoint.url,
-            max_retries=0,
-            http_client=openai.DefaultAioHttpClient(),
+
+    @cached_property
+    def client(self) -> aiohttp.ClientSession:
+        """Its own `trust_env` would read .netrc for every request, and send what is in it."""
+        address = urlsplit(self.endpoint.url)
+        proxies = {} if urllib.request.proxy_bypass(address.netloc) else urllib.request.getproxies()
+        proxy = proxies.get(address.scheme) or proxies.get("all")
+        trust = truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT) if _HAS_KEYCHAIN else True
+        return aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=5, ssl=trust),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            headers=_headers(self.endpoint.key),
+            proxy=proxy and (proxy if "://" in proxy else f"http://{proxy}"),
+            timeout=aiohttp.ClientTimeout(total=None, sock_connect=10),
         )
 
     async def request(self, episode: Episode, trajectory: Trajectory) -> bytes:
@@ -37,21 +57,21 @@ class OpenAIPolicy(ModelPolicy):
             body["tools"] = to_tools(trajectory)
         if episode.seed is not None:
             body["seed"] = episode.seed
+        url = f"{self.endpoint.url.rstrip('/')}/chat/completions"
         try:
-            # The typed `create` walks its type hints on every call, which costs more than the call.
-            return await self.client.post(
-                "/chat/completions", content=jsondata.dump(body).encode(), cast_to=bytes
-            )
-        except openai.APIStatusError as error:
-            if "max_tokens" in body and "max_completion_tokens" in error.response.text:
-                # OpenAI's reasoning models take only the new name, and Ollama only the old one.
-                self.settings.pop("max_tokens", None)
-                self.settings["max_completion_tokens"] = body["max_tokens"]
-                return await self.request(episode, trajectory)
-            wait = error.response.headers.get("retry-after", "")
-            raise RequestFailed(error.status_code, error.response.text, wait) from error
-        except openai.APIConnectionError as error:
-            raise RequestFailed(None, str(error.__cause__ or "") or str(error)) from error
+            async with self.client.post(url, data=jsondata.dump(body).encode()) as response:
+                content = await response.read()
+        except aiohttp.ClientError as error:
+            raise RequestFailed(None, str(error) or type(error).__name__) from error
+        if response.status < 300:
+            return content
+        if "max_tokens" in body and b"max_completion_tokens" in content:
+            # OpenAI's reasoning models take only the new name, and Ollama only the old one.
+            self.settings.pop("max_tokens", None)
+            self.settings["max_completion_tokens"] = body["max_tokens"]
+            return await self.request(episode, trajectory)
+        wait = response.headers.get("retry-after", "")
+        raise RequestFailed(response.status, content.decode(errors="replace"), wait)
 
     def read(self, response: Any) -> Step:
         choice, usage = response["choices"][0], response.get("usage") or {}
@@ -66,7 +86,24 @@ class OpenAIPolicy(ModelPolicy):
         return step
 
     async def close(self) -> None:
-        await self.client.close()
+        if "client" in vars(self):
+            await self.client.close()
+
+
+def _headers(key: str) -> dict[str, str]:
+    """With those that the SDK takes from the environment, but never its key."""
+    named = {"OpenAI-Organization": "OPENAI_ORG_ID", "OpenAI-Project": "OPENAI_PROJECT_ID"}
+    lines = (line.partition(":") for line in os.getenv("OPENAI_CUSTOM_HEADERS", "").splitlines())
+    headers = {
+        "Content-Type": "application/json",
+        "Accept": "application/json",
+        "Authorization": f"Bearer {key or 'none'}",
+        **{
+            name: os.environ[variable] for name, variable in named.items() if variable in os.environ
+        },
+        **{name: value for name, colon, value in lines if colon},
+    }
+    return {name.strip().title(): value.strip() for name, value in headers.items()}
 
 
 POLICY = OpenAIPolicy

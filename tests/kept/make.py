@@ -90,8 +90,8 @@ def main():
 
 
 def is_kept(path):
-    """Not the sandboxes' caches, nor the files of their Python, which no rollout refers to."""
-    return path.is_file() and "sandboxes" not in path.parts and path.stat().st_size > 0
+    """Not the sandboxes' caches, which belong to one machine."""
+    return path.is_file() and "sandboxes" not in path.parts and path.suffix != ".lock"
 
 
 if __name__ == "__main__":

@@ -90,10 +90,7 @@ def test_hosts_share_only_the_database_the_broker_and_s3(postgres, tmp_path, sta
         site.begin().have_workers(1)
         run = team.launch(site, team.connect(site, standin), 1, reward, {"tools": ["bash"]})
         assert team.ended(site, run)["mean_reward"] == 2
-        headers = {"Authorization": f"Bearer {site.token}"}
-        assert (
-            site.fetch("/api/v1/rollouts/1/file/?step=1&path=made", None, headers)[1] == b"in S3\n"
-        )
+        assert site.api("rollouts/1/file/?step=1&path=made")["content"] == "in S3\n"
 
         site.workers[0].terminate()
         assert site.workers[0].wait(60) == 0
@@ -166,7 +163,7 @@ def test_a_release_s_data_folder_opens_and_moves_to_postgresql_and_back(
 
     with middle:
         restored = middle.call("restore", tmp_path / "1.zip")
-        assert "enter the API keys again of: “Stand-in”" in restored.stdout, restored.stderr
+        assert "enter the API keys again of: Stand-in" in restored.stdout, restored.stderr
         middle.serve("web")
         assert unlike(middle, kept["answers"]) == []
         assert "holds users" in middle.call("restore", tmp_path / "1.zip").stderr

@@ -114,6 +114,8 @@ def read(path: Path, tell: Tell = lambda _: None) -> Manifest:
             tell("the store")
             _read_files(archive)
             _read_tables(archive, manifest, tables.kept(layout.apps), tell)
+    except InputError:
+        raise
     except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, ValueError) as error:
         raise InputError(f"{path} is not a whole backup of Rewardlab") from error
     except (OSError, DatabaseError) as error:
@@ -166,6 +168,9 @@ def _read_tables(
     archive: zipfile.ZipFile, manifest: Manifest, models: dict[str, tables.Model], tell: Tell
 ) -> None:
     with transaction.atomic():
+        if connection.vendor == "postgresql":  # the search index then grows in fewer, larger steps
+            connection.cursor().execute("SET LOCAL gin_pending_list_limit = '256MB'")
+            connection.cursor().execute("SET LOCAL work_mem = '512MB'")
         for table, count in manifest.rows.items():
             tell(table)
             with io.TextIOWrapper(archive.open(f"tables/{table}.jsonl"), "utf-8") as lines:

@@ -149,9 +149,7 @@ def path_of(upload: Upload) -> Path:
         return Path(upload.file.path)
     copies, name = Folder(settings.DATA / "uploads" / "copies"), upload.file.name or ""
     if not copies.freshen(name):
-        for each in copies:
-            if each.written < (timezone.now() - KEPT_FOR).timestamp():
-                copies.remove(each.name)
+        copies.drop_unused(KEPT_FOR.total_seconds())
         copies.path.mkdir(exist_ok=True)
         draft = copies.path / uuid.uuid4().hex
         with upload.file.open("rb") as source, draft.open("wb") as copy:

@@ -30,6 +30,9 @@ def restore(arguments: Namespace) -> None:
     with install.alone(), _status("Restoring") as tell:
         manifest = archive.read(arguments.file, tell)
         install.migrate()
+        if connection.vendor == "postgresql":  # or queries are slow until it gets round to that
+            tell("statistics")
+            connection.cursor().execute("VACUUM ANALYZE")
     install.prepare()
     print(f"Restored {_contents(manifest)}.")
     if names := connections.with_unreadable_keys():

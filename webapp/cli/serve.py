@@ -6,6 +6,7 @@ import socket
 import threading
 from argparse import Namespace
 from contextlib import suppress
+from importlib import import_module
 
 import uvicorn
 from django.conf import settings
@@ -73,6 +74,8 @@ def _serve(listener: socket.socket) -> None:
         "webapp.asgi:application", lifespan="off", log_config=None, timeout_graceful_shutdown=3
     )
     config.load()
+    for slow in (settings.ROOT_URLCONF, "scipy.special"):  # or the first visitor would wait
+        import_module(slow)
     gc.freeze()  # or collecting would walk all of Django, and stall a request for 200 ms
     with suppress(KeyboardInterrupt):
         uvicorn.Server(config).run([listener])

@@ -36,8 +36,9 @@ def live_items() -> QuerySet[Item]:
 
 def having(trajectories: Iterable[int]) -> Q:
     """For rollouts: every grading of these."""
-    ids = among(trajectories)
-    return Q(pk__in=ids) | Q(original__in=ids, original__isnull=False)
+    ids = list(trajectories)  # with an OR of both columns, SQLite would read every rollout
+    again = Rollout.objects.filter(original__in=among(ids), original__isnull=False)
+    return Q(pk__in=among([*ids, *again.values_list("pk", flat=True)]))
 
 
 @dataclass(frozen=True)
@@ -46,12 +47,12 @@ class Sight:
 
     access: Access
 
-    @property
+    @cached_property
     def _open(self) -> QuerySet[Item]:
         going = self.access.project.queues.filter(closed=False)
         return live_items().filter(queue__in=going, state=Item.State.OPEN)
 
-    @property
+    @cached_property
     def _mine(self) -> QuerySet[Item]:
         """The open items of my queues."""
         if not (self.access.user and self.access.is_at_least(Role.REVIEWER)):

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from django.db.models import (
     BigIntegerField,
@@ -26,6 +26,7 @@ from environments.text import quoted
 from environments.trajectory import Stop
 from rewards.audit.flags import AnyFlag
 from rewards.measurement import EPSILON
+from webapp.database import batches
 from webapp.review import taxonomy
 from webapp.review.annotations import Severity
 from webapp.review.blinding import Sight, having
@@ -90,7 +91,8 @@ class Find(Config):
             )
             is_graded = Q(step_count__gt=0)  # not so where a re-grade was cancelled
             found = found.filter(is_graded | Q(original=None), ~Exists(later.filter(is_graded)))
-        found = found.alias(policy=POLICY).filter(*self._plain(), *self._annotated(sight))
+        found = found.alias(policy=POLICY) if self.policy else found
+        found = found.filter(*self._plain(), *self._annotated(sight))
         veil = having(sight.veiled) if sight.veiled else Q(pk__in=[])
         if paid := list(self._paid(runs)):
             found = found.filter(*paid).exclude(veil)
@@ -98,18 +100,20 @@ class Find(Config):
             seen = Case(When(veil, then=None), default=F("reward"))
             order = seen.desc(nulls_last=True) if self.sort[0] == "-" else seen.asc(nulls_last=True)
             return found.order_by(order, "id")
-        return found.order_by(*([self.sort] if self.sort else ["-run_id", "id"]))
+        # A sum keeps the database from reading all in the index's order to find one task.
+        own = F("id") + 0 if self.task else "id"
+        return found.order_by(self.sort) if self.sort else found.order_by("-run_id", own)
 
     def _plain(self) -> Iterator[Q]:
         exact = {"policy": self.policy, "task_key": self.task.strip(), "stop": self.stop}
         yield Q(**{name: value for name, value in {**exact, "pk__in": self.ids}.items() if value})
         if self.flag:
             yield ~Q(flags="") if self.flag == "any" else Q(flags__contains=self.flag)
-        if self.q.strip():
-            yield Q(pk__in=search.matching(search.terms(self.q)).values("rollout"))
-        if self.tool.strip():
-            calls = search.matching([[search.Term([search.tool_word(self.tool)])]])
-            yield Q(pk__in=calls.values("rollout"))
+        yield from (Q(pk__in=search.matching(each).values("rollout")) for each in self.searches())
+
+    def searches(self) -> list[search.Query]:
+        words = [search.terms(self.q)] if self.q.strip() else []
+        return words + [[[search.Term([search.tool_word(self.tool)])]]] * bool(self.tool.strip())
 
     def _paid(self, runs: QuerySet[Run]) -> Iterator[Q]:
         if self.outcome in ("success", "failure"):
@@ -226,18 +230,26 @@ def rows(sight: Sight, rollouts: Iterable[Rollout], query: str = "") -> list[Row
 
 def _hits(rollouts: Sequence[Rollout], query: str) -> dict[int, tuple[list[Hit], int]]:
     wanted, numbers = search.terms(query), defaultdict(set)
-    matching = search.matching(wanted).filter(rollout__in=rollouts)
+    matching = search.matching_among(wanted, (rollout.pk for rollout in rollouts))
     for id_, number in matching.values_list("rollout_id", "step"):
         numbers[id_].add(number)
+    shown = {id_: sorted(own)[:SHOWN_HITS] for id_, own in numbers.items()}
+    steps = {
+        (step.rollout_id, step.number): step
+        for some in batches(shown, 100)
+        for step in Step.objects.filter(
+            Q(*(Q(rollout=id_, number__in=shown[id_]) for id_ in some), _connector=Q.OR)
+        ).order_by()
+    }
 
     def hit(rollout: Rollout, number: int) -> Hit:
-        stored: Any = Step.objects.filter(rollout=rollout, number=number).first()
+        stored = steps.get((rollout.pk, number))
         text = "\n".join(search.texts(stored.step)) if stored else rollout.opening.prompt
         return Hit(number, search.snippet(text, wanted))
 
     return {
         rollout.pk: (
-            [hit(rollout, number) for number in sorted(numbers[rollout.pk])[:SHOWN_HITS]],
+            [hit(rollout, number) for number in shown.get(rollout.pk, [])],
             max(0, len(numbers[rollout.pk]) - SHOWN_HITS),
         )
         for rollout in rollouts

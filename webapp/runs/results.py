@@ -1,8 +1,9 @@
 """A run's results as arrays, kept warm. Summaries, charts and filters all read these."""
 
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from django.db.models import Max
@@ -19,6 +20,7 @@ from webapp.runs import columns, packing
 from webapp.runs.models import Rollout, Run
 
 Texts = NDArray[np.object_]
+Made = TypeVar("Made")
 
 _FIELDS: dict[str, type] = {
     "id": np.int64,
@@ -68,6 +70,13 @@ class Results:
     characters: Ints
     flags: Texts
     is_view: bool = False  # under another reward than the run's own
+
+    def once(self, key: Hashable, make: Callable[[], Made]) -> Made:
+        """For what follows from these results alone, and so lasts as long as they do."""
+        made: dict[Hashable, Made] = vars(self).setdefault("_made", {})
+        if key not in made:
+            made[key] = make()
+        return made[key]
 
     @cached_property
     def scored(self) -> Flags:

@@ -26,17 +26,18 @@ WORD_CHARS = 24
 MOST_WORDS = 30  # in a query
 _UNSPACED = r"\u0e00-\u0e7f\u2e80-\u9fff\uf900-\ufaff"  # there, each character is a word
 _WORD = re.compile(rf"[^\W_{_UNSPACED}]+|[{_UNSPACED}](?<=\w)")
-_PLAIN_WORD = re.compile(r"[a-z0-9]+")
+_PLAIN = bytes(each if bytes([each]).isalnum() else 32 for each in range(256)).lower()
 
 Row = tuple[int, int, str]
 
 
 def words(text: str) -> list[str]:
     if text.isascii():
-        found = _PLAIN_WORD.findall(text.lower())
+        found = text.encode().translate(_PLAIN).decode().split()
     else:
         found = _WORD.findall(unicodedata.normalize("NFKC", text).casefold())
-    return [word[:WORD_CHARS] for word in found]
+    is_short = max(map(len, found), default=0) <= WORD_CHARS
+    return found if is_short else [word[:WORD_CHARS] for word in found]
 
 
 def tool_word(name: str) -> str:
@@ -59,8 +60,8 @@ def rows(rollout: int, trajectory: Trajectory) -> Iterator[Row]:
     for number, step in enumerate([Step(trajectory.prompt), *trajectory.steps]):
         found = words("\n".join(texts(step)))
         found += dict.fromkeys(tool_word(call.name) for call in step.tool_calls)
-        for batch in batches(found, ROW_WORDS):
-            yield rollout, number, f" {' '.join(batch)} "
+        for start in range(0, len(found), ROW_WORDS):
+            yield rollout, number, f" {' '.join(found[start : start + ROW_WORDS])} "
 
 
 def index(new: Iterable[Row]) -> None:
@@ -112,6 +113,17 @@ def matching(query: Query) -> QuerySet[Words]:
     return Words.objects.filter(Q(*map(_all_of, query), _connector=Q.OR))
 
 
+def matching_among(query: Query, rollouts: Iterable[int]) -> QuerySet[Words]:
+    """The same by reading, which for a few rollouts is quicker than a common word's index."""
+    tests = (Q(*map(_holds, wanted)) for wanted in query)
+    return Words.objects.filter(Q(*tests, _connector=Q.OR), rollout__in=list(rollouts))
+
+
+def _holds(term: Term) -> Q:
+    holds = Q(text__contains=f" {' '.join(term.words)}" + " " * (not term.is_start))
+    return ~holds if term.is_absent else holds
+
+
 def _all_of(wanted: list[Term]) -> Q:
     each = [
         (word, term.is_start and place == len(term.words))
@@ -128,10 +140,7 @@ def _all_of(wanted: list[Term]) -> Q:
         query = " & ".join(f"'{word}'" + ":*" * is_start for word, is_start in each)
         test = "array_to_tsvector(string_to_array(trim(text), ' ')) @@ %s::tsquery"
         found = Q(RawSQL(test, [query], BooleanField()))
-    for term in (term for term in wanted if term.words[1:] or term.is_absent):
-        holds = Q(text__contains=f" {' '.join(term.words)}" + " " * (not term.is_start))
-        found &= ~holds if term.is_absent else holds
-    return found
+    return Q(found, *(_holds(term) for term in wanted if term.words[1:] or term.is_absent))
 
 
 def snippet(text: str, query: Query, width: int = 200) -> list[str]:

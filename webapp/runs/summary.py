@@ -2,6 +2,7 @@
 
 from collections import Counter
 from datetime import datetime
+from typing import Any
 
 import numpy as np
 from pydantic import BaseModel, Field
@@ -113,12 +114,21 @@ def brief(run: Run) -> RunBrief:
 
 def summarise(run: Run) -> RunSummary:
     results = results_of(run)
+    return RunSummary(
+        **{**dict(brief(run)), **results.once("figures", lambda: _figures(results))},
+        validation=run.report if run.kind == Run.Kind.VALIDATION else None,
+        left_out=run.plan.get("left_out", []),
+    )
+
+
+def _figures(results: Results) -> dict[str, Any]:
     mean = estimate(results.rewards, results.tasks, results.reward.bounds)
     rates = {str(k): rate for k, rate in pass_rates(results.success, results.tasks).items()}
     # A live run may have moved on since its row was read, so these come from the arrays too.
     counts = {"scored": int(results.scored.sum()), "unscored": int(results.unscored.sum())}
-    return RunSummary(
-        **{**dict(brief(run)), **counts, "mean_reward": mean.mean},
+    return dict(
+        **counts,
+        mean_reward=mean.mean,
         standard_error=mean.standard_error,
         interval=mean.interval,
         successes=int(np.nansum(results.success)),
@@ -137,8 +147,6 @@ def summarise(run: Run) -> RunSummary:
         unscored_reasons=dict(Counter(results.reasons[results.unscored]).most_common(10)),
         parts=[_part(results, part) for part in results.reward.parts],
         labels=_labels(results),
-        validation=run.report if run.kind == Run.Kind.VALIDATION else None,
-        left_out=run.plan.get("left_out", []),
     )
 
 

@@ -2,15 +2,16 @@
 
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from botocore.exceptions import BotoCoreError, ClientError
 from django.conf import settings
 
-from environments.shelves import Shelf, Shelved
+from environments.shelves import Folder, Shelf, Shelved
 
 MOST_REMEMBERED = 50_000
+COPY_SECONDS = 6 * 3600  # for which a copy stays unused
 
 
 class Bucket(Shelf):
@@ -58,6 +59,32 @@ class Bucket(Shelf):
 
     def _at(self, name: str) -> dict[str, str]:
         return {"Bucket": self.bucket, "Key": self.prefix + name}
+
+
+class CopyingBucket(Bucket):
+    """For content that never changes. Without copies, each episode would fetch all its files."""
+
+    def __init__(self, storage: Any, kind: str, copies: Folder) -> None:
+        super().__init__(storage, kind)
+        self.copies, self._tidied = copies, float("-inf")
+
+    def read(self, name: str) -> bytes | None:
+        if self.copies.freshen(name) and (content := self.copies.read(name)):
+            return content
+        if content := super().read(name):
+            self._copy(name, content)
+        return content
+
+    def write(self, name: str, content: bytes) -> None:
+        super().write(name, content)
+        self._copy(name, content)
+
+    def _copy(self, name: str, content: bytes) -> None:
+        with suppress(OSError):
+            if time.monotonic() > self._tidied + COPY_SECONDS:
+                self._tidied = time.monotonic()
+                self.copies.drop_unused(COPY_SECONDS)
+            self.copies.write(name, content)
 
 
 @contextmanager

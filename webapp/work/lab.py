@@ -7,12 +7,16 @@ from django.conf import settings
 
 from environments.lab import Lab
 from environments.sandboxes.spec import SandboxSpec
+from environments.shelves import Shelf
 from webapp.work import storage
 
 
 @cache
 def lab() -> Lab:
-    return Lab(settings.DATA / "lab", hidden=settings.PRIVATE_FOLDERS, shelf=storage.shelf)
+    def shelf(kind: str) -> Shelf:
+        return storage.shelf(kind, with_copies=kind == "snapshots")
+
+    return Lab(settings.DATA / "lab", hidden=settings.PRIVATE_FOLDERS, shelf=shelf)
 
 
 def trouble() -> str:

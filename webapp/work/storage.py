@@ -4,6 +4,7 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
+from django.conf import settings
 from django.core.files.storage import FileSystemStorage, storages
 
 from environments.shelves import Folder, Shelf
@@ -14,12 +15,14 @@ KINDS = ("snapshots", "verdicts", "pins")
 
 
 @cache
-def shelf(kind: str) -> Shelf:
+def shelf(kind: str, with_copies: bool = False) -> Shelf:
     storage = storages["store"]
     if isinstance(storage, FileSystemStorage):
         return Folder(Path(storage.path(kind)))
-    from webapp.work.bucket import Bucket  # boto3 is an extra
+    from webapp.work.bucket import Bucket, CopyingBucket  # boto3 is an extra
 
+    if with_copies:
+        return CopyingBucket(storage, kind, Folder(settings.DATA / "lab" / "copies"))
     return Bucket(storage, kind)
 
 

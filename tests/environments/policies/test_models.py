@@ -162,3 +162,20 @@ def test_a_full_context_is_the_policy_s_doing_only_after_it_has_acted(standin):
     standin.respond = in_turn(full, tool_call("search", "{}"), full)
     assert play(standin).stop == Stop.ERROR
     assert play(standin).stop == Stop.TOKEN_LIMIT
+
+
+def test_a_proxy_and_openai_s_headers_come_from_the_environment(standin, monkeypatch):
+    for name in ("no_proxy", "NO_PROXY"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("http_proxy", standin.url.removesuffix("/v1"))
+    monkeypatch.setenv("OPENAI_ORG_ID", "ours")
+    monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", "X-Team: a:b\nnonsense")
+    play(standin)
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    play(standin)
+    through, direct = standin.requests
+    assert (through.path, direct.path) == (
+        f"{standin.url}/chat/completions",
+        "/v1/chat/completions",
+    )
+    assert (direct.headers["openai-organization"], direct.headers["x-team"]) == ("ours", "a:b")

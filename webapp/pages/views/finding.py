@@ -1,13 +1,14 @@
 """Finding rollouts across runs, and acting on what is found."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from django.contrib import messages
+from django.db.models import Max, Q
 from django.http import FileResponse, HttpResponse, QueryDict
 from django.http.response import HttpResponseBase
 from django.shortcuts import get_object_or_404, redirect, render
 from django.urls import reverse
-from pydantic import ValidationError
+from pydantic import BeforeValidator, ValidationError
 
 from environments.config import Config
 from environments.errors import InputError, explain
@@ -18,7 +19,16 @@ from webapp.accounts.models import Project, Role
 from webapp.pages import notes
 from webapp.pages.access import PageRequest, go, page
 from webapp.pages.lists import filter_from, filter_in, page_of, query_of
-from webapp.review import bulk, exporting, finding, queues, sampling, saved_views, taxonomy
+from webapp.review import (
+    browsing,
+    bulk,
+    exporting,
+    finding,
+    queues,
+    sampling,
+    saved_views,
+    taxonomy,
+)
 from webapp.review.annotations import Content
 from webapp.review.blinding import Sight
 from webapp.review.finding import Find, Id
@@ -27,6 +37,15 @@ from webapp.runs.models import Run, Step
 
 PAGE_SIZE = 25
 RUNS_OFFERED = 200
+
+
+def _page_number(given: str) -> int:
+    return max(1, int(given)) if given.isdecimal() and len(given) < 10 else 1
+
+
+class _Paging(Config):
+    page: Annotated[int, BeforeValidator(_page_number)] = 1
+    count: bool = False
 
 
 class _Export(Config):
@@ -52,12 +71,15 @@ def scope(project: Project, chosen: Find) -> dict[str, Any]:
         *runs.select_related("version__reward")[:RUNS_OFFERED],
         *runs.filter(pk=chosen.run or 0),
     ]
+    lately = project.runs.values("environment").annotate(last=Max("id")).order_by("-last")
+    is_offered = Q(pk__in=[row["environment"] for row in lately[:RUNS_OFFERED]], archived=False)
+    is_offered |= Q(pk=chosen.environment or 0)
     return {
         "filter": chosen,
         "plain": chosen.plain(),
         "here": query_of(chosen),
         "runs": list(dict.fromkeys(offered)),
-        "environments": project.environments.filter(archived=False).order_by("name"),
+        "environments": project.environments.filter(is_offered).order_by("name"),
     }
 
 
@@ -66,7 +88,10 @@ def find(request: PageRequest, project: Project) -> HttpResponse:
     chosen, context = Find(), dict[str, Any]()
     try:
         chosen = filter_from(request, Find)
-        found = chosen.apply(request.sight).prefetch_related("run__environment")
+        asked = filter_from(request, _Paging)
+        context["found"] = found = browsing.first(
+            chosen, request.sight, asked.page * PAGE_SIZE, asked.count
+        )
         context["page"] = shown = page_of(request, found, PAGE_SIZE)
         context["rows"] = finding.rows(request.sight, shown, chosen.q)
     except (InputError, ValidationError) as error:

@@ -16,6 +16,7 @@ from webapp.pages.access import PageRequest, page
 from webapp.pages.lists import filter_from, filter_in
 from webapp.pages.viewer import cut
 from webapp.pages.waterfall import curve, step_rewards, waterfall
+from webapp.review import browsing
 from webapp.review.finding import Find
 from webapp.runs import listing, playing
 from webapp.runs.models import Rollout
@@ -107,10 +108,11 @@ def replay(request: PageRequest, rollout: Rollout, under: str = "") -> HttpRespo
 def _neighbours(request: PageRequest, rollout: Rollout, asked: _View) -> dict[str, Any]:
     """The rollouts before and after it in a filtered or sorted list, or else the next tasks."""
     if asked.found:
-        found = filter_in(QueryDict(asked.found), Find).apply(request.sight)
-        return _around(
-            rollout, list(found.values_list("pk", flat=True)[:MOST_FOLLOWED]), found=asked.found
-        )
+        chosen = filter_in(QueryDict(asked.found), Find)
+        found = browsing.first(chosen, request.sight, 50)
+        if rollout.pk not in found.ids[:-1] and found.count != len(found.ids):
+            found = browsing.first(chosen, request.sight, MOST_FOLLOWED)
+        return _around(rollout, found.ids, found=asked.found)
     if not (among := asked.among):
         firsts = rollout.run.rollouts.filter(attempt=1).values_list("pk", flat=True)
         return {

@@ -1,6 +1,6 @@
 """The list of runs, and a run's page."""
 
-from dataclasses import dataclass
+from functools import cache, partial
 from typing import Any
 from urllib.parse import urlencode
 
@@ -9,19 +9,17 @@ from django.http import HttpResponse
 from django.shortcuts import redirect, render
 from django.urls import reverse
 
-from rewards.combine import known
-from rewards.groups import Groups
 from webapp.accounts.models import Project, Role
 from webapp.catalog import judges
 from webapp.catalog.models import Environment
-from webapp.pages import charts, studying
+from webapp.database import plain_rows
+from webapp.pages import charts, grid, studying
 from webapp.pages.access import PageRequest, go, page
 from webapp.pages.lists import filter_from, page_of
 from webapp.pages.progress import progress
 from webapp.pages.templatetags.display import colour
 from webapp.pages.views import auditing
 from webapp.review import exporting
-from webapp.review.finding import TRAJECTORY
 from webapp.runs import branching, control, listing
 from webapp.runs.models import Run
 from webapp.runs.results import Results, results_of
@@ -29,8 +27,6 @@ from webapp.runs.summary import RunSummary, summarise
 from webapp.studio import red_teaming, selection
 from webapp.studio.gaps import Reading, gaps
 
-GRID_CELLS = 1200
-TALLEST_COLUMN = 16  # larger groups are drawn as rows
 SHOWN_K = ("1", "2", "3", "4", "8", "16")
 _HAS_CONTROL = {"outcome", "groups", "stop", "task", "sort", "flag"}
 
@@ -69,9 +65,7 @@ def run(request: PageRequest, run: Run, under: str = "") -> HttpResponse:
     rewards = [run.under(each) for each in studying.versions(run.environment)]
     head: dict[str, Any] = {"run": run, "environment": run.environment, "rewards": rewards}
     head["exports"] = exporting.KINDS
-    head["annotations"] = request.sight.annotations.filter(
-        trajectory__in=run.rollouts.values(id_=TRAJECTORY)
-    ).count()
+    head["annotations"] = cache(partial(_annotation_count, request, run))
     if selection.lacking(run):
         readings = [Reading(selection.select([run]), run.reward.spec)]
         head["there"] = urlencode({"runs": run.pk, "reward": run.reward.slug})
@@ -84,12 +78,7 @@ def run(request: PageRequest, run: Run, under: str = "") -> HttpResponse:
         {
             "part": part,
             "figures": figures,
-            "chart": charts.histogram(
-                results.part_values(part.name),
-                part.range,
-                f"part-{colour(run.environment, part.name)}",
-                part.name,
-            ),
+            "chart": _histogram(results, part.name, f"part-{colour(run.environment, part.name)}"),
         }
         for part, figures in zip(reward.parts, summary.parts, strict=True)
     ]
@@ -108,7 +97,7 @@ def run(request: PageRequest, run: Run, under: str = "") -> HttpResponse:
         "widest_rate": rates[-1] if rates else None,
         "outcomes": ("success", "failure", "scored", "unscored", "open"),
         "settings_line": _settings_line(run, summary),
-        "total_chart": charts.histogram(results.rewards, reward.bounds, "accent"),
+        "total_chart": _histogram(results, "", "accent"),
         "pass_chart": charts.pass_curves(summary),
         "parts": parts,
         "filter": chosen,
@@ -117,7 +106,7 @@ def run(request: PageRequest, run: Run, under: str = "") -> HttpResponse:
         "has_groups": summary.groups < summary.rollouts,
         "page": shown,
         "rows": listing.listed(results, shown.object_list, run),  # type: ignore[arg-type]
-        **_grid(request, results),
+        **grid.shown(request, results, run),
     }
     if run.kind == Run.Kind.AUDIT and not run.view:
         context |= {"is_audit": True, **auditing.shown(run)}
@@ -131,6 +120,23 @@ def run(request: PageRequest, run: Run, under: str = "") -> HttpResponse:
             run.work, run.done, run.total, run.started, run.done_at_start
         )
     return render(request, "runs/run.html", context)
+
+
+def _histogram(results: Results, name: str, tint: str) -> Any:
+    """Of a part, or of the total."""
+
+    def make() -> Any:
+        if not name:
+            return charts.histogram(results.rewards, results.reward.bounds, tint)
+        part = results.reward.parts[results.reward.index(name)]
+        return charts.histogram(results.part_values(name), part.range, tint, name)
+
+    return results.once(("histogram", name, tint), make)
+
+
+def _annotation_count(request: PageRequest, run: Run) -> int:
+    annotated = np.array(plain_rows(request.sight.annotations.values_list("trajectory")))
+    return int(np.isin(annotated, results_of(run.under(None)).trajectories).sum())
 
 
 def _settings_line(run: Run, summary: RunSummary) -> str:
@@ -147,37 +153,6 @@ def _settings_line(run: Run, summary: RunSummary) -> str:
     if run.version.reward.spec.judged_parts:
         facts.append(f"{run.tokens_spent:,} tokens spent in all, with its judges")
     return " · ".join(facts)
-
-
-@dataclass(frozen=True)
-class _Cell:
-    id: int
-    state: str
-    reward: float | None
-    success: float | None
-    shade: int  # 0 to 100
-
-
-def _grid(request: PageRequest, results: Results) -> dict[str, Any]:
-    """One page of groups."""
-    groups = Groups(results.groups)
-    tallest = int(groups.sizes.max(initial=1))
-    shown = page_of(request, range(groups.count), max(1, min(120, GRID_CELLS // tallest)), "grid")
-    low, high = results.reward.bounds
-    shades = np.nan_to_num((results.rewards - low) / ((high - low) or 1) * 100).astype(int)
-
-    def cell(at: int) -> _Cell:
-        figures = known(results.rewards[at]), known(results.success[at])
-        return _Cell(int(results.ids[at]), results.states[at], *figures, int(shades[at]))
-
-    columns = [(results.task_keys[groups.first[n]], [*map(cell, groups.members(n))]) for n in shown]
-    longest = max((len(key) for key, _ in columns), default=0) if len(columns) <= 40 else 0
-    return {
-        "grid_column": min(110, max(26, 6 * longest)),
-        "grid": columns,
-        "grid_page": shown,
-        "grid_is_across": tallest > TALLEST_COLUMN,
-    }
 
 
 @page(Run, post=Role.EDITOR)
