@@ -14,6 +14,7 @@ PROJECT = [
     "models/new/",
     "team/",
     "tokens/",
+    "system/",
 ]
 ENVIRONMENT = [
     "",

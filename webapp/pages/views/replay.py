@@ -108,10 +108,10 @@ def replay(request: PageRequest, rollout: Rollout, under: str = "") -> HttpRespo
 def _neighbours(request: PageRequest, rollout: Rollout, asked: _View) -> dict[str, Any]:
     """The rollouts before and after it in a filtered or sorted list, or else the next tasks."""
     if asked.found:
-        chosen = filter_in(QueryDict(asked.found), Find)
-        found = browsing.first(chosen, request.sight, 50)
+        wanted = filter_in(QueryDict(asked.found), Find)
+        found = browsing.first(wanted, request.sight, 50)
         if rollout.pk not in found.ids[:-1] and found.count != len(found.ids):
-            found = browsing.first(chosen, request.sight, MOST_FOLLOWED)
+            found = browsing.first(wanted, request.sight, MOST_FOLLOWED)
         return _around(rollout, found.ids, found=asked.found)
     if not (among := asked.among):
         firsts = rollout.run.rollouts.filter(attempt=1).values_list("pk", flat=True)
