@@ -21,9 +21,9 @@ check: .venv/dev
 
 # Chromium from PATH; else Debian's, where we are root; else Playwright's own download.
 browser: .venv/dev
-	@command -v chromium >/dev/null || command -v chromium-browser >/dev/null \
-	  || { [ "$$(id -u)" = 0 ] && [ -f /etc/debian_version ] && ! grep -qi ubuntu /etc/os-release \
-	       && apt-get update -qq && apt-get install -y -qq --no-install-recommends chromium >/dev/null; } \
+	@for name in chromium-headless-shell chromium chromium-browser; do ! command -v $$name >/dev/null || exit 0; done; \
+	  { [ "$$(id -u)" = 0 ] && [ -f /etc/debian_version ] && ! grep -qi ubuntu /etc/os-release \
+	       && apt-get update -qq && apt-get install -y -qq --no-install-recommends chromium-headless-shell >/dev/null; } \
 	  || $(BIN)/playwright install chromium
 
 # Where Linux has neither bubblewrap nor Docker: install bubblewrap if we may, or else say how.

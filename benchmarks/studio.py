@@ -7,7 +7,6 @@ made-up replies, eight to a group, that a real run has stored and graded with si
 import argparse
 import json
 import random
-import shutil
 import statistics
 import sys
 import tempfile
@@ -92,7 +91,7 @@ def main():
     ):
         store_run(site, Path(name) / "large", arguments.rollouts)
         store_run(site, Path(name) / "small", arguments.regraded)
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        browser = chromium(playwright)
         page = browser.new_page(viewport={"width": 1440, "height": 900}, bypass_csp=True)
         loads, moves, regrades = [], [], []
         for repeat in range(arguments.repeats):  # each on a new server, with nothing in memory

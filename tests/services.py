@@ -1,4 +1,4 @@
-"""Private servers for a test or a benchmark: PostgreSQL, Redis, and a stand-in for S3."""
+"""What a test or a benchmark starts for itself: Chromium, PostgreSQL, Redis, a stand-in for S3."""
 
 import logging
 import os
@@ -20,6 +20,14 @@ from tests.samples import wait_for
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as listener:
         return listener.getsockname()[1]
+
+
+def chromium(playwright):
+    """The lightest on the path, or else Playwright's own."""
+    names = ("chromium-headless-shell", "chromium", "chromium-browser")
+    quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
+    path = next(filter(None, map(shutil.which, names)), None)
+    return playwright.chromium.launch(executable_path=path, args=quiet)
 
 
 class Postgres:

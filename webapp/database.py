@@ -17,6 +17,8 @@ from environments import jsondata
 
 Item = TypeVar("Item")
 
+MESSAGE_CHARS = 250_000
+
 _turns, _own = threading.Semaphore(6), threading.local()
 
 
@@ -52,9 +54,8 @@ def insert_rows(
     names = ", ".join(map(connection.ops.quote_name, columns))
     marks = ", ".join(["%s"] * len(columns))
     ending = " ON CONFLICT DO NOTHING" if skip_existing else ""
-    _execute(
-        f"INSERT INTO {model._meta.db_table} ({names}) VALUES ({marks}){ending}", rows, at_once
-    )
+    start = f"INSERT INTO {model._meta.db_table} ({names}) VALUES "
+    _execute(f"({marks})", rows, at_once, start, ending)
 
 
 def update_rows(
@@ -73,10 +74,32 @@ def plain_rows(values: models.QuerySet[Any, Any]) -> list[tuple[Any, ...]]:
     return []
 
 
-def _execute(statement: str, rows: Iterable[Sequence[Any]], at_once: int = 10_000) -> None:
-    with connection.cursor() as cursor:
-        for batch in batches(rows, at_once):
-            cursor.executemany(statement, batch)
+def _execute(
+    each: str, rows: Iterable[Sequence[Any]], at_once: int = 10_000, start: str = "", end: str = ""
+) -> None:
+    """`each` is the SQL for one row: a whole statement, or one of a list after `start`.
+
+    On PostgreSQL `executemany` is a pipeline, and a process that froze in the middle of one would
+    keep its locks for ever. So the rows go in whole messages, between which the timeout runs.
+    """
+    with connection.cursor() as cursor, connection.wrap_database_errors:
+        if connection.vendor == "sqlite":
+            for batch in batches(rows, at_once):
+                cursor.executemany(start + each + end, batch)
+        else:
+            for texts in _messages(cursor.mogrify(each, row) for row in rows):
+                cursor.execute(start + ("," if start else ";").join(texts) + end)
+
+
+def _messages(texts: Iterable[str]) -> Iterator[list[str]]:
+    batch, size = [], 0
+    for text in texts:
+        batch.append(text)
+        if (size := size + len(text)) > MESSAGE_CHARS:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
 
 
 class DatabaseThread:

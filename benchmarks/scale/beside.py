@@ -1,6 +1,5 @@
 """The same work in Rewardlab and in Inspect. They take turns, since the machine's speed varies."""
 
-import shutil
 import statistics
 import subprocess
 import time
@@ -11,7 +10,7 @@ from playwright.sync_api import Error, sync_playwright
 from benchmarks.scale.rig import INSPECT, spread, verdict
 from tests.installation import PASSWORD, Installation
 from tests.samples import wait_for
-from tests.services import free_port
+from tests.services import chromium, free_port
 
 MANY = 10_000
 
@@ -52,7 +51,7 @@ def latency(rig):
 def opening(rig):
     """From asking for the address until the figures and the first rows are drawn."""
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        browser = chromium(playwright)
         found = {_our_page: [], _their_page: []}
         for opener in [_our_page] if rig.is_alone else found:
             with rig.scratch() as folder:

@@ -1,12 +1,12 @@
 """Chromium against `rewardlab up`. Each test file gets a new installation."""
 
-import shutil
 
 import pytest
 from axe_playwright_python.sync_playwright import Axe
 from playwright.sync_api import Locator, expect, sync_playwright
 
 from tests.installation import PASSWORD, Installation
+from tests.services import chromium
 
 expect.set_options(timeout=60_000)
 
@@ -41,10 +41,8 @@ def site(tmp_path_factory, request):
 
 @pytest.fixture(scope="module")
 def browser():
-    quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
     with sync_playwright() as playwright:
-        path = shutil.which("chromium") or shutil.which("chromium-browser")
-        yield playwright.chromium.launch(executable_path=path, args=quiet)
+        yield chromium(playwright)
 
 
 def sign_up(page, link, name):

@@ -53,7 +53,9 @@ def test_a_training_is_handed_out_watched_and_opened(site, open_page, tmp_path):
     page.mouse.click(box["x"] + box["width"] / 2, box["y"] + box["height"] / 2)
     expect(page.get_by_role("heading", level=1)).to_have_text("Step 4")
     page.get_by_label("Tasks").select_option("train")
-    expect(page.get_by_text("Not kept")).to_have_count(2)
+    expect(page.get_by_text("Not kept")).to_have_count(4)
     assert serious_faults(page) == {}
-    page.get_by_role("link", name="3 · 2").click()
-    expect(page.get_by_role("heading", level=1)).to_have_text("Task 3 · attempt 2")
+    kept = page.get_by_role("link", name=" · 2")
+    task = kept.inner_text().split()[0]
+    kept.click()
+    expect(page.get_by_role("heading", level=1)).to_have_text(f"Task {task} · attempt 2")

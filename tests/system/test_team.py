@@ -188,21 +188,29 @@ def test_kill_9_of_the_leader_or_a_helper(team, standin, role):
     assert_all_right(team, run, 48, 1)
 
 
-def test_a_worker_frozen_inside_a_transaction_blocks_nobody_and_writes_nothing(
-    team, standin, held_run
-):
-    sleeper = team.holder_of(f"run:{held_run}")
+def test_a_worker_frozen_inside_a_transaction_blocks_nobody_and_writes_nothing(team, standin):
+    """Its steps are more than a socket holds, so it may be frozen while it is sending them."""
+
+    def respond(request):
+        answer = f"\nA: {int(request.prompt.split()[2]) + 1}"
+        return models.reply("So" * 500_000 + answer)
+
+    standin.hold_after(0, respond)
+    run = launch(team, connect(team, standin), 4, concurrency=4)
+    wait_for(lambda: len(standin.requests) == 4)
+    sleeper = team.holder_of(f"run:{run}")
     with psycopg.connect(team.variables["DATABASE_URL"]) as database:
-        database.execute(f"SELECT 1 FROM runs_run WHERE id = {held_run} FOR UPDATE")
+        database.execute("LOCK TABLE runs_step IN SHARE MODE")
         standin.gate.set()
-        wait_for(lambda: team.sql("SELECT 1 FROM pg_stat_activity WHERE wait_event_type = 'Lock'"))
+        wait_for(lambda: team.sql("SELECT 1 FROM pg_stat_activity WHERE wait_event = 'relation'"))
         sleeper.send_signal(signal.SIGSTOP)
+        wait_for(lambda: psutil.Process(sleeper.pid).status() == psutil.STATUS_STOPPED)
     try:
-        wait_for(lambda: scored(team, held_run) == 200)
+        wait_for(lambda: scored(team, run) == 4)
     finally:
         sleeper.send_signal(signal.SIGCONT)
     wait_for(lambda: team.doing().get(sleeper) == [])
-    assert_all_right(team, held_run)
+    assert_all_right(team, run, 4, 1)
 
 
 def test_redis_is_restarted_empty(team, standin, servers, held_run):

@@ -241,7 +241,10 @@ ROUTES = {  # a role, or a role and a body that the route accepts
     "connections/{connection}/test/": {"post": E},
 }
 METHODS = ("get", "post", "put", "patch", "delete")
-VISITORS = (*RANKS, "outsider", "signed out")
+VISITORS = [
+    pytest.param(name, marks=[] if name == A else pytest.mark.either_database)
+    for name in (*RANKS, "outsider", "signed out")
+]
 
 
 def allows(need, visitor):

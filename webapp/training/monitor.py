@@ -76,7 +76,7 @@ class Curves(TrainingBrief):
     )
 
 
-class Member(BaseModel):
+class Contender(BaseModel):
     rollout: int | None = Field(description="Null where its trajectory was not kept.")
     reward: float | None
     advantage: float | None = Field(description="GRPO's, as TRL computes it.")
@@ -98,7 +98,7 @@ class StepGroup(BaseModel):
     prompt: str = Field(description="Its start.")
     name: str
     dead: bool
-    members: list[Member]
+    members: list[Contender]
 
 
 class Stretch(Config):
@@ -194,7 +194,7 @@ def shown(training: Training, groups: Iterable[Group]) -> list[StepGroup]:
     kept = {row[:2]: row[2:] for row in rollouts.values_list("group", "attempt", "id", "excerpt")}
     tasks = task_store.find_stored(training.version, (group.task_key for group in groups))
 
-    def members(group: Group) -> Iterable[Member]:
+    def members(group: Group) -> Iterable[Contender]:
         samples = group.samples
         rewards = np.array([sample.reward for sample in samples], dtype=float)
         gains = advantages(rewards, np.zeros(len(samples), dtype=np.int64))
@@ -202,7 +202,7 @@ def shown(training: Training, groups: Iterable[Group]) -> list[StepGroup]:
             rollout, reply = kept.get((group.number, attempt), (None, ""))
             own = {"flags": sample.flags.split(), "rollout": rollout, "excerpt": reply}
             parts = dict(zip(names, sample.values, strict=True))
-            yield Member.model_validate(
+            yield Contender.model_validate(
                 {**sample._asdict(), **own, "parts": parts, "advantage": known(gain)}
             )
 

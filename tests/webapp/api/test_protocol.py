@@ -12,6 +12,7 @@ from tests.samples import BREVITY, REWARD
 from webapp.api import urls
 
 
+@pytest.mark.either_database
 def test_the_openapi_schema_is_valid_and_complete():
     output = io.StringIO()
     call_command("spectacular", "--validate", "--fail-on-warn", stdout=output)

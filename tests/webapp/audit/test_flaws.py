@@ -4,7 +4,7 @@ import pytest
 
 from tests.webapp.audit.flawed import FLAWS, TWINS
 
-pytestmark = pytest.mark.usefixtures("lab")
+pytestmark = [pytest.mark.usefixtures("lab"), pytest.mark.either_database]
 
 
 @pytest.mark.parametrize("flaw", FLAWS, ids=lambda flaw: flaw.name)

@@ -10,7 +10,7 @@ from tests.rewards.test_humaneval import MANIFEST as HUMANEVAL
 from tests.samples import REWARD, ROOT, WHOLE
 from webapp.catalog import environments
 
-pytestmark = pytest.mark.usefixtures("lab")
+pytestmark = [pytest.mark.usefixtures("lab"), pytest.mark.either_database]
 
 
 @pytest.fixture

@@ -268,7 +268,6 @@ def test_a_zip_for_the_file_tree(editor, environment):
     with zipfile.ZipFile(packed, "w") as archive:
         for name in (
             "project/a.py",
-            "project/../../up.py",
             "__MACOSX/x",
             "project/.DS_Store",
             "project/.git/HEAD",
@@ -282,7 +281,9 @@ def test_a_zip_for_the_file_tree(editor, environment):
 
     assert unpack(packed.getvalue())["files"] == {
         "a.py": "x\r\n",
-        "up.py": "x\r\n",
         "raw": {"base64": "AA=="},
     }
     assert "not a zip file" in unpack(b"no")["error"]
+    with zipfile.ZipFile(packed, "a") as archive:
+        archive.writestr("project/../../up.py", "x")
+    assert "up.py" in unpack(packed.getvalue())["error"]

@@ -203,6 +203,7 @@ def test_only_rollouts_in_flight_show_as_running_and_a_wait_says_its_cause(
     assert (counts(run), run.trouble) == (("cancelled", 0, 20), "")
 
 
+@pytest.mark.either_database
 def test_slow_grading_is_stored_as_it_goes_and_can_be_cancelled(make_environment, launch, working):
     tasks = [Task(id=n, prompt="?", reference="a" * 60 + "!") for n in range(100)]
     endless = {"parts": [{"name": "slow", "grader": {"type": "regex", "pattern": "^(a+)+$"}}]}

@@ -115,6 +115,7 @@ def test_precision_and_recall_by_field(make_environment, launch, work, api):
     assert api("get", f"runs/{run.pk}/rollouts/", {"part": "f", "field": "a"})["count"] == 1
 
 
+@pytest.mark.either_database
 def test_the_examples_are_loaded_once_and_without_a_sandbox_some_wait(project, work, monkeypatch):
     monkeypatch.setattr(examples.lab, "trouble", lambda: "There is no sandbox.")
     examples.load(project)
