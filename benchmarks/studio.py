@@ -18,6 +18,7 @@ from playwright.sync_api import expect, sync_playwright
 sys.path.insert(0, str(Path(__file__).parent.parent))
 from tests.browser.conftest import sign_up
 from tests.installation import Installation
+from tests.services import chromium
 
 GROUP_SIZE = 8
 ENVIRONMENT = """

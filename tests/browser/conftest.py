@@ -1,6 +1,5 @@
 """Chromium against `rewardlab up`. Each test file gets a new installation."""
 
-
 import pytest
 from axe_playwright_python.sync_playwright import Axe
 from playwright.sync_api import Locator, expect, sync_playwright
