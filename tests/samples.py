@@ -58,10 +58,10 @@ def grade(type_, reply, target=None, columns=None, **settings):
 
 def wait_for(condition, seconds=90):
     """The limit only keeps a broken test from hanging."""
-    deadline = time.monotonic() + seconds
+    began = time.monotonic()
     while not (result := condition()):
-        assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.05)
+        assert (waited := time.monotonic() - began) < seconds, "it never happened"
+        time.sleep(min(1, 0.05 + waited / 8))  # asking takes CPU from what is waited for
     return result
 
 

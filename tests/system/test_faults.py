@@ -85,7 +85,7 @@ def test_a_worker_paused_past_its_lease_cannot_write(installation, standin, star
     installation.pause_outside_a_transaction(sleeper)
     standin.gate.set()
     installation.start("worker")
-    wait_for(lambda: scored(installation) > 150)
+    wait_for(lambda: scored(installation) == TASKS * GROUP)
     sleeper.send_signal(signal.SIGCONT)
     assert command.wait(120) == 0
     sleeper.terminate()

@@ -158,7 +158,7 @@ def test_environments(example, tmp_path):
 
 def test_uploads_of_tasks_attempts_and_annotations(api, environment, recorded, work):
     run = recorded(environment, {1: ["A: 2", "A: 3"]})
-    first, second = run.rollouts.values_list("id", flat=True)
+    first, second = run.rollouts.order_by("id").values_list("id", flat=True)
     labels = [
         {"rollout": first, "verdict": "success", "step": 1, "text": "Good.", "author": "model"},
         {"rollout": first, "rival": second, "preference": "A", "labels": ["Other"]},
