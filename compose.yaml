@@ -10,6 +10,7 @@ x-rewardlab: &rewardlab
   environment:
     DATABASE_URL: postgres://rewardlab:${POSTGRES_PASSWORD:?see docs/deployment.md}@postgres/rewardlab
     BROKER_URL: redis://redis
+    REWARDLAB_PUBLIC_URL: ${REWARDLAB_PUBLIC_URL:-http://localhost:${PORT:-8000}}
   init: true
   restart: unless-stopped
   stop_grace_period: 30s

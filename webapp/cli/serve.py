@@ -52,7 +52,7 @@ def _start(arguments: Namespace) -> socket.socket:
     project = install.prepare()
     secret = people.setup_secret()
     if secret and settings.LOAD_EXAMPLES:
-        examples.load(project)
+        examples.load(project, workers_are_apart=arguments.command == "web")
     name = "localhost" if host in _EVERYWHERE else f"[{host}]" if ":" in host else host
     settings.ALLOWED_HOSTS += [name, socket.gethostname()] if host in _EVERYWHERE else [name]
     address = f"http://{name}:{listener.getsockname()[1]}"

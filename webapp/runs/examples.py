@@ -15,14 +15,14 @@ from webapp.runs.launching import Launch, launch
 from webapp.work import lab
 
 
-def load(project: Project) -> None:
-    """Does nothing in a project that has had them."""
+def load(project: Project, workers_are_apart: bool = False) -> None:
+    """Only once for a project. Workers that run apart are taken to have sandboxes."""
     if project.has_examples:
         return
     folders = [Folder.open(path) for path in sorted(settings.ASSETS.glob(f"examples/*/{MANIFEST}"))]
     folders.sort(key=lambda folder: folder.manifest.harness.has_world)  # the quick ones first
     read = [environments.read_folder(project, folder) for folder in folders]
-    has_sandbox = not lab.trouble()
+    has_sandbox = workers_are_apart or not lab.trouble()
     with transaction.atomic():
         if not Project.objects.filter(pk=project.pk, has_examples=False).update(has_examples=True):
             return
