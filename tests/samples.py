@@ -60,7 +60,8 @@ def wait_for(condition, seconds=90):
     """The limit only keeps a broken test from hanging."""
     began = time.monotonic()
     while not (result := condition()):
-        assert (waited := time.monotonic() - began) < seconds, "it never happened"
+        waited = time.monotonic() - began
+        assert waited < seconds, "it never happened"
         time.sleep(min(1, 0.05 + waited / 8))  # asking takes CPU from what is waited for
     return result
 

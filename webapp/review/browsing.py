@@ -15,7 +15,6 @@ from webapp.runs import search
 from webapp.runs.models import Rollout, Words
 
 FEW_STEPS = 100_000  # among no more than these, all is counted
-ALWAYS_COUNTED = 2000  # matches of a filter that has no search
 STRIDE, SAMPLE, MOST_READ = 200, 600, 5000  # rollouts
 
 
@@ -23,37 +22,43 @@ STRIDE, SAMPLE, MOST_READ = 200, 600, 5000  # rollouts
 class Found:
     ids: list[int]  # the first ones
     count: int | None  # None where there are more than those
+    skipped: int = 0  # before those
 
     @property
     def is_uncounted(self) -> bool:
         return self.count is None
 
     def __len__(self) -> int:
-        return len(self.ids) if self.count is None else self.count
+        return self.skipped + len(self.ids) if self.count is None else self.count
 
     def __getitem__(self, part: slice) -> list[Rollout]:
-        ids = self.ids[part]
+        ids = self.ids[part.start - self.skipped : part.stop - self.skipped]
         rollouts = Rollout.objects.prefetch_related("run__environment").in_bulk(ids)
         return [rollouts[id_] for id_ in ids if id_ in rollouts]
 
 
-def first(chosen: Find, sight: Sight, wanted: int, must_count: bool = False) -> Found:
-    """It holds more than `wanted` ids, or else all."""
+def first(
+    chosen: Find, sight: Sight, wanted: int, must_count: bool = False, skip: int = 0
+) -> Found:
+    """It reaches past the first `wanted`, or else to the end. It may leave out `skip` of them."""
     must_count = must_count or Words.objects.aggregate(n=Max("id", default=0))["n"] <= FEW_STEPS
     found = _by_reading(chosen, sight, wanted) if chosen.searches() and not must_count else None
     if found is not None:
         return found
     matching = chosen.apply(sight)
-    most = None if chosen.searches() else max(wanted, ALWAYS_COUNTED) + 1
-    if len(ids := _ids(matching, most)) != most:
-        return Found(ids, len(ids))
-    return Found(ids, None if chosen.part and not must_count else matching.count())
+    if not chosen.searches():
+        ids = _ids(matching[skip : wanted + 1])
+        if skip + len(ids) > wanted:
+            return Found(ids, None if chosen.part and not must_count else matching.count(), skip)
+        if ids or not skip:
+            return Found(ids, skip + len(ids), skip)
+    return Found(ids := _ids(matching), len(ids))
 
 
 def _by_reading(chosen: Find, sight: Sight, wanted: int) -> Found | None:
     """None where the words are too rare for that."""
     others = chosen.model_copy(update={"q": "", "tool": ""})
-    candidates, found, read = _ids(others.apply(sight), MOST_READ + 1), list[int](), 0
+    candidates, found, read = _ids(others.apply(sight)[: MOST_READ + 1]), list[int](), 0
     for ids in batches(candidates[:MOST_READ], STRIDE):
         read += len(ids)
         for query in chosen.searches():
@@ -69,5 +74,5 @@ def _by_reading(chosen: Find, sight: Sight, wanted: int) -> Found | None:
     return Found(found, len(found)) if read == len(candidates) else None
 
 
-def _ids(rollouts: QuerySet[Rollout], most: int | None) -> list[int]:
-    return [row[0] for row in plain_rows(rollouts.values_list("pk")[:most])]
+def _ids(rollouts: QuerySet[Rollout]) -> list[int]:
+    return [row[0] for row in plain_rows(rollouts.values_list("pk"))]

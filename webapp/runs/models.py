@@ -199,7 +199,10 @@ class Rollout(models.Model):
     class Meta:
         constraints = [models.UniqueConstraint("run", "group", "attempt", name="one_rollout")]
         indexes = [
-            models.Index(fields=["run", "state", "id"], name="rollout_by_state"),
+            # With the results in it, counting and sorting by them read no row.
+            models.Index(
+                fields=["run", "state", "id", "reward", "success"], name="rollout_by_state"
+            ),
             models.Index(fields=["-run", "id"], name="rollout_as_found"),
             models.Index(fields=["run", "task_key"], name="rollout_by_task"),
             # Or deleting a recorded attempt would scan every rollout.

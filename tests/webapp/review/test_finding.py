@@ -1,12 +1,14 @@
 import csv
 import io
 import json
+import random
 
 import pytest
 from pyarrow import parquet
 
 from tests.agents import call
 from tests.samples import chat
+from webapp.review import browsing
 from webapp.runs import control, search
 from webapp.runs.models import Run, Words
 
@@ -52,6 +54,29 @@ def test_search_finds_the_same_on_every_database(bring, api, monkeypatch):
     }
     assert {q: [ids.index(n) for n in found(api, q=q[:500])] for q in wanted} == wanted
     assert "letters or digits" in api("get", "rollouts/", {"q": "%_"}, 400)["detail"]
+
+
+def test_the_pages_of_a_large_project_hold_what_the_api_finds(
+    bring, api, editor, project, monkeypatch
+):
+    """There, common words are found by reading, and not all is counted."""
+    for name, value in {"FEW_STEPS": 0, "STRIDE": 10, "SAMPLE": 20, "MOST_READ": 80}.items():
+        monkeypatch.setattr(browsing, name, value)
+    chance, words = random.Random(0), ["the"] * 9 + ["of"] * 4 + ["offer", "rare"]
+    texts = (" ".join(chance.choices(words, k=3)) for _ in range(100))
+    bring([chat(f"Q{n}", text, reward=chance.randrange(4)) for n, text in enumerate(texts)])
+    searches = ["the", "rare", "of*", '"the of"', "the NOT of", "rare OR of", "nothing"]
+    uncounted = 0
+    for chosen in [*({"q": q} for q in searches), {}, {"low": 1, "sort": "-reward"}]:
+        wanted, listed = found(api, **chosen), []
+        for number in range(1, 6):
+            shown = editor.get(f"/projects/{project.pk}/find/", {**chosen, "page": number}).context
+            count, page = shown["page"].paginator.count, shown["page"]
+            uncounted += shown["found"].is_uncounted
+            assert count <= len(wanted) if shown["found"].is_uncounted else count == len(wanted)
+            listed += [row.rollout.pk for row in shown["rows"] if page.number == number]
+        assert listed == wanted, chosen
+    assert uncounted
 
 
 def test_a_hit_names_its_step_and_a_deleted_run_leaves_the_index(

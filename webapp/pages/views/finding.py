@@ -3,6 +3,7 @@
 from typing import Annotated, Any, Literal
 
 from django.contrib import messages
+from django.core.paginator import Paginator
 from django.db.models import Max, Q
 from django.http import FileResponse, HttpResponse, QueryDict
 from django.http.response import HttpResponseBase
@@ -18,7 +19,7 @@ from rewards.audit.flags import MEANINGS
 from webapp.accounts.models import Project, Role
 from webapp.pages import notes
 from webapp.pages.access import PageRequest, go, page
-from webapp.pages.lists import filter_from, filter_in, page_of, query_of
+from webapp.pages.lists import filter_from, filter_in, query_of
 from webapp.review import (
     browsing,
     bulk,
@@ -89,10 +90,11 @@ def find(request: PageRequest, project: Project) -> HttpResponse:
     try:
         chosen = filter_from(request, Find)
         asked = filter_from(request, _Paging)
+        end = asked.page * PAGE_SIZE
         context["found"] = found = browsing.first(
-            chosen, request.sight, asked.page * PAGE_SIZE, asked.count
+            chosen, request.sight, end, asked.count, end - PAGE_SIZE
         )
-        context["page"] = shown = page_of(request, found, PAGE_SIZE)
+        context["page"] = shown = Paginator(found, PAGE_SIZE).get_page(asked.page)
         context["rows"] = finding.rows(request.sight, shown, chosen.q)
     except (InputError, ValidationError) as error:
         context["refusal"] = explain(error).replace("low:", "“from”").replace("high:", "“to”")
