@@ -36,6 +36,13 @@ class Shelf(ABC):
     @abstractmethod
     def remove(self, name: str) -> None: ...
 
+    def remove_older(self, name: str, moment: float) -> Shelved | None:
+        """What it removed, if that was last written before `moment`."""
+        if (found := self.look(name)) and found.written < moment:
+            self.remove(name)
+            return found
+        return None
+
     @abstractmethod
     def __iter__(self) -> Iterator[Shelved]: ...
 
@@ -75,6 +82,17 @@ class Folder(Shelf):
     def remove(self, name: str) -> None:
         (self.path / name).unlink(missing_ok=True)
 
+    def remove_older(self, name: str, moment: float) -> Shelved | None:
+        """It is moved aside for the last look. Whoever wants it after that writes it anew."""
+        path, aside = self.path / name, f"{name}.{os.urandom(8).hex()}"
+        with suppress(FileNotFoundError):
+            if path.stat().st_mtime < moment:
+                path.rename(self.path / aside)
+                if found := super().remove_older(aside, moment):
+                    return found._replace(name=name)
+                (self.path / aside).rename(path)
+        return None
+
     def drop_unused(self, seconds: float) -> None:
         """For a folder of copies, which are freshened as they are used."""
         for each in self:
@@ -82,6 +100,10 @@ class Folder(Shelf):
                 self.remove(each.name)
 
     def __iter__(self) -> Iterator[Shelved]:
-        for parent, _, names in os.walk(self.path):
+        def fail(error: OSError) -> None:
+            if not isinstance(error, FileNotFoundError):
+                raise error
+
+        for parent, _, names in os.walk(self.path, onerror=fail):
             within = Path(parent).relative_to(self.path)
             yield from filter(None, (self.look(str(within / name)) for name in names))

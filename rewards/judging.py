@@ -88,6 +88,7 @@ class Bench:
         self.lab, self.endpoints, self.patience = lab, endpoints, patience
         self.may_ask = True  # or else only cached verdicts are given, and the rest skipped
         self.uses_cache = True  # or else every request is sent, though an equal one was before
+        self.gate = model.Gate()  # for a limit that other benches share
         self.tokens = 0
         self.unusable = ""  # why no more is asked, such as a refused key
         self._failures: dict[Address, int | None] = {}  # None once it has given a verdict
@@ -188,7 +189,7 @@ class Bench:
                 endpoint = self.endpoints[address]
                 self._models[address, sampling] = model.connect(endpoint, sampling, self.patience)
             replies: list[dict[str, Any]] = []
-            async with self._places:
+            async with self._places, self.gate.place():
                 found = await self._until_readable(
                     self._models[address, sampling], judge, request, order, replies
                 )

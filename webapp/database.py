@@ -9,9 +9,13 @@ from contextlib import contextmanager, suppress
 from itertools import islice
 from typing import Any, TypeVar
 
+from django.conf import settings
 from django.core.exceptions import EmptyResultSet
 from django.db import connection, connections, models
+from django.db.backends.base.base import BaseDatabaseWrapper
+from django.db.backends.signals import connection_created
 from django.db.models.expressions import RawSQL
+from django.dispatch import receiver
 
 from environments import jsondata
 
@@ -20,6 +24,16 @@ Item = TypeVar("Item")
 MESSAGE_CHARS = 250_000
 
 _turns, _own = threading.Semaphore(6), threading.local()
+
+
+@receiver(connection_created)
+def _set_up_session(connection: BaseDatabaseWrapper, **_: Any) -> None:
+    """A process that freezes in a transaction must not keep its locks, and no query of ours is long
+    enough for compiling it to pay. As options of the connection, PgBouncer would refuse these."""
+    if connection.vendor == "postgresql":
+        patience = f"idle_in_transaction_session_timeout = {settings.LEASE_SECONDS * 4000:.0f}"
+        with connection.cursor() as cursor:
+            cursor.execute(f"SET {patience}; SET jit = off")
 
 
 class JsonText(models.Field):
@@ -145,6 +159,13 @@ def aside() -> Iterator[None]:
 def _let_go() -> None:
     if connection.settings_dict["OPTIONS"].get("pool") and not connection.in_atomic_block:
         connection.close()
+
+
+def is_full(error: Exception) -> bool:
+    """Unlike after a lost connection, it is then certain that nothing was committed."""
+    cause = error.__cause__
+    codes = getattr(cause, "sqlite_errorname", None), getattr(cause, "sqlstate", None)
+    return "SQLITE_FULL" in codes or "53100" in codes
 
 
 def lock(name: str) -> None:

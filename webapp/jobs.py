@@ -17,6 +17,7 @@ from django.db.models import QuerySet
 
 from environments import pool
 from rewards import grading
+from webapp import health
 from webapp.catalog import generating, scoring, uploads
 from webapp.review import asking, bringing
 from webapp.runs import control, driver, helping
@@ -24,15 +25,13 @@ from webapp.runs.models import Run
 from webapp.studio import auditing, measurer, measuring, red_teaming, testing
 from webapp.training import grading as training_grading
 from webapp.training import host, stepping
-from webapp.work import broker, clearing, errands, lab, leases, storage, workers
+from webapp.work import broker, clearing, errands, lab, leases, workers
 
 logger = logging.getLogger(__name__)
 
-REAP_SECONDS = 30
+REAP_SECONDS, EXAMINE_SECONDS = 30, 5
 
 _busy: set[str] = set()
-_sandbox_trouble = ""
-_facts: dict[str, Any] = {}
 _lock = threading.Lock()
 
 
@@ -120,7 +119,9 @@ def _pass_on(done: str) -> None:
 
 def _has_room(work: str) -> bool:
     (kind, _, number), busy = work.partition(":"), _busy.copy()
-    if kind not in JOBS or (kind == helping.KIND and f"run:{number}" in busy):
+    if kind not in JOBS or health.stands_back.is_set():
+        return False
+    if kind == helping.KIND and f"run:{number}" in busy:
         return False
     taken = sum(other.startswith(f"{kind}:") for other in busy)
     return work not in busy and taken < JOBS[kind].places
@@ -129,6 +130,7 @@ def _has_room(work: str) -> bool:
 def serve() -> None:
     """Be a worker until a signal ends it."""
     keeper = threading.Thread(target=_keep_house, daemon=True)
+    health.stands_back.set()  # until its first report
 
     def start(**_: Any) -> None:
         grading.warm_up()
@@ -157,11 +159,11 @@ def serve() -> None:
 
 def _keep_house() -> None:
     """What the sweep finds is done here, so work goes on while the broker is down."""
+    health.is_examined.wait(EXAMINE_SECONDS)
     with ThreadPoolExecutor(THREADS, "swept") as threads:
         while not workers.stopping.is_set():
             with _outliving("The sweep"):
-                facts = _facts | {"work": sorted(_busy.copy()), **lab.usage()}
-                workers.report(workers.name_of(os.getpid()), _sandbox_trouble, facts)
+                health.report({"work": sorted(_busy.copy()), **lab.usage()})
                 for work in list(filter(_has_room, unheld()))[:THREADS]:
                     threads.submit(_swept, work)
                 uploads.discard_stale()
@@ -178,14 +180,10 @@ def _swept(work: str) -> None:
 
 def _tend() -> None:
     """In a thread of its own, since a stalled Docker engine must not stop the heartbeat."""
-    global _sandbox_trouble
     while not workers.stopping.is_set():
         with _outliving("The reaper"):
-            _sandbox_trouble = lab.trouble()
+            health.examine()
             lab.lab().reap()
-            before, _facts["store_trouble"] = _facts.get("store_trouble"), storage.trouble()
-            if _facts["store_trouble"] not in ("", before):
-                logger.warning("This worker has trouble. %s", _facts["store_trouble"])
         connection.close()
         workers.stopping.wait(REAP_SECONDS)
 

@@ -111,13 +111,7 @@ if DATABASES["default"]["ENGINE"].endswith("sqlite3"):
         "PRAGMA cache_size=-131072; PRAGMA journal_size_limit=67108864",
     }
 else:
-    DATABASES["default"]["OPTIONS"] = {
-        "connect_timeout": 10,
-        # A process that freezes in a transaction must not keep its locks. No query of ours is
-        # long enough for compiling it to pay.
-        "options": f"-c idle_in_transaction_session_timeout={LEASE_SECONDS * 4:g}s -c jit=off",
-        **DATABASES["default"].get("OPTIONS", {}),
-    }
+    DATABASES["default"].setdefault("OPTIONS", {}).setdefault("connect_timeout", 10)
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 TIME_ZONE = "UTC"
 USE_I18N = False

@@ -38,6 +38,8 @@ class WorkerState(BaseModel):
     sandbox_places: int = 0
     sandbox_trouble: str = ""
     store_trouble: str = ""
+    key_trouble: str = ""
+    stands_back: bool = Field(False, description="It takes no work, since another lacks less.")
     disk_free: int | None = Field(None, description="Bytes, where its data folder is.")
     disk_size: int | None = None
 

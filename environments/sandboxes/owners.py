@@ -26,7 +26,8 @@ class Owner:
             if not named.read_text():
                 named.write_text(uuid.uuid4().hex[:12])
             # Not from its path, which is the same in all containers that share a Docker engine.
-            self.home_name = named.read_text()
+            # The inode tells a copy of the folder from its original.
+            self.home_name = f"{named.read_text()}{named.stat().st_ino:x}"
 
     @property
     def folder(self) -> Path:

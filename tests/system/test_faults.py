@@ -188,7 +188,7 @@ def test_a_run_outlasts_a_full_disk_under_the_database(site, standin):
     wait_for(lambda: "disk is full" in site.log.read_text())
     ballast.unlink()
     summary = team.ended(site, run)
-    assert (summary["scored"], summary["successes"]) == (100, 100)
+    assert (summary["scored"], summary["successes"], len(standin.requests)) == (100, 100, 100)
 
 
 def test_a_rollout_that_kills_its_worker_every_time_is_given_up_on_and_no_other(site, standin):

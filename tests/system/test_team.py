@@ -121,6 +121,28 @@ def test_a_connection_s_limit_holds_over_workers_and_a_small_run_gets_its_share(
     assert ended(team, large)["state"] == "cancelled"
 
 
+def test_judges_keep_to_the_run_s_concurrency_over_workers(team, standin):
+    crowd, connection = Crowd(0.2), connect(team, standin)
+    standin.respond = lambda r: (crowd if '"seal"' in r.prompt else models.solve)(r)
+    judge = {"type": "rubric", "model": "wise", "connection": connection["name"]}
+    reward = {"parts": [{"name": "good", "grader": judge | {"criteria": ["It answers"]}}]}
+    run = launch(team, connection, 200, reward, concurrency=8)
+    assert (ended(team, run)["scored"], holders(team, run), crowd.most) == (200, 2, 8)
+
+
+def test_a_worker_that_is_set_up_wrongly_says_so_and_leaves_the_work_to_others(team, standin):
+    connection = connect(team, standin, key="sk-secret")
+    wrong = {"DATA": team.folder / "stray", "STORE": team.folder / "other", "SECRET_KEY": "x" * 50}
+    stray = team.start("worker", **{f"REWARDLAB_{k}": str(v) for k, v in wrong.items()})
+    [shown] = wait_for(lambda: [w for w in team.api("system/")["workers"] if w["stands_back"]])
+    assert "REWARDLAB_STORE" in shown["store_trouble"]
+    assert connection["name"] in shown["key_trouble"]
+    standin.respond = Crowd(0.2)
+    assert_all_right(team, launch(team, connection, 200))
+    stray.terminate()
+    assert stray.wait(60) == 0
+
+
 def act(command):
     """A model that runs one command, and then says that it is done."""
 

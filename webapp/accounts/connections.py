@@ -155,9 +155,10 @@ def check(connection: Connection) -> Check:
     return Check(True, f"It answered {quoted(step.content)} in {step.seconds or 0:.1f} s.")
 
 
-def with_unreadable_keys() -> list[str]:
-    names = []
-    for connection in Connection.objects.filter(listed=True).exclude(encrypted_key=""):
+def with_unreadable_keys(with_variables: bool = False) -> list[str]:
+    """In this process."""
+    names, found = [], Connection.objects.filter(listed=True)
+    for connection in found if with_variables else found.exclude(encrypted_key=""):
         try:
             _key(connection)
         except PolicyUnusable:

@@ -42,6 +42,8 @@ def write(path: Path, tell: Tell = lambda _: None) -> Manifest:
     """The app may go on meanwhile. What the tables refer to is in the store before they do."""
     if path.exists():
         raise InputError(f"{path} exists already")
+    if trouble := storage.trouble():
+        raise InputError(f"the backup would lack the snapshots. {trouble}")
     draft, graph = path.with_name(f"{path.name}.part"), MigrationExecutor(connection).loader.graph
     manifest = Manifest(format=FORMAT, migrations=graph.leaf_nodes(), rows={}, last_ids={})
     try:

@@ -16,9 +16,11 @@ from rewards.judging import Bench
 from webapp.accounts import connections
 from webapp.accounts.models import Connection
 from webapp.catalog import judges
+from webapp.runs import helping
 from webapp.runs.launching import Launch
 from webapp.runs.ledger import Ledger
 from webapp.runs.models import Run
+from webapp.work.allowances import Allowance
 
 USER_SAMPLING = model.Sampling(max_tokens=4096)
 _SCRIPTED: dict[str, Callable[[], Policy]] = {
@@ -66,6 +68,8 @@ def bench(run: Run, launch: Launch) -> Bench:
     except InputError as error:
         raise PolicyUnusable(str(error)) from error
     made.uses_cache = run.kind != Run.Kind.AUDIT  # which asks whether a verdict repeats
+    if run.kind in helping.SHARED:
+        made.gate = Allowance(f"{run.work} judges", launch.concurrency)
     return made
 
 

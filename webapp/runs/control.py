@@ -9,6 +9,7 @@ from django.utils import timezone
 from environments.errors import InputError
 from environments.trajectory import Stop
 from rewards.measurement import Status
+from webapp import database
 from webapp.catalog.models import Recording
 from webapp.runs.models import Measurement, Rollout, Run, Step, Words
 from webapp.work import broker, clearing, leases, workers
@@ -51,9 +52,15 @@ def put_back(rollouts: QuerySet[Rollout], **changes: Any) -> int:
     return rollouts.update(state=Rollout.State.PENDING, reason="", **changes)
 
 
+def take_turn_to_end(run: Run) -> None:
+    """Before any row is locked. Two who revoked each other's leases would deadlock."""
+    database.lock(f"ending {run.work}")
+
+
 @transaction.atomic
 def end(run: Run, state: str, reason: str = "") -> None:
     """Rollouts that are still open become unscored, so that a retry picks them up."""
+    take_turn_to_end(run)
     leases.revoke(run.work)
     if touch(
         active().filter(pk=run.pk), state=Run.State.FINISHED, ended=timezone.now(), trouble=""
@@ -68,6 +75,7 @@ def end(run: Run, state: str, reason: str = "") -> None:
 
 @transaction.atomic
 def cancel(run: Run) -> None:
+    take_turn_to_end(run)
     if run.kind == Run.Kind.TRAINING:  # one that is finished goes on if more arrives
         touch(Run.objects.filter(pk=run.pk, state=Run.State.FINISHED), state=Run.State.RUNNING)
     end(run, Run.State.CANCELLED, "The run was cancelled.")
@@ -112,6 +120,7 @@ def _reopen(run: Run, rivals: QuerySet[Rollout]) -> None:
 @transaction.atomic
 def delete(run: Run) -> None:
     """Hide it now. A worker removes its rows, which for a large run takes many transactions."""
+    take_turn_to_end(run)
     leases.revoke(run.work)
     Run.objects.filter(pk=run.pk).update(deleted=True)
     broker.hint(run.work)

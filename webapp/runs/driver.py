@@ -251,7 +251,7 @@ class _Driver:
         except asyncio.CancelledError:
             self.in_hand -= 1
             raise
-        self.quick += time.monotonic() < began + 3 * self.tick
+        self.quick += time.monotonic() < began + 3 * self.tick and not played.trajectory.error
         job.trajectory, job.examined = played.trajectory, played.examined
         job.log = job.log or played.log
         self._on_played(job.rollout, job.trajectory)

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
+from django.db import transaction
 from django.db.models import F, Q, QuerySet
 from django.utils import timezone
 
@@ -23,7 +24,7 @@ from webapp.catalog.models import RecordedAttempt, StoredTask
 from webapp.database import among, insert_rows, update_rows
 from webapp.runs import columns, control, rows, search, trajectories
 from webapp.runs.models import Action, Rollout, Run, Step
-from webapp.work import leases
+from webapp.work import leases, workers
 from webapp.work.leases import Hold, LeaseLost
 
 MOST_CRASHES = 5
@@ -106,8 +107,10 @@ class Ledger:
         return trajectory.Step.from_plain(found.body) if found else None
 
     def end(self, state: str, reason: str) -> None:
-        with self.held.writing():
-            control.end(self.run, state, reason)
+        with transaction.atomic():
+            control.take_turn_to_end(self.run)
+            with self.held.writing():
+                control.end(self.run, state, reason)
 
     def exchange(
         self,
@@ -136,23 +139,30 @@ class Ledger:
         word_rows = [row for job, played in ended for row in search.rows(job.rollout, played)]
         measurement_rows = [row for job in graded for row in _measurement_rows(job)]
         rewards = [row[1] for row in rollout_rows if row[1] is not None]
-        with self._writing(
-            scored=F("scored") + len(rewards),
-            unscored=F("unscored") + len(graded) - len(rewards),
-            reward_sum=F("reward_sum") + sum(rewards),
-            tokens_spent=F("tokens_spent")
-            + judge_tokens
-            + sum(step.tokens for _, _, step in steps),
-        ):
-            update_rows(Rollout, ("state", "stop"), running_rows)
-            insert_rows(Step, rows.STEP_COLUMNS, step_rows)
-            columns.insert(measurement_rows)
-            search.index(word_rows)
-            update_rows(Rollout, rows.ROLLOUT_COLUMNS, rollout_rows)
-            claimed = self._claim(min(want, MOST_CLAIMED)) if want else []
-            if self.run.token_limit is not None:
-                spent = Run.objects.filter(pk=self.run.pk).values_list("tokens_spent", flat=True)
-                self.tokens_spent = spent.get()
+
+        def write() -> list[Any]:
+            with self._writing(
+                scored=F("scored") + len(rewards),
+                unscored=F("unscored") + len(graded) - len(rewards),
+                reward_sum=F("reward_sum") + sum(rewards),
+                tokens_spent=F("tokens_spent")
+                + judge_tokens
+                + sum(step.tokens for _, _, step in steps),
+            ):
+                update_rows(Rollout, ("state", "stop"), running_rows)
+                insert_rows(Step, rows.STEP_COLUMNS, step_rows)
+                columns.insert(measurement_rows)
+                search.index(word_rows)
+                update_rows(Rollout, rows.ROLLOUT_COLUMNS, rollout_rows)
+                claimed = self._claim(min(want, MOST_CLAIMED)) if want else []
+                if self.run.token_limit is not None:
+                    spent = Run.objects.filter(pk=self.run.pk).values_list(
+                        "tokens_spent", flat=True
+                    )
+                    self.tokens_spent = spent.get()
+            return claimed
+
+        claimed = workers.once_there_is_room(write)
         return list(self._jobs(claimed)) if claimed else []
 
     def _claim(self, count: int) -> list[Any]:

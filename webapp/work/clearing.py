@@ -9,6 +9,7 @@ import re
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime, timedelta
+from functools import partial
 
 from django.apps import apps
 from django.conf import settings
@@ -18,7 +19,6 @@ from django.db.models import Min, QuerySet
 from django.db.models.functions import Now
 from django.utils import timezone
 
-from environments.shelves import Shelved
 from environments.snapshots import DIGEST, StoreFailed
 from webapp.database import batches, plain_rows
 from webapp.work import storage, workers
@@ -47,6 +47,8 @@ def due() -> QuerySet[Stock]:
 def clear(_: int, held: Hold) -> None:
     if not due().exists():
         return
+    # Or one who wakes late could still store steps that refer to what is freed here.
+    Lease.objects.filter(expires__lte=Now()).exclude(work=WORK).delete()
     now, horizon = _horizon()
     served, figures = list(_ripe(horizon).values_list("pk", flat=True)), {}
     try:
@@ -85,19 +87,13 @@ def _clear(now: datetime, horizon: datetime, held: Hold) -> dict[str, int]:
         if earliest < each.written < latest and not is_shared:
             old.add(each.name)
 
-    def remove(name: str) -> Shelved | None:
-        if (found := shelf.look(name)) and found.written < latest:  # else it is in use again
-            shelf.remove(name)
-            return found
-        return None
-
     freed = 0
     with ThreadPoolExecutor(8) as pool:
         for digest in _in_use(pool, held) if old else ():
             old.discard(f"{digest[:2]}/{digest[2:]}")
         for batch in batches(old, ROWS):
             _check(held)
-            gone = list(filter(None, pool.map(remove, batch)))
+            gone = list(filter(None, pool.map(partial(shelf.remove_older, moment=latest), batch)))
             files, freed = files - len(gone), freed + sum(each.size for each in gone)
     return {"files": files, "size": size - freed, "freed": freed}
 

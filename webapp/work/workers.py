@@ -1,15 +1,23 @@
 """Which workers are alive."""
 
+import logging
 import socket
 import threading
+from collections.abc import Callable
 from datetime import timedelta
-from typing import Any
+from typing import Any, TypeVar
 
+from django.db import OperationalError
 from django.db.models import QuerySet
 from django.db.models.functions import Now
 
 from environments.errors import InputError
+from webapp import database
 from webapp.work.models import Worker
+
+logger = logging.getLogger(__name__)
+
+Result = TypeVar("Result")
 
 BEAT_SECONDS = 2.0
 POLL_SECONDS = 0.02  # for work that someone is waiting for
@@ -53,3 +61,14 @@ def sandbox_trouble() -> str:
 
 def alive() -> QuerySet[Worker]:
     return Worker.objects.filter(seen__gt=Now() - timedelta(seconds=5 * BEAT_SECONDS))
+
+
+def once_there_is_room(write: Callable[[], Result]) -> Result:
+    """Try a transaction again while the database's disk is full. Its results were paid for."""
+    while True:
+        try:
+            return write()
+        except OperationalError as error:
+            if not database.is_full(error) or stopping.wait(BEAT_SECONDS):
+                raise
+            logger.warning("Results wait until they can be stored: %s", error)

@@ -3,15 +3,18 @@ import os
 import shutil
 import time
 from datetime import timedelta
+from pathlib import Path
 
 import pytest
 from django.db.migrations.recorder import MigrationRecorder
 from django.utils import timezone
 
+from environments.errors import InputError
 from environments.snapshots import SnapshotMissing
 from tests import standin as models
 from tests.agents import bash, task_with
 from webapp import system
+from webapp.backup import archive
 from webapp.runs import control
 from webapp.work import clearing, leases, storage
 from webapp.work.lab import lab
@@ -112,6 +115,27 @@ def test_what_is_put_again_during_the_look_stays(clear, monkeypatch):
     assert (holds(b"old, and wanted again"), holds(b"old")) == (True, False)
 
 
+def test_what_is_put_again_just_before_its_removal_stays(clear, monkeypatch):
+    def rename(path, target, real=Path.rename):
+        if path.name == digest[2:]:
+            lab().store.put(b"wanted again")
+        return real(path, target)
+
+    digest = lab().store.put(b"wanted again")
+    monkeypatch.setattr(Path, "rename", rename)
+    clearing.ask()
+    clear()
+    assert holds(b"wanted again")
+
+
+def test_a_worker_that_slept_through_a_clearing_can_no_longer_write(clear):
+    with leases.hold("run:1") as held:
+        Lease.objects.update(taken=timezone.now() - 2 * HOUR, expires=timezone.now() - HOUR)
+        clearing.ask()
+        clear()
+        assert not held.renew()
+
+
 def test_nothing_of_another_database_is_freed(clear, person, project):
     lab().store.put(b"theirs")
     clearing.ask()
@@ -127,10 +151,12 @@ def test_nothing_of_another_database_is_freed(clear, person, project):
     assert not holds(b"theirs")
 
 
-def test_a_process_with_the_wrong_store_says_so_and_frees_nothing(clear):
+def test_a_process_with_the_wrong_store_says_so_and_frees_and_backs_up_nothing(clear, tmp_path):
     lab().store.put(b"in the wrong store")
     shutil.rmtree(lab().folder / "databases")
     clearing.ask()
     clear()
     assert holds(b"in the wrong store")
     assert "REWARDLAB_STORE" in system.state().store.trouble
+    with pytest.raises(InputError, match="would lack the snapshots"):
+        archive.write(tmp_path / "lab.zip")

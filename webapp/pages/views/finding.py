@@ -1,6 +1,6 @@
 """Finding rollouts across runs, and acting on what is found."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, cast
 
 from django.contrib import messages
 from django.core.paginator import Paginator
@@ -94,7 +94,8 @@ def find(request: PageRequest, project: Project) -> HttpResponse:
         context["found"] = found = browsing.first(
             chosen, request.sight, end, asked.count, end - PAGE_SIZE
         )
-        context["page"] = shown = Paginator(found, PAGE_SIZE).get_page(asked.page)
+        pages: Paginator[Any] = Paginator(cast(Any, found), PAGE_SIZE)
+        context["page"] = shown = pages.get_page(asked.page)
         context["rows"] = finding.rows(request.sight, shown, chosen.q)
     except (InputError, ValidationError) as error:
         context["refusal"] = explain(error).replace("low:", "“from”").replace("high:", "“to”")

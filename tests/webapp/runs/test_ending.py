@@ -1,0 +1,35 @@
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+from django.db import connection
+
+from webapp.runs import control
+from webapp.runs.ledger import Ledger
+from webapp.work import leases
+
+
+def test_a_cancel_that_meets_a_worker_s_end_does_not_deadlock(environment, launch, monkeypatch):
+    run, is_ending = launch(environment), threading.Event()
+
+    def slowly(work, revoke=leases.revoke):
+        if not is_ending.is_set():
+            is_ending.set()
+            time.sleep(0.3)
+        revoke(work)
+
+    def cancel():
+        is_ending.wait(30)
+        control.cancel(run)
+        connection.close()
+
+    monkeypatch.setattr(leases, "revoke", slowly)
+    with (
+        leases.hold(leases.helper_of(run.work)),
+        leases.hold(run.work) as held,
+        ThreadPoolExecutor() as pool,
+    ):
+        cancelled = pool.submit(cancel)
+        Ledger(run, held).end("failed", "The key was refused.")
+        cancelled.result()
+    assert (run.state, run.unscored) == ("failed", 3)

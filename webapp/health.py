@@ -1,0 +1,47 @@
+"""What this worker lacks. It leaves all work to others for as long as one of them lacks less.
+
+Otherwise it would fail each rollout at once, and so take most of a run from those who can do it.
+"""
+
+import logging
+import os
+import threading
+from typing import Any
+
+from environments.text import listed
+from webapp.accounts import connections
+from webapp.work import lab, storage, workers
+
+logger = logging.getLogger(__name__)
+
+is_examined, stands_back = threading.Event(), threading.Event()
+_troubles: dict[str, str] = {}
+
+
+def examine() -> None:
+    """It may take long, where a Docker engine or a store stalls."""
+    try:
+        _note(sandbox_trouble=lab.trouble())
+        _note(store_trouble=storage.trouble())
+    finally:
+        is_examined.set()
+
+
+def report(facts: dict[str, Any]) -> None:
+    names = connections.with_unreadable_keys(with_variables=True)
+    _note(key_trouble=f"It cannot read the API key of {listed(names)}." if names else "")
+    troubles = _troubles.copy()
+    faults = len(names) + sum(bool(troubles.get(f"{of}_trouble")) for of in ("sandbox", "store"))
+    name = workers.name_of(os.getpid())
+    others = workers.alive().exclude(name=name).values_list("facts", flat=True)
+    is_worse = bool(faults) and any(each.get("faults", 0) < faults for each in others)
+    (stands_back.set if is_worse else stands_back.clear)()
+    facts = facts | troubles | {"faults": faults, "stands_back": is_worse}
+    workers.report(name, facts.pop("sandbox_trouble", ""), facts)
+
+
+def _note(**troubles: str) -> None:
+    for name, trouble in troubles.items():
+        if trouble not in ("", _troubles.get(name)) and name != "sandbox_trouble":
+            logger.warning("This worker has trouble. %s", trouble)
+    _troubles.update(troubles)
