@@ -26,7 +26,8 @@ def task_list(request: PageRequest, environment: Environment) -> HttpResponse:
     chosen, head = filter_from(request, tasks.TaskFilter), environment.head
     if request.method == "POST":
         return _edit_many(request, environment, chosen)
-    entries = chosen.apply(head).values(
+    shown = page_of(request, chosen.apply(head).values_list("pk", flat=True))
+    shown.object_list = head.entries.filter(pk__in=list(shown.object_list)).values(
         "key",
         "stored__split",
         "stored__tags",
@@ -39,7 +40,7 @@ def task_list(request: PageRequest, environment: Environment) -> HttpResponse:
     context = {
         "environment": environment,
         "filter": chosen,
-        "page": page_of(request, entries),
+        "page": shown,
         "misfits": checks.misfits(head, head.reward.spec),
         "overview": tasks.overview(head) if waits else None,
     }
