@@ -92,8 +92,8 @@ class Installation:
         process = self.start(command, "--port", 0)
         wait_for(lambda: "Ctrl-C" in self.log.read_text() or process.poll() is not None)
         assert process.poll() is None, self.log.read_text()
-        self.url, *setup = re.findall(r"https?://\S+", self.log.read_text())
-        self.url, self.setup_link = self.url.rstrip("/"), next(iter(setup), None)
+        self.url = re.search(r"(http://[^/]+)/,? and keeps", self.log.read_text())[1]
+        self.setup_link = next(iter(re.findall(r"\S+/setup/\S+", self.log.read_text())), None)
         wait_for(lambda: self.fetch("/healthz")[0] == (200 if command == "up" else 503))
         return process
 

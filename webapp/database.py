@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 from django.conf import settings
 from django.core.exceptions import EmptyResultSet
-from django.db import connection, connections, models
+from django.db import InterfaceError, OperationalError, connection, connections, models
 from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.backends.signals import connection_created
 from django.db.models.expressions import RawSQL
@@ -166,6 +166,13 @@ def is_full(error: Exception) -> bool:
     cause = error.__cause__
     codes = getattr(cause, "sqlite_errorname", None), getattr(cause, "sqlstate", None)
     return "SQLITE_FULL" in codes or "53100" in codes
+
+
+def is_outage(error: Exception) -> bool:
+    """SQLite also calls a faulty query an operational error."""
+    if connection.vendor == "sqlite":
+        return is_full(error) or "BUSY" in getattr(error.__cause__, "sqlite_errorname", "")
+    return isinstance(error, OperationalError | InterfaceError)
 
 
 def lock(name: str) -> None:

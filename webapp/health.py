@@ -1,4 +1,4 @@
-"""What this worker lacks. It leaves all work to others for as long as one of them lacks less.
+"""What this worker lacks. It leaves all work to others while one lacks less, or its store is wrong.
 
 Otherwise it would fail each rollout at once, and so take most of a run from those who can do it.
 """
@@ -7,6 +7,8 @@ import logging
 import os
 import threading
 from typing import Any
+
+from django.db import connection
 
 from environments.text import listed
 from webapp.accounts import connections
@@ -35,6 +37,8 @@ def report(facts: dict[str, Any]) -> None:
     name = workers.name_of(os.getpid())
     others = workers.alive().exclude(name=name).values_list("facts", flat=True)
     is_worse = bool(faults) and any(each.get("faults", 0) < faults for each in others)
+    # With SQLite the store can hardly be another's, only lost, and then work must go on.
+    is_worse |= bool(troubles.get("store_trouble")) and connection.vendor != "sqlite"
     (stands_back.set if is_worse else stands_back.clear)()
     facts = facts | troubles | {"faults": faults, "stands_back": is_worse}
     workers.report(name, facts.pop("sandbox_trouble", ""), facts)

@@ -141,7 +141,7 @@ def serve() -> None:
     def stop(**_: Any) -> None:
         workers.stopping.set()
 
-    signals.worker_ready.connect(start)
+    signals.worker_init.connect(start)  # not when it is ready, which waits for the broker
     signals.worker_shutting_down.connect(stop)
     options = ["--pool=threads", f"--concurrency={THREADS}", "--loglevel=WARNING"]
     without = ["--without-gossip", "--without-mingle", "--without-heartbeat"]

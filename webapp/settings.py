@@ -1,5 +1,6 @@
 """Settings. docs/deployment.md lists the environment variables."""
 
+import warnings
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,12 @@ from environments.errors import InputError
 from webapp import datafolder
 
 env = environ.Env()
+
+
+def _need(module: str, what: str, extra: str) -> None:
+    if not find_spec(module):
+        raise InputError(f"{what} needs an extra: pip install '.[{extra}]'")
+
 
 PACKAGE = Path(__file__).resolve().parent
 ASSETS = PACKAGE if (PACKAGE / "templates").is_dir() else PACKAGE.parent  # a wheel, or a checkout
@@ -36,6 +43,10 @@ if PUBLIC_URL.lower().startswith("https:"):  # behind a proxy that ends TLS
     SECURE_HSTS_INCLUDE_SUBDOMAINS = SECURE_HSTS_PRELOAD = True
 
 BROKER_URL = env.str("BROKER_URL", default="")
+if BROKER_URL:
+    if BROKER_URL.partition("://")[0] not in ("redis", "rediss", "redis+socket"):
+        raise InputError("BROKER_URL should be like redis://host")
+    _need("redis", "Redis", "redis")
 CLEAR_SECONDS = env.float("REWARDLAB_CLEAR_SECONDS", default=60.0)
 LOAD_EXAMPLES = env.bool("REWARDLAB_EXAMPLES", default=True)
 LEASE_SECONDS = env.float("REWARDLAB_LEASE_SECONDS", default=15.0)
@@ -75,6 +86,7 @@ MIDDLEWARE = [
     "django.contrib.messages.middleware.MessageMiddleware",
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
     "axes.middleware.AxesMiddleware",
+    "webapp.pages.middleware.DatabaseOutage",
 ]
 ROOT_URLCONF = "webapp.urls"
 TEMPLATES = [
@@ -99,10 +111,18 @@ TEMPLATES = [
 ]
 
 DATABASES: dict[str, dict[str, Any]] = {
-    "default": env.db_url("DATABASE_URL")
-    if env.str("DATABASE_URL", default="")
-    else {"ENGINE": "django.db.backends.sqlite3", "NAME": DATA / "rewardlab.sqlite3"}
+    "default": {"ENGINE": "django.db.backends.sqlite3", "NAME": DATA / "rewardlab.sqlite3"}
 }
+if env.str("DATABASE_URL", default=""):
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            DATABASES["default"] = env.db_url("DATABASE_URL")
+        if not DATABASES["default"].get("ENGINE", "").endswith(("sqlite3", "postgresql")):
+            raise ValueError
+    except ValueError as error:
+        raise InputError(
+            "DATABASE_URL should be like postgres://user:password@host/name"
+        ) from error
 if DATABASES["default"]["ENGINE"].endswith("sqlite3"):
     DATABASES["default"]["OPTIONS"] = {
         "transaction_mode": "IMMEDIATE",
@@ -111,6 +131,7 @@ if DATABASES["default"]["ENGINE"].endswith("sqlite3"):
         "PRAGMA cache_size=-131072; PRAGMA journal_size_limit=67108864",
     }
 else:
+    _need("psycopg_pool", "PostgreSQL", "postgres")
     DATABASES["default"].setdefault("OPTIONS", {}).setdefault("connect_timeout", 10)
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 TIME_ZONE = "UTC"
@@ -161,8 +182,7 @@ STORAGES: dict[str, dict[str, Any]] = {
     "staticfiles": {"BACKEND": "django.contrib.staticfiles.storage.StaticFilesStorage"}
 }
 if STORE.lower().startswith("s3://"):
-    if not find_spec("storages"):
-        raise InputError("a store in S3 needs the extra: pip install '.[s3]'")
+    _need("storages", "a store in S3", "s3")
     _bucket, _, _prefix = STORE[len("s3://") :].partition("/")
     for _alias, _within in (("store", _prefix), ("default", f"{_prefix.rstrip('/')}/uploads")):
         _options = {"bucket_name": _bucket, "location": _within.strip("/")}

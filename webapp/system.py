@@ -39,7 +39,7 @@ class WorkerState(BaseModel):
     sandbox_trouble: str = ""
     store_trouble: str = ""
     key_trouble: str = ""
-    stands_back: bool = Field(False, description="It takes no work, since another lacks less.")
+    stands_back: bool = Field(False, description="Because of its trouble, it takes no work.")
     disk_free: int | None = Field(None, description="Bytes, where its data folder is.")
     disk_size: int | None = None
 

@@ -50,6 +50,21 @@ def test_bad_input_exits_2_with_a_one_line_cause(installation, folder, arguments
     assert cause in done.stderr
 
 
+@pytest.mark.parametrize(
+    ("command", "name", "value"),
+    [
+        ("web", "DATABASE_URL", "foo"),
+        ("web", "DATABASE_URL", "postgres://host:port/name"),
+        ("worker", "BROKER_URL", "reddis://host"),
+        ("check", "REWARDLAB_PUBLIC_URL", "lab.example.org"),
+    ],
+)
+def test_a_mistyped_setting_is_named(new_installation, command, name, value):
+    done = new_installation.call(command, **{name: value})
+    assert (done.returncode, done.stderr.count("\n")) == (2, 1)
+    assert done.stderr.startswith(f"rewardlab: {name} should be like")
+
+
 def test_run_works_on_a_new_data_folder_and_prints_what_the_api_gives(
     new_installation, folder, standin
 ):

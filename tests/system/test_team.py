@@ -242,10 +242,13 @@ def test_redis_is_restarted_empty(team, standin, servers, held_run):
         standin.gate.set()
         meanwhile = launch(team, connect(team, standin), 5)
         assert team.api("system/")["broker_trouble"]
+        assert_all_right(team, held_run)
         assert_all_right(team, meanwhile, 5)
+        team.workers[0].terminate()  # a worker can also be restarted meanwhile
+        assert team.workers[0].wait(60) == 0
+        team.have_workers(2)
     finally:
         redis.start()
-    assert_all_right(team, held_run)
     assert len(standin.requests) == 205
     wait_for(lambda: [c["cmd"] for c in redis.client.client_list()].count("brpop") == 2)
     assert not team.api("system/")["broker_trouble"]
@@ -256,6 +259,10 @@ def test_postgresql_is_restarted(team, standin, servers, held_run):
     try:
         standin.gate.set()
         wait_for(lambda: "waits until the database" in team.log.read_text())
+        status, answer = team.fetch(
+            "/api/v1/runs/", None, {"Authorization": f"Bearer {team.token}"}
+        )
+        assert (status, b'{"detail": "The database' in answer) == (503, True)
     finally:
         servers[0].start()
     assert_all_right(team, held_run)

@@ -41,7 +41,9 @@ class Manifest(BaseModel):
 def write(path: Path, tell: Tell = lambda _: None) -> Manifest:
     """The app may go on meanwhile. What the tables refer to is in the store before they do."""
     if path.exists():
-        raise InputError(f"{path} exists already")
+        raise InputError(f"{path} exists already; name a new file, such as lab.zip")
+    if not path.parent.is_dir():
+        raise InputError(f"there is no folder {path.parent}")
     if trouble := storage.trouble():
         raise InputError(f"the backup would lack the snapshots. {trouble}")
     draft, graph = path.with_name(f"{path.name}.part"), MigrationExecutor(connection).loader.graph

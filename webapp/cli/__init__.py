@@ -110,7 +110,10 @@ def main() -> None:
     if first not in ours and not first.startswith("-"):
         from django.core.management import execute_from_command_line
 
-        execute_from_command_line(sys.argv)
+        try:
+            execute_from_command_line(sys.argv)
+        except InputError as error:
+            refuse(str(error))
         return
     arguments = parser.parse_args(sys.argv[1:] or [first])
     module, _, function = arguments.handler.partition(":")

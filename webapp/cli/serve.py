@@ -56,7 +56,10 @@ def _start(arguments: Namespace) -> socket.socket:
     name = "localhost" if host in _EVERYWHERE else f"[{host}]" if ":" in host else host
     settings.ALLOWED_HOSTS += [name, socket.gethostname()] if host in _EVERYWHERE else [name]
     address = f"http://{name}:{listener.getsockname()[1]}"
-    print(f"Rewardlab is at {address}/ and keeps its data in {settings.DATA}")
+    place = (
+        f"{settings.PUBLIC_URL}/, served from {address}/," if settings.PUBLIC_URL else f"{address}/"
+    )
+    print(f"Rewardlab is at {place} and keeps its data in {settings.DATA}")
     if secret:
         link = (settings.PUBLIC_URL or address) + reverse("setup", args=[secret])
         print(f"Create the administrator, once, at {link}")
@@ -69,7 +72,7 @@ def _serve(listener: socket.socket) -> None:
     if connection.vendor == "postgresql":  # each request has a thread, which would connect anew
         connection.close()
         connection.settings_dict["CONN_HEALTH_CHECKS"] = True
-        connection.settings_dict["OPTIONS"]["pool"] = {"min_size": 2, "max_size": 24, "timeout": 20}
+        connection.settings_dict["OPTIONS"]["pool"] = {"min_size": 2, "max_size": 24, "timeout": 10}
     config = uvicorn.Config(
         "webapp.asgi:application", lifespan="off", log_config=None, timeout_graceful_shutdown=3
     )

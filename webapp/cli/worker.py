@@ -11,6 +11,7 @@ from types import TracebackType
 from typing import Self
 
 from django.conf import settings
+from django.db import connection
 
 from webapp.cli import install
 from webapp.work import workers
@@ -28,6 +29,12 @@ def work(arguments: Namespace) -> None:
     warnings.filterwarnings("ignore", "You're running the worker with superuser privileges")
     if arguments.until_stdin_closes:
         threading.Thread(target=_stop_with_parent, daemon=True).start()
+    store, broker = settings.STORE or "its data folder", settings.BROKER_URL and "Redis"
+    print(
+        f"Worker {workers.name_of(os.getpid())} uses {connection.display_name}, has its store in "
+        f"{store}, and gets messages through {broker or 'its data folder'}.",
+        flush=True,
+    )
     jobs.serve()
 
 

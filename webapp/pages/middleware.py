@@ -1,8 +1,14 @@
+import logging
 from collections.abc import Callable
 
-from django.http import HttpRequest, HttpResponse, HttpResponseBadRequest, QueryDict
+from django.http import HttpRequest, HttpResponse, HttpResponseBadRequest, JsonResponse, QueryDict
+from django.template.loader import render_to_string
+from django.utils.deprecation import MiddlewareMixin
 
 from environments.text import storable
+from webapp import database
+
+logger = logging.getLogger(__name__)
 
 View = Callable[[HttpRequest], HttpResponse]
 
@@ -27,3 +33,16 @@ def _cleaned(data: QueryDict) -> QueryDict:
     for key, values in data.lists():
         cleaned.setlist(key, [storable(value).replace("\r\n", "\n") for value in values])
     return cleaned
+
+
+class DatabaseOutage(MiddlewareMixin):
+    """It is no fault of ours, and a client may try again."""
+
+    def process_exception(self, request: HttpRequest, error: Exception) -> HttpResponse | None:
+        if not database.is_outage(error):
+            return None
+        logger.warning("The database could not be used: %s", error)
+        said = "The database cannot be used just now. Try again, or see the server’s log."
+        if request.path.startswith("/api/"):
+            return JsonResponse({"detail": said}, status=503)
+        return HttpResponse(render_to_string("503.html", {"said": said}), status=503)

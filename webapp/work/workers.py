@@ -46,7 +46,8 @@ def forget(name: str) -> None:
 
 
 def any_alive() -> bool:
-    return alive().exists()
+    """And taking work."""
+    return any(not each.get("stands_back") for each in alive().values_list("facts", flat=True))
 
 
 def require() -> None:
