@@ -1,5 +1,6 @@
 """The same work in Rewardlab and in Inspect. They take turns, since the machine's speed varies."""
 
+import shutil
 import statistics
 import subprocess
 import time
@@ -13,15 +14,21 @@ from tests.samples import wait_for
 from tests.services import chromium, free_port
 
 MANY = 10_000
+_SHOWS = "(text) => document.body?.innerText.includes(text)"
 
 
 def _in_turns(rig, figure, *work):
     found = {rig.ours: [], rig.theirs: []}
     for _ in range(rig.repeats):
         for tool in [rig.ours] if rig.is_alone else found:
-            with rig.scratch() as folder:
-                found[tool].append(figure(tool(folder, *work)))
+            shutil.rmtree(folder := _folder(rig, tool, work[0]), ignore_errors=True)
+            folder.mkdir()
+            found[tool].append(figure(tool(folder, *work)))
     return found.values()
+
+
+def _folder(rig, tool, model):
+    return rig.folder / f"{tool.__name__}-{model}"
 
 
 def _tell(ours, theirs, unit, share=None):
@@ -49,65 +56,66 @@ def latency(rig):
 
 
 def opening(rig):
-    """From asking for the address until the figures and the first rows are drawn."""
+    """From asking for the address until the first rows are drawn, below the run's figures.
+
+    Each time the server is new, and the browser's cache is empty.
+    """
+    servers = {rig.ours: _our_page, rig.theirs: _their_page}
+    found, charts = {tool: [] for tool in servers}, []
+    tools = [rig.ours] if rig.is_alone else list(servers)
+    if not all(_folder(rig, tool, "instant").exists() for tool in tools):
+        cost(rig)
     with sync_playwright() as playwright:
         browser = chromium(playwright)
-        found = {_our_page: [], _their_page: []}
-        for opener in [_our_page] if rig.is_alone else found:
-            with rig.scratch() as folder:
-                (rig.ours if opener is _our_page else rig.theirs)(folder, "instant", MANY, 64)
-                for _ in range(2 * rig.repeats):
-                    with browser.new_context() as context, opener(folder, context) as visit:
-                        began = time.perf_counter()
-                        visit()
-                        found[opener].append(time.perf_counter() - began)
+        for tool in tools * 5:
+            folder = _folder(rig, tool, "instant")
+            with (
+                browser.new_context(bypass_csp=True) as context,
+                servers[tool](folder, context) as (url, row),
+            ):
+                page = context.new_page()
+                time.sleep(5)
+                began = time.perf_counter()
+                page.goto(url, wait_until="commit")
+                page.wait_for_function(_SHOWS, arg=row, timeout=120_000)
+                page.evaluate(
+                    "new Promise((done) => requestAnimationFrame(() => setTimeout(done)))"
+                )
+                found[tool].append(time.perf_counter() - began)
+                if tool == rig.ours:
+                    page.wait_for_function("() => document.querySelector('[data-chart] svg')")
+                    charts.append(time.perf_counter() - began)
     _tell(*found.values(), "s", 5)
+    print(f"With our charts, which Inspect has none of: {spread(charts, 's')}")
 
 
 @contextmanager
 def _our_page(folder, context):
-    """The server is new, and the browser has seen only the sign-in page and the list of runs."""
     with Installation(folder) as site:
         if not site.sql("SELECT 1 FROM accounts_user"):
             site.become_administrator()
         site.serve("web")
-        (page := context.new_page()).goto(f"{site.url}/sign-in/?next=/projects/1/runs/")
-        page.fill("[name=username]", "admin")
-        page.fill("[name=password]", PASSWORD)
-        with page.expect_navigation():
-            page.keyboard.press("Enter")
-        time.sleep(5)
-
-        def visit():
-            page.goto(f"{site.url}/runs/1/", wait_until="commit")
-            page.locator("#rollouts tbody tr").first.wait_for()
-            page.locator("[data-chart]").last.locator("svg").first.wait_for()
-
-        yield visit
+        context.request.get(f"{site.url}/sign-in/")
+        form = {"username": "admin", "password": PASSWORD}
+        form["csrfmiddlewaretoken"] = context.cookies()[0]["value"]
+        assert "sign-in" not in context.request.post(f"{site.url}/sign-in/", form=form).url
+        yield f"{site.url}/runs/1/", "First take the amounts"
 
 
 @contextmanager
 def _their_page(folder, context):
-    """Likewise: the browser has seen the list of logs."""
     port, [log] = free_port(), (folder / "logs").glob("*.eval")
     command = [INSPECT, "view", "--log-dir", log.parent, "--port", str(port)]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL) as server:
         try:
-            page = context.new_page()
-            wait_for(lambda: _reaches(page, f"http://127.0.0.1:{port}/"))
-            time.sleep(5)
-
-            def visit():
-                page.goto(f"http://127.0.0.1:{port}/#/logs/{log.name}", wait_until="commit")
-                page.get_by_text("A shop sells").first.wait_for(timeout=120_000)
-
-            yield visit
+            wait_for(lambda: _reaches(context, f"http://127.0.0.1:{port}/"))
+            yield f"http://127.0.0.1:{port}/#/logs/{log.name}", "A shop sells"
         finally:
             server.terminate()
 
 
-def _reaches(page, url):
+def _reaches(context, url):
     try:
-        return page.goto(url).ok
+        return context.request.get(url).ok
     except Error:
         return False

@@ -101,6 +101,7 @@ class Rig:
         command += ["--max-connections", at_once, "--max-samples", at_once, "--display", "none"]
         command += ["--log-dir", folder / "logs"]
         variables = {"STANDIN_BASE_URL": self.url, "STANDIN_API_KEY": "none"}
+        variables["HOME"] = str(folder)  # its tool starts a login shell, which reads one's profile
         self.tally()
         with cpu() as used:
             subprocess.run(
