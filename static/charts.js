@@ -88,6 +88,12 @@ function draw(holder) {
 
 const drawAll = () => document.querySelectorAll("[data-chart]").forEach(draw);
 
+// Plotly takes a second to load, so the page is drawn first.
+await new Promise((drawn) => requestAnimationFrame(() => setTimeout(drawn)));
+await new Promise((onload) => {
+  const src = new URL("plotly/plotly.min.js", import.meta.url);
+  document.head.append(Object.assign(document.createElement("script"), { src, onload }));
+});
 drawAll();
 for (const type of ["htmx:afterSwap", "theme"]) document.addEventListener(type, drawAll);
 matchMedia("(prefers-color-scheme: dark)").addEventListener("change", drawAll);

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from itertools import islice
+from itertools import chain, islice
 from typing import Any, TypeVar
 
 from django.conf import settings
@@ -82,10 +82,15 @@ def update_rows(
 
 def plain_rows(values: models.QuerySet[Any, Any]) -> list[tuple[Any, ...]]:
     """A `values_list` as the database gives it, which for many rows is several times quicker."""
+    return list(chain.from_iterable(row_batches(values)))
+
+
+def row_batches(values: models.QuerySet[Any, Any]) -> Iterator[list[tuple[Any, ...]]]:
+    """The same a few at a time, since a row takes ten times the room that it does in an array."""
     with suppress(EmptyResultSet), connection.cursor() as cursor:
         cursor.execute(*values.query.sql_with_params())
-        return list(cursor.fetchall())
-    return []
+        while rows := cursor.fetchmany(5000):
+            yield rows
 
 
 def _execute(
@@ -114,6 +119,13 @@ def _messages(texts: Iterable[str]) -> Iterator[list[str]]:
             batch, size = [], 0
     if batch:
         yield batch
+
+
+def spare_memory() -> None:
+    """For this thread's connection. SQLite's large cache is for imports, and would fill up."""
+    if connection.vendor == "sqlite":
+        with connection.cursor() as cursor:
+            cursor.execute("PRAGMA cache_size = -8192")
 
 
 class DatabaseThread:

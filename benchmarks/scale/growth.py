@@ -1,6 +1,7 @@
 """What more workers give, and what more rollouts cost."""
 
 import json
+import re
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -57,7 +58,7 @@ def memory(rig):
             own = int(status.partition("VmHWM:")[2].split()[0])
             worker.terminate()
             worker.wait()
-            summary = json.loads(site.log.read_text().splitlines()[-1])
+            summary = json.loads(re.search(r"(?m)^\{.*", site.log.read_text())[0])
             assert (summary["scored"], summary["groups"]) == (rollouts, rollouts // GROUP)
             size = (site.data / "rewardlab.sqlite3").stat().st_size
         print(

@@ -21,7 +21,7 @@ from rewards.grader_spec import GraderSpec
 from rewards.groups import Ints
 from rewards.measurement import Status
 from rewards.spec import Reward
-from webapp.database import batches, insert_rows, plain_rows
+from webapp.database import batches, insert_rows, row_batches
 from webapp.runs import packing
 from webapp.runs.models import Column, Measurement, Run
 
@@ -131,13 +131,13 @@ def _load(run: Run, ids: Ints, keys: list[str]) -> list[tuple[Cells, Cells]]:
         ),
         number=Coalesce("value", 0.0, output_field=FloatField()),
     )
-    rows = plain_rows(chosen.values_list("rollout_id", "column", "code", "number"))
-    table = np.fromiter(chain.from_iterable(rows), float, 4 * len(rows)).reshape(-1, 4)
-    places = table[:, 1].astype(int), np.searchsorted(ids, table[:, 0].astype(int))
     shape = (2 * len(keys), len(ids))
     values, codes = np.full(shape, np.nan), np.zeros(shape, np.int8)
-    values[places] = np.where(np.isin(table[:, 2], (OK, CREDITED)), table[:, 3], np.nan)
-    codes[places] = table[:, 2]
+    for rows in row_batches(chosen.values_list("rollout_id", "column", "code", "number")):
+        table = np.fromiter(chain.from_iterable(rows), float, 4 * len(rows)).reshape(-1, 4)
+        places = table[:, 1].astype(int), np.searchsorted(ids, table[:, 0].astype(int))
+        values[places] = np.where(np.isin(table[:, 2], (OK, CREDITED)), table[:, 3], np.nan)
+        codes[places] = table[:, 2]
     cells = [Cells(v.copy(), c.copy()) for v, c in zip(values, codes, strict=True)]
     return list(zip(cells[::2], cells[1::2], strict=True))
 

@@ -24,7 +24,7 @@ from environments.snapshots import SnapshotMissing, StoreFailed
 from environments.trajectory import Stop, Trajectory
 from rewards.arena import Arena, Played
 from rewards.grading import grade
-from webapp.database import DatabaseThread
+from webapp.database import DatabaseThread, spare_memory
 from webapp.runs import casting, control, helping, results, validation
 from webapp.runs.docket import Docket
 from webapp.runs.launching import Launch
@@ -74,6 +74,7 @@ def _take_part(ledger: Ledger, stages: Stages) -> None:
         ledger.hand_back()
     else:
         ledger.end(state, reason)
+        spare_memory()
         results.pack(ledger.run)
 
 
@@ -163,6 +164,7 @@ class _Driver:
 
     async def _keep_books(self) -> None:
         more, trouble, next_round = True, self.ledger.run.trouble, time.monotonic() + ROUND_SECONDS
+        await self.database.call(spare_memory)
         self.places.keen = self.at_once
         if self.places.limit:
             await self.places.open()

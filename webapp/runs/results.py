@@ -1,5 +1,6 @@
 """A run's results as arrays, kept warm. Summaries, charts and filters all read these."""
 
+import sys
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
@@ -15,7 +16,7 @@ from rewards.breakdown import break_down
 from rewards.combine import Combined, Flags, Floats, Matrix, combine, missing
 from rewards.groups import Ints
 from rewards.spec import Reward
-from webapp.database import plain_rows
+from webapp.database import plain_rows, row_batches
 from webapp.runs import columns, packing
 from webapp.runs.models import Rollout, Run
 
@@ -173,9 +174,12 @@ def _arrays(run: Run) -> packing.Arrays:
     stamp = run.revision, list(_FIELDS)
     if not (arrays := packing.find(run, "rollouts", stamp)):
         # A training may have grown since its row was read.
-        rows = plain_rows(run.rollouts.order_by("id").values_list(*_FIELDS)[: run.total])
-        cells = zip(*rows, strict=True) if rows else [()] * len(_FIELDS)
-        arrays = {n: np.array(c, dtype=_FIELDS[n]) for n, c in zip(_FIELDS, cells, strict=True)}
+        pieces: dict[str, list[Any]] = {n: [np.array([], kind)] for n, kind in _FIELDS.items()}
+        for rows in row_batches(run.rollouts.order_by("id").values_list(*_FIELDS)[: run.total]):
+            for (name, kind), cells in zip(_FIELDS.items(), zip(*rows, strict=True), strict=True):
+                shared = list(map(sys.intern, cells)) if kind is object else cells
+                pieces[name].append(np.array(shared, dtype=kind))
+        arrays = {name: np.concatenate(pieces.pop(name)) for name in _FIELDS}
         packing.keep(run, "rollouts", stamp, arrays)
     return arrays
 
