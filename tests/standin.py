@@ -36,14 +36,14 @@ def failure(status, message="Something is wrong.", **headers):
     return status, {"error": {"message": message}}, headers
 
 
-def solve(request):
+def solve(request, working=""):
     """Answers "What is N plus 1?" rightly."""
-    return reply(f"A: {int(request.prompt.split()[2]) + 1}")
+    return reply(f"{working}A: {int(request.prompt.split()[2]) + 1}")
 
 
 def wordy(request):
     """As `solve`, and longer with each request."""
-    return reply("So. " * request.number + f"\nA: {int(request.prompt.split()[2]) + 1}")
+    return solve(request, "So. " * request.number + "\n")
 
 
 def judged(request):

@@ -11,7 +11,7 @@ from tests import team
 from tests.installation import Installation, is_gone
 from tests.samples import wait_for, write_folder
 from tests.services import fill_up, small_disk
-from tests.standin import failure, reply, solve, tool_call
+from tests.standin import failure, solve, tool_call
 
 TASKS, GROUP = 100, 4
 
@@ -178,9 +178,7 @@ def test_a_full_store_ends_the_run_with_its_cause_and_a_retry_finishes_it(site, 
 
 
 def test_a_run_outlasts_a_full_disk_under_the_database(site, standin):
-    standin.hold_after(
-        20, lambda request: reply("So. " * 20_000 + f"\nA: {int(request.prompt.split()[2]) + 1}")
-    )
+    standin.hold_after(20, lambda request: solve(request, "So. " * 20_000 + "\n"))
     run = team.launch(site, team.connect(site, standin), 100)
     wait_for(lambda: team.scored(site, run) == 20)
     ballast = fill_up(site.data)

@@ -212,12 +212,7 @@ def test_kill_9_of_the_leader_or_a_helper(team, standin, role):
 
 def test_a_worker_frozen_inside_a_transaction_blocks_nobody_and_writes_nothing(team, standin):
     """Its steps are more than a socket holds, so it may be frozen while it is sending them."""
-
-    def respond(request):
-        answer = f"\nA: {int(request.prompt.split()[2]) + 1}"
-        return models.reply("So" * 500_000 + answer)
-
-    standin.hold_after(0, respond)
+    standin.hold_after(0, lambda request: models.solve(request, "So" * 500_000 + "\n"))
     run = launch(team, connect(team, standin), 4, concurrency=4)
     wait_for(lambda: len(standin.requests) == 4)
     sleeper = team.holder_of(f"run:{run}")

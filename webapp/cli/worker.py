@@ -29,10 +29,11 @@ def work(arguments: Namespace) -> None:
     warnings.filterwarnings("ignore", "You're running the worker with superuser privileges")
     if arguments.until_stdin_closes:
         threading.Thread(target=_stop_with_parent, daemon=True).start()
-    store, broker = settings.STORE or "its data folder", settings.BROKER_URL and "Redis"
+    store = settings.STORE or "its data folder"
+    broker = "Redis" if settings.BROKER_URL else "its data folder"
     print(
         f"Worker {workers.name_of(os.getpid())} uses {connection.display_name}, has its store in "
-        f"{store}, and gets messages through {broker or 'its data folder'}.",
+        f"{store}, and gets messages through {broker}.",
         flush=True,
     )
     jobs.serve()

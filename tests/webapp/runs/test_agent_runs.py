@@ -202,7 +202,8 @@ def test_validate_derives_the_sets_and_sets_bad_tasks_aside(
     }
     environment = type(environment).objects.get(pk=environment.pk)
     run = work(launch(environment, "reference"))
-    assert dict(run.rollouts.values_list("task_key", "reward")) == {"sound": 1, "unknown": None}
+    rewards = run.rollouts.order_by("id").values_list("task_key", "reward")
+    assert list(rewards) == [("sound", 1), ("unknown", None)]
     assert run.notice == "Left out, as set aside: 5 tasks."
 
     mended = {**TASK.plain(), "id": "stuck", "set_aside": "Validate: it was broken."}
