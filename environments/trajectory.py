@@ -1,11 +1,13 @@
 """What happened in a rollout: its ordered steps, and why it stopped."""
 
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import cached_property
 from typing import Any, NamedTuple, Self
+
+from environments.reasoning import THINK_TAGS as THINK_TAGS
+from environments.reasoning import split_reasoning as split_reasoning
 
 
 class Stop(StrEnum):
@@ -119,7 +121,7 @@ class Step:
         return step
 
     def said_and_thought(self) -> tuple[str, str]:
-        """The visible text, and all the reasoning, whether it came apart or in think blocks."""
+        """The visible text, and all the reasoning, whether it came apart or in the text."""
         said, thought = split_reasoning(self.content)
         return said, "\n\n".join(filter(None, [self.reasoning.strip(), thought]))
 
@@ -152,28 +154,3 @@ class Trajectory:
                 if result:
                     unclaimed.remove(result)
                 yield number, call, result
-
-
-THINK_TAGS = ("think", "thinking")
-_THINK_TAG = re.compile(rf"<(/?)(?:{'|'.join(THINK_TAGS)})>", re.IGNORECASE)
-
-
-def split_reasoning(content: str) -> tuple[str, str]:
-    """The text outside think blocks, and the text inside them.
-
-    A block that is never closed runs to the end. One that was never opened runs from the start:
-    some chat templates write the opening tag themselves.
-    """
-    said: list[str] = []
-    thought: list[str] = []
-    thinking, position = False, 0
-    for tag in _THINK_TAG.finditer(content):
-        (thought if thinking else said).append(content[position : tag.start()])
-        if tag[1] and not thinking:
-            thought += said
-            said = []
-        thinking, position = not tag[1], tag.end()
-    if not position:
-        return content, ""
-    (thought if thinking else said).append(content[position:])
-    return "".join(said).strip(), "\n\n".join(filter(None, map(str.strip, thought)))

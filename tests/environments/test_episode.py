@@ -11,7 +11,7 @@ from environments.policies.noop import NoopPolicy
 from environments.policies.recorded import RecordedPolicy
 from environments.policies.reference import ReferencePolicy
 from environments.tasks import Task
-from environments.trajectory import Step, Stop, ToolCall, split_reasoning
+from environments.trajectory import Step, Stop, ToolCall
 from environments.world import World
 
 TASK = Task(id="1", prompt="Add them.", reference="A: 3")
@@ -91,17 +91,3 @@ def test_a_recorded_conversation_plays_back_as_it_was():
     played = play(RecordedPolicy(), recording=to_steps(messages), max_turns=2)
     assert to_messages(played) == messages
     assert [Step.from_plain(step.plain()) for step in played.steps] == played.steps
-
-
-@pytest.mark.parametrize(
-    ("content", "said", "thought"),
-    [
-        ("<think>A: 1</think>\nA: 2", "A: 2", "A: 1"),
-        ("<think>A: 1", "", "A: 1"),
-        ("A: 1</think>A: 2", "A: 2", "A: 1"),
-        ("A: 2 <THINKING>or 3</THINKING>", "A: 2", "or 3"),
-        (" A: 2\n", " A: 2\n", ""),
-    ],
-)
-def test_reasoning_is_kept_out_of_the_reply(content, said, thought):
-    assert split_reasoning(content) == (said, thought)
