@@ -1,6 +1,7 @@
 """Where rollouts are played and then examined: a harness and a reward, in a lab."""
 
 import asyncio
+import threading
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
@@ -37,8 +38,10 @@ class Arena:
         simulator: Simulator | None = None,
         *,
         is_urgent: bool = False,
+        slots: threading.Semaphore | None = None,
     ) -> None:
-        """Urgent work, which someone is waiting for, does not queue for a sandbox."""
+        """A rollout queues for one of `slots`, by default the lab's, unless the work is urgent."""
+        self.slots = slots or lab.slots
         self.lab, self.harness, self.reward, self.seed = lab, harness, reward, seed
         self.simulator, self.is_urgent = simulator, is_urgent
         self._sessions: set[Session] = set()
@@ -100,8 +103,8 @@ class Arena:
     @asynccontextmanager
     async def _session(self) -> AsyncIterator[Session]:
         if needs_slot := self._needs_slot:
-            async with self._queue:  # the lab's slots are shared with other threads' loops
-                while not self.lab.slots.acquire(blocking=False):
+            async with self._queue:  # the slots are shared with other threads' loops
+                while not self.slots.acquire(blocking=False):
                     await asyncio.sleep(0.01)
         self._sessions.add(session := Session(self.lab, self._failures))
         try:
@@ -109,6 +112,6 @@ class Arena:
         finally:
             self._sessions.discard(session)
             if needs_slot:
-                self.lab.slots.release()
+                self.slots.release()
             if session.sandboxes:
                 await blocking(session, session.close)

@@ -23,8 +23,8 @@ from webapp.review import asking, bringing
 from webapp.runs import control, driver, helping
 from webapp.runs.models import Run
 from webapp.studio import auditing, measurer, measuring, red_teaming, testing
+from webapp.training import capacity, host, stepping
 from webapp.training import grading as training_grading
-from webapp.training import host, stepping
 from webapp.work import broker, clearing, errands, lab, leases, workers
 
 logger = logging.getLogger(__name__)
@@ -163,7 +163,8 @@ def _keep_house() -> None:
     with ThreadPoolExecutor(THREADS, "swept") as threads:
         while not workers.stopping.is_set():
             with _outliving("The sweep"):
-                health.report({"work": sorted(_busy.copy()), **lab.usage()})
+                facts = {"work": sorted(_busy.copy()), "episode_places": capacity.places()}
+                health.report(facts | lab.usage())
                 for work in list(filter(_has_room, unheld()))[:THREADS]:
                     threads.submit(_swept, work)
                 uploads.discard_stale()

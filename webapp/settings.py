@@ -48,6 +48,7 @@ if BROKER_URL:
         raise InputError("BROKER_URL should be like redis://host")
     _need("redis", "Redis", "redis")
 CLEAR_SECONDS = env.float("REWARDLAB_CLEAR_SECONDS", default=60.0)
+EPISODES = env.int("REWARDLAB_EPISODES", default=0)  # 0: as many as the memory has room for
 LOAD_EXAMPLES = env.bool("REWARDLAB_EXAMPLES", default=True)
 LEASE_SECONDS = env.float("REWARDLAB_LEASE_SECONDS", default=15.0)
 REQUEST_SECONDS = env.float("REWARDLAB_REQUEST_SECONDS", default=600.0)

@@ -4,6 +4,7 @@ import asyncio
 import importlib.util
 import inspect
 import json
+import os
 import pickle
 import subprocess
 import sys
@@ -270,7 +271,10 @@ def test_compute_score_as_verl_calls_it(site, client):
     module = client(SUMS)
     *rows, broken = parquet.read_table(BytesIO(download(site, SUMS, "train.parquet"))).to_pylist()
 
-    def call(row, reply, module=module):
+    words = SimpleNamespace(encode=lambda text, add_special_tokens: text.split())
+    limits = {"tokenizer": words, "max_response_length": 100}
+
+    def call(row, reply, module=module, limits=limits):
         return module.compute_score(
             data_source=row["data_source"],
             solution_str=reply,
@@ -279,6 +283,7 @@ def test_compute_score_as_verl_calls_it(site, client):
             run="verl",
             rollouts_per_step=12,
             group_size=4,
+            **limits,
         )
 
     with ThreadPoolExecutor(12) as threads:
@@ -297,9 +302,79 @@ def test_compute_score_as_verl_calls_it(site, client):
     ]
     with pytest.raises(module.RewardlabError, match="no target"):
         call(broken, "A: 2")
+    assert [call(rows[0], "so " * n + "\nA: 2")["acc"] for n in (96, 97, 98)] == [1, 0, 0]
+    with pytest.raises(module.RewardlabError, match="cut off would be paid"):
+        call(rows[0], "A: 2", limits={})
+    assert call(rows[0], "A: 2", limits={"pay_cut_off": True})["acc"] == 1
+
+    [held_out] = parquet.read_table(BytesIO(download(site, SUMS, "held_out.parquet"))).to_pylist()
+    moved = {**held_out, "extra_info": {**held_out["extra_info"], "split": "train"}}
+    stale = {**rows[0], "extra_info": {**rows[0]["extra_info"], "digest": "old"}}
+    training, sent = module._training(), [(rows[0], 2), (held_out, 8), (moved, 8), (stale, 2)]
+    with ThreadPoolExecutor(4) as threads, training._sending:  # so that they share a request
+        calls = [threads.submit(call, row, f"A: {answer}") for row, answer in sent]
+        wait_for(lambda: len(training._waiting) == 4)
+    assert [each.result()["acc"] for each in calls[:2]] == [1, 1]
+    assert "is held out" in str(calls[2].exception())
+    assert "not the one in this version" in str(calls[3].exception())
     for environment, cause in ((RANKED, "ranks whole groups"), (BUGS, "has tools")):
         with pytest.raises(RuntimeError, match=cause):
             call(rows[0], "A: 2", client(environment))
+
+
+def test_the_client_checks_a_launch_of_verl_beforehand(site, client, tmp_path):
+    script, before = client(SUMS).__file__, site.api("trainings/")["count"]
+
+    def check(name, **variables):
+        (tmp_path / name).write_bytes(download(site, SUMS, name))
+        command = [sys.executable, script, tmp_path / name]
+        done = subprocess.run(command, env=os.environ | variables, capture_output=True, text=True)
+        return done.returncode, done.stdout + done.stderr
+
+    assert check("train.parquet") == (0, "Rewardlab: ready to train.\n")
+    status, said = check("held_out.parquet")
+    assert (status, "task h is held out" in said) == (1, True)
+    status, said = check("train.parquet", REWARDLAB_TOKEN="wrong")
+    assert (status, "401" in said) == (1, True)
+    assert site.api("trainings/")["count"] == before
+
+
+def test_the_reward_function_in_the_process_that_async_grpo_spawns(client, monkeypatch):
+    module = client(SUMS)
+    monkeypatch.setitem(sys.modules, module.__name__, module)
+    training = module.configure("Async")
+    columns = {"completions": ["A: 2"] * 2, "completion_ids": [[7, END], [7, 7]], "task": ["1"] * 2}
+    with pytest.raises(module.RewardlabError, match="end tokens are unknown"):
+        pickle.loads(pickle.dumps(module.reward))(**columns)
+    module.attach(Trl(module.reward))
+    sent = pickle.dumps(module.reward)
+    module.configure()  # as the new process would
+    reward = pickle.loads(sent)
+    assert (reward(**columns), reward.__self__.id) == ([1.1, 0], training.id)
+    with pytest.raises(module.RewardlabError, match="is held out"):
+        reward(completions=["A: 8"], task=["h"], split=["held_out"])
+    assert module.Training(end_tokens=[7]).reward(**columns) == [0, 1.1]
+
+
+def test_an_evaluation_is_told_from_training_under_unsloth_and_an_older_trl(client):
+    class Older(Trl):
+        def rewards(self, rows, completions, ids):
+            columns = {key: [row[key] for row in rows] for key in rows[0]}
+            return self.reward_funcs[0](completions=completions, completion_ids=ids, **columns)
+
+    class Dataset(dict):
+        column_names = ("split",)
+
+    module = client(SUMS)
+    held_out, older = module.tasks("held_out"), Older(None)
+    older.reward_funcs, older.model.training = [module.reward], False
+    assert older.rewards(held_out * 2, ["A: 8"] * 2, [[END], [7]]) == [1.1, 0]
+    unsloth = Trl(module.reward)
+    unsloth.model.for_training, unsloth.train_dataset = None, Dataset(split=["train"])
+    assert unsloth.rewards(held_out, replies("A: 8")) == [1.1]
+    unsloth.train_dataset["split"].append("held_out")
+    with pytest.raises(module.RewardlabError, match="is held out"):
+        unsloth.rewards(held_out, replies("A: 8"))
 
 
 def test_the_environment_class_as_trl_calls_it(site, client):
@@ -403,7 +478,9 @@ def test_a_socket_outlives_bad_messages_but_not_its_token(site):
             "code": "SESSION_ERROR",
         }
         assert ask(socket, "reset", task="none")["code"] == "VALIDATION_ERROR"
-        assert ask(socket, "reset", seed=5)["observation"]["task"] == "2"
+        assert "is held out" in ask(socket, "reset", task="h")["message"]
+        start = ask(socket, "reset", seed=5)["observation"]
+        assert (start["task"], start["seed"]) == ("2", 5)
         assert ask(socket, "step", sya="A: 3")["message"] == "sya: unknown key"
         assert ask(socket, "step", say="A: 3", metadata={})["reward"] == 1.1
         headers = {"Authorization": f"Bearer {site.token}"}

@@ -118,7 +118,7 @@ PAGES = {
     f"{ENV}/train/": {"get": V, "post": E},
     f"{ENV}/versions/1/train/train.jsonl": {"get": V},
     **{f"trainings/{{training}}/{page}": {"get": V} for page in ("", "groups/")},
-    **{f"trainings/{{training}}/{page}/": {"post": E} for page in ("keep", "finish")},
+    **{f"trainings/{{training}}/{page}/": {"post": E} for page in ("keep", "finish", "resume")},
 }
 
 NAMED, MODEL, FILE = {"name": "New"}, {"name": "New", "model": "m"}, "a file"
@@ -228,6 +228,7 @@ ROUTES = {  # a role, or a role and a body that the route accepts
     "trainings/{training}/": {"get": V, "patch": (E, {"keep_share": 0})},
     "trainings/{training}/groups/": {"get": V},
     "trainings/{training}/finish/": {"post": E},
+    "trainings/{training}/resume/": {"post": E},
     "trainings/{training}/score/": {"post": (E, {"attempts": [{"task": 1, "completion": ""}]})},
     "trainings/{training}/episodes/": {"post": (E, {"task": 1})},
     "episodes/{episode}/step/": {"post": (E, {"number": 9})},

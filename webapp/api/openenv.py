@@ -22,7 +22,7 @@ from webapp.catalog import versions
 from webapp.catalog.versions import Conflict
 from webapp.database import DatabaseThread, turn
 from webapp.training import handouts, stepping, trainings
-from webapp.training.episodes import Crowded
+from webapp.training.capacity import Crowded
 from webapp.training.models import Episode, Training
 from webapp.training.sent import EpisodeMove, EpisodeTerms
 from webapp.work.workers import Unavailable
@@ -46,7 +46,7 @@ class _NoToken(PermissionDenied):
 
 class _Reset(EpisodeTerms):
     task: GivenTaskId = ""
-    seed: int | None = Field(None, description="Picks a training task, where none is named.")
+    seed: int | None = Field(None, description="Also picks a training task, where none is named.")
 
 
 class _Session:
@@ -114,7 +114,8 @@ class _Session:
     def _reset(self, data: Message) -> stepping.Observation:
         ours = {key: value for key, value in data.items() if key != "episode_id"}
         asked = _Reset.model_validate({key: v for key, v in ours.items() if v is not None})
-        terms = EpisodeTerms(**asked.model_dump(exclude={"seed"}) | {"task": self._task(asked)})
+        seed = None if asked.seed is None else asked.seed % 2**63
+        terms = EpisodeTerms(**asked.model_dump() | {"task": self._task(asked), "seed": seed})
         self.leave()
         if not self.training:
             name = self.name or "OpenEnv"

@@ -4,7 +4,7 @@ An endpoint takes `call`, then the values in its path, and any of `query`, `body
 """
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeVar, get_origin, get_type_hints
@@ -27,6 +27,7 @@ from webapp.accounts.access import Access
 from webapp.api import components  # noqa: F401 - importing it puts it to use
 from webapp.catalog.versions import Conflict
 from webapp.review.blinding import Sight, Veiled
+from webapp.work import workers
 
 Stored = TypeVar("Stored", bound=Model)
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -62,13 +63,9 @@ def one(candidates: QuerySet[Stored], **lookup: Any) -> Stored:
     raise Http404(f"There is no such {candidates.model._meta.verbose_name} in this project.")
 
 
-def endpoint(
-    rank: str, status: int = 200, refusals: Mapping[type, int] | None = None
-) -> Callable[[Function], Function]:
-    """`refusals` gives kinds of `InputError` another status than 400."""
-
+def endpoint(rank: str, status: int = 200) -> Callable[[Function], Function]:
     def mark(function: Function) -> Function:
-        vars(function).update(rank=rank, status=status, refusals={**_STATUSES, **(refusals or {})})
+        vars(function).update(rank=rank, status=status)
         return function
 
     return mark
@@ -91,8 +88,10 @@ def _method(function: Callable[..., Any], tag: str) -> Callable[..., HttpRespons
         request.auth.require(str(rank))
         try:
             result = function(Call(request, request.auth), **arguments, **_inputs(request, hints))
+        except workers.Unavailable as error:
+            return Response({"detail": str(error)}, 503, headers=workers.RETRY_AFTER)
         except InputError as error:
-            codes = (n for kind, n in vars(function)["refusals"].items() if isinstance(error, kind))
+            codes = (code for kind, code in _STATUSES.items() if isinstance(error, kind))
             return Response({"detail": str(error)}, next(codes, 400))
         except ValidationError as error:
             return Response({"detail": explain(error)}, 400)

@@ -18,17 +18,10 @@ from webapp.training.models import Episode, Training
 from webapp.training.monitor import Curves, StepGroup, TrainingBrief
 from webapp.training.sent import EpisodeMove, EpisodeTerms, SentBatch
 from webapp.training.stepping import Observation
-from webapp.work.workers import Unavailable
-
-_TRY_AGAIN: dict[type, int] = {Unavailable: 503}
 
 
 class NewTraining(trainings.TrainingSettings):
     environment: int
-
-
-class TrainingChange(Config):
-    keep_share: trainings.KeepShare
 
 
 class TrainingQuery(Paging):
@@ -55,6 +48,7 @@ class TrainerFacts(BaseModel):
     has_user: bool
     max_turns: int
     max_tokens: int | None
+    obstacles: list[str] = Field(description="Why this token cannot train on it. Empty if it can.")
 
 
 class TrainingRecord(ScoreRecord):
@@ -71,7 +65,11 @@ class TrainingScores(BaseModel):
 @endpoint(Role.VIEWER)
 def get_trainer_facts(call: Call, id: int, number: int) -> TrainerFacts:
     """What the client reads to make its tools and its checks."""
-    return TrainerFacts(**handouts.facts(versions.version_of(environment_of(call, id), number)))
+    version = versions.version_of(environment_of(call, id), number)
+    obstacles = handouts.obstacles(version)
+    if not call.access.can_edit:
+        obstacles.append("A trainer needs an editor’s token.")
+    return TrainerFacts(**handouts.facts(version), obstacles=obstacles)
 
 
 @endpoint(Role.VIEWER)
@@ -104,8 +102,8 @@ def get_training(call: Call, id: int, query: CurveQuery) -> Curves:
 
 
 @endpoint(Role.EDITOR)
-def change_training(call: Call, id: int, body: TrainingChange) -> TrainingBrief:
-    trainings.keep(training := _training(call, id), body.keep_share)
+def change_training(call: Call, id: int, body: trainings.TrainingChange) -> TrainingBrief:
+    trainings.change(training := _training(call, id), body)
     return monitor.brief(training)
 
 
@@ -116,13 +114,20 @@ def finish_training(call: Call, id: int) -> TrainingBrief:
     return monitor.brief(training)
 
 
+@endpoint(Role.EDITOR)
+def resume_training(call: Call, id: int) -> TrainingBrief:
+    """For one that has stopped because too many of its rollouts were unscored."""
+    trainings.resume(training := _training(call, id))
+    return monitor.brief(training)
+
+
 @endpoint(Role.VIEWER)
 def list_training_groups(call: Call, id: int, query: GroupQuery) -> Page[StepGroup]:
     groups = monitor.groups_in(training := _seen(call, id), query)
     return Page[StepGroup].of(call, query, groups, lambda page: monitor.shown(training, page))
 
 
-@endpoint(Role.EDITOR, refusals=_TRY_AGAIN)
+@endpoint(Role.EDITOR)
 def score_batch(call: Call, id: int, body: SentBatch) -> TrainingScores:
     """Scores the attempts and records them, once."""
     return TrainingScores.model_validate({"results": scoring.score(_training(call, id), body)})
@@ -134,7 +139,7 @@ def reset_episode(call: Call, id: int, body: EpisodeTerms) -> Observation:
     return stepping.reset(_training(call, id), body)
 
 
-@endpoint(Role.EDITOR, refusals=_TRY_AGAIN)
+@endpoint(Role.EDITOR)
 @turn()
 def step_episode(call: Call, id: int, body: EpisodeMove) -> Observation:
     """A turn without a call is the answer, unless a simulated user replies to it."""

@@ -103,6 +103,7 @@ urlpatterns = [
     route("trainings/", "training", get=training.list_trainings, post=training.start_training),
     route("trainings/<int:id>/", "training", get=training.get_training, patch=training.change_training),
     route("trainings/<int:id>/finish/", "training", post=training.finish_training),
+    route("trainings/<int:id>/resume/", "training", post=training.resume_training),
     route("trainings/<int:id>/groups/", "training", get=training.list_training_groups),
     route("trainings/<int:id>/score/", "training", post=training.score_batch),
     route("trainings/<int:id>/episodes/", "training", post=training.reset_episode),

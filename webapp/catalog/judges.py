@@ -1,5 +1,6 @@
 """A reward's judges in a project: their connections, and what they would cost."""
 
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import cast
 
@@ -32,6 +33,13 @@ def connection_for(project: Project, part: Part) -> Connection:
     raise InputError(f"{part.name}: {cause}.")
 
 
+def pin(project: Project, reward: Reward) -> dict[str, int]:
+    """The id of each connection that its judges name now, for work that outlasts their names."""
+    return {
+        address_of(part.grader)[0]: connection_for(project, part).pk for part in reward.judged_parts
+    }
+
+
 def troubles(project: Project, reward: Reward) -> list[str]:
     found = []
     for part in reward.judged_parts:
@@ -43,11 +51,18 @@ def troubles(project: Project, reward: Reward) -> list[str]:
 
 
 def bench(
-    project: Project, parts: list[Part], instead: Connection | None = None, at_once: int = AT_ONCE
+    project: Project,
+    parts: list[Part],
+    instead: Connection | None = None,
+    at_once: int = AT_ONCE,
+    pinned: Mapping[str, int] | None = None,
 ) -> Bench:
+    """`pinned` comes from `pin`. Where such a connection is gone, its name is looked up."""
     endpoints: dict[Address, Endpoint] = {}
     for part in parts:
-        address, connection = address_of(part.grader), instead or connection_for(project, part)
+        address = address_of(part.grader)
+        kept = connections.listed(project).filter(pk=(pinned or {}).get(address[0], 0))
+        connection = instead or kept.first() or connection_for(project, part)
         try:
             endpoints[address] = connections.endpoint(connection, address[1])
         except PolicyUnusable as error:

@@ -74,7 +74,7 @@ def needs_worker(version: Version, reward: Reward, attempts: scoring.Attempts) -
 def in_worker(order: Any) -> list[dict[str, Any]]:
     version, reward = Version.objects.get(pk=order["version"]), Reward(**order["reward"])
     steps = [(key, list(map(Step.from_plain, each))) for key, each in order["attempts"]]
-    arena = Arena(lab(), version.harness, reward, order["seed"], is_urgent=True)
+    arena = Arena(lab(), version.harness, reward, order["seed"], slots=errands.sandbox_slots())
     policy = ReferencePolicy() if order["as_reference"] else RecordedPolicy()
     bench = judges.bench(version.environment.project, reward.judged_parts)
     results = asyncio.run(scoring.score_in(arena, _with_tasks(version, steps), policy, bench))

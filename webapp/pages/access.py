@@ -10,6 +10,7 @@ from django.db.models import Model, QuerySet
 from django.http import Http404, HttpRequest, HttpResponse
 from django.http.response import HttpResponseBase
 from django.shortcuts import get_object_or_404, redirect, render
+from django.template.loader import render_to_string
 from django.views.decorators.http import require_http_methods
 from django_htmx.http import HttpResponseClientRedirect
 from pydantic import ValidationError
@@ -19,6 +20,7 @@ from webapp.accounts.access import Access, projects_of
 from webapp.accounts.models import User
 from webapp.review import inbox
 from webapp.review.blinding import Sight, Veiled
+from webapp.work import workers
 
 Subject = TypeVar("Subject", bound=Model)
 
@@ -68,6 +70,9 @@ def page(
                 return view(request, subject, **others)
             except Veiled as veiled:
                 return render(request, "review/veiled.html", {"veiled": veiled}, status=403)
+            except workers.Unavailable as error:
+                text = render_to_string("refused.html", {"cause": str(error)}, request)
+                return HttpResponse(text, status=503, headers=workers.RETRY_AFTER)
             except (InputError, ValidationError) as error:
                 cause = explain(error)
                 return render(request, "refused.html", {"cause": cause}, status=400)

@@ -7,6 +7,7 @@ from django.utils.deprecation import MiddlewareMixin
 
 from environments.text import storable
 from webapp import database
+from webapp.work.workers import RETRY_AFTER
 
 logger = logging.getLogger(__name__)
 
@@ -44,5 +45,6 @@ class DatabaseOutage(MiddlewareMixin):
         logger.warning("The database could not be used: %s", error)
         said = "The database cannot be used just now. Try again, or see the server’s log."
         if request.path.startswith("/api/"):
-            return JsonResponse({"detail": said}, status=503)
-        return HttpResponse(render_to_string("503.html", {"said": said}), status=503)
+            return JsonResponse({"detail": said}, status=503, headers=RETRY_AFTER)
+        text = render_to_string("503.html", {"said": said})
+        return HttpResponse(text, status=503, headers=RETRY_AFTER)

@@ -132,6 +132,7 @@ urlpatterns = [
     path("trainings/<int:pk>/groups/", training.step, name="training-step"),
     path("trainings/<int:pk>/keep/", training.keep, name="keep-training"),
     path("trainings/<int:pk>/finish/", training.finish, name="finish-training"),
+    path("trainings/<int:pk>/resume/", training.resume, name="resume-training"),
 
     path(f"{_PROJECT}/find/", finding.find, name="find"),
     path(f"{_PROJECT}/find/act/", finding.act, name="act-on-found"),

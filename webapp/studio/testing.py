@@ -164,7 +164,7 @@ def _scored(
     """Each test is a group of its own."""
     tasks, harness = task_store.find(version, (test.task for test in tests)), version.harness
     pairs = [(n, s.episode(tasks[t.task], harness)) for n, t in enumerate(tests) for s in t.scripts]
-    arena = Arena(lab(), harness, reward, is_urgent=True)
+    arena = Arena(lab(), harness, reward, slots=errands.sandbox_slots())
     groups, episodes = zip(*pairs, strict=True)
     results: list[Breakdown] = asyncio.run(
         score_episodes(arena, episodes, groups, RecordedPolicy(), bench)

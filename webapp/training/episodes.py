@@ -9,25 +9,22 @@ from django.db import transaction
 from django.db.models import F, Q, QuerySet
 from django.utils import timezone
 
+from environments import jsondata
 from environments.episode import opening
 from environments.errors import InputError
 from environments.text import quoted
 from environments.trajectory import Step, Stop, Trajectory
 from webapp.catalog import task_store
+from webapp.catalog.models import StoredTask
 from webapp.catalog.versions import Conflict
 from webapp.database import among, aside
-from webapp.runs.models import Run
-from webapp.training import sent, trainings
+from webapp.training import capacity, sent, trainings
 from webapp.training.models import Episode, Training
 from webapp.training.sent import EpisodeMove, EpisodeTerms
 from webapp.work import broker, errands, workers
 
-MOST_OPEN = 1024  # in one training
 RESTART_SECONDS = 15  # for which a step waits though no worker is alive
-
-
-class Crowded(Conflict):
-    pass
+LOST = "Its worker ended, and its sandbox with it."
 
 
 def start(training: Training, terms: EpisodeTerms) -> Episode:
@@ -35,6 +32,8 @@ def start(training: Training, terms: EpisodeTerms) -> Episode:
     if not (stored := task_store.find_stored(version, [key]).get(key)):
         raise InputError(f"Version {version.number} has no task {quoted(key)}.")
     sent.check_digest(terms.digest, version.harness, stored.task)
+    if terms.trains and not terms.is_deferred:  # else its batch says whether it trains
+        sent.check_trainable(stored.task)
     if version.reward.spec.reads_groups and not terms.is_deferred:
         raise InputError(
             "This reward ranks the attempts of a group. Start its episodes as deferred, and then "
@@ -48,11 +47,29 @@ def start(training: Training, terms: EpisodeTerms) -> Episode:
             if found.terms != terms.plain():
                 raise sent.reused(found.request)
             return found
-        if training.episodes.filter(state__in=Episode.OPEN).count() >= MOST_OPEN:
-            raise Crowded(f"A training has {MOST_OPEN:,} open episodes at most. Close some.")
+        capacity.check_room(training)
         return training.episodes.create(
-            stored=stored, request=terms.request_id, terms=terms.plain(), expires=expiry(training)
+            stored=stored,
+            request=terms.request_id,
+            terms=terms.plain(),
+            seed=_seed(training, stored, terms),
+            has_sandbox=version.harness.uses_workspace,
+            expires=expiry(training),
         )
+
+
+def _seed(training: Training, stored: StoredTask, terms: EpisodeTerms) -> int:
+    """A group shares one, so that its advantages compare attempts and not luck.
+
+    A held-out task always gets the training's, so that evaluations can be compared.
+    """
+    if terms.seed is not None:
+        return terms.seed
+    if stored.split == "held_out":
+        return training.seed
+    step = training.next_step if terms.step is None else terms.step
+    drawn = int(jsondata.digest([training.seed, stored.key, step, str(terms.group)]), 16)
+    return (training.seed + drawn % training.seed_count) % 2**63
 
 
 def expiry(training: Training) -> datetime:
@@ -142,7 +159,7 @@ class _Lookout:
     def _look(self) -> None:
         waiting = self._waiting.copy()
         hosted = Episode.objects.filter(state__in=Episode.HOSTED, answered__lt=F("taken"))
-        going = hosted.exclude(training__run__state=Run.State.CANCELLED)
+        going = hosted.exclude(training__run__state__in=Training.CLOSED)
         busy = set(going.values_list("pk", flat=True))
         for done, ids in waiting.items():
             if busy.isdisjoint(ids):
@@ -195,5 +212,5 @@ def break_off(episodes: QuerySet[Episode], reason: str) -> None:
 def overdue() -> QuerySet[Episode]:
     """One whose step is still being carried out is not idle."""
     is_idle = Q(taken=F("answered")) | Q(state=Episode.State.ENDED)
-    is_orphan = Q(training__run__state=Run.State.CANCELLED)
+    is_orphan = Q(training__run__state__in=Training.CLOSED)
     return Episode.objects.filter(is_idle | is_orphan, expires__lt=timezone.now())

@@ -30,6 +30,7 @@ class Entry:
     trajectory: Trajectory
     is_played: bool = False  # in an episode, so its calls are not run again
     brings_files: bool = False
+    seed: int | None = None  # in place of the training's
 
 
 class _TrainerPolicy(RecordedPolicy):
@@ -44,13 +45,14 @@ Graded = list[tuple[Played, Breakdown]]
 
 def grade(training: Training, entries: Sequence[Entry]) -> tuple[Graded, int]:
     """With the tokens that judges spent."""
-    version, seed = training.version, training.run.launch.get("seed", 0)
+    version, seed = training.version, training.seed
     reward = version.reward.spec
     if not needs_worker(version, reward, [(each.task, each.trajectory.steps) for each in entries]):
         return _grade(version, seed, entries), 0
     check_batch(len(entries))
     plain = [{**vars(e), "task": e.task.id, "trajectory": _plain(e.trajectory)} for e in entries]
-    answer = errands.ask("training", {"version": version.pk, "seed": seed, "entries": plain})
+    order = {"version": version.pk, "seed": seed, "entries": plain}
+    answer = errands.ask("training", {**order, "judges": training.run.plan.get("judges")})
     pairs = list(zip(entries, answer["rollouts"], strict=True))
     played = [
         Played(_trajectory(version, e.task, got["played"]), log=got["log"]) for e, got in pairs
@@ -69,7 +71,8 @@ def in_worker(order: Any) -> dict[str, Any]:
         task = tasks[each["task"]]
         own = {"task": task, "trajectory": _trajectory(version, task, each["trajectory"])}
         entries.append(Entry(**each | own))
-    bench = judges.bench(version.environment.project, version.reward.spec.judged_parts)
+    parts = version.reward.spec.judged_parts
+    bench = judges.bench(version.environment.project, parts, pinned=order.get("judges"))
     rollouts = [
         {
             "played": _plain(played.trajectory),
@@ -84,10 +87,15 @@ def in_worker(order: Any) -> dict[str, Any]:
 def _grade(
     version: Version, seed: int, entries: Sequence[Entry], bench: Bench | None = None
 ) -> Graded:
-    arena = Arena(lab(), version.harness, version.reward.spec, seed, is_urgent=True)
+    arena = Arena(lab(), version.harness, version.reward.spec, seed, slots=errands.sandbox_slots())
     episodes = [
-        Episode(e.task, recording=e.trajectory.steps, own_tools=("put_files",) * e.brings_files)
-        for e in entries
+        Episode(
+            entry.task,
+            recording=entry.trajectory.steps,
+            own_tools=("put_files",) * entry.brings_files,
+            world_seed=entry.seed,
+        )
+        for entry in entries
     ]
     finished = {index: each.trajectory for index, each in enumerate(entries) if each.is_played}
     groups = [each.group for each in entries]

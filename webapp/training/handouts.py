@@ -17,8 +17,10 @@ from environments.formats import chat
 from environments.formats.tables.writing import temporary_file, write_arrow, write_jsonl
 from environments.tasks import Split
 from environments.text import quoted
+from webapp.catalog import judges
 from webapp.catalog.models import Entry, Version
 from webapp.catalog.tasks import TaskFilter
+from webapp.runs import launching
 from webapp.training import sent
 
 KIT = Path(__file__).parent / "kit"
@@ -28,6 +30,20 @@ _BUNDLED = (CLIENT, SCRIPT, "train.jsonl", "train.parquet")  # a glob must find 
 
 def tasks_of(version: Version, split: Split) -> QuerySet[Entry]:
     return TaskFilter(split=split).to_run(version)
+
+
+def obstacles(version: Version) -> list[str]:
+    """Why it cannot be trained on, if there is a reason."""
+    found = judges.troubles(version.environment.project, version.reward.spec)
+    if not tasks_of(version, "train").exists():
+        found.append("It has no training task.")
+    if not version.reward.spec.parts:
+        found.append("Its reward has no parts yet.")
+    try:
+        launching.check_gradable(version)
+    except InputError as error:
+        found.append(str(error))
+    return found
 
 
 def facts(version: Version) -> dict[str, Any]:

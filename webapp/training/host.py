@@ -16,8 +16,7 @@ from rewards.spec import Reward
 from webapp.database import DatabaseThread, among
 from webapp.runs import casting
 from webapp.runs.launching import Launch
-from webapp.runs.models import Run
-from webapp.training import episodes, trainings
+from webapp.training import capacity, episodes, trainings
 from webapp.training.models import Episode, Training, Turn
 from webapp.work import workers
 from webapp.work.lab import lab
@@ -26,12 +25,13 @@ from webapp.work.leases import Hold
 logger = logging.getLogger(__name__)
 
 LINGER_SECONDS = 2  # with no episode, in case another comes
-LOST = "Its worker ended, and its sandbox with it."
+
+_served: set[int] = set()  # the trainings that this worker hosts
 
 
 def _hosted() -> QuerySet[Episode]:
     found = Episode.objects.filter(state__in=Episode.HOSTED, training__run__deleted=False)
-    return found.exclude(training__run__state=Run.State.CANCELLED)
+    return found.exclude(training__run__state__in=Training.CLOSED)
 
 
 def active() -> QuerySet[Training]:
@@ -41,8 +41,18 @@ def active() -> QuerySet[Training]:
 def serve(training_id: int, held: Hold) -> None:
     if not (training := trainings.kept().filter(pk=training_id).first()):
         return
+    _served.add(training_id)
+    try:
+        together = _served.copy()
+        if len(together) == 1 or capacity.fit_here(together):  # else another worker takes it
+            _serve(training, held)
+    finally:
+        _served.discard(training_id)
+
+
+def _serve(training: Training, held: Hold) -> None:
     with held.writing():
-        episodes.break_off(training.episodes.filter(state=Episode.State.PLAYING), LOST)
+        episodes.break_off(training.episodes.filter(state=Episode.State.PLAYING), episodes.LOST)
     try:
         host = _Host(training, held)
     except base.PolicyUnusable as error:
@@ -151,7 +161,8 @@ class _Host:
         # One of its own, since an arena remembers a failed set-up, and a training lasts for days.
         arena = Arena(lab(), self.harness, Reward(), self.seed, self.simulator, is_urgent=True)
         try:
-            played = await arena.play(base.Episode(episode.stored.task, user_seed), seat)
+            start = base.Episode(episode.stored.task, user_seed, world_seed=episode.seed)
+            played = await arena.play(start, seat)
         except Exception as error:  # a fault in one episode must not cost the others
             reason = str(error)
             if not isinstance(error, base.PolicyUnusable):

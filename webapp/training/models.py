@@ -11,12 +11,16 @@ from webapp.runs.models import Run
 class Training(models.Model):
     """All that one trainer has sent. Its run, with the same id, holds the groups that are kept."""
 
+    CLOSED = (Run.State.CANCELLED, Run.State.FAILED)  # in these states of its run it takes nothing
+
     run = models.OneToOneField(Run, models.CASCADE, primary_key=True, related_name="training")
     version = models.ForeignKey(Version, models.RESTRICT, related_name="+")
     key = models.CharField(max_length=200, blank=True)  # by which several processes find it
     keep_share = models.FloatField()
     rollouts_per_step = models.PositiveIntegerField(null=True)
     idle_seconds = models.FloatField()  # after which an episode expires
+    seed_count = models.PositiveIntegerField(db_default=64)  # that its episodes draw from
+    max_error_share = models.FloatField(db_default=0.2)  # past which it stops
     seen = models.DateTimeField()
 
     # Kept in step with the groups by the transaction that adds to them.
@@ -24,6 +28,7 @@ class Training(models.Model):
     group_count = models.PositiveIntegerField(default=0)
     step = models.PositiveIntegerField(default=0)  # the highest so far
     unnumbered = models.PositiveBigIntegerField(default=0)  # rollouts whose step we counted
+    recent_errors = JsonText(default=dict)  # see `error_rates`
 
     class Meta:
         ordering = ["-run_id"]
@@ -39,6 +44,17 @@ class Training(models.Model):
     @property
     def project(self) -> Project:
         return self.run.project
+
+    @property
+    def seed(self) -> int:
+        return int(self.run.launch.get("seed", 0))
+
+    @property
+    def next_step(self) -> int:
+        """That a training rollout belongs to if it comes with no number."""
+        if self.rollouts_per_step:
+            return self.unnumbered // self.rollouts_per_step + 1
+        return self.step + 1
 
     @property
     def work(self) -> str:
@@ -110,6 +126,8 @@ class Episode(models.Model):
     stored = models.ForeignKey(StoredTask, models.PROTECT, related_name="+", db_index=False)
     request = models.CharField(max_length=200, blank=True)
     terms = JsonText()  # that it was started with
+    seed = models.BigIntegerField(null=True)  # for set-up and tools, in place of the training's
+    has_sandbox = models.BooleanField(db_default=False)
     state = models.CharField(max_length=10, choices=State, default=State.NEW)
     taken = models.PositiveIntegerField(default=0)  # steps that the trainer has sent
     answered = models.PositiveIntegerField(default=0)  # and that the worker has carried out

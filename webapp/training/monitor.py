@@ -62,7 +62,9 @@ class TrainingBrief(BaseModel):
     version: int
     policy: str
     state: Run.State
+    reason: str = Field(description="Why it has failed or was cancelled.")
     keep_share: float
+    max_error_share: float
     step: int = Field(description="The highest so far.")
     rollouts: int
     kept: int
@@ -117,10 +119,11 @@ class Stretch(Config):
 def brief(training: Training) -> TrainingBrief:
     run = training.run
     return TrainingBrief(
-        **{name: getattr(run, name) for name in ("id", "name", "policy", "state")},
+        **{name: getattr(run, name) for name in ("id", "name", "policy", "state", "reason")},
         environment=run.environment_id,
         version=training.version.number,
         keep_share=training.keep_share,
+        max_error_share=training.max_error_share,
         step=training.step,
         rollouts=training.received,
         kept=run.total,

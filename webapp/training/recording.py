@@ -31,6 +31,7 @@ class Arrival:
     trajectory: Trajectory
     result: Breakdown
     log: str = ""
+    seed: int | None = None  # in place of the training's
     group: Group | None = None  # once it is recorded
     attempt: int = 0
     rollout: int | None = None

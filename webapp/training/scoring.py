@@ -17,7 +17,7 @@ from webapp.catalog.models import StoredTask
 from webapp.catalog.versions import Conflict
 from webapp.runs.launching import MOST_IN_GROUP
 from webapp.runs.models import Run
-from webapp.training import episodes, grading, recording, sent, trainings
+from webapp.training import episodes, error_rates, grading, recording, sent, trainings
 from webapp.training.grading import Entry
 from webapp.training.models import Episode, Training
 from webapp.training.recording import Arrival
@@ -28,7 +28,7 @@ Results = list[dict[str, Any]]
 
 def score(training: Training, batch: SentBatch) -> Results:
     digest = jsondata.digest(batch.model_dump(mode="json", exclude={"request_id"}))
-    request = batch.request_id or digest
+    request = batch.request_id
     if answer := _answered(training, request, digest):
         return answer
     trainings.check_open(training)
@@ -47,12 +47,13 @@ def score(training: Training, batch: SentBatch) -> Results:
             entries.append(_entry(training, attempt, stored[attempt.task_id], group, episode))
     graded, judge_tokens = grading.grade(training, entries)
     arrivals, together = [], defaultdict(list)
-    for attempt, group, (each, result) in zip(batch.attempts, groups, graded, strict=True):
+    for attempt, entry, (each, result) in zip(batch.attempts, entries, graded, strict=True):
         log = played[attempt.episode].log if attempt.episode else each.log
         arrival = Arrival(stored[attempt.task_id], str(attempt.group), each.trajectory, result, log)
+        arrival.seed = entry.seed
         _ = arrival.sample  # its flags read snapshots, which is no work for a transaction
         arrivals.append(arrival)
-        together[group].append(arrival)
+        together[entry.group].append(arrival)
     with transaction.atomic():
         trainings.hold(training)
         if answer := _answered(training, request, digest):  # a repeat was quicker
@@ -62,12 +63,16 @@ def score(training: Training, batch: SentBatch) -> Results:
         if judge_tokens:
             Run.objects.filter(pk=training.pk).update(tokens_spent=F("tokens_spent") + judge_tokens)
         answer = list(map(_result, batch.attempts, arrivals))
-        training.receipts.create(request=request, digest=digest, answer=answer)
+        if request:
+            training.receipts.create(request=request, digest=digest, answer=answer)
+        if reason := error_rates.count(training, arrivals):
+            trainings.stop(training, reason)
     return answer
 
 
 def _answered(training: Training, request: str, digest: str) -> Results | None:
-    if not (receipt := training.receipts.filter(request=request).first()):
+    receipt = training.receipts.filter(request=request).first() if request else None
+    if receipt is None:
         return None
     if receipt.digest != digest:
         raise sent.reused(request)
@@ -82,8 +87,8 @@ def _tasks(training: Training, batch: SentBatch) -> dict[str, StoredTask]:
     for key, digest in dict.fromkeys((each.task_id, each.digest) for each in batch.attempts):
         if key not in stored:
             raise InputError(f"Version {version.number} has no task {quoted(key)}.")
-        if batch.trains and stored[key].split == "held_out":
-            raise InputError(f"Task {quoted(key)} is held out, so it cannot be trained on.")
+        if batch.trains:
+            sent.check_trainable(stored[key].task)
         sent.check_digest(digest, version.harness, stored[key].task)
     return stored
 
@@ -126,15 +131,17 @@ def _entry(
     harness, task = training.version.harness, stored.task
     if episode is None:
         told = opening(harness, task.prompt, attempt.turns(harness))
-        return Entry(task, group, told, brings_files=bool(attempt.files))
+        return Entry(task, group, told, brings_files=bool(attempt.files), seed=attempt.seed)
     if episode.stored_id != stored.pk:
         raise InputError(f"episode {episode.pk} is not of the task {quoted(task.id)}")
     if episodes.terms_of(episode).by_call != bool(attempt.messages or attempt.completion):
         raise InputError("an episode that was played by call needs its messages; no other does")
+    if attempt.seed not in (None, episode.seed):
+        raise InputError(f"episode {episode.pk} was played with another seed")
     played = episodes.trajectory_of(training, episode)
     if episodes.terms_of(episode).by_call and played.stop != Stop.ERROR:
         played = sent.retold(played, attempt.turns(harness), harness)
-    return Entry(task, group, played, is_played=True)
+    return Entry(task, group, played, is_played=True, seed=episode.seed)
 
 
 def _result(attempt: SentAttempt, arrival: Arrival) -> dict[str, Any]:

@@ -38,6 +38,11 @@ GroupSize = Annotated[
 ]
 Tokens = Annotated[int | None, Field(ge=0, le=10**9, description="That the policy wrote.")]
 Truncated = Annotated[bool, Field(description="It was cut off at the token limit.")]
+Trains = Annotated[
+    bool,
+    Field(description="Held-out tasks are refused unless this is false, for an evaluation."),
+]
+Seed = Annotated[int | None, Field(ge=0, lt=2**63)]
 RequestId = Annotated[str, Field(max_length=200)]
 Digest = Annotated[str, Field(description="From the task set. Another task or prompt is refused.")]
 
@@ -52,6 +57,9 @@ class SentAttempt(Attempt):
     tokens: Tokens = None
     truncated: Truncated = False
     digest: Digest = ""
+    seed: Seed = Field(
+        None, description="For set-up scripts and tools. Empty: its episode's, or the training's."
+    )
 
     @model_validator(mode="before")
     @classmethod
@@ -83,9 +91,9 @@ class SentBatch(Config):
     attempts: list[SentAttempt] = Field(min_length=1, max_length=MOST_ATTEMPTS)
     step: StepNumber = None
     group_size: GroupSize = None
-    trains: bool = Field(False, description="The model learns from these: refuse held-out tasks.")
+    trains: Trains = True
     request_id: RequestId = Field(
-        "", description="A repeat gets the first answer. Empty: an equal body is a repeat."
+        "", description="A repeat gets the first answer. Empty: every request is a new one."
     )
 
 
@@ -95,6 +103,10 @@ class EpisodeTerms(Config):
     step: StepNumber = None
     group: GroupName = ""
     group_size: GroupSize = None
+    trains: Trains = True
+    seed: Seed = Field(
+        None, description="For set-up scripts and tools. Empty: one is drawn for its group."
+    )
     deferred: bool = Field(False, description="It is not scored until it is sent in a batch.")
     by_call: bool = Field(
         False,
@@ -142,6 +154,14 @@ class EpisodeMove(Action):
 
 def reused(request: str) -> Conflict:
     return Conflict(f"The request_id {quoted(request)} was used for another request.")
+
+
+def check_trainable(task: Task) -> None:
+    if task.split == "held_out":
+        raise InputError(
+            f"Task {quoted(task.id)} is held out, so it cannot be trained on. "
+            "An evaluation has to say that it is one, with “trains”: false."
+        )
 
 
 def digest_of(harness: Harness, prompt: str) -> str:

@@ -22,6 +22,7 @@ TIDIED_AT_ONCE = 200
 class Observation(BaseModel):
     episode: int
     task: str
+    seed: int = Field(description="That its set-up script and tools get.")
     number: int = Field(description="Of the step that it answers; 0 at the start.")
     messages: list[dict[str, Any]] = Field(description="To add to the conversation.")
     text: str = Field(description="What those say.")
@@ -52,8 +53,13 @@ def step(episode: Episode, move: EpisodeMove) -> Observation:
     end = {"done": True, "stop": Stop(episode.stop), "reason": episode.error}
     if not terms.is_deferred:
         attempt = SentAttempt(task=terms.task, episode=episode.pk, group=terms.group)
-        own = {"step": terms.step, "group_size": terms.group_size}
-        batch = SentBatch(attempts=[attempt], request_id=f"episode {episode.pk}", **own)
+        batch = SentBatch(
+            attempts=[attempt],
+            step=terms.step,
+            group_size=terms.group_size,
+            trains=terms.trains,
+            request_id=f"episode {episode.pk}",
+        )
         [result] = scoring.score(episode.training, batch)
         end |= {"reward": result["reward"], "reason": result["reason"], "result": result}
     return seen.model_copy(update=end)
@@ -63,6 +69,7 @@ def _observation(episode: Episode, number: int, messages: list[chat.Message]) ->
     return Observation(
         episode=episode.pk,
         task=episode.stored.key,
+        seed=episode.training.seed if episode.seed is None else episode.seed,
         number=number,
         messages=messages,
         text="\n\n".join(message["content"] for message in messages),
@@ -84,12 +91,12 @@ def close(episode: Episode, reason: str = "The trainer closed it before it was s
         if not row.update(is_settled=True, expires=episodes.expiry(training)):
             return
         episode.refresh_from_db()
-        if episode.taken and run and run.state != Run.State.CANCELLED:
+        if episode.taken and run and run.state not in Training.CLOSED:
             training.refresh_from_db()
             terms, played = episodes.terms_of(episode), episodes.trajectory_of(training, episode)
             result = unscored(training.version.reward.spec, episode.error)
             arrival = recording.Arrival(
-                episode.stored, str(terms.group), played, result, episode.log
+                episode.stored, str(terms.group), played, result, episode.log, episode.seed
             )
             at = max(1, training.step) if terms.step is None else terms.step
             recording.record(training, [[arrival]], at, terms.group_size)

@@ -11,7 +11,7 @@ from pydantic import Field
 from environments.config import Config
 from webapp.accounts import connections
 from webapp.accounts.models import Project, User
-from webapp.catalog import versions
+from webapp.catalog import judges, versions
 from webapp.catalog.models import Environment
 from webapp.catalog.versions import Conflict
 from webapp.runs import control, launching
@@ -30,6 +30,23 @@ KeepShare = Annotated[
         description="Whose trajectories are stored, from 0 to 1. The curves count every rollout.",
     ),
 ]
+ErrorShare = Annotated[
+    float,
+    Field(
+        ge=0,
+        le=1,
+        description="It stops once a part's errors pass this share of the part's recent rollouts. "
+        "With 1 it never does.",
+    ),
+]
+_OWN_SETTINGS = {
+    "key",
+    "keep_share",
+    "rollouts_per_step",
+    "idle_seconds",
+    "seed_count",
+    "max_error_share",
+}
 
 
 class TrainingSettings(Config):
@@ -47,6 +64,13 @@ class TrainingSettings(Config):
         description="Counts steps for a trainer that sends none. Empty: each request is a step.",
     )
     seed: int = Field(0, ge=0, lt=2**63, description="For set-up scripts and tools.")
+    seed_count: int = Field(
+        64,
+        ge=1,
+        le=10**9,
+        description="Each group of episodes draws one of so many seeds, from `seed` upward.",
+    )
+    max_error_share: ErrorShare = 0.2
     idle_seconds: float = Field(
         1800, ge=1, le=86_400, description="An episode that gets no step for so long expires."
     )
@@ -81,9 +105,10 @@ def start(environment: Environment, settings: TrainingSettings, author: User | N
     run.name = settings.name.strip() or settings.policy.strip() or "Training"
     run.policy = f"trainer:{settings.policy.strip()}".removesuffix(":")
     run.started = timezone.now()
+    run.plan["judges"] = judges.pin(run.project, version.reward.spec)
     _cast_user(run, settings)
     run.save()
-    own = settings.model_dump(include={"key", "keep_share", "rollouts_per_step", "idle_seconds"})
+    own = settings.model_dump(include=_OWN_SETTINGS)
     return Training.objects.create(run=run, version=version, seen=run.started, **own)
 
 
@@ -100,27 +125,58 @@ def _cast_user(run: Run, settings: TrainingSettings) -> None:
 
 
 def check_open(training: Training) -> None:
-    if not Run.objects.filter(pk=training.pk).exclude(state=Run.State.CANCELLED).exists():
+    found = Run.objects.filter(pk=training.pk).values_list("state", "reason").first()
+    state, reason = found or (Run.State.CANCELLED, "")
+    if state == Run.State.CANCELLED:
         raise Conflict(f"Training {training.pk} was cancelled or deleted, so it takes no more.")
+    if state == Run.State.FAILED:
+        raise Conflict(
+            f"Training {training.pk} has stopped, as too many rollouts are unscored. {reason} "
+            "Remove the cause, and then resume it on its monitor."
+        )
 
 
 def hold(training: Training) -> None:
     """For a transaction that adds to it: locks it, makes it live, and reads its counts anew."""
-    going = Run.objects.filter(pk=training.pk).exclude(state=Run.State.CANCELLED)
+    going = Run.objects.filter(pk=training.pk).exclude(state__in=Training.CLOSED)
     if not going.update(state=Run.State.RUNNING, ended=None):
         check_open(training)
     Training.objects.filter(pk=training.pk).update(seen=timezone.now())
-    training.refresh_from_db(fields=["keep_share", "received", "group_count", "step", "unnumbered"])
+    counts = ["received", "group_count", "step", "unnumbered", "recent_errors"]
+    training.refresh_from_db(fields=["keep_share", "max_error_share", *counts])
 
 
 def finish(training: Training) -> None:
     control.end(training.run, Run.State.FINISHED)
 
 
-def keep(training: Training, share: float) -> None:
-    """From now on."""
-    training.keep_share = share
-    training.save(update_fields=["keep_share"])
+def stop(training: Training, reason: str) -> None:
+    """In a transaction that holds it. It refuses its trainer until it is resumed."""
+    run = Run.objects.filter(pk=training.pk)
+    control.touch(run, state=Run.State.FAILED, reason=reason, ended=timezone.now())
+
+
+@transaction.atomic
+def resume(training: Training) -> None:
+    """Let one that has stopped take rollouts again. Its errors are counted afresh."""
+    stopped = Run.objects.filter(pk=training.pk, state=Run.State.FAILED)
+    if control.touch(stopped, state=Run.State.RUNNING, reason="", ended=None):
+        Training.objects.filter(pk=training.pk).update(recent_errors={}, seen=timezone.now())
+    check_open(training)
+    training.run.refresh_from_db()
+
+
+class TrainingChange(Config):
+    keep_share: KeepShare | None = None
+    max_error_share: ErrorShare | None = None
+
+
+def change(training: Training, changed: TrainingChange) -> None:
+    """From now on. What is left out stays as it is."""
+    given = changed.model_dump(exclude_none=True)
+    for name, value in given.items():
+        setattr(training, name, value)
+    training.save(update_fields=given)
 
 
 def tidy() -> None:

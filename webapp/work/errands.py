@@ -1,8 +1,10 @@
 """Asking a worker for something and waiting, since the web process opens no sandbox."""
 
+import threading
 import time
 from collections.abc import Callable, Mapping
 from datetime import timedelta
+from functools import cache
 from typing import Any
 
 from django.db.models import QuerySet
@@ -11,6 +13,7 @@ from django.utils import timezone
 from environments.errors import InputError
 from webapp.database import aside
 from webapp.work import broker, workers
+from webapp.work.lab import lab
 from webapp.work.leases import INTERRUPTIONS, Hold
 from webapp.work.models import Errand
 
@@ -25,7 +28,7 @@ def ask(kind: str, order: Any) -> Any:
         while not (answer := row.values_list("answer", flat=True).first()):
             workers.require()
             if time.monotonic() > began + MOST_SECONDS:
-                raise InputError(f"It was not done in {MOST_SECONDS // 60} minutes.")
+                raise workers.Unavailable(f"No worker has done it in {MOST_SECONDS // 60} minutes.")
             with aside():
                 time.sleep(min(0.25, max(workers.POLL_SECONDS, (time.monotonic() - began) / 20)))
     finally:
@@ -33,6 +36,12 @@ def ask(kind: str, order: Any) -> Any:
     if "error" in answer:
         raise InputError(answer["error"])
     return answer["value"]
+
+
+@cache
+def sandbox_slots() -> threading.Semaphore:
+    """For all of this worker's errands. They are as many as runs have, but no run can take one."""
+    return threading.Semaphore(lab().settings.sandboxes)
 
 
 def waiting() -> QuerySet[Errand]:

@@ -8,8 +8,8 @@ from environments.tasks import User
 from tests import standin as models
 from tests.agents import task_with
 from tests.samples import wait_for
-from tests.webapp.training.test_scoring import RANKED
-from webapp.training import episodes, stepping
+from tests.webapp.training.test_scoring import RANKED, with_held_out
+from webapp.training import capacity, stepping
 from webapp.training.models import Episode
 from webapp.work import leases, workers
 from webapp.work.lab import lab
@@ -69,7 +69,7 @@ def test_episodes_do_not_share_a_sandbox_and_meet_the_turn_limit(trainer):
 
 
 def test_a_repeated_reset_is_one_episode_and_there_is_a_limit(trainer, monkeypatch):
-    monkeypatch.setattr(episodes, "MOST_OPEN", 2)
+    monkeypatch.setattr(capacity, "MOST_OPEN", 2)
     assert trainer.reset(request_id="r") == trainer.reset(request_id="r") != trainer.reset()
     assert "2 open episodes" in trainer.reset(status=409)["detail"]
 
@@ -215,3 +215,52 @@ def test_a_set_up_that_failed_is_tried_again_for_the_next_episode(
     assert "set-up script failed" in trainer.step(trainer.reset(), **APPEND)["reason"]
     monkeypatch.setenv("MOOD", "good")
     assert trainer.step(trainer.reset(), **APPEND)["text"] == "x\n"
+
+
+def test_a_held_out_task_is_scored_only_for_an_evaluation(train, make_environment):
+    trainer = train(make_environment(with_held_out()))
+    assert "is held out" in trainer.reset("h", 400)["detail"]
+    assert trainer.step(trainer.reset("h", trains=False), say="A: 8")["reward"] == 1.1
+    deferred = trainer.reset("h", deferred=True)
+    trainer.step(deferred, say="A: 8")
+    attempts = [{"task": "h", "episode": deferred["episode"]}]
+    assert "is held out" in trainer.score(attempts, 400)
+    assert trainer.score(attempts, trains=False)[0]["reward"] == 1.1
+
+
+def test_a_group_shares_a_seed_from_a_bounded_pool(train, make_environment):
+    trainer = train(make_environment(with_held_out()), seed=100, seed_count=4)
+    groups = [[trainer.reset(step=step)["seed"] for _ in range(2)] for step in range(20)]
+    assert all(first == second for first, second in groups)
+    assert {first for first, _ in groups} == {100, 101, 102, 103}
+    assert {trainer.reset("h", step=step, trains=False)["seed"] for step in range(5)} == {100}
+    uncounted = set()
+    for _ in range(6):  # as TRL's come, with no step
+        uncounted.add(trainer.reset()["seed"])
+        trainer.score([(1, "A: 2")])
+    assert len(uncounted) > 1
+
+
+def test_an_episode_is_played_and_graded_with_its_own_seed(api, train, make_environment):
+    reward = {"parts": [{"name": "same", "grader": {"type": "command", "run": "grep -x $SEED a"}}]}
+    harness = {"tools": ["bash"], "sandbox": {"setup": "echo $SEED >made"}}
+    trainer = train(make_environment([task_with()], reward, **harness))
+    episode = trainer.reset(seed=77)
+    seen = trainer.step(episode, tool="bash", arguments={"command": "tee a <made"})
+    end = trainer.step(episode, say="Done.")
+    assert (seen["text"], end["reward"]) == ("77\n", 1)
+
+
+def test_an_episode_that_the_workers_have_no_room_for_is_refused_at_its_start(
+    api, train, trainer, environment, make_environment, settings
+):
+    settings.EPISODES = 2
+    first, _ = trainer.reset(), trainer.reset()
+    assert "room for 2 episodes" in trainer.reset(status=409)["detail"]
+    other = train(make_environment([task_with()], COUNTED, tools=["bash"]))
+    assert "other trainings hold 2" in other.reset(status=409)["detail"]
+    assert train(environment).reset()["episode"]  # it needs no sandbox
+    api("post", f"episodes/{first['episode']}/close/")
+    other.reset()
+    api("post", f"runs/{trainer.id}/cancel/")
+    assert other.reset()["episode"]

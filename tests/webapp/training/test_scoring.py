@@ -64,8 +64,9 @@ def test_the_version_stays_pinned(train, environment):
 
 def test_a_repeat_is_answered_alike_and_recorded_once(train, environment):
     trainer = train(environment)
-    for terms in ({}, {"request_id": "a"}, {"request_id": "b"}):
-        assert trainer.score(GROUP, **terms) == trainer.score(GROUP, **terms)
+    for request in "ab":
+        assert trainer.score(GROUP, request_id=request) == trainer.score(GROUP, request_id=request)
+    assert [trainer.score(GROUP[:2])[0]["step"] for _ in range(2)] == [3, 4]  # no id, no repeat
     assert trainer.curves()["rollouts"] == 12
     assert "another request" in trainer.score(GROUP[:2], 409, request_id="a")
     Receipt.objects.update(created=timezone.now() - timedelta(hours=2))
@@ -100,7 +101,7 @@ def test_curves_count_every_rollout_whatever_is_kept(api, train, make_environmen
     for share in (1, 0.25, 0):
         trainer = train(environment, keep_share=share)
         for step in (1, 2):
-            trainer.score(batch, step=step, group_size=2)
+            trainer.score(batch, step=step, group_size=2, trains=False)
         found[share] = trainer.curves()
         assert api("get", f"runs/{trainer.id}/")["rollouts"] == found[share]["kept"]
     assert [each["kept"] for each in found.values()] == [28, 10, 0]
@@ -133,7 +134,7 @@ def test_what_is_unscored_is_null_and_in_no_mean(train, make_environment):
 def test_groups_gather_over_requests_and_steps_are_counted(train, make_environment):
     trainer = train(make_environment(with_held_out()), rollouts_per_step=4)
     sent = [(1, "A: 2"), (2, "A: 3"), (1, "A: 5"), (2, "A: 3"), ("h", "A: 8"), (1, "A: 2")]
-    found = [trainer.score([each], request_id=str(n))[0] for n, each in enumerate(sent)]
+    found = [trainer.score([each], trains=each[0] != "h")[0] for each in sent]
     assert [(each["step"], each["group"]) for each in found] == [
         (1, 1),
         (1, 2),
@@ -173,6 +174,7 @@ def test_reasoning_is_kept_apart_from_the_answer(train, environment):
         ({"task": 1, "completion": "", "trunctaed": True}, {}, "unknown key"),
         ({"task": 1, "completion": "", "digest": "old"}, {}, "not the one in this version"),
         ({"task": "h", "completion": ""}, {"trains": True}, "is held out"),
+        ({"task": "h", "completion": ""}, {}, "is held out"),
         ({"task": 1, "episode": 77}, {}, "no episode 77"),
         ({"task": 1, "completion": ""}, {"step": -1}, "step"),
     ],
@@ -197,8 +199,12 @@ def test_a_ranking_needs_whole_groups(api, train, make_environment, connection, 
     assert [each["reward"] for each in trainer.score([(2, "A: 3"), (2, "A: 33")])] == [None, None]
 
 
-def test_without_a_worker_it_says_to_try_again(train, make_environment, connection):
-    assert "needs a worker" in train(make_environment(reward=RANKED)).score(GROUP, 503)
+def test_without_a_worker_it_says_to_try_again(api, train, make_environment, connection):
+    environment = make_environment(reward=RANKED)
+    assert "needs a worker" in train(environment).score(GROUP, 503)
+    path, body = f"/api/v1/environments/{environment.pk}/score/", {"task": 1, "completion": "A: 2"}
+    answer = api.client.post(path, {"attempts": [body]}, content_type="application/json")
+    assert (answer.status_code, answer["Retry-After"]) == (503, "5")
 
 
 def test_a_conversation_is_played_in_the_sandbox_with_only_the_harness_s_tools(

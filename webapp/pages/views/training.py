@@ -8,19 +8,17 @@ from django.views.decorators.cache import never_cache
 from pydantic import Field
 
 from environments.config import Config
-from environments.errors import InputError
 from webapp.accounts import tokens
 from webapp.accounts.models import Role
-from webapp.api.training import TrainingChange
-from webapp.catalog import judges, versions
-from webapp.catalog.models import Environment, Version
+from webapp.catalog import versions
+from webapp.catalog.models import Environment
 from webapp.pages import training_charts
 from webapp.pages.access import PageRequest, go, page
 from webapp.pages.lists import filter_from, filter_in, page_of
-from webapp.runs import launching
 from webapp.studio import auditing
 from webapp.training import handouts, monitor, trainings
 from webapp.training.models import Training
+from webapp.work import errands
 
 SHARES = (1, 0.5, 0.25, 0.1, 0.01, 0)
 VERSIONS_OFFERED = 50
@@ -66,27 +64,15 @@ def train(request: PageRequest, environment: Environment) -> HttpResponse:
         "audit": audit,
         "report": auditing.report_of(audit) if audit and not is_veiled else None,
         "counts": counts,
-        "obstacles": _obstacles(version, counts["train"]),
+        "obstacles": handouts.obstacles(version),
         "is_interactive": bool(harness.tool_specs or harness.user != "none"),
         "address": address,
+        "step_seconds": 2 * errands.MOST_SECONDS,  # a last step is played, and then graded
         "first_task": handouts.tasks_of(version, "train").values_list("key", flat=True).first(),
         "page": shown,
         "veiled": request.sight.veiled_runs,
     }
     return render(request, "training/train.html", context)
-
-
-def _obstacles(version: Version, task_count: int) -> list[str]:
-    found = judges.troubles(version.environment.project, version.reward.spec)
-    if not task_count:
-        found.append("It has no training task.")
-    if not version.reward.spec.parts:
-        found.append("Its reward has no parts yet.")
-    try:
-        launching.check_gradable(version)
-    except InputError as error:
-        found.append(str(error))
-    return found
 
 
 def _shares(present: float) -> list[tuple[str, str, bool]]:
@@ -154,7 +140,7 @@ def _head(training: Training) -> dict[str, Any]:
 
 @page(trainings.kept(), post=Role.EDITOR)
 def keep(request: PageRequest, training: Training) -> HttpResponse:
-    trainings.keep(training, filter_in(request.POST, TrainingChange).keep_share)
+    trainings.change(training, filter_in(request.POST, trainings.TrainingChange))
     return go(request, training.get_absolute_url(), "That holds for the groups from now on.")
 
 
@@ -162,3 +148,9 @@ def keep(request: PageRequest, training: Training) -> HttpResponse:
 def finish(request: PageRequest, training: Training) -> HttpResponse:
     trainings.finish(training)
     return go(request, training.get_absolute_url())
+
+
+@page(trainings.kept(), post=Role.EDITOR)
+def resume(request: PageRequest, training: Training) -> HttpResponse:
+    trainings.resume(training)
+    return go(request, training.get_absolute_url(), "It takes rollouts again.")

@@ -12,7 +12,8 @@ processes that have one REWARDLAB_RUN share a training of that name.
         environment_factory=rewardlab.environment_factory,  # where the environment has tools
     )
 
-For verl, name this file as the custom reward function's path.
+For verl, name this file as the custom reward function's path. verl goes on after an error, so
+first check the token and the training files: python rewardlab_client.py train.parquet
 """
 
 from __future__ import annotations
@@ -29,21 +30,23 @@ import math
 import os
 import re
 import socket
+import sys
 import threading
 import time
 import urllib.error
 import urllib.request
 import uuid
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence, Sized
 from concurrent.futures import Future
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 PINNED: dict[str, Any] = {}
 
 BATCH = 512  # attempts in a request, or a few more so that no group is split
 PATIENCE = 600  # seconds for which a request is tried again
 BLANK_BATCHES = 3  # so many in a row without one score are an error
+NEAR_LIMIT = 0.01  # text may take this much fewer tokens when it is encoded anew than it did
 _RETRIED = (408, 429, 500, 502, 503, 504)
 _TYPES = {"string": str, "integer": int, "number": float, "boolean": bool, "array": list}
 _NAMING: tuple[str, ...] = ("task", "digest")
@@ -61,13 +64,34 @@ class RewardlabError(RuntimeError):
     """No reward could be had. It is raised since any number in its place would be trained on."""
 
 
+class Refused(RewardlabError):
+    """The server answered, and would answer the same again."""
+
+    def __init__(self, message: str, status: int = 0) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class _Sample(NamedTuple):
+    """One of verl's, which waits to be sent with those of other threads."""
+
+    attempt: dict[str, Any]
+    trains: bool
+    result: Future[dict[str, Any]]
+
+
 class Training:
     """One training against one version of an environment. It is made when it is first needed.
 
     `if_unscored` is for TRL: "auto" gives None where TRL leaves such a rollout out, and raises
     where it would count it as 0; "group_mean" gives it its group's mean, and so no advantage;
-    "raise" always raises. `settings` go to Rewardlab: policy, keep_share, rollouts_per_step, seed,
-    idle_seconds, user_connection and user_model.
+    "raise" always raises.
+
+    `end_tokens` are the ids that a whole completion ends in. By default they are the trainer's.
+    With an empty list, no completion counts as cut off for lack of one.
+
+    `settings` go to Rewardlab: policy, keep_share, rollouts_per_step, seed, seed_count,
+    max_error_share, idle_seconds, user_connection and user_model.
     """
 
     def __init__(
@@ -79,6 +103,7 @@ class Training:
         run: str = "",
         if_unscored: str = "auto",
         patience: float = PATIENCE,
+        end_tokens: Sequence[int] | None = None,
         **settings: Any,
     ) -> None:
         if if_unscored not in ("auto", "group_mean", "raise"):
@@ -93,14 +118,19 @@ class Training:
         run = str(run or os.environ.get("REWARDLAB_RUN", ""))
         self.settings.update(name=name or run, key=run or _launch_key())
         self.if_unscored, self.patience = if_unscored, patience
+        self.end_tokens = None if end_tokens is None else set(end_tokens)
         self.trainer: Any = None
         self._token, self._id, self._blanks = token, 0, 0
-        self._waiting: list[tuple[dict[str, Any], Future[dict[str, Any]]]] = []
+        self._waiting: list[_Sample] = []
         self._sending = threading.Lock()
         self._classes: dict[bool, type] = {}
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "trainer": None, "_waiting": [], "_sending": None, "_classes": {}}
+        """For a trainer that scores in another process. Only its end tokens go along."""
+        state = dict(vars(self), trainer=None, _waiting=[], _sending=None, _classes={})
+        if self.end_tokens is None:
+            state["end_tokens"] = _end_tokens(self.trainer) or None
+        return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _sending=threading.Lock())
@@ -121,7 +151,7 @@ class Training:
             except urllib.error.HTTPError as error:
                 cause = f"{error.code}: {_detail(error)}"
                 if error.code not in _RETRIED:
-                    raise RewardlabError(f"{self.url} refused {path} with {cause}") from None
+                    raise Refused(f"{self.url} refused {path} with {cause}", error.code) from None
             except (OSError, http.client.HTTPException) as error:
                 cause = str(getattr(error, "reason", "") or repr(error))
             deadline = min(deadline, time.monotonic() + self.patience)
@@ -144,7 +174,7 @@ class Training:
 
     @functools.cached_property
     def facts(self) -> dict[str, Any]:
-        """The version's name, parts, ranks_groups, tools, has_user, max_turns and max_tokens."""
+        """Its name, parts, ranks_groups, tools, has_user, max_turns, max_tokens and obstacles."""
         return dict(self.call(f"{self._version}/train/"))
 
     @property
@@ -178,7 +208,10 @@ class Training:
             self.call(f"trainings/{self._id}/finish/", {})
 
     def score(self, attempts: Sequence[dict[str, Any]], **terms: Any) -> list[dict[str, Any]]:
-        """A result for each attempt, in order. `terms` are step, group_size and trains."""
+        """A result for each attempt, in order. `terms` are step, group_size and trains.
+
+        Held-out tasks are refused unless `trains` is False.
+        """
         results = []
         for batch in _batches(attempts):
             body = {"attempts": batch, "request_id": uuid.uuid4().hex, **terms}
@@ -188,7 +221,7 @@ class Training:
     # TRL and Unsloth
 
     def attach(self, trainer: Any) -> None:
-        """For a TRL that passes no `log_metric`: tells us the group size and the end tokens."""
+        """For AsyncGRPOTrainer, which scores in a process that cannot see the trainer."""
         self.trainer = trainer
 
     def reward(self, completions: Sequence[Any], **columns: Any) -> list[float | None]:
@@ -196,7 +229,7 @@ class Training:
         if "task" not in columns:
             raise RewardlabError("The dataset has no `task` column. Make it from tasks().")
         log_metric = columns.get("log_metric")
-        trainer = self.trainer or getattr(log_metric, "__self__", None)
+        trainer = self.trainer or getattr(log_metric, "__self__", None) or _calling_trainer()
         attempts = [self._attempt(c, n, columns, trainer) for n, c in enumerate(completions)]
         results = self.score(attempts, **_terms(columns, trainer))
         for environment in columns.get("environments") or ():
@@ -216,14 +249,27 @@ class Training:
         if columns.get("environments"):
             attempt["episode"] = columns["environments"][index]._to_score()
         elif self.is_interactive:
-            raise RewardlabError("This environment has tools or a user. Pass environment_factory.")
+            raise RewardlabError(
+                "This environment has tools or a user. Pass environment_factory to GRPOTrainer. "
+                "AsyncGRPOTrainer is not supported, as it shows the reward no environments."
+            )
         if columns.get("completion_ids"):
-            ids, ends = columns["completion_ids"][index], _end_tokens(trainer)
+            ids, ends = columns["completion_ids"][index], self._ends(trainer)
             if ends:
                 attempt["truncated"] = bool(len(ids)) and int(ids[-1]) not in ends
             if "episode" not in attempt:  # else the tools' output is among them
                 attempt["tokens"] = len(ids)
         return attempt
+
+    def _ends(self, trainer: Any) -> set[int]:
+        if self.end_tokens is not None:
+            return self.end_tokens
+        if found := _end_tokens(trainer):
+            return found
+        raise RewardlabError(
+            "The end tokens are unknown, so a completion that was cut off would be paid. "
+            "Call attach(trainer) before training, or configure(end_tokens=[...])."
+        )
 
     def _for_trl(self, results: list[dict[str, Any]], trainer: Any = None) -> list[float | None]:
         rewards = [each["reward"] for each in results]
@@ -266,37 +312,74 @@ class Training:
 
     # verl
 
-    def compute_score(
-        self, solution_str: str, extra_info: dict[str, Any], group_size: int | None = None
-    ) -> dict[str, float]:
+    def check(self, *train_files: str) -> None:
+        """Raise now for whatever would make verl's every call fail. It starts no training."""
+        if obstacles := self.facts["obstacles"]:
+            raise RewardlabError(" ".join(obstacles))
+        self._check_single_replies()
+        digests = {row["task"]: row["digest"] for row in self.tasks()}
+        for path in train_files:
+            parquet = importlib.import_module("pyarrow.parquet")  # verl has it
+            for row in parquet.read_table(path, columns=["extra_info"]).to_pylist():
+                task, digest = (row["extra_info"].get(key) for key in _NAMING)
+                if task not in digests or digests[task] != digest:
+                    raise RewardlabError(
+                        f"{path}: task {task} is held out, or is not this version's. "
+                        "Train on the train.parquet that was downloaded with this client."
+                    )
+
+    def _check_single_replies(self) -> None:
         if self.facts["ranks_groups"]:
             raise RewardlabError("This reward ranks whole groups, and verl sends single samples.")
         if self.is_interactive:
             raise RewardlabError("This environment has tools or a user, and verl sends one reply.")
+
+    def compute_score(
+        self,
+        solution_str: str,
+        extra_info: dict[str, Any],
+        group_size: int | None = None,
+        **length: Any,
+    ) -> dict[str, float]:
+        """`length` may hold the reply's `tokens`, and whether it is `truncated`."""
+        self._check_single_replies()
         if "task" not in (extra_info or {}):
             raise RewardlabError("extra_info has no `task`. Use train.parquet from the Train tab.")
         attempt = {key: extra_info[key] for key in _NAMING if key in extra_info}
-        result = self._together({**attempt, "completion": solution_str}, group_size)
+        attempt.update(completion=solution_str, **length)
+        trains = extra_info.get("split") != "held_out"  # only held_out.parquet says that
+        result = self._together(_Sample(attempt, trains, Future()), group_size)
         if result["reward"] is None:
             raise RewardlabError(f"Task {result['task']} is unscored. {result['reason']}")
         parts = {f"part/{name}": part["contribution"] for name, part in result["parts"].items()}
         return {"score": result["reward"], "acc": float(bool(result["success"])), **parts}
 
-    def _together(self, attempt: dict[str, Any], group_size: int | None) -> dict[str, Any]:
+    def _together(self, mine: _Sample, group_size: int | None) -> dict[str, Any]:
         """verl calls from many threads. Whichever has the turn sends what they all brought."""
-        mine: Future[dict[str, Any]] = Future()
-        self._waiting.append((attempt, mine))
+        self._waiting.append(mine)
         with self._sending:
-            if not mine.done():
+            if not mine.result.done():
                 taken = [self._waiting.pop(0) for _ in range(len(self._waiting))]
-                try:
-                    results = self.score([each for each, _ in taken], group_size=group_size)
-                    for (_, future), result in zip(taken, results, strict=True):
-                        future.set_result(result)
-                except BaseException as error:
-                    for _, future in taken:
-                        future.set_exception(error)
-        return mine.result()
+                for trains in {sample.trains for sample in taken}:
+                    alike = [sample for sample in taken if sample.trains == trains]
+                    for start in range(0, len(alike), BATCH):  # a refusal then records none
+                        self._send(alike[start : start + BATCH], group_size)
+        return mine.result.result()
+
+    def _send(self, samples: list[_Sample], group_size: int | None) -> None:
+        attempts = [sample.attempt for sample in samples]
+        try:
+            results = self.score(attempts, group_size=group_size, trains=samples[0].trains)
+        except BaseException as error:
+            one_may_be_bad = isinstance(error, Refused) and error.status == 400 and len(samples) > 1
+            for sample in samples:
+                if one_may_be_bad:
+                    self._send([sample], group_size)
+                else:
+                    sample.result.set_exception(error)
+        else:
+            for sample, result in zip(samples, results, strict=True):
+                sample.result.set_result(result)
 
 
 class _Environment:
@@ -420,14 +503,38 @@ def _annotation(field: dict[str, Any]) -> Any:
 
 def _terms(columns: dict[str, Any], trainer: Any) -> dict[str, Any]:
     """A batch belongs to the update that it feeds, and an evaluation to the last one made."""
-    trains = getattr(getattr(trainer, "model", None), "training", None)
-    if trains is None:
-        trains = "held_out" not in columns.get("split", ())
+    trains = _trains(columns, trainer)
     size = getattr(trainer, "num_generations", None)
     size = size if trains else getattr(trainer, "num_generations_eval", size)
     state = columns.get("trainer_state") or getattr(trainer, "state", None)
     step = None if state is None else state.global_step + trains
     return {"step": step, "group_size": size, "trains": trains}
+
+
+def _trains(columns: dict[str, Any], trainer: Any) -> bool:
+    """Only what is known to be an evaluation may hold held-out tasks."""
+    if columns.get("trains") is False:
+        return False
+    model = getattr(trainer, "model", None)
+    if not hasattr(model, "for_training"):
+        return bool(getattr(model, "training", True))
+    # Unsloth's model is in training mode whenever rewards are asked for.
+    if set(columns.get("split", ())) != {"held_out"}:
+        return True
+    dataset = getattr(trainer, "train_dataset", None)
+    is_readable = isinstance(dataset, Sized) and "split" in getattr(dataset, "column_names", ())
+    return is_readable and "held_out" in trainer.train_dataset["split"]
+
+
+def _calling_trainer() -> Any:
+    """For a TRL from before `log_metric`, which passes nothing that leads to its trainer."""
+    frame = inspect.currentframe()
+    while frame:
+        caller = frame.f_locals.get("self")
+        if hasattr(caller, "reward_funcs") and hasattr(caller, "model"):
+            return caller
+        frame = frame.f_back
+    return None
 
 
 def _end_tokens(trainer: Any) -> set[int]:
@@ -507,9 +614,22 @@ def tasks(split: str = "train") -> list[dict[str, Any]]:
     return _training().tasks(split)
 
 
-def reward(completions: Sequence[Any], **columns: Any) -> list[float | None]:
-    """For TRL's and Unsloth's `reward_funcs`."""
-    return _training().reward(completions, **columns)
+class _Reward:
+    """For TRL's and Unsloth's `reward_funcs`.
+
+    A plain function would be pickled by name, and reach another process without its training.
+    """
+
+    __name__ = "reward"
+
+    def __call__(self, completions: Sequence[Any], **columns: Any) -> list[float | None]:
+        return _training().reward(completions, **columns)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return getattr, (_training(), "reward")
+
+
+reward = _Reward()
 
 
 def environment_factory() -> Any:
@@ -525,9 +645,48 @@ def compute_score(
     group_size: int | None = None,
     rollouts_per_step: int = 256,
     run: str = "",
+    tokenizer: Any = None,
+    max_response_length: int | None = None,
+    pay_cut_off: bool = False,
     **others: Any,
 ) -> dict[str, float]:
-    """For verl. It tells us of no step, so give `rollouts_per_step` among its `reward_kwargs`."""
-    own = {key: others[key] for key in ("url", "policy", "keep_share", "seed") if key in others}
+    """For verl. What follows `extra_info` comes from its `reward_kwargs`.
+
+    verl tells us of no step, so give `rollouts_per_step`. Nor does it say that a reply was cut off,
+    so give the model's `tokenizer`, as a name or a path, and `max_response_length`.
+    """
+    names = ("url", "policy", "keep_share", "seed", "max_error_share")
+    own = {name: others[name] for name in names if name in others}
     training = _training(run=run, rollouts_per_step=rollouts_per_step, **own)
-    return training.compute_score(solution_str, extra_info, group_size)
+    length: dict[str, Any] = {}
+    if tokenizer and max_response_length:
+        length = _length(solution_str, tokenizer, int(max_response_length))
+    elif not pay_cut_off:
+        raise RewardlabError(
+            "A reply that was cut off would be paid. Add tokenizer and max_response_length to "
+            "reward_kwargs, as the Train tab shows, or accept that with pay_cut_off=True."
+        )
+    return training.compute_score(solution_str, extra_info, group_size, **length)
+
+
+def _length(reply: str, tokenizer: Any, limit: int) -> dict[str, Any]:
+    """verl gives only the decoded text, so it is encoded again."""
+    with _lock:  # a tokenizer is not safe across threads
+        if isinstance(tokenizer, str):
+            tokenizer = _load_tokenizer(tokenizer)
+        tokens = len(tokenizer.encode(reply, add_special_tokens=False))
+    return {"tokens": min(tokens, limit), "truncated": tokens >= int(limit * (1 - NEAR_LIMIT))}
+
+
+@functools.cache
+def _load_tokenizer(name: str) -> Any:
+    transformers = importlib.import_module("transformers")  # verl has it
+    return transformers.AutoTokenizer.from_pretrained(name)
+
+
+if __name__ == "__main__":
+    try:
+        Training().check(*sys.argv[1:])
+    except (RewardlabError, OSError, ValueError) as problem:
+        sys.exit(f"Rewardlab: {problem}")
+    print("Rewardlab: ready to train.")
