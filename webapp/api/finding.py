@@ -18,10 +18,6 @@ class FindQuery(Find, Paging):
     pass
 
 
-class ExportQuery(Find):
-    kind: exporting.Kind
-
-
 class AgreementQuery(Find):
     queue: Id | None = Field(None, description="Only its reviews.")
 
@@ -84,9 +80,12 @@ def find_rollouts(call: Call, query: FindQuery) -> Page[FoundOut]:
 
 
 @endpoint(Role.VIEWER)
-def export_rollouts(call: Call, query: ExportQuery) -> FileResponse:
-    file, name = exporting.export(call.sight, query, query.kind)
-    return FileResponse(file, as_attachment=True, filename=name)
+def export_rollouts(call: Call, query: exporting.Export) -> FileResponse:
+    """The header Rewardlab-Left-Out counts the rollouts that a kind for training leaves out."""
+    selection = exporting.select(call.sight, query)
+    file, name = exporting.export(call.sight, query, selection)
+    headers = {"Rewardlab-Left-Out": selection.left_out_text} if selection.left_out else {}
+    return FileResponse(file, as_attachment=True, filename=name, headers=headers)
 
 
 @endpoint(Role.REVIEWER)

@@ -7,6 +7,8 @@ from dataclasses import dataclass, replace
 from itertools import takewhile
 from typing import IO, Any, Literal
 
+from pydantic import Field
+
 from environments import jsondata
 from environments.errors import InputError
 from environments.formats import atif_writer
@@ -23,11 +25,12 @@ from environments.trajectory import Score, Stop, Trajectory
 from rewards.breakdown import Breakdown
 from rewards.measurement import EPSILON
 from webapp.database import among, batches
-from webapp.review import annotation_files, finding, loading
+from webapp.review import annotation_files, finding, loading, training_data
 from webapp.review.blinding import Sight
 from webapp.review.finding import TRAJECTORY, Find
 from webapp.review.loading import Whole
 from webapp.review.opinions import Opinions
+from webapp.review.training_data import REASONS, Reason
 from webapp.runs.importing import UNNAMED
 from webapp.runs.models import Rollout, Run
 
@@ -55,6 +58,12 @@ KINDS: dict[Kind, tuple[str, str]] = {
 }
 """Each one's file name, and its title."""
 
+_LEAVES_OUT: dict[Kind, tuple[Reason, ...]] = {
+    "chat": ("held_out", "adversarial", "flagged", "failures"),
+    "reward_pairs": ("held_out", "adversarial", "flagged"),
+    "preferences": ("held_out",),  # reviewers have read these, and a cheat may be the rejected one
+}
+
 _COLUMNS: dict[str, type] = {
     "rollout": int,
     "run": int,
@@ -80,13 +89,44 @@ _COLUMNS: dict[str, type] = {
 }
 
 
-def export(sight: Sight, find: Find, kind: Kind) -> tuple[IO[bytes], str]:
-    """A file that goes when it is closed, and a name for it."""
-    ids = list(find.apply(sight).values_list("id", flat=True)[: MOST_ROLLOUTS + 1])
+class Export(Find):
+    kind: Kind
+    include: list[Reason] = Field(
+        [], max_length=len(REASONS), description="What the kinds for training would leave out."
+    )
+
+
+@dataclass(frozen=True)
+class Selection:
+    ids: list[int]
+    found: int  # by the filter
+    left_out: dict[Reason, int]  # a rollout may count under several
+
+    @property
+    def left_out_text(self) -> str:
+        return ", ".join(f"{reason}={count}" for reason, count in self.left_out.items())
+
+
+def select(sight: Sight, asked: Export) -> Selection:
+    ids = list(asked.apply(sight).values_list("id", flat=True)[: MOST_ROLLOUTS + 1])
     if not 0 < len(ids) <= MOST_ROLLOUTS:
         raise InputError(f"An export takes 1 to {MOST_ROLLOUTS:,} rollouts. Change the filter.")
-    file = temporary_file(lambda file: _Source(sight, ids).write(file, kind))
-    return file, f"{f'run-{find.run}' if find.run else 'rewardlab'}-{KINDS[kind][0]}"
+    reasons = [reason for reason in _LEAVES_OUT.get(asked.kind, ()) if reason not in asked.include]
+    left_out = training_data.left_out(sight, ids, reasons)
+    unwanted = set[int]().union(*left_out.values())
+    counts = {reason: len(own) for reason, own in left_out.items()}
+    return Selection([id_ for id_ in ids if id_ not in unwanted], len(ids), counts)
+
+
+def export(sight: Sight, asked: Export, selection: Selection) -> tuple[IO[bytes], str]:
+    """A file that goes when it is closed, and a name for it."""
+    if not selection.ids:
+        raise InputError(
+            f"All these rollouts are left out of training data: {selection.left_out_text}. "
+            "To export them all the same, include those."
+        )
+    file = temporary_file(lambda file: _Source(sight, selection.ids).write(file, asked.kind))
+    return file, f"{f'run-{asked.run}' if asked.run else 'rewardlab'}-{KINDS[asked.kind][0]}"
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """Finding rollouts across runs, and acting on what is found."""
 
 from typing import Annotated, Any, Literal, cast
+from urllib.parse import parse_qsl
 
 from django.contrib import messages
 from django.core.paginator import Paginator
@@ -34,6 +35,7 @@ from webapp.review.annotations import Content
 from webapp.review.blinding import Sight
 from webapp.review.finding import Find, Id
 from webapp.review.models import Queue, SavedView, rater
+from webapp.review.training_data import REASONS
 from webapp.runs.models import Run, Step
 
 PAGE_SIZE = 25
@@ -49,8 +51,9 @@ class _Paging(Config):
     count: bool = False
 
 
-class _Export(Config):
+class _Export(exporting.Export):
     kind: exporting.Kind = "csv"
+    confirmed: bool = False  # the user has seen what is left out
 
 
 class _Order(Config):
@@ -136,13 +139,31 @@ def _raters(sight: Sight) -> list[str]:
 
 @page(Project, get=Role.VIEWER)
 def export(request: PageRequest, project: Project) -> HttpResponseBase:
-    chosen = filter_from(request, Find)
+    asked = filter_from(request, _Export)
+    back = f"{reverse('find', args=[project.pk])}?{query_of(filter_from(request, Find))}"
     try:
-        file, name = exporting.export(request.sight, chosen, filter_from(request, _Export).kind)
+        selection = exporting.select(request.sight, asked)
+        if selection.left_out and not asked.confirmed:
+            return _confirm_export(request, asked, selection, back)
+        file, name = exporting.export(request.sight, asked, selection)
     except InputError as error:
         messages.error(request, str(error))
-        return redirect(f"{reverse('find', args=[project.pk])}?{query_of(chosen)}")
+        return redirect(back)
     return FileResponse(file, as_attachment=True, filename=name)
+
+
+def _confirm_export(
+    request: PageRequest, asked: _Export, selection: exporting.Selection, back: str
+) -> HttpResponse:
+    counts = selection.left_out.items()
+    context = {
+        "title": exporting.KINDS[asked.kind][1],
+        "given": parse_qsl(query_of(asked)),
+        "selection": selection,
+        "left_out": [(reason, REASONS[reason], count) for reason, count in counts],
+        "back": back,
+    }
+    return render(request, "review/export.html", context)
 
 
 @page(Project, post=Role.VIEWER)
