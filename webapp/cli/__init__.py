@@ -6,6 +6,7 @@ import io
 import os
 import sys
 from importlib import import_module
+from pathlib import Path
 from typing import NoReturn
 
 from pydantic import ValidationError
@@ -47,9 +48,8 @@ def _dispatch() -> None:
 
 def _run(arguments: argparse.Namespace) -> None:
     module, _, function = arguments.handler.partition(":")
-    is_for_one_person = getattr(arguments, "host", "localhost") in ("127.0.0.1", "localhost", "::1")
-    if arguments.command in ("up", "run", "score", "audit") and is_for_one_person:
-        os.environ.setdefault("REWARDLAB_REPOSITORIES", "/")
+    if arguments.command in ("run", "score", "audit"):
+        _allow_repositories_in(arguments.folder)
     try:
         if module != "score":
             _set_up_django()
@@ -62,6 +62,13 @@ def _run(arguments: argparse.Namespace) -> None:
         sys.stdout = None
     finally:
         pool.shut_down()
+
+
+def _allow_repositories_in(environment: Path) -> None:
+    """Tasks may name git repositories in their own folder, and none elsewhere on the machine."""
+    folder = str((environment.parent if environment.is_file() else environment).resolve())
+    if "," not in folder:  # it would be read as two folders
+        os.environ.setdefault("REWARDLAB_REPOSITORIES", folder)
 
 
 def _set_up_django() -> None:

@@ -3,6 +3,7 @@
 import logging
 import os
 from functools import partial
+from urllib.parse import parse_qsl, urlencode, urlsplit
 
 from celery import Celery
 from django.conf import settings
@@ -15,6 +16,18 @@ TASK = "rewardlab.work"
 # Celery puts these above an app's own settings, and a shell may have them for another project.
 for _name in ("BROKER_URL", "BROKER_READ_URL", "BROKER_WRITE_URL", "RESULT_BACKEND"):
     os.environ.pop(f"CELERY_{_name}", None)
+
+
+def verified(url: str) -> str:
+    """kombu checks a TLS server's certificate and host name only if the address says so."""
+    parts = urlsplit(url)
+    if parts.scheme != "rediss":
+        return url
+    options = {"ssl_cert_reqs": "required", **dict(parse_qsl(parts.query))}
+    is_checked = options["ssl_cert_reqs"] not in ("none", "CERT_NONE")
+    options.setdefault("ssl_check_hostname", str(is_checked).lower())
+    return parts._replace(query=urlencode(options)).geturl()
+
 
 app = Celery("rewardlab", fixups=[])
 app.conf.update(
@@ -31,7 +44,7 @@ app.conf.update(
 )
 if settings.BROKER_URL:
     app.conf.update(
-        broker_url=settings.BROKER_URL,
+        broker_url=verified(settings.BROKER_URL),
         task_default_queue="rewardlab",
         # A request must not wait for a broker that is down.
         broker_transport_options={

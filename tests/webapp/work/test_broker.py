@@ -1,11 +1,15 @@
 import os
 import runpy
+import shutil
+import subprocess
 from queue import Empty
 
 import pytest
 from celery import current_app
 from kombu import Connection
 
+from tests.agents import lacks
+from tests.services import free_port
 from webapp.work import broker
 from webapp.work.transport import Transport
 
@@ -31,3 +35,41 @@ def test_another_project_s_celery_variables_do_not_move_the_broker(monkeypatch):
     before.set_current()
     assert (conf.broker_read_url, conf.broker_write_url) == ("filesystem://localhost",) * 2
     assert conf.result_backend is None
+
+
+@pytest.fixture(scope="module")
+def redis_with_tls(tmp_path_factory):
+    """Its port, and its certificate, which is for “localhost” and signed by itself."""
+    if not (shutil.which("redis-server") and shutil.which("openssl")):
+        lacks("Redis or OpenSSL is not installed")
+    folder, port = tmp_path_factory.mktemp("tls"), free_port()
+    make = "openssl req -x509 -newkey ed25519 -nodes -keyout key.pem -out cert.pem -subj /CN=test"
+    names = ["-addext", "subjectAltName=DNS:localhost"]
+    subprocess.run([*make.split(), *names], cwd=folder, check=True, capture_output=True)
+    serve = f"redis-server --bind 127.0.0.1 --port 0 --tls-port {port} --tls-auth-clients no"
+    files = ["--tls-cert-file", "cert.pem", "--tls-key-file", "key.pem", "--save", ""]
+    with subprocess.Popen([*serve.split(), *files], cwd=folder, stdout=subprocess.PIPE) as server:
+        try:
+            assert any(b"Ready to accept" in line for line in server.stdout)
+            yield port, folder / "cert.pem"
+        finally:
+            server.kill()
+
+
+@pytest.mark.parametrize(
+    ("address", "trouble"),
+    [
+        ("localhost:{port}/0", "certificate verify failed"),
+        ("127.0.0.1:{port}/0?ssl_ca_certs={certificate}", "IP address mismatch"),
+        ("localhost:{port}/0?ssl_ca_certs={certificate}", ""),
+        ("127.0.0.1:{port}/0?ssl_cert_reqs=none", ""),
+    ],
+)
+def test_a_broker_s_certificate_is_checked(redis_with_tls, settings, address, trouble):
+    port, certificate = redis_with_tls
+    settings.BROKER_URL = "rediss://" + address.format(port=port, certificate=certificate)
+    before = current_app._get_current_object()
+    found = runpy.run_path(broker.__file__)["trouble"]()
+    before.set_current()
+    assert trouble in found
+    assert bool(found) == bool(trouble)
