@@ -5,18 +5,20 @@ from dataclasses import replace
 from typing import IO, Any
 
 from django.db.models import F, QuerySet
+from django.urls import reverse
 from django.utils.text import slugify
 from pydantic import Field
 
 from environments.config import MULTILINE, Config
 from environments.formats.tables.writing import temporary_file
+from environments.text import quoted
 from environments.tools.sets import ToolSet
 from rewards.folder import Folder, Manifest, Name, TaskSource, write_zip
 from webapp.accounts.models import Project, User
 from webapp.catalog import task_store, versions
 from webapp.catalog.expectations import Expectations
 from webapp.catalog.models import Environment, Version
-from webapp.catalog.versions import Change, Stamp
+from webapp.catalog.versions import Change, Conflict, Stamp
 from webapp.work.lab import lab
 
 
@@ -96,13 +98,36 @@ def read_folder(
     return environment, replace(change, expectations=brought)
 
 
-def sync_folder(project: Project, folder: Folder) -> Version:
-    """A folder is one environment however often it is read; its edits become versions."""
+def sync_folder(project: Project, folder: Folder, *, overwrite: bool = False) -> Version:
+    """A folder is one environment however often it is read; its edits become versions.
+
+    Unless `overwrite` is set, it does not replace what was edited in the app since the last time.
+    """
     folder.count()
     fresh, change = read_folder(project, folder)
     fresh.folder = str(folder.path.resolve())
     known = project.environments.filter(folder=fresh.folder, name=fresh.name, archived=False)
-    return versions.save(known.first() or fresh, change, Stamp(note="Read from its folder."))
+    environment, stamp = known.first() or fresh, Stamp(note="Read from its folder.")
+    if environment.pk and not overwrite and versions.would_change(environment.head, change):
+        _check_unedited(environment)
+        stamp = replace(stamp, base=environment.head_number)
+    version = versions.save(environment, change, stamp)
+    Environment.objects.filter(pk=environment.pk).update(folder_version=version.number)
+    return version
+
+
+def _check_unedited(environment: Environment) -> None:
+    head, synced = environment.head, versions.version_of(environment, environment.folder_version)
+    if head == synced or not versions.would_change(head, _all_of(synced)):
+        return
+    later = environment.versions.filter(number__gt=synced.number)[:3]
+    edits = "; ".join(f"version {each.number}: {each.summary}" for each in later)
+    export = reverse("export", args=[environment.pk, head.number])
+    raise Conflict(
+        f"{quoted(environment.name)} was edited in the app after its folder was last read "
+        f"({edits}). To keep those edits, export it into the folder, from {export} in the web app. "
+        "To replace them with the folder, pass --overwrite."
+    )
 
 
 def export(version: Version) -> tuple[IO[bytes], str]:

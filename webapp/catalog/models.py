@@ -20,6 +20,7 @@ class Environment(models.Model):
     description = models.TextField(blank=True)
     archived = models.BooleanField(default=False)
     folder = models.TextField(blank=True)  # where `rewardlab run` read it from
+    folder_version = models.PositiveIntegerField(null=True)  # that equalled the folder, last time
     collection = models.CharField(max_length=120, db_default="")  # whose imports it gathers
     head_number = models.PositiveIntegerField(default=0)
     generator = JsonText(null=True)  # the last one that made tasks for it

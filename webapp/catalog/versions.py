@@ -77,6 +77,13 @@ def save(
             transaction.set_rollback(True)  # another save came first: compare with that one
 
 
+def would_change(version: Version, change: Change) -> bool:
+    plan = _plan(version, change)
+    new_harness = change.harness is not None and change.harness != version.harness
+    new_reward = change.reward is not None and change.reward.plain() != version.reward.data
+    return bool(plan.open or plan.close) or new_harness or new_reward
+
+
 def version_of(environment: Environment, number: int | None) -> Version:
     if number is None:
         return environment.head

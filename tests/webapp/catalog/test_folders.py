@@ -1,0 +1,58 @@
+import shutil
+import zipfile
+
+import pytest
+
+from environments.harness import Harness
+from environments.tasks import Task
+from rewards.folder import Folder
+from rewards.spec import Reward
+from tests.samples import REWARD, ROOT
+from webapp.catalog import environments, task_store, versions
+from webapp.catalog.versions import Change, Conflict, Stamp
+
+EDITS = {
+    "reward edited": lambda: Change(reward=Reward(parts=REWARD["parts"][1:2])),
+    "harness edited": lambda: Change(harness=Harness(system="Be brief.")),
+    "1 task added": lambda: Change(tasks=task_store.store([Task(id="new", prompt="?")])),
+}
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return shutil.copytree(ROOT / "examples/word-problems", tmp_path / "folder")
+
+
+@pytest.fixture
+def sync(project, folder):
+    return lambda **how: environments.sync_folder(project, Folder.open(folder), **how)
+
+
+@pytest.mark.parametrize("edit", EDITS)
+def test_a_folder_does_not_undo_what_was_edited_in_the_app(sync, edit):
+    first = sync()
+    versions.save(first.environment, EDITS[edit](), Stamp())
+    with pytest.raises(Conflict, match=f"version 2: {edit}.*--overwrite"):
+        sync()
+    assert first.environment.versions.count() == 2
+    assert sync(overwrite=True).number == sync().number == 3
+
+
+def test_a_folder_that_has_taken_the_app_s_edits_over_is_read_again(sync, folder, tmp_path):
+    edited = versions.save(sync().environment, EDITS["reward edited"](), Stamp())
+    with environments.export(edited)[0] as file, zipfile.ZipFile(file) as archive:
+        archive.extractall(tmp_path / "export")
+    shutil.copytree(next((tmp_path / "export").iterdir()), folder, dirs_exist_ok=True)
+    assert sync().number == 2
+    with (folder / "tasks.jsonl").open("a") as tasks:
+        tasks.write('{"id": "new", "prompt": "?"}\n')
+    assert sync().summary == "1 task added"
+
+
+def test_an_edit_that_was_taken_back_is_no_obstacle(sync, folder):
+    first = sync()
+    versions.save(first.environment, EDITS["1 task added"](), Stamp())
+    environments.restore(first, Stamp())
+    manifest = folder / "environment.yaml"
+    manifest.write_text(manifest.read_text().replace("weight: 0.1", "weight: 0.05"))
+    assert sync().summary == "reward edited"
