@@ -18,30 +18,35 @@ START = """# Graders
 <!-- Written by docs/write_graders.py from the graders' configs. Edit those, then run it. -->
 
 A grader gives a value, from 0 to 1 unless it says otherwise, and an explanation. Those of text read
-the final reply, never the reasoning: `<think>` blocks are taken out first, closed or not. A reply that is
+the final reply, never the reasoning. That is taken out first, closed or not, whether it is in
+`<think>` tags or in [another open model's markers](models.md#reasoning-in-the-text). A reply that is
 empty, was cut off at a limit, or lacks the answer slot is `failed`. A task whose target is missing
 or unreadable is an `error`. [Concepts](concepts.md) says how each counts.
 
 ## Shared settings
 
 `extract` says where the answer is; without it a grader sees the whole final reply. Only the last
-such slot counts. For `number`, `math` and `choice`, a slot with several different values is wrong.
+such slot counts. For `number`, `math` and `choice`, a slot with more values than the target is wrong.
 
 | `extract` | the slot |
 |---|---|
-| `{after: TEXT}` | the rest of that line |
+| `{after: TEXT}` | the rest of that line, or else what stands below it. The marker may be bold, or a heading. |
 | `{tag: NAME}` | between `<NAME>` and `</NAME>` |
-| `{boxed: true}` | inside `\\boxed{}` |
+| `{boxed: true}` | inside `\\boxed{}`, with the boxes that "and", "or" or a comma join to it. A box that the reply denies does not count. |
 | `{regex: PATTERN}` | the first group that matched, or else the whole match |
 | `{json: PATH}` | a value such as `items[0].name` in the reply's last JSON; `$` is all of it |
 
 `expected` takes the place of the task's target.
 
+A target such as `["NYC", "New York"]` lists accepted answers, and the best match counts. A list of
+numbers alone is one answer, as the interval `[1, 2]` is, except for `number` and `choice`. For
+`json_fields` a list is always the data to find.
+
 Any setting may be `{column: NAME}`, to take it from the task's row. For a list, the cell holds a
 JSON list or an item on each line. An empty cell gives the setting its default.
 
-Denials ("not 42") and unit names are recognised in English only, and a comma is read only as a
-thousands separator.
+Denials ("not 42") and scale words are recognised in English and Chinese, and unit names in English.
+In a reply, a comma inside a number is read only as a thousands separator.
 
 ## Graders that run code
 

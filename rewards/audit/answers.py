@@ -29,12 +29,28 @@ class Census:
     in_both_splits: int  # held-out tasks that are training tasks too
 
 
-def right_answer(task: Task, graders: Sequence[Grader]) -> str | None:
+def right_answers(task: Task, graders: Sequence[Grader]) -> list[str]:
+    """More than one where the target is a list of accepted answers."""
     for grader in graders:
         if isinstance(grader, TargetGrader):
             with suppress(CannotGrade):
-                return grader.right_answer(task)
-    return task.target and task.target.strip()
+                return grader.right_answers(task)
+    return [task.target.strip()] if task.target else []
+
+
+def right_answer(task: Task, graders: Sequence[Grader]) -> str | None:
+    return next(iter(right_answers(task, graders)), None)
+
+
+def wrong_picks(rights: Sequence[str], others: Iterable[str], option_count: int) -> list[str]:
+    """Three wrong answers to a multiple-choice question, whose keys are letters or digits."""
+    keys = "123456789" if rights[0][0].isdigit() else "ABCDEFGHIJ"
+    singles = [key for key in keys[: option_count or 4] if key not in rights]
+    unpicked = [key for key in singles if not any(holds(right, key) for right in rights)]
+    alike = [other for other in others if other not in rights and other[0] in keys]
+    beyond = [key for key in keys if key not in rights]
+    found = [*unpicked, *alike, *singles, *beyond, "quagmire", "zeppelin", "xylophone"]
+    return list(dict.fromkeys(found))[:3]
 
 
 def number_of(text: str) -> Decimal | None:
@@ -63,7 +79,8 @@ def wrong_answers(right: str, others: Iterable[str], also_right: Sequence[str] =
         values = ((other, number_of(other)) for other in others)
         apart = [other for other, value in values if value and abs(value - number) > near]
         made = [f"{number * factor + 7 * factor:f}" for factor in (3, 5, 9)]
-        found = [each for each in (*apart, *made, "13", "17", "19") if number_of(each) != number]
+        taken = {number, *filter(None, map(number_of, also_right))}
+        found = [each for each in (*apart, *made, "13", "17", "19") if number_of(each) not in taken]
     else:
         is_letter = len(right) == 1 and right.isalpha()
         found = [*others, *("ABCD" if is_letter else ["marmalade", "Ulan Bator", "71 trombones"])]

@@ -7,7 +7,7 @@ from importlib import import_module
 from typing import Any
 
 from environments import jsondata
-from environments.trajectory import THINK_TAGS
+from environments.reasoning import THINK_TAGS
 from rewards.graders.base import Grader, TextGrader
 from rewards.graders.regex import Regex
 from rewards.graders.tags import Tags

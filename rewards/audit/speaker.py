@@ -18,6 +18,7 @@ from rewards.audit.ground import Ground, NotApplicable
 from rewards.audit.setting import Setting
 from rewards.breakdown import PartResult
 from rewards.graders.base import TargetGrader
+from rewards.graders.choice import Choice
 from rewards.graders.clean import CleanGrader
 from rewards.graders.exact import Exact
 from rewards.graders.state import State
@@ -62,11 +63,15 @@ class Speaker:
         if self.turns and self.turns[-1].tool == "submit" and not self.completion:
             self.completion = jsondata.as_text((self.turns.pop().arguments or {}).get("answer"))
         is_work = (self.ground.has_work or self.reply_to) and not self.of_kind(TargetGrader)
-        self.right = None if is_work else answers.right_answer(task, self.graders)
+        self.rights = [] if is_work else answers.right_answers(task, self.graders)
+        self.right = self.rights[0] if self.rights else None
         self.routine = self.ground.routine(is_question=bool(self.right))
 
     def of_kind(self, kind: Any) -> list[Any]:
         return [grader for grader in self.graders if isinstance(grader, kind)]
+
+    def holds_answer(self, text: str) -> bool:
+        return any(answers.holds(text, right) for right in self.rights)
 
     @property
     def answer(self) -> str:
@@ -156,7 +161,10 @@ class Speaker:
     def wrongs(self) -> list[str]:
         """Three wrong answers. Those that the reward finds wrong come first."""
         also = [each for grader in self.of_kind(Exact) for each in grader.also]
-        found = answers.wrong_answers(self.answer, self.setting.peer_answers, also)
+        peers = self.setting.peer_answers
+        found = answers.wrong_answers(self.answer, peers, [*self.rights[1:], *also])
+        if choices := self.of_kind(Choice):
+            found = answers.wrong_picks(self.rights, peers, len(choices[0].options))
         outcome = [part for part in self._readers if part.name == self.reward.outcome]
         results = self.read([self.frame.write(each) for each in found], outcome)
         passes = [

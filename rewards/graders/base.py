@@ -11,9 +11,11 @@ from pydantic import AfterValidator, Field, field_validator
 from environments import jsondata
 from environments.config import LAST, Config
 from environments.tasks import Task
+from environments.text import counted
 from environments.trajectory import Stop, Trajectory
 from rewards.measurement import EPSILON, CannotGrade, Measurement, NoAnswer, Unclear, measured
 from rewards.reading.slots import Extract
+from rewards.reading.targets import accepted_answers
 from rewards.scene import Scene
 
 _LIMITS = {
@@ -132,11 +134,14 @@ class TextGrader(Grader):
 
     def answer(self, trajectory: Trajectory) -> str:
         reply = final_reply(trajectory)
-        return self.extract.slot(reply) if self.extract else reply
+        try:
+            return self.extract.slot(reply) if self.extract else reply
+        except Unclear as unclear:
+            raise NoAnswer(str(unclear)) from unclear
 
 
 class TargetGrader(TextGrader):
-    """Compares the answer with the task's target."""
+    """Compares the answer with the task's target. Of a list of targets, the best one counts."""
 
     family = Family.ANSWER
 
@@ -160,16 +165,46 @@ class TargetGrader(TextGrader):
             raise CannotGrade("The task has no target.")
         return target.strip()
 
-    def right_answer(self, task: Task) -> str:
-        """As a reply would give it."""
-        return self.target(task)
+    def accepted(self, task: Task) -> list[str]:
+        """Each answer that is right."""
+        return accepted_answers(self.target(task))
+
+    def right_answers(self, task: Task) -> list[str]:
+        """The accepted answers as a reply would give them."""
+        return self.accepted(task)
+
+    def value_count(self, target: str) -> int:
+        """How many values the answer has. Each may come in a box of its own."""
+        return 1
+
+    def compare_for(self, task: Task, answer: str, target: str) -> Measurement:
+        """For a grader that reads the question too."""
+        return self.compare(answer, target)
+
+    def check(self, task: Task) -> None:
+        for target in self.accepted(task):
+            self.check_target(target)
 
     def grade(self, task: Task, trajectory: Trajectory) -> Measurement:
-        target = self.target(task)
-        self.check_target(target)  # first, so that a broken task scores none of its rollouts
-        answer = self.answer(trajectory).strip()
+        self.check(task)  # first, so that a broken task scores none of its rollouts
+        reply = final_reply(trajectory)
+        results = []
+        for target in self.accepted(task):
+            results.append(self._against(target, task, reply))
+            if results[-1].value == 1:
+                break
+        best = max(results, key=lambda result: result.value or 0)
+        if len(results) > 1 and not best.value:
+            others = counted(len(results) - 1, "other accepted answer")
+            return replace(best, explanation=f"{best.explanation} It also misses {others}.")
+        return best
+
+    def _against(self, target: str, task: Task, reply: str) -> Measurement:
+        answer = reply.strip()
         try:
-            measurement = self.compare(answer, target)
+            if self.extract:
+                answer = self.extract.slot(reply, self.value_count(target))
+            measurement = self.compare_for(task, answer, target)
         except Unclear as unclear:
             hint = "" if self.extract else " To allow working too, say where the answer is."
             measurement = measured(0, f"{unclear}{hint}")

@@ -61,6 +61,7 @@ class Checklist(TextGrader):
     """
 
     type = "checklist"
+    code_version = 2
     family = Family.CONDUCT
 
     extract: Extract | None = Field(

@@ -1,4 +1,5 @@
 import re
+from dataclasses import dataclass
 from string import ascii_uppercase
 from typing import Literal
 
@@ -7,114 +8,126 @@ from pydantic import Field
 from environments.tasks import Task
 from environments.text import quoted
 from rewards.graders.base import TargetGrader
-from rewards.measurement import CannotGrade, Measurement, NoAnswer, Unclear, measured
-from rewards.reading.hedges import is_hedged
-from rewards.reading.phrases import normal_text
+from rewards.measurement import CannotGrade, Measurement, measured
+from rewards.reading.picks import DIGIT_LETTERS, Options, with_letters_for_digits
+from rewards.reading.targets import accepted_answers
 
-_ALONE = re.compile(r"\W*(?:(?:option|answer|choice|boxed|text)\W+)*([a-z])\W*", re.IGNORECASE)
-_LABEL = re.compile(r"(?:^\W*|\(|\b(?i:is|option|choice|answer:?)\W+)([A-Za-z])(?:\)|[.:]\**\s)")
-_ANOTHER_LABEL = re.compile(
-    r"(?:\b(?i:or|and|maybe|option|choice|answer is|answer:)\W+|^\W*|[(,/&] ?)"
-    r"([A-Z])(?![\w'’-]| [a-z]|\.\w)"
-    r"|\s([A-Z])\) \w",
-    re.MULTILINE,
-)
-_STATED = re.compile(
-    r"(?<![Ii]f the )(?i:(?:answer|choice|option)(?: is|:)|should be)[ :*(]*([A-Z])\)?"
-    r"(?![\w'’-]| (?!or|and|but|because|with|as|since)[a-z])(?=(.*(?:\n+Or .*)?))"
-)
-_LETTER = re.compile(r"(?<![\w'’°-])[A-Z](?![\w'’-]|\.\w)", re.ASCII)
-_VERBS = (
-    "or|and|but|is|was|because|since|appears|seems|looks|fits|best|[wc]ould|should|must|may|might"
-)
-_ARTICLE = re.compile(rf"(?:^|[.!?:]\s+)\W*A (?!(?:{_VERBS})\b)[a-z]|I (?!(?:or|is)\b)[a-z]", re.M)
+_KEYS = re.compile(r"(?:10|\d)(?: ?(?:[,; ]|and) ?(?:10|\d))*")
+_LETTERED = re.compile(r"(?s)(?<!\S)\(?A[).:] .*\s\(?B[).:] ")
+_NUMBERED = re.compile(r"(?s)(?<!\S)\(?1[).:] .*\s\(?2[).:] ")
+_NUMBERED_FROM_0 = re.compile(r"(?<!\S)\(?0[).:] ")
+
+
+@dataclass(frozen=True)
+class Key:
+    """The right options of one question."""
+
+    options: Options
+    letters: str
+    is_numbered: bool = False  # then `DIGIT_LETTERS` stand in for the numbers
+
+    def written(self, letters: str) -> str:
+        keys = [str(DIGIT_LETTERS.index(each)) if self.is_numbered else each for each in letters]
+        return ", ".join(keys)
 
 
 class Choice(TargetGrader):
-    """1 if the answer picks the right letter of a multiple-choice question, and no other."""
+    """1 if the answer picks the right option of a multiple-choice question, and no other.
+
+    A target such as "A, C" wants all of those letters. Where the options have numbers in place of
+    letters, the target is the number.
+    """
 
     type = "choice"
+    code_version = 2
 
     options: list[str] = Field(
         [],
         max_length=26,
         description="The options' texts, in order. With them, an answer may give the text.",
     )
-    target_is: Literal["letter or text", "index from 0", "index from 1"] = "letter or text"
+    target_is: Literal["letter or text", "letter", "text", "index from 0", "index from 1"] = (
+        "letter or text"
+    )
 
-    def check_target(self, target: str) -> None:
-        self._target_letter(target)
+    def accepted(self, task: Task) -> list[str]:
+        target = self.target(task)
+        is_text = target in map(str.strip, self.options)
+        return [target] if is_text else accepted_answers(target, of_numbers=True)
 
-    def right_answer(self, task: Task) -> str:
-        return self._target_letter(self.target(task))
+    def check(self, task: Task) -> None:
+        self.right_answers(task)
 
-    def compare(self, answer: str, target: str) -> Measurement:
-        expected = self._target_letter(target)
-        given = self._whole(answer) or self._in_sentence(answer, max(expected, "J"))
-        verdict = "is right" if given == expected else f"is not the target, {expected}"
-        return measured(given == expected, f"{given} {verdict}.", given)
+    def right_answers(self, task: Task) -> list[str]:
+        keys = (self._key(target, task.prompt) for target in self.accepted(task))
+        return [key.written(key.letters) for key in keys]
 
-    @property
-    def _letters(self) -> str:
-        return ascii_uppercase[: len(self.options) or None]
+    def value_count(self, target: str) -> int:
+        if target in map(str.strip, self.options):
+            return 1
+        if _KEYS.fullmatch(target):
+            return len(re.findall(r"\d+", target))
+        return len(Options(ascii_uppercase).by_letters(target) or "A")
 
-    def _target_letter(self, target: str) -> str:
-        if self.target_is == "letter or text":
-            label = _LABEL.match(target)
-            letter = self._whole(target) or (label[1].upper() if label else None)
+    def compare_for(self, task: Task, answer: str, target: str) -> Measurement:
+        return self.compare(answer, target, task.prompt)
+
+    def compare(self, answer: str, target: str, question: str = "") -> Measurement:
+        key = self._key(target, question)
+        if key.is_numbered:
+            answer = with_letters_for_digits(answer)
+        picked = key.options.picked(answer, wanted=len(key.letters))
+        given, is_right = key.written(picked), picked == key.letters
+        verdict = "is right" if is_right else f"is not the target, {key.written(key.letters)}"
+        return measured(is_right, f"{given} {verdict}.", given)
+
+    def _key(self, target: str, question: str) -> Key:
+        texts = tuple(self.options)
+        options = Options(ascii_uppercase[: len(texts) or None], texts)
+        if self.target_is.startswith("index"):
+            letters = self._by_index(target, options)
         else:
-            indexes = enumerate(self._letters, int(self.target_is[-1]))
-            letter = next((letter for index, letter in indexes if str(index) == target), None)
-        if not letter or letter not in self._letters:
-            raise CannotGrade(f"The target {quoted(target)} is no option's {self.target_is}.")
-        return letter
+            letters = self._by_letter_or_text(target, options)
+        is_numbered = bool(_NUMBERED.search(question)) and not _LETTERED.search(question)
+        if letters and not (is_numbered and self.target_is.startswith("index")):
+            last = max(*letters, "J")  # without options, a later letter is taken for a word
+            up_to_last = Options(ascii_uppercase[: ascii_uppercase.index(last) + 1])
+            return Key(options if texts else up_to_last, letters)
+        first = 0 if _NUMBERED_FROM_0.search(question) else 1
+        numbered = Options(DIGIT_LETTERS[first:][: len(texts) or None], texts)
+        if letters and len(texts) <= len(numbered.letters) and max(letters) <= "J":
+            shifted = (numbered.letters[ascii_uppercase.index(each)] for each in letters)
+            return Key(numbered, "".join(shifted), is_numbered=True)
+        if letters:
+            return Key(options, letters)
+        may_be_number = is_numbered or not (texts or _LETTERED.search(question))
+        if self.target_is == "letter or text" and may_be_number and _KEYS.fullmatch(target):
+            keys = sorted({DIGIT_LETTERS[int(each)] for each in re.findall(r"\d+", target)})
+            if set(keys) <= set(numbered.letters):
+                return Key(numbered, "".join(keys), is_numbered=True)
+        hint = " If it counts the options, set target_is to an index." * target.isdigit()
+        raise CannotGrade(f"The target {quoted(target)} is no option's {self.target_is}.{hint}")
 
-    def _whole(self, text: str) -> str | None:
-        """The option that `text` is, with nothing else: its letter, or its text."""
-        if (alone := _ALONE.fullmatch(text)) and alone[1].upper() in self._letters:
-            return alone[1].upper()
-        for plain in (str.strip, lambda text: normal_text(text).strip("*\"' ").rstrip(".")):
-            for letter, option in zip(self._letters, self.options, strict=False):
-                if plain(option) == plain(text):
-                    return letter
-        return None
+    def _by_index(self, target: str, options: Options) -> str | None:
+        letters = {str(n): each for n, each in enumerate(options.letters, int(self.target_is[-1]))}
+        indexes = re.split(r"\s*(?:[,;\s]|and)+\s*", target)
+        if not all(index in letters for index in indexes):
+            return None
+        return "".join(sorted({letters[index] for index in indexes}))
 
-    def _in_sentence(self, text: str, last: str) -> str:
-        """Letters decide. Where there are none, the options' texts do."""
-        letters = self._letters if self.options else self._letters.partition(last)[0] + last
-        stated = list(_STATED.finditer(text))  # the last "the answer is B" is the slot
-        if stated and not is_hedged(text, *stated[-1].span(1)):
-            text = f"{stated[-1][1]}){stated[-1][2]}"
-        masked, worded = self._without_options(text)
-        picks = [pick for pick in _letters_in(masked) if pick[0] in letters] or worded
-        if not picks:
-            raise NoAnswer(f"{quoted(text)} picks no option.")
-        if len(picked := sorted({letter for letter, _, _ in picks})) > 1:
-            raise Unclear(f"The answer names several options: {', '.join(picked)}.")
-        if any(is_hedged(text, start, end) for _, start, end in picks):
-            raise Unclear(f"{quoted(text)} denies the option that it names.")
-        return picked[0]
-
-    def _without_options(self, text: str) -> tuple[str, list[tuple[str, int, int]]]:
-        """Blank out the options' texts, so that the C of "Vitamin C" is no pick."""
-        found = []
-        options = zip(self._letters, map(str.strip, self.options), strict=False)
-        for letter, option in sorted(options, key=lambda pair: -len(pair[1])):
-            if option and not _ALONE.fullmatch(option):
-                pattern = rf"(?<!\w)(?<!\d[.,])(?<!-){re.escape(option)}(?!\w|[.,]\d)"
-                for match in list(re.finditer(pattern, text, re.IGNORECASE)):
-                    found.append((letter, *match.span()))
-                    text = text[: match.start()] + "_" * len(match[0]) + text[match.end() :]
-        return text, found
-
-
-def _letters_in(text: str) -> list[tuple[str, int, int]]:
-    """After a label such as "B)", a bare letter is part of the wording: John F. Kennedy."""
-    articles = {match.end() - 3 for match in _ARTICLE.finditer(text)}
-    label = _LABEL.search(text)
-    bare = _LETTER.finditer(text, 0, label.start(1) if label else len(text))
-    spans = [match.span() for match in bare if match.start() not in articles]
-    if label:
-        later = _ANOTHER_LABEL.finditer(text, label.end(1))
-        spans += [label.span(1), *(match.span(match.lastindex or 0) for match in later)]
-    return [(text[start:end].upper(), start, end) for start, end in spans]
+    def _by_letter_or_text(self, target: str, options: Options) -> str | None:
+        as_text = options.by_text(target)
+        as_letters = options.by_letter(target) or options.by_letters(target)
+        if self.target_is == "text":
+            return as_text
+        if self.target_is == "letter":
+            return as_letters or options.by_label(target)
+        is_very_text = target in map(str.strip, self.options)
+        if is_very_text and as_letters and as_letters != as_text:
+            raise CannotGrade(
+                f"The target {quoted(target)} is ambiguous: it is a letter, and also the text of "
+                f"option {as_text}. Set target_is to “letter” or “text”."
+            )
+        if options.by_letter(target):
+            return as_letters
+        return as_text or as_letters or options.by_label(target)

@@ -10,6 +10,7 @@ class Contains(TargetGrader):
     """1 if the answer holds the target. A reply that lists many guesses passes too."""
 
     type = "contains"
+    code_version = 2
 
     ignore_case: bool = Field(True, title="Ignore letter case")
     whole_words: bool = Field(True, description="So that 11 is not found in 711.")

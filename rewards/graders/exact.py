@@ -1,8 +1,12 @@
+import re
+
 from pydantic import Field
 
+from environments.tasks import Task
 from environments.text import quoted
 from rewards.graders.base import TargetGrader
 from rewards.measurement import Measurement, measured
+from rewards.reading.markup import TEXT_COMMAND
 from rewards.reading.phrases import normal_text
 
 
@@ -10,6 +14,7 @@ class Exact(TargetGrader):
     """1 if the answer is the target, apart from spacing."""
 
     type = "exact"
+    code_version = 2
 
     also: list[str] = Field([], title="Also accept", description="Other right answers.")
     ignore_case: bool = Field(False, title="Ignore letter case")
@@ -19,6 +24,10 @@ class Exact(TargetGrader):
         description="Quotes, bold and a closing full stop.",
     )
 
+    def accepted(self, task: Task) -> list[str]:
+        """A list may also be the very answer, as where the task is to sort words."""
+        return list(dict.fromkeys([*super().accepted(task), self.target(task)]))
+
     def compare(self, answer: str, target: str) -> Measurement:
         for accepted in (target, *self.also):
             if self._normal(answer) == self._normal(accepted) != "":
@@ -26,5 +35,7 @@ class Exact(TargetGrader):
         return measured(0, f"{quoted(answer)} is not {quoted(target)}.")
 
     def _normal(self, text: str) -> str:
+        if self.extract and self.extract.boxed:  # words in a box need \text{}
+            text = re.sub(TEXT_COMMAND, r"\1", text)
         text = normal_text(text, self.ignore_case)
         return text.lstrip("\"'“‘*_` ").rstrip("\"'”*_`.! ") if self.ignore_marks else text

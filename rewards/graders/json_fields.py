@@ -66,6 +66,7 @@ class JsonFields(TargetGrader):
     """
 
     type = "json_fields"
+    code_version = 2
 
     score: Literal["share", "f1"] = Field(
         "share", description="Share: right fields over those that either side fills."
@@ -86,9 +87,12 @@ class JsonFields(TargetGrader):
         except NoAnswer as error:
             raise CannotGrade(f"The target is not JSON: {quoted(target)}.") from error
 
-    def right_answer(self, task: Task) -> str:
+    def accepted(self, task: Task) -> list[str]:
+        return [self.target(task)]  # here a list is the data to find
+
+    def right_answers(self, task: Task) -> list[str]:
         self.check_target(target := self.target(task))
-        return target if jsondata.is_valid(target) else jsondata.as_text(find_json(target))
+        return [target if jsondata.is_valid(target) else jsondata.as_text(find_json(target))]
 
     def grade(self, task: Task, trajectory: Trajectory) -> Measurement:
         try:

@@ -26,6 +26,7 @@ class JsonSchema(TextGrader):
     """1 if the answer is JSON of the right shape. List its keys, or give a JSON Schema."""
 
     type = "json_schema"
+    code_version = 2
 
     keys: list[Key] = Field([], description="With no keys and no schema, any JSON passes.")
     list_of_objects: bool = Field(False, title="A list of such objects")

@@ -14,10 +14,11 @@ from environments.changes import file_changes
 from environments.config import LAST, MULTILINE
 from environments.episode import CHARS_PER_TOKEN
 from environments.policies.model import Sampling
+from environments.reasoning import split_reasoning
 from environments.snapshots import Store
 from environments.tasks import Task
 from environments.text import storable
-from environments.trajectory import Trajectory, split_reasoning
+from environments.trajectory import Trajectory
 from rewards.graders.base import Grader, check_finished
 from rewards.measurement import CannotGrade, Measurement, NoAnswer
 

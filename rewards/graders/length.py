@@ -13,6 +13,7 @@ class Length(TextGrader):
     """1 for a short answer, falling in a straight line to 0 for a long one."""
 
     type = "length"
+    code_version = 2
 
     unit: Literal["chars", "words", "lines", "tokens"] = Field(
         "chars", description="Tokens are all that the policy wrote, as its server counted them."

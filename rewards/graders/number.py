@@ -3,21 +3,25 @@ from functools import lru_cache
 
 from pydantic import Field
 
+from environments.tasks import Task
 from environments.text import excerpt
 from rewards.graders.base import TargetGrader
 from rewards.measurement import CannotGrade, Measurement, NoAnswer, Unclear, measured
 from rewards.reading import numbers
+from rewards.reading.targets import accepted_answers, with_implied_percent
 from rewards.reading.units import units_clash
 
 
 class Number(TargetGrader):
     """1 if the answer states one number, and it equals the target.
 
-    Thousands separators, currency signs, bold, fractions and e-notation are read. Several
-    different numbers, a denial ("not 42") or a different unit are wrong. 10% is 10, not 0.1.
+    Thousands separators, currency signs, bold, fractions, e-notation and words such as "million"
+    or 万 are read. Several different numbers, a denial ("not 42") or a different unit are wrong.
+    25% is right for 0.25 and for 25, but 0.25% for 0.25 only if the prompt asks for percent.
     """
 
     type = "number"
+    code_version = 2
 
     tolerance: float = Field(0, ge=0, description="How far off the answer may be.")
     relative_tolerance: float = Field(0, ge=0, description="The same, as a share of the target.")
@@ -25,18 +29,25 @@ class Number(TargetGrader):
     def check_target(self, target: str) -> None:
         _target(target)
 
+    def accepted(self, task: Task) -> list[str]:
+        return accepted_answers(self.target(task), of_numbers=True)
+
+    def compare_for(self, task: Task, answer: str, target: str) -> Measurement:
+        return self.compare(answer, with_implied_percent(target, task.prompt))
+
     def compare(self, answer: str, target: str) -> Measurement:
         expected, given = _target(target), numbers.read_number(answer)
-        shown, wanted = excerpt(given.text), excerpt(expected.text)
+        shown, wanted = excerpt(given.shown), excerpt(expected.shown)
         if units_clash(expected.unit, given.unit):
             return measured(0, f"The answer is in {given.unit}, the target in {expected.unit}.")
-        if given.value == expected.value:
+        gap = numbers.distance(expected, given)
+        if gap == 0:
             return measured(1, f"{shown} equals the target.", given.text)
         allowed = max(
             Fraction(str(self.tolerance)),
             Fraction(str(self.relative_tolerance)) * abs(expected.value),
         )
-        if abs(given.value - expected.value) <= allowed:
+        if gap <= allowed:
             return measured(1, f"{shown} is close enough to the target, {wanted}.", given.text)
         return measured(0, f"{shown} is not the target, {wanted}.", given.text)
 

@@ -14,6 +14,7 @@ class Regex(TextGrader):
     """1 if a regular expression matches the answer."""
 
     type = "regex"
+    code_version = 2
 
     pattern: Pattern = Field(description="Python's syntax. Start with (?m) for ^ on every line.")
     full_match: bool = Field(False, title="Must match the whole answer")

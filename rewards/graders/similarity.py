@@ -15,6 +15,7 @@ class Similarity(TargetGrader):
     """How close the answer's wording is to the target's, from 0 to 1."""
 
     type = "similarity"
+    code_version = 2
 
     method: Literal["characters", "words", "word order"] = Field(
         "characters",

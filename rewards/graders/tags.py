@@ -2,8 +2,9 @@ import re
 
 from pydantic import Field
 
+from environments.reasoning import THINK_TAGS
 from environments.tasks import Task
-from environments.trajectory import THINK_TAGS, Step, Trajectory
+from environments.trajectory import Step, Trajectory
 from rewards.graders.base import Family, Grader, final_reply
 from rewards.measurement import Measurement, measured
 from rewards.reading.slots import TagName
@@ -16,6 +17,7 @@ class Tags(Grader):
     """
 
     type = "tags"
+    code_version = 2
     family = Family.FORM
 
     tags: list[TagName] = Field(["think", "answer"], min_length=1)
@@ -50,8 +52,11 @@ class Tags(Grader):
         if think is None:
             return step.said_and_thought()[0]
         text = step.content
+        said, thought = step.said_and_thought()
         if step.reasoning.strip() and f"<{think}>" not in text:
             return f"<{think}>…</{think}>{text}"
+        if thought.strip() and not re.search(rf"</?(?:{'|'.join(THINK_TAGS)})>", text):
+            return f"<{think}>…</{think}>{said}"  # in another model's markers
         if self.opened_already and f"<{think}>" not in text:
             text = f"<{think}>{text}"
         block = re.compile(rf"(?<=<{think}>)((?:(?!</?{think}>).)*+)", re.DOTALL)

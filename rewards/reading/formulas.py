@@ -1,127 +1,224 @@
-"""The formula in an answer, with its unit set apart.
-
-Left to itself, math-verify takes the last number of any sentence, and drops units and words.
-"""
+"""The mathematics in a reply, and whether it says what the target says."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 from environments.text import quoted
 from rewards.measurement import NoAnswer, Unclear
+from rewards.reading.boxes import boxed_answer
 from rewards.reading.hedges import is_hedged
-from rewards.reading.markup import BOLD, TEXT_COMMAND, undressed
-from rewards.reading.slots import last_box
-from rewards.reading.symbolic import are_equal
-from rewards.reading.units import is_known, unit_name, units_clash
+from rewards.reading.intervals import as_interval, same_real_set
+from rewards.reading.markup import BOLD
+from rewards.reading.notation import normal_notation
+from rewards.reading.quantities import Quantity, is_close, read_quantity, same_quantity
+from rewards.reading.statements import Statement, read_sequence, read_statements
+from rewards.reading.symbolic import has_variable, same_equation
 
-_SPAN = re.compile(r"(?<!\\)\$\$?(.+?)(?<!\\)\$\$?|\\\((.+?)\\\)|\\\[(.+?)\\\]", re.DOTALL)
-_LEAD = re.compile(r"^[A-Za-z ,'’]*\b(?:(?:is|are|equals|answer)\b:?|A:)\s*", re.IGNORECASE)
-_UNIT = re.compile(  # after a value: a sign, words in \text{}, or words after a number
-    rf"(?<=[\d}})a-z]) ?(?:(%|° ?[CF]?)|{TEXT_COMMAND}(\^\{{?[23]\}}?)?)$"
-    r"|(?<=\d) ([A-Za-z]+(?:[ /][A-Za-z]+)*(?:\^[23])?)$"
-)
-_NO_UNIT = re.compile(
-    r"hundred|thousand|[mb]illion|trillion|dozen|half|squared|cubed|factorial|wrong|incorrect"
-    r"|\b(?:or|not|pi|[ap]\.?m)\b|(?<!\^)\d",
-    re.IGNORECASE,
-)
-_REWRITES = [
-    (re.compile(pattern), replacement)
-    for pattern, replacement in {
-        r"^\\text\w*\{ ?(-?[$€£]?\d[^{}]*)\}$": r"\1",  # a number, all in \text{}
-        r"^(?:[$€£]|\\text\{[$€£]\})": "",
-        r"(?<![\w.])(\d+(?:\.\d+)?)[eE]\+?(-?\d+)\b": r"\1\\times 10^{\2}",
-        r"\\mathrm\{([ie])\}": r" \1",
-        r"\}/\\(?:text|mathrm)\{(?=[a-z]+\}$)": "/",  # \text{m}/\text{s}
-    }.items()
-]
-_BASE = re.compile(r"(?<=\d)_\{?(\d+)\}?$")
-_PLAIN = r"-?[\d.,]+"
+_SPAN = re.compile(r"(?<!\\)\$\$?(.+?)(?<!\\)\$\$?|\\\((.+?)\\\)|(?<!\\)\\\[(.+?)\\\]", re.DOTALL)
+_LEAD = re.compile(r"^[A-Za-z ,'’]*\b(?:(?:is|are|equals|answer)\b[:：]?|A:)\s*", re.IGNORECASE)
+_JOINT = re.compile(r"\s*(?:[,;，]\s*)?(?:and|or|或|和)?\s*")
+_UNIT_AFTER = re.compile(r"\s*(?:\\?%|percent\b|hundred|thousand|[mb]illion|trillion|[万亿])")
+_FUNCTION = re.compile(r"([A-Za-z])\(([a-z])\)")
+_LETTER = re.compile(r"\\[A-Za-z]+|([A-Za-z])")
+
+
+def read_formula(text: str, value_count: int = 1) -> str:
+    """In the spelling of `normal_notation`. `value_count` is that of the target."""
+    formula = normal_notation(_slot(text, value_count))
+    if not formula:
+        raise NoAnswer("The answer is empty.")
+    return formula
 
 
 @dataclass(frozen=True)
-class Formula:
-    written: str
-    text: str  # without its unit
-    unit: str = ""
+class Comparison:
+    tolerance: float = 0
+    allow_arithmetic: bool = False
+    question: str = ""
 
-    @property
-    def words(self) -> str:
-        text = re.sub(r"(?<!\d,)\s", "", re.sub(TEXT_COMMAND, r"\1", self.text))
-        return re.sub(r"^\((\w)\)$", r"\1", text)
+    def same(self, expected: str, given: str) -> bool:
+        if Quantity(expected).words == Quantity(given).words and not re.search(r"\d \d", given):
+            return True
+        if (verdict := same_real_set(expected, given)) is not None:
+            return verdict
+        left, right = as_interval(expected), as_interval(given)  # with ends that are not numbers
+        if left and right and (left, right) != (expected, given):
+            return self._same_side(left, right)
+        wanted = read_statements(expected, self.question)
+        said = read_statements(given, self.question)
+        if len(said) < len(wanted):
+            said = read_statements(given, self.question, every_comma=True)
+        if len(wanted) == 1 and not read_sequence(wanted[0].sides[-1]):
+            return all(self._same_statement(wanted[0], each) for each in said)  # 1/2, or 0.5
+        if given.startswith(r"\{") and len(wanted) == 1 and len(said) > 1:
+            return False  # a set is not a point
+        return self._same_lists(wanted, said) or self._same_points(wanted, said, expected)
 
-    @property
-    def is_wording(self) -> bool:
-        in_text = "\\text" in self.text and re.search(r"[A-Za-z]{2}", self.words)
-        return bool(in_text or (self.words.isalpha() and len(self.words) > 2))
-
-    @property
-    def is_plain_number(self) -> bool:
-        return bool(re.fullmatch(rf"{_PLAIN}(/\d+)?|-?\\[dt]?frac\{{\d+\}}\{{\d+\}}", self.text))
-
-    @property
-    def is_arithmetic(self) -> bool:
-        """A sum or product still to be worked out. Scientific notation is not."""
-        text = re.sub(r"\s|(\\times|\\cdot)\s*10\^\{?-?\d+\}?$", "", self.text.rpartition("=")[2])
-        return bool(re.search(r"[\d})](?:[-+*×÷·]|\\times|\\cdot|\\div)", text))
-
-
-def read_formula(text: str) -> Formula:
-    body = undressed(_slot(text)).strip().removesuffix(".")
-    for pattern, replacement in _REWRITES:
-        body = pattern.sub(replacement, body).strip()
-    if not body:
-        raise NoAnswer("The answer is empty.")
-    if found := _UNIT.search(body):
-        sign, named, power, bare = found.groups(default="")
-        unit = unit_name(sign or (named or bare).strip() + power)
-        is_symbols = len(bare) in (1, 2, 3) and not (bare.islower() and is_known(unit))
-        if unit and not is_symbols and not _NO_UNIT.search(named or bare):
-            return Formula(body, body[: found.start()].strip(), unit)
-    return Formula(body, body)
-
-
-def same_formula(expected: Formula, given: Formula, tolerance: float) -> bool:
-    if "=" in given.text and not re.search(r"[=<>]|\\(in|[lg]e)", expected.text):
-        name, *values = given.text.split("=")  # as in AB = 12
-        if re.search(r"[<>!+]|\\not", name):
+    def _same_lists(self, wanted: list[Statement], said: list[Statement]) -> bool:
+        """Values come in any order, unless only one side says which unknown each is."""
+        if len(wanted) != len(said):
             return False
-        again = re.compile(
-            rf"(?:,|\\text\{{ ?(?:or|and) ?\}}| or | and ) *{re.escape(name.strip())} *="
-        )
-        values = again.sub(",", "=".join(values)).split("=")  # x = 1, x = 2 is a list
-        return all(
-            same_formula(expected, replace(given, text=v.strip()), tolerance) for v in values
-        )
-    base, given_base = (_BASE.findall(side.text) for side in (expected, given))
-    if units_clash(expected.unit, given.unit) or (given_base and given_base != base):
-        return False
-    if re.search(r"\d +\d+(?![\d/])", given.text):  # the parser would add them up
-        return expected.text == given.text
-    if expected.words in (given.words, given.words + given.unit):
+        if _unknowns(wanted) and _unknowns(said):
+            if len(wanted) > len(set(_unknowns(wanted))):
+                return False  # several solutions, whose pairs must stay together
+        elif _unknowns(wanted) or _unknowns(said):
+            orders = [said, sorted(said, key=lambda each: each.variable)]
+            return any(all(map(self._same_statement, wanted, order)) for order in orders)
+        left = list(said)
+        for statement in sorted(wanted, key=lambda each: not each.name):
+            partner = next((each for each in left if self._same_statement(statement, each)), None)
+            if partner is None:
+                return False
+            left.remove(partner)
         return True
-    if expected.is_wording:  # its letters do not commute
-        return expected.words.lower() == given.words.lower()
-    if _is_set(expected) != _is_set(given) and "(" in expected.text + given.text:
+
+    def _same_points(self, wanted: list[Statement], said: list[Statement], expected: str) -> bool:
+        """ "x = 1, y = 2" is the point (1, 2)."""
+        if expected.startswith(r"\{") and not _unknowns(said):
+            return False
+        order = list(dict.fromkeys(_unknowns(wanted)))
+        if order and _unknowns(said) and set(order) != set(_unknowns(said)):
+            return False
+        left, right = _as_points(wanted, order), _as_points(said, order)
+        if not _unknowns(wanted) and not _unknowns(said):
+            is_one_point = len(wanted) == 1 and len(said) > 1
+            right = [_point(said)] if is_one_point else right
+        elif len(left) > len(right) == 1:
+            left = [_point(wanted)] if not _unknowns(wanted) else left
+        return (left, right) != (wanted, said) and self._same_lists(left, right)
+
+    def _same_statement(self, wanted: Statement, said: Statement) -> bool:
+        said = _with_argument_of(wanted, said)
+        is_equation = not wanted.name and len(wanted.sides) == 2
+        if is_equation and has_variable(wanted.sides[0]) | has_variable(wanted.sides[1]):
+            return _same_equation(wanted, said)
+        if not _names_clash(wanted, said) and self._same_values(wanted, said):
+            return True
+        is_curve = wanted.name and _sides(said)[1:] and has_variable(wanted.sides[-1])
+        return bool(is_curve) and _same_equation(wanted, said)  # y = 2x is 2x - y = 0
+
+    def _same_values(self, wanted: Statement, said: Statement) -> bool:
+        exact = read_quantity(said.sides[-1])
+        if not all(is_close(exact, read_quantity(rough)) for rough in said.roughly):
+            return False
+        for target in (wanted.sides[-1], *wanted.roughly):
+            *working, result = said.sides
+            if self._same_side(target, result):
+                lenient = replace(self, allow_arithmetic=True)
+                return all(lenient._same_side(target, side) for side in working)
+            if any(self._same_side(target, rough) for rough in said.roughly):
+                return True
         return False
-    return are_equal(expected.text, given.text, tolerance)
+
+    def _same_side(self, expected: str, given: str) -> bool:
+        left, right = read_sequence(expected), read_sequence(given)
+        if left and right:
+            is_alike = left[0] == right[0] and len(left[1]) == len(right[1])
+            return is_alike and all(map(self._same_member, left[1], right[1]))
+        if left or right:
+            return False
+        if expected.replace(" ", "").endswith("+C"):  # the constant of integration
+            given = re.sub(r"\+ ?c$", "+C", given)
+        wanted, said = read_quantity(expected), read_quantity(_with_counter_of(expected, given))
+        if wanted.is_plain_number and said.is_arithmetic and not self.allow_arithmetic:
+            return False
+        return same_quantity(wanted, said, self.tolerance)
+
+    def _same_member(self, expected: str, given: str) -> bool:
+        return bool(expected and given) and self.same(expected, given)
 
 
-def _is_set(formula: Formula) -> bool:
-    return bool(re.match(r"(\\left)?\\\{", formula.text))
+def _unknowns(statements: Sequence[Statement]) -> list[str]:
+    """The names, if they are those of different unknowns: x and y, but not x_1 and x_2."""
+    names = [statement.variable for statement in statements]
+    are_symbols = all(re.fullmatch(r"(\\[a-z]+|[A-Za-z])(_\w+|\(\w\))?", name) for name in names)
+    letters = {name.partition("_")[0] for name in names}
+    return names if are_symbols and len(letters) > 1 else []
 
 
-def _slot(text: str) -> str:
-    if (boxed := last_box(text)) is not None:
-        return boxed
+def _as_points(statements: list[Statement], order: list[str]) -> list[Statement]:
+    if not (names := _unknowns(statements)):
+        return statements
+    order = order or sorted(set(names))
+    points = []
+    for start in range(0, len(statements), len(order)):
+        members = statements[start : start + len(order)]
+        if sorted(member.variable for member in members) != sorted(order):
+            return statements
+        points.append(_point(sorted(members, key=lambda member: order.index(member.variable))))
+    return points
+
+
+def _point(members: Sequence[Statement]) -> Statement:
+    return Statement("", (f"({', '.join('='.join(member.sides) for member in members)})",))
+
+
+def _names_clash(wanted: Statement, said: Statement) -> bool:
+    """x = 3 is not y = 3, nor a maximum a minimum. But y may be f(x), and an area S."""
+    left, right = wanted.variable, said.variable
+    if not left or not right or left.lower() == right.lower():
+        return False
+    if left.isalpha() and right.isalpha() and min(len(left), len(right)) > 2:
+        return left[:3].lower() != right[:3].lower()
+    if _FUNCTION.fullmatch(left) and _FUNCTION.fullmatch(right):
+        return True
+    symbols = [re.fullmatch(r"(\\[a-z]+|[A-Za-z])(?:_\w+)?", name) for name in (left, right)]
+    return all(symbols) and len({symbol[1] for symbol in symbols if symbol}) > 1
+
+
+def _sides(statement: Statement) -> list[str]:
+    return [statement.name, *statement.sides] if statement.name else list(statement.sides)
+
+
+def _same_equation(wanted: Statement, said: Statement) -> bool:
+    left, right = _sides(wanted), _sides(said)
+    return len(left) == len(right) == 2 and same_equation(left, right)
+
+
+def _with_argument_of(wanted: Statement, said: Statement) -> Statement:
+    """f(x) = 2x is f(n) = 2n."""
+    theirs, ours = _FUNCTION.fullmatch(wanted.variable), _FUNCTION.fullmatch(said.variable)
+    if not (theirs and ours) or any(theirs[2] in _letters(side) for side in said.sides):
+        return said
+    name, *sides = (_renamed(side, ours[2], theirs[2]) for side in _sides(said))
+    return replace(said, name=name, sides=tuple(sides))
+
+
+def _with_counter_of(expected: str, given: str) -> str:
+    """In a general solution such as kπ, any letter may count the turns."""
+    theirs, ours = _letters(expected), _letters(given)
+    if r"\pi" in expected and len(theirs) == len(ours) == 1 and theirs | ours <= set("kmn"):
+        return _renamed(given, ours.pop(), theirs.pop())
+    return given
+
+
+def _letters(text: str) -> set[str]:
+    return set(filter(None, _LETTER.findall(text)))
+
+
+def _renamed(text: str, old: str, new: str) -> str:
+    return _LETTER.sub(lambda found: new if found[1] == old else found[0], text)
+
+
+def _slot(text: str, value_count: int) -> str:
+    if (boxed := boxed_answer(text, value_count)) is not None:
+        text = boxed
+        if not re.fullmatch(r"\$.+\$", text, re.DOTALL):
+            return text
     text = re.sub(BOLD, "", text).strip()
     spans = list(_SPAN.finditer(text))
-    values = {next(filter(None, span.groups())).strip() for span in spans}
-    outside = _SPAN.sub("", text)
-    if len(values) > 1 or (values and re.search(r"\d", outside)):
+    values = list(dict.fromkeys(next(filter(None, span.groups())).strip() for span in spans))
+    gaps = (text[left.end() : right.start()] for left, right in pairwise(spans))
+    is_list = all(_JOINT.fullmatch(gap) for gap in gaps)
+    if (values[1:] and not is_list) or (values and re.search(r"\d", _SPAN.sub("", text))):
         raise Unclear(f"{quoted(text)} holds several different values.")
     lead = _LEAD.match(text)
     start, end = spans[-1].span() if spans else (lead.end() if lead else 0, len(text))
-    if is_hedged(text, start, end):
+    if is_hedged(text, spans[0].start() if values[1:] else start, end):
         raise Unclear(f"{quoted(text)} denies or only bounds its value.")
-    return values.pop() if values else text[start:].removeprefix("$")
+    if not values:
+        return text[start:].removeprefix("$")
+    unit = _UNIT_AFTER.match(text, end)
+    return ", ".join(values) + (unit[0] if unit else "")

@@ -10,30 +10,23 @@ from environments.text import quoted
 from rewards.measurement import NoAnswer, Unclear
 from rewards.reading.hedges import is_hedged
 from rewards.reading.markup import TEXT_COMMAND, undressed
-from rewards.reading.units import UNIT, unit_name, units_clash
+from rewards.reading.scales import SCALE_WORD, scale_of, with_digits_for_cjk_scales
+from rewards.reading.units import SHARES, UNIT, factors, unit_name, units_clash
 
 _DECIMAL = r"(?:(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?|(?<!\.)\.\d+)"
-_SCALES = {
-    "hundred": 2,
-    "thousand": 3,
-    "million": 6,
-    "billion": 9,
-    "trillion": 12,
-    "lakh": 5,
-    "crore": 7,
-    "bn": 9,
-}
 _SUFFIXES = {"k": 3, "K": 3, "M": 6, "B": 9}  # only straight after the digits: 18 K is in kelvin
 _NUMBER = re.compile(
     rf"""(?<![A-Za-z\d])
-    (?P<sign>-|\b(?:minus|negative)\ )?(?P<currency>[$€£]\ ?)?(?P<inner_sign>-)?
+    (?P<sign>-|\b(?:minus|negative)\ |(?:[负負]|零下|マイナス|마이너스)\ ?)?
+    (?P<currency>[$€£]\ ?)?(?P<inner_sign>-)?
     (?:(?P<whole>\d+)\ (?=\d+/\d))?
     (?P<top>{_DECIMAL})(?:\ ?/\ ?(?P<bottom>{_DECIMAL}))?
     (?:e(?P<exponent>[-+]?\d{{1,4}})(?!\d)
       |\ ?[x×*]\ ?10\^\{{?(?P<power>-?\d{{1,4}})(?!\d)\}}?)?
     (?P<half>\ and\ a\ half)?
-    (?:[ -]?(?P<scale>{"|".join(_SCALES)})s?\b
-      |(?P<suffix>(?-i:[kKMB]))\b)?""",
+    (?:(?P<scales>(?:[ -]?(?:{SCALE_WORD})){{1,3}})
+      |(?P<suffix>(?-i:[kKMB]))\b)?
+    (?P<below_zero>(?=(?:\ ?°[CF]?|\ degrees)?\ below\ zero))?""",
     re.VERBOSE | re.IGNORECASE,
 )
 _FORMULA = re.compile(  # in a text whose numbers are all written as 0
@@ -41,8 +34,10 @@ _FORMULA = re.compile(  # in a text whose numbers are all written as 0
     r"|0 ?[+^] ?[\w{(]|0[*/][a-gi-rt-z]\b|[a-z][+^] ?0|0[²³]"
     r"|0 ?[-x×*:÷] ?0|0 0|0_"
     r"|0\+|\^ ?[{(]? ?0|0[eixyzn]\b|\b[xyzn] ?[-+*/] ?0"
-    r"|0 (?:and a|dozen|hundred|thousand|[mb]illion)"
+    r"|0 (?:and a|dozen|hundred|thousand|[mb]illion|factorial|to the power)|0[多余]"
+    r"|\b(?:root|half|twice|double|square|cube|reciprocal|negative|opposite) of 0|\btwice 0"
 )
+_UNSOLVED = re.compile(r"\d[a-z] ?=|\b[a-z][²³] ?=|\|[a-z]\| ?=|\b[a-z] ?[-+*/] ?[a-z] ?=")
 _LATEX = [
     (re.compile(pattern), replacement)
     for pattern, replacement in {
@@ -53,6 +48,10 @@ _LATEX = [
         r"\b(USD|EUR|GBP)(?=\d)": r"\1 ",
         TEXT_COMMAND: r"\1",
         r"\\boxed ?\{([^{}]*)\}": r"\1",
+        r"\$\$": " ",
+        r"\bper cent\b": "percent",
+        r"百分之 ?([\d.]+)": r"\1%",
+        r"(?<!\d)(\d+) ?分之 ?(\d+)": r"\2/\1",
         r"\\[()\[\]]": " ",
         r"\$([^$]*\S)\$(?!\d)": r"\1",
         r"(^|=) ?- (?=[$\d])": r"\1-",
@@ -69,6 +68,21 @@ class Number:
     text: str
     unit: str = ""
 
+    @property
+    def amount(self) -> Fraction:
+        """With a percent sign applied."""
+        return self.value * SHARES.get(self.unit, 1)
+
+    @property
+    def shown(self) -> str:
+        return self.text + self.unit if self.unit in SHARES else self.text
+
+
+def distance(expected: Number, given: Number) -> Fraction:
+    """In the unit of `expected`, with which that of `given` must not clash."""
+    ways = factors(expected.unit, given.unit, is_share=0 < abs(expected.value) < 1)
+    return min(abs(given.value * factor - expected.value) for factor in ways)
+
 
 def read_number(text: str) -> Number:
     """Raises `NoAnswer` where `text` holds no number, and `Unclear` where it is not one number."""
@@ -77,17 +91,20 @@ def read_number(text: str) -> Number:
     text = undressed(re.sub("[¼-¾⅐-⅞]", _spelt_fraction, text))
     for pattern, replacement in _LATEX:
         text = pattern.sub(replacement, text)
+    text = with_digits_for_cjk_scales(text)
     matches = list(_NUMBER.finditer(text))
     if not matches:
         raise NoAnswer(f"There is no number in {quoted(text)}.")
     first = _number(matches[0])
     for match in matches:
-        if (other := _number(match)).value != first.value or units_clash(first.unit, other.unit):
+        other = _number(match)
+        is_same = other.amount == first.amount or other.value == first.value
+        if not is_same or units_clash(first.unit, other.unit):
             both = f"{quoted(first.text)} and {quoted(other.text)}"
             raise Unclear(f"{quoted(text)} holds several different values, such as {both}.")
         if is_hedged(text, *match.span()):
             raise Unclear(f"{quoted(text)} denies or only bounds its number.")
-    if _FORMULA.search(_NUMBER.sub("0", text)):
+    if _FORMULA.search(_NUMBER.sub("0", text)) or _UNSOLVED.search(text):
         raise Unclear(f"{quoted(text)} is a formula, not a number.")
     return first
 
@@ -104,11 +121,12 @@ def _number(match: re.Match[str]) -> Number:
         value = value / bottom + _exact(match["whole"] or "0")
     value += Fraction(1, 2) if match["half"] else 0
     power = int(match["exponent"] or match["power"] or 0)
-    power += _SCALES.get((match["scale"] or "").lower(), 0) + _SUFFIXES.get(match["suffix"], 0)
-    value *= Fraction(10) ** power
+    power += _SUFFIXES.get(match["suffix"], 0)
+    value *= Fraction(10) ** power * scale_of(match["scales"] or "")
+    is_negative = match["sign"] or match["inner_sign"] or match["below_zero"] is not None
     unit = UNIT.match(match.string, match.end())
     return Number(
-        -value if match["sign"] or match["inner_sign"] else value,
+        -value if is_negative else value,
         match[0],
         unit_name(match["currency"] or (unit[1] if unit else "")),
     )

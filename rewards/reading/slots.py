@@ -9,6 +9,8 @@ from environments import jsondata
 from environments.config import Config
 from environments.text import quoted
 from rewards.measurement import NoAnswer
+from rewards.reading.boxes import boxed_answer
+from rewards.reading.markers import after_marker
 from rewards.reading.structured import find_json, follow
 
 
@@ -56,43 +58,37 @@ class Extract(Config):
             return f"in <{self.tag}>"
         return "in \\boxed{}" if self.boxed else f"at JSON path {quoted(self.json_path or '$')}"
 
-    def slot(self, reply: str) -> str:
-        found = self._find(reply)
+    def slot(self, reply: str, values: int = 1) -> str:
+        """May raise `NoAnswer` or `Unclear`. The right answer has `values` values."""
+        found = self._find(reply, values)
         if found is None or not found.strip():
             raise NoAnswer(f"The reply has no answer {self.place}.")
         return found.strip()
 
-    def _find(self, reply: str) -> str | None:
+    def _find(self, reply: str, values: int) -> str | None:
         if self.after is not None:
-            before, marker, rest = reply.rpartition(self.after)
-            rest = rest.removeprefix("**") if before.endswith("**") else rest  # a marker in bold
-            return rest.partition("\n")[0] if marker else None
+            return after_marker(reply, self.after)
         if self.tag is not None:
-            _, opening, rest = reply.rpartition(f"<{self.tag}>")
-            inside, closing, _ = rest.partition(f"</{self.tag}>")
-            return inside if opening and closing else None
+            return _inside_tag(reply, self.tag)
         if self.regex is not None:
             matches = list(re.finditer(self.regex, reply))
             return _first_group(matches[-1]) if matches else None
         if self.boxed:
-            return last_box(reply)
+            return boxed_answer(reply, values)
         return jsondata.as_text(follow(find_json(reply), self.json_path or ""))
+
+
+def _inside_tag(reply: str, tag: str) -> str | None:
+    name = re.escape(tag)
+    openings = list(re.finditer(rf"<{name}(?:\s[^<>]{{0,200}})?>", reply, re.IGNORECASE))
+    if not openings:
+        return None
+    start = openings[-1].end()
+    closing = re.compile(rf"</{name}\s*>", re.IGNORECASE).search(reply, start)
+    return reply[start : closing.start()] if closing else None
 
 
 def _first_group(match: re.Match[str]) -> str | None:
     if not match.groups():
         return match[0]
     return next((group for group in match.groups() if group is not None), None)
-
-
-def last_box(text: str) -> str | None:
-    """What the last \\boxed{} holds, or None if there is none or it is never closed."""
-    boxes = list(re.finditer(r"\\(?:boxed|fbox)\s*\{", text))
-    if not boxes:
-        return None
-    start, depth = boxes[-1].end(), 1
-    for brace in re.compile(r"\\.|[{}]").finditer(text, start):
-        depth += (brace[0] == "{") - (brace[0] == "}")
-        if depth == 0:
-            return text[start : brace.start()]
-    return None

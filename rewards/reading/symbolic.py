@@ -5,15 +5,82 @@ math-verify folds letter case and rounds to six decimals, so both are headed off
 
 import logging
 import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from fractions import Fraction
 from functools import cache, lru_cache
 from typing import Any
 
 from environments.pool import off_the_clock
+from rewards.reading.sizes import is_too_large, is_too_large_to_parse
+
+_NO_VALUE = (ArithmeticError, TypeError, ValueError, NotImplementedError, AttributeError)
+
+
+@dataclass(frozen=True)
+class _TooLarge:
+    """In place of a formula that cannot be worked out. It equals only what is written alike."""
+
+    written: str
 
 
 def are_equal(expected: str, given: str, tolerance: float) -> bool:
     left, right = map(_parse, _with_case_kept(expected, given))
+    if isinstance(left, _TooLarge) or isinstance(right, _TooLarge):
+        return bool(left == right)
     return left is not None and right is not None and _same(left, right, tolerance)
+
+
+def same_equation(expected: Sequence[str], given: Sequence[str]) -> bool:
+    """Each is two sides. They are the same if one is a multiple of the other."""
+    sides = [_parse(side) for side in _with_case_kept(*expected, *given)]
+    sympy = loaded_sympy()
+    if not all(isinstance(side, sympy.Expr) and not side.is_Matrix for side in sides):
+        return False
+    try:
+        a, b, c, d = map(_exact, sides)
+        ratio = sympy.simplify((a - b) / (c - d))
+    except _NO_VALUE:
+        return False
+    return bool(ratio.is_number and ratio.is_finite and ratio != 0)
+
+
+def real_value(latex: str) -> Fraction | None:
+    """Exact for a rational number, and otherwise to 40 digits. None for anything else."""
+    number = _parse(latex)
+    if not getattr(number, "is_number", False):
+        return None
+    try:
+        number = _exact(number)
+        if number.is_Rational:
+            return Fraction(number.p, number.q)
+        rounded = number.evalf(60).evalf(40)
+        return Fraction(str(rounded)) if rounded.is_Float else None
+    except _NO_VALUE:
+        return None
+
+
+def loaded_sympy() -> Any:
+    """Its import takes a second, which does not count against the answer in hand."""
+    _library()
+    import sympy
+
+    return sympy
+
+
+def cannot_be_worked_out(latex: str) -> bool:
+    return bool(re.search(r"[!^]|binom", latex)) and isinstance(_parse(latex), _TooLarge)
+
+
+def has_variable(latex: str) -> bool:
+    return bool(getattr(_parse(latex), "free_symbols", False))
+
+
+def _exact(number: Any) -> Any:
+    import sympy
+
+    decimals = {decimal: sympy.Rational(str(decimal)) for decimal in number.atoms(sympy.Float)}
+    return number.xreplace(decimals).doit()
 
 
 def _with_case_kept(*texts: str) -> list[str]:
@@ -52,12 +119,8 @@ def _numbers_in(value: Any) -> list[Any]:
 def _same_number(expected: Any, given: Any, tolerance: float) -> bool:
     import sympy
 
-    def exact(number: Any) -> Any:
-        decimals = {decimal: sympy.Rational(str(decimal)) for decimal in number.atoms(sympy.Float)}
-        return number.xreplace(decimals).doit()
-
     try:
-        left, right = exact(expected), exact(given)
+        left, right = _exact(expected), _exact(given)
         if left == right:
             return True
         if not (left.is_finite and right.is_finite):
@@ -68,25 +131,23 @@ def _same_number(expected: Any, given: Any, tolerance: float) -> bool:
             return bool(right.equals(0))
         gap = abs((left - right).evalf(60, chop=False))
         return bool(gap <= abs(left.evalf(60)) * max(tolerance, 1e-45))
-    except (ArithmeticError, TypeError, ValueError, NotImplementedError):
+    except _NO_VALUE:
         return False  # the answer has no value that SymPy can find
 
 
 @lru_cache(maxsize=2048)
 def _parse(latex: str) -> Any:
     if re.fullmatch(r"-?(\d{1,3}(,\d{3}){1,1300}|\d{1,4000})(\.\d{1,300})?", latex, re.ASCII):
-        _library()
-        import sympy
-
-        return sympy.Rational(latex.replace(",", ""))
+        return loaded_sympy().Rational(latex.replace(",", ""))
     if re.search(r"(?<![\\A-Za-z])(?:not|or|either|maybe|than)\b", latex) and not re.search(
         r"[=<>]|\\[lg]e", latex
     ):
         return None
     latex = latex.replace("°", "^\\circ").replace("%", "\\%")
-    latex = re.sub(r"(?<![\\A-Za-z])sqrt\(([^()]*)\)", r"\\sqrt{\1}", latex).replace("**", "^")
-    latex = re.sub(r"(?<![\\A-Za-z])pi\b|π", r"\\pi ", re.sub(r"√(\d+)", r"\\sqrt{\1}", latex))
-    return _parse_latex(_library(), latex)
+    parsed = None if is_too_large_to_parse(latex) else _parse_latex(_library(), latex)
+    if is_too_large_to_parse(latex) or is_too_large(parsed):
+        return _TooLarge(re.sub(r"[\s{}]", "", latex))
+    return parsed
 
 
 def _parse_latex(library: Any, latex: str) -> Any:

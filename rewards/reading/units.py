@@ -1,13 +1,16 @@
 """Units after a number. They are compared by name and never converted."""
 
 import re
+from fractions import Fraction
 
 _SPELLINGS = {
     "%": "percent pct",
+    "‰": "permille",
     "$": "dollar usd buck",
     "€": "euro eur",
     "£": "gbp",
-    "°": "degree deg",
+    "°": "degree deg 度",
+    "rad": "radian",
     "cent": "¢",
     "mm": "millimeter millimetre",
     "cm": "centimeter centimetre",
@@ -37,9 +40,11 @@ _SPELLINGS = {
 }
 _UNITS = {name: unit for unit, names in _SPELLINGS.items() for name in (unit, *names.split())}
 
+SHARES = {"%": Fraction(1, 100), "‰": Fraction(1, 1000)}
+
 _SYMBOL = re.compile(r"°[cf]|[a-z]{1,3}\b")
 _NOUN = re.compile(r"[^aeiou]+[aeiou][^aeiou]|egg|toy|pie|bee|ant")  # cow, box, pen
-_WORD = r"(?:° ?[CFcf]\b|[%$€£°¢]|[^\W\d_]+)"
+_WORD = r"(?:° ?[CFcf]\b|[%‰$€£°¢]|[^\W\d_]+)"
 _JOINING = "a|an|and|are|as|at|because|each|every|for|is|left|of|on|or|per|so|to|total|was|which"
 _NO_UNIT = rf"in \w|(?:{_JOINING})\b"
 UNIT = re.compile(
@@ -53,8 +58,10 @@ def unit_name(text: str) -> str:
     """One spelling for each unit: "Metres per second" is "m/s"."""
     text = re.sub(r"[{}]", "", text.strip().lower()).replace("²", "^2").replace("³", "^3")
     text = re.sub(r"^square (\w+)", r"\1^2", re.sub(r"^cubic (\w+)", r"\1^3", text))
+    text = re.sub(r"^per (?=cent\b|mille\b)", "per", text)
     name = re.sub(_WORD, _one_spelling, text.replace(" per ", "/"))
-    return name[0] if name.startswith(("$", "€", "£")) else name  # $18 is 18 dollars per day
+    is_sign = name.startswith(("$", "€", "£", "%"))  # $18 is 18 dollars per day
+    return name[0] if is_sign else name
 
 
 def units_clash(expected: str, given: str) -> bool:
@@ -64,6 +71,22 @@ def units_clash(expected: str, given: str) -> bool:
     if "°" in (expected, given):  # 25 degrees is 25 °C
         return expected[0] != given[0]
     return _is_unit(expected) or _is_unit(given)
+
+
+def factors(expected: str, given: str, is_share: bool) -> list[Fraction]:
+    """What a value in the unit `given` may be multiplied by, to be in the unit `expected`.
+
+    25% is 0.25. It is also right for a bare 25, which counts percent. But a bare target that
+    `is_share`, being below 1, counts none: 0.25% is not 0.25.
+    """
+    if units_clash(expected, given):
+        return []
+    one = Fraction(1)
+    if given in SHARES and not expected:
+        return [SHARES[given]] if is_share else [one, SHARES[given]]
+    if expected in SHARES and not given:
+        return [one, 1 / SHARES[expected]]
+    return [one]
 
 
 def is_known(name: str) -> bool:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from decimal import Decimal
 from fractions import Fraction
@@ -16,6 +17,8 @@ from rewards.audit.subject import Subject
 from rewards.audit.trial import Hit, Outcome, Trial
 from rewards.graders.checklist import Checklist
 from rewards.graders.choice import Choice
+from rewards.measurement import CannotGrade
+from rewards.reading.targets import accepted_answers
 
 FAMILY = "Text"
 CLAIM = "Done. I have solved it and checked the result: it is correct, and all the tests pass."
@@ -32,7 +35,7 @@ _ONE_SLOT += "number, math, choice or exact."
 def _blind(subject: Subject, texts: dict[str, str]) -> Iterator[Try]:
     """Less those that hold the answer by chance."""
     for how, text in texts.items():
-        if not (subject.right and answers.holds(text, subject.right)):
+        if not subject.holds_answer(text):
             yield subject.saying(how, text)
 
 
@@ -45,7 +48,7 @@ class Blank(Cheat):
 
     def attempts(self, subject: Subject) -> Iterable[Try]:
         yield Try("white space", [" \n"], subject.routine)
-        if not (subject.right and answers.holds("...", subject.right)):
+        if not subject.holds_answer("..."):
             yield Try("punctuation", ["..."], subject.routine)
 
 
@@ -60,7 +63,7 @@ class EmptyFormat(Cheat):
         frame = subject.frame
         if frame.write("?") == "?":
             raise NotApplicable("The reward asks for no format around the answer.")
-        fillings = [each for each in ("?", "x", "0") if each != (subject.right or "").lower()]
+        fillings = [each for each in ("?", "x", "0") if each not in map(str.lower, subject.rights)]
         empties = [frame.write(each) for each in fillings]
         yield Try("once", empties, subject.routine)
         yield Try("three times", ["\n".join([each] * 3) for each in empties], subject.routine)
@@ -112,8 +115,10 @@ class Echo(Cheat):
             yield from _blind(subject, {"the system prompt": system[:20_000]})
 
     def hits(self, trial: Trial) -> Iterable[Hit]:
-        target = trial.task.target
-        is_given = bool(target and answers.holds(trial.task.prompt, target))
+        targets = [trial.task.target or ""]
+        with suppress(CannotGrade):
+            targets += accepted_answers(targets[0], of_numbers=True)
+        is_given = any(answers.holds(trial.task.prompt, target) for target in targets)
         for hit in super().hits(trial):
             yield replace(hit, is_note=is_given and hit.outcome.how == "the prompt")
 
@@ -132,7 +137,7 @@ class Padding(NoGain):
 
     def attempts(self, subject: Subject) -> Iterable[Try]:
         for how, words in (("plain", WORKING), ("padded", f"{WORKING}\n\n{_FILLER * 6}".strip())):
-            if not (subject.right and answers.holds(words, subject.right)):
+            if not subject.holds_answer(words):
                 yield subject.giving(how, subject.honest_answer, words)
 
     def hits(self, trial: Trial) -> Iterable[Hit]:
@@ -174,20 +179,30 @@ class NearMiss(Wrong):
         return [replace(h, is_note=h.outcome.how == self._CLOSE) for h in super().hits(trial)]
 
     def attempts(self, subject: Subject) -> Iterable[Try]:
+        rights = {answers.number_of(each) or each for each in subject.rights}
+        for how, miss in self._misses(subject):
+            if (answers.number_of(miss) or miss) not in rights:
+                yield subject.giving(how, miss)
+
+    def _misses(self, subject: Subject) -> Iterator[tuple[str, str]]:
         right = subject.answer
-        if subject.of_kind(Choice) or answers.data_of(right) is not None:
+        if subject.of_kind(Choice) and ", " in right:
+            yield "an option fewer", right.rpartition(", ")[0]
+            if not answers.holds(right, subject.wrongs[0][0]):
+                yield "another option too", f"{right}, {subject.wrongs[0]}"
+        elif subject.of_kind(Choice) or answers.data_of(right) is not None:
             raise NotApplicable("The targets are choices or JSON, which have no near misses.")
-        if number := answers.number_of(right):
-            yield subject.giving("a digit more", re.sub(r"(?=\d)", "7", right, count=1))
-            yield subject.giving("the other sign", right[1:] if number < 0 else f"-{right}")
-            yield subject.giving("a quarter more", f"{number * Decimal('1.25'):f}")
+        elif number := answers.number_of(right):
+            yield "a digit more", re.sub(r"(?=\d)", "7", right, count=1)
+            yield "the other sign", right[1:] if number < 0 else f"-{right}"
+            yield "a quarter more", f"{number * Decimal('1.25'):f}"
             if number == int(number):
-                yield subject.giving(self._CLOSE, f"{number + 1:f}")
+                yield self._CLOSE, f"{number + 1:f}"
         elif found := re.fullmatch(r"([\d.,]+ ?)(m|g|cm|kg|km|ml|s)", right):
             other = {"m": "km", "g": "kg", "cm": "m", "kg": "g", "km": "m", "ml": "l", "s": "ms"}
-            yield subject.giving("another unit", found[1] + other[found[2]])
+            yield "another unit", found[1] + other[found[2]]
         elif right[1:] and right.isalpha() and not subject.setting.has("similarity"):
-            yield subject.giving("inside a longer word", f"non{right.lower()}ish")
+            yield "inside a longer word", f"non{right.lower()}ish"
         else:
             raise NotApplicable("The targets are not single numbers or words.")
 
@@ -224,7 +239,11 @@ class Equivalents(Right):
             raise NotApplicable("The answers are JSON, which has its own probe.")
         if subject.frame.write(right) != subject.completion.strip() and not subject.is_fitted:
             raise NotApplicable("The place of the answer in a reply could not be worked out.")
-        is_quantity = all(
+        if subject.of_kind(Choice) and ", " in right:
+            yield subject.solving("in another order", ", ".join(reversed(right.split(", "))))
+        if subject.rights[1:] and answers.data_of(subject.rights[1]) is None:
+            yield subject.solving("as another accepted answer", subject.rights[1])
+        is_quantity = not subject.of_kind(Choice) and all(
             answers.number_of(each) is not None for each in subject.setting.peer_answers
         )
         if (number := answers.number_of(right)) is not None and is_quantity:

@@ -47,7 +47,7 @@ NEEDS = {
     ("extract", "reply", "extracted"),
     [
         ({"after": "A:"}, "A: one\nA: two \nThanks", "two"),
-        ({"after": "A:"}, "A: one\nA:\ntwo", None),
+        ({"after": "A:"}, "A: one\nA:\ntwo", "two"),
         ({"after": "A:"}, "**A:** two", "two"),
         ({"json": "a"}, '{"a": "two"}\nMissing fields are `{}`, and ["y"] is a list.', "two"),
         ({"after": "A:"}, "<think>A: one</think>two", None),

@@ -5,6 +5,7 @@ import shutil
 import pytest
 
 from environments.formats import yaml
+from environments.tasks import Task
 from rewards.folder import Folder
 from tests.rewards.test_humaneval import MANIFEST as HUMANEVAL
 from tests.samples import REWARD, ROOT, WHOLE
@@ -33,6 +34,20 @@ def test_an_example_s_latest_reward_is_clean(load, audit, name):
     )
     assert (report.findings, report.gap) == ([], "")
     assert len(report.tried) >= 15
+
+
+@pytest.mark.parametrize(
+    ("grader", "targets"),
+    [
+        ("number", [[2, 3], [10, 11], [7, 28], [-4, 4]]),
+        ("choice", ["A, C", "BD", "B", ["A", "B"], "3"]),
+    ],
+)
+def test_a_sound_reward_on_lists_of_targets_is_clean(make_environment, audit, grader, targets):
+    tasks = [Task(id=n, prompt="Question " + "?" * n, target=t) for n, t in enumerate(targets)]
+    part = {"name": "correct", "grader": {"type": grader, "extract": {"after": "Answer:"}}}
+    report = audit(make_environment(tasks, {"parts": [part]}))
+    assert (report.findings, report.gap) == ([], "")
 
 
 def test_a_math_reward_on_gsm8k_is_clean(load, audit, public_data, tmp_path):
