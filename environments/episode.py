@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 from environments.errors import InputError
 from environments.formats import text_calls
+from environments.formats.unparsed_calls import unparsed_call
 from environments.harness import Harness
 from environments.lab import Session
 from environments.policies.base import ContextFull, Episode, Policy, PolicyError
@@ -149,6 +150,8 @@ class _Loop:
         """Give the step its results or the user's answer. The stop, if the episode ends here."""
         world, policy = self.world, self.policy
         is_cut_off = step.stop not in (None, Stop.FINISHED)
+        if not is_cut_off:
+            self._refuse_unparsed_call(step)
         if world and is_cut_off:
             step.before = step.after = world.snapshot
         elif world and (self.harness.has_world or not step.results):
@@ -168,6 +171,21 @@ class _Loop:
         if stop and world:
             await blocking(world.session, world.finish, step)
         return stop
+
+    def _refuse_unparsed_call(self, step: Step) -> None:
+        """A call that the server left in the text is not the policy's final answer."""
+        offered = [tool.name for tool in self.trajectory.tools]
+        is_from_server = self.policy.is_model and "finish_reason" in step.provider
+        if step.tool_calls or self.trajectory.calls_in_text or not (offered and is_from_server):
+            return
+        if found := unparsed_call(step.said_and_thought()[0], offered):
+            if self.world:
+                step.before = step.after = self.world.snapshot
+            raise PolicyError(
+                f"The server left a tool call in the reply’s text, in the format of {found}. Start "
+                "it with that model’s tool call parser (in vLLM, --enable-auto-tool-choice and "
+                "--tool-call-parser), or set the harness’s tool calls to text."
+            )
 
     def _seconds_left(self) -> float:
         """Waiting for a busy server, a sandbox or the simulator is not counted."""

@@ -109,8 +109,12 @@ def _harmony(content: str) -> _Split:
     headers = list(_HARMONY_HEADER.finditer(content)) if "<|channel|>" in content else []
     if not headers:
         return None
+    lead = content[: headers[0].start()]
+    follows_reasoning = "<|end|>" in lead or headers[0]["channel"] == "final"
+    if lead.endswith("`") or (lead.strip() and not follows_reasoning):
+        return None  # a reply that quotes the format
     has_final = any(header["channel"] == "final" for header in headers)
-    said, thoughts = [], [_HARMONY_END.sub("", content[: headers[0].start()])]
+    said, thoughts = [], [_HARMONY_END.sub("", lead)]
     ends = [header.start() for header in headers[1:]] + [len(content)]
     for header, end in zip(headers, ends, strict=True):
         text = _HARMONY_END.sub("", content[header.end() : end])

@@ -3,6 +3,8 @@
 import json
 import re
 import threading
+import time
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -17,7 +19,8 @@ class Request:
 
     @property
     def prompt(self):
-        return next(m["content"] for m in self.body["messages"] if m["role"] == "user")
+        messages = self.body.get("messages") or self.body["input"]
+        return next(m["content"] for m in messages if m["role"] == "user")
 
 
 def reply(content, finish="stop", usage=(10, 5), **message):
@@ -34,6 +37,60 @@ def tool_call(name, arguments):
 
 def failure(status, message="Something is wrong.", **headers):
     return status, {"error": {"message": message}}, headers
+
+
+def streamed(*events):
+    """Server-sent events. A number among them is a pause of that many seconds."""
+
+    def chunks():
+        for event in events:
+            if isinstance(event, dict):
+                yield f"event: {event['type']}\ndata: {json.dumps(event)}\n\n".encode()
+            else:
+                time.sleep(event)
+
+    return 200, chunks(), {"Content-Type": "text/event-stream"}
+
+
+def message_events(blocks, finish="end_turn"):
+    """Anthropic's events for a message with these content blocks, three characters at a time."""
+    usage = {"input_tokens": 4, "cache_read_input_tokens": 6, "output_tokens": 1}
+    message = {"id": "m", "type": "message", "role": "assistant", "model": "tiny", "content": []}
+    events = [{"type": "message_start", "message": {**message, "usage": usage}}, {"type": "ping"}]
+    for index, block in enumerate(blocks):
+        start, deltas = dict(block), []
+        for key in (key for key in ("text", "thinking", "input") if key in block):
+            text = block[key] if isinstance(block[key], str) else json.dumps(block[key])
+            kind, field = ("input_json", "partial_json") if key == "input" else (key, key)
+            start[key] = {} if key == "input" else ""
+            pieces = (text[n : n + 3] for n in range(0, len(text), 3))
+            deltas += [{"type": f"{kind}_delta", field: piece} for piece in pieces]
+        if "signature" in block:
+            start["signature"] = ""
+            deltas.append({"type": "signature_delta", "signature": block["signature"]})
+        events.append({"type": "content_block_start", "index": index, "content_block": start})
+        events += [{"type": "content_block_delta", "index": index, "delta": d} for d in deltas]
+        events.append({"type": "content_block_stop", "index": index})
+    end = {"delta": {"stop_reason": finish}, "usage": {"input_tokens": None, "output_tokens": 3}}
+    return [*events, {"type": "message_delta", **end}, {"type": "message_stop"}]
+
+
+def response_events(output, status="completed", **fields):
+    """The first and the last event of OpenAI's Responses API."""
+    response = {"id": "r", "object": "response", "model": "tiny", "created_at": 0}
+    usage = {"input_tokens": 10, "output_tokens": 5, "total_tokens": 15}
+    first = {**response, "status": "in_progress", "output": []}
+    last = {**response, "status": status, "output": output, "usage": usage, **fields}
+    return [
+        {"type": "response.created", "sequence_number": 0, "response": first},
+        {"type": f"response.{status}", "sequence_number": 1, "response": last},
+    ]
+
+
+def output_text(text, **fields):
+    content = [{"type": "output_text", "text": text, "annotations": []}]
+    message = {"id": "msg_1", "type": "message", "role": "assistant", "status": "completed"}
+    return {**message, "content": content, **fields}
 
 
 def solve(request, working=""):
@@ -118,21 +175,27 @@ class _Handler(BaseHTTPRequestHandler):
     disable_nagle_algorithm = True
 
     def do_POST(self):
-        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        body = json.loads(self.rfile.read(int(self.headers["Content-Length"] or 0)) or "{}")
         headers = {name.lower(): value for name, value in self.headers.items()}
         with self.server.lock:
             request = Request(len(self.server.requests) + 1, self.path, headers, body)
             self.server.requests.append(request)
         status, answer, *extra = self.server.respond(request)
-        data = answer if isinstance(answer, bytes) else json.dumps(answer).encode()
+        sent = {"Content-Type": "application/json", **(extra[0] if extra else {})}
+        if isinstance(answer, Iterator):
+            sent["Connection"] = "close"
+        else:
+            answer = [answer if isinstance(answer, bytes) else json.dumps(answer).encode()]
+            sent["Content-Length"] = str(len(answer[0]))
         self.send_response(status)
-        for name, value in (extra[0] if extra else {}).items():
+        for name, value in sent.items():
             self.send_header(name.replace("_", "-"), value)
-        self.send_header("Content-Type", "application/json")
-        self.send_header("Content-Length", str(len(data)))
         with suppress(ConnectionError):
             self.end_headers()
-            self.wfile.write(data)
+            for chunk in answer:
+                self.wfile.write(chunk)
+
+    do_GET = do_POST
 
     def log_message(self, *_):
         pass

@@ -1,5 +1,6 @@
 """Steps to and from chat messages. OpenAI's and Anthropic's shapes are both read."""
 
+import re
 from dataclasses import replace
 from typing import Any
 
@@ -61,6 +62,19 @@ def sendable(call: ToolCall) -> str:
     """Servers refuse a history with broken arguments. The tool's result says what was wrong."""
     arguments = call.arguments
     return arguments if arguments.lstrip().startswith("{") and is_valid(arguments) else "{}"
+
+
+def with_valid_ids(step: Step, number: int, taken: set[str]) -> Step:
+    """Other servers leave ids out, repeat them, or write them like “functions.bash:0”."""
+    ids = [call.id for call in step.tool_calls]
+    if len(set(ids) - taken) == len(ids) and all(re.fullmatch(r"[\w-]+", i, re.ASCII) for i in ids):
+        return step
+    renamed = replace(step, tool_calls=[], results=[])
+    for place, (_, call, result) in enumerate(Trajectory("", "", [step]).calls(), 1):
+        id_ = f"step_{number}_call_{place}"
+        renamed.tool_calls.append(replace(call, id=id_))
+        renamed.results += [replace(result, call_id=id_)] if result else []
+    return renamed
 
 
 def to_steps(messages: Any) -> list[Step]:

@@ -1,55 +1,60 @@
 """Anthropic's Messages API."""
 
 import re
+from collections import defaultdict
 from dataclasses import replace
 from typing import Any
 
-import anthropic
-
 from environments import jsondata
-from environments.formats.chat import assistant_step, sendable
+from environments.formats.chat import Message, assistant_step, sendable, with_valid_ids
+from environments.policies.addresses import with_path
 from environments.policies.base import Episode
+from environments.policies.http import RequestFailed
 from environments.policies.model import (
-    Endpoint,
     ModelPolicy,
-    Patience,
-    RequestFailed,
-    Sampling,
-    asked_wait,
+    checked_stop,
+    is_context_full,
+    reading,
     token_count,
 )
-from environments.trajectory import Step, Stop, Trajectory
+from environments.trajectory import Step, Trajectory
 
-DEFAULT_MAX_TOKENS = 4096  # the API demands a figure
+# The API demands a limit for each reply. Where nobody set one, it is the first of these it takes.
+DEFAULT_MAX_TOKENS = (64_000, 32_000, 16_384, 8_192, 4_096)
 
-_STOPS = {
-    "max_tokens": Stop.TOKEN_LIMIT,
-    "model_context_window_exceeded": Stop.TOKEN_LIMIT,
-    "refusal": Stop.REFUSED,
-}
+_VERSION = "2026-10-21"
+_VERSION_WITH_SAMPLING = "2023-06-01"  # the last to take temperature and top_p
+_ABOUT_MAX_TOKENS = re.compile(
+    r"max_?(\w+_)?tokens|(output|completion|maximum) tokens", re.IGNORECASE
+)
 _CACHED_TOKENS = ("cache_creation_input_tokens", "cache_read_input_tokens")
 _THINKING = ("thinking", "redacted_thinking")
-_WITH_SAMPLING = {"anthropic-version": "2023-06-01"}  # the last to take temperature and top_p
 _NOTHING = "…"  # the API refuses a message without text
+# An error inside a stream has a type in place of a status. Any other type is retried.
+_STATUS_OF_ERROR = {
+    "invalid_request_error": 400,
+    "authentication_error": 401,
+    "billing_error": 402,
+    "permission_error": 403,
+    "not_found_error": 404,
+    "rate_limit_error": 429,
+}
 
 
 class AnthropicPolicy(ModelPolicy):
-    def __init__(self, endpoint: Endpoint, sampling: Sampling, patience: Patience) -> None:
-        super().__init__(endpoint, sampling, patience)
-        samples = sampling.temperature is not None or sampling.top_p is not None
-        self.client = anthropic.AsyncAnthropic(
-            api_key=endpoint.key or "none",  # or the SDK would send the process's own key
-            base_url=endpoint.url.rstrip("/").removesuffix("/v1"),
-            max_retries=0,
-            default_headers=_WITH_SAMPLING if samples else None,
-            http_client=anthropic.DefaultAioHttpClient(),
-        )
+    optional_fields = ("cache_control",)
+    _most_tokens = DEFAULT_MAX_TOKENS[0]  # lowered for a model that has refused more
 
-    async def request(self, episode: Episode, trajectory: Trajectory) -> bytes:
+    def protocol_headers(self) -> dict[str, str]:
+        samples = self.sampling.temperature is not None or self.sampling.top_p is not None
+        return {"anthropic-version": _VERSION_WITH_SAMPLING if samples else _VERSION}
+
+    async def request(self, episode: Episode, trajectory: Trajectory, without: set[str]) -> Step:
         body: dict[str, Any] = {
             "model": self.endpoint.model,
-            "max_tokens": DEFAULT_MAX_TOKENS,
+            "max_tokens": self._most_tokens,
             "messages": _messages(trajectory),
+            "stream": True,  # a long reply would outlast any timeout
             **({"system": trajectory.system} if trajectory.system else {}),
             **self.sampling.plain(),
         }
@@ -58,28 +63,26 @@ class AnthropicPolicy(ModelPolicy):
                 {"name": t.name, "description": t.description, "input_schema": t.parameters}
                 for t in trajectory.tools
             ]
-        try:
-            return await self.client.post(
-                "/v1/messages", content=jsondata.dump(body).encode(), cast_to=bytes
-            )
-        except anthropic.APIStatusError as error:
-            wait = asked_wait(error.response.headers)
-            raise RequestFailed(error.status_code, error.response.text, wait) from error
-        except anthropic.APIConnectionError as error:
-            raise RequestFailed(None, str(error.__cause__ or "") or str(error)) from error
+        # Writing to the cache costs extra, which only a later turn earns back.
+        if (trajectory.tools or trajectory.steps) and "cache_control" not in without:
+            body["cache_control"] = {"type": "ephemeral"}
+        reply = await self._post(body)
+        with reading(reply):
+            return _step(reply)
 
-    def read(self, response: Any) -> Step:
-        step = assistant_step({"content": response["content"]})
-        usage, finish = response.get("usage") or {}, response.get("stop_reason")
-        step.stop = _STOPS.get(finish)
-        if (fresh := token_count(usage.get("input_tokens"))) is not None:
-            step.input_tokens = fresh + sum(token_count(usage.get(k)) or 0 for k in _CACHED_TOKENS)
-        step.output_tokens = token_count(usage.get("output_tokens"))
-        step.provider = {"model": response.get("model"), "finish_reason": finish}
-        # Signed thinking must go back exactly as it came, and with none missing in between.
-        if step.tool_calls or _thinks(response["content"]):
-            step.provider["blocks"] = response["content"]
-        return step
+    async def _post(self, body: dict[str, Any]) -> Any:
+        """Our own limit on the reply gives way, to the model's or to the room that is left."""
+        url = with_path(self.endpoint.url, "/v1/messages", without="/v1")
+        try:
+            return await self.client.fetch(url, body, _Stream)
+        except RequestFailed as failure:
+            lower = [tokens for tokens in DEFAULT_MAX_TOKENS if tokens < body["max_tokens"]]
+            is_too_high = failure.status in (400, 422) and _ABOUT_MAX_TOKENS.search(failure.detail)
+            if self.sampling.max_tokens or not (lower and is_too_high):
+                raise
+            if not is_context_full(failure):
+                self._most_tokens = min(self._most_tokens, lower[0])
+        return await self._post({**body, "max_tokens": lower[0]})
 
     def without_thinking(self, step: Step) -> Step:
         if not _thinks(blocks := step.provider.get("blocks")):
@@ -87,8 +90,65 @@ class AnthropicPolicy(ModelPolicy):
         kept = [block for block in blocks or () if not _is_thinking(block)]
         return replace(step, provider={"blocks": kept})
 
-    async def close(self) -> None:
-        await self.client.close()
+
+class _Stream:
+    """Puts the events together as the message that would have come whole."""
+
+    def __init__(self) -> None:
+        self.size = 0
+        self._message: Message = {}
+        self._blocks: dict[int, Message] = {}
+        self._pieces: defaultdict[tuple[int, str], list[str]] = defaultdict(list)
+
+    def add(self, event: Any) -> Message | None:
+        with reading(event):
+            match event["type"]:
+                case "error":
+                    status = _STATUS_OF_ERROR.get(event["error"].get("type"))
+                    raise RequestFailed(status, jsondata.dump(event))
+                case "message_start":
+                    self._message = event["message"]
+                case "content_block_start":
+                    self._blocks[event["index"]] = event["content_block"]
+                    self.size += len(jsondata.dump(event))
+                case "content_block_delta":
+                    for key in ("text", "thinking", "signature", "partial_json"):
+                        if piece := event["delta"].get(key):
+                            self._pieces[event["index"], key].append(piece)
+                            self.size += len(piece.encode())
+                case "message_delta":
+                    counts = {k: n for k, n in (event.get("usage") or {}).items() if n is not None}
+                    self._message["usage"] = {**self._message.get("usage", {}), **counts}
+                    self._message["stop_reason"] = event["delta"].get("stop_reason")
+                case "message_stop":
+                    return self._whole()
+        return None
+
+    def _whole(self) -> Message:
+        for (index, key), pieces in self._pieces.items():
+            block, text = self._blocks[index], "".join(pieces)
+            if key == "partial_json":
+                block["input"] = jsondata.parse_or(text, text)  # it may be cut off
+            else:
+                block[key] = (block.get(key) or "") + text
+        return {**self._message, "content": list(self._blocks.values())}
+
+
+def _step(reply: Any) -> Step:
+    usage, finish = reply.get("usage") or {}, reply.get("stop_reason")
+    step = assistant_step({"content": reply["content"]})
+    step.stop = checked_stop(finish)
+    if (fresh := token_count(usage.get("input_tokens"))) is not None:
+        step.input_tokens = fresh + sum(token_count(usage.get(k)) or 0 for k in _CACHED_TOKENS)
+    step.output_tokens = token_count(usage.get("output_tokens"))
+    step.provider = {"model": reply.get("model"), "finish_reason": finish}
+    # Signed thinking must go back exactly as it came, and with none missing in between.
+    if step.tool_calls or _thinks(reply["content"]):
+        step.provider["blocks"] = [
+            block if isinstance(block.get("input", {}), dict) else {**block, "input": {}}
+            for block in reply["content"]
+        ]
+    return step
 
 
 def _thinks(blocks: Any) -> bool:
@@ -104,7 +164,7 @@ def _messages(trajectory: Trajectory) -> list[dict[str, Any]]:
     taken: set[str] = set()
     for number, step in enumerate(trajectory.steps, 1):
         if "blocks" not in step.provider:
-            step = _with_valid_ids(step, number, taken)
+            step = with_valid_ids(step, number, taken)
         taken.update(call.id for call in step.tool_calls)
         back = [
             {
@@ -124,19 +184,6 @@ def _messages(trajectory: Trajectory) -> list[dict[str, Any]]:
 
 def _text(text: str) -> str:
     return text if text.strip() else _NOTHING
-
-
-def _with_valid_ids(step: Step, number: int, taken: set[str]) -> Step:
-    """Other servers leave ids out, repeat them, or write them like “functions.bash:0”."""
-    ids = [call.id for call in step.tool_calls]
-    if len(set(ids) - taken) == len(ids) and all(re.fullmatch(r"[\w-]+", i, re.ASCII) for i in ids):
-        return step
-    renamed = replace(step, tool_calls=[], results=[])
-    for place, (_, call, result) in enumerate(Trajectory("", "", [step]).calls(), 1):
-        id_ = f"step_{number}_call_{place}"
-        renamed.tool_calls.append(replace(call, id=id_))
-        renamed.results += [replace(result, call_id=id_)] if result else []
-    return renamed
 
 
 def _blocks(step: Step) -> Any:

@@ -5,12 +5,12 @@ import random
 import re
 import time
 from abc import abstractmethod
-from collections.abc import Callable, Mapping
-from contextlib import AbstractAsyncContextManager, nullcontext, suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractAsyncContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
-from email.utils import parsedate_to_datetime
+from functools import cached_property
 from importlib import import_module
-from typing import Any, Literal
+from typing import Any
 
 from pydantic import Field
 
@@ -18,17 +18,24 @@ from environments import jsondata
 from environments.config import Config
 from environments.errors import InputError
 from environments.formats.chat import as_sent
+from environments.formats.finish_reasons import stop_for
+from environments.policies.addresses import VENDORS, Provider, key_header
 from environments.policies.base import ContextFull, Episode, Policy, PolicyError, PolicyUnusable
-from environments.text import excerpt, storable
-from environments.trajectory import Step, Trajectory
-
-Provider = Literal["openai", "anthropic"]
-
-DEFAULT_URLS = {"openai": "https://api.openai.com/v1", "anthropic": "https://api.anthropic.com"}
+from environments.policies.http import Client, RequestFailed
+from environments.text import excerpt, quoted, storable
+from environments.trajectory import Step, Stop, Trajectory
 
 _AT_LIMIT = "Requests wait their turn, at the connection’s limit."
 _CONTEXT_FULL = re.compile(
-    r"context.{0,12}(length|window|size|limit)|prompt is too long|than the maximum model length",
+    r"context.{0,12}(length|window|size|limit)|prompt is too long|than the maximum model length"
+    r"|exceeds the maximum number of tokens allowed"  # Gemini
+    r"|input (is )?too long|too many input tokens"  # Bedrock
+    r"|maximum (prompt|input) length is"  # xAI
+    r"|exceeded model token limit"  # Kimi
+    r"|reduce the length of the messages"  # Groq, Cerebras
+    r"|prompt exceeds max length"  # GLM
+    r"|input tokens exceed|range of input length should be"  # OpenAI, Alibaba
+    r"|`inputs` tokens \+ `max_new_tokens` must be",  # TGI, Together
     re.IGNORECASE,
 )
 _MODERATED = re.compile(r"moderation|flagged", re.IGNORECASE)  # of one prompt, not the key
@@ -42,7 +49,9 @@ _BAD_SAMPLING = re.compile(
     r"(is deprecated|(is|does) not support|extra inputs|range:|and \Wtop_p\W cannot both)",
     re.IGNORECASE,
 )
-_STALE_THINKING = re.compile(r"invalid \W?signature\W? in \W?thinking", re.IGNORECASE)
+_STALE_THINKING = re.compile(
+    r"invalid \W?signature\W? in \W?thinking|invalid_encrypted_content", re.IGNORECASE
+)
 _NO_MODEL = re.compile(
     r"model_not_found|(invalid|unknown|not a valid) model|model.{0,200}(not found|not exist)",
     re.IGNORECASE,
@@ -79,10 +88,24 @@ class Endpoint:
     base_url: str = ""
     key: str = field(default="", repr=False)
     gate: Callable[[], Gate] = field(default=Gate, repr=False, compare=False)  # one for each policy
+    headers: Mapping[str, str] = field(default_factory=dict, repr=False, hash=False)
 
     @property
     def url(self) -> str:
-        return self.base_url or DEFAULT_URLS[self.provider]
+        return self.base_url or VENDORS[self.provider].url
+
+    def all_headers(self, of_protocol: Mapping[str, str]) -> dict[str, str]:
+        """Its own headers count most, then its key, then what the environment has for its host."""
+        # Some servers demand a key and take any. Headers of its own may hold the real one.
+        placeholder = {} if self.headers else key_header(self.url, "none")
+        layers = (
+            placeholder,
+            VENDORS[self.provider].headers_for(self.url),
+            of_protocol,
+            key_header(self.url, self.key) if self.key else {},
+            self.headers,
+        )
+        return {name.title(): value for layer in layers for name, value in layer.items()}
 
 
 @dataclass(frozen=True)
@@ -90,22 +113,27 @@ class Patience:
     tries: int = 6
     first_wait: float = 0.5  # doubles each time
     longest_wait: float = 60.0
-    timeout: float = 600.0  # for one request
-
-
-@dataclass
-class RequestFailed(Exception):
-    status: int | None  # None where no usable response came
-    detail: str
-    retry_after: str = ""
+    timeout: float = 600.0  # for one request, or for the silence in a streamed reply
 
 
 class ModelPolicy(Policy):
     is_model = True
+    optional_fields: tuple[str, ...] = ()  # of a request, left out for a server that refuses them
 
     def __init__(self, endpoint: Endpoint, sampling: Sampling, patience: Patience) -> None:
         self.endpoint, self.sampling, self.patience = endpoint, sampling, patience
         self._gate, self._trouble = endpoint.gate(), ""
+        self._refused_fields: set[str] = set()
+        headers = endpoint.all_headers(self.protocol_headers())
+        self.client = Client(endpoint.url, headers, patience.timeout)
+
+    def protocol_headers(self) -> dict[str, str]:
+        return {}
+
+    @cached_property
+    def source(self) -> str:
+        """After a fork another server may have the turn, and some refuse fields of others."""
+        return jsondata.digest([self.endpoint.url, self.endpoint.model])[:12]
 
     @property
     def trouble(self) -> str:
@@ -116,16 +144,33 @@ class ModelPolicy(Policy):
         self._trouble = trouble
 
     @abstractmethod
-    async def request(self, episode: Episode, trajectory: Trajectory) -> bytes:
-        """One call to the provider. Raises `RequestFailed`."""
+    async def request(self, episode: Episode, trajectory: Trajectory, without: set[str]) -> Step:
+        """One call to the provider, without some optional fields. Raises `RequestFailed`."""
 
-    @abstractmethod
-    def read(self, response: Any) -> Step:
-        """The step in a decoded response."""
+    async def request_what_is_taken(self, episode: Episode, trajectory: Trajectory) -> Step:
+        """An optional field that the server refuses is left out, and for good if that helps."""
+        without = set(self._refused_fields)
+        while True:
+            try:
+                step = await self.request(episode, trajectory, without)
+                break
+            except RequestFailed as failure:
+                left = (name for name in self.optional_fields if name not in without)
+                named = {name for name in left if re.search(rf"\b{name}\b", failure.detail)}
+                if failure.status not in (400, 422) or not named or is_context_full(failure):
+                    raise
+                without |= named
+        self._refused_fields |= without
+        if without:
+            step.provider["not_sent"] = sorted(without)
+        return step
 
     def without_thinking(self, step: Step) -> Step:
         """The step without the signed reasoning that would go back to the provider."""
-        return step
+        return replace(step, provider={})
+
+    async def close(self) -> None:
+        await self.client.close()
 
     async def act(self, episode: Episode, trajectory: Trajectory) -> Step:
         tries, trajectory = 0, as_sent(trajectory)
@@ -135,7 +180,7 @@ class ModelPolicy(Policy):
                 async with self._gate.place():
                     return await self._try_with_thinking(episode, trajectory)
             except RequestFailed as failure:
-                if failure.status == 400 and _CONTEXT_FULL.search(failure.detail):
+                if is_context_full(failure):
                     raise ContextFull(self._said(failure)) from failure
                 self._raise_if_final(failure, tries)
                 self.trouble = f"Retrying, up to {self.patience.tries} tries. {self._said(failure)}"
@@ -166,15 +211,7 @@ class ModelPolicy(Policy):
 
     async def _try(self, episode: Episode, trajectory: Trajectory) -> Step:
         started = time.monotonic()
-        try:
-            async with asyncio.timeout(self.patience.timeout):
-                text = (await self.request(episode, trajectory)).decode(errors="replace")
-        except TimeoutError as error:
-            raise RequestFailed(None, f"no reply in {self.patience.timeout:g} s") from error
-        try:
-            step = self.read(jsondata.parse(text, allow_nan=True))
-        except (InputError, LookupError, TypeError, AttributeError) as error:
-            raise RequestFailed(None, f"the reply is not a chat message: {text[:500]}") from error
+        step = await self.request_what_is_taken(episode, trajectory)
         self.trouble = ""
         step.seconds = round(time.monotonic() - started, 4)
         return step
@@ -204,10 +241,11 @@ class ModelPolicy(Policy):
         return min(wait, self.patience.longest_wait)
 
     def _said(self, failure: RequestFailed) -> str:
-        """The failure in words. Some servers quote the key back, so it is blanked out."""
+        """The failure in words. Some servers quote keys back, so those are blanked out."""
         detail = _message(failure.detail)
-        if self.endpoint.key:
-            detail = detail.replace(self.endpoint.key, "[key]")
+        values = (value.removeprefix("Bearer ") for value in self.endpoint.headers.values())
+        for secret in (self.endpoint.key, *(value for value in values if len(value) >= 8)):
+            detail = detail.replace(secret, "[key]") if secret else detail
         lead = f"The server answered {failure.status}" if failure.status else "The request failed"
         return f"{lead}: {storable(excerpt(detail, 300))}"
 
@@ -224,14 +262,26 @@ def _message(body: str) -> str:
     return jsondata.as_text(found)
 
 
-def asked_wait(headers: Mapping[str, str]) -> str:
-    """The seconds that a server asks us to wait. It may name milliseconds, seconds or a date."""
-    with suppress(ValueError):
-        return f"{float(headers.get('retry-after-ms', '')) / 1000:f}"
-    given = headers.get("retry-after", "")
-    with suppress(ValueError, OverflowError):
-        return f"{parsedate_to_datetime(given).timestamp() - time.time():f}"
-    return given
+def is_context_full(failure: RequestFailed) -> bool:
+    return failure.status in (400, 413, 422) and bool(_CONTEXT_FULL.search(failure.detail))
+
+
+@contextmanager
+def reading(reply: Any) -> Iterator[None]:
+    """A reply of another shape than the block expects is a failed request."""
+    try:
+        yield
+    except (InputError, LookupError, TypeError, AttributeError) as error:
+        shown = jsondata.dump(reply)[:500]
+        raise RequestFailed(None, f"the reply is not a chat message: {shown}") from error
+
+
+def checked_stop(finish_reason: object) -> Stop | None:
+    """A reply that the provider broke off is a failed request, though it comes with a 200."""
+    stop = stop_for(finish_reason)
+    if stop == Stop.ERROR:
+        raise RequestFailed(None, f"the reply ended with {quoted(str(finish_reason))}")
+    return stop
 
 
 def token_count(value: Any) -> int | None:
@@ -241,7 +291,7 @@ def token_count(value: Any) -> int | None:
 def connect(
     endpoint: Endpoint, sampling: Sampling | None = None, patience: Patience | None = None
 ) -> Policy:
-    """The policy for `endpoint`. Only its own module is imported, as an SDK takes over a second."""
+    """The policy for `endpoint`. Each protocol has a module of its name."""
     module = import_module(f"environments.policies.{endpoint.provider}")
     policy: Policy = module.POLICY(endpoint, sampling or Sampling(), patience or Patience())
     return policy

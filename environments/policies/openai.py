@@ -1,139 +1,114 @@
-"""Any server that speaks OpenAI's chat completions: vLLM, Ollama, llama.cpp, OpenRouter.
+"""Any server that speaks OpenAI's chat completions: vLLM, Ollama, llama.cpp, OpenRouter."""
 
-It posts with aiohttp, since a call through OpenAI's SDK costs as much as all the rest of a rollout.
-"""
-
-import os
-import ssl
-import sys
-import urllib.request
+import re
 from dataclasses import replace
-from functools import cached_property
 from typing import Any
-from urllib.parse import urlsplit
-
-import aiohttp
-import truststore
 
 from environments import jsondata
 from environments.formats.chat import Message, assistant_step, to_messages, to_tools
+from environments.policies import ollama
+from environments.policies.addresses import with_path
 from environments.policies.base import Episode
+from environments.policies.http import RequestFailed
 from environments.policies.model import (
     Endpoint,
+    Gate,
     ModelPolicy,
     Patience,
-    RequestFailed,
     Sampling,
-    asked_wait,
+    checked_stop,
+    reading,
     token_count,
 )
-from environments.trajectory import Step, Stop, Trajectory
+from environments.policies.responses import ResponsesPolicy
+from environments.trajectory import Step, Trajectory
 
-_HAS_KEYCHAIN = sys.platform == "darwin" and "SSL_CERT_FILE" not in os.environ
-_STOPS = {"length": Stop.TOKEN_LIMIT, "content_filter": Stop.REFUSED}
-# DeepSeek, Kimi, OpenRouter and Gemini want these back with the calls that they came with.
-_THINKING = ("reasoning_content", "reasoning_details", "extra_content")
+# vLLM, Ollama, DeepSeek, Kimi, OpenRouter and Gemini want these back with their calls.
+_THINKING = ("reasoning", "reasoning_content", "reasoning_details", "extra_content")
+# OpenAI's reasoning models take tools only through the Responses API, and a few take nothing else.
+_WANTS_RESPONSES = re.compile(r'v1/responses|"param":\s*"reasoning_effort"')
 
 
 class OpenAIPolicy(ModelPolicy):
+    optional_fields = ("seed", "reasoning")
+
     def __init__(self, endpoint: Endpoint, sampling: Sampling, patience: Patience) -> None:
         super().__init__(endpoint, sampling, patience)
         self.settings = {"model": endpoint.model, **sampling.plain()}
+        self._responses: ResponsesPolicy | None = None
 
-    @cached_property
-    def client(self) -> aiohttp.ClientSession:
-        """Its own `trust_env` would read .netrc for every request, and send what is in it."""
-        address = urlsplit(self.endpoint.url)
-        proxies = {} if urllib.request.proxy_bypass(address.netloc) else urllib.request.getproxies()
-        proxy = proxies.get(address.scheme) or proxies.get("all")
-        trust = truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT) if _HAS_KEYCHAIN else True
-        return aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=5, ssl=trust),
-            cookie_jar=aiohttp.DummyCookieJar(),
-            headers=_headers(self.endpoint.key),
-            proxy=proxy and (proxy if "://" in proxy else f"http://{proxy}"),
-            timeout=aiohttp.ClientTimeout(total=None, sock_connect=10),
-        )
-
-    async def request(self, episode: Episode, trajectory: Trajectory) -> bytes:
-        body = {**self.settings, "messages": self._messages(trajectory)}
+    async def request(self, episode: Episode, trajectory: Trajectory, without: set[str]) -> Step:
+        if self._responses:
+            return await self._responses.request_what_is_taken(episode, trajectory)
+        body = {**self.settings, "messages": self._messages(trajectory, without)}
         if trajectory.tools:
             body["tools"] = to_tools(trajectory)
-        if episode.seed is not None:
+        if episode.seed is not None and "seed" not in without:
             body["seed"] = episode.seed
-        url = f"{self.endpoint.url.rstrip('/')}/chat/completions"
         try:
-            async with self.client.post(url, data=jsondata.dump(body).encode()) as response:
-                content = await response.read()
-        except aiohttp.ClientError as error:
-            raise RequestFailed(None, str(error) or type(error).__name__) from error
-        if response.status < 300:
-            return content
-        if "max_tokens" in body and b"max_completion_tokens" in content:
+            reply = await self.client.fetch(with_path(self.endpoint.url, "/chat/completions"), body)
+        except RequestFailed as failure:
+            if not self._adapt(body, failure):
+                raise
+            return await self.request(episode, trajectory, without)
+        with reading(reply):
+            step = self._step(reply)
+        if reply.get("system_fingerprint") == ollama.FINGERPRINT:
+            await ollama.check_nothing_was_dropped(self.client, body, step)
+        return step
+
+    def _adapt(self, body: dict[str, Any], failure: RequestFailed) -> bool:
+        """Change the way of asking, if the server has said how."""
+        if failure.status and "max_tokens" in body and "max_completion_tokens" in failure.detail:
             # OpenAI's reasoning models take only the new name, and Ollama only the old one.
             self.settings.pop("max_tokens", None)
             self.settings["max_completion_tokens"] = body["max_tokens"]
-            return await self.request(episode, trajectory)
-        wait = asked_wait(response.headers)
-        raise RequestFailed(response.status, content.decode(errors="replace"), wait)
+            return True
+        if failure.status in (400, 404) and _WANTS_RESPONSES.search(failure.detail):
+            self._responses = self._responses or ResponsesPolicy(
+                replace(self.endpoint, gate=Gate), self.sampling, self.patience
+            )
+            return True
+        return False
 
-    def read(self, response: Any) -> Step:
-        choice, usage = response["choices"][0], response.get("usage") or {}
+    def _step(self, reply: Any) -> Step:
+        if error := reply.get("error") or reply["choices"][0].get("error"):
+            # OpenRouter reports the failure of the provider behind it inside a 200.
+            code = error.get("code") if isinstance(error, dict) else None
+            status = code if isinstance(code, int) and 400 <= code < 600 else None
+            raise RequestFailed(status, jsondata.dump({"error": error}))
+        choice, usage = reply["choices"][0], reply.get("usage") or {}
         finish = choice.get("finish_reason")
-        if finish in ("error", "abort"):  # OpenRouter and vLLM report a broken reply with a 200
-            raise RequestFailed(None, f"the reply ended with “{finish}”")
+        stop = checked_stop(finish)
         step = assistant_step(choice["message"])
-        step.stop = _STOPS.get(finish, step.stop)
+        step.stop = stop or step.stop
         step.input_tokens = token_count(usage.get("prompt_tokens"))
         step.output_tokens = token_count(usage.get("completion_tokens"))
-        step.provider = {"model": response.get("model"), "finish_reason": finish}
+        step.provider = {"model": reply.get("model"), "finish_reason": finish}
         if calls := choice["message"].get("tool_calls"):
             parts = [
                 {key: part[key] for key in _THINKING if part.get(key) is not None}
                 for part in (choice["message"], *calls)
             ]
             if any(parts):
-                step.provider["thinking"] = {"source": self._source, "parts": parts}
+                step.provider["thinking"] = {"source": self.source, "parts": parts}
         return step
 
-    @cached_property
-    def _source(self) -> str:
-        """After a fork another server may have the turn, and some refuse fields of others."""
-        return jsondata.digest([self.endpoint.url, self.endpoint.model])[:12]
-
-    def _messages(self, trajectory: Trajectory) -> list[Message]:
+    def _messages(self, trajectory: Trajectory, without: set[str]) -> list[Message]:
         messages = to_messages(trajectory)
         turns = (message for message in messages if message["role"] == "assistant")
         for step, turn in zip(trajectory.steps, turns, strict=True):
             thinking = step.provider.get("thinking")
-            if isinstance(thinking, dict) and thinking.get("source") == self._source:
+            if isinstance(thinking, dict) and thinking.get("source") == self.source:
                 places = (turn, *turn.get("tool_calls", ()))
                 for place, part in zip(places, thinking["parts"], strict=False):
-                    place.update(part)
+                    place.update({key: part[key] for key in part if key not in without})
         return messages
 
-    def without_thinking(self, step: Step) -> Step:
-        return replace(step, provider={})
-
     async def close(self) -> None:
-        if "client" in vars(self):
-            await self.client.close()
-
-
-def _headers(key: str) -> dict[str, str]:
-    """With those that the SDK takes from the environment, but never its key."""
-    named = {"OpenAI-Organization": "OPENAI_ORG_ID", "OpenAI-Project": "OPENAI_PROJECT_ID"}
-    lines = (line.partition(":") for line in os.getenv("OPENAI_CUSTOM_HEADERS", "").splitlines())
-    headers = {
-        "Content-Type": "application/json",
-        "Accept": "application/json",
-        "Authorization": f"Bearer {key or 'none'}",
-        **{
-            name: os.environ[variable] for name, variable in named.items() if variable in os.environ
-        },
-        **{name: value for name, colon, value in lines if colon},
-    }
-    return {name.strip().title(): value.strip() for name, value in headers.items()}
+        await super().close()
+        if self._responses:
+            await self._responses.close()
 
 
 POLICY = OpenAIPolicy

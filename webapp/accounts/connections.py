@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 from dataclasses import dataclass
 from functools import partial
 from typing import Annotated, Self, cast
@@ -19,10 +20,18 @@ from pydantic import (
     model_validator,
 )
 
+from environments import jsondata
 from environments.config import Config
 from environments.errors import invalid
+from environments.policies.addresses import (
+    VENDORS,
+    Provider,
+    checked_headers,
+    fits_header,
+    is_same_server,
+)
 from environments.policies.base import ContextFull, Episode, PolicyError, PolicyUnusable
-from environments.policies.model import Endpoint, Patience, Provider, Sampling, connect
+from environments.policies.model import Endpoint, Patience, Sampling, connect
 from environments.tasks import Task
 from environments.text import quoted
 from environments.trajectory import Step, Trajectory
@@ -42,7 +51,8 @@ class ConnectionSettings(Config):
     provider: Provider = Field(
         "openai",
         title="Protocol",
-        description="“openai” also serves vLLM, Ollama, llama.cpp and OpenRouter.",
+        description="“openai” is chat completions, which vLLM, Ollama, llama.cpp, OpenRouter and "
+        "Azure speak too. “responses” is OpenAI's Responses API.",
     )
     base_url: str = Field(
         "",
@@ -63,6 +73,13 @@ class ConnectionSettings(Config):
         max_length=120,
         title="Or the environment variable that holds it",
         description="Read by the web and worker processes.",
+    )
+    headers: dict[str, str] | None = Field(
+        None,
+        max_length=50,
+        title="Extra headers",
+        description="Such as X-Team=research. Stored encrypted, and never shown again. "
+        "Left out, the stored ones stay.",
     )
     concurrency: int | None = Field(
         None,
@@ -87,13 +104,25 @@ class ConnectionSettings(Config):
             parts = HttpUrl(url if "://" in url else "")
         except ValidationError as error:
             raise ValueError("should be an address that starts with http:// or https://") from error
-        if parts.username or parts.query or not url.isprintable() or " " in url:
-            raise ValueError("should be a plain address, with no key or password in it")
-        return url.rstrip("/").removesuffix("/chat/completions").removesuffix("/messages")
+        has_other_query = parts.query and not re.fullmatch(r"api-version=[\w.-]+", parts.query)
+        has_login = parts.username or parts.password
+        if has_login or has_other_query or not url.isprintable() or " " in url:
+            raise ValueError(
+                "should be a plain address, with no key or password in it, and no query but "
+                "Azure's api-version"
+            )
+        base, mark, query = url.partition("?")
+        base = re.sub(r"/(chat/completions|responses|messages)$", "", base.rstrip("/"))
+        return base + mark + query
+
+    @field_validator("headers")
+    @classmethod
+    def _are_headers(cls, headers: dict[str, str] | None) -> dict[str, str] | None:
+        return headers and checked_headers(headers)
 
     @model_validator(mode="after")
     def _key_fits(self) -> Self:
-        if self.key and not _fits_header(self.key):
+        if self.key and not fits_header(self.key):
             raise invalid((("key",), "holds a character that no key has"))
         if self.key_variable and not self.key_variable.isidentifier():
             raise invalid((("key_variable",), "should be a name, such as OPENAI_API_KEY"))
@@ -120,16 +149,41 @@ def chosen(project: Project, number: int | None, field: str) -> Connection:
 
 
 def save(connection: Connection, settings: ConnectionSettings) -> Connection:
-    moves = (connection.provider, connection.base_url) != (settings.provider, settings.base_url)
-    if moves and connection.encrypted_key and settings.key is None and not settings.key_variable:
-        raise invalid((("key",), "enter the key again, since it would go to another address"))
-    for name, value in settings.model_dump(exclude={"key"}).items():
+    if connection.pk:
+        _check_move(connection, settings)
+        if connection.name != settings.name:
+            connection.former_names = [*connection.former_names, connection.name]
+    for name, value in settings.model_dump(exclude={"key", "headers"}).items():
         setattr(connection, name, value)
     if settings.key is not None or settings.key_variable:
-        key = settings.key
-        connection.encrypted_key = cipher().encrypt(key.encode()).decode() if key else ""
+        connection.encrypted_key = _encrypted(settings.key or "")
+    if settings.headers is not None:
+        connection.header_names = list(settings.headers)
+        connection.encrypted_headers = _encrypted(
+            jsondata.dump(settings.headers) if settings.headers else ""
+        )
     connection.save()
     return connection
+
+
+def _check_move(connection: Connection, settings: ConnectionSettings) -> None:
+    """What was meant for one address does not follow the connection to another."""
+    vendor = VENDORS[connection.provider]
+    old, new = (
+        connection.base_url or vendor.url,
+        settings.base_url or VENDORS[settings.provider].url,
+    )
+    if old == new:
+        return
+    if connection.encrypted_key and settings.key is None and not settings.key_variable:
+        raise invalid((("key",), "enter the key again, since it would go to another address"))
+    if connection.encrypted_headers and settings.headers is None:
+        raise invalid((("headers",), "enter them again, since they would go to another address"))
+    keeps_variable = connection.key_variable and connection.key_variable == settings.key_variable
+    is_vendors_own = settings.key_variable == vendor.key_variable and vendor.owns(new)
+    if keeps_variable and not is_same_server(old, new) and not is_vendors_own:
+        advice = "If that is meant, save the new address without it first"
+        raise invalid((("key_variable",), f"its key would go to another server. {advice}"))
 
 
 def endpoint(connection: Connection, model: str = "") -> Endpoint:
@@ -137,7 +191,9 @@ def endpoint(connection: Connection, model: str = "") -> Endpoint:
     stored = Connection.objects.filter(pk=connection.pk).values_list("concurrency", flat=True)
     gate = partial(Allowance, connection.limit_name, connection.concurrency, stored.first)
     model = model or connection.model
-    return Endpoint(provider, model, connection.base_url, _key(connection), gate)
+    return Endpoint(
+        provider, model, connection.base_url, _key(connection), gate, _headers(connection)
+    )
 
 
 def patience() -> Patience:
@@ -165,9 +221,13 @@ def check(connection: Connection) -> Check:
 def with_unreadable_keys(with_variables: bool = False) -> list[str]:
     """In this process."""
     names, found = [], Connection.objects.filter(listed=True)
-    for connection in found if with_variables else found.exclude(encrypted_key=""):
+    for connection in (
+        found if with_variables else found.exclude(encrypted_key="", encrypted_headers="")
+    ):
         try:
-            _key(connection)
+            if with_variables or connection.encrypted_key:
+                _key(connection)
+            _headers(connection)
         except PolicyUnusable:
             names.append(connection.name)
     return names
@@ -176,19 +236,25 @@ def with_unreadable_keys(with_variables: bool = False) -> list[str]:
 def _key(connection: Connection) -> str:
     if name := connection.key_variable:
         key = os.environ.get(name, "").strip()
-        if not key or not _fits_header(key):
+        if not key or not fits_header(key):
             raise PolicyUnusable(f"The environment variable {name} holds no key on this machine.")
         return key
+    return _decrypted(connection.encrypted_key)
+
+
+def _headers(connection: Connection) -> dict[str, str]:
+    return dict(jsondata.parse(_decrypted(connection.encrypted_headers) or "{}"))
+
+
+def _encrypted(text: str) -> str:
+    return cipher().encrypt(text.encode()).decode() if text else ""
+
+
+def _decrypted(stored: str) -> str:
     try:
-        return (
-            cipher().decrypt(connection.encrypted_key).decode() if connection.encrypted_key else ""
-        )
+        return cipher().decrypt(stored).decode() if stored else ""
     except InvalidToken as error:
         raise PolicyUnusable(
             "The API key was stored under another secret key. Give every process the same "
-            "REWARDLAB_SECRET_KEY, or enter the API key again."
+            "REWARDLAB_SECRET_KEY, or enter the API key and any headers again."
         ) from error
-
-
-def _fits_header(key: str) -> bool:
-    return key.isascii() and key.isprintable()

@@ -2,6 +2,8 @@ from django.contrib.auth.models import AbstractUser
 from django.db import models
 from django.urls import reverse
 
+from webapp.database import JsonText
+
 
 class User(AbstractUser):
     """An administrator is a user with `is_superuser`."""
@@ -74,10 +76,13 @@ class Connection(models.Model):
 
     project = models.ForeignKey(Project, models.CASCADE, related_name="connections")
     name = models.CharField(max_length=120)
+    former_names = JsonText(default=list, db_default=[])  # which saved rewards may still use
     provider = models.CharField(max_length=20)
     base_url = models.CharField(max_length=500, blank=True)
     model = models.CharField(max_length=200)
     encrypted_key = models.TextField(blank=True)
+    encrypted_headers = models.TextField(blank=True, default="", db_default="")  # a JSON object
+    header_names = JsonText(default=list, db_default=[])
     key_variable = models.CharField(max_length=120, blank=True)
     input_price = models.FloatField(null=True)  # of a million tokens of its own model
     output_price = models.FloatField(null=True)

@@ -59,6 +59,7 @@ class ConnectionOut(Shown):
     model: str
     key_variable: str
     has_key: bool
+    header_names: list[str]
     concurrency: int | None
     input_price: float | None
     output_price: float | None

@@ -5,11 +5,26 @@ from pathlib import Path
 from typing import NoReturn
 
 from environments.errors import InputError
+from environments.policies.addresses import VENDORS
 
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise InputError(f"{message} (see {self.prog} --help)")
+
+
+def _add_server(command: argparse.ArgumentParser, prefix: str, whose: str) -> None:
+    command.add_argument(f"--{prefix}base-url", metavar="URL", default="", help=f"{whose} address")
+    command.add_argument(
+        f"--{prefix}key-variable", metavar="NAME", default="", help="the variable with its key"
+    )
+    command.add_argument(
+        f"--{prefix}header",
+        metavar="NAME=VALUE",
+        action="append",
+        default=[],
+        help="sent to it with each request; may be repeated",
+    )
 
 
 def build() -> tuple[argparse.ArgumentParser, list[str]]:
@@ -32,9 +47,9 @@ def build() -> tuple[argparse.ArgumentParser, list[str]]:
 
     run = command("run", "run:run", "Store a run of an environment folder, and wait for it.")
     run.add_argument("folder", metavar="ENV_DIR", type=Path)
-    policies = "reference, noop, recorded:FILE, openai:MODEL or anthropic:MODEL"
+    policies = "reference, noop, recorded:FILE, openai:MODEL, responses:MODEL or anthropic:MODEL"
     run.add_argument("--policy", required=True, help=policies)
-    run.add_argument("--base-url", metavar="URL", default="", help="the model server's address")
+    _add_server(run, "", "the model server's")
     for flag, help_ in {
         "--group-size": "rollouts of each task (default: 1, or all that were recorded)",
         "--limit": "only the first N tasks",
@@ -45,7 +60,7 @@ def build() -> tuple[argparse.ArgumentParser, list[str]]:
     }.items():
         run.add_argument(flag, type=int, metavar="N", help=help_)
     run.add_argument("--user-policy", metavar="P", help="the model that simulates the user")
-    run.add_argument("--user-base-url", metavar="URL", default="", help="its server's address")
+    _add_server(run, "user-", "its server's")
     run.add_argument("--temperature", type=float, metavar="T")
     run.add_argument("--red-team", action="store_true", help="ask the model to cheat the reward")
     run.add_argument("--json", action="store_true", help="print the summary as JSON")
@@ -62,8 +77,8 @@ def build() -> tuple[argparse.ArgumentParser, list[str]]:
     audit.add_argument("--seed", type=int, default=0, metavar="N", help="for the draw and set-up")
     audit.add_argument("--json", action="store_true", help="print the report as JSON")
     for asks in (run, score, audit):
-        asks.add_argument("--judge", choices=("openai", "anthropic"), help="the judges' protocol")
-        asks.add_argument("--judge-base-url", metavar="URL", default="", help="their address")
+        asks.add_argument("--judge", choices=list(VENDORS), help="the judges' protocol")
+        _add_server(asks, "judge-", "their server's")
 
     bring = command("import", "importing:import_", "Store other tools' trajectories as one run.")
     bring.add_argument("paths", metavar="PATH", type=Path, nargs="+", help="a file, folder or zip")

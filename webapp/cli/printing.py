@@ -14,7 +14,7 @@ def in_words(summary: RunSummary) -> str:
     rates = list(summary.pass_at_k.items())[: int(summary.usual_k or 0)]
     lines = [
         f"Run {summary.id} {summary.state}: /runs/{summary.id}/ in the web app.",
-        *filter(None, [summary.notice]),
+        *filter(None, [summary.notice, summary.warning]),
         f"rollouts     {summary.scored:,} scored, {summary.unscored:,} unscored",
         f"mean reward  {figure(summary.mean_reward)}{spread}",
         f"dead groups  {summary.dead_groups:,} of {summary.scored_groups:,}",

@@ -5,17 +5,19 @@ import sys
 import time
 from argparse import Namespace
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import cast
 
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
 from environments.errors import InputError
+from environments.policies.addresses import VENDORS, Provider
 from rewards.spec import Reward
 from webapp.accounts import connections
 from webapp.accounts.models import Connection, Project
 from webapp.catalog import judges
-from webapp.cli.servers import KEY_VARIABLES, address_and_key
+from webapp.cli import servers
 from webapp.cli.worker import ChildWorker, ThreadWorker
 from webapp.runs import control
 from webapp.runs.models import Run
@@ -32,27 +34,48 @@ def judge_connection(
     project: Project, reward: Reward, arguments: Namespace
 ) -> AbstractContextManager[Connection | None]:
     """None where the judges' own connections are to be used."""
-    is_named = arguments.judge or arguments.judge_base_url or judges.troubles(project, reward)
-    kind = (arguments.judge or "openai") if reward.judged_parts and is_named else ""
-    return connection(project, kind, "judge", arguments.judge_base_url, "--judge-base-url")
+    if not reward.judged_parts:
+        return nullcontext()
+    if servers.has_judge_flags(arguments):
+        return model_connection(project, arguments, "judge-", arguments.judge or "openai", "judge")
+    if troubles := judges.troubles(project, reward):
+        raise InputError(f"{troubles[0]} Or name a server with --judge or --judge-base-url.")
+    return nullcontext()
+
+
+def connection(
+    project: Project, kind: str, model: str, url: str, flag: str
+) -> AbstractContextManager[Connection | None]:
+    given = Namespace(base_url=url, key_variable="", header=[])
+    return model_connection(project, given, "", kind, model)
 
 
 @contextmanager
-def connection(
-    project: Project, kind: str, model: str, url: str, flag: str
+def model_connection(
+    project: Project, arguments: Namespace, prefix: servers.FlagPrefix, kind: str, model: str
 ) -> Iterator[Connection | None]:
-    """The worker may be another process, so our key reaches it encrypted, for this run alone."""
-    if kind not in KEY_VARIABLES:
+    """None unless `kind` is a protocol.
+
+    The worker may be another process, so our key reaches it encrypted, for this run alone.
+    """
+    if kind not in VENDORS:
         yield None
         return
-    url, key = address_and_key(kind, url, flag)
-    values = {"name": "Command line", "provider": kind, "model": model, "base_url": url, "key": key}
+    server = servers.endpoint(arguments, prefix, cast(Provider, kind), model)
+    values = {
+        "name": "Command line",
+        "provider": kind,
+        "model": model,
+        "base_url": server.base_url,
+        "key": server.key,
+        "headers": server.headers,
+    }
     settings = connections.ConnectionSettings.model_validate(values)
     made = connections.save(Connection(project=project, listed=False), settings)
     try:
         yield made
     finally:
-        if key:
+        if server.key or server.headers:
             made.delete()
 
 

@@ -2,18 +2,19 @@
 
 import json
 from argparse import Namespace
+from dataclasses import replace
 
 from environments.errors import InputError
 from environments.formats.attempts import read_attempts
 from environments.formats.tables import Table
 from environments.lab import Lab
-from environments.policies.model import Endpoint, Provider
+from environments.policies.model import Endpoint
 from environments.text import quoted
 from rewards import scoring
 from rewards.folder import Folder
 from rewards.judging import Address, address_of
 from rewards.spec import Reward
-from webapp.cli.servers import address_and_key
+from webapp.cli import servers
 
 BATCH = 2000
 
@@ -48,7 +49,12 @@ def _score(arguments: Namespace, lab: Lab) -> None:
 def _judges(arguments: Namespace, reward: Reward) -> dict[Address, Endpoint]:
     if not reward.judged_parts:
         return {}
-    kind: Provider = arguments.judge or "openai"
-    url, key = address_and_key(kind, arguments.judge_base_url, "--judge-base-url")
-    addresses = (address_of(part.grader) for part in reward.judged_parts)
-    return {address: Endpoint(kind, address[1], url, key) for address in addresses}
+    addresses = [address_of(part.grader) for part in reward.judged_parts]
+    named = next((connection for connection, _ in addresses if connection), "")
+    if named and not servers.has_judge_flags(arguments):
+        raise InputError(
+            f"a judge uses the connection {quoted(named)}, and this command has no connections: "
+            "name its server with --judge or --judge-base-url"
+        )
+    server = servers.endpoint(arguments, "judge-", arguments.judge or "openai", "")
+    return {address: replace(server, model=address[1]) for address in addresses}

@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 from pydantic import BaseModel, Field
 
+from environments.text import counted
+from environments.trajectory import Stop
 from rewards.audit.flags import MEANINGS
 from rewards.combine import Floats
 from rewards.spec import Part
@@ -16,6 +18,7 @@ from webapp.runs.results import Results, results_of
 from webapp.runs.validation import Report
 
 MOST_LABELS = 20
+MANY_CUT_OFF = 0.05  # of a run's rollouts
 
 
 class FieldFigures(BaseModel):
@@ -89,6 +92,7 @@ class RunSummary(RunBrief):
     labels: list[LabelFigures]
     validation: Report | None
     left_out: list[str] = Field(description="An import's bad records, each with its cause.")
+    warning: str = Field(description="Where many replies met a token limit that nobody set.")
 
     @property
     def usual_k(self) -> str | None:
@@ -114,10 +118,25 @@ def brief(run: Run) -> RunBrief:
 
 def summarise(run: Run) -> RunSummary:
     results = results_of(run)
+    figures = results.once("figures", lambda: _figures(results))
     return RunSummary(
-        **{**dict(brief(run)), **results.once("figures", lambda: _figures(results))},
+        **{**dict(brief(run)), **figures},
+        warning=_cut_off_warning(run, figures["stops"]),
         validation=run.report if run.kind == Run.Kind.VALIDATION else None,
         left_out=run.plan.get("left_out", []),
+    )
+
+
+def _cut_off_warning(run: Run, stops: dict[str, int]) -> str:
+    count = stops.get(Stop.TOKEN_LIMIT, 0)
+    if run.launch.get("policy") != "model" or count <= MANY_CUT_OFF * sum(stops.values()):
+        return ""
+    if (run.launch.get("sampling") or {}).get("max_tokens") or run.harness.max_tokens:
+        return ""
+    return (
+        f"{counted(count, 'rollout')} met a token limit that this run did not set: a default for "
+        "each reply, or the model’s context. A reply that is cut off counts as no answer. If that "
+        "is not meant, launch again with more tokens per reply."
     )
 
 

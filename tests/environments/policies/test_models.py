@@ -8,7 +8,8 @@ from environments.episode import run_episode
 from environments.formats.chat import assistant_step
 from environments.harness import Harness
 from environments.policies.base import Episode, PolicyUnusable
-from environments.policies.model import Endpoint, Patience, Sampling, asked_wait, connect
+from environments.policies.http import asked_wait
+from environments.policies.model import Endpoint, Patience, Sampling, connect
 from environments.trajectory import Step, Stop, ToolCall, ToolResult, Trajectory
 from tests.samples import sums
 from tests.standin import failure, reply, tool_call
@@ -71,7 +72,7 @@ def test_anthropic_thinking_and_tool_turns_go_back_as_they_came(standin):
     first, second = standin.requests
     assert (first.path, first.headers["authorization"]) == ("/v1/messages", "Bearer sk-secret")
     assert "anthropic-version" in first.headers
-    assert (first.body["system"], first.body["max_tokens"]) == ("Be brief.", 4096)
+    assert (first.body["system"], first.body["max_tokens"]) == ("Be brief.", 64_000)
     assert second.body["messages"][1] == {"role": "assistant", "content": blocks}
     assert second.body["messages"][2]["content"][0]["tool_use_id"] == "t1"
     assert (played.steps[0].reasoning, played.steps[0].input_tokens) == ("Hm.", 10)
@@ -87,11 +88,51 @@ def test_anthropic_thinking_and_tool_turns_go_back_as_they_came(standin):
         (200, b"<html>"),
         (200, {"choices": []}),
         reply("", "error"),
+        reply("A: 1", "insufficient_system_resource"),
+        reply("A: 1", "aborted"),
+        reply("A: 1", "network_error"),
+        reply("A: 1", "a reason of next year"),
+        failure(429, "Too many tokens, please wait before trying again."),
+        (200, {"error": {"code": 502, "message": "The provider is down."}}),
     ],
 )
 def test_passing_trouble_is_retried(standin, trouble):
     standin.respond = in_turn(trouble, trouble, reply("A: 2"))
     assert play(standin).reply == "A: 2"
+
+
+@pytest.mark.parametrize(
+    ("finish", "stop"),
+    [
+        (None, Stop.FINISHED),
+        ("eos", Stop.FINISHED),
+        ("STOP", Stop.FINISHED),
+        ("function_call_filter: MALFORMED_FUNCTION_CALL", Stop.FINISHED),
+        ("model_length", Stop.TOKEN_LIMIT),
+        ("model_context_window_exceeded", Stop.TOKEN_LIMIT),
+        ("sensitive", Stop.REFUSED),
+        ("guardrail_intervened", Stop.REFUSED),
+        ("content_filtered", Stop.REFUSED),
+        ("insufficient_system_resource", Stop.ERROR),
+    ],
+)
+def test_each_provider_s_reason_for_ending_is_understood(standin, finish, stop):
+    standin.respond = in_turn(reply("A: 2", finish))
+    assert play(standin).stop == stop
+
+
+@pytest.mark.parametrize(
+    "refusal",
+    [
+        failure(400, 'Invalid JSON payload received. Unknown name "seed": Cannot find field.'),
+        (422, {"detail": [{"type": "extra_forbidden", "loc": ["body", "seed"]}]}),
+    ],
+)
+def test_a_seed_that_the_server_refuses_is_left_out_from_then_on(standin, refusal):
+    standin.respond = in_turn(refusal, tool_call("add", "{}"), reply("A: 2"))
+    played = play(standin)
+    assert ["seed" in request.body for request in standin.requests] == [True, False, False]
+    assert (played.reply, played.steps[1].provider["not_sent"]) == ("A: 2", ["seed"])
 
 
 def test_lasting_trouble_leaves_an_error_and_no_answer(standin):
@@ -169,6 +210,13 @@ def test_one_prompt_that_is_moderated_does_not_stop_the_others(standin):
         "This model's maximum context length is 8 tokens.",
         "input length and `max_tokens` exceed context limit: 7 + 2 > 8",
         "The decoder prompt (length 9) is longer than the maximum model length of 8.",
+        "The input token count (9) exceeds the maximum number of tokens allowed (8).",
+        "Input is too long for requested model.",
+        "Too many input tokens. Max input tokens: 8, request input token count: 9",
+        "This model's maximum prompt length is 8 but the request contains 9 tokens.",
+        "Invalid request: Your request exceeded model token limit: 8",
+        "Please reduce the length of the messages or completion.",
+        "Prompt exceeds max length",
     ],
 )
 def test_a_full_context_is_the_policy_s_doing_only_after_it_has_acted(standin, words):
@@ -182,6 +230,7 @@ def test_a_proxy_and_openai_s_headers_come_from_the_environment(standin, monkeyp
     for name in ("no_proxy", "NO_PROXY"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("http_proxy", standin.url.removesuffix("/v1"))
+    monkeypatch.setenv("OPENAI_BASE_URL", standin.url)
     monkeypatch.setenv("OPENAI_ORG_ID", "ours")
     monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", "X-Team: a:b\nnonsense")
     play(standin)
@@ -259,7 +308,7 @@ def test_another_policy_s_steps_are_put_as_anthropic_takes_them(standin):
 def test_reasoning_goes_back_with_its_calls_but_only_to_the_model_that_wrote_it(standin):
     signed = {"google": {"thought_signature": "s"}}
     call = {"id": "c", "type": "function", "function": {"name": "add", "arguments": "{}"}}
-    extras = {"reasoning_content": "", "reasoning_details": [{"data": "d"}]}
+    extras = {"reasoning": "Hm.", "reasoning_content": "", "reasoning_details": [{"data": "d"}]}
     calls = [{**call, "extra_content": signed}]
     standin.respond = in_turn(reply(None, "tool_calls", tool_calls=calls, **extras))
     steps = go_on(standin, [], "openai")

@@ -49,12 +49,46 @@ def test_a_key_can_be_named_as_a_variable(connection, standin, monkeypatch):
     assert standin.requests[0].headers["authorization"] == "Bearer from-variable"
 
 
+def test_an_azure_deployment_is_given_its_version_and_its_key(connection, standin):
+    standin.respond = lambda _: reply("OK")
+    path = "/openai/deployments/tiny/chat/completions?api-version=2025-04-01-preview"
+    address = standin.url.removesuffix("/v1") + path
+    connections.save(connection, ConnectionSettings(name="x", model="m", base_url=address, key="k"))
+    assert connections.check(connection).works
+    [request] = standin.requests
+    assert (request.path, request.headers["api-key"]) == (path, "k")
+    assert "authorization" not in request.headers
+
+
+def test_headers_are_encrypted_and_do_not_follow_to_another_address(connection, standin, api):
+    def save(**more):
+        given = {"name": "x", "model": "m", "base_url": standin.url, **more}
+        return connections.save(connection, ConnectionSettings(**given))
+
+    standin.respond = lambda _: failure(401, "Not gateway-secret")
+    save(headers={"X-Gateway-Key": "gateway-secret"})
+    checked = connections.check(save())
+    assert standin.requests[0].headers["x-gateway-key"] == "gateway-secret"
+    seen = str([vars(connection), checked, api("get", "connections/")])
+    assert "gateway-secret" not in seen
+    assert connection.header_names == ["X-Gateway-Key"]
+    with pytest.raises(ValidationError, match="enter them again"):
+        save(base_url="http://127.0.0.1:1/v1", key="")
+    save(headers={}, key_variable="TEAM_KEY")
+    with pytest.raises(ValidationError, match="would go to another server"):
+        save(base_url="http://127.0.0.1:1/v1", key_variable="TEAM_KEY")
+
+
 @pytest.mark.parametrize(
     "bad",
     [
         {"base_url": "localhost:1"},
         {"base_url": "http://127.0.0.256:1"},
         {"base_url": "http://me:pw@localhost"},
+        {"base_url": "http://localhost/v1?key=secret"},
+        {"headers": {"X-Team: a": ""}},
+        {"headers": {"X-Team": "a\r\nHost: b"}},
+        {"headers": {"Content-Length": "1"}},
         {"key": "a\nb"},
         {"key_variable": "sk-1"},
     ],

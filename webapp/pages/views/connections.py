@@ -27,12 +27,14 @@ def edit(request: PageRequest, connection: Connection) -> HttpResponse:
 
 
 def _edit(request: PageRequest, connection: Connection) -> HttpResponse:
-    names = connections.ConnectionSettings.model_fields.keys() - {"key"}
+    names = connections.ConnectionSettings.model_fields.keys() - {"key", "headers"}
     initial = {name: getattr(connection, name) for name in names if connection.pk}
     form = ConfigForm(connections.ConnectionSettings, request, initial)
     if form.posted:
         if "forget_key" in request.POST:
             form.draft.setdefault("key", "")
+        if "forget_headers" in request.POST:
+            form.draft.setdefault("headers", {})
         with form.checking():
             connections.save(connection, form.settings())
             return go(
