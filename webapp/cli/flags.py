@@ -79,6 +79,9 @@ def build() -> tuple[argparse.ArgumentParser, list[str]]:
     for asks in (run, score, audit):
         asks.add_argument("--judge", choices=list(VENDORS), help="the judges' protocol")
         _add_server(asks, "judge-", "their server's")
+    for stores in (run, audit):
+        replaces = "store the folder as the latest version, though it was edited in the app since"
+        stores.add_argument("--overwrite", action="store_true", help=replaces)
 
     bring = command("import", "importing:import_", "Store other tools' trajectories as one run.")
     bring.add_argument("paths", metavar="PATH", type=Path, nargs="+", help="a file, folder or zip")
