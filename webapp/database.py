@@ -3,16 +3,17 @@
 import asyncio
 import json
 import threading
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from itertools import chain, islice
 from typing import Any, TypeVar
 from weakref import WeakSet
 
 from django.conf import settings
 from django.core.exceptions import EmptyResultSet
-from django.db import InterfaceError, OperationalError, connection, connections, models
+from django.db import InterfaceError, OperationalError, connection, connections, models, transaction
 from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.backends.signals import connection_created
 from django.db.models.expressions import RawSQL
@@ -169,6 +170,42 @@ def aside() -> Iterator[None]:
     finally:
         if has_turn:
             _turns.acquire()
+
+
+class _WriteQueue:
+    """SQLite lets one transaction write at a time, and keeps no order among those that wait.
+
+    They poll, the longest waiting least often, so under steady load some wait until they fail.
+    Large transactions therefore queue here. A pause after each lets in those that do not queue,
+    such as a worker's heartbeat.
+    """
+
+    PAUSE = 0.2  # of the time that the transaction took
+
+    def __init__(self) -> None:
+        self._lock, self._next_start = threading.Lock(), 0.0
+
+    @contextmanager
+    def turn(self) -> Iterator[None]:
+        with self._lock:
+            time.sleep(max(0.0, self._next_start - time.monotonic()))
+            began = time.monotonic()
+            try:
+                yield
+            finally:
+                ended = time.monotonic()
+                self._next_start = ended + min(1.0, self.PAUSE * (ended - began))
+
+
+_writers = _WriteQueue()
+
+
+@contextmanager
+def queued_transaction() -> Iterator[None]:
+    """For a large write that many requests may make at once. It must not be nested in another."""
+    in_turn = _writers.turn() if connection.vendor == "sqlite" else nullcontext()
+    with in_turn, transaction.atomic():
+        yield
 
 
 def _let_go() -> None:

@@ -4,7 +4,6 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from django.db import transaction
 from django.db.models import F
 
 from environments import jsondata
@@ -15,6 +14,7 @@ from environments.trajectory import Stop
 from webapp.catalog import task_store
 from webapp.catalog.models import StoredTask
 from webapp.catalog.versions import Conflict
+from webapp.database import queued_transaction
 from webapp.runs.launching import MOST_IN_GROUP
 from webapp.runs.models import Run
 from webapp.training import episodes, error_rates, grading, recording, sent, trainings
@@ -54,7 +54,7 @@ def score(training: Training, batch: SentBatch) -> Results:
         _ = arrival.sample  # its flags read snapshots, which is no work for a transaction
         arrivals.append(arrival)
         together[entry.group].append(arrival)
-    with transaction.atomic():
+    with queued_transaction():
         trainings.hold(training)
         if answer := _answered(training, request, digest):  # a repeat was quicker
             return answer

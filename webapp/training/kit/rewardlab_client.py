@@ -127,7 +127,9 @@ class Training:
 
     def __getstate__(self) -> dict[str, Any]:
         """For a trainer that scores in another process. Only its end tokens go along."""
-        state = dict(vars(self), trainer=None, _waiting=[], _sending=None, _classes={})
+        state: dict[str, Any] = dict(
+            vars(self), trainer=None, _waiting=[], _sending=None, _classes={}
+        )
         if self.end_tokens is None:
             state["end_tokens"] = _end_tokens(self.trainer) or None
         return state
