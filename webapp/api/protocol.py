@@ -15,6 +15,7 @@ from environments import jsondata, limits
 from environments.errors import InputError, located
 from webapp.accounts import tokens
 from webapp.accounts.access import Access
+from webapp.api import list_limits
 
 
 class BearerAuthentication(BaseAuthentication):
@@ -52,6 +53,9 @@ class BoundedJSONParser(BaseParser):
             if len(body := stream.read(limit + 1)) > limit:
                 raise InputError(f"larger than {limits.size(limit)}, which is the limit")
             try:
-                return jsondata.parse(body.decode("utf-8-sig"))
+                text = body.decode("utf-8-sig")
             except UnicodeDecodeError as error:
                 raise InputError("not UTF-8 text") from error
+            if model := (parser_context or {}).get("model"):
+                list_limits.check(text, model)
+            return jsondata.parse(text)

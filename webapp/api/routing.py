@@ -119,6 +119,7 @@ def _inputs(request: Request, hints: dict[str, Any]) -> dict[str, Any]:
     if "query" in hints:
         inputs["query"] = hints["query"].model_validate(query_values(hints["query"], request.GET))
     if "body" in hints:
+        request.parser_context = {**(request.parser_context or {}), "model": hints["body"]}
         body = request.data
         inputs["body"] = hints["body"].model_validate({} if isinstance(body, QueryDict) else body)
     if "file" in hints:

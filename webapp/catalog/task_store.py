@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 
 from django.db import transaction
+from django.db.models.functions import Length
 
 from environments import jsondata, limits
 from environments.errors import InputError
@@ -70,6 +71,13 @@ def find_stored(version: Version, keys: Iterable[str]) -> dict[str, StoredTask]:
 
 def _row(task: Task) -> tuple[object, ...]:
     plain = task.plain()
+    line = len(jsondata.dump(plain)) + 1  # in the export, which has to be fit to import
+    if line > limits.ROW_BYTES and not _was_too_large_already(task):
+        most = limits.size(limits.ROW_BYTES)
+        raise InputError(
+            f"Task {quoted(task.id)} is larger than {most} with its files and columns, the limit. "
+            "Bring large files through a git repository, an image or the set-up script."
+        )
     return (
         jsondata.digest(plain),
         task.id,
@@ -83,3 +91,10 @@ def _row(task: Task) -> tuple[object, ...]:
         task.prompt,
         jsondata.dump({name: value for name, value in plain.items() if name not in _APART}),
     )
+
+
+def _was_too_large_already(task: Task) -> bool:
+    """One that was stored before there was a limit can still be tagged, moved and validated."""
+    same = StoredTask.objects.filter(key=task.id, start_digest=task.start_digest)
+    sized = same.alias(size=Length("prompt") + Length("target") + Length("rest"))
+    return sized.filter(size__gt=limits.ROW_BYTES).exists()

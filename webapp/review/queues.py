@@ -24,7 +24,9 @@ class Staffing(Config):
     instructions: str = Field(
         "", max_length=10_000, description="Shown beside each item.", json_schema_extra=MULTILINE
     )
-    reviewers: list[str] | None = Field(None, description="By name. By default, all who may.")
+    reviewers: list[str] | None = Field(
+        None, max_length=10_000, description="By name. By default, all who may."
+    )
 
 
 class Terms(Staffing):

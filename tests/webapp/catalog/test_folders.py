@@ -2,13 +2,16 @@ import shutil
 import zipfile
 
 import pytest
+from django.core.files.uploadedfile import SimpleUploadedFile
 
+from environments import limits
 from environments.harness import Harness
 from environments.tasks import Task
 from rewards.folder import Folder
 from rewards.spec import Reward
 from tests.samples import REWARD, ROOT
 from webapp.catalog import environments, task_store, versions
+from webapp.catalog.models import StoredTask
 from webapp.catalog.versions import Change, Conflict, Stamp
 
 EDITS = {
@@ -56,3 +59,20 @@ def test_an_edit_that_was_taken_back_is_no_obstacle(sync, folder):
     manifest = folder / "environment.yaml"
     manifest.write_text(manifest.read_text().replace("weight: 0.1", "weight: 0.05"))
     assert sync().summary == "reward edited"
+
+
+def test_a_task_is_saved_only_if_its_export_can_be_imported(api, environment, work, monkeypatch):
+    def save(size, status):
+        task = {"id": "big", "prompt": "?", "hidden_files": {"a": "é\n" * size}}
+        return api("post", f"{there}/versions/", {"tasks": [task]}, status)
+
+    there = f"environments/{environment.pk}"
+    save(1000, 201)
+    monkeypatch.setattr(limits, "ROW_BYTES", 2000)
+    api("post", f"{there}/tasks/bulk/", {"tasks": {}, "action": "held_out"})  # it was there before
+    StoredTask.objects.filter(key="big").update(key="older")
+    assert "Task “big” is larger than" in save(700, 400)["detail"]
+    exported = api("get", f"{there}/versions/{save(600, 201)['number']}/export/").getvalue()
+    upload = api("post", "environments/import/", file=SimpleUploadedFile("sums.zip", exported))
+    work()
+    assert api("get", f"uploads/{upload['id']}/")["message"] == "Imported with 4 tasks."
