@@ -9,12 +9,13 @@ from environments.config import Config
 from environments.errors import InputError
 from environments.tasks import Task
 from webapp.accounts.models import Role
-from webapp.api.environments import Edit, VersionBrief, environment_of
+from webapp.api.environments import Edit, SavedVersion, environment_of
 from webapp.api.paging import Page, Paging, Shown
 from webapp.api.routing import Call, endpoint, one
 from webapp.catalog import generating, recordings, tasks, uploads, versions
 from webapp.catalog.models import Upload
 from webapp.runs.importing import Names
+from webapp.studio import testing
 
 
 class AtVersion(Config):
@@ -57,6 +58,9 @@ class UploadOut(Shown):
     environment: int | None = Field(validation_alias="environment_id")
     recording: int | None = Field(validation_alias="recording_id")
     run: int | None = Field(description="That holds the imported trajectories.")
+    warning: str = Field(
+        "", description="Once it is done: the reward tests that do not hold, or did not run."
+    )
 
 
 class ImportRequest(Config):
@@ -86,10 +90,10 @@ def get_task_overview(call: Call, id: int, query: AtVersion) -> TaskOverview:
 
 
 @endpoint(Role.EDITOR, 201)
-def edit_tasks(call: Call, id: int, body: BulkRequest) -> VersionBrief:
+def edit_tasks(call: Call, id: int, body: BulkRequest) -> SavedVersion:
     """Tag, move or remove the tasks that a filter matches. To add or edit some, save a version."""
     version = tasks.edit_many(environment_of(call, id), body, body.stamp(call))
-    return VersionBrief.model_validate(version)
+    return SavedVersion.of(call, version)
 
 
 @endpoint(Role.VIEWER)
@@ -138,7 +142,9 @@ def import_trajectories(call: Call, query: Names, file: uploads.File | None) -> 
 
 @endpoint(Role.EDITOR)
 def get_upload(call: Call, id: int) -> UploadOut:
-    return _shown(_upload(call, id))
+    upload = _upload(call, id)
+    warning = testing.warning_after(upload, call.sight)
+    return _shown(upload).model_copy(update={"warning": warning})
 
 
 @endpoint(Role.EDITOR)

@@ -23,7 +23,7 @@ from rewards.scoring import score_episodes
 from rewards.spec import Part, Reward
 from webapp.accounts.access import Access
 from webapp.catalog import judges, task_store
-from webapp.catalog.models import Environment, StoredTest, Version
+from webapp.catalog.models import Environment, StoredTest, Upload, Version
 from webapp.review.blinding import Sight
 from webapp.work import errands
 from webapp.work.lab import lab
@@ -68,6 +68,14 @@ def warning(version: Version, sight: Sight) -> str:
             more = f" and {len(names) - 3} more" * (len(names) > 3)
             said.append(f"Reward tests {words}: {', '.join(names[:3])}{more}.")
     return " ".join(said)
+
+
+def warning_after(upload: Upload, sight: Sight) -> str:
+    """For an upload that has saved tasks or a whole environment."""
+    saves = (Upload.Purpose.TASKS, Upload.Purpose.GENERATED, Upload.Purpose.ENVIRONMENT)
+    if upload.state == Upload.State.DONE and upload.purpose in saves and upload.environment:
+        return warning(upload.environment.head, sight)
+    return ""
 
 
 def run(version: Version, reward: Reward, reach: Reach, sight: Sight) -> list[Tested]:

@@ -57,8 +57,19 @@ def test_a_test_follows_its_task_and_never_passes_without_it(environment, ids, a
     assert holds(environment) == [True]
     changed = {"tasks": [{"id": 1, "prompt": "What is 1 plus 2?", "target": "3"}]}
     assert "not holding: “A: 2”" in api("post", f"{there}/versions/", changed)["warning"]
-    api("post", f"{there}/tasks/bulk/", {"tasks": {"ids": ["1"]}, "action": "remove"})
+    removed = api("post", f"{there}/tasks/bulk/", {"tasks": {"ids": ["1"]}, "action": "remove"})
+    assert "not run: “A: 2”" in removed["warning"]
     assert holds(environment) == [None]
+
+
+def test_an_upload_that_breaks_a_test_says_so(environment, ids, api, editor, work):
+    api("post", f"rollouts/{ids[0]}/reward-test/", {"expects": "at_least"})
+    file = SimpleUploadedFile("tasks.csv", b"id,prompt,target\n1,What is 1 plus 1?,3\n")
+    upload = api("post", f"environments/{environment.pk}/tasks/upload/", file=file)["id"]
+    api("post", f"uploads/{upload}/import/", {"tasks": {"mode": "replace"}})
+    work()
+    assert "not holding: “A: 2”" in api("get", f"uploads/{upload}/")["warning"]
+    assert "not holding: “A: 2”" in editor.get(f"/uploads/{upload}/", follow=True).text
 
 
 def test_a_draft_shows_what_it_breaks_and_saving_it_asks_first(environment, ids, editor):

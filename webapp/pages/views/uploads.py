@@ -20,6 +20,7 @@ from webapp.pages.forms.base import ConfigForm
 from webapp.pages.forms.task_mapper import TaskMapper
 from webapp.pages.progress import progress
 from webapp.runs.importing import Names
+from webapp.studio import testing
 
 
 @page(Environment, get=Role.EDITOR, post=Role.EDITOR)
@@ -73,7 +74,10 @@ def upload(request: PageRequest, upload: Upload) -> HttpResponse:
             url = (
                 f"{reverse('launch', args=[upload.environment_id])}?recording={upload.recording_id}"
             )
-        return go(request, url, upload.message)
+        response = go(request, url, upload.message)
+        if warning := testing.warning_after(upload, request.sight):
+            messages.warning(request, warning)
+        return response
     if upload.is_active:
         state = progress(upload.work, upload.done, upload.total, upload.started)
         context = {"upload": upload, "progress": state, "environment": upload.environment}
