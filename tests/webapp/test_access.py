@@ -57,6 +57,7 @@ PAGES = {
     f"{ENV}/reward/": {"get": V, "post": E},
     f"{ENV}/reward/draft/": {"post": V},
     f"{ENV}/reward/discard/": {"post": V},
+    f"{ENV}/reward/rival/": {"post": V},
     f"{ENV}/reward/request/": {"post": V},
     f"{ENV}/reward/study/": {"post": V},
     f"{ENV}/reward/measure/": {"post": V},

@@ -24,6 +24,8 @@ def connection_for(project: Project, part: Part) -> Connection:
     name, _ = address_of(part.grader)
     listed = list(connections.listed(project))
     found = [each for each in listed if each.name == name] if name else listed
+    if not found:
+        found = [each for each in listed if name in each.former_names]
     if len(found) == 1:
         return found[0]
     if name:

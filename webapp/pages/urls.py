@@ -78,6 +78,7 @@ urlpatterns = [
     path(f"{_ENVIRONMENT}/reward/", reward.reward, name="reward"),
     path(f"{_ENVIRONMENT}/reward/draft/", reward.draft, name="reward-draft"),
     path(f"{_ENVIRONMENT}/reward/discard/", reward.discard, name="reward-discard"),
+    path(f"{_ENVIRONMENT}/reward/rival/", reward.rival, name="reward-rival"),
     path(f"{_ENVIRONMENT}/reward/request/", reward.judge_request, name="judge-request"),
     path(f"{_ENVIRONMENT}/reward/study/", studio.study, name="study"),
     path(f"{_ENVIRONMENT}/reward/measure/", studio.measure, name="measure"),

@@ -1,5 +1,7 @@
 """Each person's draft of a reward, kept until it is saved or discarded."""
 
+import secrets
+from dataclasses import dataclass
 from typing import Any
 
 from django.db import transaction
@@ -17,25 +19,111 @@ def find(environment: Environment, user: User | None) -> Draft | None:
     return environment.drafts.filter(user=user, typed__isnull=False).first() if user else None
 
 
+@dataclass(frozen=True)
+class Tab:
+    """One open editor."""
+
+    form: str  # a name that it was given when it was opened
+    seen: int | None = None  # the draft's revision at that time
+
+    def owns(self, draft: Draft) -> bool:
+        """It made the draft's last edit, or it was opened after that."""
+        return draft.form == self.form or draft.revision == self.seen
+
+
+@dataclass(frozen=True)
+class Rival:
+    """Another tab's draft."""
+
+    form: str
+    formula: str  # of its last valid state, if it had one
+
+
+def open_tab(environment: Environment, user: User) -> Tab:
+    revisions = environment.drafts.filter(user=user).values_list("revision", flat=True)
+    return Tab(secrets.token_hex(8), revisions.first() or 0)
+
+
 @transaction.atomic
 def keep(
-    environment: Environment, user: User, form: str, base: int, typed: Any, reward: Reward | None
+    environment: Environment, user: User, tab: Tab, base: int, typed: Any, reward: Reward | None
 ) -> None:
-    """`form` names the open form, whose late requests must not bring a closed draft back."""
-    draft, _ = Draft.objects.select_for_update().get_or_create(environment=environment, user=user)
-    if draft.closed != form:
-        is_as_saved = reward == environment.head.reward.spec
-        draft.base, draft.typed = base, None if is_as_saved else typed
-        draft.reward = None if is_as_saved else reward.plain() if reward else draft.reward
+    """Make this the user's draft. If that displaces another tab's, both are kept."""
+    draft = _locked(environment, user)
+    if draft.closed == tab.form:  # a late request must not bring a closed draft back
+        return
+    if reward == environment.head.reward.spec:
+        _forget(draft, tab)
+    elif (draft.base, draft.typed) != (base, typed):
+        if not tab.owns(draft):
+            _switch(draft, tab.form)
+        draft.form, draft.base, draft.typed = tab.form, base, typed
+        draft.reward = reward.plain() if reward else draft.reward
+        draft.revision += 1
+    draft.save()
+    if reward:
+        _drop_outdated_measuring(draft)
+
+
+@transaction.atomic
+def close(environment: Environment, user: User, tab: Tab) -> None:
+    """The tab has saved or discarded its draft. Those of other tabs stay."""
+    draft = _locked(environment, user)
+    _forget(draft, tab)
+    draft.closed = tab.form
+    draft.save()
+    _drop_outdated_measuring(draft)
+
+
+def rivals(environment: Environment, user: User, tab: Tab) -> list[Rival]:
+    draft = environment.drafts.filter(user=user).first()
+    if draft is None:
+        return []
+    rewards = {form: other["reward"] for form, other in draft.others.items() if form != tab.form}
+    if draft.typed is not None and not tab.owns(draft):
+        rewards[draft.form] = draft.reward
+    return [Rival(form, Reward(**data).formula if data else "") for form, data in rewards.items()]
+
+
+@transaction.atomic
+def take_rival(environment: Environment, user: User, form: str) -> None:
+    """Make it the user's draft. The present one is kept as a rival."""
+    draft = _locked(environment, user)
+    if form in draft.others:
+        _switch(draft, form)
+        draft.revision += 1
         draft.save()
-        if reward:
-            measuring.drop_outdated(environment, user, reward)
 
 
-def close(environment: Environment, user: User, form: str) -> None:
-    gone = {"typed": None, "reward": None, "closed": form}
-    environment.drafts.update_or_create(user=user, defaults=gone)
-    measuring.drop_outdated(environment, user, None)
+@transaction.atomic
+def discard_rival(environment: Environment, user: User, form: str) -> None:
+    draft = _locked(environment, user)
+    _forget(draft, Tab(form))
+    draft.save()
+
+
+def _locked(environment: Environment, user: User) -> Draft:
+    return Draft.objects.select_for_update().get_or_create(environment=environment, user=user)[0]
+
+
+def _switch(draft: Draft, form: str) -> None:
+    """Put the present draft aside, and bring back that of `form` if it has one."""
+    taken = draft.others.pop(form, {"base": 0, "typed": None, "reward": None})
+    if draft.typed is not None:
+        draft.others[draft.form] = {name: getattr(draft, name) for name in taken}
+    draft.form, draft.base = form, taken["base"]
+    draft.typed, draft.reward = taken["typed"], taken["reward"]
+
+
+def _forget(draft: Draft, tab: Tab) -> None:
+    draft.others.pop(tab.form, None)
+    if tab.owns(draft):
+        draft.typed = draft.reward = None
+
+
+def _drop_outdated_measuring(draft: Draft) -> None:
+    reward = Reward(**draft.reward) if draft.reward else None
+    measuring.drop_outdated(draft.environment, draft.user, reward)
 
 
 def unsaved(environment: Environment, reward: Reward) -> RewardVersion:

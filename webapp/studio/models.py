@@ -14,6 +14,9 @@ class Draft(models.Model):
     typed = JsonText(null=True)  # the form's fields, which need not be valid
     reward = JsonText(null=True)  # the last that was
     closed = models.CharField(max_length=32, blank=True)  # the form that was saved or discarded
+    form = models.CharField(max_length=32, blank=True)  # that it was last edited in
+    revision = models.PositiveIntegerField(default=0)
+    others = JsonText(default=dict)  # by form: drafts of other tabs, which this one displaced
 
     class Meta:
         constraints = [models.UniqueConstraint("environment", "user", name="one_draft")]

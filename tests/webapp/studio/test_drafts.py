@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from webapp.studio.models import Measuring
@@ -64,3 +66,38 @@ def test_trying_an_answer_in_another_tab_leaves_the_draft(send, shown, editor):
 
 def test_the_saved_outcome_stays_the_outcome_whatever_its_weight(shown):
     assert '<option value="1" selected>correct</option>' in shown()
+
+
+def patterns(environment):
+    """Of the user's draft, and then of those that are kept beside it."""
+    draft = environment.drafts.get()
+    rewards = [draft.reward, *(other["reward"] for other in draft.others.values())]
+    return [reward and reward["parts"][0]["grader"]["pattern"] for reward in rewards]
+
+
+def test_two_tabs_drafts_are_both_kept_until_the_user_chooses(send, shown, environment):
+    assert "another tab" not in send(pattern="one", seen=0).text
+    assert "another tab" in send(pattern="two", form="second", seen=0).text
+    assert "another tab" in send(pattern="one more", seen=0).text
+    assert patterns(environment) == ["one more", "two"]
+    send("rival/", pattern="one more", seen=0, take="second")
+    assert patterns(environment) == ["two", "one more"]
+    assert all(text in shown() for text in ("two</textarea>", "another tab"))
+    send("rival/", pattern="two", form="second", drop="first")
+    assert patterns(environment) == ["two"]
+
+
+def test_a_tab_that_was_opened_on_a_draft_goes_on_with_it(send, shown, environment):
+    send(pattern="one")
+    [seen] = re.findall(r'name="seen" value="(\d+)"', shown())
+    assert "another tab" not in send(pattern="one more", form="second", seen=seen).text
+    assert patterns(environment) == ["one more"]
+
+
+@pytest.mark.parametrize("where", ["", "discard/", "draft/"])
+def test_an_untouched_tab_does_not_wipe_another_s_draft(send, shown, environment, where):
+    send("", pattern="saved", form="earlier")
+    [seen] = re.findall(r'name="seen" value="(\d+)"', shown())
+    send(pattern="mine", base=2, seen=seen)
+    send(where, pattern="saved", form="second", base=2, seen=seen)
+    assert patterns(environment) == ["mine"]

@@ -66,7 +66,7 @@ def check(request: PageRequest, environment: Environment) -> HttpResponse:
         drafts.keep(
             environment,
             request.user,
-            secrets.token_hex(8),
+            drafts.Tab(secrets.token_hex(8)),
             environment.head_number,
             typed,
             fitted.reward,

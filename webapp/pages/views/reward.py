@@ -36,17 +36,18 @@ def reward(request: PageRequest, environment: Environment) -> HttpResponse:
     """Posting saves."""
     head = environment.head
     if request.method != "POST":
+        tab = drafts.open_tab(environment, request.user)
         if kept := drafts.find(environment, request.user):
             form = RewardForm(head, kept.typed["draft"], set(kept.typed["opened"]))
-            return _editor(request, environment, form, kept.base)
-        return _editor(request, environment, RewardForm.saved(head))
+            return _editor(request, environment, form, kept.base, new_tab=tab)
+        return _editor(request, environment, RewardForm.saved(head), new_tab=tab)
     form, before = RewardForm.typed(head, request.POST), environment.head_number
     with form.checking():
         if "anyway" not in request.POST and (broken := _broken_by(request, head, form.reward())):
             _keep(request, environment, form)
             return _editor(request, environment, form, breaking=broken)
         version = versions.save(environment, Change(reward=form.reward()), stamp(request))
-        drafts.close(environment, request.user, _form_name(request))
+        drafts.close(environment, request.user, _tab(request))
         tried = {name: request.POST.get(name, "")[:20_000] for name in ("task", "answer")}
         request.session[_TRIED] = tried
         return saved(request, version, before, _back(request, environment))
@@ -62,6 +63,7 @@ def draft(request: PageRequest, environment: Environment) -> HttpResponse:
         if "keep" in request.POST:  # trying an answer must not overwrite another tab's draft
             _keep(request, environment, form)
         context = {"environment": environment, **_preview(request, environment.head, form)}
+        context["rivals"] = drafts.rivals(environment, request.user, _tab(request))
         return render(
             request, f"catalog/reward_{'live' if target == 'preview' else 'trial'}.html", context
         )
@@ -72,7 +74,18 @@ def draft(request: PageRequest, environment: Environment) -> HttpResponse:
 
 @page(Environment, post=Role.VIEWER)
 def discard(request: PageRequest, environment: Environment) -> HttpResponse:
-    drafts.close(environment, request.user, _form_name(request))
+    drafts.close(environment, request.user, _tab(request))
+    return go(request, _back(request, environment))
+
+
+@page(Environment, post=Role.VIEWER)
+def rival(request: PageRequest, environment: Environment) -> HttpResponse:
+    """Open or discard another tab's draft. This tab's is kept first."""
+    _keep(request, environment, RewardForm.typed(environment.head, request.POST))
+    if "take" in request.POST:
+        drafts.take_rival(environment, request.user, request.POST["take"])
+    elif "drop" in request.POST:
+        drafts.discard_rival(environment, request.user, request.POST["drop"])
     return go(request, _back(request, environment))
 
 
@@ -93,8 +106,9 @@ def _broken_by(request: PageRequest, head: Version, drafted: Reward) -> list[tes
     return [each for each in broken if each.stored not in [old.stored for old in before]]
 
 
-def _form_name(request: PageRequest) -> str:
-    return request.POST.get("form", "")[:32] or secrets.token_hex(8)
+def _tab(request: PageRequest) -> drafts.Tab:
+    name, seen = request.POST.get("form", "")[:32], request.POST.get("seen", "")[:10]
+    return drafts.Tab(name or secrets.token_hex(8), int(seen) if seen.isdecimal() else None)
 
 
 def _back(request: PageRequest, environment: Environment) -> str:
@@ -110,7 +124,7 @@ def _keep(request: PageRequest, environment: Environment, form: RewardForm) -> N
         valid = check.reward()
     typed = {"draft": form.draft, "opened": sorted(form.opened)}
     base = min(stamp(request).base or 0, environment.head_number)
-    drafts.keep(environment, request.user, _form_name(request), base, typed, valid)
+    drafts.keep(environment, request.user, _tab(request), base, typed, valid)
 
 
 def _editor(
@@ -119,8 +133,10 @@ def _editor(
     form: RewardForm,
     base: int | None = None,
     breaking: Sequence[testing.Tested] = (),
+    new_tab: drafts.Tab | None = None,
 ) -> HttpResponse:
     """`base` is that of a kept draft."""
+    tab = new_tab or _tab(request)
     graders = {
         family: {kind.type: (kind.__doc__ or "").partition("\n")[0] for kind in kinds}
         for family, kinds in by_family().items()
@@ -130,7 +146,8 @@ def _editor(
         "breaking": breaking,
         "recording": recordings.ready(environment).first,
         "has_tests": environment.reward_tests.exists(),
-        "form_name": _form_name(request),
+        "editor_tab": tab,
+        "rivals": drafts.rivals(environment, request.user, tab),
         **_preview(request, environment.head, form),
         **studying.choices(environment, studying.asked(request)),
     }
