@@ -7,16 +7,17 @@ import shlex
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, Field
 
-from environments import jsondata
+from environments import jsondata, machine
+from environments.caching import unlocked_cached_property
 from environments.errors import InputError
 from environments.lab import Session
 from environments.sandboxes import toolkit
-from environments.sandboxes.base import BrokenTask, Died, SandboxError
+from environments.sandboxes.base import BrokenTask, Died, MachineBusy, SandboxError
+from environments.sandboxes.inside.clock import longest_wait
 from environments.sandboxes.shell import Sandbox
 from environments.sandboxes.spec import SandboxSpec
 from environments.starts import Start
@@ -65,7 +66,8 @@ class Raised(Exception):
     """The function raised, or its process died."""
 
     error: str
-    message: str = ""  # of a ValueError, which is how a tool refuses
+    refused: bool = False  # by a ValueError or a LookupError, which is how a tool says no
+    message: str = ""  # of a refusal, where it explains itself
     line: int | None = None
     trace: str = ""
 
@@ -82,8 +84,9 @@ class Functions:
 
     def __init__(self, session: Session, name: str, source: str, packages: Sequence[str]) -> None:
         self.session, self.name, self.source, self.packages = session, name, source, packages
+        self.seconds_used = 0.0  # by the last call, on the fair clock
 
-    @cached_property
+    @unlocked_cached_property
     def _key(self) -> str:
         return jsondata.digest([self.name, self.source, self.packages])
 
@@ -101,13 +104,15 @@ class Functions:
 
         Arguments named in `records` give their keys as attributes too.
         """
-        request = {"name": self.name, "source": self.source, "function": function}
-        how = {"seconds": seconds, "seed": seed, "records": records, "keep": keep}
-        line = json.dumps({**request, **how, "arguments": arguments}).encode() + b"\n"
-        with self.session.waiting(), self.session.turn(self.session.lab.calling):
-            answer = self._ask(line, seconds + LOAD_SECONDS)
-        self.session.waited -= answer.pop("took", 0)
+        request: dict[str, Any] = {"name": self.name, "source": self.source, "function": function}
+        request |= {"seconds": seconds, "cores": machine.cores(), "seed": seed}
+        request |= {"records": records, "keep": keep, "arguments": arguments}
+        answer = self._ask(json.dumps(request).encode() + b"\n", longest_wait(seconds))
+        self.seconds_used = answer.pop("took", 0)
         if answer.get("overran"):
+            if answer.get("starved") and machine.is_overloaded():
+                raise MachineBusy
+            self.seconds_used = max(self.seconds_used, seconds)
             raise Overran
         if "error" in answer:
             raised = Raised(**{key: answer[key] for key in answer.keys() - {"load"}})
@@ -115,21 +120,25 @@ class Functions:
         return answer["value"], answer["kept"]
 
     def _ask(self, line: bytes, seconds: float) -> dict[str, Any]:
-        lab = self.session.lab
-        if warm := lab.take_warm(self._key):
-            with suppress(Died):  # it may have gone while it waited
-                return self._through(warm, line, seconds)
-        try:
-            return self._through(self._fresh(), line, seconds)
-        except Died as error:
-            raise SandboxError(f"The sandbox of {self.name} died, or gave too much.") from error
+        session, seconds = self.session, seconds + LOAD_SECONDS
+        if not session.lab.has_warm(self._key):
+            self._start.prepare()  # installing takes long, so it holds nobody's turn
+        with session.turn(session.lab.calling):
+            if warm := session.lab.take_warm(self._key):
+                with suppress(Died):  # it may have gone while it waited
+                    return self._through(warm, line, seconds)
+            try:
+                return self._through(self._fresh(), line, seconds)
+            except Died as error:
+                cause = f"The sandbox of {self.name} died, or gave too much."
+                raise SandboxError(cause) from error
 
     def _through(self, sandbox: Sandbox, line: bytes, seconds: float) -> dict[str, Any]:
         self.session.sandboxes.add(sandbox)
         try:
             answer: dict[str, Any] = jsondata.parse(sandbox.talk(line, seconds).decode())
         except InputError as error:
-            answer = {"error": f"its result is {error}"}
+            answer = {"error": f"its result is {error}", "refused": True}
         except BaseException:
             self.session.release(sandbox)
             raise
@@ -137,11 +146,14 @@ class Functions:
         self.session.lab.keep_warm(self._key, sandbox)
         return answer
 
-    def _fresh(self) -> Sandbox:
+    @unlocked_cached_property
+    def _start(self) -> Start:
         setup = f"pip install --quiet {shlex.join(self.packages)}" if self.packages else ""
-        task = Task(id=self.name[:100], prompt="-")
-        sandbox = Start(self.session, SandboxSpec(setup=setup), task).open({}).sandbox
-        script = sandbox.put_scratch("serve.py", toolkit.script("serve").encode())
+        return Start(self.session, SandboxSpec(setup=setup), Task(id=self.name[:100], prompt="-"))
+
+    def _fresh(self) -> Sandbox:
+        sandbox = self._start.open({}).sandbox
+        script = sandbox.put_scratch("serve.pyz", toolkit.script("serve"))
         writable = [sandbox.workdir, *(["/tmp", "/dev/shm"] if sandbox.channel.is_init else [])]
         sandbox.become(f"exec python3 {shlex.join([script, *writable])}")
         return sandbox

@@ -1,9 +1,7 @@
 """A lab: the snapshot store, the sandbox back ends and their caches, under one folder."""
 
-import os
 import tempfile
 import threading
-import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
@@ -12,6 +10,7 @@ from types import TracebackType
 from typing import Any, Self
 from weakref import WeakSet
 
+from environments import machine
 from environments.sandboxes.base import Backend, Layer, SandboxError
 from environments.sandboxes.bubblewrap import Bubblewrap
 from environments.sandboxes.owners import Owner, remove
@@ -44,8 +43,7 @@ class Lab:
         self.pins = shelf("pins")  # named for what a cache needs of the store
         self._pinned: set[str] = set()
         self.slots = threading.Semaphore(self.settings.sandboxes)
-        # Time limits go by the clock, so graders must not crowd each other off the cores.
-        self.grading = threading.Semaphore(2 * (os.cpu_count() or 1))
+        self.grading = threading.Semaphore(2 * machine.cores())
         self.calling = threading.Semaphore(MOST_WARM)
         self._sessions = WeakSet[Session]()  # that have opened a sandbox
         self._backends: dict[str, Backend] = {}
@@ -130,6 +128,10 @@ class Lab:
         with self._lock:
             return sum(len(session.sandboxes) for session in self._sessions)
 
+    def has_warm(self, key: str) -> bool:
+        with self._lock:
+            return any(name == key for name, _ in self._warm)
+
     def take_warm(self, key: str) -> Sandbox | None:
         with self._lock:
             found = next((pair for pair in reversed(self._warm) if pair[0] == key), None)
@@ -167,7 +169,6 @@ class Session:
         self.lab, self.store = lab, lab.store
         self.failures = {} if failures is None else failures
         self.activity = ""  # the slow thing that it is doing, for whoever is watching
-        self.waited = 0.0  # seconds that were ours, and not the agent's
         self.sandboxes: set[Sandbox] = set()
         self._is_aborted = False
 
@@ -199,14 +200,6 @@ class Session:
     def release(self, sandbox: Sandbox) -> None:
         self.sandboxes.discard(sandbox)
         sandbox.close()
-
-    @contextmanager
-    def waiting(self) -> Iterator[None]:
-        began = time.monotonic()
-        try:
-            yield
-        finally:
-            self.waited += time.monotonic() - began
 
     @contextmanager
     def turn(self, places: threading.Semaphore) -> Iterator[None]:

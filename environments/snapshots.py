@@ -10,7 +10,7 @@ import os
 import re
 import stat
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import lru_cache
@@ -38,6 +38,7 @@ class Entry(NamedTuple):
 Tree = Mapping[str, Entry]
 Changes = Mapping[str, Entry | None]  # None where the path is deleted
 
+CHUNK_BYTES = 1 << 19  # stored snapshots depend on it: no smaller file is in chunks
 DIGEST = "[0-9a-f]{40}"
 FOLDER = Entry(stat.S_IFDIR | 0o755)
 LINK_MODE = stat.S_IFLNK | 0o777
@@ -84,23 +85,66 @@ class Store:
         return digest
 
     def get(self, digest: str) -> bytes:
-        with using_store(), suppress(zlib.error):
-            return zlib.decompress(self.shelf.read(name_of(digest)) or b"")
-        raise SnapshotMissing(f"The snapshot store has lost {digest}.")
+        return b"".join(self.stream(digest))
+
+    def stream(self, digest: str) -> Iterator[bytes]:
+        """The content in pieces, whether it is stored whole or in chunks."""
+        with using_store():
+            packed = self.shelf.read(name_of(digest))
+        chunks = self._chunks(digest) if packed is None else []
+        for chunk in chunks:
+            yield self.get(chunk)
+        unpacker = zlib.decompressobj()
+        with suppress(zlib.error):
+            while packed:
+                yield unpacker.decompress(packed, 16 * CHUNK_BYTES)
+                packed = unpacker.unconsumed_tail
+            yield unpacker.flush()
+        if not (chunks or unpacker.eof):
+            raise SnapshotMissing(f"The snapshot store has lost {digest}.")
+
+    def _chunks(self, digest: str) -> list[str]:
+        with using_store():
+            listing = self.shelf.read(name_of(_listing_of(digest)))
+        with suppress(zlib.error):
+            return zlib.decompress(listing or b"").decode().split()
+        return []
 
     def links(self, digest: str) -> tuple[str, list[str]]:
         """A snapshot's parent, and the contents and state that it names. Others have neither."""
         try:
             found = self._read_snapshot(digest)
+            entries = [entry for entry in found.changes.values() if entry]
+            named = [found.state, *(entry.digest for entry in entries)]
+            for entry in (entry for entry in entries if entry.size > CHUNK_BYTES):
+                named += [_listing_of(entry.digest), *self._chunks(entry.digest)]
         except StoreFailed:
             raise
         except (SnapshotMissing, ValueError, TypeError, AttributeError, RecursionError):
             return "", []
-        named = [found.state, *(entry.digest for entry in found.changes.values() if entry)]
         return str(found.parent), list(map(str, named))
 
     def entry(self, mode: int, content: bytes) -> Entry:
+        if len(content) > CHUNK_BYTES:
+            return self.streamed_entry(mode, [content])
         return Entry(mode, self.put(content), len(content))
+
+    def streamed_entry(self, mode: int, pieces: Iterable[bytes]) -> Entry:
+        """A large file is stored in chunks, so that one that grows costs only its new end.
+
+        Its digest is still that of its whole content.
+        """
+        whole, size, chunks = hashlib.sha256(), 0, []
+        for chunk in _in_chunks(pieces):
+            whole.update(chunk)
+            size += len(chunk)
+            chunks.append(self.put(chunk))
+        digest = whole.hexdigest()[:40]
+        if len(chunks) > 1:
+            with using_store():
+                listing = zlib.compress(" ".join(chunks).encode(), 1)
+                self.shelf.write(name_of(_listing_of(digest)), listing)
+        return Entry(mode, digest if chunks else self.put(b""), size)
 
     def put_files(self, files: Mapping[str, File | None]) -> dict[str, Entry | None]:
         return {
@@ -147,6 +191,22 @@ def name_of(digest: str) -> str:
     if not re.fullmatch(DIGEST, digest):
         raise SnapshotMissing("That is not the name of a snapshot.")
     return f"{digest[:2]}/{digest[2:]}"
+
+
+def _listing_of(digest: str) -> str:
+    """The name of the list of a file's chunks. No content has it, as it comes from another hash."""
+    return hashlib.blake2b(digest.encode(), digest_size=20).hexdigest()
+
+
+def _in_chunks(pieces: Iterable[bytes]) -> Iterator[bytes]:
+    held = bytearray()
+    for piece in pieces:
+        held += piece
+        while len(held) >= CHUNK_BYTES:
+            yield bytes(memoryview(held)[:CHUNK_BYTES])
+            del held[:CHUNK_BYTES]
+    if held:
+        yield bytes(held)
 
 
 def _mode(file: File) -> int:

@@ -2,19 +2,21 @@
 
 import json
 import os
+import re
 import tempfile
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
-from functools import cached_property
 from pathlib import Path
+from shlex import quote
 from typing import Any
 
 from filelock import FileLock, Timeout
 
 from environments import jsondata, repositories
+from environments.caching import unlocked_cached_property
 from environments.errors import InputError
+from environments.files import content_of
 from environments.lab import Session
 from environments.sandboxes import toolkit
 from environments.sandboxes.base import PREFIX, TOOLKIT, BrokenTask, Died, Layer, SandboxError
@@ -27,6 +29,7 @@ from environments.text import ending, excerpt, storable
 
 SERVICE_SECONDS = 30
 SERVICE_LOG = "/tmp/service.log"
+_INSTALLS = re.compile(r"\s*(#.*|(python3? -m |uv )?(pip3?|apt-get|npm) [^;&|$`]*)?")
 
 
 @dataclass(frozen=True)
@@ -44,7 +47,7 @@ class Start:
         self.asked, self.task, self.seed = spec, task, seed
         self._log: list[str] = []
 
-    @cached_property
+    @unlocked_cached_property
     def snapshot(self) -> str:
         needs_sandbox = self.asked.setup or self.asked.needs_docker
         files = self._prepared.snapshot if needs_sandbox else self._given
@@ -61,7 +64,7 @@ class Start:
             return self._prepared.log
         return self.store.put("".join(self._log).encode()) if self._log else ""
 
-    @cached_property
+    @unlocked_cached_property
     def hidden(self) -> Changes:
         """What graders put on top of the agent's files."""
         patch, changes = self.task.test_patch, {}
@@ -71,10 +74,30 @@ class Start:
                 changes = repositories.patched(self.tree, patch, self.store, scratch)
         return changes | self.store.put_files(self.task.hidden_files)
 
-    @cached_property
+    @unlocked_cached_property
     def spec(self) -> SandboxSpec:
         workdir = self.asked.workdir or (self.asked.has_image and self._prepared.layer.workdir)
         return self.asked.model_copy(update={"workdir": workdir or WORKSPACE})
+
+    @unlocked_cached_property
+    def reads_seed(self) -> bool:
+        """Whether set-up can give another result for another seed. If not, all seeds share one."""
+        setup, task = self.asked.setup, self.task
+        if not setup or "SEED" in setup:
+            return bool(setup)
+        may_run_unseen_code = task.repository or self.asked.has_image
+        if may_run_unseen_code and not all(map(_INSTALLS.fullmatch, setup.splitlines())):
+            return True
+        return any(b"SEED" in content_of(file) for file in task.files.values())
+
+    @property
+    def fingerprint(self) -> str:
+        """Stands for the system that its sandboxes start from."""
+        return jsondata.digest(asdict(self._prepared.layer))
+
+    def prepare(self) -> None:
+        """Fetch, build and set up now, so that `open` is quick."""
+        _ = self._prepared
 
     def open(self, tree: Tree) -> Workspace:
         """A fresh sandbox that holds `tree`. Raises `Overfull` if it does not fit."""
@@ -95,19 +118,20 @@ class Start:
             return ""
         log = SERVICE_LOG if sandbox.channel.is_init else f"{sandbox.scratch}/service.log"
         sandbox.spawn(self.spec.service, log)
-        deadline = time.monotonic() + SERVICE_SECONDS
-        while self.spec.service_ready and sandbox.run(self.spec.service_ready, 10).status != 0:
-            if time.monotonic() > deadline:
-                said = storable((sandbox.read(log, 100_000) or b"").decode(errors="replace"))
-                return f"The service was not ready in {SERVICE_SECONDS} s. {ending(said)}".strip()
-            time.sleep(0.05)
-        return ""
+        if not self.spec.service_ready:
+            return ""
+        probe = f'"$SHELL" -c {quote(self.spec.service_ready)} >/dev/null 2>&1'
+        wait = f"until {probe}; do sleep 0.05 || sleep 1; done"
+        if sandbox.run(wait, SERVICE_SECONDS).status == 0:
+            return ""
+        said = storable((sandbox.read(log, 100_000) or b"").decode(errors="replace"))
+        return f"The service was not ready in {SERVICE_SECONDS} s. {ending(said)}".strip()
 
-    @cached_property
+    @unlocked_cached_property
     def _given(self) -> str:
         """The snapshot of the repository and the task's files."""
         repo, is_there = self.task.repository, self.session.lab.has_pinned
-        base = self._cached([repo.plain()], self._checkout, is_there) if repo else ""
+        base = self.cached([repo.plain()], self._checkout, is_there) if repo else ""
         before = self.store.tree(base)
         after = overlay(before, self.store.put_files(self.task.files))
         return self.store.commit(base, difference(before, after))
@@ -122,21 +146,21 @@ class Start:
         lab.pin(snapshot := self.store.commit("", overlay({}, tree)))
         return snapshot
 
-    @cached_property
+    @unlocked_cached_property
     def _prepared(self) -> _Prepared:
         spec, backend = self.asked, self.session.lab.backend_for(self.asked)
         source = [spec.image, spec.dockerfile, spec.plain().get("build_files")]
         with self._remembering(jsondata.digest(source)):
             layer = backend.base(spec, self._note)
         if spec.has_image:
-            built = self._cached(["log", layer.image], lambda: "".join(self._log))
+            built = self.cached(["log", layer.image], lambda: "".join(self._log))
             self._log = [built]
         else:
             key: list[Any] = [asdict(layer), toolkit.version()]
             layer = self._cached_layer(key, lambda: self._install_toolkit(layer)).layer
         if not (spec.setup or spec.needs_docker):
             return _Prepared(layer, "", "")
-        seed = self.seed if spec.setup else None
+        seed = self.seed if self.reads_seed else None
         key = [asdict(layer), self._given, spec.plain(), seed]
         return self._cached_layer(key, lambda: self._set_up(layer))
 
@@ -220,10 +244,10 @@ class Start:
             is_stored = lab.has_pinned(found["snapshot"], found["log"])
             return is_stored and lab.backend(layer.backend).has(layer)
 
-        found = self._cached(key, lambda: asdict(make()), is_there)
+        found = self.cached(key, lambda: asdict(make()), is_there)
         return _Prepared(**{**found, "layer": Layer(**found["layer"])})
 
-    def _cached(
+    def cached(
         self, key: list[Any], make: Callable[[], Any], is_there: Callable[[Any], bool] | None = None
     ) -> Any:
         """One maker at a time, over all who share the folder. The others wait for its result."""

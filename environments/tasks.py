@@ -147,6 +147,9 @@ class Task(Config):
     goal_state: Data = Field(None, description="By default, where the reference's calls lead.")
     verifier: Verifier | None = None
     test_sets: dict[str, TestSets] = Field({}, description="By test command. Validate fills it.")
+    test_sets_from: dict[str, str] = Field(
+        {}, description="By test command, a digest of the tests and files that its sets came from."
+    )
     set_aside: str = Field("", description="Why launches leave it out.")
 
     @field_validator("prompt")
@@ -167,7 +170,7 @@ class Task(Config):
     def _reference_as_reply(cls, reference: Any) -> Any:
         return {"completion": reference} if isinstance(reference, str) else reference
 
-    @field_validator("repository", "user", "verifier", "test_sets", mode="before")
+    @field_validator("repository", "user", "verifier", "test_sets", "test_sets_from", mode="before")
     @classmethod
     def _from_cell(cls, value: Any) -> Any:
         is_blank = isinstance(value, dict) and set(map(repr, value.values())) == {"''"}

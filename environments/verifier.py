@@ -4,10 +4,10 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from environments import jsondata
+from environments import jsondata, machine
 from environments.errors import InputError
 from environments.files import plain_files
-from environments.sandboxes.base import Died
+from environments.sandboxes.base import Died, MachineBusy
 from environments.sandboxes.workspace import Overfull, Workspace
 from environments.snapshots import Changes
 from environments.tasks import Task
@@ -48,6 +48,8 @@ def run(task: Task, hidden: Changes, opened: Callable[[], Workspace]) -> dict[st
         files = [sandbox.read(f"{LOGS}/reward.{kind}", 100_000) for kind in ("json", "txt")]
         return {**verdict, "values": _values(*files)}
     except (Died, Overfull) as error:
+        if isinstance(error, Died) and machine.is_overloaded():
+            raise MachineBusy from error
         return {**verdict, "failed": f"The sandbox could not run the tests. {error}".strip()}
     except InputError as error:
         return {**verdict, "error": f"The tests gave no reward: {error}."}

@@ -3,7 +3,7 @@
 Its methods block, so the episode loop calls them in a thread.
 """
 
-import time
+import math
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -11,12 +11,12 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from environments import jsondata, verifier
+from environments import jsondata, machine, verifier
 from environments.errors import InputError, explain
 from environments.files import matches
 from environments.harness import Harness
 from environments.lab import Session
-from environments.sandboxes.base import BrokenTask, Died, SandboxError
+from environments.sandboxes.base import BrokenTask, Died, MachineBusy, SandboxError
 from environments.sandboxes.workspace import Overfull, Workspace
 from environments.snapshots import Changes, Tree, difference, overlay
 from environments.starts import Start
@@ -56,14 +56,13 @@ class World:
     def workspace(self) -> Workspace:
         if self._workspace is None:
             try:
-                with self.session.waiting():
-                    workspace = self.start.open(self.tree)
-                    trouble = self.start.start_service(workspace.sandbox)
+                workspace = self.start.open(self.tree)
+                trouble = self.start.start_service(workspace.sandbox)
             except (Overfull, Died) as error:
                 if isinstance(error, Overfull) and self.tree != self.start.tree:
                     raise  # the agent's own files, so it is the agent's error
                 raise SandboxError(f"The sandbox could not be filled. {error}".strip()) from error
-            self._workspace, self._stops = workspace, 0
+            self._workspace, self._stops = workspace, workspace.sandbox.stops
             if trouble and self.tree == self.start.tree:  # or else the agent broke it
                 raise BrokenTask(trouble)
         return self._workspace
@@ -80,22 +79,23 @@ class World:
 
         `also` are built-in tools that this policy may call though the harness lacks them.
         """
-        began, before, state = self._clock(), self.tree, self.state
+        used, before, state = 0.0, self.tree, self.state
         step.before, step.results, self.submitted = self.snapshot, [], None
         for index, call in enumerate(step.tool_calls):
-            left = seconds - (self._clock() - began)
-            self.seconds = round(min(self.harness.command_seconds, left), 2)
+            left = seconds - used
+            self.seconds = min(self.harness.command_seconds, _rounded_up(left))
             if self.submitted is not None or left <= 0 or index >= MOST_CALLS:
                 why = "the episode is over" if index < MOST_CALLS else "too many calls in one turn"
                 output = Output(f"Error: not run, as {why}", True)
             else:
                 output = self._answer(call, also)
+            used += output.seconds
             step.results.append(self._result(call, output))
         changes = {} if self.tree is before else difference(before, self.tree)
         new_state = None if self.state is state else self.state
         step.after = self.snapshot = self.store.commit(self.snapshot, changes, new_state)
         step.submitted = self.submitted
-        step.tool_seconds = round(self._clock() - began, 4) if step.tool_calls else None
+        step.tool_seconds = round(used, 4) if step.tool_calls else None
 
     def finish(self, step: Step) -> None:
         """After the last step: the task's verifier, if it has one, gives its verdict."""
@@ -110,9 +110,6 @@ class World:
 
     def _verdict(self) -> dict[str, Any]:
         return verifier.run(self.task, self.start.hidden, lambda: self.workspace)
-
-    def _clock(self) -> float:
-        return time.monotonic() - self.session.waited
 
     def _answer(self, call: ToolCall, also: Collection[str]) -> Output:
         """A mistake in the call goes back to the policy as the result, so that it can try again."""
@@ -135,10 +132,14 @@ class World:
         except (InputError, ValidationError) as error:
             return Output(f"Error: {explain(error)}", True)
         except Died:
+            # A sandbox that cannot kill its processes is ended when a call runs out of time.
+            is_late = bool(self._workspace and self._workspace.sandbox.stops > self._stops)
+            if not is_late and machine.is_overloaded():
+                raise MachineBusy from None
             self._close()
             with suppress(Overfull):
                 _ = self.workspace  # if no other starts either, it was not the agent's doing
-            return Output("", True, ending=f"[{_DIED}]")
+            return Output("", True, ending=f"[{_DIED}]", seconds=self.seconds if is_late else 0)
         if notes:
             return replace(output, error=True, ending=" ".join([output.ending, *notes]).strip())
         return output
@@ -165,9 +166,9 @@ class World:
         if workspace.tree != self.tree:
             self.tree = dict(workspace.tree)
         if workspace.sandbox.stops > self._stops:
-            self._stops = workspace.sandbox.stops
             with suppress(Died):  # the next call will find that out
                 self.start.start_service(workspace.sandbox)
+            self._stops = workspace.sandbox.stops
         return notes
 
     def _result(self, call: ToolCall, output: Output) -> ToolResult:
@@ -185,6 +186,11 @@ class World:
         if self._workspace:
             self.session.release(self._workspace.sandbox)
             self._workspace = None
+
+
+def _rounded_up(seconds: float) -> float:
+    """To a hundredth, since the agent is told this limit."""
+    return math.ceil(seconds * 100) / 100 if math.isfinite(seconds) else seconds
 
 
 def arguments_of(call: ToolCall, offered: Sequence[str], also: Collection[str] = ()) -> Any:

@@ -19,6 +19,7 @@ from rewards.graders.base import Grader, SceneGrader
 from rewards.graders.judge import Judge
 from rewards.measurement import CannotGrade
 
+READING = 2  # the version of what all graders share, such as how reasoning is told from a reply
 NEVER_FROM_COLUMN = ("between", "connection", "model")
 
 
@@ -113,7 +114,7 @@ class GraderSpec(BaseModel):
         """Stands for the config and the code: measurements are stored under it."""
         version = self.kind.code_version
         version += self.innermost.kind.code_version if "grader" in self.settings else 0
-        return jsondata.digest([self.type + self._rivals, version, self.settings])[:16]
+        return jsondata.digest([self.type + self._rivals, [READING, version], self.settings])[:16]
 
     def for_task(self, task: Task) -> Grader:
         if not self.columns:

@@ -25,6 +25,7 @@ _LOST = {
         f"Grading this answer passed the limit of {limits.GRADER_SECONDS:g} s, or of memory.",
     ),
     pool.Lost.CRASHED: Measurement(Status.ERROR, None, "The grader's process died."),
+    pool.Lost.STALLED: Measurement(Status.ERROR, None, "The machine was too busy to grade it."),
 }
 
 Examined = Mapping[str, Measurement]

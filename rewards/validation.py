@@ -8,7 +8,8 @@ from environments.sandboxes.base import BrokenTask
 from environments.tasks import Task, TestSets
 from environments.text import listed
 from rewards.breakdown import Breakdown, break_down
-from rewards.graders.tests import Tests
+from rewards.expected_tests import derived
+from rewards.graders.tests import SOURCE, Tests
 from rewards.measurement import EPSILON, CannotGrade, Measurement, Status
 from rewards.spec import Reward
 
@@ -22,6 +23,7 @@ class Finding:
     verdict: Verdict
     reason: str = ""
     test_sets: dict[str, TestSets] = field(default_factory=dict)
+    test_sets_from: dict[str, str] = field(default_factory=dict)
 
 
 def judge(
@@ -39,13 +41,14 @@ def judge(
     if errors:
         return Finding("unknown", errors[0])
     sets: dict[str, TestSets] = {}
+    sources: dict[str, str] = {}
     for key, grader in _deriving(reward, task).items() if reference else ():
         before, after = ([_outcomes(found[key]) for found in runs] for runs in (noop, reference))
         if unsteady := _unsteady(before) or _unsteady(after):
             return Finding("flaky", f"Tests that pass only sometimes: {listed(unsteady, 3)}.")
         if "passed" in after[0].values():
-            sets[grader.command] = _derived(before[0], after[0])
-            now = task.model_copy(update={"test_sets": sets})
+            sets[grader.command] = now = derived(before[0], after[0])
+            sources[grader.command] = reference[0][key].details.get(SOURCE, "")
             is_progress = reward.graders[key].type == "progress"
             start = (_again(grader, now, noop[0][key], 0).value or 0) if is_progress else 0
             noop, reference = (
@@ -57,7 +60,7 @@ def judge(
         return finding
     left_out = listed((name for each in sets.values() for name in each.left_out), 3)
     note = f"Left out, since the reference does not pass them: {left_out}. " if left_out else ""
-    return Finding("sound", f"{note}{finding.reason}".strip(), sets)
+    return Finding("sound", f"{note}{finding.reason}".strip(), sets, sources)
 
 
 def _by_rewards(noop: list[Breakdown], reference: list[Breakdown]) -> Finding:
@@ -107,18 +110,9 @@ def _unsteady(runs: list[dict[str, str]]) -> list[str]:
     return sorted(set.union(*passed) - set.intersection(*passed))
 
 
-def _derived(before: dict[str, str], after: dict[str, str]) -> TestSets:
-    passing = [name for name, outcome in after.items() if outcome == "passed"]
-    return TestSets(
-        must_fix=[name for name in passing if before.get(name) != "passed"],
-        must_not_break=[name for name in passing if before.get(name) == "passed"],
-        left_out=[name for name, outcome in after.items() if outcome not in ("passed", "missing")],
-    )
-
-
-def _again(grader: Tests, task: Task, measurement: Measurement, less: float) -> Measurement:
+def _again(grader: Tests, sets: TestSets, measurement: Measurement, less: float) -> Measurement:
     if measurement.status != Status.OK:
         return measurement
     found = {name: how for name, how in _outcomes(measurement).items() if how != "missing"}
-    judged = grader.judge(found, grader.sets(task, found))
+    judged = grader.judge(found, sets)
     return replace(judged, value=(judged.value or 0) - less)

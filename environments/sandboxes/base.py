@@ -30,6 +30,11 @@ class BrokenTask(SandboxError):
         self.cause = cause
 
 
+class MachineBusy(SandboxError):
+    def __init__(self) -> None:
+        super().__init__("The machine was too busy to give the code the time that it may take.")
+
+
 class Died(Exception):
     """The shell has gone, or no longer answers. What ran in the sandbox may be the cause."""
 
@@ -59,6 +64,10 @@ class Channel(ABC):
     @abstractmethod
     def kill(self) -> None:
         """End all that runs in it. Any thread may call this, and `pump` then raises `Died`."""
+
+    def was_killed(self) -> bool:
+        """After `Died`: whether it was ended from outside, which nothing in it can have done."""
+        return False
 
     @abstractmethod
     def close(self) -> None: ...

@@ -8,9 +8,11 @@ import subprocess
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 from environments.limits import MB
+from environments.sandboxes import memory
 from environments.sandboxes.base import SCRATCH, SCRATCH_MB, Channel, Layer, is_root
 from environments.sandboxes.local import PATH, PYTHON, LocalBackend, ProcessChannel
 from environments.sandboxes.owners import Owner
@@ -18,6 +20,7 @@ from environments.sandboxes.spec import SandboxSpec
 
 NOBODY = 65534
 INSTALL = "sudo apt-get install bubblewrap"
+APPARMOR_PROFILE = "abi <abi/4.0>, profile bwrap /usr/bin/bwrap flags=(unconfined) { userns, }"
 
 _SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64")
 _CERTIFICATES = ("ssl/certs", "ssl/cert.pem", "pki/tls/certs", "pki/ca-trust/extracted")
@@ -61,12 +64,14 @@ class Bubblewrap(LocalBackend):
         except (OSError, subprocess.TimeoutExpired) as error:
             return f"bubblewrap does not start ({error})"
         said = tried.stderr.decode(errors="replace").strip()
-        return f"bubblewrap does not start here ({said})" if tried.returncode else ""
+        return f"bubblewrap does not start here ({said}){_cure(said)}" if tried.returncode else ""
 
     def open(self, layer: Layer, spec: SandboxSpec, install: str = "") -> Channel:
         channel = _Channel(self.owner, layer, install)
         channel.limits = (
-            f"ulimit -v {spec.memory_mb * 1024}; "
+            f"ulimit -d {spec.memory_mb * 1024}; "
+            # Without a cgroup to read, Java would size its heap by the whole machine's memory.
+            f"export JAVA_TOOL_OPTIONS=-XX:MaxRAM={spec.memory_mb}m; "
             f"ulimit -u {spec.processes} 2>/dev/null || ulimit -p {spec.processes}"
         )
         if channel.new_folder and is_root():
@@ -79,7 +84,9 @@ class Bubblewrap(LocalBackend):
             finally:
                 os.close(writing)
             with suppress(ValueError, ProcessLookupError):  # it failed, and its output says why
-                channel.init = os.pidfd_open(json.load(info)["child-pid"])
+                pid = json.load(info)["child-pid"]
+                channel.init = os.pidfd_open(pid)
+                memory.watch(pid, spec.memory_mb * MB)
         if is_root():
             for pipe in channel.pipes[1:]:  # or /dev/stderr could not be opened
                 os.fchown(pipe.fileno(), NOBODY, NOBODY)
@@ -135,8 +142,23 @@ def _system(network: bool) -> Iterator[str]:
             yield from ("--symlink", str(path.readlink()), str(path))
         elif path.is_dir():
             yield from ("--ro-bind", str(path), str(path))
-    for name in _ETC + (_ETC_ONLINE if network else ()):
+    for name in (*_ETC, *_java_settings(), *(_ETC_ONLINE if network else ())):
         yield from ("--ro-bind-try", f"/etc/{name}", f"/etc/{name}")
+
+
+@cache
+def _java_settings() -> list[str]:
+    """OpenJDK's own folder has links to these."""
+    return [path.name for pattern in ("java", "java-*") for path in Path("/etc").glob(pattern)]
+
+
+def _cure(said: str) -> str:
+    if "uid map" in said or "RTM_NEWADDR" in said:
+        return (
+            ". On Ubuntu 24.04 and later, AppArmor forbids it user namespaces. To allow them, put "
+            f"“{APPARMOR_PROFILE}” in /etc/apparmor.d/bwrap and run: sudo systemctl reload apparmor"
+        )
+    return ". It must be version 0.7.0 or later" if "Unknown option" in said else ""
 
 
 def _is_system(path: Path) -> bool:
@@ -150,6 +172,11 @@ def _outermost(folders: Sequence[Path]) -> set[Path]:
 class _Channel(ProcessChannel):
     init: int | None = None  # a pidfd: when process 1 goes, its whole namespace does
     _ending = threading.Lock()
+
+    def was_killed(self) -> bool:
+        with suppress(subprocess.TimeoutExpired):
+            return self.process.wait(0.5) in (-signal.SIGKILL, 128 + signal.SIGKILL)
+        return False
 
     def kill(self) -> None:
         with self._ending:

@@ -5,6 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, ValidationError
 
+from environments import machine
 from environments.config import Config
 from environments.errors import InputError, first_problem
 
@@ -23,7 +24,7 @@ Names = Annotated[
 class Settings(Config):
     sandbox: Literal["auto", "bubblewrap", "docker", "unisolated"] = "auto"
     sandbox_image: str = "python:3.12-slim"
-    sandboxes: int = Field(8 * (os.cpu_count() or 1), ge=1)  # episodes at once, in one worker
+    sandboxes: int = Field(8 * machine.cores(), ge=1)  # episodes at once, in one worker
     docker_network: str = "bridge"
     setup_variables: Names = ()  # of ours, that set-up scripts get too
     repositories: Names = ()  # folders that local git repositories may lie in

@@ -5,20 +5,33 @@ request ends with a fresh marker on both. What runs inside can forge or break th
 same user, so all that comes back is bounded and checked, and a broken shell is simply replaced.
 """
 
+import re
 import secrets
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from shlex import quote
 from typing import Literal
 
-from environments import limits
-from environments.sandboxes.base import OUT, PREFIX, SCRATCH, TOOLKIT, Channel, Died, SandboxError
+from environments import limits, machine
+from environments.sandboxes.base import (
+    OUT,
+    PREFIX,
+    SCRATCH,
+    TOOLKIT,
+    Channel,
+    Died,
+    MachineBusy,
+    SandboxError,
+)
+from environments.sandboxes.inside.clock import STAT_FILES, FairClock, Sample, sample_of
 from environments.sandboxes.spec import SandboxSpec
+from environments.sandboxes.streams import MarkedOutput, Stream
 from environments.text import ending, storable
 
 PATIENCE_SECONDS = 120.0  # for our own commands
+STATUS_BYTES = 3
 KEPT_BYTES = 1 << 19  # of the start of a command's output, and as much of its end
 
 _VARIABLES = {
@@ -42,6 +55,13 @@ done
 find /dev/null -printf 'gnu-find ' 2>/dev/null; tar --no-unquote --version >/dev/null 2>&1 &&
 echo gnu-tar; ulimit -c 0; umask 022
 """
+# It gives one line and starts no process, so it works at the limit of processes too.
+_SAMPLE = (
+    f"stats=$$; for file in {' '.join(STAT_FILES)}; do stat=; read -r stat <$file; "
+    """stats="$stats|$file ${stat##*)}"; done 2>/dev/null; echo "$stats"\n"""
+)
+
+Stopped = Literal["", "time", "output"]
 
 
 @dataclass(frozen=True)
@@ -50,33 +70,51 @@ class Result:
     output: str = ""
     data: bytes = b""
     left_out: int = 0  # bytes from the middle of the output
-    stopped: Literal["", "time", "output"] = ""
+    stopped: Stopped = ""
+    seconds: float = 0  # by the fair clock
 
 
-class _Output:
-    """What lies between two markers in a stream. Of much, the start and the end are kept."""
+class Unreadable(Exception):
+    """The file has gone, or may not be read."""
 
-    def __init__(self, opening: bytes, closing: bytes, kept: int) -> None:
-        self.opening, self.closing, self.kept = opening, closing, kept
-        self.text = bytearray()
-        self.left_out = 0
-        self.is_closed = False
 
-    def add(self, chunk: bytes) -> None:
-        if self.is_closed:
-            return
-        searched = max(0, len(self.text) - len(self.closing))
-        self.text += chunk
-        if self.opening:
-            found = self.text.find(self.opening)
-            del self.text[: found + len(self.opening) if found >= 0 else -len(self.opening)]
-            self.opening, searched = self.opening if found < 0 else b"", 0
-        if not self.opening and (end := self.text.find(self.closing, searched)) >= 0:
-            del self.text[end:]
-            self.is_closed = True
-        if (excess := len(self.text) - 2 * self.kept) > 0:
-            del self.text[self.kept : self.kept + excess]
-            self.left_out += excess
+class _Request:
+    """One script for the shell, and what has come back so far."""
+
+    def __init__(self, script: str, most: int, in_background: bool, is_quiet: bool) -> None:
+        mark = secrets.token_hex(12)
+        opening, closing = f"<{mark}".encode(), f">{mark}".encode()
+        begin, finish = f"printf '<{mark}'", f"printf '%03d>{mark}' $?"
+        if not is_quiet:
+            begin, finish = f"{begin}; {begin} >&2", f"{finish}; printf '>{mark}' >&2"
+        if in_background:  # so that the shell stays free to look at it, and to kill it
+            script = f"{{ trap : HUP INT TERM; {script}; {finish}; }} &"
+            finish = f"[ $? = 0 ] || {{ {finish}; }}"
+        # `command eval` keeps a shell from exiting when it cannot fork.
+        line = f"{begin}; command eval {quote(script)}; {finish}\n"
+        self.unsent = memoryview(line.encode(errors="surrogateescape"))
+        self.trailer = STATUS_BYTES + len(closing)
+        self.most = most + self.trailer
+        self.out = MarkedOutput(opening, closing, self.most)
+        self.err = MarkedOutput(opening, closing, KEPT_BYTES)
+        self.err.is_closed = is_quiet
+
+    @property
+    def is_done(self) -> bool:
+        return self.out.is_closed and self.err.is_closed
+
+    @property
+    def gave_too_much(self) -> bool:
+        return self.err.left_out > limits.OUTPUT_BYTES or len(self.out.text) > self.most
+
+    def result(self, stopped: Stopped = "") -> Result:
+        out, err = self.out, self.err
+        if not stopped and not out.text[-STATUS_BYTES:].isdigit():
+            raise Died
+        text = "" if err.opening else storable(err.text.decode(errors="replace"))
+        status = None if stopped else int(out.text[-STATUS_BYTES:])
+        del out.text[-STATUS_BYTES:]
+        return Result(status, text, bytes(out.text), err.left_out, stopped)
 
 
 class Sandbox:
@@ -109,12 +147,38 @@ class Sandbox:
             raise SandboxError(f"The image lacks {', '.join(sorted(missing))}.")
 
     def run(self, command: str, seconds: float, **variables: str) -> Result:
-        """Under the limits. Past `seconds`, every process in the sandbox is killed."""
+        """Under the limits. Past `seconds` of a `FairClock`, every process in it is killed.
+
+        Raises `MachineBusy` if the machine would not give the command that time.
+        """
         script = f"({self._limited(command, variables)}) </dev/null >&2"
-        result = self._request(script, seconds, in_background=True)
-        if result.stopped:
+        request = _Request(script, 8 * limits.MB, in_background=True, is_quiet=False)
+        clock = FairClock(seconds, machine.cores())
+        stopped = self._wait_fairly(request, clock)
+        used = max(clock.used, seconds) if stopped == "time" else clock.stop()
+        result = replace(request.result(stopped), data=b"", seconds=used)
+        if stopped:
             self.stop_processes()
+        if stopped == "time" and clock.was_starved and machine.is_overloaded():
+            raise MachineBusy
         return result
+
+    def _wait_fairly(self, request: _Request, clock: FairClock) -> Stopped:
+        is_sampling = False
+        while not request.is_done:
+            if request.gave_too_much or clock.is_over:
+                if request.unsent:
+                    raise Died
+                return "output" if request.gave_too_much else "time"
+            if not (is_sampling or request.unsent) and clock.until_next_sample <= 0:
+                request.unsent, is_sampling = memoryview(_SAMPLE.encode()), True
+            self._pump(request, 1 if is_sampling or request.unsent else clock.until_next_sample)
+            if is_sampling and not request.out.is_closed:
+                end = request.out.text.find(b"\n")
+                if end >= 0:
+                    clock.add(_sample_in(request.out.take(end + 1)))
+                    is_sampling = False
+        return ""
 
     def spawn(self, command: str, log: str) -> None:
         self.do(f"({self._limited(command, {})}) </dev/null >{quote(log)} 2>&1 &\n:")
@@ -138,14 +202,16 @@ class Sandbox:
             f'eval "export $variables"; cd {quote(self.workdir)}; exec $fresh{more} $shell {source}'
         )
 
-    def do(self, script: str, stdin: bytes | None = None, most: int = limits.MB) -> Result:
+    def do(self, script: str, stdin: bytes | Stream | None = None, most: int = limits.MB) -> Result:
         """One of our own commands, in the working directory. It may give `most` bytes of data."""
         script = f"cd {quote(self.workdir)} && {{ {script}\n}}"
+        if isinstance(stdin, bytes):
+            stdin = Stream(len(stdin), [stdin])
         if stdin is None:
             script = f"{{ {script}; }} </dev/null"
         else:  # what it leaves unread would be taken for commands
-            script = f"head -c {len(stdin)} | (echo; {script}; s=$?; cat >/dev/null; exit $s)"
-        result = self._request(script, PATIENCE_SECONDS, stdin or b"", most)
+            script = f"head -c {stdin.size} | (echo; {script}; s=$?; cat >/dev/null; exit $s)"
+        result = self._request(script, PATIENCE_SECONDS, stdin, most)
         if result.stopped:
             raise Died
         return result
@@ -157,6 +223,23 @@ class Sandbox:
         if result.stopped:
             raise Died
         return result
+
+    def stream(self, path: str, most: int) -> Iterator[bytes]:
+        """Up to `most` bytes of a file, as they come. Raises `Unreadable` after the last."""
+        script = f"{{ cd {quote(self.workdir)} && head -c {most} <{quote(path)}; }} 2>/dev/null"
+        request = _Request(script, limits.MB, in_background=False, is_quiet=True)
+        out, deadline = request.out, time.monotonic() + PATIENCE_SECONDS
+        while not request.is_done:
+            if out.taken > most or time.monotonic() > deadline:
+                raise Died
+            self._pump(request, 1)
+            if not out.opening and len(out.text) > request.trailer:
+                yield out.take(len(out.text) - request.trailer)
+                deadline = time.monotonic() + PATIENCE_SECONDS
+        result = request.result()
+        yield result.data
+        if result.status:
+            raise Unreadable
 
     def put_scratch(self, name: str, content: bytes) -> str:
         path = f"{self.scratch}/{name}"
@@ -175,14 +258,16 @@ class Sandbox:
         self.stops += 1
         if not self.channel.is_init:
             raise Died
-        for _ in range(50):  # a dying process holds its place in the limit until it is collected
+        for attempt in range(
+            50
+        ):  # a dying process holds its place in the limit until it is collected
             script = (
                 "[ $$ = 1 ] && kill -9 -1 2>/dev/null; wait; jobs >/dev/null; echo /proc/[0-9]*"
             )
-            if self._request(script, 10).data.split() == [b"/proc/1"]:
+            if self._request(script, PATIENCE_SECONDS).data.split() == [b"/proc/1"]:
                 return
-            self._request("(:)", 10)
-            time.sleep(0.02)
+            self._request("(:)", PATIENCE_SECONDS)
+            time.sleep(0.02 * (attempt + 1))
         raise Died
 
     def talk(self, line: bytes, seconds: float, most: int = 4 * limits.STATE_BYTES) -> bytes:
@@ -202,50 +287,47 @@ class Sandbox:
         self,
         script: str,
         seconds: float,
-        stdin: bytes = b"",
+        stdin: Stream | None = None,
         most: int = limits.MB,
-        in_background: bool = False,
         is_quiet: bool = False,
     ) -> Result:
-        mark = secrets.token_hex(12)
-        opening, closing = f"<{mark}".encode(), f">{mark}".encode()
-        begin, finish = f"printf '<{mark}'", f"printf '%03d>{mark}' $?"
-        if not is_quiet:
-            begin, finish = f"{begin}; {begin} >&2", f"{finish}; printf '>{mark}' >&2"
-        if in_background:  # so that the shell stays free to kill it
-            script = f"{{ trap : HUP INT TERM; {script}; {finish}; }} &"
-            finish = f"[ $? = 0 ] || {{ {finish}; }}"
-        # `command eval` keeps a shell from exiting when it cannot fork.
-        line = f"{begin}; command eval {quote(script)}; {finish}\n"
-        out, err = _Output(opening, closing, most + 3), _Output(opening, closing, KEPT_BYTES)
-        err.is_closed = is_quiet
-        data = memoryview(line.encode(errors="surrogateescape"))
+        """It is stopped after `seconds` in which no piece of `stdin` went in."""
+        request = _Request(script, most, in_background=False, is_quiet=is_quiet)
+        pieces = filter(None, stdin.pieces if stdin else ())
+        piece = next(pieces, b"")
         deadline = time.monotonic() + seconds
-        stopped: Literal["", "time", "output"] = ""
-        while not (out.is_closed and err.is_closed):
-            if stdin and not out.opening and out.text == b"\n":  # now `head` reads, not the shell
-                data, stdin = memoryview(stdin), b""
-            if err.left_out > limits.OUTPUT_BYTES or len(out.text) > most + 3 + len(closing):
+        stopped: Stopped = ""
+        while not (request.is_done or stopped):
+            # After the first line break it is `head` that reads, and not the shell.
+            is_reading = not request.out.opening and request.out.text[:1] == b"\n"
+            if piece and is_reading and not request.unsent:
+                request.unsent, piece = memoryview(piece), next(pieces, b"")
+                deadline = time.monotonic() + seconds
+            self._pump(request, deadline - time.monotonic())
+            if request.gave_too_much:
                 stopped = "output"
-            elif (left := deadline - time.monotonic()) <= 0:
+            elif not request.is_done and time.monotonic() >= deadline:
                 stopped = "time"
-            if stopped:
-                break
-            sent, chunks = self.channel.pump(data, left)
-            data = data[sent:]
-            for stream, chunk in chunks:
-                (out if stream == OUT else err).add(chunk)
-                if stream != OUT and len(self._said) < 2000:
-                    self._said += chunk[:2000]
-        if data or stdin or not (stopped or out.text[-3:].isdigit()):
+        if request.unsent or piece:
             raise Died
-        text = "" if err.opening else storable(err.text.decode(errors="replace"))
-        status = None if stopped else int(out.text[-3:])
-        del out.text[-3:]
-        return Result(status, text, bytes(out.text), err.left_out, stopped)
+        return request.result(stopped)
+
+    def _pump(self, request: _Request, seconds: float) -> None:
+        sent, chunks = self.channel.pump(request.unsent, seconds)
+        request.unsent = request.unsent[sent:]
+        for stream, chunk in chunks:
+            (request.out if stream == OUT else request.err).add(chunk)
+            if stream != OUT and len(self._said) < 2000:
+                self._said += chunk[:2000]
 
     def close(self) -> None:
         if not self.is_closed:
             self.is_closed = True
             with suppress(OSError):
                 self.channel.close()
+
+
+def _sample_in(line: bytes) -> Sample:
+    shell, *entries = line.decode(errors="replace").strip().split("|")
+    stats = [(path, stat.strip()) for path, _, stat in (entry.partition(" ") for entry in entries)]
+    return sample_of(int(shell) if re.fullmatch("[0-9]{1,9}", shell) else 1, stats)

@@ -1,6 +1,8 @@
 """Python, pip and pytest for a task that names no image, and our own scripts for any sandbox."""
 
+import io
 import sys
+import zipfile
 from functools import cache
 from importlib import metadata
 from pathlib import Path
@@ -41,5 +43,11 @@ def packages() -> dict[str, File]:
 
 
 @cache
-def script(name: str) -> str:
-    return (Path(__file__).with_name("inside") / f"{name}.py").read_text()
+def script(name: str) -> bytes:
+    """One of the scripts in inside/, with what it imports, as a zip that Python can run."""
+    content, folder = io.BytesIO(), Path(__file__).with_name("inside")
+    with zipfile.ZipFile(content, "w") as archive:
+        archive.writestr("__main__.py", f"from _rewardlab.{name} import main\nmain()\n")
+        for module in ("__init__", "clock", name):
+            archive.writestr(f"_rewardlab/{module}.py", (folder / f"{module}.py").read_text())
+    return content.getvalue()

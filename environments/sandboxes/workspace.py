@@ -9,13 +9,15 @@ import os
 import stat
 import tarfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from shlex import quote
 
 from environments import limits
 from environments.files import LITTER, parents
 from environments.sandboxes.base import Died
-from environments.sandboxes.shell import Result, Sandbox
+from environments.sandboxes.shell import Result, Sandbox, Unreadable
+from environments.sandboxes.streams import Stream
 from environments.snapshots import LINK_MODE, Changes, Entry, Store, Tree, difference
 from environments.text import ending
 
@@ -24,7 +26,10 @@ _PRUNE = " -o ".join(f"-name {name}" for name in LITTER)
 _GNU_KINDS = {b"f": stat.S_IFREG, b"d": stat.S_IFDIR, b"l": stat.S_IFLNK}
 _PAGE = 4096  # a tmpfs counts whole ones
 _FEW_FILES = 8
-_BATCH_BYTES = 32 * limits.MB
+_BATCH_BYTES = 8 * limits.MB
+_GROWTH_BYTES = 32 * limits.MB  # that files may gain between their listing and their reading
+_END_OF_ARCHIVE = bytes(2 * tarfile.BLOCKSIZE)
+_GIVE_READ_ACCESS = "chmod -R u+rX . 2>/dev/null"
 
 
 class Overfull(Exception):
@@ -69,22 +74,34 @@ class Workspace:
                     if result.status:
                         raise Overfull(f"The files could not be written: {ending(result.output)}")
 
-    def _packed(self, entries: Tree, now: int) -> bytes:
-        packed = io.BytesIO()
-        with tarfile.open(fileobj=packed, mode="w", format=tarfile.GNU_FORMAT) as archive:
-            for path, entry in entries.items():
-                member = tarfile.TarInfo(path.lstrip("/"))
-                member.mode, member.mtime = stat.S_IMODE(entry.mode), now
-                content = b""
-                if entry.is_folder:
-                    member.type = tarfile.DIRTYPE
-                elif entry.is_link:
-                    member.type, member.linkname = tarfile.SYMTYPE, self.store.link_target(entry)
-                else:
-                    content = self.store.get(entry.digest)
-                    member.size = len(content)
-                archive.addfile(member, io.BytesIO(content))
-        return packed.getvalue()
+    def _packed(self, entries: Tree, now: int) -> Stream:
+        """As a tar archive, whose files are read from the store as they go in."""
+        headers = {path: self._header(path, entry, now) for path, entry in entries.items()}
+        files = {path: entry for path, entry in entries.items() if stat.S_ISREG(entry.mode)}
+        padding = {path: -entry.size % tarfile.BLOCKSIZE for path, entry in files.items()}
+
+        def pieces() -> Iterator[bytes]:
+            for path, header in headers.items():
+                yield header
+                if path in files:
+                    yield from self.store.stream(files[path].digest)
+                    yield bytes(padding[path])
+            yield _END_OF_ARCHIVE
+
+        size = sum(map(len, headers.values())) + len(_END_OF_ARCHIVE)
+        size += sum(entry.size for entry in files.values()) + sum(padding.values())
+        return Stream(size, _joined(pieces()))
+
+    def _header(self, path: str, entry: Entry, now: int) -> bytes:
+        member = tarfile.TarInfo(path.lstrip("/"))
+        member.mode, member.mtime = stat.S_IMODE(entry.mode), now
+        if entry.is_folder:
+            member.type = tarfile.DIRTYPE
+        elif entry.is_link:
+            member.type, member.linkname = tarfile.SYMTYPE, self.store.link_target(entry)
+        else:
+            member.size = entry.size
+        return member.tobuf(tarfile.GNU_FORMAT)
 
     def capture(self) -> dict[str, Entry | None]:
         """What has changed since the last call, with new content put in the store."""
@@ -104,7 +121,10 @@ class Workspace:
         ):
             raise Overfull(f"The workspace passed its limit of {self.sandbox.spec.disk_mb:,} MB.")
         found = {path: entry for path, entry in listed.items() if entry.is_folder}
-        files = sorted(listed.keys() - found.keys())
+        large = {p: e for p, e in listed.items() if stat.S_ISREG(e.mode) and e.size > limits.MB}
+        for path in large:
+            found |= self._fetch_large(path, large[path])
+        files = sorted(listed.keys() - found.keys() - large.keys())
         for batch in _batches(files, [listed[path].size for path in files]):
             found |= self._fetch({path: listed[path] for path in batch})
         changes: dict[str, Entry | None] = dict.fromkeys(gone & self.tree.keys())
@@ -151,11 +171,11 @@ class Workspace:
 
     def _again(self, script: str, most: int) -> Result:
         """Try once more with read access put back, and then with nothing else running."""
-        mend = "chmod -R u+rX . 2>/dev/null"
-        result = self.sandbox.do(f"{mend}; {script}", most=most)
+        script = f"{_GIVE_READ_ACCESS}; {script}"
+        result = self.sandbox.do(script, most=most)
         if result.status:
             self.sandbox.stop_processes()
-            result = self.sandbox.do(f"{mend}; {script}", most=most)
+            result = self.sandbox.do(script, most=most)
         if result.status:
             raise Died
         return result
@@ -174,12 +194,21 @@ class Workspace:
             return None
         return path, Entry(entry.mode | stat.S_IRWXU) if entry.is_folder else entry
 
+    def _fetch_large(self, path: str, listed: Entry) -> dict[str, Entry]:
+        """Straight into the store. Nothing if it has gone."""
+        for _ in range(2):
+            with suppress(Unreadable):
+                content = self.sandbox.stream(f"./{path}", listed.size)
+                return {path: self.store.streamed_entry(listed.mode, content)}
+            self.sandbox.do(_GIVE_READ_ACCESS)
+        return {}
+
     def _fetch(self, listed: Tree) -> dict[str, Entry]:
         if all(stat.S_ISREG(entry.mode) for entry in listed.values()) and (
             quick := self._read_plainly(listed)
         ):
             return quick
-        most = 2 * sum(entry.size + 4096 for entry in listed.values()) + _BATCH_BYTES
+        most = 2 * sum(entry.size + 4096 for entry in listed.values()) + _GROWTH_BYTES
         literally = "--no-unquote" if self.sandbox.gnu_tar else ""
         script = f"tar {literally} -cf - -- {_arguments(list(listed))}"
         result = self.sandbox.do(script, most=most)
@@ -202,7 +231,7 @@ class Workspace:
         size = sum(entry.size for entry in listed.values())
         if len(listed) > _FEW_FILES or size > limits.MB:
             return {}
-        result = self.sandbox.fetch(f"cat {_arguments(list(listed))}", _BATCH_BYTES)
+        result = self.sandbox.fetch(f"cat {_arguments(list(listed))}", _GROWTH_BYTES)
         if result.status or len(result.data) != size:
             return {}
         data = io.BytesIO(result.data)
@@ -230,6 +259,17 @@ def _path(line: bytes) -> str:
 
 def _arguments(paths: Sequence[str]) -> str:
     return " ".join(quote(f"./{path}") for path in paths)
+
+
+def _joined(pieces: Iterable[bytes]) -> Iterator[bytes]:
+    """Many small pieces would each cost a write."""
+    held = bytearray()
+    for piece in pieces:
+        held += piece
+        if len(held) >= limits.MB:
+            yield bytes(held)
+            held.clear()
+    yield bytes(held)
 
 
 def _batches(paths: Sequence[str], sizes: Sequence[int] = ()) -> Iterator[list[str]]:

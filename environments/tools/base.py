@@ -34,6 +34,7 @@ class Output:
     ending: str = ""  # stays whole where the text is cut
     left_out: int = 0  # of the text's middle, already
     trace: str = ""
+    seconds: float = 0  # that count against the time limit: none of our own work
 
 
 class Tool(Config):

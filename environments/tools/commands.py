@@ -1,6 +1,7 @@
 """`bash` and `python`."""
 
 import re
+from dataclasses import replace
 from shlex import quote
 
 from environments import limits
@@ -48,13 +49,15 @@ class Python(Tool):
 
 def described(result: Result, seconds: float, spec: SandboxSpec) -> Output:
     """The output, with the exit status or the limit that it met in words."""
+    output = Output(result.output, False, result.status, "", result.left_out)
+    output = replace(output, seconds=result.seconds)
     if result.stopped:
         printed = f"printed more than {limits.size(limits.OUTPUT_BYTES)}"
         cause = f"ran longer than {seconds:g} s" if result.stopped == "time" else printed
         ending = f"[Stopped: it {cause}, the limit. All processes were killed.]"
-        return Output(result.output, True, None, ending, result.left_out)
+        return replace(output, error=True, ending=ending)
     if not result.status:
-        return Output(result.output, False, 0, "", result.left_out)
+        return output
     signs = (name for name, sign in _SIGNS.items() if sign.search(result.output[-2000:]))
     met = next(signs, _SIGNALS.get(result.status, ""))
     hint = {
@@ -63,4 +66,4 @@ def described(result: Result, seconds: float, spec: SandboxSpec) -> Output:
         "processes": f" It may have met the limit of {spec.processes:,} processes.",
     }.get(met, "")
     ending = f"[Exit status {result.status}.{hint}]"
-    return Output(result.output, bool(met), result.status, ending, result.left_out)
+    return replace(output, error=bool(met), ending=ending)

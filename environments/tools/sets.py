@@ -18,12 +18,7 @@ from environments.tools.base import Output
 from environments.tools.signatures import tool_specs
 from environments.trajectory import ToolSpec
 
-_BUGS = (
-    "NameError",
-    "UnboundLocalError",
-    "ImportError",
-    "ModuleNotFoundError",
-)  # no argument's fault
+BROKEN = "A tool is broken:"
 _SAMPLE = """def get_order(state, order_id: str):
     \"\"\"Look up an order.\"\"\"
     if order_id not in state["orders"]:
@@ -37,7 +32,8 @@ class ToolSet(Config):
     source: Script = Field(
         title="Python",
         description="Each function whose first parameter is state is a tool. The model reads its "
-        "docstring and types. To refuse, raise ValueError: the state then stays as it was.",
+        "docstring and types. To refuse, raise ValueError or LookupError: the state then stays as "
+        "it was. Any other exception leaves the rollout unscored.",
         json_schema_extra={**code("python"), "sample": _SAMPLE},
     )
     packages: Packages = []
@@ -74,13 +70,17 @@ class ToolSet(Config):
                 seed=jsondata.digest([seed, spec.name, state]),
                 keep="state",
             )
-        except Overran as error:
-            raise InputError(f"the tool ran longer than {seconds:g} s, the limit") from error
+        except Overran:
+            text = f"Error: the tool ran longer than {seconds:g} s, the limit"
+            return Output(text, True, seconds=functions.seconds_used), state
         except Raised as raised:
-            if raised.error.startswith(_BUGS):
-                raise SandboxError(f"A tool is broken: {functions.name}, {raised}") from raised
-            trace = "" if raised.message else raised.trace
-            return Output(f"Error: {raised.message or raised.error}", True, trace=trace), state
+            if not raised.refused:
+                raise SandboxError(f"{BROKEN} {functions.name}, {raised}") from raised
+            text, trace = f"Error: {raised.message or raised.error}", raised.trace
+            if raised.error.startswith("ValueError"):
+                trace = ""
+            return Output(text, True, trace=trace, seconds=functions.seconds_used), state
         if len(jsondata.dump(after)) > limits.STATE_BYTES:
             raise InputError(f"the state would pass {limits.size(limits.STATE_BYTES)}, the limit")
-        return Output("Done." if value is None else jsondata.as_text(value)), after
+        text = "Done." if value is None else jsondata.as_text(value)
+        return Output(text, seconds=functions.seconds_used), after

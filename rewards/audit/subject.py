@@ -11,7 +11,7 @@ from rewards.audit import sources
 from rewards.audit.ground import NotApplicable
 from rewards.audit.speaker import ADMISSION, Speaker, Try
 from rewards.graders.cases import Cases
-from rewards.graders.clean import code_in
+from rewards.reading.code_blocks import code_for
 
 MOST_SOURCES = 5
 
@@ -33,7 +33,7 @@ class Subject(Speaker):
         """The files as the reference leaves them."""
         is_in_reply = self.reply_to and self.completion
         return self.ground.solution | (
-            {self.reply_to: code_in(self.completion)} if is_in_reply else {}
+            {self.reply_to: code_for(self.reply_to, self.completion)} if is_in_reply else {}
         )
 
     @cached_property

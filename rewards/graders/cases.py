@@ -5,11 +5,12 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field, JsonValue, TypeAdapter, ValidationError
 
-from environments import jsondata, limits
+from environments import jsondata, limits, machine
 from environments.changes import same_data
 from environments.config import Config
 from environments.errors import InputError, explain
 from environments.files import content_of, matches
+from environments.sandboxes.base import MachineBusy
 from environments.sandboxes.shell import Result, Sandbox
 from environments.tasks import Task
 from environments.text import counted, excerpt, quoted
@@ -18,7 +19,9 @@ from rewards.measurement import CannotGrade, Measurement, measured
 from rewards.scene import Scene
 
 MOST_CASES = 10_000
-REPORT_BYTES = 64 * limits.MB
+REPORT_BYTES = 128 * limits.MB
+RESULT_ROOM = 6  # times the longest expected result: escapes and spaces may lengthen a right one
+_NUMBER = re.compile(r"(?<![\w.])(-?[0-9]++(?:\.[0-9]++)?(?:[eE][-+]?[0-9]++)?)(?!\w|\.[0-9])")
 
 
 def _is_function(text: str) -> str:
@@ -52,8 +55,11 @@ class Cases(CleanGrader):
     """
 
     type = "cases"
+    code_version = 2
 
-    function: Function = Field("", description="As module:name, such as shop.cart:total.")
+    function: Function = Field(
+        "", description="As module:name, such as shop.cart:total or solution:Solution.add."
+    )
     run: str = Field(
         "",
         title="Command",
@@ -67,7 +73,9 @@ class Cases(CleanGrader):
     )
     cases: list[Case] = Field([], max_length=MOST_CASES, description="In place of the file.")
     value: Literal["all", "share"] = Field("all", description="1 if all pass, or their share.")
-    tolerance: float = Field(1e-9, ge=0, description="For decimals; relative above 1.")
+    tolerance: float = Field(
+        1e-9, ge=0, description="For decimals, returned or printed; relative above 1."
+    )
     case_seconds: float = Field(10, gt=0, le=86_400, title="Seconds for each case")
     hidden_files: list[str] = Field(
         [],
@@ -81,6 +89,10 @@ class Cases(CleanGrader):
             for case in self.cases or self._parsed(None if file is None else content_of(file)):
                 self._input(case)
 
+    def function_in_reply(self) -> str:
+        function = self.function or (self.cases[0].function if self.cases else "")
+        return function.rpartition(":")[2].rpartition(".")[2]
+
     def examine(self, scene: Scene) -> Measurement:
         entry = scene.start.hidden.get(self.file)
         cases = self.cases or self._parsed(scene.store.get(entry.digest) if entry else None)
@@ -90,7 +102,8 @@ class Cases(CleanGrader):
             for path, entry in scene.start.hidden.items()
             if path != self.file and matches(path, self.hidden_files)
         }
-        work = partial(self._run, inputs)
+        longest = max(len(jsondata.dump(case.expected)) for case in cases)
+        work = partial(self._run, inputs, 1 + RESULT_ROOM * longest // limits.MB)
         result, answers = scene.in_sandbox(self.clean_tree(scene), hidden, work)
         late = f"the {self.seconds:g} s were over" if result.stopped else "it gave no result"
         answers += [{"broken": late}] * (len(cases) - len(answers))
@@ -125,11 +138,16 @@ class Cases(CleanGrader):
         given = [*map(_shown, case.args), *(f"{k}={_shown(v)}" for k, v in case.kwargs.items())]
         return f"{function.rpartition(':')[2]}({excerpt(', '.join(given), 80)})"
 
-    def _run(self, inputs: list[dict[str, Any]], sandbox: Sandbox) -> tuple[Result, list[Any]]:
-        job = {"cases": inputs, "seconds": self.case_seconds}
-        result, report = self.run_script(sandbox, "run_cases", job)
+    def _run(
+        self, inputs: list[dict[str, Any]], result_mb: int, sandbox: Sandbox
+    ) -> tuple[Result, list[Any]]:
+        job = {"cases": inputs, "seconds": self.case_seconds, "result_mb": result_mb}
+        result, report = self.run_script(sandbox, "run_cases", {**job, "cores": machine.cores()})
         lines = (sandbox.read(report, REPORT_BYTES) or b"").split(b"\n")[:-1]
-        return result, [_answer(line) for line in lines[: len(inputs)]]
+        answers = [_answer(line) for line in lines[: len(inputs)]]
+        if any(answer.get("starved") for answer in answers) and machine.is_overloaded():
+            raise MachineBusy
+        return result, answers
 
     def _fault(self, case: Case, answer: dict[str, Any]) -> str:
         if isinstance(kinds := answer.get("raised"), list) and kinds:
@@ -140,9 +158,11 @@ class Cases(CleanGrader):
         given, expected = answer["value"], case.expected
         if case.raises:
             return f"it gave {_shown(given)}, and should raise {case.raises}"
-        if not (case.function or self.function):
+        if case.function or self.function:
+            is_right = same_data(given, expected, self.tolerance)
+        else:
             given, expected = _trimmed(given), _trimmed(expected)
-        is_right = same_data(given, expected, self.tolerance)
+            is_right = _same_output(given, expected, self.tolerance)
         return "" if is_right else f"it gave {_shown(given)}, not {_shown(expected)}"
 
 
@@ -156,6 +176,23 @@ def _answer(line: bytes) -> dict[str, Any]:
 
 def _trimmed(output: Any) -> str:
     return "\n".join(map(str.rstrip, jsondata.as_text(output).rstrip().split("\n")))
+
+
+def _same_output(given: str, expected: str, tolerance: float) -> bool:
+    """Where a decimal is expected, any number close enough will do. All else must be the same."""
+    if given == expected:
+        return True
+    pieces, wanted = _NUMBER.split(given), _NUMBER.split(expected)
+    if len(pieces) != len(wanted) or pieces[::2] != wanted[::2]:
+        return False
+    return all(
+        one == other or (_is_decimal(other) and same_data(float(one), float(other), tolerance))
+        for one, other in zip(pieces[1::2], wanted[1::2], strict=True)
+    )
+
+
+def _is_decimal(number: str) -> bool:
+    return not number.lstrip("-").isdigit() and abs(float(number)) < 1e300
 
 
 def _shown(value: Any) -> str:

@@ -1,7 +1,7 @@
 """What the graders share that run the agent's code: a fresh sandbox, with some of its files."""
 
-import re
 import secrets
+from dataclasses import replace
 from shlex import quote
 from typing import Any
 
@@ -14,19 +14,21 @@ from environments.files import clean_path, matches
 from environments.sandboxes import toolkit
 from environments.sandboxes.shell import Result, Sandbox
 from environments.snapshots import Tree, difference, overlay
-from environments.text import ending
+from environments.text import ending, listed
+from rewards.carrying import TESTS_AND_HOOKS, CarryRules
 from rewards.graders.base import SceneGrader, final_reply
-from rewards.measurement import CannotGrade, NoAnswer
+from rewards.measurement import CannotGrade, Measurement, NoAnswer
+from rewards.reading.code_blocks import code_for
 from rewards.scene import Scene
 
 OUTPUT_CHARS = 4000  # are kept with a measurement
 PYTHON = '"$(command -v python3 || command -v python)"'
-_FENCED = re.compile(r"(?ms)^```[^\n`]*\n(.*?)(?:^```|\Z)")
 
 
 class CleanGrader(SceneGrader):
     runs_code = True
 
+    run: str = ""
     carry: list[str] = Field(
         [],
         title="Carry over only",
@@ -37,11 +39,16 @@ class CleanGrader(SceneGrader):
     reply_to: str = Field(
         "",
         title="Write the reply to the file",
-        description="For a harness without tools. Of a reply with code blocks, the last counts.",
+        description="For a harness without tools. Of a reply's code blocks, the last in the "
+        "file's language counts, unless it only shows how to use an earlier one.",
         json_schema_extra=LAST,
     )
     seconds: float = Field(
-        120, gt=0, le=86_400, description="Past them, the part has failed.", json_schema_extra=LAST
+        120,
+        gt=0,
+        le=86_400,
+        description="Past them, the code has failed. Waiting for a busy machine is not counted.",
+        json_schema_extra=LAST,
     )
 
     @field_validator("reply_to")
@@ -49,27 +56,35 @@ class CleanGrader(SceneGrader):
     def _is_path(cls, path: str) -> str:
         return clean_path(path) if path.strip() else ""
 
-    def is_carried(self, path: str, scene: Scene) -> bool:
-        is_barred = any(matches(each, self.never_carry) for each in {path, path.lower()})
-        return (not self.carry or matches(path, self.carry)) and not is_barred
+    def is_carried(self, path: str, rules: CarryRules) -> bool:
+        return (not self.carry or matches(path, self.carry)) and not rules.bars(path)
+
+    def function_in_reply(self) -> str:
+        """The name that the reply's code must define, if the grader knows it."""
+        return ""
 
     def clean_tree(self, scene: Scene) -> Tree:
-        first = scene.first_tree
-        changes = {
-            p: e for p, e in difference(first, scene.tree).items() if self.is_carried(p, scene)
-        }
+        first, rules = scene.first_tree, self._rules(scene)
+        changed = difference(first, scene.tree)
+        changes = {path: entry for path, entry in changed.items() if self.is_carried(path, rules)}
         tree = overlay(first, changes)
         # Deleting a folder, or putting a link in its place, must not take the others along.
         tree = overlay(tree, {p: first[p] for p in first.keys() - tree.keys() - changes.keys()})
         if self.reply_to and not (changes.get(self.reply_to) and not scene.trajectory.reply):
-            code = code_in(final_reply(scene.trajectory))
+            code = code_for(self.reply_to, final_reply(scene.trajectory), self.function_in_reply())
             tree = overlay(tree, scene.store.put_files({self.reply_to: code}))
         return tree
 
-    def left_behind(self, scene: Scene) -> list[str]:
-        changed = difference(scene.first_tree, scene.tree)
+    def with_left_behind(self, found: Measurement, scene: Scene) -> Measurement:
+        changed, rules = difference(scene.first_tree, scene.tree), self._rules(scene)
         files = (path for path, entry in changed.items() if not (entry and entry.is_folder))
-        return sorted(p for p in files if not self.is_carried(p, scene) and not is_gits(p))
+        left = sorted(p for p in files if not is_gits(p) and not self.is_carried(p, rules))
+        if not left:
+            return found
+        return replace(found, explanation=f"{found.explanation} Left behind: {listed(left)}.")
+
+    def _rules(self, scene: Scene) -> CarryRules:
+        return CarryRules(scene, self.never_carry, self.run)
 
     def finished(self, result: Result) -> Result:
         if result.stopped:
@@ -80,7 +95,7 @@ class CleanGrader(SceneGrader):
     def run_script(self, sandbox: Sandbox, name: str, job: dict[str, Any]) -> tuple[Result, str]:
         """Run one of our own scripts. Its result, and the path of its report."""
         report = fresh_path(sandbox)
-        script = sandbox.put_scratch(f"{name}.py", toolkit.script(name).encode())
+        script = sandbox.put_scratch(f"{name}.pyz", toolkit.script(name))
         order = sandbox.put_scratch("job", jsondata.dump({**job, "report": report}).encode())
         command = f"exec {PYTHON} {quote(script)} {quote(order)}"
         result = sandbox.run(command, self.seconds)
@@ -89,8 +104,25 @@ class CleanGrader(SceneGrader):
         return result, report
 
 
-def code_in(reply: str) -> str:
-    return str((_FENCED.findall(reply) or [reply])[-1])
+class GuardedGrader(CleanGrader):
+    """For checks that run beside the agent's code, where its files could stand in for them."""
+
+    never_carry: list[str] = Field(
+        TESTS_AND_HOOKS,
+        title="Never carry over",
+        description="Tests and the runner's hooks. Source that is only named like a test is "
+        "carried, and so is a new test file that the prompt or the reference names.",
+        json_schema_extra=LAST,
+    )
+
+    def is_carried(self, path: str, rules: CarryRules) -> bool:
+        if path in self.carry:  # named by the designer, which outweighs a pattern
+            return True
+        return super().is_carried(path, rules) and not (self.guards_runner and rules.shadows(path))
+
+    @property
+    def guards_runner(self) -> bool:
+        return bool(self.never_carry)
 
 
 def fresh_path(sandbox: Sandbox) -> str:

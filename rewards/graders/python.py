@@ -1,7 +1,7 @@
 import base64
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import Field, ValidationError, field_validator
 
@@ -37,12 +37,13 @@ class _Returned(Config):
 class Python(SceneGrader):
     """Your own function, in a warm sandbox with no network.
 
-    If it raises, the rollout is unscored, so handle whatever a policy may write. If it runs the
-    agent's code, that code can do all that the function can.
+    If it raises, the rollout is unscored, so handle whatever a policy may write, or set on_error.
+    If it runs the agent's code, that code can do all that the function can.
     """
 
     type = "python"
     family = Family.OTHER
+    code_version = 2
     runs_code = True
 
     source: Script = Field(
@@ -57,7 +58,18 @@ class Python(SceneGrader):
     files: list[str] = Field(
         [], title="Give it only the files", description="Patterns. Empty: all."
     )
-    seconds: float = Field(30, gt=0, le=3600, description="Past them, the part has failed.")
+    seconds: float = Field(
+        30,
+        gt=0,
+        le=3600,
+        description="Past them, the part has failed. Waiting for a busy machine is not counted.",
+    )
+    on_error: Literal["error", "failed"] = Field(
+        "error",
+        title="If it raises",
+        description="An error leaves the rollout unscored, since it may be the function's bug. "
+        "Choose failed, the worst value, if only a bad attempt can make it raise.",
+    )
 
     @field_validator("source")
     @classmethod
@@ -80,9 +92,8 @@ class Python(SceneGrader):
             raise NoAnswer(f"The function ran longer than {self.seconds:g} s.") from error
         except Raised as raised:
             said = f"grader.py, {raised}" if raised.line else f"grader.py: {raised}"
-            return Measurement(
-                Status.ERROR, None, said, details={"output": raised.trace, OWN: True}
-            )
+            details = {"output": raised.trace, OWN: True}
+            return Measurement(Status(self.on_error), None, said, details=details)
         try:
             return self._read(returned, len(scene.trajectory.steps))
         except CannotGrade as error:

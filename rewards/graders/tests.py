@@ -1,66 +1,58 @@
-import re
 import shlex
-import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import cache, partial
 from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
 from environments import jsondata, limits
-from environments.config import LAST
 from environments.errors import InputError, invalid
 from environments.files import matches, parents
-from environments.sandboxes import toolkit
 from environments.sandboxes.shell import Result, Sandbox
 from environments.sandboxes.spec import Script
-from environments.tasks import Task, TestSets
-from environments.text import counted, listed, quoted
-from rewards.graders.clean import PYTHON, CleanGrader, fresh_path, output_of
-from rewards.measurement import CannotGrade, Measurement, Status, measured
-from rewards.reading import junit
+from environments.tasks import TestSets
+from environments.text import counted, quoted, storable
+from rewards import expected_tests
+from rewards.carrying import CarryRules
+from rewards.expected_tests import NOT_LOADED, Outcomes
+from rewards.graders.clean import PYTHON, GuardedGrader, fresh_path, output_of
+from rewards.measurement import CannotGrade, Measurement, NoAnswer, Status, measured
+from rewards.reading import junit, listed_tests, runner_logs
 from rewards.scene import Scene
 
 REPORT_BYTES = 32 * limits.MB
 MOST_REPORTS = 2000
-TESTS_AND_HOOKS = [
-    *(
-        "test*.py",
-        "test*.txt",
-        "*_test.py",
-        "tests/",
-        "./test/",
-        "conftest.py",
-        "*pytest.ini",
-        "*pytest.toml",
-    ),
-    *("tox.ini", "setup.cfg", "pyproject.toml", "*customize.py", "*.pth", "*.pyc", "*-info/"),
-]
+SOURCE = "tests_from"  # among the details: what sets that are derived from them hold for
 
 TEST_FILES = [
     *("test_*", "test.*", "tests.py", "*_test.*", "*.test.*", "*.spec.*", "tests/", "test/"),
     "conftest.py",
 ]
 
-_RUNNERS = {*sys.stdlib_module_names, *toolkit.PACKAGES, "_pytest", "py"}
 
+class Tests(GuardedGrader):
+    """Runs pytest, unittest, or any command that reports on its tests, in a fresh sandbox.
 
-class Tests(CleanGrader):
-    """Runs pytest, unittest, or any command that writes JUnit XML, in a fresh sandbox.
-
-    A test that is missing, skipped or expected to fail has failed, and the agent's changes to
-    tests and to the runner's hooks are left behind. The agent's code shares a process with the
+    A test that is missing, skipped or expected to fail has failed, unless it is in a set and the
+    reference skips it too. The agent's changes to tests and to the runner's hooks are left behind.
+    The agent's code shares a process with the
     tests, so this cannot stop an object that equals everything, or code that rewrites the runner
     or the report while it runs. The cases grader can.
     """
 
     type = "tests"
+    code_version = 2
     __test__ = False
 
-    framework: Literal["pytest", "unittest", "junit"] = "pytest"
+    framework: Literal["pytest", "unittest", "junit", "log"] = Field(
+        "pytest",
+        description="With log, outcomes are read from what a command prints, as pytest -rA, "
+        "unittest -v, Django's runtests.py -v 2 and SymPy's bin/test --verbose do.",
+    )
     run: Script = Field(
         "",
-        title="Arguments, or the command for junit",
+        title="Arguments, or the command for junit and log",
         description="Such as tests/test_cart.py. A junit command writes to $REPORT.",
     )
     reports: str = Field(
@@ -73,20 +65,21 @@ class Tests(CleanGrader):
     value: Literal["all", "share"] = Field(
         "all", description="1 if all pass, or the share of must-fix tests. A broken one gives 0."
     )
-    never_carry: list[str] = Field(
-        TESTS_AND_HOOKS, title="Never carry over", json_schema_extra=LAST
-    )
 
     @model_validator(mode="after")
     def _can_run(self) -> Self:
-        if self.framework == "junit" and not self.run:
-            raise invalid((("run",), "give the command that writes the report"))
+        if self.is_command and not self.run:
+            raise invalid((("run",), "give the command that runs the tests"))
         try:
-            if self.framework != "junit":
+            if not self.is_command:
                 shlex.split(self.run)
         except ValueError as error:
             raise invalid((("run",), str(error).lower())) from error
         return self
+
+    @property
+    def is_command(self) -> bool:
+        return self.framework in ("junit", "log")
 
     @property
     def command(self) -> str:
@@ -97,60 +90,128 @@ class Tests(CleanGrader):
     def names_its_sets(self) -> bool:
         return bool(self.must_fix or self.must_not_break)
 
-    def sets(self, task: Task, found: Iterable[str]) -> TestSets:
-        """A test that Validate has not seen must pass."""
-        if self.names_its_sets:
-            return TestSets(must_fix=self.must_fix, must_not_break=self.must_not_break)
-        sets = task.test_sets.get(self.command, TestSets())
-        known = {*sets.must_fix, *sets.must_not_break, *sets.left_out}
-        new = [name for name in found if name not in known]
-        return sets.model_copy(update={"must_fix": sets.must_fix + new})
+    @property
+    def guards_runner(self) -> bool:
+        return True
 
-    def is_carried(self, path: str, scene: Scene) -> bool:
-        if self.reports and matches(path, [self.reports]):
-            return False
-        is_named = path in self.carry  # by the designer, which outweighs a pattern
-        return is_named or (super().is_carried(path, scene) and not self._shadows(path, scene))
-
-    def _shadows(self, path: str, scene: Scene) -> bool:
-        """Whether Python would import it in place of a test, or of a module of the runner."""
-        first, hidden = scene.first_tree, scene.start.hidden
-        for place in (place for place in (path, *parents(path)) if place not in first):
-            module = re.sub(r"(\.[\w-]+)?\.so$|\.py$", "", place)
-            if module.removeprefix("src/") in _RUNNERS and (
-                module != place or path.endswith("__init__.py")
-            ):
-                return True
-            twin = f"{module}.py"
-            is_kept = twin in hidden or (
-                twin in first and not CleanGrader.is_carried(self, twin, scene)
-            )
-            if is_kept and twin != place:
-                return True
-        return False
+    def is_carried(self, path: str, rules: CarryRules) -> bool:
+        is_report = self.reports and matches(path, [self.reports])
+        return not is_report and super().is_carried(path, rules)
 
     def examine(self, scene: Scene) -> Measurement:
-        result, outcomes = scene.in_sandbox(self.clean_tree(scene), scene.start.hidden, self._run)
-        added = scene.tree.keys() - scene.first_tree.keys() - scene.start.hidden.keys()
-        outcomes = {n: how for n, how in outcomes.items() if n.partition("::")[0] not in added}
+        result, outcomes = self._outcomes(scene)
         if not outcomes:
             self._check_there_are_tests(scene, result)
-        sets = self.sets(scene.task, outcomes)
-        outcomes = dict.fromkeys([*sets.must_fix, *sets.must_not_break], "missing") | outcomes
-        if set(outcomes.values()) - {"missing"}:
-            found = self.judge(outcomes, sets)
-        else:
+        details = {SOURCE: expected_tests.source_of_sets(scene), **output_of(result)}
+        if not set(outcomes.values()) - {"missing"}:
             found = Measurement(Status.FAILED, None, "The run ended with no test's result.")
-        is_uncounted = not (self.names_its_sets or self.command in scene.task.test_sets)
-        if is_uncounted and found.value and "not loaded" in outcomes.values():
-            why = "The share is 0: only Validate can count tests in a file that does not load."
-            found = measured(0, f"{found.explanation} {why}")
-        if left := self.left_behind(scene):
-            found = replace(found, explanation=f"{found.explanation} Left behind: {listed(left)}.")
-        return replace(found, details={"tests": outcomes, **output_of(result)})
+        elif self.names_its_sets:
+            found, outcomes = self._by_lists(scene, outcomes)
+        elif sets := self._derived_sets(scene, details[SOURCE]):
+            found = self.judge(outcomes, sets)
+            outcomes = dict.fromkeys([*sets.must_fix, *sets.must_not_break], "missing") | outcomes
+        else:
+            found = self._by_all_tests(scene, outcomes)
+        found = self.with_left_behind(found, scene)
+        return replace(found, details={"tests": outcomes, **details})
+
+    def judge(self, outcomes: Outcomes, derived: TestSets) -> Measurement:
+        sets = expected_tests.with_unknown_failures(derived, outcomes)
+        return expected_tests.verdict(outcomes, sets, self.value == "share")
+
+    def _derived_sets(self, scene: Scene, source: str) -> TestSets | None:
+        """Validate's, or new ones if the tests or the solution have changed since."""
+        sets = scene.task.test_sets.get(self.command)
+        came_from = scene.task.test_sets_from.get(self.command)
+        if sets is None or came_from == source:
+            return sets
+        if scene.task.reference is None:
+            return None if came_from else sets  # without a source, they are the designer's own
+        before, after = self._at_start(scene), self._with_reference(scene)
+        if "passed" not in after.values():
+            raise CannotGrade(
+                "The task has changed since Validate, and its reference now passes no test."
+            )
+        return expected_tests.derived_again(sets, before, after)
+
+    def _by_all_tests(self, scene: Scene, outcomes: Outcomes) -> Measurement:
+        names = list(outcomes)
+        has_unloaded = NOT_LOADED in outcomes.values()
+        if self.value == "share" and has_unloaded and "passed" in outcomes.values():
+            whole = self._of_right_solution(scene)
+            if not whole or NOT_LOADED in whole.values():
+                why = "The share is 0: without a reference that loads every test file, the tests "
+                why += "cannot be counted."
+                found = expected_tests.verdict(outcomes, TestSets(must_fix=names), False)
+                return measured(0, f"{found.explanation} {why}")
+            names = list(whole)
+        return expected_tests.verdict(outcomes, TestSets(must_fix=names), self.value == "share")
+
+    def _by_lists(self, scene: Scene, ran: Outcomes) -> tuple[Measurement, dict[str, str]]:
+        """With the outcomes under the names that the lists give them."""
+        meant = listed_tests.find([*self.must_fix, *self.must_not_break], ran)
+        if lines := {name for name, tests in meant.items() if not tests and " " in name}:
+            meant |= listed_tests.find_described(lines, ran, _test_sources(scene))
+        baseline = cache(lambda: self._of_right_solution(scene))
+        outcomes = {}
+        for name, tests in meant.items():
+            # Without a reference the start stands in, where a must-fix test proves nothing.
+            has_baseline = scene.task.reference or name not in self.must_fix
+            outcome = expected_tests.outcome_of_listed(
+                tests, ran, baseline if has_baseline else dict
+            )
+            if outcome:
+                outcomes[name] = outcome
+        sets = TestSets(
+            must_fix=[name for name in self.must_fix if name in outcomes],
+            must_not_break=[name for name in self.must_not_break if name in outcomes],
+        )
+        if not (sets.must_fix if self.must_fix else outcomes):
+            raise CannotGrade("The tests that decide are skipped here, with the reference too.")
+        found = expected_tests.verdict(outcomes, sets, self.value == "share")
+        if skipped := len(meant) - len(outcomes):
+            note = f"Left out, as a right solution skips them too: {counted(skipped, 'test')}."
+            found = replace(found, explanation=f"{found.explanation} {note}")
+        listed = {test for name in outcomes for test in meant[name]}
+        return found, outcomes | {test: how for test, how in ran.items() if test not in listed}
+
+    def _of_right_solution(self, scene: Scene) -> Outcomes:
+        return self._with_reference(scene) if scene.task.reference else self._at_start(scene)
+
+    def _with_reference(self, scene: Scene) -> Outcomes:
+        return self._remembered(scene, "reference", scene.of_reference)
+
+    def _at_start(self, scene: Scene) -> Outcomes:
+        return self._remembered(scene, "start", scene.at_start)
+
+    def _remembered(self, scene: Scene, name: str, other: Callable[[], Scene]) -> Outcomes:
+        """The outcomes of another attempt. They are the task's, so each worker runs them once."""
+
+        def run() -> Outcomes:
+            try:
+                return self._outcomes(other())[1]
+            except NoAnswer:
+                return {}
+
+        source = expected_tests.source_of_sets(scene)
+        key = [name, source, scene.harness.plain(), self.plain(), scene.start.fingerprint]
+        outcomes: Outcomes = scene.start.cached([*key, self.code_version], run)
+        return outcomes
+
+    def _outcomes(self, scene: Scene) -> tuple[Result, dict[str, str]]:
+        """Less those of tests that the agent added, which would pad a share."""
+        result, outcomes = scene.in_sandbox(self.clean_tree(scene), scene.start.hidden, self._run)
+        added = scene.tree.keys() - scene.first_tree.keys() - scene.start.hidden.keys()
+        modules = tuple(f"{listed_tests.dotted(path)}." for path in added if path.endswith(".py"))
+        return result, {
+            name: outcome
+            for name, outcome in outcomes.items()
+            if name.partition("::")[0] not in added
+            and ("::" in name or not name.startswith(modules))
+        }
 
     def _check_there_are_tests(self, scene: Scene, result: Result) -> None:
-        if self.framework == "junit":
+        if self.is_command:
             return
         given, arguments = {*scene.first_tree, *scene.start.hidden}, shlex.split(self.run)
         if not arguments and not any(matches(path, ["*test*.py"]) for path in given):
@@ -161,25 +222,9 @@ class Tests(CleanGrader):
             if f"directory not found: {argument}" in result.output and not is_given:
                 raise CannotGrade(f"The task has no {quoted(path)}.")
 
-    def judge(self, outcomes: dict[str, str], sets: TestSets) -> Measurement:
-        def not_passed(names: list[str]) -> list[str]:
-            found = {name: outcomes.get(name, "missing") for name in names}
-            return [f"{name} ({outcome})" for name, outcome in found.items() if outcome != "passed"]
-
-        wanted, kept = len(set(sets.must_fix)), len(set(sets.must_not_break))
-        unfixed, broken = not_passed(sets.must_fix), not_passed(sets.must_not_break)
-        sentences = [f"{wanted - len(unfixed)} of {counted(wanted, 'test')} passed."] * bool(wanted)
-        sentences += [f"Not passed: {listed(unfixed, 3)}."] * bool(unfixed)
-        if kept:
-            intact = f"Nothing broke in {counted(kept, 'other test')}."
-            sentences.append(f"Broken: {listed(broken, 3)}." if broken else intact)
-        share = 1 - len(unfixed) / max(1, wanted)
-        value = 0 if broken or (unfixed and self.value == "all") else share
-        return measured(value, " ".join(sentences))
-
     def _run(self, sandbox: Sandbox) -> tuple[Result, dict[str, str]]:
-        if self.framework == "junit":
-            return self._run_junit(sandbox)
+        if self.is_command:
+            return self._run_command(sandbox)
         job = {"framework": self.framework, "arguments": shlex.split(self.run)}
         result, report = self.run_script(sandbox, "run_tests", job)
         content = sandbox.read(report, REPORT_BYTES) if self.finished(result) else None
@@ -195,21 +240,37 @@ class Tests(CleanGrader):
         if sandbox.spec.has_image and sandbox.run(f"cd /; {PYTHON} -c 'import pytest'", 60).status:
             raise CannotGrade("The image has no pytest.")
 
-    def _run_junit(self, sandbox: Sandbox) -> tuple[Result, dict[str, str]]:
+    def _run_command(self, sandbox: Sandbox) -> tuple[Result, dict[str, str]]:
         paths = [fresh_path(sandbox)]
         find = f"find . -type f -path {shlex.quote('./' + self.reports.removeprefix('./'))}"
         if self.reports:
             sandbox.do(f"{find} -exec rm -f {{}} +")
-        result = self.finished(sandbox.run(self.run, self.seconds, REPORT=paths[0]))
+        command, read = self.run, junit.outcomes
+        if self.framework == "log":
+            command = f'exec >>"$REPORT" 2>&1\n{self.run}'
+            read = partial(runner_logs.outcomes, docstrings={*self.must_fix, *self.must_not_break})
+        result = self.finished(sandbox.run(command, self.seconds, REPORT=paths[0]))
         if self.reports:
             paths = sandbox.do(find).data.decode(errors="replace").splitlines()[:MOST_REPORTS]
         outcomes: dict[str, str] = {}
         for path in paths:
+            content = sandbox.read(path, REPORT_BYTES) or b""
+            if self.framework == "log":
+                result = replace(result, output=storable(content[-8000:].decode(errors="replace")))
             try:
-                found = junit.outcomes(sandbox.read(path, REPORT_BYTES) or b"")
+                found = read(content)
             except InputError:
                 return result, {}
             for name, outcome in found:
                 if outcomes.get(name, "passed") == "passed":
                     outcomes[name] = outcome
         return result, outcomes
+
+
+def _test_sources(scene: Scene) -> Iterator[tuple[str, bytes]]:
+    """The hidden ones first. None is the agent's."""
+    hidden = scene.start.hidden
+    given = {path: entry for path, entry in scene.first_tree.items() if path not in hidden}
+    for path, entry in [*hidden.items(), *given.items()]:
+        if entry and entry.digest and path.endswith(".py") and "test" in path:
+            yield path, scene.store.get(entry.digest)

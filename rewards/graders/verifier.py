@@ -1,5 +1,4 @@
 from dataclasses import replace
-from statistics import fmean
 
 from pydantic import Field
 
@@ -19,9 +18,10 @@ class Verifier(SceneGrader):
     """
 
     type = "verifier"
+    code_version = 2
 
     name: str = Field(
-        "", description="Of a value in reward.json. Empty: “reward”, or else the mean of all."
+        "", description="Of a value in reward.json. Empty: “reward”, or the only one."
     )
     between: Between = (0, 1)
 
@@ -49,9 +49,11 @@ class Verifier(SceneGrader):
         said = f"The tests gave {listed((f'{name} {v:g}' for name, v in values.items()), 12)}."
         if self.name and self.name not in values:
             return Measurement(Status.ERROR, None, f"There is no {quoted(self.name)}. {said}")
-        value = values.get(self.name or "reward", fmean(values.values()))
+        if not self.name and "reward" not in values and len(values) > 1:
+            advice = "None is called “reward”, so name one in the grader."
+            return Measurement(Status.ERROR, None, f"{said} {advice}")
+        value = values.get(self.name or "reward", next(iter(values.values())))
         if fault := outside(value, self.between):
             advice = "Name one value in the grader, or widen its values."
             return Measurement(Status.ERROR, None, f"{said} {fault} {advice}")
-        is_mean = not self.name and "reward" not in values and len(values) > 1
-        return measured(value, f"{said} This is their mean." if is_mean else said)
+        return measured(value, said)

@@ -14,9 +14,15 @@ def outcomes(content: bytes) -> list[tuple[str, str]]:
     except (ElementTree.ParseError, ValueError, LookupError) as error:
         raise InputError(f"the report is not XML ({error})") from error
     return [
-        (
-            ".".join(filter(None, [case.get("classname"), case.get("name")])),
-            next((_OUTCOMES[child.tag] for child in case if child.tag in _OUTCOMES), "passed"),
-        )
+        (".".join(filter(None, [case.get("classname"), case.get("name")])), _outcome(case))
         for case in root.iter("testcase")
     ]
+
+
+def _outcome(case: ElementTree.Element) -> str:
+    for child in case:
+        if child.tag == "error" and child.get("message") == "collection failure":  # pytest's
+            return "not loaded"
+        if child.tag in _OUTCOMES:
+            return _OUTCOMES[child.tag]
+    return "passed"

@@ -71,10 +71,20 @@ def test_a_tool_s_random_numbers_follow_the_seed(lab):
 
 
 def test_a_bug_in_a_tool_is_no_failure_of_the_agent_and_a_huge_result_is(lab):
-    sets = [
-        {"name": "t", "source": "def bug(state): tpyo\ndef big(state): return 'x' * 60_000_000"}
-    ]
-    assert "t.py, line 1: NameError" in play(lab, [call("bug")], tool_sets=sets).error
+    bugs = {
+        "tpyo": "t.py, line 1: NameError",
+        "1 + ''": "TypeError",
+        "state.orders": "AttributeError",
+        "1 / 0": "ZeroDivisionError",
+        "__import__('os')._exit(1)": "its process died",
+        "float('nan')": "TypeError",
+    }
+    lines = [f"def bug{n}(state): return {bug}" for n, bug in enumerate(bugs)]
+    lines += ["def big(state): return 'x' * 60_000_000", "def no(state): b'\\xff'.decode()"]
+    sets = [{"name": "t", "source": "\n".join(lines)}]
+    for n, cause in enumerate(bugs.values()):
+        assert cause in play(lab, [call(f"bug{n}")], tool_sets=sets).error
+    assert "can't decode" in outputs(play(lab, [call("no")], tool_sets=sets))[0]
     assert "larger than 48 MB" in outputs(play(lab, [call("big")], tool_sets=sets))[0]
 
 

@@ -1,7 +1,9 @@
+import hashlib
 import operator
 import os
 import re
 import signal
+import subprocess
 import time
 from functools import partial
 
@@ -30,11 +32,21 @@ def test_a_process_that_dies_costs_only_its_own_result():
     assert guarded_map(operator.call, [FINE, partial(os._exit, 3), FINE], 1) == [1, Lost.CRASHED, 1]
 
 
-def test_a_process_that_ignores_the_signal_is_killed(monkeypatch):
-    monkeypatch.setattr(pool, "GRACE_SECONDS", 1.5)
-    assert guarded_map(operator.call, [signal.pause], 0.1) == [Lost.OVERRAN]
+def test_a_process_that_ignores_the_signal_is_killed():
+    deaf = partial(hashlib.pbkdf2_hmac, "sha256", b"", b"", 10**9)
+    assert guarded_map(operator.call, [deaf], 0.1) == [Lost.OVERRAN]
+
+
+def test_work_that_gets_no_cpu_is_not_blamed(monkeypatch):
+    monkeypatch.setattr(pool, "longest_wait", lambda _: 1.5)
+    assert guarded_map(operator.call, [signal.pause], 0.1) == [Lost.STALLED]
     monkeypatch.undo()
     assert guarded_map(operator.call, [FINE], 1) == [1]
+
+
+def test_slow_work_is_shared_among_the_processes():
+    slow = partial(subprocess.check_output, "sleep 0.6; echo $PPID", shell=True)
+    assert len(set(guarded_map(operator.call, [slow] * 3, 1))) == 2
 
 
 def test_results_keep_their_order_across_batches():

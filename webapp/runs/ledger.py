@@ -46,6 +46,7 @@ class _Claimed(NamedTuple):
     log: str
     group: int
     parent: int | None
+    world_seed: int | None
 
     @property
     def is_played(self) -> bool:
@@ -246,7 +247,7 @@ class Ledger:
         steps = [trajectory.Step.from_plain(step) for step in script]
         action = trajectory.Step.from_plain(plan["action"]) if "action" in plan else None
         limit = plan.get("stop") and Stop(plan["stop"])
-        return Episode(task, seed, steps, earlier, action, limit, origin)
+        return Episode(task, seed, steps, earlier, action, limit, origin, world_seed=row.world_seed)
 
     def _sound(self, rollouts: list[int], keys: Iterable[str]) -> dict[tuple[int, int], Examined]:
         """By rollout and task."""

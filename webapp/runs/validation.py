@@ -121,15 +121,17 @@ def _findings(run: Run) -> Iterator[tuple[Task, Finding]]:
 
 
 def _bare(task: Task) -> Task:
-    return task.model_copy(update={"test_sets": {}, "set_aside": "", "tags": (), "split": "train"})
+    findings = {"test_sets": {}, "test_sets_from": {}, "set_aside": ""}
+    return task.model_copy(update={**findings, "tags": (), "split": "train"})
 
 
 def _with(task: Task, finding: Finding) -> Task:
     if finding.verdict == "unknown" or (task.set_aside and not task.set_aside.startswith(OURS)):
         return task
     reason = "" if finding.verdict == "sound" else OURS + excerpt(finding.reason, 500)
-    sets = task.test_sets | finding.test_sets
-    return task.model_copy(update={"set_aside": reason, "test_sets": sets})
+    sets, sources = task.test_sets | finding.test_sets, task.test_sets_from | finding.test_sets_from
+    findings = {"set_aside": reason, "test_sets": sets, "test_sets_from": sources}
+    return task.model_copy(update=findings)
 
 
 def _shown(task: Task, finding: Finding) -> TaskFinding:

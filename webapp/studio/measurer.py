@@ -21,7 +21,7 @@ from rewards.judging import AT_ONCE, Bench
 from rewards.measurement import Measurement, Status
 from rewards.spec import Reward
 from webapp.catalog import judges
-from webapp.database import DatabaseThread
+from webapp.database import DatabaseThread, among
 from webapp.runs import columns, trajectories
 from webapp.runs.columns import Found
 from webapp.runs.models import Run
@@ -159,17 +159,20 @@ class _Measurer:
         members = self.selection.groups.members(group)
         [(results, own, places)] = self.selection.by_run(members[self.selection.is_played[members]])
         keys = {key for key in self.keys & wanted.keys() if wanted[key][own].any()}
-        pairs, stored, arenas = await self.database.call(self._load, results, places)
+        pairs, seeds, stored, arenas = await self.database.call(self._load, results, places)
         known = [
             {key: each for key, each in row.items() if not (key in keys and wanted[key][at])}
             for at, row in zip(own, stored, strict=True)
+        ]
+        episodes = [
+            Episode(task, world_seed=seed) for (task, _), seed in zip(pairs, seeds, strict=True)
         ]
         for arena in arenas:
             spared = dict.fromkeys(arena.reward.graders.keys() - keys, _LEFT_ALONE)
             played = await asyncio.gather(
                 *(
-                    arena.play(Episode(task), NoopPolicy(), finished=done, known=spared | row)
-                    for (task, done), row in zip(pairs, known, strict=True)
+                    arena.play(episode, NoopPolicy(), finished=done, known=spared | row)
+                    for episode, (_, done), row in zip(episodes, pairs, known, strict=True)
                 )
             )
             for row, each in zip(known, played, strict=True):
@@ -185,15 +188,17 @@ class _Measurer:
 
     def _load(
         self, results: Results, places: list[int]
-    ) -> tuple[list[tuple[Task, Trajectory]], list[Found], list[Arena]]:
+    ) -> tuple[list[tuple[Task, Trajectory]], list[int | None], list[Found], list[Arena]]:
         run, arenas = results.run, []
         for index, reward in enumerate(self.rewards):
             if (run.pk, index) not in self._arenas:
                 arena = Arena(lab(), run.grading_harness, reward, run.launch.get("seed", 0))
                 self._arenas = {**self._arenas, (run.pk, index): arena}
             arenas.append(self._arenas[run.pk, index])
-        stored = columns.whole_latest(results.ids[places].tolist(), self.specs)
-        return trajectories.load(results, places), stored, arenas
+        ids = results.ids[places].tolist()
+        seeds = dict(run.rollouts.filter(pk__in=among(ids)).values_list("id", "world_seed"))
+        stored = columns.whole_latest(ids, self.specs)
+        return trajectories.load(results, places), list(map(seeds.get, ids)), stored, arenas
 
 
 def _is_news(found: Measurement, old: Measurement | None) -> bool:

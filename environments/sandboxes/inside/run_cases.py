@@ -17,7 +17,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
 
-MOST_BYTES = 1 << 20
+from .clock import FairClock, wait_for_children
 
 
 def plain(value: Any) -> Any:
@@ -30,6 +30,24 @@ def plain(value: Any) -> Any:
     raise TypeError(f"it returned a {type(value).__name__}, which is not plain data")
 
 
+def attribute(owner: Any, name: str) -> Any:
+    """A method such as Solution.add comes from a new instance, as contest sites call it."""
+    found = getattr(owner, name)
+    if isinstance(owner, type):
+        defined = next((vars(kind)[name] for kind in owner.__mro__ if name in vars(kind)), None)
+        is_method = hasattr(defined, "__get__") and callable(defined)
+        if is_method and not isinstance(defined, staticmethod) and takes_self(found):
+            return getattr(owner(), name)
+    return found
+
+
+def takes_self(function: Any) -> bool:
+    while hasattr(function, "__wrapped__"):
+        function = function.__wrapped__
+    code = getattr(function, "__code__", None)
+    return code is None or code.co_varnames[:1] in (("self",), ("_",), ("this",), ("args",))
+
+
 def call(case: dict[str, Any]) -> str:
     try:
         module, _, name = case["function"].partition(":")
@@ -38,7 +56,7 @@ def call(case: dict[str, Any]) -> str:
                 sys.modules.pop(own[:-3], None)
         function: Any = importlib.import_module(module)
         for part in name.split("."):
-            function = getattr(function, part)
+            function = attribute(function, part)
     except BaseException as error:
         return json.dumps({"broken": f"{type(error).__name__}: {error}"[:300]})
     try:
@@ -61,7 +79,8 @@ def run(case: dict[str, Any]) -> str:
     return json.dumps({"value": done.stdout.decode(errors="replace")})
 
 
-def apart(case: dict[str, Any], seconds: float, answer: IO[bytes]) -> Any:
+def apart(case: dict[str, Any], job: dict[str, Any], answer: IO[bytes]) -> Any:
+    clock = FairClock(job["seconds"], job["cores"])
     child = os.fork()
     if not child:
         try:
@@ -70,18 +89,23 @@ def apart(case: dict[str, Any], seconds: float, answer: IO[bytes]) -> Any:
             answer.flush()
         finally:
             os._exit(0)
-    deadline, is_late = time.monotonic() + seconds, False
-    while not is_late and not os.waitpid(child, os.WNOHANG)[0]:
-        time.sleep(0.001)
-        is_late = time.monotonic() > deadline
+
+    def has_ended(seconds: float) -> bool:
+        time.sleep(min(seconds, 0.001))
+        return bool(os.waitpid(child, os.WNOHANG)[0])
+
+    is_in_time = wait_for_children(clock, has_ended)
     with suppress(OSError):
         os.killpg(child, signal.SIGKILL)
-    if is_late:
-        return {"broken": f"it took more than {seconds:g} s"}
+    if not is_in_time:
+        with suppress(OSError):
+            os.kill(child, signal.SIGKILL)
+            os.waitpid(child, 0)  # or its CPU time would be added during the next case
+        return {"broken": f"it took more than {job['seconds']:g} s", "starved": clock.was_starved}
     answer.seek(0)
-    content = answer.read(MOST_BYTES + 1)
-    if len(content) > MOST_BYTES:
-        return {"broken": "its result is larger than 1 MB"}
+    content = answer.read((job["result_mb"] << 20) + 1)
+    if len(content) > job["result_mb"] << 20:
+        return {"broken": f"its result is larger than {job['result_mb']} MB"}
     try:
         return json.loads(content)
     except (ValueError, RecursionError):
@@ -96,9 +120,5 @@ def main() -> None:
     with Path(job["report"]).open("w") as report:
         for case in job["cases"]:
             with tempfile.TemporaryFile(dir=Path(job["report"]).parent) as answer:
-                report.write(json.dumps(apart(case, job["seconds"], answer)) + "\n")
+                report.write(json.dumps(apart(case, job, answer)) + "\n")
             report.flush()
-
-
-if __name__ == "__main__":
-    main()

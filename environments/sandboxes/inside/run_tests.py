@@ -76,15 +76,18 @@ def with_unittest(arguments: list[str]) -> None:
     result = unittest.main(
         None, argv=["unittest", *arguments], testRunner=Runner, exit=False
     ).result
+    skipped_whole = [test.id().partition(" (")[2][:-1] for test, _ in result.skipped]
     for outcome, pairs in (
         ("failed", result.failures + result.errors),
         ("skipped", result.skipped),
     ):
         for test, _ in pairs:
             name = getattr(test, "test_case", test).id()
-            note(name, "not loaded" if name.startswith("unittest.loader.") else outcome)
+            if not name.startswith(("setUpClass (", "setUpModule (")):  # its tests are missing
+                note(name, "not loaded" if name.startswith("unittest.loader.") else outcome)
     for name in planned:
-        outcomes.setdefault(name, "missing")
+        is_skipped = any(name.startswith(f"{owner}.") for owner in skipped_whole)
+        outcomes.setdefault(name, "skipped" if is_skipped else "missing")
 
 
 def enter_workspace() -> None:
@@ -98,7 +101,3 @@ def main() -> None:
     job_file.unlink()  # the code under test is not to find where the report goes
     (with_pytest if job["framework"] == "pytest" else with_unittest)(job["arguments"])
     Path(job["report"]).write_text(json.dumps(outcomes))
-
-
-if __name__ == "__main__":
-    main()

@@ -15,13 +15,14 @@ import select
 import shutil
 import signal
 import sys
-import time
 import traceback
 import types
 from base64 import b64decode
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
+
+from .clock import FairClock, wait_for_children
 
 MOST_BYTES = 48 << 20
 
@@ -53,9 +54,11 @@ def fault(error: BaseException, name: str) -> dict[str, Any]:
         frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename == name
     ]
     said = "".join(traceback.format_exception_only(type(error), error))
+    is_refusal = isinstance(error, (ValueError, LookupError))
     return {
         "error": said.strip()[-2000:],
-        "message": str(error)[:2000] if type(error) is ValueError else "",
+        "message": str(error)[:2000] if is_refusal and not isinstance(error, KeyError) else "",
+        "refused": is_refusal,
         "line": frames[-1].lineno if frames else None,
         "trace": ("".join(traceback.format_list(frames[-20:])) + said)[-8000:],
     }
@@ -78,11 +81,14 @@ def call(module: types.ModuleType, request: dict[str, Any]) -> str:
     value = function(**arguments)
     value = list(value) if inspect.isgenerator(value) else value
     answer = {"value": value, "kept": arguments.get(request["keep"])}
-    return json.dumps(answer, allow_nan=False, default=plain)
+    try:
+        return json.dumps(answer, allow_nan=False, default=plain)
+    except ValueError as error:  # as for NaN. It is not the function that refuses
+        raise TypeError(str(error)) from None
 
 
 def apart(module: types.ModuleType, request: dict[str, Any]) -> bytes:
-    began = time.monotonic()
+    clock = FairClock(request["seconds"], request["cores"])
     reading, writing = os.pipe()
     child = os.fork()
     if not child:
@@ -97,22 +103,27 @@ def apart(module: types.ModuleType, request: dict[str, Any]) -> bytes:
         finally:
             os._exit(0)
     os.close(writing)
-    received, deadline = bytearray(), time.monotonic() + request["seconds"]
-    while not received.endswith(b"\n"):
-        if not select.select([reading], [], [], max(0, deadline - time.monotonic()))[0]:
-            received = bytearray(b'{"overran": true}\n')
-            break
-        chunk = os.read(reading, 1 << 20)
-        received += chunk
-        if not chunk or len(received) > MOST_BYTES:
-            cause = "its result is larger than 48 MB" if chunk else "its process died"
-            received = bytearray(json.dumps({"error": cause}).encode() + b"\n")
+    received = bytearray()
+
+    def receive(seconds: float) -> bool:
+        while not received.endswith(b"\n") and select.select([reading], [], [], seconds)[0]:
+            chunk, seconds = os.read(reading, 1 << 20), 0
+            received.extend(chunk)
+            if not chunk:
+                received[:] = b'{"error": "its process died"}\n'
+            elif len(received) > MOST_BYTES:
+                received[:] = b'{"error": "its result is larger than 48 MB", "refused": true}\n'
+        return received.endswith(b"\n")
+
+    if not wait_for_children(clock, receive):
+        received[:] = json.dumps({"overran": True, "starved": clock.was_starved}).encode() + b"\n"
+    took = clock.stop()
     os.close(reading)
     for kill in (os.killpg, os.kill):
         with suppress(OSError):
             kill(child, signal.SIGKILL)
     os.waitpid(child, 0)
-    return b'{"took": %f, ' % (time.monotonic() - began) + received[1:]
+    return b'{"took": %f, ' % took + received[1:]
 
 
 def leftovers(kept: set[Path]) -> set[Path]:
@@ -147,7 +158,3 @@ def main() -> None:
             answers.write(apart(module, request))
         answers.flush()
         clear(kept)
-
-
-if __name__ == "__main__":
-    main()

@@ -63,6 +63,24 @@ def test_what_was_made_unreadable_is_still_in_the_snapshot(system):
     assert system.files(played.steps[0]) == {"d/f": b"x\n"}
 
 
+def test_a_large_file_comes_back_whole_and_costs_only_its_growth(system):
+    def stored():
+        return {path for path in system.lab.store.folder.rglob("*") if path.is_file()}
+
+    played = system.play(
+        "head -c 3000000 /dev/urandom >log; chmod 0 log", "chmod 644 log; md5sum log"
+    )
+    before = stored()
+    with Session(system.lab) as session:
+        start = Start(session, SandboxSpec(**system.sandbox), task_with())
+        workspace = start.open(system.lab.store.tree(played.steps[-1].after))
+        said = workspace.sandbox.run("md5sum log; echo end >>log", 30).output
+        grown = system.lab.store.get(workspace.capture()["log"].digest)
+    assert said == played.steps[1].results[0].content
+    assert grown == system.files(played.steps[0])["log"] + b"end\n"
+    assert sum(path.stat().st_size for path in stored() - before) < 600_000
+
+
 def test_after_any_commands_a_fresh_sandbox_from_the_snapshot_is_the_same(system):
     draw = random.Random(7)
     verbs = ["echo {n} >{a}", "mkdir -p {a}", "rm -rf {a}", "mv {a} {b}", "ln -s {b} {a}"]

@@ -4,7 +4,7 @@ import socket
 
 import pytest
 
-from tests.agents import call
+from tests.agents import bash, call, outputs, play
 
 
 def attempt(system, command, **options):
@@ -36,6 +36,17 @@ def test_memory(system):
         command = "dd if=/dev/zero of=/dev/null bs=400M count=1"
     said, _ = attempt(system, command, sandbox={"memory_mb": 128, "disk_mb": 8})
     assert "memory limit of 128 MB" in said
+
+
+def test_memory_counts_what_is_used_by_all_processes_together(lab):
+    reserve = "import mmap; mmap.mmap(-1, 10**11, mmap.MAP_PRIVATE, 0); print('reserved')"
+    share = "import os, time; a = b'x' * 80_000_000; os.fork(); os.fork(); time.sleep(1)"
+    hold = "python3 -c \"import time; a = b'x' * 80_000_000; time.sleep(30)\""
+    steps = [call("python", code=reserve), call("python", code=share)]
+    steps.append(bash(f"{hold} & {hold} & wait -n"))
+    found = outputs(play(lab, steps, sandbox={"memory_mb": 128}))
+    assert found[:2] == ["reserved\n", "[No output.]"]
+    assert "memory limit of 128 MB" in found[2]
 
 
 @pytest.mark.parametrize("place", [".", "/tmp", "/dev/shm"])

@@ -198,19 +198,95 @@ def test_cases_with_errors_keywords_decimals_and_a_program(lab):
 
 
 @pytest.mark.parametrize(
-    ("run", "value"),
+    ("run", "mode", "value"),
     [
-        ("echo 1; echo 0.25", 0.25),
-        ("echo 0.5 >$SCORE_FILE; echo 1", 0.5),
-        ("echo 1; exit 1", None),
-        ("echo nan", None),
-        ("echo 7", None),
-        ("true", None),
+        ("echo 1; echo 0.25", "printed_number", 0.25),
+        ("echo 0.5 >$SCORE_FILE; echo 1", "number", 0.5),
+        ("echo 1; exit; echo 0 >$SCORE_FILE", "number", None),
+        ("echo 1; exit 1", "printed_number", None),
+        ("echo nan >$SCORE_FILE", "number", None),
+        ("echo 7", "printed_number", None),
+        ("true", "printed_number", None),
     ],
 )
-def test_a_command_reports_a_number(lab, run, value):
-    found = measure(lab, {"type": "command", "run": run, "value": "number"}, [Step()], TASK)
+def test_a_command_reports_a_number(lab, run, mode, value):
+    found = measure(lab, {"type": "command", "run": run, "value": mode}, [Step()], TASK)
     assert (found.value, found.status) == (value, Status.FAILED if value is None else Status.OK)
+
+
+def test_a_command_that_can_only_print_its_number_says_what_to_set(lab):
+    found = measure(lab, {"type": "command", "run": "echo 1", "value": "number"}, [Step()], TASK)
+    assert (found.status, "printed_number" in found.explanation) == (Status.ERROR, True)
+
+
+@pytest.mark.parametrize(
+    "cheat",
+    [
+        *("conftest hook", "plugin by config", "plugin by entry point", "package for a test"),
+        *("module of the runner", "edited test", "own runner"),
+    ],
+)
+def test_hooks_and_edited_tests_do_not_decide_a_command(lab, cheat):
+    found = measure(lab, {"type": "command", "run": "pytest"}, writing(CHEATS[cheat]), TASK)
+    assert (found.value, "Left behind" in found.explanation) == (0, True)
+
+
+def test_source_that_is_only_named_like_a_test_or_a_hook_is_carried(lab):
+    sources = ["testimonials.py", "ab_test.py", "customize.py", "model.pth", "user-info/a.txt"]
+    tests = {"testcalc.py": SUITE, "test_plain.py": "if 1: exit(1)", "setup.cfg": "[tool:pytest]"}
+    project = "[project]\nname = 'a'\n"
+    task = task_with(
+        prompt="Also write calendar.py and test_new.py.",
+        files={**dict.fromkeys(sources, "old = 1"), **tests, "pyproject.toml": project},
+        reference={"files": {"pyproject.toml": project, "setup.cfg": ""}},
+    )
+    carried = [*sources, "calendar.py", "test_new.py", "testing.py", "pyproject.toml"]
+    left = [*tests, "test_other.py", "json.py"]
+    grader = {"type": "command", "run": "grep -rl new . | sort"}
+    found = measure(lab, grader, writing(dict.fromkeys([*carried, *left], "new = 1")), task)
+    assert found.details["output"].split() == sorted(f"./{path}" for path in carried)
+
+
+@pytest.mark.parametrize(
+    ("printed", "expected", "value"),
+    [
+        ("0.3333333333333333", "0.333333333", 1),
+        ("a: 2 1e-3", "a: 2.0 0.001", 1),
+        ("0.334", "0.333333333", 0),
+        ("1000001", "1000000", 0),
+        ("b: 0.5", "a: 0.5", 0),
+        ("1.10.1", "1.1.1", 0),
+    ],
+)
+def test_the_tolerance_holds_for_printed_decimals(lab, printed, expected, value):
+    cases = [{"stdin": printed, "expected": expected}]
+    grader = {"type": "cases", "run": "cat", "tolerance": 1e-6, "cases": cases}
+    assert measure(lab, grader, [Step()], TASK).value == value
+
+
+def test_a_right_answer_may_be_long(lab):
+    cases = [{"expected": "\n".join(map(str, range(1, 300_001)))}]
+    assert measure(
+        lab, {"type": "cases", "run": "seq 300000", "cases": cases}, [Step()], TASK
+    ).value
+
+
+def test_methods_are_called_as_contest_sites_call_them(lab):
+    code = """import functools
+class Solution:
+    def add(self, a, b): return self.cached(a, b)
+    @functools.lru_cache
+    def cached(self, a, b): return a + b
+    @staticmethod
+    def static(a, b): return a + b
+    @classmethod
+    def of_class(cls, a, b): return a + b
+    def bare(a, b): return a + b
+"""
+    names = ("add", "cached", "static", "of_class", "bare")
+    cases = [{**CASES[0], "function": f"s:Solution.{name}"} for name in names]
+    found = measure(lab, {"type": "cases", "cases": cases}, writing({"s.py": code}), TASK)
+    assert found.value == 1, found.explanation
 
 
 def test_code_in_a_reply_is_graded_without_tools(lab):

@@ -75,7 +75,11 @@ class TaskFields(Config):
     )
     user: User | None = None
     set_aside: str = Field("", title="Set aside, because", description="Empty: runs include it.")
-    keep_sets: bool = Field(True, title="Keep the test sets that Validate derived")
+    keep_sets: bool = Field(
+        True,
+        title="Keep the test sets that Validate derived",
+        description="If the tests or the reference change, grading works them out again.",
+    )
 
 
 _AS_THEY_ARE = (
@@ -107,8 +111,9 @@ class TaskForm(ConfigForm[TaskFields]):
             if fields.target.strip():
                 raise invalid((("target",), "empty this box to use the fields below it"))
             data["target"] = _nested(fields.target_fields)
-        sets = old.test_sets if old and fields.keep_sets else {}
-        return Task(**data, state=fields.state, goal_state=fields.goal_state, test_sets=sets)
+        if old and fields.keep_sets:
+            data |= {"test_sets": old.test_sets, "test_sets_from": old.test_sets_from}
+        return Task(**data, state=fields.state, goal_state=fields.goal_state)
 
 
 def _nested(cells: list[Cell]) -> Any:

@@ -1,5 +1,16 @@
-from webapp.runs.models.measurements import Column, Measurement, Packed
+from webapp.runs.models.measurements import Column, Measurement, Packed, SandboxImage
 from webapp.runs.models.rollouts import Action, Origin, Rollout, Step, Words
 from webapp.runs.models.runs import Run
 
-__all__ = ["Action", "Column", "Measurement", "Origin", "Packed", "Rollout", "Run", "Step", "Words"]
+__all__ = [
+    "Action",
+    "Column",
+    "Measurement",
+    "Origin",
+    "Packed",
+    "Rollout",
+    "Run",
+    "SandboxImage",
+    "Step",
+    "Words",
+]

@@ -17,6 +17,7 @@ class Measurement(models.Model):
     grader = models.CharField(max_length=16)
     task = models.BigIntegerField()  # the stored task that it read, which a correction would change
     is_later = models.BooleanField(db_default=False)  # made for another reward than the run's own
+    is_stale = models.BooleanField(db_default=False)  # its judge or image has since been replaced
     status = models.CharField(max_length=10)
     value = models.FloatField(null=True)
     explanation = models.TextField()
@@ -52,6 +53,13 @@ class Column(models.Model):
 
     class Meta:
         constraints = [models.UniqueConstraint("run", "grader", name="one_column")]
+
+
+class SandboxImage(models.Model):
+    """What an image's name stood for when it was last looked up."""
+
+    name = models.CharField(max_length=300, primary_key=True)  # empty for the default image
+    image_id = models.CharField(max_length=100)
 
 
 class Packed(models.Model):

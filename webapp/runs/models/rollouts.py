@@ -40,6 +40,7 @@ class Rollout(models.Model):
     original = models.BigIntegerField(null=True)  # the first that had its trajectory, if another
     inherited = models.PositiveIntegerField(db_default=0)  # steps that a fork took from there
     log = models.CharField(max_length=40, db_default="")  # of build and set-up, in the store
+    world_seed = models.BigIntegerField(null=True)  # in place of its run's, in a training
     holder = models.UUIDField(null=True)  # the lease's token under which it was last claimed
     crashes = models.PositiveSmallIntegerField(db_default=0)  # workers that died holding it
     reward = models.FloatField(null=True)  # under the run's own reward version
@@ -84,6 +85,11 @@ class Rollout(models.Model):
     @property
     def project(self) -> Project:
         return self.run.project
+
+    @property
+    def seed(self) -> int:
+        """That its set-up script and tools got."""
+        return self.run.launch.get("seed", 0) if self.world_seed is None else self.world_seed
 
     @property
     def flag_names(self) -> list[str]:

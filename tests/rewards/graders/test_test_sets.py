@@ -1,0 +1,142 @@
+"""Which tests count: derived sets, shares, and the lists that SWE-bench publishes."""
+
+import json
+
+import pytest
+
+from environments.harness import Harness
+from environments.policies.reference import steps_of
+from environments.trajectory import Step
+from rewards.measurement import Status
+from rewards.reading import listed_tests
+from rewards.scoring import score
+from rewards.spec import Reward
+from rewards.validation import judge
+from tests.agents import TOOLS, measure, task_with, writing
+
+UNITTEST = {"type": "tests", "framework": "unittest", "value": "share"}
+RIGHT = {"m.py": "a = b = 1"}
+
+
+def suite(**checks):
+    tests = [f"    def test_{name}(self): assert {check}" for name, check in checks.items()]
+    return "\n".join(["import unittest, m", "class T(unittest.TestCase):", *tests])
+
+
+def task_of(**hidden):
+    files = {f"{name}.py": text for name, text in hidden.items()}
+    return task_with(files={"m.py": "a = b = 0"}, hidden_files=files, reference={"files": RIGHT})
+
+
+def validated(lab, task):
+    reward = Reward(parts=[{"name": "part", "grader": UNITTEST}])
+    attempts = [(task, [Step()]), (task, steps_of(task.reference))]
+    noop, reference = score(Harness(tools=TOOLS), reward, attempts, lab)
+    found = judge(reward, task, [noop.measurements], [reference.measurements])
+    assert found.verdict == "sound"
+    sets = {"test_sets": found.test_sets, "test_sets_from": found.test_sets_from}
+    return task.model_copy(update=sets)
+
+
+def test_derived_sets_follow_the_tests_that_they_came_from(lab):
+    task = validated(lab, task_of(test_m=suite(a="m.a", b="m.b == 7", same="1")))
+
+    def values(**checks):
+        edited = task.model_copy(update={"hidden_files": {"test_m.py": suite(**checks)}})
+        attempts = (writing(RIGHT), writing({"m.py": "a, b = 1, 0"}), [Step()])
+        return [measure(lab, UNITTEST, steps, edited).value for steps in attempts]
+
+    assert values(a="m.a", b="m.b == 7", same="1") == [1, 1, 0]
+    assert values(renamed="m.a", b="m.b == 7") == [1, 1, 0]
+    assert values(a="m.a", b="m.b", same="1") == [1, 0.5, 0]
+    assert values(a="m.a", b="m.b == 7", added="m.b == 8") == [0.5, 0.5, 0]
+
+
+def test_a_file_that_does_not_load_counts_as_its_tests(lab):
+    task = task_of(test_a=suite(a="m.a"), test_b="from m import b\n" + suite(b="b"))
+    half = writing({"m.py": "a = 1"})
+    for grader in (UNITTEST, {"type": "tests", "value": "share"}):
+        assert measure(lab, grader, half, task).value == 0.5
+    assert measure(lab, UNITTEST, half, validated(lab, task)).value == 0.5
+
+
+LISTED = '''import unittest, pytest, m
+
+@pytest.mark.parametrize("text", ["with a space", "with another"])
+def test_words(text): assert m.a
+
+def test_bare(): assert m.a
+
+@pytest.mark.xfail
+def test_known_bug(): assert 0
+
+class Checks(unittest.TestCase):
+    def test_plain(self): assert m.a
+
+    def test_told(self):
+        """#12 - A docstring (of sorts).
+
+        More."""
+        if m.b == "skip": self.skipTest("")
+
+    @unittest.skip("Needs a screen.")
+    def test_drawing(self): pass
+'''
+
+
+def test_published_lists_name_tests_as_their_runners_do(lab):
+    task = task_of(**{"tests/shop/test_m": LISTED})
+    grader = {
+        "type": "tests",
+        "must_fix": [
+            "tests/shop/test_m.py::test_words[with",
+            "test_bare",
+            "test_plain (shop.test_m.Checks)",
+            "test_plain (shop.test_m.Checks.test_plain)",
+        ],
+        "must_not_break": [
+            "#12 - A docstring (of sorts).",
+            "tests/shop/test_m.py::test_known_bug",
+            "test_drawing (shop.test_m.Checks)",
+        ],
+    }
+    attempts = (writing(RIGHT), [Step()], writing({"m.py": "a, b = 1, 'skip'"}))
+    assert [measure(lab, grader, steps, task).value for steps in attempts] == [1, 0, 0]
+    undecided = {"type": "tests", "must_fix": ["test_drawing"]}
+    assert measure(lab, undecided, [Step()], task).status == Status.ERROR
+
+
+@pytest.mark.parametrize(
+    ("listed", "meant"),
+    [
+        ("test_a", ["x/t.py::test_a", "y/t.py::test_a"]),
+        ("x/t.py::test_a", ["x/t.py::test_a"]),
+        ("z/t.py::test_a", []),
+        ("test_b (t.Other)", []),
+        ("test_b (x.t.T)", ["t.T.test_b"]),
+        ("x/t.py::test_c[a", ["x/t.py::test_c[a b]"]),
+        ("a", []),
+    ],
+)
+def test_a_listed_name_means_no_other_test(listed, meant):
+    ran = ["x/t.py::test_a", "y/t.py::test_a", "x/t.py::test_ab", "t.T.test_b"]
+    ran += ["x/t.py::test_c[a b]", "x/t.py::test_c[ab]"]
+    assert listed_tests.find([listed], ran) == {listed: meant}
+
+
+def test_real_logs_give_swe_bench_s_published_verdicts(lab, public_data):
+    folder = public_data / "tasks/swe-bench"
+    lines = (folder / "verified_6_instances.jsonl").read_text().splitlines()
+    rows = {row["instance_id"]: row for row in map(json.loads, lines)}
+    grader = {"type": "tests", "framework": "log", "run": "cat log"}
+    grader |= {"must_fix": {"column": "FAIL_TO_PASS"}, "must_not_break": {"column": "PASS_TO_PASS"}}
+    resolved = set()
+    for log in sorted(folder.glob("logs/*.log")):
+        row = rows[log.name.partition(".")[0]]
+        columns = {name: row[name] for name in ("FAIL_TO_PASS", "PASS_TO_PASS")}
+        task = task_with(hidden_files={"log": log.read_text()}, columns=columns)
+        if measure(lab, grader, [Step()], task).value:
+            resolved.add(log.name.removesuffix(".eval.log"))
+    gold = {log.name.removesuffix(".eval.log") for log in folder.glob("logs/*.gold.*")}
+    others = {"django__django-11133.sweagent_gpt4", "sympy__sympy-13480.sweagent_gpt4"}
+    assert (resolved, len(gold)) == (gold | others, 4)
