@@ -26,7 +26,7 @@ def audit(arguments: Namespace) -> None:
     grading.warm_up()
     project = install.prepare()
     with running.judge_connection(project, folder.manifest.reward, arguments) as judge:
-        version = environments.sync_folder(project, folder)
+        version = environments.sync_folder(project, folder, overwrite=arguments.overwrite)
         settings = settings.model_copy(update={"version": version.number})
         run = auditing.start(version.environment, settings, None, judge)
         with ThreadWorker(run.work) as worker:

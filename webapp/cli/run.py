@@ -1,22 +1,30 @@
 """`rewardlab run`."""
 
+import sys
 from argparse import Namespace
 from pathlib import Path
 from typing import Any
+
+from django.utils import timezone
 
 from environments.errors import InputError
 from environments.formats.attempts import read_attempts
 from environments.formats.tables import Table
 from environments.text import quoted, storable
 from rewards.folder import Folder
+from webapp.accounts.access import Access
+from webapp.accounts.models import Project, Role
 from webapp.catalog import environments, recordings
+from webapp.catalog.models import Version
 from webapp.cli import install, running
-from webapp.cli.printing import in_words
+from webapp.cli.printing import in_words, printable
 from webapp.cli.servers import KEY_VARIABLES
 from webapp.cli.worker import ChildWorker
+from webapp.review.blinding import Sight
 from webapp.runs.launching import Launch, launch
 from webapp.runs.models import Run
 from webapp.runs.summary import summarise
+from webapp.studio import testing
 
 
 def run(arguments: Namespace) -> None:
@@ -25,24 +33,22 @@ def run(arguments: Namespace) -> None:
     if kind not in (("recorded", *KEY_VARIABLES) if name else ("reference", "noop")):
         raise InputError(
             f"the policy {quoted(arguments.policy)} is none of reference, noop, recorded:FILE, "
-            "openai:MODEL and anthropic:MODEL"
+            "openai:MODEL, responses:MODEL and anthropic:MODEL"
         )
     user_kind, _, user_model = (arguments.user_policy or "").partition(":")
     if arguments.user_policy and not (user_model and user_kind in KEY_VARIABLES):
-        raise InputError("--user-policy should be openai:MODEL or anthropic:MODEL")
+        raise InputError("--user-policy should be openai:MODEL, responses:MODEL or anthropic:MODEL")
     settings = _settings(arguments, "model" if kind in KEY_VARIABLES else kind)
     folder, project = Folder.open(arguments.folder), install.prepare()
     if folder.manifest.harness.user == "model" and kind in KEY_VARIABLES and not user_model:
         raise InputError("a model simulates the user here: name it with --user-policy")
     with (
         ChildWorker() as worker,
-        running.connection(project, kind, name, arguments.base_url, "--base-url") as connection,
-        running.connection(
-            project, user_kind, user_model, arguments.user_base_url, "--user-base-url"
-        ) as user,
+        running.model_connection(project, arguments, "", kind, name) as connection,
+        running.model_connection(project, arguments, "user-", user_kind, user_model) as user,
         running.judge_connection(project, folder.manifest.reward, arguments) as judge,
     ):
-        version = environments.sync_folder(project, folder)
+        version = _store(project, folder, arguments.overwrite)
         chosen: dict[str, Any] = {"version": version.number}
         if kind == "recorded":
             table = Table.at(Path(name).expanduser())
@@ -56,6 +62,16 @@ def run(arguments: Namespace) -> None:
     print(summary.model_dump_json() if arguments.json else in_words(summary))
     if launched.state == Run.State.FAILED:
         raise InputError(launched.reason)
+
+
+def _store(project: Project, folder: Folder, overwrite: bool) -> Version:
+    began = timezone.now()
+    version = environments.sync_folder(project, folder, overwrite=overwrite)
+    if version.number > 1 and version.created >= began:  # the folder has been edited
+        warning = testing.warning(version, Sight(Access(None, project, Role.EDITOR)))
+        if warning:
+            print(printable([warning]), file=sys.stderr)
+    return version
 
 
 def _settings(arguments: Namespace, policy: str) -> Launch:
