@@ -26,6 +26,8 @@ def connection_for(project: Project, part: Part) -> Connection:
     found = [each for each in listed if each.name == name] if name else listed
     if not found:
         found = [each for each in listed if name in each.former_names]
+    if not found:  # a saved reward never changes, so it goes on naming a connection as it did
+        found = [each for each in listed if name in each.former_names]
     if len(found) == 1:
         return found[0]
     if name:

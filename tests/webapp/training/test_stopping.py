@@ -6,6 +6,7 @@ from environments.tasks import Task
 from tests import standin as models
 from tests.agents import task_with
 from tests.samples import REWARD, sums
+from webapp.accounts import connections
 from webapp.training import error_rates
 from webapp.training.error_rates import Batch
 
@@ -98,3 +99,16 @@ def test_a_training_keeps_its_judge_when_connections_are_renamed_and_added(
     connection.save()
     connection.project.connections.create(name="Stand-in", model="m", base_url=f"{standin.url}/no")
     assert trainer.score([(1, "Yes, please.")])[0]["reward"] == 1
+
+
+def test_a_saved_reward_finds_its_judge_under_a_new_name(
+    api, make_environment, connection, standin, worker
+):
+    standin.respond = models.judge
+    reward = {"parts": [{"name": "polite", "grader": {**RUBRIC, "connection": "Stand-in"}}]}
+    path = f"environments/{make_environment(reward=reward).pk}/score/"
+    for name in ("Judge", "Another name"):
+        renamed = connections.ConnectionSettings(name=name, model="m", base_url=standin.url)
+        connections.save(connection, renamed)
+    [found] = api("post", path, {"attempts": [{"task": 1, "completion": "Do, please."}]})["results"]
+    assert found["reward"] == 1
