@@ -116,3 +116,22 @@ def test_a_judge_is_added_previewed_sampled_and_then_runs_are_compared(page, sit
     page.get_by_role("link", name="step 1").first.click()
     page.get_by_text("The exchange with wise").click()
     expect(page.locator(".exchange")).to_contain_text("On Kindly.")
+
+
+def test_two_tabs_keep_both_drafts(open_page, site):
+    tasks = [task.plain() for task in sums(1)]
+    made = site.api("environments/", {"name": "Two tabs", "tasks": tasks, "reward": REWARD})
+    first, second = open_page(), open_page()
+    for page in (first, second):
+        page.goto(f"/environments/{made['id']}/reward/")
+    for page, name in ((first, "first_tab"), (second, "second_tab")):
+        part = page.get_by_role("region", name="Part 3")
+        part.get_by_label("Name", exact=True).first.fill(name)
+        expect(page.locator("code.formula")).to_contain_text(name)
+    expect(second.get_by_test_id("rival")).to_contain_text("first_tab")
+    second.get_by_role("button", name="Open that draft").click()
+    expect(second.locator("code.formula")).to_contain_text("first_tab")
+    expect(second.get_by_test_id("rival")).to_contain_text("second_tab")
+    second.get_by_role("button", name="Delete that draft").click()
+    expect(second.get_by_test_id("rival")).to_have_count(0)
+    expect(second.locator("code.formula")).to_contain_text("first_tab")

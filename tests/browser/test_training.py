@@ -37,7 +37,7 @@ def test_a_training_is_handed_out_watched_and_opened(site, open_page, tmp_path):
             for t in (1, 2, 3, 4)
             for n in (1, 2)
         ]
-        training.score(attempts, step=step)
+        training.score(attempts, step=step, trains=False)
     expect(page.get_by_test_id("latest-held_out")).to_contain_text("at step 9")
     expect(page.get_by_test_id("drift")).to_contain_text("came from brevity")
     assert serious_faults(page) == {}

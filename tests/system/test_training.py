@@ -377,6 +377,15 @@ def test_an_evaluation_is_told_from_training_under_unsloth_and_an_older_trl(clie
         unsloth.rewards(held_out, replies("A: 8"))
 
 
+def test_reasoning_between_special_tokens_is_not_graded_as_the_answer(client):
+    words = {END: "</s>", 3: "[THINK]", 4: "[/THINK]", 5: "A: 2\n", 6: "I give up."}
+    module = client(SUMS)
+    trl = Trl(module.reward)
+    trl.processing_class = SimpleNamespace(decode=lambda ids, **_: "".join(map(words.get, ids)))
+    said, ids = replies("A: 2\nI give up.", "A: 2\n"), [[3, 5, 4, 6, END], [5, END]]
+    assert trl.rewards(module.tasks()[:1] * 2, said, ids) == [0, 1.1]
+
+
 def test_the_environment_class_as_trl_calls_it(site, client):
     module, script = client(BUGS), honest("bug-fixing")[0]
     trl = Trl(module.reward, module.environment_factory)

@@ -49,6 +49,7 @@ BLANK_BATCHES = 3  # so many in a row without one score are an error
 NEAR_LIMIT = 0.01  # text may take this much fewer tokens when it is encoded anew than it did
 _RETRIED = (408, 429, 500, 502, 503, 504)
 _TYPES = {"string": str, "integer": int, "number": float, "boolean": bool, "array": list}
+_MARKER = re.compile(r"[<\[◁][\w/|:]{0,12}(?:think|channel)[\w|]{0,12}[>\]▷]", re.IGNORECASE)
 _NAMING: tuple[str, ...] = ("task", "digest")
 _SPEAK: dict[str, Any] = {
     "name": "message_user",
@@ -261,6 +262,7 @@ class Training:
                 attempt["truncated"] = bool(len(ids)) and int(ids[-1]) not in ends
             if "episode" not in attempt:  # else the tools' output is among them
                 attempt["tokens"] = len(ids)
+                attempt["completion"] = _with_markers(attempt["completion"], ids, ends, trainer)
         return attempt
 
     def _ends(self, trainer: Any) -> set[int]:
@@ -434,6 +436,26 @@ def _sendable(completion: Any) -> Any:
         {**message, **_message(calls)} if (calls := message.get("tool_calls")) else message
         for message in completion
     ]
+
+
+def _with_markers(completion: Any, ids: Sequence[int], ends: set[int], trainer: Any) -> Any:
+    """Some models mark their reasoning with special tokens, which TRL drops as it decodes.
+
+    The reasoning would then be graded as the answer, so such a completion is decoded anew.
+    """
+    tokenizer = getattr(trainer, "processing_class", None)
+    text = completion
+    if isinstance(completion, list) and len(completion) == 1:
+        is_plain = {key for key, value in completion[0].items() if value} == {"role", "content"}
+        text = completion[0]["content"] if is_plain else None
+    if not isinstance(text, str) or tokenizer is None or not hasattr(tokenizer, "decode"):
+        return completion
+    written = [int(id_) for id_ in ids]
+    while written and written[-1] in ends:
+        written.pop()
+    whole = tokenizer.decode(written, skip_special_tokens=False)
+    has_lost_one = len(_MARKER.findall(whole)) > len(_MARKER.findall(text))
+    return whole if has_lost_one else completion
 
 
 def _message(calls: list[dict[str, Any]]) -> dict[str, Any]:
