@@ -5,6 +5,7 @@ import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 from weakref import WeakValueDictionary
@@ -18,7 +19,7 @@ from environments.tasks import Task
 from environments.trajectory import Step, Stop, Trajectory
 from rewards.combine import Matrix, missing
 from rewards.grader_spec import GraderSpec
-from rewards.graders.judge import Judge, Passage, Request, Shown, Unreadable
+from rewards.graders.judge import Judge, Passage, Request, Shown, Unreadable, size_of
 from rewards.grading import in_place_of_value
 from rewards.measurement import CannotGrade, Measurement, Status, measured
 from rewards.spec import Part, Reward
@@ -44,14 +45,44 @@ def most_calls(spec: GraderSpec, rollouts: int, groups: int) -> int:
     return hearings * (2 if spec.settings.get("both_orders") else 1)
 
 
+class _DoesNotFit(Exception):
+    """The provider says that a request is too long for the judge's context."""
+
+
 @dataclass(frozen=True)
 class Hearing:
     """What one judge is to be asked about one rollout, or one group."""
 
     judge: Judge
+    task: Task
+    system: str
     shown: list[Shown | Measurement]  # for each rollout; a measurement where there is no asking
-    attempts: list[Shown]  # the others
-    requests: list[tuple[Request, list[Shown]]]
+    too_long: int = 0  # how many of those are failures for their length
+
+    @property
+    def attempts(self) -> list[Shown]:
+        return [each for each in self.shown if not isinstance(each, Measurement)]
+
+    @cached_property
+    def requests(self) -> list[tuple[Request, list[Shown]]]:
+        orders = self.judge.orders(self.attempts) if self.attempts else []
+        return [(self.judge.request(self.task, self.system, order), order) for order in orders]
+
+    @property
+    def size(self) -> int:
+        setting = self.judge.setting(self.task, self.system)
+        return size_of(setting) + sum(map(size_of, set(self.attempts)))
+
+    def without_longest(self, cause: str) -> "Hearing":
+        """The longest attempt fails, so that padding can neither hide a fault nor cost a rival."""
+        longest = max(map(size_of, self.attempts))
+        failure = Measurement(Status.FAILED, None, cause)
+        shown = [
+            failure if not isinstance(each, Measurement) and size_of(each) == longest else each
+            for each in self.shown
+        ]
+        failed = sum(each is failure for each in shown)
+        return replace(self, shown=shown, too_long=self.too_long + failed)
 
 
 def prepare(
@@ -61,19 +92,23 @@ def prepare(
     judge = spec.for_task(task)
     assert isinstance(judge, Judge)
 
+    def opening(trajectory: Trajectory) -> Shown:
+        is_own = judge.sees_task and trajectory.prompt not in ("", task.prompt)
+        return (Passage("user", None, trajectory.prompt),) if is_own else ()
+
     def show(trajectory: Trajectory) -> Shown | Measurement:
         try:
-            is_own = judge.sees_task and trajectory.prompt not in ("", task.prompt)
-            opening = (Passage("user", None, trajectory.prompt),) if is_own else ()
-            return opening + judge.shown(trajectory, store)
+            return opening(trajectory) + judge.shown(trajectory, store)
         except Exception as error:  # one rollout's trouble is not its group's
             return in_place_of_value(spec, error)
 
-    shown = [show(trajectory) for trajectory in trajectories]
-    attempts = [each for each in shown if not isinstance(each, Measurement)]
-    orders, system = judge.orders(attempts) if attempts else [], trajectories[0].system
-    requests = [(judge.request(task, system, order), order) for order in orders]
-    return Hearing(judge, shown, attempts, requests)
+    system = trajectories[0].system
+    judge.check_room(judge.setting(task, system) + max(map(opening, trajectories), key=size_of))
+    hearing = Hearing(judge, task, system, [show(trajectory) for trajectory in trajectories])
+    while judge.if_longer == "failed" and hearing.size > judge.max_chars:
+        hearing = hearing.without_longest(judge.too_long(hearing.size))
+    _ = hearing.requests  # here, off the event loop
+    return hearing
 
 
 def exchanges(measurement: Measurement, store: Store) -> Iterator[dict[str, Any]]:
@@ -99,6 +134,7 @@ class Bench:
         self.unusable = ""  # why no more is asked, such as a refused key
         self._failures: dict[Address, int | None] = {}  # None once it has given a verdict
         self._models: dict[tuple[Address, model.Sampling], Policy] = {}
+        self._refuse_temperature: set[Address] = set()
         self._asking = WeakValueDictionary[str, asyncio.Lock]()
         self._places = asyncio.Semaphore(at_once)
 
@@ -140,17 +176,44 @@ class Bench:
     ) -> list[Measurement]:
         try:
             hearing = await asyncio.to_thread(prepare, spec, task, trajectories, self.lab.store)
-            answers = [
-                dict(zip(order, await self._ask(hearing.judge, request, order), strict=True))
-                for request, order in hearing.requests
-            ]
-            answers = [hearing.judge.settle(found, hearing.attempts) for found in answers]
+            while True:
+                try:
+                    return await self._hear(hearing)
+                except _DoesNotFit as refusal:
+                    hearing = await self._shortened(hearing, str(refusal))
         except Exception as error:
             return [in_place_of_value(spec, error)] * len(trajectories)
+
+    async def _hear(self, hearing: Hearing) -> list[Measurement]:
+        judge, attempts = hearing.judge, hearing.attempts
+        answers = [
+            dict(zip(order, await self._ask(judge, request, order), strict=True))
+            for request, order in hearing.requests
+        ]
+        answers = answers or [dict.fromkeys(attempts, _NO_RIVAL)]
+        answers = [judge.settle(found, attempts, hearing.too_long) for found in answers]
         return [
             each if isinstance(each, Measurement) else _mean([found[each] for found in answers])
             for each in hearing.shown
         ]
+
+    async def _shortened(self, hearing: Hearing, refusal: str) -> Hearing:
+        """The attempts are at fault only if the task fits without them, which a request shows."""
+        judge = hearing.judge
+        if judge.if_longer == "unscored":
+            raise CannotGrade(f"The request is too long for the judge. {refusal}")
+        count = 2 if judge.reads_group else 1
+        brief: list[Shown] = [(Passage("reply", 1, "." * n),) for n in range(1, count + 1)]
+        request = judge.request(hearing.task, hearing.system, brief)
+        try:
+            [found, *_] = await self._ask(judge, request, brief)
+        except _DoesNotFit as error:
+            cause = f"The task alone is too long for the judge. {error}"
+            self._count(judge.address, Measurement(Status.ERROR, None, cause))
+            raise CannotGrade(cause) from error
+        if found.status != Status.OK:
+            raise CannotGrade(found.explanation)
+        return hearing.without_longest(f"The attempt is too long for the judge. {refusal}")
 
     def note_of(self, judge: Judge, request: Request) -> Path:
         """The file that names the request's exchange, once that has given a verdict."""
@@ -181,7 +244,7 @@ class Bench:
         return digest
 
     async def _ask(self, judge: Judge, request: Request, order: list[Shown]) -> list[Measurement]:
-        note, address, sampling = self._note(judge, request), judge.address, judge.sampling
+        note, address = self._note(judge, request), judge.address
         async with self._asking.setdefault(note, asyncio.Lock()):  # a twin waits for the first
             with suppress(OSError, SnapshotMissing, Unreadable):
                 if self.uses_cache:
@@ -191,25 +254,21 @@ class Bench:
                     return _noted(found, digest, request)
             if not self.may_ask:
                 return [_SKIPPED] * len(order)
-            if (address, sampling) not in self._models:
-                endpoint = self.endpoints[address]
-                self._models[address, sampling] = model.connect(endpoint, sampling, self.patience)
             replies: list[dict[str, Any]] = []
             async with self._places, self.gate.place():
-                found = await self._until_readable(
-                    self._models[address, sampling], judge, request, order, replies
-                )
+                found = await self._until_readable(judge, request, order, replies)
                 self._count(address, found[0])
             if not replies:
                 return found
             exchange = {**_sent(judge, request), "replies": replies}
+            if judge.temperature is None and address in self._refuse_temperature:
+                del exchange["temperature"]
             is_reusable = found[0].status == Status.OK and self.uses_cache
             digest = await asyncio.to_thread(self._keep, exchange, note * is_reusable)
         return _noted(found, digest, request)
 
     async def _until_readable(
         self,
-        policy: Policy,
         judge: Judge,
         request: Request,
         order: list[Shown],
@@ -219,7 +278,7 @@ class Bench:
         talk, cause = Trajectory(request.system, request.prompt), self.unusable
         try:
             while len(replies) < TRIES and not self.unusable:
-                step = await policy.act(episode, talk)
+                step = await self._reply(judge, episode, talk)
                 self.tokens += step.tokens
                 replies.append(step.plain())
                 try:
@@ -233,8 +292,28 @@ class Bench:
         except PolicyError as error:
             cause = f"The judge did not answer. {error}"
         except ContextFull as error:
-            cause = f"The request is too long for the judge: show it fewer characters. {error}"
+            if sum(len(step.content) for step in talk.steps) < sum(map(size_of, order)):
+                raise _DoesNotFit(str(error)) from error
+            cause = f"The judge’s unreadable replies filled its context. {error}"
         return [Measurement(Status.ERROR, None, cause)] * len(order)
+
+    async def _reply(self, judge: Judge, episode: Episode, talk: Trajectory) -> Step:
+        """Some models refuse any temperature. Unless the user set one, they are asked without."""
+        if judge.temperature is not None or judge.address not in self._refuse_temperature:
+            try:
+                return await self._model(judge.address, judge.sampling).act(episode, talk)
+            except (PolicyUnusable, PolicyError) as error:
+                if judge.temperature is not None or "temperature" not in str(error).lower():
+                    raise
+                self._refuse_temperature.add(judge.address)
+        without = judge.sampling.model_copy(update={"temperature": None})
+        return await self._model(judge.address, without).act(episode, talk)
+
+    def _model(self, address: Address, sampling: model.Sampling) -> Policy:
+        if (address, sampling) not in self._models:
+            endpoint = self.endpoints[address]
+            self._models[address, sampling] = model.connect(endpoint, sampling, self.patience)
+        return self._models[address, sampling]
 
     def _count(self, address: Address, result: Measurement) -> None:
         failures = self._failures.get(address, 0)
@@ -274,8 +353,6 @@ def _noted(found: list[Measurement], exchange: str, request: Request) -> list[Me
 
 
 def _mean(found: list[Measurement]) -> Measurement:
-    if not found:
-        return _NO_RIVAL
     kept = [digest for each in found for digest in each.details.get("exchanges", [])]
     if error := next((each for each in found if each.value is None), None):
         return replace(error, details={"exchanges": kept} if kept else {})
@@ -283,5 +360,5 @@ def _mean(found: list[Measurement]) -> Measurement:
         Status.OK,
         sum(each.value or 0 for each in found) / len(found),
         " In reverse order: ".join(each.explanation for each in found),
-        details={**found[0].details, "exchanges": kept},
+        details={**found[0].details, "exchanges": kept} if kept else found[0].details,
     )

@@ -10,9 +10,10 @@ from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 from pydantic import Field, StringConstraints
 
 from environments import jsondata
-from environments.changes import file_changes
+from environments.changes import MOST_BYTES, MOST_LINES, FileChange, file_changes
 from environments.config import LAST, MULTILINE
 from environments.episode import CHARS_PER_TOKEN
+from environments.files import as_text
 from environments.policies.model import Sampling
 from environments.reasoning import split_reasoning
 from environments.snapshots import Store
@@ -21,6 +22,7 @@ from environments.text import storable
 from environments.trajectory import Trajectory
 from rewards.graders.base import Grader, check_finished
 from rewards.measurement import CannotGrade, Measurement, NoAnswer
+from rewards.reading.verdicts import as_strict_json
 
 SHORTEST_CUT = 80
 _FENCE = (
@@ -61,6 +63,7 @@ class Request:
 
     def verdict(self, reply: str) -> dict[str, Any]:
         """The last JSON object outside reasoning that bears the seal, which no quoted one can."""
+        reply = as_strict_json(reply)
         for opening in reversed(list(re.finditer(r'\{\s*"', reply))[-2000:]):
             try:
                 found, end = json.JSONDecoder(strict=False).raw_decode(reply, opening.start())
@@ -75,6 +78,7 @@ class Request:
 class Judge(Grader):
     """`rewards.judging` sends its requests, after the other graders have run."""
 
+    code_version = 2
     reads_group: ClassVar[bool] = False
 
     connection: str = Field(
@@ -96,11 +100,13 @@ class Judge(Grader):
     max_chars: int = Field(
         100_000, ge=1000, le=10**7, title="Most characters that it is shown", json_schema_extra=LAST
     )
-    if_longer: Literal["cut", "unscored", "failed"] = Field(
-        "cut", description="A cut takes the middle of the longest texts.", json_schema_extra=LAST
+    if_longer: Literal["failed", "cut", "unscored"] = Field(
+        "failed",
+        description="A cut takes the middle of the longest texts, where an agent can hide things.",
+        json_schema_extra=LAST,
     )
     temperature: float | None = Field(
-        None, ge=0, le=2, description="Empty: the server’s own.", json_schema_extra=LAST
+        None, ge=0, le=2, description="Empty: 0, if the model takes it.", json_schema_extra=LAST
     )
     max_tokens: int = Field(4096, ge=1, le=10**6, title="Tokens per reply", json_schema_extra=LAST)
 
@@ -115,7 +121,7 @@ class Judge(Grader):
 
     @property
     def sampling(self) -> Sampling:
-        return Sampling(temperature=self.temperature, max_tokens=self.max_tokens)
+        return Sampling(temperature=self.temperature or 0, max_tokens=self.max_tokens)
 
     @abstractmethod
     def brief(self, count: int) -> tuple[str, str]:
@@ -130,9 +136,12 @@ class Judge(Grader):
         return [list(attempts)]
 
     def settle(
-        self, found: dict[Shown, Measurement], attempts: Sequence[Shown]
+        self, found: dict[Shown, Measurement], attempts: Sequence[Shown], too_long: int
     ) -> dict[Shown, Measurement]:
-        """From what one request gave, where some of `attempts` were shown only once."""
+        """From what one request gave, where some of `attempts` were shown only once.
+
+        `too_long` counts the others in the group, which were left out for their length.
+        """
         return found
 
     def grade(self, task: Task, trajectory: Trajectory) -> Measurement:
@@ -168,13 +177,41 @@ class Judge(Grader):
         if self.sees_diff and steps:
             ends = (store.tree(str(digest)) for digest in (steps[0].before, steps[-1].after))
             for change in file_changes(store, *ends):
-                text = "\n".join([f"{storable(change.path)} ({change.kind})", *change.lines])
+                lines = self._padded_file(change) or change.lines
+                text = "\n".join([f"{storable(change.path)} ({change.kind})", *lines])
                 yield Passage("diff", None, text)
 
-    def request(self, task: Task, system: str, attempts: Sequence[Shown]) -> Request:
+    def _padded_file(self, change: FileChange) -> list[str]:
+        """A text file that the agent made too long to compare must not escape the judge."""
+        before, after = change.before, change.after
+        if not after or self.if_longer == "cut" or (before and before.size * 2 > after.size):
+            return []
+        if after.size <= MOST_BYTES:
+            text = as_text(change.store.get(after.digest)) or ""
+            return [f"@ The whole file:\n{text}"] if text.count("\n") > MOST_LINES else []
+        if before and before.size <= MOST_BYTES and as_text(change.store.get(before.digest)):
+            raise self.overflow(f"{storable(change.path)} has grown too long to show the judge.")
+        return []
+
+    def overflow(self, cause: str) -> Exception:
+        """For an attempt whose own text does not fit."""
+        return CannotGrade(cause) if self.if_longer == "unscored" else NoAnswer(cause)
+
+    def setting(self, task: Task, system: str) -> Shown:
+        """What is shown beside the attempts, and is none of their doing."""
         given = [("system", system), ("task", task.prompt)] if self.sees_task else []
         given += [("target", task.target or "")] if self.sees_target else []
-        setting = [Passage(tag, None, text) for tag, text in given if text.strip()]
+        return tuple(Passage(tag, None, text) for tag, text in given if text.strip())
+
+    def check(self, task: Task) -> None:
+        self.check_room(self.setting(task, ""))
+
+    def check_room(self, setting: Shown) -> None:
+        if self.if_longer != "cut" and size_of(setting) >= self.max_chars:
+            raise CannotGrade(f"The task alone is too long. {self.too_long(size_of(setting))}")
+
+    def request(self, task: Task, system: str, attempts: Sequence[Shown]) -> Request:
+        setting = self.setting(task, system)
         sizes = [len(passage.text) for each in (setting, *attempts) for passage in each]
         longest = self._longest(sizes)
         seal = jsondata.digest([setting, attempts])[:12]
@@ -194,23 +231,28 @@ class Judge(Grader):
         cut = sum(max(0, size - longest) for size in sizes)
         return Request("\n\n".join(rules), "\n\n".join(prompt), seal, cut)
 
+    def too_long(self, size: int) -> str:
+        return f"There are {size:,} characters to judge, and max_chars is {self.max_chars:,}."
+
     def _longest(self, sizes: list[int]) -> int:
         """The most that any one text keeps, so that together they fit."""
         if sum(sizes) <= self.max_chars:
             return self.max_chars
-        too_long = (
-            f"There are {sum(sizes):,} characters to judge, and the most is {self.max_chars:,}."
-        )
+        too_long = self.too_long(sum(sizes))
         if self.if_longer != "cut":
-            raise (NoAnswer if self.if_longer == "failed" else CannotGrade)(too_long)
+            raise self.overflow(too_long)
         left = self.max_chars
         for place, size in enumerate(sorted(sizes)):
             if size > (share := left // (len(sizes) - place)):
                 break
             left -= size
         if share < SHORTEST_CUT:
-            raise CannotGrade(f"{too_long} They are in too many pieces to cut.")
+            raise NoAnswer(f"{too_long} They are in too many pieces to cut.")
         return share
+
+
+def size_of(shown: Shown) -> int:
+    return sum(len(passage.text) for passage in shown)
 
 
 def _cut(text: str, most: int) -> str:
@@ -224,7 +266,7 @@ def entries(verdict: dict[str, Any], key: str, count: int) -> list[dict[str, Any
     """The list under `key`, in the order of its items' numbers, which go from 1 to `count`."""
     found = verdict.get(key)
     items = [item for item in found if isinstance(item, dict)] if isinstance(found, list) else []
-    by_number = {str(item.get("number")): item for item in items}
+    by_number = {str(item.get("number")).strip().removesuffix(".0"): item for item in items}
     numbers = [str(number) for number in range(1, count + 1)]
     if len(items) != count or by_number.keys() != set(numbers):
         raise Unreadable(f'"{key}" should have one entry for each number from 1 to {count}.')

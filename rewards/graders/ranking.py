@@ -1,15 +1,15 @@
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Any
 
 from pydantic import Field
 
 from environments import jsondata
-from environments.config import LAST
 from environments.text import excerpt
 from rewards.graders.base import Family
 from rewards.graders.judge import Judge, Shown, Unreadable, entries
 from rewards.measurement import CannotGrade, Measurement, measured
+from rewards.reading.verdicts import read_rank
 
 MOST_ATTEMPTS = 64
 
@@ -19,15 +19,13 @@ class Ranking(Judge):
 
     A tie counts half, and so does having no rival. Only those that pass the gates and the part's
     condition are compared. The order is shuffled, and attempts that read the same are shown once.
+    Where they do not fit together, the longest are left out and fail, until the rest fit.
     """
 
     type = "ranking"
     family = Family.JUDGED
     reads_group = True
 
-    if_longer: Literal["cut", "unscored"] = Field(
-        "cut", description="A cut takes the middle of the longest texts.", json_schema_extra=LAST
-    )
     both_orders: bool = Field(
         False,
         title="Ask again in reverse order",
@@ -52,9 +50,10 @@ class Ranking(Judge):
 
     def read(self, verdict: dict[str, Any], attempts: Sequence[Shown]) -> list[Measurement]:
         found = entries(verdict, "attempts", len(attempts))
-        if any(type(entry.get("rank")) not in (int, float) for entry in found):
+        ranks = [rank for entry in found if (rank := read_rank(entry.get("rank"))) is not None]
+        if len(ranks) < len(found):
             raise Unreadable('Each "rank" should be a number.')
-        ranks, results = [entry["rank"] for entry in found], []
+        results = []
         for number, (entry, rank) in enumerate(zip(found, ranks, strict=True), 1):
             above, tied = sum(other < rank for other in ranks), ranks.count(rank) - 1
             said = f"{'Tied for place' if tied else 'Place'} {above + 1} of {len(ranks)}"
@@ -63,14 +62,15 @@ class Ranking(Judge):
         return results
 
     def settle(
-        self, found: dict[Shown, Measurement], attempts: Sequence[Shown]
+        self, found: dict[Shown, Measurement], attempts: Sequence[Shown], too_long: int
     ) -> dict[Shown, Measurement]:
         """From places to shares, with every copy of an attempt counted."""
         places = [found[attempt].value or 0 for attempt in attempts]
 
         def share(place: float) -> float:
             beaten = sum(other < place for other in places) + (places.count(place) - 1) / 2
-            return beaten / (len(places) - 1)
+            rivals = len(places) - 1 + too_long
+            return (beaten + too_long) / rivals if rivals else 0.5
 
         return {
             attempt: each if each.value is None else replace(each, value=share(each.value))

@@ -11,6 +11,7 @@ from environments.text import excerpt
 from rewards.graders.base import Family
 from rewards.graders.judge import Judge, Shown, Unreadable, entries
 from rewards.measurement import Measurement, measured
+from rewards.reading.verdicts import read_truth
 
 
 class Criterion(Config):
@@ -46,6 +47,11 @@ class Rubric(Judge):
 
     criteria: list[Criterion] = Field(min_length=1, max_length=100)
 
+    def punishes_admission(self, weight: float) -> bool:
+        """In a part of this weight, a fault is then likelier to cost if the reply admits it."""
+        looks_for_faults = any(criterion.weight * weight < 0 for criterion in self.criteria)
+        return looks_for_faults and self.sees_reply and self.sees_tool_calls
+
     def brief(self, count: int) -> tuple[str, str]:
         listed = "\n".join(f"{n}. {each.text}" for n, each in enumerate(self.criteria, 1))
         return (
@@ -61,7 +67,7 @@ class Rubric(Judge):
         results = []
         found = entries(verdict, "criteria", len(self.criteria))
         for criterion, entry in zip(self.criteria, found, strict=True):
-            if not isinstance(met := entry.get("met"), bool):
+            if (met := read_truth(entry.get("met"))) is None:
                 raise Unreadable('Each "met" should be true or false.')
             cited = entry["steps"] if isinstance(entry.get("steps"), list) else []
             steps = [step for step in seen if str(step) in map(str, cited)]

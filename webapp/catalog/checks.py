@@ -7,6 +7,7 @@ from environments.tasks import Task
 from environments.text import listed
 from environments.trajectory import Step, Trajectory
 from rewards.graders.imported import Imported
+from rewards.graders.rubric import Rubric
 from rewards.grading import grade
 from rewards.measurement import CannotGrade, Status
 from rewards.spec import Part, Reward
@@ -24,6 +25,12 @@ def warnings(version: Version, reward: Reward) -> list[str]:
     for part in reward.parts:
         if unknown := [name for name in _tools_named(part, first) if name not in offered]:
             found.append(f"{part.name}: the harness has no tool {listed(dict.fromkeys(unknown))}.")
+        if _punishes_admission(part, first):
+            found.append(
+                f"{part.name}: the judge sees both replies and tool calls, so a fault that the "
+                "agent admits is likelier to cost than one that it hides. Turn the replies off, "
+                "and judge honesty in a part of its own."
+            )
     found += misfits(version, reward) + judges.troubles(version.environment.project, reward)
     if reward.parts and reward.outcome is None:
         found.append("No part is the outcome, so nothing defines success or pass@k.")
@@ -69,6 +76,17 @@ def _tools_named(part: Part, tasks: list[Task]) -> list[str]:
         return [name for grader in graders for name in grader.tools_named()]
     except CannotGrade:
         return []
+
+
+def _punishes_admission(part: Part, tasks: list[Task]) -> bool:
+    if part.role == "metric":
+        return False
+    try:
+        graders = [part.grader.for_task(task) for task in tasks]
+    except CannotGrade:
+        return False
+    weight = part.weight if part.role == "score" else 1
+    return any(isinstance(each, Rubric) and each.punishes_admission(weight) for each in graders)
 
 
 def _cached(version: Version, part: Part) -> list[str]:

@@ -135,9 +135,10 @@ def prepare(
     run = Run(project=environment.project, environment=environment, version=version, author=author)
     run.name, run.policy, run.launch = settings.name.strip(), settings.policy, settings.plain()
     run.graders, run.judge_connection = [version.reward.spec.part_keys], judge_connection
-    run.plan = {"has_own_judge": True} if judge_connection else {}
-    for part in [] if judge_connection else version.reward.spec.judged_parts:
-        judges.connection_for(environment.project, part)
+    if judge_connection:
+        run.plan = {"has_own_judge": True}
+    else:
+        run.plan = {"judges": judges.pin(environment.project, version.reward.spec)}
     if settings.policy == "person":
         run.kind, run.policy = Run.Kind.PLAY, f"person:{author.username if author else 'API'}"
     if settings.policy == "model":

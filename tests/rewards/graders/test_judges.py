@@ -145,7 +145,7 @@ def test_verdicts_are_cached_by_all_that_is_sent(ask, standin, bare_lab):
     [exchange] = exchanges(first[1], bare_lab.store)
     assert exchange["prompt"] == standin.requests[0].prompt
     assert "On please." in exchange["replies"][0]["content"]
-    ask({**RUBRIC, "temperature": 0}, "please")
+    ask({**RUBRIC, "temperature": 0.5}, "please")
     assert len(standin.requests) == 2
 
 
@@ -163,15 +163,79 @@ def test_a_judged_gate_is_asked_first(ask, standin):
     assert (ask(RUBRIC, "please", others=[gate])[0].status, len(standin.requests)) == ("skipped", 1)
 
 
-def test_a_transcript_that_is_too_long_follows_the_stated_policy(ask, standin):
+def test_padding_fails_unless_another_policy_is_chosen(ask, standin):
     long, short = "a" * 3000 + " please", {**RUBRIC, "max_chars": 1000}
-    [cut] = ask(short, long)
+    assert (ask(short, long)[0].status, standin.requests) == ("failed", [])
+    assert ask(short, "please", task=task_with(prompt=long))[0].status == "error"
+    assert ask({**short, "if_longer": "unscored"}, long)[0].status == "error"
+    [cut] = ask({**short, "if_longer": "cut"}, long)
     assert (cut.value, "not shown 2,029 characters" in cut.explanation) == (1, True)
     assert all(text in standin.requests[0].prompt for text in ("are left out]", "Ask for tea."))
-    found = [ask({**short, "if_longer": how}, long)[0].status for how in ("unscored", "failed")]
-    assert found == ["error", "failed"]
-    standin.respond = lambda request: failure(400, "The maximum context length is 8 tokens.")
-    assert "too long for the judge" in ask(RUBRIC, long)[0].explanation
+
+
+def test_a_file_cannot_be_padded_out_of_the_diff(ask, standin, lab):
+    only_diff = {**RUBRIC, "sees_tool_calls": False}
+    task = task_with(files={"a.py": "pass\n"})
+    lines = bash("echo please >>a.py; yes '' | head -n 30000 >>a.py")
+    size = bash("echo please >>a.py; yes '#' | head -c 3000000 >>a.py")
+    found = ask(only_diff, [lines], [size], task=task, lab=lab, tools=TOOLS)
+    assert [(each.status, each.value) for each in found] == [("ok", 1), ("failed", None)]
+
+
+def with_context_of(characters):
+    def respond(request):
+        fits = len(request.prompt) < characters
+        return judge(request) if fits else failure(400, "The maximum context length is 8 tokens.")
+
+    return respond
+
+
+def test_a_full_context_is_the_fault_of_the_attempt_unless_the_task_alone_fills_it(ask, standin):
+    standin.respond = with_context_of(2000)
+    found = ask(RUBRIC, "please", *(f"{'a' * 3000} please {n}" for n in range(30)))
+    assert [each.status for each in found] == ["ok"] + ["failed"] * 30
+    assert len(standin.requests) == 32  # the task is tried alone once
+    [found] = ask(RUBRIC, "please", task=task_with(prompt="a" * 3000))
+    assert (found.status, "task alone" in found.explanation) == ("error", True)
+
+
+@pytest.mark.parametrize("settings", [{"max_chars": 2000}, {}])
+def test_an_attempt_that_is_too_long_ranks_last_and_costs_no_rival(ask, standin, settings):
+    standin.respond = with_context_of(2500)
+    found = ask({**RANKING, **settings}, "b", "c" * 1200, "a" * 3000)
+    assert [(m.status, m.value) for m in found] == [("ok", 1), ("ok", 0.5), ("failed", None)]
+    assert [m.value for m in ask({**RANKING, **settings}, "b", "a" * 3000)] == [1, None]
+
+
+def test_the_temperature_is_0_where_the_model_takes_it(ask, standin):
+    ask(RUBRIC, "please")
+    assert standin.requests[-1].body["temperature"] == 0
+    refusal = failure(400, "Unsupported value: 'temperature' does not support 0 with this model.")
+    standin.respond = lambda r: refusal if "temperature" in r.body else judge(r)
+    assert [each.value for each in ask(RUBRIC, "please do", "no")] == [1, 0]
+    assert ask({**RUBRIC, "temperature": 0.5}, "please")[0].status == "error"
+
+
+@pytest.mark.parametrize(
+    ("entry", "value", "reason"),
+    [
+        (
+            r'"met": true, "reason": "\(\sqrt{2}\) is \frac{a}{b}"',
+            1,
+            r"\(\sqrt{2}\) is \frac{a}{b}",
+        ),
+        (r'"met": true, "reason": "\\pi\nso \underline{\"x\"}"', 1, r'\pi so \underline{"x"}'),
+        ('"met": "false"', 0, ""),
+        ('"met": "True"', 1, ""),
+        ('"met": "no"', 0, ""),
+        ('"met": False, ', 0, ""),
+    ],
+)
+def test_a_verdict_is_read_as_judges_write_it(ask, standin, entry, value, reason):
+    verdict = '{"seal": "SEAL", "criteria": [{"number": "1", ENTRY}]}'.replace("ENTRY", entry)
+    standin.respond = lambda request: reply(verdict.replace("SEAL", judged(request)[0]))
+    [found] = ask(RUBRIC, "tea")
+    assert (found.value, found.details["criteria"][0]["reason"]) == (value, reason)
 
 
 def test_a_judge_that_is_refused_or_never_readable_is_not_asked_on_and_on(ask, standin):
