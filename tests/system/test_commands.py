@@ -85,6 +85,12 @@ def test_run_works_on_a_new_data_folder_and_prints_what_the_api_gives(
     new_installation.serve("web")
     assert new_installation.api(f"runs/{summary['id']}/") == summary
 
+    new_installation.api("environments/1/versions/", {"harness": {"system": "Be brief."}})
+    undoing = new_installation.call("audit", folder)
+    assert (undoing.returncode, "version 2: harness edited" in undoing.stderr) == (2, True)
+    assert new_installation.call("audit", folder, "--overwrite", "--sample", 1).returncode < 2
+    assert new_installation.api("environments/1/")["version"] == 3
+
 
 def test_up_serves_with_a_worker_and_ctrl_c_stops_everything(installation, folder):
     server = installation.serve()

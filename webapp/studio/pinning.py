@@ -79,7 +79,7 @@ def _script(rollout: Rollout) -> Script:
     run = rollout.run
     is_scripted = run.kind in (Run.Kind.AUDIT, Run.Kind.VALIDATION)
     terms = {
-        "seed": run.launch.get("seed", 0),
+        "seed": rollout.seed,
         "as_reference": is_scripted or run.launch.get("policy") == "reference",
     }
     return Script.of(played).model_copy(update=terms if run.harness.has_world else {})

@@ -162,9 +162,8 @@ def _phase(point: Point) -> float:
 
 def _store(run: Run, kept: Sequence[Arrival], everyone: Sequence[Arrival]) -> None:
     before = Rollout.objects.aggregate(last=Max("id", default=0))["last"]
-    insert_rows(
-        Rollout, (*rows.PLACE_COLUMNS, *rows.ROLLOUT_COLUMNS), (_row(run, each) for each in kept)
-    )
+    names = (*rows.PLACE_COLUMNS, "world_seed", *rows.ROLLOUT_COLUMNS)
+    insert_rows(Rollout, names, (_row(run, each) for each in kept))
     # Not through the run's index, which would be walked whole each time.
     added = Rollout.objects.filter(pk__gt=before).order_by("id").values_list("id", "run_id")
     ids = [id_ for id_, owner in added if owner == run.pk]
@@ -201,5 +200,6 @@ def _row(run: Run, arrival: Arrival) -> tuple[Any, ...]:
         group.number,
         arrival.attempt,
         label,
+        arrival.seed,
         *arrival.row.values(),
     )

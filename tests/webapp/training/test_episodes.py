@@ -9,6 +9,7 @@ from tests import standin as models
 from tests.agents import task_with
 from tests.samples import wait_for
 from tests.webapp.training.test_scoring import RANKED, with_held_out
+from webapp.runs.models import Rollout
 from webapp.training import capacity, stepping
 from webapp.training.models import Episode
 from webapp.work import leases, workers
@@ -249,6 +250,9 @@ def test_an_episode_is_played_and_graded_with_its_own_seed(api, train, make_envi
     seen = trainer.step(episode, tool="bash", arguments={"command": "tee a <made"})
     end = trainer.step(episode, say="Done.")
     assert (seen["text"], end["reward"]) == ("77\n", 1)
+    rollout = Rollout.objects.get(pk=end["result"]["rollout"])
+    test = api("post", f"rollouts/{rollout.pk}/reward-test/", {"expects": "at_least"})["test"]
+    assert rollout.seed == test["seed"] == 77
 
 
 def test_an_episode_that_the_workers_have_no_room_for_is_refused_at_its_start(
