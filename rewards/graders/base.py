@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from enum import StrEnum
 from typing import Annotated, Any, ClassVar
@@ -10,6 +11,7 @@ from pydantic import AfterValidator, Field, field_validator
 
 from environments import jsondata
 from environments.config import LAST, Config
+from environments.pool import off_the_clock
 from environments.tasks import Task
 from environments.text import counted
 from environments.trajectory import Stop, Trajectory
@@ -123,6 +125,11 @@ def final_reply(trajectory: Trajectory) -> str:
     if not trajectory.reply.strip():
         raise NoAnswer("The reply is empty.")
     return trajectory.reply
+
+
+def untimed_if_like_target(answer: str, target: str) -> AbstractContextManager[None]:
+    """The time that an answer of about the target's length takes is not the policy's fault."""
+    return off_the_clock() if len(answer) <= 3 * len(target) else nullcontext()
 
 
 class TextGrader(Grader):

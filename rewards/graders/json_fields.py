@@ -1,10 +1,15 @@
-from collections.abc import Sequence
+import math
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from fractions import Fraction
+from functools import cache, lru_cache
 from typing import Any, Literal
 
+import numpy
+from numpy.typing import NDArray
 from pydantic import Field, field_validator
 from rapidfuzz.distance import Levenshtein
+from rapidfuzz.process import cdist
 
 from environments import jsondata
 from environments.config import Config
@@ -12,7 +17,7 @@ from environments.tasks import Task
 from environments.text import excerpt, quoted
 from environments.trajectory import Trajectory
 from rewards.alignment import Aligner, Slot
-from rewards.graders.base import TargetGrader
+from rewards.graders.base import TargetGrader, untimed_if_like_target
 from rewards.measurement import (
     EPSILON,
     CannotGrade,
@@ -22,7 +27,7 @@ from rewards.measurement import (
     Unclear,
     measured,
 )
-from rewards.reading.numbers import read_number
+from rewards.reading.numbers import Number, distance, read_number
 from rewards.reading.phrases import normal_text
 from rewards.reading.structured import find_json
 from rewards.reading.units import units_clash
@@ -43,15 +48,42 @@ class FieldRule(Config):
         return f"{field.lower()}.".startswith(f"{self.path.lower()}.")
 
     def same(self, expected: Any, given: Any) -> bool:
+        if type(expected) is type(given) and expected == given and not isinstance(given, bool):
+            return True
         if self.compare == "number":
             return _near(expected, given, self.tolerance or 0)
         if not (isinstance(expected, str) and isinstance(given, str)):
             return bool(expected == given) and isinstance(expected, bool) == isinstance(given, bool)
         if self.compare == "exact":
             return expected == given
-        allowed = 0.2 if self.tolerance is None else self.tolerance
-        distance = Levenshtein.normalized_distance(normal_text(expected), normal_text(given))
-        return distance <= (allowed + EPSILON if self.compare == "similar" else 0)
+        expected, given = normal_text(expected), normal_text(given)
+        if self.compare == "text":
+            return bool(expected == given)
+        return Levenshtein.normalized_distance(expected, given) <= self._share_of_edits
+
+    def key(self, value: Any) -> Hashable:
+        if self.compare == "number" and (number := _number_in(value)):
+            return number.value, number.unit
+        if isinstance(value, str) and self.compare in ("text", "similar"):
+            return normal_text(value)
+        return isinstance(value, bool), value
+
+    def near(self, expected: Sequence[Any], given: Sequence[Any]) -> NDArray[numpy.bool_] | None:
+        """For every pair of values at once."""
+        if self.compare == "number":
+            left, right = (numpy.array([_roughly(v) for v in side]) for side in (expected, given))
+            allowed = (self.tolerance or 0) + 1e-12 * numpy.abs(left)[:, None]
+            return numpy.asarray(numpy.abs(left[:, None] - right) <= allowed)
+        if self.compare == "similar":
+            texts = ([normal_text(jsondata.as_text(v)) for v in side] for side in (expected, given))
+            most = min(1.0, self._share_of_edits)
+            shares = cdist(*texts, scorer=Levenshtein.normalized_distance, score_cutoff=most)
+            return numpy.asarray(shares <= most + 1e-6)
+        return None
+
+    @property
+    def _share_of_edits(self) -> float:
+        return (0.2 if self.tolerance is None else self.tolerance) + EPSILON
 
 
 _DEFAULT_RULE = FieldRule(path="*")
@@ -105,12 +137,13 @@ class JsonFields(TargetGrader):
         value, expected = find_json(answer), find_json(target)
         if not isinstance(value, dict | list) and isinstance(expected, dict | list):
             raise NoAnswer("The answer is not a JSON object or list.")
-        slots = self._slots(expected, value)
-        result = measured(self._value(slots), self._explain(slots), jsondata.as_text(value))
-        return replace(result, details=_tally(slots))
+        with untimed_if_like_target(shown := jsondata.as_text(value), target):
+            slots = self._slots(expected, value)
+            result = measured(self._value(slots), self._explain(slots), shown)
+            return replace(result, details=_tally(slots))
 
     def doubts(self, tasks: Sequence[Task]) -> list[str]:
-        plain = Aligner(same=lambda *_: False, weight=lambda _: 1)
+        plain = Aligner(lambda _: _DEFAULT_RULE)
         targets = (find_json(self.target(task)) for task in tasks)
         filled = {slot.field for target in targets for slot in plain.slots(target, None)}
         unused = (rule for rule in self.fields if not any(map(rule.covers, filled)))
@@ -121,15 +154,14 @@ class JsonFields(TargetGrader):
         return max(covering, key=lambda rule: len(rule.path), default=_DEFAULT_RULE)
 
     def _slots(self, expected: Any, given: Any) -> list[Slot]:
-        aligner = Aligner(
-            same=lambda field, left, right: self.rule_for(field).same(left, right),
-            weight=lambda field: self.rule_for(field).weight,
-        )
-        return [slot for slot in aligner.slots(expected, given) if aligner.weight(slot.field)]
+        rule_for = cache(self.rule_for)
+        slots = Aligner(rule_for).slots(expected, given)
+        return [slot for slot in slots if rule_for(slot.field).weight]
 
     def _weights(self, slots: list[Slot]) -> tuple[float, float, float, float]:
         """Of the fields that are right, given, expected, and either given or expected."""
-        weighed = [(slot, self.rule_for(slot.field).weight) for slot in slots]
+        rule_for = cache(self.rule_for)
+        weighed = [(slot, rule_for(slot.field).weight) for slot in slots]
         return (
             sum(weight for slot, weight in weighed if slot.right),
             sum(weight for slot, weight in weighed if slot.given is not None),
@@ -152,25 +184,40 @@ class JsonFields(TargetGrader):
         sums = f"{right:g} of {either:g} fields right{by}."
         if self.score == "f1":
             sums = f"F1 = 2 × {right:g} right / ({given:g} given + {expected:g} expected){by}."
-        faults = [_fault(slot) for slot in slots if not slot.right]
+        faults = [slot for slot in slots if not slot.right]
         more = [f"And {len(faults) - MOST_FAULTS} more."] if faults[MOST_FAULTS:] else []
-        return "\n".join([sums, *faults[:MOST_FAULTS], *more])
+        return "\n".join([sums, *map(_fault, faults[:MOST_FAULTS]), *more])
 
 
 def _near(expected: Any, given: Any, tolerance: float) -> bool:
+    left, right = _number_in(expected), _number_in(given)
+    if left is None or right is None or units_clash(left.unit, right.unit):
+        return False
+    return distance(left, right) <= Fraction(str(tolerance))
+
+
+@lru_cache(maxsize=2**15, typed=True)
+def _number_in(value: Any) -> Number | None:
+    if type(value) in (int, float):
+        return Number(Fraction(str(value)), str(value))
     try:
-        left, right = (read_number(jsondata.as_text(side)) for side in (expected, given))
+        return read_number(jsondata.as_text(value))
     except (NoAnswer, Unclear):
-        return isinstance(expected, str) and expected == given
-    close = abs(left.value - right.value) <= Fraction(str(tolerance))
-    return close and not units_clash(left.unit, right.unit)
+        return None
+
+
+def _roughly(value: Any) -> float:
+    """NaN, which is near nothing, for what is not a number of ordinary size."""
+    number = _number_in(value)
+    return float(number.value) if number and abs(number.value) < 1e300 else math.nan
 
 
 def _tally(slots: list[Slot]) -> dict[str, Any]:
     """For each field: how many values were right, given and expected."""
     fields: dict[str, list[int]] = {}
+    name_of = cache(excerpt)
     for slot in slots:
-        counts = fields.setdefault(excerpt(slot.field) or "(value)", [0, 0, 0])
+        counts = fields.setdefault(name_of(slot.field) or "(value)", [0, 0, 0])
         counts[0] += slot.right
         counts[1] += slot.given is not None
         counts[2] += slot.expected is not None

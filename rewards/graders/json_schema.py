@@ -1,5 +1,6 @@
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from fractions import Fraction
+from itertools import islice
 from typing import Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
@@ -14,6 +15,8 @@ from environments.trajectory import Trajectory
 from rewards.graders.base import TextGrader
 from rewards.measurement import Measurement, measured
 from rewards.reading.structured import find_json
+
+MOST_FAULTS = 100  # among which the most telling one is chosen
 
 
 class Key(Config):
@@ -59,7 +62,8 @@ class JsonSchema(TextGrader):
         value = find_json(answer := self.answer(trajectory))
         if self.json_only and not jsondata.is_valid(answer):
             return measured(0, "There is text or a code fence around the JSON.")
-        fault = _library().exceptions.best_match(_checker(self._schema()).iter_errors(value))
+        faults = _checker(self._schema()).iter_errors(value)
+        fault = _library().exceptions.best_match(islice(faults, MOST_FAULTS))
         shown = jsondata.as_text(value)
         if fault:
             return measured(0, f"At {fault.json_path}: {excerpt(fault.message, 200)}.", shown)
@@ -88,11 +92,25 @@ def _checker(schema: dict[str, Any]) -> Any:
         if checker.is_type(value, "number") and Fraction(str(value)) % Fraction(str(step)):
             yield library.ValidationError(f"{value} is not a multiple of {step}")
 
+    def unique_items(checker: Any, is_wanted: bool, value: Any, _schema: Any) -> Iterator[Any]:
+        """The library compares every pair of objects."""
+        is_list = checker.is_type(value, "array")
+        if is_wanted and is_list and len(set(map(_hashable, value))) < len(value):
+            yield library.ValidationError("the list has an item twice")
+
+    own = {"multipleOf": multiple_of, "uniqueItems": unique_items}
     kind = library.validators.validator_for(schema)
     # An empty registry: the default one would fetch any address that a $ref names.
-    return library.validators.extend(kind, {"multipleOf": multiple_of})(
-        schema, registry=referencing.Registry()
-    )
+    return library.validators.extend(kind, own)(schema, registry=referencing.Registry())
+
+
+def _hashable(value: Any) -> Hashable:
+    """Equal where JSON Schema finds values equal: 1 is 1.0, but not true."""
+    if isinstance(value, dict):
+        return frozenset((key, _hashable(item)) for key, item in value.items())
+    if isinstance(value, list):
+        return "list", *map(_hashable, value)
+    return isinstance(value, bool), value
 
 
 def _check_references(schema: dict[str, Any]) -> None:

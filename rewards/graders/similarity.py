@@ -6,7 +6,7 @@ from pydantic import Field
 from rapidfuzz.distance import Indel, Levenshtein
 
 from environments.text import quoted
-from rewards.graders.base import TargetGrader
+from rewards.graders.base import TargetGrader, untimed_if_like_target
 from rewards.measurement import EPSILON, Measurement, measured
 from rewards.reading.phrases import normal_text
 
@@ -25,7 +25,8 @@ class Similarity(TargetGrader):
     zero_below: float = Field(0, ge=0, le=1, description="A lower similarity counts as 0.")
 
     def compare(self, answer: str, target: str) -> Measurement:
-        value = self._similarity(*(normal_text(t, self.ignore_case) for t in (answer, target)))
+        with untimed_if_like_target(answer, target):
+            value = self._similarity(*(normal_text(t, self.ignore_case) for t in (answer, target)))
         found = f"Similarity to {quoted(target)} by {self.method} is {value:.2f}"
         if value < self.zero_below - EPSILON:
             return measured(0, f"{found}, which is below {self.zero_below:g}.")
@@ -33,7 +34,8 @@ class Similarity(TargetGrader):
 
     def _similarity(self, answer: str, target: str) -> float:
         if self.method == "characters":
-            return Levenshtein.normalized_similarity(answer, target)
+            edits = Levenshtein.distance(answer, target, score_hint=64)  # quick if they are alike
+            return 1 - edits / max(len(answer), len(target), 1)
         given, expected = re.findall(r"\w+", answer), re.findall(r"\w+", target)
         if not given or not expected:
             return float(answer == target)

@@ -68,7 +68,8 @@ class Comparison:
             return any(all(map(self._same_statement, wanted, order)) for order in orders)
         left = list(said)
         for statement in sorted(wanted, key=lambda each: not each.name):
-            partner = next((each for each in left if self._same_statement(statement, each)), None)
+            candidates = [statement] if statement in left else left
+            partner = next((c for c in candidates if self._same_statement(statement, c)), None)
             if partner is None:
                 return False
             left.remove(partner)

@@ -1,6 +1,7 @@
 """Comparing wording, whatever the spacing, the kind of apostrophe or the Unicode form."""
 
 import unicodedata
+from functools import lru_cache
 
 from environments.text import holds_phrase
 
@@ -10,6 +11,9 @@ def normal_text(text: str, ignore_case: bool = True) -> str:
     return text.casefold() if ignore_case else text
 
 
+_last_text = lru_cache(maxsize=2)(normal_text)  # a checklist seeks many phrases in one text
+
+
 def has_phrase(text: str, phrase: str, ignore_case: bool = True, whole_words: bool = True) -> bool:
-    text, phrase = normal_text(text, ignore_case), normal_text(phrase, ignore_case)
+    text, phrase = _last_text(text, ignore_case), normal_text(phrase, ignore_case)
     return holds_phrase(text, phrase) if whole_words else phrase in text

@@ -14,6 +14,7 @@ from typing import Any
 from environments.pool import off_the_clock
 from rewards.reading.sizes import is_too_large, is_too_large_to_parse
 
+MOST_CHARS = 5000  # of one value. What is longer is an essay, which takes seconds to parse.
 _NO_VALUE = (ArithmeticError, TypeError, ValueError, NotImplementedError, AttributeError)
 
 
@@ -139,6 +140,8 @@ def _same_number(expected: Any, given: Any, tolerance: float) -> bool:
 def _parse(latex: str) -> Any:
     if re.fullmatch(r"-?(\d{1,3}(,\d{3}){1,1300}|\d{1,4000})(\.\d{1,300})?", latex, re.ASCII):
         return loaded_sympy().Rational(latex.replace(",", ""))
+    if len(latex) > MOST_CHARS:
+        return None
     if re.search(r"(?<![\\A-Za-z])(?:not|or|either|maybe|than)\b", latex) and not re.search(
         r"[=<>]|\\[lg]e", latex
     ):

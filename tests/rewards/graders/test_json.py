@@ -1,4 +1,6 @@
 import json
+from random import Random
+from unittest import mock
 
 import pytest
 from hypothesis import given
@@ -18,6 +20,8 @@ KEYS = [{"name": "a", "type": "integer"}, {"name": "b", "presence": "optional"}]
         ('{"a": 1, "c": 2}', {"keys": KEYS}, 0),
         ('[{"a": 1}, {}]', {"keys": KEYS, "list_of_objects": True}, 0),
         ("[1, 2]", {"schema": {"type": "array", "maxItems": 2}}, 1),
+        ('[{"a": 1}, {"a": true}, [1]]', {"schema": {"uniqueItems": True}}, 1),
+        ('[{"a": 1, "b": 2}, {"b": 2.0, "a": 1}]', {"schema": {"uniqueItems": True}}, 0),
         ('{"a": 1, "a": 2}', {}, None),
         ('{"a": NaN}', {}, None),
         ("19.99", {"schema": {"multipleOf": 0.01}}, 1),
@@ -105,6 +109,40 @@ def test_the_order_of_records_never_matters(target, answer, random, score):
     random.shuffle(answer)
     assert fields(target, answer, score=score).value == pytest.approx(value)
     assert fields(target, target[::-1], score=score).value == 1
+
+
+def orders(count):
+    return [
+        {"id": n, "name": f"Customer {n * 7919}", "price": n / 4, "tags": [f"t{n % 7}", "new"]}
+        for n in range(1, count + 1)
+    ]
+
+
+@pytest.mark.parametrize("count", [60, 1600])  # the second is more than one table of gains holds
+def test_long_lists_are_paired_as_well_as_short_ones(count):
+    target = orders(count)
+    answer = [{**record, "name": "?", "tags": record["tags"][::-1]} for record in target]
+    Random(0).shuffle(answer)
+    assert fields(target, target[::-1]).value == 1
+    assert fields(target, answer).value == pytest.approx(4 / 5)
+
+
+def test_long_lists_are_paired_by_values_that_are_only_near():
+    target = [{"name": r["name"], "price": r["id"]} for r in orders(100)]
+    answer = [{"name": f"{r['name']}.", "price": f"${r['price']}.01"} for r in target[::-1]]
+    rules = [
+        {"path": "name", "compare": "similar", "tolerance": 0.1},
+        {"path": "price", "compare": "number", "tolerance": 0.01},
+    ]
+    assert fields(target, answer, fields=rules).value == 1
+
+
+@given(RECORDS, RECORDS, st.sampled_from(["text", "number"]))
+def test_both_ways_of_pairing_give_the_same_value(target, answer, compare):
+    rules = [{"path": "a", "compare": compare, "weight": 2}]
+    value = fields(target, answer, fields=rules).value
+    with mock.patch("rewards.alignment.FEW", 0):
+        assert fields(target, answer, fields=rules).value == pytest.approx(value)
 
 
 def test_published_extractions(public_data):
