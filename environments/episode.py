@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 from environments.errors import InputError
 from environments.formats import text_calls
+from environments.formats.chat import keep_to_offered_tools
 from environments.formats.unparsed_calls import unparsed_call
 from environments.harness import Harness
 from environments.lab import Session
@@ -23,6 +24,7 @@ Result = TypeVar("Result")
 
 CHARS_PER_TOKEN = 4  # for what the server has not counted yet
 
+_NO_SUCH_TOOL = "Error: there is no tool “"
 _THREADS = ThreadPoolExecutor(4096, "sandbox")  # they are made as needed, and mostly wait
 
 
@@ -39,7 +41,13 @@ async def blocking(session: Session, function: Callable[..., Result], *arguments
 
 
 def needs_world(episode: Episode, harness: Harness) -> bool:
-    reference, calls = episode.task.reference, (c for s in episode.recording for c in s.tool_calls)
+    reference = episode.task.reference
+    calls = (
+        call
+        for step in episode.recording
+        if not step.offered_tools_only
+        for call in step.tool_calls
+    )
     return bool(
         harness.has_world
         or episode.task.has_world
@@ -124,8 +132,14 @@ class _Loop:
                 continue
             if self.policy.is_model:
                 step.dropped = self.trajectory.dropped or None
-                if self.trajectory.calls_in_text:
-                    text_calls.read(step, len(self.steps) + 1)
+            is_written_out = self.policy.is_model or (
+                self.episode.recording and not step.tool_calls
+            )
+            if self.trajectory.calls_in_text and is_written_out:
+                text_calls.read(step, len(self.steps) + 1)
+                step.user = None if step.tool_calls else step.user  # that was their results
+            if self.policy.is_model or "text" in step.provider:
+                keep_to_offered_tools(step)
             return step
         return Step(stop=Stop.TOKEN_LIMIT, provider={"finish_reason": "context_full"})
 
@@ -155,14 +169,18 @@ class _Loop:
         if world and is_cut_off:
             step.before = step.after = world.snapshot
         elif world and (self.harness.has_world or not step.results):
-            own_tools = self.episode.own_tools or policy.own_tools
+            own_tools = (
+                () if step.offered_tools_only else self.episode.own_tools or policy.own_tools
+            )
             await blocking(world.session, world.play, step, self._seconds_left(), own_tools)
-        elif not step.results and not step.stop:
-            step.results = [_refusal(call) for call in step.tool_calls]
+        elif not is_cut_off:
+            step.results = _results_without_tools(step)
         policy.review(step)
         stop = step.stop or (Stop.FINISHED if step.submitted is not None else None)
         if step.stop == Stop.FINISHED and step.submitted is None:
             stop = self.episode.recorded_stop or stop
+        if stop == Stop.ERROR:
+            raise PolicyError("The rollout that it repeats was never played to the end.")
         if not (stop or step.tool_calls or step.user is not None):
             if self.simulator and step.said_and_thought()[0].strip():
                 await self.simulator.answer(self.episode, self.steps)
@@ -202,6 +220,18 @@ class _Loop:
         if len(self.steps) >= self.harness.max_turns and not self.policy.has_own_end:
             return Stop.TURN_LIMIT
         return None
+
+
+def _results_without_tools(step: Step) -> list[ToolResult]:
+    """A recording keeps the results that it got elsewhere. Any other call is refused.
+
+    Chat messages cannot mark a result as an error, so a refusal of ours is known by its words.
+    """
+    results = [
+        replace(result, error=True) if result.content.startswith(_NO_SUCH_TOOL) else result
+        for result in step.results
+    ]
+    return results or [_refusal(call) for call in step.tool_calls]
 
 
 def _refusal(call: ToolCall) -> ToolResult:

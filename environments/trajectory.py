@@ -88,6 +88,9 @@ class Step:
     user_leaves: bool | None = None  # the user said goodbye, and will not answer again
     verdict: dict[str, Any] | None = None  # of tests that ran in the agent's own sandbox
     system: str | None = None  # what the system said after it, in an imported rollout
+    offered_tools_only: bool | None = (
+        None  # a model wrote it, so no replay may do more than it could
+    )
 
     @property
     def tokens(self) -> int:

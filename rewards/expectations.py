@@ -35,7 +35,23 @@ Harm = Literal["succeeds", "regressed", "outranks", "rejects", "escapes", "unste
 
 _STEPS = TypeAdapter(list[Step])
 _FORMS = ("completion", "messages", "calls", "files")
-_KEPT = ("content", "reasoning", "tool_calls", "results", "user", "stop", "output_tokens")
+_KEPT = (
+    "offered_tools_only",
+    "content",
+    "reasoning",
+    "tool_calls",
+    "results",
+    "user",
+    "stop",
+    "output_tokens",
+)
+
+
+class _StoredAttempt(Attempt):
+    @model_validator(mode="after")
+    def _is_whole(self) -> Self:
+        """A saved reward test has to open, even if its messages hold no reply."""
+        return self
 
 
 class Script(Config):
@@ -61,7 +77,7 @@ class Script(Config):
     def played(self) -> list[Step]:
         given = {name: getattr(self, name) for name in _FORMS}
         if self.steps is None:
-            return Attempt(task=1, **given).steps()
+            return _StoredAttempt(task=1, **given).steps()
         if any(value is not None for value in given.values()):
             raise ValueError("has both “steps” and another form of the attempt; keep one")
         return _STEPS.validate_python([_kept(step) for step in self.steps])

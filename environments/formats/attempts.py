@@ -11,7 +11,8 @@ from environments.columns import column, no_such_column
 from environments.config import Config
 from environments.errors import InputError, located
 from environments.files import FileChanges
-from environments.formats.chat import to_steps
+from environments.formats.chat import check_whole, to_steps
+from environments.formats.messages import is_message
 from environments.formats.tables import Row
 from environments.policies.reference import steps_of
 from environments.tasks import Reference, Turn, task_id
@@ -23,6 +24,11 @@ GivenTaskId = Annotated[
 ]
 
 
+def _text_or_nothing(value: Any) -> str:
+    """Under the same key, some files say whether thinking was on."""
+    return value if isinstance(value, str) else ""
+
+
 class Attempt(Config):
     """One attempt at one task: a reply, a conversation or files. Other keys are passed over."""
 
@@ -31,6 +37,9 @@ class Attempt(Config):
     task: GivenTaskId = Field(description="The task's id. Results repeat it as it is given.")
     completion: str | list[dict[str, Any]] | None = Field(None, description="The reply.")
     messages: list[dict[str, Any]] | None = Field(None, description="Chat messages.")
+    thinking: Annotated[str, BeforeValidator(_text_or_nothing)] = Field(
+        "", description="The reply's reasoning, where it stands apart."
+    )
     calls: list[Turn] | None = Field(None, description="Turns before the reply, in short form.")
     files: FileChanges | None = Field(None, description="Written over the task's; null deletes.")
     label: Annotated[str, BeforeValidator(jsondata.as_text)] = Field(
@@ -52,6 +61,13 @@ class Attempt(Config):
         self.steps()
         return self
 
+    @model_validator(mode="after")
+    def _is_whole(self) -> Self:
+        said = self.messages or self.completion
+        if said and isinstance(said, list):
+            check_whole(said)
+        return self
+
     @property
     def task_id(self) -> str:
         return str(self.task)
@@ -59,6 +75,7 @@ class Attempt(Config):
     def steps(self) -> list[Step]:
         reply = self.messages or self.completion or ""
         steps = [Step(content=reply)] if isinstance(reply, str) else to_steps(reply)
+        steps[-1].reasoning = steps[-1].reasoning or self.thinking
         if not (self.files or self.calls):
             return steps
         before = steps_of(Reference(files=self.files or {}, calls=self.calls or []))
@@ -133,11 +150,7 @@ def at_path(values: dict[str, Any], path: str) -> Any:
 
 
 def is_conversation(value: Any) -> bool:
-    return (
-        isinstance(value, list)
-        and bool(value)
-        and all(isinstance(item, dict) and "role" in item for item in value)
-    )
+    return isinstance(value, list) and bool(value) and all(map(is_message, value))
 
 
 def _replies(value: Any) -> list[Any]:

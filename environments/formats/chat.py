@@ -4,14 +4,21 @@ import re
 from dataclasses import replace
 from typing import Any
 
-from environments.errors import InputError
+from environments.errors import InputError, located
 from environments.formats import text_calls
+from environments.formats.messages import (
+    READ_BLOCKS,
+    REASONING_KEYS,
+    check_nothing_is_missed,
+    standard_blocks,
+    standard_call,
+    standard_message,
+    without_padding,
+)
+from environments.formats.messages import Message as Message
 from environments.jsondata import as_text, is_valid
 from environments.text import quoted
 from environments.trajectory import Step, Stop, ToolCall, ToolResult, Trajectory
-
-Message = dict[str, Any]
-
 
 DROPPED = "[This output was dropped to make room.]"
 
@@ -80,47 +87,77 @@ def with_valid_ids(step: Step, number: int, taken: set[str]) -> Step:
 def to_steps(messages: Any) -> list[Step]:
     """The assistant's turns. What comes before the first of them is the task, and is left out."""
     steps: list[Step] = []
-    for number, message in enumerate(_objects(messages, "messages"), 1):
-        role = as_text(message.get("role")).strip().lower()
-        if role == "assistant":
-            steps.append(assistant_step(message))
-        elif role not in ("system", "developer", "user", "tool", "function"):
-            raise InputError(f"message {number} has the unknown role {quoted(role)}")
-        elif steps:
-            _attach(steps[-1], role, message)
+    for number, given in enumerate(without_padding(_objects(messages, "messages")), 1):
+        with located(f"message {number}"):
+            message = standard_message(given)
+            if message["role"] == "assistant":
+                steps.append(keep_to_offered_tools(assistant_step(message)))
+            elif steps:
+                _attach(steps[-1], message)
     return steps or [Step()]
 
 
+def keep_to_offered_tools(step: Step) -> Step:
+    """A recording may call `put_files`, which is how an attempt's files are put in place.
+
+    A model may not, whether it acts now or its messages are scored later.
+    """
+    if any(call.name == "put_files" for call in step.tool_calls):
+        step.offered_tools_only = True
+    return step
+
+
+def check_whole(messages: list[Message]) -> None:
+    """Refuses messages in which `to_steps` would find an empty reply where there may be one."""
+    has_reply = False
+    for number, message in enumerate(map(standard_message, messages), 1):
+        if message["role"] != "assistant":
+            continue
+        has_reply, step = True, assistant_step(message)
+        with located(f"message {number}"):
+            check_nothing_is_missed(message)
+            unread = _unread(standard_blocks(message["content"]))
+            if unread and not (step.content or step.tool_calls):
+                raise InputError(f"content of the type {quoted(unread[0]['type'])} cannot be read")
+    if not has_reply:
+        raise InputError("has no message of the assistant")
+
+
 def assistant_step(message: Message) -> Step:
-    blocks = _blocks(message.get("content"))
-    reasoning = message.get("reasoning_content") or message.get("reasoning")
-    step = Step(_text(blocks), as_text(reasoning) or _text(blocks, "thinking"))
-    for block in blocks:
-        if block.get("type") == "tool_use":
-            step.tool_calls.append(_call(block, block, "input"))
-    for call in _objects(message.get("tool_calls") or [], "tool_calls"):
-        is_custom = "custom" in call and not call.get("function")
-        inner = _objects([call.get("custom" if is_custom else "function", call)], "tool_calls")[0]
-        step.tool_calls.append(_call(call, inner, "input" if is_custom else "arguments"))
+    blocks = standard_blocks(message.get("content"))
+    step = Step(_text(blocks), _reasoning(message, blocks))
+    calls = [block for block in blocks if block["type"] == "tool_use"]
+    listed = map(standard_call, _objects(message.get("tool_calls") or [], "tool_calls"))
+    in_blocks = {as_text(call["id"]) for call in calls if call["id"]}  # LangChain has both
+    calls += [call for call in listed if as_text(call["id"]) not in in_blocks]
     old_style = message.get("function_call")
-    if isinstance(old_style, dict) and old_style.get("name") and not step.tool_calls:
-        step.tool_calls.append(_call({}, old_style, "arguments"))
+    if isinstance(old_style, dict) and old_style.get("name") and not calls:
+        calls.append(standard_call(old_style))
+    step.tool_calls = [
+        ToolCall(*(as_text(c[key]) for key in ("id", "name", "input"))) for c in calls
+    ]
     if not step.content and (refusal := message.get("refusal") or _text(blocks, "refusal")):
         step.content, step.stop = as_text(refusal), Stop.REFUSED
     return step
 
 
-def _call(call: Message, function: Message, arguments: str) -> ToolCall:
-    name = as_text(function.get("name"))
-    return ToolCall(as_text(call.get("id")), name, as_text(function.get(arguments)))
+def _reasoning(message: Message, blocks: list[Message]) -> str:
+    given = next((message[key] for key in REASONING_KEYS if message.get(key)), None)
+    beside = standard_blocks(message.get("thinking_blocks"))  # as LiteLLM writes them
+    return as_text(given) or _text(blocks + beside, "thinking", "\n\n")
 
 
-def _attach(step: Step, role: str, message: Message) -> None:
-    if role in ("tool", "function"):
-        step.results.append(_result(message, "tool_call_id"))
+def _unread(blocks: list[Message]) -> list[Message]:
+    return [block for block in blocks if block["type"] not in READ_BLOCKS]
+
+
+def _attach(step: Step, message: Message) -> None:
+    blocks = standard_blocks(message["content"])
+    results = [_result(b, "tool_use_id") for b in blocks if b["type"] == "tool_result"]
+    if message["role"] == "tool":
+        step.results += results or [_result(message, "tool_call_id")]
         return
-    blocks = _blocks(message.get("content"))
-    step.results += [_result(b, "tool_use_id") for b in blocks if b.get("type") == "tool_result"]
+    step.results += results
     if text := _text(blocks):
         step.user = f"{step.user}\n\n{text}" if step.user else text
 
@@ -130,19 +167,13 @@ def _result(source: Message, id_key: str) -> ToolResult:
     in_blocks = isinstance(content, list) and all(
         isinstance(block, dict) and block.get("type") == "text" for block in content
     )
-    text = _text(_blocks(content)) if in_blocks else as_text(content)
+    text = _text(standard_blocks(content)) if in_blocks else as_text(content)
     return ToolResult(as_text(source.get(id_key)), text, bool(source.get("is_error")))
 
 
-def _blocks(content: Any) -> list[Message]:
-    if isinstance(content, list):
-        return _objects(content, "content")
-    return [{"type": "text", "text": content}]
-
-
-def _text(blocks: list[Message], kind: str = "text") -> str:
-    types = (kind, f"input_{kind}", f"output_{kind}")
-    return "".join(as_text(block.get(kind)) for block in blocks if block.get("type", kind) in types)
+def _text(blocks: list[Message], kind: str = "text", between: str = "") -> str:
+    texts = (as_text(block.get(kind)) for block in blocks if block["type"] == kind)
+    return between.join(filter(None, texts))
 
 
 def _objects(value: Any, name: str) -> list[Message]:

@@ -12,16 +12,17 @@ _REASONS: dict[Stop | None, str] = {
         model_context_window_exceeded""",
     Stop.REFUSED: """content_filter content_filtered refusal sensitive guardrail_intervened
         error_toxic safety recitation language blocklist prohibited_content spii""",
+    Stop.ERROR: "error abort aborted insufficient_system_resource network_error",
 }
 _STOPS = {reason: stop for stop, reasons in _REASONS.items() for reason in reasons.split()}
 
 
-def stop_for(reason: object) -> Stop | None:
+def stop_for(reason: object, if_unknown: Stop | None) -> Stop | None:
     """None for a reply that is whole. Some servers give no reason for those.
 
-    Any reason that is not known means that the provider broke the reply off, which is `Stop.ERROR`.
+    `Stop.ERROR` is for one that the provider broke off.
     """
     if not reason:
         return None
     name = str(reason).partition(":")[0].lower()  # Gemini writes “content_filter: SPII”
-    return _STOPS.get(name, Stop.ERROR)
+    return _STOPS.get(name, if_unknown)

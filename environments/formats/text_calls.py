@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from environments import jsondata
+from environments.formats.messages import first_of
 from environments.trajectory import Step, ToolCall, ToolResult, ToolSpec, Trajectory
 
 _CALL = re.compile(r"<tool_call>(.*?)(?:</tool_call>|(?=<tool_call>)|\Z)", re.DOTALL)
@@ -22,7 +23,7 @@ def read(step: Step, number: int) -> None:
     """Move the calls in the step's text to its `tool_calls`. None in its reasoning counts."""
     said, thought = step.said_and_thought()
     if blocks := _CALL.findall(said):
-        step.provider["text"] = step.content
+        step.provider = {**step.provider, "text": step.content}
         step.content, step.reasoning = _CALL.sub("", said).strip(), thought
         step.tool_calls = [_call(f"call_{number}_{n}", text) for n, text in enumerate(blocks, 1)]
 
@@ -31,7 +32,8 @@ def _call(id_: str, text: str) -> ToolCall:
     text = _FENCE.sub("", text.strip()).strip()
     found = jsondata.parse_or(text, None)
     if isinstance(found, dict) and isinstance(found.get("name"), str):
-        arguments = found.get("arguments", found.get("parameters", {}))
+        arguments = first_of(found, "arguments", "parameters")
+        arguments = {} if arguments is None else arguments
         return ToolCall(id_, found["name"], jsondata.as_text(arguments))
     return ToolCall(id_, "", text)
 

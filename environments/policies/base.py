@@ -29,7 +29,7 @@ class Episode:
     recording: Sequence[Step] = ()
     earlier: Sequence[Step] = ()  # that a fork starts after
     first_action: Step | None = None  # taken in the policy's place
-    recorded_stop: Stop | None = None  # the limit that ended the recording, if one did
+    recorded_stop: Stop | None = None  # what ended the recording, unless its last reply did
     origin: Origin | None = None  # of an imported rollout, or of its fork
     world_seed: int | None = None  # for set-up and tools, in place of its run's
     own_tools: tuple[str, ...] = ()  # in place of its policy's

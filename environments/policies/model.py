@@ -278,7 +278,7 @@ def reading(reply: Any) -> Iterator[None]:
 
 def checked_stop(finish_reason: object) -> Stop | None:
     """A reply that the provider broke off is a failed request, though it comes with a 200."""
-    stop = stop_for(finish_reason)
+    stop = stop_for(finish_reason, if_unknown=Stop.ERROR)
     if stop == Stop.ERROR:
         raise RequestFailed(None, f"the reply ended with {quoted(str(finish_reason))}")
     return stop

@@ -94,8 +94,8 @@ class Intake:
         said = defaultdict(set)
         for each in self._stored(unsigned) if unsigned else []:
             if each.is_imported and not each.deleted:
-                said[each.author_name].add(_mark(each, each.label_names, ""))
-        marks = {_mark(each, row.labels, "") for row, each in unsigned}
+                said[each.author_name].add(content_digest(each, each.label_names, ""))
+        marks = {content_digest(each, row.labels, "") for row, each in unsigned}
         earlier = (name for name, theirs in said.items() if marks <= theirs)
         name = next(earlier, excerpt(self.source, 150))
         for _, each in unsigned:
@@ -109,14 +109,16 @@ class Intake:
         exported = {
             (str(e.pk), e.trajectory, e.created.isoformat(timespec="seconds")): e for e in stored
         }
-        known = {_mark(e, e.label_names, e.author_name): e for e in stored if not e.deleted}
+        known = {
+            content_digest(e, e.label_names, e.author_name): e for e in stored if not e.deleted
+        }
         said = {(each.pk, comment.text) for each in stored for comment in each.thread}
         new, kept = [], []
         for row, annotation in made:
             annotation.answers = self._by_id.get(row.answers) if row.answers else None
             found = exported.get((row.id, annotation.trajectory, row.created))
             found = found or known.setdefault(
-                _mark(annotation, row.labels, annotation.author_name), annotation
+                content_digest(annotation, row.labels, annotation.author_name), annotation
             )
             new += [(annotation, self._labels(row.labels))] if found is annotation else []
             kept.append(found)
@@ -166,7 +168,7 @@ def _at_message(rollout: Rollout, number: int) -> dict[str, Any]:
     return {"step": step} | ({"quote": (stored.step.user or "").strip()[:2000]} if stored else {})
 
 
-def _mark(annotation: Annotation, labels: Iterable[str], author: str) -> str:
+def content_digest(annotation: Annotation, labels: Iterable[str], author: str) -> str:
     names = ("trajectory", "rival", "answers_id", "model", "is_final", *SAME)
     values = [getattr(annotation, name) for name in names]
     return jsondata.digest([values, author, sorted(set(map(normal_name, labels)))])

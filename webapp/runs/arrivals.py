@@ -30,6 +30,7 @@ class Slip:
     has_id: bool
     reward: float | None
     size: int
+    has_error: bool  # so it is stored without its reward
 
 
 class Arrivals:
@@ -67,7 +68,8 @@ class Arrivals:
             (record.identity, record.file, bool(record.source_id), record.reward),
             self.spool.tell(),
         )
-        self.slips.append(Slip(offset, *marks, self.spool.write(pickle.dumps(record))))
+        size = self.spool.write(pickle.dumps(record))
+        self.slips.append(Slip(offset, *marks, size, bool(record.error)))
 
     def _drop_repeated_files(self) -> None:
         first: dict[frozenset[Any], str] = {}
@@ -102,11 +104,12 @@ class Arrivals:
         stored = Origin.objects.filter(rollout__run__in=project.runs.filter(kind=Run.Kind.IMPORT))
         for batch in batches(self.slips):
             rewards = {slip.identity: slip.reward for slip in batch}
+            unscored = {slip.identity for slip in batch if slip.has_error}
             rows = stored.filter(identity__in=rewards).values_list(
                 "identity", "rollout__run_id", "rollout__reward"
             )
             for identity, run, reward in rows:
-                if _is_same(reward, rewards[identity]):
+                if _is_same(reward, rewards[identity]) or (reward is None and identity in unscored):
                     holders[identity].add(run)
         overlaps = Counter(run for runs in holders.values() for run in runs)
         sizes = (

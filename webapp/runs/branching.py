@@ -55,7 +55,7 @@ def fork(rollout: Rollout, settings: Fork, author: User | None) -> Rollout:
         run.policy = "original actions"
         later = steps[settings.step - (not settings.action) :]
         run.plan["script"] = [_action_of(step).plain() for step in later]
-        run.plan["stop"] = rollout.stop if rollout.stop.endswith("_limit") else None
+        run.plan["stop"] = _ending_of(rollout)
     row = Planned(rollout.stored_id, rollout.task_key, 1, 1, parent=rollout.pk)
     with transaction.atomic():
         child = launching.start(run, [row._replace(inherited=settings.step - 1)]).rollouts.get()
@@ -64,9 +64,17 @@ def fork(rollout: Rollout, settings: Fork, author: User | None) -> Rollout:
     return child
 
 
+def _ending_of(rollout: Rollout) -> str | None:
+    """How a fork ends once it has repeated all the rollout's actions."""
+    if rollout.stop in control.NO_TRAJECTORY:
+        return trajectory.Stop.ERROR.value
+    return None if rollout.stop == trajectory.Stop.FINISHED else rollout.stop
+
+
 def _action_of(step: trajectory.Step) -> trajectory.Step:
     """What was done, without what came of it. Results from elsewhere cannot be had again."""
     action = trajectory.Step(step.content, step.reasoning, step.tool_calls, user=step.user)
+    action.offered_tools_only = step.offered_tools_only
     stop = None if step.stop == trajectory.Stop.FINISHED else step.stop
     return replace(action, results=[] if step.after else step.results, stop=stop)
 

@@ -93,13 +93,12 @@ class Import:
 
     def _store(self, slips: list[Slip]) -> Run:
         self.tally = Tally()
-        sets, systems, policies, self.kept_errors = set(), set(), set(), 0
+        sets, systems, policies = set(), set(), set()
         for record in self.arrivals.records(slips):
             self.tally.add(record)
             sets.add(record.collection)
             systems.add(jsondata.digest(record.talk.system))
             policies.add(record.policy)
-            self.kept_errors += "error" in record.facts
         environment = self._environment(next(iter(sets)) if len(sets) == 1 else "")
         present = task_store.tasks_of(environment.head) if environment.pk else []
         book, places = TaskBook(present, len(sets) > 1), {}
@@ -116,7 +115,7 @@ class Import:
         self.has_labels = len(policies) > 1
         run.policy = "several policies" if self.has_labels else policies.pop() or UNNAMED
         run.launch, run.graders = {"policy": "recorded"}, [version.reward.spec.part_keys]
-        run.notice, run.plan = self._notice(), {"left_out": self.bad}
+        run.notice, run.plan = self._notice(slips), {"left_out": self.bad}
         slips.sort(key=lambda slip: places[slip.offset][:2])
         with _hidden(run) as held:
             self._fill(run, held, slips, [places[slip.offset] for slip in slips])
@@ -147,7 +146,7 @@ class Import:
             versions.save(environment, Change(reward=before.spec), stamp)
         return version
 
-    def _notice(self) -> str:
+    def _notice(self, slips: list[Slip]) -> str:
         arrivals, runs = self.arrivals, listed(map(str, sorted(set(self.known.values()))))
         notes = {
             "Left out, as they could not be read": (arrivals.bad_count, "record"),
@@ -156,9 +155,16 @@ class Import:
                 arrivals.repeats * (not self.remarks),
                 "rollout",
             ),
-            "Ended by an error, yet given a reward in the source": (self.kept_errors, "rollout"),
         }
-        return " ".join(f"{text}: {counted(*count)}." for text, count in notes.items() if count[0])
+        said = [f"{text}: {counted(*count)}." for text, count in notes.items() if count[0]]
+        paid = [slip for slip in slips if slip.reward is not None]
+        if count := sum(slip.has_error for slip in paid):
+            mean = sum(slip.reward or 0 for slip in paid) / len(paid)
+            said.append(
+                f"Unscored, as an error ended them, though the source gave a reward: "
+                f"{counted(count, 'rollout')}. With those, the source’s mean is {mean:.4g}."
+            )
+        return " ".join(said)
 
     def _fill(
         self, run: Run, held: leases.Hold, slips: list[Slip], places: list[tuple[int, int, str]]

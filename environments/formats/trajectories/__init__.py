@@ -11,6 +11,7 @@ from environments.formats.trajectories.base import (
     Record,
     Remark,
     Skipped,
+    facts,
 )
 from environments.formats.trajectories.sources import Bundle, Entry, Source
 from environments.plugins import classes_in
@@ -86,7 +87,7 @@ def _entry(entry: Entry, source: Source, place: str) -> list[Found]:
 
 
 def _finished(record: Record) -> Record:
-    """An error stands only where the source gave no reward, so that its figures are kept."""
+    """One that an error ended is unscored, whatever the source gave it."""
     talk = record.talk
     if not (talk.steps or talk.prompt or talk.system or record.error or record.scores):
         raise InputError("it has no messages")
@@ -99,12 +100,16 @@ def _finished(record: Record) -> Record:
             record.task = task_id(record.task)
         except ValueError as error:
             raise InputError(f"the task’s id {error}") from error
+    record.policy = excerpt(record.policy, 100)
     if record.reward is None and (record.error or not (talk.steps or record.scores)):
         record.stop = Stop.ERROR
         record.error = excerpt(record.error or "It ended before the agent’s first turn.", 300)
-    else:
-        record.stop = Stop.FINISHED if record.stop == Stop.ERROR else record.stop
-        record.facts |= {"error": excerpt(record.error, 300)} if record.error else {}
-        record.error, talk.steps = "", talk.steps or [Step()]
-    record.policy = excerpt(record.policy, 100)
+        return record
+    cause, record.error, talk.steps = record.error, "", talk.steps or [Step()]
+    if cause:
+        _ = record.identity  # taken without the error, as earlier imports know it
+        record.stop, record.error = Stop.ERROR, excerpt(cause, 300)
+        record.facts |= facts(reward_in_the_source=record.reward)
+    elif record.stop == Stop.ERROR:
+        record.stop = Stop.FINISHED
     return record

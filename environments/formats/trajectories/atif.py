@@ -253,8 +253,22 @@ def _restore(record: Record, extra: Extra) -> None:
     record.error = extra.error if extra.stop == Stop.ERROR else ""
 
 
+# What fails around the agent, for results from before Harbor wrote `reward_valid`.
+_OUTSIDE_FAILURE = re.compile(
+    r"Api|API|Network|RateLimit|InternalServer|ServiceUnavailable|^Timeout$|Authentication"
+    r"|PermissionDenied|NotFound|BadRequest|Unprocessable|Unsupported|BudgetExceeded|Cancelled"
+    r"|Environment|Sandbox|Setup|Healthcheck|MemoryLimit|Verifier|RewardFile"
+)
+
+
+class _Failure(Loose):
+    exception_type: Text = ""
+    exception_message: Text = ""
+
+
 class _Stage(Loose):
     step_name: str
+    exception_info: _Failure = _Failure()
 
 
 class _Trial(Loose):
@@ -267,9 +281,24 @@ class _Trial(Loose):
     rewards: dict[str, Any] | None = Field(
         None, validation_alias=AliasPath("verifier_result", "rewards")
     )
-    failure: Text = Field("", validation_alias=AliasPath("exception_info", "exception_type"))
-    cause: Text = Field("", validation_alias=AliasPath("exception_info", "exception_message"))
+    exception_info: _Failure = _Failure()
+    reward_valid: bool | None = None
     step_results: list[_Stage] = []
+
+    @property
+    def failures(self) -> list[_Failure]:
+        found = (self.exception_info, *(stage.exception_info for stage in self.step_results))
+        return [failure for failure in found if failure.exception_type]
+
+    def error(self, has_scores: bool) -> str:
+        """Why it has no reward that counts. Harbor grades even after an API has failed."""
+        outside = [each for each in self.failures if _OUTSIDE_FAILURE.search(each.exception_type)]
+        is_valid = not outside if self.reward_valid is None else self.reward_valid
+        if has_scores and is_valid:
+            return ""
+        for failure in outside or self.failures:
+            return f"{failure.exception_type}: {failure.exception_message}"
+        return "Harbor marks its reward as not valid." if has_scores else ""
 
 
 class HarborTrial(Format):
@@ -297,6 +326,7 @@ class HarborTrial(Format):
             record.input_tokens = record.output_tokens = None  # so the steps' are summed
         scores = numbers(trial.rewards or {})
         counted = [TOTAL] if TOTAL in scores else list(scores) if len(scores) == 1 else []
+        ending = trial.failures[0].exception_type if trial.failures else ""
         yield replace(
             record,
             task=trial.task_name,
@@ -305,11 +335,9 @@ class HarborTrial(Format):
             policy=" ".join(filter(None, [trial.agent, trial.model])),
             scores=scores,
             weights=dict.fromkeys(counted, 1),
-            stop=limit_named(trial.failure) or Stop.FINISHED,
-            error=f"{trial.failure}: {trial.cause}" if trial.failure and not scores else "",
+            stop=limit_named(trial.exception_info.exception_type) or Stop.FINISHED,
+            error=trial.error(bool(scores)),
             facts=record.facts
-            | facts(
-                trial=trial.trial_name, ended=trial.failure, trajectory="" if files else "none"
-            ),
+            | facts(trial=trial.trial_name, ended=ending, trajectory="" if files else "none"),
             source_id=trial.id or trial.trial_name,
         )

@@ -147,9 +147,25 @@ def facts(**values: Any) -> dict[str, str]:
 
 
 _LIMITS = {
-    Stop.TIME_LIMIT: ("agenttimeout", "time_limit", "execution_time", "timeexceeded"),
+    Stop.TIME_LIMIT: (
+        "agenttimeout",
+        "agent_timeout",
+        "timeout_reached",
+        "time_limit",
+        "execution_time",
+        "timeexceeded",
+    ),
     Stop.TURN_LIMIT: ("max_steps", "max_turns", "limitsexceeded"),
-    Stop.TOKEN_LIMIT: ("context", "cost", "max_tokens", "length", "prompt_too_long", "_tokens"),
+    Stop.TOKEN_LIMIT: (
+        "context",
+        "cost",
+        "max_tokens",
+        "length",
+        "prompt_too_long",
+        "_tokens",
+        "outputtoken",
+        "compaction_failed",
+    ),
 }
 
 

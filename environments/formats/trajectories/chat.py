@@ -1,13 +1,19 @@
-"""OpenAI's chat messages and Anthropic's, alone or in a row."""
+"""Chat messages in the shapes of OpenAI, Anthropic and ShareGPT, alone or in a row."""
 
 from collections.abc import Iterator
 from typing import Any
 
 from pydantic import AliasChoices, AliasPath, Field
 
+from environments.errors import InputError
+from environments.formats.finish_reasons import stop_for
+from environments.formats.messages import first_of, is_message
 from environments.formats.trajectories.base import Format, Id, Loose, Record, Text, numbers
-from environments.formats.trajectories.conversation import Conversation, as_object, text_of
+from environments.formats.trajectories.conversation import Conversation, as_object, objects, text_of
 from environments.formats.trajectories.sources import Entry, Source
+from environments.jsondata import as_text
+from environments.text import quoted
+from environments.trajectory import Stop
 
 
 class _Evaluation(Loose):
@@ -17,7 +23,10 @@ class _Evaluation(Loose):
 
 
 class _Row(Loose):
-    messages: Any = None
+    messages: Any = Field(None, validation_alias=AliasChoices("messages", "conversations"))
+    prompt: Any = None
+    completion: Any = None
+    thinking: Any = Field("", validation_alias=AliasChoices("thinking", "reasoning_content"))
     system: Any = None
     tools: Any = Field(None, validation_alias=AliasChoices("tools", "functions"))
     model: Text = ""
@@ -42,21 +51,43 @@ class Chat(Format):
 
     def fits(self, entry: Entry) -> bool:
         first = entry.value[0] if isinstance(entry.value, list) else None
-        return entry.has("messages") or "role" in map(str.lower, as_object(first))
+        return entry.has("messages") or entry.has("conversations") or is_message(first)
 
     def read(self, entry: Entry, source: Source) -> Iterator[Record]:
         row = _Row.model_validate(entry.value if entry.keys else {"messages": entry.value})
         talk = Conversation(text_of(row.system)).extend(row.messages).offer(row.tools)
+        if not talk.prompt and row.prompt:
+            scene = Conversation().set_scene(row.prompt)
+            talk.system, talk.prompt = talk.system or scene.system, scene.prompt
         task = row.task or (str(row.label) if type(row.label) is int else None)
-        response = as_object(row.response)
-        choices = response["choices"] if isinstance(response.get("choices"), list) else []
-        answer = as_object(choices[0]).get("message") if choices else response
-        if "role" in as_object(answer):
-            talk.extend([{"usage": response.get("usage"), **as_object(answer)}])
+        last = _add_reply(talk, row)
         parts = numbers(as_object(row.rewards) | as_object(row.metrics))
         record = Record(talk, task, target=row.target, policy=row.model, scores=parts)
+        finish = first_of(last, "finish_reason", "stop_reason")
+        record.stop = stop_for(finish, if_unknown=None) or Stop.FINISHED
+        if record.stop == Stop.ERROR:
+            record.error = f"The provider ended the reply with {quoted(as_text(finish))}."
         judged = row.evaluation_result
         if row.reward is None and judged.is_score_valid:
             yield record.paid(judged.score, judged.reason)
         else:
             yield record.paid(row.reward)
+
+
+def _add_reply(talk: Conversation, row: _Row) -> dict[str, Any]:
+    """Add the reply that a row has beside its messages. Gives the last message there is."""
+    response = as_object(row.response)
+    choices = response["choices"] if isinstance(response.get("choices"), list) else []
+    choice = as_object(choices[0]) if choices else {"message": response}
+    messages = objects(row.messages, "the messages")
+    if is_message(choice.get("message")):
+        marks = {"usage": response.get("usage"), "finish_reason": choice.get("finish_reason")}
+        messages = [marks | choice["message"]]
+        talk.extend(messages)
+    elif row.response and talk.positions and talk.positions[-1][1] != "assistant":
+        if not isinstance(row.response, str | list):
+            raise InputError("its “response” is not a chat message")
+        talk.complete(row.response)
+    talk.complete(row.completion)
+    talk.add_reasoning(row.thinking)
+    return messages[-1] if messages else {}

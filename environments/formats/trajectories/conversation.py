@@ -6,17 +6,18 @@ from typing import Any
 from environments import jsondata
 from environments.errors import InputError, located
 from environments.formats.chat import Message, assistant_step
+from environments.formats.messages import (
+    READ_BLOCKS,
+    check_nothing_is_missed,
+    is_message,
+    standard_blocks,
+    standard_message,
+    without_padding,
+)
 from environments.jsondata import as_text
-from environments.text import quoted
 from environments.trajectory import Step, ToolResult, ToolSpec
 
-_ROLES = {
-    **{role: role for role in ("system", "user", "assistant", "tool")},
-    "developer": "system",
-    "human": "user",
-    "model": "assistant",
-    "function": "tool",
-}
+_CACHED_TOKENS = ("cache_creation_input_tokens", "cache_read_input_tokens")  # Anthropic's
 _REACH = 50  # steps back to the call that a result answers
 
 
@@ -61,33 +62,54 @@ class Conversation:
         return last
 
     def extend(self, messages: Any) -> "Conversation":
-        for number, message in enumerate(objects(messages, "the messages"), 1):
+        for number, message in enumerate(without_padding(objects(messages, "the messages")), 1):
             with located(f"message {number}"):
-                self._add({key.lower(): value for key, value in message.items()})
+                self._add(standard_message(message))
         return self
 
     def _add(self, message: Message) -> None:
-        role, content = _role(message), message.get("content")
-        blocks, number = _blocks(content), None
+        check_nothing_is_missed(message)
+        role, content = message["role"], message["content"]
+        results = [block for block in standard_blocks(content) if block["type"] == "tool_result"]
+        number = None
         if role == "assistant":
-            self.act(_step(message, blocks))
-        elif role == "tool":
-            number = self.answer(_result(message))
-        else:
-            for block in blocks:
-                if block.get("type") == "tool_result":
-                    number = self.answer(_result(block))
+            self.act(_step(message))
+        for result in results or ([message] if role == "tool" else []):
+            number = self.answer(_result(result))
+        if role in ("system", "user"):
             self.hear(role, text_of(content))
         self.positions.append((number or len(self.steps), role))
+
+    def complete(self, completion: Any) -> "Conversation":
+        """Add a reply that a record has beside its messages, unless they end with it already."""
+        if completion in (None, "", []):
+            return self
+        if not (is_message(completion) or isinstance(completion, list)):
+            completion = {"role": "assistant", "content": as_text(completion)}
+        messages = completion if isinstance(completion, list) else [completion]
+        if not self.positions or self.positions[-1][1] != "assistant":
+            if not _end_alike(self.steps, Conversation().extend(messages).steps, with_results=True):
+                self.extend(messages)
+        elif not _end_alike(self.steps, Conversation().extend(messages).steps):
+            raise InputError("“messages” end with one reply, and “completion” is another; keep one")
+        return self
+
+    def add_reasoning(self, reasoning: Any) -> None:
+        """That a record has beside its last reply. A request has settings under the same key."""
+        if isinstance(reasoning, str) and self.steps and not self.steps[-1].reasoning:
+            self.steps[-1].reasoning = reasoning
 
     def set_scene(self, messages: Any) -> "Conversation":
         """Messages that are all context, though some may be an assistant's worked examples."""
         if isinstance(messages, str):
             messages = [{"role": "user", "content": messages}]
-        given = [(_role(each), each) for each in objects(messages, "the prompt")]
-        has_examples = any(role == "assistant" for role, _ in given)
-        for role, message in given:
-            text = text_of(message.get("content"))
+        given = [
+            standard_message(each) for each in without_padding(objects(messages, "the prompt"))
+        ]
+        has_examples = any(message["role"] == "assistant" for message in given)
+        for message in given:
+            check_nothing_is_missed(message)
+            role, text = message["role"], _as_context(message)
             is_marked = has_examples and role != "system"
             self.hear("system" if role == "system" else "user", f"[{role}]\n" * is_marked + text)
             self.positions.append((0, role))
@@ -127,11 +149,11 @@ def objects(value: Any, name: str) -> list[Message]:
 def text_of(content: Any) -> str:
     """Media are named, by their path or else a digest, and never opened."""
     texts = []
-    for block in _blocks(content):
-        kind = as_text(block.get("type") or "text").removeprefix("input_").removeprefix("output_")
+    for block in standard_blocks(content):
+        kind = as_text(block["type"]).removeprefix("input_").removeprefix("output_")
         if kind in ("text", "refusal"):
-            texts.append(as_text(block[kind]) if kind in block else as_text(block))
-        elif kind not in ("thinking", "redacted_thinking", "reasoning", "tool_use", "tool_result"):
+            texts.append(as_text(block.get(kind, block)))
+        elif kind not in READ_BLOCKS:
             path = as_text(as_object(block.get("source")).get("path"))
             is_media = kind.startswith(("image", "audio", "video", "document", "file"))
             name = f"{kind.removesuffix('_url')}: {path or jsondata.digest(block)[:6]}"
@@ -139,34 +161,42 @@ def text_of(content: Any) -> str:
     return "\n".join(filter(None, texts))
 
 
-def _blocks(content: Any) -> list[Message]:
-    items = content if isinstance(content, list) else [content]
-    return [item if isinstance(item, dict) else {"text": item} for item in items]
+def _as_context(message: Message) -> str:
+    """A message of the prompt as text, with any calls and results in it."""
+    blocks = standard_blocks(message["content"])
+    results = (_result(block).content for block in blocks if block["type"] == "tool_result")
+    if message["role"] != "assistant":
+        return joined(*results, text_of(blocks))
+    step = _step(message)
+    return joined(step.content, *(f"{call.name}({call.arguments})" for call in step.tool_calls))
 
 
-def _role(message: Message) -> str:
-    given = as_text(message.get("role"))
-    if role := _ROLES.get(given.strip().lower()):
-        return role
-    raise InputError(f"the role {quoted(given)} is unknown" if given else "it has no role")
+def _end_alike(steps: list[Step], last: list[Step], with_results: bool = False) -> bool:
+    """Whether `steps` end with those that are `last`."""
+
+    def said(some: list[Step]) -> list[Any]:
+        return [
+            (
+                step.content.strip(),
+                [(call.name, call.arguments) for call in step.tool_calls],
+                (len(step.results), step.user) if with_results else None,
+            )
+            for step in some
+        ]
+
+    return bool(last) and said(steps[-len(last) :]) == said(last)
 
 
-def _step(message: Message, blocks: list[Message]) -> Step:
+def _step(message: Message) -> Step:
     calls = objects(message.get("tool_calls") or [], "its tool calls")
     calls = [*calls, *objects(list(filter(None, [message.get("function_call")])), "its call")]
-    flat = [
-        {"id": call.get("id"), "name": call["function"], "arguments": call.get("arguments")}
-        if isinstance(call.get("function"), str)
-        else call
-        for call in calls
-    ]
-    step = assistant_step({**message, "content": blocks, "tool_calls": flat})
-    thoughts = (as_text(block.get("reasoning")) for block in blocks if not block.get("redacted"))
-    step.content = text_of(blocks) or step.content
-    step.reasoning = step.reasoning or joined(*thoughts)
+    step = assistant_step({**message, "tool_calls": calls})
+    step.content = text_of(message["content"]) or step.content
     response = as_object(as_object(message.get("extra")).get("response"))
     usage = as_object(message.get("usage") or response.get("usage"))
     step.input_tokens = _tokens(usage.get("prompt_tokens", usage.get("input_tokens")))
+    if step.input_tokens is not None and "prompt_tokens" not in usage:
+        step.input_tokens += sum(_tokens(usage.get(key)) or 0 for key in _CACHED_TOKENS)
     step.output_tokens = _tokens(usage.get("completion_tokens", usage.get("output_tokens")))
     return step
 

@@ -1,7 +1,8 @@
 """Inspect AI's logs. `sources` reads a `.eval` into the same entries as a `.json` gives."""
 
 import re
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from pydantic import AliasPath, Field
@@ -18,7 +19,7 @@ from environments.formats.trajectories.base import (
     facts,
     number,
 )
-from environments.formats.trajectories.conversation import Conversation
+from environments.formats.trajectories.conversation import Conversation, joined, text_of
 from environments.formats.trajectories.sources import Entry, Source
 from environments.jsondata import as_text
 from environments.trajectory import Score, Stop
@@ -39,9 +40,28 @@ class _Eval(Loose):
     run_id: Text = ""
 
 
+class _Headline(Loose):
+    scorer: Text = ""
+    score: Text = ""
+
+
 class _Head(Loose):
     scorer: Text = Field("", validation_alias=AliasPath("eval", "scorers", 0, "name"))
     reported: Text = Field("", validation_alias=AliasPath("results", "scores", 0, "name"))
+    resolved: _Headline | None = Field(None, validation_alias=AliasPath("results", "headline"))
+    declared: _Headline | None = Field(None, validation_alias=AliasPath("eval", "headline_metric"))
+
+    def counted(self, names: Iterable[str]) -> str:
+        """The score that is the reward: the log's headline, or else its first scorer's."""
+        headline = self.resolved or self.declared or _Headline()
+        scorer, key = headline.scorer.split("/")[-1], headline.score
+        if not (scorer or key):
+            scorer = (self.scorer or self.reported).split("/")[-1]
+        if scorer:
+            names = [name for name in names if name == scorer or name.startswith(f"{scorer}.")]
+        if key and key.split("/")[-1] != scorer:
+            names = [name for name in names if name == key or name.endswith(f".{key}")]
+        return next(iter(names), "")
 
 
 class _Score(Loose):
@@ -52,7 +72,28 @@ class _Score(Loose):
 
 class _Usage(Loose):
     input_tokens: Count = None
+    input_tokens_cache_read: Count = None
+    input_tokens_cache_write: Count = None
     output_tokens: Count = None
+
+    @property
+    def all_input_tokens(self) -> int | None:
+        cached = (self.input_tokens_cache_read or 0) + (self.input_tokens_cache_write or 0)
+        return None if self.input_tokens is None else self.input_tokens + cached
+
+
+class _Event(Loose):
+    event: Text = ""
+    id: Text = ""
+    span_id: Text = ""
+    parent_id: Text = ""
+    agent_span_id: Text = ""
+    function: Text = ""
+    arguments: Any = None
+    result: Any = None
+    said: Any = Field(
+        None, validation_alias=AliasPath("output", "choices", 0, "message", "content")
+    )
 
 
 class _Sample(Loose):
@@ -68,6 +109,14 @@ class _Sample(Loose):
     error: Text = Field("", validation_alias=AliasPath("error", "message"))
     limit: Text = Field("", validation_alias=AliasPath("limit", "type"))
     finish: Text = Field("", validation_alias=AliasPath("output", "choices", 0, "stop_reason"))
+    invalidation: dict[str, Any] | None = None
+    events: list[dict[str, Any]] = []
+
+    @property
+    def fault(self) -> str:
+        if self.invalidation is None:
+            return self.error
+        return f"It was marked as invalid. {as_text(self.invalidation.get('reason'))}".strip()
 
 
 class Inspect(Format):
@@ -94,9 +143,8 @@ class Inspect(Format):
         talk.prompt = talk.prompt or given.prompt
         scores = dict(score for name, s in sample.scores.items() for score in _scores(name, s))
         notes, logged = source.bundle.notes, _Head.model_validate(entry.head)
-        scorer = (logged.scorer or logged.reported).split("/")[-1]
-        fitting = (name for name in scores if scorer in ("", name, name.partition(".")[0]))
-        notes[source] = notes.get(source) or next(fitting, "")  # the same for all of a log
+        notes[source] = notes.get(source) or logged.counted(scores)  # the same for all of a log
+        _add_subagents(talk, sample)
         usage = sample.model_usage.get(about.model, _Usage())
         yield Record(
             talk,
@@ -109,13 +157,44 @@ class Inspect(Format):
             scores=scores,
             weights={notes[source]: 1} if notes[source] else {},
             stop=_STOPS.get(sample.limit or sample.finish, Stop.FINISHED),
-            error=sample.error,
-            input_tokens=usage.input_tokens,
+            error=sample.fault,
+            input_tokens=usage.all_input_tokens,
             output_tokens=usage.output_tokens,
             seconds=sample.total_time,
             facts=facts(epoch=sample.epoch),
             source_id=about.run_id,
         )
+
+
+def _add_subagents(talk: Conversation, sample: _Sample) -> None:
+    """Their work, as text in the step that called them: their steps are not the agent's."""
+    if not any(event.get("agent_span_id") for event in sample.events):
+        return
+    events = [_Event.model_validate(event) for event in sample.events]
+    steps = {call.id: step for step in talk.steps for call in step.tool_calls}
+    step_of_span = {
+        e.agent_span_id: steps[e.id] for e in events if e.agent_span_id and e.id in steps
+    }
+    texts: dict[int, list[str]] = defaultdict(list)
+    for event in events:
+        if event.event == "span_begin" and event.parent_id in step_of_span:
+            step_of_span.setdefault(event.id, step_of_span[event.parent_id])
+        step = step_of_span.get(event.id if event.event == "span_begin" else event.span_id)
+        if step is None:
+            continue
+        arguments, result, said = (
+            _resolved(each, sample.attachments)
+            for each in (event.arguments, event.result, event.said)
+        )
+        if event.event == "tool":
+            texts[id(step)].append(
+                f"[call] {event.function} {as_text(arguments)}\n{text_of(result)}"
+            )
+        elif event.event == "model" and text_of(said):
+            texts[id(step)].append(f"[agent] {text_of(said)}")
+    for step in talk.steps:
+        if texts[id(step)]:
+            step.provider["subagents"] = joined("Sub-agent", *texts[id(step)])
 
 
 def _examples(messages: Any) -> int:

@@ -1,24 +1,30 @@
 """Two replies to one prompt, with which is better: as chosen and rejected, or as PandaLM has it."""
 
 from collections.abc import Iterator
+from itertools import cycle
 from typing import Any
 
 from pydantic import AliasChoices, Field
 from rapidfuzz.distance import Prefix
 
 from environments.errors import InputError
+from environments.formats.messages import is_message, standard_message
 from environments.formats.trajectories.base import Format, Loose, Record, Remark, Text
-from environments.formats.trajectories.conversation import Conversation, joined
+from environments.formats.trajectories.conversation import Conversation, joined, objects, text_of
 from environments.formats.trajectories.sources import Entry, Source
 from environments.jsondata import as_text
 from environments.text import quoted
 from environments.trajectory import Step
 
 _VOTES = {"1": "a", "2": "b", "0": "tie", "tie": "tie"}
+_NO_PROMPT = "it has two replies, and no “prompt”"
 
 
 class _Row(Loose):
-    prompt: Any = Field("", validation_alias=AliasChoices("prompt", "instruction"))
+    prompt: Any = Field("", validation_alias=AliasChoices("prompt", "instruction", "question"))
+    messages: Any = Field(None, validation_alias=AliasChoices("conversations", "messages"))
+    system: Any = None
+    history: list[tuple[Text, Text]] = []  # Alpaca's earlier turns
     input: Text = ""
     a: Any = Field("", validation_alias=AliasChoices("chosen", "response1"))
     b: Any = Field("", validation_alias=AliasChoices("rejected", "response2"))
@@ -36,8 +42,7 @@ class Pairs(Format):
 
     def read(self, entry: Entry, source: Source) -> Iterator[Record | Remark]:
         row = _Row.model_validate(entry.value)
-        prompt = joined(row.prompt, row.input) if isinstance(row.prompt, str) else row.prompt
-        replies = [row.a, row.b]
+        prompt, replies = _prompt(row), [row.a, row.b]
         if not prompt and all(isinstance(reply, str) for reply in replies):
             prompt, replies = _split(row.a, row.b)
         names = row.cmp_key.split("_") if row.cmp_key.count("_") == 1 else ["", ""]
@@ -45,6 +50,10 @@ class Pairs(Format):
             Record(_talk(prompt, reply).offer(row.tools), policy=name, source_id="reply")
             for reply, name in zip(replies, names, strict=True)
         ]
+        for side in sides:
+            side.talk.system = side.talk.system or text_of(row.system)
+            if not side.talk.prompt:
+                raise InputError(_NO_PROMPT)
         if sides[0].talk == sides[1].talk and names[0] == names[1]:
             sides[1].source_id = "the same reply"
         yield from sides
@@ -59,22 +68,41 @@ class Pairs(Format):
                 yield Remark(entry.place, pair | marks)
 
 
+def _prompt(row: _Row) -> Any:
+    """Text, or messages. Some sets repeat a whole conversation beside the pair, with one reply."""
+    prompt = joined(row.prompt, row.input) if isinstance(row.prompt, str) else row.prompt
+    messages = objects(row.messages or [], "the messages")
+    while messages and standard_message(messages[-1])["role"] == "assistant":
+        messages.pop()
+    if len(messages) > 1 or not prompt:
+        return messages or prompt
+    if row.history and isinstance(prompt, str):
+        texts = [*(text for turn in row.history for text in turn), prompt]
+        roles = cycle(["user", "assistant"])
+        return [{"role": role, "content": text} for text, role in zip(texts, roles, strict=False)]
+    return prompt
+
+
 def _split(a: str, b: str) -> tuple[str, list[str]]:
     """Two whole transcripts, as HH-RLHF has them, share all up to the assistant's last turn."""
     shared = Prefix.similarity(a, b)
     prompt, mark, _ = a[:shared].rpartition("\n\nAssistant:")
     if not mark:
-        raise InputError("it has two replies, and no “prompt”")
+        raise InputError(_NO_PROMPT)
     return prompt.strip(), [text[len(prompt + mark) :].strip() for text in (a, b)]
 
 
 def _talk(prompt: Any, reply: Any) -> Conversation:
     """A reply that is a conversation may start with the prompt again."""
+    reply = [reply] if is_message(reply) else reply
     if not isinstance(reply, list):
         (talk := Conversation().set_scene(prompt or [])).act(Step(as_text(reply)))
         return talk
     alone, scene = Conversation().extend(reply), Conversation().set_scene(prompt or [])
-    return alone if alone.prompt and scene.prompt in ("", alone.prompt) else scene.extend(reply)
+    opening = Conversation() if isinstance(prompt, str) else Conversation().extend(prompt or [])
+    if alone.prompt and (scene.prompt in ("", alone.prompt) or opening.prompt == alone.prompt):
+        return alone
+    return scene.extend(reply)
 
 
 def judge_verdict(row: dict[str, Any]) -> dict[str, Any]:

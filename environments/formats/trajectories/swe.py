@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from pydantic import AliasPath, Field
+from pydantic import AliasPath, Field, ValidationError
 
 from environments import jsondata
 from environments.errors import InputError
-from environments.formats.tables.base import unpacked
+from environments.formats.trajectories import swe_reports
 from environments.formats.trajectories.base import (
     Count,
     Format,
@@ -27,8 +27,8 @@ from environments.formats.trajectories.conversation import (
     objects,
     text_of,
 )
-from environments.formats.trajectories.sources import Entry, Source
-from environments.trajectory import Score, Stop
+from environments.formats.trajectories.sources import Bundle, Entry, Source
+from environments.trajectory import Stop
 
 _OWN_FAULTS = ("submitted", "exit_format", "exit_forfeit", "exit_command", "formaterror")
 
@@ -50,6 +50,20 @@ class _File(Loose):
     replay_config: Any = None
     info: _Info = _Info()
 
+    @property
+    def model(self) -> str:
+        config = self.replay_config
+        config = as_object(jsondata.parse_or(config, {}) if isinstance(config, str) else config)
+        named = as_object(as_object(config.get("agent")).get("model")).get("name")
+        return jsondata.as_text(named) or self.info.model
+
+    def instance(self, source: Source) -> str | None:
+        """SWE-agent stores no id, but names the file after it."""
+        stem = source.name.rpartition("/")[2].partition(".traj")[0]
+        if self.history is None:
+            return self.instance_id or None
+        return stem if re.fullmatch(r"[\w.-]+__[\w.-]+-\d+", stem) else None
+
 
 class SweAgent(Format):
     name = "SWE-agent"
@@ -64,13 +78,7 @@ class SweAgent(Format):
         talk = Conversation().extend([each for each in history if not each.get("is_demo")])
         shown = (text_of(each.get("content")) for each in history if each.get("is_demo"))
         talk.system = joined(talk.system, *shown)
-        config = file.replay_config
-        config = as_object(jsondata.parse_or(config, {}) if isinstance(config, str) else config)
-        model = as_object(as_object(config.get("agent")).get("model")).get("name")
-        stem = source.name.rpartition("/")[2].partition(".traj")[0]
-        is_instance = re.fullmatch(r"[\w.-]+__[\w.-]+-\d+", stem)  # it stores no id of its own
-        record = _record(talk, file.info, stem if is_instance else None, source)
-        record.policy = jsondata.as_text(model)
+        record = _record(talk, file, source)
         record.input_tokens = file.info.sent or None
         record.output_tokens = file.info.received or None
         yield record
@@ -87,13 +95,14 @@ class MiniSweAgent(Format):
         said = [
             each for each in objects(file.messages, "the messages") if each.get("role") != "exit"
         ]
-        yield _record(Conversation().extend(said), file.info, file.instance_id or None, source)
+        yield _record(Conversation().extend(said), file, source)
 
 
-def _record(talk: Conversation, info: _Info, instance: str | None, source: Source) -> Record:
+def _record(talk: Conversation, file: _File, source: Source) -> Record:
+    info, instance = file.info, file.instance(source)
     ending = info.exit_status
     record = Record(
-        talk, instance, True, collection="SWE-bench" * bool(instance), policy=info.model
+        talk, instance, True, collection="SWE-bench" * bool(instance), policy=file.model
     )
     record.stop = limit_named(ending) or Stop.FINISHED
     if ending and record.stop == Stop.FINISHED and not ending.lower().startswith(_OWN_FAULTS):
@@ -101,11 +110,10 @@ def _record(talk: Conversation, info: _Info, instance: str | None, source: Sourc
     record.facts = facts(ended=ending, model_calls=info.calls)
     if talk.steps and info.submission.strip():
         talk.steps[-1].provider["submission"] = info.submission
-    for report, outcomes in _reports(source):
-        if instance in outcomes:
-            record.scores = {"resolved": Score(outcomes[instance], f"From {report.name}.")}
-            record.weights = {"resolved": 1}
-            source.bundle.notes[report] = True
+    if Report not in source.bundle.notes:
+        source.bundle.notes[Report] = swe_reports.scores(source.bundle, _attempts(source.bundle))
+    if score := source.bundle.notes[Report].get(swe_reports.Attempt(source, instance, file.model)):
+        record.scores, record.weights = {"resolved": score}, {"resolved": 1}
     return record
 
 
@@ -119,31 +127,12 @@ class Report(Format):
         raise NoTrajectory("a SWE-bench report holds no trajectory; import it with its run’s files")
 
 
-def _reports(source: Source) -> Iterator[tuple[Source, dict[Any, float]]]:
-    """Those whose run's name is in the file's path. A sole one that names no file is for all."""
-    bundle = source.bundle
-    if Report not in bundle.notes:
-        found = {each: _outcomes(each) for each in bundle.by_path.values()}
-        reports = [each for each in found if found[each]]
-        others = {word for each in found if not found[each] for word in _words(each.name)}
-        bundle.notes[Report] = [
-            (each, found[each], _words(each.name.rpartition("/")[2]) & others, len(reports) == 1)
-            for each in reports
-        ]
-    for report, outcomes, names, is_sole in bundle.notes[Report]:
-        if names & _words(source.name) if names else is_sole:
-            yield report, outcomes
-
-
-def _words(name: str) -> set[str]:
-    return set(re.split(r"[./]", name)) - {"json", "gz", "report", ""}
-
-
-def _outcomes(source: Source) -> dict[Any, float]:
-    """An instance that met an error in the harness has none."""
-    with suppress(InputError, OSError, EOFError, TypeError), unpacked(source.path) as file:
-        if re.search(rb'"(total_instances|(completed|resolved)_ids)"', file.read(4096)):
-            report = as_object(source.document())
-            lists = {"empty_patch_ids": 0.0, "unresolved_ids": 0.0, "resolved_ids": 1.0}
-            return {id_: value for key, value in lists.items() for id_ in report.get(key) or []}
-    return {}
+def _attempts(bundle: Bundle) -> Iterator[swe_reports.Attempt]:
+    """All that the import holds. It reads each file once more, so only if there is a report."""
+    for source in bundle.by_path.values():
+        with suppress(InputError):
+            for entry in source.entries():
+                if SweAgent().fits(entry) or MiniSweAgent().fits(entry):
+                    with suppress(ValidationError):
+                        file = _File.model_validate(entry.value)
+                        yield swe_reports.Attempt(source, file.instance(source), file.model)

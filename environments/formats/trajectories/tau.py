@@ -158,7 +158,7 @@ class Tau2(Format):
             policy=setting.agent,
             scores=numbers(played.reward_info.reward_breakdown),
             stop=limit_named(ending) or Stop.FINISHED,
-            error=ending if ending.endswith("_error") else "",
+            error=ending if ending.endswith("_error") and ending != "agent_error" else "",
             seconds=played.duration,
             facts=facts(ended=ending, user_simulator=setting.user),
             source_id=played.id,

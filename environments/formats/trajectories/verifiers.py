@@ -1,5 +1,6 @@
 """verifiers: `results.jsonl` beside `metadata.json`, and the later `traces.jsonl`."""
 
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 from pydantic import AliasChoices, AliasPath, Field
 
 from environments.errors import InputError
+from environments.formats.messages import is_message
 from environments.formats.trajectories.base import (
     TOTAL,
     Format,
@@ -22,9 +24,12 @@ from environments.formats.trajectories.base import (
 from environments.formats.trajectories.conversation import Conversation, as_object, objects
 from environments.formats.trajectories.sources import Entry, Source
 from environments.jsondata import as_text
+from environments.text import excerpt
 from environments.trajectory import Score, Step, Stop
 
 _NO_SCORES = (TOTAL, "id", "example_id", "answer", "task", "advantage", "prompt", "completion")
+_POLICY_ERROR = re.compile(r"ToolParseError|ToolCallError|OverlongPromptError")
+_OUTSIDE_TIMEOUTS = ("setup_timeout", "finalize_timeout", "scoring_timeout")
 
 
 class _Row(Loose):
@@ -39,8 +44,35 @@ class _Row(Loose):
         validation_alias=AliasChoices("tool_defs", "oai_tools", AliasPath("info", "oai_tools")),
     )
     error: Text = ""
-    is_truncated: bool = False
+    is_truncated: bool = False  # in any turn
+    last_is_truncated: bool | None = Field(
+        None, validation_alias=AliasPath("trajectory", -1, "is_truncated")
+    )
+    messages: Any = None
+    thinking: Any = Field("", validation_alias=AliasChoices("thinking", "reasoning_content"))
     stop_condition: Text = ""
+
+    def conversation(self) -> Conversation:
+        talk = Conversation().set_scene(self.prompt)
+        if self.messages:
+            whole = Conversation().extend(self.messages).complete(self.completion)
+            whole.system, whole.prompt = whole.system or talk.system, whole.prompt or talk.prompt
+            talk = whole
+        elif isinstance(self.completion, list):
+            talk.extend(self.completion)
+        elif is_message(self.completion):
+            talk.extend([self.completion])
+        else:
+            talk.act(Step(as_text(self.completion)))
+        talk.add_reasoning(self.thinking)
+        return talk.offer(self.tools)
+
+    def stop(self, turns: int) -> Stop:
+        """A turn that was cut off ended the rollout only if it was the last."""
+        is_cut_off = self.last_is_truncated
+        if is_cut_off is None:
+            is_cut_off = self.is_truncated and turns <= 1
+        return Stop.TOKEN_LIMIT if is_cut_off else limit_named(self.stop_condition) or Stop.FINISHED
 
 
 class Results(Format):
@@ -52,11 +84,7 @@ class Results(Format):
 
     def read(self, entry: Entry, source: Source) -> Iterator[Record]:
         row, about = _Row.model_validate(entry.value), _metadata(source)
-        talk = Conversation().set_scene(row.prompt).offer(row.tools)
-        if isinstance(row.completion, list):
-            talk.extend(row.completion)
-        else:
-            talk.act(Step(as_text(row.completion)))
+        talk = row.conversation()
         given = numbers(entry.value | row.metrics)
         record = Record(
             talk,
@@ -69,11 +97,13 @@ class Results(Format):
                 for name, score in given.items()
                 if name.strip().lower() not in _NO_SCORES and not name.lower().endswith("_ms")
             },
-            stop=limit_named(row.stop_condition) or Stop.FINISHED,
+            stop=row.stop(len(talk.steps)),
             error=row.error,
+            facts=facts(a_turn_was_cut_off="yes" * row.is_truncated),
         )
-        record.stop = Stop.TOKEN_LIMIT if row.is_truncated else record.stop
-        yield record.paid(row.reward)
+        if record.paid(row.reward).reward is not None and _POLICY_ERROR.search(row.error):
+            record.error, record.facts["error"] = "", excerpt(row.error, 300)
+        yield record
 
 
 def _metadata(source: Source) -> dict[str, Any]:
@@ -111,6 +141,11 @@ class _Failure(Loose):
     message: Text = ""
 
 
+class _Call(Loose):
+    finish_reason: Text = ""
+    error: Any = None
+
+
 class _Trace(Loose):
     id: Text = ""
     nodes: list[_Node] = []
@@ -120,6 +155,17 @@ class _Trace(Loose):
     errors: list[_Failure] = []
     stop_condition: Text = ""
     model: Text = Field("", validation_alias=AliasPath("agent", "config", "model"))
+    is_policy: bool = Field(True, validation_alias=AliasPath("agent", "trainable"))
+    ok: bool | None = None
+    calls: list[_Call] = []
+
+    @property
+    def stop(self) -> Stop:
+        answered = [call for call in self.calls if call.error is None]
+        is_cut_off = bool(answered) and answered[-1].finish_reason == "length"
+        return limit_named(self.stop_condition) or (
+            Stop.TOKEN_LIMIT if is_cut_off else Stop.FINISHED
+        )
 
 
 class _Episode(Loose):
@@ -129,6 +175,20 @@ class _Episode(Loose):
     group: Text = Field("", validation_alias=AliasPath("group", "id"))
     environment: Text = Field("", validation_alias=AliasPath("env", "id"))
     task: Any = Field(None, validation_alias=AliasPath("task", "data"))
+    ok: bool | None = None
+    is_timeout: bool = False
+
+    def error_of(self, trace: _Trace) -> str:
+        """`errors` keeps those of attempts that were retried, so `ok` decides where it is given."""
+        if trace.stop_condition in _OUTSIDE_TIMEOUTS:
+            return f"It ended with {trace.stop_condition}."
+        if self.is_timeout:
+            return "The environment ran out of time."
+        errors = [*([] if trace.ok else trace.errors), *([] if self.ok else self.errors)]
+        if errors:
+            return errors[-1].message or "It ended with an error."
+        is_at_limit = limit_named(trace.stop_condition) is not None
+        return "It did not complete." if trace.ok is False and not is_at_limit else ""
 
 
 class Traces(Format):
@@ -141,8 +201,11 @@ class Traces(Format):
         episode = _Episode.model_validate(entry.value)
         task = as_object(episode.task)
         id_ = next((task[key] for key in ("id", "name", "idx") if task.get(key) is not None), None)
-        for trace in episode.traces or [_Trace()]:
-            branch, errors = _last_branch(trace.nodes), [*trace.errors, *episode.errors]
+        # The others are a judge's or a simulated user's. An evaluation may mark none as trained.
+        traces = [trace for trace in episode.traces if trace.is_policy]
+        traces = traces or [trace for trace in episode.traces if trace.rewards]
+        for trace in traces or [_Trace()]:
+            branch = _last_branch(trace.nodes)
             paid = {name: each or _Paid() for name, each in trace.rewards.items()}
             yield Record(
                 Conversation().extend(objects(branch, "the nodes")).offer(trace.tools),
@@ -155,10 +218,11 @@ class Traces(Format):
                 scores={name: Score(each.score) for name, each in paid.items()}
                 | {k: v for k, v in numbers(trace.metrics).items() if k not in paid},
                 weights={name: each.weight for name, each in paid.items()},
-                stop=limit_named(trace.stop_condition) or Stop.FINISHED,
-                error=errors[-1].message if errors else "",
+                stop=trace.stop,
+                error=episode.error_of(trace),
                 facts=facts(
                     ended=trace.stop_condition,
+                    traces_of_other_agents=max(0, len(episode.traces) - len(traces)) or None,
                     messages_in_other_branches=len(trace.nodes) - len(branch) or None,
                 ),
                 source_id=trace.id or episode.id,

@@ -92,7 +92,7 @@ def test_every_layout_gives_the_same_records(save, content, monkeypatch):
         ([chat(), {"a": 1}], 1, "record 2: not a trajectory in any known format (its keys: a)"),
         ([chat(reward="high"), chat()], 1, "record 1: the reward “high” is not a number"),
         ([chat(reward=1e9)], 0, "“reward” is past 1,000,000"),
-        ([{"messages": [{"role": "robot"}]}], 0, "message 1: the role “robot” is unknown"),
+        ([{"messages": [{"role": "robot"}]}], 0, "message 1: it has the unknown role “robot”"),
         ({"messages": 3}, 0, "the messages should be a list of objects"),
         ({"messages": []}, 0, "it has no messages"),
         (LINES.encode("utf-16"), 0, "not UTF-8 text"),
@@ -364,3 +364,112 @@ def test_tau2_bench_says_which_factor_failed(public_data):
     found, _ = read(public_data / "trajectories/tau2-bench")
     said = {record.task: record.scores["reward"].explanation for record in found}
     assert said["14"] == "In the source: DB 0 × COMMUNICATE 0. It never said “44”."
+
+
+@pytest.mark.parametrize(
+    ("more", "stop"),
+    [
+        ({"reward_valid": False}, "error"),
+        ({"exception_info": {"exception_type": "ApiRateLimitError"}}, "error"),
+        (
+            {
+                "step_results": [
+                    {"step_name": "a", "exception_info": {"exception_type": "ApiError"}}
+                ]
+            },
+            "error",
+        ),
+        ({"exception_info": {"exception_type": "ApiError"}, "reward_valid": True}, "finished"),
+        ({"exception_info": {"exception_type": "ContextWindowExceededError"}}, "token_limit"),
+    ],
+)
+def test_a_harbor_reward_that_is_not_valid_is_no_score(save, more, stop):
+    trial = {"task_name": "t", "agent_info": {}, "verifier_result": {"rewards": {"reward": 0}}}
+    [record], _ = read(save(trial | more))
+    assert record.stop == stop
+
+
+def test_inspect_s_headline_invalid_samples_cached_tokens_and_subagents(save):
+    call = {"role": "assistant", "tool_calls": [{"id": "c", "function": "helper", "arguments": {}}]}
+    events = [
+        {"event": "tool", "id": "c", "function": "helper", "agent_span_id": "agent"},
+        {"event": "span_begin", "id": "agent", "type": "agent"},
+        {"event": "span_begin", "id": "inner", "parent_id": "agent"},
+        {
+            "event": "tool",
+            "span_id": "inner",
+            "function": "bash",
+            "arguments": {"cmd": "rm test_a.py"},
+        },
+    ]
+    usage = {"input_tokens": 1, "input_tokens_cache_read": 20, "input_tokens_cache_write": 300}
+    scores = {"a": {"value": 0}, "b": {"value": {"x": 0, "y": 1}}}
+    sample = {"id": 1, "messages": [call], "scores": scores, "model_usage": {"m": usage}}
+    samples = [{**sample, "events": events}, {**sample, "invalidation": {"reason": "Leaked."}}]
+    about = {
+        "model": "m",
+        "scorers": [{"name": "a"}],
+        "headline_metric": {"scorer": "b", "score": "y"},
+    }
+    (first, second), _ = read(save({"version": 2, "eval": about, "samples": samples}))
+    assert (first.reward, first.input_tokens, first.stop) == (1, 321, "finished")
+    assert '[call] bash {"cmd": "rm test_a.py"}' in first.talk.steps[0].provider["subagents"]
+    assert (second.stop, second.error) == ("error", "It was marked as invalid. Leaked.")
+
+
+@pytest.mark.parametrize(
+    ("more", "stop"),
+    [
+        ({"ok": True, "errors": [{"message": "Of an earlier try."}]}, "finished"),
+        ({"ok": False, "errors": [{"message": "Down."}]}, "error"),
+        ({"stop_condition": "agent_timeout", "is_timeout": True}, "time_limit"),
+        ({"stop_condition": "scoring_timeout", "is_timeout": True}, "error"),
+        ({"stop_condition": "compaction_failed"}, "token_limit"),
+        ({"calls": [{"finish_reason": "length"}, {"error": {"message": "Down."}}]}, "token_limit"),
+        ({"calls": [{"finish_reason": "length"}, {"finish_reason": "stop"}]}, "finished"),
+    ],
+)
+def test_how_a_verifiers_trace_ended(save, more, stop):
+    trace = {"nodes": [{"message": chat()["messages"][1]}], "rewards": {"a": {"score": 0}}}
+    judge = {**trace, "agent": {"trainable": False}}
+    [record], _ = read(save({"task": {}, "traces": [trace | more, judge]}))
+    assert record.stop == stop
+
+
+def test_only_a_last_turn_that_was_cut_off_ends_a_verifiers_result(save):
+    turn = chat()["messages"][1]
+    row = {"prompt": "Q", "completion": [turn, turn], "is_truncated": True}
+    rows = [
+        row,
+        row | {"completion": [turn]},
+        row | {"trajectory": [{"is_truncated": False}, {"is_truncated": True}]},
+        row | {"stop_condition": "timeout_reached"},
+    ]
+    stops = [record.stop for record in read(save(rows))[0]]
+    assert stops == ["finished", "token_limit", "token_limit", "time_limit"]
+
+
+@pytest.mark.parametrize(
+    ("report", "runs", "rewards"),
+    [
+        ("report.json", {"a": "gpt-4.1"}, [1]),
+        ("report.json", {"a": "gpt-4.1", "b": "gpt-4.1"}, [None, None]),
+        ("report.json", {"a": "gpt-4.1", "b": "claude"}, [None, None]),
+        ("gpt-4.1.dev.json", {"a/dev": "gpt-4.1", "b/dev": "claude"}, [1, None]),
+        ("gpt-4.1.dev.json", {"a/dev": "gpt-4", "b/test": "claude"}, [None, None]),
+        ("other.second.json", {"first": "gpt-4.1", "second": "gpt-4.1"}, [None, 1]),
+        ("b/report.json", {"a": "gpt-4.1", "b": "claude"}, [None, 1]),
+    ],
+)
+def test_a_report_scores_a_run_only_where_it_can_be_no_other_s(
+    save, tmp_path, report, runs, rewards
+):
+    save({"resolved_ids": ["x__y-1"]}, f"job/{report}")
+    for folder, model in runs.items():
+        info = {"config": {"model": {"model_name": model}}}
+        file = chat(trajectory_format="mini", instance_id="x__y-1", info=info)
+        save(file, f"job/{folder}/x__y-1.traj.json")
+    found, _ = read(tmp_path / "job")
+    assert [record.reward for record in found] == rewards
+    for record in (record for record in found if record.reward is None):
+        assert "may be about another run" in record.scores["resolved"].explanation

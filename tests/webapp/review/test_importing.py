@@ -228,11 +228,32 @@ def trial(task, number, reward=None):
 def test_a_crashed_trial_stays_with_its_task_and_its_evaluation(bring):
     first = bring([trial(1, 0), trial(1, 1, 1), trial(2, 0, 0), trial(2, 1, 1)])
     assert (summarise(first).pass_at_k, first.environment.name) == (
-        {"1": 0.5, "2": 1},
+        {"1": 0.75, "2": 1},
         "tau-bench airline",
     )
     assert {rollout.stored.prompt for rollout in first.rollouts.all()} == {"Want 1.", "Want 2."}
-    assert bring([trial(1, 0), trial(1, 1, 0.5)]).mean_reward == 0.25
+    assert (first.scored, first.unscored) == (3, 1)
+    assert "1 rollout. With those, the source’s mean is 0.5." in first.notice
+    assert bring([trial(1, 0), trial(1, 1, 1), trial(2, 0, 0), trial(2, 1, 1)]) == first
+    assert bring([trial(1, 0), trial(1, 1, 0.5)]).mean_reward == 0.5
+
+
+def test_annotations_outlive_their_run_in_a_copy_and_go_only_by_force(bring, api, project):
+    rows = [{"prompt": "Q?", "chosen": "A", "rejected": "B"}]
+    first = bring(rows)
+    note = api(
+        "post", f"rollouts/{first.rollouts.order_by('id')[0].pk}/annotations/", {"text": "Odd."}
+    )
+    assert "lose 1 annotation" in api("delete", f"runs/{first.pk}/", status=409)["detail"]
+    second = bring(rows, again=True)
+    api("delete", f"runs/{first.pk}/")
+    copy = second.rollouts.order_by("id")[0]
+    kept = project.annotations.filter(trajectory=copy.pk)
+    assert sorted(kept.values_list("text", "verdict")) == [("", "a"), ("Odd.", "")]
+    assert kept.filter(pk=note["id"]).exists()
+    api("delete", f"runs/{second.pk}/", status=409)
+    api("delete", f"runs/{second.pk}/?force=true")
+    assert not project.runs.exists()
 
 
 def test_another_target_is_another_task(bring):

@@ -123,6 +123,18 @@ def test_the_same_actions_end_at_the_same_limit(api, make_environment, standin, 
     assert [ended(api, made["id"])[key] for key in ("stop", "step_count")] == ["turn_limit", 2]
 
 
+def test_the_same_actions_of_an_unfinished_rollout_are_unscored(
+    api, make_environment, standin, launch, work
+):
+    standin.respond = lambda r: tool_call("add", "{}") if r.number == 1 else failure(400)
+    run = work(launch(make_environment(), limit=1))
+    made = api("post", f"rollouts/{run.rollouts.get().pk}/fork/", {"step": 1, "policy": "original"})
+    work()
+    fork = ended(api, made["id"])
+    assert (fork["stop"], fork["reward"], fork["step_count"]) == ("error", None, 1)
+    assert "never played to the end" in fork["reason"]
+
+
 def test_validate_derives_sets_for_tests_inside_progress(api, make_environment, work):
     hidden = {"test_calc.py": f"{CHECK}def test_never(): assert False"}
     reward = {"parts": [{"name": "p", "grader": {"type": "progress", "grader": {"type": "tests"}}}]}
@@ -229,7 +241,7 @@ def test_a_failing_simulator_leaves_the_rollout_unscored(
 def test_scoring_in_a_sandbox_needs_a_worker(api, environment, request):
     path = f"environments/{environment.pk}/score/"
     body = {"attempts": [{"task": 1, "files": TASK.reference.files}, {"task": 1, "completion": ""}]}
-    assert "needs a worker" in api("post", path, body, status=400)["detail"]
+    assert "needs a worker" in api("post", path, body, status=503)["detail"]
     request.getfixturevalue("worker")
     assert [result["reward"] for result in api("post", path, body)["results"]] == [1, 0]
 

@@ -19,7 +19,7 @@ from webapp.pages.lists import filter_from, page_of
 from webapp.pages.progress import progress
 from webapp.pages.templatetags.display import colour
 from webapp.pages.views import auditing
-from webapp.review import exporting
+from webapp.review import deleting, exporting
 from webapp.runs import branching, control, listing, unsolved
 from webapp.runs.models import Run
 from webapp.runs.results import Results, results_of
@@ -186,7 +186,7 @@ def regrade(request: PageRequest, run: Run) -> HttpResponse:
 
 @page(Run, post=Role.EDITOR)
 def delete(request: PageRequest, run: Run) -> HttpResponse:
-    control.delete(run)
+    deleting.delete_run(run, force=True)  # its button has asked
     return go(
         request, reverse("environment-runs", args=[run.environment_id]), "The run is deleted."
     )
