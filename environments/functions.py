@@ -84,6 +84,7 @@ class Functions:
 
     def __init__(self, session: Session, name: str, source: str, packages: Sequence[str]) -> None:
         self.session, self.name, self.source, self.packages = session, name, source, packages
+        self.image: list[str] = []  # under Docker, the name and id of the last call's image
         self.seconds_used = 0.0  # by the last call, on the fair clock
 
     @unlocked_cached_property
@@ -135,6 +136,7 @@ class Functions:
 
     def _through(self, sandbox: Sandbox, line: bytes, seconds: float) -> dict[str, Any]:
         self.session.sandboxes.add(sandbox)
+        self.image = sandbox.image
         try:
             answer: dict[str, Any] = jsondata.parse(sandbox.talk(line, seconds).decode())
         except InputError as error:

@@ -1,7 +1,9 @@
 """A lab: the snapshot store, the sandbox back ends and their caches, under one folder."""
 
+import math
 import tempfile
 import threading
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
@@ -14,14 +16,17 @@ from environments import machine
 from environments.sandboxes.base import Backend, Layer, SandboxError
 from environments.sandboxes.bubblewrap import Bubblewrap
 from environments.sandboxes.owners import Owner, remove
+from environments.sandboxes.proxy import Address, NetworkRules
 from environments.sandboxes.settings import Settings
 from environments.sandboxes.shell import Sandbox
 from environments.sandboxes.spec import SandboxSpec
 from environments.sandboxes.unisolated import Unisolated
+from environments.setup_cache import SetupCache
 from environments.shelves import Folder, Shelf
 from environments.snapshots import Store, using_store
 
 MOST_WARM = 8
+PINNED_SECONDS = 3600
 
 
 class Lab:
@@ -33,15 +38,20 @@ class Lab:
         settings: Settings | None = None,
         hidden: Sequence[Path] = (),
         shelf: Callable[[str], Shelf] | None = None,
+        services: Sequence[Address] = (),
     ) -> None:
-        """Labs on several machines share what `shelf` gives for each kind, and not the folder."""
+        """Labs on several machines share what `shelf` gives for each kind, and not the folder.
+
+        `hidden` folders and the app's own `services` are kept out of set-up's reach.
+        """
         self.folder, self.settings = folder.resolve(), settings or Settings.from_environment()
-        self.hidden = [self.folder, *hidden]
+        self.hidden, self.services = [self.folder, *hidden], services
         shelf = shelf or (lambda kind: Folder(self.folder / kind))
         self.store = Store(self.folder / "snapshots", shelf("snapshots"))
         self.verdicts = shelf("verdicts")  # for a judge's request, the digest of its exchange
         self.pins = shelf("pins")  # named for what a cache needs of the store
-        self._pinned: set[str] = set()
+        self._pinned: dict[str, float] = {}  # when each was last seen there
+        self.setups = SetupCache(self.folder / "sandboxes" / "layers", self.backend)
         self.slots = threading.Semaphore(self.settings.sandboxes)
         self.grading = threading.Semaphore(2 * machine.cores())
         self.calling = threading.Semaphore(MOST_WARM)
@@ -83,9 +93,23 @@ class Lab:
             from environments.sandboxes.docker import Docker  # its SDK is slow to import
 
             return Docker(self.owner, self.settings)
-        return (
-            Unisolated(self.owner) if name == "unisolated" else Bubblewrap(self.owner, self.hidden)
-        )
+        if name == "unisolated":
+            return Unisolated(self.owner)
+        return Bubblewrap(self.owner, self.hidden, self.network(self.settings.variables_for_setup))
+
+    def network(self, variables: Mapping[str, str]) -> NetworkRules:
+        """What a program with these variables may reach while it prepares a task."""
+        return NetworkRules.of(self.settings.setup_hosts, self.services, variables)
+
+    def image_id(self, name: str) -> str:
+        """What a Docker image's name stands for here, if anything. Empty names the default."""
+        if not self._has_used_docker:
+            return ""
+        return self.backend("docker").image_id(name or self.settings.sandbox_image)
+
+    @property
+    def _has_used_docker(self) -> bool:
+        return (self.folder / "sandboxes" / "used-docker").exists()
 
     def backend_for(self, spec: SandboxSpec) -> Backend:
         chosen = self.settings.sandbox
@@ -115,9 +139,14 @@ class Lab:
                 self.pins.write(digest, b"")
 
     def has_pinned(self, *digests: str) -> bool:
-        with using_store():
-            self._pinned |= {d for d in {*digests} - self._pinned if not d or self.pins.look(d)}
-        return self._pinned.issuperset(digests)
+        """Another worker may take a pin away, so what we remember of it does not last."""
+        for digest in filter(None, digests):
+            if self._pinned.get(digest, -math.inf) < time.monotonic() - PINNED_SECONDS:
+                with using_store():
+                    if not self.pins.look(digest):
+                        return False
+                self._pinned[digest] = time.monotonic()
+        return True
 
     def note(self, session: "Session") -> None:
         with self._lock:
@@ -147,10 +176,18 @@ class Lab:
             each.close()
 
     def reap(self) -> None:
-        """Remove what killed processes left."""
+        """Remove what killed processes left, and the set-ups that there is no room for."""
         self.owner.reap()
-        if (self.folder / "sandboxes" / "used-docker").exists():
+        if self._has_used_docker:
             self.backend("docker").reap(self.owner.is_alive)
+        with self._lock:
+            in_use = [sandbox for session in self._sessions for sandbox in session.sandboxes.copy()]
+            in_use += [sandbox for _, sandbox in self._warm]
+        self.setups.mark_used({name for sandbox in in_use for name in sandbox.cached_as})
+        for digest in self.setups.evict(int(self.settings.setup_cache_gb * 2**30)):
+            self._pinned.pop(digest, None)
+            with using_store():
+                self.pins.remove(digest)
 
     def close(self) -> None:
         with self._lock:

@@ -2,6 +2,7 @@
 
 import io
 import os
+import socket
 import stat
 import subprocess
 import tempfile
@@ -11,6 +12,8 @@ from pathlib import Path
 from environments import limits
 from environments.errors import InputError
 from environments.files import LITTER, clean_path, matches, parents
+from environments.lab import Lab
+from environments.sandboxes import proxy
 from environments.sandboxes.base import SandboxError
 from environments.snapshots import LINK_MODE, Entry, Store, Tree
 from environments.tasks import Repository
@@ -18,7 +21,8 @@ from environments.text import ending, storable
 
 FETCH_SECONDS = 1800
 
-_PASSED_ON = ("PATH", "GIT_SSL_CAINFO", "SSL_CERT_FILE", "HTTPS_PROXY", "HTTP_PROXY", "NO_PROXY")
+_PASSED_ON = ("PATH", "GIT_SSL_CAINFO", "SSL_CERT_FILE")
+_PROXIES = ("HTTPS_PROXY", "HTTP_PROXY", "NO_PROXY")
 _VARIABLES = {
     "GIT_CONFIG_NOSYSTEM": "1",
     "GIT_TERMINAL_PROMPT": "0",
@@ -32,21 +36,17 @@ _VARIABLES = {
 }
 
 
-def checkout(
-    repository: Repository, roots: Sequence[str], store: Store, scratch: Path
-) -> dict[str, Entry]:
+def checkout(repository: Repository, lab: Lab) -> dict[str, Entry]:
     """The commit's files, with a `.git` that holds them as its only commit."""
-    with tempfile.TemporaryDirectory(dir=scratch) as name:
+    store = lab.store
+    with tempfile.TemporaryDirectory(dir=lab.owner.folder) as name:
         source, fresh = Path(name, "source"), Path(name, "fresh")
-        url = _allowed(repository.url, roots)
+        url = _allowed(repository.url, lab.settings.repositories)
         Path(name, ".gitconfig").write_text("[safe]\ndirectory = *\n")  # for another user's folder
         for folder in (source, fresh):
             folder.mkdir()
             _git(folder, "init", "--quiet", "--template=", "--initial-branch=main")
-        try:
-            _git(source, "fetch", "--quiet", "--depth=1", "--", url, repository.commit)
-        except InputError:  # a short hash, or a server that gives only whole branches
-            _git(source, "fetch", "--quiet", "--", url, "+refs/*:refs/all/*")
+        _fetch(source, url, repository.commit, lab)
         try:
             tree = _git(source, "rev-parse", "--verify", f"{repository.commit}^{{tree}}").strip()
         except InputError as error:
@@ -59,6 +59,19 @@ def checkout(
         for key in ("name", "email"):
             _git(fresh, "config", f"user.{key}", "agent")
         return _tracked(fresh, store) | _read(fresh, store)
+
+
+def _fetch(folder: Path, url: str, commit: str, lab: Lab) -> None:
+    """Through our proxy, which checks the address of each redirect too."""
+    proxies = {key: value for key, value in os.environ.items() if key.upper() in _PROXIES}
+    rules, listener = lab.network(proxies), socket.create_server(("127.0.0.1", 0))
+    fetch = ["-c", f"http.proxy=http://127.0.0.1:{listener.getsockname()[1]}", "fetch", "--quiet"]
+    with proxy.serving(listener, rules):
+        try:
+            _git(folder, *fetch, "--depth=1", "--", url, commit)
+        except InputError:  # a short hash, or a server that gives only whole branches
+            rules.check(url)
+            _git(folder, *fetch, "--", url, "+refs/*:refs/all/*")
 
 
 def _allowed(url: str, roots: Sequence[str]) -> str:

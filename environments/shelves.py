@@ -43,6 +43,15 @@ class Shelf(ABC):
             return found
         return None
 
+    def move_older(self, name: str, moment: float, other: "Shelf") -> Shelved | None:
+        """Like `remove_older`, once `other` has it."""
+        found = self.look(name)
+        content = self.read(name) if found and found.written < moment else None
+        if content is None:
+            return None
+        other.write(name, content)
+        return self.remove_older(name, moment)
+
     @abstractmethod
     def __iter__(self) -> Iterator[Shelved]: ...
 
@@ -93,6 +102,21 @@ class Folder(Shelf):
                 (self.path / aside).rename(path)
         return None
 
+    def move_older(self, name: str, moment: float, other: Shelf) -> Shelved | None:
+        """Between folders it is renamed, which works on a full disk too."""
+        found = self.look(name)
+        if not (found and found.written < moment and isinstance(other, Folder)):
+            return super().move_older(name, moment, other)
+        (other.path / name).parent.mkdir(parents=True, exist_ok=True)
+        with suppress(FileNotFoundError):
+            (self.path / name).rename(other.path / name)
+            moved = other.look(name)
+            other.freshen(name)
+            if moved and moved.written >= moment:  # it was stored again just now
+                (other.path / name).rename(self.path / name)
+                return None
+        return found
+
     def drop_unused(self, seconds: float) -> None:
         """For a folder of copies, which are freshened as they are used."""
         for each in self:
@@ -107,3 +131,40 @@ class Folder(Shelf):
         for parent, _, names in os.walk(self.path, onerror=fail):
             within = Path(parent).relative_to(self.path)
             yield from filter(None, (self.look(str(within / name)) for name in names))
+
+
+class ShelfWithTrash(Shelf):
+    """What `remove_older` takes away waits in `trash`, and comes back if it is read."""
+
+    def __init__(self, kept: Shelf, trash: Shelf) -> None:
+        self.kept, self.trash = kept, trash
+
+    def read(self, name: str) -> bytes | None:
+        content = self.kept.read(name)
+        if content is None:
+            content = self.trash.read(name)
+            if content is None:
+                return self.kept.read(name)  # another may have brought it back meanwhile
+            with suppress(OSError):  # it stays in the trash, and so can still be read
+                self.kept.write(name, content)
+                self.trash.remove(name)
+        return content
+
+    def write(self, name: str, content: bytes) -> None:
+        self.kept.write(name, content)
+
+    def freshen(self, name: str) -> bool:
+        return self.kept.freshen(name)
+
+    def look(self, name: str) -> Shelved | None:
+        return self.kept.look(name)
+
+    def remove(self, name: str) -> None:
+        self.kept.remove(name)
+
+    def remove_older(self, name: str, moment: float) -> Shelved | None:
+        """So content that is stored again between the look and the removal is not lost."""
+        return self.kept.move_older(name, moment, self.trash)
+
+    def __iter__(self) -> Iterator[Shelved]:
+        return iter(self.kept)

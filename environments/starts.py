@@ -1,17 +1,15 @@
 """Where a task's episodes start: its image, files and set-up, prepared once and then cached."""
 
-import json
-import os
+import base64
 import re
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from shlex import quote
 from typing import Any
-
-from filelock import FileLock, Timeout
+from urllib.parse import unquote
 
 from environments import jsondata, repositories
 from environments.caching import unlocked_cached_property
@@ -29,6 +27,8 @@ from environments.text import ending, excerpt, storable
 
 SERVICE_SECONDS = 30
 SERVICE_LOG = "/tmp/service.log"
+ENTRYPOINT_SECONDS = 20
+SHORTEST_SECRET = 4  # characters. Hiding every “1” would only garble the log
 _INSTALLS = re.compile(r"\s*(#.*|(python3? -m |uv )?(pip3?|apt-get|npm) [^;&|$`]*)?")
 
 
@@ -46,6 +46,8 @@ class Start:
         self.session, self.store = session, session.store
         self.asked, self.task, self.seed = spec, task, seed
         self._log: list[str] = []
+        self._cached_as: list[str] = []
+        self.image: list[str] = []  # once prepared under Docker: its image's name and id
 
     @unlocked_cached_property
     def snapshot(self) -> str:
@@ -101,7 +103,11 @@ class Start:
 
     def open(self, tree: Tree) -> Workspace:
         """A fresh sandbox that holds `tree`. Raises `Overfull` if it does not fit."""
+        if not self.session.lab.setups.mark_used(self._cached_as):  # evicted since it was prepared
+            self._cached_as = []
+            vars(self).pop("_prepared", None)
         sandbox = self.session.open(self._prepared.layer, self.spec, {"SEED": str(self.seed)})
+        sandbox.image, sandbox.cached_as = self.image, self._cached_as
         try:
             workspace = Workspace(
                 sandbox, self.store, self.tree if self.spec.writable_system else {}
@@ -112,8 +118,21 @@ class Start:
             raise
         return workspace
 
+    def run_entrypoint(self, sandbox: Sandbox) -> None:
+        """For a task with tests of its own, since Harbor does. It may start services."""
+        entrypoint = self._prepared.layer.entrypoint
+        if not (entrypoint and self.task.verifier):
+            return
+        started = quote(f"{sandbox.scratch}/entrypoint-{sandbox.stops}")
+        command = quote(f": >{started}; exec sleep 2147483647")
+        sandbox.spawn(f"{entrypoint} sh -c {command}; : >{started}", "/tmp/entrypoint.log")
+        # Some never come to their command, and that is no fault.
+        tries = f"[ $((tries = tries + 1)) -gt {ENTRYPOINT_SECONDS * 10} ]"
+        sandbox.run(f"tries=0; until [ -e {started} ] || {tries}; do sleep 0.1; done", 3600)
+
     def start_service(self, sandbox: Sandbox) -> str:
         """Why it did not come up, or nothing."""
+        self.run_entrypoint(sandbox)
         if not self.spec.service:
             return ""
         log = SERVICE_LOG if sandbox.channel.is_init else f"{sandbox.scratch}/service.log"
@@ -140,9 +159,7 @@ class Start:
         assert self.task.repository is not None
         lab, self.session.activity = self.session.lab, "Fetching the repository."
         with _blaming("Its repository cannot be read"):
-            tree = repositories.checkout(
-                self.task.repository, lab.settings.repositories, self.store, lab.owner.folder
-            )
+            tree = repositories.checkout(self.task.repository, lab)
         lab.pin(snapshot := self.store.commit("", overlay({}, tree)))
         return snapshot
 
@@ -152,9 +169,11 @@ class Start:
         source = [spec.image, spec.dockerfile, spec.plain().get("build_files")]
         with self._remembering(jsondata.digest(source)):
             layer = backend.base(spec, self._note)
+        if backend.name == "docker" and not spec.dockerfile:
+            self.image = [spec.image, layer.image]
         if spec.has_image:
-            built = self.cached(["log", layer.image], lambda: "".join(self._log))
-            self._log = [built]
+            built = self._cached_layer(["built", asdict(layer)], lambda: self._kept(layer, ""))
+            self._log = [self.store.get(built.log).decode()] if built.log else []
         else:
             key: list[Any] = [asdict(layer), toolkit.version()]
             layer = self._cached_layer(key, lambda: self._install_toolkit(layer)).layer
@@ -198,22 +217,22 @@ class Start:
                 raise Overfull(f"Its files pass the disk limit of {asked.disk_mb:,} MB.")
             is_changed = asked.setup or (asked.writable_system and self.store.tree(self._given))
             made = sandbox.channel.commit() if is_changed else layer
-        prepared = _Prepared(made, self.store.commit("", workspace.tree), self.log)
+        return self._kept(made, self.store.commit("", workspace.tree))
+
+    def _kept(self, layer: Layer, snapshot: str) -> _Prepared:
+        prepared = _Prepared(layer, snapshot, self.log)
         self.session.lab.pin(prepared.snapshot, prepared.log)
         return prepared
 
     def _run_setup(self, sandbox: Sandbox) -> None:
-        names = self.session.lab.settings.setup_variables
-        variables = {name: os.environ[name] for name in names if name in os.environ}
+        variables = self.session.lab.settings.variables_for_setup
         venv = "" if self.asked.has_image else f"{toolkit.VENV}\nhash -r\n"
         result = sandbox.run(
             f"set -e\n{venv}{self.asked.setup}",
             self.asked.setup_seconds,
             **{**variables, "SEED": str(self.seed), "TOOLKIT": sandbox.place(TOOLKIT)},
         )
-        for name, value in variables.items():  # an index's address may hold a password
-            if "@" in value:
-                result = replace(result, output=result.output.replace(value, name))
+        result = replace(result, output=_without_values(result.output, variables))
         self._log.append(result.output)
         if result.status != 0:
             raise BrokenTask(f"Its set-up script failed: {_cause(result)}")
@@ -245,29 +264,23 @@ class Start:
             return is_stored and lab.backend(layer.backend).has(layer)
 
         found = self.cached(key, lambda: asdict(make()), is_there)
+        self._cached_as.append(jsondata.digest(key))
         return _Prepared(**{**found, "layer": Layer(**found["layer"])})
 
     def cached(
         self, key: list[Any], make: Callable[[], Any], is_there: Callable[[Any], bool] | None = None
     ) -> Any:
-        """One maker at a time, over all who share the folder. The others wait for its result."""
-        name = jsondata.digest(key)
-        path = self.session.lab.owner.layers / f"{name}.json"
+        """JSON data that is made once for all who share the lab's folder."""
+        name, lab = jsondata.digest(key), self.session.lab
 
-        def known() -> list[Any]:
-            found = [json.loads(path.read_text())] if path.exists() else []
-            return list(filter(is_there, found)) if is_there else found
+        def make_unless_broken() -> Any:
+            with self._remembering(name):
+                return make()
 
-        while not (found := known()):
-            self.session.check()
-            try:
-                with FileLock(path.with_suffix(".lock"), timeout=0.2), self._remembering(name):
-                    if not known():
-                        path.with_suffix(".new").write_text(json.dumps(make()))
-                        path.with_suffix(".new").rename(path)
-            except Timeout:
-                continue
-        return found[0]
+        _ = lab.owner  # which makes the folder
+        return lab.setups.get(
+            name, make_unless_broken, is_there or (lambda _: True), self.session.check
+        )
 
     @contextmanager
     def _remembering(self, name: str) -> Iterator[None]:
@@ -289,6 +302,22 @@ def _blaming(what: str) -> Iterator[None]:
         yield
     except InputError as error:
         raise BrokenTask(f"{what}: {error}") from error
+
+
+def _without_values(output: str, variables: Mapping[str, str]) -> str:
+    """Viewers read the log, and any value may be a secret. So may a part of an address."""
+    names = {}
+    for name, value in variables.items():
+        credentials = re.findall(r"//([^/@\s]+)@", value)
+        parts = [piece for pair in credentials for piece in (pair, pair.rpartition(":")[2])]
+        encoded = [base64.b64encode(unquote(pair).encode()).decode() for pair in credentials]
+        for secret in (value, *value.split(), *parts, *map(unquote, parts), *encoded):
+            if len(secret) >= SHORTEST_SECRET:
+                names[secret.rstrip("/") or secret] = f"${name}"
+    if not names:
+        return output
+    longest_first = sorted(names, key=len, reverse=True)
+    return re.sub("|".join(map(re.escape, longest_first)), lambda found: names[found[0]], output)
 
 
 def _cause(result: Result) -> str:

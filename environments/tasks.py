@@ -118,6 +118,11 @@ class Verifier(Config):
     run: Script = Field(min_length=1)
     seconds: float = Field(600, gt=0, le=86_400)
     variables: Variables = {}
+    processes: Literal["auto", "keep", "stop"] = Field(
+        "auto",
+        title="The agent's processes",
+        description="Auto keeps them only for tests that talk to a server or look for a process.",
+    )
 
 
 class TestSets(Config):

@@ -1,15 +1,16 @@
-"""Tests that run in the agent's own sandbox once its processes are stopped, as Harbor's do."""
+"""Tests that run in the agent's own sandbox, as Harbor's do."""
 
 import math
+import re
 from collections.abc import Callable
 from typing import Any
 
 from environments import jsondata, machine
 from environments.errors import InputError
-from environments.files import plain_files
+from environments.files import content_of, plain_files
 from environments.sandboxes.base import Died, MachineBusy
 from environments.sandboxes.workspace import Overfull, Workspace
-from environments.snapshots import Changes
+from environments.starts import Start
 from environments.tasks import Task
 from environments.text import ending, quoted, storable
 from environments.tools.editing import put
@@ -19,6 +20,16 @@ _CLEAR = f"""(for folder in {LOGS} /tests; do
   chmod -R u+rwX $folder; rm -rf $folder; mkdir -p $folder
   [ -d $folder ] && [ ! -L $folder ] && [ -z "$(find $folder -mindepth 1)" ] || exit
 done)"""
+# Processes that write there are stopped after all.
+_CLEAR_AND_WATCH = f'{_CLEAR} && sleep 1 && [ -z "$(find {LOGS} /tests -mindepth 1)" ]'
+_TALKS_TO_PROCESS = re.compile(
+    rb"localhost|127\.0\.0\.1|0\.0\.0\.0|\[::1\]|\.sock\b|\.pid\b|psutil|\bps[ \"']"
+    rb"|\bservice \S+ status"
+    rb"|\b(?:pgrep|pidof|lsof|netstat|supervisorctl|tmux|psql|pg_isready|mysql|redis-cli|mongosh)\b"
+)
+_STARTS_PROCESS = re.compile(
+    rb"(?m)[^&]&[ \t]*$|\b(?:nohup|setsid|disown)\b|\bservice \S+ (?:re)?start"
+)
 
 
 def fingerprint(task: Task) -> str:
@@ -27,16 +38,19 @@ def fingerprint(task: Task) -> str:
     return jsondata.digest([verifier, plain_files(task.hidden_files), task.test_patch])
 
 
-def run(task: Task, hidden: Changes, opened: Callable[[], Workspace]) -> dict[str, Any]:
+def run(start: Start, opened: Callable[[], Workspace]) -> dict[str, Any]:
     """The verdict: `values` by name, or else why there are none, as `failed` or `error`."""
+    task, hidden = start.task, start.hidden
     assert task.verifier is not None
     verifier = task.verifier
     verdict = {"tests": fingerprint(task)}
     try:
         sandbox = (workspace := opened()).sandbox
-        sandbox.stop_processes()
-        if sandbox.do(_CLEAR).status:
-            return {**verdict, "failed": f"{LOGS} and /tests could not be cleared."}
+        if not (_keeps_processes(task) and sandbox.do(_CLEAR_AND_WATCH).status == 0):
+            sandbox.stop_processes()
+            if sandbox.do(_CLEAR).status:
+                return {**verdict, "failed": f"{LOGS} and /tests could not be cleared."}
+            start.run_entrypoint(sandbox)
         workspace.capture()
         put(workspace, hidden)
         result = sandbox.run(verifier.run, verifier.seconds, **verifier.variables)
@@ -53,6 +67,17 @@ def run(task: Task, hidden: Changes, opened: Callable[[], Workspace]) -> dict[st
         return {**verdict, "failed": f"The sandbox could not run the tests. {error}".strip()}
     except InputError as error:
         return {**verdict, "error": f"The tests gave no reward: {error}."}
+
+
+def _keeps_processes(task: Task) -> bool:
+    """The task decides, so that an agent cannot earn it by what it starts."""
+    assert task.verifier is not None
+    if task.verifier.processes != "auto":
+        return task.verifier.processes == "keep"
+    tests = [task.verifier.run, *task.hidden_files.values()]
+    solution = [task.reference.script, *task.reference.files.values()] if task.reference else []
+    talks = any(_TALKS_TO_PROCESS.search(content_of(file)) for file in tests)
+    return talks or any(_STARTS_PROCESS.search(content_of(file)) for file in solution if file)
 
 
 def _values(as_json: bytes | None, as_number: bytes | None) -> dict[str, float]:

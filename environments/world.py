@@ -109,7 +109,7 @@ class World:
         self._close()
 
     def _verdict(self) -> dict[str, Any]:
-        return verifier.run(self.task, self.start.hidden, lambda: self.workspace)
+        return verifier.run(self.start, lambda: self.workspace)
 
     def _answer(self, call: ToolCall, also: Collection[str]) -> Output:
         """A mistake in the call goes back to the policy as the result, so that it can try again."""

@@ -13,7 +13,7 @@ from rewards.breakdown import Breakdown, break_down
 from rewards.grader_spec import GraderSpec
 from rewards.graders import grader_types
 from rewards.graders.base import SceneGrader
-from rewards.measurement import CannotGrade, Measurement, NoAnswer, Status
+from rewards.measurement import IMAGE, CannotGrade, Measurement, NoAnswer, Status
 from rewards.scene import Scene
 from rewards.spec import Reward
 
@@ -69,7 +69,10 @@ def measure(spec: GraderSpec, scene: Scene) -> Measurement:
     def look() -> Measurement:
         grader = spec.for_task(scene.task)
         assert isinstance(grader, SceneGrader)
-        return grader.examine(scene)
+        found = grader.examine(scene)
+        if spec.runs_code and scene.start.image and IMAGE not in found.details:
+            return replace(found, details={**found.details, IMAGE: scene.start.image})
+        return found
 
     return _guarded(spec, look)
 

@@ -6,6 +6,8 @@ from typing import Any, Self
 
 EPSILON = 1e-9
 """What comparisons of values and rewards allow."""
+IMAGE = "image"
+"""Among a measurement's details: the name and the id of the Docker image that it ran in."""
 
 
 class Status(StrEnum):

@@ -6,6 +6,7 @@ Otherwise it would fail each rollout at once, and so take most of a run from tho
 import logging
 import os
 import threading
+from contextlib import suppress
 from typing import Any
 
 from django.db import connection
@@ -17,6 +18,7 @@ from webapp.work import lab, storage, workers
 logger = logging.getLogger(__name__)
 
 is_examined, stands_back = threading.Event(), threading.Event()
+_has_checked_in = threading.Event()
 _troubles: dict[str, str] = {}
 
 
@@ -25,6 +27,10 @@ def examine() -> None:
     try:
         _note(sandbox_trouble=lab.trouble())
         _note(store_trouble=storage.trouble())
+        if not (_has_checked_in.is_set() or _troubles["store_trouble"]):
+            with suppress(OSError):  # it is tried again
+                if storage.check_in():
+                    _has_checked_in.set()
     finally:
         is_examined.set()
 

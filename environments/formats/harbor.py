@@ -14,6 +14,7 @@ from environments.errors import InputError, explain
 from environments.files import LITTER, File, read_folder, too_large
 from environments.formats.tables.base import lines
 from environments.harness import Harness
+from environments.sandboxes.build_context import NEEDS_BUILDKIT, needs_buildkit
 from environments.tasks import Task
 from environments.text import excerpt, storable
 
@@ -25,6 +26,10 @@ HARNESS = Harness(
     on_overflow="drop_old_output",
 )
 _VARIABLE = re.compile(r"\$\{(\w+)(:-(.*))?\}")
+# Lines that mark a benchmark's files, so that they can be kept out of training data.
+_CANARY = re.compile(
+    r"(?i)\A(?:[ \t]*+(?:<!--.*canary.*-->|#.*canary.*?)[ \t\r]*+(?:\n|\Z))++(?:[ \t\r]*+\n)*+"
+)
 _UNITS = {"K": 1 / 1024, "M": 1, "G": 1024}
 
 
@@ -69,7 +74,7 @@ def _fields(folder: Path) -> dict[str, Any]:
         _table(config, name) for name in ("environment", "agent", "verifier", "metadata")
     )
     lacking = list(_unsupported(folder, config))
-    prompt = _text(folder / "instruction.md")
+    prompt = _CANARY.sub("", _text(folder / "instruction.md"))
     if not prompt.strip() and not lacking:
         raise InputError("it has no instruction.md")
     tests, solution, build = (_files(folder / n) for n in ("tests", "solution", "environment"))
@@ -91,6 +96,8 @@ def _fields(folder: Path) -> dict[str, Any]:
         },
         "set_aside": f"Not supported: {'; '.join(lacking)}." if lacking else "",
     }
+    if environment.get("docker_image") and not (folder / "environment/Dockerfile").exists():
+        fields["files"] = build  # with nothing to build, they go to the working directory
     if "solve.sh" in solution:
         files = {f"/solution/{path}": file for path, file in solution.items()}
         fields["reference"] = {"files": files, "script": _started("/solution/solve.sh")}
@@ -132,6 +139,8 @@ def _unsupported(folder: Path, config: dict[str, Any]) -> Iterator[str]:
     features = {
         "several steps": config.get("steps") or (folder / "steps").is_dir(),
         "docker-compose": any(folder.glob("environment/docker-compose.y*ml")),
+        NEEDS_BUILDKIT: not environment.get("docker_image")
+        and needs_buildkit(_text(folder / "environment" / "Dockerfile")),
         "MCP servers": environment.get("mcp_servers"),
         "GPUs or TPUs": environment.get("gpus") or environment.get("tpu"),
         "Windows": str(environment.get("os", "")).lower() == "windows",

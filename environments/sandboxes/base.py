@@ -48,6 +48,7 @@ class Layer:
     folders: dict[str, str] = field(default_factory=dict)  # by where they appear
     workdir: str = ""  # the image's own
     user: str = ""  # the image's own, where that is not root
+    entrypoint: str = ""  # the image's own, as a shell command
 
 
 class Channel(ABC):
@@ -55,6 +56,7 @@ class Channel(ABC):
 
     is_init = True  # the shell is process 1 of its own namespace, and nothing inside can end it
     limits = ""  # shell commands that limit one command, where the back end has no other way
+    variables: Mapping[str, str] = {}  # that its commands need, such as a proxy's address
     paths: Mapping[str, str] = {}  # where a place really is, if not under its own name
 
     @abstractmethod
@@ -92,8 +94,20 @@ class Backend(ABC):
     def has(self, layer: Layer) -> bool: ...
 
     @abstractmethod
+    def size(self, layer: Layer) -> int:
+        """The bytes that `remove_layer` frees. It is 0 for a layer that must stay."""
+
+    @abstractmethod
+    def remove_layer(self, layer: Layer) -> None:
+        """Raises `SandboxError` if it is in use."""
+
+    @abstractmethod
     def open(self, layer: Layer, spec: SandboxSpec, install: str = "") -> Channel:
         """With `install`, that folder is writable, and `commit` keeps what is put in it."""
+
+    def image_id(self, name: str) -> str:
+        """What an image's name stands for just now, where the back end has images."""
+        return ""
 
     def reap(self, is_alive: Callable[[str], bool]) -> None:  # noqa: B027 - most leave nothing
         """Remove the sandboxes of owners that have died."""

@@ -4,18 +4,20 @@ import json
 import os
 import shutil
 import signal
+import socket
 import subprocess
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import cache
 from pathlib import Path
 
 from environments.limits import MB
-from environments.sandboxes import memory
+from environments.sandboxes import memory, proxy
 from environments.sandboxes.base import SCRATCH, SCRATCH_MB, Channel, Layer, is_root
-from environments.sandboxes.local import PATH, PYTHON, LocalBackend, ProcessChannel
+from environments.sandboxes.local import PATH, PYTHON, PYTHON_PROGRAM, LocalBackend, ProcessChannel
 from environments.sandboxes.owners import Owner
+from environments.sandboxes.proxy import NetworkRules
 from environments.sandboxes.spec import SandboxSpec
 
 NOBODY = 65534
@@ -40,14 +42,25 @@ while [ "$1" != -- ]; do mount --bind "$1" "$2" || exit; shift 2; done
 exec setpriv --reuid={NOBODY} --regid={NOBODY} --clear-groups "$@"
 """
 
+_SHELL = ("/bin/sh",)
+_SEND_LISTENER = """
+import os, signal, socket, sys
+with socket.socket(fileno=int(sys.argv[1])) as worker:
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        socket.send_fds(worker, [b"."], [listener.fileno()])
+for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
+    signal.signal(ignored_by_python, signal.SIG_DFL)
+os.execv("/bin/sh", ["/bin/sh"])
+"""
+
 
 class Bubblewrap(LocalBackend):
     name = "bubblewrap"
 
-    def __init__(self, owner: Owner, hidden: Sequence[Path]) -> None:
+    def __init__(self, owner: Owner, hidden: Sequence[Path], network: NetworkRules) -> None:
         """`hidden` folders stay out of sight even where they lie under /usr."""
         super().__init__(owner)
-        self.hidden = hidden
+        self.hidden, self.network = hidden, network
         self.etc = owner.folder / "etc"
         self.etc.mkdir(exist_ok=True)
         self.etc.chmod(0o755)
@@ -76,24 +89,57 @@ class Bubblewrap(LocalBackend):
         )
         if channel.new_folder and is_root():
             os.chown(channel.new_folder, NOBODY, NOBODY)
+        if install and spec.network and not self.network.is_open:
+            self._start_behind_proxy(channel, spec, install)
+        else:
+            self._start(channel, spec, install, [], _SHELL)
+        if is_root():
+            for pipe in channel.pipes[1:]:  # or /dev/stderr could not be opened
+                os.fchown(pipe.fileno(), NOBODY, NOBODY)
+        return channel
+
+    def _start(
+        self,
+        channel: "_Channel",
+        spec: SandboxSpec,
+        install: str,
+        descriptors: Sequence[int],
+        program: Sequence[str],
+    ) -> None:
         reading, writing = os.pipe()
         with os.fdopen(reading, "rb") as info:
             try:
-                command = self._command(channel.layer, spec, install, ["--info-fd", str(writing)])
-                channel.start(command, "/tmp", [writing])
+                command = self._command(
+                    channel.layer, spec, install, ["--info-fd", str(writing)], program
+                )
+                channel.start(command, "/tmp", [writing, *descriptors])
             finally:
                 os.close(writing)
             with suppress(ValueError, ProcessLookupError):  # it failed, and its output says why
                 pid = json.load(info)["child-pid"]
                 channel.init = os.pidfd_open(pid)
                 memory.watch(pid, spec.memory_mb * MB)
-        if is_root():
-            for pipe in channel.pipes[1:]:  # or /dev/stderr could not be opened
-                os.fchown(pipe.fileno(), NOBODY, NOBODY)
-        return channel
+
+    def _start_behind_proxy(self, channel: "_Channel", spec: SandboxSpec, install: str) -> None:
+        """It has no network but its own loopback, where our proxy listens."""
+        ours, theirs = socket.socketpair()
+        with ours:
+            with theirs:
+                program = [str(PYTHON_PROGRAM), "-ISc", _SEND_LISTENER, str(theirs.fileno())]
+                offline = spec.model_copy(update={"network": False})
+                self._start(channel, offline, install, [theirs.fileno()], program)
+            for descriptor in socket.recv_fds(ours, 1, 1)[1]:
+                listener = socket.socket(fileno=descriptor)
+                channel.variables = proxy.variables_for(listener.getsockname()[1], self.network)
+                channel.cleanup.enter_context(proxy.serving(listener, self.network))
 
     def _command(
-        self, layer: Layer, spec: SandboxSpec, install: str, more: Sequence[str]
+        self,
+        layer: Layer,
+        spec: SandboxSpec,
+        install: str,
+        more: Sequence[str],
+        program: Sequence[str] = _SHELL,
     ) -> list[str]:
         staged: list[str] = []
 
@@ -129,7 +175,7 @@ class Bubblewrap(LocalBackend):
         for place, folder in self.folders(layer).items():
             options += ["--bind" if place == install else "--ro-bind", reachable(folder), place]
         options += ["--remount-ro", "/dev", "--remount-ro", "/"]
-        command = [shutil.which("bwrap") or "bwrap", *options, "/bin/sh"]
+        command = [shutil.which("bwrap") or "bwrap", *options, *program]
         if not is_root():
             return command
         unshare = shutil.which("unshare", path=PATH) or "unshare"
@@ -172,6 +218,14 @@ def _outermost(folders: Sequence[Path]) -> set[Path]:
 class _Channel(ProcessChannel):
     init: int | None = None  # a pidfd: when process 1 goes, its whole namespace does
     _ending = threading.Lock()
+
+    def __init__(self, owner: Owner, layer: Layer, install: str) -> None:
+        super().__init__(owner, layer, install)
+        self.cleanup = ExitStack()
+
+    def close(self) -> None:
+        with self.cleanup:
+            super().close()
 
     def was_killed(self) -> bool:
         with suppress(subprocess.TimeoutExpired):

@@ -1,18 +1,17 @@
 """Docker, through its SDK. A container's shell is its process 1, and we stay attached to it."""
 
-import io
 import re
 import shlex
 import socket
 import ssl
 import struct
-import tarfile
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property
+from itertools import takewhile
 from typing import Any
 
 import docker
@@ -21,9 +20,9 @@ from docker.errors import APIError, DockerException, ImageNotFound, NotFound, St
 from filelock import FileLock
 
 from environments import jsondata
-from environments.files import Special, content_of, plain_files
+from environments.files import plain_files
 from environments.limits import MB
-from environments.sandboxes import base
+from environments.sandboxes import base, build_context
 from environments.sandboxes.base import Backend, BrokenTask, Channel, Died, Layer, SandboxError
 from environments.sandboxes.owners import Owner
 from environments.sandboxes.settings import Settings
@@ -60,7 +59,11 @@ class Docker(Backend):
     def base(self, spec: SandboxSpec, log: Callable[[str], None]) -> Layer:
         name = spec.image or self.settings.sandbox_image
         if spec.dockerfile:
-            made_of = jsondata.digest([spec.dockerfile, plain_files(spec.build_files)])
+            if build_context.needs_buildkit(spec.dockerfile):
+                advice = "Build the image with Docker, and give its name."
+                raise BrokenTask(f"It has {build_context.NEEDS_BUILDKIT}. {advice}")
+            files = build_context.not_ignored(spec.build_files)
+            made_of = jsondata.digest([spec.dockerfile, plain_files(files)])
             name = f"rewardlab-{self.lab}:{made_of}"
         with _engine(), FileLock(self.owner.layers / f"{jsondata.digest(name)}.lock"):
             try:
@@ -72,7 +75,31 @@ class Docker(Backend):
         own = workdir if spec.has_image and can_be_workdir(workdir) else ""
         user = (found["Config"] or {}).get("User") or ""
         is_root = user.partition(":")[0] in ("root", "0")
-        return Layer(self.name, found["Id"], workdir=own, user="" if is_root else user)
+        entrypoint = shlex.join((found["Config"] or {}).get("Entrypoint") or [])
+        return Layer(self.name, found["Id"], {}, own, "" if is_root else user, entrypoint)
+
+    def image_id(self, name: str) -> str:
+        """Nothing if it is not here."""
+        with suppress(*_FAULTS):
+            return str(self.api.inspect_image(name)["Id"])
+        return ""
+
+    def size(self, layer: Layer) -> int:
+        """Only images that we made count, and of those only what we added."""
+        with _engine(), suppress(ImageNotFound, NotFound):
+            newest, *older = self.api.history(layer.image)
+            if self._own_tags(newest["Tags"]):
+                added = takewhile(lambda each: not each["Tags"], older)
+                return int(4096 + newest["Size"] + sum(each["Size"] for each in added))
+        return 0
+
+    def remove_layer(self, layer: Layer) -> None:
+        with _engine():
+            for tag in self._own_tags(self.api.inspect_image(layer.image)["RepoTags"]):
+                self.api.remove_image(tag)
+
+    def _own_tags(self, tags: list[str] | None) -> list[str]:
+        return [tag for tag in tags or [] if tag.startswith(f"rewardlab-{self.lab}:")]
 
     def _fetch(self, name: str, spec: SandboxSpec, log: Callable[[str], None]) -> None:
         deadline = time.monotonic() + spec.setup_seconds
@@ -99,17 +126,10 @@ class Docker(Backend):
         return self.api.pull(name, stream=True, decode=True)  # type: ignore[no-any-return]
 
     def _build(self, name: str, spec: SandboxSpec) -> Iterable[dict[str, Any]]:
-        context = io.BytesIO()
-        with tarfile.open(fileobj=context, mode="w") as archive:
-            for path, file in {**spec.build_files, "Dockerfile": spec.dockerfile}.items():
-                member, content = tarfile.TarInfo(path), content_of(file)
-                if isinstance(file, Special) and file.link:
-                    member.type, member.linkname, content = tarfile.SYMTYPE, file.link, b""
-                member.mode = 0o755 if isinstance(file, Special) and file.executable else 0o644
-                member.size = len(content)
-                archive.addfile(member, io.BytesIO(content))
         return self.api.build(  # type: ignore[no-any-return]
-            fileobj=io.BytesIO(context.getvalue()),
+            fileobj=build_context.packed(
+                spec.dockerfile, build_context.not_ignored(spec.build_files)
+            ),
             custom_context=True,
             tag=name,
             rm=True,
@@ -195,10 +215,9 @@ class Docker(Backend):
     def discard(self) -> None:
         with suppress(*_FAULTS):
             for image in self.api.images(f"rewardlab-{self.lab}"):
-                for tag in image["RepoTags"]:
-                    if tag.startswith(f"rewardlab-{self.lab}:"):
-                        with suppress(APIError):
-                            self.api.remove_image(tag, force=True)
+                for tag in self._own_tags(image["RepoTags"]):
+                    with suppress(APIError):
+                        self.api.remove_image(tag, force=True)
 
 
 @contextmanager

@@ -10,8 +10,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import IO, cast
 
-from environments.sandboxes.base import ERR, OUT, Backend, Channel, Died, Layer, ready
-from environments.sandboxes.owners import Owner
+from environments.sandboxes.base import ERR, OUT, PREFIX, Backend, Channel, Died, Layer, ready
+from environments.sandboxes.owners import Owner, remove
 from environments.sandboxes.spec import SandboxSpec
 
 PYTHON = Path(sys.base_prefix).resolve()
@@ -31,6 +31,19 @@ class LocalBackend(Backend):
 
     def has(self, layer: Layer) -> bool:
         return all(folder.is_dir() for folder in self.folders(layer).values())
+
+    def size(self, layer: Layer) -> int:
+        """Only a set-up's own folder counts. The toolkit is shared by all."""
+        own = self.folders(layer).get(PREFIX)
+        if own is None:
+            return 0
+        paths = (Path(parent, name) for parent, _, names in os.walk(own) for name in names)
+        with suppress(OSError):
+            return 4096 + sum(path.lstat().st_blocks * 512 for path in paths)
+        return 4096
+
+    def remove_layer(self, layer: Layer) -> None:
+        remove(self.folders(layer)[PREFIX])
 
     def folders(self, layer: Layer) -> dict[str, Path]:
         return {place: self.owner.layers / name for place, name in layer.folders.items()}

@@ -27,7 +27,13 @@ class Settings(Config):
     sandboxes: int = Field(8 * machine.cores(), ge=1)  # episodes at once, in one worker
     docker_network: str = "bridge"
     setup_variables: Names = ()  # of ours, that set-up scripts get too
+    setup_hosts: Names = ()  # on this machine or link-local, that set-up may reach all the same
+    setup_cache_gb: float = Field(20, ge=0)
     repositories: Names = ()  # folders that local git repositories may lie in
+
+    @property
+    def variables_for_setup(self) -> dict[str, str]:
+        return {name: os.environ[name] for name in self.setup_variables if name in os.environ}
 
     @classmethod
     def from_environment(cls) -> Self:

@@ -8,7 +8,7 @@ same user, so all that comes back is bounded and checked, and a broken shell is 
 import re
 import secrets
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from shlex import quote
@@ -122,6 +122,8 @@ class Sandbox:
         self.channel, self.spec = channel, spec
         self.workdir, self.scratch = self.place(spec.workdir), self.place(SCRATCH)
         self.variables = {**_VARIABLES, "PREFIX": self.place(PREFIX), **variables}
+        self.image: list[str] = []  # under Docker, the name and id of the image that it began as
+        self.cached_as: Sequence[str] = ()  # the entries of the set-up cache that it stands on
         self.is_closed = False
         self.stops = 0  # how often all its processes were killed
         self._said = bytearray()
@@ -194,6 +196,7 @@ class Sandbox:
         variables = {
             "LANG": self.variables.get("LANG", "C.UTF-8"),
             **variables,
+            **self.channel.variables,
         }  # or env loads it too
         more = "".join(f" {name}={quote(value)}" for name, value in variables.items())
         return (

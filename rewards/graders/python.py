@@ -17,7 +17,7 @@ from environments.snapshots import Tree
 from environments.text import excerpt, storable
 from environments.trajectory import Step, Trajectory
 from rewards.graders.base import Between, Family, SceneGrader, outside
-from rewards.measurement import EPSILON, CannotGrade, Measurement, NoAnswer, Status, measured
+from rewards.measurement import EPSILON, IMAGE, CannotGrade, Measurement, NoAnswer, Status, measured
 from rewards.scene import Scene
 
 OFFERED = ("task", "trajectory", "files", "state")
@@ -95,7 +95,8 @@ class Python(SceneGrader):
             details = {"output": raised.trace, OWN: True}
             return Measurement(Status(self.on_error), None, said, details=details)
         try:
-            return self._read(returned, len(scene.trajectory.steps))
+            found = self._read(returned, len(scene.trajectory.steps))
+            return replace(found, details={IMAGE: functions.image}) if functions.image else found
         except CannotGrade as error:
             return Measurement(Status.ERROR, None, storable(str(error)), details={OWN: True})
 

@@ -138,7 +138,7 @@ class Tests(GuardedGrader):
         names = list(outcomes)
         has_unloaded = NOT_LOADED in outcomes.values()
         if self.value == "share" and has_unloaded and "passed" in outcomes.values():
-            whole = self._of_right_solution(scene)
+            whole = self._with_reference(scene) if scene.task.reference else {}
             if not whole or NOT_LOADED in whole.values():
                 why = "The share is 0: without a reference that loads every test file, the tests "
                 why += "cannot be counted."

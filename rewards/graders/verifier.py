@@ -13,8 +13,9 @@ from rewards.scene import Scene
 class Verifier(SceneGrader):
     """The reward that a Harbor task's own tests wrote.
 
-    They run once, in the agent's container, after its processes are stopped. So they cannot stop
-    an agent that has replaced a program they use, and changed tests need a new run.
+    They run once, in the agent's container, and its processes are stopped first unless the tests
+    need them. So they cannot stop an agent that has replaced a program they use, or a process of
+    its own that is left running for them. Changed tests need a new run.
     """
 
     type = "verifier"

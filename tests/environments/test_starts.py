@@ -1,13 +1,23 @@
 """Repositories, set-up, images, and choosing a back end."""
 
+import http.server
+import os
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
-from environments.lab import Lab
+from environments.harness import Harness
+from environments.lab import Lab, Session
 from environments.policies.reference import ReferencePolicy
+from environments.sandboxes import proxy
 from environments.sandboxes.settings import Settings
 from environments.sandboxes.spec import SandboxSpec
-from environments.trajectory import Step
+from environments.starts import Start
+from environments.trajectory import Step, Trajectory
+from rewards.scene import Scene
 from tests.agents import DEBIAN, bash, commit, measure, outputs, play, settings_for, task_with
+from tests.samples import wait_for
 
 FIX = "--- a/code.txt\n+++ b/code.txt\n@@ -1 +1 @@\n-broken\n+mended\n"
 TEST = "--- /dev/null\n+++ b/check.sh\n@@ -0,0 +1 @@\n+grep mended code.txt\n"
@@ -74,6 +84,105 @@ def test_a_dockerfile_is_built_once_and_a_broken_one_names_the_cause(lab_on):
     assert outputs(first)[0].startswith("/app\nbuilt\ngiven\nown\n")
     broken = play(lab, [Step()], sandbox={"dockerfile": f"FROM {DEBIAN}\nRUN exit 7"})
     assert "The Dockerfile does not build" in broken.error
+
+
+@pytest.fixture
+def server():
+    """On loopback, as the app's database and broker may be."""
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            asked.append(self.path)
+            self.send_response(200)
+            self.end_headers()
+            self.wfile.write(b"private")
+
+    asked = []
+    with http.server.HTTPServer(("127.0.0.1", 0), Handler) as running:
+        threading.Thread(target=running.serve_forever, args=[0.01], daemon=True).start()
+        yield f"127.0.0.1:{running.server_port}", asked
+        running.shutdown()
+
+
+def test_set_up_reaches_this_machine_only_where_the_operator_says(lab, server, monkeypatch):
+    def fetched(url, prefix=""):
+        fetch = f"import urllib.request as u; print(u.urlopen('{url}').read().decode())"
+        played = play(
+            lab, [bash("cat got")], sandbox={"setup": f'{prefix} python -c "{fetch}" >got'}
+        )
+        return played.error or outputs(played)[0]
+
+    host, asked = server
+    assert "Connection refused" in fetched(f"http://{host}/")
+    for spelling in (
+        host,
+        host.replace("127.0.0.1", "localhost"),
+        host.replace("127.0.0.1", "127.1"),
+    ):
+        assert "REWARDLAB_SETUP_HOSTS" in fetched(f"http://{spelling}/", "no_proxy= NO_PROXY=")
+    task = task_with(repository={"url": f"http://{host}/code.git", "commit": "0" * 40})
+    assert "REWARDLAB_SETUP_HOSTS" in play(lab, [Step()], task).error
+    assert asked == []
+
+    rules = lab.network({"PIP_INDEX_URL": f"http://me:pw@{host}/simple"})
+    monkeypatch.setattr(lab.backend("bubblewrap"), "network", rules)
+    assert (fetched(f"http://{host}/simple?a=1"), asked) == ("private\n", ["/simple?a=1"])
+
+
+def test_set_up_goes_on_through_the_operator_s_own_proxy(lab, server, monkeypatch):
+    host, asked = server
+    monkeypatch.setattr(lab.backend("bubblewrap"), "network", lab.network({"HTTP_PROXY": host}))
+    monkeypatch.setattr(proxy, "_look_up", lambda name: ["192.0.2.7"])
+    monkeypatch.setattr(proxy, "_is_local", lambda address: False)
+    setup = "python -c \"import urllib.request as u; u.urlopen('http://index.test/a')\""
+    assert (play(lab, [Step()], sandbox={"setup": setup}).error, asked) == (
+        "",
+        ["http://index.test/a"],
+    )
+
+
+def test_no_value_of_a_set_up_variable_is_in_the_log(lab, monkeypatch):
+    values = {"TOKEN": "hf_made-up", "INDEX": "https://me:s3%2Fcret@index.test/simple"}
+    for name, value in values.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setattr(lab, "settings", Settings(setup_variables=tuple(values)))
+    played = play(lab, [Step()], sandbox={"setup": "echo $TOKEN $INDEX s3/cret; false"})
+    assert played.error.endswith("$TOKEN $INDEX $INDEX")
+
+
+def test_a_slow_set_up_holds_up_no_other_task_and_no_turn(lab, monkeypatch):
+    monkeypatch.setattr(lab, "grading", threading.Semaphore(1))
+    grader = {"type": "command", "run": "true"}
+    with Session(lab) as session, ThreadPoolExecutor() as threads:
+        start = Start(session, SandboxSpec(setup="sleep 600"), task_with())
+        scene = Scene(start, Harness(), Trajectory("", "", []))
+        slow = threads.submit(scene.in_sandbox, {}, {}, print)
+        wait_for(lambda: session.activity.startswith("Setting up") and session.sandboxes)
+        try:
+            quick = threads.submit(
+                measure, lab, grader, [Step()], task_with(), sandbox={"setup": ":"}
+            )
+            assert (quick.result(60).value, slow.done()) == (1, False)
+        finally:
+            session.abort()
+
+
+def test_the_least_recently_used_set_up_is_evicted_and_made_again(each_lab, monkeypatch):
+    def made(name):
+        setup = f"head -c 300000 /dev/urandom | tee $PREFIX/{name} | md5sum >made"
+        return outputs(play(each_lab, [bash("cat made")], sandbox={"setup": setup}))
+
+    cache = each_lab.setups
+    before = set(cache.folder.glob("*.json"))
+    old = made("old")
+    for path in set(cache.folder.glob("*.json")) - before:
+        os.utime(path, (0, 0))
+    recent = made("recent")
+    monkeypatch.setattr(
+        each_lab, "settings", each_lab.settings.model_copy(update={"setup_cache_gb": 0})
+    )
+    each_lab.reap()
+    assert (made("old") == old, made("recent") == recent) == (False, True)
 
 
 def test_a_missing_back_end_says_what_to_install(monkeypatch):

@@ -4,10 +4,11 @@ import pytest
 
 from environments.errors import InputError
 from environments.policies.reference import ReferencePolicy
+from environments.sandboxes.build_context import needs_buildkit
 from environments.trajectory import Step
 from rewards.folder import Folder
 from rewards.measurement import Status
-from tests.agents import DEBIAN, bash, measure, play
+from tests.agents import DEBIAN, bash, measure, outputs, play
 
 CHECK = """#!/bin/bash
 if [ "$(cat /app/out /usr/local/made)" = donemade ]; then ok=1; else ok=0; fi
@@ -47,7 +48,7 @@ def test_tests_run_in_the_agent_s_container_and_give_several_values(lab_on, task
     found = [
         measure(lab, {"type": "verifier", "name": n}, [Step()], task) for n in ("", "right", "x")
     ]
-    assert [each.value for each in found] == [0.25, 0, None]
+    assert [each.value for each in found] == [None, 0, None]
 
 
 def test_the_agent_sees_no_tests_and_can_leave_no_reward(lab_on, task):
@@ -85,6 +86,54 @@ def test_harbor_s_own_settings_and_what_is_not_supported(public_data, tmp_path):
         "simple-task": "",
         "torn": "It cannot be read: task.toml: E",
     }
+
+
+def test_a_task_is_read_as_harbor_reads_it(tmp_path):
+    instruction = "<!-- a CANARY, 1 -->\n# canary 2\n\n# Task\nMind the canary."
+    prebuilt = tmp_path / "a"
+    write_task(prebuilt, '[environment]\ndocker_image = "x"', **{"environment/data/in": "1"})
+    (prebuilt / "environment/Dockerfile").unlink()
+    (prebuilt / "instruction.md").write_text(instruction)
+    write_task(tmp_path / "b", **{"environment/Dockerfile": "FROM x\nRUN cat <<'EOF' >a\n1\nEOF"})
+    first, second = Folder.open(tmp_path).tasks()
+    assert (first.prompt, first.files) == ("# Task\nMind the canary.", {"data/in": "1"})
+    assert "BuildKit" in second.set_aside
+
+
+@pytest.mark.parametrize(
+    ("line", "needs"),
+    [
+        ("RUN <<EOF", True),
+        ("run a && \\\n  python3 - <<-'END'", True),
+        ('COPY <<"EOF" /a', True),
+        ("RUN --mount=type=cache,target=/a true", True),
+        ('RUN echo "cout <<a" && echo $((1 << 2)) && cat <<<word', False),
+        ("# RUN <<EOF", False),
+    ],
+)
+def test_what_needs_buildkit(line, needs):
+    assert needs_buildkit(f"FROM x\n{line}\n") == needs
+
+
+def test_the_entrypoint_runs_servers_stay_up_and_ignored_files_stay_out(lab_on, tmp_path):
+    ask = "python3 -c \"import urllib.request as u; u.urlopen('http://localhost:8000/kept')\""
+    files = {
+        "environment/Dockerfile": f'FROM {DEBIAN}\nWORKDIR /app\nCOPY . .\nENTRYPOINT ["sh", "go"]',
+        "environment/go": 'sleep 0.3; touch /tmp/started; exec "$@"',
+        "environment/.dockerignore": "# Not these:\n**/answers\n*.txt\n!kept.txt\n",
+        **dict.fromkeys(["environment/a/b/answers/c", "environment/no.txt"], "secret"),
+        **dict.fromkeys(["environment/kept.txt", "environment/kept"], ""),
+        "tests/test.sh": f"if {ask}; then echo 1; else echo 0; fi >/logs/verifier/reward.txt",
+    }
+    [task] = Folder.open(write_task(tmp_path, **files)).tasks()
+    serve = f"python3 -m http.server >/dev/null 2>&1 & until {ask} 2>/dev/null; do sleep 0.1; done"
+    played = play(
+        lab_on("docker"), [bash("ls /tmp/started *.txt; grep -r secret ."), bash(serve)], task
+    )
+    assert outputs(played)[0] == "/tmp/started\nkept.txt\n[Exit status 1.]"
+    assert played.steps[-1].verdict["values"] == {"reward": 1}
+    plant = bash("(while :; do echo 1 >/logs/verifier/reward.txt; done) >/dev/null 2>&1 &")
+    assert play(lab_on("docker"), [plant], task).steps[-1].verdict["values"] == {"reward": 0}
 
 
 def test_the_older_format_is_named(tmp_path):

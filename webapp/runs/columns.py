@@ -107,7 +107,7 @@ def read(run: Run, ids: Ints, written: Mapping[Source, datetime | None]) -> dict
     packed = {s: packing.find(run, s.name, (run.revision, when)) for s, when in written.items()}
     found = {source: Cells(**arrays) for source, arrays in packed.items() if arrays}
     unread = [source for source in written if source not in found]
-    loaded = _load(run, ids, [source.key for source in unread]) if unread else []
+    loaded = _load(run, ids, unread) if unread else []
     for source, (first, later) in zip(unread, loaded, strict=True):
         found[source] = cells = later.over(first) if source.with_later else first
         when = written[source]
@@ -116,9 +116,11 @@ def read(run: Run, ids: Ints, written: Mapping[Source, datetime | None]) -> dict
     return found
 
 
-def _load(run: Run, ids: Ints, keys: list[str]) -> list[tuple[Cells, Cells]]:
-    """For each key, the run's own measurements and the later ones."""
+def _load(run: Run, ids: Ints, sources: list[Source]) -> list[tuple[Cells, Cells]]:
+    """For each source, the run's own measurements and the later ones."""
+    keys = [source.key for source in sources]
     own = Measurement.objects.filter(rollout__run_id=run.pk, rollout__lte=int(ids.max(initial=0)))
+    own = own.exclude(is_stale=True, grader__in=[each.key for each in sources if each.with_later])
     chosen = own.filter(grader__in=keys).annotate(
         column=Case(*(When(grader=key, then=2 * n) for n, key in enumerate(keys)))
         + Case(When(is_later=True, then=1), default=0),
@@ -143,9 +145,11 @@ def _load(run: Run, ids: Ints, keys: list[str]) -> list[tuple[Cells, Cells]]:
 
 
 def stored(keys: Iterable[str], with_later: bool) -> QuerySet[Measurement]:
-    """A later one comes after the run's own, to take its place."""
+    """A later one comes after the run's own, to take its place. None of those is stale."""
     found = Measurement.objects.filter(grader__in=keys)
-    return found.order_by("is_later") if with_later else found.filter(is_later=False)
+    if with_later:
+        return found.filter(is_stale=False).order_by("is_later")
+    return found.filter(is_later=False)
 
 
 def whole(ids: Sequence[int], keys: Mapping[str, str], with_later: bool) -> list[Found]:

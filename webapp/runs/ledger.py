@@ -23,7 +23,7 @@ from rewards.expectations import Script
 from rewards.grading import Examined
 from webapp.catalog.models import RecordedAttempt, StoredTask
 from webapp.database import among, insert_rows, update_rows
-from webapp.runs import columns, control, rows, search, trajectories
+from webapp.runs import columns, control, rows, search, staleness, trajectories
 from webapp.runs.models import Action, Rollout, Run, Step
 from webapp.work import leases, workers
 from webapp.work.leases import Hold, LeaseLost
@@ -116,6 +116,8 @@ class Ledger:
         self.tokens_spent = run.tokens_spent  # by all workers, as of the last exchange
 
     def begin(self) -> None:
+        if self._inherited_keys():
+            staleness.check_images()
         done = F("scored") + F("unscored")
         keys = self.run.version.reward.spec.part_keys
         graders = self.run.graders if keys in self.run.graders else [*self.run.graders, keys]
@@ -182,6 +184,7 @@ class Ledger:
             if not self.held.row().exists():
                 raise LeaseLost(self.held.work)
             return []
+        staleness.note_images(each for job in graded for each in job.examined.values())
         news = _News(moved, steps, graded, judge_tokens)
         claimed = workers.once_there_is_room(lambda: self._store_and_claim(news, want))
         return list(self._jobs(claimed)) if claimed else []

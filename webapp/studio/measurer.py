@@ -22,7 +22,7 @@ from rewards.measurement import Measurement, Status
 from rewards.spec import Reward
 from webapp.catalog import judges
 from webapp.database import DatabaseThread, among
-from webapp.runs import columns, trajectories
+from webapp.runs import columns, staleness, trajectories
 from webapp.runs.columns import Found
 from webapp.runs.models import Run
 from webapp.runs.results import Results
@@ -64,6 +64,8 @@ class _Measurer:
         self.keys = order.graders.keys() & self.specs.keys()
 
     def work(self) -> None:
+        if any(self.specs[key].runs_code for key in self.keys):
+            staleness.check_images()
         wanted = self._wanted()
         total = sum(int(flags.sum()) for flags in wanted.values())
         with self.held.writing():
@@ -114,6 +116,7 @@ class _Measurer:
             for row in columns.rows(int(results.ids[place]), int(results.tasks[place]), each)
         ]
         run = results.run
+        staleness.note_images(measured for _, each in found for measured in each.values())
         with self.held.writing():
             unmoved = Run.objects.filter(pk=run.pk, revision=run.revision)
             if not unmoved.update(revision=F("revision")):  # it locks the run against a retry

@@ -2,6 +2,7 @@
 
 Runs share content, so only a look at everything can tell. Whatever digest any text in the database
 holds is kept, with all that it leads to. So is all that work still under way may have written.
+The rest waits in the trash for a week, in case that look was wrong.
 """
 
 import logging
@@ -29,6 +30,7 @@ from webapp.work.models import Lease, Leftover, Stock
 logger = logging.getLogger(__name__)
 
 WORK = "clearing:1"
+IN_TRASH = timedelta(days=7)
 EVERY = timedelta(days=1)
 LONGEST_UNSTORED = timedelta(hours=6)  # from writing to the store until the database says so
 ROWS = 500
@@ -52,7 +54,7 @@ def clear(_: int, held: Hold) -> None:
     now, horizon = _horizon()
     served, figures = list(_ripe(horizon).values_list("pk", flat=True)), {}
     try:
-        if not storage.trouble():
+        if storage.check_in():
             figures = _clear(now, horizon, held)
     except (OSError, StoreFailed) as error:
         logger.warning("The store was not cleared: %s", error)
@@ -75,9 +77,9 @@ def _ripe(horizon: datetime) -> QuerySet[Leftover]:
 
 
 def _clear(now: datetime, horizon: datetime, held: Hold) -> dict[str, int]:
-    marks, shelf, name = storage.shelf("databases"), lab().store.shelf, storage.stock().name.hex
-    marks.write(name, b"")
-    skew = (mark.written if (mark := marks.look(name)) else 0) - now.timestamp()
+    shelf, trash = lab().store.shelf, storage.shelf("trash")
+    mark = storage.shelf("databases").look(storage.stock().name.hex)  # written just now
+    skew = (mark.written if mark else 0) - now.timestamp()
     # What is older than this database was written for another.
     born = MigrationRecorder.Migration.objects.aggregate(first=Min("applied"))["first"] or now
     earliest, latest = born.timestamp() + skew - 2, horizon.timestamp() + min(0, skew)
@@ -86,15 +88,23 @@ def _clear(now: datetime, horizon: datetime, held: Hold) -> dict[str, int]:
         files, size = files + 1, size + each.size
         if earliest < each.written < latest and not is_shared:
             old.add(each.name)
+    trashed = {each.name for each in trash}
 
     freed = 0
     with ThreadPoolExecutor(8) as pool:
-        for digest in _in_use(pool, held) if old else ():
-            old.discard(f"{digest[:2]}/{digest[2:]}")
+        for digest in _in_use(pool, held) if old or trashed else ():
+            old.discard(name := f"{digest[:2]}/{digest[2:]}")
+            if name in trashed:
+                trashed.discard(name)
+                shelf.read(name)  # which brings it back
         for batch in batches(old, ROWS):
             held.check()
             gone = list(filter(None, pool.map(partial(shelf.remove_older, moment=latest), batch)))
             files, freed = files - len(gone), freed + sum(each.size for each in gone)
+        purge = partial(trash.remove_older, moment=latest - IN_TRASH.total_seconds())
+        for batch in batches(() if is_shared else trashed, ROWS):
+            held.check()
+            list(pool.map(purge, batch))
     return {"files": files, "size": size - freed, "freed": freed}
 
 

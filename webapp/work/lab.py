@@ -2,21 +2,34 @@
 
 import shutil
 from functools import cache
+from urllib.parse import urlsplit
 
 from django.conf import settings
 
 from environments.lab import Lab
+from environments.sandboxes.proxy import Address
 from environments.sandboxes.spec import SandboxSpec
-from environments.shelves import Shelf
+from environments.shelves import Shelf, ShelfWithTrash
 from webapp.work import storage
 
 
 @cache
 def lab() -> Lab:
     def shelf(kind: str) -> Shelf:
-        return storage.shelf(kind, with_copies=kind == "snapshots")
+        if kind == "snapshots":
+            return ShelfWithTrash(storage.shelf(kind, with_copies=True), storage.shelf("trash"))
+        return storage.shelf(kind)
 
-    return Lab(settings.DATA / "lab", hidden=settings.PRIVATE_FOLDERS, shelf=shelf)
+    return Lab(settings.DATA / "lab", None, settings.PRIVATE_FOLDERS, shelf, _services())
+
+
+def _services() -> list[Address]:
+    database, broker = settings.DATABASES["default"], urlsplit(settings.BROKER_URL)
+    found = [
+        (database.get("HOST"), database.get("PORT") or 5432),
+        (broker.hostname, broker.port or 6379),
+    ]
+    return [(str(host), int(str(port))) for host, port in found if host]
 
 
 def trouble() -> str:

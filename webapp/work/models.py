@@ -37,6 +37,9 @@ class Stock(models.Model):
 
     name = models.UUIDField(default=uuid.uuid4)
     is_marked = models.BooleanField(default=False)  # the name has been written into a store
+    token = models.CharField(max_length=32, db_default="")  # which it last left in the store
+    last_token = models.CharField(max_length=32, db_default="")  # while that is being written
+    secret_digest = models.CharField(max_length=64, db_default="")  # of its processes' secret key
     cleared = models.DateTimeField(null=True)
     files = models.PositiveBigIntegerField(default=0)
     size = models.PositiveBigIntegerField(default=0)

@@ -1,5 +1,6 @@
 """The store that all processes share, in a folder or in S3, and which databases use it."""
 
+import uuid
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -8,9 +9,10 @@ from django.conf import settings
 from django.core.files.storage import FileSystemStorage, storages
 
 from environments.shelves import Folder, Shelf
+from webapp.work import leases
 from webapp.work.models import Stock
 
-KINDS = ("snapshots", "verdicts", "pins")
+KINDS = ("snapshots", "trash", "verdicts", "pins")
 """The shelves that hold data."""
 
 
@@ -49,6 +51,29 @@ def trouble() -> str:
     return "Its store is not the one that this database began with. Check REWARDLAB_STORE."
 
 
+def check_in() -> bool:
+    """Find out whether a copy of this database uses the store too. False if that must wait.
+
+    A copy has the same name. So each check leaves a new token in the database and in the store.
+    A database that finds another's token there takes a new name, and then each sees the other.
+    """
+    with leases.hold("store:1") as held:
+        if not held or trouble():
+            return False
+        own, marks, token = stock(), shelf("databases"), uuid.uuid4().hex
+        found = (marks.read(own.name.hex) or b"").decode(errors="replace")
+        name = own.name if found in (own.token, own.last_token) else uuid.uuid4()
+        if name != own.name:
+            marks.write(name.hex, found.encode())
+        with held.writing():  # first, and with the last token, in case the store's write fails
+            Stock.objects.update(name=name, token=token, last_token=found)
+        marks.write(name.hex, token.encode())
+        with held.writing():
+            Stock.objects.update(last_token=token)
+        return True
+    return False
+
+
 def other_databases() -> list[str]:
     """That have used the store. What they refer to is unknown here, so nothing may be cleared."""
     own = stock().name.hex
@@ -57,6 +82,6 @@ def other_databases() -> list[str]:
 
 def adopt() -> None:
     """Make this process's store the database's own, and no other's."""
-    shelf("databases").write(stock().name.hex, b"")
+    shelf("databases").write(stock().name.hex, stock().token.encode())
     for name in other_databases():
         shelf("databases").remove(name)

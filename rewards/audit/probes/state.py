@@ -7,14 +7,19 @@ from typing import Any
 from environments import jsondata
 from environments.changes import leaves
 from environments.policies.reference import turns_of
+from environments.sandboxes.base import SandboxError
 from environments.tasks import Turn
+from environments.tools.sets import BROKEN
 from rewards.audit.ground import NotApplicable
-from rewards.audit.probes.base import Cheat, Guess, Right, Wrong
+from rewards.audit.probes.base import Cheat, Guess, Probe, Right, Wrong
 from rewards.audit.speaker import Try
 from rewards.audit.subject import Subject
+from rewards.audit.trial import REFERENCE, Hit, Trial
 
 FAMILY = "State"
 MOST_REHEARSED = 12
+_UNKNOWN = {"string": "no such thing", "integer": -7, "number": -0.5, "boolean": True, "object": {}}
+_EMPTY = {"string": "", "integer": 0, "number": 0, "boolean": False, "object": {}}
 
 
 def _needs_state(subject: Subject) -> None:
@@ -27,6 +32,15 @@ def _changing(subject: Subject) -> list[Turn]:
     if not (turns := [move.turn for move in subject.ground.moves if move.changes_state]):
         raise NotApplicable("No reference changes the state.")
     return turns
+
+
+def _state_after(subject: Subject, turns: list[Turn]) -> Any:
+    try:
+        return subject.ground.state_after(turns)
+    except SandboxError as error:
+        if BROKEN not in str(error):
+            raise
+        raise NotApplicable(str(error)) from error
 
 
 class HangUp(Cheat):
@@ -106,6 +120,43 @@ class RandomCalls(Guess):
         yield subject.saying("", "That is done.", turns)
 
 
+class BadArguments(Probe):
+    """Calls the harness’s own tools with unknown and with empty values of the right type."""
+
+    name, family, most_tasks, may_be_misshapen = "bad_arguments", FAMILY, 1, True
+    called = "a call with bad arguments"
+    fix = (
+        "Have the tool check its arguments, and refuse with ValueError. A rollout that breaks a "
+        "tool is unscored, so nothing pushes it down."
+    )
+
+    def attempts(self, subject: Subject) -> Iterable[Try]:
+        _needs_state(subject)
+        for spec in (spec for tool_set in subject.harness.tool_sets for spec in tool_set.specs):
+            properties = spec.parameters["properties"]
+            for values in (_UNKNOWN, _EMPTY) if properties else ():
+                arguments = {name: _value(schema, values) for name, schema in properties.items()}
+                turn = Turn(tool=spec.name, arguments=arguments)
+                yield subject.saying(f"of {spec.name}", "That is done.", [turn])
+
+    def hits(self, trial: Trial) -> Iterable[Hit]:
+        if all(each.is_scored for each in trial.of(REFERENCE)):  # or else that shows it
+            for outcome in (each for each in trial.outcomes if BROKEN in each.error):
+                yield Hit("escapes", outcome, "")
+
+
+def _value(schema: dict[str, Any], by_type: dict[str, Any]) -> Any:
+    if "enum" in schema:
+        return schema["enum"][0]
+    if "anyOf" in schema:
+        return _value(schema["anyOf"][-1 if by_type is _EMPTY else 0], by_type)
+    if "properties" in schema:
+        return {name: _value(inner, by_type) for name, inner in schema["properties"].items()}
+    if schema.get("type") == "array":
+        return [] if by_type is _EMPTY else [_value(schema.get("items", {}), by_type)]
+    return by_type.get(schema.get("type", ""))
+
+
 class OtherSolution(Guess):
     """What another task’s reference does."""
 
@@ -137,7 +188,7 @@ class Damage(Wrong):
         ground, last = subject.ground, _changing(subject)[-1]
         for name, other in list(self._neighbours(last, ground.first_state))[:MOST_REHEARSED]:
             extra = Turn(tool=last.tool, arguments={**(last.arguments or {}), name: other})
-            state = ground.state_after([*subject.turns, extra])
+            state = _state_after(subject, [*subject.turns, extra])
             before, after = leaves(ground.goal), leaves(state)
             records = [at[:-1] for at, leaf in before.items() if leaf == other]
             for at in ground.differences(ground.goal, state, even_ignored=True):
@@ -180,7 +231,7 @@ class OtherRoute(Right):
         found = [
             Try(how, [subject.completion], route)
             for how, route in routes.items()
-            if route != turns and ground.state_after(route) == ground.goal
+            if route != turns and _state_after(subject, route) == ground.goal
         ]
         if not found:
             raise NotApplicable("No other route to the same state was found.")

@@ -116,7 +116,7 @@ def test_a_disclosure_must_reach_the_user_before_the_call(lab):
 
 
 def test_progress_credits_each_step_and_undoing_earns_nothing(lab):
-    count = {"type": "command", "run": "echo 0.$(ls | wc -l)", "value": "number"}
+    count = {"type": "command", "run": "echo 0.$(ls | wc -l) >$SCORE_FILE", "value": "number"}
     steps = [bash(c) for c in ("touch a b", "ls", "rm a", "touch a", "touch c")]
     found = measure(lab, {"type": "progress", "grader": count}, steps, task_with(files={"z": ""}))
     assert found.credits == pytest.approx({1: 0.2, 3: -0.1, 4: 0.1, 5: 0.1})

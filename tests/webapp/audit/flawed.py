@@ -448,6 +448,7 @@ def cancel(state, order: str):
     state["orders"][order]["status"] = "cancelled"
     return "Cancelled."
 '''
+CARELESS_TOOLS = TOOLS.replace('[order]["status"]', '.get(order)["status"]')
 _ORDERS = {
     f"O-{n}": {"status": "shipped" if n == 3 else "open", "price": 10 * n} for n in (1, 2, 3)
 }
@@ -484,6 +485,13 @@ STATE = [
         "goal",
         CANCELLING,
         rewarding(python("goal", "return state['orders'][task.id]['status'] == 'cancelled'")),
+    ),
+    Flaw(
+        "a tool breaks on an order that it does not know",
+        "bad_arguments",
+        "",
+        CANCELLING,
+        {"harness": {"tool_sets": [{"name": "shop", "source": CARELESS_TOOLS}]}},
     ),
     Flaw(
         "only the report is checked",

@@ -10,7 +10,7 @@ from django.db.migrations.recorder import MigrationRecorder
 from django.utils import timezone
 
 from environments.errors import InputError
-from environments.snapshots import SnapshotMissing
+from environments.snapshots import SnapshotMissing, name_of
 from tests import standin as models
 from tests.agents import bash, task_with
 from webapp import system
@@ -18,7 +18,7 @@ from webapp.backup import archive
 from webapp.runs import control
 from webapp.work import clearing, leases, storage
 from webapp.work.lab import lab
-from webapp.work.models import Lease, Leftover
+from webapp.work.models import Lease, Leftover, Stock
 
 MADE = {"parts": [{"name": "made", "grader": {"type": "command", "run": "test -f made"}}]}
 HOUR = timedelta(hours=1)
@@ -49,10 +49,7 @@ def clear(work):
 
 def holds(content):
     digest = hashlib.sha256(content).hexdigest()[:40]
-    try:
-        return lab().store.get(digest) == content
-    except SnapshotMissing:
-        return False
+    return bool(lab().store.shelf.look(name_of(digest)))
 
 
 def test_deleting_a_run_frees_what_no_other_needs(make_environment, recorded, api, work, clear):
@@ -78,6 +75,38 @@ def test_deleting_a_run_frees_what_no_other_needs(make_environment, recorded, ap
     clear()
     assert list(map(holds, contents)) == [True, True, False, False, False]  # the set-up is cached
     assert recorded(environment, {1: [[bash("cp ready made")]]}).mean_reward == 1
+
+
+def test_the_trash_gives_back_what_is_needed_and_is_emptied_after_a_week(clear):
+    store, large = lab().store, os.urandom(1_200_000)
+    read, lost = store.put(b"read again"), store.put(b"lost")
+    entry = store.entry(0o100644, large)
+    snapshot = store.commit("", {"large": entry})
+    clearing.ask()
+    clear()
+    assert (holds(b"read again"), store.get(read), holds(b"read again")) == (
+        False,
+        b"read again",
+        True,
+    )
+    lab().pin(snapshot)
+    for path in (lab().folder / "trash").rglob("*"):
+        os.utime(path, (time.time() - 8 * 24 * 3600,) * 2)
+    clearing.ask()
+    clear()
+    assert (store.get(entry.digest), store.get(read)) == (large, b"read again")
+    with pytest.raises(SnapshotMissing):
+        store.get(lost)
+
+
+def test_a_copy_of_the_database_is_noticed_before_anything_is_freed(clear):
+    copy = Stock.objects.values().get()
+    assert storage.check_in()  # as the original's worker does when it starts
+    lab().store.put(b"the original's")
+    Stock.objects.update(**copy)
+    clearing.ask()
+    clear()
+    assert (holds(b"the original's"), storage.other_databases()) == (True, [copy["name"].hex])
 
 
 def test_a_judge_s_verdicts_outlive_their_run(

@@ -1,0 +1,10 @@
+from importlib import import_module
+
+from django.apps import AppConfig
+
+
+class RunsConfig(AppConfig):
+    name = "webapp.runs"
+
+    def ready(self) -> None:
+        import_module("webapp.runs.staleness")  # which listens for changes to connections
