@@ -56,7 +56,7 @@ that may be carried over, and the hidden files on top. Nothing that the agent le
 | it stops | `command` | `tests` | `cases` |
 |---|---|---|---|
 | exiting with 0 early | no | yes | yes |
-| a conftest hook, a runner's settings, or a module named like the runner's | with `never_carry` | yes | yes |
+| a conftest hook, a runner's settings, or a module named like the runner's | yes | yes | yes |
 | edited or skipped tests | if they are hidden | yes | yes |
 | a planted result file | yes | yes | yes |
 | an object that equals everything | no | no | yes |

@@ -17,7 +17,7 @@ from environments.text import quoted
 
 _OBJECTS = (
     *("columns", "files", "repository", "sandbox", "state", "user"),
-    *("hidden_files", "goal_state", "verifier", "test_sets"),
+    *("hidden_files", "goal_state", "verifier", "test_sets", "test_sets_from"),
 )
 
 

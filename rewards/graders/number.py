@@ -1,15 +1,18 @@
+import re
 from fractions import Fraction
 from functools import lru_cache
 
 from pydantic import Field
 
 from environments.tasks import Task
-from environments.text import excerpt
+from environments.text import excerpt, quoted
 from rewards.graders.base import TargetGrader
 from rewards.measurement import CannotGrade, Measurement, NoAnswer, Unclear, measured
 from rewards.reading import numbers
 from rewards.reading.targets import accepted_answers, with_implied_percent
 from rewards.reading.units import units_clash
+
+_ACCOUNTING = re.compile(r"[$€£]? ?(?:\([$€£]?[\d.,]+\)|[\d.,]+-)")
 
 
 class Number(TargetGrader):
@@ -54,6 +57,8 @@ class Number(TargetGrader):
 
 @lru_cache(maxsize=256)
 def _target(target: str) -> numbers.Number:
+    if _ACCOUNTING.fullmatch(target):
+        raise CannotGrade(f"The target {quoted(target)} may be negative. If so, start it with -.")
     try:
         return numbers.read_number(target)
     except (NoAnswer, Unclear) as error:

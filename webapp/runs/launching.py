@@ -1,10 +1,11 @@
 """Launching a run: every rollout gets its row now, and workers fill the rows in."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from typing import Literal, NamedTuple
 
+from django.core.cache import cache
 from django.db import connection as database
 from django.db import transaction
 from pydantic import Field
@@ -12,15 +13,17 @@ from pydantic import Field
 from environments.config import Config
 from environments.errors import InputError, invalid
 from environments.policies.model import Sampling
+from environments.tasks import Task
 from environments.text import counted, quoted
+from rewards import task_checks
 from rewards.audit.red_team import briefing
 from rewards.graders.imported import Imported
 from webapp.accounts import connections
 from webapp.accounts.models import Connection, User
 from webapp.catalog import judges, recordings, versions
-from webapp.catalog.models import Environment, Recording, Version
+from webapp.catalog.models import Environment, Recording, StoredTask, Version
 from webapp.catalog.tasks import TaskFilter
-from webapp.database import insert_rows
+from webapp.database import batches, insert_rows
 from webapp.runs.models import Origin, Rollout, Run, Step
 from webapp.work import broker
 
@@ -91,7 +94,7 @@ def launch(
 ) -> Run:
     """The connections are for a caller that brings its own in place of listed ones."""
     version = versions.version_of(environment, settings.version)
-    check_gradable(version)
+    check_not_imported(version)
     run = prepare(version, settings, author, connection, user_connection, judge_connection)
     if settings.policy == "recorded":
         recording = _recording(environment, settings)
@@ -107,11 +110,31 @@ def launch(
             raise InputError("None of these tasks has a reference solution.")
     if aside := settings.tasks.apply(version).count() - settings.tasks.to_run(version).count():
         run.notice = f"{run.notice} Left out, as set aside: {counted(aside, 'task')}.".strip()
+    ids = dict.fromkeys(row.stored_id for row in planned)
+    if faults := task_checks.check_tasks(version.reward.spec, _stored_tasks(ids)):
+        if len(faults) == len(ids) and settings.policy == "model":
+            raise task_checks.refusal(faults)
+        run.notice = f"{task_checks.in_words(faults)} {run.notice}".strip()
     return start(run, planned)
 
 
 def check_gradable(version: Version) -> None:
     """So that no model is paid for rollouts that could only be unscored."""
+    check_not_imported(version)
+    key = f"gradable:{version.pk}"
+    if not cache.get(key):
+        ids = TaskFilter().to_run(version).values_list("stored_id", flat=True)
+        task_checks.check_tasks(version.reward.spec, _stored_tasks(ids))
+        cache.set(key, True)
+
+
+def _stored_tasks(ids: Iterable[int]) -> Iterator[Task]:
+    for batch in batches(ids):
+        stored = StoredTask.objects.in_bulk(batch)
+        yield from (stored[pk].task for pk in batch)
+
+
+def check_not_imported(version: Version) -> None:
     for part in version.reward.spec.parts:
         if part.grader.type == Imported.type and part.role != "metric":
             raise InputError(

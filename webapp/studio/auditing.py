@@ -76,7 +76,7 @@ def start(
 ) -> Run:
     """Until the probes are fitted, each task has one rollout that holds its place."""
     version = versions.version_of(environment, settings.version)
-    launching.check_gradable(version)
+    launching.check_not_imported(version)
     entries = settings.tasks.to_run(version)
     count = entries.count()
     wanted = count if settings.all else min(count, settings.sample or usual_sample(version))

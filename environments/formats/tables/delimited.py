@@ -11,9 +11,11 @@ from environments import limits
 from environments.errors import InputError
 from environments.formats.tables import grid
 from environments.formats.tables.base import Record, lines
+from environments.formats.tables.decimal_commas import Numbers
 
 csv.field_size_limit(limits.ROW_BYTES)
 
+NUMBER_SAMPLE = 20_000  # rows that show how the file writes its numbers
 _NO_ROW = re.compile(r"sep=.|```\w*")  # Excel's hint, and the fence around a pasted table
 
 
@@ -23,7 +25,15 @@ def count(path: Path) -> int:
 
 
 def rows(path: Path) -> Iterator[Record]:
-    return grid.records(_cells(path, _separator(path)), "line")
+    separator = _separator(path)
+    records = grid.records(_cells(path, separator), "line")
+    numbers = Numbers(_first_records(path, separator))
+    return map(numbers.with_points if separator.startswith(";") else numbers.checked, records)
+
+
+def _first_records(path: Path, separator: str) -> Iterator[Record]:
+    with suppress(InputError):  # it is reported when the reading gets there
+        yield from islice(grid.records(_cells(path, separator), "line"), NUMBER_SAMPLE)
 
 
 def _cells(path: Path, separator: str) -> Iterator[grid.Cells]:

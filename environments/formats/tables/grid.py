@@ -15,6 +15,12 @@ Cells = tuple[int, list[str]]
 
 SAMPLE = 60
 _NAME = re.compile(r"[^\W\d][^=]*(?<![.?!])")
+_ERROR = re.compile(  # as spreadsheets export them, in their commonest languages
+    r"#(?:DIV/0!|N/A|NAME\?|NULL!|NUM!|REF!|VALUE!|SPILL!|CALC!|ERROR!|FIELD!|BLOCKED!|GETTING_DATA"
+    r"|NV|WERT!|BEZUG!|ZAHL!|VALEUR!|NOM\?|NOMBRE[!?]|N/D|¡(?:DIV/0|VALOR|REF|NUM)!|¿NOMBRE\?"
+    r"|VALORE?!|NOME\?|RIF!|WAARDE!|DEEL/0!|NAAM\?|N/B|VERW!|ДЕЛ/0!|ЗНАЧ!|Н/Д|ИМЯ\?|ССЫЛКА!)"
+    r"|Err:5\d\d"
+)
 
 
 def filled(cells: Sequence[str]) -> int:
@@ -62,6 +68,7 @@ def records(rows: Iterator[Cells], unit: str) -> Iterator[Record]:
             )
         if cells != header:  # files that were joined repeat it
             cells += [""] * (len(names) - len(cells))
+            _check_no_error(cells, names, f"{unit} {number}")
             named = zip(names, cells, strict=False)
             yield (
                 f"{unit} {number}",
@@ -71,6 +78,16 @@ def records(rows: Iterator[Cells], unit: str) -> Iterator[Record]:
                     for index, name in enumerate(names)
                     if not name and cells[index].strip()
                 },
+            )
+
+
+def _check_no_error(cells: list[str], names: list[str], place: str) -> None:
+    for index, cell in enumerate(cells):
+        if _ERROR.fullmatch(cell.strip()):
+            name = quoted(names[index] or f"column_{index + 1}")
+            raise InputError(
+                f"{place}: the column {name} holds the spreadsheet error {cell.strip()}; correct "
+                "the cell, or use JSONL if that text is meant"
             )
 
 

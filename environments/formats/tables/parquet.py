@@ -3,7 +3,9 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
+import numpy
 import pyarrow
 import pyarrow.parquet
 
@@ -18,6 +20,8 @@ from environments.formats.tables.base import (
     seekable,
 )
 
+_NARROW_FLOATS = {pyarrow.float32(): numpy.float32, pyarrow.float16(): numpy.float16}
+
 
 def count(path: Path) -> int:
     with _opened(path) as file:
@@ -28,8 +32,10 @@ def rows(path: Path) -> Iterator[Record]:
     with _opened(path) as file:
         batches = file.iter_batches(256)  # a long text that every row repeats is written out singly
         items = (batch.slice(n, 1).to_pylist()[0] for batch in batches for n in range(len(batch)))
+        narrow = [field for field in file.schema_arrow if _has_narrow_floats(field.type)]
         total, packed = 0, path.stat().st_size
         for number, item in enumerate(items, 1):
+            item |= {field.name: _as_written(item[field.name], field.type) for field in narrow}
             with located(f"row {number}"):
                 values = jsondata.clean(item)
             size = len(jsondata.dump(values))
@@ -38,6 +44,24 @@ def rows(path: Path) -> Iterator[Record]:
             check_packing(total, packed, 8 * limits.ALWAYS_UNPACKED)
             if not is_empty(values):
                 yield f"row {number}", values
+
+
+def _has_narrow_floats(kind: Any) -> bool:
+    inner = (kind.field(index).type for index in range(kind.num_fields))
+    return kind in _NARROW_FLOATS or any(map(_has_narrow_floats, inner))
+
+
+def _as_written(value: Any, kind: Any) -> Any:
+    """0.1 as a float32 is 0.10000000149011612 as a Python float. This gives 0.1 back."""
+    if value is None or not _has_narrow_floats(kind):
+        return value
+    if kind in _NARROW_FLOATS:
+        return float(str(_NARROW_FLOATS[kind](value)))
+    if isinstance(value, dict):
+        return {field.name: _as_written(value[field.name], field.type) for field in kind}
+    if isinstance(value, tuple):  # an entry of a map
+        return [_as_written(item, field.type) for item, field in zip(value, kind, strict=True)]
+    return [_as_written(item, kind.field(0).type) for item in value]
 
 
 @contextmanager

@@ -2,6 +2,8 @@ import csv
 import gzip
 import io
 import json
+import zipfile
+from datetime import datetime, timedelta
 
 import openpyxl
 import pyarrow
@@ -101,7 +103,118 @@ def test_parquet(tmp_path):
     assert values(path) == ROWS
 
 
+def test_a_float32_is_the_number_that_was_written(tmp_path):
+    narrow = pyarrow.float32()
+    kinds = {"a": narrow, "b": pyarrow.list_(narrow), "c": pyarrow.struct([("d", narrow)])}
+    kinds["e"] = pyarrow.map_(pyarrow.string(), narrow)
+    row = {"a": 0.1, "b": [19.99, None], "c": {"d": 1e-7}, "e": [("f", 3.3)]}
+    table = pyarrow.Table.from_pylist([row], pyarrow.schema(kinds))
+    pyarrow.parquet.write_table(table, path := tmp_path / "t.parquet")
+    assert values(path) == [{**row, "e": [["f", 3.3]]}]
+
+
+MOMENT = datetime(2027, 3, 4, 16, 5, 9)
+SHOWN = [
+    (7, "000", "007"),
+    (2134, "00000", "02134"),
+    (5551234, "000\\-0000", "555-1234"),
+    (2.5, "0.00", "2.50"),
+    (2.675, "0.00", "2.68"),
+    (0.5, "#.##", "0.5"),
+    (1200, "#,##0", "1,200"),
+    (-1200.5, '"$"#,##0.00_);[Red]\\("$"#,##0.00\\)', "-$1,200.50"),
+    (3.5, "#,##0.00\\ [$€-407]", "3.50 €"),
+    (0, '_(* #,##0_);_(* \\(#,##0\\);_(* "-"_);_(@_)', "0"),
+    (5, '0 "kg"', "5 kg"),
+    (2_500_000, '0.0,,"M"', "2.5M"),
+    (0.125, "0.0%", "12.5%"),
+    (-0.07, "0%;[Red]-0%", "-7%"),
+    (25, '0"%"', "25%"),
+    (25, "0\\%", "25%"),
+    (1.75, "# ?/?", "1 3/4"),
+    (1 / 3, "# ??/??", "1/3"),
+    (0.5, "# ?/8", "4/8"),
+    (123456789012, "0.00E+00", "123456789012"),
+    (12, "@", "12"),
+    (MOMENT, "mm-dd-yy", "2027-03-04"),
+    (MOMENT, "dd.mm.yyyy hh:mm", "2027-03-04 16:05"),
+    (MOMENT, "d mmmm yyyy", "4 March 2027"),
+    (MOMENT, "mmm-yy", "Mar-27"),
+    (MOMENT, "m/d", "3/4"),
+    (MOMENT.time(), "h:mm", "16:05"),
+    (MOMENT.time(), "h:mm:ss AM/PM", "4:05:09 PM"),
+    (timedelta(hours=26, minutes=30), "[h]:mm", "26:30"),
+]
+
+
+def test_a_cell_is_read_as_it_is_shown(tmp_path):
+    book = openpyxl.Workbook()
+    book.active.append(["format", "value"])
+    for value, code, _ in SHOWN:
+        book.active.append([f"In {code}", value])
+        book.active.cell(book.active.max_row, 2).number_format = code
+    book.create_sheet("Notes").append(["#REF!"])
+    book.save(path := tmp_path / "book.xlsx")
+    assert [row["value"] for row in values(path)] == [shown for _, _, shown in SHOWN]
+
+
+@pytest.mark.parametrize(
+    ("saved", "is_fresh", "value"),
+    [
+        ("><f>1+1</f><v></v>", False, None),
+        ("><f>1+1</f><v>0</v>", False, None),  # as XlsxWriter leaves it
+        ("><f>1+1</f><v>2</v>", False, "2"),
+        ("><f>1-1</f><v>0</v>", True, "0"),
+        (' t="str"><f>""</f><v></v>', True, ""),
+        ("><v>0</v>", False, "0"),
+        (">", False, ""),
+    ],
+)
+def test_a_formula_needs_a_saved_value(tmp_path, saved, is_fresh, value):
+    book = openpyxl.Workbook()
+    for row in (["q", "a"], ["Zero", 0], [], ["Sum", 7]):
+        book.active.append(row)
+    book.calculation.fullCalcOnLoad = not is_fresh
+    book.save(plain := io.BytesIO())
+    with zipfile.ZipFile(plain) as old, zipfile.ZipFile(path := tmp_path / "b.xlsx", "w") as new:
+        for name in old.namelist():
+            new.writestr(name, old.read(name).replace(b' t="n"><v>7</v>', saved.encode()))
+    if value is None:
+        with pytest.raises(InputError, match="row 4: B4 holds a formula with no saved value"):
+            values(path)
+    else:
+        assert [row["a"] for row in values(path)] == ["0", value]
+
+
+@pytest.mark.parametrize(
+    ("cells", "read_as"),
+    [
+        (["1.200", "2,5", "7", "Paris"], ["1200", "2.5", "7", "Paris"]),
+        (
+            ["-1.234,56 €", "12,5%", "1,250", "1\xa0200,5"],
+            ["-1234.56 €", "12.5%", "1.250", "1200.5"],
+        ),
+        (["1.200.000", "1.200", "1,5E-03"], ["1200000", "1200", "1.5E-03"]),
+        (["1.200", "2.5", "1,200"], None),
+        (["2,5", "1,2,3"], None),
+        (["04.03.2027", "192.168.100.200", "Is 2,5 more than 2?"], None),
+    ],
+)
+def test_decimal_commas_between_semicolons(tmp_path, cells, read_as):
+    text = "q;a\n" + "".join(f"Which?;{cell}\n" for cell in cells)
+    assert [row["a"] for row in read(tmp_path, "t.csv", text)] == (read_as or cells)
+
+
+def test_one_column_shows_how_another_writes_its_numbers(tmp_path):
+    assert read(tmp_path, "t.csv", "a;b\n1.200;0,5\n") == [{"a": "1200", "b": "0.5"}]
+
+
 BROKEN = {
+    "either.csv": ("q;a\nx;7\ny;1.200\n", "line 3: “1.200” in the column “a” can be read in two"),
+    "mixed.csv": ("q;a\nx;2,5\ny;2.5\n", "line 2: “2,5” .* mixes decimal commas and points"),
+    "commas.tsv": ("q\ta\nx\t2,5\ny\t1.200\n", "line 3: “1.200” .* the column has decimal commas"),
+    "error.csv": ("q,a\nx,#DIV/0!\n", "line 2: the column “a” holds the spreadsheet error #DIV/0!"),
+    "fehler.csv": ("q;a\nx;#WERT!\n", "line 2: the column “a” holds the spreadsheet error"),
     "cut.jsonl": ('{"a": 1}\n\n{"a": ', "line 3: not valid JSON"),
     "scalar.jsonl": ('{"a": 1}\n7\n', "line 2: should be a JSON object"),
     "twice.jsonl": ('{"a": 1, "a": 2}', "line 1: the key “a” appears twice"),

@@ -1,0 +1,80 @@
+"""Finding the tasks that a reward could not grade, before any rollout of them is paid for."""
+
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
+from typing import NamedTuple
+
+from environments import limits, pool
+from environments.errors import InputError
+from environments.tasks import Task
+from environments.text import counted, listed, quoted
+from rewards.grader_spec import GraderSpec
+from rewards.graders.base import Grader
+from rewards.measurement import CannotGrade
+from rewards.spec import Reward
+
+
+class Fault(NamedTuple):
+    task: str
+    part: str
+    cause: str
+    is_in_column: bool  # or else in the target, or in another field of the task
+
+
+def check_tasks(reward: Reward, tasks: Iterable[Task]) -> list[Fault]:
+    """Raises `InputError` if a column that a part reads is missing or unfit. Gives other faults."""
+    faults = list(_faults(reward, tasks))
+    if in_columns := [fault for fault in faults if fault.is_in_column]:
+        raise refusal(in_columns)
+    return faults
+
+
+def refusal(faults: list[Fault]) -> InputError:
+    return InputError(f"{in_words(faults)} Correct the tasks or the reward, or leave those out.")
+
+
+def in_words(faults: list[Fault]) -> str:
+    first, *others = faults
+    ids = listed(fault.task for fault in others)
+    more = f" Nor can {counted(len(others), 'more task')}: {ids}." if others else ""
+    return f"Task {first.task} cannot be graded by {quoted(first.part)}. {first.cause}{more}"
+
+
+def _faults(reward: Reward, tasks: Iterable[Task]) -> Iterator[Fault]:
+    needed = {reward.outcome, *(part.only_if for part in reward.parts)}
+    graders = {
+        part.name: part.grader
+        for part in reward.parts
+        if (part.role != "metric" or part.name in needed) and _reads_task(part.grader)
+    }
+    remaining = iter(tasks)
+    while graders and (batch := list(islice(remaining, pool.BATCH))):
+        slices = pool.guarded_map(
+            _fault, [(graders, task) for task in batch], limits.GRADER_SECONDS
+        )
+        yield from (found for found in chain.from_iterable(slices) if isinstance(found, Fault))
+
+
+def _reads_task(spec: GraderSpec) -> bool:
+    return any(
+        each.columns or each.kind.check is not Grader.check for each in (spec, spec.innermost)
+    )
+
+
+def _fault(job: tuple[dict[str, GraderSpec], Task]) -> Fault | None:
+    specs, task = job
+    graders = {}
+    for name, spec in specs.items():
+        try:
+            graders[name] = spec.for_task(task)
+            if "grader" in spec.settings:
+                graders[name] = spec.innermost.for_task(task)
+        except CannotGrade as error:
+            return Fault(task.id, name, str(error), is_in_column=True)
+    for name, grader in graders.items():
+        try:
+            grader.check(task)
+        except CannotGrade as error:
+            is_in_column = ("expected",) in specs[name].columns
+            return Fault(task.id, name, str(error), is_in_column)
+    return None
