@@ -6,8 +6,7 @@ from enum import StrEnum
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
-from environments.reasoning import THINK_TAGS as THINK_TAGS
-from environments.reasoning import split_reasoning as split_reasoning
+from environments.reasoning import split_reasoning
 
 
 class Stop(StrEnum):

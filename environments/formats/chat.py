@@ -116,7 +116,7 @@ def check_whole(messages: list[Message]) -> None:
         has_reply, step = True, assistant_step(message)
         with located(f"message {number}"):
             check_nothing_is_missed(message)
-            unread = _unread(standard_blocks(message["content"]))
+            unread = step.provider.get("other_blocks")
             if unread and not (step.content or step.tool_calls):
                 raise InputError(f"content of the type {quoted(unread[0]['type'])} cannot be read")
     if not has_reply:
@@ -136,6 +136,9 @@ def assistant_step(message: Message) -> Step:
     step.tool_calls = [
         ToolCall(*(as_text(c[key]) for key in ("id", "name", "input"))) for c in calls
     ]
+    # Such as a search that the provider made. They are kept, but are no part of the reply.
+    if unread := [block for block in blocks if block["type"] not in READ_BLOCKS]:
+        step.provider["other_blocks"] = unread
     if not step.content and (refusal := message.get("refusal") or _text(blocks, "refusal")):
         step.content, step.stop = as_text(refusal), Stop.REFUSED
     return step
@@ -145,10 +148,6 @@ def _reasoning(message: Message, blocks: list[Message]) -> str:
     given = next((message[key] for key in REASONING_KEYS if message.get(key)), None)
     beside = standard_blocks(message.get("thinking_blocks"))  # as LiteLLM writes them
     return as_text(given) or _text(blocks + beside, "thinking", "\n\n")
-
-
-def _unread(blocks: list[Message]) -> list[Message]:
-    return [block for block in blocks if block["type"] not in READ_BLOCKS]
 
 
 def _attach(step: Step, message: Message) -> None:

@@ -34,6 +34,7 @@ _CONTEXT_FULL = re.compile(
     r"|exceeded model token limit"  # Kimi
     r"|reduce the length of the messages"  # Groq, Cerebras
     r"|prompt exceeds max length"  # GLM
+    r"|request_too_large"  # Anthropic, for more bytes than any context holds
     r"|input tokens exceed|range of input length should be"  # OpenAI, Alibaba
     r"|`inputs` tokens \+ `max_new_tokens` must be",  # TGI, Together
     re.IGNORECASE,

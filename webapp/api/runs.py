@@ -76,6 +76,7 @@ class RolloutOut(RolloutBrief):
         validation_alias=AliasPath("opening", "prompt"),
         description="An imported rollout's may differ from its task's.",
     )
+    seed: int = Field(description="That its set-up script and tools got.")
     task_content: Task = Field(validation_alias=AliasPath("stored", "task"))
     steps: list[dict[str, Any]] = Field(validation_alias="step_bodies")
     expected_calls: list[calls.Match] | None = Field(

@@ -43,13 +43,6 @@ def judge_connection(
     return nullcontext()
 
 
-def connection(
-    project: Project, kind: str, model: str, url: str, flag: str
-) -> AbstractContextManager[Connection | None]:
-    given = Namespace(base_url=url, key_variable="", header=[])
-    return model_connection(project, given, "", kind, model)
-
-
 @contextmanager
 def model_connection(
     project: Project, arguments: Namespace, prefix: servers.FlagPrefix, kind: str, model: str

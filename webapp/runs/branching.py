@@ -6,6 +6,7 @@ from functools import cache
 from typing import Literal
 
 from django.db import transaction
+from django.db.models import OuterRef, Subquery
 from pydantic import Field
 
 from environments import trajectory
@@ -44,7 +45,7 @@ def fork(rollout: Rollout, settings: Fork, author: User | None) -> Rollout:
         raise invalid((("policy",), "the task has no reference solution"))
     given = settings.model_dump(exclude={"step", "action"})
     given |= {"policy": "recorded"} if settings.policy == "original" else {}
-    launch = Launch(**given, seed=source.launch.get("seed", 0), concurrency=1)
+    launch = Launch(**given, seed=rollout.seed, concurrency=1)
     run = launching.prepare(source.version, launch, author)
     run.source, run.played_version = source, source.played_version
     run.kind = Run.Kind.PLAY if settings.policy == "person" else Run.Kind.FORK
@@ -116,7 +117,12 @@ def regrade(source: Run, number: int | None, author: User | None) -> Run:
     run.launch, run.policy = {**source.launch, "concurrency": 16}, source.policy
     run.played_version, run.prices = source.played_version or source.version, source.token_prices
     run.name = f"{source.name.removesuffix(_AGAIN)[:230]}{_AGAIN}"
-    return launching.start(run, planned)
+    with transaction.atomic():
+        launching.start(run, planned)
+        if source.rollouts.filter(world_seed__isnull=False).exists():  # as a training's have
+            seeds = Rollout.objects.filter(pk=OuterRef("parent")).values("world_seed")
+            run.rollouts.update(world_seed=Subquery(seeds))
+    return run
 
 
 _AGAIN = ", graded again"

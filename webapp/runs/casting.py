@@ -64,7 +64,8 @@ def bench(run: Run, launch: Launch) -> Bench:
     if run.plan.get("has_own_judge") and not run.judge_connection:
         raise PolicyUnusable("The judge’s connection no longer exists. Launch the run again.")
     try:
-        made = judges.bench(run.project, parts, run.judge_connection, launch.concurrency)
+        pinned = run.plan.get("judges")
+        made = judges.bench(run.project, parts, run.judge_connection, launch.concurrency, pinned)
     except InputError as error:
         raise PolicyUnusable(str(error)) from error
     made.uses_cache = run.kind != Run.Kind.AUDIT  # which asks whether a verdict repeats

@@ -258,6 +258,7 @@ _OUTSIDE_FAILURE = re.compile(
     r"Api|API|Network|RateLimit|InternalServer|ServiceUnavailable|^Timeout$|Authentication"
     r"|PermissionDenied|NotFound|BadRequest|Unprocessable|Unsupported|BudgetExceeded|Cancelled"
     r"|Environment|Sandbox|Setup|Healthcheck|MemoryLimit|Verifier|RewardFile"
+    r"|SSHAccess|GKE|RuntimeRequest|AddTestsDir|VercelScope|DspyImport|MissingExtra|Regrade"
 )
 
 

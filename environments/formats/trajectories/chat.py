@@ -40,7 +40,7 @@ class _Row(Loose):
     reward: Any = Field(None, validation_alias=AliasChoices("reward", "score", "resolved"))
     rewards: Any = None
     metrics: Any = None
-    response: Any = None  # in a log of requests
+    response: Any = Field(None, validation_alias=AliasChoices("response", "output"))
     evaluation_result: _Evaluation = _Evaluation()
     target: Any = Field(None, validation_alias=AliasChoices("target", "ground_truth"))
 

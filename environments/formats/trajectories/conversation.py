@@ -192,6 +192,7 @@ def _step(message: Message) -> Step:
     calls = [*calls, *objects(list(filter(None, [message.get("function_call")])), "its call")]
     step = assistant_step({**message, "tool_calls": calls})
     step.content = text_of(message["content"]) or step.content
+    step.provider = {}  # blocks of other types are in the text here
     response = as_object(as_object(message.get("extra")).get("response"))
     usage = as_object(message.get("usage") or response.get("usage"))
     step.input_tokens = _tokens(usage.get("prompt_tokens", usage.get("input_tokens")))

@@ -2,9 +2,12 @@ import pytest
 from django.test import Client
 from pydantic import ValidationError
 
+from environments.errors import InputError
+from rewards.spec import Reward
 from tests.standin import failure, reply
 from webapp.accounts import connections
 from webapp.accounts.connections import ConnectionSettings
+from webapp.cli import flags, running, score
 
 
 def test_the_test_button_asks_the_model(connection, standin):
@@ -77,6 +80,17 @@ def test_headers_are_encrypted_and_do_not_follow_to_another_address(connection, 
     save(headers={}, key_variable="TEAM_KEY")
     with pytest.raises(ValidationError, match="would go to another server"):
         save(base_url="http://127.0.0.1:1/v1", key_variable="TEAM_KEY")
+
+
+def test_a_judge_without_its_connection_is_not_asked_elsewhere(project, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "sk-private")
+    grader = {"type": "ranking", "model": "wise", "connection": "Local"}
+    reward = Reward.model_validate({"parts": [{"name": "rank", "grader": grader}]})
+    arguments = flags.build()[0].parse_args(["audit", "folder"])
+    with pytest.raises(InputError, match=r"called “Local”.*--judge-base-url"):
+        running.judge_connection(project, reward, arguments)
+    with pytest.raises(InputError, match=r"connection “Local”.*--judge-base-url"):
+        score._judges(arguments, reward)
 
 
 @pytest.mark.parametrize(

@@ -135,6 +135,15 @@ def test_the_same_actions_of_an_unfinished_rollout_are_unscored(
     assert "never played to the end" in fork["reason"]
 
 
+def test_a_run_warns_of_a_token_limit_that_it_did_not_set(
+    api, make_environment, standin, launch, work
+):
+    standin.respond, environment = lambda _: reply("A: ", "length"), make_environment()
+    runs = [launch(environment, limit=1, sampling=given) for given in ({}, {"max_tokens": 5})]
+    unset, chosen = (api("get", f"runs/{work(run).pk}/")["warning"] for run in runs)
+    assert (unset.startswith("1 rollout met a token limit"), chosen) == (True, "")
+
+
 def test_validate_derives_sets_for_tests_inside_progress(api, make_environment, work):
     hidden = {"test_calc.py": f"{CHECK}def test_never(): assert False"}
     reward = {"parts": [{"name": "p", "grader": {"type": "progress", "grader": {"type": "tests"}}}]}
