@@ -126,7 +126,7 @@ NAMED, MODEL, FILE = {"name": "New"}, {"name": "New", "model": "m"}, "a file"
 GENERATOR = {"generator": {"source": "def generate(): pass"}}
 SOLVED = {"solved": "never", "filing": "tag"}
 # A worker, snapshots, a seat or a second run.
-NEEDING_MORE = ("generate/preview/", "snapshot/", "path=a", "act/", "runs={run}")
+NEEDING_MORE = ("snapshot/", "path=a", "act/", "runs={run}")
 # A rival, a file of labels, a place among the reviewers, a review, or an ended question.
 NEEDING_MORE += ("preferences/", "annotations/import/", "/review/", "skip/", "settle/", "resume/")
 NEEDING_ROLLOUTS = ("rollouts/annotate/", "queues/", "queues/ask/")
@@ -341,8 +341,11 @@ def test_api(world, project, member, visitor):
                 expected = {400}
             elif pattern.endswith("step/"):
                 expected = {409}  # it is out of turn, so that no worker is waited for
+            elif pattern.endswith("generate/preview/"):
+                expected = {503}  # it needs a worker
             else:
-                expected = {400} if pattern.endswith(NEEDING_MORE) else {200, 201, 202, 204}
+                lacks = pattern.endswith(NEEDING_MORE) and not pattern.startswith("trainings/")
+                expected = {400} if lacks else {200, 201, 202, 204}
             if response.status_code not in expected:
                 wrong[method, pattern] = response.status_code
     assert wrong == {}
