@@ -341,6 +341,8 @@ def test_api(world, project, member, visitor):
                 expected = {400}
             elif pattern.endswith("step/"):
                 expected = {409}  # it is out of turn, so that no worker is waited for
+            elif (method, pattern) == ("delete", "runs/{run}/"):
+                expected = {409}  # it has annotations
             elif pattern.endswith("generate/preview/"):
                 expected = {503}  # it needs a worker
             else:
