@@ -25,6 +25,7 @@ ASSETS = PACKAGE if (PACKAGE / "templates").is_dir() else PACKAGE.parent  # a wh
 DATA = datafolder.prepare()
 
 SECRET_KEY = env.str("REWARDLAB_SECRET_KEY", default="") or datafolder.secret_key(DATA)
+HAS_GIVEN_SECRET_KEY = bool(env.str("REWARDLAB_SECRET_KEY", default=""))
 DEBUG = env.bool("REWARDLAB_DEBUG", default=False)
 ALLOWED_HOSTS = ["localhost", "127.0.0.1", "[::1]", *env.list("REWARDLAB_HOSTS", default=[])]
 
@@ -114,7 +115,8 @@ TEMPLATES = [
 DATABASES: dict[str, dict[str, Any]] = {
     "default": {"ENGINE": "django.db.backends.sqlite3", "NAME": DATA / "rewardlab.sqlite3"}
 }
-if env.str("DATABASE_URL", default=""):
+HAS_DATABASE_URL = bool(env.str("DATABASE_URL", default=""))
+if HAS_DATABASE_URL:
     try:
         with warnings.catch_warnings(action="ignore"):
             DATABASES["default"] = env.db_url("DATABASE_URL")

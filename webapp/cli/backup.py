@@ -4,6 +4,7 @@ from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from django.conf import settings
 from django.db import connection
 from rich.console import Console
 from rich.text import Text
@@ -19,11 +20,15 @@ def backup(arguments: Namespace) -> None:
     with install.alone():
         if not connection.introspection.table_names():
             raise InputError("the database is empty; check REWARDLAB_DATA and DATABASE_URL")
-    install.prepare()
+    install.prepare(needs_secret_key=False)
     with _status("Backing up") as tell:
         manifest = archive.write(arguments.file, tell)
     print(f"Backed up {_contents(manifest)} to {arguments.file}.")
+    place = (
+        "REWARDLAB_SECRET_KEY" if settings.HAS_GIVEN_SECRET_KEY else settings.DATA / "secret-key"
+    )
     print("Model keys in it can be read only with the secret key, which it does not hold.")
+    print(f"Keep a copy of {place} apart from it.")
 
 
 def restore(arguments: Namespace) -> None:
@@ -33,7 +38,7 @@ def restore(arguments: Namespace) -> None:
         if connection.vendor == "postgresql":  # or queries are slow until it gets round to that
             tell("statistics")
             connection.cursor().execute("VACUUM ANALYZE")
-    install.prepare()
+    install.prepare(needs_secret_key=False)
     print(f"Restored {_contents(manifest)}.")
     if names := connections.with_unreadable_keys():
         print(f"Set the earlier secret key, or enter the API keys again of: {listed(names)}.")

@@ -12,16 +12,18 @@ from environments.errors import InputError
 from webapp import datafolder
 from webapp.accounts.models import Project
 from webapp.accounts.projects import default_project
-from webapp.work import storage
+from webapp.work import secret_key, storage
 from webapp.work.lab import lab
 
 
-def prepare() -> Project:
+def prepare(*, needs_secret_key: bool = True) -> Project:
     """Migrate, and give the project that commands use."""
     lab()  # so that a wrong sandbox setting is named at once
     with alone():
         migrate()
         storage.mark()
+        if needs_secret_key:
+            secret_key.check()
         return default_project()
 
 

@@ -266,5 +266,10 @@ def test_an_episode_that_the_workers_have_no_room_for_is_refused_at_its_start(
     assert train(environment).reset()["episode"]  # it needs no sandbox
     api("post", f"episodes/{first['episode']}/close/")
     other.reset()
+    both = [trainer.id, other.id]
+    assert capacity.fit_here(both)
+    settings.EPISODES = 1  # a smaller worker would leave the second training to another
+    assert not capacity.fit_here(both)
+    settings.EPISODES = 2
     api("post", f"runs/{trainer.id}/cancel/")
     assert other.reset()["episode"]
