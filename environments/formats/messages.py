@@ -89,7 +89,7 @@ def _block(block: Message) -> Message:
         kind, inner = (_TYPE_BY_KEY[key], block[key]) if key else ("text", block)
     kind = "thinking" if block.get("thought") is True else _TYPE_BY_NAME.get(kind, kind)
     if kind == "text":
-        keys = _TEXT_KEYS if block.get("type") else ("text",)
+        keys: tuple[str, ...] = _TEXT_KEYS if block.get("type") else ("text",)
         is_text = block.keys() & set(keys)
         return {
             "type": "text",

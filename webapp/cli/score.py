@@ -14,6 +14,7 @@ from rewards import scoring
 from rewards.folder import Folder
 from rewards.judging import Address, address_of
 from rewards.spec import Reward
+from rewards.task_checks import check_tasks
 from webapp.cli import servers
 
 BATCH = 2000
@@ -37,6 +38,7 @@ def _score(arguments: Namespace, lab: Lab) -> None:
             raise InputError(f"{attempt.place}: there is no task {quoted(key)}")
         pairs.append((tasks[key], attempt.steps))
     manifest = folder.manifest
+    check_tasks(manifest.reward, tasks.values())
     reward, judges = manifest.reward, _judges(arguments, manifest.reward)
     size = len(pairs) + 1 if reward.reads_groups else BATCH  # a group must not be split
     for start in range(0, len(pairs), size):
