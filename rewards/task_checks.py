@@ -1,7 +1,6 @@
 """Finding the tasks that a reward could not grade, before any rollout of them is paid for."""
 
 from collections.abc import Iterable, Iterator
-from itertools import chain, islice
 from typing import NamedTuple
 
 from environments import limits, pool
@@ -12,6 +11,8 @@ from rewards.grader_spec import GraderSpec
 from rewards.graders.base import Grader
 from rewards.measurement import CannotGrade
 from rewards.spec import Reward
+
+SHORT_TARGET = 5000  # characters. A longer one is read in the guarded pool, in case that hangs.
 
 
 class Fault(NamedTuple):
@@ -47,12 +48,14 @@ def _faults(reward: Reward, tasks: Iterable[Task]) -> Iterator[Fault]:
         for part in reward.parts
         if (part.role != "metric" or part.name in needed) and _reads_task(part.grader)
     }
-    remaining = iter(tasks)
-    while graders and (batch := list(islice(remaining, pool.BATCH))):
-        slices = pool.guarded_map(
-            _fault, [(graders, task) for task in batch], limits.GRADER_SECONDS
-        )
-        yield from (found for found in chain.from_iterable(slices) if isinstance(found, Fault))
+    for task in tasks if graders else ():
+        found: Fault | pool.Lost | None
+        if len(task.target or "") <= SHORT_TARGET:
+            found = _fault((graders, task))
+        else:
+            [found] = next(pool.guarded_map(_fault, [(graders, task)], limits.GRADER_SECONDS))
+        if isinstance(found, Fault):
+            yield found
 
 
 def _reads_task(spec: GraderSpec) -> bool:

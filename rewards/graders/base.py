@@ -16,6 +16,7 @@ from environments.tasks import Task
 from environments.text import counted
 from environments.trajectory import Stop, Trajectory
 from rewards.measurement import EPSILON, CannotGrade, Measurement, NoAnswer, Unclear, measured
+from rewards.reading.boxes import with_scale_inside_box
 from rewards.reading.slots import Extract
 from rewards.reading.targets import accepted_answers
 from rewards.scene import Scene
@@ -151,6 +152,7 @@ class TargetGrader(TextGrader):
     """Compares the answer with the task's target. Of a list of targets, the best one counts."""
 
     family = Family.ANSWER
+    reads_numbers: ClassVar[bool] = False
 
     expected: str | None = Field(None, description="By default, the task's target.")
 
@@ -207,6 +209,8 @@ class TargetGrader(TextGrader):
         return best
 
     def _against(self, target: str, task: Task, reply: str) -> Measurement:
+        if self.reads_numbers:
+            reply = with_scale_inside_box(reply, target)
         answer = reply.strip()
         try:
             if self.extract:

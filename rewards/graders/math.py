@@ -11,7 +11,7 @@ from rewards.measurement import CannotGrade, Measurement, NoAnswer, Unclear, mea
 from rewards.reading.formulas import Comparison, read_formula
 from rewards.reading.statements import read_statements
 from rewards.reading.symbolic import cannot_be_worked_out
-from rewards.reading.targets import with_implied_percent
+from rewards.reading.targets import with_implied_percent, with_implied_scale
 
 _SENTENCE = re.compile(r"^[^\\]*[A-Za-z]{3,} [A-Za-z]{3,}[^\\]*$")
 _NUMBERS_ONLY = re.compile(r"(?:[-\d.,/{}() ]|\\frac)+")
@@ -29,6 +29,7 @@ class Math(TargetGrader):
 
     type = "math"
     code_version = 2
+    reads_numbers = True
 
     relative_tolerance: float = Field(
         0, ge=0, description="For a rounded answer: at 0, 0.333 is wrong for 1/3."
@@ -36,6 +37,9 @@ class Math(TargetGrader):
     allow_arithmetic: bool = Field(
         False, title="Accept unfinished arithmetic", description="Such as 3 × 4 for 12."
     )
+
+    def accepted(self, task: Task) -> list[str]:
+        return with_implied_scale(super().accepted(task), task.prompt)
 
     def check_target(self, target: str) -> None:
         _target(target)

@@ -9,7 +9,7 @@ from environments.text import excerpt, quoted
 from rewards.graders.base import TargetGrader
 from rewards.measurement import CannotGrade, Measurement, NoAnswer, Unclear, measured
 from rewards.reading import numbers
-from rewards.reading.targets import accepted_answers, with_implied_percent
+from rewards.reading.targets import accepted_answers, with_implied_percent, with_implied_scale
 from rewards.reading.units import units_clash
 
 _ACCOUNTING = re.compile(r"[$€£]? ?(?:\([$€£]?[\d.,]+\)|[\d.,]+-)")
@@ -25,6 +25,7 @@ class Number(TargetGrader):
 
     type = "number"
     code_version = 2
+    reads_numbers = True
 
     tolerance: float = Field(0, ge=0, description="How far off the answer may be.")
     relative_tolerance: float = Field(0, ge=0, description="The same, as a share of the target.")
@@ -33,7 +34,7 @@ class Number(TargetGrader):
         _target(target)
 
     def accepted(self, task: Task) -> list[str]:
-        return accepted_answers(self.target(task), of_numbers=True)
+        return with_implied_scale(accepted_answers(self.target(task), of_numbers=True), task.prompt)
 
     def compare_for(self, task: Task, answer: str, target: str) -> Measurement:
         return self.compare(answer, with_implied_percent(target, task.prompt))

@@ -1,6 +1,7 @@
 """The answer that a reply gives in \\boxed{}.
 
-The last box counts, together with those that "and", "or" or a comma join to it.
+The last box counts, together with those that stand right before it, or that "and", "or" or a
+comma join to it.
 """
 
 import re
@@ -23,12 +24,16 @@ _BRACE = re.compile(r"\\.|[{}]")
 _DELIMITERS = re.compile(r"\\[()\[\],;! ]|\\q?quad|\\displaystyle|[$*]")
 _NAME = r"(?:[A-Za-z]|\\[a-z]+)(?:_\{?\w+\}?)?"
 _LABEL = re.compile(rf"(?<![\w+^/-])({_NAME}) ?= ?\Z")
-_LIST_JOINT = re.compile(rf"(?:[a-z%°]+ ?)?(?:[,;/&，、和]|,? ?\band\b) ?(?:{_NAME} ?=)?")
+_LIST_JOINT = re.compile(
+    rf"(?:[a-z%°]+ ?)?(?:[,;/&，、和•-]|,? ?\b(?:and|to|vs\.?)) ?(?:{_NAME} ?=)?"
+)
 _OFFERS_ANOTHER = re.compile(
-    r"\b(?:or|alternatively|maybe|perhaps|possibly|otherwise|(?:could|might|may) (?:also )?be"
-    r"|also possible|another possib\w+)\b|或",
+    r"(?:^(?:\S+ ){0,3}|[.,;(/] ?)or\b|\bor (?:\S+ ){0,3}$|; if\b|或"
+    r"|\b(?:alternatively|maybe|perhaps|possibly|otherwise|(?:could|might|may) (?:also )?be"
+    r"|also possible|another possib\w+)\b",
     re.IGNORECASE,
 )
+_NO_DENIAL = re.compile(r"(?:\bNo|\b(?:be|not|equal) is) \Z")  # "what x cannot be is"
 _CORRECTS = re.compile(
     r"\b(?:wait|no|oops|sorry|actually|rather|instead|mistake|slip|wrong|incorrect|error"
     r"|correct(?:ion|ed|ing)?|re-?check\w*|final answer)\b",
@@ -45,13 +50,17 @@ _RIVAL_BEFORE = re.compile(rf"(?:^|\b(?:is|be|either|answer:) )({_DECIMAL}) or (
 _RIVAL_AFTER = re.compile(
     rf"[ ,(]*or (?:(?:maybe|perhaps|possibly) )?{_WHOLE_NUMBER} ?(?P<unit>[a-z]*)", re.IGNORECASE
 )
+_SCALE_AFTER = re.compile(
+    r"\\boxed\{(-?[\d.,]{1,30})\}(\$|\\\)|) ?(\\?%|(?:thousand|[mb]illion|trillion)\b|[万亿])"
+)
 _RESTATED = re.compile(
     rf"\b(?:correct|final|actual|real|actually,? the) answer(?: is| should be|:) {_WHOLE_NUMBER}",
     re.IGNORECASE,
 )
 _TAKEN_BACK = re.compile(
     r"[ .,(-]*(?:(?:but|wait|no|actually|however)[ ,.!]+)*(?:which|that|this)(?: answer)?"
-    r"(?: is| was|['’]s) (?:wrong|incorrect|a (?:mistake|slip)|not (?:right|correct))\b",
+    r"(?: is| was|['’]s) (?:wrong|incorrect|a (?:mistake|slip)|not (?:right|correct))\b"
+    r"|is a (?:\w+ )?(?:mistake|slip|trap|error)\b|\? No\b",
     re.IGNORECASE,
 )
 
@@ -80,7 +89,8 @@ def boxed_answer(text: str, values: int = 1) -> str | None:
     chosen = [boxes.pop()]
     while boxes and not _is_denied(boxes[-1]):
         wants_more = values > 1 and len(read_statements(normal_notation(_listed(chosen)))) < values
-        if not _joins(chosen[0].before, wants_more):
+        is_adjacent = not chosen[0].before.strip() and "=" not in boxes[-1].content
+        if not (is_adjacent or _joins(chosen[0].before, wants_more)):
             break
         chosen.insert(0, boxes.pop())
     is_repeated = len({box.content for box in chosen}) == 1 and len(chosen) != values
@@ -88,6 +98,19 @@ def boxed_answer(text: str, values: int = 1) -> str | None:
         _check_no_rival(chosen[-1])
         return chosen[-1].content
     return _listed(chosen)
+
+
+def with_scale_inside_box(reply: str, target: str) -> str:
+    """For graders of numbers: "\\boxed{25}%" says 25%, and "\\boxed{2} million" two million.
+
+    A target of 2 is then itself in millions, since hardly any mistake is a factor of a million.
+    """
+
+    def moved(box: re.Match[str]) -> str:
+        is_in_that_scale = "%" not in box[3] and box[1] == target
+        return box[0] if is_in_that_scale else f"\\boxed{{{box[1]} {box[3]}}}{box[2]}"
+
+    return _SCALE_AFTER.sub(moved, reply)
 
 
 def _boxes(text: str) -> list[Box]:
@@ -136,7 +159,8 @@ def _words(text: str) -> str:
 
 
 def _is_denied(box: Box) -> bool:
-    before = _LABEL.sub("", box.before)
+    before = _NO_DENIAL.sub(". ", _LABEL.sub("", box.before))
+    before = re.sub(r"(?<=\bis not): \Z", " ", before)
     around = f"{before}□ {box.after}"
     return bool(
         is_denied(around, len(before), len(before) + 1)

@@ -86,6 +86,7 @@ class Comparison:
         if not _unknowns(wanted) and not _unknowns(said):
             is_one_point = len(wanted) == 1 and len(said) > 1
             right = [_point(said)] if is_one_point else right
+            left = [_point(wanted)] if len(wanted) > 2 and len(said) == 1 else left
         elif len(left) > len(right) == 1:
             left = [_point(wanted)] if not _unknowns(wanted) else left
         return (left, right) != (wanted, said) and self._same_lists(left, right)

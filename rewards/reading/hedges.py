@@ -4,11 +4,11 @@ import re
 
 _FILLER = (
     r"(?:equals?|to|be|exactly|really|the|an?|answer|option|think|believe|it|it['’]s|that|is|="
-    r"|say|sure|correct|right|final|simply|just|actually)"
+    r"|say|sure|correct|right|final|simply|just|actually|longer|would)"
 )
 _DENIED_BEFORE = re.compile(
-    r"(?:\b(?:not?|never|cannot|neither|nor|except|anything but|instead of|rather than|other than"
-    r"|rule[sd]? out|(?:wrong|incorrect) answer)"
+    r"(?:\b(?:not?|never|cannot|neither|nor|except|(?:anything|all) but|instead of"
+    r"|rather than|other than|rule[sd]? out|(?:wrong|incorrect) answer)"
     r"|n['’]t|≠|(?<![\d)}])!=|\\neq?|不是|不等于|不为|并非|不选)"
     rf"(?: {_FILLER})*[ $€£*(\"“]*\Z",
     re.IGNORECASE,

@@ -9,7 +9,8 @@ BOLD = r"(?<![\w)}])\*\*|\*\*(?![\w({-])"  # but not the power in 2**3
 _FULL_WIDTH = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)} | {0x3000: 0x20}
 _REPEATING = re.compile(  # the whole part, the digits that come once, and those that repeat
     r"(?<![\d.,])(\d{0,30})\.(\d{0,30}?)(?:\\(?:overline|bar) ?(?:\{(\d{1,30})\}|(\d))"
-    r"|(\\dot\{\d\}(?:\d{0,30}\\dot\{\d\})?)|((?:\d[\u0304\u0305\u0307]){1,30})"
+    r"|(\\dot ?\d|\(\d{1,30}\)$|\\dot\{\d\}(?:\d{0,30}\\dot\{\d\})?)"
+    r"|((?:\d[\u0304\u0305\u0307]){1,30})"
     r"|(?:(\d)\7{2,30}|(\d{2,6})\8{1,10}) ?(?:\.\.\.|…|\\[lc]?dots))"
 )
 _RULES = [
@@ -17,6 +18,7 @@ _RULES = [
     for pattern, replacement in {
         r"[−–‑‐﹣－]": "-",
         r"(?<=\d)(?:\{,\}|,\\! ?)(?=\d{3})": ",",
+        r"(?<=\d)\{,\}(?=\d\d?(?!\d))": ".",  # LaTeX's decimal comma
         r"(?<=\d)(?:\\[,; ]|[~\xa0\u202f\u2009 ])(?=\d{3}(?![\d/]))": ",",
         r"<sup>([^<>]*)</sup>": r"^{\1}",
         r"<sub>([^<>]*)</sub>": r"_{\1}",

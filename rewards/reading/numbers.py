@@ -34,7 +34,9 @@ _FORMULA = re.compile(  # in a text whose numbers are all written as 0
     r"|0 ?[+^] ?[\w{(]|0[*/][a-gi-rt-z]\b|[a-z][+^] ?0|0[²³]"
     r"|0 ?[-x×*:÷] ?0|0 0|0_"
     r"|0\+|\^ ?[{(]? ?0|0[eixyzn]\b|\b[xyzn] ?[-+*/] ?0"
-    r"|0 (?:and a|dozen|hundred|thousand|[mb]illion|factorial|to the power)|0[多余]"
+    r"|0 (?:and (?:a|\w+ (?:quarters|\w+ths|thirds))"
+    r"|dozen|hundred|thousand|[mb]illion|factorial|to the power)"
+    r"|0[多余]|0成$|(?:doubl|tripl|halv)ed$|0 negative$"
     r"|\b(?:root|half|twice|double|square|cube|reciprocal|negative|opposite) of 0|\btwice 0"
 )
 _UNSOLVED = re.compile(r"\d[a-z] ?=|\b[a-z][²³] ?=|\|[a-z]\| ?=|\b[a-z] ?[-+*/] ?[a-z] ?=")
@@ -88,6 +90,7 @@ def read_number(text: str) -> Number:
     """Raises `NoAnswer` where `text` holds no number, and `Unclear` where it is not one number."""
     if text.isascii() and text.isdigit():
         return Number(_exact(text), text)
+    text = re.sub(r"~~[^~]*~~", " ", text)  # struck out
     text = undressed(re.sub("[¼-¾⅐-⅞]", _spelt_fraction, text))
     for pattern, replacement in _LATEX:
         text = pattern.sub(replacement, text)

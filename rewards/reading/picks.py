@@ -23,18 +23,25 @@ _ANOTHER_LABEL = re.compile(
     re.MULTILINE,
 )
 _STATED = re.compile(
-    r"(?<![Ii]f the )(?:(?i:(?:answer|choice|option)s?(?: is| are|:)|should be)|答案[是为:]|故选)"
+    r"(?<![Ii]f the )(?:(?i:(?:answer|choice|option)s?(?: is| are| would be|:)|should be)"
+    r"|答案[是为:]|故选)"
     r"[\s:(]*(?i:(?:option|choice)s? \(?)?([A-Z])\)?"
     r"(?![A-Za-z\d_'’-]| (?!or|and|but|because|with|as|since)[a-z])(?=(.*(?:\n+Or .*)?))"
 )
 _STATED_RUN = re.compile(r"(?:(?i:answers?(?: is| are|:))|答案[是为:]|故选)[\s:(]*([A-Z]{2,})\b")
-_LETTER = re.compile(r"(?<![\w'’°-])[A-Z](?![\w'’-]|\.\w)", re.ASCII)
+_CALLED_RIGHT = re.compile(
+    r"(?:^|(?<=[.;:] )|(?<=\b[Ss]o )|(?<=[Tt]hus, )|(?<=fore, ))(?:[Oo]ption )?\(?([A-Z])\)? is "
+    r"(?:the )?(?:correct|right|best|answer)(?: answer| option| choice)?(?=[.;!]|$)",
+    re.MULTILINE,
+)
+_LAST_LINE = re.compile(r"(?:[.:!]\s*\n\s*\n|(?i:answer)\s*\n)\s*\(?([A-Z])[).]?\Z")
+_LETTER = re.compile(r"(?<![\w'’°-])(?<!Appendix )[A-Z](?![\w'’#-]|\+\+|\.\w)", re.ASCII)
 _VERBS = (
     "or|and|but|is|are|was|because|since|appears|seems|looks|fits|best|[wc]ould|should|must|may"
     "|might"
 )
 _ARTICLE = re.compile(rf"(?:^|[.!?:]\s+)\W*A (?!(?:{_VERBS})\b)[a-z]|I (?!(?:or|is)\b)[a-z]", re.M)
-_ABBREVIATION = re.compile(r"\b(?:N/A|N\.A\b\.?|Q ?& ?A|I/O|A\.[IM]\.|[DA]\.C\.)(?!\w)", re.I)
+_ABBREVIATION = re.compile(r"\b(?:N ?/ ?A|N\.A\b\.?|Q ?& ?A|I/O|A\.[IM]\.|[DA]\.C\.)(?!\w)", re.I)
 _EITHER = re.compile(
     r"\b(?:or|maybe|perhaps|possibly)\W+(?:(?:option|also) \W*)?[A-Z]\b|或|\b[A-Z]\)?/[A-Z]\b"
 )
@@ -116,6 +123,10 @@ class Options:
         if stated and not is_hedged(text, *stated[-1].span(1)):
             rest = text[stated[-1].start(2) :].partition("\n\n")[0] if several else stated[-1][2]
             text = f"{stated[-1][1]}){rest}"
+        elif not (stated or several) and (last_line := _LAST_LINE.search(text)):
+            text = last_line[1]
+        elif not (stated or several) and (called := _CALLED_RIGHT.findall(text)):
+            text = " or ".join(dict.fromkeys(called)) if not _EITHER.search(text) else text
         masked, worded = self._without_texts(text)
         picks = [pick for pick in _letters_in(masked) if pick[0] in self.letters] or worded
         ruled_out = {pick[0] for pick in picks if _is_ruled_out(text, pick, several)}
@@ -152,8 +163,13 @@ def with_letters_for_digits(reply: str) -> str:
 def _plain(text: str) -> str:
     """Without the Markdown and LaTeX around letters."""
     text = re.sub(TEXT_COMMAND, r"\1", half_width(text))
+    text = re.sub(r"(?<=[Aa]nswer is )[a-z](?=\.?$)", lambda letter: letter[0].upper(), text)
     text = re.sub(r"\\boxed ?\{([^{}]*)\}", r"\1", text)
-    text = re.sub(r"\*\*|__|`|\$(?!\d)|\\[()\[\]]", "", re.sub(r"\\[ ,;]", " ", text))
+    text = re.sub(
+        r"\*\*|__|`|</?[a-z]{2,}>|\b_(?=[A-Z]_)|(?<=_[A-Z])_\b|\$(?!\d)|\\[()\[\]]",
+        "",
+        re.sub(r"\\[ ,;]", " ", text),
+    )
     return _ABBREVIATION.sub(lambda found: "_" * len(found[0]), text).strip()
 
 

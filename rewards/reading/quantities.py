@@ -15,7 +15,7 @@ from rewards.reading.markup import TEXT_COMMAND
 from rewards.reading.numbers import read_number
 from rewards.reading.scales import SCALE_WORD
 from rewards.reading.symbolic import are_equal, real_value
-from rewards.reading.units import factors, is_known, unit_name
+from rewards.reading.units import SHARES, factors, is_known, unit_name
 
 _UNIT = re.compile(  # after a value: a sign, words in \text{}, or words after a number
     rf"(?<=[\d}})a-z]) ?(?:([%‰]|° ?[CF]?)(?: ?\\text\{{ ?([CF])\}})?"
@@ -23,15 +23,19 @@ _UNIT = re.compile(  # after a value: a sign, words in \text{}, or words after a
     r"|(?<=\d) ([A-Za-z]+(?:[ /][A-Za-z]+)*(?:\^\{?[23]\}?)?)$|(?<=\d) ?([\u4e00-\u9fff]+)$"
 )
 _NO_UNIT = re.compile(
-    r"hundred|thousand|illion|dozen|half|squared|cubed|factorial|wrong|incorrect|[万萬亿億多余]|以[上下]"
-    r"|\b(?:or|not|pi|[ap]\.?m|than|plus|minus|root|power|maybe|least|most)\b"
-    r"|times (?!an? |per |each |every )"
-    r"|(?<!\^)(?<!\^\{)\d",
+    r"hundred|thousand|illion|dozen|half(?!-)|(?:squar|cub|doubl|tripl|halv)ed|factorial|wrong"
+    r"|incorrect|[万萬亿億多余]|以[上下]|times (?!an? |per |each |every )|the power|root of"
+    r"|\b(?:or|not|pi|[ap]\.?m|than|plus|minus|negative|maybe|least|most)\b|^ ?and "
+    r"|(?<!\^)(?<!\^\{)(?<!\^\{-)\d",
     re.IGNORECASE,
+)
+_SYMBOL_OF_UNIT = r"(?:\\(?:text|mathrm)\{(?:[^{}]|\{-?\d\})*\}|\\Omega|\\mu)(?:\^\{?-?\d\}?)?"
+_COMPOUND_UNIT = re.compile(  # such as \text{N}\cdot\text{m}, or \mu\text{m}
+    rf"(?<=[\d}}]) ?({_SYMBOL_OF_UNIT}(?: ?(?:\\cdot|/)? ?{_SYMBOL_OF_UNIT}){{0,4}})(?<!\\mu)$"
 )
 _SCALED = re.compile(
     rf"\d[ -]?(?:{SCALE_WORD}|and a half)|below zero|^(?:minus|negative) \d"
-    r"|\d ?[十百千万萬亿億만억천]|[负負]|零下|分之",
+    r"|[十百千万萬亿億兆만억천负負]|零下|分之|^[零一二两三四五六七八九]$",
     re.IGNORECASE,
 )
 _BASE = re.compile(r"(?<=\d)_\{?(\d+)\}?$")
@@ -46,7 +50,7 @@ class Quantity:
 
     @property
     def words(self) -> str:
-        text = re.sub(r"(?<!\d,)\s", "", re.sub(TEXT_COMMAND, r"\1", self.text))
+        text = re.sub(r"(?<!\d,)\s", "", re.sub(TEXT_COMMAND, r"\1", self.text)).removesuffix(".")
         return re.sub(r"^\((\w)\)$", r"\1", text)
 
     @property
@@ -70,6 +74,10 @@ def read_quantity(text: str) -> Quantity:
     text = re.sub(r"^(-?) ?(?:[$€£¥₹]|\\text\{[$€£]\}) ?", r"\1", text)
     if scaled := scaled_number(text):
         return scaled
+    if compound := _COMPOUND_UNIT.search(text):
+        symbols = re.sub(r"\\(?:text|mathrm|cdot)|\\", " ", compound[1])
+        if re.search(r"\\(?:cdot|mu|Omega)|\^\{?-", compound[1]) and not _NO_UNIT.search(symbols):
+            return Quantity(text[: compound.start()].strip(), unit_name(symbols.replace(" ", "")))
     if found := _UNIT.search(text):
         sign, degrees_of, named, power, bare, chinese = found.groups(default="")
         unit = unit_name(sign + degrees_of or (named or bare or chinese).strip() + power)
@@ -82,7 +90,7 @@ def read_quantity(text: str) -> Quantity:
 def scaled_number(text: str) -> Quantity | None:
     """A number whose words change its value, as in "2 million"."""
     words = " ".join(re.sub(TEXT_COMMAND, r" \1", text).split())
-    if _SCALED.search(words) or re.search(r"\d\\text\{k\}$", text):
+    if _SCALED.search(words) or re.search(r"\d\\text\{[kMB]\}$", text):
         with suppress(NoAnswer, Unclear):
             number = read_number(text)
             return Quantity(str(number.value), number.unit)
@@ -94,7 +102,7 @@ def same_quantity(expected: Quantity, given: Quantity, tolerance: float) -> bool
         in_degrees, other = (expected, given) if expected.unit == "°" else (given, expected)
         if other.unit == "rad" or (not other.unit and r"\pi" in other.text):
             return are_equal(rf"({in_degrees.text})\cdot\frac{{\pi}}{{180}}", other.text, tolerance)
-    is_share = bool(given.unit) and 0 < abs(real_value(expected.text) or 0) < 1
+    is_share = given.unit in SHARES and 0 < abs(real_value(expected.text) or Fraction(0)) < 1
     for factor in factors(expected.unit, given.unit, is_share):
         scaled = given if factor == 1 else Quantity(rf"({given.text})\cdot({factor})")
         if _same_value(expected, scaled, tolerance) or _rounds_to(expected, given, factor):
@@ -142,4 +150,4 @@ def _rounds_to(expected: Quantity, given: Quantity, factor: Fraction) -> bool:
         return False
     if (value := real_value(given.text)) is None or (value * 10**20).denominator == 1:
         return False
-    return abs(value * factor - Fraction(expected.text)) * 10 ** len(rounded[2]) < Fraction(1, 2)
+    return abs(value * factor - Fraction(expected.text)) < Fraction(1, 2 * 10 ** len(rounded[2]))

@@ -29,7 +29,7 @@ def _digits(expression: Any) -> float:
     if getattr(expression, "is_Float", False):
         return max(1.0, len(str(expression).rstrip("0")) - 2)
     is_matrix = getattr(expression, "is_Matrix", False) and hasattr(expression, "flat")
-    parts = expression.flat() if is_matrix else getattr(expression, "args", ())
+    parts: Any = expression.flat() if is_matrix else getattr(expression, "args", ())
     sizes = [_digits(part) for part in parts]
     if not sizes:
         return 0.5  # a variable, or a constant such as π

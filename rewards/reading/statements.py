@@ -25,7 +25,8 @@ _PART_LABEL = re.compile(r"(?:\\text\{ ?)?\((?:[a-e]|i{1,3})\)(?: ?\}| (?=\d))")
 _DENIAL = re.compile(r"\b(?:not?|never|neither|wrong|incorrect|except|maybe)\b", re.IGNORECASE)
 _NAME_ORNAMENTS = re.compile(
     r"_(?:\{(?:[^{}]|\{[^{}]*\})*\}|\w)|\^\{?(?:-1|\*|\\prime|T)\}?|'"
-    r"|(?<=[A-Za-z'}])(?<!\b[xyz])\([^()]*\)|(?<=\b[xyz])\([\d.tx]+\)"
+    r"|(?<=[A-Za-z'}])(?<!\b[nxyz])\([^()]*\)|(?<=\b[nxyz])\([\d.txA-Z]+\)"
+    r"|\\\||^\|(?=z\|$)|(?<=^\|z)\||(?<=^C_\d)\^\d"
     r"|(?<=[A-Z])\[[^\[\]]*\]|\|(?=[A-Z]|\\vec)|(?<=[A-Z}])\|"
 )
 _NOT_IN_A_NAME = re.compile(
@@ -53,7 +54,7 @@ def read_statements(text: str, question: str = "", every_comma: bool = False) ->
     statements = [
         _statement(signed, question)
         for item in _items(text, every_comma)
-        for signed in _with_each_sign(item)
+        for signed in ([item] if item.endswith(r"\}") else _with_each_sign(item))
     ]
     if len(statements) == 1:
         return _unpacked(statements[0], question)

@@ -99,6 +99,8 @@ def _with_case_kept(*texts: str) -> list[str]:
 def _same(expected: Any, given: Any, tolerance: float) -> bool:
     if getattr(expected, "is_number", False) and getattr(given, "is_number", False):
         return _same_number(expected, given, tolerance)
+    if getattr(expected, "is_number", False) and getattr(given, "free_symbols", False):
+        return False  # simplifying it can take seconds, and it would not be worked out anyway
     if not _library().verify(expected, given, float_rounding=14, timeout_seconds=None):
         return False
     members = _numbers_in(given)  # it rounds inside points, sets and matrices as well

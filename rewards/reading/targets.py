@@ -8,6 +8,9 @@ from environments.errors import InputError
 from rewards.measurement import CannotGrade
 
 _QUOTED_ITEMS = re.compile(r"""\[\s*(["']).*["']\s*\]""", re.DOTALL)
+_ASKS_IN_SCALE = re.compile(
+    r"\b(?:how many|in) (dozen|hundred|thousand|million|billion)s?\b", re.IGNORECASE
+)
 _ASKS_FOR_PERCENT = re.compile(
     r"\b(?:what|which|how many|as an?|in|nearest(?: \w+ of a)?|(?:what is|find) the) percent"
     r"|百分之几",
@@ -36,6 +39,13 @@ def accepted_answers(target: str, of_numbers: bool = False) -> list[str]:
     if not texts:
         raise CannotGrade("The target lists only blank answers.")
     return list(dict.fromkeys(texts))
+
+
+def with_implied_scale(targets: list[str], question: str) -> list[str]:
+    """Where the question asks how many dozen, a bare 7 may be answered with "7 dozen"."""
+    asked = _ASKS_IN_SCALE.search(question)
+    bare = [target for target in targets if re.fullmatch(r"-?[\d,]+(\.\d+)?", target)]
+    return targets + [f"{target} {asked[1].lower()}" for target in bare] if asked else targets
 
 
 def with_implied_percent(target: str, question: str) -> str:

@@ -12,6 +12,7 @@ _SPELLINGS = {
     "°": "degree deg 度",
     "rad": "radian",
     "cent": "¢",
+    "ohm": "omega ω",
     "mm": "millimeter millimetre",
     "cm": "centimeter centimetre",
     "m": "meter metre",

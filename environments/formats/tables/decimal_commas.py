@@ -52,7 +52,7 @@ class Numbers:
 
     @cached_property
     def _shown(self) -> dict[str, set[Style]]:
-        shown = defaultdict(set)
+        shown: dict[str, set[Style]] = defaultdict(set)
         for _, values in self._sample:
             for name, cell in values.items():
                 if (style := style_of(cell)) and style != Style.EITHER:

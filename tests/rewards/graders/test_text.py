@@ -53,7 +53,7 @@ NEEDS = {
         ({"after": "A:"}, "<think>A: one</think>two", None),
         ({"tag": "answer"}, "<answer>one</answer><answer>\ntwo\n</answer>", "two"),
         ({"tag": "answer"}, "<answer>one</answer><answer>two", None),
-        ({"boxed": True}, r"\boxed{1} \boxed{\frac{1}{2}}", r"\frac{1}{2}"),
+        ({"boxed": True}, r"\boxed{1}, no: \boxed{\frac{1}{2}}", r"\frac{1}{2}"),
         ({"boxed": True}, r"\boxed{1} \boxed{2", None),
         ({"regex": r"is (\w+)"}, "it is one, it is two", "two"),
         ({"json": "$.a.b[-1]"}, 'So: ```json\n{"a": {"b": ["one", "two"]}}\n``` [1]', "two"),
