@@ -34,7 +34,8 @@ def after_marker(reply: str, marker: str) -> str | None:
 def _pattern(marker: str) -> re.Pattern[str]:
     word = marker.strip().rstrip(":：").rstrip()
     if not any(character.isalpha() for character in word):  # such as ####
-        return re.compile(rf"{re.escape(marker)}(?!{re.escape(marker[-1])})")
+        longer = f"(?!{re.escape(marker[-1])})" if marker[-1].strip() else ""
+        return re.compile(re.escape(marker) + longer)
     has_colon = word != marker.strip()
     word = word.strip("*_: ")
     name = r"[*_]{0,3}[ \xa0][*_]{0,3}".join(map(re.escape, word.split()))
@@ -44,7 +45,8 @@ def _pattern(marker: str) -> re.Pattern[str]:
         ending = r"(?![A-Za-z])" * word[-1].isascii() * word[-1].isalpha()
         ending += rf"(?:{_EMPHASIS}[:：])?"
     start = r"(?<![A-Za-z])" * word[0].isascii() * word[0].isalpha()
-    forms = [start + name + ending]
+    is_phrase = " " in word and not has_colon  # "The answer is" may stand inside a sentence
+    forms = [f"(?i:{start}{name}{ending})" if is_phrase else start + name + ending]
     if len(word) > 2:  # at the start of a line, also in another case, or as a heading
         forms.append(rf"(?i:{_LINE_START}{name}(?:{ending}|{_EMPHASIS}[ \t\r]*$))")
     return re.compile("|".join(forms), re.MULTILINE)

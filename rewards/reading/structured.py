@@ -1,6 +1,7 @@
 """The JSON value in a reply, which may stand in a code fence or among sentences."""
 
 import re
+from enum import IntEnum, auto
 from typing import Any
 
 from environments import jsondata
@@ -32,9 +33,8 @@ def find_json(text: str) -> Any:
         spans = _spans(text)
     if not spans:
         raise NoAnswer("There is no JSON in the reply.")
-    best = max(reversed(spans), key=lambda span: _prominence(text, span))
     try:
-        return jsondata.parse(text[best])
+        return jsondata.parse(text[_presented(text, spans)])
     except InputError as error:
         raise NoAnswer(f"The answer cannot be read: {error}.") from error
 
@@ -51,19 +51,45 @@ def follow(value: Any, path: str) -> Any:
     return value
 
 
-def _prominence(text: str, span: slice) -> int:
+class _Prominence(IntEnum):
     """A citation such as [1], or a `{}` in a remark, is JSON too, but is not the answer."""
+
+    CITATION = auto()
+    PLAIN_IN_SENTENCE = auto()  # plain: empty, or a list of numbers
+    PLAIN_AT_START = auto()
+    RECORDS_IN_SENTENCE = auto()
+    RECORDS_AT_END = auto()
+    PLAIN_INTRODUCED = auto()  # as by "The answer is"
+    RECORDS_AT_START = auto()
+    BY_ITSELF = auto()
+
+
+def _presented(text: str, spans: list[slice]) -> slice:
+    """The last of the most prominent. A list after a colon is a remark on an object above it."""
+    best, best_rank = spans[0], 0
+    for span in spans:
+        is_alike = text[span.start] == text[best.start]
+        rank = _prominence(text, span, is_alike or best_rank < _Prominence.RECORDS_AT_START)
+        if rank >= best_rank:
+            best, best_rank = span, rank
+    return best
+
+
+def _prominence(text: str, span: slice, may_be_introduced: bool) -> _Prominence:
     lead = text[max(0, span.start - 200) : span.start].rpartition("\n")[2]
-    begins = bool(_BEGINS_LINE.search(lead))
-    ends = bool(_ENDS_LINE.match(text, span.stop))
-    is_introduced = bool(_INTRODUCES.search(lead) and not _REMARK.search(lead))
+    begins_line = bool(_BEGINS_LINE.search(lead))
+    ends_line = bool(_ENDS_LINE.match(text, span.stop))
+    is_introduced = may_be_introduced and _INTRODUCES.search(lead) and not _REMARK.search(lead)
+    is_put_first = begins_line or is_introduced
     if _RECORDS.match(text, span.start):
-        return 6 + 2 * ends if begins or is_introduced else 3 + ends
+        if is_put_first:
+            return _Prominence.BY_ITSELF if ends_line else _Prominence.RECORDS_AT_START
+        return _Prominence.RECORDS_AT_END if ends_line else _Prominence.RECORDS_IN_SENTENCE
     if _CITATION.fullmatch(text[span]):
-        return 2 if ends and (begins or is_introduced) else 0
-    if begins:
-        return 8 if ends else 2
-    return 5 if is_introduced and ends else 1 + is_introduced
+        return _Prominence.PLAIN_AT_START if is_put_first and ends_line else _Prominence.CITATION
+    if is_put_first and ends_line:
+        return _Prominence.BY_ITSELF if begins_line else _Prominence.PLAIN_INTRODUCED
+    return _Prominence.PLAIN_AT_START if is_put_first else _Prominence.PLAIN_IN_SENTENCE
 
 
 def _spans(text: str) -> list[slice]:
