@@ -17,6 +17,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from environments.chunks import CHUNK_BYTES, WholeChunks, in_chunks
 from environments.files import File, Special, content_of, parents
 from environments.shelves import Folder, Shelf
 
@@ -38,7 +39,6 @@ class Entry(NamedTuple):
 Tree = Mapping[str, Entry]
 Changes = Mapping[str, Entry | None]  # None where the path is deleted
 
-CHUNK_BYTES = 1 << 19  # stored snapshots depend on it: no smaller file is in chunks
 DIGEST = "[0-9a-f]{40}"
 FOLDER = Entry(stat.S_IFDIR | 0o755)
 LINK_MODE = stat.S_IFLNK | 0o777
@@ -126,25 +126,29 @@ class Store:
 
     def entry(self, mode: int, content: bytes) -> Entry:
         if len(content) > CHUNK_BYTES:
-            return self.streamed_entry(mode, [content])
+            return self.streamed_entry(mode, [content], WholeChunks())
         return Entry(mode, self.put(content), len(content))
 
-    def streamed_entry(self, mode: int, pieces: Iterable[bytes]) -> Entry:
-        """A large file is stored in chunks, so that one that grows costs only its new end.
+    def streamed_entry(self, mode: int, pieces: Iterable[bytes], start: WholeChunks) -> Entry:
+        """Of a file that goes on with `pieces` after `start`, to which its whole chunks are added.
 
-        Its digest is still that of its whole content.
+        It is stored in chunks, and its digest is still that of its whole content.
         """
-        whole, size, chunks = hashlib.sha256(), 0, []
-        for chunk in _in_chunks(pieces):
-            whole.update(chunk)
-            size += len(chunk)
-            chunks.append(self.put(chunk))
-        digest = whole.hexdigest()[:40]
-        if len(chunks) > 1:
+        rest = b""
+        for chunk in in_chunks(pieces):
+            if len(chunk) == CHUNK_BYTES:
+                start.add(chunk, self.put(chunk))
+            else:
+                rest = chunk
+        whole = start.hash.copy()
+        whole.update(rest)
+        digest, chunks = whole.hexdigest()[:40], [*start.digests, self.put(rest)]
+        size = start.size + len(rest)
+        if size > CHUNK_BYTES:  # or else its one chunk has that digest
             with using_store():
                 listing = zlib.compress(" ".join(chunks).encode(), 1)
                 self.shelf.write(name_of(_listing_of(digest)), listing)
-        return Entry(mode, digest if chunks else self.put(b""), size)
+        return Entry(mode, digest, size)
 
     def put_files(self, files: Mapping[str, File | None]) -> dict[str, Entry | None]:
         return {
@@ -196,17 +200,6 @@ def name_of(digest: str) -> str:
 def _listing_of(digest: str) -> str:
     """The name of the list of a file's chunks. No content has it, as it comes from another hash."""
     return hashlib.blake2b(digest.encode(), digest_size=20).hexdigest()
-
-
-def _in_chunks(pieces: Iterable[bytes]) -> Iterator[bytes]:
-    held = bytearray()
-    for piece in pieces:
-        held += piece
-        while len(held) >= CHUNK_BYTES:
-            yield bytes(memoryview(held)[:CHUNK_BYTES])
-            del held[:CHUNK_BYTES]
-    if held:
-        yield bytes(held)
 
 
 def _mode(file: File) -> int:

@@ -245,7 +245,9 @@ class Task(Config):
         """Whether a policy could find the target by reading the prompt."""
         target = (self.target or "").strip().casefold()
         is_an_option = "options" in self.columns or (len(target) == 1 and "a" <= target <= "z")
-        return not is_an_option and holds_phrase(self.prompt.casefold(), target)
+        accepted = [each for each in written_list(target) or [] if isinstance(each, str)]
+        prompt = self.prompt.casefold()
+        return not is_an_option and any(holds_phrase(prompt, each) for each in accepted or [target])
 
 
 _MET_BY_AGENT = ("prompt", "files", "repository", "sandbox", "state", "user")

@@ -227,9 +227,10 @@ class Sandbox:
             raise Died
         return result
 
-    def stream(self, path: str, most: int) -> Iterator[bytes]:
+    def stream(self, path: str, skipped: int, most: int) -> Iterator[bytes]:
         """Up to `most` bytes of a file, as they come. Raises `Unreadable` after the last."""
-        script = f"{{ cd {quote(self.workdir)} && head -c {most} <{quote(path)}; }} 2>/dev/null"
+        read = f"tail -c +{skipped + 1} | head -c {most}" if skipped else f"head -c {most}"
+        script = f"{{ cd {quote(self.workdir)} && {{ {read}; }} <{quote(path)}; }} 2>/dev/null"
         request = _Request(script, limits.MB, in_background=False, is_quiet=True)
         out, deadline = request.out, time.monotonic() + PATIENCE_SECONDS
         while not request.is_done:

@@ -14,6 +14,7 @@ from contextlib import suppress
 from shlex import quote
 
 from environments import limits
+from environments.chunks import WholeChunks
 from environments.files import LITTER, parents
 from environments.sandboxes.base import Died
 from environments.sandboxes.shell import Result, Sandbox, Unreadable
@@ -43,6 +44,7 @@ class Workspace:
         self.tree: dict[str, Entry] = dict(tree or {})
         self._lines: set[bytes] = set()  # of the last listing
         self._racy: set[bytes] = set()
+        self._starts: dict[str, WholeChunks] = {}  # of the large files that have been read
         if self.tree:
             self._trust_listing()
 
@@ -195,13 +197,24 @@ class Workspace:
         return path, Entry(entry.mode | stat.S_IRWXU) if entry.is_folder else entry
 
     def _fetch_large(self, path: str, listed: Entry) -> dict[str, Entry]:
-        """Straight into the store. Nothing if it has gone."""
+        """Straight into the store, and only the end if it has just grown. Nothing if it is gone."""
         for _ in range(2):
+            start = self._starts.pop(path, None)
+            if not (start and start.size <= listed.size and self._still_starts_with(path, start)):
+                start = WholeChunks()
             with suppress(Unreadable):
-                content = self.sandbox.stream(f"./{path}", listed.size)
-                return {path: self.store.streamed_entry(listed.mode, content)}
+                rest = self.sandbox.stream(f"./{path}", start.size, listed.size - start.size)
+                entry = self.store.streamed_entry(listed.mode, rest, start)
+                self._starts[path] = start
+                return {path: entry}
             self.sandbox.do(_GIVE_READ_ACCESS)
         return {}
+
+    def _still_starts_with(self, path: str, start: WholeChunks) -> bool:
+        """An agent that forges this only gets a snapshot of bytes that it has written itself."""
+        script = f"command -v tail >/dev/null && head -c {start.size} <{quote(f'./{path}')} | cksum"
+        said = self.sandbox.fetch(script, 1000).data.split()
+        return said == [b"%d" % start.cksum, b"%d" % start.size]
 
     def _fetch(self, listed: Tree) -> dict[str, Entry]:
         if all(stat.S_ISREG(entry.mode) for entry in listed.values()) and (

@@ -1,5 +1,6 @@
 """What every back end must do."""
 
+import hashlib
 import random
 import shlex
 
@@ -79,6 +80,16 @@ def test_a_large_file_comes_back_whole_and_costs_only_its_growth(system):
     assert said == played.steps[1].results[0].content
     assert grown == system.files(played.steps[0])["log"] + b"end\n"
     assert sum(path.stat().st_size for path in stored() - before) < 600_000
+
+
+def test_a_large_file_is_right_whether_it_grew_changed_or_shrank(system):
+    edits = ["seq 400000 >log", "seq 100000 >>log", "echo x | dd of=log bs=1 seek=9 conv=notrunc"]
+    edits += ["truncate -s 1536K log", "truncate -s 1100K log"]
+    played = system.play(*(f"{{ {edit}; }} 2>/dev/null; sha256sum <log" for edit in edits))
+    for step in played.steps:
+        digest = system.lab.store.tree(step.after)["log"].digest
+        stored = hashlib.sha256(system.files(step)["log"]).hexdigest()[:40]
+        assert digest == stored == step.results[0].content[:40]
 
 
 def test_after_any_commands_a_fresh_sandbox_from_the_snapshot_is_the_same(system):

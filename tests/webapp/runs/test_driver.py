@@ -76,10 +76,10 @@ def test_provider_failures_are_unscored_and_retry_reruns_just_those(
 def test_retrying_a_grader_s_error_does_not_call_the_policy_again(
     make_environment, launch, work, standin
 ):
-    run = work(launch(make_environment([Task(id=1, prompt="What is 1 plus 1?")])))
+    run = work(launch(make_environment([Task(id=0, prompt="What is 1 plus 1?"), *sums(1)])))
     control.retry(run)
-    assert (counts(work(run)), len(standin.requests)) == (("finished", 0, 1), 1)
-    assert list(run.rollouts.values_list("reason", "excerpt")) == [
+    assert (counts(work(run)), len(standin.requests)) == (("finished", 1, 1), 2)
+    assert list(run.rollouts.filter(task_key="0").values_list("reason", "excerpt")) == [
         ("correct: The task has no target.", "A: 2")
     ]
 
