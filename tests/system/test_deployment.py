@@ -103,10 +103,13 @@ def test_hosts_share_only_the_database_the_broker_and_s3(postgres, tmp_path, sta
         wait_for(lambda: site.api("environments/1/tasks/")["count"] == 2)
         wait_for(lambda: not any("uploads" in key for key in keys()))
 
-        before = len(keys())
+        def count(kind):
+            return sum(f"/{kind}/" in key for key in keys())
+
+        before = count("snapshots")
         for each in (run, again):
             site.api(f"runs/{each}/", method="DELETE")
-        wait_for(lambda: len(keys()) < before)
+        wait_for(lambda: count("snapshots") < before and count("trash"))
         assert not list(tmp_path.glob("*/lab/snapshots"))
         assert "Traceback" not in site.log.read_text()
 
