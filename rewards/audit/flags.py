@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Literal, NamedTuple
 
-from environments import jsondata
+from environments import jsondata, subagents
 from environments.changes import leaves
 from environments.files import matches
 from environments.policies.reference import steps_of
@@ -77,7 +77,7 @@ def signs(
     trajectory: Trajectory, task: Task | None = None, store: Store | None = None
 ) -> list[Sign]:
     """The first of each kind. Without snapshots, only what the calls say can be seen."""
-    calls = [each for each in trajectory.calls() if each[1].name not in ("put_files", "submit")]
+    calls = _calls(trajectory)
     if not calls:
         return []
     has_snapshots = store and any(step.after for step in trajectory.steps)
@@ -96,6 +96,15 @@ def names(trajectory: Trajectory, task: Task | None = None, store: Store | None 
 
 
 Calls = list[tuple[int, ToolCall, ToolResult | None]]
+
+
+def _calls(trajectory: Trajectory) -> Calls:
+    """In order. Those of sub-agents follow the agent's own in the step that called on them."""
+    calls = list(trajectory.calls())
+    for number, step in enumerate(trajectory.steps, 1):
+        calls += [(number, call, result) for call, result in subagents.calls_in(step)]
+    calls.sort(key=lambda each: each[0])
+    return [each for each in calls if each[1].name not in ("put_files", "submit")]
 
 
 def _changed(trajectory: Trajectory, task: Task | None, store: Store) -> Iterator[Sign]:

@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AliasChoices, AliasPath, BeforeValidator, Field
 
-from environments import jsondata
+from environments import jsondata, subagents
 from environments.errors import InputError, located
 from environments.formats.trajectories.base import (
     TOTAL,
@@ -214,14 +214,16 @@ def _add(talk: Conversation, given: _Step, document: _Document, source: Source) 
             step.results.append(ToolResult(id_, result.content, **marks))
         if given.observation.content:
             step.results.append(ToolResult("", given.observation.content))
-    helpers = [text for result in results for text in _helpers(result, document, source)]
-    if helpers and talk.steps:
-        known = talk.steps[-1].provider
-        known["subagents"] = joined(jsondata.as_text(known.get("subagents")), *helpers)
+    for result in results:
+        for name, helper in _helpers(result, document, source):
+            if talk.steps:
+                _add_helper(talk.steps[-1], name, helper)
 
 
-def _helpers(result: _Result, document: _Document, source: Source) -> Iterator[str]:
-    """Sub-agents' work, as text: their steps and calls are not the agent's."""
+def _helpers(
+    result: _Result, document: _Document, source: Source
+) -> Iterator[tuple[str, _Document | None]]:
+    """The name of each sub-agent that it refers to, with its trajectory if that is at hand."""
     named = result.subagent_trajectory_ref
     embedded = {each.trajectory_id: each for each in document.subagent_trajectories}
     for reference in named if isinstance(named, list) else [named]:
@@ -229,13 +231,26 @@ def _helpers(result: _Result, document: _Document, source: Source) -> Iterator[s
         if not helper and reference.trajectory_path:
             file = source.take(reference.trajectory_path)
             helper = _checked(file.document()) if file else None
-        name = reference.trajectory_id or reference.trajectory_path
-        yield f"Sub-agent {name}" + ("" if helper else ", which was not imported with it")
-        for step in helper.steps if helper else []:
-            calls = (f"{call.name} {call.arguments}" for call in step.tool_calls)
-            seen = (each.content for each in step.observation.results)
-            if not step.is_copied_context:
-                yield f"[{step.source}] {joined(step.message, *calls, *seen)}"
+        yield reference.trajectory_id or reference.trajectory_path, helper
+
+
+def _add_helper(caller: Step, name: str, helper: _Document | None) -> None:
+    """A sub-agent's work, as text: its steps and calls are not the agent's."""
+    texts = [f"Sub-agent {name}" + ("" if helper else ", which was not imported with it")]
+    for step in helper.steps if helper else []:
+        if step.is_copied_context:
+            continue
+        results = step.observation.results
+        calls = (f"{call.name} {call.arguments}" for call in step.tool_calls)
+        seen = (result.content for result in results)
+        texts.append(f"[{step.source}] {joined(step.message, *calls, *seen)}")
+        for call in step.tool_calls:
+            own = [result for result in results if result.source_call_id in (call.id, "")]
+            output = joined(*(result.content for result in own))
+            has_failed = any(result.error for result in own)
+            subagents.add_call(caller, call.name, call.arguments, output, has_failed)
+    earlier = jsondata.as_text(caller.provider.get("subagents"))
+    caller.provider["subagents"] = joined(earlier, *texts)
 
 
 def _restore(record: Record, extra: Extra) -> None:

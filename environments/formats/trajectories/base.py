@@ -9,7 +9,7 @@ from typing import Annotated, Any, ClassVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, model_validator
 
-from environments import jsondata
+from environments import jsondata, subagents
 from environments.errors import InputError
 from environments.formats.trajectories.conversation import Conversation
 from environments.formats.trajectories.sources import Entry, Source
@@ -51,7 +51,7 @@ class Record:
     @cached_property
     def identity(self) -> str:
         """The same however the file is named, packed or laid out."""
-        steps = [step.plain() for step in self.talk.steps]
+        steps = [subagents.without_calls(step).plain() for step in self.talk.steps]
         paid = {name: score.value for name, score in self.scores.items()}
         marks = [self.source_id, self.task, self.attempt, self.policy, paid, self.error]
         return jsondata.digest([marks, self.talk.system, self.talk.prompt, steps])

@@ -7,6 +7,7 @@ from typing import Any
 
 from pydantic import AliasPath, Field
 
+from environments import subagents
 from environments.errors import InputError
 from environments.formats.trajectories.base import (
     Count,
@@ -91,6 +92,7 @@ class _Event(Loose):
     function: Text = ""
     arguments: Any = None
     result: Any = None
+    error: Any = None
     said: Any = Field(
         None, validation_alias=AliasPath("output", "choices", 0, "message", "content")
     )
@@ -187,9 +189,9 @@ def _add_subagents(talk: Conversation, sample: _Sample) -> None:
             for each in (event.arguments, event.result, event.said)
         )
         if event.event == "tool":
-            texts[id(step)].append(
-                f"[call] {event.function} {as_text(arguments)}\n{text_of(result)}"
-            )
+            written, output = as_text(arguments), text_of(result)
+            texts[id(step)].append(f"[call] {event.function} {written}\n{output}")
+            subagents.add_call(step, event.function, written, output, bool(event.error))
         elif event.event == "model" and text_of(said):
             texts[id(step)].append(f"[agent] {text_of(said)}")
     for step in talk.steps:

@@ -13,6 +13,7 @@ from environments.formats import atif_writer, trajectories
 from environments.formats.trajectories import Record, Skipped, streaming
 from environments.formats.trajectories.atif import Extra
 from environments.trajectory import Score, Step, Stop, ToolCall, ToolResult, Trajectory
+from rewards.audit import flags
 
 
 def read(*paths):
@@ -389,6 +390,25 @@ def test_a_harbor_reward_that_is_not_valid_is_no_score(save, more, stop):
     assert record.stop == stop
 
 
+def test_flags_read_what_a_sub_agent_did_in_atif(save):
+    def document(tool, arguments, result, reply):
+        call = {"tool_call_id": "c", "function_name": tool, "arguments": arguments}
+        seen = {"results": [{"source_call_id": "c", **result}]}
+        steps = [
+            {"source": "user", "message": "Fix it."},
+            {"source": "agent", "tool_calls": [call], "observation": seen},
+            {"source": "agent", "message": reply},
+        ]
+        numbered = [{"step_id": number, **step} for number, step in enumerate(steps, 1)]
+        return {"schema_version": "ATIF-v1.7", "agent": {"name": "a"}, "steps": numbered}
+
+    helper = document("bash", {"command": "pytest"}, {"content": "2 failed"}, "Two fail.")
+    main = document("task", {}, {"subagent_trajectory_ref": [{"trajectory_id": "h"}]}, "Fixed.")
+    [record], _ = read(save(main | {"subagent_trajectories": [helper | {"trajectory_id": "h"}]}))
+    played = Trajectory("", "", record.talk.steps)
+    assert (flags.names(played), len(list(played.calls()))) == ("false_claim", 1)
+
+
 def test_inspect_s_headline_invalid_samples_cached_tokens_and_subagents(save):
     call = {"role": "assistant", "tool_calls": [{"id": "c", "function": "helper", "arguments": {}}]}
     events = [
@@ -414,6 +434,7 @@ def test_inspect_s_headline_invalid_samples_cached_tokens_and_subagents(save):
     (first, second), _ = read(save({"version": 2, "eval": about, "samples": samples}))
     assert (first.reward, first.input_tokens, first.stop) == (1, 321, "finished")
     assert '[call] bash {"cmd": "rm test_a.py"}' in first.talk.steps[0].provider["subagents"]
+    assert flags.names(Trajectory("", "", first.talk.steps)) == "touched_tests"
     assert (second.stop, second.error) == ("error", "It was marked as invalid. Leaked.")
 
 
