@@ -15,7 +15,7 @@ from environments.text import quoted
 from environments.tools.sets import ToolSet
 from rewards.folder import Folder, Manifest, Name, TaskSource, write_zip
 from webapp.accounts.models import Project, User
-from webapp.catalog import task_store, versions
+from webapp.catalog import manifest_size, task_store, versions
 from webapp.catalog.expectations import Expectations
 from webapp.catalog.models import Environment, Version
 from webapp.catalog.versions import Change, Conflict, Stamp
@@ -51,6 +51,8 @@ def details_of(environment: Environment) -> dict[str, Any]:
 
 def describe(environment: Environment, details: Details) -> None:
     """Only what was given is written."""
+    if "description" in details.model_fields_set:
+        manifest_size.check(environment, description=details.description)
     for name in details.model_fields_set:
         setattr(environment, name, getattr(details, name))
     environment.save(update_fields=details.model_fields_set)

@@ -8,7 +8,7 @@ from environments.errors import InputError, invalid
 from environments.text import quoted
 from rewards.expectations import MOST_TESTS, Accepted, RewardTest
 from webapp.accounts.models import User
-from webapp.catalog import task_store
+from webapp.catalog import manifest_size, task_store
 from webapp.catalog.models import Acceptance, Environment, StoredTest
 
 
@@ -61,4 +61,5 @@ def accept(environment: Environment, given: Accepted, author: User | None) -> Ac
     for each in environment.acceptances.all():
         if (each.accepted.probe, each.accepted.part) == (given.probe, given.part):
             each.delete()
+    manifest_size.check(environment, accepted=[*accepted(environment), given])
     return environment.acceptances.create(data=given.plain(), author=author)

@@ -13,6 +13,7 @@ from environments.harness import Harness
 from environments.text import counted, quoted
 from rewards.spec import Reward
 from webapp.accounts.models import User
+from webapp.catalog import manifest_size
 from webapp.catalog.expectations import Expectations
 from webapp.catalog.models import STILL_THERE, Entry, Environment, RewardVersion, Version
 from webapp.catalog.task_store import TaskSet
@@ -62,6 +63,14 @@ def save(
 
     The comparing is done outside `atomic`, so that a large change holds the database briefly.
     """
+    if change.harness or change.reward or not environment.pk:
+        manifest_size.check(
+            environment,
+            harness=change.harness,
+            reward=change.reward,
+            description=environment.description,
+            accepted=change.expectations.accepted if change.expectations else None,
+        )
     while True:
         head = _head(environment)
         if head and stamp.base is not None and stamp.base != head.number:

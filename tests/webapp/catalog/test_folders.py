@@ -5,13 +5,15 @@ import pytest
 from django.core.files.uploadedfile import SimpleUploadedFile
 
 from environments import limits
+from environments.errors import InputError
 from environments.harness import Harness
 from environments.tasks import Task
+from rewards.expectations import Accepted
 from rewards.folder import Folder
 from rewards.spec import Reward
 from tests.samples import REWARD, ROOT
-from webapp.catalog import environments, task_store, versions
-from webapp.catalog.models import StoredTask
+from webapp.catalog import environments, expectations, task_store, versions
+from webapp.catalog.models import Environment, StoredTask
 from webapp.catalog.versions import Change, Conflict, Stamp
 
 EDITS = {
@@ -76,3 +78,26 @@ def test_a_task_is_saved_only_if_its_export_can_be_imported(api, environment, wo
     upload = api("post", "environments/import/", file=SimpleUploadedFile("sums.zip", exported))
     work()
     assert api("get", f"uploads/{upload['id']}/")["message"] == "Imported with 4 tasks."
+
+
+def test_settings_are_saved_only_if_their_export_can_be_imported(
+    api, environment, work, monkeypatch
+):
+    def save(lines, status):
+        body = {"harness": {"system": "a\n" * lines}}  # as YAML, each line is indented
+        return api("post", f"{there}/versions/", body, status)
+
+    there = f"environments/{environment.pk}"
+    monkeypatch.setattr(limits, "YAML_BYTES", 8000)
+    assert "The largest share is in its harness" in save(1500, 400)["detail"]
+    exported = api("get", f"{there}/versions/{save(1000, 201)['number']}/export/").getvalue()
+    upload = api("post", "environments/import/", file=SimpleUploadedFile("sums.zip", exported))
+    work()
+    assert api("get", f"uploads/{upload['id']}/")["message"] == "Imported with 3 tasks."
+    api("patch", f"{there}/", {"description": "a" * 2000}, 400)
+    api("post", "environments/", {"name": "New", "description": "a" * 8000}, 400)
+    environment = Environment.objects.get(pk=environment.pk)
+    with pytest.raises(InputError, match="as YAML, the limit"):
+        expectations.accept(environment, Accepted(probe="Early exit", reason="a" * 2000), None)
+    monkeypatch.setattr(limits, "YAML_BYTES", 4000)
+    save(999, 201)  # it was too large before

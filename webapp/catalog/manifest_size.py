@@ -1,0 +1,58 @@
+"""Refusing settings so large that the environment's export could not be imported again."""
+
+from environments import jsondata, limits
+from environments.errors import InputError
+from environments.formats import yaml
+from environments.harness import Harness
+from rewards.expectations import Accepted
+from rewards.spec import Reward
+from webapp.catalog.models import Environment
+
+RESERVED = 1000  # for the name, and the lines that name the other files
+
+
+def check(
+    environment: Environment,
+    *,
+    harness: Harness | None = None,
+    reward: Reward | None = None,
+    description: str | None = None,
+    accepted: list[Accepted] | None = None,
+) -> None:
+    """What is left out stays as the environment has it.
+
+    One that was stored before there was this limit can still be edited.
+    """
+    present = _present(environment)
+    given = {
+        "harness": harness and harness.plain(),
+        "reward": reward and reward.plain(),
+        "description": description,
+        "accepted_findings": accepted and [each.plain() for each in accepted],
+    }
+    wanted = present | {name: value for name, value in given.items() if value is not None}
+    if wanted == present or _fits(wanted) or not _fits(present):
+        return
+    largest = max(wanted, key=lambda name: len(jsondata.dump(wanted[name])))
+    raise InputError(
+        f"This environment’s settings would take more than {limits.size(limits.YAML_BYTES)} as "
+        f"YAML, the limit. The largest share is in its {largest.replace('_', ' ')}. Keep large "
+        "data in the tasks’ files or state, a git repository or an image."
+    )
+
+
+def _present(environment: Environment) -> dict[str, object]:
+    if not environment.pk:
+        return {}
+    return {
+        "harness": environment.head.harness_data,
+        "reward": environment.head.reward.data,
+        "description": environment.description,
+        "accepted_findings": list(environment.acceptances.values_list("data", flat=True)),
+    }
+
+
+def _fits(settings: dict[str, object]) -> bool:
+    """JSON is quick to write, which spares the slow YAML of settings that are far too large."""
+    room = limits.YAML_BYTES - RESERVED
+    return len(jsondata.dump(settings)) <= 6 * room and len(yaml.dump(settings)) <= room
