@@ -70,7 +70,17 @@ def task_with(**fields):
 def play(lab, steps, task=None, seed=0, policy=None, simulator=None, **harness):
     arena = Arena(lab, Harness(**{"tools": TOOLS, **harness}), Reward(), seed, simulator)
     episode = Episode(task or task_with(), recording=steps)
-    return asyncio.run(arena.play(episode, policy or RecordedPolicy())).trajectory
+    policy = policy or RecordedPolicy()
+
+    async def play_and_close():
+        try:
+            return await arena.play(episode, policy)
+        finally:
+            await policy.close()
+            if simulator:
+                await simulator.close()
+
+    return asyncio.run(play_and_close()).trajectory
 
 
 def outputs(trajectory):

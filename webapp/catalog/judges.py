@@ -24,8 +24,6 @@ def connection_for(project: Project, part: Part) -> Connection:
     name, _ = address_of(part.grader)
     listed = list(connections.listed(project))
     found = [each for each in listed if each.name == name] if name else listed
-    if not found:
-        found = [each for each in listed if name in each.former_names]
     if not found:  # a saved reward never changes, so it goes on naming a connection as it did
         found = [each for each in listed if name in each.former_names]
     if len(found) == 1:

@@ -22,7 +22,6 @@ from webapp.runs.ledger import Ledger
 from webapp.runs.models import Run
 from webapp.work.allowances import Allowance
 
-USER_SAMPLING = model.Sampling(max_tokens=4096)
 _SCRIPTED: dict[str, Callable[[], Policy]] = {
     "noop": NoopPolicy,
     "recorded": RecordedPolicy,
@@ -55,7 +54,7 @@ def policy(ledger: Ledger, launch: Launch) -> Policy | None:
 def simulator(run: Run, launch: Launch) -> Simulator | None:
     if launch.user_model and run.kind != Run.Kind.REGRADE:
         endpoint = _endpoint(run.user_connection, launch.user_model)
-        return ModelUser(model.connect(endpoint, USER_SAMPLING, connections.patience()))
+        return ModelUser(model.connect(endpoint, model.Sampling(), connections.patience()))
     return ScriptedUser() if run.harness.user == "scripted" else None
 
 
