@@ -9,6 +9,7 @@ import pickle
 import subprocess
 import sys
 import threading
+from array import array
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -377,13 +378,53 @@ def test_an_evaluation_is_told_from_training_under_unsloth_and_an_older_trl(clie
         unsloth.rewards(held_out, replies("A: 8"))
 
 
-def test_reasoning_between_special_tokens_is_not_graded_as_the_answer(client):
-    words = {END: "</s>", 3: "[THINK]", 4: "[/THINK]", 5: "A: 2\n", 6: "I give up."}
+class MarkingTokenizer:
+    """As Mistral's: ids below 5 are special tokens."""
+
+    words = ("<pad>", "<s>", "</s>", "[THINK]", "[/THINK]", "A: 2\n", "I give up.")
+    added_tokens_decoder = {3: SimpleNamespace(content="[THINK]", special=True)}
+
+    def decode(self, ids, skip_special_tokens=False):
+        return "".join(self.words[id_] for id_ in ids if id_ >= 5 or not skip_special_tokens)
+
+
+def test_reasoning_between_special_tokens_is_not_graded_as_the_answer(client, monkeypatch):
     module = client(SUMS)
+    monkeypatch.setitem(sys.modules, module.__name__, module)
     trl = Trl(module.reward)
-    trl.processing_class = SimpleNamespace(decode=lambda ids, **_: "".join(map(words.get, ids)))
+    trl.processing_class = MarkingTokenizer()
     said, ids = replies("A: 2\nI give up.", "A: 2\n"), [[3, 5, 4, 6, END], [5, END]]
     assert trl.rewards(module.tasks()[:1] * 2, said, ids) == [0, 1.1]
+    module.attach(trl)
+    in_another_process = pickle.loads(pickle.dumps(module.reward))
+    assert in_another_process(said, completion_ids=ids, task=["1"] * 2) == [0, 1.1]
+
+
+def test_the_reward_manager_as_verl_calls_it(site, client, monkeypatch):
+    base = SimpleNamespace(RewardManagerBase=SimpleNamespace)
+    monkeypatch.setitem(sys.modules, "verl.experimental.reward_loop.reward_manager.base", base)
+    module, rollout = client(SUMS), SimpleNamespace(response_length=6)
+    manager = module.RewardManager(
+        config=SimpleNamespace(actor_rollout_ref=SimpleNamespace(rollout=rollout)),
+        tokenizer=MarkingTokenizer(),
+        compute_score=module.compute_score,
+    )
+    row = parquet.read_table(BytesIO(download(site, SUMS, "train.parquet"))).to_pylist()[0]
+
+    def success(*ids):
+        padding = [0] * (6 - len(ids))
+        mask = array("q", [0, 1, 1, *[1] * len(ids), *padding])
+        batch = {"responses": array("q", [*ids, *padding]), "attention_mask": mask}
+        result = asyncio.run(
+            manager.run_single([SimpleNamespace(batch=batch, non_tensor_batch=row)])
+        )
+        return result["reward_extra_info"]["acc"]
+
+    assert (success(3, 5, 4, 6, END), success(3, 6, 4, 5, END)) == (0, 1)
+    assert (success(3, 6, 6, 4, 5, END), success(3, 6, 6, 6, 4, 5)) == (1, 0)
+    naive = {"tokenizer": MarkingTokenizer(), "max_response_length": 6}
+    with pytest.raises(module.RewardlabError, match="special tokens"):
+        module.compute_score("", "A: 2", "", row["extra_info"], **naive)
 
 
 def test_the_environment_class_as_trl_calls_it(site, client):

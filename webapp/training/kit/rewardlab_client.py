@@ -12,8 +12,10 @@ processes that have one REWARDLAB_RUN share a training of that name.
         environment_factory=rewardlab.environment_factory,  # where the environment has tools
     )
 
-For verl, name this file as the custom reward function's path. verl goes on after an error, so
-first check the token and the training files: python rewardlab_client.py train.parquet
+For verl, name this file as the path of both the custom reward function and the reward manager,
+RewardManager. verl goes on after an error, so first check the token and the training files:
+
+    python rewardlab_client.py train.parquet
 """
 
 from __future__ import annotations
@@ -49,7 +51,9 @@ BLANK_BATCHES = 3  # so many in a row without one score are an error
 NEAR_LIMIT = 0.01  # text may take this much fewer tokens when it is encoded anew than it did
 _RETRIED = (408, 429, 500, 502, 503, 504)
 _TYPES = {"string": str, "integer": int, "number": float, "boolean": bool, "array": list}
-_MARKER = re.compile(r"[<\[◁][\w/|:]{0,12}(?:think|channel)[\w|]{0,12}[>\]▷]", re.IGNORECASE)
+_MARKER = re.compile(  # that opens or closes reasoning
+    r"[<\[◁][\w/|:]{0,16}(?:think|thought|channel)[\w|:]{0,12}[>\]▷]", re.IGNORECASE
+)
 _NAMING: tuple[str, ...] = ("task", "digest")
 _SPEAK: dict[str, Any] = {
     "name": "message_user",
@@ -121,16 +125,18 @@ class Training:
         self.if_unscored, self.patience = if_unscored, patience
         self.end_tokens = None if end_tokens is None else set(end_tokens)
         self.trainer: Any = None
+        self._tokenizer: Any = None  # in a process that cannot see the trainer
         self._token, self._id, self._blanks = token, 0, 0
         self._waiting: list[_Sample] = []
         self._sending = threading.Lock()
         self._classes: dict[bool, type] = {}
 
     def __getstate__(self) -> dict[str, Any]:
-        """For a trainer that scores in another process. Only its end tokens go along."""
+        """For a trainer that scores in another process. Its tokenizer and end tokens go along."""
         state: dict[str, Any] = dict(
             vars(self), trainer=None, _waiting=[], _sending=None, _classes={}
         )
+        state["_tokenizer"] = getattr(self.trainer, "processing_class", self._tokenizer)
         if self.end_tokens is None:
             state["end_tokens"] = _end_tokens(self.trainer) or None
         return state
@@ -262,7 +268,8 @@ class Training:
                 attempt["truncated"] = bool(len(ids)) and int(ids[-1]) not in ends
             if "episode" not in attempt:  # else the tools' output is among them
                 attempt["tokens"] = len(ids)
-                attempt["completion"] = _with_markers(attempt["completion"], ids, ends, trainer)
+                tokenizer = getattr(trainer, "processing_class", self._tokenizer)
+                attempt["completion"] = _with_markers(attempt["completion"], ids, tokenizer, ends)
         return attempt
 
     def _ends(self, trainer: Any) -> set[int]:
@@ -438,17 +445,16 @@ def _sendable(completion: Any) -> Any:
     ]
 
 
-def _with_markers(completion: Any, ids: Sequence[int], ends: set[int], trainer: Any) -> Any:
-    """Some models mark their reasoning with special tokens, which TRL drops as it decodes.
+def _with_markers(completion: Any, ids: Sequence[int], tokenizer: Any, ends: set[int]) -> Any:
+    """Some models mark their reasoning with special tokens, which trainers drop as they decode.
 
     The reasoning would then be graded as the answer, so such a completion is decoded anew.
     """
-    tokenizer = getattr(trainer, "processing_class", None)
     text = completion
     if isinstance(completion, list) and len(completion) == 1:
         is_plain = {key for key, value in completion[0].items() if value} == {"role", "content"}
         text = completion[0]["content"] if is_plain else None
-    if not isinstance(text, str) or tokenizer is None or not hasattr(tokenizer, "decode"):
+    if not isinstance(text, str) or not hasattr(tokenizer, "decode"):
         return completion
     written = [int(id_) for id_ in ids]
     while written and written[-1] in ends:
@@ -672,23 +678,27 @@ def compute_score(
     tokenizer: Any = None,
     max_response_length: int | None = None,
     pay_cut_off: bool = False,
+    response_length: dict[str, Any] | None = None,
     **others: Any,
 ) -> dict[str, float]:
     """For verl. What follows `extra_info` comes from its `reward_kwargs`.
 
-    verl tells us of no step, so give `rollouts_per_step`. Nor does it say that a reply was cut off,
-    so give the model's `tokenizer`, as a name or a path, and `max_response_length`.
+    verl tells us of no step, so give `rollouts_per_step`. `RewardManager` gives `response_length`.
+    With verl's own manager, give the model's `tokenizer`, as a name or a path, and
+    `max_response_length`, by which a reply that was cut off is known.
     """
     names = ("url", "policy", "keep_share", "seed", "max_error_share")
     own = {name: others[name] for name in names if name in others}
     training = _training(run=run, rollouts_per_step=rollouts_per_step, **own)
     length: dict[str, Any] = {}
-    if tokenizer and max_response_length:
+    if response_length:
+        length = response_length
+    elif tokenizer and max_response_length:
         length = _length(solution_str, tokenizer, int(max_response_length))
     elif not pay_cut_off:
         raise RewardlabError(
-            "A reply that was cut off would be paid. Add tokenizer and max_response_length to "
-            "reward_kwargs, as the Train tab shows, or accept that with pay_cut_off=True."
+            "A reply that was cut off would be paid. Use this file's RewardManager, as the Train "
+            "tab shows, or accept that with pay_cut_off=True."
         )
     return training.compute_score(solution_str, extra_info, group_size, **length)
 
@@ -698,14 +708,68 @@ def _length(reply: str, tokenizer: Any, limit: int) -> dict[str, Any]:
     with _lock:  # a tokenizer is not safe across threads
         if isinstance(tokenizer, str):
             tokenizer = _load_tokenizer(tokenizer)
+        if _hides_reasoning(tokenizer):
+            raise RewardlabError(
+                "This model marks its reasoning with special tokens, which verl drops, so it would "
+                "be graded as the answer. Use this file's RewardManager, as the Train tab shows."
+            )
         tokens = len(tokenizer.encode(reply, add_special_tokens=False))
     return {"tokens": min(tokens, limit), "truncated": tokens >= int(limit * (1 - NEAR_LIMIT))}
+
+
+def _hides_reasoning(tokenizer: Any) -> bool:
+    """gpt-oss does not: the names of its channels stay, and Rewardlab knows them."""
+    added = getattr(tokenizer, "added_tokens_decoder", {}).values()
+    special = {token.content for token in added if token.special} - {"<|channel|>"}
+    return any(map(_MARKER.fullmatch, special))
 
 
 @functools.cache
 def _load_tokenizer(name: str) -> Any:
     transformers = importlib.import_module("transformers")  # verl has it
     return transformers.AutoTokenizer.from_pretrained(name)
+
+
+class _VerlManager:
+    """In place of verl's naive reward manager, which gives the reward function no token ids.
+
+    Only they show reasoning between special tokens, and whether a reply was cut off.
+    """
+
+    config: Any
+    tokenizer: Any
+    compute_score: Any
+
+    async def run_single(self, data: Any) -> dict[str, Any]:
+        result = await asyncio.to_thread(self._score, data[-1:][0])
+        return {"reward_score": result["score"], "reward_extra_info": result}
+
+    def _score(self, sample: Any) -> Any:
+        padded, row = sample.batch["responses"].tolist(), sample.non_tensor_batch
+        ids = padded[: sum(sample.batch["attention_mask"].tolist()[-len(padded) :])]
+        text = self.tokenizer.decode(ids, skip_special_tokens=True)
+        has_ended = bool(ids) and self._is_end_token(ids[-1])
+        is_at_limit = len(ids) >= self.config.actor_rollout_ref.rollout.response_length
+        return self.compute_score(
+            data_source=row["data_source"],
+            solution_str=_with_markers(text, ids[:-1] if has_ended else ids, self.tokenizer, set()),
+            ground_truth=row["reward_model"]["ground_truth"],
+            extra_info=row.get("extra_info", {}),
+            response_length={"tokens": len(ids), "truncated": is_at_limit and not has_ended},
+        )
+
+    def _is_end_token(self, id_: int) -> bool:
+        """A model may have several, of which its tokenizer names one."""
+        is_special = not self.tokenizer.decode([id_], skip_special_tokens=True)
+        return is_special and not _MARKER.search(self.tokenizer.decode([id_]))
+
+
+def __getattr__(name: str) -> type:
+    """`RewardManager` is made when verl asks for it, since nothing else here needs verl."""
+    if name != "RewardManager":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    verl = importlib.import_module("verl.experimental.reward_loop.reward_manager.base")
+    return type(name, (_VerlManager, verl.RewardManagerBase), {})
 
 
 if __name__ == "__main__":
