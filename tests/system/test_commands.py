@@ -4,8 +4,9 @@ import signal
 import psutil
 import pytest
 
+from tests.agents import commit
 from tests.installation import is_gone
-from tests.samples import ROOT, chat, wait_for, write_folder, write_jsonl
+from tests.samples import ROOT, chat, sums, wait_for, write_folder, write_jsonl
 from tests.standin import failure, judge
 
 
@@ -96,6 +97,11 @@ def test_up_serves_with_a_worker_and_ctrl_c_stops_everything(installation, folde
     server = installation.serve()
     assert installation.fetch(installation.setup_link.removeprefix(installation.url))[0] == 200
     assert "mean reward  1.1000" in installation.call("run", folder, "--policy", "reference").stdout
+    (code := write_folder(folder.parent / "code") / "repository").mkdir()
+    repository = {"url": str(code), "commit": commit(code, {"a.txt": "a"})}
+    write_jsonl(code.parent / "tasks.jsonl", [{**sums(1)[0].plain(), "repository": repository}])
+    done = installation.call("run", code.parent, "--policy", "reference")  # by the worker of up
+    assert "mean reward  1.1000" in done.stdout
     too_large = {"Content-Length": str(3 * 1024**3)}
     assert installation.fetch("/api/v1/environments/import/", b"", too_large)[0] == 413
     taken = installation.call("up", "--port", installation.url.rpartition(":")[2])
@@ -107,7 +113,7 @@ def test_up_serves_with_a_worker_and_ctrl_c_stops_everything(installation, folde
     wait_for(lambda: all(map(is_gone, family)))
     assert "Traceback" not in installation.log.read_text()
     installation.serve()
-    assert installation.api("environments/")["count"] == 1
+    assert installation.api("environments/")["count"] == 2
 
 
 def test_both_commands_ask_the_judge_at_the_given_address(installation, folder, standin):

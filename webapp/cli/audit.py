@@ -11,7 +11,7 @@ from rewards import grading
 from rewards.audit.report import AuditReport, Finding
 from rewards.folder import Folder
 from webapp.catalog import environments
-from webapp.cli import install, running
+from webapp.cli import install, local_repositories, running
 from webapp.cli.printing import printable
 from webapp.cli.worker import ThreadWorker
 from webapp.studio import auditing
@@ -28,6 +28,7 @@ def audit(arguments: Namespace) -> None:
     with running.judge_connection(project, folder.manifest.reward, arguments) as judge:
         version = environments.sync_folder(project, folder, overwrite=arguments.overwrite)
         settings = settings.model_copy(update={"version": version.number})
+        local_repositories.read_for_other_workers(settings.tasks.to_run(version))
         run = auditing.start(version.environment, settings, None, judge)
         with ThreadWorker(run.work) as worker:
             running.wait(run, worker)

@@ -16,7 +16,7 @@ from webapp.accounts.access import Access
 from webapp.accounts.models import Project, Role
 from webapp.catalog import environments, recordings
 from webapp.catalog.models import Version
-from webapp.cli import install, running
+from webapp.cli import install, local_repositories, running
 from webapp.cli.printing import in_words, printable
 from webapp.cli.servers import KEY_VARIABLES
 from webapp.cli.worker import ChildWorker
@@ -56,6 +56,8 @@ def run(arguments: Namespace) -> None:
             attempts = read_attempts(table.rows())
             chosen["recording"] = recordings.create(version, storable(table.name), attempts).pk
         settings = settings.model_copy(update=chosen)
+        limit = None if kind == "recorded" else settings.limit
+        local_repositories.read_for_other_workers(settings.tasks.to_run(version)[:limit])
         launched = launch(version.environment, settings, None, connection, user, judge)
         running.wait(launched, worker)
     summary = summarise(launched)

@@ -1,0 +1,39 @@
+"""Reading the git repositories in an environment's folder for a worker that may not."""
+
+import sys
+
+from django.db.models import QuerySet
+
+from environments.lab import Session
+from environments.sandboxes.base import BrokenTask, SandboxError
+from environments.sandboxes.spec import SandboxSpec
+from environments.starts import Start
+from environments.tasks import Task
+from environments.text import quoted
+from webapp.catalog.models import Entry
+from webapp.cli.printing import printable
+from webapp.work import workers
+from webapp.work.lab import lab
+
+
+def read_for_other_workers(entries: QuerySet[Entry]) -> None:
+    """A worker that is running already, as that of `up`, will take this command's work.
+
+    It finds these commits in the data folder's cache, and gains access to no other.
+    """
+    if not workers.any_alive():
+        return
+    with Session(lab()) as session:
+        for entry in entries.select_related("stored").iterator():
+            task = entry.stored.task
+            if task.repository and not task.repository.url.startswith("http"):
+                _read(session, task)
+
+
+def _read(session: Session, task: Task) -> None:
+    try:
+        _ = Start(session, SandboxSpec(), task).snapshot
+    except BrokenTask as error:  # the worker will know only that it has no access
+        print(printable([f"Task {quoted(task.id)}: {error}"]), file=sys.stderr)
+    except SandboxError:
+        pass  # it lies elsewhere, where the worker may have access
