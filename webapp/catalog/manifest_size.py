@@ -24,11 +24,11 @@ def check(
     One that was stored before there was this limit can still be edited.
     """
     present = _present(environment)
-    given = {
+    given: dict[str, object] = {
         "harness": harness and harness.plain(),
         "reward": reward and reward.plain(),
         "description": description,
-        "accepted_findings": accepted and [each.plain() for each in accepted],
+        "accepted_findings": None if accepted is None else [each.plain() for each in accepted],
     }
     wanted = present | {name: value for name, value in given.items() if value is not None}
     if wanted == present or _fits(wanted) or not _fits(present):
