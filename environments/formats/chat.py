@@ -10,6 +10,8 @@ from environments.formats.messages import (
     READ_BLOCKS,
     REASONING_KEYS,
     check_nothing_is_missed,
+    first_of,
+    plain_text,
     standard_blocks,
     standard_call,
     standard_message,
@@ -147,7 +149,17 @@ def assistant_step(message: Message) -> Step:
 def _reasoning(message: Message, blocks: list[Message]) -> str:
     given = next((message[key] for key in REASONING_KEYS if message.get(key)), None)
     beside = standard_blocks(message.get("thinking_blocks"))  # as LiteLLM writes them
-    return as_text(given) or _text(blocks + beside, "thinking", "\n\n")
+    return plain_text(given) or _text(blocks + beside, "thinking", "\n\n") or _details(message)
+
+
+def _details(message: Message) -> str:
+    """OpenRouter's reasoning, of which encrypted items have no text."""
+    details = message.get("reasoning_details")
+    items = (
+        [each for each in details if isinstance(each, dict)] if isinstance(details, list) else []
+    )
+    texts = (as_text(first_of(item, "text", "summary")) for item in items)
+    return "\n\n".join(filter(None, texts))
 
 
 def _attach(step: Step, message: Message) -> None:

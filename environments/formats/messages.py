@@ -23,6 +23,7 @@ _ROLES = {
     **dict.fromkeys(("tool", "function", "observation", "function_response", "ipython"), "tool"),
 }
 _CONTENT_KEYS = ("content", "parts", "value", "text")
+_UNREAD_CALL_KEYS = ("function_calls", "tool_call", "toolinvocations", "invalid_tool_calls")
 _TEXT_KEYS = ("text", "value", "content")
 _MEDIA = ("image", "image_url", "audio", "video", "document", "file")
 # Gemini and Bedrock give a block no type, but one key that says what it is.
@@ -64,12 +65,24 @@ def standard_message(given: Message) -> Message:
         raise InputError(
             f"it has the unknown role {quoted(written)}" if written else "it has no role"
         )
+    parts = message.get("parts")
     contents = [message.pop(key, None) for key in _CONTENT_KEYS]
     content = next((each for each in contents if each not in (None, "", [])), contents[0])
+    if isinstance(content, str) and isinstance(parts, list):
+        content = _with_parts(content, parts)
+    if message.get("toolcalls") and not message.get("tool_calls"):
+        message["tool_calls"] = message.pop("toolcalls")
     if written.strip().lower() == "function_call":  # ShareGPT: the calls, as JSON text
         calls = jsondata.parse(content) if isinstance(content, str) else content
         message["tool_calls"], content = calls if isinstance(calls, list) else [calls], None
     return {**message, "role": role, "content": content}
+
+
+def _with_parts(text: str, parts: Any) -> Any:
+    """Where a message has both, `content` repeats only the text of its `parts`."""
+    kinds = ("thinking", "tool_use", "tool_result")
+    others = [block for block in standard_blocks(parts) if block["type"] in kinds]
+    return [*others, {"type": "text", "text": text}] if others else text
 
 
 def standard_blocks(content: Any) -> list[Message]:
@@ -93,12 +106,12 @@ def _block(block: Message) -> Message:
         is_text = block.keys() & set(keys)
         return {
             "type": "text",
-            "text": _plain(first_of(block, *keys)) if is_text else as_text(block),
+            "text": plain_text(first_of(block, *keys)) if is_text else as_text(block),
         }
     if kind == "thinking":
         keys = ("summary",) if block.get("redacted") else ("thinking", "reasoning", *_TEXT_KEYS)
         thought = first_of(inner, *keys, "reasoningText", "summary")
-        return {"type": "thinking", "thinking": _plain(thought)}
+        return {"type": "thinking", "thinking": plain_text(thought)}
     if kind == "tool_use":
         return {"type": "tool_use", **standard_call(inner)}
     if kind == "tool_result":
@@ -109,10 +122,10 @@ def _block(block: Message) -> Message:
     return block if block.get("type") else {**block, "type": kind}
 
 
-def _plain(text: Any) -> str:
+def plain_text(text: Any) -> str:
     """Text may be wrapped once more: in `{"value": …}`, or in a list of text blocks."""
     if isinstance(text, list) and all(isinstance(each, dict) for each in text):
-        return "".join(map(_plain, text))
+        return "".join(map(plain_text, text))
     if isinstance(text, dict) and isinstance(inner := first_of(text, "text", "value"), str):
         return inner
     return as_text(text)
@@ -165,7 +178,11 @@ def _unpadded(value: Any, is_argument: bool = False) -> Any:
 
 
 def check_nothing_is_missed(message: Message) -> None:
-    """Refuses a standard message that would be read as empty, though it holds something."""
+    """Refuses a standard message whose calls would be lost, or that would be read as empty."""
+    has_calls = message.get("tool_calls") or message.get("function_call")
+    for key in _UNREAD_CALL_KEYS:
+        if message.get(key) and message["role"] == "assistant" and not has_calls:
+            raise InputError(f"its calls under {quoted(key)} cannot be read; give “tool_calls”")
     known = ("content", "tool_calls", "function_call", "refusal", *REASONING_KEYS)
     if any(message.get(key) not in (None, "", []) for key in known) or message["content"] == "":
         return

@@ -15,6 +15,8 @@ from environments.jsondata import as_text
 from environments.text import quoted
 from environments.trajectory import Stop
 
+_UNREAD_REPLY_KEYS = ("completions", "responses", "outputs", "generation", "generations", "choices")
+
 
 class _Evaluation(Loose):
     score: Any = None
@@ -61,6 +63,12 @@ class Chat(Format):
             talk.system, talk.prompt = talk.system or scene.system, scene.prompt
         task = row.task or (str(row.label) if type(row.label) is int else None)
         last = _add_reply(talk, row)
+        unread = [key for key in _UNREAD_REPLY_KEYS if entry.keys and entry.value.get(key)]
+        if unread and not talk.steps:
+            raise InputError(
+                f"its reply under {quoted(unread[0])} cannot be read; give each reply a row of "
+                "its own, under “completion”"
+            )
         parts = numbers(as_object(row.rewards) | as_object(row.metrics))
         record = Record(talk, task, target=row.target, policy=row.model, scores=parts)
         finish = first_of(last, "finish_reason", "stop_reason")

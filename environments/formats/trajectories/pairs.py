@@ -28,6 +28,9 @@ class _Row(Loose):
     input: Text = ""
     a: Any = Field("", validation_alias=AliasChoices("chosen", "response1"))
     b: Any = Field("", validation_alias=AliasChoices("rejected", "response2"))
+    rival: Any = Field(  # ms-swift's, whose `messages` end with the chosen reply
+        None, validation_alias=AliasChoices("rejected_response", "rejected_messages")
+    )
     tools: Any = None
     cmp_key: Text = ""
     idx: Text = ""
@@ -38,11 +41,16 @@ class Pairs(Format):
     name = "preference pairs"
 
     def fits(self, entry: Entry) -> bool:
-        return entry.has("chosen", "rejected") or entry.has("response1", "response2")
+        if entry.has("chosen", "rejected") or entry.has("response1", "response2"):
+            return True
+        rivals = ("rejected_response", "rejected_messages")
+        return entry.has("messages") and any(entry.value.get(key) for key in rivals)
 
     def read(self, entry: Entry, source: Source) -> Iterator[Record | Remark]:
         row = _Row.model_validate(entry.value)
         prompt, replies = _prompt(row), [row.a, row.b]
+        if row.rival and not (row.a or row.b):
+            prompt, replies = _of_swift(row)
         if not prompt and all(isinstance(reply, str) for reply in replies):
             prompt, replies = _split(row.a, row.b)
         names = row.cmp_key.split("_") if row.cmp_key.count("_") == 1 else ["", ""]
@@ -58,7 +66,7 @@ class Pairs(Format):
             sides[1].source_id = "the same reply"
         yield from sides
         pair = {"identity": sides[0].identity, "rival_identity": sides[1].identity}
-        if entry.has("chosen") and row.decided_by != "reward":
+        if (entry.has("chosen") or row.rival) and row.decided_by != "reward":
             yield Remark(entry.place, {**pair, "verdict": "a", "author": "preference files"})
         for name, vote in entry.value.items():
             if name.strip().lower().startswith("annotator") and vote not in (None, ""):
@@ -83,6 +91,13 @@ def _prompt(row: _Row) -> Any:
     return prompt
 
 
+def _of_swift(row: _Row) -> tuple[Any, list[Any]]:
+    messages = objects(row.messages, "the messages")
+    if not messages or standard_message(messages[-1])["role"] != "assistant":
+        raise InputError("its “messages” should end with the chosen reply")
+    return messages[:-1], [messages[-1], row.rival]
+
+
 def _split(a: str, b: str) -> tuple[str, list[str]]:
     """Two whole transcripts, as HH-RLHF has them, share all up to the assistant's last turn."""
     shared = Prefix.similarity(a, b)
@@ -94,6 +109,8 @@ def _split(a: str, b: str) -> tuple[str, list[str]]:
 
 def _talk(prompt: Any, reply: Any) -> Conversation:
     """A reply that is a conversation may start with the prompt again."""
+    if isinstance(reply, dict) and set(reply) in ({"content"}, {"value"}, {"parts"}):
+        reply = {"role": "assistant", **reply}
     reply = [reply] if is_message(reply) else reply
     if not isinstance(reply, list):
         (talk := Conversation().set_scene(prompt or [])).act(Step(as_text(reply)))

@@ -390,6 +390,52 @@ def test_a_harbor_reward_that_is_not_valid_is_no_score(save, more, stop):
     assert record.stop == stop
 
 
+ASKED, GOOD = {"role": "user", "content": "Q"}, {"role": "assistant", "content": "good"}
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        {"messages": [ASKED, GOOD], "rejected_response": "bad"},
+        {"messages": [ASKED, GOOD], "rejected_messages": [ASKED, GOOD | {"content": "bad"}]},
+        {"prompt": "Q", "chosen": {"content": "good"}, "rejected": {"content": "bad"}},
+    ],
+)
+def test_a_pair_keeps_both_replies(save, row):
+    records, _ = read(save(row))
+    assert [(each.talk.prompt, each.talk.steps[0].content) for each in records] == [
+        ("Q", "good"),
+        ("Q", "bad"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("more", "reasoning", "calls"),
+    [
+        ({"parts": [{"type": "reasoning", "text": "t"}, {"type": "text", "text": "good"}]}, "t", 0),
+        ({"thinking": [{"type": "text", "text": "t"}]}, "t", 0),
+        ({"reasoning_details": [{"type": "reasoning.text", "text": "t"}, {"data": "x"}]}, "t", 0),
+        ({"toolCalls": [{"id": "c", "name": "f", "args": {}}]}, "", 1),
+    ],
+)
+def test_what_a_message_holds_beside_its_text_is_read(save, more, reasoning, calls):
+    [record], _ = read(save({"messages": [ASKED, GOOD | more]}))
+    [step] = record.talk.steps
+    assert (step.content, step.reasoning, len(step.tool_calls)) == ("good", reasoning, calls)
+
+
+@pytest.mark.parametrize(
+    ("row", "key"),
+    [
+        ({"messages": [ASKED, GOOD | {"function_calls": "f(x=1)"}]}, "function_calls"),
+        ({"messages": [ASKED], "completions": ["a", "b"]}, "completions"),
+    ],
+)
+def test_calls_and_replies_that_would_be_lost_are_refused(save, row, key):
+    records, [cause] = read(save(row))
+    assert (records, f"“{key}” cannot be read" in cause) == ([], True)
+
+
 def test_flags_read_what_a_sub_agent_did_in_atif(save):
     def document(tool, arguments, result, reply):
         call = {"tool_call_id": "c", "function_name": tool, "arguments": arguments}
