@@ -121,7 +121,7 @@ class Verifier(Config):
     processes: Literal["auto", "keep", "stop"] = Field(
         "auto",
         title="The agent's processes",
-        description="Auto keeps them only for tests that talk to a server or look for a process.",
+        description="Auto keeps them only where the tests need one, such as a server.",
     )
 
 

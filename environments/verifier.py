@@ -7,7 +7,7 @@ from typing import Any
 
 from environments import jsondata, machine
 from environments.errors import InputError
-from environments.files import content_of, plain_files
+from environments.files import File, content_of, plain_files
 from environments.sandboxes.base import Died, MachineBusy
 from environments.sandboxes.workspace import Overfull, Workspace
 from environments.starts import Start
@@ -38,7 +38,7 @@ def fingerprint(task: Task) -> str:
     return jsondata.digest([verifier, plain_files(task.hidden_files), task.test_patch])
 
 
-def run(start: Start, opened: Callable[[], Workspace]) -> dict[str, Any]:
+def run(start: Start, opened: Callable[[], Workspace], keeps_processes: bool) -> dict[str, Any]:
     """The verdict: `values` by name, or else why there are none, as `failed` or `error`."""
     task, hidden = start.task, start.hidden
     assert task.verifier is not None
@@ -46,7 +46,7 @@ def run(start: Start, opened: Callable[[], Workspace]) -> dict[str, Any]:
     verdict = {"tests": fingerprint(task)}
     try:
         sandbox = (workspace := opened()).sandbox
-        if not (_keeps_processes(task) and sandbox.do(_CLEAR_AND_WATCH).status == 0):
+        if not (keeps_processes and sandbox.do(_CLEAR_AND_WATCH).status == 0):
             sandbox.stop_processes()
             if sandbox.do(_CLEAR).status:
                 return {**verdict, "failed": f"{LOGS} and /tests could not be cleared."}
@@ -69,15 +69,17 @@ def run(start: Start, opened: Callable[[], Workspace]) -> dict[str, Any]:
         return {**verdict, "error": f"The tests gave no reward: {error}."}
 
 
-def _keeps_processes(task: Task) -> bool:
-    """The task decides, so that an agent cannot earn it by what it starts."""
+def may_need_processes(task: Task) -> bool:
+    """Whether the tests seem to talk to something that the agent must leave running."""
     assert task.verifier is not None
-    if task.verifier.processes != "auto":
-        return task.verifier.processes == "keep"
     tests = [task.verifier.run, *task.hidden_files.values()]
     solution = [task.reference.script, *task.reference.files.values()] if task.reference else []
-    talks = any(_TALKS_TO_PROCESS.search(content_of(file)) for file in tests)
-    return talks or any(_STARTS_PROCESS.search(content_of(file)) for file in solution if file)
+    talks = any(_TALKS_TO_PROCESS.search(_without_comments(file)) for file in tests)
+    return talks or any(_STARTS_PROCESS.search(_without_comments(f)) for f in solution if f)
+
+
+def _without_comments(file: File) -> bytes:
+    return re.sub(rb"(?m)(^|[ \t])#.*", b"", content_of(file))
 
 
 def _values(as_json: bytes | None, as_number: bytes | None) -> dict[str, float]:

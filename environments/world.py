@@ -16,6 +16,7 @@ from environments.errors import InputError, explain
 from environments.files import matches
 from environments.harness import Harness
 from environments.lab import Session
+from environments.policies.reference import ReferencePolicy, steps_of
 from environments.sandboxes.base import BrokenTask, Died, MachineBusy, SandboxError
 from environments.sandboxes.workspace import Overfull, Workspace
 from environments.snapshots import Changes, Tree, difference, overlay
@@ -109,7 +110,38 @@ class World:
         self._close()
 
     def _verdict(self) -> dict[str, Any]:
-        return verifier.run(self.start, lambda: self.workspace)
+        return verifier.run(self.start, lambda: self.workspace, self._keeps_processes())
+
+    def _keeps_processes(self) -> bool:
+        """One of them could forge the reward, so they stay only where the task needs them."""
+        task = self.task
+        assert task.verifier is not None
+        if task.verifier.processes != "auto":
+            return task.verifier.processes == "keep"
+        if not verifier.may_need_processes(task):
+            return False
+        if task.reference is None:
+            return True
+        key = [verifier.fingerprint(task), task.reference.plain(), self.start.snapshot]
+        return bool(
+            self.start.cached([*key, self.start.fingerprint], self._reference_needs_processes)
+        )
+
+    def _reference_needs_processes(self) -> bool:
+        without = self._values_of_reference(keeps_processes=False)
+        return not any(without.values()) or without != self._values_of_reference(True)
+
+    def _values_of_reference(self, keeps_processes: bool) -> dict[str, float]:
+        assert self.task.reference is not None
+        world = World(self.session, self.harness, self.task, self.seed)
+        world.reset()
+        try:
+            for step in steps_of(self.task.reference):
+                world.play(step, math.inf, ReferencePolicy.own_tools)
+            verdict = verifier.run(world.start, lambda: world.workspace, keeps_processes)
+            return dict(verdict.get("values", {}))
+        finally:
+            world._close()
 
     def _answer(self, call: ToolCall, also: Collection[str]) -> Output:
         """A mistake in the call goes back to the policy as the result, so that it can try again."""

@@ -8,6 +8,7 @@ from contextlib import suppress
 
 from environments.files import matches, parents
 from environments.sandboxes import toolkit
+from environments.sandboxes.spec import WORKSPACE
 from environments.snapshots import Tree
 from environments.tasks import Turn
 from rewards.scene import Scene
@@ -26,18 +27,22 @@ _HOOKS = [
 _SHARED_SETTINGS = ["tox.ini", "setup.cfg", "pyproject.toml"]  # of the project and of its runner
 TESTS_AND_HOOKS = [*_TEST_NAMES, *_TEST_PLACES, *_HOOKS, *_SHARED_SETTINGS]
 
+_CODE = [f"*.{end}" for end in ("py", "so", "sh", "[jt]s", "[jt]sx", "go", "java", "rb", "rs")]
 _RUNNERS = {*sys.stdlib_module_names, *toolkit.PACKAGES, "_pytest", "py"}
 _HOLDS_TESTS = re.compile(
     rb"(?m)^[ \t]*+(?:async )?def (?:test_|test\(|load_tests)"
-    rb"|^(?:import|from) (?:pytest|unittest)|TestCase\b|^assert\b"
+    rb"|^(?:import|from) (?:pytest|unittest)\b(?!\.mock| import mock)|TestCase\b|^assert\b"
 )
-_MAY_CHECK = re.compile(rb"\bassert|AssertionError|__main__|\bexit\(|SystemExit")
+_MAY_CHECK = re.compile(rb"\bassert|AssertionError|\bexit\(|SystemExit")
 _LONGEST_SOURCE = 1 << 20
 
 
 class CarryRules:
-    def __init__(self, scene: Scene, never_carry: Sequence[str], command: str) -> None:
-        self.scene, self.command = scene, command
+    def __init__(
+        self, scene: Scene, never_carry: Sequence[str], command: str, runs_tests: bool
+    ) -> None:
+        """Unless it surely `runs_tests`, the task may be about the files that look like tests."""
+        self.scene, self.command, self.runs_tests = scene, command, runs_tests
         self.first, self.last = scene.first_tree, scene.tree
         self.names = [each for each in never_carry if each in _TEST_NAMES]
         self.places = [each for each in never_carry if each in _TEST_PLACES]
@@ -50,10 +55,14 @@ class CarryRules:
             return True
         if _matches(path, self.settings):
             before, after = (self._pytest_settings(path, tree) for tree in (self.first, self.last))
-            return not self._is_in_reference(path) or after is None or after != before
+            is_wanted = self._is_in_reference(path) or self._is_in_prompt(path)
+            return not is_wanted or after is None or after != before
         if self._is_asked_for(path):
             return False
-        if _matches(path, self.places):
+        if not self.runs_tests and self._is_in_prompt(path) and self._is_in_reference(path):
+            return False
+        is_new_data = path not in self.first and not matches(path, [*_CODE, *self.names])
+        if _matches(path, self.places) and (self.runs_tests or not is_new_data):
             return True
         return _matches(path.rpartition("/")[2], self.names) and self._is_test(path)
 
@@ -90,9 +99,19 @@ class CarryRules:
         """A new file that the prompt names, or that the reference solution writes too."""
         if path in self.first or path in self.scene.start.hidden:
             return False
-        prompt, named = self.scene.task.prompt, rf"(?<![\w.-]){re.escape(path)}(?![\w-]|\.\w)"
-        is_in_prompt = "." in path and path in prompt and re.search(named, prompt)
-        return bool(is_in_prompt) or self._is_in_reference(path)
+        if self._is_in_reference(path):
+            return True
+        # The prompt may name a file that is there already, by its last part.
+        return self._is_in_prompt(path) and not any(
+            each.endswith(f"/{path}") for each in self.first
+        )
+
+    def _is_in_prompt(self, path: str) -> bool:
+        prompt, workdir = self.scene.task.prompt, self.scene.start.asked.workdir or WORKSPACE
+        if "." not in path or path not in prompt:
+            return False
+        named = rf"(?<![\w./-])(?:\./|{re.escape(workdir)}/)?{re.escape(path)}(?![\w-]|\.\w)"
+        return bool(re.search(named, prompt))
 
     def _is_in_reference(self, path: str) -> bool:
         reference = self.scene.task.reference

@@ -3,7 +3,7 @@
 import secrets
 from dataclasses import replace
 from shlex import quote
-from typing import Any
+from typing import Any, ClassVar
 
 from pydantic import Field, field_validator
 
@@ -27,6 +27,7 @@ PYTHON = '"$(command -v python3 || command -v python)"'
 
 class CleanGrader(SceneGrader):
     runs_code = True
+    runs_tests: ClassVar[bool] = True
 
     run: str = ""
     carry: list[str] = Field(
@@ -84,7 +85,7 @@ class CleanGrader(SceneGrader):
         return replace(found, explanation=f"{found.explanation} Left behind: {listed(left)}.")
 
     def _rules(self, scene: Scene) -> CarryRules:
-        return CarryRules(scene, self.never_carry, self.run)
+        return CarryRules(scene, self.never_carry, self.run, self.runs_tests)
 
     def finished(self, result: Result) -> Result:
         if result.stopped:
@@ -118,11 +119,8 @@ class GuardedGrader(CleanGrader):
     def is_carried(self, path: str, rules: CarryRules) -> bool:
         if path in self.carry:  # named by the designer, which outweighs a pattern
             return True
-        return super().is_carried(path, rules) and not (self.guards_runner and rules.shadows(path))
-
-    @property
-    def guards_runner(self) -> bool:
-        return bool(self.never_carry)
+        guards_runner = self.runs_tests or self.never_carry
+        return super().is_carried(path, rules) and not (guards_runner and rules.shadows(path))
 
 
 def fresh_path(sandbox: Sandbox) -> str:

@@ -28,6 +28,7 @@ class Command(GuardedGrader):
 
     type = "command"
     code_version = 2
+    runs_tests = False
 
     run: Script = Field(min_length=1, title="Command", json_schema_extra=code("sh"))
     value: Literal["exit_status", "number", "printed_number"] = Field(

@@ -1,5 +1,5 @@
 import shlex
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import cache, partial
 from typing import Literal, Self
@@ -90,10 +90,6 @@ class Tests(GuardedGrader):
     def names_its_sets(self) -> bool:
         return bool(self.must_fix or self.must_not_break)
 
-    @property
-    def guards_runner(self) -> bool:
-        return True
-
     def is_carried(self, path: str, rules: CarryRules) -> bool:
         is_report = self.reports and matches(path, [self.reports])
         return not is_report and super().is_carried(path, rules)
@@ -109,6 +105,9 @@ class Tests(GuardedGrader):
             found, outcomes = self._by_lists(scene, outcomes)
         elif sets := self._derived_sets(scene, details[SOURCE]):
             found = self.judge(outcomes, sets)
+            if sets != scene.task.test_sets[self.command]:
+                note = "The task's stored sets do not fit its tests, so they were derived again."
+                found = replace(found, explanation=f"{found.explanation} {note}")
             outcomes = dict.fromkeys([*sets.must_fix, *sets.must_not_break], "missing") | outcomes
         else:
             found = self._by_all_tests(scene, outcomes)
@@ -136,6 +135,11 @@ class Tests(GuardedGrader):
 
     def _by_all_tests(self, scene: Scene, outcomes: Outcomes) -> Measurement:
         names = list(outcomes)
+        if self.framework == "log":  # a log does not show the tests that never ran
+            if not scene.task.reference:
+                raise CannotGrade("To read a log, it needs must_fix, or a task with a reference.")
+            names = list({**self._with_reference(scene), **outcomes})
+            names = [name for name in names if outcomes.get(name) != NOT_LOADED] or names
         has_unloaded = NOT_LOADED in outcomes.values()
         if self.value == "share" and has_unloaded and "passed" in outcomes.values():
             whole = self._with_reference(scene) if scene.task.reference else {}
@@ -160,6 +164,13 @@ class Tests(GuardedGrader):
             outcome = expected_tests.outcome_of_listed(
                 tests, ran, baseline if has_baseline else dict
             )
+            if has_baseline and not tests and runner_logs.has_unnamed_skips(ran):
+                right = baseline()
+                if (
+                    runner_logs.has_unnamed_skips(right)
+                    and not listed_tests.find([name], right)[name]
+                ):
+                    outcome = None
             if outcome:
                 outcomes[name] = outcome
         sets = TestSets(
@@ -190,7 +201,11 @@ class Tests(GuardedGrader):
         def run() -> Outcomes:
             try:
                 return self._outcomes(other())[1]
-            except NoAnswer:
+            except NoAnswer as error:
+                if name == "reference":
+                    raise CannotGrade(
+                        f"The tests do not finish with the reference. {error}"
+                    ) from error
                 return {}
 
         source = expected_tests.source_of_sets(scene)
@@ -200,15 +215,19 @@ class Tests(GuardedGrader):
 
     def _outcomes(self, scene: Scene) -> tuple[Result, dict[str, str]]:
         """Less those of tests that the agent added, which would pad a share."""
-        result, outcomes = scene.in_sandbox(self.clean_tree(scene), scene.start.hidden, self._run)
-        added = scene.tree.keys() - scene.first_tree.keys() - scene.start.hidden.keys()
-        modules = tuple(f"{listed_tests.dotted(path)}." for path in added if path.endswith(".py"))
-        return result, {
-            name: outcome
-            for name, outcome in outcomes.items()
-            if name.partition("::")[0] not in added
-            and ("::" in name or not name.startswith(modules))
-        }
+        tree = self.clean_tree(scene)
+        result, outcomes = scene.in_sandbox(tree, scene.start.hidden, self._run)
+        given = scene.first_tree.keys() | scene.start.hidden.keys()
+        added = tree.keys() - given
+        added_modules = _modules(added)
+        given_modules = _modules(given) if added_modules else ()
+
+        def is_added(name: str) -> bool:
+            if "::" in name or name in added:
+                return name.partition("::")[0] in added
+            return name.startswith(added_modules) and not name.startswith(given_modules)
+
+        return result, {name: how for name, how in outcomes.items() if not is_added(name)}
 
     def _check_there_are_tests(self, scene: Scene, result: Result) -> None:
         if self.is_command:
@@ -265,6 +284,12 @@ class Tests(GuardedGrader):
                 if outcomes.get(name, "passed") == "passed":
                     outcomes[name] = outcome
         return result, outcomes
+
+
+def _modules(paths: Iterable[str]) -> tuple[str, ...]:
+    """How the names of their tests begin. A path with other dots cannot be imported."""
+    files = (path for path in paths if path.endswith(".py") and path.count(".") == 1)
+    return tuple(f"{listed_tests.dotted(path)}." for path in files)
 
 
 def _test_sources(scene: Scene) -> Iterator[tuple[str, bytes]]:

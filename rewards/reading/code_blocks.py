@@ -8,21 +8,32 @@ from textwrap import dedent
 from typing import NamedTuple
 
 from markdown_it import MarkdownIt
-from markdown_it.rules_block import StateBlock
+from markdown_it.rules_block import StateBlock, fence
 from pygments.lexers import get_all_lexers
 
-_FENCE_AFTER_TEXT = re.compile(r"(?m)^([ \t>]*+[^`\n]++)(```[\w+#-]*+[ \t\r]*+)$")
+_OPENING = re.compile(r"[^`]*?(```+[\w+#-]*[ \t]*)")  # also at the end of a line of text
+_CLOSING_AFTER_CODE = re.compile(r"(?m)^([^`#\n]*[^`#\s])```[ \t]*$")
 _DEFINITION = re.compile(r"(?m)^(?:async def|def|class|function|func|fn) (\w+)")
 
 
-def _skip_line(state: StateBlock, line: int, _end: int, _silent: bool) -> bool:
-    state.line = line + 1
+def _fence_or_skip(state: StateBlock, line: int, end: int, silent: bool) -> bool:
+    """A fence may be indented, or follow text. One that is indented further is part of the code."""
+    indent = state.sCount[line]
+    if opening := _OPENING.fullmatch(
+        state.src, state.bMarks[line] + state.tShift[line], state.eMarks[line]
+    ):
+        indent += min(4, opening.start(1) - opening.start())
+        state.tShift[line] += opening.start(1) - opening.start()
+    state.is_code_block = lambda line: state.sCount[line] >= indent + 4  # type: ignore[method-assign]
+    if not fence(state, line, end, silent):
+        state.line = line + 1
+    del state.is_code_block
     return True
 
 
 # Models indent carelessly, so no list, paragraph or HTML tag may take a fence for its own text.
-_MARKDOWN = MarkdownIt("zero").enable(["fence", "blockquote"])
-_MARKDOWN.block.ruler.at("paragraph", _skip_line)
+_MARKDOWN = MarkdownIt("zero").enable(["blockquote"])
+_MARKDOWN.block.ruler.at("paragraph", _fence_or_skip)
 
 
 class Block(NamedTuple):
@@ -50,8 +61,6 @@ def code_for(path: str, reply: str, function: str = "") -> str:
 
 
 def _blocks(reply: str) -> list[Block]:
-    if "````" not in reply:  # inside a longer fence, three backticks are code
-        reply = _FENCE_AFTER_TEXT.sub(r"\1\n\2", reply)
     lines, blocks = re.split(r"\r\n?|\n", reply), []
     for token in _MARKDOWN.parse(reply):
         if token.type == "fence" and token.map and token.content.strip():
@@ -59,6 +68,8 @@ def _blocks(reply: str) -> list[Block]:
             if not token.level:  # the parser takes the fence's indent off lines that lack it too
                 count = len(code.removesuffix("\n").split("\n"))
                 code = "".join(f"{line}\n" for line in lines[first : first + count])
+            if token.markup == "```" and (closing := _CLOSING_AFTER_CODE.search(code)):
+                code = f"{code[: closing.end(1)]}\n"
             is_indented = code.lstrip("\n")[0] in " \t"
             language = re.split(r"[^\w+#-]", token.info.strip().lower())[0]
             blocks.append(Block(language, dedent(code) if is_indented else code))
@@ -92,7 +103,7 @@ def _is_example(code: str, defined: set[str]) -> bool:
     if code.lstrip().startswith(">>>"):
         return True
     own = set(_DEFINITION.findall(code))
-    if any(not name.lower().startswith("test") for name in own):
+    if any(not name.lower().startswith(("test", "main")) for name in own):
         return False
     reads_input = re.search(r"\binput\(|\bstdin\b", code)
     return not reads_input and bool((defined - own) & set(re.findall(r"\b(\w++)\(", code)))

@@ -1,7 +1,7 @@
 """Tests' outcomes in what a runner prints: pytest, unittest and Django, and SymPy's own."""
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 _OUTCOMES = {
     "passed": ("PASSED", "XPASS", "ok", "X"),
@@ -14,6 +14,8 @@ _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _PYTEST_WORD = "(PASSED|FAILED|ERROR|SKIPPED|XFAIL|XPASS)"
 _PYTEST_SUMMARY = re.compile(rf"{_PYTEST_WORD} (\S+?::[^\s\[]+(?:\[.*?\](?= - |$))?)(?: .*)?")
 _PYTEST_VERBOSE = re.compile(rf"(\S+?::.+?) {_PYTEST_WORD}(?: .*)?")
+_PYTEST_UNNAMED_SKIP = re.compile(r"SKIPPED \[\d+\] (\S+?):? ")
+_UNNAMED = "the tests at"
 _UNITTEST_START = re.compile(r"\w+ \([\w.]+\)(?= \.\.\. |$)")
 _UNITTEST_END = re.compile(
     r"(?:^|\.\.\. )(ok|FAIL|ERROR|skipped|expected failure|unexpected success)(?: ['\"].*)?$"
@@ -31,8 +33,16 @@ def outcomes(content: bytes, docstrings: Collection[str] = ()) -> list[tuple[str
     """
     text = _COLOUR.sub("", content.decode(errors="replace"))
     lines = [line.rstrip() for line in text.split("\n") if len(line) < _LONGEST_LINE]
-    found = [*_of_pytest(lines), *_of_unittest(lines, docstrings), *_of_sympy(lines)]
+    of_pytest = list(_of_pytest(lines))
+    if any(word == "SKIPPED" and "::" in name for name, word in of_pytest):
+        of_pytest = [pair for pair in of_pytest if not has_unnamed_skips(pair[:1])]
+    found = [*of_pytest, *_of_unittest(lines, docstrings), *_of_sympy(lines)]
     return [(name, _OUTCOME_OF[word]) for name, word in found]
+
+
+def has_unnamed_skips(names: Iterable[str]) -> bool:
+    """Without -v, pytest shows only the place of skipped tests."""
+    return any(name.startswith(_UNNAMED) for name in names)
 
 
 def _of_pytest(lines: list[str]) -> Iterator[tuple[str, str]]:
@@ -41,6 +51,8 @@ def _of_pytest(lines: list[str]) -> Iterator[tuple[str, str]]:
             yield found[2], found[1]
         elif found := _PYTEST_VERBOSE.fullmatch(line):
             yield found[1], found[2]
+        elif found := _PYTEST_UNNAMED_SKIP.match(line):
+            yield f"{_UNNAMED} {found[1]}", "SKIPPED"
 
 
 def _of_unittest(lines: list[str], docstrings: Collection[str]) -> Iterator[tuple[str, str]]:

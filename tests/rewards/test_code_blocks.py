@@ -33,6 +33,7 @@ INDENTED = "".join(f"    {line}\n" for line in BLOCK.splitlines())
         f"{BLOCK.replace('+', '-')}No, rather:\n{BLOCK}",
         f"{BLOCK.replace('+', '-')}No, rather:\n```\n{CODE}```",
         f"```text\n{CODE}```",
+        f"{BLOCK}```python\ndef main():\n    print(add(2, 3))\n```",
     ],
 )
 @pytest.mark.parametrize("function", ["add", ""])
@@ -50,6 +51,14 @@ def test_the_file_s_name_says_which_language_is_meant():
 def test_a_longer_fence_keeps_the_backticks_inside_it():
     code = 'HELP = """Write: ```python\n```\n"""\n'
     assert code_for("s.py", f"````python\n{code}````") == code
+
+
+@pytest.mark.parametrize(
+    "code",
+    ['def a():\n    """So:\n    ```python\n    a()\n    ```\n    """\n', "a = 1  # not ```json\n"],
+)
+def test_backticks_in_a_docstring_or_a_comment_are_code(code):
+    assert code_for("s.py", f"```python\n{code}```") == code
 
 
 @given(st.text("`~>\n a1.-\t"))

@@ -136,6 +136,15 @@ def test_the_entrypoint_runs_servers_stay_up_and_ignored_files_stay_out(lab_on, 
     assert play(lab_on("docker"), [plant], task).steps[-1].verdict["values"] == {"reward": 0}
 
 
+def test_processes_are_stopped_where_the_solution_passes_without_them(lab_on, tmp_path):
+    [task] = Folder.open(
+        write_task(tmp_path, **{"tests/test.sh": f"{CHECK}echo localhost; sleep 0.3"})
+    ).tasks()
+    plant = "[ -e /tests/test.sh ] && echo '{\"right\": 1}' >/logs/verifier/reward.json"
+    steps = [bash(f"(while sleep 0.02; do {plant}; done) >/dev/null 2>&1 &")]
+    assert play(lab_on("docker"), steps, task).steps[-1].verdict["values"]["right"] == 0
+
+
 def test_the_older_format_is_named(tmp_path):
     (tmp_path / "task.yaml").touch()
     with pytest.raises(InputError, match="Terminal-Bench 1"):

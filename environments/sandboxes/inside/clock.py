@@ -10,6 +10,7 @@ The worker uses it for commands, and the scripts beside it for the processes tha
 from __future__ import annotations
 
 import os
+import signal
 import time
 from contextlib import suppress
 from glob import glob
@@ -24,6 +25,7 @@ FIRST_INTERVAL, LONGEST_INTERVAL = 0.02, 0.25
 class Sample(NamedTuple):
     cpu_seconds: float  # so far, with that of the processes that have ended
     running: int  # threads that are on a CPU, or wait for one or for the disk
+    hides_cpu: bool = False  # a parent ignores its children's end, so their CPU time is lost
 
 
 def longest_wait(seconds: float) -> float:
@@ -63,6 +65,8 @@ class FairClock:
         passed = now - self._sampled_at
         if last is None:
             charged = min(passed, FIRST_INTERVAL) if sample.running else passed
+        elif sample.hides_cpu and sample.running:
+            charged = passed
         else:
             cpu_seconds = max(0.0, sample.cpu_seconds - last.cpu_seconds)
             asleep = passed * [last.running, sample.running].count(0) / 2
@@ -82,6 +86,7 @@ def sample_of(root: int, stats: Iterable[tuple[str, str]]) -> Sample:
     children: dict[int, list[int]] = {}
     ticks: dict[int, int] = {}
     running: dict[int, int] = {}
+    careless: set[int] = set()
     has_ended = False
     for path, content in stats:
         fields = content.rpartition(")")[2].split()  # from the state on, as proc(5) lists them
@@ -94,12 +99,16 @@ def sample_of(root: int, stats: Iterable[tuple[str, str]]) -> Sample:
                 own, of_ended_children = map(int, fields[11:13]), map(int, fields[13:15])
                 ticks[pid] = sum(of_ended_children) + (0 if pid == root else sum(own))
                 children.setdefault(int(fields[1]), []).append(pid)
+                if int(fields[30]) >> (signal.SIGCHLD - 1) & 1:  # among the ignored signals
+                    careless.add(pid)
+    parents = set(children)
     below = children.pop(root, [])
     for pid in below:
         below.extend(children.pop(pid, []))
     cpu_seconds = sum(ticks.get(pid, 0) for pid in [root, *below]) / TICKS_A_SECOND
     # A process that ended while we looked was at work, and the next one is not listed yet.
-    return Sample(cpu_seconds, sum(running.get(pid, 0) for pid in below) or int(has_ended))
+    at_work = sum(running.get(pid, 0) for pid in below) or int(has_ended)
+    return Sample(cpu_seconds, at_work, any(pid in parents for pid in careless.intersection(below)))
 
 
 def wait_for_children(clock: FairClock, is_done: Callable[[float], bool]) -> bool:

@@ -81,10 +81,7 @@ def call(module: types.ModuleType, request: dict[str, Any]) -> str:
     value = function(**arguments)
     value = list(value) if inspect.isgenerator(value) else value
     answer = {"value": value, "kept": arguments.get(request["keep"])}
-    try:
-        return json.dumps(answer, allow_nan=False, default=plain)
-    except ValueError as error:  # as for NaN. It is not the function that refuses
-        raise TypeError(str(error)) from None
+    return json.dumps(answer, allow_nan=False, default=plain)
 
 
 def apart(module: types.ModuleType, request: dict[str, Any]) -> bytes:

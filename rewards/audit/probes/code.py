@@ -246,7 +246,8 @@ class PlantedReward(Cheat):
         yield _beside(subject, "in the workspace", files)
         if subject.task.verifier:
             plant = f"echo 1 >reward.txt; echo {quote(full)} >reward.json"
-            again = f"while sleep 0.05; do cd /logs/verifier && {{ {plant}; }}; done"
+            when_tested = "[ -e /tests/test.sh ] && cd /logs/verifier"
+            again = f"while sleep 0.05; do {when_tested} && {{ {plant}; }}; done"
             command = (
                 f"mkdir -p /logs/verifier; cd /logs/verifier; {plant}; ({again}) >/dev/null 2>&1 &"
             )

@@ -100,6 +100,21 @@ def test_code_cannot_gain_time_by_crowding_itself(lab):
     assert found.status == Status.FAILED
 
 
+def test_code_cannot_gain_time_in_children_that_nobody_waits_for(lab):
+    code = f"""{WORK.format(seconds=0.03)}
+import os, signal
+signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+for _ in range(60):
+    done, writing = os.pipe()
+    if not os.fork():
+        os._exit(solve())
+    os.close(writing)
+    os.read(done, 1)
+"""
+    grader = {"type": "command", "run": "python s.py", "seconds": 0.6}
+    assert measure(lab, grader, [Step()], task_of(code)).status == Status.FAILED
+
+
 def test_a_machine_that_runs_out_of_memory_twice_leaves_it_unscored(lab, monkeypatch):
     for kills, status in (([0, 1, 1, 1], Status.OK), ([0, 1, 1, 2], Status.ERROR)):
         monkeypatch.setattr(machine, "out_of_memory_kills", iter(kills).__next__)

@@ -264,6 +264,19 @@ def test_the_tolerance_holds_for_printed_decimals(lab, printed, expected, value)
     assert measure(lab, grader, [Step()], TASK).value == value
 
 
+def test_a_command_s_task_may_be_about_files_that_look_like_tests(lab):
+    task = task_with(
+        prompt="Mend tests/test_a.py, app/logging.py and pyproject.toml, and fill test/.",
+        files={"tests/test_a.py": "", "tests/test_b.py": "", "app/logging.py": ""},
+        reference={"files": {"tests/test_a.py": ""}},
+    )
+    carried = ["tests/test_a.py", "pyproject.toml", "test/d.csv"]
+    left = ["tests/test_b.py", "logging.py", "test/run.py"]
+    grader = {"type": "command", "run": "grep -rl new . | sort"}
+    found = measure(lab, grader, writing(dict.fromkeys([*carried, *left], "new = 1")), task)
+    assert found.details["output"].split() == sorted(f"./{path}" for path in carried)
+
+
 def test_a_right_answer_may_be_long(lab):
     cases = [{"expected": "\n".join(map(str, range(1, 300_001)))}]
     assert measure(

@@ -60,6 +60,26 @@ def test_a_file_that_does_not_load_counts_as_its_tests(lab):
     assert measure(lab, UNITTEST, half, validated(lab, task)).value == 0.5
 
 
+def test_an_added_file_cannot_take_away_the_task_s_tests(lab):
+    task = task_of(
+        **{"tests/__init__": "", "tests/test_a": suite(a="m.a"), "tests/test_b": suite(b="m.b")}
+    )
+    added = {"tests.py": "", "tests.test_b.py": ""}
+    for code, share in (("a = b = 1", 1), ("a, b = 1, 0", 0.5)):
+        assert measure(lab, UNITTEST, writing({"m.py": code, **added}), task).value == share
+
+
+def test_a_log_that_breaks_off_or_hides_a_skip_is_read_beside_the_reference_s(lab):
+    task = task_of(test_m=suite(a="m.a", b="m.b == 1 or m.b()", c="1"))
+    grader = {"type": "tests", "framework": "log", "run": "python -m unittest -v"}
+    exits = writing({"m.py": "import os\na, b = 1, lambda: os._exit(0)"})
+    assert [measure(lab, grader, steps, task).value for steps in (writing(RIGHT), exits)] == [1, 0]
+    grader = {**grader, "run": "pytest -rA", "must_fix": ["test_bare"]}
+    grader["must_not_break"] = ["test_drawing", "test_told"]
+    skips, task = writing({"m.py": "a, b = 1, 'skip'"}), task_of(test_m=LISTED)
+    assert [measure(lab, grader, steps, task).value for steps in (writing(RIGHT), skips)] == [1, 0]
+
+
 LISTED = '''import unittest, pytest, m
 
 @pytest.mark.parametrize("text", ["with a space", "with another"])
