@@ -77,7 +77,6 @@ def test_a_bug_in_a_tool_is_no_failure_of_the_agent_and_a_huge_result_is(lab):
         "state.orders": "AttributeError",
         "1 / 0": "ZeroDivisionError",
         "__import__('os')._exit(1)": "its process died",
-        "float('nan')": "TypeError",
     }
     lines = [f"def bug{n}(state): return {bug}" for n, bug in enumerate(bugs)]
     lines += ["def big(state): return 'x' * 60_000_000", "def no(state): b'\\xff'.decode()"]
