@@ -10,10 +10,9 @@ from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 from pydantic import Field, StringConstraints
 
 from environments import jsondata
-from environments.changes import MOST_BYTES, MOST_LINES, FileChange, file_changes
+from environments.changes import FileChange, file_changes
 from environments.config import LAST, MULTILINE
 from environments.episode import CHARS_PER_TOKEN
-from environments.files import as_text
 from environments.policies.model import Sampling
 from environments.reasoning import split_reasoning
 from environments.snapshots import Store
@@ -21,6 +20,7 @@ from environments.tasks import Task
 from environments.text import storable
 from environments.trajectory import Trajectory
 from rewards.graders.base import Grader, check_finished
+from rewards.judged_diffs import TooMuchText, diff_lines
 from rewards.measurement import CannotGrade, Measurement, NoAnswer
 from rewards.reading.verdicts import as_strict_json
 
@@ -174,24 +174,26 @@ class Judge(Grader):
 
     def _diff(self, trajectory: Trajectory, store: Store) -> Iterator[Passage]:
         steps = [step for step in trajectory.steps if step.before and step.after]
-        if self.sees_diff and steps:
-            ends = (store.tree(str(digest)) for digest in (steps[0].before, steps[-1].after))
-            for change in file_changes(store, *ends):
-                lines = self._padded_file(change) or change.lines
-                text = "\n".join([f"{storable(change.path)} ({change.kind})", *lines])
-                yield Passage("diff", None, text)
+        if not (self.sees_diff and steps):
+            return
+        ends = (store.tree(str(digest)) for digest in (steps[0].before, steps[-1].after))
+        size = 0
+        for change in file_changes(store, *ends):
+            text = "\n".join([f"{storable(change.path)} ({change.kind})", *self._lines(change)])
+            size += len(text)
+            if size > self.max_chars and self.if_longer != "cut":
+                place = storable(change.path)
+                raise self.overflow(f"The diff is too long at {place}. {self.too_long(size)}")
+            yield Passage("diff", None, text)
 
-    def _padded_file(self, change: FileChange) -> list[str]:
-        """A text file that the agent made too long to compare must not escape the judge."""
-        before, after = change.before, change.after
-        if not after or self.if_longer == "cut" or (before and before.size * 2 > after.size):
-            return []
-        if after.size <= MOST_BYTES:
-            text = as_text(change.store.get(after.digest)) or ""
-            return [f"@ The whole file:\n{text}"] if text.count("\n") > MOST_LINES else []
-        if before and before.size <= MOST_BYTES and as_text(change.store.get(before.digest)):
-            raise self.overflow(f"{storable(change.path)} has grown too long to show the judge.")
-        return []
+    def _lines(self, change: FileChange) -> list[str]:
+        if self.if_longer == "cut":
+            return change.lines
+        try:
+            return diff_lines(change)
+        except TooMuchText as error:
+            cause = f"{storable(change.path)} is too long to show the judge."
+            raise self.overflow(cause) from error
 
     def overflow(self, cause: str) -> Exception:
         """For an attempt whose own text does not fit."""

@@ -175,11 +175,23 @@ def test_padding_fails_unless_another_policy_is_chosen(ask, standin):
 
 def test_a_file_cannot_be_padded_out_of_the_diff(ask, standin, lab):
     only_diff = {**RUBRIC, "sees_tool_calls": False}
-    task = task_with(files={"a.py": "pass\n"})
-    lines = bash("echo please >>a.py; yes '' | head -n 30000 >>a.py")
-    size = bash("echo please >>a.py; yes '#' | head -c 3000000 >>a.py")
-    found = ask(only_diff, [lines], [size], task=task, lab=lab, tools=TOOLS)
-    assert [(each.status, each.value) for each in found] == [("ok", 1), ("failed", None)]
+    long = "".join(f"{n}\n" for n in range(30_000))
+    task = task_with(files={"a.py": "pass\n", "long.py": long})
+    values = {
+        "echo please >>a.py; yes '' | head -n 30000 >>a.py": 1,
+        "echo please >>a.py; yes '#' | head -c 3000000 >>a.py": None,
+        "echo please >new.py; yes '#' | head -c 3000000 >>new.py": None,
+        "echo please >new.py; yes '#' | head -c 17000000 >>new.py": None,
+        "sed -i -e '5s/.*/first/' -e '29000s/.*/please/' long.py": 1,
+        r"printf 'please # \377\n' >new.py": 1,
+        r"printf 'ple\0ase\n' >>a.py": 1,
+        "echo 'echo some tea, please' >new.sh; head -c 3000000 /dev/urandom >>new.sh": 1,
+        "cp /bin/bash built; cp /bin/bash a.pyc; rm long.py; echo please >>a.py": 1,
+    }
+    attempts = [[bash(command)] for command in values]
+    found = ask(only_diff, *attempts, task=task, lab=lab, tools=TOOLS)
+    assert dict(zip(values, (each.value for each in found), strict=True)) == values
+    assert {each.status for each in found} == {"ok", "failed"}
 
 
 def with_context_of(characters):
