@@ -32,7 +32,7 @@ such slot counts. For `number`, `math` and `choice`, a slot with more values tha
 |---|---|
 | `{after: TEXT}` | the rest of that line, or else what stands below it. The marker may be bold, or a heading. |
 | `{tag: NAME}` | between `<NAME>` and `</NAME>` |
-| `{boxed: true}` | inside `\\boxed{}`, with the boxes that "and", "or" or a comma join to it. A box that the reply denies does not count. |
+| `{boxed: true}` | inside `\\boxed{}`, with the boxes that "and", "or" or a comma join to it. A box that the reply denies does not count. A sign, factor or power beside the box is part of the answer, unless the prompt asks for a part of a term, such as a coefficient. |
 | `{regex: PATTERN}` | the first group that matched, or else the whole match |
 | `{json: PATH}` | a value such as `items[0].name` in the reply's last JSON; `$` is all of it |
 

@@ -16,7 +16,7 @@ from environments.tasks import Task
 from environments.text import counted
 from environments.trajectory import Stop, Trajectory
 from rewards.measurement import EPSILON, CannotGrade, Measurement, NoAnswer, Unclear, measured
-from rewards.reading.boxes import with_scale_inside_box
+from rewards.reading.box_terms import with_scale_inside_box, with_terms_inside_boxes
 from rewards.reading.slots import Extract
 from rewards.reading.targets import accepted_answers
 from rewards.scene import Scene
@@ -197,6 +197,8 @@ class TargetGrader(TextGrader):
     def grade(self, task: Task, trajectory: Trajectory) -> Measurement:
         self.check(task)  # first, so that a broken task scores none of its rollouts
         reply = final_reply(trajectory)
+        if self.reads_numbers or (self.extract and self.extract.boxed):
+            reply = with_terms_inside_boxes(reply, task.prompt)
         results = []
         for target in self.accepted(task):
             results.append(self._against(target, task, reply))

@@ -24,7 +24,8 @@ class Math(TargetGrader):
     may come in any order, and may have names. An equation must be solved. An inequality is its
     interval, 30° is π/6, and percent and scale words are read as `number` reads them. Units must
     agree where both have one. For a target that is rounded to two or more places and has three or
-    more digits, such as 6.67, the exact 20/3 is right too.
+    more digits, such as 6.67, the exact 20/3 is right too. A target such as 2.50 or 0.125, which
+    is a whole number of eighths, is taken to be exact.
     """
 
     type = "math"

@@ -19,7 +19,8 @@ class Number(TargetGrader):
     """1 if the answer states one number, and it equals the target.
 
     Thousands separators, currency signs, bold, fractions, e-notation and words such as "million"
-    or 万 are read. Several different numbers, a denial ("not 42") or a different unit are wrong.
+    or 万 are read, and so is a word up to "ninety-nine" if it is the whole answer. Several
+    different numbers, a denial ("not 42") or a different unit are wrong.
     25% is right for 0.25 and for 25, but 0.25% for 0.25 only if the prompt asks for percent.
     """
 

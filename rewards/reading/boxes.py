@@ -6,13 +6,15 @@ comma join to it.
 
 import re
 from dataclasses import dataclass
-from decimal import Decimal
+from fractions import Fraction
 
 from environments.text import quoted
 from rewards.measurement import Unclear
 from rewards.reading.hedges import is_denied
 from rewards.reading.markup import TEXT_COMMAND
 from rewards.reading.notation import normal_notation
+from rewards.reading.numbers import read_number
+from rewards.reading.scales import SCALE_WORD
 from rewards.reading.statements import read_statements
 from rewards.reading.units import is_known, unit_name
 
@@ -29,11 +31,14 @@ _LIST_JOINT = re.compile(
 )
 _OFFERS_ANOTHER = re.compile(
     r"(?:^(?:\S+ ){0,3}|[.,;(/] ?)or\b|\bor (?:\S+ ){0,3}$|; if\b|或"
+    r"|^(?:if|assuming)\b[^.]*(?:,|\band|\bbut) $"
     r"|\b(?:alternatively|maybe|perhaps|possibly|otherwise|(?:could|might|may) (?:also )?be"
     r"|also possible|another possib\w+)\b",
     re.IGNORECASE,
 )
-_NO_DENIAL = re.compile(r"(?:\bNo|\b(?:be|not|equal) is) \Z")  # "what x cannot be is"
+_NO_DENIAL = re.compile(  # "what x cannot be is", "defined for all reals except"
+    r"\b(?:No|(?:be|not|equal) is|(?:reals|numbers|integers|values|x) except) \Z"
+)
 _CORRECTS = re.compile(
     r"\b(?:wait|no|oops|sorry|actually|rather|instead|mistake|slip|wrong|incorrect|error"
     r"|correct(?:ion|ed|ing)?|re-?check\w*|final answer)\b",
@@ -44,17 +49,17 @@ _ONLY_A_BOUND = re.compile(
     r"\banswer (?:is|must be|would be) (?:at (?:least|most)|\w+ than|over|under|above|below) ?\Z",
     re.IGNORECASE,
 )
-_DECIMAL = r"-?\d+(?:\.\d+)?"
-_WHOLE_NUMBER = rf"({_DECIMAL})(?![\d/%°^]|[.,:]\d| ?[-+×=\\])"
-_RIVAL_BEFORE = re.compile(rf"(?:^|\b(?:is|be|either|answer:) )({_DECIMAL}) or (?:maybe )?\Z", re.I)
+_NUMBER = r"-?(?:\d{1,30}/\d{1,30}|\d{1,30}(?:\.\d{1,30})?|\\[dt]?frac(?:\d\d|\{\d+\}\{\d+\}))"
+_GOES_ON = rf"[\d/%°^]|[.,: ]\d| ?[-+×=\\]| (?:out of|to|in|percent)\b| (?:{SCALE_WORD})"
+_WHOLE_NUMBER = rf"({_NUMBER})(?!{_GOES_ON})"
+_RIVAL_BEFORE = re.compile(rf"(?:^|\b(?:is|be|either|answer:) )({_NUMBER}) or (?:maybe )?\Z", re.I)
 _RIVAL_AFTER = re.compile(
     rf"[ ,(]*or (?:(?:maybe|perhaps|possibly) )?{_WHOLE_NUMBER} ?(?P<unit>[a-z]*)", re.IGNORECASE
 )
-_SCALE_AFTER = re.compile(
-    r"\\boxed\{(-?[\d.,]{1,30})\}(\$|\\\)|) ?(\\?%|(?:thousand|[mb]illion|trillion)\b|[万亿])"
-)
 _RESTATED = re.compile(
-    rf"\b(?:correct|final|actual|real|actually,? the) answer(?: is| should be|:) {_WHOLE_NUMBER}",
+    r"(?:\b(?:correct|final|actual|real|actually,? the) answer(?: is| should be|:)"
+    r"|^[ .]*(?:(?:actually|wait|no|sorry)[ ,.!]+)+it(?:['’]s| is| should be))"
+    rf" {_WHOLE_NUMBER}",
     re.IGNORECASE,
 )
 _TAKEN_BACK = re.compile(
@@ -100,20 +105,8 @@ def boxed_answer(text: str, values: int = 1) -> str | None:
     return _listed(chosen)
 
 
-def with_scale_inside_box(reply: str, target: str) -> str:
-    """For graders of numbers: "\\boxed{25}%" says 25%, and "\\boxed{2} million" two million.
-
-    A target of 2 is then itself in millions, since hardly any mistake is a factor of a million.
-    """
-
-    def moved(box: re.Match[str]) -> str:
-        is_in_that_scale = "%" not in box[3] and box[1] == target
-        return box[0] if is_in_that_scale else f"\\boxed{{{box[1]} {box[3]}}}{box[2]}"
-
-    return _SCALE_AFTER.sub(moved, reply)
-
-
-def _boxes(text: str) -> list[Box]:
+def box_spans(text: str) -> list[tuple[int, int, str]]:
+    """The start, end and content of each box. There are none if the last is never closed."""
     spans: list[tuple[int, int, str]] = []
     is_closed = True
     for opening in list(_OPENING.finditer(text))[-MOST_BOXES:]:
@@ -124,8 +117,11 @@ def _boxes(text: str) -> list[Box]:
         if end is not None:
             content = opening[1] or text[opening.end() : end - 1]
             spans.append((opening.start(), end, _unnested(content).strip()))
-    if not is_closed:
-        return []
+    return spans if is_closed else []
+
+
+def _boxes(text: str) -> list[Box]:
+    spans = box_spans(text)
     spans = [span for span in spans if span[2]] or spans  # a remark may mention \boxed{}
     boxes = []
     for place, (start, end, content) in enumerate(spans):
@@ -147,7 +143,8 @@ def _closing(text: str, start: int) -> int | None:
 
 
 def _unnested(content: str) -> str:
-    inner = _OPENING.match(content := content.strip())
+    content = content.strip()
+    inner = _OPENING.match(content)
     if inner and _closing(content, inner.end()) == len(content):
         return content[inner.end() : -1]
     return content
@@ -190,11 +187,19 @@ def _labelled(box: Box) -> str:
 
 def _check_no_rival(box: Box) -> None:
     """A bare number that is offered beside the box, or put in its place afterwards."""
-    if not re.fullmatch(_DECIMAL, box.content):
+    if not re.fullmatch(_NUMBER, box.content):
         return
     after = _RIVAL_AFTER.match(box.after)
     if after and is_known(unit_name(after["unit"])):
         after = None  # "\boxed{150} or 2.5 hours" says one thing twice
     for rival in (_RIVAL_BEFORE.search(box.before), after, _RESTATED.search(box.after)):
-        if rival and Decimal(rival[1]) != Decimal(box.content):
+        if rival and not _say_the_same(box.content, rival[1]):
             raise Unclear(f"The reply gives both {quoted(box.content)} and {quoted(rival[1])}.")
+
+
+def _say_the_same(one: str, other: str) -> bool:
+    """A decimal may be the other number, rounded."""
+    gap = abs(read_number(one).value - read_number(other).value)
+    places = [len(number.partition(".")[2]) for number in (one, other) if "." in number]
+    is_rounded = bool(places) and gap <= Fraction(1, 2 * 10 ** min(places))
+    return gap == 0 or is_rounded

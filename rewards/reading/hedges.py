@@ -8,7 +8,8 @@ _FILLER = (
 )
 _DENIED_BEFORE = re.compile(
     r"(?:\b(?:not?|never|cannot|neither|nor|except|(?:anything|all) but|instead of"
-    r"|rather than|other than|rule[sd]? out|(?:wrong|incorrect) answer)"
+    r"|rather than|other than|rule[sd]? out"
+    r"|(?:wrong|incorrect) (?:answer|to)|I doubt)"
     r"|n['’]t|≠|(?<![\d)}])!=|\\neq?|不是|不等于|不为|并非|不选)"
     rf"(?: {_FILLER})*[ $€£*(\"“]*\Z",
     re.IGNORECASE,

@@ -40,7 +40,7 @@ def _pattern(marker: str) -> re.Pattern[str]:
     word = word.strip("*_: ")
     name = r"[*_]{0,3}[ \xa0][*_]{0,3}".join(map(re.escape, word.split()))
     if has_colon or marker.strip("*_ ").endswith(":"):
-        ending = rf"{_EMPHASIS}[ \xa0]?[:：]"
+        ending = rf"\}}?{_EMPHASIS}[ \xa0]?[:：]"  # the brace closes \textbf{Answer}
     else:
         ending = r"(?![A-Za-z])" * word[-1].isascii() * word[-1].isalpha()
         ending += rf"(?:{_EMPHASIS}[:：])?"

@@ -10,6 +10,7 @@ from environments.text import quoted
 from rewards.measurement import NoAnswer, Unclear
 from rewards.reading.hedges import is_hedged
 from rewards.reading.markup import TEXT_COMMAND, undressed
+from rewards.reading.number_words import number_in_words
 from rewards.reading.scales import SCALE_WORD, scale_of, with_digits_for_cjk_scales
 from rewards.reading.units import SHARES, UNIT, factors, unit_name, units_clash
 
@@ -32,7 +33,7 @@ _NUMBER = re.compile(
 _FORMULA = re.compile(  # in a text whose numbers are all written as 0
     r"\\(?:sqrt|pi|pm|log|ln|sin|cos|tan|[dt]?frac|overline)|[√π±∞]|\b(?:sqrt|pi|squared|cubed)\b"
     r"|0 ?[+^] ?[\w{(]|0[*/][a-gi-rt-z]\b|[a-z][+^] ?0|0[²³]"
-    r"|0 ?[-x×*:÷] ?0|0 0|0_"
+    r"|0 ?[-x×*:÷] ?0|0 0|0_|(?<![\w-])-\(0\)"
     r"|0\+|\^ ?[{(]? ?0|0[eixyzn]\b|\b[xyzn] ?[-+*/] ?0"
     r"|0 (?:and (?:a|\w+ (?:quarters|\w+ths|thirds))"
     r"|dozen|hundred|thousand|[mb]illion|factorial|to the power)"
@@ -94,6 +95,9 @@ def read_number(text: str) -> Number:
     text = undressed(re.sub("[¼-¾⅐-⅞]", _spelt_fraction, text))
     for pattern, replacement in _LATEX:
         text = pattern.sub(replacement, text)
+    spelt = number_in_words(text)
+    if spelt is not None:
+        return Number(Fraction(spelt), str(spelt))
     text = with_digits_for_cjk_scales(text)
     matches = list(_NUMBER.finditer(text))
     if not matches:

@@ -17,7 +17,8 @@ _ALONE = re.compile(r"\W*(?:(?:option|answer|choice|boxed|text)\W+)*([a-z])\W*",
 _ONLY_LETTERS = re.compile(r"\W*+[A-Z](?:(?:\W|\band\b|和)*+[A-Z]){1,25}\W*")
 _LABEL = re.compile(r"(?:^\W*|\(|\b(?i:is|option|choice|answer:?)\W+)([A-Za-z])(?:\)|[.:]\**\s)")
 _ANOTHER_LABEL = re.compile(
-    r"(?:\b(?i:or|and|maybe|option|choice|answer is|answer:)\W+|^\W*|[(,;/&+、或和] ?)"
+    r"(?:\b(?i:or|and|maybe|perhaps|possibly|probably|option|choice|answer is|answer:)\W+"
+    r"|^\W*|[(,;/&+、或和] ?)"
     r"([A-Z])(?![A-Za-z\d_'’-]| (?!(?:and|or) \W?[A-Z]\b)[a-z]|\.\w)"
     r"|\s([A-Z])\) \w",
     re.MULTILINE,
@@ -44,6 +45,12 @@ _ARTICLE = re.compile(rf"(?:^|[.!?:]\s+)\W*A (?!(?:{_VERBS})\b)[a-z]|I (?!(?:or|
 _ABBREVIATION = re.compile(r"\b(?:N ?/ ?A|N\.A\b\.?|Q ?& ?A|I/O|A\.[IM]\.|[DA]\.C\.)(?!\w)", re.I)
 _EITHER = re.compile(
     r"\b(?:or|maybe|perhaps|possibly)\W+(?:(?:option|also) \W*)?[A-Z]\b|或|\b[A-Z]\)?/[A-Z]\b"
+)
+_SECOND_THOUGHT = re.compile(
+    r"(?i:\b(?:it|answer) (?:could|might|may) also be|\bcorrection:|\bwait, no,"
+    r"|\b(?:actually|but),? it(?:['’]s| is)) \(?([A-Z])\)?(?=[.!]|$)"
+    r"|\b([A-Z])\)? is also possible\b",
+    re.MULTILINE,
 )
 _RULED_OUT_BEFORE = re.compile(r"\bnot (?:option )?\(?\Z")
 _RULED_OUT_AFTER = re.compile(r"\)? (?:is|are) (?:wrong|incorrect|false|not correct|not[.,]|not$)")
@@ -120,6 +127,8 @@ class Options:
     def _in_sentence(self, text: str, several: bool) -> str:
         """Letters decide. Where there are none, the options' texts do."""
         stated = list(_STATED.finditer(text))  # the last "the answer is B" is the slot
+        if stated and not several:
+            self._check_no_second_thought(stated[-1][1], text[stated[-1].end(1) :])
         if stated and not is_hedged(text, *stated[-1].span(1)):
             rest = text[stated[-1].start(2) :].partition("\n\n")[0] if several else stated[-1][2]
             text = f"{stated[-1][1]}){rest}"
@@ -139,6 +148,12 @@ class Options:
         if any(is_hedged(text, start, end) for _, start, end in picks):
             raise Unclear("The answer denies the option that it names.")
         return picked
+
+    def _check_no_second_thought(self, letter: str, rest: str) -> None:
+        for thought in _SECOND_THOUGHT.finditer(rest):
+            other = thought[1] or thought[2]
+            if other != letter and other in self.letters:
+                raise Unclear("The answer offers another option after the one that it states.")
 
     def _without_texts(self, text: str) -> tuple[str, list[Pick]]:
         """Blank out the options' texts, so that the C of "Vitamin C" is no pick."""

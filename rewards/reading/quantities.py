@@ -12,6 +12,7 @@ from itertools import repeat
 
 from rewards.measurement import NoAnswer, Unclear
 from rewards.reading.markup import TEXT_COMMAND
+from rewards.reading.number_words import number_in_words
 from rewards.reading.numbers import read_number
 from rewards.reading.scales import SCALE_WORD
 from rewards.reading.symbolic import are_equal, real_value
@@ -88,8 +89,11 @@ def read_quantity(text: str) -> Quantity:
 
 
 def scaled_number(text: str) -> Quantity | None:
-    """A number whose words change its value, as in "2 million"."""
+    """A number whose words change its value, as in "2 million", or that is a word."""
     words = " ".join(re.sub(TEXT_COMMAND, r" \1", text).split())
+    spelt = number_in_words(words)
+    if spelt is not None:
+        return Quantity(str(spelt))
     if _SCALED.search(words) or re.search(r"\d\\text\{[kMB]\}$", text):
         with suppress(NoAnswer, Unclear):
             number = read_number(text)
@@ -146,8 +150,13 @@ def _same_proportion(expected: list[str], given: list[str], tolerance: float) ->
 def _rounds_to(expected: Quantity, given: Quantity, factor: Fraction) -> bool:
     """A target such as 6.67 is how an answer key writes 20/3, which no decimal can."""
     rounded = _ROUNDED.fullmatch(expected.text)
-    if not rounded or len((rounded[1] + rounded[2]).lstrip("0")) < 3 or "." in given.text:
+    if not rounded or "." in given.text:
         return False
-    if (value := real_value(given.text)) is None or (value * 10**20).denominator == 1:
+    digits = (rounded[1] + rounded[2]).lstrip("0")
+    is_in_eighths = (Fraction(expected.text) * 8).denominator == 1  # 2.50 and 0.125 are exact
+    if len(digits) < 3 or is_in_eighths:
+        return False
+    value = real_value(given.text)
+    if value is None or (value * 10**20).denominator == 1:
         return False
     return abs(value * factor - Fraction(expected.text)) < Fraction(1, 2 * 10 ** len(rounded[2]))
