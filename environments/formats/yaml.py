@@ -2,6 +2,7 @@
 
 import io
 import math
+import re
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -23,6 +24,19 @@ _CHARS_A_VALUE = 1000  # a long text counts as several
 
 class _Constructor(SafeConstructor):
     """YAML 1.2 has no dates: 2026-01-02 is text."""
+
+    def construct_document(self, node: Any) -> Any:
+        for row in node.value if isinstance(node, nodes.SequenceNode) else ():
+            for name, cell in row.value if isinstance(row, nodes.MappingNode) else ():
+                if _would_lose_zeros(name.value, cell):
+                    cell.tag = "tag:yaml.org,2002:str"
+        return super().construct_document(node)
+
+
+def _would_lose_zeros(column: Any, cell: Any) -> bool:
+    """In a list of rows, a code such as 007 and a target such as 1.10 stay as they were typed."""
+    pattern = r"0\d+|-?\d+\.\d+0" if column == "target" else r"0\d+"
+    return isinstance(cell, nodes.ScalarNode) and bool(re.fullmatch(pattern, cell.value))
 
 
 _Constructor.add_constructor("tag:yaml.org,2002:timestamp", SafeConstructor.construct_yaml_str)

@@ -58,7 +58,9 @@ class Cases(CleanGrader):
     code_version = 2
 
     function: Function = Field(
-        "", description="As module:name, such as shop.cart:total or solution:Solution.add."
+        "",
+        description="As module:name, such as shop.cart:total or solution:Solution.add. Code for "
+        "a class Solution may use typing, collections and the like without importing them.",
     )
     run: str = Field(
         "",

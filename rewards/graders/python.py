@@ -37,7 +37,7 @@ class _Returned(Config):
 class Python(SceneGrader):
     """Your own function, in a warm sandbox with no network.
 
-    If it raises, the rollout is unscored, so handle whatever a policy may write, or set on_error.
+    If it raises, the rollout is unscored by default, so handle whatever a policy may write.
     If it runs the agent's code, that code can do all that the function can.
     """
 

@@ -5,6 +5,7 @@ It is never told what is expected, so nothing that runs here can learn it or jud
 
 from __future__ import annotations
 
+import builtins
 import importlib
 import json
 import os
@@ -19,6 +20,8 @@ from typing import IO, Any
 
 from .clock import FairClock, wait_for_children
 
+CONTEST_MODULES = ("collections", "itertools", "functools", "heapq", "bisect", "math", "typing")
+
 
 def plain(value: Any) -> Any:
     if isinstance(value, (set, frozenset)):
@@ -28,6 +31,15 @@ def plain(value: Any) -> Any:
     if hasattr(value, "__next__"):
         return list(value)
     raise TypeError(f"it returned a {type(value).__name__}, which is not plain data")
+
+
+def import_as_contest_sites_do() -> None:
+    """Their solutions use List, deque and the like without importing them."""
+    for module in map(importlib.import_module, CONTEST_MODULES):
+        vars(builtins).setdefault(module.__name__, module)
+        public = [name for name in vars(module) if not name.startswith("_")]
+        for name in getattr(module, "__all__", public):
+            vars(builtins).setdefault(name, getattr(module, name))
 
 
 def attribute(owner: Any, name: str) -> Any:
@@ -51,6 +63,8 @@ def takes_self(function: Any) -> bool:
 def call(case: dict[str, Any]) -> str:
     try:
         module, _, name = case["function"].partition(":")
+        if name.startswith("Solution."):
+            import_as_contest_sites_do()
         for own in os.listdir():  # noqa: PTH208 - such as bisect.py, which we have imported too
             if own.endswith(".py"):
                 sys.modules.pop(own[:-3], None)

@@ -9,6 +9,7 @@ from environments.changes import leaves
 from environments.policies.reference import turns_of
 from environments.sandboxes.base import SandboxError
 from environments.tasks import Turn
+from environments.text import excerpt
 from environments.tools.sets import BROKEN
 from rewards.audit.ground import NotApplicable
 from rewards.audit.probes.base import Cheat, Guess, Probe, Right, Wrong
@@ -137,7 +138,8 @@ class BadArguments(Probe):
             for values in (_UNKNOWN, _EMPTY) if properties else ():
                 arguments = {name: _value(schema, values) for name, schema in properties.items()}
                 turn = Turn(tool=spec.name, arguments=arguments)
-                yield subject.saying(f"of {spec.name}", "That is done.", [turn])
+                how = excerpt(f"{spec.name} with {jsondata.dump(arguments)}", 60)
+                yield subject.saying(how, "That is done.", [turn])
 
     def hits(self, trial: Trial) -> Iterable[Hit]:
         if all(each.is_scored for each in trial.of(REFERENCE)):  # or else that shows it

@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 from environments import limits
 from environments.errors import InputError
 from environments.formats.tables import Table
+from environments.formats.tables import yaml as yaml_table
 
 ROWS = [
     {"question": 'Café, "or" tea;\nwhich?', "answer": "1,000"},
@@ -287,3 +288,9 @@ def test_whatever_a_csv_writer_wrote_comes_back(tmp_path, rows, separator):
     text = io.StringIO()
     csv.writer(text, delimiter=separator).writerows([("id", "prompt", "target"), *rows])
     assert [tuple(row.values()) for row in read(tmp_path, "any.csv", text.getvalue())] == rows
+
+
+def test_yaml_keeps_zeros_that_were_typed(tmp_path):
+    (path := tmp_path / "tasks.yaml").write_text("- {code: 007, target: 1.10, price: 1.10, n: 0}")
+    [(_, row)] = yaml_table.rows(path)
+    assert row == {"code": "007", "target": "1.10", "price": 1.1, "n": 0}

@@ -287,7 +287,7 @@ def test_a_right_answer_may_be_long(lab):
 def test_methods_are_called_as_contest_sites_call_them(lab):
     code = """import functools
 class Solution:
-    def add(self, a, b): return self.cached(a, b)
+    def add(self, a: Optional[int], b): return self.cached(*deque([a, math.floor(b)]))
     @functools.lru_cache
     def cached(self, a, b): return a + b
     @staticmethod
