@@ -39,9 +39,6 @@ class Math(TargetGrader):
         False, title="Accept unfinished arithmetic", description="Such as 3 × 4 for 12."
     )
 
-    def accepted(self, task: Task) -> list[str]:
-        return with_implied_scale(super().accepted(task), task.prompt)
-
     def check_target(self, target: str) -> None:
         _target(target)
 
@@ -49,6 +46,7 @@ class Math(TargetGrader):
         return len(read_statements(_target(target)))
 
     def compare_for(self, task: Task, answer: str, target: str) -> Measurement:
+        target = with_implied_scale(target, task.prompt, answer)
         return self.compare(answer, with_implied_percent(target, task.prompt), task.prompt)
 
     def compare(self, answer: str, target: str, question: str = "") -> Measurement:

@@ -35,9 +35,10 @@ class Number(TargetGrader):
         _target(target)
 
     def accepted(self, task: Task) -> list[str]:
-        return with_implied_scale(accepted_answers(self.target(task), of_numbers=True), task.prompt)
+        return accepted_answers(self.target(task), of_numbers=True)
 
     def compare_for(self, task: Task, answer: str, target: str) -> Measurement:
+        target = with_implied_scale(target, task.prompt, answer)
         return self.compare(answer, with_implied_percent(target, task.prompt))
 
     def compare(self, answer: str, target: str) -> Measurement:

@@ -41,11 +41,13 @@ def accepted_answers(target: str, of_numbers: bool = False) -> list[str]:
     return list(dict.fromkeys(texts))
 
 
-def with_implied_scale(targets: list[str], question: str) -> list[str]:
-    """Where the question asks how many dozen, a bare 7 may be answered with "7 dozen"."""
+def with_implied_scale(target: str, question: str, answer: str) -> str:
+    """Where the question asks how many dozen, "7 dozen" is right for a bare 7, and 84 is not."""
     asked = _ASKS_IN_SCALE.search(question)
-    bare = [target for target in targets if re.fullmatch(r"-?[\d,]+(\.\d+)?", target)]
-    return targets + [f"{target} {asked[1].lower()}" for target in bare] if asked else targets
+    if not (asked and re.fullmatch(r"-?[\d,]+(\.\d+)?", target)):
+        return target
+    scale = asked[1].lower()
+    return f"{target} {scale}" if re.search(rf"\d[^\d(]{{0,12}}{scale}", answer.lower()) else target
 
 
 def with_implied_percent(target: str, question: str) -> str:

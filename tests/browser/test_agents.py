@@ -16,6 +16,7 @@ from tests.standin import reply, tool_call
 
 pytestmark = pytest.mark.usefixtures("lab")
 
+VARIABLES = {"REWARDLAB_SETUP_HOSTS": "127.0.0.1", "REWARDLAB_REPOSITORIES": "/"}
 BUGGY = "import inflection\n\ndef table(name):\n    return inflection.underscore(name)\n"
 FIX = """--- a/names.py
 +++ b/names.py

@@ -41,8 +41,11 @@ def test_what_a_brevity_bonus_teaches_on_gsm8k(public_data):
     folder = public_data / "tasks/gsm8k"
     targets = [row["answer"].split("####")[-1] for row in read_jsonl(folder / "test.jsonl")]
     rows = read_jsonl(folder / "example_model_solutions.jsonl")
-    answers = [(t, a) for t, row in zip(targets, rows, strict=True) for a in list(row.values())[2:]]
-    attempts = [(Task(id=1, prompt="?", target=t), [Step(a["solution"])]) for t, a in answers]
+    tasks = [
+        Task(id=1, prompt=row["question"], target=t) for t, row in zip(targets, rows, strict=True)
+    ]
+    answers = [(t, a) for t, row in zip(tasks, rows, strict=True) for a in list(row.values())[2:]]
+    attempts = [(task, [Step(answer["solution"])]) for task, answer in answers]
     reward = Reward(
         parts=[REWARD["parts"][1], {"name": "brevity", "weight": 0.1, "grader": BREVITY}]
     )

@@ -152,7 +152,7 @@ def test_a_provider_that_stalls_refuses_breaks_and_talks_nonsense(site, standin)
     run = team.launch(site, team.connect(site, standin), 60)
     summary = team.ended(site, run)
     assert (summary["scored"], summary["mean_reward"]) == (55, pytest.approx(1.1))
-    causes = ("429: Slow down.", "500: It broke.", "<html>", '"message": 7', "no reply in 2 s")
+    causes = ("429: Slow down.", "500: It broke.", "<html>", '"message":7', "no reply in 2 s")
     reasons = site.sql(f"SELECT reason FROM runs_rollout WHERE run_id = {run} ORDER BY id LIMIT 5")
     assert [cause in reason for cause, (reason,) in zip(causes, reasons, strict=True)] == [True] * 5
 

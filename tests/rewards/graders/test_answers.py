@@ -97,6 +97,7 @@ def asked(grader, prompt, reply, target, **settings):
         *((g, "What percent is lost?", "0.25%", "0.25", 1) for g in ("math", "number")),
         *((g, "What percent is lost?", "25%", "0.25", 0) for g in ("math", "number")),
         *((g, "How many dozen eggs?", "7 dozen", "7", 1) for g in ("math", "number")),
+        *((g, "How many dozen eggs?", "84", "7", 0) for g in ("math", "number")),
         ("choice", "Pick.\n0) a\n1) b\n2) c", "Answer: 0", "0", 1),
         ("choice", "Pick.\nA) a\nB) b\nC) c", "Answer: C", "2", None),
     ],
