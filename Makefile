@@ -8,7 +8,7 @@ run: .venv/app sandbox
 	@exec $(BIN)/rewardlab up $(ARGS)
 
 test: .venv/dev .venv/harbor .venv/openenv browser sandbox
-	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder $(ARGS)
+	$(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 # The checks load the settings, so they get a data folder of their own.
 check: export REWARDLAB_DATA := .venv/check-data

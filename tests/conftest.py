@@ -26,6 +26,13 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items):
+    """The longest files go first, so that no process is left with one of them at the end."""
+    first = ("tests/system/", "tests/browser/", "tests/webapp/")
+    items.sort(key=lambda item: [not item.nodeid.startswith(folder) for folder in first])
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _guarded_pool():
     yield

@@ -150,6 +150,8 @@ def listed(
     breakdowns = break_down(results.reward, results.measurements(ids))
     found = []
     for id_, at, breakdown in zip(ids, positions, breakdowns, strict=True):
+        if id_ not in rollouts:  # an audit replaces its rollouts while it is being watched
+            continue
         rollout = rollouts[id_]
         rollout.run = run or results.run
         if rollout.run.view:

@@ -7,8 +7,9 @@ from environments.trajectory import Step
 from tests.samples import sums
 from webapp.catalog import recordings, task_store, versions
 from webapp.catalog.versions import Change, Stamp
-from webapp.runs import examples, launching
+from webapp.runs import examples, launching, listing
 from webapp.runs.models import Run
+from webapp.runs.results import results_of
 
 REPLIES = {1: ["A: 2", "A: 9", "two"], 2: ["A: 3", "A: 3"], 3: ["A: 1", "A: 1"], 4: ["A: 1"]}
 
@@ -76,6 +77,13 @@ def test_one_rollout_has_the_figures_that_the_list_gives_it(run, api):
     for listed in api("get", f"runs/{run.pk}/rollouts/")["results"]:
         alone = api("get", f"rollouts/{listed['id']}/")
         assert {key: alone[key] for key in listed} == listed
+
+
+def test_a_rollout_that_goes_while_the_list_is_read_is_left_out(run):
+    results = results_of(run)
+    first, second = results.ids[:2].tolist()
+    run.rollouts.filter(pk=first).delete()
+    assert [row.rollout.pk for row in listing.listed(results, [0, 1])] == [second]
 
 
 def test_a_recorded_attempt_is_never_repeated_nor_played_on_another_prompt(environment, launch):
