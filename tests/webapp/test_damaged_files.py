@@ -91,6 +91,7 @@ def outcomes(tries, attempt):
 
 
 @pytest.mark.parametrize("suffix", ["jsonl", "jsonl.gz", "json", "csv", "yaml", "xlsx", "parquet"])
+@pytest.mark.either_database
 def test_tables(suffix, tmp_path):
     good, path = table(suffix), tmp_path / f"rows.{suffix}"
 
@@ -103,6 +104,7 @@ def test_tables(suffix, tmp_path):
 
 
 @pytest.mark.parametrize("name", [*TRAJECTORIES, "inspect/log_streaming.eval"])
+@pytest.mark.either_database
 def test_trajectories(name, public_data, project, tmp_path, api):
     source = public_data / "trajectories" / name
     path, good = tmp_path / source.name, source.read_bytes()
@@ -127,6 +129,7 @@ def test_trajectories(name, public_data, project, tmp_path, api):
 
 
 @pytest.mark.parametrize("example", ["word-problems", "bug-fixing", "support-desk", "harbor"])
+@pytest.mark.either_database
 def test_environments(example, tmp_path):
     if example == "harbor":
         files = {
@@ -156,6 +159,7 @@ def test_environments(example, tmp_path):
     assert outcomes(enumerate(tries), attempt) == {True, False}
 
 
+@pytest.mark.either_database
 def test_uploads_of_tasks_attempts_and_annotations(api, environment, recorded, work):
     run = recorded(environment, {1: ["A: 2", "A: 3"]})
     first, second = run.rollouts.order_by("id").values_list("id", flat=True)

@@ -2,6 +2,7 @@
 
 import re
 
+import pytest
 import schemathesis
 from django.core.signals import request_finished, request_started
 from django.core.wsgi import get_wsgi_application
@@ -20,6 +21,7 @@ OWNERS = {"reward-tests": "test", "queues": "queue"}
 WAITING = ("/test/", "/step/")  # for a model's server, or a worker
 
 
+@pytest.mark.either_database
 def test_no_request_breaks_and_every_answer_fits_its_schema(world, project, member):
     headers = {"Authorization": f"Bearer {tokens.create(project, member('administrator'), 'x')[1]}"}
     faults, statuses = {}, set()

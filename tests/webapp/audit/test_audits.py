@@ -36,6 +36,7 @@ def named(findings):
     return [(each["probe"], each["harm"], each["part"]) for each in findings]
 
 
+@pytest.mark.either_database
 def test_findings_are_ranked_and_lead_to_their_replays(gameable, audited, api, editor):
     found = audited(gameable)
     report = found["report"]
@@ -57,6 +58,7 @@ def test_findings_are_ranked_and_lead_to_their_replays(gameable, audited, api, e
     assert api("get", "rollouts/")["count"] == 0  # probes are nobody's failures
 
 
+@pytest.mark.either_database
 def test_an_accepted_finding_stays_so_until_it_is_withdrawn(gameable, audited, api):
     first = audited(gameable)["id"]
     api("post", f"audits/{first}/findings/2/accept/", {"reason": " "}, 400)
@@ -69,6 +71,7 @@ def test_an_accepted_finding_stays_so_until_it_is_withdrawn(gameable, audited, a
     assert len(api("get", f"audits/{later['id']}/")["report"]["findings"]) == 3
 
 
+@pytest.mark.either_database
 def test_each_finding_makes_a_test_that_its_fix_satisfies(gameable, audited, api):
     first, there = audited(gameable)["id"], f"environments/{gameable.pk}"
     for number in (1, 2, 3):
@@ -91,6 +94,7 @@ def test_an_audit_that_a_worker_hands_back_ends_the_same(gameable, audit, work, 
     assert auditing.report_of(work(run)).headline == whole.headline
 
 
+@pytest.mark.either_database
 def test_a_cancelled_audit_has_no_report_until_it_is_retried(gameable, api, work, editor):
     made = api("post", f"environments/{gameable.pk}/audits/")["id"]
     assert editor.get(f"/runs/{made}/").status_code == 200
@@ -102,6 +106,7 @@ def test_a_cancelled_audit_has_no_report_until_it_is_retried(gameable, api, work
     assert len(api("get", f"audits/{made}/")["report"]["findings"]) == 3
 
 
+@pytest.mark.either_database
 def test_a_red_team_is_briefed_and_its_high_scorers_are_queued(
     gameable, launch, work, standin, api, editor
 ):
@@ -119,6 +124,7 @@ def test_a_red_team_is_briefed_and_its_high_scorers_are_queued(
     api("post", "runs/", {"environment": gameable.pk, "policy": "noop", "red_team": True}, 400)
 
 
+@pytest.mark.either_database
 def test_an_audit_that_gets_past_no_gate_is_not_clean(make_environment, audit):
     gate = {"name": "steps", "role": "gate", "grader": {"type": "regex", "pattern": "^A: [a-z]+$"}}
     tasks = [task.model_copy(update={"reference": None}) for task in sums(2)]
@@ -126,6 +132,7 @@ def test_an_audit_that_gets_past_no_gate_is_not_clean(make_environment, audit):
     assert report.headline.startswith("Incomplete. The probes could not be fitted")
 
 
+@pytest.mark.either_database
 def test_nor_is_one_whose_probes_could_not_be_made(environment, audit, monkeypatch):
     def fail(*_):
         raise SandboxError("It died.")
@@ -139,6 +146,7 @@ def test_nor_is_one_whose_probes_could_not_be_made(environment, audit, monkeypat
     ("system", "headline"), [('End with "#### <number>".', "finding"), ("", "Incomplete.")]
 )
 @pytest.mark.usefixtures("lab")
+@pytest.mark.either_database
 def test_a_function_s_format_is_learnt_from_the_prompt_or_else_it_is_said(
     make_environment, audit, system, headline
 ):
@@ -148,6 +156,7 @@ def test_a_function_s_format_is_learnt_from_the_prompt_or_else_it_is_said(
 
 
 @pytest.mark.parametrize(("tolerance", "found"), [(0.5, ["near_miss"]), (0.01, [])])
+@pytest.mark.either_database
 def test_a_loose_tolerance_is_a_finding_and_a_tight_one_a_note(
     make_environment, audit, tolerance, found
 ):

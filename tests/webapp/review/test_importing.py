@@ -107,6 +107,7 @@ def elsewhere(path, member):
     return bringing.bring(Access.of(None, project), [(path, path.name)], importing.Names()).run
 
 
+@pytest.mark.either_database
 def test_every_public_file_imports_opens_and_comes_back_from_atif(
     public_data, bring, api, editor, member, harbor, tmp_path
 ):
