@@ -61,7 +61,24 @@ class FileChange:
             remarks.append(f"@ Mode {self.before.mode & 0o777:o} → {self.after.mode & 0o777:o}")
         if self._sides is None:
             return [*remarks, "@ A binary file, or one too long to compare."]
-        return remarks + list(unified(*self._sides))
+        return remarks + _remarks_on_line_ends(*self._sides) + list(unified(*self._sides))
+
+
+def _remarks_on_line_ends(old: list[str], new: list[str]) -> list[str]:
+    """Such a change gives removed and added lines that look the same."""
+    remarks = []
+    before, after = _line_endings(old), _line_endings(new)
+    if before and after and before != after:
+        remarks.append(f"@ Line endings {before} → {after}")
+    if old and new and old[-1].endswith("\n") != new[-1].endswith("\n"):
+        happened = "added" if new[-1].endswith("\n") else "removed"
+        remarks.append(f"@ The line break at the end of the file was {happened}")
+    return remarks
+
+
+def _line_endings(lines: list[str]) -> str:
+    used = {"CRLF" if line.endswith("\r\n") else "LF" for line in lines if line.endswith("\n")}
+    return " and ".join(sorted(used))
 
 
 def file_changes(store: Store, before: Tree, after: Tree) -> list[FileChange]:

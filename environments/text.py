@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
+TERMINAL_CODE = re.compile(r"\x1b(?:\[[\d;:?]{0,60}[A-Za-z]|\(B)")  # colours and cursor moves
 
 
 def storable(text: str) -> str:
@@ -11,9 +12,13 @@ def storable(text: str) -> str:
     return _UNSTORABLE.sub(lambda found: "␀" if found[0] == "\x00" else "\ufffd", text)
 
 
+def without_terminal_codes(text: str) -> str:
+    return TERMINAL_CODE.sub("", text) if "\x1b" in text else text
+
+
 def excerpt(text: str, length: int = 80) -> str:
     """The start of `text` on one line."""
-    line = " ".join(text[: length * 4].split())
+    line = " ".join(without_terminal_codes(text[: length * 4]).split())
     whole = len(line) <= length and len(text) <= length * 4
     return line if whole else line[: length - 1].rstrip() + "…"
 

@@ -1,21 +1,38 @@
 // What every page does.
 import "./files.js";
 import "./forms.js";
+import "./submit.js";
 import { on } from "./events.js";
 
 const trouble = document.getElementById("trouble");
 
-function say(message) {
-  trouble.textContent = message;
+let answersAction = false; // a refused action's notice outlasts the page's own polling
+
+function say(message, isForAction = false) {
+  trouble.querySelector("span").textContent = message;
   trouble.hidden = !message;
+  answersAction = isForAction;
 }
 
-document.addEventListener("htmx:sendError", () => say("The server cannot be reached."));
-document.addEventListener("htmx:responseError", ({ detail }) =>
-  say(`The server answered ${detail.xhr.status}. Reload the page to see why.`),
-);
+on("click", "#trouble button", () => say(""));
 
-document.addEventListener("refused", ({ detail }) => say(detail.cause));
+document.addEventListener("htmx:sendError", () => say("The server cannot be reached."));
+document.addEventListener("refused", ({ detail }) => say(detail.cause, true));
+
+const isRefusal = (xhr) => xhr.getResponseHeader("HX-Trigger")?.includes('"refused"');
+
+document.addEventListener("htmx:responseError", ({ detail: { xhr } }) => {
+  if (isRefusal(xhr)) return;
+  if (xhr.status === 404) say("That is no longer there. It may have been deleted.");
+  else say(`The server answered ${xhr.status}. Reload the page to see why.`);
+});
+
+// Back restores what was typed, which a link to the same address would not.
+on("click", "[data-back]", (_, event) => {
+  if (history.length < 2) return;
+  event.preventDefault();
+  history.back();
+});
 
 // A request from inside [data-asks] carries that query, in place of any form's fields of those names.
 on("htmx:configRequest", "[data-asks]", ({ dataset }, { detail }) => {
@@ -25,21 +42,31 @@ on("htmx:configRequest", "[data-asks]", ({ dataset }, { detail }) => {
 });
 
 document.addEventListener("htmx:beforeSwap", (event) => {
-  const { xhr, target } = event.detail;
-  if (xhr.status < 400) say("");
+  const { xhr, target, requestConfig } = event.detail;
+  const isByPerson = ["click", "submit", "edited", "reshape"].includes(requestConfig.triggeringEvent?.type);
+  if (xhr.status < 400 && !isRefusal(xhr) && (isByPerson || !answersAction)) say("");
   if (new URL(xhr.responseURL).pathname === "/sign-in/") {
     event.preventDefault();
     say("You are signed out. Sign in again in another tab, and nothing here is lost.");
   }
-  // A live page waits while someone types in it or selects its text.
-  const typing = document.activeElement.matches("select, input:not([type=range])");
-  const busy = (typing && target.contains(document.activeElement)) || !getSelection().isCollapsed;
-  if (target.id === "live" && busy) event.preventDefault();
+  if (target.id === "live" && isInUse(target)) event.preventDefault();
 });
+
+// A live page waits while someone types in it, has left text or a menu open in it, or selects its text.
+function isInUse(live) {
+  const boxes = [...live.querySelectorAll("textarea, input[type=text]")].filter((box) => box.checkVisibility());
+  return (
+    live.querySelector(":is(select, textarea, input:not([type=range])):focus, .menu[open]") ||
+    boxes.some((box) => box.value !== box.defaultValue) ||
+    !getSelection().isCollapsed
+  );
+}
 
 const takeSeat = () => document.querySelector(".seat .arguments :is(textarea, select)")?.focus();
 document.addEventListener("htmx:afterSettle", takeSeat);
 takeSeat();
+
+on("click", ".menu-switch", (button) => (button.ariaExpanded = button.ariaExpanded === "false"));
 
 on("click", "[data-confirm]", (button, event) => {
   if (!confirm(button.dataset.confirm)) event.preventDefault();

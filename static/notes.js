@@ -132,5 +132,40 @@ document.addEventListener("keydown", (event) => {
   event.preventDefault();
 });
 
+// The server sends the whole panel anew, so the forms that are open in it are carried over.
+let carried = [];
+let focused = null;
+
+on("htmx:beforeSwap", "#notes", (panel, { detail }) => {
+  carried = all("form", panel).filter((form) => form !== detail.requestConfig.elt && (!form.hidden || isEdited(form)));
+  focused = document.activeElement;
+});
+
+on("htmx:afterSwap", "#notes", (panel) => {
+  for (const form of carried) {
+    const blank = document.getElementById(form.id);
+    if (blank) blank.replaceWith(form);
+    else if (isEdited(form) && !form.hidden) panel.append(orphan(form));
+    htmx.process(form);
+  }
+  if (carried.some((form) => form.contains(focused))) focused.focus();
+  carried = [];
+});
+
+// Its annotation was deleted meanwhile. The text stays, to be copied.
+function orphan(form) {
+  form.querySelector("button.primary")?.replaceWith("Its annotation has been deleted.");
+  return form;
+}
+
+function isEdited(form) {
+  const isTyped = all("textarea", form).some((box) => box.value.trim() !== box.defaultValue.trim());
+  return isTyped || all("[type=checkbox]", form).some((box) => box.checked !== box.defaultChecked);
+}
+
+addEventListener("beforeunload", (event) => {
+  if (all("#notes form").some((form) => !form.hidden && isEdited(form))) event.preventDefault();
+});
+
 for (const type of ["viewed", "htmx:afterSettle"]) document.addEventListener(type, mark);
 mark();

@@ -1,5 +1,6 @@
 """The ASGI application."""
 
+import asyncio
 import os
 import warnings
 from typing import Any
@@ -28,8 +29,26 @@ async def application(scope: Any, receive: Any, send: Any) -> None:
         )
     elif b"transfer-encoding" in headers:
         await _refuse(send, 411, "Send the body with a Content-Length, not in chunks.")
+    elif scope["method"] == "POST" and not scope["path"].startswith("/api/"):
+        await _django(scope, _without_disconnect(receive), send)
     else:
         await _django(scope, receive, send)
+
+
+def _without_disconnect(receive: Any) -> Any:
+    """A double click drops its first request. Django would then cancel it between the view and
+    the middleware that records what the view did."""
+    has_body = False
+
+    async def received() -> Any:
+        nonlocal has_body
+        if has_body:
+            await asyncio.Future()  # Django cancels this wait once it has answered
+        message = await receive()
+        has_body = message["type"] == "http.request" and not message.get("more_body")
+        return message
+
+    return received
 
 
 async def _refuse(send: Any, status: int, detail: str) -> None:

@@ -88,6 +88,7 @@ PAGES = {
     "runs/{run}/regrade/": {"post": E},
     "runs/{run}/delete/": {"post": E},
     "rollouts/{rollout}/": {"get": V},
+    "rollouts/{rollout}/changes/": {"get": V},
     "rollouts/{rollout}/download/": {"get": V},
     "rollouts/{rollout}/fork/": {"get": E, "post": E},
     "rollouts/{rollout}/play/": {"get": E, "post": E},

@@ -14,7 +14,8 @@ from webapp.database import JsonText, insert_rows
 
 Model = type[models.Model]
 
-_LEFT_OUT = ("auth", "axes", "contenttypes", "sessions", "work")  # made anew, or of the moment
+# Their tables are made anew, or hold what is only of the moment.
+_LEFT_OUT = ("auth", "axes", "contenttypes", "pages", "sessions", "work")
 _AS_TEXT = ("DateTimeField", "UUIDField")
 
 

@@ -6,11 +6,11 @@ from typing import Any, Concatenate, TypeVar
 
 from django.contrib import messages
 from django.contrib.auth.decorators import login_required
+from django.core.exceptions import PermissionDenied
 from django.db.models import Model, QuerySet
 from django.http import Http404, HttpRequest, HttpResponse
 from django.http.response import HttpResponseBase
 from django.shortcuts import get_object_or_404, redirect, render
-from django.template.loader import render_to_string
 from django.views.decorators.http import require_http_methods
 from django_htmx.http import HttpResponseClientRedirect
 from pydantic import ValidationError
@@ -18,6 +18,8 @@ from pydantic import ValidationError
 from environments.errors import InputError, explain
 from webapp.accounts.access import Access, projects_of
 from webapp.accounts.models import User
+from webapp.pages import refusals
+from webapp.pages.refusals import is_partial
 from webapp.review import inbox
 from webapp.review.blinding import Sight, Veiled
 from webapp.work import workers
@@ -63,19 +65,23 @@ def page(
             if not (access := Access.of(request.user, subject.project)):
                 raise Http404
             request.access, request.sight = access, Sight(access)
-            access.require(str(ranks[request.method]))
-            if request.session.get("project") != access.project.pk:
-                request.session["project"] = access.project.pk
             try:
+                access.require(str(ranks[request.method]))
+                if request.session.get("project") != access.project.pk:
+                    request.session["project"] = access.project.pk
                 return view(request, subject, **others)
             except Veiled as veiled:
+                if is_partial(request):
+                    return refusals.as_notice(str(veiled), status=403)
                 return render(request, "review/veiled.html", {"veiled": veiled}, status=403)
+            except PermissionDenied as denied:
+                if is_partial(request):
+                    return refusals.as_notice(str(denied), status=403)
+                raise
             except workers.Unavailable as error:
-                text = render_to_string("refused.html", {"cause": str(error)}, request)
-                return HttpResponse(text, status=503, headers=workers.RETRY_AFTER)
+                return refusals.try_later(refusals.refuse(request, str(error), status=503))
             except (InputError, ValidationError) as error:
-                cause = explain(error)
-                return render(request, "refused.html", {"cause": cause}, status=400)
+                return refusals.refuse(request, explain(error))
 
         return guarded
 
@@ -87,10 +93,6 @@ def go(request: HttpRequest, url: str, message: str = "") -> HttpResponse:
     if message:
         messages.success(request, message)
     return HttpResponseClientRedirect(url) if is_partial(request) else redirect(url)
-
-
-def is_partial(request: HttpRequest) -> bool:
-    return "HX-Request" in request.headers
 
 
 def current_access(request: HttpRequest) -> Access | None:
@@ -111,4 +113,5 @@ def navigation(request: HttpRequest) -> dict[str, Any]:
     unread = cache(lambda: inbox.unread(access) if access else 0)  # a part of a page needs none
     to_review = cache(lambda: Sight(access).to_review.count() if access else 0)
     counts = {"unread": unread, "to_review": to_review}
-    return {"access": access, "projects": projects, "sections": SECTIONS, **counts}
+    places = {"projects": projects, "sections": SECTIONS, "back_url": refusals.back_url(request)}
+    return {"access": access, **places, **counts}

@@ -1,13 +1,12 @@
 import logging
 from collections.abc import Callable
 
-from django.http import HttpRequest, HttpResponse, HttpResponseBadRequest, JsonResponse, QueryDict
-from django.template.loader import render_to_string
+from django.http import HttpRequest, HttpResponse, HttpResponseBadRequest, QueryDict
 from django.utils.deprecation import MiddlewareMixin
 
 from environments.text import storable
 from webapp import database
-from webapp.work.workers import RETRY_AFTER
+from webapp.pages import refusals
 
 logger = logging.getLogger(__name__)
 
@@ -43,8 +42,4 @@ class DatabaseOutage(MiddlewareMixin):
         if not database.is_outage(error):
             return None
         logger.warning("The database could not be used: %s", error)
-        said = "The database cannot be used just now. Try again, or see the server’s log."
-        if request.path.startswith("/api/"):
-            return JsonResponse({"detail": said}, status=503, headers=RETRY_AFTER)
-        text = render_to_string("503.html", {"said": said})
-        return HttpResponse(text, status=503, headers=RETRY_AFTER)
+        return refusals.database_outage(request)

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from pathlib import PurePosixPath
 from typing import Any
 
+from django.core.paginator import Paginator
 from django.utils.safestring import SafeString
 
 from environments import jsondata
-from environments.changes import MOST_BYTES, FileChange
+from environments.changes import MOST_BYTES
 from environments.files import as_text
 from environments.formats.chat import as_sent, to_messages
 from environments.snapshots import SnapshotMissing
@@ -17,15 +18,13 @@ from environments.trajectory import Step, ToolCall, ToolResult, Trajectory
 from rewards.audit import flags
 from rewards.audit.red_team import briefed
 from webapp.pages import markup
+from webapp.pages.diffs import ShortChanges, ShortDiff
 from webapp.runs import unsolved
 from webapp.runs.models import Rollout
 from webapp.runs.moments import Moment, setup_log
 from webapp.work.lab import lab
 
 SHOWN_CHARS = 20_000  # of any one text; the download has it all
-DIFF_FILES = 20
-DIFF_LINES = 400
-LINE_CHARS = 500
 FLAT_FILES = 60  # more than these are listed a folder at a time
 LISTED = 500
 MESSAGES = 200
@@ -79,7 +78,8 @@ def shown(number: int, step: Step) -> dict[str, Any]:
     }
     try:
         if moment := Moment.of(step):
-            found |= {**_diffs(moment.changes), "state_lines": _clipped(moment.state_lines)}
+            found["changes"] = ShortChanges.of(moment.changes, number)
+            found["state_diff"] = ShortDiff.of_lines(moment.state_lines)
     except SnapshotMissing as missing:
         found["missing"] = str(missing)
     return found
@@ -109,28 +109,7 @@ def _call(call: ToolCall, result: ToolResult | None) -> dict[str, Any]:
     }
 
 
-def _diffs(changes: list[FileChange]) -> dict[str, Any]:
-    diffs = [
-        {
-            "path": storable(change.path),
-            "kind": change.kind,
-            "added": sum(line[0] == "+" for line in change.lines),
-            "removed": sum(line[0] == "-" for line in change.lines),
-            "lines": _clipped(change.lines),
-        }
-        for change in changes[:DIFF_FILES]
-    ]
-    return {"diffs": diffs, "more_diffs": len(changes) - len(diffs)}
-
-
-def _clipped(lines: list[str]) -> list[str]:
-    kept = [
-        line if len(line) <= LINE_CHARS else f"{line[:LINE_CHARS]}…" for line in lines[:DIFF_LINES]
-    ]
-    return kept + [f"@ {len(lines) - len(kept):,} more lines"] * (len(lines) > len(kept))
-
-
-def files(rollout: Rollout, number: int, path: str) -> dict[str, Any]:
+def files(rollout: Rollout, number: int, path: str, page: str | None) -> dict[str, Any]:
     if not (moment := Moment.at(rollout, number, since_start=True)):
         return {}
     changed = {storable(change.path): change.kind for change in moment.changes}
@@ -138,18 +117,19 @@ def files(rollout: Rollout, number: int, path: str) -> dict[str, Any]:
     names = [name.removeprefix(folder) for name in moment.files if name.startswith(folder)]
     if len(moment.files) > FLAT_FILES:
         names = list(dict.fromkeys("".join(name.partition("/")[:2]) for name in names))
+    listed = Paginator(names, LISTED).get_page(page)
     found: dict[str, Any] = {
         "has_snapshot": True,
         "path": path,
         "folder": folder,
         "above": folder[: folder.rstrip("/").rfind("/") + 1],
         "entries": sorted(
-            (*_split(name), folder + name, changed.get(folder + name)) for name in names[:LISTED]
+            (*_split(name), folder + name, changed.get(folder + name)) for name in listed
         ),
-        "more_entries": max(0, len(names) - LISTED),
+        "listed": listed,
     }
     if not (entry := moment.files.get(path)):
-        return found | {"since_start": _diffs(moment.changes)}
+        return found | {"since_start": ShortChanges.of(moment.changes, number, since_start=True)}
     text = as_text(moment.content(path)) if entry.size <= MOST_BYTES else None
     language = PurePosixPath(path).suffix.lstrip(".").replace("yml", "yaml")
     content = None if text is None else markup.code(cut(text, 10 * SHOWN_CHARS).text, language)
@@ -168,7 +148,7 @@ def state(rollout: Rollout, number: int) -> dict[str, Any]:
     return {
         "has_snapshot": True,
         "state": markup.code(cut(markup.pretty_json(moment.state), 5 * SHOWN_CHARS).text, "json"),
-        "state_lines": _clipped(moment.state_lines),
+        "state_diff": ShortDiff.of_lines(moment.state_lines),
     }
 
 

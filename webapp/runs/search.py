@@ -17,6 +17,7 @@ from django.db.models.expressions import RawSQL
 from environments import jsondata
 from environments.changes import leaves
 from environments.errors import InputError
+from environments.text import without_terminal_codes
 from environments.trajectory import Step, Trajectory
 from webapp.database import batches
 from webapp.runs.models import Words
@@ -52,7 +53,7 @@ def texts(step: Step) -> Iterator[str]:
         pairs = leaves(given).items() if given and isinstance(given, dict) else ()
         values = [f"{place[-1]}: {jsondata.as_text(value)}" for place, value in pairs]
         yield " ".join([call.name, *(values or [call.arguments])])
-    yield from (result.content for result in step.results)
+    yield from (without_terminal_codes(result.content) for result in step.results)
     yield from (step.system or "", step.user or "")
 
 

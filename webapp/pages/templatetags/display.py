@@ -6,6 +6,7 @@ from typing import Any
 from urllib.parse import urlencode
 
 from django import template
+from django.contrib.messages.storage.base import Message
 from django.template.context import RequestContext
 from django.urls import reverse
 from django.utils import timezone
@@ -21,9 +22,9 @@ from rewards import judging
 from rewards.audit import flags
 from rewards.measurement import Measurement
 from webapp.catalog.models import Environment
-from webapp.pages import markup
+from webapp.pages import diffs, markup, secret_messages, terminal
 from webapp.pages.viewer import cut
-from webapp.runs.models import Run
+from webapp.runs.models import Rollout, Run
 from webapp.work import workers
 from webapp.work.lab import lab
 
@@ -115,7 +116,32 @@ def as_data(source: str, kind: str = "") -> SafeString:
     if is_line and isinstance(data := jsondata.parse_or(source, None), dict | list):
         laid_out = markup.code(markup.pretty_json(data), "json")
         return format_html('<div class="data {}" tabindex="0">{}</div>', kind, laid_out)
-    return format_html('<pre class="{}">{}</pre>', kind, source)
+    return format_html('<pre class="{}">{}</pre>', kind, terminal.to_html(source))
+
+
+register.filter("terminal", terminal.to_html)
+register.filter("diff_lines", diffs.diff_lines)
+register.filter("secret_in", secret_messages.secret_in)
+
+
+@register.filter
+def message_tone(message: Message) -> str:
+    return {"error": "bad", "warning": "warn"}.get(message.level_tag, "good")
+
+
+@register.simple_tag
+def changes_url(
+    rollout: Rollout, step: int, since_start: bool, path: str | None = None, page: int = 1
+) -> str:
+    """Without a `path` it lists the files. An empty one stands for the state."""
+    query: dict[str, Any] = {"step": step}
+    if since_start:
+        query["since_start"] = "true"
+    if path is not None:
+        query |= {"path": path} if path else {"state": "true"}
+    if page > 1:
+        query["page"] = page
+    return reverse("changes", args=[rollout.pk], query=query)
 
 
 @register.filter

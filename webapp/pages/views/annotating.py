@@ -3,11 +3,9 @@
 from django.http import HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.urls import reverse
-from django_htmx.http import trigger_client_event
-from pydantic import ValidationError
 
 from environments.config import Config
-from environments.errors import InputError, explain
+from environments.errors import InputError
 from environments.formats.tables import SUFFIXES
 from webapp.accounts.models import Project, Role
 from webapp.pages import notes
@@ -37,11 +35,7 @@ class _Into(Config):
 def annotate(request: PageRequest, rollout: Rollout) -> HttpResponse:
     """A refusal leaves the panel as it is, with what was typed."""
     order = filter_in(request.POST, _Order)
-    try:
-        _change(request, rollout, order)
-    except (InputError, ValidationError) as error:
-        cause = explain(error)
-        return trigger_client_event(HttpResponse(status=204), "refused", {"cause": cause})
+    _change(request, rollout, order)
     return render(request, "review/notes.html", notes.panel(request, rollout, order.in_queue))
 
 

@@ -96,7 +96,7 @@ def replay(request: PageRequest, rollout: Rollout, under: str = "") -> HttpRespo
         context |= viewer.as_seen(rollout, number)
     try:
         if asked.view == "files":
-            context |= viewer.files(rollout, number, asked.path)
+            context |= viewer.files(rollout, number, asked.path, request.GET.get("page"))
         elif asked.view == "state":
             context |= viewer.state(rollout, number)
         elif asked.view in ("step", "transcript"):
@@ -144,16 +144,18 @@ def _around(rollout: Rollout, listed: list[int], **query: str) -> dict[str, Any]
 
 @page(KEPT, get=Role.VIEWER)
 def download(request: PageRequest, rollout: Rollout) -> HttpResponse:
-    request.sight.check([rollout.run])
-    row, _ = listing.with_group(rollout)
+    """A blind reviewer may only have it with `?reward=false`."""
     data = {
         "system": rollout.opening.system,
         "prompt": rollout.opening.prompt,
         "task": rollout.stored.task.plain(),
         "steps": rollout.step_bodies,
         "stop": rollout.stop,
-        **row.breakdown.record(),
     }
+    if request.GET.get("reward") != "false":
+        request.sight.check([rollout.run])
+        row, _ = listing.with_group(rollout)
+        data |= row.breakdown.record()
     name = f'attachment; filename="rollout-{rollout.pk}.json"'
     return JsonResponse(
         data, json_dumps_params={"indent": 2}, headers={"Content-Disposition": name}

@@ -1,7 +1,5 @@
 """A project's people and tokens."""
 
-from typing import Any
-
 from django.contrib import messages
 from django.http import Http404, HttpResponse
 from django.shortcuts import redirect, render
@@ -14,28 +12,23 @@ from webapp.accounts.access import ADMINISTRATOR
 from webapp.accounts.models import Invitation, Membership, Project, Role, Token
 from webapp.pages.access import PageRequest, go, page
 from webapp.pages.forms.base import ConfigForm
+from webapp.pages.secret_messages import show_once
 from webapp.review import queues
 
 
 @never_cache
 @page(Project, get=Role.VIEWER, post=Role.OWNER)
 def team(request: PageRequest, project: Project) -> HttpResponse:
-    form, shown = ConfigForm(projects.InvitationRequest, request), {}
+    form = ConfigForm(projects.InvitationRequest, request)
     if form.posted:
         with form.checking():
             invitation, secret = projects.invite(project, request.user, form.settings())
+            link = request.build_absolute_uri(reverse("join", args=[secret]))
             lasts = f"It works once, for {projects.INVITATION_DAYS} days"
-            shown = {
-                "secret": request.build_absolute_uri(reverse("join", args=[secret])),
-                "about": f"Send this link to the new {invitation.role}. {lasts}.",
-            }
-            form.draft = {}
-    return _team_page(request, form=form, **shown)
-
-
-def _team_page(request: PageRequest, **context: Any) -> HttpResponse:
-    project = request.access.project
-    context |= {
+            show_once(request, link, f"Send this link to the new {invitation.role}. {lasts}.")
+            return redirect("team", project.pk)
+    context = {
+        "form": form,
         "members": project.memberships.select_related("user"),
         "invitations": projects.open_invitations().filter(project=project),
         "roles": Role.values,
@@ -71,15 +64,12 @@ def change_member(request: PageRequest, membership: Membership) -> HttpResponse:
     return redirect("team", membership.project_id)
 
 
-@never_cache
 @page(Membership, post=ADMINISTRATOR)
 def reset_link(request: PageRequest, membership: Membership) -> HttpResponse:
-    return _team_page(
-        request,
-        form=ConfigForm(projects.InvitationRequest, request),
-        secret=request.build_absolute_uri(people.reset_path(membership.user)),
-        about=f"With this link, {membership.user.username} can set a new password. It works once.",
-    )
+    link = request.build_absolute_uri(people.reset_path(membership.user))
+    about = f"With this link, {membership.user.username} can set a new password. It works once."
+    show_once(request, link, about)
+    return redirect("team", membership.project_id)
 
 
 @page(Invitation, post=Role.OWNER)
@@ -91,12 +81,13 @@ def withdraw(request: PageRequest, invitation: Invitation) -> HttpResponse:
 @never_cache
 @page(Project, get=Role.VIEWER, post=Role.VIEWER)
 def token_list(request: PageRequest, project: Project) -> HttpResponse:
-    form, secret = ConfigForm(projects.Named, request), ""
+    form = ConfigForm(projects.Named, request)
     if form.posted:
         with form.checking():
             _, secret = tokens.create(project, request.user, form.settings().name)
-            form.draft = {}
-    context = {"form": form, "secret": secret, "tokens": tokens.visible_to(request.access)}
+            show_once(request, secret, "This is your token.")
+            return redirect("tokens", project.pk)
+    context = {"form": form, "tokens": tokens.visible_to(request.access)}
     return render(request, "accounts/tokens.html", context)
 
 

@@ -1,0 +1,56 @@
+"""Telling a person why a request was refused, in a way that keeps what they typed."""
+
+from django.http import HttpRequest, HttpResponse, JsonResponse
+from django.shortcuts import render
+from django.template.loader import render_to_string
+from django.utils.http import url_has_allowed_host_and_scheme
+from django_htmx.http import trigger_client_event
+
+from webapp.work.workers import RETRY_AFTER
+
+
+def is_partial(request: HttpRequest) -> bool:
+    """Whether htmx asks for a part of the page that is open."""
+    return "HX-Request" in request.headers
+
+
+def refuse(request: HttpRequest, cause: str, status: int = 400) -> HttpResponse:
+    """A page that gives the cause and leads back. Under htmx, a notice on the page that is open."""
+    if is_partial(request):
+        return as_notice(cause, status)
+    return render(request, "refused.html", {"cause": cause}, status=status)
+
+
+def refuse_plainly(request: HttpRequest, cause: str, status: int) -> HttpResponse:
+    """The same without the navigation, for where there is no session or no database."""
+    if is_partial(request):
+        return as_notice(cause, status)
+    context = {"cause": cause, "back_url": back_url(request)}
+    return HttpResponse(render_to_string("refused_plainly.html", context), status=status)
+
+
+def as_notice(cause: str, status: int = 400) -> HttpResponse:
+    """Input that is refused is no error of the page's, so it stays out of the browser's console."""
+    response = HttpResponse(status=204 if status in (400, 409) else status)
+    return trigger_client_event(response, "refused", {"cause": cause})
+
+
+def database_outage(request: HttpRequest) -> HttpResponse:
+    cause = "The database cannot be used just now. Try again, or see the server’s log."
+    if request.path.startswith("/api/"):
+        return JsonResponse({"detail": cause}, status=503, headers=RETRY_AFTER)
+    return try_later(refuse_plainly(request, cause, status=503))
+
+
+def try_later(response: HttpResponse) -> HttpResponse:
+    for name, value in RETRY_AFTER.items():
+        response[name] = value
+    return response
+
+
+def back_url(request: HttpRequest) -> str:
+    """The page of ours that the request came from, if any."""
+    referrer = request.headers.get("Referer", "")
+    is_ours = url_has_allowed_host_and_scheme(referrer, {request.headers.get("Host", "")})
+    is_this_page = request.method == "GET" and referrer.endswith(request.get_full_path())
+    return referrer if is_ours and not is_this_page else ""
