@@ -2,6 +2,7 @@ from functools import cached_property
 from typing import Any
 
 from django.db import models
+from django.db.models.functions import Now
 from django.urls import reverse
 
 from environments.harness import Harness
@@ -12,6 +13,11 @@ from webapp.accounts.models import Project, User
 from webapp.database import JsonText
 
 STILL_THERE = 2**31 - 1
+
+
+class _KeptEnvironments(models.Manager["Environment"]):
+    def get_queryset(self) -> models.QuerySet["Environment"]:
+        return super().get_queryset().filter(deleted=False)
 
 
 class Environment(models.Model):
@@ -25,6 +31,10 @@ class Environment(models.Model):
     head_number = models.PositiveIntegerField(default=0)
     generator = JsonText(null=True)  # the last one that made tasks for it
     part_names = JsonText(default=list)  # every name ever used; a name's place gives its colour
+    deleted = models.BooleanField(default=False, db_default=False)  # hidden, until it is cleared
+
+    objects = _KeptEnvironments()
+    with_deleted = models.Manager["Environment"]()
 
     def get_absolute_url(self) -> str:
         return reverse("tasks", args=[self.pk])
@@ -111,6 +121,7 @@ class StoredTask(models.Model):
     target = models.TextField()
     prompt = models.TextField()
     rest = JsonText()
+    last_stored = models.DateTimeField(db_default=Now())  # if nothing holds it, it goes later
 
     @cached_property
     def task(self) -> Task:
@@ -123,7 +134,7 @@ class Entry(models.Model):
     """A task's stay in an environment: from version `added` up to, not including, `removed`."""
 
     environment = models.ForeignKey(Environment, models.CASCADE, related_name="+", db_index=False)
-    stored = models.ForeignKey(StoredTask, models.PROTECT, related_name="+", db_index=False)
+    stored = models.ForeignKey(StoredTask, models.PROTECT, related_name="+")
     key = models.CharField(max_length=200)
     position = models.PositiveIntegerField()
     added = models.PositiveIntegerField()
@@ -182,6 +193,7 @@ class Recording(models.Model):
     name = models.CharField(max_length=255)
     attempt_count = models.PositiveIntegerField(default=0)  # stays 0 until all are stored
     task_count = models.PositiveIntegerField(default=0)
+    deleted = models.BooleanField(default=False, db_default=False)  # hidden, until it is cleared
     created = models.DateTimeField(auto_now_add=True)
 
     class Meta:
@@ -227,6 +239,8 @@ class Upload(models.Model):
     done = models.PositiveIntegerField(default=0)
     total = models.PositiveIntegerField(default=0)
     message = models.TextField(blank=True)  # the cause of a failure, or what was imported
+    counts = JsonText(null=True)  # of the tasks that it imported
+    failure_seen = models.BooleanField(default=False, db_default=False)
     recording = models.ForeignKey(Recording, models.SET_NULL, null=True, related_name="+")
     run = models.BigIntegerField(null=True)  # that holds its trajectories
     created = models.DateTimeField(auto_now_add=True)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 
 from django.db import transaction
-from django.db.models.functions import Length
+from django.db.models.functions import Length, Now
 
 from environments import jsondata, limits
 from environments.errors import InputError
@@ -32,9 +32,10 @@ def store(tasks: Iterable[Task], progress: Callable[[int], None] | None = None) 
     result, columns = TaskSet(), dict[str, None]()
     for batch in batches(tasks):
         rows = [_row(task) for task in batch]
-        with transaction.atomic():
-            insert_rows(StoredTask, _COLUMNS, rows, skip_existing=True)
         found = StoredTask.objects.filter(digest__in=[row[0] for row in rows])
+        with transaction.atomic():
+            found.update(last_stored=Now())  # so that they are not cleared away just now
+            insert_rows(StoredTask, _COLUMNS, rows, skip_existing=True)
         ids = dict(found.values_list("key", "id"))
         for task in batch:
             if task.id in result.stored:
