@@ -84,6 +84,10 @@ class TaskMapping(Config):
     def given(self) -> dict[str, Any]:
         return self.model_dump(include=set(TaskMapping.model_fields), exclude_defaults=True)
 
+    def gives_id(self, row: Row) -> bool:
+        is_literal = self.prompt is None
+        return self.id is not None or (is_literal and "id" in row.values)
+
     def templates(self) -> dict[str, str]:
         """Each once, under the name of its first place."""
         found: dict[str, str] = {}
@@ -98,8 +102,14 @@ class TaskMapping(Config):
         return found
 
 
-def map_tasks(mapping: TaskMapping, rows: Iterable[Row], *, ids_after: int = 0) -> Iterator[Task]:
-    """The task of each row. Rows without an id are numbered on from `ids_after`."""
+def map_tasks(mapping: TaskMapping, rows: Iterable[Row]) -> Iterator[Task]:
+    return (task for _, task in rows_with_tasks(mapping, rows))
+
+
+def rows_with_tasks(
+    mapping: TaskMapping, rows: Iterable[Row], *, ids_after: int = 0
+) -> Iterator[tuple[Row, Task]]:
+    """Rows without an id are numbered on from `ids_after`."""
     templates, given = mapping.templates(), mapping.given()
     if templates:
         mapped = (
@@ -117,7 +127,7 @@ def map_tasks(mapping: TaskMapping, rows: Iterable[Row], *, ids_after: int = 0) 
         if task.id in seen:
             raise InputError(f"{row.place}: an earlier row has the id {quoted(task.id)} too")
         seen.add(task.id)
-        yield task
+        yield row, task
 
 
 def _fields(row: Row, given: dict[str, Any], rendered: dict[str, str]) -> dict[str, Any]:

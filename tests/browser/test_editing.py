@@ -236,7 +236,7 @@ def test_a_multiple_choice_sheet_needs_no_template_and_is_not_doubled_unawares(
         page.locator("[type=file]").set_input_files(file)
         page.get_by_role("button", name="Upload").click()
         expect(page.locator("#preview")).to_contain_text("Capital? A) Rome B) Paris")
-        expect(page.get_by_text("has these prompts already")).to_have_count(int(again))
+        expect(page.get_by_text("0 new, 0 replaced, 1 unchanged")).to_have_count(int(again))
         if not again:
             page.get_by_role("button", name="Import", exact=True).click()
             page.get_by_text("Imported 1 task.").wait_for()

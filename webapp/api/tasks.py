@@ -12,7 +12,9 @@ from webapp.accounts.models import Role
 from webapp.api.environments import Edit, SavedVersion, environment_of
 from webapp.api.paging import Page, Paging, Shown
 from webapp.api.routing import Call, endpoint, one
-from webapp.catalog import generating, recordings, tasks, uploads, versions
+from webapp.catalog import generating, previews, recordings, tasks, uploads, versions
+from webapp.catalog.import_counts import ImportCounts
+from webapp.catalog.merging import TaskImport
 from webapp.catalog.models import Upload
 from webapp.runs.importing import Names
 from webapp.studio import testing
@@ -55,6 +57,7 @@ class UploadOut(Shown):
     done: int
     total: int
     message: str
+    counts: ImportCounts | None = Field(description="Once an import of tasks is done.")
     environment: int | None = Field(validation_alias="environment_id")
     recording: int | None = Field(validation_alias="recording_id")
     run: int | None = Field(description="That holds the imported trajectories.")
@@ -66,7 +69,7 @@ class UploadOut(Shown):
 class ImportRequest(Config):
     """The one that fits the upload's purpose."""
 
-    tasks: uploads.TaskImport = uploads.TaskImport()
+    tasks: TaskImport = TaskImport()
     attempts: uploads.AttemptImport = uploads.AttemptImport()
 
 
@@ -74,6 +77,9 @@ class ImportPreview(BaseModel):
     rows: list[dict[str, Any]]
     tasks: list[Task]
     attempts: list[dict[str, Any]]
+    counts: ImportCounts | None = Field(description="For tasks.")
+    counts_all_rows: bool = Field(description="Of a long file, only the first rows are counted.")
+    later_fault: str = Field(description="In a row after those shown. The import would fail.")
 
 
 @endpoint(Role.VIEWER)
@@ -118,8 +124,7 @@ def upload_attempts(call: Call, id: int, file: uploads.File | None) -> UploadOut
 @endpoint(Role.EDITOR)
 def preview_generator(call: Call, id: int, body: generating.Generation) -> ImportPreview:
     """Its first tasks."""
-    environment_of(call, id)
-    return ImportPreview(rows=[], tasks=generating.preview(body), attempts=[])
+    return _shown_preview(generating.preview(environment_of(call, id), body))
 
 
 @endpoint(Role.EDITOR, 202)
@@ -151,14 +156,7 @@ def get_upload(call: Call, id: int) -> UploadOut:
 def preview_import(call: Call, id: int, body: ImportRequest) -> ImportPreview:
     """What the first rows would become."""
     upload = _upload(call, id)
-    found = uploads.preview(upload, _options(upload, body))
-    attempts = [
-        {"task": key, "label": attempt.label, "steps": [step.plain() for step in attempt.steps]}
-        for key, attempt in found.attempts
-    ]
-    return ImportPreview(
-        rows=[row.values for row in found.rows], tasks=found.tasks, attempts=attempts
-    )
+    return _shown_preview(previews.of_upload(upload, _options(upload, body)))
 
 
 @endpoint(Role.EDITOR, 202)
@@ -175,7 +173,22 @@ def cancel_import(call: Call, id: int) -> UploadOut:
     return _shown(upload)
 
 
-def _options(upload: Upload, body: ImportRequest) -> uploads.TaskImport | uploads.AttemptImport:
+def _shown_preview(found: previews.Preview) -> ImportPreview:
+    attempts = [
+        {"task": key, "label": attempt.label, "steps": [step.plain() for step in attempt.steps]}
+        for key, attempt in found.attempts
+    ]
+    return ImportPreview(
+        rows=[row.values for row in found.rows],
+        tasks=found.tasks,
+        attempts=attempts,
+        counts=found.counts,
+        counts_all_rows=found.counts_all_rows,
+        later_fault=found.later_fault,
+    )
+
+
+def _options(upload: Upload, body: ImportRequest) -> TaskImport | uploads.AttemptImport:
     if upload.purpose == Upload.Purpose.GENERATED:
         raise InputError("This upload has no file. Start its generator again.")
     if upload.purpose == Upload.Purpose.TRAJECTORIES:

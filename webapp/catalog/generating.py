@@ -1,39 +1,43 @@
 """Making an environment's tasks with a generator, which runs in a worker's sandbox."""
 
-from collections.abc import Iterator
+from collections import abc
+from contextlib import closing
+from dataclasses import asdict
 from typing import Any
 
 from django.db import transaction
 
 from environments.formats.tables import Row
-from environments.formats.task_mapping import map_tasks
 from environments.generators import Generator
 from environments.lab import Session
-from environments.tasks import Task
 from webapp.accounts.access import Access
-from webapp.catalog import uploads
+from webapp.catalog import previews, uploads
+from webapp.catalog.merging import TaskImport
 from webapp.catalog.models import Environment, Upload
 from webapp.work import errands
 from webapp.work.lab import lab
 
+COUNTED_SEEDS = 100
 
-class Generation(uploads.TaskImport):
+
+class Generation(TaskImport):
     generator: Generator
 
-    def rows(self) -> Iterator[Row]:
+    def rows(self) -> abc.Generator[Row, None, None]:
         with Session(lab()) as session:
             yield from self.generator.rows(session, needs_prompt=self.mapping.prompt is None)
 
 
-def preview(options: Generation) -> list[Task]:
-    count = min(options.generator.count, uploads.PREVIEW_ROWS)
-    few = {**options.plain(), "generator": {**options.generator.plain(), "count": count}}
-    return [Task(**task) for task in errands.ask("generate", few)]
+def preview(environment: Environment, options: Generation) -> previews.Preview:
+    answer = errands.ask("generate", options.plain())
+    rows = [Row(**row) for row in answer["rows"]]
+    return previews.of_tasks(environment.head, options, rows, answer["is_all"])
 
 
-def in_worker(order: Any) -> list[dict[str, Any]]:
-    options = Generation.model_validate(order)
-    return [task.plain() for task in map_tasks(options.mapping, options.rows())]
+def in_worker(order: Any) -> dict[str, Any]:
+    with closing(Generation.model_validate(order).rows()) as generated:
+        rows, is_all = previews.rows_to_count(generated, COUNTED_SEEDS)
+    return {"rows": [asdict(row) for row in rows], "is_all": is_all}
 
 
 @transaction.atomic

@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,8 @@ from environments.formats.tables import Row
 from environments.text import counted, storable
 from rewards.folder import Folder
 from webapp.catalog import environments, generating, recordings, task_store, uploads, versions
+from webapp.catalog.import_counts import ImportCounts
+from webapp.catalog.merging import Merge, TaskImport
 from webapp.catalog.models import Environment, StoredTask, Upload
 from webapp.catalog.versions import Change, Stamp
 from webapp.database import batches
@@ -80,21 +83,18 @@ class Job:
             return
         self.record(total=uploads.table(upload).count())
         if upload.purpose == Upload.Purpose.TASKS:
-            self._tasks(
-                environment, uploads.TaskImport.model_validate(upload.options), self._rows()
-            )
+            self._tasks(environment, TaskImport.model_validate(upload.options), self._rows())
         else:
             self._attempts(environment)
 
-    def _tasks(
-        self, environment: Environment, options: uploads.TaskImport, rows: Iterable[Row]
-    ) -> None:
+    def _tasks(self, environment: Environment, options: TaskImport, rows: Iterable[Row]) -> None:
         base = versions.version_of(environment, options.base_version)
-        tasks = task_store.store(options.tasks(base, rows))
+        merge = Merge(base, options)
+        tasks = task_store.store(merge.tasks_to_save(rows), lambda _: self.progress(self.rows_read))
         change = Change(tasks=tasks, only_these_tasks=options.mode == "replace")
         stamp = Stamp(self.upload.author, options.note or f"From {self.upload.name}.", base.number)
-        message = f"Imported {counted(len(tasks.stored), 'task')}."
-        versions.save(environment, change, stamp, lambda: self._finishing(message, environment))
+        finishing = partial(self._finishing, merge.counts.message, environment, merge.counts)
+        versions.save(environment, change, stamp, finishing)
 
     def _attempts(self, environment: Environment) -> None:
         options = uploads.AttemptImport.model_validate(self.upload.options)
@@ -146,9 +146,12 @@ class Job:
         self.record(done=done)
 
     @contextmanager
-    def _finishing(self, message: str, environment: Environment) -> Iterator[None]:
+    def _finishing(
+        self, message: str, environment: Environment, counts: ImportCounts | None = None
+    ) -> Iterator[None]:
         with self.held.writing():
-            self.record(state=Upload.State.DONE, message=message, file="")
+            numbers = counts.model_dump() if counts else None
+            self.record(state=Upload.State.DONE, message=message, counts=numbers, file="")
             yield
             if not transaction.get_rollback():
                 Upload.objects.filter(pk=self.upload.pk).update(environment=environment)

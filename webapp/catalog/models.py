@@ -41,11 +41,15 @@ class Environment(models.Model):
 
     @property
     def unfinished_upload(self) -> "Upload | None":
-        """The latest import, if it is still going on or has failed."""
-        latest = (
-            Upload.objects.filter(environment=self, run=None).exclude(state=Upload.State.NEW).last()
-        )
-        return latest if latest and latest.state != Upload.State.DONE else None
+        """An import that is going on, or a failure that nobody has seen or moved on from."""
+        uploads = Upload.objects.filter(environment=self, run=None)
+        if active := uploads.filter(state__in=Upload.ACTIVE).last():
+            return active
+        latest = uploads.last()
+        if latest is None or latest.state != Upload.State.FAILED or latest.failure_seen:
+            return None
+        later = self.versions.filter(created__gt=latest.started or latest.created)
+        return None if later.filter(tasks_changed_in=models.F("number")).exists() else latest
 
     @cached_property
     def head(self) -> "Version":

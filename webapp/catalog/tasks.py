@@ -100,9 +100,9 @@ def _overview(version: Version) -> Overview:
     return Overview(splits["train"], splits["held_out"], common, holding, shared, aside)
 
 
-def last_number(version: Version) -> int:
-    """The highest id that is a number. New tasks are numbered on from it."""
-    keys = version.entries.order_by().values_list("key", flat=True).iterator()
+def last_number(environment: Environment) -> int:
+    """The highest id that is a number, also of a removed task. New ones are numbered on from it."""
+    keys = Entry.objects.filter(environment=environment).values_list("key", flat=True).iterator()
     return max((int(key) for key in keys if key.isdecimal() and len(key) < 16), default=0)
 
 

@@ -5,10 +5,9 @@ import tempfile
 import uuid
 import zipfile
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING
 
 from django.conf import settings
 from django.core.files.storage import FileSystemStorage, storages
@@ -30,13 +29,10 @@ from environments.formats.attempts import (
 )
 from environments.formats.tables import Row, Table
 from environments.formats.tables.base import check_size
-from environments.formats.task_mapping import TaskMapping, map_tasks
 from environments.shelves import Folder
-from environments.tasks import Task
 from environments.text import storable
 from webapp.accounts.access import Access
-from webapp.catalog import recordings, tasks
-from webapp.catalog.models import Environment, Upload, Version
+from webapp.catalog.models import Environment, Upload
 from webapp.work import broker, leases
 
 if TYPE_CHECKING:
@@ -45,31 +41,7 @@ else:
     File = UploadedFile
 
 SAMPLE_ROWS = 20  # are read at once, to find the columns
-PREVIEW_ROWS = 5
 KEPT_FOR = timedelta(days=1)
-
-
-class TaskImport(Config):
-    mapping: TaskMapping = TaskMapping()
-    mode: Literal["add", "replace"] = Field(
-        "add", description="Add keeps the other tasks; a row with a task's id updates it."
-    )
-    hold_out_percent: float = Field(
-        0, ge=0, le=100, description="Chosen by content, so equal tasks stay together."
-    )
-    note: str = ""
-    base_version: int | None = Field(None, description="Refused if its tasks have changed since.")
-
-    def tasks(self, version: Version, rows: Iterable[Row]) -> Iterator[Task]:
-        numbers_on = self.mode == "add" and self.mapping.id is None
-        ids_after = tasks.last_number(version) if numbers_on else 0
-        for task in map_tasks(self.mapping, rows, ids_after=ids_after):
-            held = self.hold_out_percent and _percentile(task) < self.hold_out_percent
-            yield task.model_copy(update={"split": "held_out"}) if held else task
-
-
-def _percentile(task: Task) -> float:
-    return int(task.start_digest[:8], 16) / 16**8 * 100
 
 
 class AttemptImport(Config):
@@ -132,7 +104,11 @@ def zipped(files: Sequence[File], paths: Sequence[str]) -> File:
 
 def together(files: Sequence[File]) -> File:
     """Several that were chosen at once, as one zip."""
-    result = zipped(files, names := [file.name or "file" for file in files])
+    names = [file.name or "file" for file in files]
+    paths = [  # from different folders, files can have one name
+        f"{index}/{name}" if name in names[:index] else name for index, name in enumerate(names)
+    ]
+    result = zipped(files, paths)
     result.name = f"{names[0]} and {len(names) - 1} more"
     return result
 
@@ -158,32 +134,12 @@ def path_of(upload: Upload) -> Path:
     return copies.path / name
 
 
-@dataclass(frozen=True)
-class Preview:
-    rows: list[Row]
-    tasks: list[Task]
-    attempts: list[tuple[str, RecordedAttempt]]  # each with the id of its task
-
-
-def preview(
-    upload: Upload, options: TaskImport | AttemptImport, first_rows: Sequence[Row] = ()
-) -> Preview:
-    """`first_rows` spares reading the file again, for a caller that has them."""
-    if upload.environment is None or upload.purpose == Upload.Purpose.TRAJECTORIES:
-        raise InputError("This upload has no preview.")
-    rows = list(first_rows[:PREVIEW_ROWS]) or table(upload).head(PREVIEW_ROWS)
-    version = upload.environment.head
-    if isinstance(options, TaskImport):
-        return Preview(rows, list(options.tasks(version, rows)), [])
-    matcher = recordings.matcher(version)
-    return Preview(rows, [], [(matcher.key(found), found) for found in options.attempts(rows)])
-
-
 @transaction.atomic
 def queue(upload: Upload, options: Config) -> None:
     """A failed import can be queued again, with another mapping."""
     idle = Upload.objects.filter(pk=upload.pk, state__in=(Upload.State.NEW, Upload.State.FAILED))
     fresh = {"tries": 0, "done": 0, "total": 0, "message": "", "started": None}
+    fresh |= {"failure_seen": False}
     if not idle.update(state=Upload.State.QUEUED, options=options.plain(), **fresh):
         raise InputError(f"{upload.name} is being imported, or has been.")
     upload.refresh_from_db()
@@ -197,6 +153,10 @@ def cancel(upload: Upload) -> None:
         state=Upload.State.FAILED, message="The import was cancelled."
     )
     upload.refresh_from_db()
+
+
+def mark_failure_seen(upload: Upload) -> None:
+    Upload.objects.filter(pk=upload.pk, state=Upload.State.FAILED).update(failure_seen=True)
 
 
 def active() -> QuerySet[Upload]:

@@ -29,7 +29,9 @@ def tasks_now(environment):
 
 
 def test_added_rows_are_numbered_on_and_replacing_starts_again(bring, environment):
-    assert bring("t.csv", "q,a\nFour?,4\n", **MAPPING)["message"] == "Imported 1 task."
+    assert bring("t.csv", "q,a\nFour?,4\n", **MAPPING)["message"] == (
+        "Imported 1 task. 1 new, 0 replaced, 0 unchanged; 0 of 1 held out."
+    )
     assert [(task.id, task.target) for task in tasks_now(environment)][2:] == [
         ("3", "4"),
         ("4", "4"),
@@ -66,7 +68,7 @@ def test_a_share_is_held_out_with_equal_prompts_together(bring, environment):
     rows = "".join(f"Question {n // 2},1\n" for n in range(1000))
     bring("t.csv", "q,a\n" + rows, mode="replace", hold_out_percent=20, **MAPPING)
     splits = [task.split for task in tasks_now(environment)]
-    assert 150 < splits.count("held_out") < 250
+    assert splits.count("held_out") == 200
     assert splits[::2] == splits[1::2]
 
 

@@ -12,6 +12,7 @@ from environments.formats.attempts import at_path
 from environments.formats.tables import Row
 from environments.text import excerpt
 from webapp.catalog import uploads
+from webapp.catalog.merging import TaskImport
 from webapp.catalog.models import Upload, Version
 from webapp.pages.forms.base import Form
 
@@ -51,7 +52,7 @@ class Mapper(Form, ABC):
         """The choices to start from."""
 
     @abstractmethod
-    def options(self) -> uploads.TaskImport | uploads.AttemptImport: ...
+    def options(self) -> TaskImport | uploads.AttemptImport: ...
 
     def _first(self, names: str) -> str:
         return next((name for name in names.split() if name in self.paths), "")

@@ -8,8 +8,8 @@ from typing import Any
 
 from environments import jsondata
 from environments.errors import InputError
-from environments.tasks import Task
-from webapp.catalog import recordings, uploads
+from environments.text import quoted
+from webapp.catalog.merging import TaskImport
 from webapp.pages.forms.controls import Control
 from webapp.pages.forms.mapper import Mapper
 
@@ -50,6 +50,16 @@ FILE_KINDS = {
 MOST_FILES = 30
 _WHOLE = ("files", "hidden_files", "state", "sandbox", "verifier")  # as an export has them
 _OPTION = re.compile(r"(option|choice)_?[a-j1-9]|options|choices")
+
+
+def explain_modes(control: Control) -> None:
+    control.choices = [
+        ("add", "Add: keep both where an id is taken"),
+        ("skip", "Skip: leave out rows whose id is taken"),
+        ("update", "Update: replace tasks with the same id"),
+        ("replace", "Replace: remove all other tasks too"),
+    ]
+    control.help = "A row that is here already is never added twice."
 
 
 @dataclass
@@ -97,7 +107,9 @@ class TaskMapper(Mapper):
 
     def build(self) -> dict[str, Control]:
         _ = self.sources
-        return self.builder.controls(uploads.TaskImport, self.choices, skip=["mapping"])
+        controls = self.builder.controls(TaskImport, self.choices, skip=["mapping"])
+        explain_modes(controls["mode"])
+        return controls
 
     @cached_property
     def sources(self) -> list[Source]:
@@ -151,13 +163,6 @@ class TaskMapper(Mapper):
             value += ' | default("")'
         return f"{{{{ {value} }}}}"
 
-    def repeats(self, tasks: list[Task]) -> bool:
-        """Whether importing would add, under new ids, prompts that are there already."""
-        known = recordings.matcher(self.version)
-        added = (task for task in tasks if task.id not in known.prompts)
-        adds = self.choices.get("mode") != "replace"
-        return adds and any(known.knows_prompt(task.prompt) for task in added)
-
     def _ticked(self, name: str) -> list[str]:
         return [path for path in self.choices.get(name, []) if path in self.paths]
 
@@ -175,8 +180,11 @@ class TaskMapper(Mapper):
         for kind, path, content in self.file_rows:
             if content and not path.strip():
                 raise InputError("Give each file a path.")
+            place = [*kind.split("."), path]
+            if any(place == earlier for earlier, _ in given):
+                raise InputError(f"Two files have the path {quoted(path)}.")
             if path.strip() and kind in FILE_KINDS:
-                given.append(([*kind.split("."), path], content))
+                given.append((place, content))
         for (*parents, last), template in given:
             if template is not None:
                 holder = mapping
@@ -189,15 +197,13 @@ class TaskMapper(Mapper):
             mapping["columns"] = {"options": f"{{{{ {cells} | options }}}}"}
         return mapping
 
-    def options(self) -> uploads.TaskImport:
+    def options(self) -> TaskImport:
         mapping = {} if self.choices.get("literal") else self._mapping()
         names = ("mode", "hold_out_percent", "note")
         given = {name: self.choices[name] for name in names if self.choices.get(name)}
-        if given.get("mode") == "replace" or mapping.get(
-            "id", "id" in self.paths
-        ):  # otherwise it overwrites nothing
+        if given.get("mode") in ("update", "replace"):  # the others overwrite nothing
             given["base_version"] = self.choices.get("base")
-        return uploads.TaskImport.model_validate({"mapping": mapping, **given})
+        return TaskImport.model_validate({"mapping": mapping, **given})
 
 
 def _literal(text: str) -> str:

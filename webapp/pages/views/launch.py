@@ -10,10 +10,11 @@ from webapp.accounts import connections
 from webapp.accounts.models import Connection, Role
 from webapp.catalog import checks, judges, recordings, tasks, versions
 from webapp.catalog.models import Environment
-from webapp.pages.access import PageRequest, is_partial, page
+from webapp.pages.access import PageRequest, page
 from webapp.pages.forms.base import ConfigForm, choose
 from webapp.pages.forms.controls import Control, Draft
 from webapp.pages.lists import filter_from
+from webapp.pages.refusals import is_partial
 from webapp.pages.views.tasks import OVERVIEW_AT_ONCE
 from webapp.runs import launching
 

@@ -7,15 +7,17 @@ from django.http import HttpResponse, JsonResponse
 from django.shortcuts import redirect, render
 
 from environments import limits
+from environments.config import Config
 from environments.errors import InputError, located
 from environments.files import File, file_of, matches, plain_files, read_folder, too_large
 from environments.formats import archives
 from environments.text import storable
 from webapp.accounts.models import Role
 from webapp.catalog import generating, judges, tasks, uploads
-from webapp.catalog.models import Environment
+from webapp.catalog.models import Environment, Upload
 from webapp.pages.access import PageRequest, page
 from webapp.pages.forms.base import ConfigForm
+from webapp.pages.forms.task_mapper import explain_modes
 from webapp.pages.lists import filter_from
 from webapp.runs import validation
 from webapp.runs.models import Run
@@ -47,16 +49,25 @@ def _contents(name: str, sent: uploads.File) -> dict[str, File]:
     return {path: file for path, file in files.items() if not matches(path, [".git"])}
 
 
+class _Start(Config):
+    like: int | None = None  # an upload whose settings to start from
+
+
 @page(Environment, get=Role.EDITOR, post=Role.EDITOR)
 def generate(request: PageRequest, environment: Environment) -> HttpResponse:
-    initial = {"generator": environment.generator or {}}
+    generated = environment.project.uploads.filter(
+        environment=environment, purpose=Upload.Purpose.GENERATED
+    )
+    earlier = generated.filter(pk=filter_from(request, _Start).like or 0).first()
+    initial = earlier.options if earlier else {"generator": environment.generator or {}}
     skip = ["mapping", "base_version"]
     form, preview = ConfigForm(generating.Generation, request, initial, skip), None
     if form.posted:
         with form.checking():
             if "preview" not in request.POST:
                 return redirect(generating.start(request.access, environment, form.settings()))
-            preview = generating.preview(form.settings())
+            preview = generating.preview(environment, form.settings())
+    explain_modes(form.fields["mode"])
     context = {"environment": environment, "form": form, "preview": preview}
     return render(request, "catalog/generate.html", context)
 

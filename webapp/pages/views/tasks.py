@@ -66,7 +66,7 @@ def _edit_many(
 
 @page(Environment, get=Role.EDITOR, post=Role.EDITOR)
 def new(request: PageRequest, environment: Environment) -> HttpResponse:
-    new_id = "" if request.method == "POST" else str(tasks.last_number(environment.head) + 1)
+    new_id = "" if request.method == "POST" else str(tasks.last_number(environment) + 1)
     return _edit(request, environment, TaskForm(request, None, new_id))
 
 

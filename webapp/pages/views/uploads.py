@@ -9,16 +9,18 @@ from django.urls import reverse
 
 from environments import limits
 from environments.config import Config
+from environments.errors import InputError
 from environments.formats.tables import SUFFIXES
 from environments.formats.trajectories import sources
 from webapp.accounts.models import Project, Role
-from webapp.catalog import uploads
+from webapp.catalog import previews, uploads
 from webapp.catalog.models import Environment, Upload
-from webapp.pages.access import PageRequest, go, is_partial, page
+from webapp.pages.access import PageRequest, go, page
 from webapp.pages.forms.attempt_mapper import AttemptMapper
 from webapp.pages.forms.base import ConfigForm
 from webapp.pages.forms.task_mapper import TaskMapper
 from webapp.pages.progress import progress
+from webapp.pages.refusals import is_partial
 from webapp.runs.importing import Names
 from webapp.studio import testing
 
@@ -45,6 +47,8 @@ def _choose(request: PageRequest, purpose: str, environment: Environment | None)
             files = request.FILES.getlist("file")
             file = uploads.together(files) if files[1:] else next(iter(files), None)
             if members := request.FILES.getlist("folder"):
+                if files:
+                    raise InputError("Both a file and a folder were chosen. Choose one of them.")
                 file = uploads.zipped(members, request.POST.getlist("paths"))
             return redirect(
                 uploads.receive(request.access, purpose, environment, file, form.settings())
@@ -84,9 +88,11 @@ def upload(request: PageRequest, upload: Upload) -> HttpResponse:
         return render(request, "catalog/importing.html", context)
     if request.method != "POST" and is_partial(request):  # the progress bar's poll: it has failed
         return go(request, request.path)
+    if upload.state == Upload.State.FAILED:
+        uploads.mark_failure_seen(upload)
     if upload.purpose == Upload.Purpose.GENERATED:
         messages.error(request, f"No task was made. {upload.message}")
-        return redirect("generate", upload.environment_id)
+        return redirect(f"{reverse('generate', args=[upload.environment_id])}?like={upload.pk}")
     if upload.purpose == Upload.Purpose.TRAJECTORIES:
         form = ConfigForm(Names, request, upload.options)
         return _chooser(
@@ -101,24 +107,24 @@ def _map(request: PageRequest, upload: Upload, environment: Environment) -> Http
     kind = TaskMapper if upload.purpose == Upload.Purpose.TASKS else AttemptMapper
     form = kind(request, upload, environment.head)
     preview = None
+    failure = upload.message if request.method != "POST" else ""
     with form.checking():
         options = form.options()
-        preview = uploads.preview(upload, options, form.rows)
+        if options.plain() == upload.options:  # with other choices, the failure may be mended
+            failure = upload.message
+        preview = previews.of_upload(upload, options, form.rows)
         if "import" in request.POST:
             form.remember(request)
             uploads.queue(upload, options)
             return redirect(upload)
-    return render(
-        request,
-        f"catalog/map_{upload.purpose}.html",
-        {
-            "environment": environment,
-            "upload": upload,
-            "form": form,
-            "preview": preview,
-            "repeats": preview and isinstance(form, TaskMapper) and form.repeats(preview.tasks),
-        },
-    )
+    context = {
+        "environment": environment,
+        "upload": upload,
+        "form": form,
+        "preview": preview,
+        "failure": failure,
+    }
+    return render(request, f"catalog/map_{upload.purpose}.html", context)
 
 
 @page(Upload, post=Role.EDITOR)
