@@ -2,6 +2,8 @@
 
 import { modeOf, openEditor } from "./code.js";
 
+const trees = new Map(); // by the name of their field
+
 const textOf = (file) => (typeof file === "string" ? file : file?.text);
 const filesIn = (field) => new Map(Object.entries(JSON.parse(field?.value || "{}")));
 
@@ -12,6 +14,29 @@ function about(file) {
   return file.base64 === undefined ? "" : "A binary file.";
 }
 
+const listed = (names) => names.slice(0, 3).join(", ") + (names.length > 3 ? ` and ${names.length - 3} more` : "");
+
+// Puts each file beside any other that has its path. Gives the pairs of paths that clashed.
+function addBeside(files, added) {
+  const clashes = [];
+  for (const [path, file] of added) {
+    const isFree = !files.get(path) || JSON.stringify(files.get(path)) === JSON.stringify(file);
+    let place = path;
+    for (let n = 2; !isFree && (files.has(place) || added.some(([other]) => other === place)); n++) {
+      place = path.replace(/(?<=[^/])(\.[^./]*)?$/, `_${n}$1`);
+    }
+    files.set(place, file);
+    if (place !== path) clashes.push([path, place]);
+  }
+  return clashes;
+}
+
+// The one folder that holds all these files, if there is one.
+function topFolder(added) {
+  const folder = added[0][0].match(/^[^/]+\//)?.[0];
+  return folder && added.every(([path]) => path.startsWith(folder)) ? folder : null;
+}
+
 class FileTree {
   constructor(root) {
     this.url = root.dataset.files;
@@ -19,6 +44,7 @@ class FileTree {
     this.$ = (selector) => root.querySelector(selector);
     this.field = this.$("[type=hidden]");
     this.files = filesIn(this.field);
+    trees.set(this.field.name, this);
     this.$("[data-new]").onclick = () => this.add();
     this.$("[data-delete]").onclick = () => this.remove();
     this.$("[type=file]").onchange = ({ target }) => this.upload(target);
@@ -36,13 +62,31 @@ class FileTree {
     return [...this.files.keys()].sort();
   }
 
+  // An offer was made for the files as they were, so any change ends it.
   store() {
+    this.$("[data-offers]").replaceChildren();
     this.field.value = JSON.stringify(Object.fromEntries(this.files));
     this.field.dispatchEvent(new Event("input"));
   }
 
   say(message = "") {
     this.$("[role=status]").textContent = message;
+  }
+
+  offer(text, label, act) {
+    const note = Object.assign(document.createElement("p"), { className: "notice small" });
+    const button = Object.assign(document.createElement("button"), { type: "button", className: "small" });
+    button.textContent = label;
+    button.onclick = act;
+    note.append(Object.assign(document.createElement("span"), { textContent: text }), button);
+    this.$("[data-offers]").append(note);
+  }
+
+  setFiles(files, shown) {
+    this.files = files;
+    this.say();
+    this.store();
+    this.show(files.has(shown) ? shown : this.paths()[0]);
   }
 
   draw() {
@@ -118,10 +162,31 @@ class FileTree {
   }
 
   remove() {
-    const place = this.paths().indexOf(this.path);
-    this.files.delete(this.path);
-    this.store();
-    this.show(this.paths()[Math.min(place, this.files.size - 1)]);
+    const [path, before] = [this.path, new Map(this.files)];
+    const place = this.paths().indexOf(path);
+    this.files.delete(path);
+    this.setFiles(this.files, this.paths()[Math.min(place, this.files.size - 1)]);
+    this.offer(`${path} is deleted.`, "Undo", () => this.setFiles(before, path));
+  }
+
+  // `uploads` has a list of paths and files for each file or zip that was chosen.
+  receive(uploads) {
+    const [before, files] = [this.files, new Map(this.files)];
+    const clashes = uploads.flatMap((added) => addBeside(files, added));
+    this.setFiles(files, clashes[0]?.[1] ?? uploads[0][0][0]);
+    if (clashes.length) {
+      const [taken, given] = [0, 1].map((side) => listed(clashes.map((pair) => pair[side])));
+      this.offer(`You had ${taken} already, so the upload is kept as ${given}.`, "Replace instead", () =>
+        this.setFiles(new Map([...before, ...uploads.flat()]), clashes[0][0]),
+      );
+    }
+    const folder = uploads.length === 1 && topFolder(uploads[0]);
+    if (folder) {
+      this.offer(`The zip’s files are in ${folder}`, "Take them out of it", () => {
+        this.files = before;
+        this.receive([uploads[0].map(([path, file]) => [path.slice(folder.length), file])]);
+      });
+    }
   }
 
   async upload(picker) {
@@ -131,11 +196,10 @@ class FileTree {
     picker.value = "";
     const failed = { error: "The files could not be sent." };
     const answer = await fetch(this.url, { method: "POST", body }).then((r) => r.json()).catch(() => failed);
-    this.say(answer.error);
-    const added = Object.entries(answer.files ?? {});
-    for (const [path, file] of added) this.files.set(path, file);
-    this.store();
-    this.show(added[0]?.[0] ?? this.path);
+    // The form may have been redrawn meanwhile, with another tree in place of this one.
+    const tree = trees.get(this.field.name);
+    if (answer.error) tree.say(answer.error);
+    else if (answer.uploads.length) tree.receive(answer.uploads.map(Object.entries));
   }
 }
 

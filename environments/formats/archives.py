@@ -45,6 +45,7 @@ def extract(archive: Path | IO[bytes], into: Path, most_bytes: int = 0) -> None:
                 if (place := PureWindowsPath(name)).root or ".." in place.parts:
                     raise InputError(f"{quoted(storable(name))} would lie outside the zip")
             for entry in file.infolist():
+                entry.filename = entry.filename.replace("\\", "/")  # as PowerShell writes folders
                 path = Path(file.extract(entry, into))
                 if entry.external_attr >> 16 & 0o100:
                     path.chmod(0o755)

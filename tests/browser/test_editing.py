@@ -1,3 +1,5 @@
+import zipfile
+
 import pytest
 from playwright.sync_api import expect
 
@@ -197,6 +199,7 @@ def test_a_failed_import_names_the_row_and_can_be_mapped_again(page, make, tmp_p
     )
     page.get_by_label("Id", exact=True).select_option("")
     expect(page.locator("#preview .sample").first).to_contain_text("Task 1")
+    expect(page.get_by_text("Nothing was imported")).to_have_count(0)
     page.get_by_role("button", name="Import", exact=True).click()
     expect(page.get_by_text("Imported 31 tasks.")).to_be_visible()
 
@@ -248,6 +251,47 @@ def test_a_multiple_choice_sheet_needs_no_template_and_is_not_doubled_unawares(
     page.get_by_role("button", name="Save the reward").click()
     page.get_by_text("Saved as version").wait_for()
     expect(page.get_by_label("A reply to grade")).to_have_value("It is Paris.")
+
+
+def test_an_upload_goes_beside_a_typed_file_and_a_zip_keeps_its_folder(page, make, site, tmp_path):
+    path = make(task={**PLAIN, "files": {"a.py": "typed"}})
+    (file := tmp_path / "a.py").write_text("uploaded")
+    with zipfile.ZipFile(packed := tmp_path / "code.zip", "w") as archive:
+        archive.writestr("mypkg/a.py", "zipped")
+    page.goto(f"/{path}task/?id=a/1")
+    starting = page.get_by_role("group", name="Starting files")
+    starting.locator("[type=file]").set_input_files(file)
+    expect(starting).to_contain_text("You had a.py already, so the upload is kept as a_2.py.")
+    starting.locator("[type=file]").set_input_files(packed)
+    expect(starting).to_contain_text("The zip’s files are in mypkg/")
+    starting.get_by_role("button", name="Delete").click()
+    starting.get_by_role("button", name="Undo").click()
+    hidden = page.get_by_role("group", name="Hidden files")
+    hidden.locator("[type=file]").set_input_files(file)
+    expect(hidden.get_by_label("Path", exact=True)).to_have_value("a.py")
+    hidden.locator("[type=file]").set_input_files(packed)
+    hidden.get_by_role("button", name="Take them out of it").click()
+    hidden.get_by_role("button", name="Replace instead").click()
+    page.get_by_role("button", name="Save", exact=True).click()
+    expect(page.get_by_text("1 task edited")).to_be_visible()
+    [task] = site.api(f"{path}tasks/")["results"]
+    assert task["files"] == {"a.py": "typed", "a_2.py": "uploaded", "mypkg/a.py": "zipped"}
+    assert task["hidden_files"] == {"a.py": "zipped"}
+
+
+def test_the_launch_form_follows_the_chosen_version(page, make, site):
+    path = make()
+    newer = {"parts": [{"name": "newer", "grader": {"type": "exact"}}]}
+    site.api(f"{path}versions/", {"reward": newer, "tasks": [{"id": 2, "prompt": "Two?"}]})
+    page.goto(f"/{path}launch/")
+    expect(page.get_by_text("1 of 2 tasks cannot be graded")).to_be_visible()
+    page.get_by_label("Name", exact=True).fill("Mine")
+    page.get_by_text("More ways to choose").click()
+    page.get_by_label("Version", exact=True).select_option("1")
+    expect(page.locator(".formula")).to_contain_text("brevity")
+    expect(page.locator("#size")).to_have_text("1 rollout of 1 task")
+    expect(page.get_by_text("cannot be graded")).to_have_count(0)
+    expect(page.get_by_label("Name", exact=True)).to_have_value("Mine")
 
 
 def test_a_folder_is_imported(page, tmp_path):

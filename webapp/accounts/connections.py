@@ -3,12 +3,14 @@
 import asyncio
 import os
 import re
+import unicodedata
 from dataclasses import dataclass
 from functools import partial
 from typing import Annotated, Self, cast
 
 from cryptography.fernet import InvalidToken
 from django.conf import settings as site
+from django.db import transaction
 from django.db.models import QuerySet
 from pydantic import (
     ConfigDict,
@@ -38,6 +40,7 @@ from environments.trajectory import Step, Trajectory
 from rewards.folder import Name
 from webapp.accounts.models import Connection, Project
 from webapp.accounts.secrets import cipher
+from webapp.database import lock
 from webapp.work.allowances import Allowance
 
 ModelName = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=200)]
@@ -148,7 +151,11 @@ def chosen(project: Project, number: int | None, field: str) -> Connection:
     raise invalid(((field,), "choose one of this project's model connections"))
 
 
+@transaction.atomic
 def save(connection: Connection, settings: ConnectionSettings) -> Connection:
+    is_newly_named = not connection.pk or connection.name != settings.name
+    if connection.listed and is_newly_named:
+        _check_name(connection, settings.name)
     if connection.pk:
         _check_move(connection, settings)
         if connection.name != settings.name:
@@ -164,6 +171,22 @@ def save(connection: Connection, settings: ConnectionSettings) -> Connection:
         )
     connection.save()
     return connection
+
+
+def _check_name(connection: Connection, name: str) -> None:
+    """Rewards name their judges' connections, so a name must lead to only one."""
+    lock(f"connection names:{connection.project_id}")
+    wanted = _comparable(name)
+    for other in listed(connection.project).exclude(pk=connection.pk):
+        if _comparable(other.name) == wanted:
+            raise invalid((("name",), f"another connection is called {quoted(other.name)}"))
+        if wanted in map(_comparable, other.former_names):
+            cause = f"{quoted(other.name)} had this name, and saved rewards may still call it so"
+            raise invalid((("name",), cause))
+
+
+def _comparable(name: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
 
 
 def _check_move(connection: Connection, settings: ConnectionSettings) -> None:

@@ -43,6 +43,7 @@ def import_upload(upload_id: int, held: Hold, kind: "type[Job] | None" = None) -
     except InputError as error:
         job.fail(str(error))
     except Exception as error:
+        held.check()  # the upload may have been deleted
         logger.exception("The import of %s broke.", upload.work)
         job.fail(f"The import broke, which is a fault in Rewardlab ({type(error).__name__}).")
 
@@ -70,6 +71,7 @@ class Job:
             self._into(self.upload.environment)
 
     def fail(self, message: str) -> None:
+        self.held.check()
         self.upload.refresh_from_db()
         uploads.drop_partial_recording(self.upload)
         self.record(state=Upload.State.FAILED, message=storable(message))

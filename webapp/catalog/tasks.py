@@ -1,7 +1,8 @@
 """Finding and editing an environment's tasks."""
 
 from collections import Counter
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from typing import Literal, Self, cast
 
 from django.core.cache import cache
@@ -12,8 +13,8 @@ from environments.config import Config
 from environments.errors import InputError, invalid
 from environments.tasks import Split, Task, TaskId, tag_list
 from webapp.catalog import task_store, versions
-from webapp.catalog.models import Entry, Environment, Version
-from webapp.catalog.versions import Change, Stamp
+from webapp.catalog.models import STILL_THERE, Entry, Environment, Version
+from webapp.catalog.versions import Change, Conflict, Stamp
 
 MOST_IDS = 900
 MOST_IN_BULK = 100_000
@@ -100,10 +101,28 @@ def _overview(version: Version) -> Overview:
     return Overview(splits["train"], splits["held_out"], common, holding, shared, aside)
 
 
-def last_number(environment: Environment) -> int:
+def last_number(environment: Environment, up_to_version: int = STILL_THERE) -> int:
     """The highest id that is a number, also of a removed task. New ones are numbered on from it."""
-    keys = Entry.objects.filter(environment=environment).values_list("key", flat=True).iterator()
+    ever = Entry.objects.filter(environment=environment, added__lte=up_to_version)
+    keys = ever.values_list("key", flat=True).iterator()
     return max((int(key) for key in keys if key.isdecimal() and len(key) < 16), default=0)
+
+
+def last_entry(environment: Environment, key: str) -> Entry | None:
+    """Of a task that may have been removed."""
+    return Entry.objects.filter(environment=environment, key=key).order_by("added").last()
+
+
+def add(environment: Environment, task: Task, stamp: Stamp) -> tuple[str, Version]:
+    """The task's id, and the version. If someone else took the next number, it gets a later one."""
+    base = versions.version_of(environment, stamp.base)
+    is_numbered = task.id == str(last_number(environment, base.number) + 1)
+    while True:
+        head = environment.versions.latest("number")
+        if is_numbered:
+            task = task.model_copy(update={"id": str(last_number(environment) + 1)})
+        with suppress(Conflict):
+            return task.id, put(environment, task, replace(stamp, base=head.number), None)
 
 
 def put(environment: Environment, task: Task, stamp: Stamp, replacing: str | None) -> Version:

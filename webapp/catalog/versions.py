@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from django.db import transaction
 from django.db.models import Max, Q
@@ -13,7 +13,7 @@ from environments.harness import Harness
 from environments.text import counted, quoted
 from rewards.spec import Reward
 from webapp.accounts.models import User
-from webapp.catalog import manifest_size
+from webapp.catalog import findings, manifest_size
 from webapp.catalog.expectations import Expectations
 from webapp.catalog.models import STILL_THERE, Entry, Environment, RewardVersion, Version
 from webapp.catalog.task_store import TaskSet
@@ -72,9 +72,13 @@ def save(
             accepted=change.expectations.accepted if change.expectations else None,
         )
     while True:
+        if environment.pk and not Environment.objects.filter(pk=environment.pk).exists():
+            raise InputError("This environment has been deleted.")
         head = _head(environment)
         if head and stamp.base is not None and stamp.base != head.number:
             _check_conflict(version_of(environment, stamp.base), head, change)
+        if head and head.task_count and not change.only_these_tasks:
+            change = replace(change, tasks=findings.without_outdated(head, change.tasks))
         plan = _plan(head, change)
         with atomic():
             version = _write(environment, head, change, plan, stamp)

@@ -1,7 +1,7 @@
 """Validate: a run of the no-op and the reference, and the version that its findings make."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from pydantic import BaseModel, Field
 
@@ -13,7 +13,8 @@ from rewards.measurement import Measurement
 from rewards.validation import Finding, Verdict, judge
 from webapp.accounts.models import User
 from webapp.catalog import task_store, versions
-from webapp.catalog.models import Environment, StoredTask
+from webapp.catalog.findings import PREFIX, REST_EDITED, TASK_EDITED, as_validated
+from webapp.catalog.models import Environment, StoredTask, Version
 from webapp.catalog.tasks import TaskFilter
 from webapp.catalog.versions import Change, Conflict, Stamp
 from webapp.database import batches
@@ -23,7 +24,7 @@ from webapp.runs.models import Run
 from webapp.work.leases import Hold
 
 NOOP, REFERENCE = "no-op", "reference"
-OURS = "Validate: "  # starts the reasons that a later validation may take back
+MOST_CONSULTED = 20  # earlier validations, for the one that set a task aside
 MOST_LISTED = 500
 
 
@@ -61,7 +62,7 @@ def start(environment: Environment, settings: Validation, author: User | None) -
     entries = settings.tasks.apply(version).select_related("stored")
     launching.check_count(entries.count() * 2 * settings.repeats, "No task matches.")
     for group, entry in enumerate(entries.iterator(), 1):
-        if entry.stored.set_aside and not entry.stored.set_aside.startswith(OURS):
+        if entry.stored.set_aside and not entry.stored.set_aside.startswith(PREFIX):
             skipped += 1
             continue
         labels = [NOOP, REFERENCE] if "reference" in entry.stored.rest else [NOOP]
@@ -85,7 +86,7 @@ def conclude(run: Run, held: Hold) -> Report:
         edited = [
             _with(present[task.id], finding)
             for task, finding in findings
-            if task.id in present and _bare(present[task.id]) == _bare(task)
+            if task.id in present and as_validated(present[task.id]) == as_validated(task)
         ]
         change = Change(tasks=task_store.store(edited))
         try:
@@ -120,15 +121,29 @@ def _findings(run: Run) -> Iterator[tuple[Task, Finding]]:
             yield tasks[stored].task, judge(reward, tasks[stored].task, noop, reference, errors)
 
 
-def _bare(task: Task) -> Task:
-    findings = {"test_sets": {}, "test_sets_from": {}, "set_aside": ""}
-    return task.model_copy(update={**findings, "tags": (), "split": "train"})
+def reasons_now(head: Version, reasons: Mapping[str, str]) -> dict[str, str]:
+    """Why these tasks are set aside, without findings from another reward or harness."""
+    now = dict(reasons)
+    unchecked = {key for key, why in now.items() if why.startswith(PREFIX) and why != TASK_EDITED}
+    runs = Run.objects.filter(
+        environment_id=head.environment_id, kind=Run.Kind.VALIDATION, state=Run.State.FINISHED
+    )
+    for run in runs.select_related("version__reward").order_by("-id")[:MOST_CONSULTED]:
+        if not unchecked:
+            break
+        played = run.rollouts.filter(attempt=1, task_key__in=unchecked)
+        keys = set(played.values_list("task_key", flat=True))
+        then = run.version
+        if (then.reward.data, then.harness_data) != (head.reward.data, head.harness_data):
+            now |= dict.fromkeys(keys, REST_EDITED)
+        unchecked -= keys
+    return now
 
 
 def _with(task: Task, finding: Finding) -> Task:
-    if finding.verdict == "unknown" or (task.set_aside and not task.set_aside.startswith(OURS)):
+    if finding.verdict == "unknown" or (task.set_aside and not task.set_aside.startswith(PREFIX)):
         return task
-    reason = "" if finding.verdict == "sound" else OURS + excerpt(finding.reason, 500)
+    reason = "" if finding.verdict == "sound" else PREFIX + excerpt(finding.reason, 500)
     sets, sources = task.test_sets | finding.test_sets, task.test_sets_from | finding.test_sets_from
     findings = {"set_aside": reason, "test_sets": sets, "test_sets_from": sources}
     return task.model_copy(update=findings)

@@ -1,3 +1,5 @@
+import re
+
 import pytest
 from django.test import Client
 from pydantic import ValidationError
@@ -7,6 +9,8 @@ from rewards.spec import Reward
 from tests.standin import failure, reply
 from webapp.accounts import connections
 from webapp.accounts.connections import ConnectionSettings
+from webapp.accounts.models import Connection
+from webapp.catalog import judges
 from webapp.cli import flags, running, score
 
 
@@ -110,3 +114,50 @@ def test_a_judge_without_its_connection_is_not_asked_elsewhere(project, monkeypa
 def test_bad_settings_are_refused(bad):
     with pytest.raises(ValidationError):
         ConnectionSettings(name="x", model="m", **bad)
+
+
+def named(connection, name):
+    return connections.save(connection, ConnectionSettings(name=name, model="m"))
+
+
+@pytest.mark.parametrize("name", ["Big judge", "BIG  JUDGE", "Big\u00a0judge", "Old", "old"])
+def test_a_name_leads_to_one_connection(project, name):
+    first = named(named(Connection(project=project), "Old"), "Big judge")
+    second = named(Connection(project=project), "Other")
+    for connection in (Connection(project=project), second):
+        with pytest.raises(ValidationError, match="Big judge"):
+            named(connection, name)
+    assert named(Connection(project=project, listed=False), name).name == name
+    assert named(first, name).name == name
+
+
+def test_stored_connections_that_share_a_name_work_as_before(project):
+    upper, lower, twin = (
+        project.connections.create(name=name, provider="openai", model="m")
+        for name in ("GPT", "gpt", "gpt")
+    )
+
+    def judge(name):
+        grader = {"type": "ranking", "model": "m", "connection": name}
+        part = Reward(parts=[{"name": "j", "grader": grader}]).parts[0]
+        return judges.connection_for(project, part)
+
+    assert judge("GPT") == named(upper, "GPT")
+    named(twin, "gpt")
+    with pytest.raises(InputError, match="2 model connections are called"):
+        judge("gpt")
+    named(twin, "Mended")
+    assert judge("gpt") == lower
+
+
+def test_a_refused_form_keeps_the_key_without_showing_it(connection, project, person):
+    client = person("admin", "administrator").pages
+    url, form = f"/projects/{project.pk}/models/new/", {"name": "stand-in", "model": "m"}
+    refused = client.post(url, {**form, "key": "sk-typed"}).text
+    assert "Another connection is called “Stand-in”" in refused
+    assert "sk-typed" not in refused
+    stolen = client.post(url, {**form, "name": "New", "typed_key": connection.encrypted_key})
+    assert "Enter the key again" in stolen.text
+    carried = re.search(r'name="typed_key" value="(.+?)" checked', refused)[1]
+    client.post(url, {**form, "name": "New", "typed_key": carried})
+    assert connections.endpoint(project.connections.get(name="New")).key == "sk-typed"

@@ -296,15 +296,19 @@ def test_a_zip_for_the_file_tree(editor, environment):
         ):
             archive.writestr(name, "x\r\n")
         archive.writestr("project/raw", b"\0")
+        archive.writestr("project\\windows\\b.py", "")
 
     def unpack(content):
         sent = {"files": SimpleUploadedFile("code.ZIP", content)}
         return editor.post(f"/environments/{environment.pk}/unpack/", sent).json()
 
-    assert unpack(packed.getvalue())["files"] == {
-        "a.py": "x\r\n",
-        "raw": {"base64": "AA=="},
-    }
+    assert unpack(packed.getvalue())["uploads"] == [
+        {
+            "project/a.py": "x\r\n",
+            "project/raw": {"base64": "AA=="},
+            "project/windows/b.py": "",
+        }
+    ]
     assert "not a zip file" in unpack(b"no")["error"]
     with zipfile.ZipFile(packed, "a") as archive:
         archive.writestr("project/../../up.py", "x")

@@ -4,12 +4,14 @@ import json
 import re
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import takewhile
 from typing import Any
 
 from environments import jsondata
 from environments.errors import InputError
 from environments.text import quoted
 from webapp.catalog.merging import TaskImport
+from webapp.pages.forms import option_columns
 from webapp.pages.forms.controls import Control
 from webapp.pages.forms.mapper import Mapper
 
@@ -19,12 +21,14 @@ _TASK_FIELDS = {
     "prompt": (
         "Prompt",
         "Choose…",
-        "prompt question problem problem_statement input instruction query text",
+        "prompt question problem problem_statement input instruction query text "
+        "question_text stem ctx goal sentence",
     ),
     "target": (
         "Target",
         "None",
-        "target answer correct_answer ground_truth gold expected label output completion",
+        "target answer correct_answer answer_key answerkey correct_option correct_choice correct "
+        "ground_truth gold expected label output completion",
     ),
     "reference": ("Reference solution", "None", "reference.completion reference solution"),
     "id": ("Id", "The row's number", "id task_id instance_id uid"),
@@ -49,7 +53,6 @@ FILE_KINDS = {
 }
 MOST_FILES = 30
 _WHOLE = ("files", "hidden_files", "state", "sandbox", "verifier")  # as an export has them
-_OPTION = re.compile(r"(option|choice)_?[a-j1-9]|options|choices")
 
 
 def explain_modes(control: Control) -> None:
@@ -94,12 +97,17 @@ class TaskMapper(Mapper):
             choices |= {"target.keep": "after", "target.marker": "####"}
         elif choices["target"] and (marker := self._stop_marker(choices["target"])):
             choices |= {"target.keep": "before", "target.marker": marker}
-        options = [path for path in self.paths if _OPTION.fullmatch(path)]
+        options = option_columns.suggest(
+            self.paths, self._cells, choices["prompt"], choices["target"]
+        )
         return {**choices, "options": options, "mode": "add", "base": self.version.number}
+
+    def _cells(self, path: str) -> list[str]:
+        return [self._sample(path, row) for row in range(len(self.rows))]
 
     def _stop_marker(self, path: str) -> str:
         """The word after the JSON in every row, as files for fine-tuning have one."""
-        texts = [self._sample(path, row).strip() for row in range(len(self.rows))]
+        texts = [text.strip() for text in self._cells(path)]
         marker = "".join(re.split(r"[\s\]}]", texts[0])[-1:])
         kept = [text.removesuffix(marker) for text in texts if text.endswith(marker)]
         records = [each for each in kept if isinstance(jsondata.parse_or(each, None), dict | list)]
@@ -168,8 +176,13 @@ class TaskMapper(Mapper):
 
     def _value(self, path: str) -> str:
         return ("_row" if "row" in self.paths else "row") + "".join(
-            f"[{_literal(key)}]" for key in self.paths[path]
+            f"[{_literal(key)}]" for key in self.paths.get(path) or path.split(".")
         )
+
+    def _option_columns(self) -> list[str]:
+        ticked = option_columns.in_order(self._ticked("options"))
+        later = option_columns.later_names(ticked) if ticked else []
+        return [*ticked, *takewhile(lambda name: name not in self.paths, later)]
 
     def _mapping(self) -> dict[str, Any]:
         mapping: dict[str, Any] = {name: self._template(name) for name in _TASK_FIELDS}
@@ -191,7 +204,7 @@ class TaskMapper(Mapper):
                 for key in parents:
                     holder[key] = holder = holder.get(key) or {}
                 holder[last] = template
-        if ticked := self._ticked("options"):
+        if ticked := self._option_columns():
             cells = "[" + ", ".join(f'{self._value(path)} | default("")' for path in ticked) + "]"
             mapping["prompt"] += f"\n\n{{{{ {cells} | lettered }}}}"
             mapping["columns"] = {"options": f"{{{{ {cells} | options }}}}"}

@@ -8,7 +8,7 @@ from webapp.accounts import connections
 from webapp.accounts.access import ADMINISTRATOR
 from webapp.accounts.models import Connection, Project, Role
 from webapp.pages.access import PageRequest, go, page
-from webapp.pages.forms.base import ConfigForm
+from webapp.pages.forms.connection import ConnectionForm
 
 
 @page(Project, get=Role.VIEWER)
@@ -27,14 +27,8 @@ def edit(request: PageRequest, connection: Connection) -> HttpResponse:
 
 
 def _edit(request: PageRequest, connection: Connection) -> HttpResponse:
-    names = connections.ConnectionSettings.model_fields.keys() - {"key", "headers"}
-    initial = {name: getattr(connection, name) for name in names if connection.pk}
-    form = ConfigForm(connections.ConnectionSettings, request, initial)
+    form = ConnectionForm(request, connection)
     if form.posted:
-        if "forget_key" in request.POST:
-            form.draft.setdefault("key", "")
-        if "forget_headers" in request.POST:
-            form.draft.setdefault("headers", {})
         with form.checking():
             connections.save(connection, form.settings())
             return go(

@@ -9,7 +9,15 @@ from django.shortcuts import redirect, render
 from environments import limits
 from environments.config import Config
 from environments.errors import InputError, located
-from environments.files import File, file_of, matches, plain_files, read_folder, too_large
+from environments.files import (
+    File,
+    content_of,
+    file_of,
+    matches,
+    plain_files,
+    read_folder,
+    too_large,
+)
 from environments.formats import archives
 from environments.text import storable
 from webapp.accounts.models import Role
@@ -25,28 +33,34 @@ from webapp.runs.models import Run
 
 @page(Environment, post=Role.EDITOR)
 def unpack(request: PageRequest, environment: Environment) -> HttpResponse:
-    """Files and zips, as the file tree takes them. git's history is left out."""
-    files: dict[str, File] = {}
+    """Files and zips, as the file tree takes them: each by itself, since their paths may clash."""
+    unpacked, size = [], 0
     try:
         for sent in request.FILES.getlist("files"):
             with located(name := storable(sent.name or "file")):
-                files |= _contents(name, sent)
+                files = _contents(name, sent)
+                size += sum(len(content_of(file)) for file in files.values())
+                if size > limits.ROW_BYTES:
+                    raise InputError(too_large())
+            unpacked.append(plain_files(files))
     except InputError as error:
         return JsonResponse({"error": str(error)})
-    return JsonResponse({"files": plain_files(files)})
+    return JsonResponse({"uploads": unpacked})
 
 
 def _contents(name: str, sent: uploads.File) -> dict[str, File]:
+    """A zip's paths stay as they are. git's history is left out."""
     if (sent.size or 0) > limits.ROW_BYTES:
         raise InputError(too_large())
     if not name.lower().endswith(".zip"):
         return {name: file_of(sent.read())}
     with tempfile.TemporaryDirectory(prefix="rewardlab-") as into:
         archives.extract(sent, Path(into), limits.ROW_BYTES)
-        inner = archives.unwrapped(Path(into))
-        is_wrapper = inner.name.casefold() not in ("src", "tests", "test")
-        files = read_folder(inner if is_wrapper else Path(into))
-    return {path: file for path, file in files.items() if not matches(path, [".git"])}
+        files = read_folder(Path(into))
+    files = {path: file for path, file in files.items() if not matches(path, [".git"])}
+    if not files:
+        raise InputError("there are no files in it")
+    return files
 
 
 class _Start(Config):

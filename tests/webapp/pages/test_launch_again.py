@@ -1,0 +1,40 @@
+import pytest
+
+from webapp.runs.models import Run
+
+
+@pytest.fixture
+def other(project):
+    return project.connections.create(name="Other", provider="openai", model="large")
+
+
+@pytest.fixture
+def again(editor, environment):
+    def post(run, **changes):
+        url = f"/environments/{environment.pk}/launch/"
+        fields = editor.get(url, {"like": run.pk}).context["form"].fields
+        shown = {name: fields[name].value for name in ("policy", "connection", "model")}
+        return editor.post(url, shown | changes)
+
+    return post
+
+
+@pytest.mark.parametrize("model", ["", "tiny:latest"])
+def test_a_model_s_name_stays_with_its_connection(environment, launch, other, again, model):
+    first = launch(environment, model=model)
+    for changes, expected in [
+        ({}, (first.connection, model or "tiny")),
+        ({"connection": other.pk}, (other, "large")),
+        ({"connection": other.pk, "model": "typed"}, (other, "typed")),
+    ]:
+        again(first, **changes)
+        run = Run.objects.latest("id")
+        assert (run.connection, run.launch["model"]) == expected
+    assert Run.objects.count() == 4
+
+
+def test_no_other_connection_steps_in_for_one_that_is_gone(environment, launch, other, again):
+    first = launch(environment)
+    first.connection.delete()
+    assert "Choose one of this project" in again(first).text
+    assert Run.objects.count() == 1
