@@ -26,7 +26,7 @@ from environments.shelves import Folder, Shelf
 from environments.snapshots import Store, using_store
 
 MOST_WARM = 8
-PINNED_SECONDS = 3600
+PINNED_SECONDS = 10  # well below the time from taking a pin away until its content is erased
 
 
 class Lab:
@@ -138,6 +138,15 @@ class Lab:
             for digest in filter(None, digests):
                 self.pins.write(digest, b"")
 
+    def unpin(self, digest: str) -> None:
+        self._pinned.pop(digest, None)
+        with using_store():
+            self.pins.remove(digest)
+
+    def forget(self, moment: float) -> None:
+        """Drop the set-ups that have lost their pin, and other results unused since `moment`."""
+        self.setups.forget(moment, self.has_pinned)
+
     def has_pinned(self, *digests: str) -> bool:
         """Another worker may take a pin away, so what we remember of it does not last."""
         for digest in filter(None, digests):
@@ -185,9 +194,7 @@ class Lab:
             in_use += [sandbox for _, sandbox in self._warm]
         self.setups.mark_used({name for sandbox in in_use for name in sandbox.cached_as})
         for digest in self.setups.evict(int(self.settings.setup_cache_gb * 2**30)):
-            self._pinned.pop(digest, None)
-            with using_store():
-                self.pins.remove(digest)
+            self.unpin(digest)
 
     def close(self) -> None:
         with self._lock:

@@ -26,6 +26,7 @@ class _Held:
 
     paths: list[Path] = field(default_factory=list)
     digests: set[str] = field(default_factory=set)  # that they pin in the store
+    snapshots: set[str] = field(default_factory=set)  # "" for an entry that set up no task
     used: float = 0
 
 
@@ -81,6 +82,20 @@ class SetupCache:
                 freed |= layers.pop(key).digests
         return freed.difference(*(held.digests for held in layers.values()))
 
+    def forget(self, moment: float, has_pinned: Callable[[str], bool]) -> None:
+        """Of what was last used before `moment`, keep only layers and checkouts in use."""
+        layers = self._layers()
+        for key, held in layers.items():
+            if held.used < moment and not any(map(has_pinned, held.snapshots)):
+                self._remove(key, held)
+        of_layers = {path for held in layers.values() for path in held.paths}
+        for path in set(self.folder.glob("*.json")) - of_layers:
+            with suppress(FileNotFoundError):
+                entry = json.loads(path.read_text())
+                is_checkout = isinstance(entry, str) and has_pinned(entry)
+                if path.stat().st_mtime < moment and not is_checkout:
+                    path.unlink()
+
     def _layers(self) -> dict[str, _Held]:
         """By the layer, as JSON."""
         layers: dict[str, _Held] = defaultdict(_Held)
@@ -91,6 +106,7 @@ class SetupCache:
                     held = layers[json.dumps(entry["layer"], sort_keys=True)]
                     held.paths.append(path)
                     held.digests |= {entry["snapshot"], entry["log"]} - {""}
+                    held.snapshots.add(entry["snapshot"])
                     held.used = max(held.used, path.stat().st_mtime)
         return dict(layers)
 

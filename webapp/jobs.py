@@ -19,6 +19,10 @@ from environments import pool
 from rewards import grading
 from webapp import health
 from webapp.catalog import generating, scoring, uploads
+from webapp.deleting import environments as deleted_environments
+from webapp.deleting import leftovers
+from webapp.deleting import recordings as deleted_recordings
+from webapp.deleting import runs as deleted_runs
 from webapp.review import asking, bringing
 from webapp.runs import control, driver, helping
 from webapp.runs.models import Run
@@ -52,20 +56,31 @@ STAGES: dict[str, driver.Stages] = {
     Run.Kind.AUDIT: driver.Stages(auditing.fit, auditing.conclude),
     Run.Kind.RED_TEAM: driver.Stages(after=red_teaming.conclude),
 }
+
+
+def _work_on_run(run_id: int, held: leases.Hold) -> None:
+    if deleted := Run.with_deleted.filter(pk=run_id, deleted=True).first():
+        deleted_runs.clear_away(deleted, held)
+    else:
+        driver.drive(run_id, held, STAGES)
+
+
 JOBS = {
     "upload": Job(uploads.active, bringing.import_upload, 4),
     "run": Job(
         lambda: control.to_work_on().exclude(kind=Run.Kind.PLAY),
-        partial(driver.drive, stages=STAGES),
+        _work_on_run,
         16,
     ),
     helping.KIND: Job(helping.wanted, partial(driver.help_with, stages=STAGES), 4),
-    "play": Job(lambda: control.to_work_on().filter(kind=Run.Kind.PLAY), driver.drive, 16),
+    "play": Job(lambda: control.to_work_on().filter(kind=Run.Kind.PLAY), _work_on_run, 16),
     "measuring": Job(measuring.active, measurer.measure, 8),
     "inquiry": Job(asking.active, asking.ask, 4),
     "episodes": Job(host.active, host.serve, 32),
     "errand": Job(errands.waiting, partial(errands.do, ERRANDS), 8),
-    "clearing": Job(clearing.due, clearing.clear, 1),
+    "environment": Job(deleted_environments.to_clear_away, deleted_environments.clear_away, 1),
+    "recording": Job(deleted_recordings.to_clear_away, deleted_recordings.clear_away, 1),
+    "clearing": Job(clearing.due, partial(clearing.clear, leftovers.clear), 1),
 }
 THREADS = sum(job.places for job in JOBS.values()) + 2  # the others turn messages away
 
@@ -185,6 +200,7 @@ def _tend() -> None:
         with _outliving("The reaper"):
             health.examine()
             lab.lab().reap()
+            clearing.drop_local_caches()
         connection.close()
         workers.stopping.wait(REAP_SECONDS)
 

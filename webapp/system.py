@@ -25,6 +25,8 @@ QUEUES = {
     "measuring": "Measuring for the studio",
     "upload": "Imports",
     "inquiry": "Questions to a model",
+    "environment": "Removing deleted environments",
+    "recording": "Removing deleted recordings",
     "clearing": "Clearing the store, or a backup",
 }
 

@@ -13,7 +13,7 @@ from webapp.accounts.access import RANKS
 from webapp.accounts.models import Project
 from webapp.api import urls as api_urls
 from webapp.pages import urls as page_urls
-from webapp.review.models import Annotation
+from webapp.review.models import Annotation, Comment
 
 V, R, E, O, A = "viewer", "reviewer", "editor", "owner", "administrator"  # noqa: E741
 ANYONE, SIGNED_IN = "anyone", "signed in"
@@ -86,7 +86,14 @@ PAGES = {
     "runs/{run}/cancel/": {"post": E},
     "runs/{run}/retry/": {"post": E},
     "runs/{run}/regrade/": {"post": E},
-    "runs/{run}/delete/": {"post": E},
+    "runs/{run}/delete/": {"get": E, "post": E},
+    f"{ENV}/delete/": {"get": O, "post": O},
+    f"{ENV}/recordings/{{recording}}/delete/": {"get": O, "post": O},
+    "uploads/{unwanted}/delete/": {"get": E, "post": E},
+    "queues/{queue}/delete/": {"get": E, "post": E},
+    "labels/{label}/delete/": {"get": E, "post": E},
+    "labels/{label}/merge/": {"post": E},
+    f"{P}/delete/": {"get": A, "post": A},
     "rollouts/{rollout}/": {"get": V},
     "rollouts/{rollout}/changes/": {"get": V},
     "rollouts/{rollout}/download/": {"get": V},
@@ -141,7 +148,15 @@ ROUTES = {  # a role, or a role and a body that the route accepts
     "graders/": {"get": V},
     "environments/": {"get": V, "post": (E, NAMED)},
     "environments/import/": {"post": (E, FILE)},
-    f"{ENV}/": {"get": V, "patch": (E, NAMED)},
+    f"{ENV}/": {"get": V, "patch": (E, NAMED), "delete": O},
+    f"{ENV}/deletion/": {"get": O},
+    "recordings/{recording}/": {"delete": O},
+    "recordings/{recording}/deletion/": {"get": O},
+    "uploads/{unwanted}/": {"get": E, "delete": E},
+    **{f"{kind}s/{{{kind}}}/deletion/": {"get": E} for kind in ("run", "queue", "label")},
+    "labels/{label}/merge/": {"post": (E, {"into": "{other_label}"})},
+    "annotations/{annotation}/comments/{comment}/": {"delete": R},
+    "project/deletion/": {"get": A},
     f"{ENV}/score/": {"post": (V, {"attempts": [{"task": 1, "completion": "A: 2"}]})},
     f"{ENV}/versions/": {"get": V, "post": (E, {"reward": REWARD})},
     f"{ENV}/versions/1/": {"get": V},
@@ -158,7 +173,6 @@ ROUTES = {  # a role, or a role and a body that the route accepts
     f"{ENV}/tasks/upload/": {"post": (E, FILE)},
     f"{ENV}/recordings/": {"get": V},
     f"{ENV}/recordings/upload/": {"post": (E, FILE)},
-    "uploads/{upload}/": {"get": E},
     "uploads/{upload}/preview/": {"post": E},
     "uploads/{upload}/import/": {"post": E},
     "uploads/{upload}/cancel/": {"post": E},
@@ -235,7 +249,7 @@ ROUTES = {  # a role, or a role and a body that the route accepts
     "trainings/{training}/episodes/": {"post": (E, {"task": 1})},
     "episodes/{episode}/step/": {"post": (E, {"number": 9})},
     "episodes/{episode}/close/": {"post": E},
-    "project/": {"get": V, "patch": (O, NAMED)},
+    "project/": {"get": V, "patch": (O, NAMED), "delete": A},
     "projects/": {"post": (A, NAMED)},
     "members/": {"get": V},
     "members/{member}/": {"patch": (O, {"role": "editor"}), "delete": O},
@@ -273,6 +287,7 @@ def test_pages(world, project, member, visitor):
         world["token"] = tokens.create(project, user, "Mine")[0].pk
     form = {"base": 1, "name": "New", "role": "editor", **SOLVED}
     form |= {"reason": "Known.", "expects": "at_most", "keep_share": 1}
+    form["into"] = world["other_label"]
     wrong, client = {}, Client()
     if user:
         client.force_login(user, "django.contrib.auth.backends.ModelBackend")
@@ -312,6 +327,7 @@ def test_api(world, project, member, visitor):
             world["token"] = tokens.create(project, user, "Mine")[0].pk
         headers = {"Authorization": f"Bearer {tokens.create(project, user, 'In use')[1]}"}
         Annotation.objects.update(author=user, author_name=user.username)
+        Comment.objects.update(author=user)
     wrong, client = {}, Client(headers=headers)
     for pattern, needs in ROUTES.items():
         for method in METHODS:
@@ -342,8 +358,10 @@ def test_api(world, project, member, visitor):
                 expected = {400}
             elif pattern.endswith("step/"):
                 expected = {409}  # it is out of turn, so that no worker is waited for
-            elif (method, pattern) == ("delete", "runs/{run}/"):
+            elif method == "delete" and pattern in ("runs/{run}/", f"{ENV}/"):
                 expected = {409}  # it has annotations
+            elif (method, pattern) in (("delete", "project/"), ("get", "project/deletion/")):
+                expected = {400}  # it is the first
             elif pattern.endswith("generate/preview/"):
                 expected = {503}  # it needs a worker
             else:

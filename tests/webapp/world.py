@@ -53,11 +53,15 @@ def world(project, member, environment, make_environment, connection, standin, l
     question = asking.Ask(question="So?", label="Asked", connection=connection.pk)
     made |= {
         "view": project.views.create(name="Theirs", filter={}, author=founder),
-        "annotation": project.annotations.create(trajectory=made["rollout"].pk, text="Hm."),
+        "annotation": (note := project.annotations.create(trajectory=first.ids[0], text="Hm.")),
+        "comment": note.comments.create(text="Quite."),
+        "recording": environment.recordings.create(name="Theirs", attempt_count=1),
+        "unwanted": project.uploads.create(purpose="environment", state="failed", name="a.zip"),
         "queue": (queue := queues.create(sight, first, queues.NewQueue(name="Check"))),
         "item": queue.items.get(),
         "asking": asking.start(sight, first, question).queue,
         "label": project.labels.first(),
+        "other_label": project.labels.last(),
         "test": environment.reward_tests.create(data=TEST),
         "acceptance": environment.acceptances.create(data={"probe": "echo", "reason": "Known."}),
         "audit": audit,

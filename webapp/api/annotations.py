@@ -11,13 +11,14 @@ from webapp.api.paging import Page, Paging, Shown
 from webapp.api.routing import Call, endpoint, one
 from webapp.api.runs import rollout_of
 from webapp.catalog import uploads
-from webapp.review import annotations, inbox, taxonomy
+from webapp.review import annotations, figures, inbox, merging, taxonomy
 from webapp.review.finding import Id
 from webapp.review.intake import take_upload
 from webapp.review.models import Annotation, Label
 
 
 class CommentOut(Shown):
+    id: int
     author: str = Field(validation_alias="author_name")
     text: str
     created: datetime
@@ -46,6 +47,7 @@ class AnnotationOut(Shown):
     model: str = Field(description="Not empty where a model made it.")
     is_imported: bool
     is_final: bool = Field(description="An adjudication.")
+    is_overruled: bool = Field(description="A review that its item's adjudication has replaced.")
     item: int | None = Field(validation_alias="item_id", description="For a review in a queue.")
     answers: int | None = Field(validation_alias="answers_id", description="A model's annotation.")
     resolved: bool
@@ -64,6 +66,10 @@ class LabelOut(Shown):
     category: str
     description: str
     archived: bool
+
+
+class CountedLabel(LabelOut):
+    rollouts: int = Field(description="That a filter on this label finds.")
 
 
 class NoticeOut(Shown):
@@ -128,6 +134,12 @@ def comment(call: Call, id: int, body: annotations.Reply) -> AnnotationOut:
 
 
 @endpoint(Role.REVIEWER)
+def delete_comment(call: Call, id: int, comment_id: int) -> None:
+    """For its author or an editor."""
+    annotations.delete_reply(call.access, one(_annotation(call, id).comments.all(), pk=comment_id))
+
+
+@endpoint(Role.REVIEWER)
 def resolve_annotation(call: Call, id: int, body: Resolution) -> AnnotationOut:
     annotations.resolve(call.access, annotation := _annotation(call, id), body.resolved)
     return _shown(annotation)
@@ -142,8 +154,13 @@ def import_annotations(call: Call, query: IntakeQuery, file: uploads.File | None
 
 
 @endpoint(Role.VIEWER)
-def list_labels(call: Call, query: Paging) -> Page[LabelOut]:
-    return Page[LabelOut].of(call, query, taxonomy.labels_of(call.access.project))
+def list_labels(call: Call, query: Paging) -> Page[CountedLabel]:
+    counts = figures.rollouts_by_label(call.sight)
+    labels = [
+        CountedLabel(**dict(LabelOut.model_validate(label)), rollouts=counts[label.pk])
+        for label in taxonomy.labels_of(call.access.project)
+    ]
+    return Page[CountedLabel].of(call, query, labels)
 
 
 @endpoint(Role.EDITOR, 201)
@@ -159,8 +176,17 @@ def change_label(call: Call, id: int, body: taxonomy.LabelSettings) -> LabelOut:
 
 
 @endpoint(Role.EDITOR)
+def merge_label(call: Call, id: int, body: merging.Merge) -> LabelOut:
+    """Its annotations, saved views and name pass to the label `into`, and it is deleted."""
+    labels = call.access.project.labels.all()
+    label, into = one(labels, pk=id), one(labels, pk=body.into)
+    merging.merge(label, into)
+    return LabelOut.model_validate(into)
+
+
+@endpoint(Role.EDITOR)
 def delete_label(call: Call, id: int) -> None:
-    """Only one that is not in use."""
+    """Only one that is not in use. Saved views that filter on it go too."""
     taxonomy.delete(one(call.access.project.labels.all(), pk=id))
 
 

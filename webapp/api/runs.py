@@ -15,7 +15,6 @@ from webapp.api.grading import PartRecord
 from webapp.api.paging import Page, Paging, Shown
 from webapp.api.routing import Call, endpoint, one
 from webapp.api.tasks import AtVersion
-from webapp.review import deleting
 from webapp.runs import branching, control, launching, listing, unsolved, validation
 from webapp.runs.models import Rollout, Run
 from webapp.runs.results import results_of
@@ -25,10 +24,6 @@ from webapp.studio import drafts, selection
 
 class RunQuery(listing.RunFilter, Paging):
     pass
-
-
-class Deletion(Config):
-    force: bool = Field(False, description="Even if annotations are lost with it.")
 
 
 class Under(Config):
@@ -107,12 +102,6 @@ def launch_run(call: Call, body: NewRun) -> RunSummary:
 @endpoint(Role.VIEWER)
 def get_run(call: Call, id: int, query: Under) -> RunSummary:
     return summarise(seen(_run(call, id), query))
-
-
-@endpoint(Role.EDITOR)
-def delete_run(call: Call, id: int, query: Deletion) -> None:
-    """Annotations move to an imported copy of their rollout. If any would be lost, it is 409."""
-    deleting.delete_run(_run(call, id), query.force)
 
 
 @endpoint(Role.EDITOR)

@@ -80,6 +80,7 @@ def tool_sets(project: Project) -> Iterator[tuple[Environment, ToolSet]]:
     heads = Version.objects.filter(
         environment__project=project,
         environment__archived=False,
+        environment__deleted=False,
         number=F("environment__head_number"),
         harness_data__regex='"tool_sets":',
     )

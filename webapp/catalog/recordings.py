@@ -17,8 +17,12 @@ from webapp.database import batches, insert_rows
 COLUMNS = ("recording_id", "task_key", "prompt_digest", "label", "steps")
 
 
+def all_ready() -> QuerySet[Recording]:
+    return Recording.objects.filter(attempt_count__gt=0, deleted=False, environment__deleted=False)
+
+
 def ready(environment: Environment) -> QuerySet[Recording]:
-    return environment.recordings.filter(attempt_count__gt=0)
+    return all_ready().filter(environment=environment)
 
 
 class Matcher:

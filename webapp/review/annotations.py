@@ -16,7 +16,7 @@ from webapp.accounts.models import Role
 from webapp.database import batches
 from webapp.review import inbox, taxonomy
 from webapp.review.blinding import Sight, having
-from webapp.review.models import Annotation, Comment, Label, Revision
+from webapp.review.models import Annotation, Comment, Item, Label, Notice, Revision
 from webapp.runs.control import NO_TRAJECTORY
 from webapp.runs.models import Rollout, Run
 
@@ -172,11 +172,18 @@ def edit(access: Access, annotation: Annotation, given: Content) -> Annotation:
 
 @transaction.atomic
 def delete(access: Access, annotation: Annotation) -> None:
-    """It counts nowhere any more. Its history stays."""
+    """With its thread, its history and the notices about it."""
     if not may_delete(access, annotation):
         raise PermissionDenied("Its author or an editor can delete it, unless it is a review.")
-    Annotation.objects.filter(pk=annotation.pk).update(deleted=True)
-    record(access, annotation, "deleted")
+    row = Annotation.objects.filter(pk=annotation.pk)
+    if not Annotation.objects.filter(answers=annotation).exists():
+        row.delete()
+        return
+    # People's answers to a model's label stay, and they need an empty row to refer to.
+    row.update(deleted=True, text="", quote="")
+    Item.objects.filter(suggestion=annotation).delete()
+    for model in (Comment, Revision, Notice):
+        model.objects.filter(annotation=annotation).delete()
 
 
 @transaction.atomic
@@ -199,6 +206,20 @@ def reply(sight: Sight, annotation: Annotation, given: Reply) -> Comment:
     return annotation.comments.create(
         author=access.user, author_name=access.author_name, text=given.text
     )
+
+
+def may_delete_reply(access: Access, comment: Comment) -> bool:
+    is_own = access.user is not None and comment.author_id == access.user.pk
+    return access.can_edit or (is_own and access.is_at_least(Role.REVIEWER))
+
+
+@transaction.atomic
+def delete_reply(access: Access, comment: Comment) -> None:
+    """With the notices that quote it."""
+    if not may_delete_reply(access, comment):
+        raise PermissionDenied("Its author or an editor can delete a reply.")
+    inbox.withdraw(comment)
+    comment.delete()
 
 
 def on(sight: Sight, rollout: Rollout) -> QuerySet[Annotation]:

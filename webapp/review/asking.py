@@ -161,6 +161,7 @@ class _Asker:
         inquiry.yes, inquiry.waiting = inquiry.yes + len(found), inquiry.waiting[count:]
         inquiry.tokens = self.tokens_before + self.bench.tokens
         with self.held.writing():
+            inquiry.refresh_from_db(fields=["label"])  # it may have been merged into another
             inquiry.save(update_fields=["failed", "message", "yes", "no", "waiting", "tokens"])
             annotations.create_many(
                 [(a, [inquiry.label]) for _, a in found], inquiry.model[:150], "made"

@@ -63,6 +63,14 @@ def _within(sight: Sight, find: Find, opinions: Opinions) -> list[_Seen]:
     return [_Seen(*row) for row in found.values_list(*fields)]
 
 
+def rollouts_by_label(sight: Sight) -> Counter[int]:
+    """For each label's id, how many rollouts a filter on that label finds."""
+    opinions = Opinions.of(sight.annotations)
+    found = {each.trajectory for each in _within(sight, Find(), opinions)}
+    given = {(label, each.unit.trajectory) for each in opinions.standing() for label in each.labels}
+    return Counter(label for label, trajectory in given if trajectory in found)
+
+
 def failures(sight: Sight, find: Find) -> Failures:
     """Each count is of rollouts, however many annotations say the same."""
     opinions = Opinions.of(sight.annotations)

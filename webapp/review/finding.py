@@ -3,7 +3,8 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
+from urllib.parse import parse_qsl, urlencode
 
 from django.db.models import (
     BigIntegerField,
@@ -38,6 +39,7 @@ from webapp.runs.models import Measurement, Rollout, Run, Step
 Id = Annotated[int, Field(ge=1, lt=2**63)]
 Short = Annotated[str, Field(max_length=500)]
 SHOWN_HITS = 3
+REVIEW_TERMS = ("label", "reviewer", "by", "severity", "root_cause", "verdict", "among")
 
 POLICY = Coalesce(NullIf("label", Value("")), "run__policy", output_field=CharField())
 TRAJECTORY = Coalesce("original", "id", output_field=BigIntegerField())
@@ -71,6 +73,12 @@ class Find(Config):
         None, description="People's: the adjudicator's, or else the majority's."
     )
     thread: Literal["open", "resolved"] | None = None
+    among: str = Field(
+        "",
+        max_length=2000,
+        description="More terms about reviews, as a query string, such as label=Broke+a+rule. "
+        "Another annotation may meet these.",
+    )
     ids: list[Id] = Field([], max_length=10_000, description="Only these rollouts.")
     sort: Literal["id", "-id", "reward", "-reward"] | None = Field(
         None, description="By default the latest run first, and each in its own order."
@@ -106,6 +114,14 @@ class Find(Config):
         # A sum keeps the database from reading all in the index's order to find one task.
         own = F("id") + 0 if self.task else "id"
         return found.order_by(self.sort) if self.sort else found.order_by("-run_id", own)
+
+    def to_narrow(self) -> dict[str, Any]:
+        """The same filter, in a form that terms about reviews can be added to."""
+        others = self.plain()
+        terms = {name: others.pop(name) for name in REVIEW_TERMS if name in others}
+        if list(terms) == ["among"]:
+            return others | terms
+        return others | {"among": urlencode(terms)} if terms else others
 
     def _plain(self) -> Iterator[Q]:
         exact = {"policy": self.policy, "task_key": self.task.strip(), "stop": self.stop}
@@ -154,6 +170,11 @@ class Find(Config):
         return found
 
     def _annotated(self, sight: Sight) -> Iterator[Q]:
+        if self.among:
+            terms = dict(parse_qsl(self.among))
+            if not terms or terms.keys() - set(REVIEW_TERMS):
+                raise InputError(f"“among” takes only these terms: {', '.join(REVIEW_TERMS)}.")
+            yield from Find.model_validate(terms)._annotated(sight)
         if self.thread:
             threads = sight.annotations.filter(resolved=self.thread == "resolved")
             threads = threads.filter(~Q(text="") | Q(comments__isnull=False), model="")
@@ -184,7 +205,8 @@ class Find(Config):
                 and each.root_cause >= self.root_cause
             )
 
-        candidates = opinions.standing() if self.label and not reviewer else opinions.all
+        asks_what_was_said = self.label or self.severity or self.root_cause
+        candidates = opinions.standing() if asks_what_was_said and not reviewer else opinions.all
         return {id_ for each in candidates if fits(each) for id_ in each.unit.trajectories}
 
 

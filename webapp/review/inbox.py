@@ -8,7 +8,9 @@ from environments.text import excerpt
 from webapp.accounts.access import Access
 from webapp.accounts.models import Project, User
 from webapp.review.blinding import Sight
-from webapp.review.models import Annotation, Notice
+from webapp.review.models import Annotation, Comment, Notice
+
+QUOTED_CHARS = 300
 
 
 def people(project: Project) -> QuerySet[User]:
@@ -35,12 +37,18 @@ def tell(
             annotation=annotation,
             sender=access.author_name,
             is_mention=user.username.lower() in named,
-            text=excerpt(text, 300),
+            text=excerpt(text, QUOTED_CHARS),
         )
         for user in people(access.project)
         if user != access.user
         and (user.username.lower() in named or (is_reply and user.pk in involved))
     )
+
+
+def withdraw(comment: Comment) -> None:
+    """The notices of a reply that is being deleted."""
+    told = Notice.objects.filter(annotation=comment.annotation_id, sender=comment.author_name)
+    told.filter(text=excerpt(comment.text, QUOTED_CHARS)).delete()
 
 
 def notices(sight: Sight) -> QuerySet[Notice]:

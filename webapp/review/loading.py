@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from environments import jsondata
 from environments.trajectory import Stop, Trajectory
 from rewards.breakdown import Breakdown, break_down
+from webapp.accounts.models import Project
 from webapp.catalog.models import StoredTask
 from webapp.database import batches
 from webapp.runs import columns, trajectories
@@ -25,7 +26,12 @@ class Whole:
 def identity(rollout: Rollout) -> str:
     """Names its trajectory in files, so that another installation knows it again."""
     given = rollout.source.identity if rollout.source else ""
-    return given or jsondata.digest([rollout.run.project.created.isoformat(), rollout.trajectory])
+    return given or own_identity(rollout.run.project, rollout.trajectory)
+
+
+def own_identity(project: Project, trajectory: int) -> str:
+    """Of a trajectory that was not imported."""
+    return jsondata.digest([project.created.isoformat(), trajectory])
 
 
 def rollouts(ids: Iterable[int]) -> Iterator[list[Rollout]]:

@@ -12,6 +12,7 @@ class Label(models.Model):
     project = models.ForeignKey(Project, models.CASCADE, related_name="labels")
     name = models.CharField(max_length=80)
     key = models.CharField(max_length=240)  # the name, whatever its case and spacing
+    former_keys = JsonText(default=list, db_default=[])  # which rubrics and links may still use
     category = models.CharField(max_length=80, blank=True)
     description = models.TextField(blank=True)
     archived = models.BooleanField(default=False)
@@ -107,6 +108,7 @@ class Annotation(models.Model):
     answers = models.ForeignKey("self", models.CASCADE, null=True, related_name="+")  # a model's
     item = models.ForeignKey(Item, models.SET_NULL, null=True, related_name="reviews")
     is_final = models.BooleanField(default=False)  # an adjudication
+    is_overruled = models.BooleanField(default=False, db_default=False)  # by its item's ruling
 
     step = models.PositiveIntegerField(null=True)  # 0 is the task; None is the whole
     cited = JsonText(default=list)  # more steps
@@ -123,7 +125,7 @@ class Annotation(models.Model):
     is_imported = models.BooleanField(default=False)  # so its author's name is only a name
     model = models.CharField(max_length=200, blank=True)  # that made it
     resolved = models.BooleanField(default=False)
-    deleted = models.BooleanField(default=False)
+    deleted = models.BooleanField(default=False)  # hidden, until its row can go
     created = models.DateTimeField(auto_now_add=True)
 
     class Meta:

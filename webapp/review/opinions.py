@@ -11,6 +11,11 @@ from django.db.models import QuerySet
 from webapp.database import plain_rows
 from webapp.review.models import Annotation, rater
 
+_FIELDS = (
+    *("id", "trajectory", "rival", "occasion", "answers_id", "author_name", "is_imported"),
+    *("model", "is_final", "is_overruled", "verdict", "root_cause", "severity"),
+)
+
 
 class Unit(NamedTuple):
     """What a verdict is about: a trajectory, a pair of them, or a model's label on one."""
@@ -39,6 +44,8 @@ class Opinion(NamedTuple):
     labels: frozenset[int]
     root_cause: bool
     severity: str
+    is_imported: bool
+    is_overruled: bool
 
 
 @dataclass(frozen=True)
@@ -47,19 +54,7 @@ class Opinions:
 
     @classmethod
     def of(cls, annotations: QuerySet[Annotation]) -> "Opinions":
-        fields = (
-            *("id", "trajectory", "rival", "occasion", "answers_id"),
-            *(
-                "author_name",
-                "is_imported",
-                "model",
-                "is_final",
-                "verdict",
-                "root_cause",
-                "severity",
-            ),
-        )
-        rows = plain_rows(annotations.order_by("id").values_list(*fields))
+        rows = plain_rows(annotations.order_by("id").values_list(*_FIELDS))
         given = Annotation.labels.through.objects.filter(annotation__in=annotations.values("pk"))
         labels = defaultdict(set)
         for id_, label in (
@@ -108,13 +103,25 @@ class Opinions:
     def standing(self) -> Iterator[Opinion]:
         """All whose labels count: not a review that was overruled, nor a rejected model's label."""
         for each in self.all:
-            is_overruled = each.verdict and self.finals.get(each.unit, each) is not each
             answer = (
                 self.consensus.get(each.unit._replace(answers=each.id)) if each.is_model else ""
             )
             is_outvoted = each.unit.answers and self.consensus.get(each.unit) == "reject"
-            if not (each.unit.rival or is_overruled or is_outvoted or answer == "reject"):
+            if not (self._is_overruled(each) or is_outvoted or answer == "reject"):
                 yield each
+
+    def _is_overruled(self, opinion: Opinion) -> bool:
+        """A ruling replaces its item's reviews and earlier rulings, and no other annotation.
+
+        A file has no items, so an imported ruling replaces the verdicts imported before it.
+        """
+        ruling = self.finals.get(opinion.unit)
+        if ruling is None or ruling is opinion:
+            return False
+        if opinion.is_overruled or opinion.is_final:
+            return True
+        are_imported = opinion.is_imported and ruling.is_imported
+        return are_imported and bool(opinion.verdict) and opinion.id < ruling.id
 
     def label_votes(self, label: int) -> dict[int, bool]:
         """By trajectory: whether most of the people who looked at it gave the label.
@@ -139,10 +146,20 @@ class Opinions:
 
 def _opinion(row: tuple[Any, ...], labels: frozenset[int]) -> Opinion:
     """A pair is one unit whichever way round it was shown, unless a file has numbered it."""
-    id_, a, b, occasion, answers, name, is_imported, model, is_final, verdict, root, severity = row
+    id_, a, b, occasion, answers, name, is_imported, model = row[:8]
+    is_final, is_overruled, verdict, root_cause, severity = row[8:]
     if b and b < a and not occasion:
         a, b, verdict = b, a, {"a": "b", "b": "a"}.get(verdict, verdict)
-    unit, who = Unit(a, b, occasion, answers), rater(name, is_imported, model)
     return Opinion(
-        id_, unit, who, bool(model), bool(is_final), verdict, labels, bool(root), severity
+        id=id_,
+        unit=Unit(a, b, occasion, answers),
+        rater=rater(name, is_imported, model),
+        is_model=bool(model),
+        is_final=bool(is_final),
+        verdict=verdict,
+        labels=labels,
+        root_cause=bool(root_cause),
+        severity=severity,
+        is_imported=bool(is_imported),
+        is_overruled=bool(is_overruled),
     )

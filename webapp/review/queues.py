@@ -15,7 +15,7 @@ from webapp.accounts.models import Project, Role, User
 from webapp.review import inbox, sampling
 from webapp.review.blinding import Sight, live_items
 from webapp.review.finding import Find
-from webapp.review.models import Inquiry, Item, Queue, Turn
+from webapp.review.models import Inquiry, Item, Notice, Queue, Turn
 from webapp.work import leases
 
 
@@ -116,7 +116,11 @@ def change(queue: Queue, given: QueueChange) -> None:
         setattr(queue, name, getattr(given, name))
     queue.save(update_fields=changed)
     if given.reviewers is not None:
-        queue.reviewers.set(_reviewers(queue.project, given.reviewers, queue.reviews_per_item))
+        # Where members have left, it has too few already. That must not block other changes.
+        present = queue.reviewers.filter(pk__in=[each.pk for each in candidates(queue.project)])
+        needed = 0 if queue.closed else min(queue.reviews_per_item, present.count())
+        queue.reviewers.set(_reviewers(queue.project, given.reviewers, needed))
+    if given.reviewers is not None or "closed" in changed:
         _restate_begun(queue)
 
 
@@ -124,14 +128,22 @@ def change(queue: Queue, given: QueueChange) -> None:
 def restaff(project: Project) -> None:
     """After a member has left or become a viewer, so that no item waits for them."""
     able = candidates(project)
-    for queue in project.queues.filter(closed=False):
+    for queue in project.queues.all():
         if gone := set(queue.reviewers.all()).difference(able):
             lock(queue)
             queue.reviewers.remove(*gone)
             _restate_begun(queue)
+    Notice.objects.filter(annotation__project=project).exclude(
+        user__in=inbox.people(project)
+    ).delete()
 
 
 def _restate_begun(queue: Queue) -> None:
+    """Items that former reviewers had in hand are free again."""
+    held = Turn.objects.filter(item__queue=queue, state=Turn.State.HELD)
+    held.exclude(user__in=queue.reviewers.all()).delete()
+    if queue.closed:
+        return
     for item in items(queue).filter(state=Item.State.OPEN, turns__isnull=False).distinct():
         restate(item)
 

@@ -127,6 +127,7 @@ def settle(sight: Sight, item: Item, given: Review) -> Annotation:
     mine = item.reviews.filter(is_final=True).last()
     mine = mine if mine and mine.author == sight.access.user else None
     written = _write(sight.access, item, mine, given, is_final=True)
+    item.reviews.exclude(pk=written.pk).update(is_overruled=True)
     item.state = Item.State.SETTLED
     item.save(update_fields=["state"])
     return written

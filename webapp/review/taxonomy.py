@@ -9,9 +9,9 @@ from pydantic import Field, StringConstraints
 from environments.columns import normal_name
 from environments.config import Config
 from environments.errors import InputError, invalid
-from environments.text import quoted
+from environments.text import counted, quoted
 from webapp.accounts.models import Project
-from webapp.review.models import Inquiry, Label
+from webapp.review.models import Inquiry, Label, SavedView
 
 MOST_LABELS = 300
 LabelName = Annotated[
@@ -68,6 +68,13 @@ def labels_of(project: Project) -> list[Label]:
     return sorted(found, key=lambda label: categories.index(label.category))
 
 
+def by_name(project: Project) -> dict[str, Label]:
+    """By `normal_name`, and also by the names that they had before a rename or a merge."""
+    labels = labels_of(project)
+    former = {key: label for label in labels for key in label.former_keys}
+    return former | {label.key: label for label in labels}
+
+
 def offered(project: Project) -> list[Label]:
     return [label for label in labels_of(project) if not label.archived]
 
@@ -79,24 +86,61 @@ def save(label: Label, settings: LabelSettings) -> Label:
     for name, value in settings:
         setattr(label, name, value)
     label.key = normal_name(label.name)
+    label.former_keys = other_keys(label, [before] if before else [])
     try:
         with transaction.atomic():
             label.save()
-            for view in label.project.views.all() if before else []:
-                if normal_name(view.filter.get("label", "")) == before:
-                    view.filter["label"] = label.name
-                    view.save()
+            _take_name(label)
+            rename_in_views(label)
     except IntegrityError as error:
         raise invalid((("name",), "another label has this name")) from error
     return label
 
 
-@transaction.atomic
-def delete(label: Label) -> None:
-    if label.annotations.filter(deleted=False).exists() or Inquiry.objects.filter(label=label):
-        raise InputError(f"{quoted(label.name)} is in use. Archive it instead.")
+def other_keys(label: Label, more: list[str]) -> list[str]:
+    return [key for key in dict.fromkeys([*label.former_keys, *more]) if key != label.key]
+
+
+def _take_name(label: Label) -> None:
+    """A name stands for one label, so another that once had it gives it up."""
+    for other in label.project.labels.exclude(former_keys=[]):
+        if label.key in other.former_keys:
+            other.former_keys.remove(label.key)
+            other.save(update_fields=["former_keys"])
+
+
+def views_naming(label: Label) -> list[SavedView]:
+    keys = {label.key, *label.former_keys}
+    views = label.project.views.all()
+    return [view for view in views if normal_name(view.filter.get("label", "")) in keys]
+
+
+def rename_in_views(label: Label) -> None:
+    for view in views_naming(label):
+        view.filter["label"] = label.name
+        view.save()
+
+
+def check_unused(label: Label) -> None:
+    advice = "Archive it, or merge it into another label."
+    if count := label.annotations.filter(deleted=False).count():
+        raise InputError(
+            f"{quoted(label.name)} is in use in {counted(count, 'annotation')}, counting any that "
+            f"are overruled, rejected or hidden. {advice}"
+        )
+    if inquiry := Inquiry.objects.filter(label=label).first():
+        queue = quoted(inquiry.queue.name)
+        raise InputError(f"{quoted(label.name)} is in use in the queue {queue}. {advice}")
     if label.project.labels.count() == 1:
         raise InputError("A taxonomy needs one label at least.")
+
+
+@transaction.atomic
+def delete(label: Label) -> None:
+    """With the saved views that filter on it."""
+    check_unused(label)
+    for view in views_naming(label):
+        view.delete()
     label.delete()
 
 
@@ -105,7 +149,7 @@ class Finder:
 
     def __init__(self, project: Project, category: str = "") -> None:
         self.project, self.category = project, category
-        self.known = {label.key: label for label in labels_of(project)}
+        self.known = by_name(project)
 
     def __call__(self, names: Iterable[str]) -> list[Label]:
         return list(dict.fromkeys(map(self._one, names)))

@@ -88,6 +88,7 @@ def retry(run: Run) -> None:
         raise InputError("Imported rollouts cannot be run again. Give them a reward in the studio.")
     if run.kind == Run.Kind.TRAINING:
         raise InputError("A training shows what its trainer was told. Grade it again instead.")
+    _check_recording(run)
     ended = Run.objects.filter(pk=run.pk, unscored__gt=0).exclude(pk__in=active())
     budget = run.launch.get("token_budget") if run.token_limit else None
     limit = F("tokens_spent") + budget if budget else None
@@ -106,6 +107,16 @@ def retry(run: Run) -> None:
     put_back(again, crashes=0)
     run.refresh_from_db()
     broker.hint(run.work)
+
+
+def _check_recording(run: Run) -> None:
+    """Rollouts that have yet to be played need it."""
+    recording = run.launch.get("recording")
+    if run.kind != Run.Kind.LAUNCH or run.launch["policy"] != "recorded" or not recording:
+        return
+    is_there = Recording.objects.filter(pk=recording, deleted=False).exists()
+    if not is_there and run.rollouts.filter(stop__in=NO_TRAJECTORY).exists():
+        raise InputError("Its recording has been deleted, so it cannot be played again.")
 
 
 def _reopen(run: Run, rivals: QuerySet[Rollout]) -> None:

@@ -123,7 +123,7 @@ class Episode(models.Model):
     OPEN = (State.NEW, *HOSTED)
 
     training = models.ForeignKey(Training, models.CASCADE, related_name="episodes", db_index=False)
-    stored = models.ForeignKey(StoredTask, models.PROTECT, related_name="+", db_index=False)
+    stored = models.ForeignKey(StoredTask, models.PROTECT, related_name="+")
     request = models.CharField(max_length=200, blank=True)
     terms = JsonText()  # that it was started with
     seed = models.BigIntegerField(null=True)  # for set-up and tools, in place of the training's

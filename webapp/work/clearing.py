@@ -3,14 +3,19 @@
 Runs share content, so only a look at everything can tell. Whatever digest any text in the database
 holds is kept, with all that it leads to. So is all that work still under way may have written.
 The rest waits in the trash for a week, in case that look was wrong.
+
+After an environment is deleted, nothing waits. First the caches give up their claims, and once all
+work that may have relied on those has ended, the content is erased, from the trash too.
 """
 
 import logging
 import re
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime, timedelta
-from functools import partial
+from functools import lru_cache, partial
+from typing import Any
 
 from django.apps import apps
 from django.conf import settings
@@ -20,6 +25,7 @@ from django.db.models import Min, QuerySet
 from django.db.models.functions import Now
 from django.utils import timezone
 
+from environments.shelves import Folder
 from environments.snapshots import DIGEST, StoreFailed
 from webapp.database import batches, plain_rows
 from webapp.work import storage
@@ -29,15 +35,28 @@ from webapp.work.models import Lease, Leftover, Stock
 
 logger = logging.getLogger(__name__)
 
+Step = Leftover.Step
+
 WORK = "clearing:1"
 IN_TRASH = timedelta(days=7)
 EVERY = timedelta(days=1)
 LONGEST_UNSTORED = timedelta(hours=6)  # from writing to the store until the database says so
+RETRY_AFTER = timedelta(minutes=10)
 ROWS = 500
+ERASING = (
+    "Its files and cached judge verdicts are erased from the store within minutes, or when the "
+    "work in hand has ended. Backups that you have made keep them."
+)
+
+ClearDatabase = Callable[[datetime, bool, Hold], bool]
 
 
 def ask(until: datetime | None = None) -> None:
     Leftover.objects.create(until=until or Now())
+
+
+def ask_to_erase() -> None:
+    Leftover.objects.create(until=Now(), step=Leftover.Step.FORGET)
 
 
 def due() -> QuerySet[Stock]:
@@ -46,22 +65,46 @@ def due() -> QuerySet[Stock]:
     return Stock.objects.all() if has_leftovers else Stock.objects.exclude(recent)
 
 
-def clear(_: int, held: Hold) -> None:
+def clear(clear_database: ClearDatabase, _: int, held: Hold) -> None:
     if not due().exists():
         return
     # Or one who wakes late could still store steps that refer to what is freed here.
     Lease.objects.filter(expires__lte=Now()).exclude(work=WORK).delete()
     now, horizon = _horizon()
-    served, figures = list(_ripe(horizon).values_list("pk", flat=True)), {}
+    served = dict(_ripe(horizon).values_list("pk", "step"))
+    asked = (step for step in (Step.FORGET, Step.ERASE) if step in served.values())
+    step = next(asked, Step.TRASH)
+    is_database_clear = clear_database(horizon, step != Step.TRASH, held)
+    figures, is_store_clear = dict[str, Any](), False
     try:
         if storage.check_in():
-            figures = _clear(now, horizon, held)
+            figures = _clear(now, horizon, step, held)
+            is_store_clear = not storage.other_databases()
     except (OSError, StoreFailed) as error:
         logger.warning("The store was not cleared: %s", error)
     with held.writing():
         Stock.objects.update(cleared=Now(), **figures)
         for batch in batches(served):
             Leftover.objects.filter(pk__in=batch).delete()
+        if step != Step.TRASH and not is_store_clear:
+            Leftover.objects.create(until=now + RETRY_AFTER, step=step)
+        elif step == Step.FORGET:
+            Leftover.objects.create(until=Now(), step=Step.ERASE)
+        elif not is_database_clear:
+            Leftover.objects.create(until=Now(), step=step)
+
+
+def drop_local_caches() -> None:
+    """Each worker's part in erasing: the set-ups, and the copies from S3, on its own disk."""
+    if erased := Stock.objects.values_list("erased", flat=True).first():
+        lab().forget(erased.timestamp())
+        _drop_copies(erased)
+
+
+@lru_cache(maxsize=1)  # once for each erasing
+def _drop_copies(erased: datetime) -> None:
+    for kind in ("lab", "uploads"):
+        Folder(settings.DATA / kind / "copies").drop_unused(time.time() - erased.timestamp())
 
 
 def _horizon() -> tuple[datetime, datetime]:
@@ -76,7 +119,7 @@ def _ripe(horizon: datetime) -> QuerySet[Leftover]:
     return Leftover.objects.filter(until__lt=horizon - timedelta(seconds=1))
 
 
-def _clear(now: datetime, horizon: datetime, held: Hold) -> dict[str, int]:
+def _clear(now: datetime, horizon: datetime, step: str, held: Hold) -> dict[str, Any]:
     shelf, trash = lab().store.shelf, storage.shelf("trash")
     mark = storage.shelf("databases").look(storage.stock().name.hex)  # written just now
     skew = (mark.written if mark else 0) - now.timestamp()
@@ -84,6 +127,9 @@ def _clear(now: datetime, horizon: datetime, held: Hold) -> dict[str, int]:
     born = MigrationRecorder.Migration.objects.aggregate(first=Min("applied"))["first"] or now
     earliest, latest = born.timestamp() + skew - 2, horizon.timestamp() + min(0, skew)
     is_shared, files, size, old = bool(storage.other_databases()), 0, 0, set[str]()
+    if step == Step.FORGET and not is_shared:
+        _forget(earliest, latest, held)
+        return {"erased": Now()}
     for each in shelf:
         files, size = files + 1, size + each.size
         if earliest < each.written < latest and not is_shared:
@@ -92,7 +138,7 @@ def _clear(now: datetime, horizon: datetime, held: Hold) -> dict[str, int]:
 
     freed = 0
     with ThreadPoolExecutor(8) as pool:
-        for digest in _in_use(pool, held) if old or trashed else ():
+        for digest in _in_use_or_cached(pool, held) if old or trashed else ():
             old.discard(name := f"{digest[:2]}/{digest[2:]}")
             if name in trashed:
                 trashed.discard(name)
@@ -101,19 +147,49 @@ def _clear(now: datetime, horizon: datetime, held: Hold) -> dict[str, int]:
             held.check()
             gone = list(filter(None, pool.map(partial(shelf.remove_older, moment=latest), batch)))
             files, freed = files - len(gone), freed + sum(each.size for each in gone)
+            if step == Step.ERASE:
+                list(pool.map(trash.remove, (each.name for each in gone)))
         purge = partial(trash.remove_older, moment=latest - IN_TRASH.total_seconds())
         for batch in batches(() if is_shared else trashed, ROWS):
             held.check()
-            list(pool.map(purge, batch))
-    return {"files": files, "size": size - freed, "freed": freed}
+            list(pool.map(trash.remove if step == Step.ERASE else purge, batch))
+    figures = {"files": files, "size": size - freed, "freed": freed}
+    return {**figures, "erased": Now()} if step == Step.ERASE else figures
 
 
-def _in_use(pool: ThreadPoolExecutor, held: Hold) -> Iterator[str]:
-    shelves, seen = lab(), set[str]()
+def _forget(earliest: float, latest: float, held: Hold) -> None:
+    """The caches do not say whose an entry is, so all go that no row leads to."""
+    shelves = lab()
+    with ThreadPoolExecutor(8) as pool:
+        in_use = set(_reached(_named(), pool, held))
+        old_notes = (each.name for each in shelves.verdicts if earliest < each.written < latest)
+        for names in batches(old_notes, ROWS):
+            held.check()
+            notes = zip(names, pool.map(shelves.verdicts.read, names), strict=True)
+            unused = [name for name, note in notes if note and note.decode() not in in_use]
+            list(pool.map(shelves.verdicts.remove, unused))
+    for pin in list(shelves.pins):
+        if earliest < pin.written < latest and pin.name not in in_use:
+            shelves.unpin(pin.name)
+
+
+def _in_use_or_cached(pool: ThreadPoolExecutor, held: Hold) -> Iterator[str]:
+    shelves = lab()
     for batch in batches(shelves.verdicts, ROWS):
         notes = pool.map(shelves.verdicts.read, (each.name for each in batch))
         yield from (note.decode() for note in notes if note)
-    for found in _named():
+    yield from _reached(_named_or_pinned(), pool, held)
+
+
+def _named_or_pinned() -> Iterator[set[str]]:
+    yield from _named()
+    yield {each.name for each in lab().pins}
+
+
+def _reached(starts: Iterable[set[str]], pool: ThreadPoolExecutor, held: Hold) -> Iterator[str]:
+    """These digests, and all that they lead to."""
+    shelves, seen = lab(), set[str]()
+    for found in starts:
         while found := found - seen - {""}:
             held.check()
             seen |= found
@@ -133,7 +209,6 @@ def _named() -> Iterator[set[str]]:
             text = " ".join(cell for row in page for cell in row[1:] if cell)
             yield set(re.findall(rf"\b{DIGEST}\b", text))
             page = plain_rows(rows.filter(pk__gt=page[-1][0])[:ROWS])
-    yield {each.name for each in lab().pins}
 
 
 def _can_hold_digest(field: models.Field) -> bool:

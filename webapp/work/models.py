@@ -41,6 +41,7 @@ class Stock(models.Model):
     last_token = models.CharField(max_length=32, db_default="")  # while that is being written
     secret_digest = models.CharField(max_length=64, db_default="")  # of its processes' secret key
     cleared = models.DateTimeField(null=True)
+    erased = models.DateTimeField(null=True)  # workers drop what they cached before this
     files = models.PositiveBigIntegerField(default=0)
     size = models.PositiveBigIntegerField(default=0)
     freed = models.PositiveBigIntegerField(default=0)
@@ -49,7 +50,13 @@ class Stock(models.Model):
 class Leftover(models.Model):
     """Says that the store may hold what nothing refers to, all of it written before `until`."""
 
+    class Step(models.TextChoices):
+        TRASH = "trash"  # move it there
+        FORGET = "forget"  # drop the caches' claims on it, and then erase it
+        ERASE = "erase"  # remove it at once, from the trash too
+
     until = models.DateTimeField()
+    step = models.CharField(max_length=10, choices=Step, db_default=Step.TRASH.value)
 
 
 class Errand(models.Model):

@@ -60,7 +60,7 @@ def test_the_client_is_our_source_with_one_line_filled_in(editor, sums):
 
 
 def test_the_tab_makes_a_token_and_says_what_stands_in_the_way(editor, sums, make_environment):
-    page = editor.post(f"/environments/{sums.pk}/train/")
+    page = editor.post(f"/environments/{sums.pk}/train/", follow=True)
     assert tokens.authenticate(page.context["secret"]).can_edit
     assert "not audited" in page.text
     empty = make_environment([], {"parts": []})

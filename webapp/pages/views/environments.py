@@ -10,7 +10,7 @@ from environments.config import Config
 from environments.errors import InputError
 from environments.jsondata import digest
 from webapp.accounts.models import Project, Role
-from webapp.catalog import diffs, environments, versions
+from webapp.catalog import diffs, environments, recordings, versions
 from webapp.catalog.models import Environment, Version
 from webapp.catalog.versions import Change, Stamp
 from webapp.pages.access import PageRequest, go, page
@@ -67,7 +67,8 @@ def settings(request: PageRequest, environment: Environment) -> HttpResponse:
                 )
             environments.describe(environment, form.settings())
             return go(request, request.path, "Saved.")
-    return editor(request, "catalog/settings.html", environment, form, seen=seen)
+    recorded = recordings.ready(environment)
+    return editor(request, "catalog/settings.html", environment, form, seen=seen, recorded=recorded)
 
 
 @page(Environment, get=Role.VIEWER, post=Role.EDITOR)

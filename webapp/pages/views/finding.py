@@ -12,6 +12,7 @@ from django.shortcuts import get_object_or_404, redirect, render
 from django.urls import reverse
 from pydantic import BeforeValidator, ValidationError
 
+from environments.columns import normal_name
 from environments.config import Config
 from environments.errors import InputError, explain
 from environments.text import counted
@@ -64,6 +65,16 @@ class _Order(Config):
     ids: list[Id] = []
 
 
+def chosen_filter(request: PageRequest) -> Find:
+    """Choosing an environment gives up a run of another one, which the form still sends."""
+    chosen = filter_from(request, Find)
+    if chosen.run and chosen.environment:
+        run = request.access.project.runs.filter(pk=chosen.run)
+        if run.exclude(environment=chosen.environment).exists():
+            return chosen.model_copy(update={"run": None})
+    return chosen
+
+
 def scope(project: Project, chosen: Find) -> dict[str, Any]:
     """For the controls that choose an environment and a run."""
     runs = (
@@ -78,12 +89,16 @@ def scope(project: Project, chosen: Find) -> dict[str, Any]:
     lately = project.runs.values("environment").annotate(last=Max("id")).order_by("-last")
     is_offered = Q(pk__in=[row["environment"] for row in lately[:RUNS_OFFERED]], archived=False)
     is_offered |= Q(pk=chosen.environment or 0)
+    environments = project.environments.filter(is_offered).order_by("name")
     return {
         "filter": chosen,
+        "counted_in": chosen.to_narrow(),
+        "lacks_run": chosen.run and chosen.run not in [run.pk for run in offered],
+        "lacks_environment": chosen.environment not in [None, *(e.pk for e in environments)],
         "plain": chosen.plain(),
         "here": query_of(chosen),
         "runs": list(dict.fromkeys(offered)),
-        "environments": project.environments.filter(is_offered).order_by("name"),
+        "environments": environments,
     }
 
 
@@ -91,7 +106,7 @@ def scope(project: Project, chosen: Find) -> dict[str, Any]:
 def find(request: PageRequest, project: Project) -> HttpResponse:
     chosen, context = Find(), dict[str, Any]()
     try:
-        chosen = filter_from(request, Find)
+        chosen = chosen_filter(request)
         asked = filter_from(request, _Paging)
         end = asked.page * PAGE_SIZE
         context["found"] = found = browsing.first(
@@ -105,9 +120,11 @@ def find(request: PageRequest, project: Project) -> HttpResponse:
     context |= scope(project, chosen)
     runs = [run for run in context["runs"] if chosen.run in (None, run.pk)]
     views = [(view, query_of(Find(**view.filter))) for view in project.views.all()]
+    parts = {part["name"] for run in runs for part in run.reward.data["parts"]}
     context |= {
         "labels": taxonomy.labels_of(project),
-        "parts": sorted({part["name"] for run in runs for part in run.reward.data["parts"]}),
+        "chosen_label": taxonomy.by_name(project).get(normal_name(chosen.label)),
+        "parts": sorted((parts | {chosen.part}) - {""}),
         "tools": _tools(runs),
         "raters": _raters(request.sight),
         "stops": [stop.value for stop in Stop],
@@ -115,7 +132,7 @@ def find(request: PageRequest, project: Project) -> HttpResponse:
         "severities": notes.SEVERITIES,
         "views": views,
         "view": next((view for view, query in views if query == context["here"]), None),
-        "narrowed": chosen.model_dump(include={"policy"}, exclude_defaults=True),
+        "narrowed": chosen.model_dump(include={"policy", "among", "ids"}, exclude_defaults=True),
         "exports": exporting.KINDS,
         "queues": project.queues.filter(closed=False).exclude(mode=Queue.Mode.CONFIRM),
         "may_annotate": request.access.is_at_least(Role.REVIEWER),

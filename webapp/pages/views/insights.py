@@ -7,9 +7,9 @@ from environments.config import Config
 from webapp.accounts.models import Project, Role
 from webapp.pages.access import PageRequest, page
 from webapp.pages.lists import filter_from
-from webapp.pages.views.finding import scope
+from webapp.pages.views.finding import chosen_filter, scope
 from webapp.review import figures
-from webapp.review.finding import Find, Id
+from webapp.review.finding import Id
 
 
 class _Queue(Config):
@@ -18,7 +18,7 @@ class _Queue(Config):
 
 @page(Project, get=Role.VIEWER)
 def failures(request: PageRequest, project: Project) -> HttpResponse:
-    chosen = filter_from(request, Find)
+    chosen = chosen_filter(request)
     found = figures.failures(request.sight, chosen)
     context = {
         "found": found,
@@ -30,7 +30,7 @@ def failures(request: PageRequest, project: Project) -> HttpResponse:
 
 @page(Project, get=Role.VIEWER)
 def agreement(request: PageRequest, project: Project) -> HttpResponse:
-    chosen, id_ = filter_from(request, Find), filter_from(request, _Queue).queue
+    chosen, id_ = chosen_filter(request), filter_from(request, _Queue).queue
     queue = get_object_or_404(project.queues, pk=id_) if id_ else None
     context = {
         "found": figures.agreement(request.sight, chosen, queue),

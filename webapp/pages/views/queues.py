@@ -5,7 +5,6 @@ from typing import Any
 
 from django.http import HttpResponse
 from django.shortcuts import redirect, render
-from django.urls import reverse
 from django.views.decorators.cache import never_cache
 
 from environments.config import Config
@@ -15,7 +14,7 @@ from webapp.pages.access import PageRequest, go, page
 from webapp.pages.forms.base import ConfigForm, choose
 from webapp.pages.lists import filter_from, page_of
 from webapp.pages.progress import progress
-from webapp.pages.views.finding import scope
+from webapp.pages.views.finding import chosen_filter, scope
 from webapp.review import asking, figures, queues, reviewing, taxonomy
 from webapp.review.annotations import REVIEWABLE
 from webapp.review.finding import Find
@@ -54,7 +53,7 @@ def _drawn_from(request: PageRequest, chosen: Find) -> dict[str, Any]:
 
 @page(Project, get=Role.EDITOR, post=Role.EDITOR)
 def new(request: PageRequest, project: Project) -> HttpResponse:
-    chosen = filter_from(request, Find)
+    chosen = chosen_filter(request)
     initial = {} if chosen.ids else {"size": 50}
     form = ConfigForm(queues.NewQueue, request, initial, skip=["reviewers", "seed"])
     context = _staffing(request, form, None)
@@ -66,7 +65,7 @@ def new(request: PageRequest, project: Project) -> HttpResponse:
 
 @page(Project, get=Role.EDITOR, post=Role.EDITOR)
 def ask(request: PageRequest, project: Project) -> HttpResponse:
-    chosen, listed = filter_from(request, Find), list(connections.listed(project))
+    chosen, listed = chosen_filter(request), list(connections.listed(project))
     form = ConfigForm(asking.Ask, request, skip=["reviewers", "name", "instructions"])
     context = _staffing(request, form, None)
     if form.posted:
@@ -121,9 +120,6 @@ def _change(
     form: ConfigForm[queues.QueueChange],
 ) -> HttpResponse:
     do = request.GET.get("do")
-    if do == "delete":
-        queues.delete(queue)
-        return go(request, reverse("review", args=[queue.project_id]), "The queue is deleted.")
     if inquiry and do in ("cancel", "resume"):
         (asking.cancel if do == "cancel" else asking.resume)(inquiry)
         return redirect(queue)

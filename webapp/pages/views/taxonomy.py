@@ -1,6 +1,5 @@
 """A project's labels."""
 
-from django.db.models import Count
 from django.http import HttpResponse
 from django.shortcuts import get_object_or_404, render
 from django.urls import reverse
@@ -9,8 +8,8 @@ from environments.config import Config
 from webapp.accounts.models import Project, Role
 from webapp.pages.access import PageRequest, go, page
 from webapp.pages.forms.base import ConfigForm
-from webapp.pages.lists import filter_from
-from webapp.review import taxonomy
+from webapp.pages.lists import filter_from, filter_in
+from webapp.review import figures, merging, taxonomy
 from webapp.review.finding import Id
 from webapp.review.models import Label
 
@@ -28,10 +27,20 @@ def labels(request: PageRequest, project: Project) -> HttpResponse:
     if form.posted:
         with form.checking():
             here = reverse("taxonomy", args=[project.pk])
-            if id_ and "delete" in request.POST:
-                taxonomy.delete(label)
-                return go(request, here, f"{label.name} is deleted.")
             return go(request, here, f"{taxonomy.save(label, form.settings()).name} is saved.")
-    uses = dict(request.sight.annotations.order_by().values_list("labels").annotate(Count("id")))
-    rows = [(each, uses.get(each.pk, 0)) for each in listed]
-    return render(request, "review/taxonomy.html", {"rows": rows, "form": form, "edited": id_})
+    counts = figures.rollouts_by_label(request.sight)
+    context = {
+        "rows": [(each, counts[each.pk]) for each in listed],
+        "others": [each for each in listed if each.pk != id_],
+        "form": form,
+        "edited": id_,
+    }
+    return render(request, "review/taxonomy.html", context)
+
+
+@page(Label, post=Role.EDITOR)
+def merge(request: PageRequest, label: Label) -> HttpResponse:
+    into = get_object_or_404(label.project.labels, pk=filter_in(request.POST, merging.Merge).into)
+    merging.merge(label, into)
+    there = reverse("taxonomy", args=[into.project_id])
+    return go(request, there, f"{label.name} is merged into {into.name}.")

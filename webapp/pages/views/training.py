@@ -3,7 +3,7 @@
 from typing import Any
 
 from django.http import FileResponse, HttpResponse
-from django.shortcuts import render
+from django.shortcuts import redirect, render
 from django.views.decorators.cache import never_cache
 from pydantic import Field
 
@@ -15,6 +15,7 @@ from webapp.catalog.models import Environment
 from webapp.pages import training_charts
 from webapp.pages.access import PageRequest, go, page
 from webapp.pages.lists import filter_from, filter_in, page_of
+from webapp.pages.secret_messages import show_once
 from webapp.studio import auditing
 from webapp.training import handouts, monitor, trainings
 from webapp.training.models import Training
@@ -41,12 +42,15 @@ class _Choice(Config):
 @page(Environment, get=Role.VIEWER, post=Role.EDITOR)
 def train(request: PageRequest, environment: Environment) -> HttpResponse:
     """Posting makes a token."""
-    chosen, secret = filter_from(request, _Choice), ""
+    chosen = filter_from(request, _Choice)
     version = versions.version_of(environment, chosen.version)
     if request.method == "POST":
         _, secret = tokens.create(
             environment.project, request.user, f"Training: {environment.name}"[:60]
         )
+        about = "This token acts as you in this project. Give it to the trainer as REWARDLAB_TOKEN."
+        show_once(request, secret, about)
+        return redirect(request.get_full_path())
     shown = page_of(request, trainings.kept().filter(run__environment=environment), 10)
     audit = auditing.audits(environment).filter(version=version).first()
     is_veiled = audit and audit.pk in request.sight.veiled_runs
@@ -60,7 +64,6 @@ def train(request: PageRequest, environment: Environment) -> HttpResponse:
         "way": chosen.way if chosen.way in WAYS else "script",
         "ways": WAYS,
         "shares": _shares(chosen.keep_share),
-        "secret": secret,
         "audit": audit,
         "report": auditing.report_of(audit) if audit and not is_veiled else None,
         "counts": counts,

@@ -27,7 +27,7 @@ class Rollout(models.Model):
     OPEN = (State.PENDING, State.CLAIMED, State.RUNNING)
 
     run = models.ForeignKey(Run, models.CASCADE, related_name="rollouts", db_index=False)
-    stored = models.ForeignKey(StoredTask, models.PROTECT, related_name="+", db_index=False)
+    stored = models.ForeignKey(StoredTask, models.PROTECT, related_name="+")
     task_key = models.CharField(max_length=200)
     group = models.PositiveIntegerField()  # within the run
     attempt = models.PositiveIntegerField()  # within the group, from 1

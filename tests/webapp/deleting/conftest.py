@@ -1,0 +1,59 @@
+import os
+import shutil
+import time
+from datetime import timedelta
+
+import pytest
+from django.db.migrations.recorder import MigrationRecorder
+from django.utils import timezone
+
+from webapp import jobs
+from webapp.catalog.models import StoredTask
+from webapp.work import clearing, storage
+from webapp.work.lab import lab
+from webapp.work.models import Leftover
+
+HOUR = timedelta(hours=1)
+
+
+@pytest.fixture(autouse=True)
+def _old_database(_database):
+    MigrationRecorder.Migration.objects.update(applied=timezone.now() - 100 * HOUR)
+    shutil.rmtree(lab().folder / "databases", ignore_errors=True)
+    storage.mark()
+
+
+@pytest.fixture
+def settle(work):
+    """Does all that workers would, as if an hour passed between their rounds."""
+
+    def do():
+        for _ in range(8):
+            layers = lab().setups.folder.glob("*.json")
+            stored = (path for kind in storage.KINDS for path in (lab().folder / kind).rglob("*"))
+            for path in (*layers, *stored):
+                os.utime(path, (time.time() - HOUR.total_seconds(),) * 2)
+            Leftover.objects.update(until=timezone.now() - HOUR)
+            StoredTask.objects.update(last_stored=timezone.now() - HOUR)
+            if not jobs.unheld():
+                clearing.drop_local_caches()
+                return
+            work()
+        raise AssertionError(f"This work does not end: {jobs.unheld()}")
+
+    return do
+
+
+@pytest.fixture
+def owner(person):
+    return person("olga", "owner")
+
+
+@pytest.fixture
+def run(environment, recorded):
+    return recorded(environment, {n: [f"A: {n + 1}", f"A: {n}0"] for n in (1, 2, 3)})
+
+
+@pytest.fixture
+def ids(run):
+    return list(run.rollouts.order_by("id").values_list("id", flat=True))

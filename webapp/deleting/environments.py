@@ -1,0 +1,96 @@
+"""Deleting an environment. It is hidden at once, and a worker removes it after its runs."""
+
+from collections.abc import Iterator
+
+from django.db.models import Exists, OuterRef, QuerySet
+
+from environments.text import counted
+from webapp.catalog import recordings
+from webapp.catalog.models import Entry, Environment, RecordedAttempt, Upload
+from webapp.deleting import uploads
+from webapp.deleting.base import Loss, delete_in_batches
+from webapp.deleting.runs import RunsDeletion
+from webapp.review.deleting import ReviewsOfRuns
+from webapp.runs import control
+from webapp.runs.models import Run
+from webapp.work import broker, clearing, leases
+
+
+class EnvironmentDeletion(RunsDeletion):
+    kind = "environment"
+
+    def __init__(self, environment: Environment) -> None:
+        self.environment, self.name = environment, environment.name
+        run_ids = list(environment.runs.values_list("pk", flat=True))
+        self.reviews = ReviewsOfRuns(environment.project, run_ids, environment.pk)
+
+    @property
+    def _entries(self) -> QuerySet[Entry]:
+        return Entry.objects.filter(environment=self.environment)
+
+    @property
+    def _uploads(self) -> QuerySet[Upload]:
+        return Upload.objects.filter(environment=self.environment)
+
+    def losses(self) -> Iterator[Loss]:
+        environment, kinds = self.environment, Run.Kind
+        yield Loss(kind="version", count=environment.versions.count())
+        yield Loss(kind="task", count=self._entries.values("key").distinct().count())
+        yield Loss.named("recording", recordings.ready(environment))
+        yield Loss.named("uploaded file", self._uploads.exclude(file=""))
+        yield Loss(kind="reward test", count=environment.reward_tests.count())
+        yield Loss(kind="accepted finding", count=environment.acceptances.count())
+        yield Loss(kind="reward draft", count=environment.drafts.exclude(typed=None).count())
+        named = self.runs.only("name")
+        yield Loss.named("run", named.exclude(kind__in=(kinds.AUDIT, kinds.TRAINING)))
+        yield Loss(kind="audit", count=self.runs.filter(kind=kinds.AUDIT).count())
+        yield Loss.named("training", named.filter(kind=kinds.TRAINING))
+        yield from super().losses()
+
+    def notes(self) -> Iterator[str]:
+        yield from super().notes()
+        others = self.environment.project.environments.exclude(pk=self.environment.pk)
+        is_shared = Exists(Entry.objects.filter(stored=OuterRef("stored"), environment__in=others))
+        if count := self._entries.filter(is_shared).values("key").distinct().count():
+            yield f"Other environments of this project keep their copy of {counted(count, 'task')}."
+        if self.environment.folder:
+            yield "The folder that it was read from stays as it is."
+        yield clearing.ERASING
+
+    def _delete(self) -> None:
+        environment = self.environment
+        super()._delete()
+        for run in Run.with_deleted.filter(environment=environment, kind=Run.Kind.IMPORT):
+            leases.revoke(run.work)  # one that is being imported counts as deleted already
+        for upload in self._uploads:
+            uploads.discard(upload)
+        for order in environment.measurings.all():
+            leases.revoke(order.work)
+        for rows in (environment.measurings, environment.reward_tests, environment.acceptances):
+            rows.all().delete()
+        Environment.objects.filter(pk=environment.pk).update(deleted=True)
+        broker.hint(f"environment:{environment.pk}")
+
+
+def to_clear_away() -> QuerySet[Environment]:
+    """Each waits until its runs are gone."""
+    going = Run.with_deleted.filter(environment=OuterRef("pk"), deleted=True)
+    return Environment.with_deleted.filter(~Exists(going), deleted=True)
+
+
+def clear_away(environment_id: int, held: leases.Hold) -> None:
+    """A worker's side."""
+    environment = to_clear_away().filter(pk=environment_id).first()
+    if environment is None:
+        return
+    if late_runs := list(environment.runs.all()):  # launched just as it was deleted
+        for run in late_runs:
+            control.delete(run)
+        return
+    delete_in_batches(RecordedAttempt.objects.filter(recording__environment=environment), held)
+    delete_in_batches(Entry.objects.filter(environment=environment), held)
+    with held.writing():
+        for upload in Upload.objects.filter(environment=environment):
+            uploads.discard(upload)
+        environment.delete()
+        clearing.ask_to_erase()

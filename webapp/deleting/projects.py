@@ -1,0 +1,51 @@
+"""Deleting a project, once its environments are gone."""
+
+from collections.abc import Iterator
+
+from environments.errors import InputError
+from environments.text import counted
+from webapp.accounts import connections, projects
+from webapp.accounts.models import Project
+from webapp.catalog.models import Environment
+from webapp.deleting import uploads
+from webapp.deleting.base import Deletion, Loss
+from webapp.review import queues
+
+
+class ProjectDeletion(Deletion):
+    kind = "project"
+
+    def __init__(self, project: Project) -> None:
+        self.project, self.name = project, project.name
+
+    def check(self) -> None:
+        if self.project == projects.default_project():
+            raise InputError("The first project cannot be deleted, since the command line uses it.")
+        if count := self.project.environments.count():
+            raise InputError(
+                f"It still has {counted(count, 'environment')}, counting any that are archived. "
+                "Delete those first."
+            )
+        if Environment.with_deleted.filter(project=self.project).exists():
+            raise InputError("A worker is still removing its environments. Try again in a moment.")
+
+    def losses(self) -> Iterator[Loss]:
+        project = self.project
+        yield Loss(kind="membership", count=project.memberships.count())
+        yield Loss(kind="invitation", count=project.invitations.count())
+        yield Loss(kind="token", count=project.tokens.count())
+        yield Loss.named("model connection", connections.listed(project))
+        yield Loss.named("uploaded file", project.uploads.exclude(file=""))
+        yield Loss(kind="label", count=project.labels.count())
+        yield Loss.named("queue", project.queues.all())
+        yield Loss.named("saved view", project.views.all())
+
+    def notes(self) -> Iterator[str]:
+        yield "Its members keep their accounts."
+
+    def _delete(self) -> None:
+        for upload in self.project.uploads.all():
+            uploads.discard(upload)
+        for queue in self.project.queues.all():
+            queues.delete(queue)
+        self.project.delete()
