@@ -66,6 +66,19 @@ const takeSeat = () => document.querySelector(".seat .arguments :is(textarea, se
 document.addEventListener("htmx:afterSettle", takeSeat);
 takeSeat();
 
+// On a phone a list has no header row, so each cell after the first shows its column's name.
+function labelCells() {
+  for (const table of document.querySelectorAll(":is(.roomy, .found table):has(thead)")) {
+    const names = [...table.tHead.rows[0].cells].map((cell) => cell.textContent.trim());
+    const first = names.findIndex(Boolean);
+    for (const cell of table.querySelectorAll("tbody td:not(.fill)")) {
+      if (cell.cellIndex > first && names[cell.cellIndex]) cell.dataset.label = names[cell.cellIndex];
+    }
+  }
+}
+document.addEventListener("htmx:afterSettle", labelCells);
+labelCells();
+
 on("click", ".menu-switch", (button) => (button.ariaExpanded = button.ariaExpanded === "false"));
 
 on("click", "[data-confirm]", (button, event) => {

@@ -15,6 +15,7 @@ function mark() {
   const link = $(`.outline-list [data-step="${current()}"]`);
   link.setAttribute("aria-current", "step");
   link.parentElement.scrollTop = link.offsetTop - link.parentElement.clientHeight / 2;
+  link.parentElement.scrollLeft = link.offsetLeft - (link.parentElement.clientWidth - link.offsetWidth) / 2;
   $("#play").setAttribute("aria-pressed", player !== null);
   $("#play span").textContent = player ? "Pause" : "Play";
 }

@@ -132,7 +132,8 @@ if DATABASES["default"]["ENGINE"].endswith("sqlite3"):
         "transaction_mode": "IMMEDIATE",
         "timeout": 20,
         "init_command": "PRAGMA journal_mode=WAL; PRAGMA synchronous=NORMAL;"
-        "PRAGMA cache_size=-131072; PRAGMA journal_size_limit=67108864",
+        "PRAGMA cache_size=-131072; PRAGMA journal_size_limit=67108864;"
+        "PRAGMA secure_delete=ON",  # or deleted text would stay in the file's free pages
     }
 else:
     _need("psycopg_pool", "PostgreSQL", "postgres")

@@ -4,6 +4,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.browser.conftest import serious_faults
+from tests.browser.crawler import Crawler
 from tests.samples import wait_for
 
 VARIABLES = {"REWARDLAB_EXAMPLES": "true"}
@@ -74,3 +75,49 @@ def test_the_openapi_page_works_under_the_content_security_policy(open_page):
     page.goto("/api/v1/")
     expect(page.locator("[data-path='/api/v1/environments/{id}/']").first).to_be_visible()
     expect(page.locator("html")).to_have_css("color-scheme", "dark")
+
+
+STARTS = [
+    "/",
+    "/environments/3/task/?id=missing-last-page",
+    "/environments/3/reward/",
+    "/environments/4/harness/",
+    "/rollouts/257/?step=4",
+]
+
+
+def add_review_data(site):
+    """What a team would make from the examples on its first day."""
+    site.api("environments/2/audits/", {"version": 1, "sample": 2})
+    site.api("runs/", {"environment": 1, "policy": "reference", "limit": 4})
+    said = {"text": "Look, @admin.", "verdict": "failure", "labels": ["Gamed the reward"]}
+    site.api("rollouts/257/annotations/", said)
+    site.api("queues/", {"name": "Second look", "size": 2})
+    training = site.api("trainings/", {"environment": 1})
+    attempts = [{"task": 1, "completion": f"A: {n}"} for n in (1, 2)]
+    batch = {"attempts": attempts, "step": 1, "trains": False}
+    site.api(f"trainings/{training['id']}/score/", batch)
+    site.api(f"trainings/{training['id']}/finish/", {})
+    wait_for(lambda: {run["state"] for run in site.api("runs/")["results"]} == {"finished"})
+
+
+def stop_new_runs(site):
+    for run in site.api("runs/")["results"]:
+        if run["state"] in ("queued", "running") and run["kind"] not in ("play", "training"):
+            site.api(f"runs/{run['id']}/cancel/", {})
+
+
+def test_every_link_and_button_leads_to_a_page_that_fits_a_phone(open_page, site):
+    """It deletes what it finds, so it stands last."""
+    add_review_data(site)
+    page, too_wide = open_page(viewport={"width": 390, "height": 800}), []
+
+    def measure(page):
+        if page.evaluate("document.documentElement.scrollWidth > innerWidth"):
+            too_wide.append(page.url)
+
+    crawler = Crawler(page, on_page=measure, after_press=lambda: stop_new_runs(site))
+    crawler.crawl(*STARTS)
+    assert (crawler.faults, too_wide) == ({}, [])
+    assert len(crawler.opened) > 40
+    assert len(crawler.pressed) > 60

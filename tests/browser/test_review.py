@@ -1,4 +1,8 @@
 import json
+import re
+import sqlite3
+import time
+from contextlib import closing
 
 import pytest
 from playwright.sync_api import expect
@@ -65,6 +69,51 @@ def test_a_file_is_imported_searched_and_annotated(page, open_page, team, tmp_pa
     expect(ann.locator(".thread")).to_contain_text("Yes, it just says so.")
     ann.get_by_role("button", name="Resolve").click()
     expect(ann.get_by_role("button", name="Reopen")).to_be_visible()
+
+
+def test_the_panel_keeps_unsent_text_and_shows_a_refusal(page):
+    page.goto("/rollouts/4/")
+    composer, toast = page.get_by_role("form", name="New annotation"), page.locator("#trouble")
+    page.get_by_role("button", name="+ Rollout").click()
+    composer.get_by_role("button", name="Add").click()
+    expect(toast).to_contain_text("verdict")
+    composer.get_by_label("Comment").fill("First.")
+    composer.get_by_role("button", name="Add").dblclick()
+    expect(page.locator(".annotation")).to_have_count(1)
+    expect(toast).to_be_hidden()
+
+    page.get_by_role("button", name="Reply").click()
+    page.get_by_label("Your reply").fill("Half a reply")
+    page.get_by_role("button", name="+ Rollout").click()
+    composer.get_by_label("Comment").fill("Second.")
+    page.get_by_role("button", name="Resolve").click()
+    expect(page.get_by_role("button", name="Reopen")).to_be_visible()
+    expect(composer.get_by_label("Comment")).to_have_value("Second.")
+    composer.get_by_role("button", name="Add").click()
+    expect(page.locator(".annotation")).to_have_count(2)
+    expect(composer).to_be_hidden()
+
+    state = page.context.storage_state()  # as signing in anew in another tab does
+    page.context.add_cookies(
+        [{**each, "value": "x" * 32} for each in state["cookies"] if "csrf" in each["name"]]
+    )
+    page.get_by_role("button", name="Send").click()
+    expect(page.locator(".thread")).to_contain_text("Half a reply")
+
+
+def test_a_form_sent_again_while_it_is_under_way_acts_once(page, site):
+    """The browser drops the first request, as it does at a second click."""
+    page.goto("/projects/1/tokens/")
+    page.get_by_label("Name").fill("Twice")
+    with closing(sqlite3.connect(site.data / "rewardlab.sqlite3", timeout=30)) as database:
+        database.execute("BEGIN IMMEDIATE")  # holds up both requests
+        page.get_by_role("button", name="Make a token").evaluate(
+            "(button) => { setTimeout(() => button.click()); setTimeout(() => button.click(), 200); }"
+        )
+        time.sleep(1)
+    expect(page.get_by_label("The secret")).to_have_value(re.compile(r"\w{20}"))
+    page.reload()
+    expect(page.get_by_role("cell", name="Twice")).to_have_count(1)
 
 
 def test_two_reviewers_work_a_blind_queue_at_once_and_a_third_adjudicates(page, open_page, team):

@@ -12,7 +12,8 @@ from environments.tasks import Action
 from webapp.accounts import connections
 from webapp.accounts.models import Role
 from webapp.pages import viewer
-from webapp.pages.access import PageRequest, go, is_partial, page
+from webapp.pages.access import PageRequest, go, page
+from webapp.pages.refusals import is_partial
 from webapp.pages.forms.action import ActionForm
 from webapp.pages.forms.base import ConfigForm, Form
 from webapp.pages.lists import filter_from
