@@ -74,7 +74,7 @@ class FileTree {
   }
 
   offer(text, label, act) {
-    const note = Object.assign(document.createElement("p"), { className: "notice small" });
+    const note = Object.assign(document.createElement("p"), { className: "notice accent small" });
     const button = Object.assign(document.createElement("button"), { type: "button", className: "small" });
     button.textContent = label;
     button.onclick = act;
@@ -182,7 +182,7 @@ class FileTree {
     }
     const folder = uploads.length === 1 && topFolder(uploads[0]);
     if (folder) {
-      this.offer(`The zip’s files are in ${folder}`, "Take them out of it", () => {
+      this.offer(`The zip’s files are in the folder ${folder.slice(0, -1)}.`, "Take them out of it", () => {
         this.files = before;
         this.receive([uploads[0].map(([path, file]) => [path.slice(folder.length), file])]);
       });

@@ -263,7 +263,7 @@ def test_an_upload_goes_beside_a_typed_file_and_a_zip_keeps_its_folder(page, mak
     starting.locator("[type=file]").set_input_files(file)
     expect(starting).to_contain_text("You had a.py already, so the upload is kept as a_2.py.")
     starting.locator("[type=file]").set_input_files(packed)
-    expect(starting).to_contain_text("The zip’s files are in mypkg/")
+    expect(starting).to_contain_text("The zip’s files are in the folder mypkg.")
     starting.get_by_role("button", name="Delete").click()
     starting.get_by_role("button", name="Undo").click()
     hidden = page.get_by_role("group", name="Hidden files")

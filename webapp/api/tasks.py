@@ -175,8 +175,8 @@ def cancel_import(call: Call, id: int) -> UploadOut:
 
 def _shown_preview(found: previews.Preview) -> ImportPreview:
     attempts = [
-        {"task": key, "label": attempt.label, "steps": [step.plain() for step in attempt.steps]}
-        for key, attempt in found.attempts
+        {"task": task.id, "label": each.label, "steps": [step.plain() for step in each.steps]}
+        for task, each in found.attempts
     ]
     return ImportPreview(
         rows=[row.values for row in found.rows],

@@ -35,8 +35,8 @@ class ImportCounts(BaseModel):
         remarks = []
         if self.renamed:
             remarks.append(
-                f"The id of {counted(self.renamed, 'row')} belongs to another task, so both are "
-                f"kept, the new one under an id such as {self.first_renamed}."
+                f"Rows whose id another task has: {self.renamed:,}. Each is added beside that "
+                f"task, under an id such as {self.first_renamed}."
             )
         if self.repeated:
             remarks.append(

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from itertools import count
 from typing import IO, Literal, NamedTuple, TypeVar
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from environments import jsondata
 from environments.config import Config
@@ -42,6 +42,11 @@ class TaskImport(Config):
     )
     note: str = ""
     base_version: int | None = Field(None, description="Refused if its tasks have changed since.")
+
+    @field_validator("hold_out_percent", mode="before")
+    @classmethod
+    def _without_sign(cls, percent: object) -> object:
+        return percent.strip(" %") if isinstance(percent, str) else percent
 
 
 class Merged(NamedTuple):

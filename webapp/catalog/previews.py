@@ -10,7 +10,7 @@ from environments.errors import InputError
 from environments.formats.attempts import RecordedAttempt
 from environments.formats.tables import Row
 from environments.tasks import Task
-from webapp.catalog import recordings, uploads
+from webapp.catalog import recordings, task_store, uploads
 from webapp.catalog.import_counts import ImportCounts
 from webapp.catalog.merging import Merge, Merged, TaskImport
 from webapp.catalog.models import Upload, Version
@@ -24,7 +24,7 @@ READING_SECONDS = 5
 class Preview:
     rows: list[Row]
     merged: list[Merged] = field(default_factory=list)
-    attempts: list[tuple[str, RecordedAttempt]] = field(default_factory=list)  # by task id
+    attempts: list[tuple[Task, RecordedAttempt]] = field(default_factory=list)
     counts: ImportCounts | None = None
     counts_all_rows: bool = False
     later_fault: str = ""  # in a row after those that are shown
@@ -44,9 +44,9 @@ def of_upload(
     version = upload.environment.head
     if isinstance(options, uploads.AttemptImport):
         matcher = recordings.matcher(version)
-        return Preview(
-            rows, attempts=[(matcher.key(each), each) for each in options.attempts(rows)]
-        )
+        attempts = [(matcher.key(each), each) for each in options.attempts(rows)]
+        tasks = task_store.find(version, (key for key, _ in attempts))
+        return Preview(rows, attempts=[(tasks[key], each) for key, each in attempts])
     try:
         return of_tasks(version, options, *rows_to_count(uploads.table(upload).rows()))
     except InputError as fault:

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 
+from django.db.models import Q
 from pydantic import BaseModel, Field
 
 from environments.config import Config
@@ -53,6 +54,12 @@ class Report(BaseModel):
     @property
     def has_sets(self) -> bool:
         return any(found.must_fix or found.must_not_break for found in self.tasks)
+
+
+def count(version: Version, tasks: TaskFilter) -> int:
+    """Those that were set aside by hand or on import are left out."""
+    is_taken = Q(stored__set_aside="") | Q(stored__set_aside__startswith=PREFIX)
+    return tasks.apply(version).filter(is_taken).count()
 
 
 def start(environment: Environment, settings: Validation, author: User | None) -> Run:

@@ -1,13 +1,15 @@
 """Importing tasks into an environment that has some."""
 
 import random
+import zipfile
 
 import pytest
 from django.core.files.uploadedfile import SimpleUploadedFile
+from django.urls import reverse
 
 from environments.formats.tables import Row
 from tests.samples import wait_for
-from webapp.catalog import holding_out, previews, task_store, versions
+from webapp.catalog import holding_out, previews, task_store, uploads, versions
 from webapp.catalog.merging import Merge, TaskImport
 from webapp.catalog.models import Environment
 from webapp.catalog.tasks import BulkEdit, edit_many
@@ -57,7 +59,7 @@ def test_a_second_file_with_the_same_ids_keeps_both_and_says_so(editor, environm
         return preview, editor.get(url, follow=True).text
 
     upload(sheet("First", 25))
-    for page in upload(sheet("Second", 20), hold_out_percent="20"):
+    for page in upload(sheet("Second", 20), hold_out_percent="20 %"):
         assert "20 new, 0 replaced, 0 unchanged; 4 of 20 held out." in page
         assert "an id such as 1-2." in page
     tasks = held(environment)
@@ -127,6 +129,26 @@ def test_rows_without_ids_are_known_by_content_and_never_take_a_removed_id(envir
         ("4", "Four", None),
         ("5", "One", None),
     ]
+
+
+def test_attempts_at_renamed_rows_are_matched_by_prompt(editor, environment, merge):
+    merge(quiz("First", 1))
+    merge(quiz("Second", 1))
+    file = SimpleUploadedFile("a.csv", b"id,question,reply\n1,Second 1?,x\n")
+    url = reverse("upload-attempts", args=[environment.pk])
+    [(task, _)] = editor.post(url, {"file": file}, follow=True).context["preview"].attempts
+    assert task.id == "1-2"
+
+
+def test_a_file_and_a_folder_are_not_taken_together_with_one_lost(editor, project):
+    sent = {"file": sheet("One", 1), "folder": sheet("Two", 1), "paths": "folder/t.csv"}
+    page = editor.post(reverse("import-environment", args=[project.pk]), sent)
+    assert "Both a file and a folder" in page.text
+
+
+def test_files_of_one_name_that_are_chosen_together_are_all_kept():
+    with zipfile.ZipFile(uploads.together([sheet("One", 1), sheet("Two", 1)])) as archive:
+        assert archive.namelist() == ["t.csv", "1/t.csv"]
 
 
 def test_replacing_counts_what_it_removes(merge):

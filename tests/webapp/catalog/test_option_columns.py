@@ -58,6 +58,12 @@ def test_other_columns_are_not_taken_for_options(first_tasks):
         assert task.prompt == text.splitlines()[1].split(",")[0], text
 
 
+def test_options_without_a_question_are_refused(editor, environment):
+    file = SimpleUploadedFile("quiz.csv", b"question,A,B,answer\nCapital?,x,y,B\n ,x,y,B\n")
+    page = editor.post(f"/environments/{environment.pk}/upload/tasks/", {"file": file}, follow=True)
+    assert "line 3: prompt: is empty" in page.text
+
+
 def test_an_option_that_only_a_late_row_has_is_kept(api, editor, environment, work):
     rows = [{"question": f"Q{n}", "A": "x", "B": "y", "answer": "A"} for n in range(30)]
     rows[-1] |= {"C": "z", "answer": "C"}

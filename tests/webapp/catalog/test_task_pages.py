@@ -109,3 +109,9 @@ def test_a_failed_validation_is_not_claimed_of_what_it_never_ran(
     work()
     assert claims() == [False, True, False]
     assert tasks_now(environment)["a"].set_aside == ""
+
+
+def test_counts_leave_out_the_tasks_that_would_not_be_played(editor, url):
+    editor.post(url, {"base": 1, "ids": ["2"], "action": "set_aside"})
+    assert "Run 2 of these" in editor.get(url, {"split": "train"}).text
+    assert "Validate 2 tasks" in editor.get(f"{url}validate/").text

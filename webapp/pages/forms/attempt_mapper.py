@@ -3,6 +3,7 @@
 from typing import Any
 
 from environments.errors import InputError
+from environments.tasks import prompt_digest
 from webapp.catalog import recordings, uploads
 from webapp.pages.forms.mapper import Mapper
 
@@ -19,7 +20,9 @@ class AttemptMapper(Mapper):
         matcher = recordings.matcher(self.version)
         prompt = next((p for p in self.paths if matcher.knows_prompt(self._sample(p))), "")
         task = self._first("task task_id id")
-        known = task and self._sample(task) in matcher.prompts
+        known = bool(task) and self._sample(task) in matcher.prompts
+        if known and prompt:  # the ids may be another file's, which the environment had first
+            known = matcher.prompts[self._sample(task)] == prompt_digest(self._sample(prompt))
         match = f"task:{task}" if known else f"prompt:{prompt}" if prompt else ""
         replies = [path for path in self.paths if path.rpartition(".")[2] in _REPLY_NAMES]
         if "llm_completion" in replies:  # beside it, a plain “completion” is the gold answer

@@ -5,6 +5,7 @@ import re
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import takewhile
+from string import Template
 from typing import Any
 
 from environments import jsondata
@@ -52,6 +53,10 @@ FILE_KINDS = {
     "reference.files": "Reference file",
 }
 MOST_FILES = 30
+_WITH_OPTIONS = Template(  # without a question it is empty, so that the row is refused
+    "{% set _question | trim %}$question{% endset %}"
+    "{% if _question %}{{ _question }}\n\n{{ $cells | lettered }}{% endif %}"
+)
 _WHOLE = ("files", "hidden_files", "state", "sandbox", "verifier")  # as an export has them
 
 
@@ -206,7 +211,7 @@ class TaskMapper(Mapper):
                 holder[last] = template
         if ticked := self._option_columns():
             cells = "[" + ", ".join(f'{self._value(path)} | default("")' for path in ticked) + "]"
-            mapping["prompt"] += f"\n\n{{{{ {cells} | lettered }}}}"
+            mapping["prompt"] = _WITH_OPTIONS.substitute(question=mapping["prompt"], cells=cells)
             mapping["columns"] = {"options": f"{{{{ {cells} | options }}}}"}
         return mapping
 

@@ -94,10 +94,11 @@ def validate(request: PageRequest, environment: Environment) -> HttpResponse:
         with form.checking():
             settings = form.settings().model_copy(update={"tasks": chosen})
             return redirect(validation.start(environment, settings, request.user))
+    count = validation.count(environment.head, chosen)
     context = {
         "environment": environment,
         "form": form,
-        "count": (count := chosen.apply(environment.head).count()),
+        "count": count,
         "forecast": judges.forecast(environment.head, count, count),
         "last": environment.runs.filter(kind=Run.Kind.VALIDATION).first(),
     }

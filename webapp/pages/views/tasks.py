@@ -64,6 +64,7 @@ def task_list(request: PageRequest, environment: Environment) -> HttpResponse:
         "environment": environment,
         "filter": chosen,
         "page": shown,
+        "runnable": chosen.to_run(head).count() if chosen.plain() else 0,
         "ticked": request.POST.getlist("ids"),
         "bulk_actions": _BULK_ACTIONS,
         "misfits": checks.misfits(head, head.reward.spec),

@@ -99,7 +99,7 @@ def upload(request: PageRequest, upload: Upload) -> HttpResponse:
             request, failure=upload.message, purpose=upload.purpose, form=form, upload=upload
         )
     if upload.environment is None:
-        return _chooser(request, failure=upload.message)
+        return _chooser(request, failure=upload.message, upload=upload)
     return _map(request, upload, upload.environment)
 
 
