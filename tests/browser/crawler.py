@@ -13,16 +13,17 @@ _LINKS = "[...document.querySelectorAll('a[href]')].map((a) => a.href)"
 _BUTTONS = """() => [...document.querySelectorAll("main button:enabled")].map((button) => {
     const form = button.form;
     const sends = form && button.type === "submit";
-    const action = form?.getAttribute("hx-post") ?? form?.getAttribute("action") ?? location.pathname;
-    const goes = button.getAttribute("hx-post") ?? (sends ? action : "");
+    const action = form?.getAttribute("hx-post") ?? form?.getAttribute("action");
+    const goes = button.getAttribute("hx-post") ?? (sends ? (action ?? location.pathname) : "");
     const label = button.dataset.action?.split(":")[0] ?? button.ariaLabel ?? button.textContent;
     return `${goes.split("?")[0]} ${label}`.replace(/\\s+/g, " ").replace(/\\d+/g, "N").trim();
 })"""
 _PRESS = """(place) => {
     const button = document.querySelectorAll("main button:enabled")[place];
     for (const field of button.form?.elements ?? []) {
+        const needsText = field.matches("textarea:invalid, [type=text]:invalid, [name=text]");
+        if (needsText) field.value = "Typed";
         if (field.matches("[type=radio]:invalid")) field.checked = true;
-        else if (field.matches("textarea:invalid, [type=text]:invalid, [name=text]")) field.value = "Typed";
     }
     if (button.closest(".bulk")) button.form.querySelector("[name=ids]").checked = true;
     let sends = false;

@@ -108,7 +108,7 @@ def test_a_form_sent_again_while_it_is_under_way_acts_once(page, site):
     with closing(sqlite3.connect(site.data / "rewardlab.sqlite3", timeout=30)) as database:
         database.execute("BEGIN IMMEDIATE")  # holds up both requests
         page.get_by_role("button", name="Make a token").evaluate(
-            "(button) => { setTimeout(() => button.click()); setTimeout(() => button.click(), 200); }"
+            "(button) => [0, 200].forEach((wait) => setTimeout(() => button.click(), wait))"
         )
         time.sleep(1)
     expect(page.get_by_label("The secret")).to_have_value(re.compile(r"\w{20}"))
