@@ -13,11 +13,11 @@ from webapp.accounts import connections
 from webapp.accounts.models import Role
 from webapp.pages import viewer
 from webapp.pages.access import PageRequest, go, page
-from webapp.pages.refusals import is_partial
 from webapp.pages.forms.action import ActionForm
 from webapp.pages.forms.base import ConfigForm, Form
 from webapp.pages.lists import filter_from
 from webapp.pages.progress import progress
+from webapp.pages.refusals import is_partial
 from webapp.pages.views.launch import choose_models
 from webapp.pages.views.replay import KEPT
 from webapp.runs import branching, playing
