@@ -286,7 +286,7 @@ def test_pages(world, project, member, visitor):
     if visitor in RANKS:
         world["token"] = tokens.create(project, user, "Mine")[0].pk
     form = {"base": 1, "name": "New", "role": "editor", **SOLVED}
-    form |= {"reason": "Known.", "expects": "at_most", "keep_share": 1}
+    form |= {"reason": "Known.", "expects": "at_most", "text": "Hm.", "keep_share": 1}
     form["into"] = world["other_label"]
     wrong, client = {}, Client()
     if user:

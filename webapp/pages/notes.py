@@ -33,6 +33,12 @@ def panel(request: PageRequest, rollout: Rollout, in_queue: bool = False) -> dic
             (each, annotations.may_edit(access, each), annotations.may_delete(access, each))
             for each in shown
         ],
+        "deletable_replies": {
+            reply.pk
+            for each in shown
+            for reply in each.thread
+            if annotations.may_delete_reply(access, reply)
+        },
         "preferences": [
             (each, _seen_from(rollout, each.trajectory, each.verdict)) for each in preferences
         ],

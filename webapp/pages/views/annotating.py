@@ -23,6 +23,7 @@ from webapp.runs.models import Rollout
 class _Order(Config):
     do: str = "create"
     annotation: Id | None = None
+    reply: Id | None = None
     in_queue: bool = False
 
 
@@ -52,6 +53,9 @@ def _change(request: PageRequest, rollout: Rollout, order: _Order) -> None:
         annotations.edit(access, found, filter_in(typed, annotations.Content))
     elif order.do == "reply":
         annotations.reply(request.sight, found, filter_in(typed, annotations.Reply))
+    elif order.do == "delete_reply":
+        for reply in found.comments.filter(pk=order.reply or 0):
+            annotations.delete_reply(access, reply)
     elif order.do == "delete":
         annotations.delete(access, found)
     elif order.do in ("resolve", "reopen"):

@@ -32,6 +32,8 @@ def team(request: PageRequest, project: Project) -> HttpResponse:
         "members": project.memberships.select_related("user"),
         "invitations": projects.open_invitations().filter(project=project),
         "roles": Role.values,
+        "may_delete_project": request.access.is_administrator
+        and project != projects.default_project(),
     }
     return render(request, "accounts/team.html", context)
 
