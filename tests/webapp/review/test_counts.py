@@ -163,3 +163,34 @@ def test_find_shows_each_term_that_it_filters_by(run, ids, olga, project):
     assert "selected>part gone" in olga.pages.get(here, {"part": "gone"}).text
     assert "selected>Gone<" in olga.pages.get(here, {"label": "Gone"}).text
     assert "2 ticked" in olga.pages.get(here, {"ids": ids[:2]}).text
+
+
+def test_a_new_queue_says_how_many_of_the_rollouts_it_can_draw(
+    environment, launch, work, standin, olga, project
+):
+    standin.respond = lambda request: (
+        stand.failure(400) if request.number == 1 else stand.reply("2")
+    )
+    work(launch(environment))
+    page = olga.pages.get(f"/projects/{project.pk}/review/new/").text
+    assert re.search(r"From 2 of\s+<a [^>]+>3 rollouts", page)
+
+
+def test_a_queue_of_an_audit_s_rollouts_has_its_agreement(environment, olga, person, work):
+    people = person("ann"), person("bob")
+    audit = olga("post", f"environments/{environment.pk}/audits/", {"sample": 1})["id"]
+    work()
+    terms = {"name": "Probes", "filter": {"run": audit}, "size": 1, "reviews_per_item": 2}
+    queue = olga("post", "queues/", terms)["id"]
+    for who in people:
+        who("post", f"items/{Item.objects.get().pk}/review/", failure())
+    assert olga("get", "agreement/", {"queue": queue})["kinds"][0]["units"] == 1
+
+
+def test_an_environment_s_count_of_runs_is_that_of_its_list(environment, run, olga, project):
+    olga("post", "trainings/", {"environment": environment.pk})
+    [(_, _, count, latest)] = olga.pages.get(f"/projects/{project.pk}/environments/").context[
+        "rows"
+    ]
+    listed = olga.pages.get(f"/environments/{environment.pk}/runs/").context["page"]
+    assert (count, len(listed), latest) == (2, 2, run)

@@ -1,6 +1,6 @@
 """Environments: the list, settings, harness and versions."""
 
-from django.db.models import Count, F, Max
+from django.db.models import Count, F, Max, Q
 from django.http import FileResponse, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.urls import reverse
@@ -30,11 +30,10 @@ def environment_list(request: PageRequest, project: Project) -> HttpResponse:
     ids = [environment.pk for environment in shown]
     heads = Version.objects.filter(environment__in=ids, number=F("environment__head_number"))
     head_of = {head.environment_id: head for head in heads.select_related("reward")}
-    runs = Run.objects.filter(environment__in=ids).exclude(
-        kind__in=(Run.Kind.AUDIT, Run.Kind.TRAINING)
-    )
-    counts = list(runs.values("environment").order_by().annotate(count=Count("id"), last=Max("id")))
-    last = Run.objects.in_bulk([row["last"] for row in counts])
+    runs = Run.objects.filter(environment__in=ids).values("environment").order_by()
+    has_a_mean = ~Q(kind__in=(Run.Kind.AUDIT, Run.Kind.TRAINING))
+    counts = list(runs.annotate(count=Count("id"), last=Max("id", filter=has_a_mean)))
+    last = Run.objects.in_bulk([row["last"] for row in counts if row["last"]])
     runs_of = {row["environment"]: (row["count"], last.get(row["last"])) for row in counts}
     rows = [(each, head_of.get(each.pk), *runs_of.get(each.pk, (0, None))) for each in shown]
     context = {"filter": chosen, "page": shown, "rows": rows, "veiled": request.sight.veiled_runs}

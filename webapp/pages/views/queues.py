@@ -47,8 +47,10 @@ def _staffing(
 
 
 def _drawn_from(request: PageRequest, chosen: Find) -> dict[str, Any]:
-    count = chosen.apply(request.sight).filter(REVIEWABLE).count()
-    return {**scope(request.access.project, chosen), "count": count}
+    found = chosen.apply(request.sight)
+    count, reviewable = found.count(), found.filter(REVIEWABLE).count()
+    counts = {"count": count, "reviewable": reviewable, "unplayed": count - reviewable}
+    return scope(request.access.project, chosen) | counts
 
 
 @page(Project, get=Role.EDITOR, post=Role.EDITOR)
