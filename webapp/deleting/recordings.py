@@ -5,7 +5,7 @@ from functools import cached_property
 
 from django.db.models import QuerySet
 
-from environments.text import counted
+from environments.text import listed
 from webapp.catalog.models import Recording, Upload
 from webapp.deleting import uploads
 from webapp.deleting.base import BATCH_ROWS, Deletion, Loss
@@ -31,10 +31,10 @@ class RecordingDeletion(Deletion):
 
     def notes(self) -> Iterator[str]:
         if self._runs:
-            numbers = ", ".join(str(run.pk) for run in self._runs)
+            runs = listed(f"run {run.pk}" for run in self._runs)
             yield (
-                f"A run that has played it stays, with its own copy of the attempts. "
-                f"To remove those too, delete {counted(len(self._runs), 'run')}: {numbers}."
+                "A run that has played it stays, with its own copy of the attempts. "
+                f"To remove those too, delete {runs}."
             )
         if any(run.is_active for run in self._runs):
             yield "A run that is still playing it is cancelled."

@@ -142,7 +142,9 @@ def test_runs_outlive_their_recording_and_are_never_played_without_it(
     waiting = launching.launch(environment, chosen, None)
     here = f"/environments/{environment.pk}/recordings/{recording.pk}/delete/"
     page = owner.pages.get(here).text
-    assert all(text in page for text in ("6 recorded attempts", "delete 2 runs", "is cancelled"))
+    assert all(
+        text in page for text in ("6 recorded attempts", f"delete run {run.pk}", "is cancelled")
+    )
     owner.pages.post(here)
     assert owner("get", f"environments/{environment.pk}/recordings/")["count"] == 0
     settle()

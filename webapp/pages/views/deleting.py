@@ -23,7 +23,7 @@ from webapp.pages.access import PageRequest, go, page
 from webapp.review.models import Label, Queue
 from webapp.runs.models import Run
 
-GROWING = ("rollout", "training step")  # while work is under way, which the page says it stops
+GROWING = ("rollout", "training step", "queue item")  # while work is under way, which then stops
 
 
 def _confirm(request: PageRequest, deletion: Deletion, back: str, afterwards: str) -> HttpResponse:
@@ -33,16 +33,17 @@ def _confirm(request: PageRequest, deletion: Deletion, back: str, afterwards: st
     except InputError as error:
         return render(request, "delete.html", context | {"refusal": str(error)})
     seen = _fingerprint(plan)
-    has_changed = request.POST.get("seen", seen) != seen
+    has_changed = request.POST.get("seen", "") not in ("", seen)
     if request.method == "POST" and not has_changed:
         deletion.carry_out()
         return go(request, afterwards, f"The {plan.kind} {quoted(plan.name)} is deleted.")
-    context |= {"plan": plan, "seen": seen, "has_changed": has_changed}
+    # It asks again only once, since a model may be adding annotations all the while.
+    context |= {"plan": plan, "seen": "" if has_changed else seen, "has_changed": has_changed}
     return render(request, "delete.html", context)
 
 
 def _fingerprint(plan: Plan) -> str:
-    """So that nothing goes which was added after the page was shown."""
+    """To notice what was added after the page was shown."""
     return digest([loss.text for loss in plan.deletes if loss.kind not in GROWING])
 
 
