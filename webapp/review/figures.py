@@ -159,7 +159,8 @@ class Agreement(BaseModel):
 def agreement(sight: Sight, find: Find, queue: Queue | None = None) -> Agreement:
     visible = sight.annotations.filter(item__queue=queue) if queue else sight.annotations
     opinions = Opinions.of(visible)
-    if find.plain() or not queue:  # a queue may hold an audit's rollouts, which Find leaves out
+    is_filtered = find.plain().keys() & Find.model_fields.keys()
+    if is_filtered or not queue:  # a queue may hold an audit's rollouts, which Find leaves out
         opinions = opinions.within({each.trajectory for each in _within(sight, find, opinions)})
     by_kind: dict[str, list[list[Opinion]]] = defaultdict(list)
     for unit, ratings in opinions.ratings.items():

@@ -2,11 +2,16 @@
 
 import threading
 
+import pytest
+from django.core.files.uploadedfile import SimpleUploadedFile
 from django.db import connection as database
 from django.db.migrations.executor import MigrationExecutor
 
+from environments.errors import InputError
 from tests import standin as stand
 from tests.samples import sums
+from webapp.catalog import task_store, uploads, versions
+from webapp.catalog.models import Environment, StoredTask
 from webapp.review.models import Annotation, Item
 from webapp.runs import control, launching
 from webapp.runs.models import Rollout, Run
@@ -132,6 +137,28 @@ def test_deleting_an_environment_stops_its_run(
         may_answer.set()
     settle()
     assert (Run.with_deleted.count(), Rollout.objects.count()) == (0, 0)
+
+
+def test_deleting_an_environment_stops_its_import(environment, owner, settle, monkeypatch, caplog):
+    def delete_once_stored(*arguments, store=task_store.store):
+        stored = store(*arguments)
+        owner("delete", f"environments/{environment.pk}/")
+        return stored
+
+    file = SimpleUploadedFile("tasks.csv", b"prompt\nNew?\n")
+    upload = owner("post", f"environments/{environment.pk}/tasks/upload/", file=file)["id"]
+    owner("post", f"uploads/{upload}/import/")
+    monkeypatch.setattr(task_store, "store", delete_once_stored)
+    settle()
+    assert (Environment.with_deleted.count(), StoredTask.objects.count()) == (0, 0)
+    assert (uploads.active().count(), "Traceback" in caplog.text) == (0, False)
+
+
+def test_a_save_that_began_earlier_does_not_bring_an_environment_back(environment, owner, settle):
+    owner("delete", f"environments/{environment.pk}/")
+    settle()
+    with pytest.raises(InputError, match="has been deleted"):
+        versions.save(environment, versions.Change(), versions.Stamp())
 
 
 def test_runs_outlive_their_recording_and_are_never_played_without_it(
