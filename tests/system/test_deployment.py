@@ -6,6 +6,7 @@ import re
 import sqlite3
 import zipfile
 from contextlib import closing
+from datetime import datetime
 from urllib.parse import urlencode
 
 import pytest
@@ -197,5 +198,7 @@ def contents(site):
             for name in names
             if name.startswith(ours) and not name.startswith(("runs_search", "accounts_token"))
         }
+    for task in tables["catalog_storedtask"]:  # SQLite's own clock writes fewer digits
+        task["last_stored"] = datetime.fromisoformat(task["last_stored"])
     files = (path for path in (site.data / "lab/snapshots").rglob("*") if path.is_file())
     return tables, {path.name: path.read_bytes() for path in files}
