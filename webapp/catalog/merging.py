@@ -142,7 +142,9 @@ class Merge:
         if self._replaces_all:
             return row.task.id if row.task.id in self._stored.start_by_id else None
         if row.has_id:
-            return self._stored.take_by_id(row.task.id, row.start)
+            key = self._stored.take_by_id(row.task.id, row.start)
+            is_other_problem = key and self._stored.start_by_id[key] != row.start
+            return None if is_other_problem and self.options.mode == "add" else key
         if key := self._stored.take_by_content(row.task, row.start):
             return key
         goes_by_prompt = self.options.mode != "add" and self._starts[row.start] == 1
@@ -171,8 +173,6 @@ class Merge:
 
     def _against(self, old: Task, row: _Incoming) -> Merged:
         starts_alike = self._stored.start_by_id[old.id] == row.start
-        if self.options.mode == "add" and not starts_alike:
-            return self._new(row)
         task = self._in_place_of(old, row, starts_alike)
         if jsondata.digest(task.plain()) == jsondata.digest(old.plain()):  # as the store compares
             return Merged(old, "unchanged")
