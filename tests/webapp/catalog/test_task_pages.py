@@ -76,6 +76,15 @@ def test_a_harness_is_saved_on_the_second_try_after_a_conflict(editor, environme
     assert environment.versions.first().harness.system == "Mine"
 
 
+def test_settings_are_saved_on_the_second_try_after_a_conflict(editor, environment, url):
+    seen = editor.get(f"{url}settings/").context["seen"]
+    editor.post(f"{url}settings/", {"name": "Theirs", "seen": seen})
+    conflict = editor.post(f"{url}settings/", {"name": "Mine", "seen": seen}).context
+    assert conflict["form"].draft["name"] == "Mine"
+    editor.post(f"{url}settings/", {"name": "Mine", "seen": conflict["seen"]})
+    assert Environment.objects.get().name == "Mine"
+
+
 def test_a_refused_bulk_edit_keeps_its_ticks(editor, url):
     page = editor.post(url, {"base": 1, "ids": ["2"], "action": "untag", "tag": " "}).text
     assert "type the tag to add or take off" in page

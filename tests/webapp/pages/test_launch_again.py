@@ -1,5 +1,7 @@
 import pytest
+from django.urls import reverse
 
+from tests.standin import reply
 from webapp.runs.models import Run
 
 
@@ -31,6 +33,17 @@ def test_a_model_s_name_stays_with_its_connection(environment, launch, other, ag
         run = Run.objects.latest("id")
         assert (run.connection, run.launch["model"]) == expected
     assert Run.objects.count() == 4
+
+
+def test_a_fork_does_the_same(editor, environment, launch, other, work, standin):
+    standin.respond = lambda _: reply("A: 2")
+    first = work(launch(environment, model="special", limit=1))
+    url = reverse("fork", args=[first.rollouts.get().pk])
+    fields = editor.get(url).context["form"].fields
+    for chosen, model in [(fields["connection"].value, "special"), (other.pk, "large")]:
+        editor.post(url, {"policy": "model", "connection": chosen, "model": fields["model"].value})
+        fork = Run.objects.latest("id")
+        assert (fork.kind, fork.launch["model"]) == ("fork", model)
 
 
 def test_no_other_connection_steps_in_for_one_that_is_gone(environment, launch, other, again):

@@ -14,11 +14,11 @@ from webapp.accounts.models import Role
 from webapp.pages import viewer
 from webapp.pages.access import PageRequest, go, page
 from webapp.pages.forms.action import ActionForm
-from webapp.pages.forms.base import ConfigForm, Form
+from webapp.pages.forms.base import Form
+from webapp.pages.forms.policy import PolicyForm, choose_models, with_model_choices
 from webapp.pages.lists import filter_from
 from webapp.pages.progress import progress
 from webapp.pages.refusals import is_partial
-from webapp.pages.views.launch import choose_models
 from webapp.pages.views.replay import KEPT
 from webapp.runs import branching, playing
 from webapp.runs.models import Rollout
@@ -44,7 +44,8 @@ def fork(request: PageRequest, rollout: Rollout) -> HttpResponse:
     number = max(1, min(filter_from(request, _From).step, rollout.steps.count()))
     step = next((stored.step for stored in rollout.steps.filter(number=number)), None)
     initial = {**run.launch, "policy": "model" if run.connection_id else "original"}
-    form = ConfigForm(branching.Fork, request, initial, skip=["step", "action"])
+    initial = with_model_choices(initial, run.project)
+    form = PolicyForm(branching.Fork, request, initial, skip=["step", "action"])
     action, is_edited = ActionForm(request, run.harness, step), "edited" in request.POST
     if form.posted and not form.is_reshaped:
         with form.checking():
