@@ -202,3 +202,12 @@ def test_what_an_earlier_release_left_is_counted_no_more(environment, recorded, 
         MigrationExecutor(database).migrate(targets)
     owner("get", f"annotations/{orphan}/", status=404)
     assert (label_count(owner), Annotation.objects.filter(deleted=False).count()) == (1, 3)
+
+
+def test_the_file_of_a_failed_import_can_be_discarded(owner, work, project):
+    id_ = owner("post", "runs/import/", file=SimpleUploadedFile("bad.jsonl", b'{"a": 1}'))["id"]
+    work()
+    file, link = project.uploads.get().file, f"/uploads/{id_}/delete/"
+    assert link in owner.pages.get(f"/uploads/{id_}/").text
+    owner.pages.post(link)
+    assert (project.uploads.count(), file.storage.exists(file.name)) == (0, False)
