@@ -11,16 +11,12 @@ class ImportCounts(BaseModel):
     replaced: int = 0
     unchanged: int = Field(0, description="Rows that the environment holds already.")
     skipped: int = Field(0, description="Rows that the mode “skip” leaves out.")
-    conflicting: int = Field(
-        0, description="Rows that change a task. The mode “add” refuses a file that has any."
-    )
     removed: int = Field(0, description="Tasks that the mode “replace” removes.")
     held_out: int = Field(0, description="Rows whose task is held out afterwards.")
     to_hold_out: int | None = Field(None, description="How many the share asks for, if any.")
     renamed: int = Field(0, description="New tasks that get another id, since theirs is taken.")
     repeated: int = Field(0, description="New tasks with the prompt of a task that stays.")
     first_renamed: str = Field("", description="The id that the first of the renamed gets.")
-    first_conflicting: str = Field("", description="The id of the first task that a row changes.")
 
     @property
     def summary(self) -> str:
@@ -48,16 +44,6 @@ class ImportCounts(BaseModel):
                 "here or in the file, and equal prompts share one."
             )
         return remarks
-
-    @property
-    def refusal(self) -> str:
-        if not self.conflicting:
-            return ""
-        return (
-            f"{counted(self.conflicting, 'row')} would change a task that has the same prompt, "
-            f"such as task {self.first_conflicting}. Choose the mode “update” to replace such "
-            "tasks, or “skip” to keep them as they are."
-        )
 
     @property
     def message(self) -> str:

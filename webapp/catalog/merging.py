@@ -11,7 +11,6 @@ from pydantic import Field, field_validator
 
 from environments import jsondata
 from environments.config import Config
-from environments.errors import InputError
 from environments.formats.tables import Row
 from environments.formats.task_mapping import TaskMapping, rows_with_tasks
 from environments.tasks import Task
@@ -22,7 +21,7 @@ from webapp.catalog.task_index import TaskIndex, with_suffix
 from webapp.database import batches
 
 Item = TypeVar("Item")
-Outcome = Literal["new", "replaced", "unchanged", "skipped", "conflicting"]
+Outcome = Literal["new", "replaced", "unchanged", "skipped"]
 
 BATCH = 200
 
@@ -31,8 +30,9 @@ class TaskImport(Config):
     mapping: TaskMapping = TaskMapping()
     mode: Literal["add", "skip", "update", "replace"] = Field(
         "add",
-        description="Where a row has the id of another task, “add” keeps both, “skip” keeps the "
-        "task and “update” takes the row. “replace” also removes the tasks that no row has.",
+        description="Where a row has a task's id and another prompt, “add” keeps both, “skip” "
+        "keeps the task and “update” takes the row. “replace” also removes the tasks that no row "
+        "has. A row with a task's id and prompt corrects that task, except under “skip”.",
     )
     hold_out_percent: float = Field(
         0,
@@ -81,8 +81,6 @@ class Merge:
         for task, outcome in self.merged(rows):
             if self._replaces_all or outcome in ("new", "replaced"):
                 yield task
-        if self.counts.refusal:
-            raise InputError(self.counts.refusal)
 
     def merged(self, rows: Iterable[Row]) -> Iterator[Merged]:
         mapped = rows_with_tasks(self.options.mapping, rows, ids_after=self._last_number)
@@ -96,8 +94,6 @@ class Merge:
             setattr(counts, outcome, getattr(counts, outcome) + 1)
             if task.split == "held_out":
                 counts.held_out += 1
-            if outcome == "conflicting" and not counts.first_conflicting:
-                counts.first_conflicting = task.id
             yield Merged(task, outcome)
         if self._replaces_all:
             counts.removed = self.version.task_count - counts.replaced - counts.unchanged
@@ -176,9 +172,9 @@ class Merge:
         task = self._in_place_of(old, row, starts_alike)
         if jsondata.digest(task.plain()) == jsondata.digest(old.plain()):  # as the store compares
             return Merged(old, "unchanged")
-        if self._overwrites:
-            return Merged(task, "replaced")
-        return Merged(old, "skipped" if self.options.mode == "skip" else "conflicting")
+        if self.options.mode == "skip":
+            return Merged(old, "skipped")
+        return Merged(task, "replaced")
 
     def _in_place_of(self, old: Task, row: _Incoming, starts_alike: bool) -> Task:
         """What was set in the app stays, where the row says nothing of it."""

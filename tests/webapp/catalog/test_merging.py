@@ -72,7 +72,7 @@ def test_a_second_file_with_the_same_ids_keeps_both_and_says_so(editor, environm
     assert held(environment)["20"].prompt == "Third 20?"
 
 
-def test_the_api_counts_and_refuses_a_correction_until_a_mode_is_chosen(
+def test_a_row_with_a_task_s_id_and_prompt_corrects_it_and_is_counted(
     api, environment, merge, work
 ):
     merge(quiz("Sum", 2, target="1"))
@@ -80,12 +80,8 @@ def test_the_api_counts_and_refuses_a_correction_until_a_mode_is_chosen(
     kept = api("post", f"environments/{environment.pk}/tasks/upload/", file=file)
     path = f"uploads/{kept['id']}/"
     preview = api("post", f"{path}preview/")
-    assert (preview["counts"]["conflicting"], preview["counts_all_rows"]) == (1, True)
+    assert (preview["counts"]["replaced"], preview["counts_all_rows"]) == (1, True)
     api("post", f"{path}import/")
-    work()
-    assert "such as task 2. Choose the mode “update”" in api("get", path)["message"]
-    assert len(held(environment)) == 2
-    api("post", f"{path}import/", {"tasks": {"mode": "update"}})
     work()
     counts = api("get", path)["counts"]
     assert [counts[name] for name in ("new", "replaced", "unchanged")] == [1, 1, 1]

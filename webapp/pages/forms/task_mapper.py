@@ -62,7 +62,7 @@ _WHOLE = ("files", "hidden_files", "state", "sandbox", "verifier")  # as an expo
 
 def explain_modes(control: Control) -> None:
     control.choices = [
-        ("add", "Add: keep both where an id is taken"),
+        ("add", "Add: keep both where an id has another prompt"),
         ("skip", "Skip: leave out rows whose id is taken"),
         ("update", "Update: replace tasks with the same id"),
         ("replace", "Replace: remove all other tasks too"),
