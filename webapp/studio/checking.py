@@ -156,7 +156,7 @@ class Reviewed:
         rubrics = [part for part in self.reading.reward.parts if part.grader.type == "rubric"]
         if not (rubrics and self.places):
             return
-        labels = {label.key: label for label in taxonomy.labels_of(self.sight.access.project)}
+        labels = taxonomy.by_name(self.sight.access.project)
         ids = {id_: int(self.reading.selection.ids[place]) for id_, place in self.places.items()}
         stored = columns.whole_latest(list(ids.values()), [part.grader.key for part in rubrics])
         for part in rubrics:

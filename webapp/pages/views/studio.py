@@ -84,11 +84,8 @@ def _shown(request: PageRequest, question: Question) -> dict[str, Any]:
 def measure(request: PageRequest, environment: Environment) -> HttpResponse:
     if scope := filter_in(request.POST, _Order).scope:
         question = Question.of(request, environment)
-        try:
-            readings = question.study().readings
-            measuring.start(environment, readings, scope, request.access, question.is_edited)
-        except InputError as error:
-            return trigger_client_event(HttpResponse(status=204), "refused", {"cause": str(error)})
+        readings = question.study().readings
+        measuring.start(environment, readings, scope, request.access, question.is_edited)
     return _news()
 
 
