@@ -13,7 +13,7 @@ from rewards.breakdown import Breakdown, break_down
 from rewards.grader_spec import GraderSpec
 from rewards.graders import grader_types
 from rewards.graders.base import SceneGrader
-from rewards.measurement import IMAGE, CannotGrade, Measurement, NoAnswer, Status
+from rewards.measurement import IMAGE, LASTING, CannotGrade, Measurement, NoAnswer, Status
 from rewards.scene import Scene
 from rewards.spec import Reward
 
@@ -27,6 +27,7 @@ _LOST = {
     pool.Lost.CRASHED: Measurement(Status.ERROR, None, "The grader's process died."),
     pool.Lost.STALLED: Measurement(Status.ERROR, None, "The machine was too busy to grade it."),
 }
+POOL_ERRORS = [lost.explanation for lost in _LOST.values() if lost.status == Status.ERROR]
 
 Examined = Mapping[str, Measurement]
 """By grader key."""
@@ -107,6 +108,8 @@ def _guarded(grader: GraderSpec, work: Callable[[], Measurement]) -> Measurement
 def in_place_of_value(grader: GraderSpec, error: Exception) -> Measurement:
     if isinstance(error, NoAnswer):
         return Measurement(Status.FAILED, None, storable(str(error)))
+    if isinstance(error, CannotGrade) and grader.needs_scene:
+        return Measurement(Status.ERROR, None, storable(str(error)), details={LASTING: True})
     if isinstance(error, CannotGrade | SandboxError | SnapshotMissing):
         return Measurement(Status.ERROR, None, storable(str(error)))
     cause = storable(excerpt(f"{type(error).__name__}: {error}", 200))

@@ -8,6 +8,8 @@ EPSILON = 1e-9
 """What comparisons of values and rewards allow."""
 IMAGE = "image"
 """Among a measurement's details: the name and the id of the Docker image that it ran in."""
+LASTING = "is_lasting"
+"""Among an error's details: the task or the grader is at fault, so trying again gives the same."""
 
 
 class Status(StrEnum):

@@ -17,7 +17,9 @@ let nextAction = "";
 
 function reshape(form, action = "") {
   if (sent) {
-    if (action && action !== sent.action) nextAction = action;
+    // A removal names a position, which the answer under way may change.
+    const isOutdated = action.startsWith("remove-part") && /^(remove|restore)-part/.test(sent.action);
+    if (action && action !== sent.action && !isOutdated) nextAction = action;
     return;
   }
   const field = form.querySelector("input[name=action]");
@@ -35,9 +37,13 @@ on("input", "form :is(input, textarea, select)", (control) => {
   if (control.matches("#answer, #task")) dirty = wasDirty;
 });
 
-on("click", "[data-action]", (button) => reshape(button.form, button.dataset.action));
+// The second click of a double click would hit the button that has moved into the first one's place.
+const isRepeat = (event) => event.detail > 1;
 
-on("click", "[data-remove-row]", (button) => {
+on("click", "[data-action]", (button, event) => isRepeat(event) || reshape(button.form, button.dataset.action));
+
+on("click", "[data-remove-row]", (button, event) => {
+  if (isRepeat(event)) return;
   const form = button.form;
   button.closest("tr, [data-row]").remove();
   edited(form);
@@ -87,7 +93,7 @@ on("keydown", "textarea.line", (box, event) => {
 const contents = (form) => new URLSearchParams(new FormData(form)).toString();
 
 document.addEventListener("htmx:beforeRequest", ({ detail: { elt, xhr } }) => {
-  if (elt.id !== "editor") return;
+  if (!elt.matches("#editor")) return;
   sent = { action: elt.querySelector("input[name=action]")?.value ?? "" };
   queueMicrotask(() => (sent.contents = contents(elt)));
   xhr.addEventListener("loadend", () => {
@@ -102,7 +108,7 @@ document.addEventListener("htmx:beforeRequest", ({ detail: { elt, xhr } }) => {
 
 document.addEventListener("htmx:beforeSwap", (event) => {
   const form = event.detail.target;
-  if (form.id !== "editor" || !sent || contents(form) === sent.contents) return;
+  if (!form.matches("#editor") || !sent || contents(form) === sent.contents) return;
   event.preventDefault();
   sent.isStale = true;
 });

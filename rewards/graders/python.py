@@ -17,7 +17,16 @@ from environments.snapshots import Tree
 from environments.text import excerpt, storable
 from environments.trajectory import Step, Trajectory
 from rewards.graders.base import Between, Family, SceneGrader, outside
-from rewards.measurement import EPSILON, IMAGE, CannotGrade, Measurement, NoAnswer, Status, measured
+from rewards.measurement import (
+    EPSILON,
+    IMAGE,
+    LASTING,
+    CannotGrade,
+    Measurement,
+    NoAnswer,
+    Status,
+    measured,
+)
 from rewards.scene import Scene
 
 OFFERED = ("task", "trajectory", "files", "state")
@@ -92,13 +101,14 @@ class Python(SceneGrader):
             raise NoAnswer(f"The function ran longer than {self.seconds:g} s.") from error
         except Raised as raised:
             said = f"grader.py, {raised}" if raised.line else f"grader.py: {raised}"
-            details = {"output": raised.trace, OWN: True}
+            details = {"output": raised.trace, OWN: True, LASTING: True}
             return Measurement(Status(self.on_error), None, said, details=details)
         try:
             found = self._read(returned, len(scene.trajectory.steps))
             return replace(found, details={IMAGE: functions.image}) if functions.image else found
         except CannotGrade as error:
-            return Measurement(Status.ERROR, None, storable(str(error)), details={OWN: True})
+            details = {OWN: True, LASTING: True}
+            return Measurement(Status.ERROR, None, storable(str(error)), details=details)
 
     def _files(self, scene: Scene) -> dict[str, str | list[str]]:
         def chosen(tree: Tree) -> Tree:

@@ -119,6 +119,23 @@ def test_saving_an_untouched_form_changes_nothing(page, make):
         expect(page.get_by_text("Nothing has changed.")).to_be_visible()
 
 
+def test_a_double_click_removes_one_part_and_undo_puts_it_back(page, make):
+    page.goto(f"/{make()}reward/")
+    formula = page.locator("#formula code")
+    before = formula.inner_text()
+    cross = page.get_by_role("button", name="Remove correct").bounding_box()
+    page.mouse.click(cross["x"] + 5, cross["y"] + 5)
+    expect(page.locator("section.part")).to_have_count(2)
+    cross = page.get_by_role("button", name="Remove brevity").bounding_box()
+    page.mouse.move(cross["x"] + 5, cross["y"] + 5)
+    page.mouse.down(click_count=2)
+    page.mouse.up(click_count=2)
+    expect(formula).not_to_contain_text("correct")
+    page.get_by_role("button", name="Undo").click()
+    expect(page.locator("section.part")).to_have_count(3)
+    expect(formula).to_have_text(before)
+
+
 def test_rows_columns_renaming_and_removing(page, make, site):
     page.goto(f"/{(path := make())}reward/")
     page.get_by_role("region", name="Part 2").get_by_label("Name").fill("right")

@@ -20,6 +20,7 @@ class Waterfall:
     bars: list[Bar]
     total: Bar
     zero: float
+    places: int  # decimals with which the parts add up to the total
 
 
 def waterfall(breakdown: Breakdown, bounds: tuple[float, float]) -> Waterfall:
@@ -34,7 +35,25 @@ def waterfall(breakdown: Breakdown, bounds: tuple[float, float]) -> Waterfall:
         return Bar(result, (min(start, end) - low) / span * 100, abs(end - start) / span * 100)
 
     bars = [bar(result, levels[n], levels[n + 1]) for n, result in enumerate(results)]
-    return Waterfall(breakdown, bars, bar(None, 0, levels[-1]), -low / span * 100)
+    amounts = [result.contribution or 0.0 for result in results]
+    places = places_that_add_up(amounts, breakdown.reward or 0.0)
+    return Waterfall(breakdown, bars, bar(None, 0, levels[-1]), -low / span * 100, places)
+
+
+def places_that_add_up(amounts: list[float], total: float) -> int:
+    """The fewest decimals at which the rounded amounts sum to the rounded total.
+
+    Also, none may round to 0 or 1 unless it is that. Thirds never add up, and get four.
+    """
+    for places in range(2, 7):
+        rounded = [round(each, places) for each in (*amounts, total)]
+        is_exact = [round(each, 9) in (0, 1) for each in (*amounts, total)]
+        misleads = any(
+            n in (0, 1) and not exact for n, exact in zip(rounded, is_exact, strict=True)
+        )
+        if not misleads and round(sum(rounded[:-1]), places) == rounded[-1]:
+            return places
+    return 4
 
 
 def step_rewards(breakdown: Breakdown, last_step: int) -> dict[int, float]:

@@ -1,10 +1,11 @@
 """The reward editor's form. The whole draft travels in it."""
 
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from inspect import getdoc
 from typing import Any, Self
 
+from django.core import signing
 from django.http import QueryDict
 
 from environments.errors import InputError
@@ -30,6 +31,8 @@ from webapp.pages.forms.controls import (
     settings_of,
 )
 
+_UNDO_SALT = "removed reward part"
+
 
 @dataclass
 class PartCard:
@@ -44,6 +47,31 @@ class PartCard:
     is_judge: bool
 
 
+@dataclass
+class RemovedPart:
+    """All that Undo needs to put a part back. It travels in the button, signed."""
+
+    index: int
+    part: Draft
+    dependants: list[int]  # the parts that counted only if it passed, by their former position
+    was_outcome: bool
+
+    @property
+    def name(self) -> str:
+        return str(self.part.get("name", ""))
+
+    @property
+    def action(self) -> str:
+        return f"restore-part:{signing.dumps(asdict(self), salt=_UNDO_SALT, compress=True)}"
+
+    @classmethod
+    def from_action(cls, signed: str) -> Self:
+        try:
+            return cls(**signing.loads(signed, salt=_UNDO_SALT))
+        except signing.BadSignature as error:
+            raise InputError("That part can no longer be put back.") from error
+
+
 class RewardForm(Form):
     """In the draft, `only_if` and `outcome` hold a part's position, so that renaming is safe."""
 
@@ -51,6 +79,7 @@ class RewardForm(Form):
         super().__init__()
         self.version, self.draft, self.opened = version, draft, opened
         self.parts: list[Draft] = draft["parts"]
+        self.removed: RemovedPart | None = None
 
     @classmethod
     def saved(cls, version: Version, instead: Reward | None = None) -> Self:
@@ -73,6 +102,8 @@ class RewardForm(Form):
             self._add(subject)
         elif verb == "remove-part" and subject in map(str, range(len(self.parts))):
             self._remove(int(subject))
+        elif verb == "restore-part":
+            self._restore(RemovedPart.from_action(subject))
         elif verb == "fix":
             self._fix(Fix.model_validate_json(subject))
         else:
@@ -115,13 +146,29 @@ class RewardForm(Form):
         self.parts.append({"name": name, "grader": grader})
 
     def _remove(self, index: int) -> None:
-        del self.parts[index]
+        dependants = [n for n, part in enumerate(self.parts) if part.get("only_if") == str(index)]
+        was_outcome = self.draft.get("outcome") == str(index)
+        self.removed = RemovedPart(index, self.parts.pop(index), dependants, was_outcome)
         self.opened = {other - (other > index) for other in self.opened if other != index}
         for holder, key in _references(self.draft):
             if (position := self._position(holder[key], spare=1)) in (None, index):
                 del holder[key]
             elif position is not None:
                 holder[key] = str(position - (position > index))
+
+    def _restore(self, removed: RemovedPart) -> None:
+        """What was edited since the removal stays."""
+        index = min(removed.index, len(self.parts))
+        for holder, key in _references(self.draft):
+            if (position := self._position(holder[key])) is not None:
+                holder[key] = str(position + (position >= index))
+        self.opened = {other + (other >= index) for other in self.opened}
+        self.parts.insert(index, removed.part)
+        for position, part in enumerate(self.parts):
+            if position in removed.dependants and not part.get("only_if"):
+                part["only_if"] = str(index)
+        if removed.was_outcome and not self.draft.get("outcome"):
+            self.draft["outcome"] = str(index)
 
     def _position(self, text: str, spare: int = 0) -> int | None:
         return int(text) if text in map(str, range(len(self.parts) + spare)) else None

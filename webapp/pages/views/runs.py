@@ -7,20 +7,19 @@ from urllib.parse import urlencode
 import numpy as np
 from django.http import HttpResponse
 from django.shortcuts import redirect, render
-from django.urls import reverse
 
 from webapp.accounts.models import Project, Role
 from webapp.catalog import judges
 from webapp.catalog.models import Environment
 from webapp.database import plain_rows
 from webapp.pages import charts, grid, studying
-from webapp.pages.access import PageRequest, go, page
+from webapp.pages.access import PageRequest, page
 from webapp.pages.lists import filter_from, page_of
 from webapp.pages.progress import progress
 from webapp.pages.templatetags.display import colour
 from webapp.pages.views import auditing
-from webapp.review import deleting, exporting
-from webapp.runs import branching, control, listing, unsolved
+from webapp.review import exporting
+from webapp.runs import branching, control, listing, retrying, unsolved
 from webapp.runs.models import Run
 from webapp.runs.results import Results, results_of
 from webapp.runs.summary import RunSummary, summarise
@@ -73,6 +72,11 @@ def run(request: PageRequest, run: Run, under: str = "") -> HttpResponse:
     head: dict[str, Any] = {"run": run, "environment": run.environment, "rewards": rewards}
     head["exports"] = exporting.KINDS
     head["annotations"] = cache(partial(_annotation_count, request, run))
+    if not run.is_active:
+        head["can_retry"] = retrying.can_retry(run)
+        head["can_grade_again"] = retrying.can_grade_again(run)
+        is_its_own = run.kind not in (Run.Kind.IMPORT, Run.Kind.TRAINING) and not run.view
+        head["needs_correction"] = is_its_own and run.unscored and not head["can_retry"]
     if selection.lacking(run):
         readings = [Reading(selection.select([run]), run.reward.spec)]
         head["there"] = urlencode({"runs": run.pk, "reward": run.reward.slug})
@@ -182,11 +186,3 @@ def retry(request: PageRequest, run: Run) -> HttpResponse:
 @page(Run, post=Role.EDITOR)
 def regrade(request: PageRequest, run: Run) -> HttpResponse:
     return redirect(branching.regrade(run, None, request.user))
-
-
-@page(Run, post=Role.EDITOR)
-def delete(request: PageRequest, run: Run) -> HttpResponse:
-    deleting.delete_run(run, force=True)  # its button has asked
-    return go(
-        request, reverse("environment-runs", args=[run.environment_id]), "The run is deleted."
-    )
