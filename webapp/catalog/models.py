@@ -5,6 +5,7 @@ from django.db import models
 from django.db.models.functions import Now
 from django.urls import reverse
 
+from environments import jsondata
 from environments.harness import Harness
 from environments.tasks import Task, tag_list
 from rewards.expectations import Accepted, RewardTest
@@ -70,8 +71,8 @@ class RewardVersion(models.Model):
 
     @property
     def slug(self) -> str:
-        """One that is not saved stands for a draft."""
-        return str(self.number) if self.pk else "draft"
+        """One that is not saved is a draft, named by its content, since each tab has its own."""
+        return str(self.number) if self.pk else f"draft-{jsondata.digest(self.data)[:12]}"
 
     @property
     def label(self) -> str:

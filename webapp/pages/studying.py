@@ -1,5 +1,6 @@
 """What the pages share that show runs under some reward: the question, and what it waits for."""
 
+import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -25,7 +26,7 @@ RUNS_OFFERED = 50
 
 
 class Asked(Choice):
-    reward: str | None = None  # a version's number, or "draft"
+    reward: str | None = None  # a version's number, or a draft's slug
     against: str | None = None
     show: str = ""
     page: int = Field(1, ge=1, le=10**9)
@@ -75,14 +76,17 @@ class Question:
 
 
 def _drafted(request: PageRequest, environment: Environment, typed: QueryDict) -> RewardVersion:
-    """While the form has a mistake in it, the last draft that had none."""
+    """While the form has a mistake in it, this tab's last draft that had none."""
     form = RewardForm.typed(environment.head, typed)
     with form.checking():
-        return drafts.unsaved(environment, form.reward())
-    kept = drafts.find(environment, request.user)
-    if kept and kept.reward:
-        return drafts.unsaved(environment, Reward(**kept.reward))
-    return environment.head.reward
+        return drafts.previewed(environment, request.user, form.reward())
+    kept = drafts.last_valid(environment, request.user, tab_of(request))
+    return drafts.previewed(environment, request.user, kept) if kept else environment.head.reward
+
+
+def tab_of(request: PageRequest) -> drafts.Tab:
+    name, seen = request.POST.get("form", "")[:32], request.POST.get("seen", "")[:10]
+    return drafts.Tab(name or secrets.token_hex(8), int(seen) if seen.isdecimal() else None)
 
 
 def name_colours(environment: Environment, reward: Reward) -> None:
@@ -128,6 +132,14 @@ def waiting(request: PageRequest, readings: Sequence[Reading], gaps: list[Gap]) 
 
 def versions(environment: Environment) -> list[RewardVersion]:
     return list(environment.rewards.filter(number__gt=0).order_by("-number"))
+
+
+def with_drafts(request: PageRequest, question: Question) -> list[RewardVersion]:
+    """The versions to choose from, after the drafts that are asked about or else the latest."""
+    named = {each.slug: each for each in (question.reward, question.against) if each}
+    unsaved = [each for each in named.values() if not each.pk]
+    unsaved = unsaved or drafts.of_user(question.environment, request.user)[:1]
+    return [*unsaved, *versions(question.environment)]
 
 
 def viewed(request: PageRequest, run: Run, under: str) -> Run:

@@ -56,7 +56,7 @@ class RunBrief(BaseModel):
     name: str
     environment: int
     version: int
-    reward_version: int
+    reward_version: int | None  # None under a draft
     kind: Run.Kind
     source: int | None = Field(description="The run that it forks or grades again.")
     policy: str

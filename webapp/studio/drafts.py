@@ -1,9 +1,11 @@
 """Each person's draft of a reward, kept until it is saved or discarded."""
 
+import re
 import secrets
 from dataclasses import dataclass
 from typing import Any
 
+from django.core.cache import cache
 from django.db import transaction
 
 from environments.errors import InputError
@@ -13,6 +15,8 @@ from webapp.accounts.models import User
 from webapp.catalog.models import Environment, RewardVersion
 from webapp.studio import measuring
 from webapp.studio.models import Draft
+
+PREVIEWS_KEPT_SECONDS = 86_400
 
 
 def find(environment: Environment, user: User | None) -> Draft | None:
@@ -122,23 +126,54 @@ def _forget(draft: Draft, tab: Tab) -> None:
 
 
 def _drop_outdated_measuring(draft: Draft) -> None:
-    reward = Reward(**draft.reward) if draft.reward else None
-    measuring.drop_outdated(draft.environment, draft.user, reward)
+    rewards = [Reward(**data) for data in draft.rewards]
+    measuring.drop_outdated(draft.environment, draft.user, rewards)
 
 
-def unsaved(environment: Environment, reward: Reward) -> RewardVersion:
+def last_valid(environment: Environment, user: User, tab: Tab) -> Reward | None:
+    """This tab's latest draft that had no mistake."""
+    draft = environment.drafts.filter(user=user).first()
+    if draft is None:
+        return None
+    data = draft.reward if tab.owns(draft) else draft.others.get(tab.form, {}).get("reward")
+    return Reward(**data) if data else None
+
+
+def previewed(environment: Environment, user: User, reward: Reward) -> RewardVersion:
+    """Remember it, so that a preview's links work before it is kept and after it is replaced."""
     saved = environment.head.reward
     if reward == saved.spec:
         return saved
-    return RewardVersion(environment=environment, data=reward.plain())
+    version = RewardVersion(environment=environment, data=reward.plain())
+    cache.set(_cache_key(environment, user, version.slug), version.data, PREVIEWS_KEPT_SECONDS)
+    return version
+
+
+def _cache_key(environment: Environment, user: User, slug: str) -> str:
+    return f"preview:{environment.pk}:{user.pk}:{slug}"
+
+
+def of_user(environment: Environment, user: User) -> list[RewardVersion]:
+    """The valid drafts of all the user's tabs, the one that the editor opens first."""
+    draft = environment.drafts.filter(user=user).first()
+    rewards = draft.rewards if draft else []
+    return [RewardVersion(environment=environment, data=data) for data in rewards]
+
+
+def _draft_named(environment: Environment, slug: str, user: User) -> RewardVersion | None:
+    for version in of_user(environment, user):
+        if slug in ("draft", version.slug):
+            return version
+    data = cache.get(_cache_key(environment, user, slug))
+    return RewardVersion(environment=environment, data=data) if data else None
 
 
 def reward_named(environment: Environment, slug: str | int, user: User | None) -> RewardVersion:
-    """By its number, or "draft" for the user's own."""
-    if slug == "draft":
-        if (draft := find(environment, user)) and draft.reward:
-            return RewardVersion(environment=environment, data=draft.reward)
-        raise InputError("You have no draft of this reward. It may have been saved or discarded.")
+    """By its number, by the slug of a draft of the user's, or "draft" for the latest of those."""
+    if re.fullmatch("draft(-[0-9a-f]{12})?", str(slug)):
+        if user and (draft := _draft_named(environment, str(slug), user)):
+            return draft
+        raise InputError("You have no such draft. It may have been changed, saved or discarded.")
     number = int(slug) if str(slug).isdecimal() and len(str(slug)) < 10 else -1
     if found := environment.rewards.filter(number=number, number__gt=0).first():
         return found

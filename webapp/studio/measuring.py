@@ -120,9 +120,9 @@ def start(
     return order
 
 
-def drop_outdated(environment: Environment, user: User, draft: Reward | None) -> None:
-    """Stop measuring for graders that the user's draft no longer has."""
-    keys = {*environment.head.reward.spec.graders, *(draft.graders if draft else ())}
+def drop_outdated(environment: Environment, user: User, drafts: Sequence[Reward]) -> None:
+    """Stop measuring for graders that none of the user's drafts has any longer."""
+    keys = {key for reward in (environment.head.reward.spec, *drafts) for key in reward.graders}
     for order in active().filter(environment=environment, author=user, for_draft=True):
         if order.graders.keys() <= keys:
             continue
@@ -152,7 +152,7 @@ def discard_stale() -> None:
     if not (column := unsure.select_related("run__environment").order_by("written").first()):
         return
     environment, row = column.run.environment, unsure.filter(pk=column.pk)
-    drafted = environment.drafts.filter(reward__isnull=False).values_list("reward", flat=True)
+    drafted = [data for draft in environment.drafts.all() for data in draft.rewards]
     saved = {key for version in environment.rewards.all() for key in version.spec.graders}
     if column.grader in saved:
         row.update(is_kept=True)

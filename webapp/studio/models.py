@@ -1,3 +1,5 @@
+from typing import Any
+
 from django.db import models
 
 from webapp.accounts.models import Project, User
@@ -20,6 +22,12 @@ class Draft(models.Model):
 
     class Meta:
         constraints = [models.UniqueConstraint("environment", "user", name="one_draft")]
+
+    @property
+    def rewards(self) -> list[dict[str, Any]]:
+        """The last valid state of this draft and of each other tab's."""
+        found = [self.reward, *(other["reward"] for other in self.others.values())]
+        return [data for data in found if data]
 
 
 class Measuring(models.Model):

@@ -1,6 +1,9 @@
 import re
+from html import unescape
 
 import pytest
+from django.core.cache import cache
+from django.utils.html import strip_tags
 
 from webapp.studio.models import Measuring
 
@@ -101,3 +104,67 @@ def test_an_untouched_tab_does_not_wipe_another_s_draft(send, shown, environment
     send(pattern="mine", base=2, seen=seen)
     send(where, pattern="saved", form="second", base=2, seen=seen)
     assert patterns(environment) == ["mine"]
+
+
+def links_through_the_draft(html):
+    return {unescape(href) for href in re.findall(r'href="(/[^"]*draft[^"]*)"', html)}
+
+
+@pytest.mark.parametrize("is_kept", [True, False])
+def test_each_link_of_a_preview_shows_its_own_tab_s_draft(
+    send, editor, environment, recorded, api, work, is_kept
+):
+    run = recorded(environment, {1: ["A: 2", "A: 0"]})
+    tabs = {"first": ("2", "0.37"), "second": ("0", "0.81")}
+    links = {}
+    for form, (pattern, weight) in tabs.items():
+        typed = {"pattern": pattern, "form": form, "seen": 0, "parts.0.weight": weight}
+        if is_kept:
+            send(**typed)
+        send("measure/", scope="all", **typed)
+        work()
+        links[form] = links_through_the_draft(send("study/", **typed).text)
+    if is_kept:
+        cache.clear()  # as in another process
+    for form, other in (("first", "second"), ("second", "first")):
+        assert len(links[form]) == 4  # the run, two replays and Side by side
+        assert any(link.startswith(f"/runs/{run.pk}/reward/") for link in links[form])
+        pages = [editor.get(link) for link in links[form]]
+        assert [page.status_code for page in pages] == [200] * 4
+        texts = [strip_tags(page.text) for page in pages]
+        assert sum(tabs[form][1] in text for text in texts) >= 3
+        assert not any(tabs[other][1] in text for text in texts)
+
+
+def test_a_draft_s_link_is_for_its_author_alone(send, environment, recorded, member, client):
+    recorded(environment, {1: ["A: 2"]})
+    slug = send("study/").context["question"].reward.slug
+    client.force_login(member("viewer"), "django.contrib.auth.backends.ModelBackend")
+    assert (
+        client.get(f"/environments/{environment.pk}/reward/diff/?reward={slug}").status_code == 400
+    )
+
+
+def test_a_tab_with_a_mistake_previews_its_own_last_draft(send, environment, recorded):
+    recorded(environment, {1: ["A: 2"]})
+    send(pattern="one", seen=0)
+    send(pattern="two", form="second", seen=0)
+    [part] = send("study/", pattern="(", seen=0).context["reward"].parts
+    assert part.grader.pattern == "one"
+    untouched = send("study/", pattern="(", form="third", seen=0)
+    assert untouched.context["reward"] == environment.head.reward.spec
+
+
+def test_an_edit_leaves_the_measuring_for_another_tab_s_draft(send, environment, recorded):
+    recorded(environment, {1: ["A: 2"]})
+    send(seen=0)
+    send("measure/", scope="free", seen=0)
+    send(pattern="b", form="second", seen=0)
+    assert Measuring.objects.count() == 1
+
+
+def test_saving_in_one_tab_leaves_the_draft_that_it_had_displaced(send, environment):
+    send(pattern="one", seen=0)
+    send(pattern="two", form="second", seen=0)
+    send("", pattern="two", form="second", seen=0)
+    assert patterns(environment) == [None, "one"]

@@ -49,9 +49,7 @@ def check(request: PageRequest, environment: Environment) -> HttpResponse:
         _question(request, environment),
         filter_in(request.POST or request.GET, _Shown),
     )
-    versions = studying.versions(environment)
-    if (draft := drafts.find(environment, request.user)) and draft.reward:
-        versions.insert(0, drafts.reward_named(environment, "draft", request.user))
+    versions = studying.with_drafts(request, question)
     context = studying.choices(environment, question.asked)
     context |= {"environment": environment, "question": question, "versions": versions}
     if not (context["chosen"] and question.reward.spec.parts):
@@ -80,7 +78,7 @@ def check(request: PageRequest, environment: Environment) -> HttpResponse:
         "fitted": fitted,
         "shown": shown,
         "kept": "" if shown.threshold is None else f"&threshold={shown.threshold}",
-        "has_draft": bool(draft),
+        "has_draft": bool(drafts.find(environment, request.user)),
         "has_metrics": any(part.role == "metric" for part in study.reward.parts),
         "there": question.query(study, with_rewards=True),
         "waiting": studying.waiting(request, study.readings[:1], gaps(study.readings[:1])),

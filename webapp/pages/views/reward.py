@@ -1,6 +1,5 @@
 """The reward editor: its draft, and its box for trying an answer."""
 
-import secrets
 from collections.abc import Sequence
 from typing import Any
 
@@ -47,7 +46,7 @@ def reward(request: PageRequest, environment: Environment) -> HttpResponse:
             _keep(request, environment, form)
             return _editor(request, environment, form, breaking=broken)
         version = versions.save(environment, Change(reward=form.reward()), stamp(request))
-        drafts.close(environment, request.user, _tab(request))
+        drafts.close(environment, request.user, studying.tab_of(request))
         tried = {name: request.POST.get(name, "")[:20_000] for name in ("task", "answer")}
         request.session[_TRIED] = tried
         return saved(request, version, before, _back(request, environment))
@@ -63,7 +62,7 @@ def draft(request: PageRequest, environment: Environment) -> HttpResponse:
         if "keep" in request.POST:  # trying an answer must not overwrite another tab's draft
             _keep(request, environment, form)
         context = {"environment": environment, **_preview(request, environment.head, form)}
-        context["rivals"] = drafts.rivals(environment, request.user, _tab(request))
+        context["rivals"] = drafts.rivals(environment, request.user, studying.tab_of(request))
         return render(
             request, f"catalog/reward_{'live' if target == 'preview' else 'trial'}.html", context
         )
@@ -74,7 +73,7 @@ def draft(request: PageRequest, environment: Environment) -> HttpResponse:
 
 @page(Environment, post=Role.VIEWER)
 def discard(request: PageRequest, environment: Environment) -> HttpResponse:
-    drafts.close(environment, request.user, _tab(request))
+    drafts.close(environment, request.user, studying.tab_of(request))
     return go(request, _back(request, environment))
 
 
@@ -106,11 +105,6 @@ def _broken_by(request: PageRequest, head: Version, drafted: Reward) -> list[tes
     return [each for each in broken if each.stored not in [old.stored for old in before]]
 
 
-def _tab(request: PageRequest) -> drafts.Tab:
-    name, seen = request.POST.get("form", "")[:32], request.POST.get("seen", "")[:10]
-    return drafts.Tab(name or secrets.token_hex(8), int(seen) if seen.isdecimal() else None)
-
-
 def _back(request: PageRequest, environment: Environment) -> str:
     choice = studying.asked(request).model_dump(
         include=set(Choice.model_fields), exclude_defaults=True
@@ -124,7 +118,7 @@ def _keep(request: PageRequest, environment: Environment, form: RewardForm) -> N
         valid = check.reward()
     typed = {"draft": form.draft, "opened": sorted(form.opened)}
     base = min(stamp(request).base or 0, environment.head_number)
-    drafts.keep(environment, request.user, _tab(request), base, typed, valid)
+    drafts.keep(environment, request.user, studying.tab_of(request), base, typed, valid)
 
 
 def _editor(
@@ -136,7 +130,7 @@ def _editor(
     new_tab: drafts.Tab | None = None,
 ) -> HttpResponse:
     """`base` is that of a kept draft."""
-    tab = new_tab or _tab(request)
+    tab = new_tab or studying.tab_of(request)
     graders = {
         family: {kind.type: (kind.__doc__ or "").partition("\n")[0] for kind in kinds}
         for family, kinds in by_family().items()

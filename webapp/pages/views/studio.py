@@ -18,7 +18,7 @@ from webapp.pages.access import PageRequest, go, page
 from webapp.pages.lists import filter_in
 from webapp.pages.study_figures import figures
 from webapp.pages.studying import Question
-from webapp.studio import drafts, measuring, solved
+from webapp.studio import measuring, solved
 from webapp.studio.checking import Reviewed
 from webapp.studio.models import Measuring
 from webapp.studio.preview import preview
@@ -43,8 +43,7 @@ def diff(request: PageRequest, environment: Environment) -> HttpResponse:
     )
     against = asked.against or next(earlier, asked.reward)
     question = replace(asked, against=against)
-    if (draft := drafts.find(environment, request.user)) and draft.reward:
-        versions.insert(0, drafts.reward_named(environment, "draft", request.user))
+    versions = studying.with_drafts(request, question)
     context = studying.choices(environment, question.asked)
     context |= _shown(request, question) if context["chosen"] else {"question": question}
     context |= {"versions": versions, "lines": diffs.of_rewards(against, question.reward)}
