@@ -159,11 +159,12 @@ def _swamps(lesson: Lesson) -> Iterator[Pitfall]:
     energy = {n: groups.sum(shares[n] ** 2) for n in scores}
     main = reward.index(reward.outcome) if reward.outcome else -1
     contested = lesson.live & (energy.get(main, 0) > EPSILON**2)
-    pulls = lesson.pull.sum(axis=1)
+    signal = lesson.signal
     for index in scores:
         part, taken = reward.parts[index], contested & (lesson.deciders == index)
         name = quoted(part.name)
         rest = [n for n in scores if n != index and energy[n].sum() > EPSILON**2]
+        decides_all = (lesson.deciders[lesson.live] == index).all()
         if index != main and taken.sum() > contested.sum() / 2:
             ratio = np.sqrt(energy[main][contested].sum() / energy[index][contested].sum())
             at_most = _swing(reward.parts[main]) / _swing(part) / 2  # so it outbids no success
@@ -177,7 +178,7 @@ def _swamps(lesson: Lesson) -> Iterator[Pitfall]:
             )
             headline = f"{name} swamps the outcome."
             yield Pitfall("swamps", part.name, headline, detail, taken[groups.of], fix)
-        elif rest and pulls[index] > NEARLY_ALL * pulls[[index, *rest]].sum() > 0:
+        elif rest and decides_all and signal[index] > NEARLY_ALL * signal[scores].sum() > 0:
             detail = f"It gives over {NEARLY_ALL:.0%} of the signal that the scores give."
             if index == main:
                 detail = f"The other scores give under {1 - NEARLY_ALL:.0%} of the signal."

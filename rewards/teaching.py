@@ -65,6 +65,13 @@ class Lesson:
         return np.array(pulls).reshape(len(pulls), groups.count) * self.live
 
     @cached_property
+    def signal(self) -> Floats:
+        """By part: the sizes of its shares, summed. A share counts whichever way it points."""
+        in_live_group = self.live[self.batch.groups.of]
+        sizes: Floats = np.abs(self.advantages.shares).sum(axis=1, where=in_live_group)
+        return sizes
+
+    @cached_property
     def deciders(self) -> Ints:
         """For each group, the part that pulls hardest, or -1 where there is no signal."""
         if not self.reward.parts:

@@ -49,7 +49,8 @@ def test_a_brevity_bonus_on_gsm8k_s_published_answers(page, site, public_data, t
     page.get_by_test_id("deciders").get_by_role("link", name="brevity 584").click()
     expect(page.locator("#groups")).to_contain_text("1–5 of 584 groups")
     page.get_by_label("Advantage", exact=True).select_option(label="Dr. GRPO")
-    expect(page.get_by_test_id("note")).to_contain_text("“correct” swamps the rest.")
+    expect(page.locator("#study a[href*='method=dr_grpo']").first).to_be_visible()
+    expect(page.locator("#study")).not_to_contain_text("swamps the rest")  # brevity decides 584
     page.go_back()
     expect(page.get_by_label("Advantage", exact=True)).to_have_value("grpo")
 

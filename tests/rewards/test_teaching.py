@@ -250,3 +250,40 @@ def test_no_fix_turns_off_a_penalty_at_work_or_a_part_that_was_never_compared(se
     assert [(each.key, each.fix) for each in found if each.kind == "constant"] == [
         ("constant:b", None)
     ]
+
+
+def said_to_swamp_the_rest(lesson):
+    return [each.part for each in pitfalls(lesson) if each.headline.endswith("swamps the rest.")]
+
+
+@pytest.mark.parametrize(
+    ("weight", "groups", "expected"),
+    [
+        (0.001, [[[1, 0], [0, 1]]], ["a"]),
+        (0.3, [[[1, 0], [0, 1]]], []),  # it pulls against the outcome
+        (0.3, [[[1, 0], [0, 1]], [[1, 1], [0, 0]]], []),  # its pulls cancel
+        (0.001, [[[1, 0], [0, 1]], [[0, 1], [0, 0]]], []),  # it decides a group
+    ],
+)
+def test_a_part_swamps_the_rest_only_where_they_do_next_to_nothing(weight, groups, expected):
+    lesson = lesson_of(reward_of({}, {"weight": weight}), *groups, method="dr_grpo")
+    assert said_to_swamp_the_rest(lesson) == expected
+
+
+_ROLLOUT = st.lists(st.sampled_from([0, 0.5, 1]), min_size=3, max_size=3)
+
+
+@given(
+    weights=st.lists(st.sampled_from([-0.3, -0.001, 0.001, 0.3, 500]), min_size=2, max_size=2),
+    groups=st.lists(st.lists(_ROLLOUT, min_size=2, max_size=4), min_size=1, max_size=3),
+)
+def test_a_part_said_to_give_nearly_all_the_signal_does(weights, groups):
+    reward = reward_of({}, *({"weight": weight} for weight in weights))
+    lesson = lesson_of(reward, *groups, method="dr_grpo")
+    paid = [np.array(group) * [1, *weights] for group in groups]
+    live = [each for each in paid if np.ptp(each.sum(axis=1)) > 1e-9]
+    sizes = sum((np.abs(each - each.mean(axis=0)).sum(axis=0) for each in live), np.zeros(3))
+    assert lesson.signal == pytest.approx(sizes, abs=1e-9)
+    for name in said_to_swamp_the_rest(lesson):
+        assert sizes[reward.index(name)] > 0.99 * sizes.sum()
+        assert set(lesson.deciders) <= {reward.index(name), -1}
