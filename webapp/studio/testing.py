@@ -54,9 +54,23 @@ def visible(environment: Environment, sight: Sight) -> list[StoredTest]:
     return [each for each in stored if not hidden & {each.rollout, each.rival}]
 
 
-def broken(version: Version, reward: Reward, sight: Sight) -> list[Tested]:
-    tested = run(version, reward, reach_of(sight.access), sight)
-    return [each for each in tested if each.verdict.holds is False]
+def worsened(version: Version, draft: Reward, sight: Sight) -> list[Tested]:
+    """The tests that fare worse under `draft` than under the saved reward, the worst first."""
+    reach = reach_of(sight.access)
+    doubtful = [each for each in run(version, draft, reach, sight) if not each.verdict.holds]
+    if not doubtful:
+        return []
+    saved = run(version, version.reward.spec, reach, sight)
+    before = {each.stored: _severity(each) for each in saved}
+    worse = [each for each in doubtful if _severity(each) > before.get(each.stored, 0)]
+    return sorted(worse, key=_severity, reverse=True)
+
+
+def _severity(tested: Tested) -> int:
+    """From 0 to 3: it holds, waits for a judge or a sandbox, is unscored, or fails."""
+    if tested.verdict.holds is None:
+        return 1 if tested.waits_for else 2
+    return 0 if tested.verdict.holds else 3
 
 
 def warning(version: Version, sight: Sight) -> str:

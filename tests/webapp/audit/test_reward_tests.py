@@ -5,7 +5,7 @@ from environments.tasks import Task
 from environments.trajectory import Step
 from rewards.expectations import Accepted
 from tests.agents import bash, writing
-from tests.samples import REWARD
+from tests.samples import BREVITY, REWARD
 from tests.standin import judge
 from webapp.catalog import expectations
 from webapp.catalog.expectations import Expectations
@@ -87,6 +87,33 @@ def test_a_draft_shows_what_it_breaks_and_saving_it_asks_first(environment, ids,
     assert "not holding" in editor.post(there, draft | {"anyway": 1}, follow=True).text
     editor.post(there, draft | {"base": 2, "parts.0.weight": 2})  # it was broken already
     assert environment.versions.count() == 3
+
+
+@pytest.mark.parametrize(
+    ("grader", "why"),
+    [
+        ({**BREVITY, "unit": "tokens"}, "It is unscored"),
+        ({"type": "ranking", "model": "wise"}, "It needs a judge"),
+    ],
+)
+def test_saving_asks_where_a_test_that_held_has_no_verdict(
+    environment, ids, editor, api, connection, grader, why
+):
+    editor.post(f"/rollouts/{ids[0]}/test/", {"expects": "at_least"})
+    draft = {f"parts.0.grader.{name}": value for name, value in grader.items()}
+    draft |= {"parts.0.type": grader["type"], "parts.0.@type": grader["type"]}
+    draft |= {"parts.0.name": "mine", "parts@count": 1, "base": 1}
+    there = f"/environments/{environment.pk}/reward/"
+    asked = editor.post(there, draft).text
+    assert "this draft may break 1 reward test" in asked
+    assert why in asked
+    assert environment.versions.count() == 1
+    editor.post(there, draft | {"anyway": 1})
+    editor.post(there, draft | {"base": 2, "parts.0.weight": 2})  # it had no verdict already
+    assert environment.versions.count() == 3
+    reward = {"parts": [{"name": "mine", "grader": grader}]}
+    saved = api("post", f"environments/{environment.pk}/versions/", {"reward": reward})
+    assert "not run: “A: 2”" in saved["warning"]
 
 
 def test_they_travel_with_the_folder_and_with_a_copy(environment, ids, api, work):

@@ -11,7 +11,6 @@ from django.views.decorators.cache import never_cache
 from environments.policies.reference import steps_of
 from environments.trajectory import Step
 from rewards.graders import by_family
-from rewards.spec import Reward
 from webapp.accounts.models import Role
 from webapp.catalog import checks, recordings, scoring, task_store, versions
 from webapp.catalog.models import Environment, Version
@@ -42,9 +41,11 @@ def reward(request: PageRequest, environment: Environment) -> HttpResponse:
         return _editor(request, environment, RewardForm.saved(head), new_tab=tab)
     form, before = RewardForm.typed(head, request.POST), environment.head_number
     with form.checking():
-        if "anyway" not in request.POST and (broken := _broken_by(request, head, form.reward())):
+        is_confirmed = "anyway" in request.POST
+        worsened = [] if is_confirmed else testing.worsened(head, form.reward(), request.sight)
+        if worsened:
             _keep(request, environment, form)
-            return _editor(request, environment, form, breaking=broken)
+            return _editor(request, environment, form, breaking=worsened)
         version = versions.save(environment, Change(reward=form.reward()), stamp(request))
         drafts.close(environment, request.user, studying.tab_of(request))
         tried = {name: request.POST.get(name, "")[:20_000] for name in ("task", "answer")}
@@ -98,13 +99,6 @@ def judge_request(request: PageRequest, environment: Environment) -> HttpRespons
     return render(request, "studio/request.html", {"errors": form.errors, **context})
 
 
-def _broken_by(request: PageRequest, head: Version, drafted: Reward) -> list[testing.Tested]:
-    """Those that do not hold under the saved reward either are no reason to stop."""
-    broken = testing.broken(head, drafted, request.sight)
-    before = testing.broken(head, head.reward.spec, request.sight) if broken else []
-    return [each for each in broken if each.stored not in [old.stored for old in before]]
-
-
 def _back(request: PageRequest, environment: Environment) -> str:
     choice = studying.asked(request).model_dump(
         include=set(Choice.model_fields), exclude_defaults=True
@@ -138,6 +132,7 @@ def _editor(
     context = {
         "graders": graders,
         "breaking": breaking,
+        "is_sure_to_break": all(each.verdict.holds is False for each in breaking),
         "recording": recordings.ready(environment).first,
         "has_tests": environment.reward_tests.exists(),
         "editor_tab": tab,
