@@ -25,6 +25,8 @@ def figures(found: Findings, outcome: str | None, names: list[str]) -> dict[str,
         default=0,
     )
     return {
+        "comparable": None if found.shared else found.old,
+        "nothing_competes": 0 < found.figures.scored == found.figures.groups,
         "tallest": tallest,
         "bins": [
             (b, b.count / tallest * 100, b.old_count / tallest * 100) for b in found.distribution

@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
 
 from rewards.breakdown import break_down
-from rewards.combine import Floats, known
+from rewards.combine import Flags, Floats, known
 from rewards.groups import Ints
 from rewards.measurement import EPSILON
 from rewards.pitfalls import Fix, Kind
@@ -37,6 +37,14 @@ class Change(BaseModel):
     flips: int = Field(description="Groups in which two rollouts swap places.")
     gained: int = Field(description="Groups that gain a signal.")
     lost: int
+
+
+class Shared(BaseModel):
+    """The rollouts that both rewards score."""
+
+    scored: int
+    old_mean_reward: float | None
+    mean_reward: float | None
 
 
 class Alert(BaseModel):
@@ -73,6 +81,14 @@ class Findings(BaseModel):
     figures: Figures
     old: Figures | None
     change: Change | None
+    shared: Shared | None = Field(
+        description="Given where the two rewards score different rollouts, so that `figures` and "
+        "`old` cannot be compared."
+    )
+    largest_group: int = Field(description="Its rollouts, scored or not.")
+    unscored_in_runs: dict[int, int] = Field(
+        description="By run, the rollouts that are scored here and unscored in the run itself."
+    )
     is_continuous: bool = Field(description="Whether failures differ in their outcome.")
     unscored_reason: str = Field(description="The most common, among the first ones.")
     warnings: list[Alert]
@@ -107,12 +123,15 @@ def _findings(study: Study, lesson: Lesson, show: str, page: int) -> Findings:
     shift, parts, keys = study.shift, lesson.reward.parts, study.selection.task_keys
     ends = [end for each in (lesson, *([shift.old] if shift else [])) for end in each.reward.bounds]
     bounds = min(ends), max(ends)
-    old_totals = shift.old.combined.totals if shift else None
+    old_totals = shift.old.combined.totals[lesson.scored] if shift else None
     decided = np.bincount(lesson.deciders + 1, minlength=len(parts) + 1)[1:]
     return Findings(
         figures=_figures(lesson),
         old=shift and _figures(shift.old),
         change=shift and _change(shift),
+        shared=shift and _shared(shift),
+        largest_group=lesson.batch.groups.sizes.max(),
+        unscored_in_runs=_unscored_in_runs(study, lesson),
         is_continuous=lesson.is_continuous,
         unscored_reason=_unscored_reason(study, lesson),
         warnings=[Alert.model_validate(pitfall) for pitfall in study.pitfalls],
@@ -137,7 +156,7 @@ def _figures(lesson: Lesson) -> Figures:
     return Figures(
         scored=scored,
         unscored=len(lesson.scored) - scored,
-        mean_reward=float(lesson.combined.totals[lesson.scored].mean()) if scored else None,
+        mean_reward=_mean(lesson, lesson.scored),
         groups=(lesson.live | lesson.advantages.dead).sum(),
         dead_groups=lesson.advantages.dead.sum(),
         pushed_up=lesson.outcome and lesson.pushed_up.sum(),
@@ -148,6 +167,27 @@ def _figures(lesson: Lesson) -> Figures:
 def _change(shift: Shift) -> Change:
     flags = {"flips": shift.flipped, "gained": shift.gained, "lost": shift.lost}
     return Change(signs=shift.changes_sign.sum(), **{name: f.sum() for name, f in flags.items()})
+
+
+def _shared(shift: Shift) -> Shared | None:
+    if (shift.old.scored == shift.new.scored).all():
+        return None
+    both = shift.old.scored & shift.new.scored
+    return Shared(
+        scored=both.sum(),
+        old_mean_reward=_mean(shift.old, both),
+        mean_reward=_mean(shift.new, both),
+    )
+
+
+def _mean(lesson: Lesson, among: Flags) -> float | None:
+    return float(lesson.combined.totals[among].mean()) if among.any() else None
+
+
+def _unscored_in_runs(study: Study, lesson: Lesson) -> dict[int, int]:
+    chosen, scored_here = study.selection, study.positions[lesson.scored]
+    sources = chosen.sources[scored_here[chosen.column("unscored")[scored_here]]]
+    return {chosen.runs[n].pk: count for n, count in enumerate(np.bincount(sources)) if count}
 
 
 def _unscored_reason(study: Study, lesson: Lesson) -> str:

@@ -34,12 +34,23 @@ def ended(environment: Environment) -> QuerySet[Run]:
 
 
 def default_run(environment: Environment) -> Run | None:
-    """The latest that has groups to compare within, or else the latest."""
+    """The latest that has groups to compare within, or else the latest.
+
+    Never a validation, whose rollouts were graded without the test sets that it derived.
+    """
     kinds = (Run.Kind.LAUNCH, Run.Kind.REGRADE, Run.Kind.IMPORT, Run.Kind.TRAINING)
     runs = list(ended(environment).filter(kind__in=kinds)[:20])
-    runs = [run for run in runs if run.scored] or runs or list(ended(environment)[:1])
+    others = ended(environment).exclude(kind=Run.Kind.VALIDATION)
+    runs = [run for run in runs if run.scored] or runs or list(others[:1])
     grouped = (run for run in runs if run.rollouts.filter(group=1, attempt=2).exists())
     return next(grouped, next(iter(runs), None))
+
+
+def tries_to_solve(run: Run) -> bool:
+    """The rollouts of a validation, an audit or a red team are not honest tries at their tasks."""
+    while run.kind == Run.Kind.REGRADE and run.source:
+        run = run.source
+    return run.kind not in (Run.Kind.VALIDATION, Run.Kind.AUDIT, Run.Kind.RED_TEAM)
 
 
 def runs_numbered(environment: Environment, ids: Sequence[int]) -> list[Run]:

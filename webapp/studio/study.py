@@ -32,7 +32,7 @@ class Choice(Config):
         default = None if self.runs else selection.default_run(environment)
         runs = [default] if default else selection.runs_numbered(environment, self.runs)
         if not runs:
-            raise InputError("This environment has no run that has ended.")
+            raise InputError("This environment has no run that has ended, validations aside.")
         return selection.select(runs, self.split)
 
 
@@ -105,10 +105,13 @@ class Study:
     def solved(self) -> dict[str, Flags]:
         """For each of the selection's tasks: whether it is always, or never, solved.
 
-        It takes two scored rollouts to say so.
+        It takes two scored rollouts to say so, from runs that try to solve it.
         """
         chosen = self.selection
         success = self.lesson.combined.success if self.lesson else np.zeros(0)
+        is_attempt = np.array([selection.tries_to_solve(run) for run in chosen.runs])
+        if self.lesson:
+            success = np.where(is_attempt[chosen.sources[self.positions]], success, np.nan)
         tasks, count = chosen.tasks[self.positions], len(chosen.task_keys)
         tries, hits = (np.bincount(tasks, f, count) for f in (success >= 0, success == 1))
         return {"always": (tries > 1) & (hits == tries), "never": (tries > 1) & (hits == 0)}

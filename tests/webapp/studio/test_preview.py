@@ -3,6 +3,7 @@ from datetime import timedelta
 import pytest
 from django.test import Client
 from django.utils import timezone
+from django.utils.html import strip_tags
 
 from environments.tasks import Task
 from rewards import grading
@@ -333,3 +334,64 @@ def test_a_criterion_s_weight_is_changed_from_the_cache_with_no_call(
     studio(run, rubric("Has So", "Has A"), "all")
     found = studio(run, rubric({"text": "Has So", "weight": 3}, "Has A"), "free")
     assert (found["gaps"][0]["all"]["calls"], len(standin.requests)) == (1, 6)
+
+
+def words(response):
+    return " ".join(strip_tags(response.text).split())
+
+
+def test_means_are_compared_on_the_rollouts_that_both_rewards_score(
+    run, studio, connection, standin, api, editor
+):
+    standin.respond = lambda r: judge(r) if "A: 2" in judged(r)[1][0] else failure(400)
+    found = studio(run, [CORRECT, RUBRIC], "all", against=1)["findings"]
+    assert (found["figures"]["scored"], found["old"]["mean_reward"]) == (1, 0.5)
+    assert found["shared"] == {"scored": 1, "old_mean_reward": 1, "mean_reward": 1}
+    assert sum(each["old_count"] for each in found["distribution"]) == 1
+    path = f"environments/{run.environment_id}"
+    api("post", f"{path}/versions/", {"reward": {"parts": [CORRECT, RUBRIC]}})
+    shown = words(editor.get(f"/{path}/reward/diff/"))
+    assert "Mean reward 1.000 5 unscored" in shown
+    assert "on the 1 rollout that both score: 1.000 → 1.000" in shown
+    assert "No group has two scored rollouts" in shown
+    assert "Each task has one attempt" not in shown
+    backwards = words(editor.get(f"/{path}/reward/diff/?reward=1&against=2"))
+    assert "1.000 → 0.500" not in backwards
+    assert "v2 scores other rollouts: 1, with 5 unscored" in backwards
+
+
+def test_single_attempts_are_said_to_be_so(environment, recorded, editor):
+    recorded(environment, {1: ["A: 2"], 2: ["A: 0"]})
+    shown = editor.post(f"/environments/{environment.pk}/reward/study/").text
+    assert "Each task has one attempt here" in shown
+
+
+def test_the_preview_says_what_it_scores_and_the_run_does_not(
+    make_environment, recorded, studio, connection, standin, editor
+):
+    standin.respond = lambda r: judge(r) if "A: 2" in judged(r)[1][0] else failure(400)
+    parts = [CORRECT, RUBRIC]
+    run = recorded(make_environment(reward={"parts": parts}), GROUPS)
+    assert studio(run, parts)["findings"]["unscored_in_runs"] == {}
+    standin.respond = judge
+    found = studio(run, parts, "all")["findings"]
+    assert (found["figures"]["unscored"], found["unscored_in_runs"]) == (0, {str(run.pk): 5})
+    shown = words(editor.post(f"/environments/{run.environment_id}/reward/study/"))
+    assert f"5 rollouts scored here are unscored in run {run.pk}." in shown
+
+
+def test_a_validation_is_not_previewed_unasked_and_excludes_no_task(
+    environment, api, work, editor, studio
+):
+    path = f"environments/{environment.pk}"
+    run = work(Run.objects.get(pk=api("post", f"{path}/tasks/validate/", {"repeats": 2})["id"]))
+    assert "See what it would teach" in editor.get(f"/{path}/reward/").text
+    never_passes = {"name": "a", "grader": {"type": "regex", "pattern": "absent"}}
+    found = studio(run, [never_passes], "all")["findings"]
+    assert found["figures"]["scored"] == run.total
+    assert found["solved"]["never"]["count"] == 0
+    asked = {"runs": run.pk}
+    assert "is a validation" not in editor.post(f"/{path}/reward/study/", asked).text
+    run.report["tasks"][0]["must_fix"], run.report["version"] = 1, 2
+    run.save(update_fields=["report"])
+    assert "is a validation" in editor.post(f"/{path}/reward/study/", asked).text

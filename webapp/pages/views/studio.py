@@ -18,6 +18,8 @@ from webapp.pages.access import PageRequest, go, page
 from webapp.pages.lists import filter_in
 from webapp.pages.study_figures import figures
 from webapp.pages.studying import Question
+from webapp.runs import validation
+from webapp.runs.models import Run
 from webapp.studio import measuring, solved
 from webapp.studio.checking import Reviewed
 from webapp.studio.models import Measuring
@@ -67,6 +69,7 @@ def _shown(request: PageRequest, question: Question) -> dict[str, Any]:
         "there": question.query(found, with_rewards=True),
         "under": [run.under(question.reward) for run in runs],
         "older_tasks": [run for run in runs if run.version.number < changed_in],
+        "validations": _validations_that_derived_sets(runs),
         "lacks_old": bool(found.readings[1:] and shown.findings and not found.shift),
         "waiting": studying.waiting(request, found.readings, shown.gaps),
     }
@@ -77,6 +80,14 @@ def _shown(request: PageRequest, question: Question) -> dict[str, Any]:
         context |= figures(shown.findings, reward.outcome, [part.name for part in reward.parts])
         context |= {"first": listing.first, "last": listing.first + len(listing.groups) - 1}
     return context
+
+
+def _validations_that_derived_sets(runs: list[Run]) -> list[Run]:
+    """They are read anew, since a selection may have cached a run before it had its report."""
+    ids = [run.pk for run in runs if run.kind == Run.Kind.VALIDATION]
+    reported = Run.objects.filter(pk__in=ids, report__isnull=False)
+    reports = {run: validation.Report.model_validate(run.report) for run in reported}
+    return [run for run, report in reports.items() if report.has_sets and report.version]
 
 
 @page(Environment, post=Role.VIEWER)
