@@ -83,13 +83,21 @@ STARTS = [
     "/environments/3/reward/",
     "/environments/4/harness/",
     "/rollouts/257/?step=4",
+    "/rollouts/257/changes/?step=4",
+    "/environments/1/compare/?runs=1&runs=6",
 ]
+
+
+@pytest.fixture(scope="module")
+def _first_day(site):
+    add_review_data(site)
 
 
 def add_review_data(site):
     """What a team would make from the examples on its first day."""
     site.api("environments/2/audits/", {"version": 1, "sample": 2})
-    site.api("runs/", {"environment": 1, "policy": "reference", "limit": 4})
+    name = "The reference solutions, on the first four tasks"
+    site.api("runs/", {"environment": 1, "policy": "reference", "limit": 4, "name": name})
     said = {"text": "Look, @admin.", "verdict": "failure", "labels": ["Gamed the reward"]}
     site.api("rollouts/257/annotations/", said)
     site.api("queues/", {"name": "Second look", "size": 2})
@@ -107,9 +115,27 @@ def stop_new_runs(site):
             site.api(f"runs/{run['id']}/cancel/", {})
 
 
+@pytest.mark.usefixtures("_first_day")
+def test_two_runs_are_compared_without_scrolling_and_a_phone_has_a_menu(open_page):
+    page = open_page(viewport={"width": 1280, "height": 800})
+    page.goto("/environments/1/compare/?runs=1&runs=6")
+    figures = page.get_by_role("group", name="Figures for").first
+    expect(figures.locator("thead th")).to_have_count(2)
+    assert figures.evaluate("(box) => box.scrollWidth <= box.clientWidth")
+
+    page.set_viewport_size({"width": 390, "height": 800})
+    assert page.locator("main").bounding_box()["width"] == 390
+    page.get_by_role("link", name="Inbox").click()
+    page.get_by_role("link", name="mentioned you").click()
+    expect(page.locator(".annotation")).to_be_in_viewport()
+    page.get_by_role("button", name="Menu").click()
+    page.get_by_role("link", name="Environments").click()
+    expect(page.get_by_role("heading", name="Environments", exact=True)).to_be_visible()
+
+
+@pytest.mark.usefixtures("_first_day")
 def test_every_link_and_button_leads_to_a_page_that_fits_a_phone(open_page, site):
     """It deletes what it finds, so it stands last."""
-    add_review_data(site)
     page, too_wide = open_page(viewport={"width": 390, "height": 800}), []
 
     def measure(page):
