@@ -59,6 +59,12 @@ class SetupCache:
                     path.with_suffix(".new").rename(path)
         return found[0]
 
+    def peek(self, name: str) -> Any:
+        """What is cached under `name`, or None. It does not count as a use."""
+        with suppress(FileNotFoundError):
+            return json.loads((self.folder / f"{name}.json").read_text())
+        return None
+
     def mark_used(self, names: Iterable[str]) -> bool:
         """Whether they are all still there."""
         are_there = True

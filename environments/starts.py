@@ -15,14 +15,14 @@ from environments import jsondata, repositories
 from environments.caching import unlocked_cached_property
 from environments.errors import InputError
 from environments.files import content_of
-from environments.lab import Session
+from environments.lab import Lab, Session
 from environments.sandboxes import toolkit
 from environments.sandboxes.base import PREFIX, TOOLKIT, BrokenTask, Died, Layer, SandboxError
 from environments.sandboxes.shell import Result, Sandbox
 from environments.sandboxes.spec import WORKSPACE, SandboxSpec
 from environments.sandboxes.workspace import Overfull, Workspace
 from environments.snapshots import Changes, Store, Tree, difference, overlay
-from environments.tasks import Task
+from environments.tasks import Repository, Task
 from environments.text import ending, excerpt, storable
 
 SERVICE_SECONDS = 30
@@ -37,6 +37,12 @@ class _Prepared:
     layer: Layer
     snapshot: str  # of the workspace after set-up, where that had to be read from a sandbox
     log: str
+
+
+def cached_checkout(lab: Lab, repository: Repository) -> str | None:
+    """The snapshot of a repository that has been read on this machine."""
+    snapshot: str | None = lab.setups.peek(jsondata.digest([repository.plain()]))
+    return snapshot
 
 
 class Start:

@@ -82,7 +82,7 @@ class Scene:
             run_episode(Episode(task), self.harness, ReferencePolicy(), world=world)
         )
         if played.stop == Stop.ERROR:
-            raise CannotGrade(played.error)
+            raise SandboxError(played.error)
         return replace(self, trajectory=played, began_at=None)
 
     def in_sandbox(self, tree: Tree, extra: Changes, work: Callable[[Sandbox], Result]) -> Result:

@@ -31,7 +31,7 @@ document.addEventListener("htmx:configRequest", ({ detail }) => {
 
 // Once an answer has been shown, the same click is a new action. One that was lost may be sent again.
 document.addEventListener("htmx:beforeSwap", ({ detail }) => {
-  if (detail.xhr.status === 200 && isByPerson(detail.requestConfig.triggeringEvent)) renew();
+  if ([200, 503].includes(detail.xhr.status) && isByPerson(detail.requestConfig.triggeringEvent)) renew();
 });
 
 // The second click of a double click may land on the button that has taken the first one's place.

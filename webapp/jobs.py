@@ -80,7 +80,9 @@ JOBS = {
     "errand": Job(errands.waiting, partial(errands.do, ERRANDS), 8),
     "environment": Job(deleted_environments.to_clear_away, deleted_environments.clear_away, 1),
     "recording": Job(deleted_recordings.to_clear_away, deleted_recordings.clear_away, 1),
-    "clearing": Job(clearing.due, partial(clearing.clear, leftovers.clear), 1),
+    "clearing": Job(
+        clearing.due, partial(clearing.clear, leftovers.clear, leftovers.checkouts_in_use), 1
+    ),
 }
 THREADS = sum(job.places for job in JOBS.values()) + 2  # the others turn messages away
 

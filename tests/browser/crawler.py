@@ -40,13 +40,14 @@ def kind_of_page(url):
     parts = urlsplit(url)
     if re.fullmatch(r"/runs/\d+/", parts.path):
         return parts.path, None
-    return re.sub(r"\d+", "N", parts.path), dict(parse_qsl(parts.query)).get("view")
+    view = None if "/reward/" in parts.path else dict(parse_qsl(parts.query)).get("view")
+    return re.sub(r"draft-\w+|\d+", "N", parts.path), view
 
 
 def kind_of_link(url):
     """Each environment and each run has its own links followed."""
     parts = urlsplit(url)
-    path = re.sub(r"(?<!environments/)(?<!runs/)\b\d+", "N", parts.path)
+    path = re.sub(r"draft-\w+|(?<!environments/)(?<!runs/)\b\d+", "N", parts.path)
     query = {(name, value if name in _CHOICES else "") for name, value in parse_qsl(parts.query)}
     return path, frozenset(query)
 
@@ -73,7 +74,10 @@ class Crawler:
             else:
                 waiting = [name for name in self.buttons if name not in self.tried]
                 kept = [name for name in waiting if not _REMOVES.search(name)]
-                self._press(kept[0] if kept else waiting[-1])
+                last = sorted(
+                    waiting, key=lambda name: ("/delete/" in name, "the environment" in name)
+                )
+                self._press(kept[0] if kept else last[0])
 
     def _check(self, response):
         self.answers += 1

@@ -172,6 +172,8 @@ class Merge:
         task = self._in_place_of(old, row, starts_alike)
         if jsondata.digest(task.plain()) == jsondata.digest(old.plain()):  # as the store compares
             return Merged(old, "unchanged")
+        if self.options.mode == "add" and not row.has_id:  # it differs only in its tags or split
+            return Merged(old, "unchanged")
         if self.options.mode == "skip":
             return Merged(old, "skipped")
         return Merged(task, "replaced")

@@ -7,11 +7,14 @@ from django.db import connection
 from django.db.models import Exists, OuterRef, QuerySet
 from django.db.models.functions import Now
 
+from environments.starts import cached_checkout
+from environments.tasks import Repository
 from webapp.catalog.models import Entry, StoredTask
 from webapp.database import batches
 from webapp.deleting.base import BATCH_ROWS
 from webapp.runs.models import Rollout
 from webapp.training.models import Episode
+from webapp.work.lab import lab
 from webapp.work.leases import Hold
 
 INDEX_PAGES = 500  # that one transaction rewrites
@@ -34,6 +37,15 @@ def clear(horizon: datetime, is_erasing: bool, held: Hold) -> bool:
         with connection.cursor() as cursor:
             cursor.execute("PRAGMA wal_checkpoint(TRUNCATE)")  # the log holds pages as they were
     return True
+
+
+def checkouts_in_use() -> set[str]:
+    """The snapshots of the repositories that tasks still name."""
+    held = StoredTask.objects.filter(Exists(Entry.objects.filter(stored=OuterRef("pk"))))
+    settings_of_tasks = held.filter(rest__contains='"repository":').values_list("rest", flat=True)
+    named = (each.get("repository") for each in settings_of_tasks.iterator())
+    checkouts = {cached_checkout(lab(), Repository(**each)) for each in named if each}
+    return set(filter(None, checkouts))
 
 
 def _unheld_tasks() -> QuerySet[StoredTask]:

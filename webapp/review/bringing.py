@@ -15,7 +15,7 @@ from environments.text import counted, storable
 from webapp.accounts.access import Access
 from webapp.accounts.models import Role
 from webapp.catalog import importing, uploads
-from webapp.catalog.models import Upload
+from webapp.catalog.models import Environment, Upload
 from webapp.review.intake import Intake
 from webapp.runs.importing import Import, Names
 from webapp.runs.models import Run
@@ -37,11 +37,13 @@ def bring(
     names: Names,
     tell: Callable[[float], None] = lambda _: None,
     finishing: Callable[[], AbstractContextManager[object]] = transaction.atomic,
+    on_environment: Callable[[Environment], None] = lambda _: None,
 ) -> Brought:
     """Each path comes with what the user calls it. `tell` gets the share that is done."""
     others = f" and {len(paths) - 1:,} more" if paths[1:] else ""
     title = storable(paths[0][1].rpartition("/")[2])[:200] + others
     job = Import(access.project, title, names, access.user, finishing=finishing)
+    job.on_environment = on_environment
     job.tell = lambda share: tell(READING + (1 - READING) * share)
     with tempfile.TemporaryDirectory(prefix="rewardlab-") as scratch:
         bundle = trajectories.Bundle()
@@ -80,9 +82,13 @@ class _Job(importing.Job):
                 self.progress(int(100 * share))
                 told = time.monotonic()
 
+        def belong_to(environment: Environment) -> None:
+            """So that deleting the environment stops this import."""
+            self.record(environment=environment)
+
         access = Access(upload.author, upload.project, Role.EDITOR)
         names, file = Names.model_validate(upload.options), (uploads.path_of(upload), upload.name)
-        brought = bring(access, [file], names, tell, self.held.writing)
+        brought = bring(access, [file], names, tell, self.held.writing, belong_to)
         run, done = brought.run, {"state": Upload.State.DONE, "done": F("total"), "file": ""}
         self.record(**done, message=brought.message, run=run.pk, environment=run.environment)
 

@@ -162,6 +162,11 @@ class ReviewsOfRuns:
                 moves.doubles.append(each.pk)
             else:
                 moves.moved.append(each)
+        # A review goes with the model's label that it answers, even if that has been deleted.
+        answered = among([each.answers_id for each in moves.moved if each.answers_id])
+        for each in self.project.annotations.filter(pk__in=answered, deleted=True):
+            each.trajectory = copies.get(each.trajectory, each.trajectory)
+            moves.moved.append(each)
         return moves
 
     def _narrow(self, inquiry: Inquiry) -> None:

@@ -9,7 +9,7 @@ from pydantic import Field, StringConstraints
 from environments.columns import normal_name
 from environments.config import Config
 from environments.errors import InputError, invalid
-from environments.text import counted, quoted
+from environments.text import quoted
 from webapp.accounts.models import Project
 from webapp.review.models import Inquiry, Label, SavedView
 
@@ -123,10 +123,10 @@ def rename_in_views(label: Label) -> None:
 
 def check_unused(label: Label) -> None:
     advice = "Archive it, or merge it into another label."
-    if count := label.annotations.filter(deleted=False).count():
+    if label.annotations.filter(deleted=False).exists():  # a count would include hidden reviews
         raise InputError(
-            f"{quoted(label.name)} is in use in {counted(count, 'annotation')}, counting any that "
-            f"are overruled, rejected or hidden. {advice}"
+            f"{quoted(label.name)} is in use in annotations, which may be overruled, rejected or "
+            f"hidden from you. {advice}"
         )
     if inquiry := Inquiry.objects.filter(label=label).first():
         queue = quoted(inquiry.queue.name)

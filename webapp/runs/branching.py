@@ -114,6 +114,7 @@ def regrade(source: Run, number: int | None, author: User | None) -> Run:
         raise InputError(f"No rollout can be graded again. {notice}")
     run = launching.prepare(version, Launch(policy="noop"), author)
     run.kind, run.source, run.notice = Run.Kind.REGRADE, source, notice
+    run.plan["played_kind"] = source.played_kind  # its source may be deleted
     run.launch, run.policy = {**source.launch, "concurrency": 16}, source.policy
     run.played_version, run.prices = source.played_version or source.version, source.token_prices
     run.name = f"{source.name.removesuffix(_AGAIN)[:230]}{_AGAIN}"

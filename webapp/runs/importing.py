@@ -63,6 +63,7 @@ class Import:
     author: User | None
     tell: Callable[[float], None] = lambda _: None  # the share that is stored
     finishing: Callable[[], AbstractContextManager[object]] = transaction.atomic
+    on_environment: Callable[[Environment], None] = lambda _: None  # once it is known
     remarks: list[Remark] = field(default_factory=list)
     bad: list[str] = field(default_factory=list)
     is_new: bool = False
@@ -109,6 +110,7 @@ class Import:
             places[slip.offset] = group, record.attempt, key
         system = record.talk.system if len(systems) == 1 else ""
         version = self._version(environment, book, Harness(system=system))
+        self.on_environment(environment)
         run = Run(project=self.project, environment=environment, version=version)
         run.kind, run.state, run.author = Run.Kind.IMPORT, Run.State.FINISHED, self.author
         run.name, run.total = self.names.name.strip() or self.title[:255], len(slips)

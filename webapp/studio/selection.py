@@ -48,9 +48,7 @@ def default_run(environment: Environment) -> Run | None:
 
 def tries_to_solve(run: Run) -> bool:
     """The rollouts of a validation, an audit or a red team are not honest tries at their tasks."""
-    while run.kind == Run.Kind.REGRADE and run.source:
-        run = run.source
-    return run.kind not in (Run.Kind.VALIDATION, Run.Kind.AUDIT, Run.Kind.RED_TEAM)
+    return run.played_kind not in (Run.Kind.VALIDATION, Run.Kind.AUDIT, Run.Kind.RED_TEAM)
 
 
 def runs_numbered(environment: Environment, ids: Sequence[int]) -> list[Run]:

@@ -48,6 +48,7 @@ ERASING = (
     "work in hand has ended. Backups that you have made keep them."
 )
 
+Checkouts = Callable[[], set[str]]
 ClearDatabase = Callable[[datetime, bool, Hold], bool]
 
 
@@ -65,7 +66,7 @@ def due() -> QuerySet[Stock]:
     return Stock.objects.all() if has_leftovers else Stock.objects.exclude(recent)
 
 
-def clear(clear_database: ClearDatabase, _: int, held: Hold) -> None:
+def clear(clear_database: ClearDatabase, checkouts: Checkouts, _: int, held: Hold) -> None:
     if not due().exists():
         return
     # Or one who wakes late could still store steps that refer to what is freed here.
@@ -78,7 +79,7 @@ def clear(clear_database: ClearDatabase, _: int, held: Hold) -> None:
     figures, is_store_clear = dict[str, Any](), False
     try:
         if storage.check_in():
-            figures = _clear(now, horizon, step, held)
+            figures = _clear(now, horizon, step, checkouts, held)
             is_store_clear = not storage.other_databases()
     except (OSError, StoreFailed) as error:
         logger.warning("The store was not cleared: %s", error)
@@ -119,7 +120,9 @@ def _ripe(horizon: datetime) -> QuerySet[Leftover]:
     return Leftover.objects.filter(until__lt=horizon - timedelta(seconds=1))
 
 
-def _clear(now: datetime, horizon: datetime, step: str, held: Hold) -> dict[str, Any]:
+def _clear(
+    now: datetime, horizon: datetime, step: str, checkouts: Checkouts, held: Hold
+) -> dict[str, Any]:
     shelf, trash = lab().store.shelf, storage.shelf("trash")
     mark = storage.shelf("databases").look(storage.stock().name.hex)  # written just now
     skew = (mark.written if mark else 0) - now.timestamp()
@@ -128,7 +131,7 @@ def _clear(now: datetime, horizon: datetime, step: str, held: Hold) -> dict[str,
     earliest, latest = born.timestamp() + skew - 2, horizon.timestamp() + min(0, skew)
     is_shared, files, size, old = bool(storage.other_databases()), 0, 0, set[str]()
     if step == Step.FORGET and not is_shared:
-        _forget(earliest, latest, held)
+        _forget(earliest, latest, checkouts(), held)
         return {"erased": Now()}
     for each in shelf:
         files, size = files + 1, size + each.size
@@ -157,11 +160,14 @@ def _clear(now: datetime, horizon: datetime, step: str, held: Hold) -> dict[str,
     return {**figures, "erased": Now()} if step == Step.ERASE else figures
 
 
-def _forget(earliest: float, latest: float, held: Hold) -> None:
-    """The caches do not say whose an entry is, so all go that no row leads to."""
+def _forget(earliest: float, latest: float, checkouts: set[str], held: Hold) -> None:
+    """The caches do not say whose an entry is, so all go that no row leads to.
+
+    The `checkouts` of remaining tasks stay, since this worker may be unable to read them again.
+    """
     shelves = lab()
     with ThreadPoolExecutor(8) as pool:
-        in_use = set(_reached(_named(), pool, held))
+        in_use = set(_reached(_named(), pool, held)) | checkouts
         old_notes = (each.name for each in shelves.verdicts if earliest < each.written < latest)
         for names in batches(old_notes, ROWS):
             held.check()

@@ -242,3 +242,10 @@ def test_a_generator_s_preview_counts_and_a_failure_keeps_its_form(
     wait_for(lambda: editor.get(upload).status_code == 302)
     draft = editor.get(upload, follow=True).context["form"].draft
     assert (draft["hold_out_percent"], draft["note"]) == (20, "Mine")
+
+
+def test_a_row_without_an_id_never_moves_a_task_under_add(environment, merge):
+    merge([{"prompt": "Q", "tags": ["a"], "split": "held_out"}])
+    counts = merge([{"prompt": "Q", "tags": ["b"], "split": "train"}])
+    assert counts == {"unchanged": 1, "held_out": 1}
+    assert held(environment)["1"].tags == ("a",)

@@ -98,7 +98,7 @@ def upload(request: PageRequest, upload: Upload) -> HttpResponse:
         return _chooser(
             request, failure=upload.message, purpose=upload.purpose, form=form, upload=upload
         )
-    if upload.environment is None:
+    if upload.environment is None or upload.purpose == Upload.Purpose.TRAJECTORIES:
         return _chooser(request, failure=upload.message, upload=upload)
     return _map(request, upload, upload.environment)
 

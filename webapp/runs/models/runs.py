@@ -99,6 +99,14 @@ class Run(models.Model):
             return reverse(f"{page}-under", args=[pk, self.view.slug])
         return reverse(page, args=[pk])
 
+    @property
+    def played_kind(self) -> str:
+        """For a re-grade, the kind of the run that played its rollouts."""
+        if kind := self.plan.get("played_kind"):
+            return str(kind)
+        is_regrade = self.kind == Run.Kind.REGRADE
+        return self.source.played_kind if is_regrade and self.source else self.kind
+
     def under(self, reward: RewardVersion | None) -> "Run":
         seen = copy.copy(self)
         seen.view = None if reward is None or reward.pk == self.version.reward_id else reward
