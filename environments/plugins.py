@@ -7,10 +7,11 @@ from typing import Any
 
 def classes_in(package: str, base: type, key: str) -> dict[str, Any]:
     """The subclasses of `base` that set the attribute `key`, by its value."""
-    names = (info.name for info in pkgutil.iter_modules(import_module(package).__path__))
+    modules = pkgutil.walk_packages(import_module(package).__path__, f"{package}.")
+    names = sorted((module.name for module in modules), key=lambda name: name.rpartition(".")[2])
     return {
         getattr(found, key): found
         for name in names
-        for found in vars(import_module(f"{package}.{name}")).values()
+        for found in vars(import_module(name)).values()
         if isinstance(found, type) and issubclass(found, base) and key in vars(found)
     }

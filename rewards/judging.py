@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -214,10 +213,6 @@ class Bench:
         if found.status != Status.OK:
             raise CannotGrade(found.explanation)
         return hearing.without_longest(f"The attempt is too long for the judge. {refusal}")
-
-    def note_of(self, judge: Judge, request: Request) -> Path:
-        """The file that names the request's exchange, once that has given a verdict."""
-        return self.lab.folder / "verdicts" / self._note(judge, request)
 
     def has_verdict(self, judge: Judge, request: Request) -> bool:
         with suppress(OSError):

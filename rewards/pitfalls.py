@@ -11,7 +11,7 @@ from environments.text import counted, quoted
 from rewards.combine import Flags
 from rewards.groups import Ints
 from rewards.measurement import EPSILON
-from rewards.spec import Part, Reward
+from rewards.spec import Part
 from rewards.teaching import Lesson
 
 Kind = Literal["reinforced", "outranks", "gives_up", "escapes", "credit", "swamps", "constant"]
@@ -21,11 +21,6 @@ NEARLY_ALL = 0.99
 class Fix(BaseModel):
     label: str
     changes: dict[str, dict[str, Any]] = Field(description="By part, the settings to give it.")
-
-    def applied_to(self, reward: Reward) -> Reward:
-        data = reward.plain()
-        parts = [part | self.changes.get(part["name"], {}) for part in data["parts"]]
-        return Reward.model_validate({**data, "parts": parts})
 
 
 @dataclass(frozen=True)

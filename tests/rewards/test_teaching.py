@@ -14,6 +14,12 @@ from tests.rewards.test_combine import GATE, METRIC, PENALTY, VALUES, reward_of,
 BONUS = {"weight": 0.1}
 
 
+def fixed(reward, fix):
+    data = reward.plain()
+    parts = [part | fix.changes.get(part["name"], {}) for part in data["parts"]]
+    return Reward.model_validate({**data, "parts": parts})
+
+
 def lesson_of(reward, *groups, method="grpo", calls=None, lengths=None, crediting=""):
     """Each group is a list of rollouts, and each rollout a list of its parts' values."""
     rollouts = [values for group in groups for values in group]
@@ -93,7 +99,7 @@ def test_a_group_alone_has_the_advantages_that_it_has_in_its_run(reward, run, me
 def test_every_fix_gives_a_valid_reward_that_differs(reward, run, method):
     found = pitfalls(lesson_of(reward, *run, method=method, crediting="bc"))
     assert len({pitfall.key for pitfall in found}) == len(found)
-    assert all(each.fix.applied_to(reward) != reward for each in found if each.fix)
+    assert all(fixed(reward, each.fix) != reward for each in found if each.fix)
 
 
 LEVELS = st.sampled_from([0, 0.5, 0.5 + 1e-12, 1, 2, np.nan])
@@ -178,7 +184,7 @@ def test_each_warning_stands_alone_and_its_fix_ends_it(kind, method):
 
     [found] = warnings(reward := reward_of(*parts))
     assert (found.key, found.headline) == (f"{kind}:b", headline)
-    assert warnings(found.fix.applied_to(reward)) == []
+    assert warnings(fixed(reward, found.fix)) == []
 
 
 @pytest.mark.parametrize(

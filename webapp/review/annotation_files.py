@@ -1,14 +1,14 @@
 """Annotations to and from rows of a table."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import AliasChoices, BeforeValidator, Field, model_validator
 
 from environments import jsondata
-from environments.columns import written_list
+from environments.columns import normal_name, written_list
 from environments.errors import InputError, located
 from environments.formats.tables import Table
 from environments.formats.tables.writing import rearmed
@@ -176,3 +176,9 @@ def read(table: Table) -> Iterator[Remark]:
                     (said := judge_verdict(cells)) and {**said, "judge": Path(table.name).stem}
                 ]
         yield from (Remark(row.place, values) for values in found)
+
+
+def content_digest(annotation: Annotation, labels: Iterable[str], author: str) -> str:
+    names = ("trajectory", "rival", "answers_id", "model", "is_final", *SAME)
+    values = [getattr(annotation, name) for name in names]
+    return jsondata.digest([values, author, sorted(set(map(normal_name, labels)))])

@@ -8,8 +8,8 @@ from django.db.models import Exists, F, OuterRef, Q, QuerySet
 from webapp.accounts.models import Project
 from webapp.database import among, batches
 from webapp.review import loading, queues
+from webapp.review.annotation_files import content_digest
 from webapp.review.blinding import having, live_items
-from webapp.review.intake import content_digest
 from webapp.review.models import Annotation, Comment, Inquiry, Item, Queue, SavedView
 from webapp.runs.models import Origin, Rollout, Run
 from webapp.work import leases

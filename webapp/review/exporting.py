@@ -31,8 +31,7 @@ from webapp.review.finding import TRAJECTORY, Find
 from webapp.review.loading import Whole
 from webapp.review.opinions import Opinions
 from webapp.review.training_data import REASONS, Reason
-from webapp.runs.importing import UNNAMED
-from webapp.runs.models import Rollout, Run
+from webapp.runs.models import UNNAMED_POLICY, Rollout, Run
 
 MOST_ROLLOUTS = 200_000
 
@@ -292,4 +291,6 @@ def to_atif(whole: Whole) -> dict[str, Any]:
     )
     policy = rollout.label or rollout.run.policy
     tokens = rollout.input_tokens, rollout.output_tokens
-    return atif_writer.write(whole.trajectory, extra, "" if policy == UNNAMED else policy, tokens)
+    return atif_writer.write(
+        whole.trajectory, extra, "" if policy == UNNAMED_POLICY else policy, tokens
+    )

@@ -10,8 +10,6 @@ from typing import Any
 
 from django.db import transaction
 
-from environments import jsondata
-from environments.columns import normal_name
 from environments.errors import InputError, located
 from environments.formats.tables import Table
 from environments.formats.trajectories import Remark
@@ -21,7 +19,7 @@ from webapp.accounts.models import Project
 from webapp.catalog import uploads
 from webapp.database import among, batches
 from webapp.review import annotations, taxonomy
-from webapp.review.annotation_files import SAME, Row, read
+from webapp.review.annotation_files import SAME, Row, content_digest, read
 from webapp.review.models import ANSWERS, OUTCOMES, PREFERENCES, Annotation, Comment
 from webapp.review.placing import Placer
 from webapp.runs.models import Rollout, Run
@@ -166,12 +164,6 @@ def _at_message(rollout: Rollout, number: int) -> dict[str, Any]:
     step, role = positions[number - 1]
     stored = rollout.steps.filter(number=step).first() if role == "user" else None
     return {"step": step} | ({"quote": (stored.step.user or "").strip()[:2000]} if stored else {})
-
-
-def content_digest(annotation: Annotation, labels: Iterable[str], author: str) -> str:
-    names = ("trajectory", "rival", "answers_id", "model", "is_final", *SAME)
-    values = [getattr(annotation, name) for name in names]
-    return jsondata.digest([values, author, sorted(set(map(normal_name, labels)))])
 
 
 def take_upload(access: Access, run: Run | None, file: uploads.File | None, model: str) -> Intake:

@@ -30,12 +30,11 @@ from webapp.catalog.versions import Change, Stamp
 from webapp.database import insert_rows
 from webapp.runs import columns, results, rows, search
 from webapp.runs.arrivals import Arrivals, Slip
-from webapp.runs.models import Origin, Rollout, Run, Step
+from webapp.runs.models import UNNAMED_POLICY, Origin, Rollout, Run, Step
 from webapp.runs.task_book import TaskBook
 from webapp.work import leases
 
 BATCH_ROLLOUTS, BATCH_BYTES = 500, 4_000_000
-UNNAMED = "unnamed policy"
 
 
 class Names(Config):
@@ -115,7 +114,7 @@ class Import:
         run.kind, run.state, run.author = Run.Kind.IMPORT, Run.State.FINISHED, self.author
         run.name, run.total = self.names.name.strip() or self.title[:255], len(slips)
         self.has_labels = len(policies) > 1
-        run.policy = "several policies" if self.has_labels else policies.pop() or UNNAMED
+        run.policy = "several policies" if self.has_labels else policies.pop() or UNNAMED_POLICY
         run.launch, run.graders = {"policy": "recorded"}, [version.reward.spec.part_keys]
         run.notice, run.plan = self._notice(slips), {"left_out": self.bad}
         slips.sort(key=lambda slip: places[slip.offset][:2])
@@ -177,7 +176,7 @@ class Import:
         records = self.arrivals.records(slips)
         for done, (record, (group, _, key)) in enumerate(zip(records, places, strict=True), 1):
             attempts[group] += 1
-            label = (record.policy or UNNAMED) if self.has_labels else ""
+            label = (record.policy or UNNAMED_POLICY) if self.has_labels else ""
             batch.append((record, (run.pk, stored[key], key, group, attempts[group], label)))
             size += slips[done - 1].size
             if done == len(slips) or len(batch) == BATCH_ROLLOUTS or size > BATCH_BYTES:

@@ -1,15 +1,12 @@
 """Flags on stored rollouts."""
 
 import csv
-from importlib import import_module
 
 import pytest
-from django.apps import apps
 
 from environments.tasks import Task
 from environments.trajectory import Step
 from tests.agents import bash
-from webapp.runs.models import Rollout
 
 TASK = Task(
     id=1,
@@ -41,7 +38,3 @@ def test_flags_are_stored_counted_filtered_and_explained(make_environment, recor
     assert "It changed “tests/test_a.py”" in editor.get(stored[1].get_absolute_url()).text
     exported = b"".join(api("get", "rollouts/export/", {"kind": "csv", "flag": "sought_hidden"}))
     assert [row["flags"] for row in csv.DictReader(exported.decode().splitlines())] == [expected[2]]
-
-    Rollout.objects.update(flags="")  # as before there were flags
-    import_module("webapp.runs.migrations.0007_flag_rollouts").flag(apps, None)
-    assert [each.flags for each in stored.all()] == expected

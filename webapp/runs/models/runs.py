@@ -10,6 +10,8 @@ from webapp.accounts.models import Connection, Project, User
 from webapp.catalog.models import Environment, RewardVersion, Version
 from webapp.database import JsonText
 
+UNNAMED_POLICY = "unnamed policy"  # of an import that names none
+
 
 class _Kept(models.Manager["Run"]):
     def get_queryset(self) -> models.QuerySet["Run"]:
