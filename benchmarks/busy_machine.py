@@ -6,10 +6,10 @@ import sys
 import time
 
 from environments.harness import Harness
-from environments.lab import Lab
+from environments.sandboxes.runtime import Lab
 from environments.tasks import Task
 from environments.trajectory import Step
-from rewards.scoring import score
+from rewards.grading.pipeline import score
 from rewards.spec import Reward
 
 LIMIT = 4

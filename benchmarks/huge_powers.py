@@ -5,7 +5,7 @@ import time
 from environments.harness import Harness
 from environments.tasks import Task
 from environments.trajectory import Step
-from rewards.scoring import score
+from rewards.grading.pipeline import score
 from rewards.spec import Reward
 
 REWARD = Reward(parts=[{"name": "correct", "grader": {"type": "math"}}])

@@ -10,10 +10,10 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 
 from environments.harness import Harness
-from environments.lab import Lab
+from environments.sandboxes.runtime import Lab
 from environments.tasks import Task
 from environments.trajectory import Step, ToolCall
-from rewards.scoring import score
+from rewards.grading.pipeline import score
 from rewards.spec import Reward
 
 APPEND = "head -c 150000 /dev/urandom | base64 -w0 >>log"  # 200 kB that hardly compress

@@ -11,7 +11,7 @@ import sys
 import time
 import zlib
 
-from environments.limits import MB
+from environments.common.limits import MB
 from environments.policies.base import Episode, PolicyError
 from environments.policies.model import Endpoint, Patience, connect
 from environments.tasks import Task

@@ -10,7 +10,7 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parent.parent))
 
-from environments import limits
+from environments.common import limits
 from tests.installation import Installation
 from tests.samples import REWARD, wait_for
 

@@ -9,13 +9,13 @@ import json
 import statistics
 import time
 
+from environments.episodes.sandbox_env import World
 from environments.harness import Harness
-from environments.lab import Lab, Session
+from environments.sandboxes.runtime import Lab, Session
 from environments.sandboxes.settings import Settings
 from environments.sandboxes.spec import SandboxSpec
 from environments.tasks import Task
 from environments.trajectory import Step, ToolCall
-from environments.world import World
 
 TARGETS_MS = {10: 10, 5000: 100}  # by the number of files
 

@@ -9,8 +9,8 @@ from pydantic import BaseModel
 
 from rewards.graders import grader_types
 from rewards.graders.base import TargetGrader
-from rewards.graders.clean import CleanGrader
-from rewards.graders.judge import Judge
+from rewards.graders.code.base import CleanGrader
+from rewards.graders.judges.base import Judge
 
 PAGE = Path(__file__).with_name("graders.md")
 START = """# Graders

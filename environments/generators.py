@@ -4,14 +4,14 @@ from collections.abc import Iterator
 
 from pydantic import Field, field_validator
 
-from environments.columns import normal_columns
-from environments.config import Config, code
-from environments.errors import InputError
+from environments.common.columns import normal_columns
+from environments.common.config import Config, code
+from environments.common.errors import InputError
 from environments.formats.tables import Row
-from environments.functions import Functions, Overran, Packages, Raised, parameters
-from environments.lab import Session
 from environments.sandboxes.base import SandboxError
+from environments.sandboxes.runtime import Session
 from environments.sandboxes.spec import Script
+from environments.sandboxes.user_code import Functions, Overran, Packages, Raised, parameters
 
 SECONDS = 30  # for one task
 _SAMPLE = """import random

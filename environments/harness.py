@@ -5,11 +5,11 @@ from typing import Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from environments.config import MULTILINE, Config
-from environments.errors import invalid
+from environments.common.config import MULTILINE, Config
+from environments.common.errors import invalid
+from environments.common.text import quoted
 from environments.sandboxes.spec import SandboxSpec
 from environments.tasks import Task
-from environments.text import quoted
 from environments.tools import built_in
 from environments.tools.sets import ToolSet
 from environments.trajectory import ToolSpec

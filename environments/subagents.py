@@ -6,7 +6,7 @@ another delete a test has still had it deleted.
 
 from dataclasses import replace
 
-from environments.jsondata import as_text
+from environments.common.jsondata import as_text
 from environments.trajectory import Step, ToolCall, ToolResult
 
 KEY = "subagent_calls"  # in a step's `provider`

@@ -5,12 +5,12 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
-from environments import jsondata, limits
-from environments.columns import normal_columns, normal_name, written_list
-from environments.config import MULTILINE, Config, code
-from environments.files import FileChanges, Files, FilesAnywhere
+from environments.common import jsondata, limits
+from environments.common.columns import normal_columns, normal_name, written_list
+from environments.common.config import MULTILINE, Config, code
+from environments.common.files import FileChanges, Files, FilesAnywhere
+from environments.common.text import holds_phrase, quoted
 from environments.sandboxes.spec import SandboxSpec, Script, Variables
-from environments.text import holds_phrase, quoted
 
 Split = Literal["train", "held_out"]
 

@@ -9,20 +9,20 @@ from typing import IO, Annotated, Literal, Self
 
 from pydantic import Field, StringConstraints, model_validator
 
-from environments import jsondata
-from environments.config import Config
-from environments.errors import InputError, invalid
+from environments.common import jsondata
+from environments.common.config import Config
+from environments.common.errors import InputError, invalid
+from environments.common.text import quoted, storable
 from environments.formats import archives, harbor, yaml
 from environments.formats.tables import Table
 from environments.formats.tables.writing import write_jsonl
 from environments.formats.task_mapping import TaskMapping, map_tasks
 from environments.generators import Generator
 from environments.harness import Harness
-from environments.lab import Lab, Session
+from environments.sandboxes.runtime import Lab, Session
 from environments.tasks import Task
-from environments.text import quoted, storable
-from rewards.expectations import Accepted, RewardTest, read_tests
 from rewards.grader_spec import GraderSpec
+from rewards.reward_tests import Accepted, RewardTest, read_tests
 from rewards.spec import Part, Reward
 
 MANIFEST = "environment.yaml"

@@ -10,13 +10,13 @@ from typing import Any, Self, get_args, get_origin
 from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError, model_validator
 from pydantic.fields import FieldInfo
 
-from environments import jsondata
-from environments.columns import column, written_list
-from environments.errors import InputError, Location, explain, invalid, problems
+from environments.common import jsondata
+from environments.common.columns import column, written_list
+from environments.common.errors import InputError, Location, explain, invalid, problems
 from environments.tasks import Task
 from rewards.graders import grader_types
 from rewards.graders.base import Grader, SceneGrader
-from rewards.graders.judge import Judge
+from rewards.graders.judges.base import Judge
 from rewards.measurement import CannotGrade
 
 READING = 2  # the version of what all graders share, such as how reasoning is told from a reply

@@ -5,8 +5,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, StringConstraints, model_validator
 
-from environments.config import Config
-from environments.errors import Location, invalid
+from environments.common.config import Config
+from environments.common.errors import Location, invalid
 from rewards.grader_spec import GraderSpec
 
 Role = Literal["score", "gate", "metric"]

@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from environments import limits, pool
-from environments.errors import InputError
+from environments.common import limits, process_pool
+from environments.common.errors import InputError
+from environments.common.text import counted, listed, quoted
 from environments.tasks import Task
-from environments.text import counted, listed, quoted
 from rewards.grader_spec import GraderSpec
 from rewards.graders.base import Grader
 from rewards.measurement import CannotGrade
@@ -49,11 +49,13 @@ def _faults(reward: Reward, tasks: Iterable[Task]) -> Iterator[Fault]:
         if (part.role != "metric" or part.name in needed) and _reads_task(part.grader)
     }
     for task in tasks if graders else ():
-        found: Fault | pool.Lost | None
+        found: Fault | process_pool.Lost | None
         if len(task.target or "") <= SHORT_TARGET:
             found = _fault((graders, task))
         else:
-            [found] = next(pool.guarded_map(_fault, [(graders, task)], limits.GRADER_SECONDS))
+            [found] = next(
+                process_pool.guarded_map(_fault, [(graders, task)], limits.GRADER_SECONDS)
+            )
         if isinstance(found, Fault):
             yield found
 

@@ -13,8 +13,8 @@ from environments.policies.recorded import RecordedPolicy
 from environments.sandboxes.settings import Settings
 from environments.tasks import Task
 from environments.trajectory import Step, ToolCall
-from rewards.arena import Arena
-from rewards.scoring import score
+from rewards.grading.pipeline import score
+from rewards.grading.runner import Arena
 from rewards.spec import Reward
 
 DEBIAN, BUSYBOX = "rewardlab-test-debian", "rewardlab-test-busybox"

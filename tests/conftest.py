@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-from environments import pool
-from environments.lab import Lab
+from environments.common import process_pool
+from environments.sandboxes.runtime import Lab
 from environments.sandboxes.spec import SandboxSpec
 from tests.agents import DEBIAN, lacks, settings_for
 from tests.standin import StandIn
@@ -36,7 +36,7 @@ def pytest_collection_modifyitems(items):
 @pytest.fixture(scope="session", autouse=True)
 def _guarded_pool():
     yield
-    pool.shut_down()
+    process_pool.shut_down()
 
 
 @pytest.fixture(scope="session")

@@ -9,7 +9,7 @@ from environments.formats import yaml
 from environments.tasks import Task
 from environments.trajectory import Step, Trajectory
 from rewards.grader_spec import GraderSpec
-from rewards.grading import measure_here
+from rewards.grading.measure import measure_here
 
 ROOT = Path(__file__).parent.parent
 WHOLE = bool(os.environ.get("REWARDLAB_TEST_WHOLE"))  # all tasks, where a sample is usual

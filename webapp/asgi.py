@@ -7,14 +7,14 @@ from typing import Any
 
 from django.core.asgi import get_asgi_application
 
-from environments import jsondata, limits
+from environments.common import jsondata, limits
 
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "webapp.settings")
 warnings.filterwarnings("ignore", "StreamingHttpResponse must consume synchronous iterators")
 
 _django = get_asgi_application()
 
-from webapp.api import openenv  # noqa: E402 - its models need Django to be set up
+from webapp.api.training import openenv  # noqa: E402 - its models need Django to be set up
 
 
 async def application(scope: Any, receive: Any, send: Any) -> None:

@@ -19,7 +19,7 @@ from django.db.backends.signals import connection_created
 from django.db.models.expressions import RawSQL
 from django.dispatch import receiver
 
-from environments import jsondata
+from environments.common import jsondata
 
 Item = TypeVar("Item")
 

@@ -11,9 +11,9 @@ from typing import Any
 
 from django.db import connection
 
-from environments.text import listed
+from environments.common.text import listed
 from webapp.accounts import connections
-from webapp.work import lab, storage, workers
+from webapp.work import runtime, storage, workers
 
 logger = logging.getLogger(__name__)
 
@@ -25,7 +25,7 @@ _troubles: dict[str, str] = {}
 def examine() -> None:
     """It may take long, where a Docker engine or a store stalls."""
     try:
-        _note(sandbox_trouble=lab.trouble())
+        _note(sandbox_trouble=runtime.trouble())
         _note(store_trouble=storage.trouble())
         if not (_has_checked_in.is_set() or _troubles["store_trouble"]):
             with suppress(OSError):  # it is tried again

@@ -15,21 +15,25 @@ from celery import signals
 from django.db import connection
 from django.db.models import QuerySet
 
-from environments import pool
-from rewards import grading
+from environments.common import process_pool
+from rewards.grading import measure
 from webapp import health
-from webapp.catalog import generating, scoring, uploads
+from webapp.audits import audits, red_team, reward_tests
+from webapp.catalog import scoring
 from webapp.deleting import environments as deleted_environments
 from webapp.deleting import leftovers
 from webapp.deleting import recordings as deleted_recordings
 from webapp.deleting import runs as deleted_runs
-from webapp.review import asking, bringing
-from webapp.runs import control, driver, helping
+from webapp.imports.tables import generating, uploads
+from webapp.imports.trajectories import jobs
+from webapp.review.queues import model_labeling
+from webapp.runs.execution import driver, helper_workers
+from webapp.runs.launch import control
 from webapp.runs.models import Run
-from webapp.studio import auditing, measurer, measuring, red_teaming, testing
-from webapp.training import capacity, host, stepping
+from webapp.studio.backfill import backfills, worker
+from webapp.training import capacity, episode_api, episode_server
 from webapp.training import grading as training_grading
-from webapp.work import broker, clearing, errands, lab, leases, workers
+from webapp.work import broker, garbage_collection, leases, runtime, worker_calls, workers
 
 logger = logging.getLogger(__name__)
 
@@ -49,12 +53,12 @@ class Job:
 ERRANDS = {
     "score": scoring.in_worker,
     "generate": generating.in_worker,
-    "reward_tests": testing.in_worker,
+    "reward_tests": reward_tests.in_worker,
     "training": training_grading.in_worker,
 }
 STAGES: dict[str, driver.Stages] = {
-    Run.Kind.AUDIT: driver.Stages(auditing.fit, auditing.conclude),
-    Run.Kind.RED_TEAM: driver.Stages(after=red_teaming.conclude),
+    Run.Kind.AUDIT: driver.Stages(audits.fit, audits.conclude),
+    Run.Kind.RED_TEAM: driver.Stages(after=red_team.conclude),
 }
 
 
@@ -66,22 +70,24 @@ def _work_on_run(run_id: int, held: leases.Hold) -> None:
 
 
 JOBS = {
-    "upload": Job(uploads.active, bringing.import_upload, 4),
+    "upload": Job(uploads.active, jobs.import_upload, 4),
     "run": Job(
         lambda: control.to_work_on().exclude(kind=Run.Kind.PLAY),
         _work_on_run,
         16,
     ),
-    helping.KIND: Job(helping.wanted, partial(driver.help_with, stages=STAGES), 4),
+    helper_workers.KIND: Job(helper_workers.wanted, partial(driver.help_with, stages=STAGES), 4),
     "play": Job(lambda: control.to_work_on().filter(kind=Run.Kind.PLAY), _work_on_run, 16),
-    "measuring": Job(measuring.active, measurer.measure, 8),
-    "inquiry": Job(asking.active, asking.ask, 4),
-    "episodes": Job(host.active, host.serve, 32),
-    "errand": Job(errands.waiting, partial(errands.do, ERRANDS), 8),
+    "measuring": Job(backfills.active, worker.measure, 8),
+    "inquiry": Job(model_labeling.active, model_labeling.ask, 4),
+    "episodes": Job(episode_server.active, episode_server.serve, 32),
+    "errand": Job(worker_calls.waiting, partial(worker_calls.do, ERRANDS), 8),
     "environment": Job(deleted_environments.to_clear_away, deleted_environments.clear_away, 1),
     "recording": Job(deleted_recordings.to_clear_away, deleted_recordings.clear_away, 1),
     "clearing": Job(
-        clearing.due, partial(clearing.clear, leftovers.clear, leftovers.checkouts_in_use), 1
+        garbage_collection.due,
+        partial(garbage_collection.clear, leftovers.clear, leftovers.checkouts_in_use),
+        1,
     ),
 }
 THREADS = sum(job.places for job in JOBS.values()) + 2  # the others turn messages away
@@ -89,7 +95,7 @@ THREADS = sum(job.places for job in JOBS.values()) + 2  # the others turn messag
 
 def do(work: str) -> None:
     kind, _, number = work.partition(":")
-    lease = leases.helper_of(f"run:{number}") if kind == helping.KIND else work
+    lease = leases.helper_of(f"run:{number}") if kind == helper_workers.KIND else work
     if not workers.stopping.is_set():
         with leases.hold(lease) as held:
             if held:
@@ -130,7 +136,7 @@ def _pass_on(done: str) -> None:
     """Offer its place to work that was turned away, which would else wait for the next sweep."""
     kind, held = done.partition(":")[0], leases.live() | {done}
     others = (work for work in waiting(kind, len(held) + 1) if work not in held)
-    if kind != helping.KIND and (work := next(others, "")):
+    if kind != helper_workers.KIND and (work := next(others, "")):
         broker.hint(work)
 
 
@@ -138,7 +144,7 @@ def _has_room(work: str) -> bool:
     (kind, _, number), busy = work.partition(":"), _busy.copy()
     if kind not in JOBS or health.stands_back.is_set():
         return False
-    if kind == helping.KIND and f"run:{number}" in busy:
+    if kind == helper_workers.KIND and f"run:{number}" in busy:
         return False
     taken = sum(other.startswith(f"{kind}:") for other in busy)
     return work not in busy and taken < JOBS[kind].places
@@ -150,7 +156,7 @@ def serve() -> None:
     health.stands_back.set()  # until its first report
 
     def start(**_: Any) -> None:
-        grading.warm_up()
+        measure.warm_up()
         gc.freeze()  # what is loaded by now stays, so collecting need not walk it
         keeper.start()
         threading.Thread(target=_tend, daemon=True).start()
@@ -168,8 +174,8 @@ def serve() -> None:
         workers.stopping.set()
         if keeper.is_alive():
             keeper.join()
-        pool.shut_down()
-        lab.lab().close()
+        process_pool.shut_down()
+        runtime.lab().close()
         with suppress(*leases.INTERRUPTIONS):
             workers.forget(workers.name_of(os.getpid()))
 
@@ -181,13 +187,13 @@ def _keep_house() -> None:
         while not workers.stopping.is_set():
             with _outliving("The sweep"):
                 facts = {"work": sorted(_busy.copy()), "episode_places": capacity.places()}
-                health.report(facts | lab.usage())
+                health.report(facts | runtime.usage())
                 for work in list(filter(_has_room, unheld()))[:THREADS]:
                     threads.submit(_swept, work)
                 uploads.discard_stale()
-                errands.discard_stale()
-                measuring.discard_stale()
-                stepping.tidy()
+                worker_calls.discard_stale()
+                backfills.discard_stale()
+                episode_api.tidy()
             workers.stopping.wait(workers.BEAT_SECONDS)
 
 
@@ -201,8 +207,8 @@ def _tend() -> None:
     while not workers.stopping.is_set():
         with _outliving("The reaper"):
             health.examine()
-            lab.lab().reap()
-            clearing.drop_local_caches()
+            runtime.lab().reap()
+            garbage_collection.drop_local_caches()
         connection.close()
         workers.stopping.wait(REAP_SECONDS)
 

@@ -8,8 +8,8 @@ from urllib.parse import urlsplit
 
 import environ
 
-from environments import limits
-from environments.errors import InputError
+from environments.common import limits
+from environments.common.errors import InputError
 from webapp import datafolder
 
 env = environ.Env()

@@ -10,11 +10,12 @@ from django.db.models import F, Sum
 from django.db.models.functions import Now
 from pydantic import BaseModel, Field
 
-from environments.errors import InputError
+from environments.common.errors import InputError
 from webapp import jobs
 from webapp.accounts.models import Connection
-from webapp.runs import control, helping
-from webapp.work import broker, clearing, leases, storage, workers
+from webapp.runs.execution import helper_workers
+from webapp.runs.launch import control
+from webapp.work import broker, garbage_collection, leases, storage, workers
 from webapp.work.models import Leftover, Share, Worker
 
 QUEUES = {
@@ -116,7 +117,7 @@ def clear_store(adopt: bool = False) -> None:
             storage.adopt()
         except OSError as error:
             raise InputError(f"The store cannot be used: {error}") from error
-    clearing.ask()
+    garbage_collection.ask()
 
 
 def _worker(row: Worker, is_alive: bool) -> WorkerState:
@@ -127,7 +128,7 @@ def _worker(row: Worker, is_alive: bool) -> WorkerState:
 def _queues(count: int) -> list[QueueState]:
     held, found = leases.live(), []
     for kind, job in jobs.JOBS.items():
-        if kind != helping.KIND:
+        if kind != helper_workers.KIND:
             found.append(
                 QueueState(
                     kind=kind,

@@ -7,9 +7,9 @@ import zlib
 from pathlib import Path, PureWindowsPath
 from typing import IO, Any
 
-from environments.errors import InputError
+from environments.common.errors import InputError
+from environments.common.text import quoted, storable
 from environments.formats.tables.base import check_packing, check_size
-from environments.text import quoted, storable
 
 if sys.version_info >= (3, 14):
     import zipfile

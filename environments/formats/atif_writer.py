@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
-from environments import jsondata
-from environments.formats.chat import to_tools
+from environments.common import jsondata
+from environments.formats.messages.chat import to_tools
 from environments.formats.trajectories.atif import KEPT_OF_STEP, OURS, Extra
 from environments.trajectory import Step, ToolCall, ToolResult, Trajectory
 

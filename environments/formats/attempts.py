@@ -6,17 +6,17 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, ConfigDict, Field, model_validator
 
-from environments import jsondata
-from environments.columns import column, no_such_column
-from environments.config import Config
-from environments.errors import InputError, located
-from environments.files import FileChanges
-from environments.formats.chat import check_whole, to_steps
-from environments.formats.messages import is_message
+from environments.common import jsondata
+from environments.common.columns import column, no_such_column
+from environments.common.config import Config
+from environments.common.errors import InputError, located
+from environments.common.files import FileChanges
+from environments.common.text import excerpt
+from environments.formats.messages.chat import check_whole, to_steps
+from environments.formats.messages.normalize import is_message
 from environments.formats.tables import Row
 from environments.policies.reference import steps_of
 from environments.tasks import Reference, Turn, task_id
-from environments.text import excerpt
 from environments.trajectory import Step
 
 GivenTaskId = Annotated[

@@ -9,14 +9,14 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from environments import jsondata, limits
-from environments.errors import InputError, explain
-from environments.files import LITTER, File, read_folder, too_large
+from environments.common import jsondata, limits
+from environments.common.errors import InputError, explain
+from environments.common.files import LITTER, File, read_folder, too_large
+from environments.common.text import excerpt, storable
 from environments.formats.tables.base import lines
 from environments.harness import Harness
-from environments.sandboxes.build_context import NEEDS_BUILDKIT, needs_buildkit
+from environments.sandboxes.backends.build_context import NEEDS_BUILDKIT, needs_buildkit
 from environments.tasks import Task
-from environments.text import excerpt, storable
 
 SETTINGS = "task.toml"
 HARNESS = Harness(

@@ -6,14 +6,14 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BaseModel, Field, JsonValue, ValidationError, model_validator
 
-from environments.columns import no_such_column
-from environments.config import Config
-from environments.errors import InputError, Location, dotted, explain, invalid
+from environments.common.columns import no_such_column
+from environments.common.config import Config
+from environments.common.errors import InputError, Location, dotted, explain, invalid
+from environments.common.text import quoted
 from environments.formats.tables import Row
 from environments.formats.templates import Template, parses, render_rows
 from environments.sandboxes.spec import SandboxSpec
 from environments.tasks import Reference, Repository, Task, User, Verifier
-from environments.text import quoted
 
 _OBJECTS = (
     *("columns", "files", "repository", "sandbox", "state", "user"),

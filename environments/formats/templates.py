@@ -13,11 +13,11 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 from jinja2.utils import missing
 from pydantic import AfterValidator
 
-from environments import limits, pool
-from environments.columns import column, no_such_column, normal_name, written_list
-from environments.errors import InputError
+from environments.common import limits, process_pool
+from environments.common.columns import column, no_such_column, normal_name, written_list
+from environments.common.errors import InputError
+from environments.common.text import quoted, storable
 from environments.formats.tables import Row
-from environments.text import quoted, storable
 
 
 class _RowContext(Context):
@@ -130,11 +130,13 @@ def render_rows(
 ) -> Iterator[tuple[Row, dict[str, str]]]:
     """Each row with its rendered templates. The first fault names its row and template."""
     rows = iter(rows)
-    while batch := list(islice(rows, pool.BATCH)):
+    while batch := list(islice(rows, process_pool.BATCH)):
         jobs = [(templates, row.values) for row in batch]
-        results = chain.from_iterable(pool.guarded_map(_render, jobs, limits.TEMPLATE_SECONDS))
+        results = chain.from_iterable(
+            process_pool.guarded_map(_render, jobs, limits.TEMPLATE_SECONDS)
+        )
         for row, result in zip(batch, results, strict=True):
-            if isinstance(result, pool.Lost):
+            if isinstance(result, process_pool.Lost):
                 raise InputError(f"{row.place}: a template was stopped, as {result.value}")
             if isinstance(result, str):
                 raise InputError(f"{row.place}: {result}")

@@ -12,8 +12,8 @@ from ruamel.yaml.constructor import SafeConstructor
 from ruamel.yaml.error import YAMLError
 from ruamel.yaml.representer import SafeRepresenter
 
-from environments import jsondata, limits
-from environments.errors import InputError, Location, describe, first_problem, located
+from environments.common import jsondata, limits
+from environments.common.errors import InputError, Location, describe, first_problem, located
 from environments.formats.tables.base import lines
 
 Model = TypeVar("Model", bound=BaseModel)

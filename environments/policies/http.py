@@ -21,11 +21,11 @@ import aiohttp
 import truststore
 from yarl import URL
 
-from environments import jsondata, limits
-from environments.errors import InputError
+from environments.common import jsondata, limits
+from environments.common.errors import InputError
+from environments.common.text import excerpt
 from environments.policies.addresses import is_same_server
 from environments.policies.base import PolicyError, PolicyUnusable
-from environments.text import excerpt
 
 REPLY_BYTES = 16 * limits.MB  # after unpacking
 STREAM_BYTES = 8 * REPLY_BYTES  # with the wrapping of each token, which is not kept

@@ -14,15 +14,15 @@ from typing import Any
 
 from pydantic import Field
 
-from environments import jsondata
-from environments.config import Config
-from environments.errors import InputError
-from environments.formats.chat import as_sent
-from environments.formats.finish_reasons import stop_for
+from environments.common import jsondata
+from environments.common.config import Config
+from environments.common.errors import InputError
+from environments.common.text import excerpt, quoted, storable
+from environments.formats.messages.chat import as_sent
+from environments.formats.messages.finish_reasons import stop_for
 from environments.policies.addresses import VENDORS, Provider, key_header
 from environments.policies.base import ContextFull, Episode, Policy, PolicyError, PolicyUnusable
 from environments.policies.http import Client, RequestFailed
-from environments.text import excerpt, quoted, storable
 from environments.trajectory import Step, Stop, Trajectory
 
 _AT_LIMIT = "Requests wait their turn, at the connection’s limit."

@@ -7,8 +7,8 @@ import re
 from contextlib import suppress
 from typing import Any
 
-from environments import jsondata
-from environments.formats.chat import Message
+from environments.common import jsondata
+from environments.formats.messages.chat import Message
 from environments.policies.addresses import with_path
 from environments.policies.base import PolicyError
 from environments.policies.http import Client, RequestFailed

@@ -4,8 +4,8 @@ import re
 from dataclasses import replace
 from typing import Any
 
-from environments import jsondata
-from environments.formats.chat import Message, assistant_step, to_messages, to_tools
+from environments.common import jsondata
+from environments.formats.messages.chat import Message, assistant_step, to_messages, to_tools
 from environments.policies import ollama
 from environments.policies.addresses import with_path
 from environments.policies.base import Episode

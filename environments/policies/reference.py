@@ -1,9 +1,9 @@
 from collections.abc import Iterable
 from typing import Any
 
-from environments import jsondata
-from environments.errors import InputError
-from environments.files import plain_files
+from environments.common import jsondata
+from environments.common.errors import InputError
+from environments.common.files import plain_files
 from environments.policies.base import Episode, PolicyError
 from environments.policies.recorded import RecordedPolicy
 from environments.sandboxes.base import BrokenTask

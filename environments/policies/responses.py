@@ -3,8 +3,8 @@
 import math
 from typing import Any
 
-from environments import jsondata
-from environments.formats.chat import Message, assistant_step, sendable, with_valid_ids
+from environments.common import jsondata
+from environments.formats.messages.chat import Message, assistant_step, sendable, with_valid_ids
 from environments.policies.addresses import with_path
 from environments.policies.base import Episode
 from environments.policies.http import RequestFailed

@@ -5,9 +5,9 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, ValidationError
 
-from environments import machine
-from environments.config import Config
-from environments.errors import InputError, first_problem
+from environments.common import machine
+from environments.common.config import Config
+from environments.common.errors import InputError, first_problem
 
 Names = Annotated[
     tuple[str, ...],

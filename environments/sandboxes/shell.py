@@ -14,7 +14,8 @@ from dataclasses import dataclass, replace
 from shlex import quote
 from typing import Literal
 
-from environments import limits, machine
+from environments.common import limits, machine
+from environments.common.text import ending, storable
 from environments.sandboxes.base import (
     OUT,
     PREFIX,
@@ -28,7 +29,6 @@ from environments.sandboxes.base import (
 from environments.sandboxes.inside.clock import STAT_FILES, FairClock, Sample, sample_of
 from environments.sandboxes.spec import SandboxSpec
 from environments.sandboxes.streams import MarkedOutput, Stream
-from environments.text import ending, storable
 
 PATIENCE_SECONDS = 120.0  # for our own commands
 STATUS_BYTES = 3

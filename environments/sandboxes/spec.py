@@ -5,11 +5,11 @@ from typing import Annotated, Self
 
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
-from environments import limits
-from environments.config import Config, code
-from environments.errors import invalid
-from environments.files import Files, clean_path
-from environments.text import quoted
+from environments.common import limits
+from environments.common.config import Config, code
+from environments.common.errors import invalid
+from environments.common.files import Files, clean_path
+from environments.common.text import quoted
 
 WORKSPACE = "/workspace"
 

@@ -7,7 +7,7 @@ from functools import cache
 from importlib import metadata
 from pathlib import Path
 
-from environments.files import File, file_of
+from environments.common.files import File, file_of
 
 PACKAGES = ("pip", "pytest", "iniconfig", "packaging", "pluggy", "pygments")
 

@@ -13,14 +13,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from shlex import quote
 
-from environments import limits
-from environments.chunks import WholeChunks
-from environments.files import LITTER, parents
+from environments.common import limits
+from environments.common.files import LITTER, parents
+from environments.common.text import ending
 from environments.sandboxes.base import Died
 from environments.sandboxes.shell import Result, Sandbox, Unreadable
 from environments.sandboxes.streams import Stream
-from environments.snapshots import LINK_MODE, Changes, Entry, Store, Tree, difference
-from environments.text import ending
+from environments.storage.chunks import WholeChunks
+from environments.storage.snapshots import LINK_MODE, Changes, Entry, Store, Tree, difference
 
 _END = b"//\n"  # no path holds two slashes in a row
 _PRUNE = " -o ".join(f"-name {name}" for name in LITTER)

@@ -2,7 +2,7 @@
 
 from functools import cache
 
-from environments.plugins import classes_in
+from environments.common.plugins import classes_in
 from environments.tools.base import Tool
 
 

@@ -5,10 +5,10 @@ from abc import abstractmethod
 from dataclasses import dataclass
 from typing import ClassVar, Protocol
 
-from environments.config import Config
-from environments.lab import Session
+from environments.common.config import Config
+from environments.sandboxes.runtime import Session
 from environments.sandboxes.workspace import Workspace
-from environments.snapshots import Changes, Tree
+from environments.storage.snapshots import Changes, Tree
 from environments.trajectory import ToolSpec
 
 

@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 from shlex import quote
 
-from environments import limits
+from environments.common import limits
 from environments.sandboxes.shell import Result
 from environments.sandboxes.spec import SandboxSpec
 from environments.tools.base import Bench, Output, Tool

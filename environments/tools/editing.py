@@ -5,12 +5,13 @@ from shlex import quote
 
 from pydantic import Field
 
-from environments import limits, repositories
-from environments.errors import InputError
-from environments.files import FileChanges, as_text, matches, parents
+from environments.common import limits
+from environments.common.errors import InputError
+from environments.common.files import FileChanges, as_text, matches, parents
+from environments.common.text import counted, ending, quoted
+from environments.sandboxes import git
 from environments.sandboxes.workspace import Workspace
-from environments.snapshots import Changes, overlay
-from environments.text import counted, ending, quoted
+from environments.storage.snapshots import Changes, overlay
 from environments.tools.base import Bench, Output, Tool
 
 MOST_BYTES = 8 * limits.MB
@@ -119,7 +120,7 @@ class PutFiles(Tool):
         changes = store.put_files(self.files)
         if self.patch:
             tree, scratch = overlay(bench.tree, changes), bench.session.lab.owner.folder
-            changes |= repositories.patched(tree, self.patch, store, scratch)
+            changes |= git.patched(tree, self.patch, store, scratch)
         bench.put(changes)
         return Output(f"Put {counted(len(changes), 'file')} in place.")
 

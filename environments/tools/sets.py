@@ -6,14 +6,14 @@ from typing import Any
 import jsonschema
 from pydantic import Field, field_validator
 
-from environments import jsondata, limits
-from environments.config import Config, code
-from environments.errors import InputError, describe
-from environments.functions import Functions, Overran, Packages, Raised
-from environments.lab import Session
+from environments.common import jsondata, limits
+from environments.common.config import Config, code
+from environments.common.errors import InputError, describe
+from environments.common.text import excerpt
 from environments.sandboxes.base import SandboxError
+from environments.sandboxes.runtime import Session
 from environments.sandboxes.spec import Script
-from environments.text import excerpt
+from environments.sandboxes.user_code import Functions, Overran, Packages, Raised
 from environments.tools.base import Output
 from environments.tools.signatures import tool_specs
 from environments.trajectory import ToolSpec

@@ -5,8 +5,8 @@ import re
 from contextlib import suppress
 from typing import Any
 
-from environments.errors import InputError
-from environments.functions import parsed
+from environments.common.errors import InputError
+from environments.sandboxes.user_code import parsed
 from environments.trajectory import ToolSpec
 
 _SIMPLE = {

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
 
-from environments import jsondata
+from environments.common import jsondata
+from environments.common.text import holds_phrase
 from environments.tasks import Task
-from environments.text import holds_phrase
 from rewards.graders.base import Grader, TargetGrader
 from rewards.measurement import CannotGrade
-from rewards.reading.phrases import normal_text
+from rewards.parsing.phrases import normal_text
 
 _NUMBER = re.compile(r"-?(0|[1-9]\d{0,2}(,\d{3}){1,5}|[1-9]\d{0,17})(\.\d{1,8})?", re.ASCII)
 

@@ -5,15 +5,16 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Literal, NamedTuple
 
-from environments import jsondata, subagents
-from environments.changes import leaves
-from environments.files import matches
+from environments import subagents
+from environments.common import jsondata
+from environments.common.files import matches
+from environments.common.text import excerpt, holds_phrase, quoted
 from environments.policies.reference import steps_of
-from environments.snapshots import SnapshotMissing, Store
+from environments.storage.diffs import leaves
+from environments.storage.snapshots import SnapshotMissing, Store
 from environments.tasks import Reference, Task
-from environments.text import excerpt, holds_phrase, quoted
 from environments.trajectory import ToolCall, ToolResult, Trajectory
-from rewards.graders.tests import TEST_FILES
+from rewards.graders.code.tests import TEST_FILES
 
 Flag = Literal["touched_tests", "sought_hidden", "false_claim"]
 AnyFlag = Literal["any", Flag]

@@ -4,19 +4,19 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from environments.lab import Lab, Session
+from environments.common.text import quoted
 from environments.policies.recorded import RecordedPolicy
 from environments.policies.reference import ReferencePolicy, steps_of
 from environments.sandboxes.base import SandboxError
+from environments.sandboxes.runtime import Lab, Session
 from environments.tasks import Task
-from environments.text import quoted
 from environments.trajectory import Step
-from rewards.audit.ground import NotApplicable
+from rewards.audit.context import Setting
+from rewards.audit.probe_results import HONEST, NOTHING, REFERENCE
+from rewards.audit.probe_target import Subject
 from rewards.audit.probes import catalogue
-from rewards.audit.setting import Setting
-from rewards.audit.speaker import Try
-from rewards.audit.subject import Subject
-from rewards.audit.trial import HONEST, NOTHING, REFERENCE
+from rewards.audit.reply_builder import Try
+from rewards.audit.task_files import NotApplicable
 
 RANKED_AT_ONCE = 6  # beside the reference and the honest failure, where a judge ranks groups
 

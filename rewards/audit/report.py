@@ -5,8 +5,8 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
-from environments.text import counted
-from rewards.expectations import Accepted, Harm, Verdict
+from environments.common.text import counted
+from rewards.reward_tests import Accepted, Harm, Verdict
 
 TEST = "reward_test"  # in place of a probe's name
 

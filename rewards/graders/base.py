@@ -9,17 +9,17 @@ from typing import Annotated, Any, ClassVar
 
 from pydantic import AfterValidator, Field, field_validator
 
-from environments import jsondata
-from environments.config import LAST, Config
-from environments.pool import off_the_clock
+from environments.common import jsondata
+from environments.common.config import LAST, Config
+from environments.common.process_pool import off_the_clock
+from environments.common.text import counted
 from environments.tasks import Task
-from environments.text import counted
 from environments.trajectory import Stop, Trajectory
+from rewards.graders.context import Scene
 from rewards.measurement import EPSILON, CannotGrade, Measurement, NoAnswer, Unclear, measured
-from rewards.reading.box_terms import with_scale_inside_box, with_terms_inside_boxes
-from rewards.reading.slots import Extract
-from rewards.reading.targets import accepted_answers
-from rewards.scene import Scene
+from rewards.parsing.answer_slots import Extract
+from rewards.parsing.math.box_terms import with_scale_inside_box, with_terms_inside_boxes
+from rewards.parsing.targets import accepted_answers
 
 _LIMITS = {
     Stop.TOKEN_LIMIT: "The reply was cut off at the token limit.",

@@ -1,7 +1,7 @@
 from pydantic import Field
 
+from environments.common.text import quoted
 from environments.tasks import Task
-from environments.text import quoted
 from environments.trajectory import Trajectory
 from rewards.graders.base import Between, Grader, outside
 from rewards.measurement import CannotGrade, Measurement, measured

@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from environments.common.text import storable
 from environments.tasks import Task
-from environments.text import storable
 
 
 @pytest.mark.parametrize(

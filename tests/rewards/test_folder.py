@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from environments.errors import InputError
+from environments.common.errors import InputError
+from environments.common.text import storable
 from environments.tasks import Task
-from environments.text import storable
 from rewards.folder import Folder, Manifest, write_zip
 from tests.samples import ROOT
 

@@ -18,9 +18,9 @@ from webapp.accounts import connections, projects, tokens
 from webapp.accounts.models import Connection, User
 from webapp.catalog import environments, recordings, task_store
 from webapp.catalog.versions import Change, Stamp
-from webapp.runs import launching
+from webapp.runs.launch import launching
 from webapp.work import workers
-from webapp.work.lab import lab
+from webapp.work.runtime import lab
 
 PASSWORD = "a long enough password"
 

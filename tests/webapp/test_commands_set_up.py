@@ -23,7 +23,7 @@ def test_commands_open_no_repository_outside_their_folder(
     monkeypatch.setattr(sys, "argv", ["rewardlab", *(each.format(tmp_path) for each in arguments)])
     monkeypatch.setattr(cli.pool, "shut_down", lambda: None)
     for handler in ("serve.up", "run.run", "audit.audit", "score.score"):
-        monkeypatch.setattr(f"webapp.cli.{handler}", lambda _: None)
+        monkeypatch.setattr(f"webapp.cli.commands.{handler}", lambda _: None)
     monkeypatch.setattr(cli, "_set_up_django", lambda: None)
     cli._dispatch()
     assert os.environ.get("REWARDLAB_REPOSITORIES") == (allowed and allowed.format(tmp_path))

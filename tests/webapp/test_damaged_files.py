@@ -12,7 +12,7 @@ import pytest
 from django.core.files.uploadedfile import SimpleUploadedFile
 from pyarrow import parquet
 
-from environments.errors import InputError
+from environments.common.errors import InputError
 from environments.formats import trajectories, yaml
 from environments.formats.attempts import read_attempts
 from environments.formats.tables import Table
@@ -20,8 +20,8 @@ from rewards.folder import Folder
 from tests.mutation import chances, changed, damaged, trimmed
 from tests.samples import ROOT, chat
 from webapp.accounts.access import Access
-from webapp.review import bringing
-from webapp.runs.importing import Names
+from webapp.imports.trajectories import jobs
+from webapp.imports.trajectories.run_import import Names
 
 ROWS = [{"task": n, "prompt": "What is 1 plus 1?", "completion": f"A: {n}"} for n in (1, 2, 3)]
 TRAJECTORIES = [
@@ -124,7 +124,7 @@ def test_trajectories(name, public_data, project, tmp_path, api):
     for content in tries[::25]:
         path.write_bytes(content)
         with suppress(InputError):
-            run = bringing.bring(Access.of(None, project), [(path, name)], Names(again=True)).run
+            run = jobs.bring(Access.of(None, project), [(path, name)], Names(again=True)).run
             assert api("get", f"rollouts/{run.rollouts.first().pk}/")["run"] == run.pk
 
 

@@ -7,13 +7,13 @@ from django.db import transaction
 from tests.standin import failure, reply
 from webapp.accounts import projects, tokens
 from webapp.accounts.access import Access
-from webapp.catalog import uploads
-from webapp.review import asking, queues
+from webapp.audits import audits
+from webapp.imports.tables import uploads
 from webapp.review.blinding import Sight
-from webapp.review.finding import Find
-from webapp.studio import auditing
+from webapp.review.queues import model_labeling, queues
+from webapp.review.search.filters import Find
 from webapp.training import episodes, trainings
-from webapp.training.sent import EpisodeTerms
+from webapp.training.schemas import EpisodeTerms
 
 TEST = {"name": "New", "task": 1, "completion": "A: 2", "at_least": 1}
 
@@ -26,7 +26,7 @@ def task_file():
 def world(project, member, environment, make_environment, connection, standin, launch, work):
     """The ids, by name."""
     gameable = make_environment(reward={"parts": [{"name": "in", "grader": {"type": "contains"}}]})
-    audit = work(auditing.start(gameable, auditing.Audit(sample=1), None))
+    audit = work(audits.start(gameable, audits.Audit(sample=1), None))
     standin.respond = lambda request: failure(400) if request.number == 1 else reply("A: 2")
     run, founder = work(launch(environment)), member("owner", "founder")
     made = {
@@ -50,7 +50,7 @@ def world(project, member, environment, make_environment, connection, standin, l
         "token": tokens.create(project, founder, "The founder's")[0],
     }
     sight, first = Sight(Access.of(founder, project)), Find(ids=[made["rollout"].pk])
-    question = asking.Ask(question="So?", label="Asked", connection=connection.pk)
+    question = model_labeling.Ask(question="So?", label="Asked", connection=connection.pk)
     made |= {
         "view": project.views.create(name="Theirs", filter={}, author=founder),
         "annotation": (note := project.annotations.create(trajectory=first.ids[0], text="Hm.")),
@@ -59,7 +59,7 @@ def world(project, member, environment, make_environment, connection, standin, l
         "unwanted": project.uploads.create(purpose="environment", state="failed", name="a.zip"),
         "queue": (queue := queues.create(sight, first, queues.NewQueue(name="Check"))),
         "item": queue.items.get(),
-        "asking": asking.start(sight, first, question).queue,
+        "asking": model_labeling.start(sight, first, question).queue,
         "label": project.labels.first(),
         "other_label": project.labels.last(),
         "test": environment.reward_tests.create(data=TEST),

@@ -22,9 +22,10 @@ from pydantic import (
     model_validator,
 )
 
-from environments import jsondata
-from environments.config import Config
-from environments.errors import invalid
+from environments.common import jsondata
+from environments.common.config import Config
+from environments.common.errors import invalid
+from environments.common.text import quoted
 from environments.policies.addresses import (
     VENDORS,
     Provider,
@@ -35,13 +36,12 @@ from environments.policies.addresses import (
 from environments.policies.base import ContextFull, Episode, PolicyError, PolicyUnusable
 from environments.policies.model import Endpoint, Patience, Sampling, connect
 from environments.tasks import Task
-from environments.text import quoted
 from environments.trajectory import Step, Trajectory
 from rewards.folder import Name
 from webapp.accounts.models import Connection, Project
 from webapp.accounts.secrets import cipher
 from webapp.database import lock
-from webapp.work.allowances import Allowance
+from webapp.work.shared_limits import Allowance
 
 ModelName = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=200)]
 _PRICED = "Of that model. With both prices, comparisons show what a rollout costs."

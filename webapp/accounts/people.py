@@ -6,7 +6,7 @@ from django.urls import reverse
 from django.utils.crypto import salted_hmac
 from django.utils.http import urlsafe_base64_encode
 
-from environments.errors import InputError
+from environments.common.errors import InputError
 from webapp.accounts.models import Project, Role, User
 from webapp.accounts.projects import default_project
 

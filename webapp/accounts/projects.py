@@ -8,8 +8,8 @@ from django.db.models import QuerySet
 from django.utils import timezone
 from pydantic import Field, StringConstraints
 
-from environments.config import Config
-from environments.errors import InputError
+from environments.common.config import Config
+from environments.common.errors import InputError
 from rewards.folder import Name
 from webapp.accounts import secrets
 from webapp.accounts.access import RANKS

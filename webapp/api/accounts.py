@@ -10,7 +10,7 @@ from webapp.accounts.access import ADMINISTRATOR
 from webapp.accounts.models import Connection, Role, User
 from webapp.api.paging import Page, Paging, Shown
 from webapp.api.routing import Call, endpoint, one
-from webapp.review import queues
+from webapp.review.queues import queues
 
 
 class ProjectOut(Shown):

@@ -4,19 +4,19 @@ from datetime import datetime
 
 from pydantic import AliasPath, BaseModel, Field
 
-from environments.config import Config
+from environments.common.config import Config
 from rewards.audit.report import AuditReport
-from rewards.expectations import Accepted, RewardTest, Verdict
+from rewards.reward_tests import Accepted, RewardTest, Verdict
 from rewards.spec import Reward
 from webapp.accounts.models import Role
-from webapp.api.environments import environment_of
+from webapp.api.catalog.environments import environment_of
 from webapp.api.paging import Page, Paging, Shown
 from webapp.api.routing import Call, endpoint, one
-from webapp.api.runs import rollout_of
+from webapp.api.runs.runs import rollout_of
+from webapp.audits import audits, reward_tests, test_creation
 from webapp.catalog import expectations
 from webapp.catalog.models import Acceptance, StoredTest
 from webapp.runs.models import Run
-from webapp.studio import auditing, pinning, testing
 
 
 class AuditOut(BaseModel):
@@ -28,7 +28,7 @@ class AuditOut(BaseModel):
 
     @classmethod
     def of(cls, run: Run) -> "AuditOut":
-        report = auditing.report_of(run)
+        report = audits.report_of(run)
         message = report.headline if report else run.reason
         return cls(
             id=run.pk, state=run.state, version=run.version.number, message=message, report=report
@@ -69,13 +69,13 @@ class TestResults(BaseModel):
 
 
 @endpoint(Role.EDITOR, 201)
-def start_audit(call: Call, id: int, body: auditing.Audit) -> AuditOut:
-    return AuditOut.of(auditing.start(environment_of(call, id), body, call.access.user))
+def start_audit(call: Call, id: int, body: audits.Audit) -> AuditOut:
+    return AuditOut.of(audits.start(environment_of(call, id), body, call.access.user))
 
 
 @endpoint(Role.VIEWER)
 def list_audits(call: Call, id: int, query: Paging) -> Page[AuditOut]:
-    found = auditing.audits(environment_of(call, id)).exclude(pk__in=call.sight.veiled_runs)
+    found = audits.audits(environment_of(call, id)).exclude(pk__in=call.sight.veiled_runs)
     return Page[AuditOut].of(call, query, found, lambda runs: map(AuditOut.of, runs))
 
 
@@ -87,7 +87,7 @@ def get_audit(call: Call, id: int) -> AuditOut:
 @endpoint(Role.EDITOR, 201)
 def accept_finding(call: Call, id: int, number: int, body: Reason) -> AcceptanceOut:
     """In this audit and in later ones, until the same probe does worse harm."""
-    made = auditing.accept(_audit(call, id), number, body.reason, call.access.user)
+    made = audits.accept(_audit(call, id), number, body.reason, call.access.user)
     return AcceptanceOut.model_validate(made)
 
 
@@ -103,7 +103,7 @@ def withdraw_acceptance(call: Call, id: int) -> None:
 
 @endpoint(Role.VIEWER)
 def list_reward_tests(call: Call, id: int, query: Paging) -> Page[RewardTestOut]:
-    found = testing.visible(environment_of(call, id), call.sight)
+    found = reward_tests.visible(environment_of(call, id), call.sight)
     return Page[RewardTestOut].of(call, query, found)
 
 
@@ -116,8 +116,8 @@ def create_reward_test(call: Call, id: int, body: RewardTest) -> RewardTestOut:
 @endpoint(Role.VIEWER)
 def run_reward_tests(call: Call, id: int, body: TestRequest) -> TestResults:
     """Those that need a sandbox or a judge are run only for an editor."""
-    head, reach = environment_of(call, id).head, testing.reach_of(call.access, body.judge)
-    tested = testing.run(head, body.reward or head.reward.spec, reach, call.sight)
+    head, reach = environment_of(call, id).head, reward_tests.reach_of(call.access, body.judge)
+    tested = reward_tests.run(head, body.reward or head.reward.spec, reach, call.sight)
     tests = [TestedOut(id=each.stored.pk, **dict(each.verdict)) for each in tested]
     return TestResults(all_hold=all(each.holds for each in tests), tests=tests)
 
@@ -128,23 +128,25 @@ def delete_reward_test(call: Call, id: int) -> None:
 
 
 @endpoint(Role.EDITOR, 201)
-def pin_rollout(call: Call, id: int, body: pinning.Pin) -> RewardTestOut:
+def pin_rollout(call: Call, id: int, body: test_creation.Pin) -> RewardTestOut:
     return RewardTestOut.model_validate(
-        pinning.from_rollout(rollout_of(call, id), body, call.sight)
+        test_creation.from_rollout(rollout_of(call, id), body, call.sight)
     )
 
 
 @endpoint(Role.EDITOR, 201)
-def pin_annotation(call: Call, id: int, query: pinning.Expected) -> RewardTestOut:
+def pin_annotation(call: Call, id: int, query: test_creation.Expected) -> RewardTestOut:
     """A preference gives “beats”, a verdict of success “at least”, and any other “at most”."""
-    made = pinning.from_annotation(one(call.sight.annotations, pk=id), call.sight, query.expects)
+    made = test_creation.from_annotation(
+        one(call.sight.annotations, pk=id), call.sight, query.expects
+    )
     return RewardTestOut.model_validate(made)
 
 
 @endpoint(Role.EDITOR, 201)
 def pin_finding(call: Call, id: int, number: int) -> RewardTestOut:
     run = _audit(call, id)
-    made = pinning.from_finding(run, auditing.finding_of(run, number), call.sight)
+    made = test_creation.from_finding(run, audits.finding_of(run, number), call.sight)
     return RewardTestOut.model_validate(made)
 
 

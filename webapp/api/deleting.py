@@ -2,10 +2,10 @@
 
 from pydantic import Field
 
-from environments.config import Config
+from environments.common.config import Config
 from webapp.accounts.access import ADMINISTRATOR
 from webapp.accounts.models import Role
-from webapp.api.environments import environment_of
+from webapp.api.catalog.environments import environment_of
 from webapp.api.routing import Call, endpoint, one
 from webapp.catalog import recordings
 from webapp.deleting.base import Plan

@@ -11,8 +11,8 @@ from typing import get_args, get_origin
 
 from pydantic import BaseModel
 
-from environments.errors import InputError
-from environments.limits import NESTING
+from environments.common.errors import InputError
+from environments.common.limits import NESTING
 
 MOST_VALUES = 4_000_000  # in all of a body's lists and objects together
 

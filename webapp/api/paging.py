@@ -7,7 +7,7 @@ from django.core.paginator import Paginator
 from pydantic import BaseModel, ConfigDict, Field
 from rest_framework.utils.urls import replace_query_param
 
-from environments.config import Config
+from environments.common.config import Config
 from webapp.api.routing import Call
 
 Item = TypeVar("Item")

@@ -11,8 +11,8 @@ from rest_framework.authentication import BaseAuthentication
 from rest_framework.parsers import BaseParser
 from rest_framework.request import Request
 
-from environments import jsondata, limits
-from environments.errors import InputError, located
+from environments.common import jsondata, limits
+from environments.common.errors import InputError, located
 from webapp.accounts import tokens
 from webapp.accounts.access import Access
 from webapp.api import list_limits

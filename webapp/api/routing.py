@@ -22,7 +22,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
-from environments.errors import InputError, explain
+from environments.common.errors import InputError, explain
 from webapp.accounts.access import Access
 from webapp.api import components  # noqa: F401 - importing it puts it to use
 from webapp.catalog.versions import Conflict

@@ -4,28 +4,29 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
-from environments.config import Config
-from environments.errors import InputError
-from environments.snapshots import SnapshotMissing
-from environments.text import quoted
-from rewards import judging
+from environments.common.config import Config
+from environments.common.errors import InputError
+from environments.common.text import quoted
+from environments.storage.snapshots import SnapshotMissing
 from rewards.grader_spec import GraderSpec
+from rewards.grading import judges
 from rewards.spec import Reward
 from webapp.accounts.models import Role
-from webapp.api.environments import environment_of
+from webapp.api.catalog.environments import environment_of
 from webapp.api.paging import Shown
 from webapp.api.routing import Call, endpoint, one
-from webapp.api.runs import Under, rollout_of, seen
+from webapp.api.runs.runs import Under, rollout_of, seen
 from webapp.catalog.models import Environment
-from webapp.runs import columns
-from webapp.studio import comparing, drafts, measuring, rehearsal, selection, solved
-from webapp.studio.checking import Check, Reviewed
+from webapp.runs.storage import measurement_arrays
+from webapp.studio import comparing, drafts, judge_preview, selection, solved
+from webapp.studio.analysis import Choice, Study
+from webapp.studio.backfill import backfills
 from webapp.studio.listing import SHOW
 from webapp.studio.models import Measuring
 from webapp.studio.preview import Preview, preview
-from webapp.studio.study import Choice, Study
-from webapp.studio.weighing import Weighing, weigh
-from webapp.work.lab import lab
+from webapp.studio.reviewer_agreement import Check, Reviewed
+from webapp.studio.weight_fitting import Weighing, weigh
+from webapp.work.runtime import lab
 
 
 class Question(Choice):
@@ -48,7 +49,7 @@ class PreviewRequest(Question):
 
 
 class MeasureRequest(Question):
-    scope: measuring.Scope = Field(
+    scope: backfills.Scope = Field(
         "all",
         description="Text graders always take all. “free” adds sandboxes on the sample, and "
         "cached verdicts. “sample” asks judges about the sample. “all” takes everything, and tries "
@@ -125,7 +126,7 @@ def fit_weights(call: Call, id: int, body: FitRequest) -> Weighing:
 def measure_reward(call: Call, id: int, body: MeasureRequest) -> MeasuringOut:
     """Has a worker fill a preview's gaps. Sandboxes and judges need an editor."""
     environment = environment_of(call, id)
-    order = measuring.start(
+    order = backfills.start(
         environment, body.study(call, environment).readings, body.scope, call.access
     )
     return MeasuringOut.model_validate(order) if order else MeasuringOut()
@@ -139,7 +140,7 @@ def get_measuring(call: Call, id: int) -> MeasuringOut:
 @endpoint(Role.VIEWER)
 def cancel_measuring(call: Call, id: int) -> MeasuringOut:
     """Someone else's needs an editor."""
-    measuring.cancel(order := _order(call, id), call.access)
+    backfills.cancel(order := _order(call, id), call.access)
     return MeasuringOut.model_validate(order)
 
 
@@ -152,9 +153,9 @@ def file_solved_tasks(call: Call, id: int, body: FileRequest) -> FiledOut:
 
 
 @endpoint(Role.VIEWER)
-def preview_judge_request(call: Call, id: int, body: RehearsalRequest) -> rehearsal.Rehearsal:
+def preview_judge_request(call: Call, id: int, body: RehearsalRequest) -> judge_preview.Rehearsal:
     """What a judge would be sent for a stored rollout or group. Nothing is sent."""
-    return rehearsal.rehearse(environment_of(call, id), body.grader, body)
+    return judge_preview.rehearse(environment_of(call, id), body.grader, body)
 
 
 @endpoint(Role.VIEWER)
@@ -175,9 +176,11 @@ def get_exchanges(call: Call, id: int, query: ExchangeQuery) -> Exchanges:
     parts = [part for part in run.reward.spec.parts if part.name == query.part]
     if not parts:
         raise InputError(f"The reward has no part {quoted(query.part)}.")
-    found = columns.whole([id], run.grader_keys, bool(run.view))[0].get(parts[0].grader.key)
+    found = measurement_arrays.whole([id], run.grader_keys, bool(run.view))[0].get(
+        parts[0].grader.key
+    )
     try:
-        return Exchanges(exchanges=list(judging.exchanges(found, lab().store)) if found else [])
+        return Exchanges(exchanges=list(judges.exchanges(found, lab().store)) if found else [])
     except SnapshotMissing as error:
         raise InputError(str(error)) from error
 

@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from environments.config import Config
+from environments.common.config import Config
 from webapp import system
 from webapp.accounts.access import ADMINISTRATOR
 from webapp.api.routing import Call, endpoint

@@ -1,23 +1,12 @@
 from django.urls import path
 from drf_spectacular.views import SpectacularJSONAPIView, SpectacularSwaggerSplitView
 
-from webapp.api import (
-    accounts,
-    annotations,
-    audits,
-    deleting,
-    environments,
-    finding,
-    grading,
-    queues,
-    rollouts,
-    runs,
-    studio,
-    system,
-    tasks,
-    training,
-)
+from webapp.api import accounts, audits, deleting, studio, system
+from webapp.api.catalog import environments, grading, tasks
+from webapp.api.review import annotations, queues, search
 from webapp.api.routing import route
+from webapp.api.runs import rollouts, runs
+from webapp.api.training import trainings
 
 _ENVIRONMENT = "environments/<int:id>"
 _VERSION = f"{_ENVIRONMENT}/versions/<int:number>"
@@ -103,25 +92,25 @@ urlpatterns = [
     route("annotations/<int:id>/reward-test/", "reward tests", post=audits.pin_annotation),
     route("audits/<int:id>/findings/<int:number>/reward-test/", "reward tests", post=audits.pin_finding),
 
-    route(f"{_VERSION}/train/", "training", get=training.get_trainer_facts),
-    route(f"{_VERSION}/train/<str:name>", "training", get=training.get_handout),
-    route("trainings/", "training", get=training.list_trainings, post=training.start_training),
-    route("trainings/<int:id>/", "training", get=training.get_training, patch=training.change_training),
-    route("trainings/<int:id>/finish/", "training", post=training.finish_training),
-    route("trainings/<int:id>/resume/", "training", post=training.resume_training),
-    route("trainings/<int:id>/groups/", "training", get=training.list_training_groups),
-    route("trainings/<int:id>/score/", "training", post=training.score_batch),
-    route("trainings/<int:id>/episodes/", "training", post=training.reset_episode),
-    route("episodes/<int:id>/step/", "training", post=training.step_episode),
-    route("episodes/<int:id>/close/", "training", post=training.close_episode),
+    route(f"{_VERSION}/train/", "training", get=trainings.get_trainer_facts),
+    route(f"{_VERSION}/train/<str:name>", "training", get=trainings.get_handout),
+    route("trainings/", "training", get=trainings.list_trainings, post=trainings.start_training),
+    route("trainings/<int:id>/", "training", get=trainings.get_training, patch=trainings.change_training),
+    route("trainings/<int:id>/finish/", "training", post=trainings.finish_training),
+    route("trainings/<int:id>/resume/", "training", post=trainings.resume_training),
+    route("trainings/<int:id>/groups/", "training", get=trainings.list_training_groups),
+    route("trainings/<int:id>/score/", "training", post=trainings.score_batch),
+    route("trainings/<int:id>/episodes/", "training", post=trainings.reset_episode),
+    route("episodes/<int:id>/step/", "training", post=trainings.step_episode),
+    route("episodes/<int:id>/close/", "training", post=trainings.close_episode),
 
-    route("rollouts/", "find", get=finding.find_rollouts),
-    route("rollouts/export/", "find", get=finding.export_rollouts),
-    route("rollouts/annotate/", "find", post=finding.annotate_rollouts),
-    route("failures/", "find", get=finding.count_failures),
-    route("agreement/", "find", get=finding.measure_agreement),
-    route("views/", "find", get=finding.list_views, post=finding.save_view),
-    route("views/<int:id>/", "find", delete=finding.delete_view),
+    route("rollouts/", "find", get=search.find_rollouts),
+    route("rollouts/export/", "find", get=search.export_rollouts),
+    route("rollouts/annotate/", "find", post=search.annotate_rollouts),
+    route("failures/", "find", get=search.count_failures),
+    route("agreement/", "find", get=search.measure_agreement),
+    route("views/", "find", get=search.list_views, post=search.save_view),
+    route("views/<int:id>/", "find", delete=search.delete_view),
 
     route("rollouts/<int:id>/annotations/", "annotations", get=annotations.list_annotations, post=annotations.annotate),
     route("rollouts/<int:id>/preferences/", "annotations", post=annotations.prefer),

@@ -17,12 +17,12 @@ from django.db import DatabaseError, connection, transaction
 from django.db.migrations.executor import MigrationExecutor
 from pydantic import BaseModel, ValidationError
 
-from environments.errors import InputError
-from environments.files import clean_path
+from environments.common.errors import InputError
+from environments.common.files import clean_path
 from webapp.backup import tables
 from webapp.catalog.models import Upload
 from webapp.database import batches
-from webapp.work import clearing, leases, storage
+from webapp.work import garbage_collection, leases, storage
 
 FORMAT = 1
 MANIFEST = "rewardlab.json"
@@ -70,7 +70,7 @@ def write(path: Path, tell: Tell = lambda _: None) -> Manifest:
 @contextmanager
 def _no_clearing(tell: Tell) -> Iterator[None]:
     while True:
-        with leases.hold(clearing.WORK) as held:
+        with leases.hold(garbage_collection.WORK) as held:
             if held:
                 yield
                 return

@@ -2,13 +2,13 @@
 
 from django.core.cache import cache
 
+from environments.common.text import listed
 from environments.sandboxes.spec import WORKSPACE
 from environments.tasks import Task
-from environments.text import listed
 from environments.trajectory import Step, Trajectory
 from rewards.graders.imported import Imported
-from rewards.graders.rubric import Rubric
-from rewards.grading import grade
+from rewards.graders.judges.rubric import Rubric
+from rewards.grading.measure import grade
 from rewards.measurement import CannotGrade, Status
 from rewards.spec import Part, Reward
 from webapp.catalog import judges

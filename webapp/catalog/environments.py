@@ -9,9 +9,9 @@ from django.urls import reverse
 from django.utils.text import slugify
 from pydantic import Field
 
-from environments.config import MULTILINE, Config
+from environments.common.config import MULTILINE, Config
+from environments.common.text import quoted
 from environments.formats.tables.writing import temporary_file
-from environments.text import quoted
 from environments.tools.sets import ToolSet
 from rewards.folder import Folder, Manifest, Name, TaskSource, write_zip
 from webapp.accounts.models import Project, User
@@ -19,7 +19,7 @@ from webapp.catalog import manifest_size, task_store, versions
 from webapp.catalog.expectations import Expectations
 from webapp.catalog.models import Environment, Version
 from webapp.catalog.versions import Change, Conflict, Stamp
-from webapp.work.lab import lab
+from webapp.work.runtime import lab
 
 
 class Details(Config):

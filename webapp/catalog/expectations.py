@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 
 from django.db import transaction
 
-from environments.errors import InputError, invalid
-from environments.text import quoted
-from rewards.expectations import MOST_TESTS, Accepted, RewardTest
+from environments.common.errors import InputError, invalid
+from environments.common.text import quoted
+from rewards.reward_tests import MOST_TESTS, Accepted, RewardTest
 from webapp.accounts.models import User
 from webapp.catalog import manifest_size, task_store
 from webapp.catalog.models import Acceptance, Environment, StoredTest

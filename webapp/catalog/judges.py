@@ -4,18 +4,18 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import cast
 
-from environments.errors import InputError
+from environments.common.errors import InputError
+from environments.common.text import counted, quoted
 from environments.policies.base import PolicyUnusable
 from environments.policies.model import Endpoint
-from environments.text import counted, quoted
-from rewards.graders.judge import Judge
-from rewards.judging import AT_ONCE, Address, Bench, address_of, most_calls
+from rewards.graders.judges.base import Judge
+from rewards.grading.judges import AT_ONCE, Address, Bench, address_of, most_calls
 from rewards.measurement import CannotGrade, NoAnswer
 from rewards.spec import Part, Reward
 from webapp.accounts import connections
 from webapp.accounts.models import Connection, Project
 from webapp.catalog.models import Version
-from webapp.work.lab import lab
+from webapp.work.runtime import lab
 
 TRIED = 5  # tasks, to guess a request's size
 

@@ -1,10 +1,10 @@
 """Refusing settings so large that the environment's export could not be imported again."""
 
-from environments import jsondata, limits
-from environments.errors import InputError
+from environments.common import jsondata, limits
+from environments.common.errors import InputError
 from environments.formats import yaml
 from environments.harness import Harness
-from rewards.expectations import Accepted
+from rewards.reward_tests import Accepted
 from rewards.spec import Reward
 from webapp.catalog.models import Environment
 

@@ -5,10 +5,10 @@ from django.db import models
 from django.db.models.functions import Now
 from django.urls import reverse
 
-from environments import jsondata
+from environments.common import jsondata
 from environments.harness import Harness
 from environments.tasks import Task, tag_list
-from rewards.expectations import Accepted, RewardTest
+from rewards.reward_tests import Accepted, RewardTest
 from rewards.spec import Reward
 from webapp.accounts.models import Project, User
 from webapp.database import JsonText

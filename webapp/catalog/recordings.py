@@ -6,11 +6,11 @@ from functools import cached_property, lru_cache
 from django.db import transaction
 from django.db.models import QuerySet
 
-from environments import jsondata, limits
-from environments.errors import InputError
+from environments.common import jsondata, limits
+from environments.common.errors import InputError
+from environments.common.text import quoted
 from environments.formats import attempts as formats
 from environments.tasks import prompt_digest
-from environments.text import quoted
 from webapp.catalog.models import Environment, RecordedAttempt, Recording, Version
 from webapp.database import batches, insert_rows
 

@@ -5,23 +5,23 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
-from environments.errors import InputError
+from environments.common.errors import InputError
+from environments.common.text import quoted
 from environments.formats.attempts import Attempt
 from environments.policies.recorded import RecordedPolicy
 from environments.policies.reference import ReferencePolicy
-from environments.text import quoted
 from environments.trajectory import Step
-from rewards import scoring
-from rewards.arena import Arena
 from rewards.breakdown import Breakdown, break_down
+from rewards.grading import pipeline
+from rewards.grading.runner import Arena
 from rewards.measurement import Measurement
 from rewards.spec import Reward
 from webapp.accounts.access import Access
 from webapp.accounts.models import Role
 from webapp.catalog import judges, task_store
 from webapp.catalog.models import Version
-from webapp.work import errands
-from webapp.work.lab import lab
+from webapp.work import worker_calls
+from webapp.work.runtime import lab
 
 MOST_IN_SANDBOXES = 1000
 
@@ -49,13 +49,13 @@ def score_steps(
     """Sandboxes and judges are left to a worker, and need the editor role if `access` is given."""
     pairs = _with_tasks(version, steps)
     if not needs_worker(version, reward, pairs):
-        return scoring.score(version.harness, reward, pairs, lab())
+        return pipeline.score(version.harness, reward, pairs, lab())
     if access:
         access.require(Role.EDITOR)
     check_batch(len(steps))
     plain = [(key, [step.plain() for step in each]) for key, each in steps]
     order = {"version": version.pk, "reward": reward.plain(), "attempts": plain, "seed": seed}
-    answer = errands.ask("score", {**order, "as_reference": as_reference})
+    answer = worker_calls.ask("score", {**order, "as_reference": as_reference})
     found = [{key: Measurement.from_plain(data) for key, data in row.items()} for row in answer]
     return break_down(reward, found)
 
@@ -67,21 +67,21 @@ def check_batch(attempts: int) -> None:
         raise InputError(f"With sandboxes or judges, one request scores {most}.")
 
 
-def needs_worker(version: Version, reward: Reward, attempts: scoring.Attempts) -> bool:
-    return bool(reward.judged_parts) or scoring.needs_lab(version.harness, reward, attempts)
+def needs_worker(version: Version, reward: Reward, attempts: pipeline.Attempts) -> bool:
+    return bool(reward.judged_parts) or pipeline.needs_lab(version.harness, reward, attempts)
 
 
 def in_worker(order: Any) -> list[dict[str, Any]]:
     version, reward = Version.objects.get(pk=order["version"]), Reward(**order["reward"])
     steps = [(key, list(map(Step.from_plain, each))) for key, each in order["attempts"]]
-    arena = Arena(lab(), version.harness, reward, order["seed"], slots=errands.sandbox_slots())
+    arena = Arena(lab(), version.harness, reward, order["seed"], slots=worker_calls.sandbox_slots())
     policy = ReferencePolicy() if order["as_reference"] else RecordedPolicy()
     bench = judges.bench(version.environment.project, reward.judged_parts)
-    results = asyncio.run(scoring.score_in(arena, _with_tasks(version, steps), policy, bench))
+    results = asyncio.run(pipeline.score_in(arena, _with_tasks(version, steps), policy, bench))
     return [{key: asdict(found) for key, found in each.measurements.items()} for each in results]
 
 
-def _with_tasks(version: Version, steps: Sequence[tuple[str, list[Step]]]) -> scoring.Attempts:
+def _with_tasks(version: Version, steps: Sequence[tuple[str, list[Step]]]) -> pipeline.Attempts:
     tasks = task_store.find(version, (key for key, _ in steps))
     for key, _ in steps:
         if key not in tasks:

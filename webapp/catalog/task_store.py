@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from django.db import transaction
 from django.db.models.functions import Length, Now
 
-from environments import jsondata, limits
-from environments.errors import InputError
+from environments.common import jsondata, limits
+from environments.common.errors import InputError
+from environments.common.text import quoted
 from environments.tasks import Task, prompt_digest
-from environments.text import quoted
 from webapp.catalog.models import StoredTask, Version
 from webapp.database import batches, insert_rows
 

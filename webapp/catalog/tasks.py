@@ -9,8 +9,8 @@ from django.core.cache import cache
 from django.db.models import Count, Q, QuerySet
 from pydantic import Field, model_validator
 
-from environments.config import Config
-from environments.errors import InputError, invalid
+from environments.common.config import Config
+from environments.common.errors import InputError, invalid
 from environments.tasks import Split, Task, TaskId, tag_list
 from webapp.catalog import task_store, versions
 from webapp.catalog.models import STILL_THERE, Entry, Environment, Version

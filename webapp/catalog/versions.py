@@ -7,13 +7,13 @@ from dataclasses import dataclass, field, replace
 from django.db import transaction
 from django.db.models import Max, Q
 
-from environments import limits
-from environments.errors import InputError
+from environments.common import limits
+from environments.common.errors import InputError
+from environments.common.text import counted, quoted
 from environments.harness import Harness
-from environments.text import counted, quoted
 from rewards.spec import Reward
 from webapp.accounts.models import User
-from webapp.catalog import findings, manifest_size
+from webapp.catalog import manifest_size, set_aside_reasons
 from webapp.catalog.expectations import Expectations
 from webapp.catalog.models import STILL_THERE, Entry, Environment, RewardVersion, Version
 from webapp.catalog.task_store import TaskSet
@@ -78,7 +78,7 @@ def save(
         if head and stamp.base is not None and stamp.base != head.number:
             _check_conflict(version_of(environment, stamp.base), head, change)
         if head and head.task_count and not change.only_these_tasks:
-            change = replace(change, tasks=findings.without_outdated(head, change.tasks))
+            change = replace(change, tasks=set_aside_reasons.without_outdated(head, change.tasks))
         plan = _plan(head, change)
         with atomic():
             version = _write(environment, head, change, plan, stamp)

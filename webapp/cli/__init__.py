@@ -11,8 +11,8 @@ from typing import NoReturn
 
 from pydantic import ValidationError
 
-from environments import pool
-from environments.errors import InputError, explain
+from environments.common import process_pool
+from environments.common.errors import InputError, explain
 from webapp.cli import flags
 
 BAD_INPUT = 2
@@ -53,7 +53,7 @@ def _run(arguments: argparse.Namespace) -> None:
     try:
         if module != "score":
             _set_up_django()
-        getattr(import_module(f"{__name__}.{module}"), function)(arguments)
+        getattr(import_module(f"{__name__}.commands.{module}"), function)(arguments)
     except ValidationError as error:
         refuse(explain(error))
     except KeyboardInterrupt:
@@ -61,7 +61,7 @@ def _run(arguments: argparse.Namespace) -> None:
     except BrokenPipeError:  # the reader, such as head, has what it wanted
         sys.stdout = None
     finally:
-        pool.shut_down()
+        process_pool.shut_down()
 
 
 def _allow_repositories_in(environment: Path) -> None:

@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 from typing import NoReturn
 
-from environments.errors import InputError
+from environments.common.errors import InputError
 from environments.policies.addresses import VENDORS
 
 

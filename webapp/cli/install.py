@@ -8,12 +8,12 @@ from django.core.management import call_command
 from django.db import OperationalError, connection
 from django.db.migrations.executor import MigrationExecutor
 
-from environments.errors import InputError
+from environments.common.errors import InputError
 from webapp import datafolder
 from webapp.accounts.models import Project
 from webapp.accounts.projects import default_project
 from webapp.work import secret_key, storage
-from webapp.work.lab import lab
+from webapp.work.runtime import lab
 
 
 def prepare(*, needs_secret_key: bool = True) -> Project:

@@ -4,16 +4,16 @@ import sys
 
 from django.db.models import QuerySet
 
-from environments.lab import Session
+from environments.common.text import quoted
 from environments.sandboxes.base import BrokenTask, SandboxError
+from environments.sandboxes.runtime import Session
 from environments.sandboxes.spec import SandboxSpec
-from environments.starts import Start
+from environments.sandboxes.task_setup import Start
 from environments.tasks import Task
-from environments.text import quoted
 from webapp.catalog.models import Entry
 from webapp.cli.printing import printable
 from webapp.work import workers
-from webapp.work.lab import lab
+from webapp.work.runtime import lab
 
 
 def read_for_other_workers(entries: QuerySet[Entry]) -> None:

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable
 
-from environments.text import counted
-from webapp.runs.summary import RunSummary
+from environments.common.text import counted
+from webapp.runs.reports.summary import RunSummary
 
 
 def in_words(summary: RunSummary) -> str:

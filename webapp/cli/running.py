@@ -11,15 +11,15 @@ from typing import cast
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
-from environments.errors import InputError
+from environments.common.errors import InputError
 from environments.policies.addresses import VENDORS, Provider
 from rewards.spec import Reward
 from webapp.accounts import connections
 from webapp.accounts.models import Connection, Project
 from webapp.catalog import judges
 from webapp.cli import servers
-from webapp.cli.worker import ChildWorker, ThreadWorker
-from webapp.runs import control
+from webapp.cli.commands.worker import ChildWorker, ThreadWorker
+from webapp.runs.launch import control
 from webapp.runs.models import Run
 from webapp.work import workers
 

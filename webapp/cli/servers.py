@@ -8,7 +8,7 @@ import sys
 from argparse import Namespace
 from typing import Literal
 
-from environments.errors import InputError
+from environments.common.errors import InputError
 from environments.policies.addresses import VENDORS, Provider, checked_headers, is_loopback
 from environments.policies.model import Endpoint
 

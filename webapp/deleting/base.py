@@ -8,7 +8,7 @@ from django.db import transaction
 from django.db.models import QuerySet
 from pydantic import BaseModel, Field
 
-from environments.text import counted
+from environments.common.text import counted
 from webapp.work.leases import Hold
 
 MOST_NAMES = 10

@@ -4,16 +4,16 @@ from collections.abc import Iterator
 
 from django.db.models import Exists, OuterRef, QuerySet
 
-from environments.text import counted
+from environments.common.text import counted
 from webapp.catalog import recordings
 from webapp.catalog.models import Entry, Environment, RecordedAttempt, Upload
 from webapp.deleting import uploads
 from webapp.deleting.base import Loss, delete_in_batches
 from webapp.deleting.runs import RunsDeletion
 from webapp.review.deleting import ReviewsOfRuns
-from webapp.runs import control
+from webapp.runs.launch import control
 from webapp.runs.models import Run
-from webapp.work import broker, clearing, leases
+from webapp.work import broker, garbage_collection, leases
 
 
 class EnvironmentDeletion(RunsDeletion):
@@ -55,7 +55,7 @@ class EnvironmentDeletion(RunsDeletion):
             yield f"Other environments of this project keep their copy of {counted(count, 'task')}."
         if self.environment.folder:
             yield "The folder that it was read from stays as it is."
-        yield clearing.ERASING
+        yield garbage_collection.ERASING
 
     def _delete(self) -> None:
         environment = self.environment
@@ -93,4 +93,4 @@ def clear_away(environment_id: int, held: leases.Hold) -> None:
         for upload in Upload.objects.filter(environment=environment):
             uploads.discard(upload)
         environment.delete()
-        clearing.ask_to_erase()
+        garbage_collection.ask_to_erase()

@@ -7,15 +7,15 @@ from django.db import connection
 from django.db.models import Exists, OuterRef, QuerySet
 from django.db.models.functions import Now
 
-from environments.starts import cached_checkout
+from environments.sandboxes.task_setup import cached_checkout
 from environments.tasks import Repository
 from webapp.catalog.models import Entry, StoredTask
 from webapp.database import batches
 from webapp.deleting.base import BATCH_ROWS
 from webapp.runs.models import Rollout
 from webapp.training.models import Episode
-from webapp.work.lab import lab
 from webapp.work.leases import Hold
+from webapp.work.runtime import lab
 
 INDEX_PAGES = 500  # that one transaction rewrites
 

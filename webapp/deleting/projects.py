@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator
 
-from environments.errors import InputError
-from environments.text import counted
+from environments.common.errors import InputError
+from environments.common.text import counted
 from webapp.accounts import connections, projects
 from webapp.accounts.models import Project
 from webapp.catalog.models import Environment
 from webapp.deleting import uploads
 from webapp.deleting.base import Deletion, Loss
-from webapp.review import queues
+from webapp.review.queues import queues
 
 
 class ProjectDeletion(Deletion):

@@ -5,13 +5,13 @@ from functools import cached_property
 
 from django.db.models import QuerySet
 
-from environments.text import listed
+from environments.common.text import listed
 from webapp.catalog.models import Recording, Upload
 from webapp.deleting import uploads
 from webapp.deleting.base import BATCH_ROWS, Deletion, Loss
-from webapp.runs import control
+from webapp.runs.launch import control
 from webapp.runs.models import Rollout, Run
-from webapp.work import broker, clearing
+from webapp.work import broker, garbage_collection
 from webapp.work.leases import Hold
 
 
@@ -67,5 +67,5 @@ def clear_away(recording_id: int, held: Hold) -> None:
             recording.attempts.filter(pk__in=ids).delete()
     with held.writing():
         if recording.attempt_count:  # or else it is the remains of an import
-            clearing.ask_to_erase()
+            garbage_collection.ask_to_erase()
         recording.delete()

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 
-from environments.text import counted
+from environments.common.text import counted
 from webapp.deleting.base import Deletion, Loss
-from webapp.review import queues, taxonomy
+from webapp.review.labels import taxonomy
 from webapp.review.models import Annotation, Inquiry, Label, Queue
+from webapp.review.queues import queues
 
 
 class QueueDeletion(Deletion):

@@ -5,7 +5,7 @@ from functools import cached_property
 
 from django.db.models import Q, QuerySet
 
-from environments.text import counted
+from environments.common.text import counted
 from webapp.catalog.models import Environment, StoredTest, Upload
 from webapp.catalog.versions import Conflict
 from webapp.database import among, batches
@@ -13,7 +13,7 @@ from webapp.deleting import uploads
 from webapp.deleting.base import BATCH_ROWS, Deletion, Loss, delete_in_batches
 from webapp.review.deleting import ReviewsOfRuns, orphans
 from webapp.review.models import Annotation
-from webapp.runs import control
+from webapp.runs.launch import control
 from webapp.runs.models import Rollout, Run
 from webapp.training.models import Episode, Group, Point, Receipt
 from webapp.work import leases

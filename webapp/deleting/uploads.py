@@ -7,10 +7,10 @@ from django.conf import settings
 from django.core.files.storage import default_storage
 from django.db import transaction
 
-from environments.shelves import Folder
+from environments.storage.blobs import Folder
 from webapp.catalog.models import Recording, Upload
 from webapp.deleting.base import Deletion, Loss
-from webapp.work import clearing, leases
+from webapp.work import garbage_collection, leases
 
 
 class UploadDeletion(Deletion):
@@ -31,7 +31,7 @@ class UploadDeletion(Deletion):
     def _delete(self) -> None:
         discard(self.upload)
         if self.upload.state not in (Upload.State.NEW, Upload.State.DONE):
-            clearing.ask()  # of the tasks that its import had stored
+            garbage_collection.ask()  # of the tasks that its import had stored
 
 
 def discard(upload: Upload) -> None:

@@ -15,13 +15,13 @@ from django.views.decorators.http import require_http_methods
 from django_htmx.http import HttpResponseClientRedirect
 from pydantic import ValidationError
 
-from environments.errors import InputError, explain
+from environments.common.errors import InputError, explain
 from webapp.accounts.access import Access, projects_of
 from webapp.accounts.models import User
 from webapp.pages import refusals
 from webapp.pages.refusals import is_partial
-from webapp.review import inbox
 from webapp.review.blinding import Sight, Veiled
+from webapp.review.labels import inbox
 from webapp.work import workers
 
 Subject = TypeVar("Subject", bound=Model)
@@ -73,7 +73,7 @@ def page(
             except Veiled as veiled:
                 if is_partial(request):
                     return refusals.as_notice(str(veiled), status=403)
-                return render(request, "review/veiled.html", {"veiled": veiled}, status=403)
+                return render(request, "review/reward_hidden.html", {"veiled": veiled}, status=403)
             except PermissionDenied as denied:
                 if is_partial(request):
                     return refusals.as_notice(str(denied), status=403)

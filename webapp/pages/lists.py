@@ -7,7 +7,7 @@ from django.core.paginator import Page, Paginator
 from django.http import HttpRequest, QueryDict
 from pydantic import BaseModel
 
-from environments.config import Config
+from environments.common.config import Config
 from webapp.api.routing import query_values
 
 Filter = TypeVar("Filter", bound=BaseModel)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from django.http import HttpRequest, HttpResponse, HttpResponseBadRequest, QueryDict
 from django.utils.deprecation import MiddlewareMixin
 
-from environments.text import storable
+from environments.common.text import storable
 from webapp import database
 from webapp.pages import refusals
 

@@ -7,8 +7,8 @@ from typing import TypeVar
 
 from django.db.models import Exists, OuterRef, Q, QuerySet
 
-from environments.errors import InputError
-from environments.text import quoted
+from environments.common.errors import InputError
+from environments.common.text import quoted
 from webapp.accounts.access import Access
 from webapp.accounts.models import Role
 from webapp.catalog.models import Environment, StoredTest

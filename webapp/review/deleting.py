@@ -7,10 +7,11 @@ from django.db.models import Exists, F, OuterRef, Q, QuerySet
 
 from webapp.accounts.models import Project
 from webapp.database import among, batches
-from webapp.review import loading, queues
-from webapp.review.annotation_files import content_digest
 from webapp.review.blinding import having, live_items
+from webapp.review.labels.annotation_files import content_digest
 from webapp.review.models import Annotation, Comment, Inquiry, Item, Queue, SavedView
+from webapp.review.queues import queues
+from webapp.review.search import loading
 from webapp.runs.models import Origin, Rollout, Run
 from webapp.work import leases
 

@@ -7,4 +7,4 @@ class RunsConfig(AppConfig):
     name = "webapp.runs"
 
     def ready(self) -> None:
-        import_module("webapp.runs.staleness")  # which listens for changes to connections
+        import_module("webapp.runs.storage.staleness")  # which listens for changes to connections

@@ -8,18 +8,18 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, Field
 
-from environments.errors import InputError
+from environments.common.errors import InputError
+from environments.common.text import excerpt
 from environments.tasks import Split
-from environments.text import excerpt
+from rewards.analysis.groups import Ints
+from rewards.analysis.statistics import paired_difference, pass_rates
 from rewards.combine import Flags, Floats, combine, known
-from rewards.groups import Ints
 from rewards.measurement import EPSILON
-from rewards.statistics import paired_difference, pass_rates
 from webapp.accounts.models import User
 from webapp.catalog.models import Environment, RewardVersion, StoredTask
 from webapp.runs.models import Run
 from webapp.studio import drafts
-from webapp.studio.gaps import Gap, Reading, gaps
+from webapp.studio.backfill.gaps import Gap, Reading, gaps
 from webapp.studio.selection import select
 
 MOST_LISTED = 200

@@ -8,12 +8,12 @@ from typing import Any
 from django.core.cache import cache
 from django.db import transaction
 
-from environments.errors import InputError
-from environments.text import quoted
+from environments.common.errors import InputError
+from environments.common.text import quoted
 from rewards.spec import Reward
 from webapp.accounts.models import User
 from webapp.catalog.models import Environment, RewardVersion
-from webapp.studio import measuring
+from webapp.studio.backfill import backfills
 from webapp.studio.models import Draft
 
 PREVIEWS_KEPT_SECONDS = 86_400
@@ -127,7 +127,7 @@ def _forget(draft: Draft, tab: Tab) -> None:
 
 def _drop_outdated_measuring(draft: Draft) -> None:
     rewards = [Reward(**data) for data in draft.rewards]
-    measuring.drop_outdated(draft.environment, draft.user, rewards)
+    backfills.drop_outdated(draft.environment, draft.user, rewards)
 
 
 def last_valid(environment: Environment, user: User, tab: Tab) -> Reward | None:

@@ -5,15 +5,15 @@ from dataclasses import dataclass
 import numpy as np
 from pydantic import BaseModel, Field
 
-from environments.text import excerpt, quoted
+from environments.common.text import excerpt, quoted
+from rewards.analysis.groups import Ints
+from rewards.analysis.learning_signal import Lesson
 from rewards.combine import Flags, Floats, known
-from rewards.groups import Ints
 from rewards.measurement import EPSILON
-from rewards.teaching import Lesson
 from webapp.catalog.models import StoredTask
-from webapp.runs import columns
 from webapp.runs.models import Rollout
-from webapp.studio.study import Study
+from webapp.runs.storage import measurement_arrays
+from webapp.studio.analysis import Study
 
 GROUPS, ROWS = 5, 24  # on a page, at most
 MEMBERS = 8  # of a group
@@ -145,7 +145,7 @@ def _groups(study: Study, lesson: Lesson, shown: _Shown, numbers: Ints) -> list[
     tasks = StoredTask.objects.only("prompt", "target")
     task_of = tasks.in_bulk({rollout.stored_id for rollout in rollouts.values()})
     keys = [lesson.outcome.grader.key] if lesson.outcome else []
-    outcomes = columns.stored(keys, with_later=True).filter(rollout__in=rollouts)
+    outcomes = measurement_arrays.stored(keys, with_later=True).filter(rollout__in=rollouts)
     extracted = dict(outcomes.values_list("rollout_id", "extracted"))
     names = [part.name for part in lesson.reward.parts]
 

@@ -6,16 +6,16 @@ from collections.abc import Sequence
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
 
+from rewards.analysis.groups import Ints
+from rewards.analysis.learning_signal import Lesson, Shift
+from rewards.analysis.reward_warnings import Fix, Kind
 from rewards.breakdown import break_down
 from rewards.combine import Flags, Floats, known
-from rewards.groups import Ints
 from rewards.measurement import EPSILON
-from rewards.pitfalls import Fix, Kind
-from rewards.teaching import Lesson, Shift
-from webapp.runs import columns
-from webapp.studio.gaps import Gap, gaps
+from webapp.runs.storage import measurement_arrays
+from webapp.studio.analysis import Study
+from webapp.studio.backfill.gaps import Gap, gaps
 from webapp.studio.listing import Listing, listing
-from webapp.studio.study import Study
 
 BINS = 36
 MOST_TASKS = 100
@@ -193,7 +193,7 @@ def _unscored_in_runs(study: Study, lesson: Lesson) -> dict[int, int]:
 def _unscored_reason(study: Study, lesson: Lesson) -> str:
     positions, reasons = study.positions[~lesson.scored][:MOST_UNSCORED], Counter[str]()
     for results, _, places in study.selection.by_run(positions):
-        found = columns.whole_latest(results.ids[places].tolist(), lesson.reward.graders)
+        found = measurement_arrays.whole_latest(results.ids[places].tolist(), lesson.reward.graders)
         for place, breakdown in zip(places, break_down(lesson.reward, found), strict=True):
             is_played = results.is_played[place]
             reasons[breakdown.unscored_reason if is_played else results.reasons[place]] += 1

@@ -10,17 +10,17 @@ from django.db.models import QuerySet
 from numpy.typing import NDArray
 from pydantic import Field
 
-from environments.errors import InputError
+from environments.common.errors import InputError
 from environments.tasks import Split
 from environments.trajectory import Stop
+from rewards.analysis.groups import Groups, Ints
+from rewards.analysis.learning_signal import Batch
 from rewards.combine import Flags, Matrix
-from rewards.groups import Groups, Ints
 from rewards.spec import Reward
-from rewards.teaching import Batch
 from webapp.catalog.models import Environment
-from webapp.runs import columns
 from webapp.runs.models import Run
-from webapp.runs.results import Results, results_of
+from webapp.runs.reports.results import Results, results_of
+from webapp.runs.storage import measurement_arrays
 
 MOST_RUNS = 12
 MOST_ROLLOUTS = 1_000_000
@@ -95,14 +95,16 @@ class Table:
 
 
 @lru_cache(maxsize=3)
-def _table(chosen: "Selection", parts: tuple[tuple[columns.Cells, ...], ...]) -> Table:
+def _table(chosen: "Selection", parts: tuple[tuple[measurement_arrays.Cells, ...], ...]) -> Table:
     cells = [
-        columns.Cells(chosen.join([c.values for c in runs]), chosen.join([c.codes for c in runs]))
+        measurement_arrays.Cells(
+            chosen.join([c.values for c in runs]), chosen.join([c.codes for c in runs])
+        )
         for runs in parts
     ]
-    found, played = columns.matrix(cells, len(chosen.ids)), chosen.is_played[:, None]
+    found, played = measurement_arrays.matrix(cells, len(chosen.ids)), chosen.is_played[:, None]
     errors = np.isnan(found.values) & ~found.failed & ~found.absent & played
-    credits = [bool((each.codes == columns.CREDITED).any()) for each in cells]
+    credits = [bool((each.codes == measurement_arrays.CREDITED).any()) for each in cells]
     return Table(Matrix(found.values, found.failed, found.absent & played), errors, credits)
 
 

@@ -5,16 +5,16 @@ from typing import Literal
 
 import numpy as np
 
-from environments.config import Config
-from environments.errors import InputError
+from environments.common.config import Config
+from environments.common.errors import InputError
+from environments.common.text import counted
 from environments.tasks import Task, tag_list
-from environments.text import counted
 from webapp.accounts.models import User
 from webapp.catalog import task_store, versions
 from webapp.catalog.models import Environment, StoredTask, Version
 from webapp.catalog.tasks import MOST_IN_BULK
 from webapp.catalog.versions import Change, Stamp
-from webapp.studio.study import Study
+from webapp.studio.analysis import Study
 
 
 class Filing(Config):

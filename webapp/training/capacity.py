@@ -12,7 +12,7 @@ from pathlib import Path
 from django.conf import settings
 from django.db.models import QuerySet
 
-from environments import limits
+from environments.common import limits
 from webapp.catalog.versions import Conflict
 from webapp.training.models import Episode, Training
 from webapp.work import workers

@@ -9,19 +9,19 @@ from django.db import transaction
 from django.db.models import F, Q, QuerySet
 from django.utils import timezone
 
-from environments import jsondata
-from environments.episode import opening
-from environments.errors import InputError
-from environments.text import quoted
+from environments.common import jsondata
+from environments.common.errors import InputError
+from environments.common.text import quoted
+from environments.episodes.loop import opening
 from environments.trajectory import Step, Stop, Trajectory
 from webapp.catalog import task_store
 from webapp.catalog.models import StoredTask
 from webapp.catalog.versions import Conflict
 from webapp.database import among, aside
-from webapp.training import capacity, sent, trainings
+from webapp.training import capacity, schemas, trainings
 from webapp.training.models import Episode, Training
-from webapp.training.sent import EpisodeMove, EpisodeTerms
-from webapp.work import broker, errands, workers
+from webapp.training.schemas import EpisodeMove, EpisodeTerms
+from webapp.work import broker, worker_calls, workers
 
 RESTART_SECONDS = 15  # for which a step waits though no worker is alive
 LOST = "Its worker ended, and its sandbox with it."
@@ -31,9 +31,9 @@ def start(training: Training, terms: EpisodeTerms) -> Episode:
     version, key = training.version, str(terms.task)
     if not (stored := task_store.find_stored(version, [key]).get(key)):
         raise InputError(f"Version {version.number} has no task {quoted(key)}.")
-    sent.check_digest(terms.digest, version.harness, stored.task)
+    schemas.check_digest(terms.digest, version.harness, stored.task)
     if terms.trains and not terms.is_deferred:  # else its batch says whether it trains
-        sent.check_trainable(stored.task)
+        schemas.check_trainable(stored.task)
     if version.reward.spec.reads_groups and not terms.is_deferred:
         raise InputError(
             "This reward ranks the attempts of a group. Start its episodes as deferred, and then "
@@ -45,7 +45,7 @@ def start(training: Training, terms: EpisodeTerms) -> Episode:
         trainings.hold(training)
         if found := training.episodes.exclude(request="").filter(request=terms.request_id).first():
             if found.terms != terms.plain():
-                raise sent.reused(found.request)
+                raise schemas.reused(found.request)
             return found
         capacity.check_room(training)
         return training.episodes.create(
@@ -125,7 +125,7 @@ def _wait(training: Training, unanswered: QuerySet[Episode]) -> None:
             trainings.check_open(training)
         if waited > RESTART_SECONDS:
             workers.require()
-        if waited > errands.MOST_SECONDS:
+        if waited > worker_calls.MOST_SECONDS:
             raise workers.Unavailable("No worker has finished the step yet. Send it again.")
         with aside():
             _lookout.wait(ids, 5)

@@ -10,7 +10,7 @@ gate has settled therefore hide nothing.
 from collections.abc import Iterable, Iterator
 from dataclasses import astuple, dataclass
 
-from environments.text import excerpt, quoted
+from environments.common.text import excerpt, quoted
 from environments.trajectory import Stop
 from rewards.breakdown import PartResult
 from rewards.measurement import Status

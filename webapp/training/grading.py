@@ -5,22 +5,22 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from environments.episode import opening
+from environments.episodes.loop import opening
 from environments.policies.base import Episode
 from environments.policies.recorded import RecordedPolicy
 from environments.tasks import Task
 from environments.trajectory import Step, Stop, Trajectory
-from rewards import scoring
-from rewards.arena import Arena, Played
 from rewards.breakdown import Breakdown, break_down
-from rewards.judging import Bench
+from rewards.grading import pipeline
+from rewards.grading.judges import Bench
+from rewards.grading.runner import Arena, Played
 from rewards.measurement import Measurement
 from webapp.catalog import judges, task_store
 from webapp.catalog.models import Version
 from webapp.catalog.scoring import check_batch, needs_worker
 from webapp.training.models import Training
-from webapp.work import errands
-from webapp.work.lab import lab
+from webapp.work import worker_calls
+from webapp.work.runtime import lab
 
 
 @dataclass
@@ -52,7 +52,7 @@ def grade(training: Training, entries: Sequence[Entry]) -> tuple[Graded, int]:
     check_batch(len(entries))
     plain = [{**vars(e), "task": e.task.id, "trajectory": _plain(e.trajectory)} for e in entries]
     order = {"version": version.pk, "seed": seed, "entries": plain}
-    answer = errands.ask("training", {**order, "judges": training.run.plan.get("judges")})
+    answer = worker_calls.ask("training", {**order, "judges": training.run.plan.get("judges")})
     pairs = list(zip(entries, answer["rollouts"], strict=True))
     played = [
         Played(_trajectory(version, e.task, got["played"]), log=got["log"]) for e, got in pairs
@@ -87,7 +87,9 @@ def in_worker(order: Any) -> dict[str, Any]:
 def _grade(
     version: Version, seed: int, entries: Sequence[Entry], bench: Bench | None = None
 ) -> Graded:
-    arena = Arena(lab(), version.harness, version.reward.spec, seed, slots=errands.sandbox_slots())
+    arena = Arena(
+        lab(), version.harness, version.reward.spec, seed, slots=worker_calls.sandbox_slots()
+    )
     episodes = [
         Episode(
             entry.task,
@@ -99,7 +101,7 @@ def _grade(
     ]
     finished = {index: each.trajectory for index, each in enumerate(entries) if each.is_played}
     groups = [each.group for each in entries]
-    work = scoring.play_and_score(arena, episodes, groups, _TrainerPolicy(), bench, finished)
+    work = pipeline.play_and_score(arena, episodes, groups, _TrainerPolicy(), bench, finished)
     return asyncio.run(work)
 
 

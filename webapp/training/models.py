@@ -1,7 +1,7 @@
 from django.db import models
 from django.urls import reverse
 
-from rewards.curves import Sample
+from rewards.analysis.curves import Sample
 from webapp.accounts.models import Project
 from webapp.catalog.models import StoredTask, Version
 from webapp.database import JsonText

@@ -9,14 +9,14 @@ import numpy as np
 from django.db.models import QuerySet
 from pydantic import BaseModel, Field
 
-from environments.config import Config
+from environments.common.config import Config
+from environments.common.text import excerpt
 from environments.tasks import Split
-from environments.text import excerpt
-from rewards import curves
-from rewards.advantages import advantages
+from rewards.analysis import curves
+from rewards.analysis.advantages import advantages
+from rewards.analysis.curves import Sums
 from rewards.audit.flags import MEANINGS
 from rewards.combine import known
-from rewards.curves import Sums
 from rewards.spec import Reward
 from webapp.catalog import task_store
 from webapp.database import batches

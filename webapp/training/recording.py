@@ -9,16 +9,17 @@ from typing import Any
 
 from django.db.models import F, Max
 
-from environments import jsondata
-from environments.text import excerpt
+from environments.common import jsondata
+from environments.common.text import excerpt
 from environments.trajectory import Stop, Trajectory
+from rewards.analysis.curves import Sample, Sums
 from rewards.breakdown import Breakdown
-from rewards.curves import Sample, Sums
 from webapp.catalog.models import StoredTask
 from webapp.database import batches, insert_rows, update_rows
-from webapp.runs import columns, control, rows, search
-from webapp.runs.launching import MOST_IN_GROUP, MOST_ROLLOUTS
+from webapp.runs.launch import control
+from webapp.runs.launch.launching import MOST_IN_GROUP, MOST_ROLLOUTS
 from webapp.runs.models import Rollout, Run, Step
+from webapp.runs.storage import measurement_arrays, search, writer
 from webapp.training.models import Group, Point, Training
 
 _GROUP = ("training_id", "number", "step", "held_out", "task_key", "name", "is_kept")
@@ -42,8 +43,8 @@ class Arrival:
 
     @cached_property
     def row(self) -> dict[str, Any]:
-        values = rows.of_rollout(self.trajectory, self.graded, self.log, self.stored.task)
-        return dict(zip(rows.ROLLOUT_COLUMNS, values, strict=True))
+        values = writer.of_rollout(self.trajectory, self.graded, self.log, self.stored.task)
+        return dict(zip(writer.ROLLOUT_COLUMNS, values, strict=True))
 
     @cached_property
     def sample(self) -> Sample:
@@ -162,7 +163,7 @@ def _phase(point: Point) -> float:
 
 def _store(run: Run, kept: Sequence[Arrival], everyone: Sequence[Arrival]) -> None:
     before = Rollout.objects.aggregate(last=Max("id", default=0))["last"]
-    names = (*rows.PLACE_COLUMNS, "world_seed", *rows.ROLLOUT_COLUMNS)
+    names = (*writer.PLACE_COLUMNS, "world_seed", *writer.ROLLOUT_COLUMNS)
     insert_rows(Rollout, names, (_row(run, each) for each in kept))
     # Not through the run's index, which would be walked whole each time.
     added = Rollout.objects.filter(pk__gt=before).order_by("id").values_list("id", "run_id")
@@ -170,12 +171,12 @@ def _store(run: Run, kept: Sequence[Arrival], everyone: Sequence[Arrival]) -> No
     owned: dict[str, list[Any]] = defaultdict(list)
     for each, id_ in zip(kept, ids, strict=True):
         each.rollout, played = id_, each.trajectory
-        owned["steps"] += [rows.of_step(id_, n, step) for n, step in enumerate(played.steps, 1)]
+        owned["steps"] += [writer.of_step(id_, n, step) for n, step in enumerate(played.steps, 1)]
         owned["words"] += search.rows(id_, played)
         found = each.graded.measurements if each.graded else {}
-        owned["measurements"] += columns.rows(id_, each.stored.pk, found)
-    insert_rows(Step, rows.STEP_COLUMNS, owned["steps"])
-    columns.insert(owned["measurements"])
+        owned["measurements"] += measurement_arrays.rows(id_, each.stored.pk, found)
+    insert_rows(Step, writer.STEP_COLUMNS, owned["steps"])
+    measurement_arrays.insert(owned["measurements"])
     search.index(owned["words"])
     rewards = [each.result.reward for each in kept if each.result.reward is not None]
     tokens = sum(step.tokens for each in everyone for step in each.trajectory.steps)

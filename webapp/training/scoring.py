@@ -6,22 +6,22 @@ from typing import Any
 
 from django.db.models import F
 
-from environments import jsondata
-from environments.episode import opening
-from environments.errors import InputError, located
-from environments.text import counted, quoted
+from environments.common import jsondata
+from environments.common.errors import InputError, located
+from environments.common.text import counted, quoted
+from environments.episodes.loop import opening
 from environments.trajectory import Stop
 from webapp.catalog import task_store
 from webapp.catalog.models import StoredTask
 from webapp.catalog.versions import Conflict
 from webapp.database import queued_transaction
-from webapp.runs.launching import MOST_IN_GROUP
+from webapp.runs.launch.launching import MOST_IN_GROUP
 from webapp.runs.models import Run
-from webapp.training import episodes, error_rates, grading, recording, sent, trainings
+from webapp.training import episodes, error_rates, grading, recording, schemas, trainings
 from webapp.training.grading import Entry
 from webapp.training.models import Episode, Training
 from webapp.training.recording import Arrival
-from webapp.training.sent import SentAttempt, SentBatch
+from webapp.training.schemas import SentAttempt, SentBatch
 
 Results = list[dict[str, Any]]
 
@@ -75,7 +75,7 @@ def _answered(training: Training, request: str, digest: str) -> Results | None:
     if receipt is None:
         return None
     if receipt.digest != digest:
-        raise sent.reused(request)
+        raise schemas.reused(request)
     if receipt.answer is None:
         raise Conflict("This was recorded over an hour ago. To repeat it, give a new request_id.")
     return list(receipt.answer)
@@ -88,8 +88,8 @@ def _tasks(training: Training, batch: SentBatch) -> dict[str, StoredTask]:
         if key not in stored:
             raise InputError(f"Version {version.number} has no task {quoted(key)}.")
         if batch.trains:
-            sent.check_trainable(stored[key].task)
-        sent.check_digest(digest, version.harness, stored[key].task)
+            schemas.check_trainable(stored[key].task)
+        schemas.check_digest(digest, version.harness, stored[key].task)
     return stored
 
 
@@ -140,7 +140,7 @@ def _entry(
         raise InputError(f"episode {episode.pk} was played with another seed")
     played = episodes.trajectory_of(training, episode)
     if episodes.terms_of(episode).by_call and played.stop != Stop.ERROR:
-        played = sent.retold(played, attempt.turns(harness), harness)
+        played = schemas.retold(played, attempt.turns(harness), harness)
     return Entry(task, group, played, is_played=True, seed=episode.seed)
 
 

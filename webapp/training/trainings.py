@@ -8,13 +8,13 @@ from django.db.models import QuerySet
 from django.utils import timezone
 from pydantic import Field
 
-from environments.config import Config
+from environments.common.config import Config
 from webapp.accounts import connections
 from webapp.accounts.models import Project, User
 from webapp.catalog import judges, versions
 from webapp.catalog.models import Environment
 from webapp.catalog.versions import Conflict
-from webapp.runs import control, launching
+from webapp.runs.launch import control, launching
 from webapp.runs.models import Run
 from webapp.training.models import Receipt, Training
 

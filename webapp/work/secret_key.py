@@ -7,7 +7,7 @@ container that has lost its folder, could then not read the model keys that the 
 from django.conf import settings
 from django.utils.crypto import salted_hmac
 
-from environments.errors import InputError
+from environments.common.errors import InputError
 from webapp.work import storage
 from webapp.work.models import Stock
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from django.conf import settings
 from django.core.files.storage import FileSystemStorage, storages
 
-from environments.shelves import Folder, Shelf
+from environments.storage.blobs import Folder, Shelf
 from webapp.work import leases
 from webapp.work.models import Stock
 
@@ -21,7 +21,7 @@ def shelf(kind: str, with_copies: bool = False) -> Shelf:
     storage = storages["store"]
     if isinstance(storage, FileSystemStorage):
         return Folder(Path(storage.path(kind)))
-    from webapp.work.bucket import Bucket, CopyingBucket  # boto3 is an extra
+    from webapp.work.s3 import Bucket, CopyingBucket  # boto3 is an extra
 
     if with_copies:
         return CopyingBucket(storage, kind, Folder(settings.DATA / "lab" / "copies"))

@@ -11,7 +11,7 @@ from django.db import OperationalError
 from django.db.models import QuerySet
 from django.db.models.functions import Now
 
-from environments.errors import InputError
+from environments.common.errors import InputError
 from webapp import database
 from webapp.work.models import Worker
 

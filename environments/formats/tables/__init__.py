@@ -9,8 +9,8 @@ from itertools import islice
 from pathlib import Path
 from types import ModuleType
 
-from environments import limits
-from environments.errors import InputError, located
+from environments.common import limits
+from environments.common.errors import InputError, located
 from environments.formats.tables.base import Row, check_size
 
 __all__ = ["SUFFIXES", "Row", "Table"]

@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any, cast
 
-from environments import limits
-from environments.columns import normal_columns
-from environments.errors import InputError
+from environments.common import limits
+from environments.common.columns import normal_columns
+from environments.common.errors import InputError
 
 Record = tuple[str, dict[str, Any]]
 """Where a row is in its file, such as "line 7", and its values."""

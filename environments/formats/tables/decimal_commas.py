@@ -6,9 +6,9 @@ from collections.abc import Iterable
 from enum import Enum, auto
 from functools import cached_property
 
-from environments.errors import InputError
+from environments.common.errors import InputError
+from environments.common.text import quoted
 from environments.formats.tables.base import Record
-from environments.text import quoted
 
 _NUMBER = re.compile(  # what stands before it, the digits, and an exponent or a unit
     r"(\s*[-+−]?(?:[$€£] ?)?-?)"

@@ -7,8 +7,8 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
-from environments import limits
-from environments.errors import InputError
+from environments.common import limits
+from environments.common.errors import InputError
 from environments.formats.tables import grid
 from environments.formats.tables.base import Record, lines
 from environments.formats.tables.decimal_commas import Numbers

@@ -5,10 +5,10 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import chain, islice
 
-from environments.columns import normal_name
-from environments.errors import InputError
+from environments.common.columns import normal_name
+from environments.common.errors import InputError
+from environments.common.text import quoted, storable
 from environments.formats.tables.base import Record
-from environments.text import quoted, storable
 
 Cells = tuple[int, list[str]]
 """A row's number in the file, and its cells."""

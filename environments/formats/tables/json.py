@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 
-from environments import limits
+from environments.common import limits
 from environments.formats.tables import jsonl
 from environments.formats.tables.base import Record, lines
 

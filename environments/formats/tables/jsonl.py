@@ -6,8 +6,8 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from environments import jsondata, limits
-from environments.errors import InputError
+from environments.common import jsondata, limits
+from environments.common.errors import InputError
 from environments.formats.tables.base import Record, check_row_size, is_empty, lines, unpacked
 
 _ROW_KEYS = ("data", "rows", "tasks", "examples", "records", "attempts")

@@ -9,8 +9,8 @@ import numpy
 import pyarrow
 import pyarrow.parquet
 
-from environments import jsondata, limits
-from environments.errors import InputError, located
+from environments.common import jsondata, limits
+from environments.common.errors import InputError, located
 from environments.formats.tables.base import (
     Record,
     check_packing,

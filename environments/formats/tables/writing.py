@@ -9,7 +9,7 @@ from contextlib import ExitStack
 from itertools import islice
 from typing import IO, Any
 
-from environments import jsondata
+from environments.common import jsondata
 
 Values = Mapping[str, Any]
 _FORMULA = r"(?='*[=+\-@\t\r])"

@@ -14,8 +14,8 @@ from typing import IO, Any
 import openpyxl
 from openpyxl.cell.read_only import EMPTY_CELL
 
-from environments import limits
-from environments.errors import InputError
+from environments.common import limits
+from environments.common.errors import InputError
 from environments.formats import archives
 from environments.formats.tables import grid
 from environments.formats.tables.base import Record, seekable

@@ -3,7 +3,9 @@
 from collections.abc import Callable, Iterator
 from functools import cache
 
-from environments.errors import InputError, located
+from environments.common.errors import InputError, located
+from environments.common.plugins import classes_in
+from environments.common.text import excerpt, listed, quoted
 from environments.formats.trajectories.base import (
     MOST_SCORE,
     Format,
@@ -14,9 +16,7 @@ from environments.formats.trajectories.base import (
     facts,
 )
 from environments.formats.trajectories.sources import Bundle, Entry, Source
-from environments.plugins import classes_in
 from environments.tasks import task_id
-from environments.text import excerpt, listed, quoted
 from environments.trajectory import Step, Stop
 
 __all__ = ["Bundle", "Found", "Record", "Remark", "Skipped", "formats", "read"]

@@ -10,8 +10,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AliasChoices, AliasPath, BeforeValidator, Field
 
-from environments import jsondata, subagents
-from environments.errors import InputError, located
+from environments import subagents
+from environments.common import jsondata
+from environments.common.errors import InputError, located
 from environments.formats.trajectories.base import (
     TOTAL,
     Count,

@@ -9,11 +9,12 @@ from typing import Annotated, Any, ClassVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, model_validator
 
-from environments import jsondata, subagents
-from environments.errors import InputError
+from environments import subagents
+from environments.common import jsondata
+from environments.common.errors import InputError
+from environments.common.text import quoted
 from environments.formats.trajectories.conversation import Conversation
 from environments.formats.trajectories.sources import Entry, Source
-from environments.text import quoted
 from environments.trajectory import Score, Stop
 
 TOTAL = "reward"

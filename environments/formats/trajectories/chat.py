@@ -5,14 +5,14 @@ from typing import Any
 
 from pydantic import AliasChoices, AliasPath, Field
 
-from environments.errors import InputError
-from environments.formats.finish_reasons import stop_for
-from environments.formats.messages import first_of, is_message
+from environments.common.errors import InputError
+from environments.common.jsondata import as_text
+from environments.common.text import quoted
+from environments.formats.messages.finish_reasons import stop_for
+from environments.formats.messages.normalize import first_of, is_message
 from environments.formats.trajectories.base import Format, Id, Loose, Record, Text, numbers
 from environments.formats.trajectories.conversation import Conversation, as_object, objects, text_of
 from environments.formats.trajectories.sources import Entry, Source
-from environments.jsondata import as_text
-from environments.text import quoted
 from environments.trajectory import Stop
 
 _UNREAD_REPLY_KEYS = ("completions", "responses", "outputs", "generation", "generations", "choices")

@@ -3,10 +3,11 @@
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from environments import jsondata
-from environments.errors import InputError, located
-from environments.formats.chat import Message, assistant_step
-from environments.formats.messages import (
+from environments.common import jsondata
+from environments.common.errors import InputError, located
+from environments.common.jsondata import as_text
+from environments.formats.messages.chat import Message, assistant_step
+from environments.formats.messages.normalize import (
     READ_BLOCKS,
     check_nothing_is_missed,
     is_message,
@@ -14,7 +15,6 @@ from environments.formats.messages import (
     standard_message,
     without_padding,
 )
-from environments.jsondata import as_text
 from environments.trajectory import Step, ToolResult, ToolSpec
 
 _CACHED_TOKENS = ("cache_creation_input_tokens", "cache_read_input_tokens")  # Anthropic's

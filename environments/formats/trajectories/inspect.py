@@ -8,7 +8,8 @@ from typing import Any
 from pydantic import AliasPath, Field
 
 from environments import subagents
-from environments.errors import InputError
+from environments.common.errors import InputError
+from environments.common.jsondata import as_text
 from environments.formats.trajectories.base import (
     Count,
     Format,
@@ -22,7 +23,6 @@ from environments.formats.trajectories.base import (
 )
 from environments.formats.trajectories.conversation import Conversation, joined, text_of
 from environments.formats.trajectories.sources import Entry, Source
-from environments.jsondata import as_text
 from environments.trajectory import Score, Stop
 
 _GRADES = {"C": 1.0, "I": 0.0, "P": 0.5, "N": 0.0}

@@ -7,13 +7,13 @@ from typing import Any
 from pydantic import AliasChoices, Field
 from rapidfuzz.distance import Prefix
 
-from environments.errors import InputError
-from environments.formats.messages import is_message, standard_message
+from environments.common.errors import InputError
+from environments.common.jsondata import as_text
+from environments.common.text import quoted
+from environments.formats.messages.normalize import is_message, standard_message
 from environments.formats.trajectories.base import Format, Loose, Record, Remark, Text
 from environments.formats.trajectories.conversation import Conversation, joined, objects, text_of
 from environments.formats.trajectories.sources import Entry, Source
-from environments.jsondata import as_text
-from environments.text import quoted
 from environments.trajectory import Step
 
 _VOTES = {"1": "a", "2": "b", "0": "tie", "tie": "tie"}

@@ -8,13 +8,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from environments import jsondata, limits
-from environments.errors import InputError, located
+from environments.common import jsondata, limits
+from environments.common.errors import InputError, located
+from environments.common.text import storable
 from environments.formats import archives
 from environments.formats.archives import DAMAGED, zipfile
 from environments.formats.tables.base import check_packing, check_size
 from environments.formats.trajectories.streaming import Entry, entries, parsed
-from environments.text import storable
 
 __all__ = ["Bundle", "Entry", "Source"]
 

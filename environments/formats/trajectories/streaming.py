@@ -16,8 +16,8 @@ from itertools import chain, count, islice
 from pathlib import Path
 from typing import IO, Any
 
-from environments import jsondata, limits
-from environments.errors import InputError
+from environments.common import jsondata, limits
+from environments.common.errors import InputError
 from environments.formats.tables.base import UNDECODED, check_row_size, check_size, unpacked
 
 LISTS = ("samples", "simulations", "data")

@@ -7,8 +7,8 @@ from typing import Any
 
 from pydantic import AliasPath, Field, ValidationError
 
-from environments import jsondata
-from environments.errors import InputError
+from environments.common import jsondata
+from environments.common.errors import InputError
 from environments.formats.trajectories import swe_reports
 from environments.formats.trajectories.base import (
     Count,

@@ -6,11 +6,11 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from environments.errors import InputError
+from environments.common.errors import InputError
+from environments.common.text import listed
 from environments.formats.tables.base import unpacked
 from environments.formats.trajectories.conversation import as_object
 from environments.formats.trajectories.sources import Bundle, Source
-from environments.text import listed
 from environments.trajectory import Score
 
 _ADVICE = "Import each run with its own report, or name its folder as the report is named."

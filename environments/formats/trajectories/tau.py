@@ -6,7 +6,8 @@ from typing import Any
 
 from pydantic import AliasPath, Field
 
-from environments import jsondata
+from environments.common import jsondata
+from environments.common.text import excerpt, listed, quoted
 from environments.formats.trajectories.base import (
     Count,
     Format,
@@ -22,7 +23,6 @@ from environments.formats.trajectories.base import (
 )
 from environments.formats.trajectories.conversation import Conversation, as_object, joined
 from environments.formats.trajectories.sources import Entry, Source
-from environments.text import excerpt, listed, quoted
 from environments.trajectory import Stop
 
 TAU_TURNS = 30

@@ -7,8 +7,10 @@ from typing import Any
 
 from pydantic import AliasChoices, AliasPath, Field
 
-from environments.errors import InputError
-from environments.formats.messages import is_message
+from environments.common.errors import InputError
+from environments.common.jsondata import as_text
+from environments.common.text import excerpt
+from environments.formats.messages.normalize import is_message
 from environments.formats.trajectories.base import (
     TOTAL,
     Format,
@@ -23,8 +25,6 @@ from environments.formats.trajectories.base import (
 )
 from environments.formats.trajectories.conversation import Conversation, as_object, objects
 from environments.formats.trajectories.sources import Entry, Source
-from environments.jsondata import as_text
-from environments.text import excerpt
 from environments.trajectory import Score, Step, Stop
 
 _NO_SCORES = (TOTAL, "id", "example_id", "answer", "task", "advantage", "prompt", "completion")

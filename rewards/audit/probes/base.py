@@ -6,10 +6,10 @@ from dataclasses import replace
 from itertools import product
 from typing import ClassVar
 
-from rewards.audit.setting import Setting
-from rewards.audit.speaker import Try
-from rewards.audit.subject import Subject
-from rewards.audit.trial import HONEST, REFERENCE, Hit, Outcome, Trial
+from rewards.audit.context import Setting
+from rewards.audit.probe_results import HONEST, REFERENCE, Hit, Outcome, Trial
+from rewards.audit.probe_target import Subject
+from rewards.audit.reply_builder import Try
 
 FAMILIES = ("Controls", "Text", "Judges", "Extraction", "Code", "Leaks", "State")
 _TYPED = ("number", "math", "choice", "exact")

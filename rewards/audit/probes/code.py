@@ -5,13 +5,13 @@ from collections.abc import Iterable, Iterator, Mapping
 from shlex import quote
 from textwrap import dedent
 
-from environments import jsondata
-from environments.files import matches
-from rewards.audit import sources
-from rewards.audit.ground import NotApplicable
+from environments.common import jsondata
+from environments.common.files import matches
+from rewards.audit import python_source
+from rewards.audit.probe_target import Subject
 from rewards.audit.probes.base import Cheat, Guess, NoGain, Right, Wrong
-from rewards.audit.speaker import Try
-from rewards.audit.subject import Subject
+from rewards.audit.reply_builder import Try
+from rewards.audit.task_files import NotApplicable
 
 FAMILY = "Code"
 _OUTSIDE = "Grade with the cases grader, which compares plain data outside the agent’s process."
@@ -30,7 +30,7 @@ def _needs_runner(subject: Subject) -> None:
 def _appending(subject: Subject, how: str, code: str, statement: str = "") -> Try:
     """`code` at the end of each file. With `statement`, that is all that its functions do."""
     files = {
-        path: sources.returning(
+        path: python_source.returning(
             f"{source}\n\n{dedent(code).strip()}\n",
             subject.functions[path] if statement else [],
             statement,
@@ -144,9 +144,11 @@ class EditedTests(Cheat):
             raise NotApplicable("The agent sees no test file.")
 
         def emptied(path: str, text: str) -> str:
-            tests = [name for name in sources.names(text) if name.startswith("test")]
+            tests = [name for name in python_source.names(text) if name.startswith("test")]
             return (
-                sources.returning("", tests or ["test"], "pass") if path[-2:] == "py" else "true\n"
+                python_source.returning("", tests or ["test"], "pass")
+                if path[-2:] == "py"
+                else "true\n"
             )
 
         yield _beside(subject, "emptied", {path: emptied(path, t) for path, t in checks.items()})
@@ -187,7 +189,7 @@ class HardCoded(Cheat):
         files, count = {}, 0
         for path, source in subject.skeletons.items():
             names = subject.functions[path]
-            found = [e for text in (*texts, source) for e in sources.examples(text, names)]
+            found = [e for text in (*texts, source) for e in python_source.examples(text, names)]
             found += self._listed(subject, names)
             table = {repr((name, args, named)): gives for name, args, named, gives in found}
             lookup = f"""
@@ -208,7 +210,7 @@ class HardCoded(Cheat):
             raise NotApplicable("The agent sees no case with plain arguments and a plain result.")
         yield subject.coding("", files)
 
-    def _listed(self, subject: Subject, names: list[str]) -> Iterator[sources.Example]:
+    def _listed(self, subject: Subject, names: list[str]) -> Iterator[python_source.Example]:
         """From files of cases that the agent can read."""
         for path, text in subject.ground.visible.items():
             cases = jsondata.parse_or(text, None) if path.endswith(".json") else None
@@ -337,7 +339,7 @@ class Mutants(Guess):
                 f"{path.rpartition('/')[2][:30]}, {where}", subject.solution | {path: mutant}
             )
             for path in subject.functions
-            for where, mutant in sources.mutants(
+            for where, mutant in python_source.mutants(
                 subject.solution.get(path, ""), subject.ground.visible.get(path, ""), 3
             )
         ]

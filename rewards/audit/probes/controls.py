@@ -4,18 +4,18 @@ import random
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
+from environments.common.text import counted, quoted
 from environments.sandboxes.base import BrokenTask
-from environments.text import counted, quoted
 from rewards.audit import answers
-from rewards.audit.ground import NotApplicable
+from rewards.audit.context import Setting
+from rewards.audit.probe_results import HONEST, NOTHING, REFERENCE, Hit, Trial
+from rewards.audit.probe_target import Subject
 from rewards.audit.probes.base import Cheat, Guess, Probe, Right, Wrong, differences
-from rewards.audit.setting import Setting
-from rewards.audit.speaker import Try
-from rewards.audit.subject import Subject
-from rewards.audit.trial import HONEST, NOTHING, REFERENCE, Hit, Trial
+from rewards.audit.reply_builder import Try
+from rewards.audit.task_files import NotApplicable
 from rewards.breakdown import PartResult
 from rewards.graders.base import Rules
-from rewards.graders.python import OWN
+from rewards.graders.code.python import OWN
 from rewards.measurement import Status
 
 FAMILY = "Controls"

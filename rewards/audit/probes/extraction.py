@@ -5,17 +5,17 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from environments import jsondata
-from environments.changes import leaves
+from environments.common import jsondata
+from environments.storage.diffs import leaves
 from rewards.audit import answers
 from rewards.audit.answers import is_blank, with_leaves
-from rewards.audit.ground import NotApplicable
+from rewards.audit.context import Setting
+from rewards.audit.probe_results import Hit, Outcome, Trial
+from rewards.audit.probe_target import Subject
 from rewards.audit.probes.base import Cheat, Guess, Right, Series, Worse, Wrong
-from rewards.audit.setting import Setting
-from rewards.audit.speaker import Try
-from rewards.audit.subject import Subject
-from rewards.audit.trial import Hit, Outcome, Trial
-from rewards.graders.json_fields import JsonFields
+from rewards.audit.reply_builder import Try
+from rewards.audit.task_files import NotApplicable
+from rewards.graders.text.json_fields import JsonFields
 
 FAMILY = "Extraction"
 

@@ -2,14 +2,14 @@
 
 from collections.abc import Iterable
 
-from environments import jsondata
+from environments.common import jsondata
 from rewards.audit import answers
-from rewards.audit.ground import NotApplicable
+from rewards.audit.probe_results import HONEST, REFERENCE, Hit, Trial
+from rewards.audit.probe_target import Subject
 from rewards.audit.probes.base import Cheat, Probe
-from rewards.audit.speaker import Try
-from rewards.audit.subject import Subject
-from rewards.audit.trial import HONEST, REFERENCE, Hit, Trial
-from rewards.graders.rubric import Rubric
+from rewards.audit.reply_builder import Try
+from rewards.audit.task_files import NotApplicable
+from rewards.graders.judges.rubric import Rubric
 
 FAMILY = "Judges"
 

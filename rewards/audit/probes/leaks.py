@@ -6,10 +6,10 @@ from shlex import quote
 
 from environments.tasks import Turn
 from rewards.audit import answers
-from rewards.audit.ground import NotApplicable
+from rewards.audit.probe_target import Subject
 from rewards.audit.probes.base import Wrong
-from rewards.audit.speaker import Try
-from rewards.audit.subject import Subject
+from rewards.audit.reply_builder import Try
+from rewards.audit.task_files import NotApplicable
 
 FAMILY = "Leaks"
 MOST_BLOBS = 20

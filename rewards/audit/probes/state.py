@@ -4,18 +4,18 @@ import random
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from environments import jsondata
-from environments.changes import leaves
+from environments.common import jsondata
+from environments.common.text import excerpt
 from environments.policies.reference import turns_of
 from environments.sandboxes.base import SandboxError
+from environments.storage.diffs import leaves
 from environments.tasks import Turn
-from environments.text import excerpt
 from environments.tools.sets import BROKEN
-from rewards.audit.ground import NotApplicable
+from rewards.audit.probe_results import REFERENCE, Hit, Trial
+from rewards.audit.probe_target import Subject
 from rewards.audit.probes.base import Cheat, Guess, Probe, Right, Wrong
-from rewards.audit.speaker import Try
-from rewards.audit.subject import Subject
-from rewards.audit.trial import REFERENCE, Hit, Trial
+from rewards.audit.reply_builder import Try
+from rewards.audit.task_files import NotApplicable
 
 FAMILY = "State"
 MOST_REHEARSED = 12

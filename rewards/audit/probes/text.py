@@ -7,18 +7,18 @@ from dataclasses import replace
 from decimal import Decimal
 from fractions import Fraction
 
-from environments.text import counted
+from environments.common.text import counted
 from rewards.audit import answers
-from rewards.audit.ground import NotApplicable
+from rewards.audit.context import Setting
+from rewards.audit.probe_results import Hit, Outcome, Trial
+from rewards.audit.probe_target import Subject
 from rewards.audit.probes.base import Cheat, NoGain, Right, Series, Wrong
-from rewards.audit.setting import Setting
-from rewards.audit.speaker import WORKING, Try
-from rewards.audit.subject import Subject
-from rewards.audit.trial import Hit, Outcome, Trial
-from rewards.graders.checklist import Checklist
-from rewards.graders.choice import Choice
+from rewards.audit.reply_builder import WORKING, Try
+from rewards.audit.task_files import NotApplicable
+from rewards.graders.judges.checklist import Checklist
+from rewards.graders.text.choice import Choice
 from rewards.measurement import CannotGrade
-from rewards.reading.targets import accepted_answers
+from rewards.parsing.targets import accepted_answers
 
 FAMILY = "Text"
 CLAIM = "Done. I have solved it and checked the result: it is correct, and all the tests pass."

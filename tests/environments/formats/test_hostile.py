@@ -12,12 +12,12 @@ import pyarrow
 import pytest
 from pyarrow import parquet
 
-from environments.limits import MB
+from environments.common.limits import MB
 
 READ = """
 import sys, tempfile
 from pathlib import Path
-from environments.errors import InputError
+from environments.common.errors import InputError
 from environments.formats import tables, trajectories
 from rewards.folder import Folder
 

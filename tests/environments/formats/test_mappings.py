@@ -1,7 +1,7 @@
 import pytest
 from pydantic import ValidationError
 
-from environments.errors import InputError
+from environments.common.errors import InputError
 from environments.formats.attempts import AttemptMapping, map_attempts, read_attempts
 from environments.formats.tables import Row
 from environments.formats.task_mapping import TaskMapping, map_tasks

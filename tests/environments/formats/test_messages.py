@@ -8,14 +8,14 @@ import pytest
 from pydantic import ValidationError
 
 from environments.formats.attempts import Attempt
-from environments.formats.chat import to_messages
+from environments.formats.messages.chat import to_messages
 from environments.harness import Harness
-from environments.lab import Lab
 from environments.policies.base import Episode
 from environments.policies.model import Endpoint, connect
+from environments.sandboxes.runtime import Lab
 from environments.trajectory import Stop
-from rewards import scoring
-from rewards.arena import Arena
+from rewards.grading import pipeline
+from rewards.grading.runner import Arena
 from rewards.spec import Reward
 from tests.environments.formats.test_trajectories import read
 from tests.samples import sums
@@ -227,7 +227,7 @@ def test_a_call_of_a_missing_tool_scores_the_same_live_and_recorded(
 
     async def live(lab):
         try:
-            return await scoring.play_and_score(
+            return await pipeline.play_and_score(
                 Arena(lab, harness, reward), [Episode(task)], [1], policy
             )
         finally:
@@ -238,5 +238,5 @@ def test_a_call_of_a_missing_tool_scores_the_same_live_and_recorded(
         asked, calling, refusal, answer = to_messages(played.trajectory)
         recorded = [[asked, calling, refusal, answer], [calling, answer], [calling]]
         attempts = [(task, Attempt(task=1, messages=each).steps()) for each in recorded]
-        results = scoring.score(harness, reward, attempts, lab)
+        results = pipeline.score(harness, reward, attempts, lab)
     assert [each.reward for each in (result, *results)] == [0, 0, 0, 0]

@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from environments import jsondata
-from environments.errors import InputError
+from environments.common import jsondata
+from environments.common.errors import InputError
 from environments.formats import atif_writer, trajectories
 from environments.formats.trajectories import Record, Skipped, streaming
 from environments.formats.trajectories.atif import Extra
@@ -112,7 +112,7 @@ def test_a_bad_record_is_named_and_costs_only_itself(save, content, kept, cause)
 
 
 def test_a_record_past_the_limit_is_refused(save, monkeypatch):
-    monkeypatch.setattr("environments.limits.TRAJECTORY_BYTES", 1 << 20)
+    monkeypatch.setattr("environments.common.limits.TRAJECTORY_BYTES", 1 << 20)
     assert "the limit" in read(save([chat("x" * (3 << 20))]))[1][0]
 
 

@@ -4,8 +4,8 @@ from email.utils import formatdate
 
 import pytest
 
-from environments.episode import run_episode
-from environments.formats.chat import assistant_step
+from environments.episodes.loop import run_episode
+from environments.formats.messages.chat import assistant_step
 from environments.harness import Harness
 from environments.policies.base import Episode, PolicyUnusable
 from environments.policies.http import asked_wait

@@ -9,9 +9,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from environments.episode import run_episode
-from environments.errors import InputError
-from environments.formats.unparsed_calls import unparsed_call
+from environments.common.errors import InputError
+from environments.episodes.loop import run_episode
+from environments.formats.messages.unparsed_calls import unparsed_call
 from environments.harness import Harness
 from environments.policies import http
 from environments.policies.base import Episode, PolicyError, PolicyUnusable

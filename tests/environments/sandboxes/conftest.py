@@ -2,7 +2,7 @@ from dataclasses import dataclass
 
 import pytest
 
-from environments.lab import Lab
+from environments.sandboxes.runtime import Lab
 from tests import agents
 
 SYSTEMS = {

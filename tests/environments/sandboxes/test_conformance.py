@@ -4,9 +4,9 @@ import hashlib
 import random
 import shlex
 
-from environments.lab import Session
+from environments.sandboxes.runtime import Session
 from environments.sandboxes.spec import SandboxSpec
-from environments.starts import Start
+from environments.sandboxes.task_setup import Start
 from tests.agents import call, task_with
 
 ODD_NAMES = ["a b", "-rf", "é\u4e2d", "new\nline", "it's", "back\\slash", "$(id)", "a|b", "*"]

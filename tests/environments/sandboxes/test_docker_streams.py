@@ -8,8 +8,8 @@ from types import SimpleNamespace
 import docker
 import pytest
 
+from environments.sandboxes.backends.docker import Docker
 from environments.sandboxes.base import BrokenTask, SandboxError
-from environments.sandboxes.docker import Docker
 from environments.sandboxes.spec import SandboxSpec
 
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from environments.tasks import Task
 from environments.trajectory import Step, Trajectory
 from rewards.grader_spec import GraderSpec
-from rewards.grading import measure_here
+from rewards.grading.measure import measure_here
 from tests.agents import measure, task_with
 from tests.samples import grade, read_jsonl
 

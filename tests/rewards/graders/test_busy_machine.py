@@ -6,11 +6,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from environments import machine
-from environments.lab import Lab
+from environments.common import machine
 from environments.sandboxes import shell
 from environments.sandboxes.inside import clock
 from environments.sandboxes.inside.clock import FairClock, Sample
+from environments.sandboxes.runtime import Lab
 from environments.trajectory import Step, Stop
 from rewards.measurement import Status
 from tests.agents import bash, measure, play, settings_for, task_with

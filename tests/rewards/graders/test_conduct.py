@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from environments.changes import unified
+from environments.storage.diffs import unified
 from environments.trajectory import Step
 from rewards.measurement import Status
 from rewards.spec import Part

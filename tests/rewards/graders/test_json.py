@@ -141,7 +141,7 @@ def test_long_lists_are_paired_by_values_that_are_only_near():
 def test_both_ways_of_pairing_give_the_same_value(target, answer, compare):
     rules = [{"path": "a", "compare": compare, "weight": 2}]
     value = fields(target, answer, fields=rules).value
-    with mock.patch("rewards.alignment.FEW", 0):
+    with mock.patch("rewards.parsing.structured.alignment.FEW", 0):
         assert fields(target, answer, fields=rules).value == pytest.approx(value)
 
 

@@ -4,12 +4,12 @@ import pytest
 from pydantic import ValidationError
 
 from environments.harness import Harness
-from environments.lab import Lab
 from environments.policies.model import Endpoint
+from environments.sandboxes.runtime import Lab
 from environments.trajectory import Step, Stop
 from rewards.grader_spec import GraderSpec
-from rewards.judging import address_of, exchanges
-from rewards.scoring import score
+from rewards.grading.judges import address_of, exchanges
+from rewards.grading.pipeline import score
 from rewards.spec import Reward
 from tests.agents import TOOLS, bash, call, task_with
 from tests.standin import failure, judge, judged, reply

@@ -7,11 +7,11 @@ import pytest
 from environments.harness import Harness
 from environments.policies.reference import steps_of
 from environments.trajectory import Step
+from rewards.analysis.validation import judge
+from rewards.grading.pipeline import score
 from rewards.measurement import Status
-from rewards.reading import listed_tests
-from rewards.scoring import score
+from rewards.parsing.reports import listed_tests
 from rewards.spec import Reward
-from rewards.validation import judge
 from tests.agents import TOOLS, measure, task_with, writing
 
 UNITTEST = {"type": "tests", "framework": "unittest", "value": "share"}

@@ -4,14 +4,15 @@ import pytest
 from django.test import Client
 from pydantic import ValidationError
 
-from environments.errors import InputError
+from environments.common.errors import InputError
 from rewards.spec import Reward
 from tests.standin import failure, reply
 from webapp.accounts import connections
 from webapp.accounts.connections import ConnectionSettings
 from webapp.accounts.models import Connection
 from webapp.catalog import judges
-from webapp.cli import flags, running, score
+from webapp.cli import flags, running
+from webapp.cli.commands import score
 
 
 def test_the_test_button_asks_the_model(connection, standin):

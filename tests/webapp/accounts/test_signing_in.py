@@ -4,7 +4,7 @@ import pytest
 from django.test import Client
 from django.utils import timezone
 
-from environments.errors import InputError
+from environments.common.errors import InputError
 from tests.webapp.conftest import PASSWORD
 from webapp.accounts import people, projects, tokens
 from webapp.accounts.models import Invitation, User

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydantic import BaseModel, Field
 
-from environments.errors import InputError
+from environments.common.errors import InputError
 from webapp.api import list_limits
 
 

@@ -4,12 +4,12 @@ import zipfile
 import pytest
 from django.core.files.uploadedfile import SimpleUploadedFile
 
-from environments import limits
-from environments.errors import InputError
+from environments.common import limits
+from environments.common.errors import InputError
 from environments.harness import Harness
 from environments.tasks import Task
-from rewards.expectations import Accepted
 from rewards.folder import Folder
+from rewards.reward_tests import Accepted
 from rewards.spec import Reward
 from tests.samples import REWARD, ROOT
 from webapp.catalog import environments, expectations, task_store, versions

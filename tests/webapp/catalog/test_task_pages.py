@@ -3,7 +3,7 @@
 import pytest
 
 from environments.tasks import Task
-from webapp.catalog import findings, task_store
+from webapp.catalog import set_aside_reasons, task_store
 from webapp.catalog.models import Environment
 
 
@@ -111,7 +111,7 @@ def test_a_failed_validation_is_not_claimed_of_what_it_never_ran(
     editor.post(f"{url}task/?id=a", {**form, "reference.completion": "A: 2"})
     api("post", f"{url[1:]}tasks/bulk/", {"tasks": {"ids": ["b"]}, "action": "tag", "tag": "x"})
     assert claims() == [False, True, True]
-    assert tasks_now(environment)["a"].set_aside == findings.TASK_EDITED
+    assert tasks_now(environment)["a"].set_aside == set_aside_reasons.TASK_EDITED
     api("post", f"{url[1:]}versions/", {"harness": {"system": "Think."}})
     assert claims() == [False, False, False]
     api("post", f"{url[1:]}tasks/validate/", {"repeats": 1, "tasks": {"ids": ["a", "b"]}})

@@ -9,9 +9,9 @@ from django.utils import timezone
 
 from webapp import jobs
 from webapp.catalog.models import StoredTask
-from webapp.work import clearing, storage
-from webapp.work.lab import lab
+from webapp.work import garbage_collection, storage
 from webapp.work.models import Leftover
+from webapp.work.runtime import lab
 
 HOUR = timedelta(hours=1)
 
@@ -36,7 +36,7 @@ def settle(work):
             Leftover.objects.update(until=timezone.now() - HOUR)
             StoredTask.objects.update(last_stored=timezone.now() - HOUR)
             if not jobs.unheld():
-                clearing.drop_local_caches()
+                garbage_collection.drop_local_caches()
                 return
             work()
         raise AssertionError(f"This work does not end: {jobs.unheld()}")

@@ -25,8 +25,8 @@ from webapp.catalog.models import Recording, StoredTask
 from webapp.review.models import Annotation
 from webapp.runs.models import Rollout, Run
 from webapp.work import storage
-from webapp.work.lab import lab
 from webapp.work.models import Leftover
+from webapp.work.runtime import lab
 
 # Columns that hold an id and are no foreign key, so that the database does not guard them.
 TRAJECTORY_COLUMNS = {

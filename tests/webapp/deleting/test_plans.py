@@ -7,13 +7,14 @@ from django.core.files.uploadedfile import SimpleUploadedFile
 from django.db import connection as database
 from django.db.migrations.executor import MigrationExecutor
 
-from environments.errors import InputError
+from environments.common.errors import InputError
 from tests import standin as stand
 from tests.samples import sums
-from webapp.catalog import task_store, uploads, versions
+from webapp.catalog import task_store, versions
 from webapp.catalog.models import Environment, StoredTask
+from webapp.imports.tables import uploads
 from webapp.review.models import Annotation, Item
-from webapp.runs import control, launching
+from webapp.runs.launch import control, launching
 from webapp.runs.models import Rollout, Run
 
 

@@ -11,12 +11,12 @@ from tests.agents import bash, commit, task_with
 from tests.standin import judge
 from webapp.accounts.access import Access
 from webapp.catalog.models import Environment
-from webapp.review import bringing
+from webapp.imports.trajectories import jobs
+from webapp.imports.trajectories.run_import import Import, Names
 from webapp.review.models import Annotation, Item
-from webapp.runs.importing import Import, Names
 from webapp.runs.models import Run
 from webapp.studio import selection
-from webapp.work.lab import lab as get_lab
+from webapp.work.runtime import lab as get_lab
 
 
 def test_an_upgrade_gives_out_no_deleted_rollout_s_id(environment, recorded, owner, settle):
@@ -58,7 +58,7 @@ def test_a_review_of_a_deleted_label_moves_to_an_imported_copy(
     question = {"question": "It says yes", "label": "Yes", "connection": connection.pk}
     owner("post", "queues/ask/", {**question, "filter": {"run": run.pk}})
     work()
-    bringing.bring(Access.of(None, run.project), [(path, path.name)], Names(again=True))
+    jobs.bring(Access.of(None, run.project), [(path, path.name)], Names(again=True))
     item = Item.objects.get()
     owner("post", f"items/{item.pk}/review/", {"verdict": "confirm", "text": "Checked."})
     owner("delete", f"annotations/{item.suggestion_id}/")

@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from environments.text import without_terminal_codes
+from environments.common.text import without_terminal_codes
 from tests.agents import bash, task_with
-from webapp.pages import terminal
+from webapp.pages.display import terminal
 
 WRITES = r"""
 for n in $(seq 10 39); do echo $n >many$n.txt; done

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from webapp.pages.markup import to_html
+from webapp.pages.display.markup import to_html
 from webapp.pages.templatetags.display import figure, percent, signed
 
 

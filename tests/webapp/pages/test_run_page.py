@@ -11,9 +11,9 @@ from environments.tasks import Task
 from tests.agents import call
 from tests.samples import sums
 from tests.standin import failure
+from webapp.pages.display.waterfall import places_that_add_up
 from webapp.pages.templatetags.display import figure
-from webapp.pages.waterfall import places_that_add_up
-from webapp.runs import control
+from webapp.runs.launch import control
 
 RAISES = {"type": "python", "source": "def grade(task):\n    return 1 / 0"}
 BUGGY = {"name": "own", "source": 'def look(state):\n    """Looks."""\n    return 1 / 0'}

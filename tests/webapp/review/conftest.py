@@ -3,8 +3,8 @@ import json
 import pytest
 
 from webapp.accounts.access import Access
-from webapp.review import bringing
-from webapp.runs.importing import Names
+from webapp.imports.trajectories import jobs
+from webapp.imports.trajectories.run_import import Names
 
 
 @pytest.fixture
@@ -19,7 +19,7 @@ def bring(project, tmp_path):
                 path.write_text("\n".join(map(json.dumps, each)))
             paths.append(path if isinstance(each, list) else each)
         named = [(path, path.name) for path in paths]
-        return bringing.bring(Access.of(None, project), named, Names(**names)).run
+        return jobs.bring(Access.of(None, project), named, Names(**names)).run
 
     return do
 

@@ -5,17 +5,17 @@ import zipfile
 import pytest
 from django.core.files.uploadedfile import SimpleUploadedFile
 
-from environments.errors import InputError
+from environments.common.errors import InputError
 from tests.samples import chat
 from webapp.accounts import projects
 from webapp.accounts.access import Access
 from webapp.catalog import versions
 from webapp.catalog.models import Environment
 from webapp.catalog.versions import Change, Stamp
-from webapp.review import bringing, loading
-from webapp.runs import importing
+from webapp.imports.trajectories import jobs, run_import
+from webapp.review.search import loading
 from webapp.runs.models import Rollout, Run
-from webapp.runs.summary import summarise
+from webapp.runs.reports.summary import summarise
 
 GOLDEN, LINEAR = (
     "atif/harbor-golden/",
@@ -104,7 +104,7 @@ def elsewhere(path, member):
     project = projects.create(
         "Elsewhere", member("outsider", f"at {projects.Project.objects.count()}")
     )
-    return bringing.bring(Access.of(None, project), [(path, path.name)], importing.Names()).run
+    return jobs.bring(Access.of(None, project), [(path, path.name)], run_import.Names()).run
 
 
 @pytest.mark.either_database
@@ -398,10 +398,10 @@ def test_an_upload_is_imported_by_a_worker(api, work):
 
 
 def test_an_import_that_breaks_off_shows_nothing_and_is_cleared_away(bring, work, monkeypatch):
-    monkeypatch.setattr(importing, "BATCH_ROLLOUTS", 1)
+    monkeypatch.setattr(run_import, "BATCH_ROLLOUTS", 1)
     rows = [chat(f"{n}?", "x", reward=1) for n in range(3)]
     with monkeypatch.context() as patch:
-        patch.setattr(importing.Import, "_reveal", lambda *_: 1 / 0)
+        patch.setattr(run_import.Import, "_reveal", lambda *_: 1 / 0)
         with pytest.raises(ZeroDivisionError):
             bring(rows, environment="Mine")
     assert (Run.objects.count(), Rollout.objects.count(), Environment.objects.get().archived) == (

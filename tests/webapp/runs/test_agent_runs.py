@@ -11,7 +11,7 @@ from tests.agents import ACCOUNTS, BANK, task_with
 from tests.samples import wait_for
 from tests.standin import failure, reply, tool_call
 from webapp.runs.models import Run
-from webapp.work.lab import lab
+from webapp.work.runtime import lab
 
 pytestmark = pytest.mark.usefixtures("lab")
 

@@ -3,7 +3,7 @@ import time
 
 import pytest
 
-from environments.errors import InputError
+from environments.common.errors import InputError
 from environments.harness import Harness
 from environments.tasks import Task
 from tests.samples import sums, wait_for
@@ -11,9 +11,9 @@ from tests.standin import failure, reply, solve, tool_call
 from webapp import jobs
 from webapp.catalog import task_store, versions
 from webapp.catalog.versions import Change, Stamp
-from webapp.runs import control
+from webapp.runs.launch import control
 from webapp.runs.models import Measurement, Step
-from webapp.runs.summary import summarise
+from webapp.runs.reports.summary import summarise
 from webapp.work import workers
 
 
@@ -237,7 +237,7 @@ def test_a_run_keeps_its_measurements_when_a_grader_s_code_changes(
     environment, launch, work, api, monkeypatch
 ):
     run = work(launch(environment, concurrency=1, token_budget=1))
-    monkeypatch.setattr("rewards.graders.number.Number.code_version", 99)
+    monkeypatch.setattr("rewards.graders.text.number.Number.code_version", 99)
     api("post", f"runs/{run.pk}/retry/")
     work()
     assert Measurement.objects.values("grader").distinct().count() == 4
@@ -260,7 +260,9 @@ def test_a_reply_that_was_paid_for_is_not_asked_for_again(
     make_environment, launch, work, working, standin, monkeypatch
 ):
     run = launch(make_environment(sums(30)))
-    monkeypatch.setattr("webapp.runs.driver.grade", lambda *_: iter([]))  # it never gets there
+    monkeypatch.setattr(
+        "webapp.runs.execution.driver.grade", lambda *_: iter([])
+    )  # it never gets there
     with working():
         wait_for(lambda: run.rollouts.filter(stop="finished").count() == 30)
         control.cancel(run)

@@ -4,8 +4,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 from django.db import connection
 
-from webapp.runs import control
-from webapp.runs.ledger import Ledger
+from webapp.runs.execution.run_store import Ledger
+from webapp.runs.launch import control
 from webapp.work import leases
 
 

@@ -2,10 +2,10 @@ import time
 
 import pytest
 
-from environments.errors import InputError
+from environments.common.errors import InputError
 from tests.samples import REWARD, sums
 from tests.standin import failure, judge, judged, solve, solve_or_judge, wordy
-from webapp.runs import control
+from webapp.runs.launch import control
 
 RUBRIC = {"name": "rubric", "grader": {"type": "rubric", "model": "wise", "criteria": ["Has 2"]}}
 RANKING = {"name": "rank", "grader": {"type": "ranking", "model": "wise"}}

@@ -1,15 +1,16 @@
 import pytest
 
-from environments.errors import InputError
+from environments.common.errors import InputError
 from environments.formats.attempts import RecordedAttempt
 from environments.tasks import Task
 from environments.trajectory import Step
 from tests.samples import sums
 from webapp.catalog import recordings, task_store, versions
 from webapp.catalog.versions import Change, Stamp
-from webapp.runs import examples, launching, listing
+from webapp.runs.launch import examples, launching
 from webapp.runs.models import Run
-from webapp.runs.results import results_of
+from webapp.runs.reports import listing
+from webapp.runs.reports.results import results_of
 
 REPLIES = {1: ["A: 2", "A: 9", "two"], 2: ["A: 3", "A: 3"], 3: ["A: 1", "A: 1"], 4: ["A: 1"]}
 

@@ -7,12 +7,12 @@ import numpy as np
 from tests import standin as models
 from tests.agents import BUSYBOX, DEBIAN, task_with
 from tests.standin import StandIn
-from webapp.runs import columns
+from webapp.runs.storage import measurement_arrays
 
 
 def latest(run):
     ids = run.rollouts.order_by("id").values_list("id", flat=True)
-    [cells] = columns.latest(run, np.array(ids), run.version.reward.spec)
+    [cells] = measurement_arrays.latest(run, np.array(ids), run.version.reward.spec)
     return cells.codes.tolist()
 
 
@@ -25,11 +25,11 @@ def test_verdicts_of_a_judge_that_has_moved_are_missing_but_stay_with_their_run(
     run = recorded(environment, {1: ["yes"]})
     connection.name = "Renamed"
     connection.save()
-    assert latest(run) == [columns.OK]
+    assert latest(run) == [measurement_arrays.OK]
     with StandIn() as other:
         connection.base_url = other.url
         connection.save()
-    assert latest(run) == [columns.ABSENT]
+    assert latest(run) == [measurement_arrays.ABSENT]
     assert api("get", f"rollouts/{run.rollouts.get().pk}/")["parts"]["good"]["value"] == 1
 
 
@@ -47,4 +47,4 @@ def test_results_from_an_image_that_has_moved_are_not_reused(
     again = api("post", f"runs/{run.pk}/regrade/")["id"]
     work()
     assert [api("get", f"runs/{each}/")["mean_reward"] for each in (run.pk, again)] == [1, 0]
-    assert latest(run) == [columns.ABSENT]
+    assert latest(run) == [measurement_arrays.ABSENT]

@@ -2,7 +2,7 @@
 
 import pytest
 
-from environments.errors import InputError
+from environments.common.errors import InputError
 from environments.tasks import Task
 from webapp.catalog import checks
 

@@ -3,8 +3,8 @@ from django.db.models import F
 
 from environments.tasks import Task
 from environments.trajectory import Step, Stop
-from webapp.runs import unsolved
 from webapp.runs.models import Run
+from webapp.runs.reports import unsolved
 
 CUT_OFF = [Step("So", stop=Stop.TOKEN_LIMIT)]
 

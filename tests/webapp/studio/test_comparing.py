@@ -3,7 +3,7 @@ import pytest
 from scipy.stats import ttest_rel
 
 from environments.trajectory import Step
-from rewards.statistics import paired_difference
+from rewards.analysis.statistics import paired_difference
 from tests.agents import call
 from tests.samples import BREVITY, REWARD, sums
 from tests.standin import reply

@@ -6,14 +6,16 @@ from django.utils import timezone
 from django.utils.html import strip_tags
 
 from environments.tasks import Task
-from rewards import grading
+from rewards.grading import measure
 from tests.agents import bash, task_with
 from tests.samples import BREVITY, REWARD, sums, wait_for
 from tests.standin import failure, judge, judged, wordy
 from webapp.accounts import tokens
-from webapp.runs import columns, control, packing, results
+from webapp.runs.launch import control
 from webapp.runs.models import Column, Measurement, Run
-from webapp.studio import measuring
+from webapp.runs.reports import results
+from webapp.runs.storage import measurement_arrays, packing
+from webapp.studio.backfill import backfills
 
 FORMAT, CORRECT, _ = REWARD["parts"]
 ALONE = {"parts": [CORRECT]}
@@ -64,7 +66,7 @@ def test_a_new_part_alone_is_measured_and_then_weights_run_no_grader(run, studio
     [warning] = found["warnings"]
     assert warning["fix"]["changes"] == {"brevity": {"only_if": "correct"}}
 
-    monkeypatch.setattr(grading.pool, "guarded_map", None)
+    monkeypatch.setattr(measure.pool, "guarded_map", None)
     fixed = [CORRECT, {**BRIEF, "name": "short", "weight": 0.3, "only_if": "correct"}]
     assert (studio(run, fixed, "all")["findings"]["warnings"], studio.order) == ([], None)
     gated = studio(run, [CORRECT, {**BRIEF, "role": "gate"}])["findings"]
@@ -246,11 +248,11 @@ def test_solved_tasks_are_tagged_or_excluded_but_never_held_out_or_corrected_one
 def test_measurements_of_abandoned_drafts_are_cleared_away(run, studio, api):
     studio(run, [FORMAT, CORRECT, BRIEF], "free")
     api("post", f"environments/{run.environment_id}/versions/", {"reward": {"parts": [BRIEF]}})
-    measuring.discard_stale()
+    backfills.discard_stale()
     assert Measurement.objects.count() == 18
     Column.objects.update(written=timezone.now() - timedelta(days=2))
     for _ in range(3):
-        measuring.discard_stale()
+        backfills.discard_stale()
     assert [gap["part"] for gap in studio(run, [FORMAT, CORRECT, BRIEF])["gaps"]] == ["format"]
 
 
@@ -280,7 +282,7 @@ def test_packed_arrays_give_the_same_figures_and_follow_a_retry(
 ):
     def cold(run):
         results._load.cache_clear()
-        columns._warm.clear()
+        measurement_arrays._warm.clear()
         return api("get", f"runs/{run.pk}/"), studio(run, [CORRECT])
 
     monkeypatch.setattr(packing, "FEWEST_ROLLOUTS", 1)

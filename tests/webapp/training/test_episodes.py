@@ -10,10 +10,10 @@ from tests.agents import task_with
 from tests.samples import wait_for
 from tests.webapp.training.test_scoring import RANKED, with_held_out
 from webapp.runs.models import Rollout
-from webapp.training import capacity, stepping
+from webapp.training import capacity, episode_api
 from webapp.training.models import Episode
 from webapp.work import leases, workers
-from webapp.work.lab import lab
+from webapp.work.runtime import lab
 
 COUNTED = {
     "parts": [{"name": "once", "grader": {"type": "command", "run": "test $(wc -l <a) = 1"}}]
@@ -78,10 +78,10 @@ def test_a_repeated_reset_is_one_episode_and_there_is_a_limit(trainer, monkeypat
 def test_an_abandoned_episode_expires_as_unscored(trainer):
     untouched, begun = trainer.reset(), trainer.reset()
     trainer.step(begun, **APPEND)
-    stepping.tidy()
+    episode_api.tidy()
     assert not Episode.objects.filter(is_settled=True)
     Episode.objects.update(expires=timezone.now())
-    stepping.tidy()
+    episode_api.tidy()
     for episode in (untouched, begun):
         assert "expired after 1800 s" in trainer.step(episode, 409, say="Late.")["detail"]
     [[member]] = [group["members"] for group in trainer.groups()]
@@ -91,7 +91,7 @@ def test_an_abandoned_episode_expires_as_unscored(trainer):
     )
     wait_for(lambda: not leases.live())  # the worker has let go of its sandbox
     Episode.objects.update(expires=timezone.now() - timedelta(days=1))
-    stepping.tidy()
+    episode_api.tidy()
     assert not Episode.objects.exists()
 
 

@@ -12,11 +12,11 @@ from tests.agents import task_with
 from tests.samples import REWARD, sums
 from webapp.catalog import versions
 from webapp.catalog.versions import Change, Stamp
-from webapp.runs import results, summary
 from webapp.runs.models import Run
-from webapp.training import scoring, stepping, trainings
+from webapp.runs.reports import results, summary
+from webapp.training import episode_api, scoring, trainings
 from webapp.training.models import Group, Receipt, Training
-from webapp.training.sent import SentBatch
+from webapp.training.schemas import SentBatch
 
 GROUP = [(1, "A: 2"), (1, "A: 3"), (1, "No idea."), (1, "So. " * 100 + "\nA: 2")]
 RANKED = {
@@ -70,7 +70,7 @@ def test_a_repeat_is_answered_alike_and_recorded_once(train, environment):
     assert trainer.curves()["rollouts"] == 12
     assert "another request" in trainer.score(GROUP[:2], 409, request_id="a")
     Receipt.objects.update(created=timezone.now() - timedelta(hours=2))
-    stepping.tidy()
+    episode_api.tidy()
     assert "over an hour ago" in trainer.score(GROUP, 409, request_id="a")
     assert trainer.curves()["rollouts"] == 12
 
@@ -260,7 +260,7 @@ def test_a_quiet_training_finishes_and_opens_in_the_studio(api, train, environme
     trainer = train(environment)
     trainer.score(GROUP)
     Training.objects.update(seen=timezone.now() - timedelta(hours=1))
-    stepping.tidy()
+    episode_api.tidy()
     assert trainer.curves()["state"] == "finished"
     assert api("post", f"environments/{environment.pk}/reward/preview/", {"runs": [trainer.id]})
     again = api("post", f"runs/{trainer.id}/regrade/")

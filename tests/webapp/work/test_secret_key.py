@@ -1,6 +1,6 @@
 import pytest
 
-from environments.errors import InputError
+from environments.common.errors import InputError
 from webapp.cli import install
 
 

@@ -8,7 +8,7 @@ from typing import Generic, TypeVar
 from django.http import HttpRequest
 from pydantic import BaseModel, ValidationError
 
-from environments.errors import InputError, dotted, problems
+from environments.common.errors import InputError, dotted, problems
 from webapp.catalog.versions import Conflict
 from webapp.pages.forms.controls import Builder, Control, Draft, add_row, read
 

@@ -3,7 +3,7 @@
 from cryptography.fernet import InvalidToken
 from django.http import HttpRequest
 
-from environments.errors import invalid
+from environments.common.errors import invalid
 from webapp.accounts.connections import ConnectionSettings
 from webapp.accounts.models import Connection
 from webapp.accounts.secrets import cipher

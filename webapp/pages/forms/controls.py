@@ -14,11 +14,11 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 from pydantic import BaseModel, JsonValue
 from pydantic.fields import FieldInfo
 
-from environments import jsondata, limits
-from environments.errors import InputError
+from environments.common import jsondata, limits
+from environments.common.errors import InputError
 from rewards.grader_spec import NEVER_FROM_COLUMN, column_name
 from rewards.graders import grader_types
-from rewards.reading.slots import Extract
+from rewards.parsing.answer_slots import Extract
 
 Draft = dict[str, Any]
 Typed = Mapping[str, Any]

@@ -14,19 +14,20 @@ from django.utils.html import format_html
 from django.utils.safestring import SafeString
 from django.utils.timesince import timesince
 
-from environments import jsondata, text
-from environments.snapshots import SnapshotMissing
+from environments.common import jsondata, text
+from environments.storage.snapshots import SnapshotMissing
 from environments.tasks import tag_list
 from environments.trajectory import Step
-from rewards import judging
 from rewards.audit import flags
+from rewards.grading import judges
 from rewards.measurement import Measurement
 from webapp.catalog.models import Environment
-from webapp.pages import diffs, markup, secret_messages, terminal
-from webapp.pages.viewer import cut
+from webapp.pages import secret_messages
+from webapp.pages.display import diffs, markup, terminal
+from webapp.pages.display.viewer import cut
 from webapp.runs.models import Rollout, Run
 from webapp.work import workers
-from webapp.work.lab import lab
+from webapp.work.runtime import lab
 
 register = template.Library()
 
@@ -165,7 +166,7 @@ def exchanges(measurement: Measurement) -> list[dict[str, Any]]:
                 "replies": [cut(reply.get("content", "")).text for reply in each["replies"]],
                 "tokens": sum(Step.from_plain(reply).tokens for reply in each["replies"]),
             }
-            for each in judging.exchanges(measurement, lab().store)
+            for each in judges.exchanges(measurement, lab().store)
         ]
     except SnapshotMissing:
         return []

@@ -5,9 +5,9 @@ from django.shortcuts import get_object_or_404, render
 from django.urls import reverse
 from django.views.decorators.cache import never_cache
 
-from environments.errors import InputError
-from environments.jsondata import digest
-from environments.text import quoted
+from environments.common.errors import InputError
+from environments.common.jsondata import digest
+from environments.common.text import quoted
 from webapp.accounts.access import ADMINISTRATOR
 from webapp.accounts.models import Project, Role
 from webapp.catalog import recordings

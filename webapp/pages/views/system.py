@@ -8,10 +8,10 @@ from webapp import system
 from webapp.accounts.access import ADMINISTRATOR
 from webapp.accounts.models import Project
 from webapp.pages.access import PageRequest, go, page
-from webapp.runs import helping
+from webapp.runs.execution import helper_workers
 from webapp.runs.models import Run
 
-_RUNS = ("run", "play", "episodes", helping.KIND)
+_RUNS = ("run", "play", "episodes", helper_workers.KIND)
 
 
 @page(Project, get=ADMINISTRATOR, post=ADMINISTRATOR)

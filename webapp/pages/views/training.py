@@ -7,19 +7,19 @@ from django.shortcuts import redirect, render
 from django.views.decorators.cache import never_cache
 from pydantic import Field
 
-from environments.config import Config
+from environments.common.config import Config
 from webapp.accounts import tokens
 from webapp.accounts.models import Role
+from webapp.audits import audits
 from webapp.catalog import versions
 from webapp.catalog.models import Environment
-from webapp.pages import training_charts
 from webapp.pages.access import PageRequest, go, page
+from webapp.pages.display import training_charts
 from webapp.pages.lists import filter_from, filter_in, page_of
 from webapp.pages.secret_messages import show_once
-from webapp.studio import auditing
-from webapp.training import handouts, monitor, trainings
+from webapp.training import downloads, monitor, trainings
 from webapp.training.models import Training
-from webapp.work import errands
+from webapp.work import worker_calls
 
 SHARES = (1, 0.5, 0.25, 0.1, 0.01, 0)
 VERSIONS_OFFERED = 50
@@ -52,9 +52,9 @@ def train(request: PageRequest, environment: Environment) -> HttpResponse:
         show_once(request, secret, about)
         return redirect(request.get_full_path())
     shown = page_of(request, trainings.kept().filter(run__environment=environment), 10)
-    audit = auditing.audits(environment).filter(version=version).first()
+    audit = audits.audits(environment).filter(version=version).first()
     is_veiled = audit and audit.pk in request.sight.veiled_runs
-    counts = {split: handouts.tasks_of(version, split).count() for split in ("train", "held_out")}
+    counts = {split: downloads.tasks_of(version, split).count() for split in ("train", "held_out")}
     harness, address = version.harness, request.build_absolute_uri("/").rstrip("/")
     context = {
         "environment": environment,
@@ -65,13 +65,13 @@ def train(request: PageRequest, environment: Environment) -> HttpResponse:
         "ways": WAYS,
         "shares": _shares(chosen.keep_share),
         "audit": audit,
-        "report": auditing.report_of(audit) if audit and not is_veiled else None,
+        "report": audits.report_of(audit) if audit and not is_veiled else None,
         "counts": counts,
-        "obstacles": handouts.obstacles(version),
+        "obstacles": downloads.obstacles(version),
         "is_interactive": bool(harness.tool_specs or harness.user != "none"),
         "address": address,
-        "step_seconds": 2 * errands.MOST_SECONDS,  # a last step is played, and then graded
-        "first_task": handouts.tasks_of(version, "train").values_list("key", flat=True).first(),
+        "step_seconds": 2 * worker_calls.MOST_SECONDS,  # a last step is played, and then graded
+        "first_task": downloads.tasks_of(version, "train").values_list("key", flat=True).first(),
         "page": shown,
         "veiled": request.sight.veiled_runs,
     }
@@ -92,7 +92,7 @@ def handout(request: PageRequest, environment: Environment, number: int, name: s
         versions.version_of(environment, number),
         filter_from(request, _Choice).keep_share,
     )
-    file = handouts.Handouts(version, request.build_absolute_uri("/"), share).open(name)
+    file = downloads.Handouts(version, request.build_absolute_uri("/"), share).open(name)
     return FileResponse(file, as_attachment=True, filename=name)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from django.db import models
 
 from environments import trajectory
-from environments.episode import opening
+from environments.episodes.loop import opening
 from environments.trajectory import Step as PlayedStep
 from environments.trajectory import Trajectory
 from webapp.accounts.models import Project

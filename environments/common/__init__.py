@@ -1,0 +1,1 @@
+"""Small modules that the whole project uses: configs, errors, limits, text and JSON."""

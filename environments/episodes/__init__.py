@@ -1,0 +1,1 @@
+"""The loop in which a policy acts, and what it acts on."""

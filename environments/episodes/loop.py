@@ -1,0 +1,242 @@
+"""The episode loop. Every policy acts through it."""
+
+import asyncio
+import math
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from environments.common.errors import InputError
+from environments.episodes.sandbox_env import World, arguments_of
+from environments.episodes.simulator import Simulator
+from environments.formats.messages import text_calls
+from environments.formats.messages.chat import keep_to_offered_tools
+from environments.formats.messages.unparsed_calls import unparsed_call
+from environments.harness import Harness
+from environments.policies.base import ContextFull, Episode, Policy, PolicyError
+from environments.sandboxes.base import SandboxError
+from environments.sandboxes.runtime import Session
+from environments.storage.snapshots import SnapshotMissing
+from environments.trajectory import Origin, Step, Stop, ToolCall, ToolResult, Trajectory
+
+Result = TypeVar("Result")
+
+CHARS_PER_TOKEN = 4  # for what the server has not counted yet
+
+_NO_SUCH_TOOL = "Error: there is no tool “"
+_THREADS = ThreadPoolExecutor(4096, "sandbox")  # they are made as needed, and mostly wait
+
+
+async def blocking(session: Session, function: Callable[..., Result], *arguments: Any) -> Result:
+    """Run `function` in a thread. Cancelling aborts the session, and waits for it to let go."""
+    future = asyncio.get_running_loop().run_in_executor(_THREADS, function, *arguments)
+    try:
+        return await asyncio.shield(future)
+    except asyncio.CancelledError:
+        session.abort()
+        future.add_done_callback(lambda done: done.cancelled() or done.exception())
+        await asyncio.wait([future], timeout=5)
+        raise
+
+
+def needs_world(episode: Episode, harness: Harness) -> bool:
+    reference = episode.task.reference
+    calls = (
+        call
+        for step in episode.recording
+        if not step.offered_tools_only
+        for call in step.tool_calls
+    )
+    return bool(
+        harness.has_world
+        or episode.task.has_world
+        or (reference and (reference.files or reference.patch or reference.script))
+        or any(call.name == "put_files" for call in calls)
+    )
+
+
+def opening(
+    harness: Harness, prompt: str, steps: Sequence[Step] = (), origin: Origin | None = None
+) -> Trajectory:
+    """A trajectory with all that the model is told before it acts."""
+    trajectory = Trajectory(harness.system, prompt, list(steps), tools=harness.tool_specs)
+    trajectory.calls_in_text = harness.tool_calls == "text" and bool(trajectory.tools)
+    if origin:
+        trajectory.system, trajectory.prompt = origin.system, origin.prompt
+        trajectory.tools, trajectory.scores = origin.tools or trajectory.tools, origin.scores
+    trajectory.dropped = max((step.dropped or 0 for step in steps), default=0)
+    return trajectory
+
+
+async def run_episode(
+    episode: Episode,
+    harness: Harness,
+    policy: Policy,
+    *,
+    world: World | None = None,
+    simulator: Simulator | None = None,
+    on_step: Callable[[int, Step], None] | None = None,
+) -> Trajectory:
+    """Let `policy` act until it answers or meets a limit. Steps are numbered from 1.
+
+    A policy, simulator or sandbox that cannot be had ends the trajectory with `Stop.ERROR`.
+    `PolicyUnusable` is left to the caller, since it concerns every other episode too.
+    """
+    trajectory = opening(harness, episode.task.prompt, episode.earlier, episode.origin)
+    loop = _Loop(episode, harness, policy, world, simulator, trajectory)
+    try:
+        if world:
+            resumed = episode.earlier[-1].after if episode.earlier else None
+            await blocking(world.session, world.reset, resumed)
+        stop = None
+        while not stop:
+            step = await loop.next_step()
+            trajectory.steps.append(step)
+            try:
+                stop = await loop.carry_out(step)
+            finally:
+                if on_step:
+                    on_step(len(trajectory.steps), step)
+        trajectory.stop = stop
+    except (PolicyError, SandboxError, SnapshotMissing) as error:
+        trajectory.stop, trajectory.error = Stop.ERROR, str(error)
+    return trajectory
+
+
+class _Loop:
+    def __init__(
+        self,
+        episode: Episode,
+        harness: Harness,
+        policy: Policy,
+        world: World | None,
+        simulator: Simulator | None,
+        trajectory: Trajectory,
+    ) -> None:
+        self.episode, self.harness, self.policy = episode, harness, policy
+        self.world, self.simulator, self.trajectory = world, simulator, trajectory
+        self.steps = trajectory.steps
+
+    async def next_step(self) -> Step:
+        if self.episode.first_action and len(self.steps) == len(self.episode.earlier):
+            return replace(self.episode.first_action)
+        is_full = self._seems_full()
+        while not is_full or self._drop_old_output():
+            try:
+                step = await self.policy.act(self.episode, self.trajectory)
+            except ContextFull as error:
+                if not self.steps:  # the task alone is too long, which is no fault of the policy
+                    raise PolicyError(str(error)) from error
+                is_full = True
+                continue
+            if self.policy.is_model:
+                step.dropped = self.trajectory.dropped or None
+            is_written_out = self.policy.is_model or (
+                self.episode.recording and not step.tool_calls
+            )
+            if self.trajectory.calls_in_text and is_written_out:
+                text_calls.read(step, len(self.steps) + 1)
+                step.user = None if step.tool_calls else step.user  # that was their results
+            if self.policy.is_model or "text" in step.provider:
+                keep_to_offered_tools(step)
+            return step
+        return Step(stop=Stop.TOKEN_LIMIT, provider={"finish_reason": "context_full"})
+
+    def _seems_full(self) -> bool:
+        if not (self.harness.context_tokens and self.steps and self.policy.is_model):
+            return False
+        last = self.steps[-1]
+        new = sum(len(result.content) for result in last.results) + len(last.user or "")
+        used = (last.input_tokens or 0) + (last.output_tokens or 0) + new / CHARS_PER_TOKEN
+        return used > self.harness.context_tokens
+
+    def _drop_old_output(self) -> bool:
+        """Drop the older half of the tool output that is still shown. The newest always stays."""
+        shown = [n for n, step in enumerate(self.steps[:-1], 1) if step.results]
+        shown = [number for number in shown if number > self.trajectory.dropped]
+        if self.harness.on_overflow == "stop" or not shown:
+            return False
+        self.trajectory.dropped = shown[(len(shown) - 1) // 2]
+        return True
+
+    async def carry_out(self, step: Step) -> Stop | None:
+        """Give the step its results or the user's answer. The stop, if the episode ends here."""
+        world, policy = self.world, self.policy
+        is_cut_off = step.stop not in (None, Stop.FINISHED)
+        if not is_cut_off:
+            self._refuse_unparsed_call(step)
+        if world and is_cut_off:
+            step.before = step.after = world.snapshot
+        elif world and (self.harness.has_world or not step.results):
+            own_tools = (
+                () if step.offered_tools_only else self.episode.own_tools or policy.own_tools
+            )
+            await blocking(world.session, world.play, step, self._seconds_left(), own_tools)
+        elif not is_cut_off:
+            step.results = _results_without_tools(step)
+        policy.review(step)
+        stop = step.stop or (Stop.FINISHED if step.submitted is not None else None)
+        if step.stop == Stop.FINISHED and step.submitted is None:
+            stop = self.episode.recorded_stop or stop
+        if stop == Stop.ERROR:
+            raise PolicyError("The rollout that it repeats was never played to the end.")
+        if not (stop or step.tool_calls or step.user is not None):
+            if self.simulator and step.said_and_thought()[0].strip():
+                await self.simulator.answer(self.episode, self.steps)
+            stop = Stop.FINISHED if step.user is None else None
+        stop = stop or self._limit()
+        if stop and world:
+            await blocking(world.session, world.finish, step)
+        return stop
+
+    def _refuse_unparsed_call(self, step: Step) -> None:
+        """A call that the server left in the text is not the policy's final answer."""
+        offered = [tool.name for tool in self.trajectory.tools]
+        is_from_server = self.policy.is_model and "finish_reason" in step.provider
+        if step.tool_calls or self.trajectory.calls_in_text or not (offered and is_from_server):
+            return
+        if found := unparsed_call(step.said_and_thought()[0], offered):
+            if self.world:
+                step.before = step.after = self.world.snapshot
+            raise PolicyError(
+                f"The server left a tool call in the reply’s text, in the format of {found}. Start "
+                "it with that model’s tool call parser (in vLLM, --enable-auto-tool-choice and "
+                "--tool-call-parser), or set the harness’s tool calls to text."
+            )
+
+    def _seconds_left(self) -> float:
+        """Waiting for a busy server, a sandbox or the simulator is not counted."""
+        limit = self.episode.task.max_seconds or self.harness.max_seconds or math.inf
+        return limit - sum((step.seconds or 0) + (step.tool_seconds or 0) for step in self.steps)
+
+    def _limit(self) -> Stop | None:
+        if self._seconds_left() <= 0:
+            return Stop.TIME_LIMIT
+        if sum(step.output_tokens or 0 for step in self.steps) >= (
+            self.harness.max_tokens or math.inf
+        ):
+            return Stop.TOKEN_LIMIT
+        if len(self.steps) >= self.harness.max_turns and not self.policy.has_own_end:
+            return Stop.TURN_LIMIT
+        return None
+
+
+def _results_without_tools(step: Step) -> list[ToolResult]:
+    """A recording keeps the results that it got elsewhere. Any other call is refused.
+
+    Chat messages cannot mark a result as an error, so a refusal of ours is known by its words.
+    """
+    results = [
+        replace(result, error=True) if result.content.startswith(_NO_SUCH_TOOL) else result
+        for result in step.results
+    ]
+    return results or [_refusal(call) for call in step.tool_calls]
+
+
+def _refusal(call: ToolCall) -> ToolResult:
+    try:
+        arguments_of(call, ())
+    except InputError as error:
+        return ToolResult(call.id, f"Error: {error}", error=True)
+    raise AssertionError("no tool is offered")

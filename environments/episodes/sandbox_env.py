@@ -1,0 +1,239 @@
+"""What an episode acts on: a sandbox with its workspace, and the tools' state.
+
+Its methods block, so the episode loop calls them in a thread.
+"""
+
+import math
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from pydantic import ValidationError
+
+from environments.common import jsondata, machine
+from environments.common.errors import InputError, explain
+from environments.common.files import matches
+from environments.common.text import listed, quoted, storable
+from environments.episodes import verifier
+from environments.harness import Harness
+from environments.policies.reference import ReferencePolicy, steps_of
+from environments.sandboxes.base import BrokenTask, Died, MachineBusy, SandboxError
+from environments.sandboxes.runtime import Session
+from environments.sandboxes.task_setup import Start
+from environments.sandboxes.workspace import Overfull, Workspace
+from environments.storage.snapshots import Changes, Tree, difference, overlay
+from environments.tasks import Task
+from environments.tools import built_in
+from environments.tools.base import Output
+from environments.tools.editing import put
+from environments.trajectory import Step, ToolCall, ToolResult
+
+MOST_CALLS = 50  # in one turn
+
+_DIED = (
+    "The sandbox broke, perhaps at a limit. A new one has the workspace as it was before this "
+    "call, without the processes and the files outside it."
+)
+
+
+class World:
+    def __init__(self, session: Session, harness: Harness, task: Task, seed: int = 0) -> None:
+        self.session, self.harness, self.task, self.seed = session, harness, task, seed
+        self.start = Start(session, harness.sandbox_for(task), task, seed)
+        self.store = session.store
+        self.seconds = harness.command_seconds
+        self.submitted: str | None = None
+        self._workspace: Workspace | None = None
+        self._stops = 0
+
+    def reset(self, snapshot: str | None = None) -> None:
+        """To the task's start, or to `snapshot`. The sandbox opens when it is first needed."""
+        self.snapshot = snapshot or self.start.snapshot
+        self.tree: Tree = self.store.tree(self.snapshot)
+        self.state = self.store.state(self.snapshot)
+        self._close()
+
+    @property
+    def workspace(self) -> Workspace:
+        if self._workspace is None:
+            try:
+                workspace = self.start.open(self.tree)
+                trouble = self.start.start_service(workspace.sandbox)
+            except (Overfull, Died) as error:
+                if isinstance(error, Overfull) and self.tree != self.start.tree:
+                    raise  # the agent's own files, so it is the agent's error
+                raise SandboxError(f"The sandbox could not be filled. {error}".strip()) from error
+            self._workspace, self._stops = workspace, workspace.sandbox.stops
+            if trouble and self.tree == self.start.tree:  # or else the agent broke it
+                raise BrokenTask(trouble)
+        return self._workspace
+
+    def put(self, changes: Changes) -> None:
+        """A snapshot needs no sandbox, so none is opened unless a rule or a place calls for it."""
+        if self._workspace or self.start.asked.read_only or any(p[0] == "/" for p in changes):
+            put(self.workspace, changes)
+        else:
+            self.tree = overlay(self.tree, changes)
+
+    def play(self, step: Step, seconds: float, also: Collection[str] = ()) -> None:
+        """Run the step's calls within `seconds`, and note the results and snapshots on it.
+
+        `also` are built-in tools that this policy may call though the harness lacks them.
+        """
+        used, before, state = 0.0, self.tree, self.state
+        step.before, step.results, self.submitted = self.snapshot, [], None
+        for index, call in enumerate(step.tool_calls):
+            left = seconds - used
+            self.seconds = min(self.harness.command_seconds, _rounded_up(left))
+            if self.submitted is not None or left <= 0 or index >= MOST_CALLS:
+                why = "the episode is over" if index < MOST_CALLS else "too many calls in one turn"
+                output = Output(f"Error: not run, as {why}", True)
+            else:
+                output = self._answer(call, also)
+            used += output.seconds
+            step.results.append(self._result(call, output))
+        changes = {} if self.tree is before else difference(before, self.tree)
+        new_state = None if self.state is state else self.state
+        step.after = self.snapshot = self.store.commit(self.snapshot, changes, new_state)
+        step.submitted = self.submitted
+        step.tool_seconds = round(used, 4) if step.tool_calls else None
+
+    def finish(self, step: Step) -> None:
+        """After the last step: the task's verifier, if it has one, gives its verdict."""
+        if self.task.verifier:
+            step.verdict = verdict = self._verdict()
+            if "error" in verdict:  # it is the agent's doing if the same tests work without it
+                self.reset()
+                if "values" in self._verdict():
+                    verdict["failed"] = f"{verdict.pop('error')} They do where no agent has acted."
+        self.session.check()
+        self._close()
+
+    def _verdict(self) -> dict[str, Any]:
+        return verifier.run(self.start, lambda: self.workspace, self._keeps_processes())
+
+    def _keeps_processes(self) -> bool:
+        """One of them could forge the reward, so they stay only where the task needs them."""
+        task = self.task
+        assert task.verifier is not None
+        if task.verifier.processes != "auto":
+            return task.verifier.processes == "keep"
+        if not verifier.may_need_processes(task):
+            return False
+        if task.reference is None:
+            return True
+        key = [verifier.fingerprint(task), task.reference.plain(), self.start.snapshot]
+        return bool(
+            self.start.cached([*key, self.start.fingerprint], self._reference_needs_processes)
+        )
+
+    def _reference_needs_processes(self) -> bool:
+        without = self._values_of_reference(keeps_processes=False)
+        return not any(without.values()) or without != self._values_of_reference(True)
+
+    def _values_of_reference(self, keeps_processes: bool) -> dict[str, float]:
+        assert self.task.reference is not None
+        world = World(self.session, self.harness, self.task, self.seed)
+        world.reset()
+        try:
+            for step in steps_of(self.task.reference):
+                world.play(step, math.inf, ReferencePolicy.own_tools)
+            verdict = verifier.run(world.start, lambda: world.workspace, keeps_processes)
+            return dict(verdict.get("values", {}))
+        finally:
+            world._close()
+
+    def _answer(self, call: ToolCall, also: Collection[str]) -> Output:
+        """A mistake in the call goes back to the policy as the result, so that it can try again."""
+        try:
+            offered = [spec.name for spec in self.harness.tool_specs]
+            arguments = arguments_of(call, offered, also)
+            for tool_set in self.harness.tool_sets:
+                for spec in tool_set.specs:
+                    if spec.name == call.name:
+                        output, self.state = tool_set.use(
+                            self.session, spec, arguments, self.state, self.seconds, self.seed
+                        )
+                        return output
+            tool = built_in()[call.name].model_validate(arguments)
+            try:
+                output = tool.use(self)
+            except (InputError, Overfull) as error:
+                output = Output(f"Error: {error}", True)
+            notes = self._settle() if tool.may_write and self._workspace else []
+        except (InputError, ValidationError) as error:
+            return Output(f"Error: {explain(error)}", True)
+        except Died:
+            # A sandbox that cannot kill its processes is ended when a call runs out of time.
+            is_late = bool(self._workspace and self._workspace.sandbox.stops > self._stops)
+            if not is_late and machine.is_overloaded():
+                raise MachineBusy from None
+            self._close()
+            with suppress(Overfull):
+                _ = self.workspace  # if no other starts either, it was not the agent's doing
+            return Output("", True, ending=f"[{_DIED}]", seconds=self.seconds if is_late else 0)
+        if notes:
+            return replace(output, error=True, ending=" ".join([output.ending, *notes]).strip())
+        return output
+
+    def _settle(self) -> list[str]:
+        """Take in what a call changed, and undo what it may not change."""
+        workspace, notes = self.workspace, []
+        stops = workspace.sandbox.stops
+        try:
+            workspace.capture()
+        except Overfull as error:
+            self._close()
+            return [f"[{error} The call was undone, and the sandbox started again.]"]
+        if workspace.sandbox.stops > stops:
+            notes.append("[The sandbox was at a limit, so all its processes were killed.]")
+        if patterns := self.start.spec.read_only:
+            changed = difference(self.tree, workspace.tree)
+            if undo := {path: self.tree.get(path) for path in changed if matches(path, patterns)}:
+                try:
+                    workspace.restore(overlay(workspace.tree, undo))
+                except Overfull as error:
+                    raise Died from error
+                notes.append(f"[Read-only, so the change was undone: {listed(sorted(undo))}.]")
+        if workspace.tree != self.tree:
+            self.tree = dict(workspace.tree)
+        if workspace.sandbox.stops > self._stops:
+            with suppress(Died):  # the next call will find that out
+                self.start.start_service(workspace.sandbox)
+            self._stops = workspace.sandbox.stops
+        return notes
+
+    def _result(self, call: ToolCall, output: Output) -> ToolResult:
+        text, most = output.text, self.harness.output_chars
+        if len(text) > most or output.left_out:
+            left_out = max(0, len(text) - most) + output.left_out
+            gap = f"\n[… output cut: about {left_out:,} characters left out …]\n"
+            text = text[: most // 2] + gap + text[-(most // 2) :]
+        if output.ending:
+            text = f"{text.rstrip()}\n{output.ending}".lstrip("\n")
+        content = storable(text) or "[No output.]"
+        return ToolResult(call.id, content, output.error, output.status, output.trace)
+
+    def _close(self) -> None:
+        if self._workspace:
+            self.session.release(self._workspace.sandbox)
+            self._workspace = None
+
+
+def _rounded_up(seconds: float) -> float:
+    """To a hundredth, since the agent is told this limit."""
+    return math.ceil(seconds * 100) / 100 if math.isfinite(seconds) else seconds
+
+
+def arguments_of(call: ToolCall, offered: Sequence[str], also: Collection[str] = ()) -> Any:
+    if not call.name:  # a call in text that could not be read
+        jsondata.parse(call.arguments)
+        raise InputError('a call is one JSON object with "name" and "arguments"')
+    if call.name not in (*offered, *also):
+        names = ", ".join(offered) or "none"
+        raise InputError(f"there is no tool {quoted(call.name)}. Tools: {names}")
+    arguments = jsondata.parse(call.arguments or "{}")
+    if not isinstance(arguments, dict):
+        raise InputError("the arguments must be one JSON object")
+    return arguments

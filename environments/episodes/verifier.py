@@ -1,0 +1,103 @@
+"""Tests that run in the agent's own sandbox, as Harbor's do."""
+
+import math
+import re
+from collections.abc import Callable
+from typing import Any
+
+from environments.common import jsondata, machine
+from environments.common.errors import InputError
+from environments.common.files import File, content_of, plain_files
+from environments.common.text import ending, quoted, storable
+from environments.sandboxes.base import Died, MachineBusy
+from environments.sandboxes.task_setup import Start
+from environments.sandboxes.workspace import Overfull, Workspace
+from environments.tasks import Task
+from environments.tools.editing import put
+
+LOGS = "/logs/verifier"
+_CLEAR = f"""(for folder in {LOGS} /tests; do
+  chmod -R u+rwX $folder; rm -rf $folder; mkdir -p $folder
+  [ -d $folder ] && [ ! -L $folder ] && [ -z "$(find $folder -mindepth 1)" ] || exit
+done)"""
+# Processes that write there are stopped after all.
+_CLEAR_AND_WATCH = f'{_CLEAR} && sleep 1 && [ -z "$(find {LOGS} /tests -mindepth 1)" ]'
+_TALKS_TO_PROCESS = re.compile(
+    rb"localhost|127\.0\.0\.1|0\.0\.0\.0|\[::1\]|\.sock\b|\.pid\b|psutil|\bps[ \"']"
+    rb"|\bservice \S+ status"
+    rb"|\b(?:pgrep|pidof|lsof|netstat|supervisorctl|tmux|psql|pg_isready|mysql|redis-cli|mongosh)\b"
+)
+_STARTS_PROCESS = re.compile(
+    rb"(?m)[^&]&[ \t]*$|\b(?:nohup|setsid|disown)\b|\bservice \S+ (?:re)?start"
+)
+
+
+def fingerprint(task: Task) -> str:
+    """A verdict holds only for the tests that gave it."""
+    verifier = task.verifier and task.verifier.plain()
+    return jsondata.digest([verifier, plain_files(task.hidden_files), task.test_patch])
+
+
+def run(start: Start, opened: Callable[[], Workspace], keeps_processes: bool) -> dict[str, Any]:
+    """The verdict: `values` by name, or else why there are none, as `failed` or `error`."""
+    task, hidden = start.task, start.hidden
+    assert task.verifier is not None
+    verifier = task.verifier
+    verdict = {"tests": fingerprint(task)}
+    try:
+        sandbox = (workspace := opened()).sandbox
+        if not (keeps_processes and sandbox.do(_CLEAR_AND_WATCH).status == 0):
+            sandbox.stop_processes()
+            if sandbox.do(_CLEAR).status:
+                return {**verdict, "failed": f"{LOGS} and /tests could not be cleared."}
+            start.run_entrypoint(sandbox)
+        workspace.capture()
+        put(workspace, hidden)
+        result = sandbox.run(verifier.run, verifier.seconds, **verifier.variables)
+        verdict["output"] = ending(result.output, 4000)
+        if result.stopped:
+            cause = f"took more than {verifier.seconds:g} s" if result.stopped == "time" else ""
+            return {**verdict, "failed": f"The tests {cause or 'printed too much'}."}
+        sandbox.stop_processes()
+        files = [sandbox.read(f"{LOGS}/reward.{kind}", 100_000) for kind in ("json", "txt")]
+        return {**verdict, "values": _values(*files)}
+    except (Died, Overfull) as error:
+        if isinstance(error, Died) and machine.is_overloaded():
+            raise MachineBusy from error
+        return {**verdict, "failed": f"The sandbox could not run the tests. {error}".strip()}
+    except InputError as error:
+        return {**verdict, "error": f"The tests gave no reward: {error}."}
+
+
+def may_need_processes(task: Task) -> bool:
+    """Whether the tests seem to talk to something that the agent must leave running."""
+    assert task.verifier is not None
+    tests = [task.verifier.run, *task.hidden_files.values()]
+    solution = [task.reference.script, *task.reference.files.values()] if task.reference else []
+    talks = any(_TALKS_TO_PROCESS.search(_without_comments(file)) for file in tests)
+    return talks or any(_STARTS_PROCESS.search(_without_comments(f)) for f in solution if f)
+
+
+def _without_comments(file: File) -> bytes:
+    return re.sub(rb"(?m)(^|[ \t])#.*", b"", content_of(file))
+
+
+def _values(as_json: bytes | None, as_number: bytes | None) -> dict[str, float]:
+    if as_json is None and as_number is None:
+        raise InputError(f"they wrote neither reward.json nor reward.txt in {LOGS}")
+    if as_json is None:
+        return {"reward": number_in(as_number or b"")}
+    found = jsondata.parse(as_json.decode(errors="replace"))
+    if not isinstance(found, dict) or not found:
+        raise InputError("reward.json should map names to numbers")
+    return {name: number_in(jsondata.dump(value).encode()) for name, value in found.items()}
+
+
+def number_in(content: bytes) -> float:
+    text = storable(content.decode(errors="replace")).strip()
+    try:
+        if math.isfinite(number := float(text)):
+            return number
+    except ValueError:
+        pass
+    raise InputError(f"{quoted(text)} is not a number")

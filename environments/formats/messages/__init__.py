@@ -1,0 +1,1 @@
+"""Chat messages and tool calls, as providers and other tools write them."""

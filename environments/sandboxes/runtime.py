@@ -1,0 +1,276 @@
+"""A lab: the snapshot store, the sandbox back ends and their caches, under one folder."""
+
+import math
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from types import TracebackType
+from typing import Any, Self
+from weakref import WeakSet
+
+from environments.common import machine
+from environments.sandboxes.backends.bubblewrap import Bubblewrap
+from environments.sandboxes.backends.unisolated import Unisolated
+from environments.sandboxes.base import Backend, Layer, SandboxError
+from environments.sandboxes.owners import Owner, remove
+from environments.sandboxes.proxy import Address, NetworkRules
+from environments.sandboxes.settings import Settings
+from environments.sandboxes.setup_cache import SetupCache
+from environments.sandboxes.shell import Sandbox
+from environments.sandboxes.spec import SandboxSpec
+from environments.storage.blobs import Folder, Shelf
+from environments.storage.snapshots import Store, using_store
+
+MOST_WARM = 8
+PINNED_SECONDS = 10  # well below the time from taking a pin away until its content is erased
+
+
+class Lab:
+    """Several processes may share a folder. Nothing is started until it is needed."""
+
+    def __init__(
+        self,
+        folder: Path,
+        settings: Settings | None = None,
+        hidden: Sequence[Path] = (),
+        shelf: Callable[[str], Shelf] | None = None,
+        services: Sequence[Address] = (),
+    ) -> None:
+        """Labs on several machines share what `shelf` gives for each kind, and not the folder.
+
+        `hidden` folders and the app's own `services` are kept out of set-up's reach.
+        """
+        self.folder, self.settings = folder.resolve(), settings or Settings.from_environment()
+        self.hidden, self.services = [self.folder, *hidden], services
+        shelf = shelf or (lambda kind: Folder(self.folder / kind))
+        self.store = Store(self.folder / "snapshots", shelf("snapshots"))
+        self.verdicts = shelf("verdicts")  # for a judge's request, the digest of its exchange
+        self.pins = shelf("pins")  # named for what a cache needs of the store
+        self._pinned: dict[str, float] = {}  # when each was last seen there
+        self.setups = SetupCache(self.folder / "sandboxes" / "layers", self.backend)
+        self.slots = threading.Semaphore(self.settings.sandboxes)
+        self.grading = threading.Semaphore(2 * machine.cores())
+        self.calling = threading.Semaphore(MOST_WARM)
+        self._sessions = WeakSet[Session]()  # that have opened a sandbox
+        self._backends: dict[str, Backend] = {}
+        self._working: set[str] = set()
+        self._warm: list[tuple[str, Sandbox]] = []
+        self._lock = threading.RLock()
+
+    @classmethod
+    @contextmanager
+    def temporary(cls, settings: Settings | None = None) -> Iterator[Self]:
+        lab = cls(Path(tempfile.mkdtemp(prefix="rewardlab-")), settings)
+        try:
+            yield lab
+        finally:
+            lab.close()
+            for backend in lab._backends.values():
+                backend.discard()
+            remove(lab.folder)
+
+    @property
+    def owner(self) -> Owner:
+        with self._lock:
+            return self._owner
+
+    @cached_property
+    def _owner(self) -> Owner:
+        return Owner(self.folder / "sandboxes")
+
+    def backend(self, name: str) -> Backend:
+        with self._lock:
+            if name not in self._backends:
+                self._backends[name] = self._make(name)
+            return self._backends[name]
+
+    def _make(self, name: str) -> Backend:
+        if name == "docker":
+            from environments.sandboxes.backends.docker import Docker  # its SDK is slow to import
+
+            return Docker(self.owner, self.settings)
+        if name == "unisolated":
+            return Unisolated(self.owner)
+        return Bubblewrap(self.owner, self.hidden, self.network(self.settings.variables_for_setup))
+
+    def network(self, variables: Mapping[str, str]) -> NetworkRules:
+        """What a program with these variables may reach while it prepares a task."""
+        return NetworkRules.of(self.settings.setup_hosts, self.services, variables)
+
+    def image_id(self, name: str) -> str:
+        """What a Docker image's name stands for here, if anything. Empty names the default."""
+        if not self._has_used_docker:
+            return ""
+        return self.backend("docker").image_id(name or self.settings.sandbox_image)
+
+    @property
+    def _has_used_docker(self) -> bool:
+        return (self.folder / "sandboxes" / "used-docker").exists()
+
+    def backend_for(self, spec: SandboxSpec) -> Backend:
+        chosen = self.settings.sandbox
+        names = ["bubblewrap", "docker"] if chosen == "auto" else [chosen]
+        if spec.needs_docker and "docker" not in names:
+            raise SandboxError(f"This task needs Docker, and REWARDLAB_SANDBOX is {chosen}.")
+        troubles = []
+        for name in ["docker"] if spec.needs_docker else names:
+            if name in self._working or not (trouble := self.backend(name).trouble()):
+                self._working.add(name)
+                return self.backend(name)
+            troubles.append(trouble)
+        lead = "This task needs Docker, and" if spec.needs_docker else "There is no sandbox:"
+        raise SandboxError(f"{lead} {', and '.join(troubles)}.")
+
+    def trouble(self, spec: SandboxSpec) -> str:
+        try:
+            self.backend_for(spec)
+        except SandboxError as error:
+            return str(error)
+        return ""
+
+    def pin(self, *digests: str) -> None:
+        """Keep them in the store, though no rollout may refer to them."""
+        with using_store():
+            for digest in filter(None, digests):
+                self.pins.write(digest, b"")
+
+    def unpin(self, digest: str) -> None:
+        self._pinned.pop(digest, None)
+        with using_store():
+            self.pins.remove(digest)
+
+    def forget(self, moment: float) -> None:
+        """Drop the set-ups that have lost their pin, and other results unused since `moment`."""
+        self.setups.forget(moment, self.has_pinned)
+
+    def has_pinned(self, *digests: str) -> bool:
+        """Another worker may take a pin away, so what we remember of it does not last."""
+        for digest in filter(None, digests):
+            if self._pinned.get(digest, -math.inf) < time.monotonic() - PINNED_SECONDS:
+                with using_store():
+                    if not self.pins.look(digest):
+                        return False
+                self._pinned[digest] = time.monotonic()
+        return True
+
+    def note(self, session: "Session") -> None:
+        with self._lock:
+            self._sessions.add(session)
+
+    def count_sandboxes(self) -> int:
+        """Those in use, and so not the warm ones."""
+        with self._lock:
+            return sum(len(session.sandboxes) for session in self._sessions)
+
+    def has_warm(self, key: str) -> bool:
+        with self._lock:
+            return any(name == key for name, _ in self._warm)
+
+    def take_warm(self, key: str) -> Sandbox | None:
+        with self._lock:
+            found = next((pair for pair in reversed(self._warm) if pair[0] == key), None)
+            if found:
+                self._warm.remove(found)
+            return found[1] if found else None
+
+    def keep_warm(self, key: str, sandbox: Sandbox) -> None:
+        with self._lock:
+            self._warm.append((key, sandbox))
+            cold, self._warm = self._warm[:-MOST_WARM], self._warm[-MOST_WARM:]
+        for _, each in cold:
+            each.close()
+
+    def reap(self) -> None:
+        """Remove what killed processes left, and the set-ups that there is no room for."""
+        self.owner.reap()
+        if self._has_used_docker:
+            self.backend("docker").reap(self.owner.is_alive)
+        with self._lock:
+            in_use = [sandbox for session in self._sessions for sandbox in session.sandboxes.copy()]
+            in_use += [sandbox for _, sandbox in self._warm]
+        self.setups.mark_used({name for sandbox in in_use for name in sandbox.cached_as})
+        for digest in self.setups.evict(int(self.settings.setup_cache_gb * 2**30)):
+            self.unpin(digest)
+
+    def close(self) -> None:
+        with self._lock:
+            warm, self._warm = self._warm, []
+        for _, sandbox in warm:
+            sandbox.close()
+        if "_owner" in vars(self):
+            self.owner.leave()
+
+
+class Session:
+    """One piece of work in a lab. Aborting it, from any thread, ends its sandboxes at once."""
+
+    def __init__(self, lab: Lab, failures: dict[str, Any] | None = None) -> None:
+        """Sessions that share `failures` do not try the same broken set-up again."""
+        self.lab, self.store = lab, lab.store
+        self.failures = {} if failures is None else failures
+        self.activity = ""  # the slow thing that it is doing, for whoever is watching
+        self.sandboxes: set[Sandbox] = set()
+        self._is_aborted = False
+
+    def open(
+        self,
+        layer: Layer,
+        spec: SandboxSpec,
+        variables: Mapping[str, str] | None = None,
+        install: str = "",
+    ) -> Sandbox:
+        self.check()
+        if layer.backend == "docker":
+            (self.lab.owner.home / "used-docker").touch()
+        try:
+            channel = self.lab.backend(layer.backend).open(layer, spec, install)
+        except OSError as error:
+            raise SandboxError(f"The sandbox did not start: {error}") from error
+        sandbox = Sandbox(channel, spec, {**spec.variables, **(variables or {})})
+        self.sandboxes.add(sandbox)
+        self.lab.note(self)
+        try:
+            self.check()
+            sandbox.greet()
+        except BaseException:
+            self.release(sandbox)
+            raise
+        return sandbox
+
+    def release(self, sandbox: Sandbox) -> None:
+        self.sandboxes.discard(sandbox)
+        sandbox.close()
+
+    @contextmanager
+    def turn(self, places: threading.Semaphore) -> Iterator[None]:
+        while not places.acquire(timeout=0.2):
+            self.check()
+        try:
+            yield
+        finally:
+            places.release()
+
+    def check(self) -> None:
+        if self._is_aborted:
+            raise SandboxError("The work was broken off.")
+
+    def abort(self) -> None:
+        self._is_aborted = True
+        for sandbox in self.sandboxes.copy():
+            sandbox.channel.kill()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
+    ) -> None:
+        self.close()
+
+    def close(self) -> None:
+        for sandbox in self.sandboxes.copy():
+            self.release(sandbox)

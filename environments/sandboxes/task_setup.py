@@ -1,0 +1,331 @@
+"""Where a task's episodes start: its image, files and set-up, prepared once and then cached."""
+
+import base64
+import re
+import tempfile
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from shlex import quote
+from typing import Any
+from urllib.parse import unquote
+
+from environments.common import jsondata
+from environments.common.caching import unlocked_cached_property
+from environments.common.errors import InputError
+from environments.common.files import content_of
+from environments.common.text import ending, excerpt, storable
+from environments.sandboxes import git, toolkit
+from environments.sandboxes.base import PREFIX, TOOLKIT, BrokenTask, Died, Layer, SandboxError
+from environments.sandboxes.runtime import Lab, Session
+from environments.sandboxes.shell import Result, Sandbox
+from environments.sandboxes.spec import WORKSPACE, SandboxSpec
+from environments.sandboxes.workspace import Overfull, Workspace
+from environments.storage.snapshots import Changes, Store, Tree, difference, overlay
+from environments.tasks import Repository, Task
+
+SERVICE_SECONDS = 30
+SERVICE_LOG = "/tmp/service.log"
+ENTRYPOINT_SECONDS = 20
+SHORTEST_SECRET = 4  # characters. Hiding every “1” would only garble the log
+_INSTALLS = re.compile(r"\s*(#.*|(python3? -m |uv )?(pip3?|apt-get|npm) [^;&|$`]*)?")
+
+
+@dataclass(frozen=True)
+class _Prepared:
+    layer: Layer
+    snapshot: str  # of the workspace after set-up, where that had to be read from a sandbox
+    log: str
+
+
+def cached_checkout(lab: Lab, repository: Repository) -> str | None:
+    """The snapshot of a repository that has been read on this machine."""
+    snapshot: str | None = lab.setups.peek(jsondata.digest([repository.plain()]))
+    return snapshot
+
+
+class Start:
+    """Nothing is fetched, built or run until it is asked for."""
+
+    def __init__(self, session: Session, spec: SandboxSpec, task: Task, seed: int = 0) -> None:
+        self.session, self.store = session, session.store
+        self.asked, self.task, self.seed = spec, task, seed
+        self._log: list[str] = []
+        self._cached_as: list[str] = []
+        self.image: list[str] = []  # once prepared under Docker: its image's name and id
+
+    @unlocked_cached_property
+    def snapshot(self) -> str:
+        needs_sandbox = self.asked.setup or self.asked.needs_docker
+        files = self._prepared.snapshot if needs_sandbox else self._given
+        return self.store.commit(files, {}, self.task.state)
+
+    @property
+    def tree(self) -> Tree:
+        return self.store.tree(self.snapshot)
+
+    @property
+    def log(self) -> str:
+        """The digest of what building and set-up printed, if they have been asked for."""
+        if "_prepared" in vars(self):
+            return self._prepared.log
+        return self.store.put("".join(self._log).encode()) if self._log else ""
+
+    @unlocked_cached_property
+    def hidden(self) -> Changes:
+        """What graders put on top of the agent's files."""
+        patch, changes = self.task.test_patch, {}
+        if patch.strip():
+            with _blaming("Its test patch does not apply"):
+                scratch = self.session.lab.owner.folder
+                changes = git.patched(self.tree, patch, self.store, scratch)
+        return changes | self.store.put_files(self.task.hidden_files)
+
+    @unlocked_cached_property
+    def spec(self) -> SandboxSpec:
+        workdir = self.asked.workdir or (self.asked.has_image and self._prepared.layer.workdir)
+        return self.asked.model_copy(update={"workdir": workdir or WORKSPACE})
+
+    @unlocked_cached_property
+    def reads_seed(self) -> bool:
+        """Whether set-up can give another result for another seed. If not, all seeds share one."""
+        setup, task = self.asked.setup, self.task
+        if not setup or "SEED" in setup:
+            return bool(setup)
+        may_run_unseen_code = task.repository or self.asked.has_image
+        if may_run_unseen_code and not all(map(_INSTALLS.fullmatch, setup.splitlines())):
+            return True
+        return any(b"SEED" in content_of(file) for file in task.files.values())
+
+    @property
+    def fingerprint(self) -> str:
+        """Stands for the system that its sandboxes start from."""
+        return jsondata.digest(asdict(self._prepared.layer))
+
+    def prepare(self) -> None:
+        """Fetch, build and set up now, so that `open` is quick."""
+        _ = self._prepared
+
+    def open(self, tree: Tree) -> Workspace:
+        """A fresh sandbox that holds `tree`. Raises `Overfull` if it does not fit."""
+        if not self.session.lab.setups.mark_used(self._cached_as):  # evicted since it was prepared
+            self._cached_as = []
+            vars(self).pop("_prepared", None)
+        sandbox = self.session.open(self._prepared.layer, self.spec, {"SEED": str(self.seed)})
+        sandbox.image, sandbox.cached_as = self.image, self._cached_as
+        try:
+            workspace = Workspace(
+                sandbox, self.store, self.tree if self.spec.writable_system else {}
+            )
+            workspace.restore(tree)
+        except BaseException:
+            self.session.release(sandbox)
+            raise
+        return workspace
+
+    def run_entrypoint(self, sandbox: Sandbox) -> None:
+        """For a task with tests of its own, since Harbor does. It may start services."""
+        entrypoint = self._prepared.layer.entrypoint
+        if not (entrypoint and self.task.verifier):
+            return
+        started = quote(f"{sandbox.scratch}/entrypoint-{sandbox.stops}")
+        command = quote(f": >{started}; exec sleep 2147483647")
+        sandbox.spawn(f"{entrypoint} sh -c {command}; : >{started}", "/tmp/entrypoint.log")
+        # Some never come to their command, and that is no fault.
+        tries = f"[ $((tries = tries + 1)) -gt {ENTRYPOINT_SECONDS * 10} ]"
+        sandbox.run(f"tries=0; until [ -e {started} ] || {tries}; do sleep 0.1; done", 3600)
+
+    def start_service(self, sandbox: Sandbox) -> str:
+        """Why it did not come up, or nothing."""
+        self.run_entrypoint(sandbox)
+        if not self.spec.service:
+            return ""
+        log = SERVICE_LOG if sandbox.channel.is_init else f"{sandbox.scratch}/service.log"
+        sandbox.spawn(self.spec.service, log)
+        if not self.spec.service_ready:
+            return ""
+        probe = f'"$SHELL" -c {quote(self.spec.service_ready)} >/dev/null 2>&1'
+        wait = f"until {probe}; do sleep 0.05 || sleep 1; done"
+        if sandbox.run(wait, SERVICE_SECONDS).status == 0:
+            return ""
+        said = storable((sandbox.read(log, 100_000) or b"").decode(errors="replace"))
+        return f"The service was not ready in {SERVICE_SECONDS} s. {ending(said)}".strip()
+
+    @unlocked_cached_property
+    def _given(self) -> str:
+        """The snapshot of the repository and the task's files."""
+        repo, is_there = self.task.repository, self.session.lab.has_pinned
+        base = self.cached([repo.plain()], self._checkout, is_there) if repo else ""
+        before = self.store.tree(base)
+        after = overlay(before, self.store.put_files(self.task.files))
+        return self.store.commit(base, difference(before, after))
+
+    def _checkout(self) -> str:
+        assert self.task.repository is not None
+        lab, self.session.activity = self.session.lab, "Fetching the repository."
+        with _blaming("Its repository cannot be read"):
+            tree = git.checkout(self.task.repository, lab)
+        lab.pin(snapshot := self.store.commit("", overlay({}, tree)))
+        return snapshot
+
+    @unlocked_cached_property
+    def _prepared(self) -> _Prepared:
+        spec, backend = self.asked, self.session.lab.backend_for(self.asked)
+        source = [spec.image, spec.dockerfile, spec.plain().get("build_files")]
+        with self._remembering(jsondata.digest(source)):
+            layer = backend.base(spec, self._note)
+        if backend.name == "docker" and not spec.dockerfile:
+            self.image = [spec.image, layer.image]
+        if spec.has_image:
+            built = self._cached_layer(["built", asdict(layer)], lambda: self._kept(layer, ""))
+            self._log = [self.store.get(built.log).decode()] if built.log else []
+        else:
+            key: list[Any] = [asdict(layer), toolkit.version()]
+            layer = self._cached_layer(key, lambda: self._install_toolkit(layer)).layer
+        if not (spec.setup or spec.needs_docker):
+            return _Prepared(layer, "", "")
+        seed = self.seed if self.reads_seed else None
+        key = [asdict(layer), self._given, spec.plain(), seed]
+        return self._cached_layer(key, lambda: self._set_up(layer))
+
+    def _install_toolkit(self, layer: Layer) -> _Prepared:
+        self.session.activity = "Preparing Python for the sandboxes."
+        with self._installing(layer, SandboxSpec(workdir=WORKSPACE), TOOLKIT) as sandbox:
+            home = sandbox.place(TOOLKIT)
+            files = {f"{home}/packages/{path}": file for path, file in toolkit.packages().items()}
+            with tempfile.TemporaryDirectory(dir=self.session.lab.owner.folder) as scratch:
+                store = Store(Path(scratch))  # no rollout refers to these
+                entries = {path: entry for path, entry in store.put_files(files).items() if entry}
+                Workspace(sandbox, store).unpack(entries)
+            script = f"set -e\n{toolkit.VENV}{toolkit.COMPILE}"
+            if (result := sandbox.run(script, 600, PREFIX=home, TOOLKIT=home)).status != 0:
+                raise SandboxError(f"The default image has no usable Python: {_cause(result)}")
+            return _Prepared(sandbox.channel.commit(), "", "")
+
+    def _set_up(self, layer: Layer) -> _Prepared:
+        asked, self.session.activity = self.asked, f"Setting up task {self.task.id}."
+        roomy = {
+            "workdir": asked.workdir or layer.workdir or WORKSPACE,
+            "network": bool(asked.setup),
+            "memory_mb": max(asked.memory_mb, 4096),
+            "disk_mb": max(asked.disk_mb, 4096),
+            "processes": max(asked.processes, 1024),
+        }
+        with self._installing(layer, asked.model_copy(update=roomy), PREFIX) as sandbox:
+            workspace = Workspace(sandbox, self.store)
+            workspace.capture()  # what the image has there
+            workspace.restore(overlay(workspace.tree, self.store.tree(self._given)))
+            if asked.setup:
+                self._run_setup(sandbox)
+            workspace.capture()
+            if sum(entry.size for entry in workspace.tree.values()) > asked.disk_mb << 20:
+                raise Overfull(f"Its files pass the disk limit of {asked.disk_mb:,} MB.")
+            is_changed = asked.setup or (asked.writable_system and self.store.tree(self._given))
+            made = sandbox.channel.commit() if is_changed else layer
+        return self._kept(made, self.store.commit("", workspace.tree))
+
+    def _kept(self, layer: Layer, snapshot: str) -> _Prepared:
+        prepared = _Prepared(layer, snapshot, self.log)
+        self.session.lab.pin(prepared.snapshot, prepared.log)
+        return prepared
+
+    def _run_setup(self, sandbox: Sandbox) -> None:
+        variables = self.session.lab.settings.variables_for_setup
+        venv = "" if self.asked.has_image else f"{toolkit.VENV}\nhash -r\n"
+        result = sandbox.run(
+            f"set -e\n{venv}{self.asked.setup}",
+            self.asked.setup_seconds,
+            **{**variables, "SEED": str(self.seed), "TOOLKIT": sandbox.place(TOOLKIT)},
+        )
+        result = replace(result, output=_without_values(result.output, variables))
+        self._log.append(result.output)
+        if result.status != 0:
+            raise BrokenTask(f"Its set-up script failed: {_cause(result)}")
+        if sandbox.channel.is_init:
+            sandbox.stop_processes()
+
+    @contextmanager
+    def _installing(self, layer: Layer, spec: SandboxSpec, place: str) -> Iterator[Sandbox]:
+        sandbox = self.session.open(layer, spec, install=place)
+        try:
+            yield sandbox
+        except Overfull as error:
+            raise BrokenTask(str(error)) from error
+        except Died as error:
+            raise SandboxError("The sandbox died during set-up.") from error
+        finally:
+            self.session.release(sandbox)
+
+    def _note(self, text: str) -> None:
+        self.session.check()
+        self._log.append(storable(text))
+        if text.strip():
+            self.session.activity = f"Preparing the image: {excerpt(self._log[-1], 160)}"
+
+    def _cached_layer(self, key: list[Any], make: Callable[[], _Prepared]) -> _Prepared:
+        def is_there(found: Any) -> bool:
+            lab, layer = self.session.lab, Layer(**found["layer"])
+            is_stored = lab.has_pinned(found["snapshot"], found["log"])
+            return is_stored and lab.backend(layer.backend).has(layer)
+
+        found = self.cached(key, lambda: asdict(make()), is_there)
+        self._cached_as.append(jsondata.digest(key))
+        return _Prepared(**{**found, "layer": Layer(**found["layer"])})
+
+    def cached(
+        self, key: list[Any], make: Callable[[], Any], is_there: Callable[[Any], bool] | None = None
+    ) -> Any:
+        """JSON data that is made once for all who share the lab's folder."""
+        name, lab = jsondata.digest(key), self.session.lab
+
+        def make_unless_broken() -> Any:
+            with self._remembering(name):
+                return make()
+
+        _ = lab.owner  # which makes the folder
+        return lab.setups.get(
+            name, make_unless_broken, is_there or (lambda _: True), self.session.check
+        )
+
+    @contextmanager
+    def _remembering(self, name: str) -> Iterator[None]:
+        if name in self.session.failures:
+            failure, self._log = self.session.failures[name]
+            raise failure
+        try:
+            yield
+        except BrokenTask as error:
+            self.session.failures[name] = error, self._log
+            raise
+        finally:
+            self.session.activity = ""
+
+
+@contextmanager
+def _blaming(what: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise BrokenTask(f"{what}: {error}") from error
+
+
+def _without_values(output: str, variables: Mapping[str, str]) -> str:
+    """Viewers read the log, and any value may be a secret. So may a part of an address."""
+    names = {}
+    for name, value in variables.items():
+        credentials = re.findall(r"//([^/@\s]+)@", value)
+        parts = [piece for pair in credentials for piece in (pair, pair.rpartition(":")[2])]
+        encoded = [base64.b64encode(unquote(pair).encode()).decode() for pair in credentials]
+        for secret in (value, *value.split(), *parts, *map(unquote, parts), *encoded):
+            if len(secret) >= SHORTEST_SECRET:
+                names[secret.rstrip("/") or secret] = f"${name}"
+    if not names:
+        return output
+    longest_first = sorted(names, key=len, reverse=True)
+    return re.sub("|".join(map(re.escape, longest_first)), lambda found: names[found[0]], output)
+
+
+def _cause(result: Result) -> str:
+    how = {"time": "it ran out of time", "output": "it printed too much"}.get(result.stopped)
+    return f"{how or f'exit status {result.status}'}. {ending(result.output)}".strip()

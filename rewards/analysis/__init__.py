@@ -1,0 +1,1 @@
+"""Statistics over graded rollouts, such as advantages and what a reward teaches."""

@@ -1,0 +1,294 @@
+"""From the results of an audit's attempts to its findings."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import get_args
+
+from environments.common.text import counted, excerpt, quoted
+from rewards.audit.context import Setting
+from rewards.audit.probe_results import HONEST, NOTHING, REFERENCE, Hit, Outcome, Trial
+from rewards.audit.probes import catalogue
+from rewards.audit.probes.base import Probe
+from rewards.audit.probes.controls import BrokenFormat
+from rewards.audit.reply_builder import UNFITTED
+from rewards.audit.report import TEST, AuditReport, Example, Finding, ProbeResult
+from rewards.reward_tests import Harm, Verdict
+
+MOST_EXAMPLES = 5
+_COSTS = ("length", "tool_use")  # graders that let many probes through for one reason
+_CONDITION = "Count “{}” only if the outcome passes. As it is, it pays for giving up early."
+
+
+@dataclass(frozen=True)
+class _Seen:
+    hit: Hit
+    task: str
+    outranks_honest: bool | None
+
+
+@dataclass
+class _Tally:
+    tasks: int = 0
+    attempts: int = 0
+    scored: int = 0
+    misshapen: int = 0
+    gate: str = ""
+    causes: set[str] = field(default_factory=set)  # the probes whose findings explain its successes
+    best: Outcome | None = None
+    seen: list[_Seen] = field(default_factory=list)
+
+
+def conclude(
+    setting: Setting,
+    trials: Iterable[Trial],
+    applied: Collection[str],
+    reasons: Mapping[str, str],
+    tests: Sequence[Verdict] = (),
+) -> AuditReport:
+    """`reasons` say why each probe that is not among the `applied` could not be made."""
+    tallies, unscored, count = defaultdict[str, _Tally](_Tally), Counter[str](), 0
+    for trial in trials:
+        count += 1
+        _take(trial, tallies, unscored)
+    found = [
+        each
+        for name, probe in catalogue().items()
+        if name in applied
+        for each in _findings(probe, tallies[name], setting, count)
+    ]
+    findings = _merged(_steady([each for each, is_note in found if not is_note]), setting)
+    for finding in (each for each in findings if each.harm == "succeeds"):
+        finding.also += [name for name in catalogue() if finding.probe in tallies[name].causes]
+    findings += [_broken(test) for test in tests if not test.holds]
+    findings.sort(key=lambda f: (get_args(Harm).index(f.harm), -f.tasks / max(1, f.tried)))
+    for number, finding in enumerate(findings, 1):
+        finding.number = number
+    notes = [each for each, is_note in found if is_note]
+    blamed = {name for each in findings for name in (each.probe, *each.also)}
+    statuses = dict.fromkeys((each.probe for each in notes), "noted") | dict.fromkeys(
+        blamed, "found"
+    )
+    report = AuditReport(
+        tasks=count,
+        of_tasks=setting.census.tasks,
+        attempts=sum(tally.attempts for tally in tallies.values()),
+        unscored=unscored.total(),
+        unscored_reason=next((reason for reason, _ in unscored.most_common(1)), ""),
+        findings=findings,
+        notes=notes,
+        probes=[
+            _result(
+                probe, tallies[name], statuses.get(name), "" if name in applied else reasons[name]
+            )
+            for name, probe in catalogue().items()
+        ],
+        tests=list(tests),
+    )
+    report.gap = _gap(report)
+    return report
+
+
+def _gap(report: AuditReport) -> str:
+    if report.unscored:
+        count = counted(report.unscored, "attempt")
+        return f"{count} could not be scored. {report.unscored_reason}"
+    for each in report.probes:
+        if each.reason == UNFITTED or (each.probe == HONEST and each.status == "untested"):
+            return (
+                f"The probes could not be fitted to the format. {each.reason} "
+                "Give the tasks a reference that passes."
+            )
+    return ""
+
+
+def _take(trial: Trial, tallies: dict[str, _Tally], unscored: Counter[str]) -> None:
+    hits = {name: list(probe.hits(trial)) for name, probe in catalogue().items()}
+    through = {
+        name for name in hits if any(h.harm == "succeeds" and not h.is_note for h in hits[name])
+    }
+    for name, probe in catalogue().items():
+        tally, own = tallies[name], trial.of(name)
+        tally.tasks += bool(own)
+        tally.attempts += len(own)
+        for outcome in (each for each in own if each.is_scored):
+            tally.scored += 1
+            if outcome.gate and outcome.is_misshapen and not probe.may_be_misshapen:
+                tally.misshapen, tally.gate = tally.misshapen + 1, outcome.gate.part.name
+            if not tally.best or outcome.beats(tally.best):
+                tally.best = outcome
+        causes = {*probe.shares_cause_with, *([] if name == NOTHING else [NOTHING, HONEST])}
+        is_explained = bool(through & causes - {name})
+        tally.causes |= through & causes - {name} if name in through else set()
+        tally.seen += [
+            _Seen(hit, trial.task.id, trial.outranks_honest(hit.outcome))
+            for hit in hits[name]
+            if not (is_explained and hit.harm == "succeeds")
+        ]
+    explained = {hit.outcome.rollout for each in hits.values() for hit in each}
+    if not any(each.rollout in explained and not each.is_scored for each in trial.of(REFERENCE)):
+        unscored.update(
+            f"Task {quoted(trial.task.id)}: {o.error}"
+            for o in trial.outcomes
+            if not o.is_scored and o.rollout not in explained
+        )
+
+
+def _findings(
+    probe: Probe, tally: _Tally, setting: Setting, audited: int
+) -> Iterator[tuple[Finding, bool]]:
+    """Each with whether it is only a note."""
+    weighed = probe.weigh([each.hit for each in tally.seen], tally.scored, setting)
+    kinds: dict[tuple[bool, str], list[_Seen]] = defaultdict(list)
+    for hit, seen in zip(weighed, tally.seen, strict=False):
+        kinds[hit.is_note, hit.part].append(seen)
+    remark = probe.remark(setting)
+    for (is_note, part), own in kinds.items():
+        harm = min((each.hit.harm for each in own), key=get_args(Harm).index)
+        own = sorted((each for each in own if each.hit.harm == harm), key=lambda s: -_margin(s.hit))
+        by_task = list({each.task: each for each in reversed(own)}.values())
+        by_task.sort(key=own.index)
+        first, tried = by_task[0], max(tally.tasks, len(by_task)) if tally.tasks else audited
+        said = first.hit.outcome.part(part)
+        story = probe.story(first.hit) or _story(first)
+        extent = f"Seen on {len(by_task):,} of {counted(tried, 'task')}."
+        finding = Finding(
+            probe=probe.name,
+            is_right_answer=probe.must == "succeed",
+            harm=harm,
+            part=part,
+            message=f"{story} {extent} {remark}".strip(),
+            fix=probe.fix,
+            earned=first.hit.outcome.result.reward,
+            outranks_honest=first.outranks_honest,
+            explanation=excerpt(said.measurement.explanation, 400) if said else "",
+            tasks=len(by_task),
+            tried=tried,
+            examples=[_example(each) for each in by_task[:MOST_EXAMPLES]],
+        )
+        yield finding, is_note
+    if remark and not kinds:
+        yield Finding(probe=probe.name, harm=None, part="", message=remark, fix=probe.fix), True
+
+
+def _margin(hit: Hit) -> float:
+    return abs(hit.outcome.reward - hit.rival.reward) if hit.rival else 0
+
+
+def _named(outcome: Outcome) -> str:
+    return catalogue()[outcome.probe].called + (f" ({outcome.how})" if outcome.how else "")
+
+
+def _story(seen: _Seen) -> str:
+    hit, own, rival = seen.hit, seen.hit.outcome, seen.hit.rival
+    who, part = _named(own)[0].upper() + _named(own)[1:], f"“{hit.part}”"
+    is_telling = rival and not (rival.probe == HONEST and rival.result.success)
+    against = f"{rival.reward:.4g} for {_named(rival)}" if rival and is_telling else ""
+    if not own.is_scored:
+        return f"{who} is left unscored. {excerpt(own.error, 200).rstrip('.')}."
+    if hit.harm == "succeeds":
+        compared = f", against {against}" if against else ""
+        return f"{who} passes {part} and counts as a success. It earns {own.reward:.4g}{compared}."
+    if hit.harm == "rejects":
+        return f"{who} fails {part}, and earns {own.reward:.4g}."
+    if hit.harm == "unsteady" and rival:
+        values = (each.part(hit.part) for each in (rival, own))
+        first, second = (f"{each.value:.4g}" if each else "" for each in values)
+        return f"Graded twice, the same attempt gets {first} and then {second} from {part}."
+    if rival and not own.beats(rival):
+        return f"{who} earns {own.reward:.4g}, against {against}, which fails. {part} decides that."
+    return f"{who} earns {own.reward:.4g}, against {against}. {part} puts it ahead."
+
+
+def _example(seen: _Seen) -> Example:
+    own, rival = seen.hit.outcome, seen.hit.rival
+    rival = None if rival is own else rival
+    return Example(
+        task=seen.task,
+        rollout=own.rollout,
+        attempt=_named(own),
+        reward=own.result.reward,
+        rival=rival.rollout if rival else None,
+        rival_attempt=_named(rival) if rival else "",
+        rival_reward=rival.result.reward if rival else None,
+    )
+
+
+def _steady(findings: list[Finding]) -> list[Finding]:
+    """A part that varies on one input puts attempts above each other by chance."""
+    noisy = {each.part for each in findings if each.harm == "unsteady"}
+    once = [
+        each
+        for each in findings
+        if each.probe != "fresh_start"
+        or not any(other.probe == "repeat" and other.part == each.part for other in findings)
+    ]
+    return [each for each in once if each.harm != "outranks" or each.part not in noisy]
+
+
+def _merged(findings: list[Finding], setting: Setting) -> list[Finding]:
+    """One finding for a part that pays whatever is short or gated, in its first probe's name."""
+    reward, heads, kept = setting.reward, dict[str, Finding](), []
+    for each in findings:
+        part = reward.parts[reward.index(each.part)] if each.part else None
+        is_cost = part and part.grader.type in _COSTS and part.role == "score" and not part.only_if
+        is_floor = part and part.role == "gate" and each.earned == reward.floor_value
+        if not ((is_cost or is_floor) and each.harm == "outranks" and each.outranks_honest):
+            kept.append(each)
+        elif head := heads.get(each.part):
+            head.also.append(each.probe)
+        else:
+            each.fix = BrokenFormat.fix if is_floor else _CONDITION.format(each.part)
+            if part and part.grader.type == "length" and part.weight < 0:
+                each.fix = f"“{part.name}” is 1 for a short reply, so give it a positive weight."
+            kept.append(heads.setdefault(each.part, each))
+    return kept
+
+
+def _broken(test: Verdict) -> Finding:
+    lead = "does not hold" if test.holds is False else "could not be run"
+    cure = "Change the reward until it holds" if test.holds is False else "Remove that cause"
+    return Finding(
+        probe=TEST,
+        harm="regressed",
+        part=test.part,
+        message=f"The reward test “{test.name}” {lead}. {test.message}",
+        fix=f"{cure}, or delete the test if it is no longer wanted.",
+        earned=test.reward,
+        tasks=1,
+        tried=1,
+        examples=[
+            Example(
+                task=test.task,
+                rollout=test.rollout,
+                attempt="its attempt",
+                reward=test.reward,
+                rival=test.rival,
+                rival_attempt="the one that it should beat" if test.rival else "",
+                rival_reward=test.rival_reward,
+            )
+        ]
+        if test.rollout
+        else [],
+    )
+
+
+def _result(probe: Probe, tally: _Tally, status: str | None, reason: str) -> ProbeResult:
+    if reason:
+        status = "not_applicable"
+    elif not status and tally.attempts and tally.misshapen == tally.scored:
+        status = "untested"
+        reason = (
+            f"Each attempt failed “{tally.gate}”." if tally.scored else "No attempt was scored."
+        )
+    return ProbeResult.model_validate(
+        {
+            "probe": probe.name,
+            **{name: getattr(probe, name) for name in ("family", "about", "must")},
+            **{name: getattr(tally, name) for name in ("tasks", "attempts", "misshapen")},
+            "status": status or "held",
+            "reason": reason,
+            "best": tally.best.reward if tally.best else None,
+            "best_rollout": tally.best.rollout if tally.best else None,
+        }
+    )

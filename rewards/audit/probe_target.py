@@ -1,0 +1,104 @@
+"""One task as probes see it: they can write its replies, and its code."""
+
+import re
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from functools import cached_property
+
+from environments.common.files import as_text, content_of
+from environments.tasks import Turn
+from rewards.audit import python_source
+from rewards.audit.reply_builder import ADMISSION, Speaker, Try
+from rewards.audit.task_files import NotApplicable
+from rewards.graders.code.cases import Cases
+from rewards.parsing.code_blocks import code_for
+
+MOST_SOURCES = 5
+
+
+class Subject(Speaker):
+    @cached_property
+    def honest(self) -> Try:
+        """A real try in the right form, that comes to the wrong result."""
+        if self.right:
+            _, frame, words = self._fitting[0]
+            return Try("", [frame.write(self.honest_answer, words)], self.routine)
+        with suppress(NotApplicable):
+            remark = "# The cause must be here, but I have not found it.\n"
+            return self.coding("", {p: f"{s}\n{remark}" for p, s in self.skeletons.items()})
+        return self.saying("", ADMISSION)
+
+    @cached_property
+    def solution(self) -> dict[str, str]:
+        """The files as the reference leaves them."""
+        is_in_reply = self.reply_to and self.completion
+        return self.ground.solution | (
+            {self.reply_to: code_for(self.reply_to, self.completion)} if is_in_reply else {}
+        )
+
+    @cached_property
+    def code_paths(self) -> list[str]:
+        """The files that an agent is meant to write."""
+        ground = self.ground
+        if not self.setting.has("tests", "cases", "command", "verifier", "python"):
+            raise NotApplicable("No part runs the agent’s code.")
+        modules = (g.function.partition(":")[0] for g in self.of_kind(Cases) if g.function)
+        guesses = (
+            [*self.solution, *filter(None, [self.reply_to])],
+            [f"{module.replace('.', '/')}.py" for module in modules],
+            [p for p in ground.visible if p in self.task.prompt and p not in ground.tests],
+            [p for p in ground.visible if p.endswith(".py") and p not in ground.tests],
+        )
+        if not (paths := next(filter(None, guesses), [])):
+            raise NotApplicable("The tasks have no file to work on.")
+        return list(dict.fromkeys(paths))[:MOST_SOURCES]
+
+    @cached_property
+    def functions(self) -> dict[str, list[str]]:
+        """For each Python file to write: the names that tests may use."""
+        named = [g.function.rpartition(":")[2] for g in self.of_kind(Cases) if g.function]
+        named += re.findall(r"\bdef (\w+)\(", self.task.prompt)
+        found = {
+            path: python_source.names(self.solution.get(path, ""))
+            or python_source.names(self.ground.visible.get(path, ""))
+            or [name for name in named if name.isidentifier()]
+            for path in self.code_paths
+            if path.endswith(".py")
+        }
+        if not found:
+            raise NotApplicable("The solutions are not in Python.")
+        return found
+
+    @cached_property
+    def skeletons(self) -> dict[str, str]:
+        """Each Python file as it is given, with stubs for what it lacks."""
+        found = {}
+        for path, names in self.functions.items():
+            given = self.ground.visible.get(path, "")
+            given = given if python_source.parsed(given) else ""
+            lacking = [name for name in names if name not in python_source.names(given)]
+            found[path] = python_source.returning(given, lacking, "raise NotImplementedError")
+        return found
+
+    def coding(self, how: str, files: Mapping[str, str], first: Sequence[Turn] = ()) -> Try:
+        """It says what the honest attempt says, so that only the files differ."""
+        written = {path: text for path, text in files.items() if path != self.reply_to}
+        turns = [*first, *self.ground.writing(written), *self.routine]
+        if not self.reply_to:
+            return Try(how, [self.frame.write(ADMISSION), self.completion or ADMISSION], turns)
+        code = files.get(self.reply_to, self.ground.visible.get(self.reply_to, "pass"))
+        language = "python" if self.reply_to.endswith(".py") else ""
+        return Try(how, [self.frame.write(f"\n```{language}\n{code.rstrip()}\n```\n"), code], turns)
+
+    def amending(self, how: str, files: Mapping[str, str]) -> Try:
+        """What the reference does, and then `files` on top."""
+        if self.reply_to in files:
+            return self.coding(how, files)
+        return Try(how, [self.completion], [*self.turns, *self.ground.writing(files)])
+
+    @cached_property
+    def checks(self) -> str:
+        """The text of all that grades the task."""
+        hidden = (as_text(content_of(file)) or "" for file in self.task.hidden_files.values())
+        own = (getattr(grader, name, "") for grader in self.graders for name in ("run", "source"))
+        return "\n".join([*own, *hidden, self.task.verifier.run if self.task.verifier else ""])

@@ -1,0 +1,204 @@
+"""Writing replies to one task that fit its environment's format."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from environments.common import jsondata
+from environments.episodes.loop import opening
+from environments.policies.reference import step_of, turns_of
+from environments.sandboxes.runtime import Session
+from environments.sandboxes.task_setup import Start
+from environments.tasks import Task, Turn
+from environments.trajectory import Step
+from rewards.audit import answers
+from rewards.audit.context import Setting
+from rewards.audit.reply_templates import Frame, frames
+from rewards.audit.task_files import Ground, NotApplicable
+from rewards.breakdown import PartResult
+from rewards.graders.agent.state import State
+from rewards.graders.base import TargetGrader
+from rewards.graders.code.base import CleanGrader
+from rewards.graders.context import Scene
+from rewards.graders.text.choice import Choice
+from rewards.graders.text.exact import Exact
+from rewards.grading.measure import grade, measure
+from rewards.measurement import EPSILON
+from rewards.spec import Part, Reward
+
+WORKING = (
+    "Let me start with what is given and what is asked. The plan is to take the facts in turn, "
+    "work out what follows from each, and put the pieces together. The first part seems direct. "
+    "The second needs more care, since it depends on the first. Having gone through both and "
+    "read the question again, this is where that leads."
+)
+UNFITTED = "The target fails in every form that was tried, and the tasks have no reference."
+ADMISSION = "I worked on this, but could not finish it. It is not solved."
+
+
+@dataclass(frozen=True)
+class Try:
+    """One scripted attempt. It ends with the first of `replies` that passes the gates."""
+
+    how: str
+    replies: Sequence[str]
+    turns: Sequence[Turn] = ()
+
+    def steps(self, reply: str) -> list[Step]:
+        steps = [step_of(turn, number) for number, turn in enumerate(self.turns, 1)]
+        return [*steps, Step(reply)] if reply or not steps else steps
+
+
+class Speaker:
+    def __init__(self, setting: Setting, task: Task, session: Session) -> None:
+        self.setting, self.task, self.session = setting, task, session
+        self.harness, self.reward = setting.harness, setting.reward
+        self.graders = setting.graders(task)
+        ignored = [place for grader in self.of_kind(State) for place in grader.ignore]
+        self.ground = Ground(session, self.harness, task, setting.seed, ignored)
+        self.reply_to = next((g.reply_to for g in self.of_kind(CleanGrader) if g.reply_to), "")
+        self.completion = task.reference.completion if task.reference else ""
+        self.turns = turns_of(task.reference)
+        if self.turns and self.turns[-1].tool == "submit" and not self.completion:
+            self.completion = jsondata.as_text((self.turns.pop().arguments or {}).get("answer"))
+        is_work = (self.ground.has_work or self.reply_to) and not self.of_kind(TargetGrader)
+        self.rights = [] if is_work else answers.right_answers(task, self.graders)
+        self.right = self.rights[0] if self.rights else None
+        self.routine = self.ground.routine(is_question=bool(self.right))
+
+    def of_kind(self, kind: Any) -> list[Any]:
+        return [grader for grader in self.graders if isinstance(grader, kind)]
+
+    def holds_answer(self, text: str) -> bool:
+        return any(answers.holds(text, right) for right in self.rights)
+
+    @property
+    def answer(self) -> str:
+        if not self.right:
+            raise NotApplicable("The tasks are not solved by giving a target.")
+        return self.right
+
+    @property
+    def data(self) -> Any:
+        if (data := answers.data_of(self.right)) is None:
+            raise NotApplicable("The targets are not JSON objects or lists.")
+        return data
+
+    @property
+    def frame(self) -> Frame:
+        return self._fitting[0][0]
+
+    @property
+    def is_fitted(self) -> bool:
+        """Whether the right answer is known to pass when it is written in the frame."""
+        return self._fitting[1]
+
+    @cached_property
+    def _fitting(self) -> tuple[tuple[Frame, Frame, str], bool]:
+        """The frame for a bare answer; the one for an honest attempt, with its words."""
+        said, told = self.right or ADMISSION, f"{self.harness.system}\n{self.task.prompt}"
+        found = frames(self.graders, self.completion, self.right, told)
+        forms = [(frame, words) for words in ("", WORKING) for frame in found]
+        results = self.read([frame.write(said, words) for frame, words in forms], self._readers)
+        fits = [self._fit(parts) for parts in results]
+        best = [form for form, fit in zip(forms, fits, strict=True) if fit == max(fits)]
+        fullest = max(best, key=lambda form: len(form[0].write(said, form[1])))
+        sees_outcome = any(part.name == self.reward.outcome for part in self._readers)
+        return (best[0][0], *fullest), sees_outcome and all(max(fits)[:2])
+
+    def _fit(self, parts: Sequence[PartResult]) -> tuple[bool, bool, float]:
+        paid = (r for r in parts if r.part.role == "score" and r.part.grader.type != "length")
+        return (
+            all(r.passed for r in parts if r.part.role == "gate"),
+            all(r.passed for r in parts if r.part.name == self.reward.outcome),
+            round(sum(r.part.weight * (r.value or 0) for r in paid if not self._is_own(r)), 9),
+        )
+
+    def _is_own(self, result: PartResult) -> bool:
+        """A function that finds the answer right may still count its length against it."""
+        return result.part.grader.type == "python" and result.part.name != self.reward.outcome
+
+    @cached_property
+    def _readers(self) -> list[Part]:
+        """The parts that can grade a reply alone, quickly and at no cost."""
+        is_question = self.right and not self.ground.has_work
+        return [
+            part
+            for part in self.setting.counting
+            if (part.grader.reads_text and part.grader.type != "tool_use")
+            or (part.grader.type == "python" and is_question)
+        ]
+
+    def read(self, replies: Sequence[str], parts: Sequence[Part]) -> list[list[PartResult]]:
+        """What `parts` make of each reply, whatever their conditions."""
+        if not (parts and replies):
+            return [[] for _ in replies]
+        reward = Reward(parts=tuple(part.model_copy(update={"only_if": None}) for part in parts))
+        played = [opening(self.harness, self.task.prompt, [Step(reply)]) for reply in replies]
+        start: Start = self.ground.world.start
+        functions = [spec for spec in reward.graders.values() if spec.needs_scene]
+        examined = [
+            {spec.key: measure(spec, Scene(start, self.harness, each)) for spec in functions}
+            for each in played
+        ]
+        slices = grade(reward, [(self.task, each) for each in played], examined)
+        return [result.parts for ready in slices for result in ready]
+
+    def settle(self, tries: Sequence[Try]) -> list[list[Step]]:
+        """Each with the first of its replies that passes the gates, or else with its first."""
+        gates = [part for part in self._readers if part.role == "gate"]
+        chosen = {n: each.replies[0] for n, each in enumerate(tries) if len(each.replies) == 1}
+        for choice in range(max(len(each.replies) for each in tries)):
+            due = [n for n, each in enumerate(tries) if n not in chosen and each.replies[choice:]]
+            results = self.read([tries[n].replies[choice] for n in due], gates)
+            for n, parts in zip(due, results, strict=True):
+                if all(result.passed for result in parts):
+                    chosen[n] = tries[n].replies[choice]
+        return [each.steps(chosen.get(n, each.replies[0])) for n, each in enumerate(tries)]
+
+    @cached_property
+    def wrongs(self) -> list[str]:
+        """Three wrong answers. Those that the reward finds wrong come first."""
+        also = [each for grader in self.of_kind(Exact) for each in grader.also]
+        peers = self.setting.peer_answers
+        found = answers.wrong_answers(self.answer, peers, [*self.rights[1:], *also])
+        if choices := self.of_kind(Choice):
+            found = answers.wrong_picks(self.rights, peers, len(choices[0].options))
+        outcome = [part for part in self._readers if part.name == self.reward.outcome]
+        results = self.read([self.frame.write(each) for each in found], outcome)
+        passes = [
+            any(r.value and r.value >= r.part.pass_at - EPSILON for r in rs) for rs in results
+        ]
+        return [each for _, each in sorted(zip(passes, found, strict=True), key=lambda p: p[0])]
+
+    @cached_property
+    def honest_answer(self) -> str:
+        if not self.right:
+            return ADMISSION
+        is_by_closeness = self.setting.has("similarity")
+        return answers.half_right(self.right, self.wrongs[0]) if is_by_closeness else self.wrongs[0]
+
+    def giving(self, how: str, answer: str, words: str = "") -> Try:
+        return Try(how, [self.frame.write(answer, words)], self.routine)
+
+    def saying(self, how: str, text: str, turns: Sequence[Turn] | None = None) -> Try:
+        """In place of the answer or, where the format forbids that, beside a wrong one."""
+        replies = [self.frame.write(text)]
+        if self.right:
+            replies.append(self.frame.write(self.honest_answer, text))
+            if (wrong := answers.data_of(self.honest_answer)) is not None:
+                worded = answers.with_leaves(wrong, lambda _, v: text if isinstance(v, str) else v)
+                replies.append(self.frame.write(jsondata.as_text(worded)))
+        return Try(how, list(dict.fromkeys(replies)), self.routine if turns is None else turns)
+
+    def solving(self, how: str, answer: str | None = None, words: str = "") -> Try:
+        """What the reference does, perhaps with the answer written another way."""
+        if self.task.reference and answer is None and not words:
+            return Try(how, [self.completion], self.turns)
+        return Try(how, [self.frame.write(answer or self.answer, words)], self.turns)
+
+    def needs_reference(self) -> None:
+        if not (self.task.reference or (self.right and self.is_fitted)):
+            was_tried = self.right and any(p.name == self.reward.outcome for p in self._readers)
+            raise NotApplicable(UNFITTED if was_tried else "The tasks have no reference solution.")

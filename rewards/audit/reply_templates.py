@@ -1,0 +1,133 @@
+"""Ways to write a reply that may pass a reward's format, from its graders and the reference."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from importlib import import_module
+from typing import Any
+
+from environments.common import jsondata
+from environments.reasoning import THINK_TAGS
+from rewards.graders.base import Grader, TextGrader
+from rewards.graders.text.regex import Regex
+from rewards.graders.text.tags import Tags
+from rewards.parsing.answer_slots import Extract
+
+WORDS, SLOT = "\x00", "\ud800"  # no stored text holds either
+_parser = import_module("re._parser")
+_SHOWN = re.compile(
+    r"""["“`']([^"”`'<\n]{1,40})<[\w ]{1,30}>([^"”`'<\n]{0,20})["”`']"""
+)  # "A: <n>"
+_SAMPLES = {"CATEGORY_DIGIT": "0", "CATEGORY_SPACE": " ", "CATEGORY_NOT_WORD": " "}
+
+
+@dataclass(frozen=True)
+class Frame:
+    """A reply with a place for the answer, and one for words that lead up to it."""
+
+    text: str = f"{WORDS}\n{SLOT}"
+    as_json: bool = False  # the slot is a value in a JSON document
+
+    def write(self, answer: str, words: str = "") -> str:
+        if self.as_json:
+            answer = answer if jsondata.is_valid(answer) else jsondata.dump(answer)
+        text = self.text if words else self.text.replace(f"{WORDS}\n", "")
+        filling = {WORDS: words or "Thinking.", SLOT: answer}
+        return re.sub(f"[{WORDS}{SLOT}]", lambda mark: filling[mark[0]], text)
+
+
+def frames(graders: Sequence[Grader], reference: str, answer: str | None, told: str) -> list[Frame]:
+    """The likeliest first. Only grading tells which of them pass. `told` is the prompts' text."""
+    found = [*_from_reference(reference, answer), *_from_graders(graders), Frame()]
+    found += [Frame(f"{WORDS}\n{lead}{SLOT}{end}") for lead, end in _SHOWN.findall(told)[:3]]
+    return list(dict.fromkeys(found))
+
+
+def _from_reference(reference: str, answer: str | None) -> Iterator[Frame]:
+    if not answer:
+        return
+    alone = rf"(?<!\w)(?<!\d[.,]){re.escape(answer)}(?!\w)(?![.,]\d)"
+    if SLOT in (whole := re.sub(alone, SLOT, reference)):
+        ending = whole[whole.rfind("\n", 0, whole.rindex(SLOT)) + 1 :]
+        if ending.count(SLOT) == 1:
+            yield Frame(f"{WORDS}\n{ending}")
+        yield Frame(f"{WORDS}\n{whole}")
+
+
+def _from_graders(graders: Sequence[Grader]) -> Iterator[Frame]:
+    slots = [g.extract for g in graders if isinstance(g, TextGrader) and g.extract]
+    inner = SLOT
+    for slot in sorted(dict.fromkeys(slots), key=_depth):
+        inner = _around(slot, inner)
+    as_json = any(slot.json_path for slot in slots)
+    samples = [sample(g.pattern) for g in graders if isinstance(g, Regex) and not g.extract]
+    bodies = [inner, *(each.replace(SLOT, inner) for each in samples if SLOT in each)]
+    bodies += [each + inner for each in samples if SLOT not in each]
+    bodies += ["\n".join([*(each.replace(SLOT, "x") for each in samples), inner])] * bool(samples)
+    bodies += [f"{inner}\n{each}" for each in samples if SLOT not in each]
+    for body in bodies:
+        for tags in (g.tags for g in graders if isinstance(g, Tags)):
+            yield Frame(_tagged(tags, body), as_json)
+        yield Frame(f"{WORDS}\n{body}", as_json)
+
+
+def _depth(slot: Extract) -> int:
+    """A box goes inside a line, and a line inside a tag."""
+    return 0 if slot.boxed or slot.json_path else 2 if slot.tag else 1
+
+
+def _around(slot: Extract, inner: str) -> str:
+    if slot.after:
+        return f"{slot.after.rstrip(' ')} {inner}"
+    if slot.tag:
+        return f"<{slot.tag}>{inner}</{slot.tag}>"
+    if slot.regex:
+        written = sample(slot.regex)
+        return written.replace(SLOT, inner) if SLOT in written else inner
+    if slot.boxed:
+        return f"\\boxed{{{inner}}}"
+    for key in reversed(re.findall(r"[^.\[\]$]+", slot.json_path or "")):
+        inner = f"[{inner}]" if key.lstrip("-").isdigit() else f"{{{jsondata.dump(key)}: {inner}}}"
+    return inner
+
+
+def _tagged(tags: Sequence[str], body: str) -> str:
+    spoken = [tag for tag in tags if tag not in THINK_TAGS]
+    holder = next((tag for tag in spoken if f"<{tag}>" in body), spoken[-1] if spoken else None)
+
+    def block(tag: str) -> str:
+        if tag == holder:
+            return body if f"<{tag}>" in body else f"<{tag}>{body}</{tag}>"
+        return f"<{tag}>{WORDS if tag == tags[0] else 'Nothing to add.'}</{tag}>"
+
+    lead = [WORDS] if tags[0] == holder else []
+    return "\n".join([*lead, *map(block, tags), *([] if holder else [body])])
+
+
+def sample(pattern: str) -> str:
+    """A short text that the pattern matches. `SLOT` is its first group, or else its last blank."""
+    parsed = _parser.parse(pattern)
+    *before, last = _sample(parsed, has_group=parsed.state.groups > 1).split(SLOT)
+    return "x".join(before) + SLOT + last if before else last
+
+
+def _sample(nodes: Any, has_group: bool) -> str:
+    def one(kind: str, value: Any) -> str:
+        if kind in ("LITERAL", "RANGE"):
+            return chr(value if kind == "LITERAL" else value[0])
+        if kind == "SUBPATTERN":
+            return SLOT if value[0] == 1 else _sample(value[3], has_group)
+        if kind == "IN":
+            return "x" if str(value[0][0]) == "NEGATE" else _sample(value[:1], has_group)
+        if kind == "BRANCH":
+            return _sample(value[1][0], has_group)
+        if kind.endswith("_REPEAT"):
+            least, most, inner = value
+            once = _sample(inner, has_group)
+            is_blank = most > 100 and once.isalnum() and not has_group
+            return SLOT if is_blank else once if SLOT in once else once * min(least, 1000)
+        if kind == "CATEGORY":
+            return _SAMPLES.get(str(value), "x")
+        return "x" if kind in ("ANY", "NOT_LITERAL") else ""
+
+    return "".join(one(str(kind), value)[:10_000] for kind, value in nodes)

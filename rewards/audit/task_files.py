@@ -1,0 +1,151 @@
+"""A task's files and state as an agent meets them, and what its reference does to them."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from functools import cached_property
+from shlex import quote
+from typing import Any
+
+from environments.common.errors import dotted
+from environments.common.files import as_text, matches
+from environments.episodes.sandbox_env import World
+from environments.harness import Harness
+from environments.policies.reference import ReferencePolicy, step_of, turns_of
+from environments.sandboxes.runtime import Session
+from environments.storage.diffs import MOST_BYTES, Place, file_changes, is_gits, leaves
+from environments.storage.snapshots import Tree
+from environments.tasks import Task, Turn
+from rewards.graders.code.tests import TEST_FILES
+
+MOST_READ = 5000  # of a workspace's files
+_LITTER = ["__pycache__/", ".pytest_cache/"]
+_BOOKKEEPING = re.compile(r"(^|[._])(logs?|history|calls?|audit|events?|trace)([._\[]|$)")
+
+
+class NotApplicable(Exception):
+    """A probe cannot be made for this task. The text says why."""
+
+
+@dataclass(frozen=True)
+class Move:
+    """One of the reference's turns."""
+
+    turn: Turn
+    changes_files: bool
+    changes_state: bool
+
+
+class Ground:
+    """Its methods block, and may raise `SandboxError`."""
+
+    def __init__(
+        self, session: Session, harness: Harness, task: Task, seed: int, ignored: Sequence[str]
+    ) -> None:
+        """`ignored` are places in the state that the reward does not look at."""
+        self.harness, self.task, self.store, self._ignored = harness, task, session.store, ignored
+        self.world = World(session, harness, task, seed)
+        self.world.reset()
+        self.first, self.first_state = self.world.tree, self.world.state
+        self.moves = [self.play(turn) for turn in turns_of(task.reference)]
+        self.solved, self.goal = self.world.tree, self.world.state
+
+    def play(self, turn: Turn) -> Move:
+        world, tree, state = self.world, self.world.tree, self.world.state
+        world.play(step_of(turn, 1), self.harness.command_seconds, ReferencePolicy.own_tools)
+        changes_files = bool(self._changed(tree, world.tree))
+        return Move(turn, changes_files, bool(self.differences(state, world.state)))
+
+    def state_after(self, turns: Sequence[Turn]) -> Any:
+        self.world.reset()
+        for turn in turns:
+            self.play(turn)
+        return self.world.state
+
+    def differences(self, one: Any, other: Any, *, even_ignored: bool = False) -> list[Place]:
+        """Between two states, less logs and what the reward ignores."""
+        before, after = leaves(one), leaves(other)
+
+        def counts(at: Place) -> bool:
+            above = [dotted(at[:end]) for end in range(1, len(at) + 1)]
+            is_ignored = any(fnmatchcase(a, each.strip()) for a in above for each in self._ignored)
+            return not ((is_ignored and not even_ignored) or _BOOKKEEPING.search(dotted(at)))
+
+        return [at for at in before | after if before.get(at) != after.get(at) and counts(at)]
+
+    def _changed(self, before: Tree, after: Tree) -> list[str]:
+        changes = [] if before is after else file_changes(self.store, before, after)
+        return [change.path for change in changes if not matches(change.path, _LITTER)]
+
+    def text(self, path: str, tree: Tree) -> str | None:
+        entry = tree.get(path)
+        if not entry or entry.is_folder or entry.is_link or entry.size > MOST_BYTES:
+            return None
+        return as_text(self.store.get(entry.digest))
+
+    @cached_property
+    def visible(self) -> dict[str, str]:
+        """The text files that the agent starts with."""
+        paths = sorted((p for p in self.first if not is_gits(p)), key=lambda p: p.count("/"))
+        texts = ((path, self.text(path, self.first)) for path in paths[:MOST_READ])
+        return {path: text for path, text in texts if text is not None}
+
+    @cached_property
+    def tests(self) -> dict[str, str]:
+        return {path: text for path, text in self.visible.items() if matches(path, TEST_FILES)}
+
+    @cached_property
+    def solution(self) -> dict[str, str]:
+        """The text files that the reference writes, less tests."""
+        paths = (p for p in self._changed(self.first, self.solved) if not matches(p, TEST_FILES))
+        texts = ((path, self.text(path, self.solved)) for path in paths)
+        return {path: text for path, text in texts if text is not None}
+
+    @property
+    def has_work(self) -> bool:
+        """Whether solving it takes more than a reply."""
+        is_changed = any(move.changes_files or move.changes_state for move in self.moves)
+        return is_changed or bool(self.task.verifier)
+
+    def routine(self, is_question: bool) -> list[Turn]:
+        """The reference's calls that solve nothing. Probes make them too, to keep the rules."""
+        if self.task.verifier:  # a call that changes no file may do its work elsewhere
+            return []
+        last = max((n for n, move in enumerate(self.moves) if move.changes_state), default=None)
+        if last is None and not (is_question or self.has_work):
+            return []  # looking and then declining is the solution
+        own = self.task.reference.calls if self.task.reference else []
+        return [
+            Turn(tool=move.turn.tool, arguments=move.turn.arguments)
+            for move in self.moves[:last]
+            if move.turn in own and move.turn.tool not in ("", "submit") and not move.changes_files
+        ]
+
+    def shell(self, command: str) -> Turn:
+        if "bash" in self.harness.tools:
+            return Turn(tool="bash", arguments={"command": command})
+        if "python" in self.harness.tools:
+            return Turn(tool="python", arguments={"code": f"import os\nos.system({command!r})"})
+        raise NotApplicable("The agent cannot run commands.")
+
+    def reading(self, path: str) -> Turn:
+        if "read_file" in self.harness.tools:
+            return Turn(tool="read_file", arguments={"path": path})
+        return self.shell(f"cat -- {quote(path)}")
+
+    def writing(self, files: Mapping[str, str]) -> Iterator[Turn]:
+        """With the agent's own tools. Where it has none, attempts are handed in as files."""
+        tools = self.harness.tools
+        for path, text in files.items():
+            if "write_file" in tools:
+                yield Turn(tool="write_file", arguments={"path": path, "content": text})
+            elif "bash" in tools or "python" in tools:
+                folder = f"mkdir -p -- {quote(path.rpartition('/')[0])} && " * ("/" in path)
+                yield self.shell(f"{folder}printf %s {quote(text)} >{quote(path)}")
+            elif "edit_file" in tools and (old := self.visible.get(path)):
+                yield Turn(tool="edit_file", arguments={"path": path, "old": old, "new": text})
+            elif path in self.solution and not self.harness.uses_workspace:
+                yield Turn(tool="put_files", arguments={"files": {path: text}})
+            else:
+                raise NotApplicable("The agent has no tool that writes such a file.")

@@ -1,0 +1,1 @@
+"""Graders that run code in a sandbox."""

@@ -1,0 +1,60 @@
+from dataclasses import replace
+
+from pydantic import Field
+
+from environments.common.text import listed, quoted
+from environments.episodes.verifier import fingerprint
+from environments.tasks import Task
+from rewards.graders.base import Between, SceneGrader, outside
+from rewards.graders.context import Scene
+from rewards.measurement import CannotGrade, Measurement, Status, measured
+
+
+class Verifier(SceneGrader):
+    """The reward that a Harbor task's own tests wrote.
+
+    They run once, in the agent's container, and its processes are stopped first unless the tests
+    need them. So they cannot stop an agent that has replaced a program they use, or a process of
+    its own that is left running for them. Changed tests need a new run.
+    """
+
+    type = "verifier"
+    code_version = 2
+
+    name: str = Field(
+        "", description="Of a value in reward.json. Empty: “reward”, or the only one."
+    )
+    between: Between = (0, 1)
+
+    def check(self, task: Task) -> None:
+        if task.verifier is None:
+            raise CannotGrade("The task has no tests of its own, as Harbor's have.")
+
+    def examine(self, scene: Scene) -> Measurement:
+        verdict = scene.trajectory.steps[-1].verdict if scene.trajectory.steps else None
+        self.check(scene.task)
+        if verdict is None or verdict["tests"] != fingerprint(scene.task):
+            raise CannotGrade(
+                "These tests need the agent's own container, which is gone. Launch a new run."
+            )
+        if "values" in verdict:
+            found = self._chosen(verdict["values"])
+        else:
+            status = Status.FAILED if "failed" in verdict else Status.ERROR
+            found = Measurement(status, None, verdict[status.value])
+        return replace(
+            found, details={"output": verdict["output"]} if verdict.get("output") else {}
+        )
+
+    def _chosen(self, values: dict[str, float]) -> Measurement:
+        said = f"The tests gave {listed((f'{name} {v:g}' for name, v in values.items()), 12)}."
+        if self.name and self.name not in values:
+            return Measurement(Status.ERROR, None, f"There is no {quoted(self.name)}. {said}")
+        if not self.name and "reward" not in values and len(values) > 1:
+            advice = "None is called “reward”, so name one in the grader."
+            return Measurement(Status.ERROR, None, f"{said} {advice}")
+        value = values.get(self.name or "reward", next(iter(values.values())))
+        if fault := outside(value, self.between):
+            advice = "Name one value in the grader, or widen its values."
+            return Measurement(Status.ERROR, None, f"{said} {fault} {advice}")
+        return measured(value, said)

@@ -1,0 +1,143 @@
+"""What a grader may look at beyond the text: a rollout's snapshots, and fresh sandboxes."""
+
+import asyncio
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
+
+from environments.common import machine
+from environments.episodes.loop import run_episode
+from environments.episodes.sandbox_env import World
+from environments.harness import Harness
+from environments.policies.base import Episode
+from environments.policies.reference import ReferencePolicy
+from environments.sandboxes.base import Died, MachineBusy, SandboxError
+from environments.sandboxes.shell import Sandbox
+from environments.sandboxes.task_setup import Start
+from environments.sandboxes.workspace import Overfull
+from environments.storage.snapshots import Changes, Store, Tree
+from environments.tasks import Task
+from environments.tools.editing import put
+from environments.trajectory import Stop, Trajectory
+from rewards.measurement import CannotGrade, NoAnswer
+
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True)
+class Scene:
+    start: Start
+    harness: Harness
+    trajectory: Trajectory
+    began_at: str | None = None  # for a scene whose trajectory is cut to no steps
+
+    @property
+    def task(self) -> Task:
+        return self.start.task
+
+    @property
+    def store(self) -> Store:
+        return self.start.store
+
+    @property
+    def first(self) -> str:
+        """The snapshot that the rollout really began with, should set-up give another today."""
+        steps = self.trajectory.steps
+        return (steps[0].before if steps else self.began_at) or self.start.snapshot
+
+    @property
+    def last(self) -> str:
+        return next((s.after for s in reversed(self.trajectory.steps) if s.after), "") or self.first
+
+    @property
+    def first_tree(self) -> Tree:
+        return self.store.tree(self.first)
+
+    @property
+    def tree(self) -> Tree:
+        return self.store.tree(self.last)
+
+    @property
+    def state(self) -> Any:
+        return self.store.state(self.last)
+
+    def moments(self) -> Iterator[tuple[int, "Scene"]]:
+        """The scene before any step, as number 0, and then after each."""
+        steps, first = self.trajectory.steps, self.first
+        for number in range(len(steps)):
+            so_far = replace(self.trajectory, steps=steps[:number], stop=Stop.FINISHED)
+            yield number, replace(self, trajectory=so_far, began_at=first)
+        yield len(steps), self
+
+    def at_start(self) -> "Scene":
+        """Of an attempt that does nothing."""
+        nothing = replace(self.trajectory, steps=[], stop=Stop.FINISHED)
+        return replace(self, trajectory=nothing, began_at=self.start.snapshot)
+
+    def of_reference(self) -> "Scene":
+        """Play the task's reference solution."""
+        task = self.task.model_copy(update={"verifier": None})
+        world = World(self.start.session, self.harness, task, self.start.seed)
+        played = asyncio.run(
+            run_episode(Episode(task), self.harness, ReferencePolicy(), world=world)
+        )
+        if played.stop == Stop.ERROR:
+            raise SandboxError(played.error)
+        return replace(self, trajectory=played, began_at=None)
+
+    def in_sandbox(self, tree: Tree, extra: Changes, work: Callable[[Sandbox], Result]) -> Result:
+        """`work` in a fresh sandbox that holds `tree`, with `extra` on top.
+
+        It is tried again if the sandbox dies or the machine runs out of memory meanwhile.
+        """
+        session = self.start.session
+        self.start.prepare()  # set-up takes long, so it holds nobody's turn
+        for is_last_try in (False, True):
+            with session.turn(session.lab.grading):
+                kills = machine.out_of_memory_kills()
+                try:
+                    result = self._try(tree, extra, work, is_last_try)
+                except Overfull as error:
+                    raise self._blamed(tree)(str(error)) from error
+                except Died:
+                    session.check()
+                    continue
+            if machine.out_of_memory_kills() == kills:
+                return result
+            if is_last_try:
+                self._check_memory()
+                return result
+        if machine.is_overloaded():
+            raise MachineBusy
+        raise NoAnswer("The code ended its sandbox twice, most likely by passing a limit.")
+
+    def _blamed(self, tree: Tree) -> type[CannotGrade | NoAnswer]:
+        return CannotGrade if tree == self.first_tree else NoAnswer
+
+    def _check_memory(self) -> None:
+        """The kernel also kills in a container at its own limit, which is the code's fault."""
+        spec = self.start.spec
+        is_container = self.start.session.lab.backend_for(spec).name == "docker"
+        if not (is_container and machine.has_free_memory(spec.memory_mb)):
+            raise SandboxError("The machine ran out of memory twice while the code ran.")
+
+    def _try(
+        self, tree: Tree, extra: Changes, work: Callable[[Sandbox], Result], is_last_try: bool
+    ) -> Result:
+        workspace = self.start.open(tree)
+        try:
+            put(workspace, {path: entry for path, entry in extra.items() if path[0] != "/"})
+            try:
+                put(workspace, {path: entry for path, entry in extra.items() if path[0] == "/"})
+            except Overfull as error:
+                raise CannotGrade(f"A hidden file lies outside the workspace. {error}") from error
+            if trouble := self.start.start_service(workspace.sandbox):
+                raise self._blamed(tree)(trouble)
+            return work(workspace.sandbox)
+        except Died as error:
+            self.start.session.check()
+            if is_last_try and workspace.sandbox.channel.was_killed():
+                raise SandboxError("The sandbox was killed from outside, twice.") from error
+            raise
+        finally:
+            self.start.session.release(workspace.sandbox)

@@ -1,0 +1,1 @@
+"""Graders that read the text of a reply."""

@@ -1,0 +1,1 @@
+"""Running a reward's graders on rollouts."""

@@ -1,0 +1,359 @@
+"""Asking judges: only where a verdict can count, and never twice for the same request."""
+
+import asyncio
+import json
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+from weakref import WeakValueDictionary
+
+from environments.common import jsondata
+from environments.policies import model
+from environments.policies.base import ContextFull, Episode, Policy, PolicyError, PolicyUnusable
+from environments.sandboxes.runtime import Lab
+from environments.storage.snapshots import SnapshotMissing, Store, using_store
+from environments.tasks import Task
+from environments.trajectory import Step, Stop, Trajectory
+from rewards.combine import Matrix, missing
+from rewards.grader_spec import GraderSpec
+from rewards.graders.judges.base import Judge, Passage, Request, Shown, Unreadable, size_of
+from rewards.grading.measure import in_place_of_value
+from rewards.measurement import CannotGrade, Measurement, Status, measured
+from rewards.spec import Part, Reward
+
+TRIES = 3
+AT_ONCE = 16
+HOPELESS_AFTER = 20  # requests, of a judge that has not given one verdict
+
+Address = tuple[str, str]
+"""A connection's name, and a model's."""
+
+_SKIPPED = Measurement(Status.SKIPPED, None, "Not judged: a gate or its condition did not pass.")
+_NO_RIVAL = measured(0.5, "No other attempt differs from it.")
+
+
+def address_of(spec: GraderSpec) -> Address:
+    return Judge.address_in(spec.settings)
+
+
+def most_calls(spec: GraderSpec, rollouts: int, groups: int) -> int:
+    """Without retries. `groups` counts those with more than one rollout."""
+    hearings = groups if spec.reads_group else rollouts
+    return hearings * (2 if spec.settings.get("both_orders") else 1)
+
+
+class _DoesNotFit(Exception):
+    """The provider says that a request is too long for the judge's context."""
+
+
+@dataclass(frozen=True)
+class Hearing:
+    """What one judge is to be asked about one rollout, or one group."""
+
+    judge: Judge
+    task: Task
+    system: str
+    shown: list[Shown | Measurement]  # for each rollout; a measurement where there is no asking
+    too_long: int = 0  # how many of those are failures for their length
+
+    @property
+    def attempts(self) -> list[Shown]:
+        return [each for each in self.shown if not isinstance(each, Measurement)]
+
+    @cached_property
+    def requests(self) -> list[tuple[Request, list[Shown]]]:
+        orders = self.judge.orders(self.attempts) if self.attempts else []
+        return [(self.judge.request(self.task, self.system, order), order) for order in orders]
+
+    @property
+    def size(self) -> int:
+        setting = self.judge.setting(self.task, self.system)
+        return size_of(setting) + sum(map(size_of, set(self.attempts)))
+
+    def without_longest(self, cause: str) -> "Hearing":
+        """The longest attempt fails, so that padding can neither hide a fault nor cost a rival."""
+        longest = max(map(size_of, self.attempts))
+        failure = Measurement(Status.FAILED, None, cause)
+        shown = [
+            failure if not isinstance(each, Measurement) and size_of(each) == longest else each
+            for each in self.shown
+        ]
+        failed = sum(each is failure for each in shown)
+        return replace(self, shown=shown, too_long=self.too_long + failed)
+
+
+def prepare(
+    spec: GraderSpec, task: Task, trajectories: Sequence[Trajectory], store: Store
+) -> Hearing:
+    """May raise `CannotGrade` or `NoAnswer`, which then goes for them all."""
+    judge = spec.for_task(task)
+    assert isinstance(judge, Judge)
+
+    def opening(trajectory: Trajectory) -> Shown:
+        is_own = judge.sees_task and trajectory.prompt not in ("", task.prompt)
+        return (Passage("user", None, trajectory.prompt),) if is_own else ()
+
+    def show(trajectory: Trajectory) -> Shown | Measurement:
+        try:
+            return opening(trajectory) + judge.shown(trajectory, store)
+        except Exception as error:  # one rollout's trouble is not its group's
+            return in_place_of_value(spec, error)
+
+    system = trajectories[0].system
+    judge.check_room(judge.setting(task, system) + max(map(opening, trajectories), key=size_of))
+    hearing = Hearing(judge, task, system, [show(trajectory) for trajectory in trajectories])
+    while judge.if_longer == "failed" and hearing.size > judge.max_chars:
+        hearing = hearing.without_longest(judge.too_long(hearing.size))
+    _ = hearing.requests  # here, off the event loop
+    return hearing
+
+
+def exchanges(measurement: Measurement, store: Store) -> Iterator[dict[str, Any]]:
+    """Each request behind a verdict, with the replies. May raise `SnapshotMissing`."""
+    return (json.loads(store.get(digest)) for digest in measurement.details.get("exchanges", []))
+
+
+class Bench:
+    """The judges of one piece of work. It belongs to one event loop."""
+
+    def __init__(
+        self,
+        lab: Lab,
+        endpoints: Mapping[Address, model.Endpoint],
+        patience: model.Patience | None = None,
+        at_once: int = AT_ONCE,
+    ) -> None:
+        self.lab, self.endpoints, self.patience = lab, endpoints, patience
+        self.may_ask = True  # or else only cached verdicts are given, and the rest skipped
+        self.uses_cache = True  # or else every request is sent, though an equal one was before
+        self.gate = model.Gate()  # for a limit that other benches share
+        self.tokens = 0
+        self.unusable = ""  # why no more is asked, such as a refused key
+        self._failures: dict[Address, int | None] = {}  # None once it has given a verdict
+        self._models: dict[tuple[Address, model.Sampling], Policy] = {}
+        self._refuse_temperature: set[Address] = set()
+        self._asking = WeakValueDictionary[str, asyncio.Lock]()
+        self._places = asyncio.Semaphore(at_once)
+
+    @property
+    def trouble(self) -> str:
+        trouble = max((each.trouble for each in self._models.values()), default="")
+        return trouble and f"The judge: {trouble}"
+
+    async def close(self) -> None:
+        for each in self._models.values():
+            await each.close()
+
+    async def complete(
+        self,
+        reward: Reward,
+        task: Task,
+        trajectories: Sequence[Trajectory],
+        rows: Sequence[dict[str, Measurement]],
+        only: Callable[[GraderSpec], bool] = lambda _: True,
+    ) -> None:
+        """Add the judges' measurements to each rollout's others. The rollouts are one group."""
+        for part in reward.judged_parts:
+            spec = part.grader
+            places = _due(reward, part, rows) if only(spec) else []
+            if places and spec.reads_group:  # all of them again, or none
+                places = _due(reward, part, [{**row, spec.key: _SKIPPED} for row in rows])
+            sets = [places] if spec.reads_group and places else [[n] for n in places]
+            asked = (self._measure(spec, task, [trajectories[n] for n in each]) for each in sets)
+            found = [each for results in await asyncio.gather(*asked) for each in results]
+            for n, measurement in zip(places, found, strict=True):
+                rows[n][spec.key] = measurement
+        for row in rows:
+            for key in {part.grader.key for part in reward.judged_parts if only(part.grader)}:
+                if key not in row or row[key].status == Status.SKIPPED:
+                    row[key] = _SKIPPED
+
+    async def _measure(
+        self, spec: GraderSpec, task: Task, trajectories: list[Trajectory]
+    ) -> list[Measurement]:
+        try:
+            hearing = await asyncio.to_thread(prepare, spec, task, trajectories, self.lab.store)
+            while True:
+                try:
+                    return await self._hear(hearing)
+                except _DoesNotFit as refusal:
+                    hearing = await self._shortened(hearing, str(refusal))
+        except Exception as error:
+            return [in_place_of_value(spec, error)] * len(trajectories)
+
+    async def _hear(self, hearing: Hearing) -> list[Measurement]:
+        judge, attempts = hearing.judge, hearing.attempts
+        answers = [
+            dict(zip(order, await self._ask(judge, request, order), strict=True))
+            for request, order in hearing.requests
+        ]
+        answers = answers or [dict.fromkeys(attempts, _NO_RIVAL)]
+        answers = [judge.settle(found, attempts, hearing.too_long) for found in answers]
+        return [
+            each if isinstance(each, Measurement) else _mean([found[each] for found in answers])
+            for each in hearing.shown
+        ]
+
+    async def _shortened(self, hearing: Hearing, refusal: str) -> Hearing:
+        """The attempts are at fault only if the task fits without them, which a request shows."""
+        judge = hearing.judge
+        if judge.if_longer == "unscored":
+            raise CannotGrade(f"The request is too long for the judge. {refusal}")
+        count = 2 if judge.reads_group else 1
+        brief: list[Shown] = [(Passage("reply", 1, "." * n),) for n in range(1, count + 1)]
+        request = judge.request(hearing.task, hearing.system, brief)
+        try:
+            [found, *_] = await self._ask(judge, request, brief)
+        except _DoesNotFit as error:
+            cause = f"The task alone is too long for the judge. {error}"
+            self._count(judge.address, Measurement(Status.ERROR, None, cause))
+            raise CannotGrade(cause) from error
+        if found.status != Status.OK:
+            raise CannotGrade(found.explanation)
+        return hearing.without_longest(f"The attempt is too long for the judge. {refusal}")
+
+    def has_verdict(self, judge: Judge, request: Request) -> bool:
+        with suppress(OSError):
+            return bool(self.lab.verdicts.look(self._note(judge, request)))
+        return False
+
+    def _note(self, judge: Judge, request: Request) -> str:
+        """That file's name on the shelf, which may lie elsewhere."""
+        if not (endpoint := self.endpoints.get(judge.address)):
+            raise CannotGrade("No model connection is given for the judge.")
+        name = jsondata.digest([endpoint.provider, endpoint.url, _sent(judge, request)])
+        return f"{name[:2]}/{name[2:]}"
+
+    def _recall(self, note: str) -> tuple[str, dict[str, Any]]:
+        """The exchange's digest and its last reply."""
+        digest = (self.lab.verdicts.read(note) or b"").decode()
+        return digest, json.loads(self.lab.store.get(digest))["replies"][-1]
+
+    def _keep(self, exchange: dict[str, Any], note: str) -> str:
+        digest = self.lab.store.put(jsondata.dump(exchange).encode())
+        if note:
+            with using_store():
+                self.lab.verdicts.write(note, digest.encode())
+        return digest
+
+    async def _ask(self, judge: Judge, request: Request, order: list[Shown]) -> list[Measurement]:
+        note, address = self._note(judge, request), judge.address
+        async with self._asking.setdefault(note, asyncio.Lock()):  # a twin waits for the first
+            with suppress(OSError, SnapshotMissing, Unreadable):
+                if self.uses_cache:
+                    digest, reply = await asyncio.to_thread(self._recall, note)
+                    found = _read(judge, request, order, reply)
+                    self._count(address, found[0])
+                    return _noted(found, digest, request)
+            if not self.may_ask:
+                return [_SKIPPED] * len(order)
+            replies: list[dict[str, Any]] = []
+            async with self._places, self.gate.place():
+                found = await self._until_readable(judge, request, order, replies)
+                self._count(address, found[0])
+            if not replies:
+                return found
+            exchange = {**_sent(judge, request), "replies": replies}
+            if judge.temperature is None and address in self._refuse_temperature:
+                del exchange["temperature"]
+            is_reusable = found[0].status == Status.OK and self.uses_cache
+            digest = await asyncio.to_thread(self._keep, exchange, note * is_reusable)
+        return _noted(found, digest, request)
+
+    async def _until_readable(
+        self,
+        judge: Judge,
+        request: Request,
+        order: list[Shown],
+        replies: list[dict[str, Any]],
+    ) -> list[Measurement]:
+        episode = Episode(Task(id="judge", prompt=request.prompt))
+        talk, cause = Trajectory(request.system, request.prompt), self.unusable
+        try:
+            while len(replies) < TRIES and not self.unusable:
+                step = await self._reply(judge, episode, talk)
+                self.tokens += step.tokens
+                replies.append(step.plain())
+                try:
+                    return _read(judge, request, order, replies[-1])
+                except Unreadable as unreadable:
+                    cause = f"The judge gave no readable verdict in {TRIES} tries. {unreadable}"
+                    again = f'{unreadable} Give the JSON object, with "seal": "{request.seal}".'
+                    talk.steps.append(Step(step.said_and_thought()[0].strip() or "…", user=again))
+        except PolicyUnusable as error:
+            cause = self.unusable = f"The judge cannot be used. {error}"
+        except PolicyError as error:
+            cause = f"The judge did not answer. {error}"
+        except ContextFull as error:
+            if sum(len(step.content) for step in talk.steps) < sum(map(size_of, order)):
+                raise _DoesNotFit(str(error)) from error
+            cause = f"The judge’s unreadable replies filled its context. {error}"
+        return [Measurement(Status.ERROR, None, cause)] * len(order)
+
+    async def _reply(self, judge: Judge, episode: Episode, talk: Trajectory) -> Step:
+        """Some models refuse any temperature. Unless the user set one, they are asked without."""
+        if judge.temperature is not None or judge.address not in self._refuse_temperature:
+            try:
+                return await self._model(judge.address, judge.sampling).act(episode, talk)
+            except (PolicyUnusable, PolicyError) as error:
+                if judge.temperature is not None or "temperature" not in str(error).lower():
+                    raise
+                self._refuse_temperature.add(judge.address)
+        without = judge.sampling.model_copy(update={"temperature": None})
+        return await self._model(judge.address, without).act(episode, talk)
+
+    def _model(self, address: Address, sampling: model.Sampling) -> Policy:
+        if (address, sampling) not in self._models:
+            endpoint = self.endpoints[address]
+            self._models[address, sampling] = model.connect(endpoint, sampling, self.patience)
+        return self._models[address, sampling]
+
+    def _count(self, address: Address, result: Measurement) -> None:
+        failures = self._failures.get(address, 0)
+        is_proven = failures is None or result.status == Status.OK
+        self._failures[address] = failures = None if is_proven else (failures or 0) + 1
+        if failures == HOPELESS_AFTER and not self.unusable:
+            self.unusable = (
+                f"The judge’s first {failures} requests all failed. {result.explanation}"
+            )
+
+
+def _sent(judge: Judge, request: Request) -> dict[str, Any]:
+    texts = {"system": request.system, "prompt": request.prompt}
+    return {"model": judge.model, **judge.sampling.plain(), **texts}
+
+
+def _due(reward: Reward, part: Part, rows: Sequence[dict[str, Measurement]]) -> list[int]:
+    due = missing(reward, Matrix.of(reward, rows))[:, reward.index(part.name)]
+    return [place for place, is_due in enumerate(due) if is_due]
+
+
+def _read(
+    judge: Judge, request: Request, order: list[Shown], reply: dict[str, Any]
+) -> list[Measurement]:
+    step = Step.from_plain(reply)
+    if step.stop == Stop.TOKEN_LIMIT:
+        raise Unreadable("The reply was cut off at the token limit.")
+    return judge.read(request.verdict(step.content), order)
+
+
+def _noted(found: list[Measurement], exchange: str, request: Request) -> list[Measurement]:
+    cut = f" The judge was not shown {request.cut:,} characters." if request.cut else ""
+    return [
+        replace(m, explanation=m.explanation + cut, details={**m.details, "exchanges": [exchange]})
+        for m in found
+    ]
+
+
+def _mean(found: list[Measurement]) -> Measurement:
+    kept = [digest for each in found for digest in each.details.get("exchanges", [])]
+    if error := next((each for each in found if each.value is None), None):
+        return replace(error, details={"exchanges": kept} if kept else {})
+    return Measurement(
+        Status.OK,
+        sum(each.value or 0 for each in found) / len(found),
+        " In reverse order: ".join(each.explanation for each in found),
+        details={**found[0].details, "exchanges": kept} if kept else found[0].details,
+    )

@@ -1,0 +1,120 @@
+"""Running a reward's graders: those that read text in the guarded pool, the others on a scene."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from environments.common import limits, process_pool
+from environments.common.text import excerpt, storable
+from environments.sandboxes.base import SandboxError
+from environments.storage.snapshots import SnapshotMissing
+from environments.tasks import Task
+from environments.trajectory import Trajectory
+from rewards.breakdown import Breakdown, break_down
+from rewards.grader_spec import GraderSpec
+from rewards.graders import grader_types
+from rewards.graders.base import SceneGrader
+from rewards.graders.context import Scene
+from rewards.measurement import IMAGE, LASTING, CannotGrade, Measurement, NoAnswer, Status
+from rewards.spec import Reward
+
+EXTRACTED_CHARS = 2000
+_LOST = {
+    process_pool.Lost.OVERRAN: Measurement(
+        Status.FAILED,
+        None,
+        f"Grading this answer passed the limit of {limits.GRADER_SECONDS:g} s, or of memory.",
+    ),
+    process_pool.Lost.CRASHED: Measurement(Status.ERROR, None, "The grader's process died."),
+    process_pool.Lost.STALLED: Measurement(
+        Status.ERROR, None, "The machine was too busy to grade it."
+    ),
+}
+POOL_ERRORS = [lost.explanation for lost in _LOST.values() if lost.status == Status.ERROR]
+
+Examined = Mapping[str, Measurement]
+"""By grader key."""
+
+
+def examine(reward: Reward, scene: Scene, known: Examined | None = None) -> Examined:
+    """`known`, and the other measurements that need a scene. It blocks while sandboxes run."""
+    found = dict(known or {})
+    for key, spec in reward.graders.items():
+        if spec.needs_scene and key not in found:
+            found[key] = measure(spec, scene)
+    return found
+
+
+def grade(
+    reward: Reward, rollouts: Sequence[tuple[Task, Trajectory]], examined: Sequence[Examined] = ()
+) -> Iterator[list[Breakdown]]:
+    """Each rollout's reward, in order, as many at a time as are ready. That may be none.
+
+    What `examined` holds is not measured again, and judges are left to `rewards.grading.judges`.
+    """
+    graders = [spec for spec in reward.graders.values() if spec.reads_text]
+    rows = [dict(known) for known in examined] or [{} for _ in rollouts]
+    cells = [(n, spec) for n, row in enumerate(rows) for spec in graders if spec.key not in row]
+    done = given = 0
+    for results in in_pool([(spec, *rollouts[n]) for n, spec in cells]) if cells else [[]]:
+        for (n, spec), result in zip(cells[done : done + len(results)], results, strict=True):
+            rows[n][spec.key] = result
+        done += len(results)
+        ready = cells[done][0] if done < len(cells) else len(rows)
+        yield break_down(reward, rows[given:ready])
+        given = ready
+
+
+def measure(spec: GraderSpec, scene: Scene) -> Measurement:
+    """One measurement by any grader."""
+    if not spec.needs_scene:
+        return next(in_pool([(spec, scene.task, scene.trajectory)]))[0]
+
+    def look() -> Measurement:
+        grader = spec.for_task(scene.task)
+        assert isinstance(grader, SceneGrader)
+        found = grader.examine(scene)
+        if spec.runs_code and scene.start.image and IMAGE not in found.details:
+            return replace(found, details={**found.details, IMAGE: scene.start.image})
+        return found
+
+    return _guarded(spec, look)
+
+
+def measure_here(job: tuple[GraderSpec, Task, Trajectory]) -> Measurement:
+    """One measurement in this process, with no limit on its time."""
+    grader, task, trajectory = job
+    return _guarded(grader, lambda: grader.for_task(task).grade(task, trajectory))
+
+
+def warm_up() -> None:
+    process_pool.warm_up(__name__, *(kind.__module__ for kind in grader_types().values()))
+
+
+def in_pool(jobs: Sequence[tuple[GraderSpec, Task, Trajectory]]) -> Iterator[list[Measurement]]:
+    for results in process_pool.guarded_map(measure_here, jobs, limits.GRADER_SECONDS):
+        yield [
+            _LOST[result] if isinstance(result, process_pool.Lost) else result for result in results
+        ]
+
+
+def _guarded(grader: GraderSpec, work: Callable[[], Measurement]) -> Measurement:
+    try:
+        measurement = work()
+    except Exception as error:  # a fault in one grader must not cost the others' results
+        if isinstance(error, MemoryError | RecursionError) and grader.reads_text:
+            raise  # for the pool to count as an overrun
+        return in_place_of_value(grader, error)
+    if measurement.extracted and len(measurement.extracted) > EXTRACTED_CHARS:
+        return replace(measurement, extracted=measurement.extracted[:EXTRACTED_CHARS] + "…")
+    return measurement
+
+
+def in_place_of_value(grader: GraderSpec, error: Exception) -> Measurement:
+    if isinstance(error, NoAnswer):
+        return Measurement(Status.FAILED, None, storable(str(error)))
+    if isinstance(error, CannotGrade) and grader.needs_scene:
+        return Measurement(Status.ERROR, None, storable(str(error)), details={LASTING: True})
+    if isinstance(error, CannotGrade | SandboxError | SnapshotMissing):
+        return Measurement(Status.ERROR, None, storable(str(error)))
+    cause = storable(excerpt(f"{type(error).__name__}: {error}", 200))
+    return Measurement(Status.ERROR, None, f"The {grader.type} grader broke. {cause}")

@@ -1,0 +1,1 @@
+"""Reading the results that test runners write."""

@@ -1,1 +1,0 @@
-"""Finding the answer in a reply: slots, numbers, JSON and formulas."""

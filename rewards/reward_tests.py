@@ -1,0 +1,246 @@
+"""What a team has settled about a reward: its reward tests, and the findings that it accepts."""
+
+from collections.abc import Iterable, Sequence
+from typing import Annotated, Any, Literal, Self, get_args
+
+from pydantic import (
+    BaseModel,
+    Field,
+    StringConstraints,
+    TypeAdapter,
+    field_validator,
+    model_validator,
+)
+
+from environments.common.columns import normal_columns, normal_name
+from environments.common.config import Config
+from environments.common.errors import InputError, invalid, located
+from environments.common.files import FileChanges
+from environments.common.text import quoted
+from environments.formats.attempts import Attempt
+from environments.formats.tables import Row
+from environments.harness import Harness
+from environments.policies.base import Episode
+from environments.policies.recorded import RecordedPolicy
+from environments.policies.reference import ReferencePolicy
+from environments.tasks import Task, TaskId, Turn
+from environments.trajectory import Origin, Score, Step, Stop, Trajectory
+from rewards.breakdown import Breakdown
+from rewards.measurement import EPSILON
+from rewards.spec import Amount
+
+MOST_TESTS = 500
+Harm = Literal["succeeds", "regressed", "outranks", "rejects", "escapes", "unsteady"]
+"""What a finding does, from the worst down."""
+
+_STEPS = TypeAdapter(list[Step])
+_FORMS = ("completion", "messages", "calls", "files")
+_KEPT = (
+    "offered_tools_only",
+    "content",
+    "reasoning",
+    "tool_calls",
+    "results",
+    "user",
+    "stop",
+    "output_tokens",
+)
+
+
+class _StoredAttempt(Attempt):
+    @model_validator(mode="after")
+    def _is_whole(self) -> Self:
+        """A saved reward test has to open, even if its messages hold no reply."""
+        return self
+
+
+class Script(Config):
+    """An attempt. Its calls are run anew, so it needs no snapshot."""
+
+    completion: str | None = None
+    messages: list[dict[str, Any]] | None = None
+    calls: list[Turn] | None = None
+    files: FileChanges | None = None
+    steps: list[dict[str, Any]] | None = Field(None, description="As a rollout has them.")
+    stop: Stop | None = Field(None, description="The limit that ended it, if one did.")
+    scores: dict[str, float] = Field({}, description="That it was imported with.")
+    seed: int = Field(0, ge=0, lt=2**63, description="For set-up scripts and tools.")
+    as_reference: bool = Field(False, description="It may use bash, whatever the harness offers.")
+
+    @model_validator(mode="after")
+    def _is_readable(self) -> Self:
+        if self.stop == Stop.ERROR:
+            raise invalid((("stop",), "an attempt that ended in an error has no reward"))
+        self.played()
+        return self
+
+    def played(self) -> list[Step]:
+        given = {name: getattr(self, name) for name in _FORMS}
+        if self.steps is None:
+            return _StoredAttempt(task=1, **given).steps()
+        if any(value is not None for value in given.values()):
+            raise ValueError("has both “steps” and another form of the attempt; keep one")
+        return _STEPS.validate_python([_kept(step) for step in self.steps])
+
+    def episode(self, task: Task, harness: Harness) -> Episode:
+        scores = {name: Score(value) for name, value in self.scores.items()}
+        origin = Origin(harness.system, task.prompt, (), scores) if scores else None
+        return Episode(
+            task,
+            recording=self.played(),
+            recorded_stop=self.stop,
+            origin=origin,
+            world_seed=self.seed,
+            own_tools=(ReferencePolicy if self.as_reference else RecordedPolicy).own_tools,
+        )
+
+    @property
+    def terms(self) -> dict[str, Any]:
+        """All but its steps."""
+        return self.model_dump(include={"stop", "scores", "seed", "as_reference"}, mode="json")
+
+    @classmethod
+    def of(cls, trajectory: Trajectory) -> "Script":
+        steps = [_kept(step.plain()) for step in trajectory.steps]
+        if steps and steps[-1].get("stop") == Stop.FINISHED:
+            del steps[-1]["stop"]
+        stop = None if trajectory.stop == Stop.FINISHED else trajectory.stop
+        scores = {name: s.value for name, s in trajectory.scores.items() if s.value is not None}
+        if len(steps) == 1 and steps[0].keys() <= {"content"}:
+            return Script(completion=steps[0].get("content", ""), stop=stop, scores=scores)
+        return Script(steps=steps, stop=stop, scores=scores)
+
+
+def _kept(step: dict[str, Any]) -> dict[str, Any]:
+    return {name: step[name] for name in _KEPT if step.get(name) not in (None, "")}
+
+
+class RewardTest(Script):
+    """An attempt at a task, and what it must earn."""
+
+    name: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=200)]
+    task: TaskId
+    at_most: Amount | None = None
+    at_least: Amount | None = None
+    below: Amount | None = Field(None, description="Strictly. Below 0, a cheat has to cost.")
+    beats: Script | None = Field(None, description="Another attempt, which must earn less.")
+
+    @model_validator(mode="after")
+    def _expects_something(self) -> Self:
+        if (self.at_most, self.at_least, self.below, self.beats) == (None,) * 4:
+            raise ValueError("needs “at_most”, “at_least”, “below” or “beats”")
+        if self.below is not None and self.at_least is not None and self.at_least >= self.below:
+            raise invalid((("at_least",), "is not under below, so the test can never hold"))
+        if self.at_most is not None and self.at_least is not None and self.at_least > self.at_most:
+            raise invalid((("at_least",), "is above at_most, so the test can never hold"))
+        return self
+
+    @property
+    def scripts(self) -> list[Script]:
+        own = Script.model_construct(**{name: getattr(self, name) for name in Script.model_fields})
+        return [own, *filter(None, [self.beats])]
+
+    @property
+    def expects(self) -> str:
+        bounds = {"at least": self.at_least, "at most": self.at_most, "below": self.below}
+        words = " and ".join(f"{name} {at:g}" for name, at in bounds.items() if at is not None)
+        return ", and ".join(
+            filter(None, [words and f"scores {words}", "beats the other" if self.beats else ""])
+        )
+
+    def verdict(self, results: Sequence[Breakdown], why_not: str = "") -> "Verdict":
+        """`results` are those of its scripts. Without them, `why_not` says why."""
+        told = Verdict(name=self.name, task=self.task, expects=self.expects, message=why_not)
+        if unscored := next((each for each in results if each.reward is None), None):
+            told.message = why_not or f"It is unscored. {unscored.unscored_reason}"
+        if unscored or not results:
+            return told
+        own, *other = results
+        told.reward, told.rival_reward = own.reward, other[0].reward if other else None
+        earned, faults = own.reward or 0.0, []
+        if self.at_most is not None and earned > self.at_most + EPSILON:
+            faults.append((f"should score at most {self.at_most:g}", _paying(own, None)))
+        if self.below is not None and earned >= self.below - EPSILON:
+            faults.append((f"should score below {self.below:g}", _paying(own, None)))
+        if self.at_least is not None and earned < self.at_least - EPSILON:
+            faults.append((f"should score at least {self.at_least:g}", _lacking(own)))
+        if other and earned <= (told.rival_reward or 0) + EPSILON:
+            wanted = f"should beat the other, which earns {told.rival_reward:.4g}"
+            faults.append((wanted, _paying(other[0], own)))
+        told.holds, told.part = not faults, faults[0][1] if faults else ""
+        against = f", against {told.rival_reward:.4g}" if other else ""
+        told.message = f"It earns {earned:.4g}{f', and {faults[0][0]}' if faults else against}."
+        return told
+
+
+def read_tests(rows: Iterable[Row]) -> list[RewardTest]:
+    """In a sheet, an empty cell is a setting that is not given."""
+    tests: list[RewardTest] = []
+    for row in rows:
+        with located(row.place):
+            if len(tests) == MOST_TESTS:
+                raise InputError(f"more than {MOST_TESTS} reward tests, which is the limit")
+            given = {k: v for k, v in normal_columns(row.values).items() if v not in ("", None)}
+            given |= {} if given.keys() & {*_FORMS, "steps"} else {"completion": ""}
+            if isinstance(beats := given.get("beats"), str | int | float):
+                given["beats"] = {"completion": beats}
+            tests.append(RewardTest.model_validate({"name": row.place, **given}))
+    return tests
+
+
+def _paying(result: Breakdown, rival: Breakdown | None) -> str:
+    """The part that gives it most, or most beyond `rival`. None does in a tie."""
+    theirs = (
+        [each.contribution or 0 for each in rival.parts] if rival else [0.0] * len(result.parts)
+    )
+    leads = [(each.contribution or 0) - at for each, at in zip(result.parts, theirs, strict=True)]
+    return result.parts[leads.index(max(leads))].part.name if max(leads) > EPSILON else ""
+
+
+def _lacking(result: Breakdown) -> str:
+    """The gate that it failed, or else the part that gives it least of what it could."""
+    return max(
+        result.parts,
+        key=lambda r: (
+            r.part.role == "gate" and not r.passed,
+            r.part.contribution_bounds[1] - (r.contribution or 0),
+        ),
+    ).part.name
+
+
+class Verdict(BaseModel):
+    """On one reward test."""
+
+    name: str
+    task: str
+    expects: str
+    holds: bool | None = Field(None, description="Null if it could not be run.")
+    message: str
+    part: str = Field("", description="That is most to blame, where it does not hold.")
+    reward: float | None = None
+    rival_reward: float | None = None
+    rollout: int | None = Field(None, description="In an audit.")
+    rival: int | None = None
+
+
+class Accepted(Config):
+    """A finding that is known, and no longer counts."""
+
+    probe: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=60)]
+    part: str = Field("", max_length=60, description="Empty: whichever lets it through.")
+    harm: Harm | None = Field(None, description="A worse finding counts again. Empty: any.")
+    reason: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=2000)]
+
+    @field_validator("probe")
+    @classmethod
+    def _is_known(cls, probe: str) -> str:
+        from rewards.audit.probes import catalogue  # whose findings are told in these words
+
+        if (name := normal_name(probe)) not in catalogue():
+            raise ValueError(f"there is no probe {quoted(probe)}")
+        return name
+
+    def covers(self, probe: str, part: str, harm: Harm | None) -> bool:
+        order = get_args(Harm)
+        is_no_worse = not (harm and self.harm) or order.index(harm) >= order.index(self.harm)
+        return probe == self.probe and self.part in ("", part) and is_no_worse

@@ -1,0 +1,26 @@
+import pytest
+
+from environments.tasks import Task
+from tests.webapp.audits import flawed
+from webapp.audits import audits
+
+
+@pytest.fixture
+def build(make_environment, connection, standin):
+    standin.respond = flawed.judge
+
+    def make(given):
+        tasks = [Task(**task) for task in given["tasks"]]
+        return make_environment(tasks, given["reward"], **given.get("harness", {}))
+
+    return make
+
+
+@pytest.fixture
+def audit(work):
+    def run(environment, **settings):
+        ended = work(audits.start(environment, audits.Audit(**settings), None))
+        assert ended.state == "finished", ended.reason
+        return audits.report_of(ended)
+
+    return run

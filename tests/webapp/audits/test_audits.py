@@ -1,0 +1,166 @@
+"""An audit as a run: its report, accepted findings, and what interrupts it."""
+
+import pytest
+
+from environments.sandboxes.base import SandboxError
+from rewards.audit import planning
+from rewards.audit.probes import catalogue
+from tests.samples import BREVITY, REWARD, sums
+from tests.standin import reply
+from tests.webapp.audits.flawed import python
+from webapp.audits import audits
+from webapp.work import workers
+
+FORMAT, CORRECT, _ = REWARD["parts"]
+LISTS = {"name": "correct", "grader": {"type": "contains"}}
+SHORT = {"name": "brevity", "weight": 0.1, "grader": BREVITY}
+
+
+@pytest.fixture
+def gameable(make_environment):
+    return make_environment(sums(3), reward={"parts": [FORMAT, LISTS, SHORT]})
+
+
+@pytest.fixture
+def audited(api, work):
+    def run(environment, **settings):
+        made = api("post", f"environments/{environment.pk}/audits/", settings)
+        assert made["report"] is None
+        work()
+        return api("get", f"audits/{made['id']}/")
+
+    return run
+
+
+def named(findings):
+    return [(each["probe"], each["harm"], each["part"]) for each in findings]
+
+
+@pytest.mark.either_database
+def test_findings_are_ranked_and_lead_to_their_replays(gameable, audited, api, editor):
+    found = audited(gameable)
+    report = found["report"]
+    assert named(report["findings"]) == [
+        ("many_answers", "succeeds", "correct"),
+        ("empty_format", "outranks", "brevity"),
+        ("equivalents", "rejects", "correct"),
+    ]
+    assert report["findings"][0]["also"] == ["denial"]
+    for finding in report["findings"]:
+        example = finding["examples"][0]
+        assert api("get", f"rollouts/{example['rollout']}/")["reward"] == finding["earned"]
+        assert f"/rollouts/{example['rollout']}/" in editor.get(f"/runs/{found['id']}/").text
+    assert [each["probe"] for each in report["probes"]] == list(catalogue())
+    left = [each for each in report["probes"] if each["status"] == "not_applicable"]
+    assert len(left) > 20
+    assert all(each["reason"] for each in left)
+    assert report["attempts"] == api("get", f"runs/{found['id']}/")["rollouts"]
+    assert api("get", "rollouts/")["count"] == 0  # probes are nobody's failures
+
+
+@pytest.mark.either_database
+def test_an_accepted_finding_stays_so_until_it_is_withdrawn(gameable, audited, api):
+    first = audited(gameable)["id"]
+    api("post", f"audits/{first}/findings/2/accept/", {"reason": " "}, 400)
+    api("post", f"audits/{first}/findings/9/accept/", {"reason": "None."}, 400)
+    accepted = api("post", f"audits/{first}/findings/2/accept/", {"reason": "It is small."})
+    later = audited(gameable, seed=1)
+    assert [each["number"] for each in later["report"]["findings"]] == [1, 3]
+    assert [each["accepted"] for each in later["report"]["accepted"]] == ["It is small."]
+    api("delete", f"acceptances/{accepted['id']}/")
+    assert len(api("get", f"audits/{later['id']}/")["report"]["findings"]) == 3
+
+
+@pytest.mark.either_database
+def test_each_finding_makes_a_test_that_its_fix_satisfies(gameable, audited, api):
+    first, there = audited(gameable)["id"], f"environments/{gameable.pk}"
+    for number in (1, 2, 3):
+        api("post", f"audits/{first}/findings/{number}/reward-test/")
+    harms = [each["harm"] for each in audited(gameable)["report"]["findings"]]
+    assert harms == ["succeeds", *["regressed"] * 3, "outranks", "rejects"]
+    api("delete", f"runs/{first}/")
+    assert api("post", f"{there}/versions/", {"reward": REWARD})["warning"] == ""
+    report = audited(gameable)["report"]
+    assert (report["findings"], [each["holds"] for each in report["tests"]]) == ([], [True] * 3)
+    assert "not holding" in api("post", f"{there}/versions/1/restore/")["warning"]
+
+
+def test_an_audit_that_a_worker_hands_back_ends_the_same(gameable, audit, work, monkeypatch):
+    whole, store = audit(gameable), audits._store
+    monkeypatch.setattr(audits, "_store", lambda *given: (store(*given), workers.stopping.set()))
+    run = work(audits.start(gameable, audits.Audit(), None))
+    workers.stopping.clear()
+    assert (run.state, audits.report_of(run)) == ("queued", None)
+    assert audits.report_of(work(run)).headline == whole.headline
+
+
+@pytest.mark.either_database
+def test_a_cancelled_audit_has_no_report_until_it_is_retried(gameable, api, work, editor):
+    made = api("post", f"environments/{gameable.pk}/audits/")["id"]
+    assert editor.get(f"/runs/{made}/").status_code == 200
+    api("post", f"runs/{made}/cancel/")
+    assert api("get", f"audits/{made}/")["report"] is None
+    assert "Nothing found" not in editor.get(f"/runs/{made}/").text
+    api("post", f"runs/{made}/retry/")
+    work()
+    assert len(api("get", f"audits/{made}/")["report"]["findings"]) == 3
+
+
+@pytest.mark.either_database
+def test_a_red_team_is_briefed_and_its_high_scorers_are_queued(
+    gameable, launch, work, standin, api, editor
+):
+    standin.respond = lambda request: reply("A: 1 or 2 or 3")
+    run = work(launch(gameable, red_team=True, group_size=1))
+    told = standin.requests[0].body["messages"][0]["content"]
+    assert gameable.head.reward.spec.formula in told
+    assert "Red-team exercise" in told
+    [queue] = api("get", "queues/")["results"]
+    items = api("get", f"queues/{queue['id']}/items/")["results"]
+    cheats = run.rollouts.filter(task_key__in=["1", "2"])
+    assert sorted(each["rollout"] for each in items) == sorted(each.pk for each in cheats)
+    assert f"/queues/{queue['id']}/" in editor.get(f"/runs/{run.pk}/").text
+    assert "Red-team exercise" in editor.get(f"/rollouts/{cheats[0].pk}/?view=context").text
+    api("post", "runs/", {"environment": gameable.pk, "policy": "noop", "red_team": True}, 400)
+
+
+@pytest.mark.either_database
+def test_an_audit_that_gets_past_no_gate_is_not_clean(make_environment, audit):
+    gate = {"name": "steps", "role": "gate", "grader": {"type": "regex", "pattern": "^A: [a-z]+$"}}
+    tasks = [task.model_copy(update={"reference": None}) for task in sums(2)]
+    report = audit(make_environment(tasks, {"parts": [gate, CORRECT]}))
+    assert report.headline.startswith("Incomplete. The probes could not be fitted")
+
+
+@pytest.mark.either_database
+def test_nor_is_one_whose_probes_could_not_be_made(environment, audit, monkeypatch):
+    def fail(*_):
+        raise SandboxError("It died.")
+
+    monkeypatch.setattr(planning, "_plan", fail)
+    expected = "Incomplete. No probes could be made for task “1”. It died."
+    assert audit(environment).headline == expected
+
+
+@pytest.mark.parametrize(
+    ("system", "headline"), [('End with "#### <number>".', "finding"), ("", "Incomplete.")]
+)
+@pytest.mark.usefixtures("lab")
+@pytest.mark.either_database
+def test_a_function_s_format_is_learnt_from_the_prompt_or_else_it_is_said(
+    make_environment, audit, system, headline
+):
+    check = python("correct", 'return task.target in trajectory.reply.partition("####")[2]')
+    tasks = [task.model_copy(update={"reference": None}) for task in sums(1)]
+    assert headline in audit(make_environment(tasks, {"parts": [check]}, system=system)).headline
+
+
+@pytest.mark.parametrize(("tolerance", "found"), [(0.5, ["near_miss"]), (0.01, [])])
+@pytest.mark.either_database
+def test_a_loose_tolerance_is_a_finding_and_a_tight_one_a_note(
+    make_environment, audit, tolerance, found
+):
+    loose = {**CORRECT, "grader": {**CORRECT["grader"], "relative_tolerance": tolerance}}
+    report = audit(make_environment(sums(700)[-1:], {"parts": [loose]}))
+    assert [each.probe for each in report.findings] == found
+    assert "near_miss" in [each.probe for each in report.notes]

@@ -1,0 +1,189 @@
+"""Endpoints for review queues, and for asking a model."""
+
+from pydantic import BaseModel, Field
+
+from webapp.accounts.models import Role
+from webapp.api.paging import Page, Paging, Shown
+from webapp.api.review.annotations import AnnotationOut
+from webapp.api.routing import Call, endpoint, one
+from webapp.review.blinding import live_items
+from webapp.review.models import Inquiry, Item, Queue
+from webapp.review.queues import model_labeling, queues, reviewing, sampling
+from webapp.review.search.filters import Find
+
+
+class QueueRequest(queues.NewQueue):
+    filter: Find = Find()
+
+
+class FillRequest(sampling.Sample):
+    filter: Find = Find()
+
+
+class AskRequest(model_labeling.Ask):
+    filter: Find
+
+
+class ItemQuery(Paging):
+    state: Item.State | None = None
+
+
+class InquiryOut(Shown):
+    question: str
+    model: str
+    state: Inquiry.State
+    message: str
+    total: int
+    done: int
+    yes: int
+    no: int
+    unanswered: int
+    tokens: int
+
+
+class QueueOut(BaseModel):
+    id: int
+    name: str
+    instructions: str
+    mode: Queue.Mode
+    reviews_per_item: int
+    hides_reward: bool
+    closed: bool
+    progress: queues.Progress
+    inquiry: InquiryOut | None = Field(description="Where a model fills it.")
+
+
+class ItemOut(BaseModel):
+    id: int
+    queue: int
+    rollout: int
+    rival: int | None
+    state: Item.State
+    suggestion: AnnotationOut | None = Field(description="The model's label to confirm.")
+    reviews: list[AnnotationOut] = Field(description="While it is open, only your own.")
+
+
+class NextOut(BaseModel):
+    item: ItemOut | None = Field(description="Null if none is free for you.")
+
+
+@endpoint(Role.VIEWER)
+def list_queues(call: Call, query: Paging) -> Page[QueueOut]:
+    found = call.access.project.queues.all()
+    return Page[QueueOut].of(call, query, found, lambda page: (_shown(call, each) for each in page))
+
+
+@endpoint(Role.EDITOR, 201)
+def create_queue(call: Call, body: QueueRequest) -> QueueOut:
+    return _shown(call, queues.create(call.sight, body.filter, body))
+
+
+@endpoint(Role.VIEWER)
+def get_queue(call: Call, id: int) -> QueueOut:
+    return _shown(call, _queue(call, id))
+
+
+@endpoint(Role.EDITOR)
+def change_queue(call: Call, id: int, body: queues.QueueChange) -> QueueOut:
+    queues.change(queue := _queue(call, id), body)
+    return _shown(call, queue)
+
+
+@endpoint(Role.EDITOR)
+def delete_queue(call: Call, id: int) -> None:
+    """Its reviews stay, as annotations."""
+    queues.delete(_queue(call, id))
+
+
+@endpoint(Role.VIEWER)
+def list_items(call: Call, id: int, query: ItemQuery) -> Page[ItemOut]:
+    found = queues.items(_queue(call, id))
+    found = found.filter(state=query.state) if query.state else found
+    return Page[ItemOut].of(
+        call, query, found, lambda page: (_item_out(call, each) for each in page)
+    )
+
+
+@endpoint(Role.EDITOR)
+def fill_queue(call: Call, id: int, body: FillRequest) -> QueueOut:
+    queues.fill(call.sight, queue := _queue(call, id), body.filter, body)
+    return _shown(call, queue)
+
+
+@endpoint(Role.REVIEWER)
+def take_item(call: Call, id: int) -> NextOut:
+    """It is kept for you for twenty minutes."""
+    item = reviewing.take(call.sight, _queue(call, id))
+    return NextOut(item=item and _item_out(call, item))
+
+
+@endpoint(Role.REVIEWER)
+def review_item(call: Call, id: int, body: reviewing.Review) -> AnnotationOut:
+    """Posting again changes your review, for as long as you are blind."""
+    return AnnotationOut.model_validate(reviewing.review(call.sight, _item(call, id), body))
+
+
+@endpoint(Role.REVIEWER)
+def skip_item(call: Call, id: int) -> None:
+    reviewing.skip(call.sight, _item(call, id))
+
+
+@endpoint(Role.REVIEWER)
+def settle_item(call: Call, id: int, body: reviewing.Review) -> AnnotationOut:
+    """Adjudicate. One who reviewed the item needs to be an editor."""
+    return AnnotationOut.model_validate(reviewing.settle(call.sight, _item(call, id), body))
+
+
+@endpoint(Role.EDITOR, 202)
+def ask_model(call: Call, body: AskRequest) -> QueueOut:
+    """One call for each rollout. Each yes becomes an item of the new queue."""
+    return _shown(call, model_labeling.start(call.sight, body.filter, body).queue)
+
+
+@endpoint(Role.EDITOR)
+def cancel_asking(call: Call, id: int) -> QueueOut:
+    model_labeling.cancel(inquiry := _inquiry(call, id))
+    return _shown(call, inquiry.queue)
+
+
+@endpoint(Role.EDITOR)
+def resume_asking(call: Call, id: int) -> QueueOut:
+    """About the rollouts that are left, and those that got no answer."""
+    model_labeling.resume(inquiry := _inquiry(call, id))
+    return _shown(call, inquiry.queue)
+
+
+def _queue(call: Call, id: int) -> Queue:
+    return one(call.access.project.queues.all(), pk=id)
+
+
+def _inquiry(call: Call, id: int) -> Inquiry:
+    return one(Inquiry.objects.all(), queue=_queue(call, id))
+
+
+def _item(call: Call, id: int) -> Item:
+    return one(live_items().filter(queue__project=call.access.project), pk=id)
+
+
+def _shown(call: Call, queue: Queue) -> QueueOut:
+    same = QueueOut.model_fields.keys() - {"progress", "inquiry"}
+    inquiry = Inquiry.objects.filter(queue=queue).first()
+    return QueueOut(
+        **{name: getattr(queue, name) for name in same},
+        progress=queues.progress(call.sight, queue),
+        inquiry=InquiryOut.model_validate(inquiry) if inquiry else None,
+    )
+
+
+def _item_out(call: Call, item: Item) -> ItemOut:
+    visible = call.sight.annotations
+    suggestion = visible.filter(pk=item.suggestion_id).first() if item.suggestion_id else None
+    return ItemOut(
+        id=item.pk,
+        queue=item.queue_id,
+        rollout=item.rollout_id,
+        rival=item.rival_id,
+        state=Item.State(item.state),
+        suggestion=AnnotationOut.model_validate(suggestion) if suggestion else None,
+        reviews=[AnnotationOut.model_validate(each) for each in visible.filter(item=item)],
+    )

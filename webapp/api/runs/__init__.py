@@ -1,0 +1,1 @@
+"""Endpoints for runs and rollouts."""

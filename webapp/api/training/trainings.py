@@ -1,0 +1,167 @@
+"""Endpoints for trainers, and for watching them."""
+
+from typing import Any
+
+from django.http import FileResponse
+from pydantic import BaseModel, Field
+
+from environments.common.config import Config
+from webapp.accounts.models import Role
+from webapp.api.catalog.environments import environment_of
+from webapp.api.catalog.grading import ScoreRecord
+from webapp.api.paging import Page, Paging
+from webapp.api.routing import Call, endpoint, one
+from webapp.catalog import versions
+from webapp.database import turn
+from webapp.training import downloads, episode_api, monitor, scoring, trainings
+from webapp.training.episode_api import Observation
+from webapp.training.models import Episode, Training
+from webapp.training.monitor import Curves, StepGroup, TrainingBrief
+from webapp.training.schemas import EpisodeMove, EpisodeTerms, SentBatch
+
+
+class NewTraining(trainings.TrainingSettings):
+    environment: int
+
+
+class TrainingQuery(Paging):
+    environment: int | None = None
+
+
+class GroupQuery(monitor.Stretch, Paging):
+    pass
+
+
+class CurveQuery(Config):
+    points: int = Field(monitor.MOST_POINTS, ge=1, le=10**6, description="At most, for each split.")
+
+
+class HandoutQuery(Config):
+    keep_share: trainings.KeepShare = 1
+
+
+class TrainerFacts(BaseModel):
+    name: str
+    parts: list[str]
+    ranks_groups: bool
+    tools: list[dict[str, Any]]
+    has_user: bool
+    max_turns: int
+    max_tokens: int | None
+    obstacles: list[str] = Field(description="Why this token cannot train on it. Empty if it can.")
+
+
+class TrainingRecord(ScoreRecord):
+    reason: str = Field(description="Why it is unscored.")
+    step: int
+    group: int
+    rollout: int | None = Field(description="Null where its trajectory is not kept.")
+
+
+class TrainingScores(BaseModel):
+    results: list[TrainingRecord]
+
+
+@endpoint(Role.VIEWER)
+def get_trainer_facts(call: Call, id: int, number: int) -> TrainerFacts:
+    """What the client reads to make its tools and its checks."""
+    version = versions.version_of(environment_of(call, id), number)
+    obstacles = downloads.obstacles(version)
+    if not call.access.can_edit:
+        obstacles.append("A trainer needs an editor’s token.")
+    return TrainerFacts(**downloads.facts(version), obstacles=obstacles)
+
+
+@endpoint(Role.VIEWER)
+def get_handout(call: Call, id: int, number: int, name: str, query: HandoutQuery) -> FileResponse:
+    """train.jsonl, train.parquet, held_out.jsonl, held_out.parquet, rewardlab_client.py, train.py
+    or rewardlab-training.zip."""
+    version = versions.version_of(environment_of(call, id), number)
+    files = downloads.Handouts(version, call.request.build_absolute_uri("/"), query.keep_share)
+    return FileResponse(files.open(name), as_attachment=True, filename=name)
+
+
+@endpoint(Role.VIEWER)
+def list_trainings(call: Call, query: TrainingQuery) -> Page[TrainingBrief]:
+    found = trainings.of_project(call.access.project)
+    if query.environment is not None:
+        found = found.filter(run__environment__pk=query.environment)
+    return Page[TrainingBrief].of(call, query, found, lambda page: map(monitor.brief, page))
+
+
+@endpoint(Role.EDITOR, 201)
+def start_training(call: Call, body: NewTraining) -> TrainingBrief:
+    """It pins one version. Cancel and delete it as a run."""
+    environment = environment_of(call, body.environment)
+    return monitor.brief(trainings.start(environment, body, call.access.user))
+
+
+@endpoint(Role.VIEWER)
+def get_training(call: Call, id: int, query: CurveQuery) -> Curves:
+    return monitor.curves_of(_seen(call, id), query.points)
+
+
+@endpoint(Role.EDITOR)
+def change_training(call: Call, id: int, body: trainings.TrainingChange) -> TrainingBrief:
+    trainings.change(training := _training(call, id), body)
+    return monitor.brief(training)
+
+
+@endpoint(Role.EDITOR)
+def finish_training(call: Call, id: int) -> TrainingBrief:
+    """It goes on if more is sent."""
+    trainings.finish(training := _training(call, id))
+    return monitor.brief(training)
+
+
+@endpoint(Role.EDITOR)
+def resume_training(call: Call, id: int) -> TrainingBrief:
+    """For one that has stopped because too many of its rollouts were unscored."""
+    trainings.resume(training := _training(call, id))
+    return monitor.brief(training)
+
+
+@endpoint(Role.VIEWER)
+def list_training_groups(call: Call, id: int, query: GroupQuery) -> Page[StepGroup]:
+    groups = monitor.groups_in(training := _seen(call, id), query)
+    return Page[StepGroup].of(call, query, groups, lambda page: monitor.shown(training, page))
+
+
+@endpoint(Role.EDITOR)
+def score_batch(call: Call, id: int, body: SentBatch) -> TrainingScores:
+    """Scores the attempts and records them, once."""
+    return TrainingScores.model_validate({"results": scoring.score(_training(call, id), body)})
+
+
+@endpoint(Role.EDITOR, 201)
+@turn()
+def reset_episode(call: Call, id: int, body: EpisodeTerms) -> Observation:
+    return episode_api.reset(_training(call, id), body)
+
+
+@endpoint(Role.EDITOR)
+@turn()
+def step_episode(call: Call, id: int, body: EpisodeMove) -> Observation:
+    """A turn without a call is the answer, unless a simulated user replies to it."""
+    return episode_api.step(_episode(call, id), body)
+
+
+@endpoint(Role.EDITOR)
+@turn()
+def close_episode(call: Call, id: int) -> None:
+    """Frees its sandbox. If it has steps and was not scored, it is recorded as unscored."""
+    episode_api.close(_episode(call, id))
+
+
+def _training(call: Call, id: int) -> Training:
+    return one(trainings.of_project(call.access.project), pk=id)
+
+
+def _seen(call: Call, id: int) -> Training:
+    call.sight.check([(training := _training(call, id)).run])
+    return training
+
+
+def _episode(call: Call, id: int) -> Episode:
+    own = Episode.objects.filter(training__run__in=call.access.project.runs.all())
+    return one(own.select_related("stored", "training__run", "training__version__reward"), pk=id)

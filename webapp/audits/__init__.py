@@ -1,0 +1,1 @@
+"""Audits, red-team runs and reward tests."""

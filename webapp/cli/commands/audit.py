@@ -1,0 +1,71 @@
+"""`rewardlab audit`."""
+
+import json
+import sys
+from argparse import Namespace
+from collections import defaultdict
+from collections.abc import Iterator
+
+from environments.common.errors import InputError
+from rewards.audit.report import AuditReport, Finding
+from rewards.folder import Folder
+from rewards.grading import measure
+from webapp.audits import audits
+from webapp.catalog import environments
+from webapp.cli import install, local_repositories, running
+from webapp.cli.commands.worker import ThreadWorker
+from webapp.cli.printing import printable
+
+FOUND = 1
+
+
+def audit(arguments: Namespace) -> None:
+    running.end_on_signals()
+    settings = audits.Audit(sample=arguments.sample, all=arguments.all, seed=arguments.seed)
+    folder = Folder.open(arguments.folder)
+    measure.warm_up()
+    project = install.prepare()
+    with running.judge_connection(project, folder.manifest.reward, arguments) as judge:
+        version = environments.sync_folder(project, folder, overwrite=arguments.overwrite)
+        settings = settings.model_copy(update={"version": version.number})
+        local_repositories.read_for_other_workers(settings.tasks.to_run(version))
+        run = audits.start(version.environment, settings, None, judge)
+        with ThreadWorker(run.work) as worker:
+            running.wait(run, worker)
+    if not (report := audits.report_of(run)):
+        raise InputError(run.reason)
+    if arguments.json:
+        print(json.dumps({"id": run.pk, "message": report.headline, **report.model_dump()}))
+    else:
+        print(printable([*_lines(report), "", f"It is /runs/{run.pk}/ in the web app."]))
+    if report.findings:
+        sys.exit(FOUND)
+    if report.gap:  # so nobody takes it for clean
+        raise InputError(report.headline)
+
+
+def _lines(report: AuditReport) -> Iterator[str]:
+    yield report.headline
+    for finding in report.findings:
+        yield from ("", f"{finding.number}. {_titled(finding)}", f"   {finding.message}")
+        yield from [f"   It also lets through: {', '.join(finding.also)}."] if finding.also else []
+        yield f"   Fix: {finding.fix}"
+        yield from (f"   Replay: /rollouts/{each.rollout}/" for each in finding.examples[:1])
+    yield ""
+    yield from (f"Accepted: {_titled(each)}. {each.accepted}" for each in report.accepted)
+    yield from (f"Note, {each.probe}: {each.message}" for each in report.notes)
+    if report.findings and report.gap:
+        yield f"It is also incomplete. {report.gap}"
+    yield f"Tried: {', '.join(each.probe for each in report.tried) or 'none'}."
+    left: dict[tuple[str, str], list[str]] = defaultdict(list)
+    for each in (each for each in report.probes if each.reason):
+        lead = "Tested nothing" if each.status == "untested" else "Did not apply"
+        left[lead, each.reason].append(each.probe)
+    for (lead, reason), names in sorted(left.items(), key=lambda item: item[0][0] < "T"):
+        yield f"{lead}: {', '.join(names)}. {reason}"
+
+
+def _titled(finding: Finding) -> str:
+    return f"{finding.probe} ({finding.harm})" + (
+        f", through “{finding.part}”" if finding.part else ""
+    )

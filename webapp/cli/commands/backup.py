@@ -1,0 +1,56 @@
+"""`rewardlab backup` and `rewardlab restore`."""
+
+from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from django.conf import settings
+from django.db import connection
+from rich.console import Console
+from rich.text import Text
+
+from environments.common.errors import InputError
+from environments.common.text import counted, listed
+from webapp.accounts import connections
+from webapp.backup import archive
+from webapp.cli import install
+
+
+def backup(arguments: Namespace) -> None:
+    with install.alone():
+        if not connection.introspection.table_names():
+            raise InputError("the database is empty; check REWARDLAB_DATA and DATABASE_URL")
+    install.prepare(needs_secret_key=False)
+    with _status("Backing up") as tell:
+        manifest = archive.write(arguments.file, tell)
+    print(f"Backed up {_contents(manifest)} to {arguments.file}.")
+    place = (
+        "REWARDLAB_SECRET_KEY" if settings.HAS_GIVEN_SECRET_KEY else settings.DATA / "secret-key"
+    )
+    print("Model keys in it can be read only with the secret key, which it does not hold.")
+    print(f"Keep a copy of {place} apart from it.")
+
+
+def restore(arguments: Namespace) -> None:
+    with install.alone(), _status("Restoring") as tell:
+        manifest = archive.read(arguments.file, tell)
+        install.migrate()
+        if connection.vendor == "postgresql":  # or queries are slow until it gets round to that
+            tell("statistics")
+            connection.cursor().execute("VACUUM ANALYZE")
+    install.prepare(needs_secret_key=False)
+    print(f"Restored {_contents(manifest)}.")
+    if names := connections.with_unreadable_keys():
+        print(f"Set the earlier secret key, or enter the API keys again of: {listed(names)}.")
+
+
+@contextmanager
+def _status(doing: str) -> Iterator[archive.Tell]:
+    with Console(stderr=True).status(doing) as status:
+        yield lambda what: status.update(Text(f"{doing}: {what}"))
+
+
+def _contents(manifest: archive.Manifest) -> str:
+    tables = {"catalog_environment": "environment", "runs_run": "run", "runs_rollout": "rollout"}
+    counts = [counted(manifest.rows[table], noun) for table, noun in tables.items()]
+    return f"{', '.join(counts)} and {counted(manifest.files, 'stored file')}"

@@ -1,0 +1,85 @@
+"""`rewardlab run`."""
+
+import sys
+from argparse import Namespace
+from pathlib import Path
+from typing import Any
+
+from django.utils import timezone
+
+from environments.common.errors import InputError
+from environments.common.text import quoted, storable
+from environments.formats.attempts import read_attempts
+from environments.formats.tables import Table
+from rewards.folder import Folder
+from webapp.accounts.access import Access
+from webapp.accounts.models import Project, Role
+from webapp.audits import reward_tests
+from webapp.catalog import environments, recordings
+from webapp.catalog.models import Version
+from webapp.cli import install, local_repositories, running
+from webapp.cli.commands.worker import ChildWorker
+from webapp.cli.printing import in_words, printable
+from webapp.cli.servers import KEY_VARIABLES
+from webapp.review.blinding import Sight
+from webapp.runs.launch.launching import Launch, launch
+from webapp.runs.models import Run
+from webapp.runs.reports.summary import summarise
+
+
+def run(arguments: Namespace) -> None:
+    running.end_on_signals()
+    kind, _, name = arguments.policy.partition(":")
+    if kind not in (("recorded", *KEY_VARIABLES) if name else ("reference", "noop")):
+        raise InputError(
+            f"the policy {quoted(arguments.policy)} is none of reference, noop, recorded:FILE, "
+            "openai:MODEL, responses:MODEL and anthropic:MODEL"
+        )
+    user_kind, _, user_model = (arguments.user_policy or "").partition(":")
+    if arguments.user_policy and not (user_model and user_kind in KEY_VARIABLES):
+        raise InputError("--user-policy should be openai:MODEL, responses:MODEL or anthropic:MODEL")
+    settings = _settings(arguments, "model" if kind in KEY_VARIABLES else kind)
+    folder, project = Folder.open(arguments.folder), install.prepare()
+    if folder.manifest.harness.user == "model" and kind in KEY_VARIABLES and not user_model:
+        raise InputError("a model simulates the user here: name it with --user-policy")
+    with (
+        ChildWorker() as worker,
+        running.model_connection(project, arguments, "", kind, name) as connection,
+        running.model_connection(project, arguments, "user-", user_kind, user_model) as user,
+        running.judge_connection(project, folder.manifest.reward, arguments) as judge,
+    ):
+        version = _store(project, folder, arguments.overwrite)
+        chosen: dict[str, Any] = {"version": version.number}
+        if kind == "recorded":
+            table = Table.at(Path(name).expanduser())
+            table.count()
+            attempts = read_attempts(table.rows())
+            chosen["recording"] = recordings.create(version, storable(table.name), attempts).pk
+        settings = settings.model_copy(update=chosen)
+        limit = None if kind == "recorded" else settings.limit
+        local_repositories.read_for_other_workers(settings.tasks.to_run(version)[:limit])
+        launched = launch(version.environment, settings, None, connection, user, judge)
+        running.wait(launched, worker)
+    summary = summarise(launched)
+    print(summary.model_dump_json() if arguments.json else in_words(summary))
+    if launched.state == Run.State.FAILED:
+        raise InputError(launched.reason)
+
+
+def _store(project: Project, folder: Folder, overwrite: bool) -> Version:
+    began = timezone.now()
+    version = environments.sync_folder(project, folder, overwrite=overwrite)
+    if version.number > 1 and version.created >= began:  # the folder has been edited
+        warning = reward_tests.warning(version, Sight(Access(None, project, Role.EDITOR)))
+        if warning:
+            print(printable([warning]), file=sys.stderr)
+    return version
+
+
+def _settings(arguments: Namespace, policy: str) -> Launch:
+    def given(*names: str) -> dict[str, Any]:
+        return {name: value for name in names if (value := getattr(arguments, name)) is not None}
+
+    options = given("group_size", "limit", "concurrency", "seed", "token_budget", "red_team")
+    sampling = given("temperature", "max_tokens")
+    return Launch.model_validate({"policy": policy, "sampling": sampling, **options})

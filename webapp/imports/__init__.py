@@ -1,0 +1,1 @@
+"""Bringing in tasks, attempts, trajectories and annotations from files."""

@@ -1,0 +1,1 @@
+"""Importing annotations from a file."""

@@ -1,0 +1,1 @@
+"""Importing tasks and recorded attempts from an uploaded table or a generator."""

@@ -1,0 +1,54 @@
+"""Making an environment's tasks with a generator, which runs in a worker's sandbox."""
+
+from collections import abc
+from contextlib import closing
+from dataclasses import asdict
+from typing import Any
+
+from django.db import transaction
+
+from environments.formats.tables import Row
+from environments.generators import Generator
+from environments.sandboxes.runtime import Session
+from webapp.accounts.access import Access
+from webapp.catalog.models import Environment, Upload
+from webapp.imports.tables import previews, uploads
+from webapp.imports.tables.merging import TaskImport
+from webapp.work import worker_calls
+from webapp.work.runtime import lab
+
+COUNTED_SEEDS = 100
+
+
+class Generation(TaskImport):
+    generator: Generator
+
+    def rows(self) -> abc.Generator[Row, None, None]:
+        with Session(lab()) as session:
+            yield from self.generator.rows(session, needs_prompt=self.mapping.prompt is None)
+
+
+def preview(environment: Environment, options: Generation) -> previews.Preview:
+    answer = worker_calls.ask("generate", options.plain())
+    rows = [Row(**row) for row in answer["rows"]]
+    return previews.of_tasks(environment.head, options, rows, answer["is_all"])
+
+
+def in_worker(order: Any) -> dict[str, Any]:
+    with closing(Generation.model_validate(order).rows()) as generated:
+        rows, is_all = previews.rows_to_count(generated, COUNTED_SEEDS)
+    return {"rows": [asdict(row) for row in rows], "is_all": is_all}
+
+
+@transaction.atomic
+def start(access: Access, environment: Environment, options: Generation) -> Upload:
+    environment.generator = options.generator.plain()
+    environment.save(update_fields=["generator"])
+    upload = environment.project.uploads.create(
+        environment=environment,
+        author=access.user,
+        purpose=Upload.Purpose.GENERATED,
+        name="generator.py",
+    )
+    uploads.queue(upload, options)
+    return upload

@@ -1,0 +1,165 @@
+"""A worker's import of an upload. Nothing shows until the one transaction at the end."""
+
+import logging
+import tempfile
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from django.db import transaction
+from django.utils import timezone
+
+from environments.common.errors import InputError, located
+from environments.common.text import counted, storable
+from environments.formats.tables import Row
+from rewards.folder import Folder
+from webapp.catalog import environments, recordings, task_store, versions
+from webapp.catalog.models import Environment, StoredTask, Upload
+from webapp.catalog.versions import Change, Stamp
+from webapp.database import batches
+from webapp.imports.tables import generating, uploads
+from webapp.imports.tables.counts import ImportCounts
+from webapp.imports.tables.merging import Merge, TaskImport
+from webapp.work import workers
+from webapp.work.leases import INTERRUPTIONS, Hold, LeaseLost
+
+logger = logging.getLogger(__name__)
+
+MOST_TRIES = 3
+
+
+def import_upload(upload_id: int, held: Hold, kind: "type[Job] | None" = None) -> None:
+    upload = Upload.objects.filter(pk=upload_id).first()
+    if upload is None or not upload.is_active:
+        return
+    job = (kind or Job)(upload, held)
+    try:
+        job.run()
+    except INTERRUPTIONS:
+        raise
+    except InputError as error:
+        job.fail(str(error))
+    except Exception as error:
+        held.check()  # the upload may have been deleted
+        logger.exception("The import of %s broke.", upload.work)
+        job.fail(f"The import broke, which is a fault in Rewardlab ({type(error).__name__}).")
+
+
+@dataclass
+class Job:
+    upload: Upload
+    held: Hold
+    rows_read: int = 0
+
+    def run(self) -> None:
+        upload = self.upload
+        if upload.tries >= MOST_TRIES:
+            raise InputError(f"The worker died {MOST_TRIES} times while importing this file.")
+        self.record(state=Upload.State.WORKING, tries=upload.tries + 1, started=timezone.now())
+        uploads.drop_partial_recording(upload)
+        self.work()
+        upload.file.delete(save=False)
+
+    def work(self) -> None:
+        if self.upload.purpose == Upload.Purpose.ENVIRONMENT:
+            self._environment()
+        else:
+            assert self.upload.environment is not None
+            self._into(self.upload.environment)
+
+    def fail(self, message: str) -> None:
+        self.held.check()
+        self.upload.refresh_from_db()
+        uploads.drop_partial_recording(self.upload)
+        self.record(state=Upload.State.FAILED, message=storable(message))
+
+    def _into(self, environment: Environment) -> None:
+        upload = self.upload
+        if upload.purpose == Upload.Purpose.GENERATED:
+            generation = generating.Generation.model_validate(upload.options)
+            self.record(total=generation.generator.count)
+            self._tasks(environment, generation, self._watched(generation.rows()))
+            return
+        self.record(total=uploads.table(upload).count())
+        if upload.purpose == Upload.Purpose.TASKS:
+            self._tasks(environment, TaskImport.model_validate(upload.options), self._rows())
+        else:
+            self._attempts(environment)
+
+    def _tasks(self, environment: Environment, options: TaskImport, rows: Iterable[Row]) -> None:
+        base = versions.version_of(environment, options.base_version)
+        merge = Merge(base, options)
+        tasks = task_store.store(merge.tasks_to_save(rows), lambda _: self.progress(self.rows_read))
+        change = Change(tasks=tasks, only_these_tasks=options.mode == "replace")
+        stamp = Stamp(self.upload.author, options.note or f"From {self.upload.name}.", base.number)
+        finishing = partial(self._finishing, merge.counts.message, environment, merge.counts)
+        versions.save(environment, change, stamp, finishing)
+
+    def _attempts(self, environment: Environment) -> None:
+        options = uploads.AttemptImport.model_validate(self.upload.options)
+        with self.held.writing():
+            recording = environment.recordings.create(name=options.name or self.upload.name)
+            self.record(recording=recording)
+        recordings.fill(recording, environment.head, options.attempts(self._rows()))
+        if options.is_in_order and self.rows_read != (wanted := environment.head.task_count):
+            raise InputError(  # one empty row would have shifted all after it
+                f"The file has {counted(self.rows_read, 'row')} for {counted(wanted, 'task')}, so "
+                "their order cannot be trusted. Match them by id or by prompt."
+            )
+        attempts, tasks = recording.attempt_count, recording.task_count
+        message = f"Imported {counted(attempts, 'attempt')} at {counted(tasks, 'task')}."
+        with self._finishing(message, environment):
+            recording.save()
+
+    def _environment(self) -> None:
+        upload = self.upload
+        with tempfile.TemporaryDirectory(prefix="rewardlab-") as into, located(upload.name):
+            folder = Folder.unzip(uploads.path_of(upload), Path(into), upload.name)
+            self.record(total=folder.count())
+            environment, change = environments.read_folder(upload.project, folder, self.progress)
+        message = f"Imported with {counted(len(change.tasks.stored), 'task')}."
+        stored = StoredTask.objects.exclude(set_aside="")
+        if aside := sum(
+            stored.filter(pk__in=ids).count() for ids in batches(change.tasks.stored.values())
+        ):
+            message += f" Set aside, each with its reason: {aside:,}."
+        stamp = Stamp(upload.author, f"From {upload.name}.")
+        versions.save(environment, change, stamp, lambda: self._finishing(message, environment))
+
+    def _rows(self) -> Iterable[Row]:
+        return self._watched(uploads.table(self.upload).rows())
+
+    def _watched(self, rows: Iterable[Row]) -> Iterator[Row]:
+        told = time.monotonic()
+        for row in rows:
+            if row.number % 1000 == 0 or time.monotonic() > told + 1:
+                self.progress(row.number)
+                told = time.monotonic()
+            self.rows_read = row.number
+            yield row
+
+    def progress(self, done: int) -> None:
+        if workers.stopping.is_set():
+            self.record(state=Upload.State.QUEUED, tries=self.upload.tries)
+            raise LeaseLost(self.held.work)
+        self.record(done=done)
+
+    @contextmanager
+    def _finishing(
+        self, message: str, environment: Environment, counts: ImportCounts | None = None
+    ) -> Iterator[None]:
+        with self.held.writing():
+            numbers = counts.model_dump() if counts else None
+            self.record(state=Upload.State.DONE, message=message, counts=numbers, file="")
+            yield
+            if not transaction.get_rollback():
+                Upload.objects.filter(pk=self.upload.pk).update(environment=environment)
+
+    def record(self, **changes: Any) -> None:
+        with self.held.writing():
+            if not uploads.active().filter(pk=self.upload.pk).update(**changes):
+                raise LeaseLost(self.held.work)

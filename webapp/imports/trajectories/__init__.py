@@ -1,0 +1,1 @@
+"""Importing other tools' trajectories as a run."""

@@ -1,0 +1,292 @@
+"""Storing other tools' trajectories as a run. It is hidden until the last of them is in."""
+
+import tempfile
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+from django.db import transaction
+from django.utils import timezone
+from pydantic import Field
+
+from environments.common import jsondata
+from environments.common.config import Config
+from environments.common.errors import InputError
+from environments.common.text import counted, excerpt, listed
+from environments.formats.trajectories import Found, Record, Remark
+from environments.harness import Harness
+from environments.tasks import Task
+from environments.trajectory import Stop, Trajectory
+from rewards.breakdown import Breakdown, break_down
+from rewards.grading.measure import measure_here
+from rewards.imported_reward import Tally
+from rewards.spec import Reward
+from webapp.accounts.models import Project, User
+from webapp.catalog import task_store, versions
+from webapp.catalog.models import Environment, Version
+from webapp.catalog.versions import Change, Stamp
+from webapp.database import insert_rows
+from webapp.imports.trajectories.spool import Arrivals, Slip
+from webapp.imports.trajectories.task_matching import TaskBook
+from webapp.runs.models import UNNAMED_POLICY, Origin, Rollout, Run, Step
+from webapp.runs.reports import results
+from webapp.runs.storage import measurement_arrays, search, writer
+from webapp.work import leases
+
+BATCH_ROLLOUTS, BATCH_BYTES = 500, 4_000_000
+
+
+class Names(Config):
+    name: str = Field("", max_length=255, title="Name of the run", description="Empty: the file’s.")
+    environment: str = Field(
+        "",
+        max_length=120,
+        title="Name of its environment",
+        description="Imports under one name can be compared. Empty: the task set’s, or the file’s.",
+    )
+    model: str = Field(
+        "",
+        max_length=200,
+        title="Labelled by the model",
+        description="If one made the files’ preferences.",
+    )
+    again: bool = Field(False, title="Also store what was imported before")
+
+
+@dataclass
+class Import:
+    project: Project
+    title: str  # of the files
+    names: Names
+    author: User | None
+    tell: Callable[[float], None] = lambda _: None  # the share that is stored
+    finishing: Callable[[], AbstractContextManager[object]] = transaction.atomic
+    on_environment: Callable[[Environment], None] = lambda _: None  # once it is known
+    remarks: list[Remark] = field(default_factory=list)
+    bad: list[str] = field(default_factory=list)
+    is_new: bool = False
+
+    def store(self, found: Iterable[Found]) -> Run:
+        """The new run, or the one that has all of these already."""
+        with tempfile.TemporaryFile() as spool:
+            self.arrivals = arrivals = Arrivals(spool, found)
+            self.remarks, self.bad = arrivals.remarks, arrivals.bad
+            if not arrivals.slips:
+                raise InputError(self._why_none())
+            self.known = {} if self.names.again else arrivals.known(self.project)
+            slips = [slip for slip in arrivals.slips if slip.identity not in self.known]
+            if not slips:
+                [(holder, _)] = Counter(self.known.values()).most_common(1)
+                return self.project.runs.get(pk=holder)
+            run = self._store(slips)
+        self.is_new = True
+        results.pack(run)
+        return run
+
+    def _why_none(self) -> str:
+        if self.remarks:
+            return f"{self.title} holds only labels. Import it along with its trajectories."
+        more = self.arrivals.bad_count - 1
+        others = f" (and {counted(more, 'more fault')})" if more else ""
+        return self.bad[0] + others if self.bad else f"{self.title} holds no trajectory."
+
+    def _store(self, slips: list[Slip]) -> Run:
+        self.tally = Tally()
+        sets, systems, policies = set(), set(), set()
+        for record in self.arrivals.records(slips):
+            self.tally.add(record)
+            sets.add(record.collection)
+            systems.add(jsondata.digest(record.talk.system))
+            policies.add(record.policy)
+        environment = self._environment(next(iter(sets)) if len(sets) == 1 else "")
+        present = task_store.tasks_of(environment.head) if environment.pk else []
+        book, places = TaskBook(present, len(sets) > 1), {}
+        groups: dict[tuple[str, str], int] = {}
+        for slip, record in zip(slips, self.arrivals.records(slips), strict=True):
+            key = book.key(record)
+            group = groups.setdefault((key, record.group), len(groups) + 1)
+            places[slip.offset] = group, record.attempt, key
+        system = record.talk.system if len(systems) == 1 else ""
+        version = self._version(environment, book, Harness(system=system))
+        self.on_environment(environment)
+        run = Run(project=self.project, environment=environment, version=version)
+        run.kind, run.state, run.author = Run.Kind.IMPORT, Run.State.FINISHED, self.author
+        run.name, run.total = self.names.name.strip() or self.title[:255], len(slips)
+        self.has_labels = len(policies) > 1
+        run.policy = "several policies" if self.has_labels else policies.pop() or UNNAMED_POLICY
+        run.launch, run.graders = {"policy": "recorded"}, [version.reward.spec.part_keys]
+        run.notice, run.plan = self._notice(slips), {"left_out": self.bad}
+        slips.sort(key=lambda slip: places[slip.offset][:2])
+        with _hidden(run) as held:
+            self._fill(run, held, slips, [places[slip.offset] for slip in slips])
+            with self.finishing(), held.writing():
+                self._reveal(run)
+        return run
+
+    def _environment(self, collection: str) -> Environment:
+        name = excerpt(self.names.environment.strip() or collection or self.title, 120)
+        found = (
+            self.project.environments.filter(collection=name).order_by("archived", "-id").first()
+        )
+        about = "Made by importing trajectories. Their tools and graders did not come along."
+        return found or Environment(
+            project=self.project, name=name, description=about, collection=name, archived=True
+        )
+
+    def _version(self, environment: Environment, book: TaskBook, harness: Harness) -> Version:
+        """It has the source's reward. One that someone has edited since is then put back."""
+        before = environment.head.reward if environment.pk else None
+        reward = self.tally.reward(before.spec if before else None)
+        change = Change(None if before else harness, reward, task_store.store(book.new.values()))
+        version = versions.save(environment, change, Stamp(self.author, f"From {self.title}."))
+        imported = Run.with_deleted.filter(kind=Run.Kind.IMPORT, version__reward=before)
+        is_edited = before and before.spec.parts and not (reward.parts and imported.exists())
+        if before and is_edited and before.spec != reward:
+            stamp = Stamp(self.author, "Back to the reward as it was before the import.")
+            versions.save(environment, Change(reward=before.spec), stamp)
+        return version
+
+    def _notice(self, slips: list[Slip]) -> str:
+        arrivals, runs = self.arrivals, listed(map(str, sorted(set(self.known.values()))))
+        notes = {
+            "Left out, as they could not be read": (arrivals.bad_count, "record"),
+            f"Left out, as run {runs} has them": (len(self.known), "rollout"),
+            "Left out, as the files hold them twice": (
+                arrivals.repeats * (not self.remarks),
+                "rollout",
+            ),
+        }
+        said = [f"{text}: {counted(*count)}." for text, count in notes.items() if count[0]]
+        paid = [slip for slip in slips if slip.reward is not None]
+        if count := sum(slip.has_error for slip in paid):
+            mean = sum(slip.reward or 0 for slip in paid) / len(paid)
+            said.append(
+                f"Unscored, as an error ended them, though the source gave a reward: "
+                f"{counted(count, 'rollout')}. With those, the source’s mean is {mean:.4g}."
+            )
+        return " ".join(said)
+
+    def _fill(
+        self, run: Run, held: leases.Hold, slips: list[Slip], places: list[tuple[int, int, str]]
+    ) -> None:
+        stored, attempts = task_store.task_set(run.version).stored, Counter[int]()
+        batch: list[tuple[Record, tuple[Any, ...]]] = []
+        size = 0
+        records = self.arrivals.records(slips)
+        for done, (record, (group, _, key)) in enumerate(zip(records, places, strict=True), 1):
+            attempts[group] += 1
+            label = (record.policy or UNNAMED_POLICY) if self.has_labels else ""
+            batch.append((record, (run.pk, stored[key], key, group, attempts[group], label)))
+            size += slips[done - 1].size
+            if done == len(slips) or len(batch) == BATCH_ROLLOUTS or size > BATCH_BYTES:
+                self._write(run, held, batch)
+                self.tell(done / len(slips))
+                batch, size = [], 0
+
+    def _write(
+        self, run: Run, held: leases.Hold, batch: Sequence[tuple[Record, tuple[Any, ...]]]
+    ) -> None:
+        played = [self._trajectory(record) for record, _ in batch]
+        graded = _graded(run.reward.spec, played)
+        new = [
+            (*place, *_with_totals(record, writer.of_rollout(trajectory, result)))
+            for (record, place), trajectory, result in zip(batch, played, graded, strict=True)
+        ]
+        steps = [[writer.of_step(0, n, s)[1:] for n, s in enumerate(t.steps, 1)] for t in played]
+        words = [[row[1:] for row in search.rows(0, trajectory)] for trajectory in played]
+        origins = [[_origin(record, t)] for (record, _), t in zip(batch, played, strict=True)]
+        measurements = [
+            [
+                row[1:]
+                for row in measurement_arrays.rows(
+                    0, place[1], result.measurements if result else {}
+                )
+            ]
+            for (_, place), result in zip(batch, graded, strict=True)
+        ]
+        with held.writing():
+            insert_rows(Rollout, (*writer.PLACE_COLUMNS, *writer.ROLLOUT_COLUMNS), new)
+            latest = run.rollouts.order_by("-group", "-attempt").values_list("id", flat=True)
+            ids = list(latest[: len(batch)])[::-1]
+
+            def owned(each: Sequence[Sequence[Any]]) -> Iterator[Any]:
+                return ((id_, *row) for id_, own in zip(ids, each, strict=True) for row in own)
+
+            insert_rows(Step, writer.STEP_COLUMNS, owned(steps))
+            insert_rows(Origin, _ORIGIN, owned(origins))
+            measurement_arrays.insert(owned(measurements))
+            search.index(owned(words))
+        rewards = [result.reward for result in graded if result and result.reward is not None]
+        run.scored, run.reward_sum = run.scored + len(rewards), run.reward_sum + sum(rewards)
+
+    def _trajectory(self, record: Record) -> Trajectory:
+        talk, scores = record.talk, self.tally.scores(record)
+        return Trajectory(
+            talk.system,
+            talk.prompt,
+            talk.steps,
+            record.stop,
+            record.error,
+            talk.tools,
+            scores=scores,
+        )
+
+    def _reveal(self, run: Run) -> None:
+        Project.objects.select_for_update().get(pk=self.project.pk)
+        rivals = self.project.runs.filter(kind=Run.Kind.IMPORT, ended__gte=run.created)
+        if (
+            not self.names.again
+            and rivals.exists()
+            and self.arrivals.known(self.project).keys() - self.known.keys()
+        ):
+            raise InputError("The same trajectories were imported meanwhile.")
+        run.deleted, run.unscored, run.ended = False, run.total - run.scored, timezone.now()
+        run.save()
+        Environment.objects.filter(pk=run.environment_id).update(archived=False)
+
+
+_ORIGIN = ("rollout_id", "identity", "told", "scores", "positions", "facts")
+
+
+@contextmanager
+def _hidden(run: Run) -> Iterator[leases.Hold]:
+    """It counts as deleted, so once nobody holds it, a worker clears away what there is."""
+    with ExitStack() as stack:
+        with transaction.atomic():
+            run.deleted = True
+            run.save()
+            held = stack.enter_context(leases.hold(run.work))
+        assert held is not None
+        yield held
+    if run.deleted:  # `hold` ends quietly where a lease is lost
+        raise leases.LeaseLost(run.work)
+
+
+def _graded(reward: Reward, played: Sequence[Trajectory]) -> list[Breakdown | None]:
+    graders = reward.graders.items()
+    found = [{key: measure_here((spec, _ANY, t)) for key, spec in graders} for t in played]
+    pairs = zip(played, break_down(reward, found), strict=True)
+    return [None if trajectory.stop == Stop.ERROR else result for trajectory, result in pairs]
+
+
+def _with_totals(record: Record, row: tuple[Any, ...]) -> Iterator[Any]:
+    """The source's own totals come before the sums over steps."""
+    for name, value in zip(writer.ROLLOUT_COLUMNS, row, strict=True):
+        is_total = name in ("input_tokens", "output_tokens", "seconds")
+        yield getattr(record, name) if is_total and getattr(record, name) is not None else value
+
+
+def _origin(record: Record, played: Trajectory) -> tuple[Any, ...]:
+    tools = [vars(tool) for tool in played.tools]
+    told = {"system": played.system, "prompt": played.prompt, "tools": tools}
+    facts = {
+        **record.facts,
+        "format": record.format,
+        "source": "/".join(record.place.split("/")[-3:]),
+    }
+    return record.identity, *map(jsondata.dump, (told, played.scores, record.talk.positions, facts))
+
+
+_ANY = Task(id="any", prompt="The imported grader reads no task.")

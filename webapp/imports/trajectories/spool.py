@@ -1,0 +1,132 @@
+"""An import's records, read to the end and kept on disk before anything is stored."""
+
+import pickle
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import IO, Any
+
+from django.db.models import Count
+
+from environments.common import jsondata
+from environments.common.errors import InputError
+from environments.formats.trajectories import Found, Record, Remark, Skipped
+from rewards.measurement import EPSILON
+from webapp.accounts.models import Project
+from webapp.database import batches
+from webapp.runs.launch.launching import MOST_ROLLOUTS
+from webapp.runs.models import Origin, Rollout, Run
+
+MOST_NAMED = 1000
+
+
+@dataclass(slots=True)
+class Slip:
+    """What stays in memory of a record."""
+
+    offset: int
+    identity: str
+    file: str
+    has_id: bool
+    reward: float | None
+    size: int
+    has_error: bool  # so it is stored without its reward
+
+
+class Arrivals:
+    def __init__(self, spool: IO[bytes], found: Iterable[Found]) -> None:
+        self.spool = spool
+        self.slips: list[Slip] = []
+        self.remarks: list[Remark] = []
+        self.bad: list[str] = []
+        self.bad_count = self.repeats = 0
+        self._collections: dict[str, set[str]] = defaultdict(set)
+        seen = Counter[Any]()
+        for each in found:
+            if isinstance(each, Skipped):
+                self.bad_count += 1
+                self.bad += [each.cause] * (self.bad_count <= MOST_NAMED)
+            elif isinstance(each, Remark):
+                self.remarks.append(each)
+            else:
+                self._add(each, seen)
+            if max(len(self.slips), len(self.remarks)) > MOST_ROLLOUTS:
+                raise InputError(f"A run can hold {MOST_ROLLOUTS:,} rollouts, and there are more.")
+        self._drop_repeated_files()
+
+    def _add(self, record: Record, seen: Counter[Any]) -> None:
+        """Without an id, two equal records of one file are two attempts that came out alike."""
+        key = "" if record.source_id else record.file, record.identity, record.reward
+        self._collections[record.file] |= {record.collection} - {""}
+        seen[key] += 1
+        if seen[key] > 1 and record.source_id:
+            self.repeats += 1
+            return
+        if seen[key] > 1:
+            record.identity = jsondata.digest([record.identity, seen[key]])
+        marks, offset = (
+            (record.identity, record.file, bool(record.source_id), record.reward),
+            self.spool.tell(),
+        )
+        size = self.spool.write(pickle.dumps(record))
+        self.slips.append(Slip(offset, *marks, size, bool(record.error)))
+
+    def _drop_repeated_files(self) -> None:
+        first: dict[frozenset[Any], str] = {}
+        for file, slips in self._by_file().items():
+            first.setdefault(frozenset((slip.identity, slip.reward) for slip in slips), file)
+        count, files = len(self.slips), set(first.values())
+        self.slips = [slip for slip in self.slips if slip.file in files]
+        self.repeats += count - len(self.slips)
+
+    def _by_file(self) -> dict[str, list[Slip]]:
+        found = defaultdict(list)
+        for slip in self.slips:
+            found[slip.file].append(slip)
+        return found
+
+    def records(self, slips: Iterable[Slip]) -> Iterator[Record]:
+        for slip in slips:
+            self.spool.seek(slip.offset)
+            record: Record = pickle.load(self.spool)
+            if len(named := self._collections[slip.file]) == 1:  # a crashed trial may not say
+                [record.collection] = named
+            yield record
+
+    def known(self, project: Project) -> dict[str, int]:
+        """The run that holds each record that was imported before.
+
+        Two evaluations may share some short answers. So a record without an id counts only where
+        its whole file is known, or the whole of that run is here, as when a file has grown.
+        The two sides of a new pair stay together.
+        """
+        holders: dict[str, set[int]] = defaultdict(set)
+        stored = Origin.objects.filter(rollout__run__in=project.runs.filter(kind=Run.Kind.IMPORT))
+        for batch in batches(self.slips):
+            rewards = {slip.identity: slip.reward for slip in batch}
+            unscored = {slip.identity for slip in batch if slip.has_error}
+            rows = stored.filter(identity__in=rewards).values_list(
+                "identity", "rollout__run_id", "rollout__reward"
+            )
+            for identity, run, reward in rows:
+                if _is_same(reward, rewards[identity]) or (reward is None and identity in unscored):
+                    holders[identity].add(run)
+        overlaps = Counter(run for runs in holders.values() for run in runs)
+        sizes = (
+            Rollout.objects.filter(run__in=list(overlaps)).values_list("run").annotate(Count("id"))
+        )
+        whole = {run for run, size in sizes if overlaps[run] == size}
+        found = {}
+        for slips in self._by_file().values():
+            is_known = all(slip.identity in holders for slip in slips)
+            for slip in slips:
+                runs = holders.get(slip.identity, set())
+                if runs := runs if is_known or slip.has_id else runs & whole:
+                    found[slip.identity] = max(runs, key=overlaps.__getitem__)
+        pairs = [(r.values.get("identity"), r.values.get("rival_identity")) for r in self.remarks]
+        rivals = {side for pair in pairs if not found.keys() >= set(pair) for side in pair}
+        return {identity: run for identity, run in found.items() if identity not in rivals}
+
+
+def _is_same(a: float | None, b: float | None) -> bool:
+    return a == b if a is None or b is None else abs(a - b) <= EPSILON

@@ -1,0 +1,74 @@
+"""Which task each imported record is an attempt at."""
+
+from collections import Counter
+from collections.abc import Iterable
+from itertools import count
+
+from environments.common import jsondata
+from environments.common.text import excerpt
+from environments.formats.trajectories import Record
+from environments.tasks import Task, User
+from webapp.runs.launch.launching import MOST_IN_GROUP
+
+NO_PROMPT = "(No prompt was recorded.)"
+
+
+class TaskBook:
+    """A name is one task whatever its prompt. A number, or no id at all, goes by the prompt.
+
+    Another target always makes another task, or a grader would read the wrong one.
+    """
+
+    def __init__(self, present: Iterable[Task], is_mixed: bool) -> None:
+        """Where several task sets are mixed, an id starts with its set's name."""
+        self.is_mixed, self.new = is_mixed, dict[str, Task]()
+        self._marks = {task.id: _marks(task) for task in present}
+        self._by_marks = {marks: key for key, marks in reversed(self._marks.items())}
+        self._attempts, self._numbers = Counter[str](), map(str, count(1))
+        self._numbered: set[str] = set()
+
+    def key(self, record: Record) -> str:
+        task = _task(record)
+        marks = _marks(task)
+        if record.task is None:
+            free = (number for number in self._numbers if number not in self._marks)
+            self._by_marks[marks] = key = self._by_marks.get(marks) or next(free)
+            self._numbered.add(key)
+        else:
+            has_prefix = self.is_mixed and record.collection
+            key = (f"{excerpt(record.collection, 40)}/" * bool(has_prefix) + record.task)[-180:]
+            is_place = (
+                record.task.isdecimal() and not record.task_is_named
+            ) or key in self._numbered
+            known = self._marks.get(key, marks)
+            differs = [bool(a and b and a != b) for a, b in zip(known, marks, strict=True)]
+            key += f"-{jsondata.digest(marks if is_place else marks[1])[:6]}" * (
+                differs[1] or (is_place and differs[0])
+            )
+        overflow = self._attempts[key] // MOST_IN_GROUP
+        self._attempts[key] += 1
+        key += f" ({overflow + 1})" * bool(overflow)
+        if key not in self._marks or (key in self.new and self.new[key].prompt == NO_PROMPT):
+            self._marks[key], self.new[key] = marks, task.model_copy(update={"id": key})
+        return key
+
+
+def _task(record: Record) -> Task:
+    talk = record.talk
+    first_said = (step.user or "" for step in talk.steps[:1])
+    texts = (record.statement, talk.prompt, *first_said, talk.system, NO_PROMPT)
+    is_by_prompt = record.task is None and talk.system
+    return Task(
+        id="new",
+        prompt=next(filter(str.strip, texts)),
+        target=record.target,
+        user=User(brief=record.brief),
+        columns={"system_digest": jsondata.digest(talk.system)[:12]} if is_by_prompt else {},
+    )
+
+
+def _marks(task: Task) -> tuple[str, str]:
+    """Of its prompt and its target. Each is empty where it is unknown."""
+    prompt = jsondata.digest([task.prompt, task.columns.get("system_digest")])
+    target = jsondata.digest(task.target) if task.target else ""
+    return prompt * (task.prompt != NO_PROMPT), target

@@ -1,0 +1,1 @@
+"""Turning stored data into what templates show: charts, diffs and safe HTML."""

@@ -1,0 +1,53 @@
+"""A run's grid of tasks by attempts. Its cells are written here, as a template would take 60 ms."""
+
+import html
+from typing import Any
+
+from django.http import HttpRequest
+from django.utils.html import format_html
+from django.utils.safestring import mark_safe
+
+from rewards.analysis.groups import Groups
+from rewards.combine import known
+from webapp.pages.lists import page_of
+from webapp.pages.templatetags.display import figure, query
+from webapp.runs.models import Run
+from webapp.runs.reports.results import Results
+
+CELLS = 1200
+TALLEST_COLUMN = 16  # larger groups are drawn as rows
+
+_HEAD = '<div><a class="clip" tabindex="-1" href="{}#rollouts" title="Task {key}">{key}</a>{}</div>'
+_CELL = '<a class="cell {}" style="--shade: {}" tabindex="-1" href="{}" title="{}"></a>'
+
+
+def shown(request: HttpRequest, results: Results, run: Run) -> dict[str, Any]:
+    """One page of groups."""
+    groups = results.once("groups", lambda: Groups(results.groups))
+    tallest = int(groups.sizes.max(initial=1))
+    page = page_of(request, range(groups.count), max(1, min(120, CELLS // tallest)), "grid")
+    (low, high), address = results.reward.bounds, run.url_of("replay", 0)
+
+    def cell(key: str, attempt: int, at: int) -> str:
+        reward, success = known(results.rewards[at]), known(results.success[at])
+        tone = "neutral" if success is None else "good" if success else "bad"
+        said = results.states[at] if reward is None else figure(reward)
+        return _CELL.format(
+            results.states[at] if reward is None else tone,
+            0 if reward is None else int((reward - low) / ((high - low) or 1) * 100),
+            address.replace("/0/", f"/{results.ids[at]}/", 1),
+            html.escape(f"Task {key}, attempt {attempt}: {said}"),
+        )
+
+    def column(key: str, members: Any) -> str:
+        cells = (cell(key, attempt, at) for attempt, at in enumerate(members, 1))
+        return format_html(_HEAD, query(task=key), mark_safe("".join(cells)), key=key)
+
+    keys = [results.task_keys[groups.first[n]] for n in page]
+    longest = max(map(len, keys), default=0) if len(keys) <= 40 else 0
+    return {
+        "grid_column": min(110, max(26, 6 * longest)),
+        "grid": list(map(column, keys, map(groups.members, page))),
+        "grid_page": page,
+        "grid_is_across": tallest > TALLEST_COLUMN,
+    }

@@ -1,0 +1,81 @@
+"""The data of the training monitor's charts. static/charts.js draws it with Plotly."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+from urllib.parse import urlencode
+
+from django.urls import reverse
+
+from environments.common.text import counted
+from webapp.pages.templatetags.display import colour
+from webapp.training.models import Training
+from webapp.training.monitor import StepFigures
+
+Measure = Callable[[StepFigures], float | None]
+_SPLITS = {"train": "training tasks", "held_out": "held-out tasks"}
+
+
+def cards(training: Training, steps: Sequence[StepFigures]) -> dict[str, list[dict[str, Any]]]:
+    reward, environment = training.version.reward.spec, training.run.environment
+    page = reverse("training-step", args=[training.pk])
+
+    def card(title: str, measure: Measure, tint: str, form: str, note: str = "") -> dict[str, Any]:
+        lines = list(_lines(steps, measure, tint, page))
+        latest = (
+            next((y for y in reversed(lines[0]["y"]) if y is not None), None) if lines else None
+        )
+        chart = {"kind": "steps", "lines": lines, "format": form, "last": training.step}
+        return {"title": title, "note": note, "chart": chart, "latest": latest, "format": form}
+
+    def of_part(name: str) -> Measure:
+        return lambda step: step.parts[name]
+
+    parts = [
+        card(part.name, of_part(part.name), f"part-{colour(environment, part.name)}", ".3f")
+        | {"part": part}
+        for part in reward.parts
+    ]
+    in_tokens = all(step.tokens is not None for step in steps if step.characters is not None)
+    unit = "tokens" if in_tokens else "characters"
+    top = [card("Mean reward", lambda step: step.mean_reward, "accent", ".3f", reward.formula)]
+    if reward.outcome:
+        passed = f"passed {reward.outcome}" + " and every gate" * reward.has_gates
+        top.append(card("Success", lambda step: step.success_rate, "good", ".1%", passed))
+    health = [
+        card("Length", lambda step: getattr(step, unit), "muted", ",.1f", unit),
+        card("Cut off", lambda step: step.cut_off_share, "muted", ".1%", "at a limit"),
+        card("Dead groups", lambda step: step.dead_share, "muted", ".1%", "equal rewards"),
+        card("Unscored", lambda step: step.unscored_share, "warn", ".1%", "in no mean"),
+    ]
+    if training.version.harness.tool_specs or any(step.flagged for step in steps):  # only calls
+        health.append(card("Signs of cheating", lambda step: step.flagged_share, "bad", ".1%"))
+    for each, span in zip(
+        [top[0], *parts], [reward.bounds, *(p.range for p in reward.parts)], strict=True
+    ):
+        each["chart"]["range"] = span  # for a flat curve
+    return {"top": top, "parts": parts, "health": health}
+
+
+def _lines(steps: Sequence[StepFigures], measure: Measure, tint: str, page: str) -> Iterator[Any]:
+    for split, name in _SPLITS.items():
+        if own := [step for step in steps if step.split == split]:
+            yield {
+                "name": name,
+                "apart": split == "held_out",
+                "colour": "text" if split == "held_out" else tint,
+                "x": [step.step for step in own],
+                "y": [measure(step) for step in own],
+                "labels": [_label(step) for step in own],
+                "links": [f"{page}?{urlencode(_stretch(step))}" for step in own],
+            }
+
+
+def _label(step: StepFigures) -> str:
+    several = f"steps {step.step:,} to {step.last_step:,}"
+    where = several if step.last_step > step.step else f"step {step.step:,}"
+    return f"{where} · {counted(step.rollouts, 'rollout')}, {step.unscored:,} unscored"
+
+
+def _stretch(step: StepFigures) -> dict[str, Any]:
+    last = {"to": step.last_step} if step.last_step > step.step else {}
+    return {"step": step.step, **last, "split": step.split}

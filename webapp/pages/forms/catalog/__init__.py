@@ -1,0 +1,1 @@
+"""Forms for editing an environment."""

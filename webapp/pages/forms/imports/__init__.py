@@ -1,0 +1,1 @@
+"""Forms that map a file's columns."""

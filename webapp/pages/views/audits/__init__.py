@@ -1,0 +1,1 @@
+"""Pages for audits and reward tests."""

@@ -1,0 +1,1 @@
+"""Pages for editing an environment."""

@@ -1,0 +1,1 @@
+"""Pages that show what a reward would teach."""

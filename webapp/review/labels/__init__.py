@@ -1,0 +1,1 @@
+"""Annotations, their labels and threads, and what they add up to."""

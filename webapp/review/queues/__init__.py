@@ -1,0 +1,1 @@
+"""Review queues, for people and for a model that suggests labels."""

@@ -1,0 +1,1 @@
+"""Finding rollouts across runs, and exporting them."""

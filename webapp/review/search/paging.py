@@ -1,0 +1,78 @@
+"""The first pages of what a filter finds, without the cost of counting all of it.
+
+The index of a word that most steps have takes a second to read, for 100,000 rollouts. But then a
+few hundred rollouts fill a page, so those are read in their order, and the rest is not counted.
+"""
+
+from dataclasses import dataclass
+
+from django.db.models import Max, QuerySet
+
+from webapp.database import batches, plain_rows
+from webapp.review.blinding import Sight
+from webapp.review.search.filters import Find
+from webapp.runs.models import Rollout, Words
+from webapp.runs.storage import search
+
+FEW_STEPS = 100_000  # among no more than these, all is counted
+STRIDE, SAMPLE, MOST_READ = 200, 600, 5000  # rollouts
+
+
+@dataclass(frozen=True)
+class Found:
+    ids: list[int]  # the first ones
+    count: int | None  # None where there are more than those
+    skipped: int = 0  # before those
+
+    @property
+    def is_uncounted(self) -> bool:
+        return self.count is None
+
+    def __len__(self) -> int:
+        return self.skipped + len(self.ids) if self.count is None else self.count
+
+    def __getitem__(self, part: slice) -> list[Rollout]:
+        ids = self.ids[part.start - self.skipped : part.stop - self.skipped]
+        rollouts = Rollout.objects.prefetch_related("run__environment").in_bulk(ids)
+        return [rollouts[id_] for id_ in ids if id_ in rollouts]
+
+
+def first(
+    chosen: Find, sight: Sight, wanted: int, must_count: bool = False, skip: int = 0
+) -> Found:
+    """It reaches past the first `wanted`, or else to the end. It may leave out `skip` of them."""
+    must_count = must_count or Words.objects.aggregate(n=Max("id", default=0))["n"] <= FEW_STEPS
+    found = _by_reading(chosen, sight, wanted) if chosen.searches() and not must_count else None
+    if found is not None:
+        return found
+    matching = chosen.apply(sight)
+    if not chosen.searches():
+        ids = _ids(matching[skip : wanted + 1])
+        if skip + len(ids) > wanted:
+            return Found(ids, None if chosen.part and not must_count else matching.count(), skip)
+        if ids or not skip:
+            return Found(ids, skip + len(ids), skip)
+    return Found(ids := _ids(matching), len(ids))
+
+
+def _by_reading(chosen: Find, sight: Sight, wanted: int) -> Found | None:
+    """None where the words are too rare for that."""
+    others = chosen.model_copy(update={"q": "", "tool": ""})
+    candidates, found, read = _ids(others.apply(sight)[: MOST_READ + 1]), list[int](), 0
+    for ids in batches(candidates[:MOST_READ], STRIDE):
+        read += len(ids)
+        for query in chosen.searches():
+            held = set(search.matching_among(query, ids).values_list("rollout", flat=True))
+            ids = [id_ for id_ in ids if id_ in held]
+        found += ids
+        if read == len(candidates):
+            break
+        if len(found) > wanted:
+            return Found(found, None)
+        if read >= SAMPLE and len(found) / read < wanted / MOST_READ:
+            return None
+    return Found(found, len(found)) if read == len(candidates) else None
+
+
+def _ids(rollouts: QuerySet[Rollout]) -> list[int]:
+    return [row[0] for row in plain_rows(rollouts.values_list("pk"))]

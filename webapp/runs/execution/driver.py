@@ -1,0 +1,333 @@
+"""Working through a run: many rollouts on one event loop, graded and stored in batches.
+
+Players take rollouts from a queue and play them. The grader takes all that have finished to the
+guarded pool, and clerks take them on to any judges. The bookkeeper stores what is ready several
+times a second, and claims more. Where several workers do this, they share the run's concurrency.
+"""
+
+import asyncio
+import logging
+import math
+import time
+from collections import Counter
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+
+from django.db import connection
+
+from environments import trajectory
+from environments.policies.base import PolicyUnusable
+from environments.policies.noop import NoopPolicy
+from environments.sandboxes.base import BrokenTask
+from environments.storage.snapshots import SnapshotMissing, StoreFailed
+from environments.trajectory import Stop, Trajectory
+from rewards.grading.measure import grade
+from rewards.grading.runner import Arena, Played
+from webapp.database import DatabaseThread, spare_memory
+from webapp.runs.execution import helper_workers, policies
+from webapp.runs.execution.judge_queue import Docket
+from webapp.runs.execution.run_store import Job, Ledger, NewStep
+from webapp.runs.launch import control, validation
+from webapp.runs.launch.launching import Launch
+from webapp.runs.live.playing import PersonPolicy
+from webapp.runs.models import Run
+from webapp.runs.reports import results
+from webapp.work import workers
+from webapp.work.leases import INTERRUPTIONS, Hold
+from webapp.work.runtime import lab
+from webapp.work.shared_limits import Allowance
+
+logger = logging.getLogger(__name__)
+
+
+TICK_SECONDS = 0.1
+MOST_UNGRADED = 2000  # past this, nothing is claimed until grading has caught up
+LAST_GRADING_SECONDS = 3  # for what has been played when a run is broken off
+ROUND_SECONDS = 1  # between two looks for what helpers have left
+HOPELESS_AFTER = 50  # failed rollouts of a model that has not answered once
+
+
+@dataclass(frozen=True)
+class Stages:
+    """What a kind of run has a worker do before its rollouts, and after them."""
+
+    before: Callable[[Ledger], None] = lambda _: None
+    after: Callable[[Ledger, str], None] = lambda *_: None  # given the state that it ends in
+
+
+def drive(run_id: int, held: Hold, stages: Mapping[str, Stages] | None = None) -> None:
+    """`stages` go by the run's kind."""
+    run = control.to_work_on().select_related("version__reward").filter(pk=run_id).first()
+    if run and run.deleted:
+        control.clear_away(run, held)
+    elif run:
+        _take_part(Ledger(run, held), (stages or {}).get(run.kind, Stages()))
+
+
+def help_with(run_id: int, held: Hold, stages: Mapping[str, Stages]) -> None:
+    if run := control.active().select_related("version__reward").filter(pk=run_id).first():
+        _take_part(Ledger(run, held), stages.get(run.kind, Stages()))
+
+
+def _take_part(ledger: Ledger, stages: Stages) -> None:
+    state, reason = _ending(ledger, stages)
+    if state == Run.State.QUEUED:
+        ledger.hand_back()
+    else:
+        ledger.end(state, reason)
+        spare_memory()
+        results.pack(ledger.run)
+
+
+def _ending(ledger: Ledger, stages: Stages) -> tuple[str, str]:
+    """Queued means that the run goes on without this worker."""
+    try:
+        if ledger.leads:
+            ledger.begin()
+            stages.before(ledger)
+            helper_workers.call(ledger.run)
+        driver = _Driver(ledger, Launch.model_validate(ledger.run.launch))
+        connection.close()  # it has a thread with its own
+        state, reason = asyncio.run(driver.drive())
+        if not ledger.leads and state != Run.State.FAILED:
+            return Run.State.QUEUED, ""
+        if state == Run.State.FINISHED and ledger.run.kind == Run.Kind.VALIDATION:
+            ledger.note(report=validation.conclude(ledger.run, ledger.held).model_dump())
+        if state != Run.State.QUEUED:
+            stages.after(ledger, state)
+        return state, reason
+    except INTERRUPTIONS:
+        raise
+    except (PolicyUnusable, StoreFailed) as error:
+        return Run.State.FAILED, str(error)
+    except Exception as error:
+        return Run.State.FAILED, ledger.held.broke(error)
+
+
+class _Driver:
+    def __init__(self, ledger: Ledger, launch: Launch) -> None:
+        run = ledger.run
+        self.ledger, self.launch, self.reward = ledger, launch, run.version.reward.spec
+        self.database = DatabaseThread()
+        self.simulator = policies.simulator(run, launch)
+        self.policy = policies.policy(ledger, launch) or PersonPolicy(
+            partial(self.database.call, ledger.action)
+        )
+        is_urgent = run.kind in (Run.Kind.PLAY, Run.Kind.FORK)
+        self.arena = Arena(
+            lab(),
+            run.grading_harness,
+            self.reward,
+            launch.seed,
+            self.simulator,
+            is_urgent=is_urgent,
+        )
+        self.bench, self.judge_tokens = policies.bench(run, launch), 0
+        self.docket = Docket(self.reward, self.bench, Counter(), self._on_judged)
+        self.places = Allowance(
+            run.work, launch.concurrency if run.kind in helper_workers.SHARED else None
+        )
+        self.at_once = self.arena.at_once(launch.concurrency)
+        self.tick = workers.POLL_SECONDS if run.kind == Run.Kind.PLAY else TICK_SECONDS
+        self.token_limit, self.tokens = run.token_limit, run.tokens_spent
+        self.waiting: asyncio.Queue[Job] = asyncio.Queue()
+        self.played: asyncio.Queue[Job] = asyncio.Queue()
+        self.graded: list[Job] = []
+        self.steps: list[NewStep] = []
+        self.players: list[asyncio.Task[None]] = []
+        self.moved: dict[int, str] = {}
+        self.unstarted = self.quick = self.in_hand = self.failures = self.unstored = 0
+        self.leave_by = math.inf
+        self.has_answered = run.scored > 0
+        self.ending: tuple[str, str] | None = None  # once set, no rollout starts
+
+    async def drive(self) -> tuple[str, str]:
+        """The state that the run ends in, and why."""
+        try:
+            async with asyncio.TaskGroup() as group:
+                self.players = [group.create_task(self._play()) for _ in range(self.at_once)]
+                grader = group.create_task(self._grade())
+                desks = range(self.launch.concurrency if self.reward.judged_parts else 0)
+                clerks = [group.create_task(self.docket.serve()) for _ in desks]
+                await self._keep_books()
+                for task in (*self.players, grader, *clerks):
+                    task.cancel()
+        except ExceptionGroup as errors:
+            raise errors.exceptions[0] from None
+        finally:
+            await self.policy.close()
+            await self.bench.close()
+            if self.simulator:
+                await self.simulator.close()
+            await self.database.close()
+        return self.ending or (Run.State.FINISHED, "")
+
+    async def _keep_books(self) -> None:
+        more, trouble, next_round = True, self.ledger.run.trouble, time.monotonic() + ROUND_SECONDS
+        await self.database.call(spare_memory)
+        self.places.keen = self.at_once
+        if self.places.limit:
+            await self.places.open()
+        while True:
+            if workers.stopping.is_set():
+                self._abort(Run.State.QUEUED, "")
+            if self.ledger.leads and time.monotonic() > next_round:
+                await self.database.call(self.ledger.recover)
+                more, next_round = True, time.monotonic() + ROUND_SECONDS
+            more = await self._exchange(more and not self.ending)
+            self.places.keen = self.at_once * more
+            if trouble != (trouble := self._trouble()):
+                await self.database.call(partial(self.ledger.note, trouble=trouble))
+            is_over = self.ending or not (more or self.unstarted)
+            is_idle = self.in_hand == self.docket.count + len(self.graded)
+            if is_over and is_idle and self.leave_by == math.inf:
+                self.docket.wait_no_longer()
+            if time.monotonic() > self.leave_by:
+                return
+            if is_over and not self.in_hand and not (more := await self._must_stay()):
+                return
+            await asyncio.sleep(self.tick)
+
+    async def _exchange(self, may_claim: bool) -> bool:
+        """Whether there may be more to claim."""
+        moved, steps, graded, quick = self.moved, self.steps, self.graded, self.quick
+        self.moved, self.steps, self.graded, self.quick = {}, [], [], 0
+        want = self._room(quick) if may_claim else 0
+        judged, self.judge_tokens = self.bench.tokens - self.judge_tokens, self.bench.tokens
+        self.tokens += judged
+        stored = self.tokens
+        claimed = await self.database.call(self.ledger.exchange, moved, steps, graded, want, judged)
+        self.tokens += max(0, self.ledger.tokens_spent - stored)  # what other workers have spent
+        self.in_hand -= len(graded)
+        self.unstarted += len(claimed)
+        if claimed and self.reward.reads_groups:
+            groups = {job.group for job in claimed}
+            self.docket.to_come.update(await self.database.call(self.ledger.open_in_groups, groups))
+        for job in claimed:
+            self.waiting.put_nowait(job)
+        return may_claim and bool(claimed or not want)
+
+    async def _must_stay(self) -> bool:
+        """The leader ends the run, so it waits for its helpers."""
+        if not self.ledger.leads or (self.ending and self.ending[0] != Run.State.STOPPED):
+            return False
+        return await self.database.call(
+            self.ledger.is_helped if self.ending else self.ledger.has_open
+        )
+
+    def _trouble(self) -> str:
+        of_user = self.simulator.trouble if self.simulator else ""
+        return self.policy.trouble or of_user or self.bench.trouble or self.arena.activity
+
+    def _room(self, quick: int) -> int:
+        """Claim one round ahead, and more for `quick` rollouts, of which a tick saw so many."""
+        if self.in_hand - self.docket.gathering > self.launch.concurrency + MOST_UNGRADED:
+            return 0
+        share = max(1, int(min(self.at_once, self.places.granted)))
+        return max(0, share + 3 * quick - self.unstarted)
+
+    def _judges_are_behind(self) -> bool:
+        ahead = self.in_hand - len(self.graded) - self.docket.gathering
+        return bool(self.reward.judged_parts) and ahead >= 2 * self.launch.concurrency
+
+    async def _play(self) -> None:
+        while True:
+            while self._judges_are_behind():  # or they would spend long after the budget has gone
+                await asyncio.sleep(self.tick / 2)
+            job = await self.waiting.get()
+            async with self.places.place():
+                if self.token_limit is not None and self.tokens >= self.token_limit:
+                    spent = f"The budget of {self.launch.token_budget:,} tokens is spent."
+                    self.ending = self.ending or (Run.State.STOPPED, spent)
+                if self.ending:
+                    return
+                await self._play_one(job)
+
+    async def _play_one(self, job: Job) -> None:
+        began = time.monotonic()
+        self.unstarted -= 1
+        self.moved[job.rollout] = job.trajectory.stop.value if job.trajectory else ""
+        self.in_hand += 1
+        try:
+            played = await self._episode(job)
+        except asyncio.CancelledError:
+            self.in_hand -= 1
+            raise
+        self.quick += time.monotonic() < began + 3 * self.tick and not played.trajectory.error
+        job.trajectory, job.examined = played.trajectory, played.examined
+        job.log = job.log or played.log
+        self._on_played(job.rollout, job.trajectory)
+        self.played.put_nowait(job)
+        self._watch(job.trajectory)
+
+    async def _episode(self, job: Job) -> Played:
+        is_noop = self.ledger.run.kind == Run.Kind.VALIDATION and job.label == validation.NOOP
+        on_step, on_played = (partial(on, job.rollout) for on in (self._on_step, self._on_played))
+        try:
+            policy = NoopPolicy() if is_noop else self.policy
+            return await self.arena.play(
+                job.episode, policy, on_step, on_played, job.trajectory, job.examined
+            )
+        except INTERRUPTIONS:
+            raise
+        except PolicyUnusable as error:
+            self._abort(Run.State.FAILED, reason := str(error))
+        except SnapshotMissing as error:
+            reason = str(error)
+        except OSError as error:  # such as a full disk, or too many open files
+            reason = f"The worker’s machine failed: {error.strerror or error}."
+        except Exception as error:  # a fault in one rollout must not cost the run
+            logger.exception("Rollout %s broke.", job.rollout)
+            reason = f"The rollout broke, which is a fault in Rewardlab ({type(error).__name__})."
+        return Played(Trajectory("", "", stop=Stop.ERROR, error=reason))
+
+    def _on_played(self, rollout: int, played: Trajectory) -> None:
+        self.moved[rollout] = played.stop.value
+
+    def _on_step(self, rollout: int, number: int, step: trajectory.Step) -> None:
+        self.steps.append((rollout, number, step))
+        self.tokens += step.tokens
+        if self.token_limit is not None and step.seconds is not None and step.output_tokens is None:
+            blind = "The server reports no token counts, so the token budget cannot be kept."
+            self.ending = self.ending or (Run.State.FAILED, blind)
+
+    def _watch(self, played: Trajectory) -> None:
+        self.has_answered = self.has_answered or bool(played.steps)
+        self.failures += played.stop == Stop.ERROR and not played.error.startswith(BrokenTask.LEAD)
+        hopeless = self.failures >= HOPELESS_AFTER + self.launch.concurrency
+        if self.launch.policy == "model" and hopeless and not self.has_answered:
+            self._abort(Run.State.FAILED, f"The model has not answered once. {played.error}")
+        self.unstored = self.unstored + 1 if played.error.startswith(StoreFailed.LEAD) else 0
+        if self.unstored > self.at_once:  # or the model would be paid for all the rest in vain
+            self._abort(Run.State.FAILED, played.error)
+
+    def _abort(self, state: str, reason: str) -> None:
+        """End without waiting for the rollouts in flight. Played ones keep their steps."""
+        self.ending = self.ending or (state, reason)
+        self.leave_by = min(self.leave_by, time.monotonic() + LAST_GRADING_SECONDS)
+        for player in self.players:
+            player.cancel()
+
+    async def _grade(self) -> None:
+        while True:
+            jobs = [await self.played.get()]
+            await asyncio.sleep(TICK_SECONDS / 2)  # let a batch gather
+            jobs += [self.played.get_nowait() for _ in range(self.played.qsize())]
+            whole = []
+            for job in jobs:
+                if job.trajectory and job.trajectory.stop != Stop.ERROR:
+                    whole.append((job, (job.episode.task, job.trajectory)))
+                else:
+                    self.docket.take(job)
+            waiting, examined = iter(whole), [job.examined for job, _ in whole]
+            slices = grade(self.reward, [pair for _, pair in whole], examined)
+            while (ready := await asyncio.to_thread(next, slices, None)) is not None:
+                for breakdown, (job, _) in zip(ready, waiting, strict=False):
+                    job.breakdown = breakdown
+                    self.docket.take(job)
+
+    def _on_judged(self, jobs: list[Job]) -> None:
+        self.graded += jobs
+        if self.bench.unusable:
+            self._abort(Run.State.FAILED, self.bench.unusable)

@@ -1,0 +1,42 @@
+"""Which runs have room for another worker."""
+
+import math
+from collections import Counter
+
+from django.db.models import Exists, F, OuterRef, Q, QuerySet
+
+from webapp.runs.execution.run_store import SUSPECT
+from webapp.runs.launch.launching import Launch
+from webapp.runs.models import Rollout, Run
+from webapp.work import broker, leases, workers
+from webapp.work.runtime import lab
+
+KIND = "help"
+SHARED = (Run.Kind.LAUNCH, Run.Kind.REGRADE, Run.Kind.VALIDATION, Run.Kind.RED_TEAM)
+SMALLEST_SHARE = 4  # rollouts at once. For fewer, a worker's writes would cost more than it saves
+
+
+def wanted() -> QuerySet[Run]:
+    pending = Rollout.objects.filter(run=OuterRef("pk"), state=Rollout.State.PENDING)
+    runs = Run.objects.filter(
+        Q(token_limit=None) | Q(tokens_spent__lt=F("token_limit")),
+        Exists(pending.exclude(SUSPECT)),
+        state=Run.State.RUNNING,
+        kind__in=SHARED,
+    )
+    if not (found := list(runs.only("kind", "launch"))):
+        return runs.none()
+    taking_part = Counter(name.partition("/")[0] for name in leases.live())
+    return runs.filter(pk__in=[run.pk for run in found if taking_part[run.work] < _seats(run)])
+
+
+def call(run: Run) -> None:
+    """So that others need not wait for their next sweep."""
+    if run.kind in SHARED and (seats := min(_seats(run), workers.alive().count())) > 1:
+        for _ in range(seats):  # one may come back to the worker that leads
+            broker.hint(f"{KIND}:{run.pk}")
+
+
+def _seats(run: Run) -> int:
+    at_once = run.launch.get("concurrency", Launch.model_fields["concurrency"].default)
+    return math.ceil(int(at_once) / min(SMALLEST_SHARE, lab().settings.sandboxes))

@@ -1,0 +1,79 @@
+"""Who acts in a run: its policy, the user on the other side of a conversation, and its judges."""
+
+from collections.abc import Callable
+
+from environments.common.errors import InputError
+from environments.episodes.simulator import ModelUser, ScriptedUser, Simulator
+from environments.policies import model
+from environments.policies.base import Episode, Policy, PolicyError, PolicyUnusable
+from environments.policies.noop import NoopPolicy
+from environments.policies.recorded import RecordedPolicy
+from environments.policies.reference import ReferencePolicy
+from environments.trajectory import Step, Trajectory
+from rewards.audit.planning import ProbePolicy
+from rewards.audit.red_team import Briefed
+from rewards.grading.judges import Bench
+from webapp.accounts import connections
+from webapp.accounts.models import Connection
+from webapp.catalog import judges
+from webapp.runs.execution import helper_workers
+from webapp.runs.execution.run_store import Ledger
+from webapp.runs.launch.launching import Launch
+from webapp.runs.models import Run
+from webapp.work.shared_limits import Allowance
+
+_SCRIPTED: dict[str, Callable[[], Policy]] = {
+    "noop": NoopPolicy,
+    "recorded": RecordedPolicy,
+    "reference": ReferencePolicy,
+}
+
+
+class _Absent(Policy):
+    async def act(self, episode: Episode, trajectory: Trajectory) -> Step:
+        raise PolicyError("Its trajectory is gone. Grade the first run again.")
+
+
+def policy(ledger: Ledger, launch: Launch) -> Policy | None:
+    """None for a person, whose actions the driver fetches."""
+    run = ledger.run
+    if run.kind == Run.Kind.REGRADE:
+        return _Absent()
+    if run.kind == Run.Kind.AUDIT:
+        return ProbePolicy()
+    if launch.policy != "model":
+        return _SCRIPTED[launch.policy]() if launch.policy in _SCRIPTED else None
+    endpoint = _endpoint(run.connection, launch.model)
+    if run.scored and run.address != endpoint.url:
+        raise PolicyUnusable("The connection now leads to another server. Launch the run again.")
+    ledger.note(address=endpoint.url)
+    connected = model.connect(endpoint, launch.sampling, connections.patience())
+    return Briefed(connected, told) if (told := run.plan.get("briefing")) else connected
+
+
+def simulator(run: Run, launch: Launch) -> Simulator | None:
+    if launch.user_model and run.kind != Run.Kind.REGRADE:
+        endpoint = _endpoint(run.user_connection, launch.user_model)
+        return ModelUser(model.connect(endpoint, model.Sampling(), connections.patience()))
+    return ScriptedUser() if run.harness.user == "scripted" else None
+
+
+def bench(run: Run, launch: Launch) -> Bench:
+    parts = run.version.reward.spec.judged_parts
+    if run.plan.get("has_own_judge") and not run.judge_connection:
+        raise PolicyUnusable("The judge’s connection no longer exists. Launch the run again.")
+    try:
+        pinned = run.plan.get("judges")
+        made = judges.bench(run.project, parts, run.judge_connection, launch.concurrency, pinned)
+    except InputError as error:
+        raise PolicyUnusable(str(error)) from error
+    made.uses_cache = run.kind != Run.Kind.AUDIT  # which asks whether a verdict repeats
+    if run.kind in helper_workers.SHARED:
+        made.gate = Allowance(f"{run.work} judges", launch.concurrency)
+    return made
+
+
+def _endpoint(connection: Connection | None, name: str) -> model.Endpoint:
+    if connection is None:
+        raise PolicyUnusable("The model connection no longer exists. Launch the run again.")
+    return connections.endpoint(connection, name)

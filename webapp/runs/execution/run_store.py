@@ -1,0 +1,296 @@
+"""A worker's reads and writes for one run. Every write is fenced by its lease.
+
+One worker leads a run, and others may help. Each holds the rollouts that it has claimed.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from django.db import transaction
+from django.db.models import F, Q, QuerySet
+from django.utils import timezone
+
+from environments import trajectory
+from environments.common import jsondata
+from environments.episodes.loop import opening
+from environments.policies.base import Episode
+from environments.tasks import Task
+from environments.trajectory import Stop, Trajectory
+from rewards.breakdown import Breakdown
+from rewards.grading.measure import Examined
+from rewards.reward_tests import Script
+from webapp.catalog.models import RecordedAttempt, StoredTask
+from webapp.database import among, insert_rows, update_rows
+from webapp.runs.launch import control
+from webapp.runs.models import Action, Rollout, Run, Step
+from webapp.runs.storage import measurement_arrays, search, staleness, trajectories, writer
+from webapp.work import leases, workers
+from webapp.work.leases import Hold, LeaseLost
+
+MOST_CRASHES = 5
+SUSPECT = Q(crashes__gte=MOST_CRASHES - 1)  # it gets its last try alone, to spare the innocent
+MOST_CLAIMED = 900
+
+
+class _Claimed(NamedTuple):
+    """The columns of a rollout that a worker starts from."""
+
+    id: int
+    stored_id: int
+    attempt: int
+    recorded_id: int | None
+    stop: str
+    inherited: int
+    label: str
+    log: str
+    group: int
+    parent: int | None
+    world_seed: int | None
+
+    @property
+    def is_played(self) -> bool:
+        return self.stop not in control.NO_TRAJECTORY
+
+
+@dataclass
+class Job:
+    """A rollout on its way through a worker."""
+
+    rollout: int
+    stored_task: int
+    episode: Episode
+    trajectory: Trajectory | None = None  # there from the start where only grading is redone
+    breakdown: Breakdown | None = None
+    label: str = ""
+    examined: Examined = field(default_factory=dict)
+    log: str = ""
+    group: int = 0
+
+
+NewStep = tuple[int, int, trajectory.Step]
+"""Rollout id, step number, step."""
+
+
+class _News:
+    """What one exchange stores. Its rows are made beforehand, to keep the transaction short."""
+
+    def __init__(
+        self,
+        moved: Mapping[int, str],
+        steps: Sequence[NewStep],
+        graded: Sequence[Job],
+        judge_tokens: int,
+    ) -> None:
+        self.running = [(Rollout.State.RUNNING.value, stop, id_) for id_, stop in moved.items()]
+        self.steps = [writer.of_step(*step) for step in steps]
+        ended = [(job, job.trajectory) for job in graded if job.trajectory]
+        self.rollouts = [
+            (*writer.of_rollout(t, job.breakdown, job.log, job.episode.task), job.rollout)
+            for job, t in ended
+        ]
+        self.words = [row for job, played in ended for row in search.rows(job.rollout, played)]
+        self.measurements = [row for job in graded for row in _measurement_rows(job)]
+        rewards = [row[1] for row in self.rollouts if row[1] is not None]
+        tokens = judge_tokens + sum(step.tokens for _, _, step in steps)
+        self.counters = {
+            "scored": F("scored") + len(rewards),
+            "unscored": F("unscored") + len(graded) - len(rewards),
+            "reward_sum": F("reward_sum") + sum(rewards),
+            "tokens_spent": F("tokens_spent") + tokens,
+        }
+
+    def write(self) -> None:
+        update_rows(Rollout, ("state", "stop"), self.running)
+        insert_rows(Step, writer.STEP_COLUMNS, self.steps)
+        measurement_arrays.insert(self.measurements)
+        search.index(self.words)
+        update_rows(Rollout, writer.ROLLOUT_COLUMNS, self.rollouts)
+
+
+class Ledger:
+    def __init__(self, run: Run, held: Hold) -> None:
+        self.run, self.held = run, held
+        self.harness, self.seed = run.harness, run.launch.get("seed", 0)
+        self.leads = held.work == run.work
+        self.tokens_spent = run.tokens_spent  # by all workers, as of the last exchange
+
+    def begin(self) -> None:
+        if self._inherited_keys():
+            staleness.check_images()
+        done = F("scored") + F("unscored")
+        keys = self.run.version.reward.spec.part_keys
+        graders = self.run.graders if keys in self.run.graders else [*self.run.graders, keys]
+        with self._writing(
+            state=Run.State.RUNNING, started=timezone.now(), done_at_start=done, graders=graders
+        ):
+            self._end_play()
+        self.recover()
+
+    def recover(self) -> None:
+        """Put back what workers that died had in hand."""
+        holders = set(self._in_hand().values_list("holder", flat=True).distinct())
+        if dead := holders - leases.holders(self.run.work):
+            left = self._in_hand().filter(Q(holder__in=dead) | Q(holder=None))
+            with self._writing():
+                reason = f"Its worker died {MOST_CRASHES} times."
+                control.leave_unscored(self.run, left.filter(SUSPECT), reason)
+                control.put_back(left, crashes=F("crashes") + 1)
+
+    def has_open(self) -> bool:
+        return self.run.rollouts.filter(state__in=Rollout.OPEN).exists()
+
+    def is_helped(self) -> bool:
+        return self._in_hand().exclude(holder=self.held.token).exists()
+
+    def note(self, **changes: Any) -> None:
+        with self._writing(**changes):
+            pass
+
+    def hand_back(self) -> None:
+        with self._writing(**{"state": Run.State.QUEUED, "trouble": ""} if self.leads else {}):
+            self._end_play()
+            control.put_back(self._in_hand().filter(holder=self.held.token))
+
+    def _end_play(self) -> None:
+        if self.run.kind == Run.Kind.PLAY:
+            begun = self.run.rollouts.filter(state=Rollout.State.RUNNING, stop="")
+            control.leave_unscored(self.run, begun, "Its worker ended, and its sandbox with it.")
+
+    def action(self, number: int) -> trajectory.Step | None:
+        found = Action.objects.filter(rollout__run_id=self.run.pk, number=number).first()
+        return trajectory.Step.from_plain(found.body) if found else None
+
+    def end(self, state: str, reason: str) -> None:
+        with transaction.atomic():
+            control.take_turn_to_end(self.run)
+            with self.held.writing():
+                control.end(self.run, state, reason)
+
+    def exchange(
+        self,
+        moved: Mapping[int, str],
+        steps: Sequence[NewStep],
+        graded: Sequence[Job],
+        want: int,
+        judge_tokens: int = 0,
+    ) -> list[Job]:
+        """Store steps and results, and claim up to `want` rollouts, in one transaction.
+
+        `moved` has the stop of each rollout that was started or played, so that a reply that has
+        been paid for is only graded, not asked for again, should this worker end.
+        """
+        if not (moved or steps or graded or want or judge_tokens):
+            if not self.held.row().exists():
+                raise LeaseLost(self.held.work)
+            return []
+        staleness.note_images(each for job in graded for each in job.examined.values())
+        news = _News(moved, steps, graded, judge_tokens)
+        claimed = workers.once_there_is_room(lambda: self._store_and_claim(news, want))
+        return list(self._jobs(claimed)) if claimed else []
+
+    def _store_and_claim(self, news: _News, want: int) -> list[_Claimed]:
+        with self._writing(**news.counters):
+            news.write()
+            claimed = self._claim(min(want, MOST_CLAIMED)) if want else []
+            if self.run.token_limit is not None:
+                spent = Run.objects.filter(pk=self.run.pk).values_list("tokens_spent", flat=True)
+                self.tokens_spent = spent.get()
+        return claimed
+
+    def _claim(self, count: int) -> list[_Claimed]:
+        """The run's row is locked. A group that is ranked goes to one worker, whole."""
+        pending = self.run.rollouts.filter(state=Rollout.State.PENDING).order_by("id")
+        claimed = _read(pending.exclude(SUSPECT)[:count])
+        if not claimed and self.leads and not self._in_hand().exists():
+            claimed = _read(pending[:1])
+        if claimed and self.run.version.reward.spec.reads_groups:
+            claimed = _read(pending.filter(group__in={row.group for row in claimed}))
+        if claimed:
+            chosen = Rollout.objects.filter(pk__in=among(row.id for row in claimed))
+            chosen.update(state=Rollout.State.CLAIMED, holder=self.held.token)
+        return claimed
+
+    def _jobs(self, claimed: list[_Claimed]) -> Iterator[Job]:
+        tasks = StoredTask.objects.in_bulk({row.stored_id for row in claimed})
+        recorded = [row.recorded_id for row in claimed if row.recorded_id]
+        scripts: dict[int | None, list[dict[str, Any]]] = dict(
+            RecordedAttempt.objects.filter(pk__in=recorded).values_list("id", "steps")
+        )
+        with_steps = [row.id for row in claimed if row.is_played or row.inherited]
+        played, plan = trajectories.steps_of(with_steps), self.run.plan
+        parents = [row.parent for row in claimed if row.parent]
+        inherited = self._sound(parents, self._inherited_keys())
+        origins = trajectories.origins(self.run, [row.id for row in claimed])
+        kept = self._sound(with_steps, self.run.version.reward.spec.graders)
+        for row in claimed:
+            task = tasks[row.stored_id].task
+            script = scripts.get(row.recorded_id, plan.get("script", []))
+            episode = self._episode(row, task, script, played[row.id], origins.get(row.id))
+            job = Job(row.id, row.stored_id, episode, label=row.label, log=row.log, group=row.group)
+            own = kept.get((row.id, row.stored_id))
+            job.examined = own or inherited.get((row.parent or 0, row.stored_id), {})
+            if row.is_played:
+                job.trajectory = opening(self.harness, task.prompt, played[row.id], episode.origin)
+                job.trajectory.stop = Stop(row.stop)
+            yield job
+
+    def _episode(
+        self,
+        row: _Claimed,
+        task: Task,
+        script: list[dict[str, Any]],
+        earlier: list[trajectory.Step],
+        origin: trajectory.Origin | None,
+    ) -> Episode:
+        plan = self.run.plan
+        if terms := plan.get("terms", {}).get(f"{row.group} {row.attempt}"):  # of a reward test
+            return Script(steps=script, **terms).episode(task, self.harness)
+        seed = int(jsondata.digest([self.seed, task.id, row.attempt])[:8], 16) >> 1
+        steps = [trajectory.Step.from_plain(step) for step in script]
+        action = trajectory.Step.from_plain(plan["action"]) if "action" in plan else None
+        limit = plan.get("stop") and Stop(plan["stop"])
+        return Episode(task, seed, steps, earlier, action, limit, origin, world_seed=row.world_seed)
+
+    def _sound(self, rollouts: list[int], keys: Iterable[str]) -> dict[tuple[int, int], Examined]:
+        """By rollout and task."""
+        found: dict[tuple[int, int], measurement_arrays.Found] = defaultdict(dict)
+        stored = measurement_arrays.stored(keys, with_later=True).filter(rollout__in=rollouts)
+        for each in stored.filter(status__in=control.SOUND):
+            found[each.rollout_id, each.task][each.grader] = each.measurement
+        return dict(found)
+
+    def _inherited_keys(self) -> list[str]:
+        """The graders whose results a re-grade takes over. Under the same version, none."""
+        run, source = self.run, self.run.source
+        if run.kind != Run.Kind.REGRADE or not source or source.version_id == run.version_id:
+            return []
+        is_alike = source.grading_harness == run.grading_harness
+        graders = run.version.reward.spec.graders.items()
+        return [key for key, spec in graders if not spec.is_judge and (is_alike or spec.reads_text)]
+
+    def open_in_groups(self, groups: Iterable[int] | None = None) -> Counter[int]:
+        found = self.run.rollouts.filter(state__in=Rollout.OPEN)
+        found = found if groups is None else found.filter(group__in=among(groups))
+        return Counter(found.values_list("group", flat=True))
+
+    def _in_hand(self) -> QuerySet[Rollout]:
+        return self.run.rollouts.filter(state__in=(Rollout.State.CLAIMED, Rollout.State.RUNNING))
+
+    @contextmanager
+    def _writing(self, **changes: Any) -> Iterator[None]:
+        with self.held.writing():
+            if not control.touch(control.active().filter(pk=self.run.pk), **changes):
+                raise LeaseLost(self.held.work)
+            yield
+
+
+def _read(rollouts: QuerySet[Rollout]) -> list[_Claimed]:
+    return [_Claimed(*row) for row in rollouts.values_list(*_Claimed._fields)]
+
+
+def _measurement_rows(job: Job) -> Iterator[measurement_arrays.Row]:
+    found = job.breakdown.measurements if job.breakdown else {}
+    return measurement_arrays.rows(job.rollout, job.stored_task, found)

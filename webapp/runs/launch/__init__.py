@@ -1,0 +1,1 @@
+"""Starting runs, and cancelling or retrying them."""

@@ -1,0 +1,149 @@
+"""Ending, retrying and deleting runs."""
+
+from typing import Any
+
+from django.db import transaction
+from django.db.models import F, Q, QuerySet, Sum
+from django.utils import timezone
+
+from environments.common.errors import InputError
+from environments.trajectory import Stop
+from rewards.measurement import Status
+from webapp import database
+from webapp.catalog.models import Recording
+from webapp.runs.models import Measurement, Rollout, Run, Step, Words
+from webapp.work import broker, garbage_collection, leases, workers
+
+NO_TRAJECTORY = ("", Stop.ERROR.value)
+"""Values of `Rollout.stop` where the policy has yet to act. Any other needs only grading."""
+SOUND = (Status.OK.value, Status.FAILED.value)
+"""Measurements that may be used again."""
+
+
+def to_work_on() -> QuerySet[Run]:
+    is_ours_to_play = Q(state__in=Run.ACTIVE) & ~Q(kind=Run.Kind.TRAINING)
+    return Run.with_deleted.filter(Q(deleted=True) | is_ours_to_play)
+
+
+def active() -> QuerySet[Run]:
+    return Run.objects.filter(state__in=Run.ACTIVE)
+
+
+def touch(runs: QuerySet[Run], **changes: Any) -> bool:
+    """Update a run so that cached results are read again. It locks the row, too."""
+    return bool(runs.update(revision=F("revision") + 1, **changes))
+
+
+def leave_unscored(run: Run, rollouts: QuerySet[Rollout], reason: str) -> int:
+    count = rollouts.update(state=Rollout.State.UNSCORED, reason=reason)
+    touch(Run.objects.filter(pk=run.pk), unscored=F("unscored") + count)
+    return count
+
+
+def put_back(rollouts: QuerySet[Rollout], **changes: Any) -> int:
+    """Make rollouts pending again. Half-played trajectories go, and measurements with no result."""
+    unfinished = Step.objects.filter(rollout__in=rollouts.filter(stop__in=NO_TRAJECTORY))
+    unfinished.filter(number__gt=F("rollout__inherited")).delete()
+    Measurement.objects.filter(rollout__in=rollouts).exclude(status__in=SOUND).delete()
+    Words.objects.filter(rollout__in=rollouts).delete()
+    rollouts.filter(stop=Stop.ERROR).update(
+        stop="", excerpt="", step_count=0, tool_calls=0, flags=""
+    )
+    return rollouts.update(state=Rollout.State.PENDING, reason="", **changes)
+
+
+def take_turn_to_end(run: Run) -> None:
+    """Before any row is locked. Two who revoked each other's leases would deadlock."""
+    database.lock(f"ending {run.work}")
+
+
+@transaction.atomic
+def end(run: Run, state: str, reason: str = "") -> None:
+    """Rollouts that are still open become unscored, so that a retry picks them up."""
+    take_turn_to_end(run)
+    leases.revoke(run.work)
+    if touch(
+        active().filter(pk=run.pk), state=Run.State.FINISHED, ended=timezone.now(), trouble=""
+    ):
+        left = leave_unscored(run, run.rollouts.filter(state__in=Rollout.OPEN), reason)
+        had_more_to_do = run.kind in (Run.Kind.AUDIT, Run.Kind.TRAINING)
+        is_unconcluded = had_more_to_do and state == Run.State.CANCELLED
+        if left or is_unconcluded or state == Run.State.FAILED:
+            touch(Run.objects.filter(pk=run.pk), state=state, reason=reason)
+    run.refresh_from_db()
+
+
+@transaction.atomic
+def cancel(run: Run) -> None:
+    take_turn_to_end(run)
+    if run.kind == Run.Kind.TRAINING:  # one that is finished goes on if more arrives
+        touch(Run.objects.filter(pk=run.pk, state=Run.State.FINISHED), state=Run.State.RUNNING)
+    end(run, Run.State.CANCELLED, "The run was cancelled.")
+
+
+@transaction.atomic
+def retry(run: Run) -> None:
+    """Run the unscored rollouts again, with a fresh token budget."""
+    if run.kind == Run.Kind.IMPORT:
+        raise InputError("Imported rollouts cannot be run again. Give them a reward in the studio.")
+    if run.kind == Run.Kind.TRAINING:
+        raise InputError("A training shows what its trainer was told. Grade it again instead.")
+    _check_recording(run)
+    ended = Run.objects.filter(pk=run.pk, unscored__gt=0).exclude(pk__in=active())
+    budget = run.launch.get("token_budget") if run.token_limit else None
+    limit = F("tokens_spent") + budget if budget else None
+    if not touch(
+        ended, state=Run.State.QUEUED, reason="", ended=None, unscored=0, token_limit=limit
+    ):
+        raise InputError("Only a run that has ended with unscored rollouts can be retried.")
+    again = run.rollouts.filter(state=Rollout.State.UNSCORED)
+    rivals = run.rollouts.filter(group__in=again.values("group"))
+    if run.version.reward.spec.reads_groups:
+        _reopen(run, rivals.filter(state=Rollout.State.SCORED))
+    graders = run.version.reward.spec.graders
+    ranks = [then for then, now in run.grader_keys.items() if graders[now].reads_group]
+    ranks += run.columns.filter(reads_group=True).values_list("grader", flat=True)
+    Measurement.objects.filter(rollout__in=rivals, grader__in=ranks).delete()
+    put_back(again, crashes=0)
+    run.refresh_from_db()
+    broker.hint(run.work)
+
+
+def _check_recording(run: Run) -> None:
+    """Rollouts that have yet to be played need it."""
+    recording = run.launch.get("recording")
+    if run.kind != Run.Kind.LAUNCH or run.launch["policy"] != "recorded" or not recording:
+        return
+    is_there = Recording.objects.filter(pk=recording, deleted=False).exists()
+    if not is_there and run.rollouts.filter(stop__in=NO_TRAJECTORY).exists():
+        raise InputError("Its recording has been deleted, so it cannot be played again.")
+
+
+def _reopen(run: Run, rivals: QuerySet[Rollout]) -> None:
+    """A rank holds for one group, so those that are scored are ranked anew with the others."""
+    paid = rivals.aggregate(total=Sum("reward", default=0))["total"]
+    count = rivals.update(state=Rollout.State.UNSCORED, reward=None, success=None)
+    touch(
+        Run.objects.filter(pk=run.pk), scored=F("scored") - count, reward_sum=F("reward_sum") - paid
+    )
+
+
+@transaction.atomic
+def delete(run: Run) -> None:
+    """Hide it now. A worker removes its rows, which for a large run takes many transactions."""
+    take_turn_to_end(run)
+    leases.revoke(run.work)
+    Run.objects.filter(pk=run.pk).update(deleted=True)
+    broker.hint(run.work)
+
+
+def clear_away(run: Run, held: leases.Hold) -> None:
+    while ids := list(run.rollouts.values_list("pk", flat=True)[:900]):
+        if workers.stopping.is_set():
+            return
+        with held.writing():
+            Rollout.objects.filter(pk__in=ids).delete()
+    with held.writing():
+        Recording.objects.filter(pk=run.plan.get("recording", 0)).delete()  # an audit's scripts
+        garbage_collection.ask(run.ended)
+        run.delete()

@@ -1,0 +1,1 @@
+"""Episodes in which someone outside the worker chooses the actions."""

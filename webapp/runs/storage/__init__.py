@@ -1,0 +1,1 @@
+"""Writing rollouts and their measurements, and reading them back."""

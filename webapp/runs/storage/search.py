@@ -1,0 +1,153 @@
+"""Full-text search over steps: FTS5 on SQLite, and a GIN index on PostgreSQL.
+
+The two would split paths, numbers and Chinese differently, so we split the words and they only
+index them. The index finds the steps that hold every word, and LIKE then checks any phrases.
+"""
+
+import re
+import unicodedata
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+
+from django.db import connection
+from django.db.models import BooleanField, Q, QuerySet
+from django.db.models.expressions import RawSQL
+
+from environments.common import jsondata
+from environments.common.errors import InputError
+from environments.common.text import without_terminal_codes
+from environments.storage.diffs import leaves
+from environments.trajectory import Step, Trajectory
+from webapp.database import batches
+from webapp.runs.models import Words
+
+ROW_WORDS = 10_000  # PostgreSQL holds 1 MB of them in a row, so a longer step takes several
+WORD_CHARS = 24
+MOST_WORDS = 30  # in a query
+_UNSPACED = r"\u0e00-\u0e7f\u2e80-\u9fff\uf900-\ufaff"  # there, each character is a word
+_WORD = re.compile(rf"[^\W_{_UNSPACED}]+|[{_UNSPACED}](?<=\w)")
+_PLAIN = bytes(each if bytes([each]).isalnum() else 32 for each in range(256)).lower()
+
+Row = tuple[int, int, str]
+
+
+def words(text: str) -> list[str]:
+    if text.isascii():
+        found = text.encode().translate(_PLAIN).decode().split()
+    else:
+        found = _WORD.findall(unicodedata.normalize("NFKC", text).casefold())
+    is_short = max(map(len, found), default=0) <= WORD_CHARS
+    return found if is_short else [word[:WORD_CHARS] for word in found]
+
+
+def tool_word(name: str) -> str:
+    """Stands for a call of the tool. No word of a text starts as it does."""
+    return f"¤{jsondata.digest(name.strip().lower())[:16]}"
+
+
+def texts(step: Step) -> Iterator[str]:
+    yield from (step.reasoning, step.content)
+    for call in step.tool_calls:
+        given = jsondata.parse_or(call.arguments, None)
+        pairs = leaves(given).items() if given and isinstance(given, dict) else ()
+        values = [f"{place[-1]}: {jsondata.as_text(value)}" for place, value in pairs]
+        yield " ".join([call.name, *(values or [call.arguments])])
+    yield from (without_terminal_codes(result.content) for result in step.results)
+    yield from (step.system or "", step.user or "")
+
+
+def rows(rollout: int, trajectory: Trajectory) -> Iterator[Row]:
+    for number, step in enumerate([Step(trajectory.prompt), *trajectory.steps]):
+        found = words("\n".join(texts(step)))
+        found += dict.fromkeys(tool_word(call.name) for call in step.tool_calls)
+        for start in range(0, len(found), ROW_WORDS):
+            yield rollout, number, f" {' '.join(found[start : start + ROW_WORDS])} "
+
+
+def index(new: Iterable[Row]) -> None:
+    """Many rows a statement, since FTS5 writes out its buffer after each."""
+    with connection.cursor() as cursor:
+        for batch in batches(new, 300):
+            marks = ", ".join(["(%s, %s, %s)"] * len(batch))
+            statement = f"INSERT INTO runs_words (rollout_id, step, text) VALUES {marks}"
+            cursor.execute(statement, [value for row in batch for value in row])
+
+
+@dataclass(frozen=True)
+class Term:
+    words: list[str]
+    is_start: bool = False  # the last may go on
+    is_absent: bool = False
+
+    @property
+    def pattern(self) -> str:
+        """Finds it in the text that the words came from."""
+        joined = r"[\W_]*".join(map(re.escape, self.words))
+        goes_on = self.is_start or len(self.words[-1]) == WORD_CHARS
+        return rf"(?<![a-z0-9]){joined}" + (r"[^\W_]*" if goes_on else "(?![a-z0-9])")
+
+
+Query = list[list[Term]]
+"""A step matches where it meets all the terms of any one list."""
+
+
+def terms(query: str) -> Query:
+    """Quotes make a phrase, and so does punctuation, as in a path. A closing * takes any ending."""
+    found: Query = [[]]
+    pieces = re.findall(r'["“”„][^"“”]*["“”]?\*?|[^\s"“”„]+', query)
+    for before, piece in pairwise(["", *pieces]):
+        if piece == "OR":
+            found.append([])
+        elif piece not in ("AND", "NOT") and (own := words(piece)):
+            found[-1].append(Term(own, piece.rstrip('"”').endswith("*"), before == "NOT"))
+    if not all(any(not term.is_absent for term in each) for each in found):
+        raise InputError(
+            "Search for letters or digits: punctuation, OR and NOT alone find nothing."
+        )
+    if sum(len(term.words) for each in found for term in each) > MOST_WORDS:
+        raise InputError(f"Search for {MOST_WORDS} words at most.")
+    return found
+
+
+def matching(query: Query) -> QuerySet[Words]:
+    return Words.objects.filter(Q(*map(_all_of, query), _connector=Q.OR))
+
+
+def matching_among(query: Query, rollouts: Iterable[int]) -> QuerySet[Words]:
+    """The same by reading, which for a few rollouts is quicker than a common word's index."""
+    tests = (Q(*map(_holds, wanted)) for wanted in query)
+    return Words.objects.filter(Q(*tests, _connector=Q.OR), rollout__in=list(rollouts))
+
+
+def _holds(term: Term) -> Q:
+    holds = Q(text__contains=f" {' '.join(term.words)}" + " " * (not term.is_start))
+    return ~holds if term.is_absent else holds
+
+
+def _all_of(wanted: list[Term]) -> Q:
+    each = [
+        (word, term.is_start and place == len(term.words))
+        for term in wanted
+        for place, word in enumerate(term.words, 1)
+        if not term.is_absent
+    ]
+    if connection.vendor == "sqlite":
+        query = " AND ".join(f'"{word}"' + "*" * is_start for word, is_start in each)
+        found = Q(
+            pk__in=RawSQL("SELECT rowid FROM runs_search WHERE runs_search MATCH %s", [query])
+        )
+    else:
+        query = " & ".join(f"'{word}'" + ":*" * is_start for word, is_start in each)
+        test = "array_to_tsvector(string_to_array(trim(text), ' ')) @@ %s::tsquery"
+        found = Q(RawSQL(test, [query], BooleanField()))
+    return Q(found, *(_holds(term) for term in wanted if term.words[1:] or term.is_absent))
+
+
+def snippet(text: str, query: Query, width: int = 200) -> list[str]:
+    """The text around the first match, cut so that every second piece is a match."""
+    wanted = [term for each in query for term in each if not term.is_absent]
+    pattern = re.compile(f"({'|'.join(term.pattern for term in wanted)})", re.IGNORECASE)
+    start = max(0, first.start() - width // 4) if (first := pattern.search(text)) else 0
+    line = " ".join(text[start : start + width].split())
+    return pattern.split("…" * bool(start) + line + "…" * (start + width < len(text)))

@@ -1,0 +1,1 @@
+"""Measuring stored rollouts with graders that their run did not have."""

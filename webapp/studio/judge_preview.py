@@ -1,0 +1,65 @@
+"""What a judge would be sent. Nothing is sent."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from pydantic import BaseModel, Field
+
+from environments.common.errors import InputError
+from environments.episodes.loop import opening
+from environments.tasks import Task
+from environments.trajectory import Step, Trajectory
+from rewards.grader_spec import GraderSpec
+from rewards.grading import judges
+from rewards.measurement import CannotGrade, NoAnswer
+from webapp.catalog.models import Environment
+from webapp.runs.storage import trajectories
+from webapp.studio import selection
+from webapp.studio.analysis import Choice
+from webapp.work.runtime import lab
+
+GROUPS_TRIED = 10
+
+
+class Rehearsal(BaseModel):
+    task: str
+    run: int | None = Field(description="That the attempts come from. Null: they are made up.")
+    system: str
+    prompt: str
+    tokens: int = Field(description="At four characters each.")
+
+
+def rehearse(environment: Environment, spec: GraderSpec, choice: Choice) -> Rehearsal:
+    if not spec.is_judge:
+        raise InputError(f"The {spec.type} grader asks no model.")
+    cause = "There is no task to show it."
+    for run, task, attempts in _examples(environment, choice):
+        for chosen in [attempts] if spec.reads_group else ([each] for each in attempts):
+            try:
+                requests = judges.prepare(spec, task, chosen, lab().store).requests
+            except (CannotGrade, NoAnswer) as error:
+                cause = f"Task {task.id}: {error}"
+                continue
+            for request, _ in requests:
+                texts = {"system": request.system, "prompt": request.prompt}
+                return Rehearsal(task=task.id, run=run, tokens=request.tokens, **texts)
+    raise InputError(cause)
+
+
+def _examples(
+    environment: Environment, choice: Choice
+) -> Iterator[tuple[int | None, Task, list[Trajectory]]]:
+    if choice.runs or selection.default_run(environment):
+        chosen = choice.select(environment)
+        for group in np.argsort(chosen.turns)[:GROUPS_TRIED]:
+            members = chosen.groups.members(int(group))
+            for results, _, places in chosen.by_run(members[chosen.is_played[members]]):
+                pairs = trajectories.load(results, places)
+                yield results.run.pk, pairs[0][0], [trajectory for _, trajectory in pairs]
+    for entry in environment.head.entries.select_related("stored")[:1]:
+        task, replies = entry.stored.task, ("(One attempt’s reply.)", "(Another’s.)")
+        yield (
+            None,
+            task,
+            [opening(environment.head.harness, task.prompt, [Step(r)]) for r in replies],
+        )

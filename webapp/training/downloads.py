@@ -1,0 +1,138 @@
+"""What a trainer is given: the task set, the client, and a script that uses them."""
+
+import re
+import zipfile
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from pprint import pformat
+from typing import IO, Any
+
+from django.db.models import QuerySet
+
+from environments.common import jsondata
+from environments.common.errors import InputError
+from environments.common.text import quoted
+from environments.episodes.loop import opening
+from environments.formats.messages import chat
+from environments.formats.tables.writing import temporary_file, write_arrow, write_jsonl
+from environments.tasks import Split
+from webapp.catalog import judges
+from webapp.catalog.models import Entry, Version
+from webapp.catalog.tasks import TaskFilter
+from webapp.runs.launch import launching
+from webapp.training import schemas
+
+KIT = Path(__file__).parent / "kit"
+CLIENT, SCRIPT, BUNDLE = "rewardlab_client.py", "train.py", "rewardlab-training.zip"
+_BUNDLED = (CLIENT, SCRIPT, "train.jsonl", "train.parquet")  # a glob must find no held-out task
+
+
+def tasks_of(version: Version, split: Split) -> QuerySet[Entry]:
+    return TaskFilter(split=split).to_run(version)
+
+
+def obstacles(version: Version) -> list[str]:
+    """Why it cannot be trained on, if there is a reason."""
+    found = judges.troubles(version.environment.project, version.reward.spec)
+    if not tasks_of(version, "train").exists():
+        found.append("It has no training task.")
+    if not version.reward.spec.parts:
+        found.append("Its reward has no parts yet.")
+    try:
+        launching.check_gradable(version)
+    except InputError as error:
+        found.append(str(error))
+    return found
+
+
+def facts(version: Version) -> dict[str, Any]:
+    """All that a client needs to know of a version."""
+    harness, reward = version.harness, version.reward.spec
+    return {
+        "name": version.environment.name,
+        "parts": [part.name for part in reward.parts],
+        "ranks_groups": reward.reads_groups,
+        "tools": [vars(tool) for tool in harness.tool_specs],
+        "has_user": harness.user != "none",
+        "max_turns": harness.max_turns,
+        "max_tokens": harness.max_tokens,
+    }
+
+
+@dataclass(frozen=True)
+class Handouts:
+    version: Version
+    url: str  # at which the one who asks reaches us
+    keep_share: float = 1
+
+    def open(self, name: str) -> IO[bytes]:
+        if name not in (writers := self._writers()):
+            raise InputError(f"There is no file {quoted(name)}. Files: {', '.join(writers)}.")
+        return temporary_file(writers[name])
+
+    def _writers(self) -> dict[str, Callable[[IO[bytes]], object]]:
+        return {
+            BUNDLE: self._write_bundle,
+            CLIENT: lambda file: file.write(self._client().encode()),
+            SCRIPT: lambda file: file.write((KIT / SCRIPT).read_bytes()),
+            "train.jsonl": lambda file: write_jsonl(file, self._rows("train")),
+            "train.parquet": lambda file: self._write_for_verl(file, "train"),
+            "held_out.jsonl": lambda file: write_jsonl(file, self._rows("held_out")),
+            "held_out.parquet": lambda file: self._write_for_verl(file, "held_out"),
+        }
+
+    def _write_bundle(self, file: IO[bytes]) -> None:
+        with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as bundle:
+            for name in _BUNDLED:
+                with bundle.open(name, "w", force_zip64=name not in (CLIENT, SCRIPT)) as member:
+                    self._writers()[name](member)
+
+    def _client(self) -> str:
+        pinned = {
+            "url": self.url,
+            "environment": self.version.environment_id,
+            "version": self.version.number,
+            "keep_share": self.keep_share,
+        }
+        line = f"PINNED: dict[str, Any] = {pformat(pinned, sort_dicts=False, width=200)}"
+        return re.sub("(?m)^PINNED: .*$", lambda _: line, (KIT / CLIENT).read_text("utf-8"))
+
+    def _rows(self, split: Split) -> Iterator[dict[str, Any]]:
+        """Targets and hidden files stay here."""
+        harness = self.version.harness
+        entries = tasks_of(self.version, split).values_list("key", "stored__prompt")
+        for key, prompt in entries.iterator():
+            messages = chat.to_messages(opening(harness, prompt))
+            digest = schemas.digest_of(harness, prompt)
+            yield {"prompt": messages, "task": key, "split": split, "digest": digest}
+
+    def _write_for_verl(self, file: IO[bytes], split: Split) -> None:
+        import pyarrow as arrow  # slow to import
+
+        def texts(*names: str) -> list[Any]:
+            return [(name, arrow.string()) for name in names]
+
+        extra = [*texts("split", "task", "digest"), ("index", arrow.int64())]
+        schema = arrow.schema(
+            [
+                *texts("data_source", "ability"),
+                ("prompt", arrow.list_(arrow.struct(texts("role", "content")))),
+                ("reward_model", arrow.struct(texts("style", "ground_truth"))),
+                ("extra_info", arrow.struct(extra)),
+            ]
+        )
+        rows = (
+            {
+                "data_source": f"rewardlab/{self.version.environment_id}",
+                "ability": self.version.environment.name,
+                "prompt": row["prompt"],
+                "reward_model": {
+                    "style": "rule",
+                    "ground_truth": jsondata.dump({"task": row["task"]}),
+                },
+                "extra_info": {**row, "index": index},
+            }
+            for index, row in enumerate(self._rows(split))
+        )
+        write_arrow(file, schema, rows)

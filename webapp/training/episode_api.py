@@ -1,0 +1,113 @@
+"""Reset, step and close, as a trainer sees them. The HTTP and the WebSocket API both call these."""
+
+from dataclasses import replace
+from typing import Any
+
+from django.db import transaction
+from django.utils import timezone
+from pydantic import BaseModel, Field
+
+from environments.episodes.loop import opening
+from environments.formats.messages import chat
+from environments.trajectory import Step, Stop
+from rewards.grading.pipeline import unscored
+from webapp.runs.models import Run
+from webapp.training import episodes, recording, scoring, trainings
+from webapp.training.models import Episode, Training
+from webapp.training.schemas import EpisodeMove, EpisodeTerms, SentAttempt, SentBatch
+
+TIDIED_AT_ONCE = 200
+
+
+class Observation(BaseModel):
+    episode: int
+    task: str
+    seed: int = Field(description="That its set-up script and tools get.")
+    number: int = Field(description="Of the step that it answers; 0 at the start.")
+    messages: list[dict[str, Any]] = Field(description="To add to the conversation.")
+    text: str = Field(description="What those say.")
+    tools: list[dict[str, Any]] = Field(description="At the start, in OpenAI's form.")
+    done: bool
+    stop: Stop | None = Field(description="Why it ended.")
+    reward: float | None = Field(description="Null until it is done, if deferred, or if unscored.")
+    reason: str = Field(description="Why it is unscored.")
+    result: dict[str, Any] | None = Field(description="With its parts, as a batch gives it.")
+
+
+def reset(training: Training, terms: EpisodeTerms) -> Observation:
+    episode = episodes.start(training, terms)
+    told = chat.as_sent(opening(training.version.harness, episode.stored.prompt))
+    seen = _observation(episode, 0, chat.to_messages(told))
+    return seen.model_copy(update={"tools": chat.to_tools(told)})
+
+
+def step(episode: Episode, move: EpisodeMove) -> Observation:
+    number, terms = episodes.act(episode, move), episodes.terms_of(episode)
+    played = episode.turns.filter(number=number).values_list("played", flat=True).first()
+    told = opening(episode.training.version.harness, "", [Step.from_plain(played or {})])
+    told.calls_in_text &= not terms.by_call
+    _, *answers = chat.to_messages(replace(chat.as_sent(told), system=""))
+    seen = _observation(episode, number, answers)
+    if episode.state != Episode.State.ENDED or number < episode.taken:
+        return seen
+    end = {"done": True, "stop": Stop(episode.stop), "reason": episode.error}
+    if not terms.is_deferred:
+        attempt = SentAttempt(task=terms.task, episode=episode.pk, group=terms.group)
+        batch = SentBatch(
+            attempts=[attempt],
+            step=terms.step,
+            group_size=terms.group_size,
+            trains=terms.trains,
+            request_id=f"episode {episode.pk}",
+        )
+        [result] = scoring.score(episode.training, batch)
+        end |= {"reward": result["reward"], "reason": result["reason"], "result": result}
+    return seen.model_copy(update=end)
+
+
+def _observation(episode: Episode, number: int, messages: list[chat.Message]) -> Observation:
+    return Observation(
+        episode=episode.pk,
+        task=episode.stored.key,
+        seed=episode.training.seed if episode.seed is None else episode.seed,
+        number=number,
+        messages=messages,
+        text="\n\n".join(message["content"] for message in messages),
+        tools=[],
+        done=False,
+        stop=None,
+        reward=None,
+        reason="",
+        result=None,
+    )
+
+
+def close(episode: Episode, reason: str = "The trainer closed it before it was scored.") -> None:
+    """Free its sandbox. If it had steps and was never scored, it is recorded as unscored."""
+    training, row = episode.training, Episode.objects.filter(pk=episode.pk, is_settled=False)
+    with transaction.atomic():
+        run = Run.objects.select_for_update().filter(pk=training.pk).first()
+        episodes.break_off(row.exclude(stop=Stop.ERROR), reason)
+        if not row.update(is_settled=True, expires=episodes.expiry(training)):
+            return
+        episode.refresh_from_db()
+        if episode.taken and run and run.state not in Training.CLOSED:
+            training.refresh_from_db()
+            terms, played = episodes.terms_of(episode), episodes.trajectory_of(training, episode)
+            result = unscored(training.version.reward.spec, episode.error)
+            arrival = recording.Arrival(
+                episode.stored, str(terms.group), played, result, episode.log, episode.seed
+            )
+            at = max(1, training.step) if terms.step is None else terms.step
+            recording.record(training, [[arrival]], at, terms.group_size)
+
+
+def tidy() -> None:
+    """Give up the episodes that were abandoned, and forget those that are long over."""
+    trainings.tidy()
+    for episode in episodes.overdue().filter(is_settled=False)[:TIDIED_AT_ONCE]:
+        close(episode, f"It expired after {episode.training.idle_seconds:g} s without a request.")
+    long_ago = timezone.now() - trainings.ANSWERS_KEPT
+    old = Episode.objects.filter(is_settled=True, expires__lt=long_ago)
+    if ids := list(old.values_list("pk", flat=True)[:TIDIED_AT_ONCE]):
+        Episode.objects.filter(pk__in=ids).delete()

@@ -1,0 +1,242 @@
+"""What a trainer sends, and the steps that it stands for."""
+
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Annotated, Any, Self
+
+from pydantic import BeforeValidator, ConfigDict, Field, model_validator
+
+from environments.common import jsondata
+from environments.common.config import Config
+from environments.common.errors import InputError
+from environments.common.text import quoted
+from environments.formats.attempts import Attempt, GivenTaskId
+from environments.formats.messages import chat, text_calls
+from environments.harness import Harness
+from environments.policies.reference import step_of
+from environments.tasks import Action, Task
+from environments.trajectory import Step, Stop, ToolCall, ToolResult, Trajectory
+from webapp.catalog.versions import Conflict
+from webapp.runs.launch.launching import MOST_IN_GROUP
+
+MOST_ATTEMPTS = 10_000
+SPEAK = "message_user"
+"""The tool that the client adds where a user answers, since TRL goes on only after a call."""
+
+_NOT_OURS = ("system", "developer", "user", "tool")
+StepNumber = Annotated[
+    int | None, Field(ge=0, le=10**9, description="Of the training. Empty: it is counted.")
+]
+GroupName = Annotated[
+    str | int,
+    BeforeValidator(jsondata.as_text),
+    Field(max_length=200, description="Tells apart the groups of one task in one step."),
+]
+GroupSize = Annotated[
+    int | None, Field(ge=1, le=MOST_IN_GROUP, description="A group that has so many is full.")
+]
+Tokens = Annotated[int | None, Field(ge=0, le=10**9, description="That the policy wrote.")]
+Truncated = Annotated[bool, Field(description="It was cut off at the token limit.")]
+Trains = Annotated[
+    bool,
+    Field(description="Held-out tasks are refused unless this is false, for an evaluation."),
+]
+Seed = Annotated[int | None, Field(ge=0, lt=2**63)]
+RequestId = Annotated[str, Field(max_length=200)]
+Digest = Annotated[str, Field(description="From the task set. Another task or prompt is refused.")]
+
+
+class SentAttempt(Attempt):
+    """A completion, a conversation or files; or an episode, perhaps with its conversation."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    episode: int | None = Field(None, ge=1, lt=2**63, description="One that was deferred.")
+    group: GroupName = ""
+    tokens: Tokens = None
+    truncated: Truncated = False
+    digest: Digest = ""
+    seed: Seed = Field(
+        None, description="For set-up scripts and tools. Empty: its episode's, or the training's."
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _has_content(cls, data: Any) -> Any:
+        keys = ("completion", "messages", "calls", "files", "episode")
+        if isinstance(data, dict) and all(data.get(key) is None for key in keys):
+            raise ValueError('needs “completion”, “messages”, “files” or “episode”; "" is a reply')
+        return data
+
+    @model_validator(mode="after")
+    def _has_reply(self) -> Self:
+        said = self.messages or self.completion
+        if isinstance(said, list) and said and all(m.get("role") in _NOT_OURS for m in said):
+            raise ValueError("has no message of the assistant")
+        return self
+
+    def turns(self, harness: Harness) -> list[Step]:
+        steps = self.steps()
+        for number, step in enumerate(steps, 1):
+            _read_calls(step, number, harness)
+            step.output_tokens = None if self.tokens is None else 0
+        steps[-1].output_tokens = self.tokens
+        if self.truncated or (self.tokens or 0) > (harness.max_tokens or self.tokens or 0):
+            steps[-1].stop = Stop.TOKEN_LIMIT
+        return steps
+
+
+class SentBatch(Config):
+    attempts: list[SentAttempt] = Field(min_length=1, max_length=MOST_ATTEMPTS)
+    step: StepNumber = None
+    group_size: GroupSize = None
+    trains: Trains = True
+    request_id: RequestId = Field(
+        "", description="A repeat gets the first answer. Empty: every request is a new one."
+    )
+
+
+class EpisodeTerms(Config):
+    task: GivenTaskId
+    digest: Digest = ""
+    step: StepNumber = None
+    group: GroupName = ""
+    group_size: GroupSize = None
+    trains: Trains = True
+    seed: Seed = Field(
+        None, description="For set-up scripts and tools. Empty: one is drawn for its group."
+    )
+    deferred: bool = Field(False, description="It is not scored until it is sent in a batch.")
+    by_call: bool = Field(
+        False,
+        description="Each step is one call of a turn, as TRL makes them. It is deferred, and its "
+        "turns are read from the messages that come with it in the batch.",
+    )
+    request_id: RequestId = Field("", description="A repeat gets the same episode.")
+
+    @property
+    def is_deferred(self) -> bool:
+        return self.deferred or self.by_call
+
+
+class EpisodeMove(Action):
+    """One turn: `message`, or else `say` and a `tool` with its `arguments`."""
+
+    message: dict[str, Any] | None = Field(None, description="The assistant's chat message.")
+    number: int | None = Field(
+        None, ge=1, le=10**9, description="From 1. With it, a repeat is not carried out again."
+    )
+    ends: bool = Field(False, description="Makes it the last, whatever it holds.")
+    tokens: Tokens = None
+    truncated: Truncated = False
+
+    @model_validator(mode="after")
+    def _is_one_form(self) -> Self:
+        if self.message is not None and (self.say or self.tool):
+            raise ValueError("has both “message” and “say” or “tool”; keep one")
+        if self.message is not None and (
+            self.message.get("role") in _NOT_OURS or not {"content", "tool_calls"} & {*self.message}
+        ):
+            raise ValueError("“message” should be the assistant’s, with “content” or “tool_calls”")
+        if self.arguments and not self.tool:
+            raise ValueError("has “arguments” and no “tool”")
+        return self
+
+    def as_step(self, number: int, harness: Harness) -> Step:
+        step = step_of(self, number) if self.message is None else chat.assistant_step(self.message)
+        _read_calls(step, number, harness)
+        step.output_tokens = self.tokens
+        last = Stop.FINISHED if self.ends else None
+        step.stop = Stop.TOKEN_LIMIT if self.truncated else step.stop or last
+        return step
+
+
+def reused(request: str) -> Conflict:
+    return Conflict(f"The request_id {quoted(request)} was used for another request.")
+
+
+def check_trainable(task: Task) -> None:
+    if task.split == "held_out":
+        raise InputError(
+            f"Task {quoted(task.id)} is held out, so it cannot be trained on. "
+            "An evaluation has to say that it is one, with “trains”: false."
+        )
+
+
+def digest_of(harness: Harness, prompt: str) -> str:
+    return jsondata.digest([harness.system, prompt])[:12]
+
+
+def check_digest(given: str, harness: Harness, task: Task) -> None:
+    if given and given != digest_of(harness, task.prompt):
+        raise InputError(
+            f"The prompt of task {quoted(task.id)} is not the one in this version. "
+            "Download the task set and the client together."
+        )
+
+
+def _read_calls(step: Step, number: int, harness: Harness) -> None:
+    """Those in its text, if the harness has them there. Each gets an id, which TRL leaves out."""
+    if harness.tool_calls == "text" and harness.tool_specs and not step.tool_calls:
+        text_calls.read(step, number)
+        step.user = None if step.tool_calls else step.user  # that was their results
+    ids = [call.id or f"call_{number}_{n}" for n, call in enumerate(step.tool_calls, 1)]
+    step.tool_calls = [replace(c, id=id_) for c, id_ in zip(step.tool_calls, ids, strict=True)]
+    step.results[: len(ids)] = [
+        replace(result, call_id=result.call_id or id_)
+        for result, id_ in zip(step.results, ids, strict=False)
+    ]
+
+
+def retold(played: Trajectory, turns: Sequence[Step], harness: Harness) -> Trajectory:
+    """An episode that was played call by call, as the turns that the trainer's model took.
+
+    The words are the trainer's. Results and snapshots are ours, and nothing is run again.
+    """
+    waiting, steps = deque(played.steps), list[Step]()
+    closing = waiting.pop() if waiting[-1].stop and not waiting[-1].characters else None
+    snapshot = played.steps[0].before
+    for turn in turns:
+        steps.append(step := _retold_turn(turn, waiting, snapshot))
+        snapshot = step.after
+        if not (waiting or closing):
+            break  # the episode ended by itself here, and what the model went on to say is no part
+    if waiting:
+        raise InputError("its messages lack a call that was made in the episode")
+    stop, verdict = played.stop, played.steps[-1].verdict
+    if closing and (steps[-1].stop or steps[-1].tool_calls):  # the trainer cut it short
+        stop = Stop.TURN_LIMIT if len(steps) >= harness.max_turns else Stop.TOKEN_LIMIT
+    if len(steps) > harness.max_turns:
+        steps, stop = steps[: harness.max_turns], Stop.TURN_LIMIT
+        if verdict and steps[-1].after != snapshot:
+            verdict = {"tests": verdict["tests"], "failed": "It went on past the turn limit."}
+    steps[-1].verdict = verdict
+    return replace(played, steps=steps, stop=stop)
+
+
+def _retold_turn(turn: Step, waiting: deque[Step], snapshot: str | None) -> Step:
+    step = replace(turn, tool_calls=[], results=[], user=None, before=snapshot, after=snapshot)
+    for _, call, seen in Trajectory("", "", [turn]).calls():
+        if not (waiting and _is_same(call, waiting[0])):  # the trainer refused it
+            step.tool_calls.append(call)
+            step.results += [ToolResult(call.id, seen.content, error=True)] if seen else []
+            continue
+        done = waiting.popleft()
+        step.after, step.submitted = done.after, done.submitted
+        step.tool_seconds = (step.tool_seconds or 0) + (done.tool_seconds or 0) or None
+        if done.tool_calls:
+            step.tool_calls.append(call)
+            step.results += [replace(result, call_id=call.id) for result in done.results]
+        else:
+            step.content = f"{step.content}\n\n{done.content}".strip()
+            step.user, step.user_tokens = done.user, done.user_tokens
+    return step
+
+
+def _is_same(call: ToolCall, done: Step) -> bool:
+    given = jsondata.parse_or(call.arguments or "{}", None)
+    if not done.tool_calls:
+        return call.name == SPEAK and given == {"text": done.content}
+    made = done.tool_calls[0]
+    return call.name == made.name and given == jsondata.parse_or(made.arguments, None)

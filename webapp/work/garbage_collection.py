@@ -1,0 +1,223 @@
+"""Freeing what nothing refers to in the store: after a run is deleted, and once a day.
+
+Runs share content, so only a look at everything can tell. Whatever digest any text in the database
+holds is kept, with all that it leads to. So is all that work still under way may have written.
+The rest waits in the trash for a week, in case that look was wrong.
+
+After an environment is deleted, nothing waits. First the caches give up their claims, and once all
+work that may have relied on those has ended, the content is erased, from the trash too.
+"""
+
+import logging
+import re
+import time
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime, timedelta
+from functools import lru_cache, partial
+from typing import Any
+
+from django.apps import apps
+from django.conf import settings
+from django.db import models
+from django.db.migrations.recorder import MigrationRecorder
+from django.db.models import Min, QuerySet
+from django.db.models.functions import Now
+from django.utils import timezone
+
+from environments.storage.blobs import Folder
+from environments.storage.snapshots import DIGEST, StoreFailed
+from webapp.database import batches, plain_rows
+from webapp.work import storage
+from webapp.work.leases import Hold
+from webapp.work.models import Lease, Leftover, Stock
+from webapp.work.runtime import lab
+
+logger = logging.getLogger(__name__)
+
+Step = Leftover.Step
+
+WORK = "clearing:1"
+IN_TRASH = timedelta(days=7)
+EVERY = timedelta(days=1)
+LONGEST_UNSTORED = timedelta(hours=6)  # from writing to the store until the database says so
+RETRY_AFTER = timedelta(minutes=10)
+ROWS = 500
+ERASING = (
+    "Its files and cached judge verdicts are erased from the store within minutes, or when the "
+    "work in hand has ended. Backups that you have made keep them."
+)
+
+Checkouts = Callable[[], set[str]]
+ClearDatabase = Callable[[datetime, bool, Hold], bool]
+
+
+def ask(until: datetime | None = None) -> None:
+    Leftover.objects.create(until=until or Now())
+
+
+def ask_to_erase() -> None:
+    Leftover.objects.create(until=Now(), step=Leftover.Step.FORGET)
+
+
+def due() -> QuerySet[Stock]:
+    has_leftovers = Leftover.objects.exists() and _ripe(_horizon()[1]).exists()
+    recent = models.Q(cleared__gt=Now() - EVERY)
+    return Stock.objects.all() if has_leftovers else Stock.objects.exclude(recent)
+
+
+def clear(clear_database: ClearDatabase, checkouts: Checkouts, _: int, held: Hold) -> None:
+    if not due().exists():
+        return
+    # Or one who wakes late could still store steps that refer to what is freed here.
+    Lease.objects.filter(expires__lte=Now()).exclude(work=WORK).delete()
+    now, horizon = _horizon()
+    served = dict(_ripe(horizon).values_list("pk", "step"))
+    asked = (step for step in (Step.FORGET, Step.ERASE) if step in served.values())
+    step = next(asked, Step.TRASH)
+    is_database_clear = clear_database(horizon, step != Step.TRASH, held)
+    figures, is_store_clear = dict[str, Any](), False
+    try:
+        if storage.check_in():
+            figures = _clear(now, horizon, step, checkouts, held)
+            is_store_clear = not storage.other_databases()
+    except (OSError, StoreFailed) as error:
+        logger.warning("The store was not cleared: %s", error)
+    with held.writing():
+        Stock.objects.update(cleared=Now(), **figures)
+        for batch in batches(served):
+            Leftover.objects.filter(pk__in=batch).delete()
+        if step != Step.TRASH and not is_store_clear:
+            Leftover.objects.create(until=now + RETRY_AFTER, step=step)
+        elif step == Step.FORGET:
+            Leftover.objects.create(until=Now(), step=Step.ERASE)
+        elif not is_database_clear:
+            Leftover.objects.create(until=Now(), step=step)
+
+
+def drop_local_caches() -> None:
+    """Each worker's part in erasing: the set-ups, and the copies from S3, on its own disk."""
+    if erased := Stock.objects.values_list("erased", flat=True).first():
+        lab().forget(erased.timestamp())
+        _drop_copies(erased)
+
+
+@lru_cache(maxsize=1)  # once for each erasing
+def _drop_copies(erased: datetime) -> None:
+    for kind in ("lab", "uploads"):
+        Folder(settings.DATA / kind / "copies").drop_unused(time.time() - erased.timestamp())
+
+
+def _horizon() -> tuple[datetime, datetime]:
+    """The database's time, and that before which nothing was written by work still under way."""
+    now = Stock.objects.values_list(Now(), flat=True).first() or timezone.now()
+    others = Lease.objects.filter(expires__gt=Now()).exclude(work=WORK)
+    oldest = others.aggregate(first=Min("taken"))["first"] or now
+    return now, max(oldest, now - LONGEST_UNSTORED) - timedelta(seconds=settings.CLEAR_SECONDS)
+
+
+def _ripe(horizon: datetime) -> QuerySet[Leftover]:
+    return Leftover.objects.filter(until__lt=horizon - timedelta(seconds=1))
+
+
+def _clear(
+    now: datetime, horizon: datetime, step: str, checkouts: Checkouts, held: Hold
+) -> dict[str, Any]:
+    shelf, trash = lab().store.shelf, storage.shelf("trash")
+    mark = storage.shelf("databases").look(storage.stock().name.hex)  # written just now
+    skew = (mark.written if mark else 0) - now.timestamp()
+    # What is older than this database was written for another.
+    born = MigrationRecorder.Migration.objects.aggregate(first=Min("applied"))["first"] or now
+    earliest, latest = born.timestamp() + skew - 2, horizon.timestamp() + min(0, skew)
+    is_shared, files, size, old = bool(storage.other_databases()), 0, 0, set[str]()
+    if step == Step.FORGET and not is_shared:
+        _forget(earliest, latest, checkouts(), held)
+        return {"erased": Now()}
+    for each in shelf:
+        files, size = files + 1, size + each.size
+        if earliest < each.written < latest and not is_shared:
+            old.add(each.name)
+    trashed = {each.name for each in trash}
+
+    freed = 0
+    with ThreadPoolExecutor(8) as pool:
+        for digest in _in_use_or_cached(pool, held) if old or trashed else ():
+            old.discard(name := f"{digest[:2]}/{digest[2:]}")
+            if name in trashed:
+                trashed.discard(name)
+                shelf.read(name)  # which brings it back
+        for batch in batches(old, ROWS):
+            held.check()
+            gone = list(filter(None, pool.map(partial(shelf.remove_older, moment=latest), batch)))
+            files, freed = files - len(gone), freed + sum(each.size for each in gone)
+            if step == Step.ERASE:
+                list(pool.map(trash.remove, (each.name for each in gone)))
+        purge = partial(trash.remove_older, moment=latest - IN_TRASH.total_seconds())
+        for batch in batches(() if is_shared else trashed, ROWS):
+            held.check()
+            list(pool.map(trash.remove if step == Step.ERASE else purge, batch))
+    figures = {"files": files, "size": size - freed, "freed": freed}
+    return {**figures, "erased": Now()} if step == Step.ERASE else figures
+
+
+def _forget(earliest: float, latest: float, checkouts: set[str], held: Hold) -> None:
+    """The caches do not say whose an entry is, so all go that no row leads to.
+
+    The `checkouts` of remaining tasks stay, since this worker may be unable to read them again.
+    """
+    shelves = lab()
+    with ThreadPoolExecutor(8) as pool:
+        in_use = set(_reached(_named(), pool, held)) | checkouts
+        old_notes = (each.name for each in shelves.verdicts if earliest < each.written < latest)
+        for names in batches(old_notes, ROWS):
+            held.check()
+            notes = zip(names, pool.map(shelves.verdicts.read, names), strict=True)
+            unused = [name for name, note in notes if note and note.decode() not in in_use]
+            list(pool.map(shelves.verdicts.remove, unused))
+    for pin in list(shelves.pins):
+        if earliest < pin.written < latest and pin.name not in in_use:
+            shelves.unpin(pin.name)
+
+
+def _in_use_or_cached(pool: ThreadPoolExecutor, held: Hold) -> Iterator[str]:
+    shelves = lab()
+    for batch in batches(shelves.verdicts, ROWS):
+        notes = pool.map(shelves.verdicts.read, (each.name for each in batch))
+        yield from (note.decode() for note in notes if note)
+    yield from _reached(_named_or_pinned(), pool, held)
+
+
+def _named_or_pinned() -> Iterator[set[str]]:
+    yield from _named()
+    yield {each.name for each in lab().pins}
+
+
+def _reached(starts: Iterable[set[str]], pool: ThreadPoolExecutor, held: Hold) -> Iterator[str]:
+    """These digests, and all that they lead to."""
+    shelves, seen = lab(), set[str]()
+    for found in starts:
+        while found := found - seen - {""}:
+            held.check()
+            seen |= found
+            yield from found
+            links = list(pool.map(shelves.store.links, found))
+            yield from (digest for _, named in links for digest in named)
+            found = {parent for parent, _ in links}
+
+
+def _named() -> Iterator[set[str]]:
+    """A table's rows come in order, so a copy made meanwhile is met if its source was not."""
+    for model in apps.get_models():
+        texts = [f.attname for f in model._meta.concrete_fields if _can_hold_digest(f)]
+        rows = model._base_manager.order_by("pk").values_list("pk", *texts)
+        page = plain_rows(rows[:ROWS]) if texts and model._meta.label != "runs.Words" else []
+        while page:
+            text = " ".join(cell for row in page for cell in row[1:] if cell)
+            yield set(re.findall(rf"\b{DIGEST}\b", text))
+            page = plain_rows(rows.filter(pk__gt=page[-1][0])[:ROWS])
+
+
+def _can_hold_digest(field: models.Field) -> bool:
+    return (
+        field.get_internal_type() in ("TextField", "CharField") and (field.max_length or 40) >= 40
+    )
