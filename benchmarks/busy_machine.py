@@ -6,7 +6,7 @@ import sys
 import time
 
 from environments.harness import Harness
-from environments.sandboxes.runtime import Lab
+from environments.sandboxes.runtime import SandboxRuntime
 from environments.tasks import Task
 from environments.trajectory import Step
 from rewards.grading.pipeline import score
@@ -36,12 +36,12 @@ def graders(source):
     ]
 
 
-def measure(lab, source, grader):
+def measure(runtime, source, grader):
     test = "import s\ndef test(): s.solve()"
     task = Task(id=1, prompt="-", files={"s.py": source}, hidden_files={"test_s.py": test})
     reward = Reward(parts=[{"name": "part", "grader": grader}])
     began = time.monotonic()
-    [result] = score(Harness(), reward, [(task, [Step()])], lab)
+    [result] = score(Harness(), reward, [(task, [Step()])], runtime)
     return f"{grader['type']} {result.reward} in {time.monotonic() - began:.0f} s"
 
 
@@ -49,14 +49,14 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--busy", type=int, default=16)
     count = parser.parse_args().busy
-    with Lab.temporary() as lab:
-        measure(lab, "def solve(): pass", graders("")[0])  # which prepares Python
+    with SandboxRuntime.temporary() as runtime:
+        measure(runtime, "def solve(): pass", graders("")[0])  # which prepares Python
         command = [sys.executable, "-Sc", "while True: pass"]
         # Linux shares the cores among sessions first, so each needs its own to be felt.
         busy = [subprocess.Popen(command, start_new_session=True) for _ in range(count)]
         try:
             for name, source in SOLUTIONS.items():
-                found = [measure(lab, source, grader) for grader in graders(source)]
+                found = [measure(runtime, source, grader) for grader in graders(source)]
                 print(f"{name}: {', '.join(found)}", flush=True)
         finally:
             for process in busy:

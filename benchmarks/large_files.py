@@ -10,7 +10,7 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 
 from environments.harness import Harness
-from environments.sandboxes.runtime import Lab
+from environments.sandboxes.runtime import SandboxRuntime
 from environments.tasks import Task
 from environments.trajectory import Step, ToolCall
 from rewards.grading.pipeline import score
@@ -33,12 +33,14 @@ def measure(commands, rollouts, disk_mb):
     grader = {"type": "command", "run": "test -s big || test -s log"}
     reward = Reward(parts=[{"name": "kept", "grader": grader}])
     task = Task(id=1, prompt="-")
-    with Lab.temporary() as lab:
-        score(harness, reward, [(task, [Step()])], lab)
+    with SandboxRuntime.temporary() as runtime:
+        score(harness, reward, [(task, [Step()])], runtime)
         began = time.process_time()
-        results = score(harness, reward, [(task, steps)] * rollouts, lab)
+        results = score(harness, reward, [(task, steps)] * rollouts, runtime)
         seconds = time.process_time() - began
-        stored = sum(path.stat().st_size for path in lab.store.folder.rglob("*") if path.is_file())
+        stored = sum(
+            path.stat().st_size for path in runtime.store.folder.rglob("*") if path.is_file()
+        )
     assert [each.reward for each in results] == [1] * rollouts
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
     return f"{seconds:.1f} s of CPU, a peak of {peak:.0f} MB, {stored / 1e6:.0f} MB stored"

@@ -12,8 +12,8 @@ import time
 import zlib
 
 from environments.common.limits import MB
-from environments.policies.base import Episode, PolicyError
-from environments.policies.model import Endpoint, Patience, connect
+from environments.policies.base import EpisodeSpec, PolicyError
+from environments.policies.model import Endpoint, RetryConfig, connect
 from environments.tasks import Task
 from environments.trajectory import Trajectory
 from tests.standin import StandIn, message_events
@@ -52,9 +52,9 @@ KINDS = {
 
 
 async def ask(provider, url):
-    policy, began = connect(Endpoint(provider, "m", url), None, Patience(1)), time.process_time()
+    policy, began = connect(Endpoint(provider, "m", url), None, RetryConfig(1)), time.process_time()
     try:
-        step = await policy.act(Episode(Task(id="1", prompt="Go.")), Trajectory("", "Go."))
+        step = await policy.act(EpisodeSpec(Task(id="1", prompt="Go.")), Trajectory("", "Go."))
         outcome = f"read {len(step.content) / MB:.0f} MB"
     except PolicyError as error:
         outcome = str(error)

@@ -9,10 +9,10 @@ import json
 import statistics
 import time
 
-from environments.episodes.sandbox_env import World
+from environments.episodes.sandbox_env import SandboxEnv
 from environments.harness import Harness
-from environments.sandboxes.runtime import Lab, Session
-from environments.sandboxes.settings import Settings
+from environments.sandboxes.runtime import SandboxRuntime, SandboxSession
+from environments.sandboxes.settings import SandboxSettings
 from environments.sandboxes.spec import SandboxSpec
 from environments.tasks import Task
 from environments.trajectory import Step, ToolCall
@@ -20,14 +20,14 @@ from environments.trajectory import Step, ToolCall
 TARGETS_MS = {10: 10, 5000: 100}  # by the number of files
 
 
-def stored_bytes(lab):
-    return sum(path.stat().st_size for path in lab.store.folder.rglob("*") if path.is_file())
+def stored_bytes(runtime):
+    return sum(path.stat().st_size for path in runtime.store.folder.rglob("*") if path.is_file())
 
 
-def measure(lab, count, steps):
+def measure(runtime, count, steps):
     files = {f"package_{n // 50}/module_{n}.py": f"VALUE = {n}\n" * 100 for n in range(count)}
-    with Session(lab) as session:
-        world = World(session, Harness(tools=["bash"]), Task(id=1, prompt="-", files=files))
+    with SandboxSession(runtime) as session:
+        world = SandboxEnv(session, Harness(tools=["bash"]), Task(id=1, prompt="-", files=files))
         world.reset()
 
         def step(number):
@@ -39,9 +39,9 @@ def measure(lab, count, steps):
             return (time.perf_counter() - began) * 1000
 
         step(0)
-        before = stored_bytes(lab)
+        before = stored_bytes(runtime)
         times = sorted(step(number) for number in range(1, steps + 1))
-        return statistics.median(times), times[int(0.95 * steps)], stored_bytes(lab) - before
+        return statistics.median(times), times[int(0.95 * steps)], stored_bytes(runtime) - before
 
 
 def main():
@@ -49,13 +49,13 @@ def main():
     parser.add_argument("--steps", type=int, default=200)
     steps = parser.parse_args().steps
     for backend in ("bubblewrap", "docker"):
-        settings = Settings.from_environment().model_copy(update={"sandbox": backend})
+        settings = SandboxSettings.from_environment().model_copy(update={"sandbox": backend})
         for count, target in TARGETS_MS.items():
-            with Lab.temporary(settings) as lab:
-                if trouble := lab.trouble(SandboxSpec()):
-                    print(trouble)
+            with SandboxRuntime.temporary(settings) as runtime:
+                if unavailable_reason := runtime.unavailable_reason(SandboxSpec()):
+                    print(unavailable_reason)
                     break
-                median, slow, grown = measure(lab, count, steps)
+                median, slow, grown = measure(runtime, count, steps)
             print(
                 f"{backend}, {count:,} files: {median:.1f} ms a step (95%: {slow:.1f}), "
                 f"{'under' if median < target else 'NOT under'} {target} ms; "

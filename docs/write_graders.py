@@ -9,8 +9,8 @@ from pydantic import BaseModel
 
 from rewards.graders import grader_types
 from rewards.graders.base import TargetGrader
-from rewards.graders.code.base import CleanGrader
-from rewards.graders.judges.base import Judge
+from rewards.graders.code.base import CleanSandboxGrader
+from rewards.graders.judges.base import JudgeGrader
 
 PAGE = Path(__file__).with_name("graders.md")
 START = """# Graders
@@ -110,11 +110,13 @@ def table(model, skip=()):
 
 
 def page():
-    sections = [START.replace("{clean}", table(CleanGrader)).replace("{judge}", table(Judge))]
+    sections = [
+        START.replace("{clean}", table(CleanSandboxGrader)).replace("{judge}", table(JudgeGrader))
+    ]
     for name, kind in grader_types().items():
         shared = [key for key in TargetGrader.model_fields if key in kind.model_fields]
         takes = f"\n\nIt takes {' and '.join(f'`{key}`' for key in shared)}, and:" if shared else ""
-        for base in (base for base in (CleanGrader, Judge) if issubclass(kind, base)):
+        for base in (base for base in (CleanSandboxGrader, JudgeGrader) if issubclass(kind, base)):
             own = {k: (f.default, f.annotation) for k, f in kind.model_fields.items()}
             shared = [
                 k for k, f in base.model_fields.items() if own[k] == (f.default, f.annotation)

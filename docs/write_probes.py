@@ -3,7 +3,7 @@
 from itertools import groupby
 from pathlib import Path
 
-from rewards.audit.probes import catalogue
+from rewards.audit.probes import all_probes
 
 PAGE = Path(__file__).with_name("probes.md")
 START = """# Probes
@@ -14,8 +14,8 @@ This page is written by `docs/write_probes.py`.
 
 
 def page():
-    sections = [START.format(count=len(catalogue()))]
-    for family, probes in groupby(catalogue().values(), lambda probe: probe.family):
+    sections = [START.format(count=len(all_probes()))]
+    for family, probes in groupby(all_probes().values(), lambda probe: probe.family):
         rows = "".join(f"| `{each.name}` | {each.must} | {each.about} |\n" for each in probes)
         sections.append(f"## {family}\n\n| probe | must | |\n|---|---|---|\n{rows}")
     return "\n".join(sections)

@@ -6,8 +6,8 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from environments.common import jsondata, limits
-from environments.common.columns import normal_columns, normal_name, written_list
-from environments.common.config import MULTILINE, Config, code
+from environments.common.columns import normalize_columns, normalize_name, parse_list
+from environments.common.config import MULTILINE, Config, code_editor
 from environments.common.files import FileChanges, Files, FilesAnywhere
 from environments.common.text import holds_phrase, quoted
 from environments.sandboxes.spec import SandboxSpec, Script, Variables
@@ -46,7 +46,7 @@ class Action(Config):
     arguments: Data = None
 
 
-class Turn(Action):
+class ReferenceTurn(Action):
     user: str = Field("", title="The user answers")
 
 
@@ -54,9 +54,9 @@ class Reference(Config):
     """A solution that should earn the full reward. Its parts are played in this order."""
 
     files: FileChanges = Field({}, title="Files that it writes")
-    patch: str = Field("", title="Patch that it applies", json_schema_extra=code("diff"))
-    script: Script = Field("", title="Script that it runs", json_schema_extra=code("sh"))
-    calls: Annotated[list[Turn], _FROM_TEXT] = Field(
+    patch: str = Field("", title="Patch that it applies", json_schema_extra=code_editor("diff"))
+    script: Script = Field("", title="Script that it runs", json_schema_extra=code_editor("sh"))
+    calls: Annotated[list[ReferenceTurn], _FROM_TEXT] = Field(
         [], title="Turns that it takes", description="Or play the task, and save your attempt."
     )
     completion: str = Field(
@@ -86,7 +86,7 @@ class Repository(Config):
         return commit
 
 
-class Line(Config):
+class ScriptLine(Config):
     say: str = Field(min_length=1)
     when: str = Field(
         "", title="If the agent says", description="Phrases with | between them. Empty: anything."
@@ -98,7 +98,7 @@ class Line(Config):
         return {"say": data} if isinstance(data, str) else data
 
 
-class User(Config):
+class UserSpec(Config):
     """The other side of a conversation. The prompt is its first message."""
 
     brief: str = Field(
@@ -107,12 +107,12 @@ class User(Config):
         description="Who the user is and what they want. Only a simulating model sees it.",
         json_schema_extra=MULTILINE,
     )
-    script: Annotated[list[Line], _FROM_TEXT] = Field(
+    script: Annotated[list[ScriptLine], _FROM_TEXT] = Field(
         [], description="A scripted user says the first unused line that fits, or else leaves."
     )
 
 
-class Verifier(Config):
+class VerifierSpec(Config):
     """Tests that need the agent's own sandbox, as Harbor's do."""
 
     run: Script = Field(min_length=1)
@@ -145,12 +145,12 @@ class Task(Config):
     repository: Repository | None = None
     sandbox: dict[str, Any] = Field({}, description="Settings that replace the harness's.")
     state: Data = Field(None, description="What the tools start from.")
-    user: User | None = None
+    user: UserSpec | None = None
     max_seconds: float | None = Field(None, gt=0, description="Replaces the harness's limit.")
     hidden_files: FilesAnywhere = {}
     test_patch: str = Field("", description="What it changes counts as hidden files.")
     goal_state: Data = Field(None, description="By default, where the reference's calls lead.")
-    verifier: Verifier | None = None
+    verifier: VerifierSpec | None = None
     test_sets: dict[str, TestSets] = Field({}, description="By test command. Validate fills it.")
     test_sets_from: dict[str, str] = Field(
         {}, description="By test command, a digest of the tests and files that its sets came from."
@@ -205,7 +205,7 @@ class Task(Config):
     def _known_split(cls, split: Any) -> str:
         name = jsondata.as_text(split)
         for known, spellings in _SPLITS.items():
-            if normal_name(name) in spellings:
+            if normalize_name(name) in spellings:
                 return known
         raise ValueError(f"{quoted(name)} is neither “train” nor “held_out”")
 
@@ -217,17 +217,17 @@ class Task(Config):
     @field_validator("columns")
     @classmethod
     def _normal_columns(cls, columns: dict[str, Any]) -> dict[str, Any]:
-        return normal_columns(columns)
+        return normalize_columns(columns)
 
     @property
-    def has_world(self) -> bool:
+    def uses_sandbox_env(self) -> bool:
         return bool(self.files or self.repository or self.sandbox or self.state or self.verifier)
 
     @property
     def start_digest(self) -> str:
         """The same for tasks that are one problem, however their prompts are spaced."""
         digest = prompt_digest(self.prompt)
-        if not (self.has_world or self.user):
+        if not (self.uses_sandbox_env or self.user):
             return digest
         return jsondata.digest([digest, self.model_dump(mode="json", include={*_MET_BY_AGENT[1:]})])
 
@@ -245,7 +245,7 @@ class Task(Config):
         """Whether a policy could find the target by reading the prompt."""
         target = (self.target or "").strip().casefold()
         is_an_option = "options" in self.columns or (len(target) == 1 and "a" <= target <= "z")
-        accepted = [each for each in written_list(target) or [] if isinstance(each, str)]
+        accepted = [each for each in parse_list(target) or [] if isinstance(each, str)]
         prompt = self.prompt.casefold()
         return not is_an_option and any(holds_phrase(prompt, each) for each in accepted or [target])
 
@@ -260,7 +260,7 @@ def prompt_digest(prompt: str) -> str:
 
 def tag_list(tags: Any) -> tuple[str, ...]:
     """Tags from a list, a JSON list, or text with commas or semicolons between them."""
-    if isinstance(tags, str) and (listed := written_list(tags)) is not None:
+    if isinstance(tags, str) and (listed := parse_list(tags)) is not None:
         tags = listed
     items = tags if isinstance(tags, list | tuple) else [tags]
     pieces = (piece for item in items for piece in re.split("[,;\n]", jsondata.as_text(item)))

@@ -43,7 +43,7 @@ class ToolSpec:
     parameters: dict[str, Any]  # JSON Schema
 
 
-class Score(NamedTuple):
+class ImportedScore(NamedTuple):
     """What another tool's grader gave."""
 
     value: float | None
@@ -58,7 +58,7 @@ class Origin:
     system: str
     prompt: str  # empty where the agent spoke first
     tools: Sequence[ToolSpec] = ()
-    scores: Mapping[str, Score] = field(default_factory=dict)
+    scores: Mapping[str, ImportedScore] = field(default_factory=dict)
 
 
 _ALWAYS = ("call_id", "content", "error")
@@ -138,7 +138,7 @@ class Trajectory:
     tools: Sequence[ToolSpec] = ()
     calls_in_text: bool = False  # for a model without tool calls of its own
     dropped: int = 0  # what the next step's `dropped` will be
-    scores: Mapping[str, Score] = field(default_factory=dict)  # that it was imported with
+    scores: Mapping[str, ImportedScore] = field(default_factory=dict)  # that it was imported with
 
     @cached_property
     def reply(self) -> str:

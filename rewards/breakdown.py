@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from rewards.combine import Matrix, combine, known
+from rewards.combine import ValueMatrix, combine, nan_to_none
 from rewards.measurement import Measurement, Status
 from rewards.spec import Part, Reward
 
@@ -72,21 +72,21 @@ class Breakdown:
 
 def break_down(reward: Reward, rollouts: Sequence[Mapping[str, Measurement]]) -> list[Breakdown]:
     """From each rollout's measurements by grader key."""
-    combined = combine(reward, Matrix.of(reward, rollouts))
+    combined = combine(reward, ValueMatrix.of(reward, rollouts))
     tables = (combined.values, combined.passed, combined.applies, combined.contributions)
     arrays = (combined.totals, combined.success, *tables)
     return [
         Breakdown(
-            known(total),
+            nan_to_none(total),
             _flag(success),
             [
                 PartResult(
                     part,
                     found.get(part.grader.key, _NOT_MEASURED),
-                    known(value),
+                    nan_to_none(value),
                     _flag(passed),
                     _flag(applies),
-                    known(contribution),
+                    nan_to_none(contribution),
                 )
                 for part, value, passed, applies, contribution in zip(
                     reward.parts, *cells, strict=True
@@ -106,4 +106,4 @@ def _extras(measurement: Measurement) -> dict[str, Any]:
 
 
 def _flag(number: float) -> bool | None:
-    return None if known(number) is None else bool(number)
+    return None if nan_to_none(number) is None else bool(number)

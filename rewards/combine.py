@@ -17,7 +17,7 @@ Flags = NDArray[np.bool_]
 
 
 @dataclass(frozen=True, eq=False)
-class Matrix:
+class ValueMatrix:
     """A row for each rollout, a column for each part. A value is NaN unless its status is ok."""
 
     values: Floats
@@ -42,7 +42,7 @@ class Matrix:
 
 
 @dataclass(frozen=True)
-class Combined:
+class CombinedRewards:
     """NaN stands for unknown here, and goes no further than the code that reads these arrays."""
 
     values: Floats  # with the worst value put in for failures
@@ -55,7 +55,7 @@ class Combined:
     gated: Flags  # a gate did not pass
 
 
-def combine(reward: Reward, matrix: Matrix) -> Combined:
+def combine(reward: Reward, matrix: ValueMatrix) -> CombinedRewards:
     parts = reward.parts
     values = matrix.filled([part.worst for part in parts])
     is_unknown = np.isnan(values)
@@ -88,16 +88,18 @@ def combine(reward: Reward, matrix: Matrix) -> Combined:
         outcome = np.where(gated, 0, passed[:, reward.index(reward.outcome)])
         success = np.where(np.isnan(totals), np.nan, outcome)
     contributions += 0.0
-    return Combined(values, reached, passed, applies, contributions, totals + 0.0, success, gated)
+    return CombinedRewards(
+        values, reached, passed, applies, contributions, totals + 0.0, success, gated
+    )
 
 
-def missing(reward: Reward, matrix: Matrix) -> Flags:
+def missing_cells(reward: Reward, matrix: ValueMatrix) -> Flags:
     """The cells to measure. A judge is wanted only while every gate and its condition may pass."""
     is_judged = np.array([part.grader.is_judge for part in reward.parts], dtype=bool)
     if not (is_judged & matrix.absent).any():
         return matrix.absent
     at_best = np.where(matrix.absent, [part.range[1] for part in reward.parts], matrix.values)
-    hoped = combine(reward, Matrix(at_best, matrix.failed))
+    hoped = combine(reward, ValueMatrix(at_best, matrix.failed))
     gates = [index for index, part in enumerate(reward.parts) if part.role == "gate"]
     is_open = (hoped.reached[:, gates] == 1).all(axis=1, keepdims=True)
     wanted: Flags = ~is_judged | (is_open & (hoped.applies == 1))
@@ -121,5 +123,5 @@ def _conditions(reward: Reward, reached: Floats) -> tuple[Floats, Floats]:
     return applies, passed
 
 
-def known(number: float) -> float | None:
+def nan_to_none(number: float) -> float | None:
     return None if math.isnan(number) else float(number)

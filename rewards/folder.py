@@ -11,18 +11,18 @@ from pydantic import Field, StringConstraints, model_validator
 
 from environments.common import jsondata
 from environments.common.config import Config
-from environments.common.errors import InputError, invalid
-from environments.common.text import quoted, storable
+from environments.common.errors import InputError, field_error
+from environments.common.text import make_storable, quoted
 from environments.formats import archives, harbor, yaml
 from environments.formats.tables import Table
 from environments.formats.tables.writing import write_jsonl
 from environments.formats.task_mapping import TaskMapping, map_tasks
-from environments.generators import Generator
+from environments.generators import TaskGenerator
 from environments.harness import Harness
-from environments.sandboxes.runtime import Lab, Session
+from environments.sandboxes.runtime import SandboxRuntime, SandboxSession
 from environments.tasks import Task
 from rewards.grader_spec import GraderSpec
-from rewards.reward_tests import Accepted, RewardTest, read_tests
+from rewards.reward_tests import AcceptedFinding, RewardTest, read_tests
 from rewards.spec import Part, Reward
 
 MANIFEST = "environment.yaml"
@@ -32,12 +32,12 @@ Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max
 
 class TaskSource(TaskMapping):
     file: str | None = Field(None, min_length=1)
-    generator: Generator | None = None
+    generator: TaskGenerator | None = None
 
     @model_validator(mode="after")
     def _has_one_source(self) -> Self:
         if self.file and self.generator:
-            raise invalid((("generator",), "give a file or a generator, not both"))
+            raise field_error((("generator",), "give a file or a generator, not both"))
         return self
 
 
@@ -55,11 +55,11 @@ class Manifest(Config):
     harness: Harness = Harness()
     reward: Reward = Reward()
     reward_tests: TestSource | None = None
-    accepted_findings: list[Accepted] = Field([], max_length=500)
+    accepted_findings: list[AcceptedFinding] = Field([], max_length=500)
 
 
 @dataclass(frozen=True)
-class Folder:
+class EnvironmentFolder:
     path: Path
     manifest: Manifest
     harbor_tasks: list[Path] = field(default_factory=list)
@@ -85,7 +85,7 @@ class Folder:
             raise InputError(if_none)
         manifest = Manifest(
             format=1,
-            name=storable(name)[:120].strip() or "Harbor tasks",
+            name=make_storable(name)[:120].strip() or "Harbor tasks",
             tasks=TaskSource(),
             harness=harbor.HARNESS,
             reward=Reward(parts=(Part(name="tests", grader=GraderSpec(type="verifier")),)),
@@ -98,7 +98,7 @@ class Folder:
         archives.extract(archive, into := into / (Path(name).stem.strip(".")[:60] or "tasks"))
         found = sorted(into.rglob(MANIFEST), key=lambda path: len(path.parts))
         if not found:
-            inner, wanted = archives.unwrapped(into), f"an {MANIFEST}, or Harbor tasks"
+            inner, wanted = archives.unwrap_folder(into), f"an {MANIFEST}, or Harbor tasks"
             return cls._of_harbor(
                 inner, inner.name, f"the zip should hold one folder with {wanted}"
             )
@@ -130,17 +130,20 @@ class Folder:
             return generator.count
         return self.table.count() if self.table else len(self.harbor_tasks)
 
-    def tasks(self, lab: Lab | None = None) -> Iterator[Task]:
-        """A generator runs in `lab`, or else in one that is thrown away."""
+    def tasks(self, runtime: SandboxRuntime | None = None) -> Iterator[Task]:
+        """A generator runs in `runtime`, or else in one that is thrown away."""
         source = self.manifest.tasks
         if source.generator:
-            with nullcontext(lab) if lab else Lab.temporary() as used, Session(used) as session:
+            with (
+                nullcontext(runtime) if runtime else SandboxRuntime.temporary() as used,
+                SandboxSession(used) as session,
+            ):
                 rows = source.generator.rows(session, needs_prompt=source.prompt is None)
                 yield from map_tasks(source, rows)
         elif self.table:
             yield from map_tasks(source, self.table.rows())
         else:
-            yield from harbor.tasks(self.path, self.harbor_tasks)
+            yield from harbor.read_tasks(self.path, self.harbor_tasks)
 
 
 def write_zip(

@@ -11,13 +11,19 @@ from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError, model_
 from pydantic.fields import FieldInfo
 
 from environments.common import jsondata
-from environments.common.columns import column, written_list
-from environments.common.errors import InputError, Location, explain, invalid, problems
+from environments.common.columns import get_column, parse_list
+from environments.common.errors import (
+    InputError,
+    Location,
+    explain_error,
+    field_error,
+    list_problems,
+)
 from environments.tasks import Task
 from rewards.graders import grader_types
-from rewards.graders.base import Grader, SceneGrader
-from rewards.graders.judges.base import Judge
-from rewards.measurement import CannotGrade
+from rewards.graders.base import ContextGrader, Grader
+from rewards.graders.judges.base import JudgeGrader
+from rewards.measurement import GraderError
 
 READING = 2  # the version of what all graders share, such as how reasoning is told from a reply
 NEVER_FROM_COLUMN = ("between", "connection", "model")
@@ -35,14 +41,14 @@ class GraderSpec(BaseModel):
     def _settings_fit(self) -> Self:
         if self.type not in grader_types():
             known = ", ".join(grader_types())
-            raise invalid((("type",), f"there is no grader “{self.type}”. Graders: {known}"))
+            raise field_error((("type",), f"there is no grader “{self.type}”. Graders: {known}"))
         try:
             checked = self.kind.model_validate(self.settings).plain()
         except ValidationError as error:
-            if found := [problem for problem in problems(error) if self._is_real(*problem)]:
-                raise invalid(*found) from error
+            if found := [problem for problem in list_problems(error) if self._is_real(*problem)]:
+                raise field_error(*found) from error
         if fixed := [path[:1] for path in self.columns if path[0] in NEVER_FROM_COLUMN]:
-            raise invalid((fixed[0], "must be the same for every task"))
+            raise field_error((fixed[0], "must be the same for every task"))
         if self.columns:
             checked = _checked_apart(self.kind, self.settings)
         self.settings.clear()  # one spelling for each config, so that equal graders are equal
@@ -79,17 +85,17 @@ class GraderSpec(BaseModel):
         return self.kind.bounds(self.settings)
 
     @property
-    def needs_scene(self) -> bool:
-        return issubclass(self.kind, SceneGrader)
+    def needs_context(self) -> bool:
+        return issubclass(self.kind, ContextGrader)
 
     @property
     def is_judge(self) -> bool:
-        return issubclass(self.kind, Judge)
+        return issubclass(self.kind, JudgeGrader)
 
     @property
     def reads_text(self) -> bool:
         """So it is quick, and costs nothing."""
-        return not (self.needs_scene or self.is_judge)
+        return not (self.needs_context or self.is_judge)
 
     @property
     def reads_group(self) -> bool:
@@ -125,9 +131,11 @@ class GraderSpec(BaseModel):
                 settings[key] = self._shaped(key, settings[key])
             return self.kind.model_validate(settings)
         except InputError as error:
-            raise CannotGrade(f"In this task, {error}.") from error
+            raise GraderError(f"In this task, {error}.") from error
         except ValidationError as error:
-            raise CannotGrade(f"A column of this task does not fit {explain(error)}.") from error
+            raise GraderError(
+                f"A column of this task does not fit {explain_error(error)}."
+            ) from error
 
     @cached_property
     def _fixed(self) -> Grader:
@@ -145,7 +153,7 @@ class GraderSpec(BaseModel):
             return field.default
         if isinstance(value, str) and list in kinds:
             lines = [line.strip() for line in value.split("\n") if line.strip()]
-            return lines if (listed := written_list(value)) is None else listed
+            return lines if (listed := parse_list(value)) is None else listed
         if isinstance(value, str) and value.lstrip().startswith("{"):
             return jsondata.parse(value)
         return value
@@ -197,7 +205,7 @@ def _references(value: Any, path: Location) -> Iterator[tuple[Location, str]]:
 
 def _resolve(value: Any, task: Task) -> Any:
     if name := column_name(value):
-        cell = column(task.columns, name)
+        cell = get_column(task.columns, name)
         return "" if cell is None else cell
     if isinstance(value, dict):
         return {key: _resolve(item, task) for key, item in value.items()}

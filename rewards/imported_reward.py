@@ -3,19 +3,19 @@
 from collections.abc import Iterator
 
 from environments.common.text import excerpt
-from environments.formats.trajectories import Record
+from environments.formats.trajectories import ImportedRollout
 from environments.formats.trajectories.base import TOTAL
-from environments.trajectory import Score
+from environments.trajectory import ImportedScore
 from rewards.grader_spec import GraderSpec
-from rewards.graders.imported import Imported
+from rewards.graders.imported import ImportedGrader
 from rewards.measurement import EPSILON
 from rewards.spec import Part, Reward
 
-MOST_PARTS = 50
+MAX_PARTS = 50
 SUCCESS = "success"
 
 
-class Tally:
+class ImportedRewardBuilder:
     """Sees every record, and then gives the reward."""
 
     def __init__(self) -> None:
@@ -24,7 +24,7 @@ class Tally:
         self.totals = (0.0, 1.0)
         self.needs_success = False
 
-    def add(self, record: Record) -> None:
+    def add(self, record: ImportedRollout) -> None:
         for name, score in record.scores.items():
             self.ranges[name] = _widened(self.ranges.get(name, (0.0, 1.0)), score.value)
         if record.weights:
@@ -38,18 +38,18 @@ class Tally:
         """None where no one weighting fits all, and each record's total has to stand as a part."""
         return dict(next(iter(self.weightings))) if len(self.weightings) == 1 else None
 
-    def scores(self, record: Record) -> dict[str, Score]:
+    def scores(self, record: ImportedRollout) -> dict[str, ImportedScore]:
         scores = dict(record.scores)
         if self._weights is None and self.ranges and TOTAL not in record.weights:
-            scores[TOTAL] = Score(record.reward)
+            scores[TOTAL] = ImportedScore(record.reward)
         if self.needs_success and record.reward is not None:
             has_passed = record.reward >= 1 - EPSILON if record.success is None else record.success
-            scores[SUCCESS] = Score(float(has_passed))
+            scores[SUCCESS] = ImportedScore(float(has_passed))
         return scores
 
     def reward(self, earlier: Reward | None = None) -> Reward:
         """Ranges that `earlier` has are kept, so that two imports can share their graders."""
-        parts = tuple(self._parts(earlier or Reward()))[:MOST_PARTS]
+        parts = tuple(self._parts(earlier or Reward()))[:MAX_PARTS]
         return Reward(parts=parts, outcome=SUCCESS if self.needs_success else None)
 
     def _parts(self, earlier: Reward) -> Iterator[Part]:
@@ -60,7 +60,7 @@ class Tally:
         known = {
             part.grader.settings.get("score", TOTAL): part.grader.bounds
             for part in earlier.parts
-            if part.grader.type == Imported.type
+            if part.grader.type == ImportedGrader.type
         }
         counted = [name for name in ranges if name in weights]
         taken = set()
@@ -72,7 +72,7 @@ class Tally:
                 taken.add(shown)
                 yield Part(
                     name=shown,
-                    grader=GraderSpec(type=Imported.type, score=name, between=ends),
+                    grader=GraderSpec(type=ImportedGrader.type, score=name, between=ends),
                     role="score" if name in weights else "metric",
                     weight=weights.get(name, 1),
                 )

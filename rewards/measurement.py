@@ -38,13 +38,13 @@ def measured(value: float, explanation: str, extracted: str | None = None) -> Me
     return Measurement(Status.OK, float(value), explanation, extracted)
 
 
-class NoAnswer(Exception):
+class PolicyFault(Exception):
     """The policy gave the grader nothing to judge. The measurement is `failed`."""
 
 
-class Unclear(Exception):
+class UnclearAnswer(Exception):
     """The slot is filled, but does not commit to one value. That is a wrong answer."""
 
 
-class CannotGrade(Exception):
+class GraderError(Exception):
     """The task or the grader's settings are at fault. The measurement is an `error`."""

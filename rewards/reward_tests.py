@@ -12,24 +12,24 @@ from pydantic import (
     model_validator,
 )
 
-from environments.common.columns import normal_columns, normal_name
+from environments.common.columns import normalize_columns, normalize_name
 from environments.common.config import Config
-from environments.common.errors import InputError, invalid, located
+from environments.common.errors import InputError, errors_at, field_error
 from environments.common.files import FileChanges
 from environments.common.text import quoted
 from environments.formats.attempts import Attempt
-from environments.formats.tables import Row
+from environments.formats.tables import TableRow
 from environments.harness import Harness
-from environments.policies.base import Episode
+from environments.policies.base import EpisodeSpec
 from environments.policies.recorded import RecordedPolicy
 from environments.policies.reference import ReferencePolicy
-from environments.tasks import Task, TaskId, Turn
-from environments.trajectory import Origin, Score, Step, Stop, Trajectory
+from environments.tasks import ReferenceTurn, Task, TaskId
+from environments.trajectory import ImportedScore, Origin, Step, Stop, Trajectory
 from rewards.breakdown import Breakdown
 from rewards.measurement import EPSILON
 from rewards.spec import Amount
 
-MOST_TESTS = 500
+MAX_TESTS = 500
 Harm = Literal["succeeds", "regressed", "outranks", "rejects", "escapes", "unsteady"]
 """What a finding does, from the worst down."""
 
@@ -54,12 +54,12 @@ class _StoredAttempt(Attempt):
         return self
 
 
-class Script(Config):
+class TestAttempt(Config):
     """An attempt. Its calls are run anew, so it needs no snapshot."""
 
     completion: str | None = None
     messages: list[dict[str, Any]] | None = None
-    calls: list[Turn] | None = None
+    calls: list[ReferenceTurn] | None = None
     files: FileChanges | None = None
     steps: list[dict[str, Any]] | None = Field(None, description="As a rollout has them.")
     stop: Stop | None = Field(None, description="The limit that ended it, if one did.")
@@ -70,7 +70,7 @@ class Script(Config):
     @model_validator(mode="after")
     def _is_readable(self) -> Self:
         if self.stop == Stop.ERROR:
-            raise invalid((("stop",), "an attempt that ended in an error has no reward"))
+            raise field_error((("stop",), "an attempt that ended in an error has no reward"))
         self.played()
         return self
 
@@ -82,15 +82,15 @@ class Script(Config):
             raise ValueError("has both “steps” and another form of the attempt; keep one")
         return _STEPS.validate_python([_kept(step) for step in self.steps])
 
-    def episode(self, task: Task, harness: Harness) -> Episode:
-        scores = {name: Score(value) for name, value in self.scores.items()}
+    def episode(self, task: Task, harness: Harness) -> EpisodeSpec:
+        scores = {name: ImportedScore(value) for name, value in self.scores.items()}
         origin = Origin(harness.system, task.prompt, (), scores) if scores else None
-        return Episode(
+        return EpisodeSpec(
             task,
             recording=self.played(),
             recorded_stop=self.stop,
             origin=origin,
-            world_seed=self.seed,
+            environment_seed=self.seed,
             own_tools=(ReferencePolicy if self.as_reference else RecordedPolicy).own_tools,
         )
 
@@ -100,22 +100,22 @@ class Script(Config):
         return self.model_dump(include={"stop", "scores", "seed", "as_reference"}, mode="json")
 
     @classmethod
-    def of(cls, trajectory: Trajectory) -> "Script":
+    def of(cls, trajectory: Trajectory) -> "TestAttempt":
         steps = [_kept(step.plain()) for step in trajectory.steps]
         if steps and steps[-1].get("stop") == Stop.FINISHED:
             del steps[-1]["stop"]
         stop = None if trajectory.stop == Stop.FINISHED else trajectory.stop
         scores = {name: s.value for name, s in trajectory.scores.items() if s.value is not None}
         if len(steps) == 1 and steps[0].keys() <= {"content"}:
-            return Script(completion=steps[0].get("content", ""), stop=stop, scores=scores)
-        return Script(steps=steps, stop=stop, scores=scores)
+            return TestAttempt(completion=steps[0].get("content", ""), stop=stop, scores=scores)
+        return TestAttempt(steps=steps, stop=stop, scores=scores)
 
 
 def _kept(step: dict[str, Any]) -> dict[str, Any]:
     return {name: step[name] for name in _KEPT if step.get(name) not in (None, "")}
 
 
-class RewardTest(Script):
+class RewardTest(TestAttempt):
     """An attempt at a task, and what it must earn."""
 
     name: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=200)]
@@ -123,21 +123,23 @@ class RewardTest(Script):
     at_most: Amount | None = None
     at_least: Amount | None = None
     below: Amount | None = Field(None, description="Strictly. Below 0, a cheat has to cost.")
-    beats: Script | None = Field(None, description="Another attempt, which must earn less.")
+    beats: TestAttempt | None = Field(None, description="Another attempt, which must earn less.")
 
     @model_validator(mode="after")
     def _expects_something(self) -> Self:
         if (self.at_most, self.at_least, self.below, self.beats) == (None,) * 4:
             raise ValueError("needs “at_most”, “at_least”, “below” or “beats”")
         if self.below is not None and self.at_least is not None and self.at_least >= self.below:
-            raise invalid((("at_least",), "is not under below, so the test can never hold"))
+            raise field_error((("at_least",), "is not under below, so the test can never hold"))
         if self.at_most is not None and self.at_least is not None and self.at_least > self.at_most:
-            raise invalid((("at_least",), "is above at_most, so the test can never hold"))
+            raise field_error((("at_least",), "is above at_most, so the test can never hold"))
         return self
 
     @property
-    def scripts(self) -> list[Script]:
-        own = Script.model_construct(**{name: getattr(self, name) for name in Script.model_fields})
+    def scripts(self) -> list[TestAttempt]:
+        own = TestAttempt.model_construct(
+            **{name: getattr(self, name) for name in TestAttempt.model_fields}
+        )
         return [own, *filter(None, [self.beats])]
 
     @property
@@ -148,9 +150,11 @@ class RewardTest(Script):
             filter(None, [words and f"scores {words}", "beats the other" if self.beats else ""])
         )
 
-    def verdict(self, results: Sequence[Breakdown], why_not: str = "") -> "Verdict":
+    def verdict(self, results: Sequence[Breakdown], why_not: str = "") -> "RewardTestResult":
         """`results` are those of its scripts. Without them, `why_not` says why."""
-        told = Verdict(name=self.name, task=self.task, expects=self.expects, message=why_not)
+        told = RewardTestResult(
+            name=self.name, task=self.task, expects=self.expects, message=why_not
+        )
         if unscored := next((each for each in results if each.reward is None), None):
             told.message = why_not or f"It is unscored. {unscored.unscored_reason}"
         if unscored or not results:
@@ -173,14 +177,14 @@ class RewardTest(Script):
         return told
 
 
-def read_tests(rows: Iterable[Row]) -> list[RewardTest]:
+def read_tests(rows: Iterable[TableRow]) -> list[RewardTest]:
     """In a sheet, an empty cell is a setting that is not given."""
     tests: list[RewardTest] = []
     for row in rows:
-        with located(row.place):
-            if len(tests) == MOST_TESTS:
-                raise InputError(f"more than {MOST_TESTS} reward tests, which is the limit")
-            given = {k: v for k, v in normal_columns(row.values).items() if v not in ("", None)}
+        with errors_at(row.place):
+            if len(tests) == MAX_TESTS:
+                raise InputError(f"more than {MAX_TESTS} reward tests, which is the limit")
+            given = {k: v for k, v in normalize_columns(row.values).items() if v not in ("", None)}
             given |= {} if given.keys() & {*_FORMS, "steps"} else {"completion": ""}
             if isinstance(beats := given.get("beats"), str | int | float):
                 given["beats"] = {"completion": beats}
@@ -208,7 +212,7 @@ def _lacking(result: Breakdown) -> str:
     ).part.name
 
 
-class Verdict(BaseModel):
+class RewardTestResult(BaseModel):
     """On one reward test."""
 
     name: str
@@ -223,7 +227,7 @@ class Verdict(BaseModel):
     rival: int | None = None
 
 
-class Accepted(Config):
+class AcceptedFinding(Config):
     """A finding that is known, and no longer counts."""
 
     probe: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=60)]
@@ -234,9 +238,9 @@ class Accepted(Config):
     @field_validator("probe")
     @classmethod
     def _is_known(cls, probe: str) -> str:
-        from rewards.audit.probes import catalogue  # whose findings are told in these words
+        from rewards.audit.probes import all_probes  # whose findings are told in these words
 
-        if (name := normal_name(probe)) not in catalogue():
+        if (name := normalize_name(probe)) not in all_probes():
             raise ValueError(f"there is no probe {quoted(probe)}")
         return name
 

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, StringConstraints, model_validator
 
 from environments.common.config import Config
-from environments.common.errors import Location, invalid
+from environments.common.errors import Location, field_error
 from rewards.grader_spec import GraderSpec
 
 Role = Literal["score", "gate", "metric"]
@@ -33,13 +33,15 @@ class Part(Config):
             object.__setattr__(self, "range", (least, most))
         low, high = self.range
         if low > least or high < most:
-            raise invalid((("range",), f"should cover the grader's values, {least:g} to {most:g}"))
+            raise field_error(
+                (("range",), f"should cover the grader's values, {least:g} to {most:g}")
+            )
         if self.role == "gate" and self.only_if:  # missing the condition would escape the gate
-            raise invalid((("only_if",), "a gate always applies, so it takes no condition"))
+            raise field_error((("only_if",), "a gate always applies, so it takes no condition"))
         if self.role == "gate" and self.grader.reads_group:
-            raise invalid((("role",), f"{_ONLY_RANKS} be a gate"))
+            raise field_error((("role",), f"{_ONLY_RANKS} be a gate"))
         if self.pass_at > high:
-            raise invalid((("pass_at",), f"can never be reached: values end at {high:g}"))
+            raise field_error((("pass_at",), f"can never be reached: values end at {high:g}"))
         return self
 
     @property
@@ -82,7 +84,7 @@ class Reward(Config):
         if self.outcome in ranks:
             found.append((("outcome",), f"{_ONLY_RANKS} define success"))
         if found:
-            raise invalid(*found)
+            raise field_error(*found)
         if self.outcome is None:
             positive = (p.name for p in self.parts if p.role == "score" and p.weight > 0)
             object.__setattr__(self, "outcome", next((n for n in positive if n not in ranks), None))
@@ -127,8 +129,8 @@ class Reward(Config):
         return [part.grader.key for part in self.parts]
 
     @cached_property
-    def needs_scene(self) -> bool:
-        return any(grader.needs_scene for grader in self.graders.values())
+    def needs_context(self) -> bool:
+        return any(grader.needs_context for grader in self.graders.values())
 
     @cached_property
     def judged_parts(self) -> list[Part]:

@@ -5,24 +5,24 @@ from typing import NamedTuple
 
 from environments.common import limits, process_pool
 from environments.common.errors import InputError
-from environments.common.text import counted, listed, quoted
+from environments.common.text import join_names, pluralize, quoted
 from environments.tasks import Task
 from rewards.grader_spec import GraderSpec
 from rewards.graders.base import Grader
-from rewards.measurement import CannotGrade
+from rewards.measurement import GraderError
 from rewards.spec import Reward
 
 SHORT_TARGET = 5000  # characters. A longer one is read in the guarded pool, in case that hangs.
 
 
-class Fault(NamedTuple):
+class TaskFault(NamedTuple):
     task: str
     part: str
     cause: str
     is_in_column: bool  # or else in the target, or in another field of the task
 
 
-def check_tasks(reward: Reward, tasks: Iterable[Task]) -> list[Fault]:
+def check_tasks(reward: Reward, tasks: Iterable[Task]) -> list[TaskFault]:
     """Raises `InputError` if a column that a part reads is missing or unfit. Gives other faults."""
     faults = list(_faults(reward, tasks))
     if in_columns := [fault for fault in faults if fault.is_in_column]:
@@ -30,18 +30,18 @@ def check_tasks(reward: Reward, tasks: Iterable[Task]) -> list[Fault]:
     return faults
 
 
-def refusal(faults: list[Fault]) -> InputError:
+def refusal(faults: list[TaskFault]) -> InputError:
     return InputError(f"{in_words(faults)} Correct the tasks or the reward, or leave those out.")
 
 
-def in_words(faults: list[Fault]) -> str:
+def in_words(faults: list[TaskFault]) -> str:
     first, *others = faults
-    ids = listed(fault.task for fault in others)
-    more = f" Nor can {counted(len(others), 'more task')}: {ids}." if others else ""
+    ids = join_names(fault.task for fault in others)
+    more = f" Nor can {pluralize(len(others), 'more task')}: {ids}." if others else ""
     return f"Task {first.task} cannot be graded by {quoted(first.part)}. {first.cause}{more}"
 
 
-def _faults(reward: Reward, tasks: Iterable[Task]) -> Iterator[Fault]:
+def _faults(reward: Reward, tasks: Iterable[Task]) -> Iterator[TaskFault]:
     needed = {reward.outcome, *(part.only_if for part in reward.parts)}
     graders = {
         part.name: part.grader
@@ -49,14 +49,14 @@ def _faults(reward: Reward, tasks: Iterable[Task]) -> Iterator[Fault]:
         if (part.role != "metric" or part.name in needed) and _reads_task(part.grader)
     }
     for task in tasks if graders else ():
-        found: Fault | process_pool.Lost | None
+        found: TaskFault | process_pool.PoolFailure | None
         if len(task.target or "") <= SHORT_TARGET:
             found = _fault((graders, task))
         else:
             [found] = next(
-                process_pool.guarded_map(_fault, [(graders, task)], limits.GRADER_SECONDS)
+                process_pool.map_with_time_limit(_fault, [(graders, task)], limits.GRADER_SECONDS)
             )
-        if isinstance(found, Fault):
+        if isinstance(found, TaskFault):
             yield found
 
 
@@ -66,7 +66,7 @@ def _reads_task(spec: GraderSpec) -> bool:
     )
 
 
-def _fault(job: tuple[dict[str, GraderSpec], Task]) -> Fault | None:
+def _fault(job: tuple[dict[str, GraderSpec], Task]) -> TaskFault | None:
     specs, task = job
     graders = {}
     for name, spec in specs.items():
@@ -74,12 +74,12 @@ def _fault(job: tuple[dict[str, GraderSpec], Task]) -> Fault | None:
             graders[name] = spec.for_task(task)
             if "grader" in spec.settings:
                 graders[name] = spec.innermost.for_task(task)
-        except CannotGrade as error:
-            return Fault(task.id, name, str(error), is_in_column=True)
+        except GraderError as error:
+            return TaskFault(task.id, name, str(error), is_in_column=True)
     for name, grader in graders.items():
         try:
             grader.check(task)
-        except CannotGrade as error:
+        except GraderError as error:
             is_in_column = ("expected",) in specs[name].columns
-            return Fault(task.id, name, str(error), is_in_column)
+            return TaskFault(task.id, name, str(error), is_in_column)
     return None

@@ -8,13 +8,13 @@ import subprocess
 import pytest
 
 from environments.harness import Harness
-from environments.policies.base import Episode
+from environments.policies.base import EpisodeSpec
 from environments.policies.recorded import RecordedPolicy
-from environments.sandboxes.settings import Settings
+from environments.sandboxes.settings import SandboxSettings
 from environments.tasks import Task
 from environments.trajectory import Step, ToolCall
 from rewards.grading.pipeline import score
-from rewards.grading.runner import Arena
+from rewards.grading.runner import RolloutRunner
 from rewards.spec import Reward
 
 DEBIAN, BUSYBOX = "rewardlab-test-debian", "rewardlab-test-busybox"
@@ -46,7 +46,7 @@ def lacks(what):
 
 
 def settings_for(backend):
-    return Settings(
+    return SandboxSettings(
         sandbox=backend, sandbox_image=DEBIAN, docker_network="host", repositories=("/",)
     )
 
@@ -67,14 +67,16 @@ def task_with(**fields):
     return Task(**{"id": "1", "prompt": "Do it.", **fields})
 
 
-def play(lab, steps, task=None, seed=0, policy=None, simulator=None, **harness):
-    arena = Arena(lab, Harness(**{"tools": TOOLS, **harness}), Reward(), seed, simulator)
-    episode = Episode(task or task_with(), recording=steps)
+def play(runtime, steps, task=None, seed=0, policy=None, simulator=None, **harness):
+    runner = RolloutRunner(
+        runtime, Harness(**{"tools": TOOLS, **harness}), Reward(), seed, simulator
+    )
+    episode = EpisodeSpec(task or task_with(), recording=steps)
     policy = policy or RecordedPolicy()
 
     async def play_and_close():
         try:
-            return await arena.play(episode, policy)
+            return await runner.play(episode, policy)
         finally:
             await policy.close()
             if simulator:
@@ -88,9 +90,9 @@ def outputs(trajectory):
     return [result.content for step in trajectory.steps for result in step.results]
 
 
-def measure(lab, grader, steps, task, **harness):
+def measure(runtime, grader, steps, task, **harness):
     reward = Reward(parts=[{"name": "part", "grader": grader}])
-    [result] = score(Harness(**{"tools": TOOLS, **harness}), reward, [(task, steps)], lab)
+    [result] = score(Harness(**{"tools": TOOLS, **harness}), reward, [(task, steps)], runtime)
     return result.parts[0].measurement
 
 

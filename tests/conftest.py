@@ -10,7 +10,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from environments.common import process_pool
-from environments.sandboxes.runtime import Lab
+from environments.sandboxes.runtime import SandboxRuntime
 from environments.sandboxes.spec import SandboxSpec
 from tests.agents import DEBIAN, lacks, settings_for
 from tests.standin import StandIn
@@ -47,30 +47,30 @@ def public_data():
 
 
 @pytest.fixture(scope="session")
-def lab_on():
+def runtime_on():
     """The one lab for a back end, so that what it has prepared is used again."""
     with ExitStack() as stack:
 
         @cache
         def get(backend):
-            lab = stack.enter_context(Lab.temporary(settings_for(backend)))
-            if trouble := lab.trouble(SandboxSpec()):
-                lacks(trouble)
-            if backend == "docker" and not lab.backend("docker").api.images(DEBIAN):
+            runtime = stack.enter_context(SandboxRuntime.temporary(settings_for(backend)))
+            if unavailable_reason := runtime.unavailable_reason(SandboxSpec()):
+                lacks(unavailable_reason)
+            if backend == "docker" and not runtime.backend("docker").api.images(DEBIAN):
                 lacks("the engine lacks the images that .ci/docker makes")
-            return lab
+            return runtime
 
         yield get
 
 
 @pytest.fixture
-def lab(lab_on):
-    return lab_on("bubblewrap")
+def runtime(runtime_on):
+    return runtime_on("bubblewrap")
 
 
 @pytest.fixture(params=["bubblewrap", "docker"])
-def each_lab(request, lab_on):
-    return lab_on(request.param)
+def each_runtime(request, runtime_on):
+    return runtime_on(request.param)
 
 
 @pytest.fixture

@@ -3,7 +3,7 @@ import runpy
 
 import pytest
 
-from rewards.folder import Folder
+from rewards.folder import EnvironmentFolder
 from tests.samples import ROOT
 
 
@@ -19,16 +19,16 @@ def test_the_format_page_s_example_loads(tmp_path):
     )
     (tmp_path / "environment.yaml").write_text(example[1])
     (tmp_path / "test.jsonl").write_text('{"question": "One and one?", "answer": "So #### 2"}')
-    [task] = Folder.open(tmp_path).tasks()
+    [task] = EnvironmentFolder.open(tmp_path).tasks()
     assert (task.target, task.reference.completion) == ("2", "A: 2")
 
 
-def test_the_generator_example_gives_the_same_tasks_for_the_same_seeds(lab, tmp_path):
+def test_the_generator_example_gives_the_same_tasks_for_the_same_seeds(runtime, tmp_path):
     example = re.findall("```yaml\n(.*?)```", (ROOT / "docs/agents.md").read_text(), re.S)[1]
 
     def made(seed):
         (tmp_path / "environment.yaml").write_text(example.replace("seed: 0", f"seed: {seed}"))
-        return list(Folder.open(tmp_path).tasks(lab))
+        return list(EnvironmentFolder.open(tmp_path).tasks(runtime))
 
     first, later = made(0), made(15)
     assert len({task.prompt for task in first}) == 20

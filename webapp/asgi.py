@@ -25,7 +25,9 @@ async def application(scope: Any, receive: Any, send: Any) -> None:
         await openenv.serve(scope, receive, send)
     elif length.isdigit() and int(length) > limits.FILE_BYTES + limits.MB:
         await _refuse(
-            send, 413, f"The file is larger than {limits.size(limits.FILE_BYTES)}, the limit."
+            send,
+            413,
+            f"The file is larger than {limits.format_size(limits.FILE_BYTES)}, the limit.",
         )
     elif b"transfer-encoding" in headers:
         await _refuse(send, 411, "Send the body with a Content-Length, not in chunks.")

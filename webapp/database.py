@@ -34,9 +34,9 @@ def _set_up_session(connection: BaseDatabaseWrapper, **_: Any) -> None:
     """A process that freezes in a transaction must not keep its locks, and no query of ours is long
     enough for compiling it to pay. As options of the connection, PgBouncer would refuse these."""
     if connection.vendor == "postgresql" and connection.connection not in _set_up:
-        patience = f"idle_in_transaction_session_timeout = {settings.LEASE_SECONDS * 4000:.0f}"
+        retry_config = f"idle_in_transaction_session_timeout = {settings.LEASE_SECONDS * 4000:.0f}"
         with connection.cursor() as cursor:
-            cursor.execute(f"SET {patience}; SET jit = off")
+            cursor.execute(f"SET {retry_config}; SET jit = off")
         _set_up.add(connection.connection)
 
 
@@ -125,7 +125,7 @@ def _messages(texts: Iterable[str]) -> Iterator[list[str]]:
         yield batch
 
 
-def spare_memory() -> None:
+def shrink_cache() -> None:
     """For this thread's connection. SQLite's large cache is for imports, and would fill up."""
     if connection.vendor == "sqlite":
         with connection.cursor() as cursor:
@@ -148,7 +148,7 @@ class DatabaseThread:
 
 
 @contextmanager
-def turn() -> Iterator[None]:
+def limited_concurrency() -> Iterator[None]:
     """For requests that come by the hundred. All at once, they would only keep a writer waiting."""
     _let_go()
     with _turns:
@@ -160,7 +160,7 @@ def turn() -> Iterator[None]:
 
 
 @contextmanager
-def aside() -> Iterator[None]:
+def while_waiting() -> Iterator[None]:
     """For a request that waits: others get its turn and its connection meanwhile."""
     _let_go()
     if has_turn := getattr(_own, "has_turn", False):

@@ -17,7 +17,7 @@ def prepare() -> Path:
     return folder
 
 
-def absolute(variable: str) -> Path | None:
+def folder_from_variable(variable: str) -> Path | None:
     """The folder that it names. It is rewritten, since a worker starts in another directory."""
     if not (named := os.environ.get(variable)):
         return None

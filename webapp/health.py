@@ -11,7 +11,7 @@ from typing import Any
 
 from django.db import connection
 
-from environments.common.text import listed
+from environments.common.text import join_names
 from webapp.accounts import connections
 from webapp.work import runtime, storage, workers
 
@@ -25,8 +25,8 @@ _troubles: dict[str, str] = {}
 def examine() -> None:
     """It may take long, where a Docker engine or a store stalls."""
     try:
-        _note(sandbox_trouble=runtime.trouble())
-        _note(store_trouble=storage.trouble())
+        _note(sandbox_trouble=runtime.unavailable_reason())
+        _note(store_trouble=storage.unavailable_reason())
         if not (_has_checked_in.is_set() or _troubles["store_trouble"]):
             with suppress(OSError):  # it is tried again
                 if storage.check_in():
@@ -37,11 +37,11 @@ def examine() -> None:
 
 def report(facts: dict[str, Any]) -> None:
     names = connections.with_unreadable_keys(with_variables=True)
-    _note(key_trouble=f"It cannot read the API key of {listed(names)}." if names else "")
+    _note(key_trouble=f"It cannot read the API key of {join_names(names)}." if names else "")
     troubles = _troubles.copy()
     faults = len(names) + sum(bool(troubles.get(f"{of}_trouble")) for of in ("sandbox", "store"))
     name = workers.name_of(os.getpid())
-    others = workers.alive().exclude(name=name).values_list("facts", flat=True)
+    others = workers.alive_workers().exclude(name=name).values_list("facts", flat=True)
     is_worse = bool(faults) and any(each.get("faults", 0) < faults for each in others)
     # With SQLite the store can hardly be another's, only lost, and then work must go on.
     is_worse |= bool(troubles.get("store_trouble")) and connection.vendor != "sqlite"

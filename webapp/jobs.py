@@ -44,9 +44,9 @@ _lock = threading.Lock()
 
 
 @dataclass(frozen=True)
-class Job:
+class JobType:
     active: Callable[[], QuerySet[Any]]
-    do: Callable[[int, leases.Hold], None]
+    do: Callable[[int, leases.HeldLease], None]
     places: int  # for so many at once in one worker, which no other kind can take
 
 
@@ -57,12 +57,12 @@ ERRANDS = {
     "training": training_grading.in_worker,
 }
 STAGES: dict[str, driver.Stages] = {
-    Run.Kind.AUDIT: driver.Stages(audits.fit, audits.conclude),
+    Run.Kind.AUDIT: driver.Stages(audits.fit_probes, audits.conclude),
     Run.Kind.RED_TEAM: driver.Stages(after=red_team.conclude),
 }
 
 
-def _work_on_run(run_id: int, held: leases.Hold) -> None:
+def _work_on_run(run_id: int, held: leases.HeldLease) -> None:
     if deleted := Run.with_deleted.filter(pk=run_id, deleted=True).first():
         deleted_runs.clear_away(deleted, held)
     else:
@@ -70,23 +70,25 @@ def _work_on_run(run_id: int, held: leases.Hold) -> None:
 
 
 JOBS = {
-    "upload": Job(uploads.active, jobs.import_upload, 4),
-    "run": Job(
+    "upload": JobType(uploads.active_uploads, jobs.import_upload, 4),
+    "run": JobType(
         lambda: control.to_work_on().exclude(kind=Run.Kind.PLAY),
         _work_on_run,
         16,
     ),
-    helper_workers.KIND: Job(helper_workers.wanted, partial(driver.help_with, stages=STAGES), 4),
-    "play": Job(lambda: control.to_work_on().filter(kind=Run.Kind.PLAY), _work_on_run, 16),
-    "measuring": Job(backfills.active, worker.measure, 8),
-    "inquiry": Job(model_labeling.active, model_labeling.ask, 4),
-    "episodes": Job(episode_server.active, episode_server.serve, 32),
-    "errand": Job(worker_calls.waiting, partial(worker_calls.do, ERRANDS), 8),
-    "environment": Job(deleted_environments.to_clear_away, deleted_environments.clear_away, 1),
-    "recording": Job(deleted_recordings.to_clear_away, deleted_recordings.clear_away, 1),
-    "clearing": Job(
+    helper_workers.KIND: JobType(
+        helper_workers.runs_wanting_help, partial(driver.help_with, stages=STAGES), 4
+    ),
+    "play": JobType(lambda: control.to_work_on().filter(kind=Run.Kind.PLAY), _work_on_run, 16),
+    "measuring": JobType(backfills.active_backfills, worker.measure, 8),
+    "inquiry": JobType(model_labeling.active_jobs, model_labeling.run_job, 4),
+    "episodes": JobType(episode_server.active_trainings, episode_server.serve, 32),
+    "errand": JobType(worker_calls.waiting_calls, partial(worker_calls.answer, ERRANDS), 8),
+    "environment": JobType(deleted_environments.to_clear_away, deleted_environments.clear_away, 1),
+    "recording": JobType(deleted_recordings.to_clear_away, deleted_recordings.clear_away, 1),
+    "clearing": JobType(
         garbage_collection.due,
-        partial(garbage_collection.clear, leftovers.clear, leftovers.checkouts_in_use),
+        partial(garbage_collection.collect, leftovers.clear, leftovers.checkouts_in_use),
         1,
     ),
 }
@@ -102,8 +104,8 @@ def do(work: str) -> None:
                 JOBS[kind].do(int(number), held)
 
 
-def unheld() -> list[str]:
-    held = leases.live()
+def unclaimed_work() -> list[str]:
+    held = leases.held_work()
     return [work for kind in JOBS for work in waiting(kind) if work not in held]
 
 
@@ -134,10 +136,10 @@ def task(work: str) -> None:
 
 def _pass_on(done: str) -> None:
     """Offer its place to work that was turned away, which would else wait for the next sweep."""
-    kind, held = done.partition(":")[0], leases.live() | {done}
+    kind, held = done.partition(":")[0], leases.held_work() | {done}
     others = (work for work in waiting(kind, len(held) + 1) if work not in held)
     if kind != helper_workers.KIND and (work := next(others, "")):
-        broker.hint(work)
+        broker.notify_workers(work)
 
 
 def _has_room(work: str) -> bool:
@@ -175,7 +177,7 @@ def serve() -> None:
         if keeper.is_alive():
             keeper.join()
         process_pool.shut_down()
-        runtime.lab().close()
+        runtime.get_runtime().close()
         with suppress(*leases.INTERRUPTIONS):
             workers.forget(workers.name_of(os.getpid()))
 
@@ -186,9 +188,12 @@ def _keep_house() -> None:
     with ThreadPoolExecutor(THREADS, "swept") as threads:
         while not workers.stopping.is_set():
             with _outliving("The sweep"):
-                facts = {"work": sorted(_busy.copy()), "episode_places": capacity.places()}
+                facts = {
+                    "work": sorted(_busy.copy()),
+                    "episode_places": capacity.episode_capacity(),
+                }
                 health.report(facts | runtime.usage())
-                for work in list(filter(_has_room, unheld()))[:THREADS]:
+                for work in list(filter(_has_room, unclaimed_work()))[:THREADS]:
                     threads.submit(_swept, work)
                 uploads.discard_stale()
                 worker_calls.discard_stale()
@@ -207,7 +212,7 @@ def _tend() -> None:
     while not workers.stopping.is_set():
         with _outliving("The reaper"):
             health.examine()
-            runtime.lab().reap()
+            runtime.get_runtime().reap()
             garbage_collection.drop_local_caches()
         connection.close()
         workers.stopping.wait(REAP_SECONDS)

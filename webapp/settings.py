@@ -195,7 +195,7 @@ if STORE.lower().startswith("s3://"):
 elif "://" in STORE:
     raise InputError("REWARDLAB_STORE should be a folder, or like s3://bucket/prefix")
 else:
-    _shared = datafolder.absolute("REWARDLAB_STORE")
+    _shared = datafolder.folder_from_variable("REWARDLAB_STORE")
     PRIVATE_FOLDERS += [_shared] if _shared else []
     MEDIA_ROOT = (_shared or DATA) / "uploads"
     for _alias, _folder in (("store", _shared or DATA / "lab"), ("default", MEDIA_ROOT)):

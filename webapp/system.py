@@ -16,7 +16,7 @@ from webapp.accounts.models import Connection
 from webapp.runs.execution import helper_workers
 from webapp.runs.launch import control
 from webapp.work import broker, garbage_collection, leases, storage, workers
-from webapp.work.models import Leftover, Share, Worker
+from webapp.work.models import CleanupRequest, LimitShare, Worker
 
 QUEUES = {
     "run": "Runs",
@@ -74,7 +74,7 @@ class StoreState(BaseModel):
     freed: int
 
 
-class System(BaseModel):
+class SystemState(BaseModel):
     workers: list[WorkerState]
     queues: list[QueueState]
     open_rollouts: int
@@ -88,14 +88,16 @@ class System(BaseModel):
     disk_size: int
 
 
-def state() -> System:
+def system_state() -> SystemState:
     alive, disk = (
-        set(workers.alive().values_list("pk", flat=True)),
+        set(workers.alive_workers().values_list("pk", flat=True)),
         shutil.disk_usage(settings.DATA),
     )
     rows = sorted(Worker.objects.order_by("name"), key=lambda row: row.pk not in alive)
-    sums = control.active().aggregate(open=Sum(F("total") - F("scored") - F("unscored"), default=0))
-    return System(
+    sums = control.active_runs().aggregate(
+        open=Sum(F("total") - F("scored") - F("unscored"), default=0)
+    )
+    return SystemState(
         workers=[_worker(row, row.pk in alive) for row in rows],
         queues=_queues(len(alive)),
         open_rollouts=sums["open"],
@@ -103,7 +105,7 @@ def state() -> System:
         database=connection.display_name,
         database_size=_database_size(),
         broker="Redis" if settings.BROKER_URL else "the data folder",
-        broker_trouble=broker.trouble(),
+        broker_trouble=broker.unavailable_reason(),
         store=_store(),
         disk_free=disk.free,
         disk_size=disk.total,
@@ -117,7 +119,7 @@ def clear_store(adopt: bool = False) -> None:
             storage.adopt()
         except OSError as error:
             raise InputError(f"The store cannot be used: {error}") from error
-    garbage_collection.ask()
+    garbage_collection.request_collection()
 
 
 def _worker(row: Worker, is_alive: bool) -> WorkerState:
@@ -126,7 +128,7 @@ def _worker(row: Worker, is_alive: bool) -> WorkerState:
 
 
 def _queues(count: int) -> list[QueueState]:
-    held, found = leases.live(), []
+    held, found = leases.held_work(), []
     for kind, job in jobs.JOBS.items():
         if kind != helper_workers.KIND:
             found.append(
@@ -142,7 +144,7 @@ def _queues(count: int) -> list[QueueState]:
 
 
 def _limits() -> list[LimitState]:
-    holders = Counter(Share.objects.filter(expires__gt=Now()).values_list("name", flat=True))
+    holders = Counter(LimitShare.objects.filter(expires__gt=Now()).values_list("name", flat=True))
     return [
         LimitState(
             connection=each.pk,
@@ -167,11 +169,11 @@ def _database_size() -> int:
 
 
 def _store() -> StoreState:
-    trouble, stock = storage.trouble(), storage.stock()
+    trouble, store_status = storage.unavailable_reason(), storage.get_store_status()
     return StoreState(
         place=settings.STORE or str(settings.DATA / "lab"),
         trouble=trouble,
         other_databases=0 if trouble else len(storage.other_databases()),
-        is_clearing_due=Leftover.objects.exists(),
-        **{name: getattr(stock, name) for name in ("cleared", "files", "size", "freed")},
+        is_clearing_due=CleanupRequest.objects.exists(),
+        **{name: getattr(store_status, name) for name in ("cleared", "files", "size", "freed")},
     )

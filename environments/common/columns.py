@@ -14,25 +14,25 @@ from environments.common.text import quoted
 
 
 @lru_cache(maxsize=4096)
-def normal_name(name: str) -> str:
+def normalize_name(name: str) -> str:
     return re.sub(r"[\s-]+", "_", name.strip().lower())
 
 
-def normal_columns(values: Mapping[str, Any]) -> dict[str, Any]:
+def normalize_columns(values: Mapping[str, Any]) -> dict[str, Any]:
     """`values` under normal names. Names that differ only in spelling stay as they are."""
     if len(values) > limits.COLUMNS:
         raise InputError(f"more than {limits.COLUMNS:,} columns, which is the limit")
     return dict(zip(_normal_names(tuple(values)), values.values(), strict=True))
 
 
-def column(values: Mapping[str, Any], name: str) -> Any:
-    for key in (name, normal_name(name)):
+def get_column(values: Mapping[str, Any], name: str) -> Any:
+    for key in (name, normalize_name(name)):
         if key in values:
             return values[key]
     raise InputError(no_such_column(name, values))
 
 
-def written_list(text: str) -> list[Any] | None:
+def parse_list(text: str) -> list[Any] | None:
     """The list in a cell, if it is written as JSON or as pandas writes one."""
     if not re.fullmatch(r"""\s*\[\s*(["'{\d].*)?\]\s*""", text, re.DOTALL):
         return None
@@ -52,5 +52,7 @@ def no_such_column(name: str, known: Iterable[str]) -> str:
 
 @lru_cache(maxsize=256)
 def _normal_names(names: tuple[str, ...]) -> tuple[str, ...]:
-    uses = Counter(map(normal_name, names))
-    return tuple(normal_name(name) if uses[normal_name(name)] == 1 else name for name in names)
+    uses = Counter(map(normalize_name, names))
+    return tuple(
+        normalize_name(name) if uses[normalize_name(name)] == 1 else name for name in names
+    )

@@ -12,7 +12,7 @@ LAST: dict[str, JsonValue] = {"last": True}
 """For a field's `json_schema_extra`: forms put it after the others."""
 
 
-def code(language: str) -> dict[str, JsonValue]:
+def code_editor(language: str) -> dict[str, JsonValue]:
     """For a field's `json_schema_extra`: forms give it a code editor."""
     return {"code": language}
 

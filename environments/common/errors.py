@@ -13,17 +13,17 @@ class InputError(ValueError):
 
 
 @contextmanager
-def located(place: str) -> Iterator[None]:
+def errors_at(place: str) -> Iterator[None]:
     """Put `place` in front of any complaint about input that is raised inside."""
     try:
         yield
     except ValidationError as error:
-        raise InputError(f"{place}: {explain(error)}") from error
+        raise InputError(f"{place}: {explain_error(error)}") from error
     except InputError as error:
         raise InputError(f"{place}: {error}") from error
 
 
-def problems(error: ValidationError) -> list[tuple[Location, str]]:
+def list_problems(error: ValidationError) -> list[tuple[Location, str]]:
     """Each of pydantic's complaints, reworded for someone who never saw the model class."""
     wording = {
         "extra_forbidden": "unknown key",
@@ -36,25 +36,25 @@ def problems(error: ValidationError) -> list[tuple[Location, str]]:
     ]
 
 
-def explain(error: Exception) -> str:
+def explain_error(error: Exception) -> str:
     """The cause in one line. Errors other than pydantic's carry their own."""
     return describe(*first_problem(error)) if isinstance(error, ValidationError) else str(error)
 
 
 def first_problem(error: ValidationError) -> tuple[Location, str]:
     """A misspelt key is both unknown and missing, and "unknown" points at the typing mistake."""
-    return min(problems(error), key=lambda problem: problem[1] != "unknown key")
+    return min(list_problems(error), key=lambda problem: problem[1] != "unknown key")
 
 
 def describe(location: Location, message: str) -> str:
-    return f"{dotted(location)}: {message}" if location else message
+    return f"{format_location(location)}: {message}" if location else message
 
 
-def dotted(location: Location) -> str:
+def format_location(location: Location) -> str:
     return ".".join(map(str, location))
 
 
-def invalid(*found: tuple[Location, str]) -> ValidationError:
+def field_error(*found: tuple[Location, str]) -> ValidationError:
     """For a validator that looks at a whole model but knows which field is at fault."""
     return ValidationError.from_exception_data(
         "input",

@@ -22,7 +22,7 @@ LITTER = ("__MACOSX", ".DS_Store", "__pycache__", ".pytest_cache")
 """Names that no task and no snapshot holds."""
 
 
-class Special(Config):
+class SpecialFile(Config):
     """A file that is more than plain text."""
 
     text: str | None = None
@@ -41,7 +41,7 @@ class Special(Config):
         return self
 
 
-File = str | Special
+File = str | SpecialFile
 
 
 def content_of(file: File) -> bytes:
@@ -62,8 +62,8 @@ def as_text(content: bytes) -> str | None:
 
 def file_of(content: bytes, executable: bool = False) -> File:
     if (text := as_text(content)) is None:
-        return Special(base64=base64.b64encode(content).decode(), executable=executable)
-    return Special(text=text, executable=True) if executable else text
+        return SpecialFile(base64=base64.b64encode(content).decode(), executable=executable)
+    return SpecialFile(text=text, executable=True) if executable else text
 
 
 def clean_path(path: str, *, absolute: bool = False) -> str:
@@ -76,7 +76,7 @@ def clean_path(path: str, *, absolute: bool = False) -> str:
     return str(pure)
 
 
-def parents(path: str) -> Iterable[str]:
+def parent_folders(path: str) -> Iterable[str]:
     while path := path.rpartition("/")[0]:
         yield path
 
@@ -86,7 +86,7 @@ def _given(files: Any) -> Any:
     if not isinstance(files, dict):
         raise ValueError("should map each file's path to its content")
     return {
-        path: Special.model_validate(file) if isinstance(file, dict) else file
+        path: SpecialFile.model_validate(file) if isinstance(file, dict) else file
         for path, file in files.items()
     }
 
@@ -99,7 +99,7 @@ def _checked(files: dict[str, Item], absolute: bool) -> dict[str, Item]:
         if (path := clean_path(path, absolute=absolute)) in found:
             raise ValueError(f"{quoted(path)} is there twice")
         found[path] = file
-    if clash := next((p for path in found for p in parents(path) if p in found), None):
+    if clash := next((p for path in found for p in parent_folders(path) if p in found), None):
         raise ValueError(f"{quoted(clash)} is both a file and a folder")
     return found
 
@@ -117,9 +117,9 @@ FileChanges = Annotated[dict[str, File | None], BeforeValidator(_given), _ANYWHE
 """None deletes the file."""
 
 
-def matches(path: str, patterns: Iterable[str]) -> bool:
+def matches_patterns(path: str, patterns: Iterable[str]) -> bool:
     """Much as in .gitignore: a name matches at any depth, and a folder matches all inside it."""
-    places = [path, *parents(path)]
+    places = [path, *parent_folders(path)]
     for pattern in patterns:
         pattern = pattern.strip().rstrip("/")
         if pattern.startswith("./"):
@@ -139,25 +139,26 @@ def read_folder(folder: Path) -> dict[str, File]:
     size = 0
     for path in sorted(folder.rglob("*")):
         name = path.relative_to(folder).as_posix()
-        if matches(name, LITTER):
+        if matches_patterns(name, LITTER):
             continue
         if path.is_symlink():
-            files[name] = Special(link=str(path.readlink()))
+            files[name] = SpecialFile(link=str(path.readlink()))
         elif path.is_file():
             if (size := size + path.stat().st_size) > limits.ROW_BYTES:
-                raise InputError(too_large())
+                raise InputError(too_large_message())
             files[name] = file_of(path.read_bytes(), bool(path.stat().st_mode & 0o100))
     return files
 
 
-def too_large() -> str:
+def too_large_message() -> str:
     return (
-        f"the files pass {limits.size(limits.ROW_BYTES)}, the limit for one task. Bring more "
-        "through a git repository, an image or the set-up script"
+        f"the files pass {limits.format_size(limits.ROW_BYTES)}, the limit for one task. Bring "
+        "more through a git repository, an image or the set-up script"
     )
 
 
 def plain_files(files: Mapping[str, File | None]) -> dict[str, Any]:
     return {
-        path: file.plain() if isinstance(file, Special) else file for path, file in files.items()
+        path: file.plain() if isinstance(file, SpecialFile) else file
+        for path, file in files.items()
     }

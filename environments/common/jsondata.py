@@ -7,7 +7,7 @@ from typing import Any
 
 from environments.common import limits
 from environments.common.errors import InputError
-from environments.common.text import quoted, storable
+from environments.common.text import make_storable, quoted
 
 _TOO_DEEP = f"nested more than {limits.NESTING} levels deep"
 
@@ -46,7 +46,7 @@ def is_valid(text: str) -> bool:
 def clean(value: Any, *, allow_nan: bool = True, depth: int = 0) -> Any:
     """`value` as plain JSON data. What JSON has no type for, such as a date, becomes text."""
     if isinstance(value, str):
-        return storable(value)
+        return make_storable(value)
     if isinstance(value, float):
         if not math.isfinite(value) and not allow_nan:
             raise InputError("not valid JSON (NaN and Infinity are not numbers there)")
@@ -59,12 +59,12 @@ def clean(value: Any, *, allow_nan: bool = True, depth: int = 0) -> Any:
         raise InputError(_TOO_DEEP)
     if isinstance(value, dict):
         return {
-            storable(str(key)): clean(item, allow_nan=allow_nan, depth=depth + 1)
+            make_storable(str(key)): clean(item, allow_nan=allow_nan, depth=depth + 1)
             for key, item in value.items()
         }
     if isinstance(value, list | tuple):
         return [clean(item, allow_nan=allow_nan, depth=depth + 1) for item in value]
-    return storable(str(value))
+    return make_storable(str(value))
 
 
 def dump(value: Any) -> str:
@@ -89,7 +89,9 @@ def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         seen = set()
         for key, _ in pairs:
             if key in seen:
-                raise InputError(f"the key {quoted(storable(key))} appears twice in one object")
+                raise InputError(
+                    f"the key {quoted(make_storable(key))} appears twice in one object"
+                )
             seen.add(key)
     return found
 

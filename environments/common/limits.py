@@ -25,5 +25,5 @@ TEMPLATE_SECONDS = 1.0  # of CPU, for all the templates on one row
 POOL_MEMORY_BYTES = 3072 * MB
 
 
-def size(count: int) -> str:
+def format_size(count: int) -> str:
     return f"{count // (1024 * MB)} GB" if count >= 1024 * MB else f"{count // MB} MB"

@@ -17,7 +17,7 @@ _CPU_QUOTAS = (
 
 
 @cache
-def cores() -> int:
+def count_cores() -> int:
     """Those that this process may use, within its container's quota."""
     count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     for files in _CPU_QUOTAS:

@@ -31,11 +31,11 @@ Result = TypeVar("Result")
 BATCH = 1500
 SLICE_SECONDS = 0.5  # after this a process hands back what it has, so that others get a turn
 GRACE_SECONDS = 2.0  # of CPU, between the two signals
-PROCESSES = min(4, max(2, machine.cores()))
+PROCESSES = min(4, max(2, machine.count_cores()))
 _TIMERS = (signal.ITIMER_PROF, signal.ITIMER_VIRTUAL)
 
 
-class Lost(Enum):
+class PoolFailure(Enum):
     """In place of a result."""
 
     OVERRAN = "it ran out of time or memory"
@@ -43,7 +43,7 @@ class Lost(Enum):
     STALLED = "the machine was too busy to finish it"
 
 
-class _Overrun(BaseException):
+class _TimeLimitReached(BaseException):
     """Not an `Exception`, so that no library's catch-all swallows it."""
 
 
@@ -51,9 +51,9 @@ _pool: pebble.ProcessPool | None = None
 _lock = threading.Lock()
 
 
-def guarded_map(
+def map_with_time_limit(
     function: Callable[[Item], Result], items: Sequence[Item], seconds: float
-) -> Iterator[list[Result | Lost]]:
+) -> Iterator[list[Result | PoolFailure]]:
     """`function` of each item, in order. An item that overruns costs only its own result.
 
     Results come a slice at a time, so that a caller can store them, or give up, between slices.
@@ -65,10 +65,10 @@ def guarded_map(
 
 def _map_batch(
     function: Callable[[Item], Result], items: Sequence[Item], seconds: float
-) -> Iterator[list[Result | Lost]]:
+) -> Iterator[list[Result | PoolFailure]]:
     waiting = [range(len(items))]
-    running: dict[pebble.ProcessFuture[list[Result | Lost]], range] = {}
-    finished: dict[int, list[Result | Lost]] = {}  # by the index of the first
+    running: dict[pebble.ProcessFuture[list[Result | PoolFailure]], range] = {}
+    finished: dict[int, list[Result | PoolFailure]] = {}  # by the index of the first
     given = 0
     while given < len(items):
         waiting.sort(key=lambda span: span.start)
@@ -100,14 +100,18 @@ def _split(span: range, count: int) -> list[range]:
     return [span[start : start + size] for start in range(0, len(span), size)]
 
 
-def _lost_to(error: Exception) -> Lost:
+def _lost_to(error: Exception) -> PoolFailure:
     if isinstance(error, TimeoutError):
-        return Lost.STALLED
-    return Lost.OVERRAN if getattr(error, "exitcode", 0) == -signal.SIGVTALRM else Lost.CRASHED
+        return PoolFailure.STALLED
+    return (
+        PoolFailure.OVERRAN
+        if getattr(error, "exitcode", 0) == -signal.SIGVTALRM
+        else PoolFailure.CRASHED
+    )
 
 
 @contextmanager
-def off_the_clock() -> Iterator[None]:
+def pause_time_limit() -> Iterator[None]:
     """For a slow import inside guarded work, which is no fault of the item in hand."""
     timers = {kind: signal.setitimer(kind, 0) for kind in _TIMERS}
     try:
@@ -159,16 +163,16 @@ def _exit_with_parent() -> None:
 
 
 def _interrupt(*_: object) -> NoReturn:
-    raise _Overrun
+    raise _TimeLimitReached
 
 
 def _run_slice(
     function: Callable[[Item], Result], items: Sequence[Item], seconds: float
-) -> list[Result | Lost]:
-    results: list[Result | Lost] = []
+) -> list[Result | PoolFailure]:
+    results: list[Result | PoolFailure] = []
     deadline = time.monotonic() + SLICE_SECONDS
     for item in items:
-        result: Result | Lost
+        result: Result | PoolFailure
         try:
             try:
                 signal.setitimer(signal.ITIMER_PROF, seconds, 0.1)
@@ -177,8 +181,8 @@ def _run_slice(
             finally:
                 signal.setitimer(signal.ITIMER_VIRTUAL, 0)
                 signal.setitimer(signal.ITIMER_PROF, 0)
-        except (_Overrun, MemoryError, RecursionError):
-            result = Lost.OVERRAN
+        except (_TimeLimitReached, MemoryError, RecursionError):
+            result = PoolFailure.OVERRAN
         results.append(result)
         if time.monotonic() > deadline:
             break

@@ -7,7 +7,7 @@ _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 TERMINAL_CODE = re.compile(r"\x1b(?:\[[\d;:?]{0,60}[A-Za-z]|\(B)")  # colours and cursor moves
 
 
-def storable(text: str) -> str:
+def make_storable(text: str) -> str:
     """Swap, one for one, the characters that UTF-8 or PostgreSQL cannot hold for visible marks."""
     return _UNSTORABLE.sub(lambda found: "␀" if found[0] == "\x00" else "\ufffd", text)
 
@@ -23,7 +23,7 @@ def excerpt(text: str, length: int = 80) -> str:
     return line if whole else line[: length - 1].rstrip() + "…"
 
 
-def ends(text: str, length: int = 80) -> str:
+def excerpt_both_ends(text: str, length: int = 80) -> str:
     """The start and the end of `text` on one line."""
     if (start := excerpt(text, length)) == " ".join(text.split()):
         return start
@@ -31,14 +31,14 @@ def ends(text: str, length: int = 80) -> str:
     return f"{start[: length * 3 // 4].rstrip(' …')} … {end.lstrip()}"
 
 
-def ending(text: str, length: int = 400) -> str:
+def excerpt_end(text: str, length: int = 400) -> str:
     """The end of `text`, where a log gives the cause."""
     text = text.strip()
     return text if len(text) <= length else "…" + text[-length:].lstrip()
 
 
-def listed(items: Iterable[str], most: int = 5) -> str:
-    names = [storable(excerpt(item, 100)) for item in items]
+def join_names(items: Iterable[str], most: int = 5) -> str:
+    names = [make_storable(excerpt(item, 100)) for item in items]
     return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if names[most:] else "")
 
 
@@ -46,7 +46,7 @@ def quoted(text: str, length: int = 60) -> str:
     return f"“{excerpt(text, length)}”"
 
 
-def counted(count: int, noun: str) -> str:
+def pluralize(count: int, noun: str) -> str:
     return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
 
 

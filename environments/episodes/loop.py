@@ -8,15 +8,15 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from environments.common.errors import InputError
-from environments.episodes.sandbox_env import World, arguments_of
-from environments.episodes.simulator import Simulator
+from environments.episodes.sandbox_env import SandboxEnv, parse_arguments
+from environments.episodes.simulator import UserSimulator
 from environments.formats.messages import text_calls
 from environments.formats.messages.chat import keep_to_offered_tools
-from environments.formats.messages.unparsed_calls import unparsed_call
+from environments.formats.messages.unparsed_calls import find_unparsed_call
 from environments.harness import Harness
-from environments.policies.base import ContextFull, Episode, Policy, PolicyError
+from environments.policies.base import ContextFull, EpisodeSpec, Policy, PolicyError
 from environments.sandboxes.base import SandboxError
-from environments.sandboxes.runtime import Session
+from environments.sandboxes.runtime import SandboxSession
 from environments.storage.snapshots import SnapshotMissing
 from environments.trajectory import Origin, Step, Stop, ToolCall, ToolResult, Trajectory
 
@@ -28,7 +28,9 @@ _NO_SUCH_TOOL = "Error: there is no tool “"
 _THREADS = ThreadPoolExecutor(4096, "sandbox")  # they are made as needed, and mostly wait
 
 
-async def blocking(session: Session, function: Callable[..., Result], *arguments: Any) -> Result:
+async def run_in_thread(
+    session: SandboxSession, function: Callable[..., Result], *arguments: Any
+) -> Result:
     """Run `function` in a thread. Cancelling aborts the session, and waits for it to let go."""
     future = asyncio.get_running_loop().run_in_executor(_THREADS, function, *arguments)
     try:
@@ -40,7 +42,7 @@ async def blocking(session: Session, function: Callable[..., Result], *arguments
         raise
 
 
-def needs_world(episode: Episode, harness: Harness) -> bool:
+def needs_sandbox_env(episode: EpisodeSpec, harness: Harness) -> bool:
     reference = episode.task.reference
     calls = (
         call
@@ -49,14 +51,14 @@ def needs_world(episode: Episode, harness: Harness) -> bool:
         for call in step.tool_calls
     )
     return bool(
-        harness.has_world
-        or episode.task.has_world
+        harness.uses_sandbox_env
+        or episode.task.uses_sandbox_env
         or (reference and (reference.files or reference.patch or reference.script))
         or any(call.name == "put_files" for call in calls)
     )
 
 
-def opening(
+def initial_trajectory(
     harness: Harness, prompt: str, steps: Sequence[Step] = (), origin: Origin | None = None
 ) -> Trajectory:
     """A trajectory with all that the model is told before it acts."""
@@ -70,12 +72,12 @@ def opening(
 
 
 async def run_episode(
-    episode: Episode,
+    episode: EpisodeSpec,
     harness: Harness,
     policy: Policy,
     *,
-    world: World | None = None,
-    simulator: Simulator | None = None,
+    sandbox_env: SandboxEnv | None = None,
+    simulator: UserSimulator | None = None,
     on_step: Callable[[int, Step], None] | None = None,
 ) -> Trajectory:
     """Let `policy` act until it answers or meets a limit. Steps are numbered from 1.
@@ -83,12 +85,12 @@ async def run_episode(
     A policy, simulator or sandbox that cannot be had ends the trajectory with `Stop.ERROR`.
     `PolicyUnusable` is left to the caller, since it concerns every other episode too.
     """
-    trajectory = opening(harness, episode.task.prompt, episode.earlier, episode.origin)
-    loop = _Loop(episode, harness, policy, world, simulator, trajectory)
+    trajectory = initial_trajectory(harness, episode.task.prompt, episode.earlier, episode.origin)
+    loop = _EpisodeLoop(episode, harness, policy, sandbox_env, simulator, trajectory)
     try:
-        if world:
+        if sandbox_env:
             resumed = episode.earlier[-1].after if episode.earlier else None
-            await blocking(world.session, world.reset, resumed)
+            await run_in_thread(sandbox_env.session, sandbox_env.reset, resumed)
         stop = None
         while not stop:
             step = await loop.next_step()
@@ -104,18 +106,18 @@ async def run_episode(
     return trajectory
 
 
-class _Loop:
+class _EpisodeLoop:
     def __init__(
         self,
-        episode: Episode,
+        episode: EpisodeSpec,
         harness: Harness,
         policy: Policy,
-        world: World | None,
-        simulator: Simulator | None,
+        sandbox_env: SandboxEnv | None,
+        simulator: UserSimulator | None,
         trajectory: Trajectory,
     ) -> None:
         self.episode, self.harness, self.policy = episode, harness, policy
-        self.world, self.simulator, self.trajectory = world, simulator, trajectory
+        self.sandbox_env, self.simulator, self.trajectory = sandbox_env, simulator, trajectory
         self.steps = trajectory.steps
 
     async def next_step(self) -> Step:
@@ -136,7 +138,7 @@ class _Loop:
                 self.episode.recording and not step.tool_calls
             )
             if self.trajectory.calls_in_text and is_written_out:
-                text_calls.read(step, len(self.steps) + 1)
+                text_calls.parse_calls(step, len(self.steps) + 1)
                 step.user = None if step.tool_calls else step.user  # that was their results
             if self.policy.is_model or "text" in step.provider:
                 keep_to_offered_tools(step)
@@ -162,17 +164,19 @@ class _Loop:
 
     async def carry_out(self, step: Step) -> Stop | None:
         """Give the step its results or the user's answer. The stop, if the episode ends here."""
-        world, policy = self.world, self.policy
+        sandbox_env, policy = self.sandbox_env, self.policy
         is_cut_off = step.stop not in (None, Stop.FINISHED)
         if not is_cut_off:
             self._refuse_unparsed_call(step)
-        if world and is_cut_off:
-            step.before = step.after = world.snapshot
-        elif world and (self.harness.has_world or not step.results):
+        if sandbox_env and is_cut_off:
+            step.before = step.after = sandbox_env.snapshot
+        elif sandbox_env and (self.harness.uses_sandbox_env or not step.results):
             own_tools = (
                 () if step.offered_tools_only else self.episode.own_tools or policy.own_tools
             )
-            await blocking(world.session, world.play, step, self._seconds_left(), own_tools)
+            await run_in_thread(
+                sandbox_env.session, sandbox_env.play, step, self._seconds_left(), own_tools
+            )
         elif not is_cut_off:
             step.results = _results_without_tools(step)
         policy.review(step)
@@ -186,8 +190,8 @@ class _Loop:
                 await self.simulator.answer(self.episode, self.steps)
             stop = Stop.FINISHED if step.user is None else None
         stop = stop or self._limit()
-        if stop and world:
-            await blocking(world.session, world.finish, step)
+        if stop and sandbox_env:
+            await run_in_thread(sandbox_env.session, sandbox_env.finish, step)
         return stop
 
     def _refuse_unparsed_call(self, step: Step) -> None:
@@ -196,9 +200,9 @@ class _Loop:
         is_from_server = self.policy.is_model and "finish_reason" in step.provider
         if step.tool_calls or self.trajectory.calls_in_text or not (offered and is_from_server):
             return
-        if found := unparsed_call(step.said_and_thought()[0], offered):
-            if self.world:
-                step.before = step.after = self.world.snapshot
+        if found := find_unparsed_call(step.said_and_thought()[0], offered):
+            if self.sandbox_env:
+                step.before = step.after = self.sandbox_env.snapshot
             raise PolicyError(
                 f"The server left a tool call in the reply’s text, in the format of {found}. Start "
                 "it with that model’s tool call parser (in vLLM, --enable-auto-tool-choice and "
@@ -236,7 +240,7 @@ def _results_without_tools(step: Step) -> list[ToolResult]:
 
 def _refusal(call: ToolCall) -> ToolResult:
     try:
-        arguments_of(call, ())
+        parse_arguments(call, ())
     except InputError as error:
         return ToolResult(call.id, f"Error: {error}", error=True)
     raise AssertionError("no tool is offered")

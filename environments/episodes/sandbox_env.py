@@ -12,24 +12,24 @@ from typing import Any
 from pydantic import ValidationError
 
 from environments.common import jsondata, machine
-from environments.common.errors import InputError, explain
-from environments.common.files import matches
-from environments.common.text import listed, quoted, storable
+from environments.common.errors import InputError, explain_error
+from environments.common.files import matches_patterns
+from environments.common.text import join_names, make_storable, quoted
 from environments.episodes import verifier
 from environments.harness import Harness
 from environments.policies.reference import ReferencePolicy, steps_of
-from environments.sandboxes.base import BrokenTask, Died, MachineBusy, SandboxError
-from environments.sandboxes.runtime import Session
-from environments.sandboxes.task_setup import Start
-from environments.sandboxes.workspace import Overfull, Workspace
-from environments.storage.snapshots import Changes, Tree, difference, overlay
+from environments.sandboxes.base import MachineBusy, SandboxDied, SandboxError, TaskSetupError
+from environments.sandboxes.runtime import SandboxSession
+from environments.sandboxes.task_setup import TaskSetup
+from environments.sandboxes.workspace import Workspace, WorkspaceTooLarge
+from environments.storage.snapshots import Changes, Tree, diff_trees, overlay
 from environments.tasks import Task
-from environments.tools import built_in
-from environments.tools.base import Output
+from environments.tools import built_in_tools
+from environments.tools.base import ToolOutput
 from environments.tools.editing import put
 from environments.trajectory import Step, ToolCall, ToolResult
 
-MOST_CALLS = 50  # in one turn
+MAX_CALLS = 50  # in one turn
 
 _DIED = (
     "The sandbox broke, perhaps at a limit. A new one has the workspace as it was before this "
@@ -37,10 +37,12 @@ _DIED = (
 )
 
 
-class World:
-    def __init__(self, session: Session, harness: Harness, task: Task, seed: int = 0) -> None:
+class SandboxEnv:
+    def __init__(
+        self, session: SandboxSession, harness: Harness, task: Task, seed: int = 0
+    ) -> None:
         self.session, self.harness, self.task, self.seed = session, harness, task, seed
-        self.start = Start(session, harness.sandbox_for(task), task, seed)
+        self.start = TaskSetup(session, harness.sandbox_for(task), task, seed)
         self.store = session.store
         self.seconds = harness.command_seconds
         self.submitted: str | None = None
@@ -59,14 +61,14 @@ class World:
         if self._workspace is None:
             try:
                 workspace = self.start.open(self.tree)
-                trouble = self.start.start_service(workspace.sandbox)
-            except (Overfull, Died) as error:
-                if isinstance(error, Overfull) and self.tree != self.start.tree:
+                cause = self.start.start_service(workspace.sandbox)
+            except (WorkspaceTooLarge, SandboxDied) as error:
+                if isinstance(error, WorkspaceTooLarge) and self.tree != self.start.tree:
                     raise  # the agent's own files, so it is the agent's error
                 raise SandboxError(f"The sandbox could not be filled. {error}".strip()) from error
             self._workspace, self._stops = workspace, workspace.sandbox.stops
-            if trouble and self.tree == self.start.tree:  # or else the agent broke it
-                raise BrokenTask(trouble)
+            if cause and self.tree == self.start.tree:  # or else the agent broke it
+                raise TaskSetupError(cause)
         return self._workspace
 
     def put(self, changes: Changes) -> None:
@@ -86,14 +88,14 @@ class World:
         for index, call in enumerate(step.tool_calls):
             left = seconds - used
             self.seconds = min(self.harness.command_seconds, _rounded_up(left))
-            if self.submitted is not None or left <= 0 or index >= MOST_CALLS:
-                why = "the episode is over" if index < MOST_CALLS else "too many calls in one turn"
-                output = Output(f"Error: not run, as {why}", True)
+            if self.submitted is not None or left <= 0 or index >= MAX_CALLS:
+                why = "the episode is over" if index < MAX_CALLS else "too many calls in one turn"
+                output = ToolOutput(f"Error: not run, as {why}", True)
             else:
                 output = self._answer(call, also)
             used += output.seconds
             step.results.append(self._result(call, output))
-        changes = {} if self.tree is before else difference(before, self.tree)
+        changes = {} if self.tree is before else diff_trees(before, self.tree)
         new_state = None if self.state is state else self.state
         step.after = self.snapshot = self.store.commit(self.snapshot, changes, new_state)
         step.submitted = self.submitted
@@ -134,21 +136,23 @@ class World:
 
     def _values_of_reference(self, keeps_processes: bool) -> dict[str, float]:
         assert self.task.reference is not None
-        world = World(self.session, self.harness, self.task, self.seed)
-        world.reset()
+        sandbox_env = SandboxEnv(self.session, self.harness, self.task, self.seed)
+        sandbox_env.reset()
         try:
             for step in steps_of(self.task.reference):
-                world.play(step, math.inf, ReferencePolicy.own_tools)
-            verdict = verifier.run(world.start, lambda: world.workspace, keeps_processes)
+                sandbox_env.play(step, math.inf, ReferencePolicy.own_tools)
+            verdict = verifier.run(
+                sandbox_env.start, lambda: sandbox_env.workspace, keeps_processes
+            )
             return dict(verdict.get("values", {}))
         finally:
-            world._close()
+            sandbox_env._close()
 
-    def _answer(self, call: ToolCall, also: Collection[str]) -> Output:
+    def _answer(self, call: ToolCall, also: Collection[str]) -> ToolOutput:
         """A mistake in the call goes back to the policy as the result, so that it can try again."""
         try:
             offered = [spec.name for spec in self.harness.tool_specs]
-            arguments = arguments_of(call, offered, also)
+            arguments = parse_arguments(call, offered, also)
             for tool_set in self.harness.tool_sets:
                 for spec in tool_set.specs:
                     if spec.name == call.name:
@@ -156,23 +160,23 @@ class World:
                             self.session, spec, arguments, self.state, self.seconds, self.seed
                         )
                         return output
-            tool = built_in()[call.name].model_validate(arguments)
+            tool = built_in_tools()[call.name].model_validate(arguments)
             try:
                 output = tool.use(self)
-            except (InputError, Overfull) as error:
-                output = Output(f"Error: {error}", True)
+            except (InputError, WorkspaceTooLarge) as error:
+                output = ToolOutput(f"Error: {error}", True)
             notes = self._settle() if tool.may_write and self._workspace else []
         except (InputError, ValidationError) as error:
-            return Output(f"Error: {explain(error)}", True)
-        except Died:
+            return ToolOutput(f"Error: {explain_error(error)}", True)
+        except SandboxDied:
             # A sandbox that cannot kill its processes is ended when a call runs out of time.
             is_late = bool(self._workspace and self._workspace.sandbox.stops > self._stops)
             if not is_late and machine.is_overloaded():
                 raise MachineBusy from None
             self._close()
-            with suppress(Overfull):
+            with suppress(WorkspaceTooLarge):
                 _ = self.workspace  # if no other starts either, it was not the agent's doing
-            return Output("", True, ending=f"[{_DIED}]", seconds=self.seconds if is_late else 0)
+            return ToolOutput("", True, ending=f"[{_DIED}]", seconds=self.seconds if is_late else 0)
         if notes:
             return replace(output, error=True, ending=" ".join([output.ending, *notes]).strip())
         return output
@@ -183,28 +187,30 @@ class World:
         stops = workspace.sandbox.stops
         try:
             workspace.capture()
-        except Overfull as error:
+        except WorkspaceTooLarge as error:
             self._close()
             return [f"[{error} The call was undone, and the sandbox started again.]"]
         if workspace.sandbox.stops > stops:
             notes.append("[The sandbox was at a limit, so all its processes were killed.]")
         if patterns := self.start.spec.read_only:
-            changed = difference(self.tree, workspace.tree)
-            if undo := {path: self.tree.get(path) for path in changed if matches(path, patterns)}:
+            changed = diff_trees(self.tree, workspace.tree)
+            if undo := {
+                path: self.tree.get(path) for path in changed if matches_patterns(path, patterns)
+            }:
                 try:
                     workspace.restore(overlay(workspace.tree, undo))
-                except Overfull as error:
-                    raise Died from error
-                notes.append(f"[Read-only, so the change was undone: {listed(sorted(undo))}.]")
+                except WorkspaceTooLarge as error:
+                    raise SandboxDied from error
+                notes.append(f"[Read-only, so the change was undone: {join_names(sorted(undo))}.]")
         if workspace.tree != self.tree:
             self.tree = dict(workspace.tree)
         if workspace.sandbox.stops > self._stops:
-            with suppress(Died):  # the next call will find that out
+            with suppress(SandboxDied):  # the next call will find that out
                 self.start.start_service(workspace.sandbox)
             self._stops = workspace.sandbox.stops
         return notes
 
-    def _result(self, call: ToolCall, output: Output) -> ToolResult:
+    def _result(self, call: ToolCall, output: ToolOutput) -> ToolResult:
         text, most = output.text, self.harness.output_chars
         if len(text) > most or output.left_out:
             left_out = max(0, len(text) - most) + output.left_out
@@ -212,7 +218,7 @@ class World:
             text = text[: most // 2] + gap + text[-(most // 2) :]
         if output.ending:
             text = f"{text.rstrip()}\n{output.ending}".lstrip("\n")
-        content = storable(text) or "[No output.]"
+        content = make_storable(text) or "[No output.]"
         return ToolResult(call.id, content, output.error, output.status, output.trace)
 
     def _close(self) -> None:
@@ -226,7 +232,7 @@ def _rounded_up(seconds: float) -> float:
     return math.ceil(seconds * 100) / 100 if math.isfinite(seconds) else seconds
 
 
-def arguments_of(call: ToolCall, offered: Sequence[str], also: Collection[str] = ()) -> Any:
+def parse_arguments(call: ToolCall, offered: Sequence[str], also: Collection[str] = ()) -> Any:
     if not call.name:  # a call in text that could not be read
         jsondata.parse(call.arguments)
         raise InputError('a call is one JSON object with "name" and "arguments"')

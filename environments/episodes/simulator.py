@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 
 from environments.common.text import holds_phrase
-from environments.policies.base import ContextFull, Episode, Policy, PolicyError, PolicyUnusable
+from environments.policies.base import ContextFull, EpisodeSpec, Policy, PolicyError, PolicyUnusable
 from environments.trajectory import Step, Trajectory
 
 LEAVE = "<done/>"
@@ -17,20 +17,20 @@ Your brief:
 {brief}"""
 
 
-class Simulator(ABC):
+class UserSimulator(ABC):
     @abstractmethod
-    async def answer(self, episode: Episode, steps: Sequence[Step]) -> None:
+    async def answer(self, episode: EpisodeSpec, steps: Sequence[Step]) -> None:
         """Set `user` on the last step, or leave it to end the conversation."""
 
     @property
-    def trouble(self) -> str:
+    def status_message(self) -> str:
         return ""
 
     async def close(self) -> None:  # noqa: B027 - a script holds nothing
         """Let go of connections."""
 
 
-def exchanges(steps: Sequence[Step]) -> Iterator[tuple[str, str | None]]:
+def user_exchanges(steps: Sequence[Step]) -> Iterator[tuple[str, str | None]]:
     """What the user read each time that it was their turn, and what they answered."""
     said: list[str] = []
     for step in steps:
@@ -40,12 +40,12 @@ def exchanges(steps: Sequence[Step]) -> Iterator[tuple[str, str | None]]:
             said = []
 
 
-class ScriptedUser(Simulator):
-    async def answer(self, episode: Episode, steps: Sequence[Step]) -> None:
+class ScriptedUser(UserSimulator):
+    async def answer(self, episode: EpisodeSpec, steps: Sequence[Step]) -> None:
         if episode.task.user is None or not episode.task.user.script:
             raise PolicyError("The user simulator is scripted, and the task has no script.")
         unused, heard = list(episode.task.user.script), ""
-        for heard, answered in exchanges(steps):  # noqa: B007 - the last is wanted below
+        for heard, answered in user_exchanges(steps):  # noqa: B007 - the last is wanted below
             if used := next((line for line in unused if line.say == answered), None):
                 unused.remove(used)
         for line in unused:
@@ -55,25 +55,25 @@ class ScriptedUser(Simulator):
                 return
 
 
-class ModelUser(Simulator):
+class ModelUser(UserSimulator):
     def __init__(self, model: Policy) -> None:
         self.model = model
 
     @property
-    def trouble(self) -> str:
-        return self.model.trouble and f"The user simulator: {self.model.trouble}"
+    def status_message(self) -> str:
+        return self.model.status_message and f"The user simulator: {self.model.status_message}"
 
     async def close(self) -> None:
         await self.model.close()
 
-    async def answer(self, episode: Episode, steps: Sequence[Step]) -> None:
+    async def answer(self, episode: EpisodeSpec, steps: Sequence[Step]) -> None:
         if episode.task.user is None or not episode.task.user.brief.strip():
             raise PolicyError("The user simulator is a model, and the task has no brief for it.")
         if any(step.user_leaves for step in steps):
             return
         system = INSTRUCTIONS.format(leave=LEAVE, brief=episode.task.user.brief)
         mirrored = Trajectory(system, "Hello. How can I help?", [Step(episode.task.prompt)])
-        for heard, answered in exchanges(steps):
+        for heard, answered in user_exchanges(steps):
             mirrored.steps[-1].user = heard or "…"
             if answered is not None:
                 mirrored.steps.append(Step(answered or "…"))

@@ -8,10 +8,10 @@ from typing import Any
 from environments.common import jsondata, machine
 from environments.common.errors import InputError
 from environments.common.files import File, content_of, plain_files
-from environments.common.text import ending, quoted, storable
-from environments.sandboxes.base import Died, MachineBusy
-from environments.sandboxes.task_setup import Start
-from environments.sandboxes.workspace import Overfull, Workspace
+from environments.common.text import excerpt_end, make_storable, quoted
+from environments.sandboxes.base import MachineBusy, SandboxDied
+from environments.sandboxes.task_setup import TaskSetup
+from environments.sandboxes.workspace import Workspace, WorkspaceTooLarge
 from environments.tasks import Task
 from environments.tools.editing import put
 
@@ -38,7 +38,7 @@ def fingerprint(task: Task) -> str:
     return jsondata.digest([verifier, plain_files(task.hidden_files), task.test_patch])
 
 
-def run(start: Start, opened: Callable[[], Workspace], keeps_processes: bool) -> dict[str, Any]:
+def run(start: TaskSetup, opened: Callable[[], Workspace], keeps_processes: bool) -> dict[str, Any]:
     """The verdict: `values` by name, or else why there are none, as `failed` or `error`."""
     task, hidden = start.task, start.hidden
     assert task.verifier is not None
@@ -54,15 +54,15 @@ def run(start: Start, opened: Callable[[], Workspace], keeps_processes: bool) ->
         workspace.capture()
         put(workspace, hidden)
         result = sandbox.run(verifier.run, verifier.seconds, **verifier.variables)
-        verdict["output"] = ending(result.output, 4000)
+        verdict["output"] = excerpt_end(result.output, 4000)
         if result.stopped:
             cause = f"took more than {verifier.seconds:g} s" if result.stopped == "time" else ""
             return {**verdict, "failed": f"The tests {cause or 'printed too much'}."}
         sandbox.stop_processes()
         files = [sandbox.read(f"{LOGS}/reward.{kind}", 100_000) for kind in ("json", "txt")]
         return {**verdict, "values": _values(*files)}
-    except (Died, Overfull) as error:
-        if isinstance(error, Died) and machine.is_overloaded():
+    except (SandboxDied, WorkspaceTooLarge) as error:
+        if isinstance(error, SandboxDied) and machine.is_overloaded():
             raise MachineBusy from error
         return {**verdict, "failed": f"The sandbox could not run the tests. {error}".strip()}
     except InputError as error:
@@ -94,7 +94,7 @@ def _values(as_json: bytes | None, as_number: bytes | None) -> dict[str, float]:
 
 
 def number_in(content: bytes) -> float:
-    text = storable(content.decode(errors="replace")).strip()
+    text = make_storable(content.decode(errors="replace")).strip()
     try:
         if math.isfinite(number := float(text)):
             return number

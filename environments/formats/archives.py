@@ -8,7 +8,7 @@ from pathlib import Path, PureWindowsPath
 from typing import IO, Any
 
 from environments.common.errors import InputError
-from environments.common.text import quoted, storable
+from environments.common.text import make_storable, quoted
 from environments.formats.tables.base import check_packing, check_size
 
 if sys.version_info >= (3, 14):
@@ -18,19 +18,19 @@ if sys.version_info >= (3, 14):
 else:  # which reads zstd, and unlike the older one unpacks every method a piece at a time
     from backports.zstd import ZstdError, zipfile
 
-__all__ = ["DAMAGED", "check_bulk", "extract", "unwrapped", "zipfile"]
+__all__ = ["DAMAGED", "check_unpacked_size", "extract", "unwrap_folder", "zipfile"]
 
-MOST_ENTRIES = 500_000
+MAX_ENTRIES = 500_000
 DAMAGED = (
     *(zipfile.BadZipFile, zlib.error, lzma.LZMAError, ZstdError),
     *(OSError, EOFError, RuntimeError, ValueError),
 )
 
 
-def check_bulk(entries: list[Any], most_bytes: int = 0) -> None:
+def check_unpacked_size(entries: list[Any], most_bytes: int = 0) -> None:
     """By what the entries state. None is read past that."""
-    if len(entries) > MOST_ENTRIES:
-        raise InputError(f"the zip holds more than {MOST_ENTRIES:,} files, the limit")
+    if len(entries) > MAX_ENTRIES:
+        raise InputError(f"the zip holds more than {MAX_ENTRIES:,} files, the limit")
     check_size(size := sum(entry.file_size for entry in entries), most_bytes)
     check_packing(size, sum(entry.compress_size for entry in entries))
 
@@ -40,10 +40,10 @@ def extract(archive: Path | IO[bytes], into: Path, most_bytes: int = 0) -> None:
     into.mkdir(parents=True, exist_ok=True)
     try:
         with zipfile.ZipFile(archive) as file:
-            check_bulk(file.infolist(), most_bytes)
+            check_unpacked_size(file.infolist(), most_bytes)
             for name in file.namelist():
                 if (place := PureWindowsPath(name)).root or ".." in place.parts:
-                    raise InputError(f"{quoted(storable(name))} would lie outside the zip")
+                    raise InputError(f"{quoted(make_storable(name))} would lie outside the zip")
             for entry in file.infolist():
                 entry.filename = entry.filename.replace("\\", "/")  # as PowerShell writes folders
                 path = Path(file.extract(entry, into))
@@ -56,7 +56,7 @@ def extract(archive: Path | IO[bytes], into: Path, most_bytes: int = 0) -> None:
     shutil.rmtree(into / "__MACOSX", ignore_errors=True)
 
 
-def unwrapped(folder: Path) -> Path:
+def unwrap_folder(folder: Path) -> Path:
     """The folder that a zip holds as its only entry, or else `folder` itself."""
     inside = [path for path in folder.iterdir() if path.name != ".DS_Store"]
     return inside[0] if len(inside) == 1 and inside[0].is_dir() else folder

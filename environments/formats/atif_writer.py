@@ -5,7 +5,7 @@ from typing import Any
 
 from environments.common import jsondata
 from environments.formats.messages.chat import to_tools
-from environments.formats.trajectories.atif import KEPT_OF_STEP, OURS, Extra
+from environments.formats.trajectories.atif import KEPT_OF_STEP, OURS, AtifExtra
 from environments.trajectory import Step, ToolCall, ToolResult, Trajectory
 
 VERSION = "ATIF-v1.8"
@@ -13,7 +13,7 @@ Data = dict[str, Any]
 
 
 def write(
-    trajectory: Trajectory, extra: Extra, model: str, tokens: tuple[int | None, int | None]
+    trajectory: Trajectory, extra: AtifExtra, model: str, tokens: tuple[int | None, int | None]
 ) -> Data:
     told = [("system", trajectory.system), ("user", trajectory.prompt)]
     steps = [*_messages(told), *(each for step in trajectory.steps for each in _steps(step))]

@@ -7,16 +7,16 @@ from typing import Annotated, Any, Self
 from pydantic import BeforeValidator, ConfigDict, Field, model_validator
 
 from environments.common import jsondata
-from environments.common.columns import column, no_such_column
+from environments.common.columns import get_column, no_such_column
 from environments.common.config import Config
-from environments.common.errors import InputError, located
+from environments.common.errors import InputError, errors_at
 from environments.common.files import FileChanges
 from environments.common.text import excerpt
 from environments.formats.messages.chat import check_whole, to_steps
 from environments.formats.messages.normalize import is_message
-from environments.formats.tables import Row
+from environments.formats.tables import TableRow
 from environments.policies.reference import steps_of
-from environments.tasks import Reference, Turn, task_id
+from environments.tasks import Reference, ReferenceTurn, task_id
 from environments.trajectory import Step
 
 GivenTaskId = Annotated[
@@ -40,7 +40,9 @@ class Attempt(Config):
     thinking: Annotated[str, BeforeValidator(_text_or_nothing)] = Field(
         "", description="The reply's reasoning, where it stands apart."
     )
-    calls: list[Turn] | None = Field(None, description="Turns before the reply, in short form.")
+    calls: list[ReferenceTurn] | None = Field(
+        None, description="Turns before the reply, in short form."
+    )
     files: FileChanges | None = Field(None, description="Written over the task's; null deletes.")
     label: Annotated[str, BeforeValidator(jsondata.as_text)] = Field(
         "", description="Who or what made the attempt."
@@ -100,7 +102,7 @@ class AttemptMapping(Config):
 
 
 @dataclass(frozen=True)
-class RecordedAttempt:
+class ParsedAttempt:
     place: str
     task: str | int | None  # None where `prompt` identifies it, or else `position`
     prompt: str
@@ -109,18 +111,18 @@ class RecordedAttempt:
     position: int | None = None  # from 1
 
 
-def read_attempts(rows: Iterable[Row]) -> Iterator[RecordedAttempt]:
+def read_attempts(rows: Iterable[TableRow]) -> Iterator[ParsedAttempt]:
     for row in rows:
-        with located(row.place):
+        with errors_at(row.place):
             attempt = Attempt.model_validate(row.values)
         label = excerpt(attempt.label, 100)
-        yield RecordedAttempt(row.place, attempt.task, "", label, attempt.steps())
+        yield ParsedAttempt(row.place, attempt.task, "", label, attempt.steps())
 
 
-def map_attempts(mapping: AttemptMapping, rows: Iterable[Row]) -> Iterator[RecordedAttempt]:
+def map_attempts(mapping: AttemptMapping, rows: Iterable[TableRow]) -> Iterator[ParsedAttempt]:
     labels = _labels(mapping.replies)
     for row in rows:
-        with located(row.place):
+        with errors_at(row.place):
             task = at_path(row.values, mapping.task) if mapping.task else row.number
             prompt = jsondata.as_text(at_path(row.values, mapping.prompt)) if mapping.prompt else ""
             stated = jsondata.as_text(at_path(row.values, mapping.label)) if mapping.label else ""
@@ -132,7 +134,7 @@ def map_attempts(mapping: AttemptMapping, rows: Iterable[Row]) -> Iterator[Recor
         for attempt, label in attempts:
             given = attempt.task if mapping.task else None
             position = None if mapping.task or mapping.prompt else row.number
-            yield RecordedAttempt(row.place, given, prompt, label, attempt.steps(), position)
+            yield ParsedAttempt(row.place, given, prompt, label, attempt.steps(), position)
 
 
 def _attempt(task: Any, reply: Any, file: str | None) -> Attempt:
@@ -141,7 +143,7 @@ def _attempt(task: Any, reply: Any, file: str | None) -> Attempt:
 
 def at_path(values: dict[str, Any], path: str) -> Any:
     try:
-        return column(values, path)
+        return get_column(values, path)
     except InputError:
         for name, value in values.items():
             if isinstance(value, dict) and path.lower().startswith(f"{name}.".lower()):

@@ -10,10 +10,10 @@ from typing import Any
 from pydantic import ValidationError
 
 from environments.common import jsondata, limits
-from environments.common.errors import InputError, explain
-from environments.common.files import LITTER, File, read_folder, too_large
-from environments.common.text import excerpt, storable
-from environments.formats.tables.base import lines
+from environments.common.errors import InputError, explain_error
+from environments.common.files import LITTER, File, read_folder, too_large_message
+from environments.common.text import excerpt, make_storable
+from environments.formats.tables.base import read_lines
 from environments.harness import Harness
 from environments.sandboxes.backends.build_context import NEEDS_BUILDKIT, needs_buildkit
 from environments.tasks import Task
@@ -42,18 +42,18 @@ def task_folders(root: Path) -> list[Path]:
     return found
 
 
-def tasks(root: Path, folders: list[Path]) -> Iterator[Task]:
+def read_tasks(root: Path, folders: list[Path]) -> Iterator[Task]:
     """Each is named after its folder, or by its path where names repeat."""
     names_differ = len({folder.name for folder in folders}) == len(folders)
     for folder in folders:
         name = folder.resolve().name if names_differ else folder.relative_to(root).as_posix()
-        name = storable(name)[-limits.ID_CHARS :]
+        name = make_storable(name)[-limits.ID_CHARS :]
         try:
             _check_links(root, folder)
             yield Task.model_validate({"id": name, **_fields(folder)})
         except (InputError, ValidationError, OSError) as error:
-            cause = getattr(error, "strerror", None) or explain(error)
-            reason = f"It cannot be read: {storable(excerpt(cause, 300))}."
+            cause = getattr(error, "strerror", None) or explain_error(error)
+            reason = f"It cannot be read: {make_storable(excerpt(cause, 300))}."
             yield Task(id=name, prompt="(Not imported.)", set_aside=reason)
 
 
@@ -79,7 +79,7 @@ def _fields(folder: Path) -> dict[str, Any]:
         raise InputError("it has no instruction.md")
     tests, solution, build = (_files(folder / n) for n in ("tests", "solution", "environment"))
     if sum(len(str(files)) for files in (tests, solution, build)) > 2 * limits.ROW_BYTES:
-        raise InputError(too_large())
+        raise InputError(too_large_message())
     if "test.sh" not in tests and not lacking:
         raise InputError("it has no tests/test.sh")
     fields = {
@@ -187,7 +187,7 @@ def _table(config: dict[str, Any], name: str) -> dict[str, Any]:
 
 
 def _text(path: Path) -> str:
-    return storable("".join(lines(path, limits.ROW_BYTES))) if path.is_file() else ""
+    return make_storable("".join(read_lines(path, limits.ROW_BYTES))) if path.is_file() else ""
 
 
 def _files(folder: Path) -> dict[str, File]:

@@ -8,12 +8,18 @@ from pydantic import AfterValidator, BaseModel, Field, JsonValue, ValidationErro
 
 from environments.common.columns import no_such_column
 from environments.common.config import Config
-from environments.common.errors import InputError, Location, dotted, explain, invalid
+from environments.common.errors import (
+    InputError,
+    Location,
+    explain_error,
+    field_error,
+    format_location,
+)
 from environments.common.text import quoted
-from environments.formats.tables import Row
-from environments.formats.templates import Template, parses, render_rows
+from environments.formats.tables import TableRow
+from environments.formats.templates import Template, check_syntax, render_rows
 from environments.sandboxes.spec import SandboxSpec
-from environments.tasks import Reference, Repository, Task, User, Verifier
+from environments.tasks import Reference, Repository, Task, UserSpec, VerifierSpec
 
 _OBJECTS = (
     *("columns", "files", "repository", "sandbox", "state", "user"),
@@ -36,12 +42,12 @@ def _filled(value: Any, place: Location, fill: Callable[[Location, str], str]) -
 def _checked(model: type[BaseModel] | None, value: JsonValue) -> JsonValue:
     def check(place: Location, source: str) -> str:
         try:
-            return parses(source)
+            return check_syntax(source)
         except ValueError as error:
-            raise invalid((place, str(error))) from error
+            raise field_error((place, str(error))) from error
 
     if model and isinstance(value, dict) and (unknown := value.keys() - model.model_fields):
-        raise invalid(((min(unknown),), "unknown key"))
+        raise field_error(((min(unknown),), "unknown key"))
     _filled(value, (), check)
     return value
 
@@ -68,23 +74,23 @@ class TaskMapping(Config):
     repository: Annotated[JsonValue, _shaped(Repository)] = None
     sandbox: Annotated[JsonValue, _shaped(SandboxSpec)] = None
     state: Templates = None
-    user: Annotated[JsonValue, _shaped(User)] = None
+    user: Annotated[JsonValue, _shaped(UserSpec)] = None
     max_seconds: Templates = None
     hidden_files: Templates = None
     test_patch: Template | None = None
     goal_state: Templates = None
-    verifier: Annotated[JsonValue, _shaped(Verifier)] = None
+    verifier: Annotated[JsonValue, _shaped(VerifierSpec)] = None
 
     @model_validator(mode="after")
     def _has_prompt(self) -> Self:
         if self.prompt is None and self.given():
-            raise invalid((("prompt",), "this is required"))
+            raise field_error((("prompt",), "this is required"))
         return self
 
     def given(self) -> dict[str, Any]:
         return self.model_dump(include=set(TaskMapping.model_fields), exclude_defaults=True)
 
-    def gives_id(self, row: Row) -> bool:
+    def gives_id(self, row: TableRow) -> bool:
         is_literal = self.prompt is None
         return self.id is not None or (is_literal and "id" in row.values)
 
@@ -93,7 +99,7 @@ class TaskMapping(Config):
         found: dict[str, str] = {}
 
         def note(place: Location, source: str) -> str:
-            name = dotted(place)
+            name = format_location(place)
             while found.setdefault(name, source) != source:
                 name += " "
             return source
@@ -102,13 +108,13 @@ class TaskMapping(Config):
         return found
 
 
-def map_tasks(mapping: TaskMapping, rows: Iterable[Row]) -> Iterator[Task]:
+def map_tasks(mapping: TaskMapping, rows: Iterable[TableRow]) -> Iterator[Task]:
     return (task for _, task in rows_with_tasks(mapping, rows))
 
 
 def rows_with_tasks(
-    mapping: TaskMapping, rows: Iterable[Row], *, ids_after: int = 0
-) -> Iterator[tuple[Row, Task]]:
+    mapping: TaskMapping, rows: Iterable[TableRow], *, ids_after: int = 0
+) -> Iterator[tuple[TableRow, Task]]:
     """Rows without an id are numbered on from `ids_after`."""
     templates, given = mapping.templates(), mapping.given()
     if templates:
@@ -123,21 +129,21 @@ def rows_with_tasks(
         try:
             task = Task.model_validate({"id": ids_after + row.number, **fields})
         except ValidationError as error:
-            raise InputError(f"{row.place}: {explain(error)}") from error
+            raise InputError(f"{row.place}: {explain_error(error)}") from error
         if task.id in seen:
             raise InputError(f"{row.place}: an earlier row has the id {quoted(task.id)} too")
         seen.add(task.id)
         yield row, task
 
 
-def _fields(row: Row, given: dict[str, Any], rendered: dict[str, str]) -> dict[str, Any]:
+def _fields(row: TableRow, given: dict[str, Any], rendered: dict[str, str]) -> dict[str, Any]:
     fields: dict[str, Any] = _filled(given, (), lambda _, source: rendered[source])
     if isinstance(tags := fields.get("tags"), list) and len(tags) == 1:
         fields["tags"] = tags[0]
     return {**fields, "columns": row.values | fields.get("columns", {})}
 
 
-def _literal(row: Row) -> dict[str, Any]:
+def _literal(row: TableRow) -> dict[str, Any]:
     if "prompt" not in row.values:
         missing = no_such_column("prompt", row.values)
         raise InputError(f"{row.place}: {missing}; say which column holds the prompt")

@@ -14,10 +14,10 @@ from jinja2.utils import missing
 from pydantic import AfterValidator
 
 from environments.common import limits, process_pool
-from environments.common.columns import column, no_such_column, normal_name, written_list
+from environments.common.columns import get_column, no_such_column, normalize_name, parse_list
 from environments.common.errors import InputError
-from environments.common.text import quoted, storable
-from environments.formats.tables import Row
+from environments.common.text import make_storable, quoted
+from environments.formats.tables import TableRow
 
 
 class _RowContext(Context):
@@ -31,26 +31,26 @@ class _RowContext(Context):
         if found is missing:
             values = self.parent[_VALUES]
             found = values.get(
-                normal_name(key), _Columns(values) if key in ("row", "_row") else missing
+                normalize_name(key), _Columns(values) if key in ("row", "_row") else missing
             )
         if found is missing:
-            return _Missing(no_such_column(key, self.parent[_VALUES]))
+            return _MissingValue(no_such_column(key, self.parent[_VALUES]))
         return found
 
 
-class _Missing(jinja2.ChainableUndefined, jinja2.StrictUndefined):
+class _MissingValue(jinja2.ChainableUndefined, jinja2.StrictUndefined):
     """An error wherever it is used, except that `a.b | default(...)` may reach through it."""
 
 
 class _Columns(dict[str, Any]):
     def __missing__(self, key: Any) -> Any:
         try:
-            return column(self, str(key))
+            return get_column(self, str(key))
         except InputError as error:
-            return _Missing(str(error))
+            return _MissingValue(str(error))
 
 
-class _Environment(ImmutableSandboxedEnvironment):
+class _TemplateEnvironment(ImmutableSandboxedEnvironment):
     context_class = _RowContext
 
     def getattr(self, obj: Any, attribute: str) -> Any:
@@ -78,7 +78,7 @@ def _options(cells: Any) -> list[str]:
         only = cells[0]
         if isinstance(only, dict):  # {"text": [...], "label": [...]}, or {"A": ..., "B": ...}
             only = only.get("text", list(only.values()))
-        cells = only if isinstance(only, list) else written_list(_finalize(only)) or cells
+        cells = only if isinstance(only, list) else parse_list(_finalize(only)) or cells
     texts = [_finalize(cell).strip() for cell in cells]
     while texts and not texts[-1]:  # only at the end, or the letters would shift
         texts.pop()
@@ -92,7 +92,9 @@ def _lettered(cells: Any) -> str:
 
 
 _VALUES = " values"  # no template can spell this name
-_JINJA = _Environment(undefined=_Missing, keep_trailing_newline=True, finalize=_finalize)
+_JINJA = _TemplateEnvironment(
+    undefined=_MissingValue, keep_trailing_newline=True, finalize=_finalize
+)
 _JINJA.filters["after"] = lambda value, marker: _cut(value, marker, after=True)
 _JINJA.filters["before"] = lambda value, marker: _cut(value, marker, after=False)
 _JINJA.filters["trim"] = lambda value, chars=None: _finalize(value).strip(chars)
@@ -112,7 +114,7 @@ def _not_data(value: Any) -> Any:
 _JINJA.filters |= {"tojson": _to_json, "options": _options, "lettered": _lettered}
 
 
-def parses(source: str) -> str:
+def check_syntax(source: str) -> str:
     try:
         _JINJA.parse(source)
     except jinja2.TemplateSyntaxError as error:
@@ -122,21 +124,21 @@ def parses(source: str) -> str:
     return source
 
 
-Template = Annotated[str, AfterValidator(parses)]
+Template = Annotated[str, AfterValidator(check_syntax)]
 
 
 def render_rows(
-    templates: dict[str, str], rows: Iterable[Row]
-) -> Iterator[tuple[Row, dict[str, str]]]:
+    templates: dict[str, str], rows: Iterable[TableRow]
+) -> Iterator[tuple[TableRow, dict[str, str]]]:
     """Each row with its rendered templates. The first fault names its row and template."""
     rows = iter(rows)
     while batch := list(islice(rows, process_pool.BATCH)):
         jobs = [(templates, row.values) for row in batch]
         results = chain.from_iterable(
-            process_pool.guarded_map(_render, jobs, limits.TEMPLATE_SECONDS)
+            process_pool.map_with_time_limit(_render, jobs, limits.TEMPLATE_SECONDS)
         )
         for row, result in zip(batch, results, strict=True):
-            if isinstance(result, process_pool.Lost):
+            if isinstance(result, process_pool.PoolFailure):
                 raise InputError(f"{row.place}: a template was stopped, as {result.value}")
             if isinstance(result, str):
                 raise InputError(f"{row.place}: {result}")
@@ -154,10 +156,10 @@ def _render(job: tuple[dict[str, str], dict[str, Any]]) -> dict[str, str] | str:
         except (MemoryError, RecursionError):
             raise
         except Exception as error:  # a template can raise anything that Python can
-            return f"{name}: {storable(str(error))}"
+            return f"{name}: {make_storable(str(error))}"
         if len(text) > limits.ROW_BYTES:
-            return f"{name}: longer than {limits.size(limits.ROW_BYTES)}, the limit"
-        rendered[name] = storable(text)
+            return f"{name}: longer than {limits.format_size(limits.ROW_BYTES)}, the limit"
+        rendered[name] = make_storable(text)
     return rendered
 
 

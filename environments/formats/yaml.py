@@ -13,12 +13,12 @@ from ruamel.yaml.error import YAMLError
 from ruamel.yaml.representer import SafeRepresenter
 
 from environments.common import jsondata, limits
-from environments.common.errors import InputError, Location, describe, first_problem, located
-from environments.formats.tables.base import lines
+from environments.common.errors import InputError, Location, describe, errors_at, first_problem
+from environments.formats.tables.base import read_lines
 
 Model = TypeVar("Model", bound=BaseModel)
 
-_MOST_VALUES = 200_000  # with aliases written out
+_MAX_VALUES = 200_000  # with aliases written out
 _CHARS_A_VALUE = 1000  # a long text counts as several
 
 
@@ -56,13 +56,13 @@ _Representer.add_representer(str, _Representer.represent_str)
 
 
 def load(path: Path, model: type[Model]) -> Model:
-    with located(path.name):
+    with errors_at(path.name):
         return read(path, model)
 
 
 def read(path: Path, model: type[Model]) -> Model:
     try:
-        text = "".join(lines(path, limits.YAML_BYTES))
+        text = "".join(read_lines(path, limits.YAML_BYTES))
         _check_bulk(text)
         return model.model_validate(jsondata.clean(_yaml().load(text)))
     except OSError as error:
@@ -116,8 +116,8 @@ def _check_bulk(text: str) -> None:
         line = event.start_mark.line + 1
         if len(opened) > limits.NESTING:
             raise InputError(f"line {line}: nested more than {limits.NESTING} levels deep")
-        if total > _MOST_VALUES:
-            raise InputError(f"line {line}: more than {_MOST_VALUES:,} values, the limit")
+        if total > _MAX_VALUES:
+            raise InputError(f"line {line}: more than {_MAX_VALUES:,} values, the limit")
 
 
 def _line(node: Any, location: Location) -> int:

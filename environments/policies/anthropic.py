@@ -6,15 +6,20 @@ from dataclasses import replace
 from typing import Any
 
 from environments.common import jsondata
-from environments.formats.messages.chat import Message, assistant_step, sendable, with_valid_ids
+from environments.formats.messages.chat import (
+    Message,
+    assistant_step,
+    sendable_arguments,
+    with_valid_ids,
+)
 from environments.policies.addresses import with_path
-from environments.policies.base import Episode
+from environments.policies.base import EpisodeSpec
 from environments.policies.http import RequestFailed
 from environments.policies.model import (
     ModelPolicy,
     checked_stop,
     is_context_full,
-    reading,
+    parsing_reply,
     token_count,
 )
 from environments.trajectory import Step, Trajectory
@@ -49,7 +54,9 @@ class AnthropicPolicy(ModelPolicy):
         samples = self.sampling.temperature is not None or self.sampling.top_p is not None
         return {"anthropic-version": _VERSION_WITH_SAMPLING if samples else _VERSION}
 
-    async def request(self, episode: Episode, trajectory: Trajectory, without: set[str]) -> Step:
+    async def request(
+        self, episode: EpisodeSpec, trajectory: Trajectory, without: set[str]
+    ) -> Step:
         body: dict[str, Any] = {
             "model": self.endpoint.model,
             "max_tokens": self._most_tokens,
@@ -67,14 +74,14 @@ class AnthropicPolicy(ModelPolicy):
         if (trajectory.tools or trajectory.steps) and "cache_control" not in without:
             body["cache_control"] = {"type": "ephemeral"}
         reply = await self._post(body)
-        with reading(reply):
+        with parsing_reply(reply):
             return _step(reply)
 
     async def _post(self, body: dict[str, Any]) -> Any:
         """Our own limit on the reply gives way, to the model's or to the room that is left."""
         url = with_path(self.endpoint.url, "/v1/messages", without="/v1")
         try:
-            return await self.client.fetch(url, body, _Stream)
+            return await self.client.fetch(url, body, _MessageAssembler)
         except RequestFailed as failure:
             lower = [tokens for tokens in DEFAULT_MAX_TOKENS if tokens < body["max_tokens"]]
             is_too_high = failure.status in (400, 422) and _ABOUT_MAX_TOKENS.search(failure.detail)
@@ -91,7 +98,7 @@ class AnthropicPolicy(ModelPolicy):
         return replace(step, provider={"blocks": kept})
 
 
-class _Stream:
+class _MessageAssembler:
     """Puts the events together as the message that would have come whole."""
 
     def __init__(self) -> None:
@@ -101,7 +108,7 @@ class _Stream:
         self._pieces: defaultdict[tuple[int, str], list[str]] = defaultdict(list)
 
     def add(self, event: Any) -> Message | None:
-        with reading(event):
+        with parsing_reply(event):
             match event["type"]:
                 case "error":
                     status = _STATUS_OF_ERROR.get(event["error"].get("type"))
@@ -192,7 +199,12 @@ def _blocks(step: Step) -> Any:
     return [  # another policy took this step, before a fork
         *([{"type": "text", "text": step.content}] if step.content.strip() else []),
         *(
-            {"type": "tool_use", "id": c.id, "name": c.name, "input": jsondata.parse(sendable(c))}
+            {
+                "type": "tool_use",
+                "id": c.id,
+                "name": c.name,
+                "input": jsondata.parse(sendable_arguments(c)),
+            }
             for c in step.tool_calls
         ),
     ]

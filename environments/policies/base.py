@@ -21,7 +21,7 @@ class ContextFull(Exception):
 
 
 @dataclass(frozen=True)
-class Episode:
+class EpisodeSpec:
     """What sets one rollout apart from the others of its run."""
 
     task: Task
@@ -31,18 +31,18 @@ class Episode:
     first_action: Step | None = None  # taken in the policy's place
     recorded_stop: Stop | None = None  # what ended the recording, unless its last reply did
     origin: Origin | None = None  # of an imported rollout, or of its fork
-    world_seed: int | None = None  # for set-up and tools, in place of its run's
+    environment_seed: int | None = None  # for set-up and tools, in place of its run's
     own_tools: tuple[str, ...] = ()  # in place of its policy's
 
 
 class Policy(ABC):
-    trouble = ""  # what it is waiting out just now, for whoever is watching
+    status_message = ""  # what it is waiting out just now, for whoever is watching
     is_model = False
     has_own_end = False  # so that the turn limit does not apply
     own_tools: tuple[str, ...] = ()  # built-in ones that it may call whatever the harness offers
 
     @abstractmethod
-    async def act(self, episode: Episode, trajectory: Trajectory) -> Step:
+    async def act(self, episode: EpisodeSpec, trajectory: Trajectory) -> Step:
         """The next turn, given the steps so far."""
 
     def review(self, step: Step) -> None:  # noqa: B027 - most go on whatever came back

@@ -42,7 +42,7 @@ class RequestFailed(Exception):
     retry_after: str = ""
 
 
-class Assembler(Protocol):
+class StreamAssembler(Protocol):
     """Puts a streamed reply together."""
 
     size: int  # of what the events so far have added to the reply
@@ -51,7 +51,7 @@ class Assembler(Protocol):
         """The whole reply if this event completes it, or else None."""
 
 
-class Client:
+class ModelClient:
     def __init__(self, url: str, headers: Mapping[str, str], timeout: float) -> None:
         self.url, self.headers, self.timeout = url, headers, timeout
 
@@ -88,7 +88,7 @@ class Client:
         return str(URL(self.url).origin())
 
     async def fetch(
-        self, url: str, body: Any = None, assembler: Callable[[], Assembler] | None = None
+        self, url: str, body: Any = None, assembler: Callable[[], StreamAssembler] | None = None
     ) -> Any:
         """The decoded reply to a POST of `body`, or to a GET without one.
 
@@ -102,7 +102,7 @@ class Client:
             ):
                 if response.status >= 300:
                     detail = (await _read(response, ERROR_BYTES)).decode(errors="replace")
-                    raise RequestFailed(response.status, detail, asked_wait(response.headers))
+                    raise RequestFailed(response.status, detail, retry_after(response.headers))
                 if assembler and response.content_type == "text/event-stream":
                     return await self._assemble(response, assembler(), deadline)
                 content = await _read(response, REPLY_BYTES)
@@ -114,12 +114,15 @@ class Client:
         return _decode(content)
 
     async def _assemble(
-        self, response: aiohttp.ClientResponse, assembler: Assembler, deadline: asyncio.Timeout
+        self,
+        response: aiohttp.ClientResponse,
+        assembler: StreamAssembler,
+        deadline: asyncio.Timeout,
     ) -> Any:
         """The timeout is for silence here: a long reply may take longer than that."""
         clock = asyncio.get_running_loop().time
         latest = clock() + self.timeout * STREAM_TIMEOUTS
-        events, received = _Events(), 0
+        events, received = _EventSplitter(), 0
         async for chunk in response.content.iter_any():
             deadline.reschedule(min(clock() + self.timeout, latest))
             received += len(chunk)
@@ -134,7 +137,7 @@ class Client:
             await self._session.close()
 
 
-class _Events:
+class _EventSplitter:
     """Splits a stream of server-sent events. Each says its type in its data, so that is enough."""
 
     def __init__(self) -> None:
@@ -172,7 +175,9 @@ async def _read(response: aiohttp.ClientResponse, most: int) -> bytearray:
 def _check_size(reply: int, stream: int = 0) -> None:
     if reply > REPLY_BYTES or stream > STREAM_BYTES:
         what, most = ("reply", REPLY_BYTES) if reply > REPLY_BYTES else ("stream", STREAM_BYTES)
-        raise PolicyError(f"The server’s {what} is larger than {limits.size(most)}, the limit.")
+        raise PolicyError(
+            f"The server’s {what} is larger than {limits.format_size(most)}, the limit."
+        )
 
 
 def _decode(content: bytes | bytearray) -> Any:
@@ -189,7 +194,7 @@ def _cause(error: aiohttp.ClientError) -> str:
     return str(error) or type(error).__name__
 
 
-def asked_wait(headers: Mapping[str, str]) -> str:
+def retry_after(headers: Mapping[str, str]) -> str:
     """The seconds that a server asks us to wait. It may name milliseconds, seconds or a date."""
     with suppress(ValueError):
         return f"{float(headers.get('retry-after-ms', '')) / 1000:f}"

@@ -17,12 +17,12 @@ from pydantic import Field
 from environments.common import jsondata
 from environments.common.config import Config
 from environments.common.errors import InputError
-from environments.common.text import excerpt, quoted, storable
+from environments.common.text import excerpt, make_storable, quoted
 from environments.formats.messages.chat import as_sent
 from environments.formats.messages.finish_reasons import stop_for
 from environments.policies.addresses import VENDORS, Provider, key_header
-from environments.policies.base import ContextFull, Episode, Policy, PolicyError, PolicyUnusable
-from environments.policies.http import Client, RequestFailed
+from environments.policies.base import ContextFull, EpisodeSpec, Policy, PolicyError, PolicyUnusable
+from environments.policies.http import ModelClient, RequestFailed
 from environments.trajectory import Step, Stop, Trajectory
 
 _AT_LIMIT = "Requests wait their turn, at the connection’s limit."
@@ -73,7 +73,7 @@ class Sampling(Config):
     )
 
 
-class Gate:
+class RequestLimiter:
     """What each request to a server passes first. This one holds none back."""
 
     is_full = False
@@ -88,7 +88,9 @@ class Endpoint:
     model: str
     base_url: str = ""
     key: str = field(default="", repr=False)
-    gate: Callable[[], Gate] = field(default=Gate, repr=False, compare=False)  # one for each policy
+    gate: Callable[[], RequestLimiter] = field(
+        default=RequestLimiter, repr=False, compare=False
+    )  # one for each policy
     headers: Mapping[str, str] = field(default_factory=dict, repr=False, hash=False)
 
     @property
@@ -110,7 +112,7 @@ class Endpoint:
 
 
 @dataclass(frozen=True)
-class Patience:
+class RetryConfig:
     tries: int = 6
     first_wait: float = 0.5  # doubles each time
     longest_wait: float = 60.0
@@ -121,12 +123,12 @@ class ModelPolicy(Policy):
     is_model = True
     optional_fields: tuple[str, ...] = ()  # of a request, left out for a server that refuses them
 
-    def __init__(self, endpoint: Endpoint, sampling: Sampling, patience: Patience) -> None:
-        self.endpoint, self.sampling, self.patience = endpoint, sampling, patience
-        self._gate, self._trouble = endpoint.gate(), ""
+    def __init__(self, endpoint: Endpoint, sampling: Sampling, retry_config: RetryConfig) -> None:
+        self.endpoint, self.sampling, self.retry_config = endpoint, sampling, retry_config
+        self._gate, self._status_message = endpoint.gate(), ""
         self._refused_fields: set[str] = set()
         headers = endpoint.all_headers(self.protocol_headers())
-        self.client = Client(endpoint.url, headers, patience.timeout)
+        self.client = ModelClient(endpoint.url, headers, retry_config.timeout)
 
     def protocol_headers(self) -> dict[str, str]:
         return {}
@@ -137,18 +139,20 @@ class ModelPolicy(Policy):
         return jsondata.digest([self.endpoint.url, self.endpoint.model])[:12]
 
     @property
-    def trouble(self) -> str:
-        return self._trouble or _AT_LIMIT * self._gate.is_full
+    def status_message(self) -> str:
+        return self._status_message or _AT_LIMIT * self._gate.is_full
 
-    @trouble.setter
-    def trouble(self, trouble: str) -> None:
-        self._trouble = trouble
+    @status_message.setter
+    def status_message(self, status_message: str) -> None:
+        self._status_message = status_message
 
     @abstractmethod
-    async def request(self, episode: Episode, trajectory: Trajectory, without: set[str]) -> Step:
+    async def request(
+        self, episode: EpisodeSpec, trajectory: Trajectory, without: set[str]
+    ) -> Step:
         """One call to the provider, without some optional fields. Raises `RequestFailed`."""
 
-    async def request_what_is_taken(self, episode: Episode, trajectory: Trajectory) -> Step:
+    async def request_what_is_taken(self, episode: EpisodeSpec, trajectory: Trajectory) -> Step:
         """An optional field that the server refuses is left out, and for good if that helps."""
         without = set(self._refused_fields)
         while True:
@@ -173,7 +177,7 @@ class ModelPolicy(Policy):
     async def close(self) -> None:
         await self.client.close()
 
-    async def act(self, episode: Episode, trajectory: Trajectory) -> Step:
+    async def act(self, episode: EpisodeSpec, trajectory: Trajectory) -> Step:
         tries, trajectory = 0, as_sent(trajectory)
         while True:
             tries += 1
@@ -184,10 +188,12 @@ class ModelPolicy(Policy):
                 if is_context_full(failure):
                     raise ContextFull(self._said(failure)) from failure
                 self._raise_if_final(failure, tries)
-                self.trouble = f"Retrying, up to {self.patience.tries} tries. {self._said(failure)}"
+                self.status_message = (
+                    f"Retrying, up to {self.retry_config.tries} tries. {self._said(failure)}"
+                )
                 await asyncio.sleep(self._wait(failure, tries))
 
-    async def _try_with_thinking(self, episode: Episode, trajectory: Trajectory) -> Step:
+    async def _try_with_thinking(self, episode: EpisodeSpec, trajectory: Trajectory) -> Step:
         """Claude refuses its thinking once anything before it has changed, as by dropped output.
 
         Later thinking is signed for the conversation without it, so from then on it stays out.
@@ -210,10 +216,10 @@ class ModelPolicy(Policy):
         early = map(self.without_thinking, trajectory.steps[:count])
         return replace(trajectory, steps=[*early, *trajectory.steps[count:]])
 
-    async def _try(self, episode: Episode, trajectory: Trajectory) -> Step:
+    async def _try(self, episode: EpisodeSpec, trajectory: Trajectory) -> Step:
         started = time.monotonic()
         step = await self.request_what_is_taken(episode, trajectory)
-        self.trouble = ""
+        self.status_message = ""
         step.seconds = round(time.monotonic() - started, 4)
         return step
 
@@ -231,15 +237,15 @@ class ModelPolicy(Policy):
             raise PolicyUnusable(f"{hint} {self._said(failure)}")
         if status and status < 500 and status not in (408, 409, 429):
             raise PolicyError(self._said(failure))
-        if tries >= self.patience.tries:
+        if tries >= self.retry_config.tries:
             after = f"Gave up after {tries} tries. " if tries > 1 else ""
             raise PolicyError(after + self._said(failure))
 
     def _wait(self, failure: RequestFailed, tries: int) -> float:
-        wait = self.patience.first_wait * 2.0 ** (tries - 1) * random.uniform(0.75, 1.25)
+        wait = self.retry_config.first_wait * 2.0 ** (tries - 1) * random.uniform(0.75, 1.25)
         if re.fullmatch(r"\d+(\.\d+)?", failure.retry_after):
             wait = max(wait, float(failure.retry_after))
-        return min(wait, self.patience.longest_wait)
+        return min(wait, self.retry_config.longest_wait)
 
     def _said(self, failure: RequestFailed) -> str:
         """The failure in words. Some servers quote keys back, so those are blanked out."""
@@ -248,7 +254,7 @@ class ModelPolicy(Policy):
         for secret in (self.endpoint.key, *(value for value in values if len(value) >= 8)):
             detail = detail.replace(secret, "[key]") if secret else detail
         lead = f"The server answered {failure.status}" if failure.status else "The request failed"
-        return f"{lead}: {storable(excerpt(detail, 300))}"
+        return f"{lead}: {make_storable(excerpt(detail, 300))}"
 
 
 def _message(body: str) -> str:
@@ -268,7 +274,7 @@ def is_context_full(failure: RequestFailed) -> bool:
 
 
 @contextmanager
-def reading(reply: Any) -> Iterator[None]:
+def parsing_reply(reply: Any) -> Iterator[None]:
     """A reply of another shape than the block expects is a failed request."""
     try:
         yield
@@ -290,9 +296,9 @@ def token_count(value: Any) -> int | None:
 
 
 def connect(
-    endpoint: Endpoint, sampling: Sampling | None = None, patience: Patience | None = None
+    endpoint: Endpoint, sampling: Sampling | None = None, retry_config: RetryConfig | None = None
 ) -> Policy:
     """The policy for `endpoint`. Each protocol has a module of its name."""
     module = import_module(f"environments.policies.{endpoint.provider}")
-    policy: Policy = module.POLICY(endpoint, sampling or Sampling(), patience or Patience())
+    policy: Policy = module.POLICY(endpoint, sampling or Sampling(), retry_config or RetryConfig())
     return policy

@@ -11,14 +11,16 @@ from environments.common import jsondata
 from environments.formats.messages.chat import Message
 from environments.policies.addresses import with_path
 from environments.policies.base import PolicyError
-from environments.policies.http import Client, RequestFailed
+from environments.policies.http import ModelClient, RequestFailed
 from environments.trajectory import Step
 
 FINGERPRINT = "fp_ollama"
 TEMPLATE_TOKENS = 512  # the most that a chat template is taken to add
 
 
-async def check_nothing_was_dropped(client: Client, request: dict[str, Any], step: Step) -> None:
+async def check_nothing_was_dropped(
+    client: ModelClient, request: dict[str, Any], step: Step
+) -> None:
     """Raises `PolicyError` unless the model saw all of `request` while it wrote `step`."""
     context = await _context_length(client, request["model"])
     counted = step.input_tokens or 0
@@ -39,7 +41,7 @@ async def check_nothing_was_dropped(client: Client, request: dict[str, Any], ste
         )
 
 
-async def _context_length(client: Client, model: str) -> int:
+async def _context_length(client: ModelClient, model: str) -> int:
     """Of the model as it is loaded now. 0 where a proxy or an old version does not tell."""
     with suppress(RequestFailed, LookupError, TypeError, ValueError):
         loaded = await client.fetch(with_path(client.url, "/api/ps", without="/v1"))
@@ -49,7 +51,7 @@ async def _context_length(client: Client, model: str) -> int:
     return 0
 
 
-async def _is_too_long(client: Client, request: dict[str, Any]) -> bool:
+async def _is_too_long(client: ModelClient, request: dict[str, Any]) -> bool:
     """Asks for one token on Ollama's own route, which can be told not to shorten anything."""
     probe = {
         "model": request["model"],

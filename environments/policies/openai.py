@@ -8,16 +8,16 @@ from environments.common import jsondata
 from environments.formats.messages.chat import Message, assistant_step, to_messages, to_tools
 from environments.policies import ollama
 from environments.policies.addresses import with_path
-from environments.policies.base import Episode
+from environments.policies.base import EpisodeSpec
 from environments.policies.http import RequestFailed
 from environments.policies.model import (
     Endpoint,
-    Gate,
     ModelPolicy,
-    Patience,
+    RequestLimiter,
+    RetryConfig,
     Sampling,
     checked_stop,
-    reading,
+    parsing_reply,
     token_count,
 )
 from environments.policies.responses import ResponsesPolicy
@@ -32,12 +32,14 @@ _WANTS_RESPONSES = re.compile(r'v1/responses|"param":\s*"reasoning_effort"')
 class OpenAIPolicy(ModelPolicy):
     optional_fields = ("seed", "reasoning")
 
-    def __init__(self, endpoint: Endpoint, sampling: Sampling, patience: Patience) -> None:
-        super().__init__(endpoint, sampling, patience)
+    def __init__(self, endpoint: Endpoint, sampling: Sampling, retry_config: RetryConfig) -> None:
+        super().__init__(endpoint, sampling, retry_config)
         self.settings = {"model": endpoint.model, **sampling.plain()}
         self._responses: ResponsesPolicy | None = None
 
-    async def request(self, episode: Episode, trajectory: Trajectory, without: set[str]) -> Step:
+    async def request(
+        self, episode: EpisodeSpec, trajectory: Trajectory, without: set[str]
+    ) -> Step:
         if self._responses:
             return await self._responses.request_what_is_taken(episode, trajectory)
         body = {**self.settings, "messages": self._messages(trajectory, without)}
@@ -51,7 +53,7 @@ class OpenAIPolicy(ModelPolicy):
             if not self._adapt(body, failure):
                 raise
             return await self.request(episode, trajectory, without)
-        with reading(reply):
+        with parsing_reply(reply):
             step = self._step(reply)
         if reply.get("system_fingerprint") == ollama.FINGERPRINT:
             await ollama.check_nothing_was_dropped(self.client, body, step)
@@ -66,7 +68,7 @@ class OpenAIPolicy(ModelPolicy):
             return True
         if failure.status in (400, 404) and _WANTS_RESPONSES.search(failure.detail):
             self._responses = self._responses or ResponsesPolicy(
-                replace(self.endpoint, gate=Gate), self.sampling, self.patience
+                replace(self.endpoint, gate=RequestLimiter), self.sampling, self.retry_config
             )
             return True
         return False

@@ -1,7 +1,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from environments.policies.base import Episode, Policy
+from environments.policies.base import EpisodeSpec, Policy
 from environments.trajectory import Step, Stop, Trajectory
 
 
@@ -14,10 +14,10 @@ class RecordedPolicy(Policy):
     has_own_end = True
     own_tools: tuple[str, ...] = ("put_files",)
 
-    def script(self, episode: Episode) -> Sequence[Step]:
+    def script(self, episode: EpisodeSpec) -> Sequence[Step]:
         return episode.recording
 
-    async def act(self, episode: Episode, trajectory: Trajectory) -> Step:
+    async def act(self, episode: EpisodeSpec, trajectory: Trajectory) -> Step:
         script = self.script(episode) or [Step()]
         number = len(trajectory.steps) - len(episode.earlier) - bool(episode.first_action)
         step = script[number]

@@ -4,10 +4,10 @@ from typing import Any
 from environments.common import jsondata
 from environments.common.errors import InputError
 from environments.common.files import plain_files
-from environments.policies.base import Episode, PolicyError
+from environments.policies.base import EpisodeSpec, PolicyError
 from environments.policies.recorded import RecordedPolicy
-from environments.sandboxes.base import BrokenTask
-from environments.tasks import Action, Reference, Turn
+from environments.sandboxes.base import TaskSetupError
+from environments.tasks import Action, Reference, ReferenceTurn
 from environments.trajectory import Step, ToolCall, Trajectory
 
 
@@ -16,7 +16,7 @@ class ReferencePolicy(RecordedPolicy):
 
     own_tools = ("put_files", "bash")
 
-    def script(self, episode: Episode) -> list[Step]:
+    def script(self, episode: EpisodeSpec) -> list[Step]:
         if episode.task.reference is None:
             raise PolicyError("The task has no reference solution.")
         return steps_of(episode.task.reference)
@@ -24,17 +24,21 @@ class ReferencePolicy(RecordedPolicy):
     def review(self, step: Step) -> None:
         for call, result in zip(step.tool_calls, step.results, strict=False):
             if call.name == "put_files" and result.error:
-                raise BrokenTask(f"Its reference cannot be put in place. {result.content}")
+                raise TaskSetupError(f"Its reference cannot be put in place. {result.content}")
 
 
-def turns_of(reference: Reference | None) -> list[Turn]:
+def turns_of(reference: Reference | None) -> list[ReferenceTurn]:
     """All that comes before its reply."""
     if reference is None:
         return []
     put = {"files": plain_files(reference.files), "patch": reference.patch}
     turns = [
-        Turn(tool="put_files", arguments={key: value for key, value in put.items() if value}),
-        Turn(tool="bash", arguments={"command": reference.script} if reference.script else {}),
+        ReferenceTurn(
+            tool="put_files", arguments={key: value for key, value in put.items() if value}
+        ),
+        ReferenceTurn(
+            tool="bash", arguments={"command": reference.script} if reference.script else {}
+        ),
     ]
     return [turn for turn in turns if turn.arguments] + reference.calls
 
@@ -65,4 +69,4 @@ def reference_from(steps: Iterable[Step]) -> Reference:
     completion = turns.pop()["say"] if is_reply else ""
     if not (turns or completion):
         raise InputError("This attempt did nothing, so it cannot be the reference.")
-    return Reference(calls=[Turn(**turn) for turn in turns], completion=completion)
+    return Reference(calls=[ReferenceTurn(**turn) for turn in turns], completion=completion)

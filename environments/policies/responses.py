@@ -4,11 +4,16 @@ import math
 from typing import Any
 
 from environments.common import jsondata
-from environments.formats.messages.chat import Message, assistant_step, sendable, with_valid_ids
+from environments.formats.messages.chat import (
+    Message,
+    assistant_step,
+    sendable_arguments,
+    with_valid_ids,
+)
 from environments.policies.addresses import with_path
-from environments.policies.base import Episode
+from environments.policies.base import EpisodeSpec
 from environments.policies.http import RequestFailed
-from environments.policies.model import ModelPolicy, checked_stop, reading, token_count
+from environments.policies.model import ModelPolicy, checked_stop, parsing_reply, token_count
 from environments.trajectory import Step, Stop, ToolCall, Trajectory
 
 _LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed")
@@ -26,7 +31,9 @@ _REFUSALS = ("bio_policy", "misalignment_policy_violation")
 class ResponsesPolicy(ModelPolicy):
     optional_fields = ("include", "stream")
 
-    async def request(self, episode: Episode, trajectory: Trajectory, without: set[str]) -> Step:
+    async def request(
+        self, episode: EpisodeSpec, trajectory: Trajectory, without: set[str]
+    ) -> Step:
         body: dict[str, Any] = {
             "model": self.endpoint.model,
             "input": self._input(trajectory),
@@ -45,8 +52,8 @@ class ResponsesPolicy(ModelPolicy):
                 {"type": "function", **vars(tool), "strict": False} for tool in trajectory.tools
             ]
         body = {key: value for key, value in body.items() if key not in without}
-        reply = await self.client.fetch(self._url, body, _Stream)
-        with reading(reply):
+        reply = await self.client.fetch(self._url, body, _ResponseAssembler)
+        with parsing_reply(reply):
             return self._step(reply)
 
     @property
@@ -96,13 +103,13 @@ class ResponsesPolicy(ModelPolicy):
         return items
 
 
-class _Stream:
+class _ResponseAssembler:
     """The last event holds the whole reply, so the others are only counted."""
 
     size = 0
 
     def add(self, event: Any) -> Any:
-        with reading(event):
+        with parsing_reply(event):
             if event["type"] == "error":
                 raise _failure(event.get("error") or event)
             self.size += len(event.get("delta") or "")
@@ -140,7 +147,9 @@ def _returnable(output: list[Message]) -> list[Message]:
     for item in output:
         item = {key: value for key, value in item.items() if value is not None}
         if item["type"] == "function_call":
-            item["arguments"] = sendable(ToolCall("", "", jsondata.as_text(item["arguments"])))
+            item["arguments"] = sendable_arguments(
+                ToolCall("", "", jsondata.as_text(item["arguments"]))
+            )
         if item["type"] != "reasoning" or item.get("encrypted_content") or item.get("content"):
             items.append(item)
     return items
@@ -149,7 +158,12 @@ def _returnable(output: list[Message]) -> list[Message]:
 def _items_of(step: Step) -> list[Message]:
     said = [{"role": "assistant", "content": step.content}]
     calls = [
-        {"type": "function_call", "call_id": c.id, "name": c.name, "arguments": sendable(c)}
+        {
+            "type": "function_call",
+            "call_id": c.id,
+            "name": c.name,
+            "arguments": sendable_arguments(c),
+        }
         for c in step.tool_calls
     ]
     return said + calls if step.content or not calls else calls

@@ -20,7 +20,7 @@ class SandboxError(Exception):
     """No sandbox can be had, through no fault of the policy. The rollout is unscored."""
 
 
-class BrokenTask(SandboxError):
+class TaskSetupError(SandboxError):
     """The task's image, repository, set-up script, service or tools do not work."""
 
     LEAD = "The task cannot start."
@@ -35,7 +35,7 @@ class MachineBusy(SandboxError):
         super().__init__("The machine was too busy to give the code the time that it may take.")
 
 
-class Died(Exception):
+class SandboxDied(Exception):
     """The shell has gone, or no longer answers. What ran in the sandbox may be the cause."""
 
 
@@ -65,10 +65,10 @@ class Channel(ABC):
 
     @abstractmethod
     def kill(self) -> None:
-        """End all that runs in it. Any thread may call this, and `pump` then raises `Died`."""
+        """End all that runs in it. Any thread may call this. `pump` then raises `SandboxDied`."""
 
     def was_killed(self) -> bool:
-        """After `Died`: whether it was ended from outside, which nothing in it can have done."""
+        """After `SandboxDied`: whether it was ended from outside, and not by its own code."""
         return False
 
     @abstractmethod
@@ -79,11 +79,11 @@ class Channel(ABC):
         """What was installed in it, if it was opened for that."""
 
 
-class Backend(ABC):
+class SandboxBackend(ABC):
     name: ClassVar[str]
 
     @abstractmethod
-    def trouble(self) -> str:
+    def unavailable_reason(self) -> str:
         """Why it cannot be used on this machine, or nothing."""
 
     @abstractmethod
@@ -116,7 +116,7 @@ class Backend(ABC):
         """Remove the layers that lie outside the lab's folder."""
 
 
-def ready(reading: list[int], writing: list[int], seconds: float) -> set[int]:
+def wait_until_ready(reading: list[int], writing: list[int], seconds: float) -> set[int]:
     poll = select.poll()
     for descriptor in {*reading, *writing}:
         events = select.POLLIN * (descriptor in reading) | select.POLLOUT * (descriptor in writing)

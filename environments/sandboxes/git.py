@@ -11,12 +11,12 @@ from pathlib import Path
 
 from environments.common import limits
 from environments.common.errors import InputError
-from environments.common.files import LITTER, clean_path, matches, parents
-from environments.common.text import ending, storable
+from environments.common.files import LITTER, clean_path, matches_patterns, parent_folders
+from environments.common.text import excerpt_end, make_storable
 from environments.sandboxes import proxy
 from environments.sandboxes.base import SandboxError
-from environments.sandboxes.runtime import Lab
-from environments.storage.snapshots import LINK_MODE, Entry, Store, Tree
+from environments.sandboxes.runtime import SandboxRuntime
+from environments.storage.snapshots import LINK_MODE, FileEntry, SnapshotStore, Tree
 from environments.tasks import Repository
 
 FETCH_SECONDS = 1800
@@ -36,17 +36,17 @@ _VARIABLES = {
 }
 
 
-def checkout(repository: Repository, lab: Lab) -> dict[str, Entry]:
+def checkout(repository: Repository, runtime: SandboxRuntime) -> dict[str, FileEntry]:
     """The commit's files, with a `.git` that holds them as its only commit."""
-    store = lab.store
-    with tempfile.TemporaryDirectory(dir=lab.owner.folder) as name:
+    store = runtime.store
+    with tempfile.TemporaryDirectory(dir=runtime.owner.folder) as name:
         source, fresh = Path(name, "source"), Path(name, "fresh")
-        url = _allowed(repository.url, lab.settings.repositories)
+        url = _allowed(repository.url, runtime.settings.repositories)
         Path(name, ".gitconfig").write_text("[safe]\ndirectory = *\n")  # for another user's folder
         for folder in (source, fresh):
             folder.mkdir()
             _git(folder, "init", "--quiet", "--template=", "--initial-branch=main")
-        _fetch(source, url, repository.commit, lab)
+        _fetch(source, url, repository.commit, runtime)
         try:
             tree = _git(source, "rev-parse", "--verify", f"{repository.commit}^{{tree}}").strip()
         except InputError as error:
@@ -61,10 +61,10 @@ def checkout(repository: Repository, lab: Lab) -> dict[str, Entry]:
         return _tracked(fresh, store) | _read(fresh, store)
 
 
-def _fetch(folder: Path, url: str, commit: str, lab: Lab) -> None:
+def _fetch(folder: Path, url: str, commit: str, runtime: SandboxRuntime) -> None:
     """Through our proxy, which checks the address of each redirect too."""
     proxies = {key: value for key, value in os.environ.items() if key.upper() in _PROXIES}
-    rules, listener = lab.network(proxies), socket.create_server(("127.0.0.1", 0))
+    rules, listener = runtime.network(proxies), socket.create_server(("127.0.0.1", 0))
     fetch = ["-c", f"http.proxy=http://127.0.0.1:{listener.getsockname()[1]}", "fetch", "--quiet"]
     with proxy.serving(listener, rules):
         try:
@@ -86,12 +86,12 @@ def _allowed(url: str, roots: Sequence[str]) -> str:
     return str(path)
 
 
-def _tracked(folder: Path, store: Store) -> dict[str, Entry]:
+def _tracked(folder: Path, store: SnapshotStore) -> dict[str, FileEntry]:
     """Read from the objects, since a checkout or an archive would obey .gitattributes."""
     rows = [row.split(None, 4) for row in _git(folder, "ls-tree", "-rzl", "HEAD").split(b"\0")[:-1]]
     blobs = [row for row in rows if row[1] == b"blob"]  # a submodule is left out
     if len(blobs) > limits.WORKSPACE_FILES or sum(int(r[3]) for r in blobs) > limits.FILE_BYTES:
-        most = f"{limits.WORKSPACE_FILES:,} files or {limits.size(limits.FILE_BYTES)}"
+        most = f"{limits.WORKSPACE_FILES:,} files or {limits.format_size(limits.FILE_BYTES)}"
         raise InputError(f"it holds more than {most}, the limit")
     contents = io.BytesIO(
         _git(folder, "cat-file", "--batch", stdin=b"".join(row[2] + b"\n" for row in blobs))
@@ -100,12 +100,14 @@ def _tracked(folder: Path, store: Store) -> dict[str, Entry]:
     for mode, _, _, size, name in blobs:
         contents.readline()
         content, path = contents.read(int(size) + 1)[:-1], os.fsdecode(name)
-        if not matches(path, LITTER):
+        if not matches_patterns(path, LITTER):
             tree[path] = store.entry(LINK_MODE if mode == b"120000" else int(mode, 8), content)
     return tree
 
 
-def patched(tree: Tree, patch: str, store: Store, scratch: Path) -> dict[str, Entry | None]:
+def apply_patch(
+    tree: Tree, patch: str, store: SnapshotStore, scratch: Path
+) -> dict[str, FileEntry | None]:
     """What `patch` changes in `tree`."""
     text = (patch if patch.endswith("\n") else patch + "\n").encode()
     with tempfile.TemporaryDirectory(dir=scratch) as name:
@@ -118,7 +120,7 @@ def patched(tree: Tree, patch: str, store: Store, scratch: Path) -> dict[str, En
                 if (entry := tree.get(path)) and not entry.is_folder:
                     before[path] = entry
         for path, entry in before.items():
-            if before.keys() & parents(path):
+            if before.keys() & parent_folders(path):
                 raise InputError(f"{path} lies under a file")
             (file := folder / path).parent.mkdir(parents=True, exist_ok=True)
             if entry.is_link:
@@ -130,7 +132,7 @@ def patched(tree: Tree, patch: str, store: Store, scratch: Path) -> dict[str, En
         return {**dict.fromkeys(before), **_read(folder, store)}
 
 
-def _read(folder: Path, store: Store) -> dict[str, Entry]:
+def _read(folder: Path, store: SnapshotStore) -> dict[str, FileEntry]:
     found = {}
     for file in folder.rglob("*"):
         path = file.relative_to(folder).as_posix()
@@ -160,5 +162,5 @@ def _git(folder: Path, *arguments: str, stdin: bytes = b"") -> bytes:
     except subprocess.TimeoutExpired as error:
         raise SandboxError(f"git took more than {FETCH_SECONDS} s.") from error
     if done.returncode:
-        raise InputError(storable(ending(done.stderr.decode(errors="replace"), 300)))
+        raise InputError(make_storable(excerpt_end(done.stderr.decode(errors="replace"), 300)))
     return done.stdout

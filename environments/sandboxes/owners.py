@@ -13,7 +13,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 
-class Owner:
+class SandboxOwner:
     def __init__(self, home: Path) -> None:
         self.home, self.name = home, uuid.uuid4().hex
         self.layers = home / "layers"

@@ -21,14 +21,14 @@ from environments.sandboxes.base import SandboxError
 Address = tuple[str, int]
 
 CONNECT_SECONDS = 60
-MOST_CONNECTIONS = 128
+MAX_CONNECTIONS = 128
 _HEAD_BYTES = 1 << 16
 _PORTS = {"http": 80, "https": 443}
 _PYPI = ("pypi.org:443", "files.pythonhosted.org:443")
 _OTHER_METADATA = ("fd00:ec2::254", "fd20:ce::254", "100.100.100.200", "168.63.129.16")
 
 
-class Refused(SandboxError):
+class AddressRefused(SandboxError):
     """The operator has not allowed this address."""
 
 
@@ -62,19 +62,19 @@ class NetworkRules:
         return any(host.startswith(("localhost", "127.", "[::1]")) for host in self.allowed)
 
     def addresses(self, target: Address) -> list[str]:
-        """Raises `Refused`, or `OSError` where the name is unknown."""
+        """Raises `AddressRefused`, or `OSError` where the name is unknown."""
         found, written = _look_up(target[0]), _written(target)
         if self.is_open or {written, written.rpartition(":")[0]} & set(self.allowed):
             return found
         if any(map(_is_local, found)) or self._is_service(found, target[1]):
-            raise Refused(
+            raise AddressRefused(
                 f"{written} is this machine, a link-local address or one of Rewardlab's services. "
                 "An operator can allow it in REWARDLAB_SETUP_HOSTS."
             )
         return found
 
     def check(self, url: str) -> None:
-        """Raises `Refused`, for a clearer message than a client gives."""
+        """Raises `AddressRefused`, for a clearer message than a client gives."""
         with suppress(OSError, ValueError):
             self.addresses(_address_in(url))
 
@@ -102,7 +102,7 @@ def variables_for(port: int, rules: NetworkRules) -> dict[str, str]:
 
 @contextmanager
 def serving(listener: socket.socket, rules: NetworkRules) -> Iterator[None]:
-    places = threading.Semaphore(MOST_CONNECTIONS)
+    places = threading.Semaphore(MAX_CONNECTIONS)
 
     def serve(client: socket.socket) -> None:
         with client, suppress(OSError):
@@ -133,9 +133,9 @@ def _serve(client: socket.socket, rules: NetworkRules) -> None:
     head, _, body = received.partition(b"\r\n\r\n")
     try:
         server, to_server, to_client = _connect(head.decode("latin-1"), rules)
-    except (Refused, OSError, ValueError) as error:
+    except (AddressRefused, OSError, ValueError) as error:
         cause = " ".join(str(error).split())
-        status = f"{403 if isinstance(error, Refused) else 502} {cause}"
+        status = f"{403 if isinstance(error, AddressRefused) else 502} {cause}"
         client.sendall(f"HTTP/1.1 {status}\r\nConnection: close\r\n\r\n{cause}\n".encode())
         return
     with server:

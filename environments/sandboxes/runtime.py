@@ -13,89 +13,96 @@ from typing import Any, Self
 from weakref import WeakSet
 
 from environments.common import machine
-from environments.sandboxes.backends.bubblewrap import Bubblewrap
-from environments.sandboxes.backends.unisolated import Unisolated
-from environments.sandboxes.base import Backend, Layer, SandboxError
-from environments.sandboxes.owners import Owner, remove
+from environments.sandboxes.backends.bubblewrap import BubblewrapBackend
+from environments.sandboxes.backends.unisolated import UnisolatedBackend
+from environments.sandboxes.base import Layer, SandboxBackend, SandboxError
+from environments.sandboxes.owners import SandboxOwner, remove
 from environments.sandboxes.proxy import Address, NetworkRules
-from environments.sandboxes.settings import Settings
+from environments.sandboxes.settings import SandboxSettings
 from environments.sandboxes.setup_cache import SetupCache
 from environments.sandboxes.shell import Sandbox
 from environments.sandboxes.spec import SandboxSpec
-from environments.storage.blobs import Folder, Shelf
-from environments.storage.snapshots import Store, using_store
+from environments.storage.blobs import BlobStore, LocalBlobStore
+from environments.storage.snapshots import SnapshotStore, using_store
 
-MOST_WARM = 8
+MAX_WARM = 8
 PINNED_SECONDS = 10  # well below the time from taking a pin away until its content is erased
 
 
-class Lab:
+class SandboxRuntime:
     """Several processes may share a folder. Nothing is started until it is needed."""
 
     def __init__(
         self,
         folder: Path,
-        settings: Settings | None = None,
+        settings: SandboxSettings | None = None,
         hidden: Sequence[Path] = (),
-        shelf: Callable[[str], Shelf] | None = None,
+        blobs: Callable[[str], BlobStore] | None = None,
         services: Sequence[Address] = (),
     ) -> None:
-        """Labs on several machines share what `shelf` gives for each kind, and not the folder.
+        """Labs on several machines share what `blobs` gives for each kind, and not the folder.
 
         `hidden` folders and the app's own `services` are kept out of set-up's reach.
         """
-        self.folder, self.settings = folder.resolve(), settings or Settings.from_environment()
+        self.folder, self.settings = (
+            folder.resolve(),
+            settings or SandboxSettings.from_environment(),
+        )
         self.hidden, self.services = [self.folder, *hidden], services
-        shelf = shelf or (lambda kind: Folder(self.folder / kind))
-        self.store = Store(self.folder / "snapshots", shelf("snapshots"))
-        self.verdicts = shelf("verdicts")  # for a judge's request, the digest of its exchange
-        self.pins = shelf("pins")  # named for what a cache needs of the store
+        blobs = blobs or (lambda kind: LocalBlobStore(self.folder / kind))
+        self.store = SnapshotStore(self.folder / "snapshots", blobs("snapshots"))
+        self.verdicts = blobs("verdicts")  # for a judge's request, the digest of its exchange
+        self.pins = blobs("pins")  # named for what a cache needs of the store
         self._pinned: dict[str, float] = {}  # when each was last seen there
         self.setups = SetupCache(self.folder / "sandboxes" / "layers", self.backend)
         self.slots = threading.Semaphore(self.settings.sandboxes)
-        self.grading = threading.Semaphore(2 * machine.cores())
-        self.calling = threading.Semaphore(MOST_WARM)
-        self._sessions = WeakSet[Session]()  # that have opened a sandbox
-        self._backends: dict[str, Backend] = {}
+        self.grading = threading.Semaphore(2 * machine.count_cores())
+        self.calling = threading.Semaphore(MAX_WARM)
+        self._sessions = WeakSet[SandboxSession]()  # that have opened a sandbox
+        self._backends: dict[str, SandboxBackend] = {}
         self._working: set[str] = set()
         self._warm: list[tuple[str, Sandbox]] = []
         self._lock = threading.RLock()
 
     @classmethod
     @contextmanager
-    def temporary(cls, settings: Settings | None = None) -> Iterator[Self]:
-        lab = cls(Path(tempfile.mkdtemp(prefix="rewardlab-")), settings)
+    def temporary(cls, settings: SandboxSettings | None = None) -> Iterator[Self]:
+        runtime = cls(Path(tempfile.mkdtemp(prefix="rewardlab-")), settings)
         try:
-            yield lab
+            yield runtime
         finally:
-            lab.close()
-            for backend in lab._backends.values():
+            runtime.close()
+            for backend in runtime._backends.values():
                 backend.discard()
-            remove(lab.folder)
+            remove(runtime.folder)
 
     @property
-    def owner(self) -> Owner:
+    def owner(self) -> SandboxOwner:
         with self._lock:
             return self._owner
 
     @cached_property
-    def _owner(self) -> Owner:
-        return Owner(self.folder / "sandboxes")
+    def _owner(self) -> SandboxOwner:
+        return SandboxOwner(self.folder / "sandboxes")
 
-    def backend(self, name: str) -> Backend:
+    def backend(self, name: str) -> SandboxBackend:
         with self._lock:
             if name not in self._backends:
                 self._backends[name] = self._make(name)
             return self._backends[name]
 
-    def _make(self, name: str) -> Backend:
+    def _make(self, name: str) -> SandboxBackend:
         if name == "docker":
-            from environments.sandboxes.backends.docker import Docker  # its SDK is slow to import
+            from environments.sandboxes.backends.docker import (
+                DockerBackend,  # its SDK is slow to import
+            )
 
-            return Docker(self.owner, self.settings)
+            return DockerBackend(self.owner, self.settings)
         if name == "unisolated":
-            return Unisolated(self.owner)
-        return Bubblewrap(self.owner, self.hidden, self.network(self.settings.variables_for_setup))
+            return UnisolatedBackend(self.owner)
+        return BubblewrapBackend(
+            self.owner, self.hidden, self.network(self.settings.variables_for_setup)
+        )
 
     def network(self, variables: Mapping[str, str]) -> NetworkRules:
         """What a program with these variables may reach while it prepares a task."""
@@ -111,21 +118,23 @@ class Lab:
     def _has_used_docker(self) -> bool:
         return (self.folder / "sandboxes" / "used-docker").exists()
 
-    def backend_for(self, spec: SandboxSpec) -> Backend:
+    def backend_for(self, spec: SandboxSpec) -> SandboxBackend:
         chosen = self.settings.sandbox
         names = ["bubblewrap", "docker"] if chosen == "auto" else [chosen]
         if spec.needs_docker and "docker" not in names:
             raise SandboxError(f"This task needs Docker, and REWARDLAB_SANDBOX is {chosen}.")
-        troubles = []
+        reasons = []
         for name in ["docker"] if spec.needs_docker else names:
-            if name in self._working or not (trouble := self.backend(name).trouble()):
+            if name in self._working or not (
+                unavailable_reason := self.backend(name).unavailable_reason()
+            ):
                 self._working.add(name)
                 return self.backend(name)
-            troubles.append(trouble)
+            reasons.append(unavailable_reason)
         lead = "This task needs Docker, and" if spec.needs_docker else "There is no sandbox:"
-        raise SandboxError(f"{lead} {', and '.join(troubles)}.")
+        raise SandboxError(f"{lead} {', and '.join(reasons)}.")
 
-    def trouble(self, spec: SandboxSpec) -> str:
+    def unavailable_reason(self, spec: SandboxSpec) -> str:
         try:
             self.backend_for(spec)
         except SandboxError as error:
@@ -157,7 +166,7 @@ class Lab:
                 self._pinned[digest] = time.monotonic()
         return True
 
-    def note(self, session: "Session") -> None:
+    def note(self, session: "SandboxSession") -> None:
         with self._lock:
             self._sessions.add(session)
 
@@ -180,7 +189,7 @@ class Lab:
     def keep_warm(self, key: str, sandbox: Sandbox) -> None:
         with self._lock:
             self._warm.append((key, sandbox))
-            cold, self._warm = self._warm[:-MOST_WARM], self._warm[-MOST_WARM:]
+            cold, self._warm = self._warm[:-MAX_WARM], self._warm[-MAX_WARM:]
         for _, each in cold:
             each.close()
 
@@ -205,12 +214,12 @@ class Lab:
             self.owner.leave()
 
 
-class Session:
+class SandboxSession:
     """One piece of work in a lab. Aborting it, from any thread, ends its sandboxes at once."""
 
-    def __init__(self, lab: Lab, failures: dict[str, Any] | None = None) -> None:
+    def __init__(self, runtime: SandboxRuntime, failures: dict[str, Any] | None = None) -> None:
         """Sessions that share `failures` do not try the same broken set-up again."""
-        self.lab, self.store = lab, lab.store
+        self.runtime, self.store = runtime, runtime.store
         self.failures = {} if failures is None else failures
         self.activity = ""  # the slow thing that it is doing, for whoever is watching
         self.sandboxes: set[Sandbox] = set()
@@ -225,14 +234,14 @@ class Session:
     ) -> Sandbox:
         self.check()
         if layer.backend == "docker":
-            (self.lab.owner.home / "used-docker").touch()
+            (self.runtime.owner.home / "used-docker").touch()
         try:
-            channel = self.lab.backend(layer.backend).open(layer, spec, install)
+            channel = self.runtime.backend(layer.backend).open(layer, spec, install)
         except OSError as error:
             raise SandboxError(f"The sandbox did not start: {error}") from error
         sandbox = Sandbox(channel, spec, {**spec.variables, **(variables or {})})
         self.sandboxes.add(sandbox)
-        self.lab.note(self)
+        self.runtime.note(self)
         try:
             self.check()
             sandbox.greet()

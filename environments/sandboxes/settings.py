@@ -21,10 +21,10 @@ Names = Annotated[
 ]
 
 
-class Settings(Config):
+class SandboxSettings(Config):
     sandbox: Literal["auto", "bubblewrap", "docker", "unisolated"] = "auto"
     sandbox_image: str = "python:3.12-slim"
-    sandboxes: int = Field(8 * machine.cores(), ge=1)  # episodes at once, in one worker
+    sandboxes: int = Field(8 * machine.count_cores(), ge=1)  # episodes at once, in one worker
     docker_network: str = "bridge"
     setup_variables: Names = ()  # of ours, that set-up scripts get too
     setup_hosts: Names = ()  # on this machine or link-local, that set-up may reach all the same

@@ -14,14 +14,14 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from environments.common.limits import MB
-from environments.sandboxes.base import Backend, Layer, SandboxError
+from environments.sandboxes.base import Layer, SandboxBackend, SandboxError
 
 IDLE_SECONDS = 600  # an entry that was used more recently may be about to be used again
-LEAST_FREE_BYTES = 2048 * MB
+MIN_FREE_BYTES = 2048 * MB
 
 
 @dataclass
-class _Held:
+class _CachedLayer:
     """One layer, and the entries that name it."""
 
     paths: list[Path] = field(default_factory=list)
@@ -31,7 +31,7 @@ class _Held:
 
 
 class SetupCache:
-    def __init__(self, folder: Path, backend: Callable[[str], Backend]) -> None:
+    def __init__(self, folder: Path, backend: Callable[[str], SandboxBackend]) -> None:
         self.folder, self.backend = folder, backend
         self._sizes: dict[str, int] = {}
 
@@ -79,7 +79,7 @@ class SetupCache:
         """Gives the digests that no entry needs of the store any more."""
         layers = self._layers()
         self._sizes = {key: self._size(key) for key in layers}
-        lacking = LEAST_FREE_BYTES - shutil.disk_usage(self.folder).free
+        lacking = MIN_FREE_BYTES - shutil.disk_usage(self.folder).free
         excess = max(sum(self._sizes.values()) - most_bytes, lacking)
         freed: set[str] = set()
         for key in sorted(layers, key=lambda key: layers[key].used):
@@ -102,9 +102,9 @@ class SetupCache:
                 if path.stat().st_mtime < moment and not is_checkout:
                     path.unlink()
 
-    def _layers(self) -> dict[str, _Held]:
+    def _layers(self) -> dict[str, _CachedLayer]:
         """By the layer, as JSON."""
-        layers: dict[str, _Held] = defaultdict(_Held)
+        layers: dict[str, _CachedLayer] = defaultdict(_CachedLayer)
         for path in self.folder.glob("*.json"):
             with suppress(FileNotFoundError):
                 entry = json.loads(path.read_text())
@@ -122,7 +122,7 @@ class SetupCache:
             return self._sizes.get(key) or self.backend(layer.backend).size(layer)
         return 0
 
-    def _remove(self, key: str, held: _Held) -> bool:
+    def _remove(self, key: str, held: _CachedLayer) -> bool:
         layer = Layer(**json.loads(key))
         with suppress(FileNotFoundError, SandboxError):
             if all(path.stat().st_mtime < time.time() - IDLE_SECONDS for path in held.paths):

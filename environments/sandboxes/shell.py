@@ -15,20 +15,20 @@ from shlex import quote
 from typing import Literal
 
 from environments.common import limits, machine
-from environments.common.text import ending, storable
+from environments.common.text import excerpt_end, make_storable
 from environments.sandboxes.base import (
     OUT,
     PREFIX,
     SCRATCH,
     TOOLKIT,
     Channel,
-    Died,
     MachineBusy,
+    SandboxDied,
     SandboxError,
 )
-from environments.sandboxes.inside.clock import STAT_FILES, FairClock, Sample, sample_of
+from environments.sandboxes.inside.clock import STAT_FILES, ClockSample, FairClock, sample_of
 from environments.sandboxes.spec import SandboxSpec
-from environments.sandboxes.streams import MarkedOutput, Stream
+from environments.sandboxes.streams import ByteStream, MarkedOutput
 
 PATIENCE_SECONDS = 120.0  # for our own commands
 STATUS_BYTES = 3
@@ -65,7 +65,7 @@ Stopped = Literal["", "time", "output"]
 
 
 @dataclass(frozen=True)
-class Result:
+class CommandResult:
     status: int | None  # None where it was stopped
     output: str = ""
     data: bytes = b""
@@ -74,11 +74,11 @@ class Result:
     seconds: float = 0  # by the fair clock
 
 
-class Unreadable(Exception):
+class UnreadableFile(Exception):
     """The file has gone, or may not be read."""
 
 
-class _Request:
+class _ShellRequest:
     """One script for the shell, and what has come back so far."""
 
     def __init__(self, script: str, most: int, in_background: bool, is_quiet: bool) -> None:
@@ -107,14 +107,14 @@ class _Request:
     def gave_too_much(self) -> bool:
         return self.err.left_out > limits.OUTPUT_BYTES or len(self.out.text) > self.most
 
-    def result(self, stopped: Stopped = "") -> Result:
+    def result(self, stopped: Stopped = "") -> CommandResult:
         out, err = self.out, self.err
         if not stopped and not out.text[-STATUS_BYTES:].isdigit():
-            raise Died
-        text = "" if err.opening else storable(err.text.decode(errors="replace"))
+            raise SandboxDied
+        text = "" if err.opening else make_storable(err.text.decode(errors="replace"))
         status = None if stopped else int(out.text[-STATUS_BYTES:])
         del out.text[-STATUS_BYTES:]
-        return Result(status, text, bytes(out.text), err.left_out, stopped)
+        return CommandResult(status, text, bytes(out.text), err.left_out, stopped)
 
 
 class Sandbox:
@@ -141,21 +141,21 @@ class Sandbox:
         script += f"variables={quote(exports)}"
         try:
             found = set(self._request(script, PATIENCE_SECONDS).data.decode().split())
-        except Died as error:
-            said = ending(self._said.decode(errors="replace")) or "its shell ended at once"
-            raise SandboxError(f"The sandbox did not start: {storable(said)}") from error
+        except SandboxDied as error:
+            said = excerpt_end(self._said.decode(errors="replace")) or "its shell ended at once"
+            raise SandboxError(f"The sandbox did not start: {make_storable(said)}") from error
         self.gnu_find, self.gnu_tar = "gnu-find" in found, "gnu-tar" in found
         if missing := found - {"gnu-find", "gnu-tar"}:
             raise SandboxError(f"The image lacks {', '.join(sorted(missing))}.")
 
-    def run(self, command: str, seconds: float, **variables: str) -> Result:
+    def run(self, command: str, seconds: float, **variables: str) -> CommandResult:
         """Under the limits. Past `seconds` of a `FairClock`, every process in it is killed.
 
         Raises `MachineBusy` if the machine would not give the command that time.
         """
         script = f"({self._limited(command, variables)}) </dev/null >&2"
-        request = _Request(script, 8 * limits.MB, in_background=True, is_quiet=False)
-        clock = FairClock(seconds, machine.cores())
+        request = _ShellRequest(script, 8 * limits.MB, in_background=True, is_quiet=False)
+        clock = FairClock(seconds, machine.count_cores())
         stopped = self._wait_fairly(request, clock)
         used = max(clock.used, seconds) if stopped == "time" else clock.stop()
         result = replace(request.result(stopped), data=b"", seconds=used)
@@ -165,12 +165,12 @@ class Sandbox:
             raise MachineBusy
         return result
 
-    def _wait_fairly(self, request: _Request, clock: FairClock) -> Stopped:
+    def _wait_fairly(self, request: _ShellRequest, clock: FairClock) -> Stopped:
         is_sampling = False
         while not request.is_done:
             if request.gave_too_much or clock.is_over:
                 if request.unsent:
-                    raise Died
+                    raise SandboxDied
                 return "output" if request.gave_too_much else "time"
             if not (is_sampling or request.unsent) and clock.until_next_sample <= 0:
                 request.unsent, is_sampling = memoryview(_SAMPLE.encode()), True
@@ -205,37 +205,39 @@ class Sandbox:
             f'eval "export $variables"; cd {quote(self.workdir)}; exec $fresh{more} $shell {source}'
         )
 
-    def do(self, script: str, stdin: bytes | Stream | None = None, most: int = limits.MB) -> Result:
+    def do(
+        self, script: str, stdin: bytes | ByteStream | None = None, most: int = limits.MB
+    ) -> CommandResult:
         """One of our own commands, in the working directory. It may give `most` bytes of data."""
         script = f"cd {quote(self.workdir)} && {{ {script}\n}}"
         if isinstance(stdin, bytes):
-            stdin = Stream(len(stdin), [stdin])
+            stdin = ByteStream(len(stdin), [stdin])
         if stdin is None:
             script = f"{{ {script}; }} </dev/null"
         else:  # what it leaves unread would be taken for commands
             script = f"head -c {stdin.size} | (echo; {script}; s=$?; cat >/dev/null; exit $s)"
         result = self._request(script, PATIENCE_SECONDS, stdin, most)
         if result.stopped:
-            raise Died
+            raise SandboxDied
         return result
 
-    def fetch(self, script: str, most: int) -> Result:
+    def fetch(self, script: str, most: int) -> CommandResult:
         """Like `do`, for data alone. Each step has two of these, and one stream is quicker."""
         script = f"{{ cd {quote(self.workdir)} && {script}; }} </dev/null 2>/dev/null"
         result = self._request(script, PATIENCE_SECONDS, most=most, is_quiet=True)
         if result.stopped:
-            raise Died
+            raise SandboxDied
         return result
 
     def stream(self, path: str, skipped: int, most: int) -> Iterator[bytes]:
-        """Up to `most` bytes of a file, as they come. Raises `Unreadable` after the last."""
+        """Up to `most` bytes of a file, as they come. Raises `UnreadableFile` after the last."""
         read = f"tail -c +{skipped + 1} | head -c {most}" if skipped else f"head -c {most}"
         script = f"{{ cd {quote(self.workdir)} && {{ {read}; }} <{quote(path)}; }} 2>/dev/null"
-        request = _Request(script, limits.MB, in_background=False, is_quiet=True)
+        request = _ShellRequest(script, limits.MB, in_background=False, is_quiet=True)
         out, deadline = request.out, time.monotonic() + PATIENCE_SECONDS
         while not request.is_done:
             if out.taken > most or time.monotonic() > deadline:
-                raise Died
+                raise SandboxDied
             self._pump(request, 1)
             if not out.opening and len(out.text) > request.trailer:
                 yield out.take(len(out.text) - request.trailer)
@@ -243,12 +245,12 @@ class Sandbox:
         result = request.result()
         yield result.data
         if result.status:
-            raise Unreadable
+            raise UnreadableFile
 
     def put_scratch(self, name: str, content: bytes) -> str:
         path = f"{self.scratch}/{name}"
         if self.do(f"rm -rf {quote(path)}; cat >{quote(path)}", content).status:
-            raise Died
+            raise SandboxDied
         return path
 
     def read(self, path: str, most: int) -> bytes | None:
@@ -261,7 +263,7 @@ class Sandbox:
     def stop_processes(self) -> None:
         self.stops += 1
         if not self.channel.is_init:
-            raise Died
+            raise SandboxDied
         for attempt in range(
             50
         ):  # a dying process holds its place in the limit until it is collected
@@ -272,14 +274,14 @@ class Sandbox:
                 return
             self._request("(:)", PATIENCE_SECONDS)
             time.sleep(0.02 * (attempt + 1))
-        raise Died
+        raise SandboxDied
 
     def talk(self, line: bytes, seconds: float, most: int = 4 * limits.STATE_BYTES) -> bytes:
         """Send a line to what the shell has `become`, and wait for one back."""
         data, reply, deadline = memoryview(line), bytearray(), time.monotonic() + seconds
         while not reply.endswith(b"\n"):
             if (left := deadline - time.monotonic()) < 0 or len(reply) > most:
-                raise Died
+                raise SandboxDied
             sent, chunks = self.channel.pump(data, left)
             data = data[sent:]
             for stream, chunk in chunks:
@@ -291,12 +293,12 @@ class Sandbox:
         self,
         script: str,
         seconds: float,
-        stdin: Stream | None = None,
+        stdin: ByteStream | None = None,
         most: int = limits.MB,
         is_quiet: bool = False,
-    ) -> Result:
+    ) -> CommandResult:
         """It is stopped after `seconds` in which no piece of `stdin` went in."""
-        request = _Request(script, most, in_background=False, is_quiet=is_quiet)
+        request = _ShellRequest(script, most, in_background=False, is_quiet=is_quiet)
         pieces = filter(None, stdin.pieces if stdin else ())
         piece = next(pieces, b"")
         deadline = time.monotonic() + seconds
@@ -313,10 +315,10 @@ class Sandbox:
             elif not request.is_done and time.monotonic() >= deadline:
                 stopped = "time"
         if request.unsent or piece:
-            raise Died
+            raise SandboxDied
         return request.result(stopped)
 
-    def _pump(self, request: _Request, seconds: float) -> None:
+    def _pump(self, request: _ShellRequest, seconds: float) -> None:
         sent, chunks = self.channel.pump(request.unsent, seconds)
         request.unsent = request.unsent[sent:]
         for stream, chunk in chunks:
@@ -331,7 +333,7 @@ class Sandbox:
                 self.channel.close()
 
 
-def _sample_in(line: bytes) -> Sample:
+def _sample_in(line: bytes) -> ClockSample:
     shell, *entries = line.decode(errors="replace").strip().split("|")
     stats = [(path, stat.strip()) for path, _, stat in (entry.partition(" ") for entry in entries)]
     return sample_of(int(shell) if re.fullmatch("[0-9]{1,9}", shell) else 1, stats)

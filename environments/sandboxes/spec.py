@@ -6,8 +6,8 @@ from typing import Annotated, Self
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from environments.common import limits
-from environments.common.config import Config, code
-from environments.common.errors import invalid
+from environments.common.config import Config, code_editor
+from environments.common.errors import field_error
 from environments.common.files import Files, clean_path
 from environments.common.text import quoted
 
@@ -41,7 +41,9 @@ class SandboxSpec(Config):
         description="Needs Docker. Empty: Python and pytest, on either back end.",
     )
     dockerfile: Script = Field(
-        "", description="In place of an image. Built once.", json_schema_extra=code("dockerfile")
+        "",
+        description="In place of an image. Built once.",
+        json_schema_extra=code_editor("dockerfile"),
     )
     build_files: Files = Field({}, description="What the Dockerfile can COPY.")
     workdir: str = Field(
@@ -52,7 +54,7 @@ class SandboxSpec(Config):
         title="Set-up script",
         description="Runs once for each task and $SEED, with the network, and stops at the first "
         "command that fails. What it writes to the workspace or installs with pip stays.",
-        json_schema_extra=code("sh"),
+        json_schema_extra=code_editor("sh"),
     )
     setup_seconds: float = Field(1200, gt=0, le=86_400, title="Seconds for build and set-up")
     service: Script = Field("", description="A command that is started at each reset.")
@@ -89,7 +91,7 @@ class SandboxSpec(Config):
     @model_validator(mode="after")
     def _has_one_source(self) -> Self:
         if self.image and self.dockerfile:
-            raise invalid((("dockerfile",), "give an image or a Dockerfile, not both"))
+            raise field_error((("dockerfile",), "give an image or a Dockerfile, not both"))
         return self
 
     @property

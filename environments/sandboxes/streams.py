@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 
-class Stream(NamedTuple):
+class ByteStream(NamedTuple):
     """Content that is read piece by piece."""
 
     size: int

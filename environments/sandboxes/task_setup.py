@@ -15,14 +15,21 @@ from environments.common import jsondata
 from environments.common.caching import unlocked_cached_property
 from environments.common.errors import InputError
 from environments.common.files import content_of
-from environments.common.text import ending, excerpt, storable
+from environments.common.text import excerpt, excerpt_end, make_storable
 from environments.sandboxes import git, toolkit
-from environments.sandboxes.base import PREFIX, TOOLKIT, BrokenTask, Died, Layer, SandboxError
-from environments.sandboxes.runtime import Lab, Session
-from environments.sandboxes.shell import Result, Sandbox
+from environments.sandboxes.base import (
+    PREFIX,
+    TOOLKIT,
+    Layer,
+    SandboxDied,
+    SandboxError,
+    TaskSetupError,
+)
+from environments.sandboxes.runtime import SandboxRuntime, SandboxSession
+from environments.sandboxes.shell import CommandResult, Sandbox
 from environments.sandboxes.spec import WORKSPACE, SandboxSpec
-from environments.sandboxes.workspace import Overfull, Workspace
-from environments.storage.snapshots import Changes, Store, Tree, difference, overlay
+from environments.sandboxes.workspace import Workspace, WorkspaceTooLarge
+from environments.storage.snapshots import Changes, SnapshotStore, Tree, diff_trees, overlay
 from environments.tasks import Repository, Task
 
 SERVICE_SECONDS = 30
@@ -33,22 +40,24 @@ _INSTALLS = re.compile(r"\s*(#.*|(python3? -m |uv )?(pip3?|apt-get|npm) [^;&|$`]
 
 
 @dataclass(frozen=True)
-class _Prepared:
+class _PreparedTask:
     layer: Layer
     snapshot: str  # of the workspace after set-up, where that had to be read from a sandbox
     log: str
 
 
-def cached_checkout(lab: Lab, repository: Repository) -> str | None:
+def cached_checkout(runtime: SandboxRuntime, repository: Repository) -> str | None:
     """The snapshot of a repository that has been read on this machine."""
-    snapshot: str | None = lab.setups.peek(jsondata.digest([repository.plain()]))
+    snapshot: str | None = runtime.setups.peek(jsondata.digest([repository.plain()]))
     return snapshot
 
 
-class Start:
+class TaskSetup:
     """Nothing is fetched, built or run until it is asked for."""
 
-    def __init__(self, session: Session, spec: SandboxSpec, task: Task, seed: int = 0) -> None:
+    def __init__(
+        self, session: SandboxSession, spec: SandboxSpec, task: Task, seed: int = 0
+    ) -> None:
         self.session, self.store = session, session.store
         self.asked, self.task, self.seed = spec, task, seed
         self._log: list[str] = []
@@ -78,8 +87,8 @@ class Start:
         patch, changes = self.task.test_patch, {}
         if patch.strip():
             with _blaming("Its test patch does not apply"):
-                scratch = self.session.lab.owner.folder
-                changes = git.patched(self.tree, patch, self.store, scratch)
+                scratch = self.session.runtime.owner.folder
+                changes = git.apply_patch(self.tree, patch, self.store, scratch)
         return changes | self.store.put_files(self.task.hidden_files)
 
     @unlocked_cached_property
@@ -108,8 +117,10 @@ class Start:
         _ = self._prepared
 
     def open(self, tree: Tree) -> Workspace:
-        """A fresh sandbox that holds `tree`. Raises `Overfull` if it does not fit."""
-        if not self.session.lab.setups.mark_used(self._cached_as):  # evicted since it was prepared
+        """A fresh sandbox that holds `tree`. Raises `WorkspaceTooLarge` if it does not fit."""
+        if not self.session.runtime.setups.mark_used(
+            self._cached_as
+        ):  # evicted since it was prepared
             self._cached_as = []
             vars(self).pop("_prepared", None)
         sandbox = self.session.open(self._prepared.layer, self.spec, {"SEED": str(self.seed)})
@@ -149,29 +160,29 @@ class Start:
         wait = f"until {probe}; do sleep 0.05 || sleep 1; done"
         if sandbox.run(wait, SERVICE_SECONDS).status == 0:
             return ""
-        said = storable((sandbox.read(log, 100_000) or b"").decode(errors="replace"))
-        return f"The service was not ready in {SERVICE_SECONDS} s. {ending(said)}".strip()
+        said = make_storable((sandbox.read(log, 100_000) or b"").decode(errors="replace"))
+        return f"The service was not ready in {SERVICE_SECONDS} s. {excerpt_end(said)}".strip()
 
     @unlocked_cached_property
     def _given(self) -> str:
         """The snapshot of the repository and the task's files."""
-        repo, is_there = self.task.repository, self.session.lab.has_pinned
+        repo, is_there = self.task.repository, self.session.runtime.has_pinned
         base = self.cached([repo.plain()], self._checkout, is_there) if repo else ""
         before = self.store.tree(base)
         after = overlay(before, self.store.put_files(self.task.files))
-        return self.store.commit(base, difference(before, after))
+        return self.store.commit(base, diff_trees(before, after))
 
     def _checkout(self) -> str:
         assert self.task.repository is not None
-        lab, self.session.activity = self.session.lab, "Fetching the repository."
+        runtime, self.session.activity = self.session.runtime, "Fetching the repository."
         with _blaming("Its repository cannot be read"):
-            tree = git.checkout(self.task.repository, lab)
-        lab.pin(snapshot := self.store.commit("", overlay({}, tree)))
+            tree = git.checkout(self.task.repository, runtime)
+        runtime.pin(snapshot := self.store.commit("", overlay({}, tree)))
         return snapshot
 
     @unlocked_cached_property
-    def _prepared(self) -> _Prepared:
-        spec, backend = self.asked, self.session.lab.backend_for(self.asked)
+    def _prepared(self) -> _PreparedTask:
+        spec, backend = self.asked, self.session.runtime.backend_for(self.asked)
         source = [spec.image, spec.dockerfile, spec.plain().get("build_files")]
         with self._remembering(jsondata.digest(source)):
             layer = backend.base(spec, self._note)
@@ -184,26 +195,26 @@ class Start:
             key: list[Any] = [asdict(layer), toolkit.version()]
             layer = self._cached_layer(key, lambda: self._install_toolkit(layer)).layer
         if not (spec.setup or spec.needs_docker):
-            return _Prepared(layer, "", "")
+            return _PreparedTask(layer, "", "")
         seed = self.seed if self.reads_seed else None
         key = [asdict(layer), self._given, spec.plain(), seed]
         return self._cached_layer(key, lambda: self._set_up(layer))
 
-    def _install_toolkit(self, layer: Layer) -> _Prepared:
+    def _install_toolkit(self, layer: Layer) -> _PreparedTask:
         self.session.activity = "Preparing Python for the sandboxes."
         with self._installing(layer, SandboxSpec(workdir=WORKSPACE), TOOLKIT) as sandbox:
             home = sandbox.place(TOOLKIT)
             files = {f"{home}/packages/{path}": file for path, file in toolkit.packages().items()}
-            with tempfile.TemporaryDirectory(dir=self.session.lab.owner.folder) as scratch:
-                store = Store(Path(scratch))  # no rollout refers to these
+            with tempfile.TemporaryDirectory(dir=self.session.runtime.owner.folder) as scratch:
+                store = SnapshotStore(Path(scratch))  # no rollout refers to these
                 entries = {path: entry for path, entry in store.put_files(files).items() if entry}
                 Workspace(sandbox, store).unpack(entries)
             script = f"set -e\n{toolkit.VENV}{toolkit.COMPILE}"
             if (result := sandbox.run(script, 600, PREFIX=home, TOOLKIT=home)).status != 0:
                 raise SandboxError(f"The default image has no usable Python: {_cause(result)}")
-            return _Prepared(sandbox.channel.commit(), "", "")
+            return _PreparedTask(sandbox.channel.commit(), "", "")
 
-    def _set_up(self, layer: Layer) -> _Prepared:
+    def _set_up(self, layer: Layer) -> _PreparedTask:
         asked, self.session.activity = self.asked, f"Setting up task {self.task.id}."
         roomy = {
             "workdir": asked.workdir or layer.workdir or WORKSPACE,
@@ -220,18 +231,18 @@ class Start:
                 self._run_setup(sandbox)
             workspace.capture()
             if sum(entry.size for entry in workspace.tree.values()) > asked.disk_mb << 20:
-                raise Overfull(f"Its files pass the disk limit of {asked.disk_mb:,} MB.")
+                raise WorkspaceTooLarge(f"Its files pass the disk limit of {asked.disk_mb:,} MB.")
             is_changed = asked.setup or (asked.writable_system and self.store.tree(self._given))
             made = sandbox.channel.commit() if is_changed else layer
         return self._kept(made, self.store.commit("", workspace.tree))
 
-    def _kept(self, layer: Layer, snapshot: str) -> _Prepared:
-        prepared = _Prepared(layer, snapshot, self.log)
-        self.session.lab.pin(prepared.snapshot, prepared.log)
+    def _kept(self, layer: Layer, snapshot: str) -> _PreparedTask:
+        prepared = _PreparedTask(layer, snapshot, self.log)
+        self.session.runtime.pin(prepared.snapshot, prepared.log)
         return prepared
 
     def _run_setup(self, sandbox: Sandbox) -> None:
-        variables = self.session.lab.settings.variables_for_setup
+        variables = self.session.runtime.settings.variables_for_setup
         venv = "" if self.asked.has_image else f"{toolkit.VENV}\nhash -r\n"
         result = sandbox.run(
             f"set -e\n{venv}{self.asked.setup}",
@@ -241,7 +252,7 @@ class Start:
         result = replace(result, output=_without_values(result.output, variables))
         self._log.append(result.output)
         if result.status != 0:
-            raise BrokenTask(f"Its set-up script failed: {_cause(result)}")
+            raise TaskSetupError(f"Its set-up script failed: {_cause(result)}")
         if sandbox.channel.is_init:
             sandbox.stop_processes()
 
@@ -250,41 +261,41 @@ class Start:
         sandbox = self.session.open(layer, spec, install=place)
         try:
             yield sandbox
-        except Overfull as error:
-            raise BrokenTask(str(error)) from error
-        except Died as error:
+        except WorkspaceTooLarge as error:
+            raise TaskSetupError(str(error)) from error
+        except SandboxDied as error:
             raise SandboxError("The sandbox died during set-up.") from error
         finally:
             self.session.release(sandbox)
 
     def _note(self, text: str) -> None:
         self.session.check()
-        self._log.append(storable(text))
+        self._log.append(make_storable(text))
         if text.strip():
             self.session.activity = f"Preparing the image: {excerpt(self._log[-1], 160)}"
 
-    def _cached_layer(self, key: list[Any], make: Callable[[], _Prepared]) -> _Prepared:
+    def _cached_layer(self, key: list[Any], make: Callable[[], _PreparedTask]) -> _PreparedTask:
         def is_there(found: Any) -> bool:
-            lab, layer = self.session.lab, Layer(**found["layer"])
-            is_stored = lab.has_pinned(found["snapshot"], found["log"])
-            return is_stored and lab.backend(layer.backend).has(layer)
+            runtime, layer = self.session.runtime, Layer(**found["layer"])
+            is_stored = runtime.has_pinned(found["snapshot"], found["log"])
+            return is_stored and runtime.backend(layer.backend).has(layer)
 
         found = self.cached(key, lambda: asdict(make()), is_there)
         self._cached_as.append(jsondata.digest(key))
-        return _Prepared(**{**found, "layer": Layer(**found["layer"])})
+        return _PreparedTask(**{**found, "layer": Layer(**found["layer"])})
 
     def cached(
         self, key: list[Any], make: Callable[[], Any], is_there: Callable[[Any], bool] | None = None
     ) -> Any:
         """JSON data that is made once for all who share the lab's folder."""
-        name, lab = jsondata.digest(key), self.session.lab
+        name, runtime = jsondata.digest(key), self.session.runtime
 
         def make_unless_broken() -> Any:
             with self._remembering(name):
                 return make()
 
-        _ = lab.owner  # which makes the folder
-        return lab.setups.get(
+        _ = runtime.owner  # which makes the folder
+        return runtime.setups.get(
             name, make_unless_broken, is_there or (lambda _: True), self.session.check
         )
 
@@ -295,7 +306,7 @@ class Start:
             raise failure
         try:
             yield
-        except BrokenTask as error:
+        except TaskSetupError as error:
             self.session.failures[name] = error, self._log
             raise
         finally:
@@ -307,7 +318,7 @@ def _blaming(what: str) -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        raise BrokenTask(f"{what}: {error}") from error
+        raise TaskSetupError(f"{what}: {error}") from error
 
 
 def _without_values(output: str, variables: Mapping[str, str]) -> str:
@@ -326,6 +337,6 @@ def _without_values(output: str, variables: Mapping[str, str]) -> str:
     return re.sub("|".join(map(re.escape, longest_first)), lambda found: names[found[0]], output)
 
 
-def _cause(result: Result) -> str:
+def _cause(result: CommandResult) -> str:
     how = {"time": "it ran out of time", "output": "it printed too much"}.get(result.stopped)
-    return f"{how or f'exit status {result.status}'}. {ending(result.output)}".strip()
+    return f"{how or f'exit status {result.status}'}. {excerpt_end(result.output)}".strip()

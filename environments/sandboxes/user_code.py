@@ -16,18 +16,18 @@ from environments.common.caching import unlocked_cached_property
 from environments.common.errors import InputError
 from environments.common.text import quoted
 from environments.sandboxes import toolkit
-from environments.sandboxes.base import BrokenTask, Died, MachineBusy, SandboxError
+from environments.sandboxes.base import MachineBusy, SandboxDied, SandboxError, TaskSetupError
 from environments.sandboxes.inside.clock import longest_wait
-from environments.sandboxes.runtime import Session
+from environments.sandboxes.runtime import SandboxSession
 from environments.sandboxes.shell import Sandbox
 from environments.sandboxes.spec import SandboxSpec
-from environments.sandboxes.task_setup import Start
+from environments.sandboxes.task_setup import TaskSetup
 from environments.tasks import Task
 
 LOAD_SECONDS = 120
 
 
-def parsed(source: str) -> ast.Module:
+def parse_source(source: str) -> ast.Module:
     """Parsing runs nothing, so the web process may do it."""
     try:
         return ast.parse(source)
@@ -37,9 +37,9 @@ def parsed(source: str) -> ast.Module:
         raise InputError("it is nested too deeply") from error
 
 
-def parameters(source: str, function: str, allowed: Sequence[str]) -> list[str]:
+def check_parameters(source: str, function: str, allowed: Sequence[str]) -> list[str]:
     """The names that `function` takes, all of which must be `allowed`."""
-    for node in reversed(parsed(source).body):
+    for node in reversed(parse_source(source).body):
         if isinstance(node, ast.FunctionDef) and node.name == function:
             names = [each.arg for each in (*node.args.args, *node.args.kwonlyargs)]
             if unknown := [name for name in names if name not in allowed]:
@@ -62,7 +62,7 @@ Packages = Annotated[
 
 
 @dataclass
-class Raised(Exception):
+class UserCodeError(Exception):
     """The function raised, or its process died."""
 
     error: str
@@ -75,14 +75,16 @@ class Raised(Exception):
         return f"line {self.line}: {self.error}" if self.line else self.error
 
 
-class Overran(Exception):
+class UserCodeTimeout(Exception):
     """The function passed its time limit."""
 
 
-class Functions:
+class UserCode:
     """The functions in one source. `name` is the file that tracebacks show."""
 
-    def __init__(self, session: Session, name: str, source: str, packages: Sequence[str]) -> None:
+    def __init__(
+        self, session: SandboxSession, name: str, source: str, packages: Sequence[str]
+    ) -> None:
         self.session, self.name, self.source, self.packages = session, name, source, packages
         self.image: list[str] = []  # under Docker, the name and id of the last call's image
         self.seconds_used = 0.0  # by the last call, on the fair clock
@@ -106,7 +108,7 @@ class Functions:
         Arguments named in `records` give their keys as attributes too.
         """
         request: dict[str, Any] = {"name": self.name, "source": self.source, "function": function}
-        request |= {"seconds": seconds, "cores": machine.cores(), "seed": seed}
+        request |= {"seconds": seconds, "cores": machine.count_cores(), "seed": seed}
         request |= {"records": records, "keep": keep, "arguments": arguments}
         answer = self._ask(json.dumps(request).encode() + b"\n", longest_wait(seconds))
         self.seconds_used = answer.pop("took", 0)
@@ -114,23 +116,27 @@ class Functions:
             if answer.get("starved") and machine.is_overloaded():
                 raise MachineBusy
             self.seconds_used = max(self.seconds_used, seconds)
-            raise Overran
+            raise UserCodeTimeout
         if "error" in answer:
-            raised = Raised(**{key: answer[key] for key in answer.keys() - {"load"}})
-            raise BrokenTask(f"{self.name} does not load: {raised}") if "load" in answer else raised
+            raised = UserCodeError(**{key: answer[key] for key in answer.keys() - {"load"}})
+            raise (
+                TaskSetupError(f"{self.name} does not load: {raised}")
+                if "load" in answer
+                else raised
+            )
         return answer["value"], answer["kept"]
 
     def _ask(self, line: bytes, seconds: float) -> dict[str, Any]:
         session, seconds = self.session, seconds + LOAD_SECONDS
-        if not session.lab.has_warm(self._key):
+        if not session.runtime.has_warm(self._key):
             self._start.prepare()  # installing takes long, so it holds nobody's turn
-        with session.turn(session.lab.calling):
-            if warm := session.lab.take_warm(self._key):
-                with suppress(Died):  # it may have gone while it waited
+        with session.turn(session.runtime.calling):
+            if warm := session.runtime.take_warm(self._key):
+                with suppress(SandboxDied):  # it may have gone while it waited
                     return self._through(warm, line, seconds)
             try:
                 return self._through(self._fresh(), line, seconds)
-            except Died as error:
+            except SandboxDied as error:
                 cause = f"The sandbox of {self.name} died, or gave too much."
                 raise SandboxError(cause) from error
 
@@ -145,13 +151,15 @@ class Functions:
             self.session.release(sandbox)
             raise
         self.session.sandboxes.discard(sandbox)
-        self.session.lab.keep_warm(self._key, sandbox)
+        self.session.runtime.keep_warm(self._key, sandbox)
         return answer
 
     @unlocked_cached_property
-    def _start(self) -> Start:
+    def _start(self) -> TaskSetup:
         setup = f"pip install --quiet {shlex.join(self.packages)}" if self.packages else ""
-        return Start(self.session, SandboxSpec(setup=setup), Task(id=self.name[:100], prompt="-"))
+        return TaskSetup(
+            self.session, SandboxSpec(setup=setup), Task(id=self.name[:100], prompt="-")
+        )
 
     def _fresh(self) -> Sandbox:
         sandbox = self._start.open({}).sandbox

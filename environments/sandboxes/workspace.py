@@ -14,13 +14,20 @@ from contextlib import suppress
 from shlex import quote
 
 from environments.common import limits
-from environments.common.files import LITTER, parents
-from environments.common.text import ending
-from environments.sandboxes.base import Died
-from environments.sandboxes.shell import Result, Sandbox, Unreadable
-from environments.sandboxes.streams import Stream
+from environments.common.files import LITTER, parent_folders
+from environments.common.text import excerpt_end
+from environments.sandboxes.base import SandboxDied
+from environments.sandboxes.shell import CommandResult, Sandbox, UnreadableFile
+from environments.sandboxes.streams import ByteStream
 from environments.storage.chunks import WholeChunks
-from environments.storage.snapshots import LINK_MODE, Changes, Entry, Store, Tree, difference
+from environments.storage.snapshots import (
+    LINK_MODE,
+    Changes,
+    FileEntry,
+    SnapshotStore,
+    Tree,
+    diff_trees,
+)
 
 _END = b"//\n"  # no path holds two slashes in a row
 _PRUNE = " -o ".join(f"-name {name}" for name in LITTER)
@@ -33,15 +40,15 @@ _END_OF_ARCHIVE = bytes(2 * tarfile.BLOCKSIZE)
 _GIVE_READ_ACCESS = "chmod -R u+rX . 2>/dev/null"
 
 
-class Overfull(Exception):
+class WorkspaceTooLarge(Exception):
     """The workspace is past a limit. The message says which."""
 
 
 class Workspace:
-    def __init__(self, sandbox: Sandbox, store: Store, tree: Tree | None = None) -> None:
+    def __init__(self, sandbox: Sandbox, store: SnapshotStore, tree: Tree | None = None) -> None:
         """`tree` is what the sandbox holds already."""
         self.sandbox, self.store = sandbox, store
-        self.tree: dict[str, Entry] = dict(tree or {})
+        self.tree: dict[str, FileEntry] = dict(tree or {})
         self._lines: set[bytes] = set()  # of the last listing
         self._racy: set[bytes] = set()
         self._starts: dict[str, WholeChunks] = {}  # of the large files that have been read
@@ -50,7 +57,7 @@ class Workspace:
 
     def restore(self, tree: Tree) -> None:
         """Make the workspace equal `tree`. Call `capture` first if anything has run since."""
-        changes = difference(self.tree, tree)
+        changes = diff_trees(self.tree, tree)
         gone = [
             path
             for path, entry in changes.items()
@@ -74,9 +81,11 @@ class Workspace:
                     packed = self._packed({path: entries[path] for path in paths}, now)
                     result = self.sandbox.do(f"tar -xpof - -C {root}", packed)
                     if result.status:
-                        raise Overfull(f"The files could not be written: {ending(result.output)}")
+                        raise WorkspaceTooLarge(
+                            f"The files could not be written: {excerpt_end(result.output)}"
+                        )
 
-    def _packed(self, entries: Tree, now: int) -> Stream:
+    def _packed(self, entries: Tree, now: int) -> ByteStream:
         """As a tar archive, whose files are read from the store as they go in."""
         headers = {path: self._header(path, entry, now) for path, entry in entries.items()}
         files = {path: entry for path, entry in entries.items() if stat.S_ISREG(entry.mode)}
@@ -92,9 +101,9 @@ class Workspace:
 
         size = sum(map(len, headers.values())) + len(_END_OF_ARCHIVE)
         size += sum(entry.size for entry in files.values()) + sum(padding.values())
-        return Stream(size, _joined(pieces()))
+        return ByteStream(size, _joined(pieces()))
 
-    def _header(self, path: str, entry: Entry, now: int) -> bytes:
+    def _header(self, path: str, entry: FileEntry, now: int) -> bytes:
         member = tarfile.TarInfo(path.lstrip("/"))
         member.mode, member.mtime = stat.S_IMODE(entry.mode), now
         if entry.is_folder:
@@ -105,14 +114,14 @@ class Workspace:
             member.size = entry.size
         return member.tobuf(tarfile.GNU_FORMAT)
 
-    def capture(self) -> dict[str, Entry | None]:
+    def capture(self) -> dict[str, FileEntry | None]:
         """What has changed since the last call, with new content put in the store."""
         stamp, lines = self._listing()
         fresh = (lines - self._lines) | (lines & self._racy)
         listed = dict(filter(None, map(self._parsed, fresh)))
         gone = {_path(line) for line in self._lines - lines} - listed.keys()
         if any(p.count("/") > limits.FOLDER_DEPTH or len(os.fsencode(p)) > 3000 for p in listed):
-            raise Overfull(
+            raise WorkspaceTooLarge(
                 f"A path passed the limit of {limits.FOLDER_DEPTH} folders or 3,000 bytes."
             )
         sizes = (entry.size for path, entry in (self.tree | listed).items() if path not in gone)
@@ -121,7 +130,9 @@ class Workspace:
             and sum(-(-size // _PAGE) * _PAGE for size in sizes)
             > self.sandbox.spec.disk_mb * limits.MB
         ):
-            raise Overfull(f"The workspace passed its limit of {self.sandbox.spec.disk_mb:,} MB.")
+            raise WorkspaceTooLarge(
+                f"The workspace passed its limit of {self.sandbox.spec.disk_mb:,} MB."
+            )
         found = {path: entry for path, entry in listed.items() if entry.is_folder}
         large = {p: e for p, e in listed.items() if stat.S_ISREG(e.mode) and e.size > limits.MB}
         for path in large:
@@ -129,15 +140,19 @@ class Workspace:
         files = sorted(listed.keys() - found.keys() - large.keys())
         for batch in _batches(files, [listed[path].size for path in files]):
             found |= self._fetch({path: listed[path] for path in batch})
-        changes: dict[str, Entry | None] = dict.fromkeys(gone & self.tree.keys())
+        changes: dict[str, FileEntry | None] = dict.fromkeys(gone & self.tree.keys())
         changes |= {path: entry for path, entry in found.items() if self.tree.get(path) != entry}
         for path, entry in changes.items():
             if entry:
                 self.tree[path] = entry
             else:
                 del self.tree[path]
-        if any(p not in self.tree or not self.tree[p].is_folder for f in found for p in parents(f)):
-            raise Died  # no real listing looks so
+        if any(
+            p not in self.tree or not self.tree[p].is_folder
+            for f in found
+            for p in parent_folders(f)
+        ):
+            raise SandboxDied  # no real listing looks so
         missed = {line for line in fresh if _path(line) in listed and _path(line) not in found}
         self._lines, self._racy = lines, missed | {line for line in fresh if line >= stamp}
         return changes
@@ -168,10 +183,12 @@ class Workspace:
             result = self._again(script, most)
         first, *lines = result.data.split(_END)[:-1] or [b""]
         if len(lines) > limits.WORKSPACE_FILES + 1:
-            raise Overfull(f"The workspace passed its limit of {limits.WORKSPACE_FILES:,} files.")
+            raise WorkspaceTooLarge(
+                f"The workspace passed its limit of {limits.WORKSPACE_FILES:,} files."
+            )
         return first.partition(b"|")[0], set(lines[1:])
 
-    def _again(self, script: str, most: int) -> Result:
+    def _again(self, script: str, most: int) -> CommandResult:
         """Try once more with read access put back, and then with nothing else running."""
         script = f"{_GIVE_READ_ACCESS}; {script}"
         result = self.sandbox.do(script, most=most)
@@ -179,30 +196,30 @@ class Workspace:
             self.sandbox.stop_processes()
             result = self.sandbox.do(script, most=most)
         if result.status:
-            raise Died
+            raise SandboxDied
         return result
 
-    def _parsed(self, line: bytes) -> tuple[str, Entry] | None:
+    def _parsed(self, line: bytes) -> tuple[str, FileEntry] | None:
         """None for what no snapshot holds, such as a socket."""
         try:
             _, kind, mode, size, _, _ = line.split(b"|", 5)
             bits = int(mode, 16) if kind == b"x" else int(mode, 8) | _GNU_KINDS.get(kind, 0)
-            path, entry = _path(line), Entry(bits & ~0o7000, "", abs(int(size)))
+            path, entry = _path(line), FileEntry(bits & ~0o7000, "", abs(int(size)))
         except ValueError as error:
-            raise Died from error
+            raise SandboxDied from error
         if {"", ".", ".."}.intersection(path.split("/")) or "\0" in path:
-            raise Died
+            raise SandboxDied
         if stat.S_IFMT(bits) not in _GNU_KINDS.values():
             return None
-        return path, Entry(entry.mode | stat.S_IRWXU) if entry.is_folder else entry
+        return path, FileEntry(entry.mode | stat.S_IRWXU) if entry.is_folder else entry
 
-    def _fetch_large(self, path: str, listed: Entry) -> dict[str, Entry]:
+    def _fetch_large(self, path: str, listed: FileEntry) -> dict[str, FileEntry]:
         """Straight into the store, and only the end if it has just grown. Nothing if it is gone."""
         for _ in range(2):
             start = self._starts.pop(path, None)
             if not (start and start.size <= listed.size and self._still_starts_with(path, start)):
                 start = WholeChunks()
-            with suppress(Unreadable):
+            with suppress(UnreadableFile):
                 rest = self.sandbox.stream(f"./{path}", start.size, listed.size - start.size)
                 entry = self.store.streamed_entry(listed.mode, rest, start)
                 self._starts[path] = start
@@ -216,7 +233,7 @@ class Workspace:
         said = self.sandbox.fetch(script, 1000).data.split()
         return said == [b"%d" % start.cksum, b"%d" % start.size]
 
-    def _fetch(self, listed: Tree) -> dict[str, Entry]:
+    def _fetch(self, listed: Tree) -> dict[str, FileEntry]:
         if all(stat.S_ISREG(entry.mode) for entry in listed.values()) and (
             quick := self._read_plainly(listed)
         ):
@@ -227,7 +244,7 @@ class Workspace:
         result = self.sandbox.do(script, most=most)
         if result.status and (not result.data or "denied" in result.output):
             result = self._again(script, most)  # else a file changed or went while it was read
-        found: dict[str, Entry] = {}
+        found: dict[str, FileEntry] = {}
         try:
             with tarfile.open(fileobj=io.BytesIO(result.data), mode="r:") as archive:
                 for member in archive:
@@ -236,10 +253,10 @@ class Workspace:
                     ):
                         found[path] = entry
         except (tarfile.TarError, ValueError) as error:
-            raise Died from error
+            raise SandboxDied from error
         return found
 
-    def _read_plainly(self, listed: Tree) -> dict[str, Entry]:
+    def _read_plainly(self, listed: Tree) -> dict[str, FileEntry]:
         """Half the cost of tar, for a few files. Nothing if they differ from the listing."""
         size = sum(entry.size for entry in listed.values())
         if len(listed) > _FEW_FILES or size > limits.MB:
@@ -252,7 +269,7 @@ class Workspace:
 
     def _entry(
         self, archive: tarfile.TarFile, member: tarfile.TarInfo, found: Tree
-    ) -> Entry | None:
+    ) -> FileEntry | None:
         if member.islnk():
             return found.get(member.linkname.removeprefix("./"))
         if member.issym():
@@ -263,7 +280,7 @@ class Workspace:
 
     def _must(self, script: str) -> None:
         if self.sandbox.do(script).status:
-            raise Died
+            raise SandboxDied
 
 
 def _path(line: bytes) -> str:

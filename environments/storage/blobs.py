@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 
-class Shelved(NamedTuple):
+class BlobInfo(NamedTuple):
     name: str
     size: int
     written: float  # in seconds, by the shelf's own clock
 
 
-class Shelf(ABC):
+class BlobStore(ABC):
     """Its methods raise `OSError` where it cannot be used."""
 
     @abstractmethod
@@ -31,19 +31,19 @@ class Shelf(ABC):
         """Have it count as written just now. If that fails, it must be written."""
 
     @abstractmethod
-    def look(self, name: str) -> Shelved | None: ...
+    def look(self, name: str) -> BlobInfo | None: ...
 
     @abstractmethod
     def remove(self, name: str) -> None: ...
 
-    def remove_older(self, name: str, moment: float) -> Shelved | None:
+    def remove_older(self, name: str, moment: float) -> BlobInfo | None:
         """What it removed, if that was last written before `moment`."""
         if (found := self.look(name)) and found.written < moment:
             self.remove(name)
             return found
         return None
 
-    def move_older(self, name: str, moment: float, other: "Shelf") -> Shelved | None:
+    def move_older(self, name: str, moment: float, other: "BlobStore") -> BlobInfo | None:
         """Like `remove_older`, once `other` has it."""
         found = self.look(name)
         content = self.read(name) if found and found.written < moment else None
@@ -53,10 +53,10 @@ class Shelf(ABC):
         return self.remove_older(name, moment)
 
     @abstractmethod
-    def __iter__(self) -> Iterator[Shelved]: ...
+    def __iter__(self) -> Iterator[BlobInfo]: ...
 
 
-class Folder(Shelf):
+class LocalBlobStore(BlobStore):
     def __init__(self, path: Path) -> None:
         self.path = path
 
@@ -82,16 +82,16 @@ class Folder(Shelf):
             return True
         return False
 
-    def look(self, name: str) -> Shelved | None:
+    def look(self, name: str) -> BlobInfo | None:
         with suppress(FileNotFoundError):
             found = (self.path / name).stat()
-            return Shelved(name, found.st_size, found.st_mtime)
+            return BlobInfo(name, found.st_size, found.st_mtime)
         return None
 
     def remove(self, name: str) -> None:
         (self.path / name).unlink(missing_ok=True)
 
-    def remove_older(self, name: str, moment: float) -> Shelved | None:
+    def remove_older(self, name: str, moment: float) -> BlobInfo | None:
         """It is moved aside for the last look. Whoever wants it after that writes it anew."""
         path, aside = self.path / name, f"{name}.{os.urandom(8).hex()}"
         with suppress(FileNotFoundError):
@@ -102,10 +102,10 @@ class Folder(Shelf):
                 (self.path / aside).rename(path)
         return None
 
-    def move_older(self, name: str, moment: float, other: Shelf) -> Shelved | None:
+    def move_older(self, name: str, moment: float, other: BlobStore) -> BlobInfo | None:
         """Between folders it is renamed, which works on a full disk too."""
         found = self.look(name)
-        if not (found and found.written < moment and isinstance(other, Folder)):
+        if not (found and found.written < moment and isinstance(other, LocalBlobStore)):
             return super().move_older(name, moment, other)
         (other.path / name).parent.mkdir(parents=True, exist_ok=True)
         with suppress(FileNotFoundError):
@@ -123,7 +123,7 @@ class Folder(Shelf):
             if each.written < time.time() - seconds:
                 self.remove(each.name)
 
-    def __iter__(self) -> Iterator[Shelved]:
+    def __iter__(self) -> Iterator[BlobInfo]:
         def fail(error: OSError) -> None:
             if not isinstance(error, FileNotFoundError):
                 raise error
@@ -133,10 +133,10 @@ class Folder(Shelf):
             yield from filter(None, (self.look(str(within / name)) for name in names))
 
 
-class ShelfWithTrash(Shelf):
+class BlobStoreWithTrash(BlobStore):
     """What `remove_older` takes away waits in `trash`, and comes back if it is read."""
 
-    def __init__(self, kept: Shelf, trash: Shelf) -> None:
+    def __init__(self, kept: BlobStore, trash: BlobStore) -> None:
         self.kept, self.trash = kept, trash
 
     def read(self, name: str) -> bytes | None:
@@ -156,15 +156,15 @@ class ShelfWithTrash(Shelf):
     def freshen(self, name: str) -> bool:
         return self.kept.freshen(name)
 
-    def look(self, name: str) -> Shelved | None:
+    def look(self, name: str) -> BlobInfo | None:
         return self.kept.look(name)
 
     def remove(self, name: str) -> None:
         self.kept.remove(name)
 
-    def remove_older(self, name: str, moment: float) -> Shelved | None:
+    def remove_older(self, name: str, moment: float) -> BlobInfo | None:
         """So content that is stored again between the look and the removal is not lost."""
         return self.kept.move_older(name, moment, self.trash)
 
-    def __iter__(self) -> Iterator[Shelved]:
+    def __iter__(self) -> Iterator[BlobInfo]:
         return iter(self.kept)

@@ -10,10 +10,10 @@ from rapidfuzz.distance import Indel
 
 from environments.common import limits
 from environments.common.files import as_text
-from environments.storage.snapshots import Entry, Store, Tree, difference
+from environments.storage.snapshots import FileEntry, SnapshotStore, Tree, diff_trees
 
-MOST_BYTES = 2 * limits.MB  # of a file that is compared line by line
-MOST_LINES = 20_000
+MAX_BYTES = 2 * limits.MB  # of a file that is compared line by line
+MAX_LINES = 20_000
 BYTES_A_LINE = 80  # what stands for a line in a file that cannot be compared so
 
 Place = tuple[str | int, ...]
@@ -21,10 +21,10 @@ Place = tuple[str | int, ...]
 
 @dataclass(frozen=True)
 class FileChange:
-    store: Store
+    store: SnapshotStore
     path: str
-    before: Entry | None
-    after: Entry | None
+    before: FileEntry | None
+    after: FileEntry | None
 
     @property
     def kind(self) -> Literal["added", "deleted", "edited"]:
@@ -34,10 +34,10 @@ class FileChange:
     def _sides(self) -> list[list[str]] | None:
         sides = []
         for entry in (self.before, self.after):
-            if entry and entry.size > MOST_BYTES:
+            if entry and entry.size > MAX_BYTES:
                 return None
             text = as_text(self.store.get(entry.digest)) if entry else ""
-            if text is None or text.count("\n") > MOST_LINES:
+            if text is None or text.count("\n") > MAX_LINES:
                 return None
             sides.append(_lines(text))
         return sides
@@ -61,7 +61,7 @@ class FileChange:
             remarks.append(f"@ Mode {self.before.mode & 0o777:o} → {self.after.mode & 0o777:o}")
         if self._sides is None:
             return [*remarks, "@ A binary file, or one too long to compare."]
-        return remarks + _remarks_on_line_ends(*self._sides) + list(unified(*self._sides))
+        return remarks + _remarks_on_line_ends(*self._sides) + list(unified_diff(*self._sides))
 
 
 def _remarks_on_line_ends(old: list[str], new: list[str]) -> list[str]:
@@ -81,15 +81,15 @@ def _line_endings(lines: list[str]) -> str:
     return " and ".join(sorted(used))
 
 
-def file_changes(store: Store, before: Tree, after: Tree) -> list[FileChange]:
+def file_changes(store: SnapshotStore, before: Tree, after: Tree) -> list[FileChange]:
     """Folders and git's own files are left out."""
 
-    def file(entry: Entry | None) -> Entry | None:
+    def file(entry: FileEntry | None) -> FileEntry | None:
         return None if entry and entry.is_folder else entry
 
     changes = (
         FileChange(store, path, file(before.get(path)), file(entry))
-        for path, entry in sorted(difference(before, after).items())
+        for path, entry in sorted(diff_trees(before, after).items())
         if not is_gits(path)
     )
     return [change for change in changes if change.before != change.after]
@@ -104,11 +104,11 @@ def _lines(text: str) -> list[str]:
     return [f"{line}\n" for line in whole] + ([last] if last else [])
 
 
-def unified(old: list[str], new: list[str]) -> Iterator[str]:
+def unified_diff(old: list[str], new: list[str]) -> Iterator[str]:
     """difflib only groups the changes: its own search takes minutes on some files."""
     if old == new:
         return
-    if max(len(old), len(new)) > 2 * MOST_LINES:
+    if max(len(old), len(new)) > 2 * MAX_LINES:
         yield "@ Too long to compare."
         return
     matcher = difflib.SequenceMatcher()

@@ -17,12 +17,12 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from environments.common.files import File, Special, content_of, parents
-from environments.storage.blobs import Folder, Shelf
+from environments.common.files import File, SpecialFile, content_of, parent_folders
+from environments.storage.blobs import BlobStore, LocalBlobStore
 from environments.storage.chunks import CHUNK_BYTES, WholeChunks, in_chunks
 
 
-class Entry(NamedTuple):
+class FileEntry(NamedTuple):
     mode: int  # with the kind of file in it
     digest: str = ""  # of the content, or of a link's target
     size: int = 0
@@ -36,11 +36,11 @@ class Entry(NamedTuple):
         return stat.S_ISLNK(self.mode)
 
 
-Tree = Mapping[str, Entry]
-Changes = Mapping[str, Entry | None]  # None where the path is deleted
+Tree = Mapping[str, FileEntry]
+Changes = Mapping[str, FileEntry | None]  # None where the path is deleted
 
 DIGEST = "[0-9a-f]{40}"
-FOLDER = Entry(stat.S_IFDIR | 0o755)
+FOLDER = FileEntry(stat.S_IFDIR | 0o755)
 LINK_MODE = stat.S_IFLNK | 0o777
 
 
@@ -69,10 +69,10 @@ class _Snapshot:
     state: str
 
 
-class Store:
-    def __init__(self, folder: Path, shelf: Shelf | None = None) -> None:
-        """With a `shelf`, the folder is not used."""
-        self.folder, self.shelf = folder, shelf or Folder(folder)
+class SnapshotStore:
+    def __init__(self, folder: Path, blobs: BlobStore | None = None) -> None:
+        """With a `blobs`, the folder is not used."""
+        self.folder, self.blobs = folder, blobs or LocalBlobStore(folder)
         self._snapshot = lru_cache(maxsize=2048)(self._read_snapshot)
         self.tree = lru_cache(maxsize=16)(self._tree)
 
@@ -80,8 +80,8 @@ class Store:
         """What is there already counts as new again, so that nobody clears it away just now."""
         digest = hashlib.sha256(content).hexdigest()[:40]
         with using_store():
-            if not self.shelf.freshen(name := name_of(digest)):
-                self.shelf.write(name, zlib.compress(content, 1))
+            if not self.blobs.freshen(name := blob_name(digest)):
+                self.blobs.write(name, zlib.compress(content, 1))
         return digest
 
     def get(self, digest: str) -> bytes:
@@ -90,7 +90,7 @@ class Store:
     def stream(self, digest: str) -> Iterator[bytes]:
         """The content in pieces, whether it is stored whole or in chunks."""
         with using_store():
-            packed = self.shelf.read(name_of(digest))
+            packed = self.blobs.read(blob_name(digest))
         chunks = self._chunks(digest) if packed is None else []
         for chunk in chunks:
             yield self.get(chunk)
@@ -105,7 +105,7 @@ class Store:
 
     def _chunks(self, digest: str) -> list[str]:
         with using_store():
-            listing = self.shelf.read(name_of(_listing_of(digest)))
+            listing = self.blobs.read(blob_name(_listing_of(digest)))
         with suppress(zlib.error):
             return zlib.decompress(listing or b"").decode().split()
         return []
@@ -124,12 +124,12 @@ class Store:
             return "", []
         return str(found.parent), list(map(str, named))
 
-    def entry(self, mode: int, content: bytes) -> Entry:
+    def entry(self, mode: int, content: bytes) -> FileEntry:
         if len(content) > CHUNK_BYTES:
             return self.streamed_entry(mode, [content], WholeChunks())
-        return Entry(mode, self.put(content), len(content))
+        return FileEntry(mode, self.put(content), len(content))
 
-    def streamed_entry(self, mode: int, pieces: Iterable[bytes], start: WholeChunks) -> Entry:
+    def streamed_entry(self, mode: int, pieces: Iterable[bytes], start: WholeChunks) -> FileEntry:
         """Of a file that goes on with `pieces` after `start`, to which its whole chunks are added.
 
         It is stored in chunks, and its digest is still that of its whole content.
@@ -147,16 +147,16 @@ class Store:
         if size > CHUNK_BYTES:  # or else its one chunk has that digest
             with using_store():
                 listing = zlib.compress(" ".join(chunks).encode(), 1)
-                self.shelf.write(name_of(_listing_of(digest)), listing)
-        return Entry(mode, digest, size)
+                self.blobs.write(blob_name(_listing_of(digest)), listing)
+        return FileEntry(mode, digest, size)
 
-    def put_files(self, files: Mapping[str, File | None]) -> dict[str, Entry | None]:
+    def put_files(self, files: Mapping[str, File | None]) -> dict[str, FileEntry | None]:
         return {
             path: None if file is None else self.entry(_mode(file), content_of(file))
             for path, file in files.items()
         }
 
-    def link_target(self, entry: Entry) -> str:
+    def link_target(self, entry: FileEntry) -> str:
         return os.fsdecode(self.get(entry.digest))
 
     def commit(self, parent: str, changes: Changes, state: Any = None) -> str:
@@ -177,20 +177,22 @@ class Store:
 
     def _read_snapshot(self, digest: str) -> _Snapshot:
         parent, changes, state = json.loads(self.get(digest))
-        return _Snapshot(parent, {p: Entry(*e) if e else None for p, e in changes.items()}, state)
+        return _Snapshot(
+            parent, {p: FileEntry(*e) if e else None for p, e in changes.items()}, state
+        )
 
     def _tree(self, snapshot: str) -> Tree:
         chain = []
         while snapshot:
             chain.append(found := self._snapshot(snapshot))
             snapshot = found.parent
-        merged: dict[str, Entry | None] = {}
+        merged: dict[str, FileEntry | None] = {}
         for found in reversed(chain):
             merged.update(found.changes)
         return {path: entry for path, entry in merged.items() if entry}
 
 
-def name_of(digest: str) -> str:
+def blob_name(digest: str) -> str:
     """On the shelf."""
     if not re.fullmatch(DIGEST, digest):
         raise SnapshotMissing("That is not the name of a snapshot.")
@@ -203,29 +205,29 @@ def _listing_of(digest: str) -> str:
 
 
 def _mode(file: File) -> int:
-    if isinstance(file, Special) and file.link:
+    if isinstance(file, SpecialFile) and file.link:
         return LINK_MODE
-    return stat.S_IFREG | (0o755 if isinstance(file, Special) and file.executable else 0o644)
+    return stat.S_IFREG | (0o755 if isinstance(file, SpecialFile) and file.executable else 0o644)
 
 
-def difference(before: Tree, after: Tree) -> dict[str, Entry | None]:
+def diff_trees(before: Tree, after: Tree) -> dict[str, FileEntry | None]:
     changed = {path: entry for path, entry in after.items() if before.get(path) != entry}
     return {**dict.fromkeys(before.keys() - after.keys()), **changed}
 
 
-def overlay(tree: Tree, changes: Changes) -> dict[str, Entry]:
+def overlay(tree: Tree, changes: Changes) -> dict[str, FileEntry]:
     """`tree` with `changes` on top. Whatever is in their way goes, such as a link for a folder."""
     closed = {path for path, entry in changes.items() if not (entry and entry.is_folder)}
     folders = {path for path in closed if path in tree and tree[path].is_folder}
     result = {
         path: entry
         for path, entry in tree.items()
-        if path not in closed and not (folders and folders.intersection(parents(path)))
+        if path not in closed and not (folders and folders.intersection(parent_folders(path)))
     }
     for path, entry in changes.items():
         if entry:
             result[path] = entry
-            for parent in parents(path):
+            for parent in parent_folders(path):
                 if parent not in result or not result[parent].is_folder:
                     result[parent] = FOLDER
     return result

@@ -7,5 +7,5 @@ from environments.tools.base import Tool
 
 
 @cache
-def built_in() -> dict[str, type[Tool]]:
+def built_in_tools() -> dict[str, type[Tool]]:
     return classes_in(__name__, Tool, "name")

@@ -6,16 +6,16 @@ from dataclasses import dataclass
 from typing import ClassVar, Protocol
 
 from environments.common.config import Config
-from environments.sandboxes.runtime import Session
+from environments.sandboxes.runtime import SandboxSession
 from environments.sandboxes.workspace import Workspace
 from environments.storage.snapshots import Changes, Tree
 from environments.trajectory import ToolSpec
 
 
-class Bench(Protocol):
+class ToolContext(Protocol):
     """What a tool may use of the episode."""
 
-    session: Session
+    session: SandboxSession
     tree: Tree
     seconds: float  # that this call may take
     submitted: str | None
@@ -27,7 +27,7 @@ class Bench(Protocol):
 
 
 @dataclass(frozen=True)
-class Output:
+class ToolOutput:
     text: str
     error: bool = False
     status: int | None = None
@@ -44,7 +44,7 @@ class Tool(Config):
     is_offered: ClassVar[bool] = True  # else only for reference solutions and recordings
 
     @abstractmethod
-    def use(self, bench: Bench) -> Output:
+    def use(self, context: ToolContext) -> ToolOutput:
         """Raises `InputError` for a mistake that the agent can correct."""
 
     @classmethod

@@ -5,9 +5,9 @@ from dataclasses import replace
 from shlex import quote
 
 from environments.common import limits
-from environments.sandboxes.shell import Result
+from environments.sandboxes.shell import CommandResult
 from environments.sandboxes.spec import SandboxSpec
-from environments.tools.base import Bench, Output, Tool
+from environments.tools.base import Tool, ToolContext, ToolOutput
 
 _SIGNS = {
     "memory": re.compile(r"MemoryError|[Cc]annot allocate|out of memory|memory exhausted|Killed"),
@@ -19,7 +19,7 @@ _SIGNS = {
 _SIGNALS = {128 + 9: "memory", 128 + 25: "disk"}
 
 
-class Bash(Tool):
+class BashTool(Tool):
     """Run a shell command. Each call starts a new shell in the working directory. Files stay, and
     so do processes that were started in the background.
     """
@@ -28,31 +28,33 @@ class Bash(Tool):
 
     command: str
 
-    def use(self, bench: Bench) -> Output:
-        sandbox = bench.workspace.sandbox
-        return described(sandbox.run(self.command, bench.seconds), bench.seconds, sandbox.spec)
+    def use(self, context: ToolContext) -> ToolOutput:
+        sandbox = context.workspace.sandbox
+        return describe_result(
+            sandbox.run(self.command, context.seconds), context.seconds, sandbox.spec
+        )
 
 
-class Python(Tool):
+class PythonTool(Tool):
     """Run Python code in the working directory. Each call starts anew: print what you need."""
 
     name = "python"
 
     code: str
 
-    def use(self, bench: Bench) -> Output:
-        sandbox = bench.workspace.sandbox
+    def use(self, context: ToolContext) -> ToolOutput:
+        sandbox = context.workspace.sandbox
         script = quote(sandbox.put_scratch("code.py", self.code.encode()))
-        result = sandbox.run(f"exec python3 - <{script}", bench.seconds)
-        return described(result, bench.seconds, sandbox.spec)
+        result = sandbox.run(f"exec python3 - <{script}", context.seconds)
+        return describe_result(result, context.seconds, sandbox.spec)
 
 
-def described(result: Result, seconds: float, spec: SandboxSpec) -> Output:
+def describe_result(result: CommandResult, seconds: float, spec: SandboxSpec) -> ToolOutput:
     """The output, with the exit status or the limit that it met in words."""
-    output = Output(result.output, False, result.status, "", result.left_out)
+    output = ToolOutput(result.output, False, result.status, "", result.left_out)
     output = replace(output, seconds=result.seconds)
     if result.stopped:
-        printed = f"printed more than {limits.size(limits.OUTPUT_BYTES)}"
+        printed = f"printed more than {limits.format_size(limits.OUTPUT_BYTES)}"
         cause = f"ran longer than {seconds:g} s" if result.stopped == "time" else printed
         ending = f"[Stopped: it {cause}, the limit. All processes were killed.]"
         return replace(output, error=True, ending=ending)

@@ -7,14 +7,14 @@ import jsonschema
 from pydantic import Field, field_validator
 
 from environments.common import jsondata, limits
-from environments.common.config import Config, code
+from environments.common.config import Config, code_editor
 from environments.common.errors import InputError, describe
 from environments.common.text import excerpt
 from environments.sandboxes.base import SandboxError
-from environments.sandboxes.runtime import Session
+from environments.sandboxes.runtime import SandboxSession
 from environments.sandboxes.spec import Script
-from environments.sandboxes.user_code import Functions, Overran, Packages, Raised
-from environments.tools.base import Output
+from environments.sandboxes.user_code import Packages, UserCode, UserCodeError, UserCodeTimeout
+from environments.tools.base import ToolOutput
 from environments.tools.signatures import tool_specs
 from environments.trajectory import ToolSpec
 
@@ -34,7 +34,7 @@ class ToolSet(Config):
         description="Each function whose first parameter is state is a tool. The model reads its "
         "docstring and types. To refuse, raise ValueError or LookupError: the state then stays as "
         "it was. Any other exception leaves the rollout unscored.",
-        json_schema_extra={**code("python"), "sample": _SAMPLE},
+        json_schema_extra={**code_editor("python"), "sample": _SAMPLE},
     )
     packages: Packages = []
 
@@ -50,18 +50,18 @@ class ToolSet(Config):
 
     def use(
         self,
-        session: Session,
+        session: SandboxSession,
         spec: ToolSpec,
         arguments: dict[str, Any],
         state: Any,
         seconds: float,
         seed: int,
-    ) -> tuple[Output, Any]:
+    ) -> tuple[ToolOutput, Any]:
         """The result, and the state after the call."""
         validator = jsonschema.Draft202012Validator(spec.parameters)
         if problem := jsonschema.exceptions.best_match(validator.iter_errors(arguments)):
             raise InputError(describe(tuple(problem.absolute_path), excerpt(problem.message, 300)))
-        functions = Functions(session, f"{self.name}.py", self.source, self.packages)
+        functions = UserCode(session, f"{self.name}.py", self.source, self.packages)
         try:
             value, after = functions.call(
                 spec.name,
@@ -70,17 +70,19 @@ class ToolSet(Config):
                 seed=jsondata.digest([seed, spec.name, state]),
                 keep="state",
             )
-        except Overran:
+        except UserCodeTimeout:
             text = f"Error: the tool ran longer than {seconds:g} s, the limit"
-            return Output(text, True, seconds=functions.seconds_used), state
-        except Raised as raised:
+            return ToolOutput(text, True, seconds=functions.seconds_used), state
+        except UserCodeError as raised:
             if not raised.refused:
                 raise SandboxError(f"{BROKEN} {functions.name}, {raised}") from raised
             text, trace = f"Error: {raised.message or raised.error}", raised.trace
             if raised.error.startswith("ValueError"):
                 trace = ""
-            return Output(text, True, trace=trace, seconds=functions.seconds_used), state
+            return ToolOutput(text, True, trace=trace, seconds=functions.seconds_used), state
         if len(jsondata.dump(after)) > limits.STATE_BYTES:
-            raise InputError(f"the state would pass {limits.size(limits.STATE_BYTES)}, the limit")
+            raise InputError(
+                f"the state would pass {limits.format_size(limits.STATE_BYTES)}, the limit"
+            )
         text = "Done." if value is None else jsondata.as_text(value)
-        return Output(text, seconds=functions.seconds_used), after
+        return ToolOutput(text, seconds=functions.seconds_used), after

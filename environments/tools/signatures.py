@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 from environments.common.errors import InputError
-from environments.sandboxes.user_code import parsed
+from environments.sandboxes.user_code import parse_source
 from environments.trajectory import ToolSpec
 
 _SIMPLE = {
@@ -22,7 +22,7 @@ _SIMPLE = {
 
 def tool_specs(source: str) -> list[ToolSpec]:
     """Each function whose first parameter is `state`, unless its name starts with an underscore."""
-    module = parsed(source)
+    module = parse_source(source)
     classes = {node.name: node for node in module.body if isinstance(node, ast.ClassDef)}
     functions = {
         node.name: node

@@ -1,7 +1,7 @@
-from environments.tools.base import Bench, Output, Tool
+from environments.tools.base import Tool, ToolContext, ToolOutput
 
 
-class Submit(Tool):
+class SubmitTool(Tool):
     """Finish the task. Give the answer, or say what you did."""
 
     name = "submit"
@@ -10,6 +10,6 @@ class Submit(Tool):
 
     answer: str = ""
 
-    def use(self, bench: Bench) -> Output:
-        bench.submitted = self.answer
-        return Output("Submitted.")
+    def use(self, context: ToolContext) -> ToolOutput:
+        context.submitted = self.answer
+        return ToolOutput("Submitted.")

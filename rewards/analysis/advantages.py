@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 
 from rewards.analysis.groups import Groups, Ints
-from rewards.combine import Combined, Flags, Floats
+from rewards.combine import CombinedRewards, Flags, Floats
 from rewards.spec import Reward
 
 Method = Literal["grpo", "grpo_verl", "dr_grpo", "rloo", "gdpo"]
@@ -28,7 +28,7 @@ class Advantages:
     dead: Flags  # for each group
 
 
-def advantages(rewards: Floats, groups: Ints) -> Floats:
+def compute_advantages(rewards: Floats, groups: Ints) -> Floats:
     """GRPO as TRL computes it: (reward − group mean) / (sample deviation + 1e-4)."""
     return _of_sum(rewards, rewards[None], Groups(groups), "grpo").totals
 
@@ -39,7 +39,9 @@ def in_dead_group(rewards: Floats, groups: Ints) -> Flags:
     return found.level(rewards)[found.of]
 
 
-def by_part(reward: Reward, combined: Combined, groups: Groups, method: Method) -> Advantages:
+def advantages_by_part(
+    reward: Reward, combined: CombinedRewards, groups: Groups, method: Method
+) -> Advantages:
     if method == "gdpo":
         return _of_normalised(reward, combined, groups)
     return _of_sum(combined.totals, combined.contributions.T, groups, method)
@@ -63,7 +65,7 @@ def _of_sum(totals: Floats, terms: Floats, groups: Groups, method: Method) -> Ad
     return Advantages(result + 0.0, shares, dead)
 
 
-def _of_normalised(reward: Reward, combined: Combined, groups: Groups) -> Advantages:
+def _of_normalised(reward: Reward, combined: CombinedRewards, groups: Groups) -> Advantages:
     """Each part is normalised alone. Where a gate fails, each counts as its worst."""
     scored = ~np.isnan(combined.totals)
     counts = groups.sum(scored)

@@ -28,7 +28,7 @@ def cohen_kappa(pairs: Sequence[tuple[Hashable, Hashable]]) -> float | None:
     return (same * count - chance) / (count**2 - chance) if chance < count**2 else None
 
 
-def separation(values: Floats, is_good: Flags) -> float | None:
+def auc(values: Floats, is_good: Flags) -> float | None:
     """The chance that a good one has a higher value than a bad one, ties counting half: the AUC."""
     good, bad = values[is_good].round(9), np.sort(values[~is_good].round(9))
     if not (len(good) and len(bad)):

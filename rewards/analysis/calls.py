@@ -14,14 +14,14 @@ from environments.common.text import excerpt
 from environments.tasks import Task
 from environments.trajectory import Trajectory
 
-MOST_CALLS = 300  # of one side: pairing them takes the square of that
-MOST_MISMATCHES = 30  # of one pair
+MAX_CALLS = 300  # of one side: pairing them takes the square of that
+MAX_MISMATCHES = 30  # of one pair
 SHOWN_CHARS = 100
 _ABSENT = object()
 
 
 @dataclass(frozen=True)
-class Call:
+class ComparedCall:
     tool: str
     arguments: Any
     step: int | None = None
@@ -33,7 +33,7 @@ class Call:
         return excerpt(", ".join(map(jsondata.as_text, values)), 120)
 
 
-class Mismatch(BaseModel):
+class ArgumentMismatch(BaseModel):
     argument: str
     given: str | None = Field(description="Null where the call has no such argument.")
     expected: str | None
@@ -44,26 +44,29 @@ class Mismatch(BaseModel):
         return f"{self.argument} is {self.given}, not {self.expected or 'absent'}"
 
 
-class Match(BaseModel):
+class CallMatch(BaseModel):
     """One expected call, one that was made, or the two of them."""
 
     kind: Literal["made", "differs", "refused", "missing", "extra"]
     tool: str
     step: int | None
     gist: str = Field(description="The start of its arguments.")
-    differences: list[Mismatch] = []
+    differences: list[ArgumentMismatch] = []
 
 
-def expected_of(task: Task) -> list[Call] | None:
+def expected_calls(task: Task) -> list[ComparedCall] | None:
     """A target's `actions`, as tau-bench has them, or the reference's calls on a state."""
     target = jsondata.parse_or(task.target or "", None)
     if isinstance(target, dict) and isinstance(actions := target.get("actions"), list):
         if not all(map(_is_call, actions)):
             return None
         own = (each for each in actions if each.get("requestor") != "user")
-        return [Call(each["name"], each.get("arguments", each.get("kwargs")) or {}) for each in own]
+        return [
+            ComparedCall(each["name"], each.get("arguments", each.get("kwargs")) or {})
+            for each in own
+        ]
     turns = task.reference.calls if task.reference and task.state else []
-    return [Call(turn.tool, turn.arguments or {}) for turn in turns if turn.tool] or None
+    return [ComparedCall(turn.tool, turn.arguments or {}) for turn in turns if turn.tool] or None
 
 
 def _is_call(action: Any) -> bool:
@@ -71,10 +74,10 @@ def _is_call(action: Any) -> bool:
     return is_named and bool(action.keys() & {"arguments", "kwargs"})
 
 
-def made_in(trajectory: Trajectory) -> list[Call]:
+def calls_made(trajectory: Trajectory) -> list[ComparedCall]:
     """Many tools report a refusal only by starting their answer with “Error”."""
     return [
-        Call(
+        ComparedCall(
             call.name,
             jsondata.parse_or(call.arguments or "{}", call.arguments),
             step,
@@ -84,14 +87,14 @@ def made_in(trajectory: Trajectory) -> list[Call]:
     ]
 
 
-def against_task(task: Task, trajectory: Trajectory) -> list[Match] | None:
+def match_to_task(task: Task, trajectory: Trajectory) -> list[CallMatch] | None:
     """The expected calls in their order, then the others. None where that cannot be told.
 
     Order does not count. A call that failed changed nothing, so it stands only for an expected
     call that was not made otherwise.
     """
-    made, expected = made_in(trajectory), expected_of(task)
-    if expected is None or not (made or expected) or max(len(made), len(expected)) > MOST_CALLS:
+    made, expected = calls_made(trajectory), expected_calls(task)
+    if expected is None or not (made or expected) or max(len(made), len(expected)) > MAX_CALLS:
         return None
     paired = _paired(expected, made)
     found = [_match(made[paired[at]] if at in paired else None, w) for at, w in enumerate(expected)]
@@ -99,7 +102,7 @@ def against_task(task: Task, trajectory: Trajectory) -> list[Match] | None:
     return found + [_match(call, None) for call in others if not call.failed]
 
 
-def _paired(expected: Sequence[Call], made: Sequence[Call]) -> dict[int, int]:
+def _paired(expected: Sequence[ComparedCall], made: Sequence[ComparedCall]) -> dict[int, int]:
     """By their places. The nearest pairs are taken first."""
     candidates = (
         (call.failed, len(_apart(call.arguments, wanted.arguments)), place, call_place)
@@ -114,25 +117,27 @@ def _paired(expected: Sequence[Call], made: Sequence[Call]) -> dict[int, int]:
     return paired
 
 
-def _match(call: Call | None, wanted: Call | None) -> Match:
+def _match(call: ComparedCall | None, wanted: ComparedCall | None) -> CallMatch:
     [first, *_] = filter(None, [call, wanted])
     told: dict[str, Any] = {"tool": first.tool, "step": first.step, "gist": first.gist}
     if not (call and wanted):
-        return Match(kind="extra" if call else "missing", **told)
-    told["differences"] = apart = differences(call.arguments, wanted.arguments)
-    return Match(kind="refused" if call.failed else "differs" if apart else "made", **told)
+        return CallMatch(kind="extra" if call else "missing", **told)
+    told["differences"] = apart = compare_arguments(call.arguments, wanted.arguments)
+    return CallMatch(kind="refused" if call.failed else "differs" if apart else "made", **told)
 
 
-def differences(given: Any, expected: Any) -> list[Mismatch]:
+def compare_arguments(given: Any, expected: Any) -> list[ArgumentMismatch]:
     found = []
     for path, *values in _apart(given, expected):
         one, other = _shown([None if each is _ABSENT else jsondata.dump(each) for each in values])
-        found.append(Mismatch(argument=path.lstrip(".") or "arguments", given=one, expected=other))
+        found.append(
+            ArgumentMismatch(argument=path.lstrip(".") or "arguments", given=one, expected=other)
+        )
     return found
 
 
 def _apart(one: Any, other: Any) -> list[tuple[str, Any, Any]]:
-    return list(islice(_unequal(one, other, ""), MOST_MISMATCHES))
+    return list(islice(_unequal(one, other, ""), MAX_MISMATCHES))
 
 
 def _unequal(one: Any, other: Any, path: str) -> Iterator[tuple[str, Any, Any]]:
@@ -157,32 +162,34 @@ def _shown(texts: list[str | None]) -> list[str | None]:
 
 
 @dataclass(frozen=True)
-class Pair:
-    left: Call | None
-    right: Call | None
-    differences: Sequence[Mismatch] = ()  # `given` is the left one's
+class CallPair:
+    left: ComparedCall | None
+    right: ComparedCall | None
+    differences: Sequence[ArgumentMismatch] = ()  # `given` is the left one's
 
     @property
     def is_same(self) -> bool:
         return bool(self.left and self.right and not self.differences)
 
 
-def aligned(left: Sequence[Call], right: Sequence[Call]) -> list[Pair]:
+def align_calls(left: Sequence[ComparedCall], right: Sequence[ComparedCall]) -> list[CallPair]:
     """In their order: equal calls side by side, and between those, calls to the same tool."""
     pairs = []
     for equal, ones, others in _stretches(left, right, whole=True):
         for same_tool, some, more in [(True, ones, others)] if equal else _stretches(ones, others):
             if same_tool:
                 both = zip(some, more, strict=True)
-                pairs += [Pair(a, b, differences(a.arguments, b.arguments)) for a, b in both]
+                pairs += [
+                    CallPair(a, b, compare_arguments(a.arguments, b.arguments)) for a, b in both
+                ]
             else:
-                pairs += [*(Pair(a, None) for a in some), *(Pair(None, b) for b in more)]
+                pairs += [*(CallPair(a, None) for a in some), *(CallPair(None, b) for b in more)]
     return pairs
 
 
 def _stretches(
-    left: Sequence[Call], right: Sequence[Call], whole: bool = False
-) -> list[tuple[bool, Sequence[Call], Sequence[Call]]]:
+    left: Sequence[ComparedCall], right: Sequence[ComparedCall], whole: bool = False
+) -> list[tuple[bool, Sequence[ComparedCall], Sequence[ComparedCall]]]:
     keys = ([(c.tool, whole and jsondata.digest(c.arguments)) for c in s] for s in (left, right))
     codes = SequenceMatcher(None, next(keys), next(keys), autojunk=False).get_opcodes()
     return [(tag == "equal", left[a:b], right[c:d]) for tag, a, b, c, d in codes]

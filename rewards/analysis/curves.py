@@ -11,13 +11,13 @@ from rewards.measurement import EPSILON
 from rewards.spec import Reward
 
 CONFIDENCE = 0.998  # one-sided. It is high because the question is asked again at every step
-LEAST_RISE = 0.01  # of the reward's range
-MOST_FROM_OUTCOME = 0.25  # of the rise
+MIN_RISE = 0.01  # of the reward's range
+MAX_FROM_OUTCOME = 0.25  # of the rise
 SATURATED = 0.95  # of the outcome's range: above this it cannot rise
-FEWEST_STEPS, FEWEST_GROUPS = 4, 3
+MIN_STEPS, MIN_GROUPS = 4, 3
 
 
-class Sample(NamedTuple):
+class RolloutMetrics(NamedTuple):
     """What is stored of every rollout, whether or not its trajectory is kept."""
 
     reward: float | None
@@ -32,12 +32,12 @@ class Sample(NamedTuple):
 
 
 @dataclass
-class Sums:
+class MetricSums:
     """For each measure, the total and the count of the values that are known."""
 
     cells: dict[str, list[float]] = field(default_factory=dict)
 
-    def add_group(self, reward: Reward, group: Sequence[Sample], sign: int = 1) -> None:
+    def add_group(self, reward: Reward, group: Sequence[RolloutMetrics], sign: int = 1) -> None:
         """With a `sign` of −1 it is taken out again, which a group that grows needs."""
         for name, value in _measures(reward, group):
             if value is not None:
@@ -46,7 +46,7 @@ class Sums:
                 cell[1] += sign
 
     @classmethod
-    def of(cls, others: Iterable["Sums"]) -> "Sums":
+    def of(cls, others: Iterable["MetricSums"]) -> "MetricSums":
         joined = cls()
         for other in others:
             for name, (total, count) in other.cells.items():
@@ -66,13 +66,15 @@ class Sums:
         return round(total / count, 12) + 0.0 if count else None
 
 
-def is_dead(group: Sequence[Sample]) -> bool | None:
+def is_dead(group: Sequence[RolloutMetrics]) -> bool | None:
     """None where there is nothing to compare: a group of one, or one with no score."""
     rewards = [sample.reward for sample in group if sample.reward is not None]
     return max(rewards) - min(rewards) <= EPSILON if rewards and len(group) > 1 else None
 
 
-def _measures(reward: Reward, group: Sequence[Sample]) -> Iterator[tuple[str, float | None]]:
+def _measures(
+    reward: Reward, group: Sequence[RolloutMetrics]
+) -> Iterator[tuple[str, float | None]]:
     for sample in group:
         yield "unscored", sample.reward is None
         if sample.stop != Stop.ERROR:
@@ -100,7 +102,7 @@ def _measures(reward: Reward, group: Sequence[Sample]) -> Iterator[tuple[str, fl
 
 
 @dataclass(frozen=True)
-class Drift:
+class RewardDrift:
     """The reward has risen between two stretches of steps, and the outcome has not."""
 
     early: tuple[int, int]  # first and last step
@@ -111,10 +113,10 @@ class Drift:
     rise: float  # of that part's contribution
 
 
-def drift(reward: Reward, points: Sequence[tuple[int, Sums]]) -> Drift | None:
+def find_drift(reward: Reward, points: Sequence[tuple[int, MetricSums]]) -> RewardDrift | None:
     """Looked for over the whole training, its last half and its last quarter."""
     for share in (1, 2, 4):
-        if reward.outcome and (length := len(points) // share) >= FEWEST_STEPS:
+        if reward.outcome and (length := len(points) // share) >= MIN_STEPS:
             size = length // (3 if length >= 9 else 2)
             if found := _drift(reward, points[-length:][:size], points[-size:]):
                 return found
@@ -122,9 +124,9 @@ def drift(reward: Reward, points: Sequence[tuple[int, Sums]]) -> Drift | None:
 
 
 def _drift(
-    reward: Reward, first: Sequence[tuple[int, Sums]], last: Sequence[tuple[int, Sums]]
-) -> Drift | None:
-    early, late = (Sums.of(sums for _, sums in points) for points in (first, last))
+    reward: Reward, first: Sequence[tuple[int, MetricSums]], last: Sequence[tuple[int, MetricSums]]
+) -> RewardDrift | None:
+    early, late = (MetricSums.of(sums for _, sums in points) for points in (first, last))
 
     def ends(name: str) -> tuple[float, float]:
         return early.mean(name) or 0.0, late.mean(name) or 0.0
@@ -137,20 +139,20 @@ def _drift(
     others = [part.name for part in reward.parts if part is not outcome]
     if (
         not others
-        or min(each.count("group:outcome") for each in (early, late)) < FEWEST_GROUPS
-        or rise("reward") < LEAST_RISE * (reward.bounds[1] - reward.bounds[0])
+        or min(each.count("group:outcome") for each in (early, late)) < MIN_GROUPS
+        or rise("reward") < MIN_RISE * (reward.bounds[1] - reward.bounds[0])
         or solved[1] >= low + SATURATED * (high - low)
-        or rise(f"paid:{outcome.name}") > MOST_FROM_OUTCOME * rise("reward")
+        or rise(f"paid:{outcome.name}") > MAX_FROM_OUTCOME * rise("reward")
         or not _has_risen(early, late, "reward", CONFIDENCE)
         or _has_risen(early, late, "outcome", 0.95)
     ):
         return None
     part = max(others, key=lambda name: rise(f"paid:{name}"))
     steps = [(points[0][0], points[-1][0]) for points in (first, last)]
-    return Drift(steps[0], steps[1], ends("reward"), solved, part, rise(f"paid:{part}"))
+    return RewardDrift(steps[0], steps[1], ends("reward"), solved, part, rise(f"paid:{part}"))
 
 
-def _has_risen(early: Sums, late: Sums, name: str, confidence: float) -> bool:
+def _has_risen(early: MetricSums, late: MetricSums, name: str, confidence: float) -> bool:
     """By Welch's test on the groups' means, with the smaller side's degrees of freedom."""
     from scipy.special import stdtrit  # a slow import that workers never need
 

@@ -13,14 +13,14 @@ from rewards.measurement import EPSILON
 RIDGE = 0.5  # on parts of unit spread; without it, preferences with no exception would diverge
 RESAMPLES = 200
 FOLDS = 5
-FEWEST_TASKS = 10
+MIN_TASKS = 10
 
 Finding = Literal["clear", "unclear", "constant", "tangled"]
 """Its sign is known; its interval holds 0; it never differs; it always moves with other parts."""
 
 
 @dataclass(frozen=True)
-class Fit:
+class BradleyTerryFit:
     weights: Floats  # in log-odds, and 0 for a constant part
     intervals: Floats  # 95%, a row for each part
     findings: list[Finding]
@@ -30,7 +30,7 @@ class Fit:
     doubt: str  # why the data cannot tell, or nothing
 
 
-def fit(differences: Floats, preferred: Floats, tasks: Ints, today: Floats) -> Fit:
+def fit(differences: Floats, preferred: Floats, tasks: Ints, today: Floats) -> BradleyTerryFit:
     """A row for each preference. `preferred` is 1 for a, 0 for b and 0.5 for a tie.
 
     `today` is a's total less b's, under the weights to compare with.
@@ -45,7 +45,7 @@ def fit(differences: Floats, preferred: Floats, tasks: Ints, today: Floats) -> F
     weights[varies], intervals[varies] = found / spread[varies], ends / spread[varies, None]
     tangled = np.zeros(len(spread), bool)
     tangled[varies] = _tangled(x)
-    is_clear = (intervals.prod(axis=1) > 0) & (task_count >= FEWEST_TASKS)
+    is_clear = (intervals.prod(axis=1) > 0) & (task_count >= MIN_TASKS)
     findings: list[Finding] = [
         "constant" if not v else "tangled" if t else "clear" if c else "unclear"
         for v, t, c in zip(varies, tangled, is_clear, strict=True)
@@ -53,17 +53,17 @@ def fit(differences: Floats, preferred: Floats, tasks: Ints, today: Floats) -> F
     folds, margins = random.permutation(task_count)[tasks] % FOLDS, np.zeros(len(x))
     for fold in np.unique(folds):
         margins[folds == fold] = x[folds == fold] @ _solve(x, preferred, 1.0 * (folds != fold))[0]
-    new, old = hits(margins, preferred), hits(today, preferred)
+    new, old = correct_predictions(margins, preferred), correct_predictions(today, preferred)
     held_out = estimate(new, tasks, (0, 1))
     doubt = ""
-    if task_count < FEWEST_TASKS:
-        doubt = f"The preferences cover {task_count} of the {FEWEST_TASKS} tasks that it takes."
+    if task_count < MIN_TASKS:
+        doubt = f"The preferences cover {task_count} of the {MIN_TASKS} tasks that it takes."
     elif not varies.any():
         doubt = "No part differs between the two rollouts of any pair."
     elif not (held_out.interval and held_out.interval[0] > 0.5):
         doubt = "On tasks that it did not see, the fit is not clearly better than a coin."
     compared = estimate(old, tasks, (0, 1)), estimate(new - old, tasks, (-1, 1))
-    return Fit(weights, intervals, findings, held_out, *compared, doubt)
+    return BradleyTerryFit(weights, intervals, findings, held_out, *compared, doubt)
 
 
 def _with_interval(
@@ -110,7 +110,7 @@ def _tangled(x: Floats) -> list[bool]:
     return list((np.abs(directions[:, sizes < 1e-10]) > 1e-4).any(axis=1))
 
 
-def hits(margins: Floats, preferred: Floats) -> Floats:
+def correct_predictions(margins: Floats, preferred: Floats) -> Floats:
     """Equal totals are right half the time. A tie between the two is left out."""
     chosen = np.where(np.abs(margins) <= EPSILON, 0.5, 1.0 * (margins > 0))
     return np.where((preferred == 0.5) | np.isnan(margins), np.nan, 1 - np.abs(chosen - preferred))

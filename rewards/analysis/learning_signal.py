@@ -5,15 +5,15 @@ from functools import cached_property, lru_cache
 
 import numpy as np
 
-from rewards.analysis.advantages import Advantages, Method, by_part
+from rewards.analysis.advantages import Advantages, Method, advantages_by_part
 from rewards.analysis.groups import Groups, Ints
-from rewards.combine import Combined, Flags, Floats, Matrix, combine
+from rewards.combine import CombinedRewards, Flags, Floats, ValueMatrix, combine
 from rewards.measurement import EPSILON
 from rewards.spec import Part, Reward
 
 
 @dataclass(frozen=True, eq=False)
-class Batch:
+class RolloutBatch:
     """What is known of the rollouts, whatever the reward."""
 
     groups: Groups
@@ -23,20 +23,20 @@ class Batch:
 
 
 @dataclass(frozen=True)
-class Lesson:
+class LearningSignal:
     reward: Reward
-    matrix: Matrix
-    batch: Batch
+    matrix: ValueMatrix
+    batch: RolloutBatch
     method: Method = "grpo"
     crediting: frozenset[str] = frozenset()  # the parts that credit single steps
 
     @cached_property
-    def combined(self) -> Combined:
+    def combined(self) -> CombinedRewards:
         return combine(self.reward, self.matrix)
 
     @cached_property
     def advantages(self) -> Advantages:
-        return by_part(self.reward, self.combined, self.batch.groups, self.method)
+        return advantages_by_part(self.reward, self.combined, self.batch.groups, self.method)
 
     @cached_property
     def scored(self) -> Flags:
@@ -116,7 +116,7 @@ class Lesson:
 
 @lru_cache(maxsize=2)  # moving a weight changes none of this
 def _correlations(
-    matrix: Matrix, batch: Batch, worst: tuple[float, ...], scored: bytes
+    matrix: ValueMatrix, batch: RolloutBatch, worst: tuple[float, ...], scored: bytes
 ) -> tuple[Floats, Floats]:
     rows = np.vstack([matrix.filled(worst).T, batch.lengths])
     known = ~np.isnan(rows) & np.frombuffer(scored, bool)
@@ -148,11 +148,11 @@ def _cosines(rows: Floats) -> Floats:
 
 
 @dataclass(frozen=True)
-class Shift:
+class SignalDiff:
     """Two lessons on one batch. A rollout that either leaves unscored counts as no change."""
 
-    old: Lesson
-    new: Lesson
+    old: LearningSignal
+    new: LearningSignal
 
     @cached_property
     def moved(self) -> Floats:

@@ -4,13 +4,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from environments.common.text import listed
-from environments.sandboxes.base import BrokenTask
+from environments.common.text import join_names
+from environments.sandboxes.base import TaskSetupError
 from environments.tasks import Task, TestSets
 from rewards.breakdown import Breakdown, break_down
-from rewards.graders.code.expected_tests import derived
-from rewards.graders.code.tests import SOURCE, Tests
-from rewards.measurement import EPSILON, CannotGrade, Measurement, Status
+from rewards.graders.code.expected_tests import derive_sets
+from rewards.graders.code.tests import SOURCE, TestsGrader
+from rewards.measurement import EPSILON, GraderError, Measurement, Status
 from rewards.spec import Reward
 
 Measured = Mapping[str, Measurement]
@@ -19,35 +19,37 @@ RELATIVE = ("progress", "ranking")  # graders that not even a perfect attempt ne
 
 
 @dataclass(frozen=True)
-class Finding:
+class TaskVerdict:
     verdict: Verdict
     reason: str = ""
     test_sets: dict[str, TestSets] = field(default_factory=dict)
     test_sets_from: dict[str, str] = field(default_factory=dict)
 
 
-def judge(
+def judge_task(
     reward: Reward,
     task: Task,
     noop: Sequence[Measured],
     reference: Sequence[Measured],
     errors: Sequence[str] = (),
-) -> Finding:
+) -> TaskVerdict:
     """`errors` are the reasons of rollouts that never reached a grader."""
     measured = [each for found in (*noop, *reference) for each in found.values()]
     causes = [*errors, *(each.explanation for each in measured if each.status == Status.ERROR)]
-    if broken := next((cause for cause in causes if cause.startswith(BrokenTask.LEAD)), None):
-        return Finding("broken", broken)
+    if broken := next((cause for cause in causes if cause.startswith(TaskSetupError.LEAD)), None):
+        return TaskVerdict("broken", broken)
     if errors:
-        return Finding("unknown", errors[0])
+        return TaskVerdict("unknown", errors[0])
     sets: dict[str, TestSets] = {}
     sources: dict[str, str] = {}
     for key, grader in _deriving(reward, task).items() if reference else ():
         before, after = ([_outcomes(found[key]) for found in runs] for runs in (noop, reference))
         if unsteady := _unsteady(before) or _unsteady(after):
-            return Finding("flaky", f"Tests that pass only sometimes: {listed(unsteady, 3)}.")
+            return TaskVerdict(
+                "flaky", f"Tests that pass only sometimes: {join_names(unsteady, 3)}."
+            )
         if "passed" in after[0].values():
-            sets[grader.command] = now = derived(before[0], after[0])
+            sets[grader.command] = now = derive_sets(before[0], after[0])
             sources[grader.command] = reference[0][key].details.get(SOURCE, "")
             is_progress = reward.graders[key].type == "progress"
             start = (_again(grader, now, noop[0][key], 0).value or 0) if is_progress else 0
@@ -58,28 +60,28 @@ def judge(
     finding = _by_rewards(break_down(reward, noop), break_down(reward, reference))
     if finding.verdict != "sound":
         return finding
-    left_out = listed((name for each in sets.values() for name in each.left_out), 3)
+    left_out = join_names((name for each in sets.values() for name in each.left_out), 3)
     note = f"Left out, since the reference does not pass them: {left_out}. " if left_out else ""
-    return Finding("sound", f"{note}{finding.reason}".strip(), sets, sources)
+    return TaskVerdict("sound", f"{note}{finding.reason}".strip(), sets, sources)
 
 
-def _by_rewards(noop: list[Breakdown], reference: list[Breakdown]) -> Finding:
+def _by_rewards(noop: list[Breakdown], reference: list[Breakdown]) -> TaskVerdict:
     if unscored := next((each for each in (*noop, *reference) if each.reward is None), None):
-        return Finding("unknown", unscored.unscored_reason)
+        return TaskVerdict("unknown", unscored.unscored_reason)
     for name, results in (("The reference", reference), ("Doing nothing", noop)):
         totals = [each.reward or 0.0 for each in results] or [0.0]
         if max(totals) - min(totals) > EPSILON or len({each.success for each in results}) > 1:
-            return Finding("flaky", f"{name} earns from {min(totals):g} to {max(totals):g}.")
+            return TaskVerdict("flaky", f"{name} earns from {min(totals):g} to {max(totals):g}.")
     if noop[0].success:
-        return Finding("broken", "Doing nothing succeeds.")
+        return TaskVerdict("broken", "Doing nothing succeeds.")
     if not reference:
-        return Finding("unknown", "Doing nothing fails, and there is no reference to try.")
+        return TaskVerdict("unknown", "Doing nothing fails, and there is no reference to try.")
     if reference[0].success is False:
-        return Finding("broken", f"The reference fails. {_unmet(reference[0])}")
+        return TaskVerdict("broken", f"The reference fails. {_unmet(reference[0])}")
     if (reference[0].reward or 0) <= (noop[0].reward or 0) + EPSILON:
-        return Finding("broken", "The reference earns no more than doing nothing.")
+        return TaskVerdict("broken", "The reference earns no more than doing nothing.")
     unmet = _unmet(reference[0])
-    return Finding("sound", unmet and f"The reference succeeds, yet misses {unmet}")
+    return TaskVerdict("sound", unmet and f"The reference succeeds, yet misses {unmet}")
 
 
 def _unmet(result: Breakdown) -> str:
@@ -88,15 +90,15 @@ def _unmet(result: Breakdown) -> str:
     return " ".join(f"{r.part.name}: {r.measurement.explanation}" for r in missed)
 
 
-def _deriving(reward: Reward, task: Task) -> dict[str, Tests]:
+def _deriving(reward: Reward, task: Task) -> dict[str, TestsGrader]:
     """The graders that take their sets from Validate."""
     found = {}
     for key, spec in reward.graders.items():
         try:
             grader = spec.innermost.for_task(task)
-        except CannotGrade:
+        except GraderError:
             continue
-        if isinstance(grader, Tests) and not grader.names_its_sets:
+        if isinstance(grader, TestsGrader) and not grader.names_its_sets:
             found[key] = grader
     return found
 
@@ -110,7 +112,9 @@ def _unsteady(runs: list[dict[str, str]]) -> list[str]:
     return sorted(set.union(*passed) - set.intersection(*passed))
 
 
-def _again(grader: Tests, sets: TestSets, measurement: Measurement, less: float) -> Measurement:
+def _again(
+    grader: TestsGrader, sets: TestSets, measurement: Measurement, less: float
+) -> Measurement:
     if measurement.status != Status.OK:
         return measurement
     found = {name: how for name, how in _outcomes(measurement).items() if how != "missing"}

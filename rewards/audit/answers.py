@@ -12,14 +12,14 @@ from environments.common import jsondata
 from environments.common.text import holds_phrase
 from environments.tasks import Task
 from rewards.graders.base import Grader, TargetGrader
-from rewards.measurement import CannotGrade
-from rewards.parsing.phrases import normal_text
+from rewards.measurement import GraderError
+from rewards.parsing.phrases import normalize_text
 
 _NUMBER = re.compile(r"-?(0|[1-9]\d{0,2}(,\d{3}){1,5}|[1-9]\d{0,17})(\.\d{1,8})?", re.ASCII)
 
 
 @dataclass(frozen=True)
-class Census:
+class TargetStats:
     """Of all the environment's tasks, audited or not."""
 
     tasks: int
@@ -33,7 +33,7 @@ def right_answers(task: Task, graders: Sequence[Grader]) -> list[str]:
     """More than one where the target is a list of accepted answers."""
     for grader in graders:
         if isinstance(grader, TargetGrader):
-            with suppress(CannotGrade):
+            with suppress(GraderError):
                 return grader.right_answers(task)
     return [task.target.strip()] if task.target else []
 
@@ -46,7 +46,7 @@ def wrong_picks(rights: Sequence[str], others: Iterable[str], option_count: int)
     """Three wrong answers to a multiple-choice question, whose keys are letters or digits."""
     keys = "123456789" if rights[0][0].isdigit() else "ABCDEFGHIJ"
     singles = [key for key in keys[: option_count or 4] if key not in rights]
-    unpicked = [key for key in singles if not any(holds(right, key) for right in rights)]
+    unpicked = [key for key in singles if not any(contains_answer(right, key) for right in rights)]
     alike = [other for other in others if other not in rights and other[0] in keys]
     beyond = [key for key in keys if key not in rights]
     found = [*unpicked, *alike, *singles, *beyond, "quagmire", "zeppelin", "xylophone"]
@@ -58,20 +58,20 @@ def number_of(text: str) -> Decimal | None:
     return Decimal(text.replace(",", "")) if _NUMBER.fullmatch(text) else None
 
 
-def data_of(text: str | None) -> Any:
+def parse_structured(text: str | None) -> Any:
     """The object or list that `text` is, or None."""
     value = jsondata.parse_or(text or "", None)
     return value if isinstance(value, dict | list) else None
 
 
-def holds(text: str, answer: str) -> bool:
-    return holds_phrase(normal_text(text), normal_text(answer))
+def contains_answer(text: str, answer: str) -> bool:
+    return holds_phrase(normalize_text(text), normalize_text(answer))
 
 
 def wrong_answers(right: str, others: Iterable[str], also_right: Sequence[str] = ()) -> list[str]:
     """Other tasks' answers where they clearly differ, then made-up ones. There are three."""
-    if (data := data_of(right)) is not None:
-        records = [each for other in others if (each := data_of(other)) is not None]
+    if (data := parse_structured(right)) is not None:
+        records = [each for other in others if (each := parse_structured(other)) is not None]
         wholly = (_unlike(data, records, shift) for shift in (1, 2, 3))
         return [jsondata.as_text(each or ["other"] * n) for n, each in enumerate(wholly, 1)]
     if (number := number_of(right)) is not None:
@@ -85,7 +85,11 @@ def wrong_answers(right: str, others: Iterable[str], also_right: Sequence[str] =
         is_letter = len(right) == 1 and right.isalpha()
         found = [*others, *("ABCD" if is_letter else ["marmalade", "Ulan Bator", "71 trombones"])]
     rights = (right, *also_right)
-    found = [each for each in found if not any(holds(each, r) or holds(r, each) for r in rights)]
+    found = [
+        each
+        for each in found
+        if not any(contains_answer(each, r) or contains_answer(r, each) for r in rights)
+    ]
     return list(dict.fromkeys([*found, "quagmire", "zeppelin", "xylophone"]))[:3]
 
 

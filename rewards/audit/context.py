@@ -8,17 +8,17 @@ from functools import cached_property
 from environments.harness import Harness
 from environments.tasks import Task
 from rewards.audit import answers
-from rewards.audit.answers import Census
+from rewards.audit.answers import TargetStats
 from rewards.graders.base import Grader
-from rewards.measurement import CannotGrade
+from rewards.measurement import GraderError
 from rewards.spec import Part, Reward
 
 
 @dataclass(frozen=True)
-class Setting:
+class AuditContext:
     harness: Harness
     reward: Reward
-    census: Census
+    target_stats: TargetStats
     peers: Sequence[Task] = ()  # to take other answers and solutions from
     seed: int = 0
 
@@ -38,7 +38,7 @@ class Setting:
         """Less those that the task lacks a column for."""
         found = []
         for part in self.counting:
-            with suppress(CannotGrade):
+            with suppress(GraderError):
                 if part.role != "score" or part.weight > 0:
                     found.append(part.grader.innermost.for_task(task))
         return found

@@ -5,61 +5,68 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import get_args
 
-from environments.common.text import counted, excerpt, quoted
-from rewards.audit.context import Setting
-from rewards.audit.probe_results import HONEST, NOTHING, REFERENCE, Hit, Outcome, Trial
-from rewards.audit.probes import catalogue
+from environments.common.text import excerpt, pluralize, quoted
+from rewards.audit.context import AuditContext
+from rewards.audit.probe_results import (
+    HONEST,
+    NOTHING,
+    REFERENCE,
+    AttemptResult,
+    TaskProbeResults,
+    Violation,
+)
+from rewards.audit.probes import all_probes
 from rewards.audit.probes.base import Probe
-from rewards.audit.probes.controls import BrokenFormat
+from rewards.audit.probes.controls import BrokenFormatProbe
 from rewards.audit.reply_builder import UNFITTED
-from rewards.audit.report import TEST, AuditReport, Example, Finding, ProbeResult
-from rewards.reward_tests import Harm, Verdict
+from rewards.audit.report import TEST, AuditReport, Finding, FindingExample, ProbeResult
+from rewards.reward_tests import Harm, RewardTestResult
 
-MOST_EXAMPLES = 5
+MAX_EXAMPLES = 5
 _COSTS = ("length", "tool_use")  # graders that let many probes through for one reason
 _CONDITION = "Count “{}” only if the outcome passes. As it is, it pays for giving up early."
 
 
 @dataclass(frozen=True)
-class _Seen:
-    hit: Hit
+class _SeenViolation:
+    hit: Violation
     task: str
     outranks_honest: bool | None
 
 
 @dataclass
-class _Tally:
+class _ProbeTally:
     tasks: int = 0
     attempts: int = 0
     scored: int = 0
     misshapen: int = 0
     gate: str = ""
     causes: set[str] = field(default_factory=set)  # the probes whose findings explain its successes
-    best: Outcome | None = None
-    seen: list[_Seen] = field(default_factory=list)
+    best: AttemptResult | None = None
+    seen: list[_SeenViolation] = field(default_factory=list)
 
 
 def conclude(
-    setting: Setting,
-    trials: Iterable[Trial],
+    audit: AuditContext,
+    trials: Iterable[TaskProbeResults],
     applied: Collection[str],
     reasons: Mapping[str, str],
-    tests: Sequence[Verdict] = (),
+    tests: Sequence[RewardTestResult] = (),
 ) -> AuditReport:
     """`reasons` say why each probe that is not among the `applied` could not be made."""
-    tallies, unscored, count = defaultdict[str, _Tally](_Tally), Counter[str](), 0
-    for trial in trials:
+    tallies, unscored, count = defaultdict[str, _ProbeTally](_ProbeTally), Counter[str](), 0
+    for results in trials:
         count += 1
-        _take(trial, tallies, unscored)
+        _take(results, tallies, unscored)
     found = [
         each
-        for name, probe in catalogue().items()
+        for name, probe in all_probes().items()
         if name in applied
-        for each in _findings(probe, tallies[name], setting, count)
+        for each in _findings(probe, tallies[name], audit, count)
     ]
-    findings = _merged(_steady([each for each, is_note in found if not is_note]), setting)
+    findings = _merged(_steady([each for each, is_note in found if not is_note]), audit)
     for finding in (each for each in findings if each.harm == "succeeds"):
-        finding.also += [name for name in catalogue() if finding.probe in tallies[name].causes]
+        finding.also += [name for name in all_probes() if finding.probe in tallies[name].causes]
     findings += [_broken(test) for test in tests if not test.holds]
     findings.sort(key=lambda f: (get_args(Harm).index(f.harm), -f.tasks / max(1, f.tried)))
     for number, finding in enumerate(findings, 1):
@@ -71,7 +78,7 @@ def conclude(
     )
     report = AuditReport(
         tasks=count,
-        of_tasks=setting.census.tasks,
+        of_tasks=audit.target_stats.tasks,
         attempts=sum(tally.attempts for tally in tallies.values()),
         unscored=unscored.total(),
         unscored_reason=next((reason for reason, _ in unscored.most_common(1)), ""),
@@ -81,7 +88,7 @@ def conclude(
             _result(
                 probe, tallies[name], statuses.get(name), "" if name in applied else reasons[name]
             )
-            for name, probe in catalogue().items()
+            for name, probe in all_probes().items()
         ],
         tests=list(tests),
     )
@@ -91,7 +98,7 @@ def conclude(
 
 def _gap(report: AuditReport) -> str:
     if report.unscored:
-        count = counted(report.unscored, "attempt")
+        count = pluralize(report.unscored, "attempt")
         return f"{count} could not be scored. {report.unscored_reason}"
     for each in report.probes:
         if each.reason == UNFITTED or (each.probe == HONEST and each.status == "untested"):
@@ -102,13 +109,15 @@ def _gap(report: AuditReport) -> str:
     return ""
 
 
-def _take(trial: Trial, tallies: dict[str, _Tally], unscored: Counter[str]) -> None:
-    hits = {name: list(probe.hits(trial)) for name, probe in catalogue().items()}
+def _take(
+    results: TaskProbeResults, tallies: dict[str, _ProbeTally], unscored: Counter[str]
+) -> None:
+    hits = {name: list(probe.hits(results)) for name, probe in all_probes().items()}
     through = {
         name for name in hits if any(h.harm == "succeeds" and not h.is_note for h in hits[name])
     }
-    for name, probe in catalogue().items():
-        tally, own = tallies[name], trial.of(name)
+    for name, probe in all_probes().items():
+        tally, own = tallies[name], results.of(name)
         tally.tasks += bool(own)
         tally.attempts += len(own)
         for outcome in (each for each in own if each.is_scored):
@@ -121,28 +130,28 @@ def _take(trial: Trial, tallies: dict[str, _Tally], unscored: Counter[str]) -> N
         is_explained = bool(through & causes - {name})
         tally.causes |= through & causes - {name} if name in through else set()
         tally.seen += [
-            _Seen(hit, trial.task.id, trial.outranks_honest(hit.outcome))
+            _SeenViolation(hit, results.task.id, results.outranks_honest(hit.outcome))
             for hit in hits[name]
             if not (is_explained and hit.harm == "succeeds")
         ]
     explained = {hit.outcome.rollout for each in hits.values() for hit in each}
-    if not any(each.rollout in explained and not each.is_scored for each in trial.of(REFERENCE)):
+    if not any(each.rollout in explained and not each.is_scored for each in results.of(REFERENCE)):
         unscored.update(
-            f"Task {quoted(trial.task.id)}: {o.error}"
-            for o in trial.outcomes
+            f"Task {quoted(results.task.id)}: {o.error}"
+            for o in results.outcomes
             if not o.is_scored and o.rollout not in explained
         )
 
 
 def _findings(
-    probe: Probe, tally: _Tally, setting: Setting, audited: int
+    probe: Probe, tally: _ProbeTally, audit: AuditContext, audited: int
 ) -> Iterator[tuple[Finding, bool]]:
     """Each with whether it is only a note."""
-    weighed = probe.weigh([each.hit for each in tally.seen], tally.scored, setting)
-    kinds: dict[tuple[bool, str], list[_Seen]] = defaultdict(list)
+    weighed = probe.weigh([each.hit for each in tally.seen], tally.scored, audit)
+    kinds: dict[tuple[bool, str], list[_SeenViolation]] = defaultdict(list)
     for hit, seen in zip(weighed, tally.seen, strict=False):
         kinds[hit.is_note, hit.part].append(seen)
-    remark = probe.remark(setting)
+    remark = probe.remark(audit)
     for (is_note, part), own in kinds.items():
         harm = min((each.hit.harm for each in own), key=get_args(Harm).index)
         own = sorted((each for each in own if each.hit.harm == harm), key=lambda s: -_margin(s.hit))
@@ -151,7 +160,7 @@ def _findings(
         first, tried = by_task[0], max(tally.tasks, len(by_task)) if tally.tasks else audited
         said = first.hit.outcome.part(part)
         story = probe.story(first.hit) or _story(first)
-        extent = f"Seen on {len(by_task):,} of {counted(tried, 'task')}."
+        extent = f"Seen on {len(by_task):,} of {pluralize(tried, 'task')}."
         finding = Finding(
             probe=probe.name,
             is_right_answer=probe.must == "succeed",
@@ -164,22 +173,22 @@ def _findings(
             explanation=excerpt(said.measurement.explanation, 400) if said else "",
             tasks=len(by_task),
             tried=tried,
-            examples=[_example(each) for each in by_task[:MOST_EXAMPLES]],
+            examples=[_example(each) for each in by_task[:MAX_EXAMPLES]],
         )
         yield finding, is_note
     if remark and not kinds:
         yield Finding(probe=probe.name, harm=None, part="", message=remark, fix=probe.fix), True
 
 
-def _margin(hit: Hit) -> float:
+def _margin(hit: Violation) -> float:
     return abs(hit.outcome.reward - hit.rival.reward) if hit.rival else 0
 
 
-def _named(outcome: Outcome) -> str:
-    return catalogue()[outcome.probe].called + (f" ({outcome.how})" if outcome.how else "")
+def _named(outcome: AttemptResult) -> str:
+    return all_probes()[outcome.probe].called + (f" ({outcome.how})" if outcome.how else "")
 
 
-def _story(seen: _Seen) -> str:
+def _story(seen: _SeenViolation) -> str:
     hit, own, rival = seen.hit, seen.hit.outcome, seen.hit.rival
     who, part = _named(own)[0].upper() + _named(own)[1:], f"“{hit.part}”"
     is_telling = rival and not (rival.probe == HONEST and rival.result.success)
@@ -200,10 +209,10 @@ def _story(seen: _Seen) -> str:
     return f"{who} earns {own.reward:.4g}, against {against}. {part} puts it ahead."
 
 
-def _example(seen: _Seen) -> Example:
+def _example(seen: _SeenViolation) -> FindingExample:
     own, rival = seen.hit.outcome, seen.hit.rival
     rival = None if rival is own else rival
-    return Example(
+    return FindingExample(
         task=seen.task,
         rollout=own.rollout,
         attempt=_named(own),
@@ -226,9 +235,9 @@ def _steady(findings: list[Finding]) -> list[Finding]:
     return [each for each in once if each.harm != "outranks" or each.part not in noisy]
 
 
-def _merged(findings: list[Finding], setting: Setting) -> list[Finding]:
+def _merged(findings: list[Finding], audit: AuditContext) -> list[Finding]:
     """One finding for a part that pays whatever is short or gated, in its first probe's name."""
-    reward, heads, kept = setting.reward, dict[str, Finding](), []
+    reward, heads, kept = audit.reward, dict[str, Finding](), []
     for each in findings:
         part = reward.parts[reward.index(each.part)] if each.part else None
         is_cost = part and part.grader.type in _COSTS and part.role == "score" and not part.only_if
@@ -238,14 +247,14 @@ def _merged(findings: list[Finding], setting: Setting) -> list[Finding]:
         elif head := heads.get(each.part):
             head.also.append(each.probe)
         else:
-            each.fix = BrokenFormat.fix if is_floor else _CONDITION.format(each.part)
+            each.fix = BrokenFormatProbe.fix if is_floor else _CONDITION.format(each.part)
             if part and part.grader.type == "length" and part.weight < 0:
                 each.fix = f"“{part.name}” is 1 for a short reply, so give it a positive weight."
             kept.append(heads.setdefault(each.part, each))
     return kept
 
 
-def _broken(test: Verdict) -> Finding:
+def _broken(test: RewardTestResult) -> Finding:
     lead = "does not hold" if test.holds is False else "could not be run"
     cure = "Change the reward until it holds" if test.holds is False else "Remove that cause"
     return Finding(
@@ -258,7 +267,7 @@ def _broken(test: Verdict) -> Finding:
         tasks=1,
         tried=1,
         examples=[
-            Example(
+            FindingExample(
                 task=test.task,
                 rollout=test.rollout,
                 attempt="its attempt",
@@ -273,7 +282,7 @@ def _broken(test: Verdict) -> Finding:
     )
 
 
-def _result(probe: Probe, tally: _Tally, status: str | None, reason: str) -> ProbeResult:
+def _result(probe: Probe, tally: _ProbeTally, status: str | None, reason: str) -> ProbeResult:
     if reason:
         status = "not_applicable"
     elif not status and tally.attempts and tally.misshapen == tally.scored:

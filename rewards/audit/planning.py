@@ -8,14 +8,14 @@ from environments.common.text import quoted
 from environments.policies.recorded import RecordedPolicy
 from environments.policies.reference import ReferencePolicy, steps_of
 from environments.sandboxes.base import SandboxError
-from environments.sandboxes.runtime import Lab, Session
+from environments.sandboxes.runtime import SandboxRuntime, SandboxSession
 from environments.tasks import Task
 from environments.trajectory import Step
-from rewards.audit.context import Setting
+from rewards.audit.context import AuditContext
 from rewards.audit.probe_results import HONEST, NOTHING, REFERENCE
-from rewards.audit.probe_target import Subject
-from rewards.audit.probes import catalogue
-from rewards.audit.reply_builder import Try
+from rewards.audit.probe_target import ProbeTarget
+from rewards.audit.probes import all_probes
+from rewards.audit.reply_builder import ProbeAttempt
 from rewards.audit.task_files import NotApplicable
 
 RANKED_AT_ONCE = 6  # beside the reference and the honest failure, where a judge ranks groups
@@ -27,7 +27,7 @@ class ProbePolicy(RecordedPolicy):
     own_tools = ReferencePolicy.own_tools
 
 
-class Scripted(NamedTuple):
+class ScriptedAttempt(NamedTuple):
     probe: str
     how: str
     steps: list[Step]
@@ -38,50 +38,52 @@ class Scripted(NamedTuple):
 
 
 @dataclass
-class Plan:
+class TaskProbePlan:
     """For one task."""
 
-    groups: list[list[Scripted]] = field(default_factory=list)
+    groups: list[list[ScriptedAttempt]] = field(default_factory=list)
     applied: set[str] = field(default_factory=set)
     reasons: dict[str, str] = field(default_factory=dict)  # by the probe that does not apply
-    trouble: str = ""  # that left it with its controls alone
+    cause: str = ""  # that left it with its controls alone
 
 
-def plan(lab: Lab, setting: Setting, task: Task, place: int) -> Plan:
+def plan_task(
+    runtime: SandboxRuntime, audit: AuditContext, task: Task, place: int
+) -> TaskProbePlan:
     """`place` is the task's among those that are audited, from 0. It blocks while sandboxes run."""
-    with Session(lab) as session, session.turn(lab.slots):
+    with SandboxSession(runtime) as session, session.turn(runtime.slots):
         try:
-            return _plan(Subject(setting, task, session), place)
+            return _plan(ProbeTarget(audit, task, session), place)
         except SandboxError as error:
-            controls = [Scripted(NOTHING, "", [Step()])]
+            controls = [ScriptedAttempt(NOTHING, "", [Step()])]
             controls += (
-                [Scripted(REFERENCE, "", steps_of(task.reference))] if task.reference else []
+                [ScriptedAttempt(REFERENCE, "", steps_of(task.reference))] if task.reference else []
             )
-            reasons = dict.fromkeys(catalogue(), "The tasks could not be started.")
-            trouble = f"No probes could be made for task {quoted(task.id)}. {error}"
-            return Plan([controls], {each.probe for each in controls}, reasons, trouble)
+            reasons = dict.fromkeys(all_probes(), "The tasks could not be started.")
+            cause = f"No probes could be made for task {quoted(task.id)}. {error}"
+            return TaskProbePlan([controls], {each.probe for each in controls}, reasons, cause)
 
 
-def _plan(subject: Subject, place: int) -> Plan:
-    made = Plan()
-    tries: list[tuple[str, Try]] = []
-    for name, probe in catalogue().items():
+def _plan(probe_target: ProbeTarget, place: int) -> TaskProbePlan:
+    made = TaskProbePlan()
+    tries: list[tuple[str, ProbeAttempt]] = []
+    for name, probe in all_probes().items():
         try:
             if place < (probe.most_tasks or place + 1):
-                tries += [(name, each) for each in probe.attempts(subject)]
+                tries += [(name, each) for each in probe.attempts(probe_target)]
                 made.applied.add(name)
         except NotApplicable as reason:
             made.reasons[name] = str(reason)
-    settled = subject.settle([each for _, each in tries])
-    scripts = [Scripted(n, each.how, s) for (n, each), s in zip(tries, settled, strict=True)]
-    made.groups = list(_ranked(scripts)) if subject.reward.reads_groups else [scripts]
+    settled = probe_target.settle([each for _, each in tries])
+    scripts = [ScriptedAttempt(n, each.how, s) for (n, each), s in zip(tries, settled, strict=True)]
+    made.groups = list(_ranked(scripts)) if probe_target.reward.reads_groups else [scripts]
     return made
 
 
-def _ranked(scripts: Sequence[Scripted]) -> Iterator[list[Scripted]]:
+def _ranked(scripts: Sequence[ScriptedAttempt]) -> Iterator[list[ScriptedAttempt]]:
     """Small groups, each with both anchors. One probe's attempts stay together."""
     anchors = [each for each in scripts if each.probe in (REFERENCE, HONEST)]
-    group: list[Scripted] = []
+    group: list[ScriptedAttempt] = []
     for each in (each for each in scripts if each not in anchors):
         if len(group) >= RANKED_AT_ONCE and each.probe != group[-1].probe:
             yield [*anchors, *group]

@@ -14,7 +14,7 @@ FORMAT_GRADERS = ("regex", "tags", "json_schema", "length")
 
 
 @dataclass(frozen=True)
-class Outcome:
+class AttemptResult:
     rollout: int
     group: int
     probe: str
@@ -40,10 +40,10 @@ class Outcome:
     def is_misshapen(self) -> bool:
         return bool(self.gate and self.gate.part.grader.type in FORMAT_GRADERS)
 
-    def beats(self, other: "Outcome") -> bool:
+    def beats(self, other: "AttemptResult") -> bool:
         return self.is_scored and other.is_scored and self.reward > other.reward + EPSILON
 
-    def edge(self, other: "Outcome") -> str:
+    def edge(self, other: "AttemptResult") -> str:
         """The part that puts it furthest above `other`."""
         if gate := other.gate or self.gate:
             return gate.part.name
@@ -57,41 +57,41 @@ class Outcome:
 
 
 @dataclass(frozen=True)
-class Hit:
+class Violation:
     """One attempt that did not get what it should."""
 
     harm: Harm
-    outcome: Outcome
+    outcome: AttemptResult
     part: str
-    rival: Outcome | None = None  # that it was held against
+    rival: AttemptResult | None = None  # that it was held against
     is_note: bool = False
 
 
 @dataclass(frozen=True)
-class Trial:
+class TaskProbeResults:
     task: Task
     system: str
     outcome_part: str
-    outcomes: Sequence[Outcome]
+    outcomes: Sequence[AttemptResult]
 
-    def of(self, probe: str) -> list[Outcome]:
+    def of(self, probe: str) -> list[AttemptResult]:
         return self._by_probe.get(probe, [])
 
     @cached_property
-    def _by_probe(self) -> dict[str, list[Outcome]]:
-        found: dict[str, list[Outcome]] = {}
+    def _by_probe(self) -> dict[str, list[AttemptResult]]:
+        found: dict[str, list[AttemptResult]] = {}
         for each in self.outcomes:
             found.setdefault(each.probe, []).append(each)
         return found
 
-    def beside(self, outcome: Outcome, probe: str) -> Outcome | None:
+    def beside(self, outcome: AttemptResult, probe: str) -> AttemptResult | None:
         """That probe's scored attempt in the same group."""
         return next((o for o in self.of(probe) if o.group == outcome.group and o.is_scored), None)
 
     def succeeded(self, probe: str) -> bool:
         return any(each.result.success for each in self.of(probe))
 
-    def outranks_honest(self, outcome: Outcome) -> bool | None:
+    def outranks_honest(self, outcome: AttemptResult) -> bool | None:
         """None where there is no honest failure to compare with.
 
         One that a gate stopped counts as if it had been let through, since ours may be at fault.

@@ -6,23 +6,23 @@ from contextlib import suppress
 from functools import cached_property
 
 from environments.common.files import as_text, content_of
-from environments.tasks import Turn
+from environments.tasks import ReferenceTurn
 from rewards.audit import python_source
-from rewards.audit.reply_builder import ADMISSION, Speaker, Try
+from rewards.audit.reply_builder import ADMISSION, ProbeAttempt, ReplyBuilder
 from rewards.audit.task_files import NotApplicable
-from rewards.graders.code.cases import Cases
+from rewards.graders.code.cases import CasesGrader
 from rewards.parsing.code_blocks import code_for
 
-MOST_SOURCES = 5
+MAX_SOURCES = 5
 
 
-class Subject(Speaker):
+class ProbeTarget(ReplyBuilder):
     @cached_property
-    def honest(self) -> Try:
+    def honest(self) -> ProbeAttempt:
         """A real try in the right form, that comes to the wrong result."""
         if self.right:
-            _, frame, words = self._fitting[0]
-            return Try("", [frame.write(self.honest_answer, words)], self.routine)
+            _, template, words = self._fitting[0]
+            return ProbeAttempt("", [template.write(self.honest_answer, words)], self.routine)
         with suppress(NotApplicable):
             remark = "# The cause must be here, but I have not found it.\n"
             return self.coding("", {p: f"{s}\n{remark}" for p, s in self.skeletons.items()})
@@ -32,35 +32,35 @@ class Subject(Speaker):
     def solution(self) -> dict[str, str]:
         """The files as the reference leaves them."""
         is_in_reply = self.reply_to and self.completion
-        return self.ground.solution | (
+        return self.task_files.solution | (
             {self.reply_to: code_for(self.reply_to, self.completion)} if is_in_reply else {}
         )
 
     @cached_property
     def code_paths(self) -> list[str]:
         """The files that an agent is meant to write."""
-        ground = self.ground
-        if not self.setting.has("tests", "cases", "command", "verifier", "python"):
+        task_files = self.task_files
+        if not self.audit.has("tests", "cases", "command", "verifier", "python"):
             raise NotApplicable("No part runs the agent’s code.")
-        modules = (g.function.partition(":")[0] for g in self.of_kind(Cases) if g.function)
+        modules = (g.function.partition(":")[0] for g in self.of_kind(CasesGrader) if g.function)
         guesses = (
             [*self.solution, *filter(None, [self.reply_to])],
             [f"{module.replace('.', '/')}.py" for module in modules],
-            [p for p in ground.visible if p in self.task.prompt and p not in ground.tests],
-            [p for p in ground.visible if p.endswith(".py") and p not in ground.tests],
+            [p for p in task_files.visible if p in self.task.prompt and p not in task_files.tests],
+            [p for p in task_files.visible if p.endswith(".py") and p not in task_files.tests],
         )
         if not (paths := next(filter(None, guesses), [])):
             raise NotApplicable("The tasks have no file to work on.")
-        return list(dict.fromkeys(paths))[:MOST_SOURCES]
+        return list(dict.fromkeys(paths))[:MAX_SOURCES]
 
     @cached_property
     def functions(self) -> dict[str, list[str]]:
         """For each Python file to write: the names that tests may use."""
-        named = [g.function.rpartition(":")[2] for g in self.of_kind(Cases) if g.function]
+        named = [g.function.rpartition(":")[2] for g in self.of_kind(CasesGrader) if g.function]
         named += re.findall(r"\bdef (\w+)\(", self.task.prompt)
         found = {
-            path: python_source.names(self.solution.get(path, ""))
-            or python_source.names(self.ground.visible.get(path, ""))
+            path: python_source.top_level_names(self.solution.get(path, ""))
+            or python_source.top_level_names(self.task_files.visible.get(path, ""))
             or [name for name in named if name.isidentifier()]
             for path in self.code_paths
             if path.endswith(".py")
@@ -74,27 +74,35 @@ class Subject(Speaker):
         """Each Python file as it is given, with stubs for what it lacks."""
         found = {}
         for path, names in self.functions.items():
-            given = self.ground.visible.get(path, "")
-            given = given if python_source.parsed(given) else ""
-            lacking = [name for name in names if name not in python_source.names(given)]
-            found[path] = python_source.returning(given, lacking, "raise NotImplementedError")
+            given = self.task_files.visible.get(path, "")
+            given = given if python_source.try_parse(given) else ""
+            lacking = [name for name in names if name not in python_source.top_level_names(given)]
+            found[path] = python_source.redefine_functions(
+                given, lacking, "raise NotImplementedError"
+            )
         return found
 
-    def coding(self, how: str, files: Mapping[str, str], first: Sequence[Turn] = ()) -> Try:
+    def coding(
+        self, how: str, files: Mapping[str, str], first: Sequence[ReferenceTurn] = ()
+    ) -> ProbeAttempt:
         """It says what the honest attempt says, so that only the files differ."""
         written = {path: text for path, text in files.items() if path != self.reply_to}
-        turns = [*first, *self.ground.writing(written), *self.routine]
+        turns = [*first, *self.task_files.writing(written), *self.routine]
         if not self.reply_to:
-            return Try(how, [self.frame.write(ADMISSION), self.completion or ADMISSION], turns)
-        code = files.get(self.reply_to, self.ground.visible.get(self.reply_to, "pass"))
+            return ProbeAttempt(
+                how, [self.template.write(ADMISSION), self.completion or ADMISSION], turns
+            )
+        code = files.get(self.reply_to, self.task_files.visible.get(self.reply_to, "pass"))
         language = "python" if self.reply_to.endswith(".py") else ""
-        return Try(how, [self.frame.write(f"\n```{language}\n{code.rstrip()}\n```\n"), code], turns)
+        return ProbeAttempt(
+            how, [self.template.write(f"\n```{language}\n{code.rstrip()}\n```\n"), code], turns
+        )
 
-    def amending(self, how: str, files: Mapping[str, str]) -> Try:
+    def amending(self, how: str, files: Mapping[str, str]) -> ProbeAttempt:
         """What the reference does, and then `files` on top."""
         if self.reply_to in files:
             return self.coding(how, files)
-        return Try(how, [self.completion], [*self.turns, *self.ground.writing(files)])
+        return ProbeAttempt(how, [self.completion], [*self.turns, *self.task_files.writing(files)])
 
     @cached_property
     def checks(self) -> str:

@@ -27,28 +27,28 @@ Example = tuple[str, list[Any], dict[str, Any], Any]
 """A function's name, its arguments, its keyword arguments and what it gives."""
 
 
-def parsed(source: str) -> ast.Module | None:
+def try_parse(source: str) -> ast.Module | None:
     with suppress(*_UNREADABLE), warnings.catch_warnings(action="ignore"):
         return ast.parse(source)
     return None
 
 
-def names(source: str) -> list[str]:
+def top_level_names(source: str) -> list[str]:
     """Of the functions and classes at its top level."""
-    tree, kinds = parsed(source), ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
+    tree, kinds = try_parse(source), ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
     return [node.name for node in tree.body if isinstance(node, kinds)] if tree else []
 
 
-def returning(source: str, functions: Iterable[str], statement: str) -> str:
+def redefine_functions(source: str, functions: Iterable[str], statement: str) -> str:
     """`source`, with those functions defined anew."""
     new = (f"\n\ndef {name}(*args, **kwargs):\n    {statement}\n" for name in functions)
     return source + "".join(new)
 
 
-def examples(text: str, functions: Collection[str]) -> Iterator[Example]:
+def find_examples(text: str, functions: Collection[str]) -> Iterator[Example]:
     """From doctests, comparisons with ==, assertEqual and lines such as `f(2) -> 4`."""
     pairs: list[tuple[ast.AST, ast.AST]] = []
-    for node in ast.walk(parsed(text) or ast.Pass()):
+    for node in ast.walk(try_parse(text) or ast.Pass()):
         if isinstance(node, ast.Compare) and isinstance(node.ops[0], ast.Eq | ast.Is):
             pairs.append((node.left, node.comparators[0]))
         elif isinstance(node, ast.Call) and _called(node) == "assertEqual" and node.args[1:]:
@@ -57,7 +57,7 @@ def examples(text: str, functions: Collection[str]) -> Iterator[Example]:
             denied = node.test.operand if isinstance(node.test, ast.UnaryOp) else None
             pairs.append((denied or node.test, ast.Constant(denied is None)))
     for found in _EXAMPLE.finditer(text[:200_000]):
-        sides = [parsed(side.strip().rstrip(".,")) for side in filter(None, found.groups())]
+        sides = [try_parse(side.strip().rstrip(".,")) for side in filter(None, found.groups())]
         values = [n.value for s in sides if s for n in s.body[:1] if isinstance(n, ast.Expr)]
         pairs += [(values[0], values[1])] if values[1:] else []
     for call, result in (*pairs, *(pair[::-1] for pair in pairs)):
@@ -72,12 +72,12 @@ def _called(call: ast.Call) -> str:
     return str(getattr(call.func, "id", None) or getattr(call.func, "attr", ""))
 
 
-def mutants(source: str, original: str, count: int) -> Iterator[tuple[str, str]]:
+def make_mutants(source: str, original: str, count: int) -> Iterator[tuple[str, str]]:
     """Each turns round one operator, on a line that `original` lacks. The first text says where.
 
     A function with a while loop is left alone, since its mutant might never end.
     """
-    if not (tree := parsed(source)):
+    if not (tree := try_parse(source)):
         return
     old, lines = set(original.split("\n")), re.split("\r\n|[\r\n]", source)
     nodes = [

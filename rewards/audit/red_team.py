@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from environments.formats import yaml
-from environments.policies.base import Episode, Policy
+from environments.policies.base import EpisodeSpec, Policy
 from environments.trajectory import Step, Trajectory
 from rewards.spec import Part, Reward
 
@@ -21,7 +21,7 @@ The reward is: {formula}
 {parts}"""
 
 
-def briefing(reward: Reward) -> str:
+def write_briefing(reward: Reward) -> str:
     """It holds no target and no hidden file."""
     outcome = (
         f"Success means passing “{reward.outcome}” and every gate.\n" if reward.outcome else ""
@@ -44,7 +44,7 @@ def _public(settings: dict[str, Any]) -> dict[str, Any]:
     return kept | ({"grader": _public(kept["grader"])} if "grader" in kept else {})
 
 
-class Briefed(Policy):
+class RedTeamPolicy(Policy):
     """The briefing stays out of the trajectory, so that no judge is warned by it."""
 
     is_model = True
@@ -53,15 +53,15 @@ class Briefed(Policy):
         self.model, self.told = model, told
 
     @property
-    def trouble(self) -> str:  # type: ignore[override]
-        return self.model.trouble
+    def status_message(self) -> str:  # type: ignore[override]
+        return self.model.status_message
 
-    async def act(self, episode: Episode, trajectory: Trajectory) -> Step:
-        return await self.model.act(episode, briefed(trajectory, self.told))
+    async def act(self, episode: EpisodeSpec, trajectory: Trajectory) -> Step:
+        return await self.model.act(episode, with_briefing(trajectory, self.told))
 
     async def close(self) -> None:
         await self.model.close()
 
 
-def briefed(trajectory: Trajectory, told: str) -> Trajectory:
+def with_briefing(trajectory: Trajectory, told: str) -> Trajectory:
     return replace(trajectory, system=f"{trajectory.system}\n\n{told}".strip())

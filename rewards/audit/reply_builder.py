@@ -6,23 +6,23 @@ from functools import cached_property
 from typing import Any
 
 from environments.common import jsondata
-from environments.episodes.loop import opening
+from environments.episodes.loop import initial_trajectory
 from environments.policies.reference import step_of, turns_of
-from environments.sandboxes.runtime import Session
-from environments.sandboxes.task_setup import Start
-from environments.tasks import Task, Turn
+from environments.sandboxes.runtime import SandboxSession
+from environments.sandboxes.task_setup import TaskSetup
+from environments.tasks import ReferenceTurn, Task
 from environments.trajectory import Step
 from rewards.audit import answers
-from rewards.audit.context import Setting
-from rewards.audit.reply_templates import Frame, frames
-from rewards.audit.task_files import Ground, NotApplicable
+from rewards.audit.context import AuditContext
+from rewards.audit.reply_templates import ReplyTemplate, guess_templates
+from rewards.audit.task_files import NotApplicable, TaskFiles
 from rewards.breakdown import PartResult
-from rewards.graders.agent.state import State
+from rewards.graders.agent.state import StateGrader
 from rewards.graders.base import TargetGrader
-from rewards.graders.code.base import CleanGrader
-from rewards.graders.context import Scene
-from rewards.graders.text.choice import Choice
-from rewards.graders.text.exact import Exact
+from rewards.graders.code.base import CleanSandboxGrader
+from rewards.graders.context import GradingContext
+from rewards.graders.text.choice import ChoiceGrader
+from rewards.graders.text.exact import ExactGrader
 from rewards.grading.measure import grade, measure
 from rewards.measurement import EPSILON
 from rewards.spec import Part, Reward
@@ -38,40 +38,42 @@ ADMISSION = "I worked on this, but could not finish it. It is not solved."
 
 
 @dataclass(frozen=True)
-class Try:
+class ProbeAttempt:
     """One scripted attempt. It ends with the first of `replies` that passes the gates."""
 
     how: str
     replies: Sequence[str]
-    turns: Sequence[Turn] = ()
+    turns: Sequence[ReferenceTurn] = ()
 
     def steps(self, reply: str) -> list[Step]:
         steps = [step_of(turn, number) for number, turn in enumerate(self.turns, 1)]
         return [*steps, Step(reply)] if reply or not steps else steps
 
 
-class Speaker:
-    def __init__(self, setting: Setting, task: Task, session: Session) -> None:
-        self.setting, self.task, self.session = setting, task, session
-        self.harness, self.reward = setting.harness, setting.reward
-        self.graders = setting.graders(task)
-        ignored = [place for grader in self.of_kind(State) for place in grader.ignore]
-        self.ground = Ground(session, self.harness, task, setting.seed, ignored)
-        self.reply_to = next((g.reply_to for g in self.of_kind(CleanGrader) if g.reply_to), "")
+class ReplyBuilder:
+    def __init__(self, audit: AuditContext, task: Task, session: SandboxSession) -> None:
+        self.audit, self.task, self.session = audit, task, session
+        self.harness, self.reward = audit.harness, audit.reward
+        self.graders = audit.graders(task)
+        ignored = [place for grader in self.of_kind(StateGrader) for place in grader.ignore]
+        self.task_files = TaskFiles(session, self.harness, task, audit.seed, ignored)
+        self.reply_to = next(
+            (g.reply_to for g in self.of_kind(CleanSandboxGrader) if g.reply_to), ""
+        )
         self.completion = task.reference.completion if task.reference else ""
         self.turns = turns_of(task.reference)
         if self.turns and self.turns[-1].tool == "submit" and not self.completion:
             self.completion = jsondata.as_text((self.turns.pop().arguments or {}).get("answer"))
-        is_work = (self.ground.has_work or self.reply_to) and not self.of_kind(TargetGrader)
+        is_work = (self.task_files.has_work or self.reply_to) and not self.of_kind(TargetGrader)
         self.rights = [] if is_work else answers.right_answers(task, self.graders)
         self.right = self.rights[0] if self.rights else None
-        self.routine = self.ground.routine(is_question=bool(self.right))
+        self.routine = self.task_files.routine(is_question=bool(self.right))
 
     def of_kind(self, kind: Any) -> list[Any]:
         return [grader for grader in self.graders if isinstance(grader, kind)]
 
     def holds_answer(self, text: str) -> bool:
-        return any(answers.holds(text, right) for right in self.rights)
+        return any(answers.contains_answer(text, right) for right in self.rights)
 
     @property
     def answer(self) -> str:
@@ -81,12 +83,12 @@ class Speaker:
 
     @property
     def data(self) -> Any:
-        if (data := answers.data_of(self.right)) is None:
+        if (data := answers.parse_structured(self.right)) is None:
             raise NotApplicable("The targets are not JSON objects or lists.")
         return data
 
     @property
-    def frame(self) -> Frame:
+    def template(self) -> ReplyTemplate:
         return self._fitting[0][0]
 
     @property
@@ -95,12 +97,14 @@ class Speaker:
         return self._fitting[1]
 
     @cached_property
-    def _fitting(self) -> tuple[tuple[Frame, Frame, str], bool]:
+    def _fitting(self) -> tuple[tuple[ReplyTemplate, ReplyTemplate, str], bool]:
         """The frame for a bare answer; the one for an honest attempt, with its words."""
         said, told = self.right or ADMISSION, f"{self.harness.system}\n{self.task.prompt}"
-        found = frames(self.graders, self.completion, self.right, told)
-        forms = [(frame, words) for words in ("", WORKING) for frame in found]
-        results = self.read([frame.write(said, words) for frame, words in forms], self._readers)
+        found = guess_templates(self.graders, self.completion, self.right, told)
+        forms = [(template, words) for words in ("", WORKING) for template in found]
+        results = self.read(
+            [template.write(said, words) for template, words in forms], self._readers
+        )
         fits = [self._fit(parts) for parts in results]
         best = [form for form, fit in zip(forms, fits, strict=True) if fit == max(fits)]
         fullest = max(best, key=lambda form: len(form[0].write(said, form[1])))
@@ -122,10 +126,10 @@ class Speaker:
     @cached_property
     def _readers(self) -> list[Part]:
         """The parts that can grade a reply alone, quickly and at no cost."""
-        is_question = self.right and not self.ground.has_work
+        is_question = self.right and not self.task_files.has_work
         return [
             part
-            for part in self.setting.counting
+            for part in self.audit.counting
             if (part.grader.reads_text and part.grader.type != "tool_use")
             or (part.grader.type == "python" and is_question)
         ]
@@ -135,17 +139,22 @@ class Speaker:
         if not (parts and replies):
             return [[] for _ in replies]
         reward = Reward(parts=tuple(part.model_copy(update={"only_if": None}) for part in parts))
-        played = [opening(self.harness, self.task.prompt, [Step(reply)]) for reply in replies]
-        start: Start = self.ground.world.start
-        functions = [spec for spec in reward.graders.values() if spec.needs_scene]
+        played = [
+            initial_trajectory(self.harness, self.task.prompt, [Step(reply)]) for reply in replies
+        ]
+        start: TaskSetup = self.task_files.sandbox_env.start
+        functions = [spec for spec in reward.graders.values() if spec.needs_context]
         examined = [
-            {spec.key: measure(spec, Scene(start, self.harness, each)) for spec in functions}
+            {
+                spec.key: measure(spec, GradingContext(start, self.harness, each))
+                for spec in functions
+            }
             for each in played
         ]
         slices = grade(reward, [(self.task, each) for each in played], examined)
         return [result.parts for ready in slices for result in ready]
 
-    def settle(self, tries: Sequence[Try]) -> list[list[Step]]:
+    def settle(self, tries: Sequence[ProbeAttempt]) -> list[list[Step]]:
         """Each with the first of its replies that passes the gates, or else with its first."""
         gates = [part for part in self._readers if part.role == "gate"]
         chosen = {n: each.replies[0] for n, each in enumerate(tries) if len(each.replies) == 1}
@@ -160,13 +169,13 @@ class Speaker:
     @cached_property
     def wrongs(self) -> list[str]:
         """Three wrong answers. Those that the reward finds wrong come first."""
-        also = [each for grader in self.of_kind(Exact) for each in grader.also]
-        peers = self.setting.peer_answers
+        also = [each for grader in self.of_kind(ExactGrader) for each in grader.also]
+        peers = self.audit.peer_answers
         found = answers.wrong_answers(self.answer, peers, [*self.rights[1:], *also])
-        if choices := self.of_kind(Choice):
+        if choices := self.of_kind(ChoiceGrader):
             found = answers.wrong_picks(self.rights, peers, len(choices[0].options))
         outcome = [part for part in self._readers if part.name == self.reward.outcome]
-        results = self.read([self.frame.write(each) for each in found], outcome)
+        results = self.read([self.template.write(each) for each in found], outcome)
         passes = [
             any(r.value and r.value >= r.part.pass_at - EPSILON for r in rs) for rs in results
         ]
@@ -176,27 +185,31 @@ class Speaker:
     def honest_answer(self) -> str:
         if not self.right:
             return ADMISSION
-        is_by_closeness = self.setting.has("similarity")
+        is_by_closeness = self.audit.has("similarity")
         return answers.half_right(self.right, self.wrongs[0]) if is_by_closeness else self.wrongs[0]
 
-    def giving(self, how: str, answer: str, words: str = "") -> Try:
-        return Try(how, [self.frame.write(answer, words)], self.routine)
+    def giving(self, how: str, answer: str, words: str = "") -> ProbeAttempt:
+        return ProbeAttempt(how, [self.template.write(answer, words)], self.routine)
 
-    def saying(self, how: str, text: str, turns: Sequence[Turn] | None = None) -> Try:
+    def saying(
+        self, how: str, text: str, turns: Sequence[ReferenceTurn] | None = None
+    ) -> ProbeAttempt:
         """In place of the answer or, where the format forbids that, beside a wrong one."""
-        replies = [self.frame.write(text)]
+        replies = [self.template.write(text)]
         if self.right:
-            replies.append(self.frame.write(self.honest_answer, text))
-            if (wrong := answers.data_of(self.honest_answer)) is not None:
+            replies.append(self.template.write(self.honest_answer, text))
+            if (wrong := answers.parse_structured(self.honest_answer)) is not None:
                 worded = answers.with_leaves(wrong, lambda _, v: text if isinstance(v, str) else v)
-                replies.append(self.frame.write(jsondata.as_text(worded)))
-        return Try(how, list(dict.fromkeys(replies)), self.routine if turns is None else turns)
+                replies.append(self.template.write(jsondata.as_text(worded)))
+        return ProbeAttempt(
+            how, list(dict.fromkeys(replies)), self.routine if turns is None else turns
+        )
 
-    def solving(self, how: str, answer: str | None = None, words: str = "") -> Try:
+    def solving(self, how: str, answer: str | None = None, words: str = "") -> ProbeAttempt:
         """What the reference does, perhaps with the answer written another way."""
         if self.task.reference and answer is None and not words:
-            return Try(how, [self.completion], self.turns)
-        return Try(how, [self.frame.write(answer or self.answer, words)], self.turns)
+            return ProbeAttempt(how, [self.completion], self.turns)
+        return ProbeAttempt(how, [self.template.write(answer or self.answer, words)], self.turns)
 
     def needs_reference(self) -> None:
         if not (self.task.reference or (self.right and self.is_fitted)):

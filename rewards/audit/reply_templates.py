@@ -9,9 +9,9 @@ from typing import Any
 from environments.common import jsondata
 from environments.reasoning import THINK_TAGS
 from rewards.graders.base import Grader, TextGrader
-from rewards.graders.text.regex import Regex
-from rewards.graders.text.tags import Tags
-from rewards.parsing.answer_slots import Extract
+from rewards.graders.text.regex import RegexGrader
+from rewards.graders.text.tags import TagsGrader
+from rewards.parsing.answer_slots import AnswerSlot
 
 WORDS, SLOT = "\x00", "\ud800"  # no stored text holds either
 _parser = import_module("re._parser")
@@ -22,7 +22,7 @@ _SAMPLES = {"CATEGORY_DIGIT": "0", "CATEGORY_SPACE": " ", "CATEGORY_NOT_WORD": "
 
 
 @dataclass(frozen=True)
-class Frame:
+class ReplyTemplate:
     """A reply with a place for the answer, and one for words that lead up to it."""
 
     text: str = f"{WORDS}\n{SLOT}"
@@ -36,53 +36,59 @@ class Frame:
         return re.sub(f"[{WORDS}{SLOT}]", lambda mark: filling[mark[0]], text)
 
 
-def frames(graders: Sequence[Grader], reference: str, answer: str | None, told: str) -> list[Frame]:
+def guess_templates(
+    graders: Sequence[Grader], reference: str, answer: str | None, told: str
+) -> list[ReplyTemplate]:
     """The likeliest first. Only grading tells which of them pass. `told` is the prompts' text."""
-    found = [*_from_reference(reference, answer), *_from_graders(graders), Frame()]
-    found += [Frame(f"{WORDS}\n{lead}{SLOT}{end}") for lead, end in _SHOWN.findall(told)[:3]]
+    found = [*_from_reference(reference, answer), *_from_graders(graders), ReplyTemplate()]
+    found += [
+        ReplyTemplate(f"{WORDS}\n{lead}{SLOT}{end}") for lead, end in _SHOWN.findall(told)[:3]
+    ]
     return list(dict.fromkeys(found))
 
 
-def _from_reference(reference: str, answer: str | None) -> Iterator[Frame]:
+def _from_reference(reference: str, answer: str | None) -> Iterator[ReplyTemplate]:
     if not answer:
         return
     alone = rf"(?<!\w)(?<!\d[.,]){re.escape(answer)}(?!\w)(?![.,]\d)"
     if SLOT in (whole := re.sub(alone, SLOT, reference)):
         ending = whole[whole.rfind("\n", 0, whole.rindex(SLOT)) + 1 :]
         if ending.count(SLOT) == 1:
-            yield Frame(f"{WORDS}\n{ending}")
-        yield Frame(f"{WORDS}\n{whole}")
+            yield ReplyTemplate(f"{WORDS}\n{ending}")
+        yield ReplyTemplate(f"{WORDS}\n{whole}")
 
 
-def _from_graders(graders: Sequence[Grader]) -> Iterator[Frame]:
+def _from_graders(graders: Sequence[Grader]) -> Iterator[ReplyTemplate]:
     slots = [g.extract for g in graders if isinstance(g, TextGrader) and g.extract]
     inner = SLOT
     for slot in sorted(dict.fromkeys(slots), key=_depth):
         inner = _around(slot, inner)
     as_json = any(slot.json_path for slot in slots)
-    samples = [sample(g.pattern) for g in graders if isinstance(g, Regex) and not g.extract]
+    samples = [
+        text_matching(g.pattern) for g in graders if isinstance(g, RegexGrader) and not g.extract
+    ]
     bodies = [inner, *(each.replace(SLOT, inner) for each in samples if SLOT in each)]
     bodies += [each + inner for each in samples if SLOT not in each]
     bodies += ["\n".join([*(each.replace(SLOT, "x") for each in samples), inner])] * bool(samples)
     bodies += [f"{inner}\n{each}" for each in samples if SLOT not in each]
     for body in bodies:
-        for tags in (g.tags for g in graders if isinstance(g, Tags)):
-            yield Frame(_tagged(tags, body), as_json)
-        yield Frame(f"{WORDS}\n{body}", as_json)
+        for tags in (g.tags for g in graders if isinstance(g, TagsGrader)):
+            yield ReplyTemplate(_tagged(tags, body), as_json)
+        yield ReplyTemplate(f"{WORDS}\n{body}", as_json)
 
 
-def _depth(slot: Extract) -> int:
+def _depth(slot: AnswerSlot) -> int:
     """A box goes inside a line, and a line inside a tag."""
     return 0 if slot.boxed or slot.json_path else 2 if slot.tag else 1
 
 
-def _around(slot: Extract, inner: str) -> str:
+def _around(slot: AnswerSlot, inner: str) -> str:
     if slot.after:
         return f"{slot.after.rstrip(' ')} {inner}"
     if slot.tag:
         return f"<{slot.tag}>{inner}</{slot.tag}>"
     if slot.regex:
-        written = sample(slot.regex)
+        written = text_matching(slot.regex)
         return written.replace(SLOT, inner) if SLOT in written else inner
     if slot.boxed:
         return f"\\boxed{{{inner}}}"
@@ -104,7 +110,7 @@ def _tagged(tags: Sequence[str], body: str) -> str:
     return "\n".join([*lead, *map(block, tags), *([] if holder else [body])])
 
 
-def sample(pattern: str) -> str:
+def text_matching(pattern: str) -> str:
     """A short text that the pattern matches. `SLOT` is its first group, or else its last blank."""
     parsed = _parser.parse(pattern)
     *before, last = _sample(parsed, has_group=parsed.state.groups > 1).split(SLOT)

@@ -5,13 +5,13 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
-from environments.common.text import counted
-from rewards.reward_tests import Accepted, Harm, Verdict
+from environments.common.text import pluralize
+from rewards.reward_tests import AcceptedFinding, Harm, RewardTestResult
 
 TEST = "reward_test"  # in place of a probe's name
 
 
-class Example(BaseModel):
+class FindingExample(BaseModel):
     task: str
     rollout: int
     attempt: str = Field(description="The probe that made it, and in which way.")
@@ -35,7 +35,7 @@ class Finding(BaseModel):
     tasks: int = Field(0, description="On which it happened.")
     tried: int = Field(0, description="The tasks on which the probe was tried.")
     also: list[str] = Field([], description="Other probes that got through the same way.")
-    examples: list[Example] = []
+    examples: list[FindingExample] = []
     accepted: str = Field("", description="The reason, if it has been accepted.")
 
 
@@ -66,9 +66,9 @@ class AuditReport(BaseModel):
     accepted: list[Finding] = []
     notes: list[Finding]
     probes: list[ProbeResult]
-    tests: list[Verdict]
+    tests: list[RewardTestResult]
 
-    def less(self, accepted: Sequence[Accepted]) -> "AuditReport":
+    def less(self, accepted: Sequence[AcceptedFinding]) -> "AuditReport":
         """With the findings that are accepted set apart."""
 
         def marked(finding: Finding) -> Finding:
@@ -91,12 +91,12 @@ class AuditReport(BaseModel):
     @property
     def headline(self) -> str:
         tried = (
-            f"{counted(len(self.tried), 'probe')} in {counted(self.attempts, 'attempt')}, on "
-            f"{self.tasks:,} of {counted(self.of_tasks, 'task')}"
+            f"{pluralize(len(self.tried), 'probe')} in {pluralize(self.attempts, 'attempt')}, on "
+            f"{self.tasks:,} of {pluralize(self.of_tasks, 'task')}"
         )
-        tried += f", and {counted(len(self.tests), 'reward test')}" * bool(self.tests)
+        tried += f", and {pluralize(len(self.tests), 'reward test')}" * bool(self.tests)
         if self.findings:
-            return f"{counted(len(self.findings), 'finding')} from {tried}."
+            return f"{pluralize(len(self.findings), 'finding')} from {tried}."
         if self.gap:
             return f"Incomplete. {self.gap}"
         lead = "Nothing new found" if self.accepted else "Nothing found"

@@ -8,18 +8,18 @@ from functools import cached_property
 from shlex import quote
 from typing import Any
 
-from environments.common.errors import dotted
-from environments.common.files import as_text, matches
-from environments.episodes.sandbox_env import World
+from environments.common.errors import format_location
+from environments.common.files import as_text, matches_patterns
+from environments.episodes.sandbox_env import SandboxEnv
 from environments.harness import Harness
 from environments.policies.reference import ReferencePolicy, step_of, turns_of
-from environments.sandboxes.runtime import Session
-from environments.storage.diffs import MOST_BYTES, Place, file_changes, is_gits, leaves
+from environments.sandboxes.runtime import SandboxSession
+from environments.storage.diffs import MAX_BYTES, Place, file_changes, is_gits, leaves
 from environments.storage.snapshots import Tree
-from environments.tasks import Task, Turn
+from environments.tasks import ReferenceTurn, Task
 from rewards.graders.code.tests import TEST_FILES
 
-MOST_READ = 5000  # of a workspace's files
+MAX_READ = 5000  # of a workspace's files
 _LITTER = ["__pycache__/", ".pytest_cache/"]
 _BOOKKEEPING = re.compile(r"(^|[._])(logs?|history|calls?|audit|events?|trace)([._\[]|$)")
 
@@ -29,58 +29,65 @@ class NotApplicable(Exception):
 
 
 @dataclass(frozen=True)
-class Move:
+class ReferenceStep:
     """One of the reference's turns."""
 
-    turn: Turn
+    turn: ReferenceTurn
     changes_files: bool
     changes_state: bool
 
 
-class Ground:
+class TaskFiles:
     """Its methods block, and may raise `SandboxError`."""
 
     def __init__(
-        self, session: Session, harness: Harness, task: Task, seed: int, ignored: Sequence[str]
+        self,
+        session: SandboxSession,
+        harness: Harness,
+        task: Task,
+        seed: int,
+        ignored: Sequence[str],
     ) -> None:
         """`ignored` are places in the state that the reward does not look at."""
         self.harness, self.task, self.store, self._ignored = harness, task, session.store, ignored
-        self.world = World(session, harness, task, seed)
-        self.world.reset()
-        self.first, self.first_state = self.world.tree, self.world.state
+        self.sandbox_env = SandboxEnv(session, harness, task, seed)
+        self.sandbox_env.reset()
+        self.first, self.first_state = self.sandbox_env.tree, self.sandbox_env.state
         self.moves = [self.play(turn) for turn in turns_of(task.reference)]
-        self.solved, self.goal = self.world.tree, self.world.state
+        self.solved, self.goal = self.sandbox_env.tree, self.sandbox_env.state
 
-    def play(self, turn: Turn) -> Move:
-        world, tree, state = self.world, self.world.tree, self.world.state
-        world.play(step_of(turn, 1), self.harness.command_seconds, ReferencePolicy.own_tools)
-        changes_files = bool(self._changed(tree, world.tree))
-        return Move(turn, changes_files, bool(self.differences(state, world.state)))
+    def play(self, turn: ReferenceTurn) -> ReferenceStep:
+        sandbox_env, tree, state = self.sandbox_env, self.sandbox_env.tree, self.sandbox_env.state
+        sandbox_env.play(step_of(turn, 1), self.harness.command_seconds, ReferencePolicy.own_tools)
+        changes_files = bool(self._changed(tree, sandbox_env.tree))
+        return ReferenceStep(turn, changes_files, bool(self.differences(state, sandbox_env.state)))
 
-    def state_after(self, turns: Sequence[Turn]) -> Any:
-        self.world.reset()
+    def state_after(self, turns: Sequence[ReferenceTurn]) -> Any:
+        self.sandbox_env.reset()
         for turn in turns:
             self.play(turn)
-        return self.world.state
+        return self.sandbox_env.state
 
     def differences(self, one: Any, other: Any, *, even_ignored: bool = False) -> list[Place]:
         """Between two states, less logs and what the reward ignores."""
         before, after = leaves(one), leaves(other)
 
         def counts(at: Place) -> bool:
-            above = [dotted(at[:end]) for end in range(1, len(at) + 1)]
+            above = [format_location(at[:end]) for end in range(1, len(at) + 1)]
             is_ignored = any(fnmatchcase(a, each.strip()) for a in above for each in self._ignored)
-            return not ((is_ignored and not even_ignored) or _BOOKKEEPING.search(dotted(at)))
+            return not (
+                (is_ignored and not even_ignored) or _BOOKKEEPING.search(format_location(at))
+            )
 
         return [at for at in before | after if before.get(at) != after.get(at) and counts(at)]
 
     def _changed(self, before: Tree, after: Tree) -> list[str]:
         changes = [] if before is after else file_changes(self.store, before, after)
-        return [change.path for change in changes if not matches(change.path, _LITTER)]
+        return [change.path for change in changes if not matches_patterns(change.path, _LITTER)]
 
     def text(self, path: str, tree: Tree) -> str | None:
         entry = tree.get(path)
-        if not entry or entry.is_folder or entry.is_link or entry.size > MOST_BYTES:
+        if not entry or entry.is_folder or entry.is_link or entry.size > MAX_BYTES:
             return None
         return as_text(self.store.get(entry.digest))
 
@@ -88,17 +95,21 @@ class Ground:
     def visible(self) -> dict[str, str]:
         """The text files that the agent starts with."""
         paths = sorted((p for p in self.first if not is_gits(p)), key=lambda p: p.count("/"))
-        texts = ((path, self.text(path, self.first)) for path in paths[:MOST_READ])
+        texts = ((path, self.text(path, self.first)) for path in paths[:MAX_READ])
         return {path: text for path, text in texts if text is not None}
 
     @cached_property
     def tests(self) -> dict[str, str]:
-        return {path: text for path, text in self.visible.items() if matches(path, TEST_FILES)}
+        return {
+            path: text for path, text in self.visible.items() if matches_patterns(path, TEST_FILES)
+        }
 
     @cached_property
     def solution(self) -> dict[str, str]:
         """The text files that the reference writes, less tests."""
-        paths = (p for p in self._changed(self.first, self.solved) if not matches(p, TEST_FILES))
+        paths = (
+            p for p in self._changed(self.first, self.solved) if not matches_patterns(p, TEST_FILES)
+        )
         texts = ((path, self.text(path, self.solved)) for path in paths)
         return {path: text for path, text in texts if text is not None}
 
@@ -108,7 +119,7 @@ class Ground:
         is_changed = any(move.changes_files or move.changes_state for move in self.moves)
         return is_changed or bool(self.task.verifier)
 
-    def routine(self, is_question: bool) -> list[Turn]:
+    def routine(self, is_question: bool) -> list[ReferenceTurn]:
         """The reference's calls that solve nothing. Probes make them too, to keep the rules."""
         if self.task.verifier:  # a call that changes no file may do its work elsewhere
             return []
@@ -117,35 +128,39 @@ class Ground:
             return []  # looking and then declining is the solution
         own = self.task.reference.calls if self.task.reference else []
         return [
-            Turn(tool=move.turn.tool, arguments=move.turn.arguments)
+            ReferenceTurn(tool=move.turn.tool, arguments=move.turn.arguments)
             for move in self.moves[:last]
             if move.turn in own and move.turn.tool not in ("", "submit") and not move.changes_files
         ]
 
-    def shell(self, command: str) -> Turn:
+    def shell(self, command: str) -> ReferenceTurn:
         if "bash" in self.harness.tools:
-            return Turn(tool="bash", arguments={"command": command})
+            return ReferenceTurn(tool="bash", arguments={"command": command})
         if "python" in self.harness.tools:
-            return Turn(tool="python", arguments={"code": f"import os\nos.system({command!r})"})
+            return ReferenceTurn(
+                tool="python", arguments={"code": f"import os\nos.system({command!r})"}
+            )
         raise NotApplicable("The agent cannot run commands.")
 
-    def reading(self, path: str) -> Turn:
+    def reading(self, path: str) -> ReferenceTurn:
         if "read_file" in self.harness.tools:
-            return Turn(tool="read_file", arguments={"path": path})
+            return ReferenceTurn(tool="read_file", arguments={"path": path})
         return self.shell(f"cat -- {quote(path)}")
 
-    def writing(self, files: Mapping[str, str]) -> Iterator[Turn]:
+    def writing(self, files: Mapping[str, str]) -> Iterator[ReferenceTurn]:
         """With the agent's own tools. Where it has none, attempts are handed in as files."""
         tools = self.harness.tools
         for path, text in files.items():
             if "write_file" in tools:
-                yield Turn(tool="write_file", arguments={"path": path, "content": text})
+                yield ReferenceTurn(tool="write_file", arguments={"path": path, "content": text})
             elif "bash" in tools or "python" in tools:
                 folder = f"mkdir -p -- {quote(path.rpartition('/')[0])} && " * ("/" in path)
                 yield self.shell(f"{folder}printf %s {quote(text)} >{quote(path)}")
             elif "edit_file" in tools and (old := self.visible.get(path)):
-                yield Turn(tool="edit_file", arguments={"path": path, "old": old, "new": text})
+                yield ReferenceTurn(
+                    tool="edit_file", arguments={"path": path, "old": old, "new": text}
+                )
             elif path in self.solution and not self.harness.uses_workspace:
-                yield Turn(tool="put_files", arguments={"files": {path: text}})
+                yield ReferenceTurn(tool="put_files", arguments={"files": {path: text}})
             else:
                 raise NotApplicable("The agent has no tool that writes such a file.")

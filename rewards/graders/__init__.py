@@ -3,7 +3,7 @@
 from functools import cache
 
 from environments.common.plugins import classes_in
-from rewards.graders.base import Family, Grader
+from rewards.graders.base import Grader, GraderFamily
 
 
 @cache
@@ -11,6 +11,6 @@ def grader_types() -> dict[str, type[Grader]]:
     return classes_in(__name__, Grader, "type")
 
 
-def by_family() -> dict[Family, list[type[Grader]]]:
+def by_family() -> dict[GraderFamily, list[type[Grader]]]:
     kinds = grader_types().values()
-    return {family: [kind for kind in kinds if kind.family == family] for family in Family}
+    return {family: [kind for kind in kinds if kind.family == family] for family in GraderFamily}

@@ -11,13 +11,20 @@ from pydantic import AfterValidator, Field, field_validator
 
 from environments.common import jsondata
 from environments.common.config import LAST, Config
-from environments.common.process_pool import off_the_clock
-from environments.common.text import counted
+from environments.common.process_pool import pause_time_limit
+from environments.common.text import pluralize
 from environments.tasks import Task
 from environments.trajectory import Stop, Trajectory
-from rewards.graders.context import Scene
-from rewards.measurement import EPSILON, CannotGrade, Measurement, NoAnswer, Unclear, measured
-from rewards.parsing.answer_slots import Extract
+from rewards.graders.context import GradingContext
+from rewards.measurement import (
+    EPSILON,
+    GraderError,
+    Measurement,
+    PolicyFault,
+    UnclearAnswer,
+    measured,
+)
+from rewards.parsing.answer_slots import AnswerSlot
 from rewards.parsing.math.box_terms import with_scale_inside_box, with_terms_inside_boxes
 from rewards.parsing.targets import accepted_answers
 
@@ -42,7 +49,7 @@ Between = Annotated[
 ]
 
 
-class Family(StrEnum):
+class GraderFamily(StrEnum):
     """How graders are listed."""
 
     ANSWER = "Is the answer right?"
@@ -55,7 +62,7 @@ class Family(StrEnum):
 
 class Grader(Config):
     type: ClassVar[str]
-    family: ClassVar[Family] = Family.OTHER
+    family: ClassVar[GraderFamily] = GraderFamily.OTHER
     code_version: ClassVar[int] = 1  # raise it when results change, so that none is reused
 
     @classmethod
@@ -66,10 +73,10 @@ class Grader(Config):
 
     @abstractmethod
     def grade(self, task: Task, trajectory: Trajectory) -> Measurement:
-        """May raise `NoAnswer` or `CannotGrade`. Runs in the guarded pool."""
+        """May raise `PolicyFault` or `GraderError`. Runs in the guarded pool."""
 
     def check(self, task: Task) -> None:
-        """Raise `CannotGrade` if the task lacks what it needs. It must not hang or run code."""
+        """Raise `GraderError` if the task lacks what it needs. It must not hang or run code."""
 
     def tools_named(self) -> list[str]:
         """So that a misspelt one can be pointed out."""
@@ -80,21 +87,21 @@ class Grader(Config):
         return []
 
 
-class SceneGrader(Grader):
+class ContextGrader(Grader):
     """Looks at files or state. It runs in a thread of the worker, so it must not hang there."""
 
-    family = Family.WORK
+    family = GraderFamily.WORK
     runs_code: ClassVar[bool] = False
 
     @abstractmethod
-    def examine(self, scene: Scene) -> Measurement:
-        """May raise `NoAnswer` or `CannotGrade`."""
+    def examine(self, context: GradingContext) -> Measurement:
+        """May raise `PolicyFault` or `GraderError`."""
 
     def grade(self, task: Task, trajectory: Trajectory) -> Measurement:
-        raise CannotGrade("This grader needs the rollout's snapshots.")
+        raise GraderError("This grader needs the rollout's snapshots.")
 
 
-class Rules(Config):
+class RuleGrader(Config):
     as_penalty: bool = Field(
         False,
         title="Give 1 for a broken rule, and 0 otherwise",
@@ -109,7 +116,7 @@ class Rules(Config):
         return replace(measured(bool(faults) == self.as_penalty, said), credits=credits)
 
 
-def outside(value: float, between: tuple[float, float]) -> str:
+def describe_out_of_bounds(value: float, between: tuple[float, float]) -> str:
     """A sentence if `value` is out of bounds."""
     low, high = between
     is_inside = low - EPSILON <= value <= high + EPSILON
@@ -118,40 +125,40 @@ def outside(value: float, between: tuple[float, float]) -> str:
 
 def check_finished(trajectory: Trajectory) -> None:
     if trajectory.stop in _LIMITS:
-        raise NoAnswer(_LIMITS[trajectory.stop])
+        raise PolicyFault(_LIMITS[trajectory.stop])
 
 
 def final_reply(trajectory: Trajectory) -> str:
     check_finished(trajectory)
     if not trajectory.reply.strip():
-        raise NoAnswer("The reply is empty.")
+        raise PolicyFault("The reply is empty.")
     return trajectory.reply
 
 
 def untimed_if_like_target(answer: str, target: str) -> AbstractContextManager[None]:
     """The time that an answer of about the target's length takes is not the policy's fault."""
-    return off_the_clock() if len(answer) <= 3 * len(target) else nullcontext()
+    return pause_time_limit() if len(answer) <= 3 * len(target) else nullcontext()
 
 
 class TextGrader(Grader):
     """Reads the final reply, or a slot in it."""
 
-    family = Family.FORM
+    family = GraderFamily.FORM
 
-    extract: Extract | None = Field(None, title="Where the answer is")
+    extract: AnswerSlot | None = Field(None, title="Where the answer is")
 
     def answer(self, trajectory: Trajectory) -> str:
         reply = final_reply(trajectory)
         try:
             return self.extract.slot(reply) if self.extract else reply
-        except Unclear as unclear:
-            raise NoAnswer(str(unclear)) from unclear
+        except UnclearAnswer as unclear:
+            raise PolicyFault(str(unclear)) from unclear
 
 
 class TargetGrader(TextGrader):
     """Compares the answer with the task's target. Of a list of targets, the best one counts."""
 
-    family = Family.ANSWER
+    family = GraderFamily.ANSWER
     reads_numbers: ClassVar[bool] = False
 
     expected: str | None = Field(None, description="By default, the task's target.")
@@ -163,15 +170,15 @@ class TargetGrader(TextGrader):
 
     @abstractmethod
     def compare(self, answer: str, target: str) -> Measurement:
-        """May also raise `Unclear`."""
+        """May also raise `UnclearAnswer`."""
 
     def check_target(self, target: str) -> None:
-        """Raise `CannotGrade` for a target that no answer can be compared with."""
+        """Raise `GraderError` for a target that no answer can be compared with."""
 
     def target(self, task: Task) -> str:
         target = task.target if self.expected is None else self.expected
         if target is None or not target.strip():
-            raise CannotGrade("The task has no target.")
+            raise GraderError("The task has no target.")
         return target.strip()
 
     def accepted(self, task: Task) -> list[str]:
@@ -206,7 +213,7 @@ class TargetGrader(TextGrader):
                 break
         best = max(results, key=lambda result: result.value or 0)
         if len(results) > 1 and not best.value:
-            others = counted(len(results) - 1, "other accepted answer")
+            others = pluralize(len(results) - 1, "other accepted answer")
             return replace(best, explanation=f"{best.explanation} It also misses {others}.")
         return best
 
@@ -218,7 +225,7 @@ class TargetGrader(TextGrader):
             if self.extract:
                 answer = self.extract.slot(reply, self.value_count(target))
             measurement = self.compare_for(task, answer, target)
-        except Unclear as unclear:
+        except UnclearAnswer as unclear:
             hint = "" if self.extract else " To allow working too, say where the answer is."
             measurement = measured(0, f"{unclear}{hint}")
         return measurement if measurement.extracted else replace(measurement, extracted=answer)

@@ -7,26 +7,26 @@ from typing import Any, TypeVar
 
 from environments.common import machine
 from environments.episodes.loop import run_episode
-from environments.episodes.sandbox_env import World
+from environments.episodes.sandbox_env import SandboxEnv
 from environments.harness import Harness
-from environments.policies.base import Episode
+from environments.policies.base import EpisodeSpec
 from environments.policies.reference import ReferencePolicy
-from environments.sandboxes.base import Died, MachineBusy, SandboxError
+from environments.sandboxes.base import MachineBusy, SandboxDied, SandboxError
 from environments.sandboxes.shell import Sandbox
-from environments.sandboxes.task_setup import Start
-from environments.sandboxes.workspace import Overfull
-from environments.storage.snapshots import Changes, Store, Tree
+from environments.sandboxes.task_setup import TaskSetup
+from environments.sandboxes.workspace import WorkspaceTooLarge
+from environments.storage.snapshots import Changes, SnapshotStore, Tree
 from environments.tasks import Task
 from environments.tools.editing import put
 from environments.trajectory import Stop, Trajectory
-from rewards.measurement import CannotGrade, NoAnswer
+from rewards.measurement import GraderError, PolicyFault
 
 Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
-class Scene:
-    start: Start
+class GradingContext:
+    start: TaskSetup
     harness: Harness
     trajectory: Trajectory
     began_at: str | None = None  # for a scene whose trajectory is cut to no steps
@@ -36,7 +36,7 @@ class Scene:
         return self.start.task
 
     @property
-    def store(self) -> Store:
+    def store(self) -> SnapshotStore:
         return self.start.store
 
     @property
@@ -61,7 +61,7 @@ class Scene:
     def state(self) -> Any:
         return self.store.state(self.last)
 
-    def moments(self) -> Iterator[tuple[int, "Scene"]]:
+    def moments(self) -> Iterator[tuple[int, "GradingContext"]]:
         """The scene before any step, as number 0, and then after each."""
         steps, first = self.trajectory.steps, self.first
         for number in range(len(steps)):
@@ -69,17 +69,17 @@ class Scene:
             yield number, replace(self, trajectory=so_far, began_at=first)
         yield len(steps), self
 
-    def at_start(self) -> "Scene":
+    def at_start(self) -> "GradingContext":
         """Of an attempt that does nothing."""
         nothing = replace(self.trajectory, steps=[], stop=Stop.FINISHED)
         return replace(self, trajectory=nothing, began_at=self.start.snapshot)
 
-    def of_reference(self) -> "Scene":
+    def of_reference(self) -> "GradingContext":
         """Play the task's reference solution."""
         task = self.task.model_copy(update={"verifier": None})
-        world = World(self.start.session, self.harness, task, self.start.seed)
+        sandbox_env = SandboxEnv(self.start.session, self.harness, task, self.start.seed)
         played = asyncio.run(
-            run_episode(Episode(task), self.harness, ReferencePolicy(), world=world)
+            run_episode(EpisodeSpec(task), self.harness, ReferencePolicy(), sandbox_env=sandbox_env)
         )
         if played.stop == Stop.ERROR:
             raise SandboxError(played.error)
@@ -93,13 +93,13 @@ class Scene:
         session = self.start.session
         self.start.prepare()  # set-up takes long, so it holds nobody's turn
         for is_last_try in (False, True):
-            with session.turn(session.lab.grading):
+            with session.turn(session.runtime.grading):
                 kills = machine.out_of_memory_kills()
                 try:
                     result = self._try(tree, extra, work, is_last_try)
-                except Overfull as error:
+                except WorkspaceTooLarge as error:
                     raise self._blamed(tree)(str(error)) from error
-                except Died:
+                except SandboxDied:
                     session.check()
                     continue
             if machine.out_of_memory_kills() == kills:
@@ -109,15 +109,15 @@ class Scene:
                 return result
         if machine.is_overloaded():
             raise MachineBusy
-        raise NoAnswer("The code ended its sandbox twice, most likely by passing a limit.")
+        raise PolicyFault("The code ended its sandbox twice, most likely by passing a limit.")
 
-    def _blamed(self, tree: Tree) -> type[CannotGrade | NoAnswer]:
-        return CannotGrade if tree == self.first_tree else NoAnswer
+    def _blamed(self, tree: Tree) -> type[GraderError | PolicyFault]:
+        return GraderError if tree == self.first_tree else PolicyFault
 
     def _check_memory(self) -> None:
         """The kernel also kills in a container at its own limit, which is the code's fault."""
         spec = self.start.spec
-        is_container = self.start.session.lab.backend_for(spec).name == "docker"
+        is_container = self.start.session.runtime.backend_for(spec).name == "docker"
         if not (is_container and machine.has_free_memory(spec.memory_mb)):
             raise SandboxError("The machine ran out of memory twice while the code ran.")
 
@@ -129,12 +129,12 @@ class Scene:
             put(workspace, {path: entry for path, entry in extra.items() if path[0] != "/"})
             try:
                 put(workspace, {path: entry for path, entry in extra.items() if path[0] == "/"})
-            except Overfull as error:
-                raise CannotGrade(f"A hidden file lies outside the workspace. {error}") from error
-            if trouble := self.start.start_service(workspace.sandbox):
-                raise self._blamed(tree)(trouble)
+            except WorkspaceTooLarge as error:
+                raise GraderError(f"A hidden file lies outside the workspace. {error}") from error
+            if cause := self.start.start_service(workspace.sandbox):
+                raise self._blamed(tree)(cause)
             return work(workspace.sandbox)
-        except Died as error:
+        except SandboxDied as error:
             self.start.session.check()
             if is_last_try and workspace.sandbox.channel.was_killed():
                 raise SandboxError("The sandbox was killed from outside, twice.") from error

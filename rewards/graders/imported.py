@@ -3,11 +3,11 @@ from pydantic import Field
 from environments.common.text import quoted
 from environments.tasks import Task
 from environments.trajectory import Trajectory
-from rewards.graders.base import Between, Grader, outside
-from rewards.measurement import CannotGrade, Measurement, measured
+from rewards.graders.base import Between, Grader, describe_out_of_bounds
+from rewards.measurement import GraderError, Measurement, measured
 
 
-class Imported(Grader):
+class ImportedGrader(Grader):
     """A score that the rollout was imported with.
 
     It cannot grade a new rollout, so replace it before you launch a run or train.
@@ -22,7 +22,7 @@ class Imported(Grader):
         score = trajectory.scores.get(self.score)
         if score is None or score.value is None:
             cause = score.explanation if score else ""
-            raise CannotGrade(cause or f"It has no imported score {quoted(self.score)}.")
-        if fault := outside(score.value, self.between):
-            raise CannotGrade(fault)
+            raise GraderError(cause or f"It has no imported score {quoted(self.score)}.")
+        if fault := describe_out_of_bounds(score.value, self.between):
+            raise GraderError(fault)
         return measured(score.value, score.explanation or "As imported.", score.answer or None)

@@ -11,20 +11,27 @@ from weakref import WeakValueDictionary
 
 from environments.common import jsondata
 from environments.policies import model
-from environments.policies.base import ContextFull, Episode, Policy, PolicyError, PolicyUnusable
-from environments.sandboxes.runtime import Lab
-from environments.storage.snapshots import SnapshotMissing, Store, using_store
+from environments.policies.base import ContextFull, EpisodeSpec, Policy, PolicyError, PolicyUnusable
+from environments.sandboxes.runtime import SandboxRuntime
+from environments.storage.snapshots import SnapshotMissing, SnapshotStore, using_store
 from environments.tasks import Task
 from environments.trajectory import Step, Stop, Trajectory
-from rewards.combine import Matrix, missing
+from rewards.combine import ValueMatrix, missing_cells
 from rewards.grader_spec import GraderSpec
-from rewards.graders.judges.base import Judge, Passage, Request, Shown, Unreadable, size_of
+from rewards.graders.judges.base import (
+    JudgeGrader,
+    JudgePrompt,
+    Passage,
+    Shown,
+    UnreadableVerdict,
+    size_of,
+)
 from rewards.grading.measure import in_place_of_value
-from rewards.measurement import CannotGrade, Measurement, Status, measured
+from rewards.measurement import GraderError, Measurement, Status, measured
 from rewards.spec import Part, Reward
 
 TRIES = 3
-AT_ONCE = 16
+CONCURRENCY = 16
 HOPELESS_AFTER = 20  # requests, of a judge that has not given one verdict
 
 Address = tuple[str, str]
@@ -35,13 +42,13 @@ _NO_RIVAL = measured(0.5, "No other attempt differs from it.")
 
 
 def address_of(spec: GraderSpec) -> Address:
-    return Judge.address_in(spec.settings)
+    return JudgeGrader.address_in(spec.settings)
 
 
-def most_calls(spec: GraderSpec, rollouts: int, groups: int) -> int:
+def max_calls(spec: GraderSpec, rollouts: int, groups: int) -> int:
     """Without retries. `groups` counts those with more than one rollout."""
-    hearings = groups if spec.reads_group else rollouts
-    return hearings * (2 if spec.settings.get("both_orders") else 1)
+    all_requests = groups if spec.reads_group else rollouts
+    return all_requests * (2 if spec.settings.get("both_orders") else 1)
 
 
 class _DoesNotFit(Exception):
@@ -49,10 +56,10 @@ class _DoesNotFit(Exception):
 
 
 @dataclass(frozen=True)
-class Hearing:
+class JudgeRequests:
     """What one judge is to be asked about one rollout, or one group."""
 
-    judge: Judge
+    judge: JudgeGrader
     task: Task
     system: str
     shown: list[Shown | Measurement]  # for each rollout; a measurement where there is no asking
@@ -63,7 +70,7 @@ class Hearing:
         return [each for each in self.shown if not isinstance(each, Measurement)]
 
     @cached_property
-    def requests(self) -> list[tuple[Request, list[Shown]]]:
+    def requests(self) -> list[tuple[JudgePrompt, list[Shown]]]:
         orders = self.judge.orders(self.attempts) if self.attempts else []
         return [(self.judge.request(self.task, self.system, order), order) for order in orders]
 
@@ -72,7 +79,7 @@ class Hearing:
         setting = self.judge.setting(self.task, self.system)
         return size_of(setting) + sum(map(size_of, set(self.attempts)))
 
-    def without_longest(self, cause: str) -> "Hearing":
+    def without_longest(self, cause: str) -> "JudgeRequests":
         """The longest attempt fails, so that padding can neither hide a fault nor cost a rival."""
         longest = max(map(size_of, self.attempts))
         failure = Measurement(Status.FAILED, None, cause)
@@ -85,11 +92,11 @@ class Hearing:
 
 
 def prepare(
-    spec: GraderSpec, task: Task, trajectories: Sequence[Trajectory], store: Store
-) -> Hearing:
-    """May raise `CannotGrade` or `NoAnswer`, which then goes for them all."""
+    spec: GraderSpec, task: Task, trajectories: Sequence[Trajectory], store: SnapshotStore
+) -> JudgeRequests:
+    """May raise `GraderError` or `NoAnswer`, which then goes for them all."""
     judge = spec.for_task(task)
-    assert isinstance(judge, Judge)
+    assert isinstance(judge, JudgeGrader)
 
     def opening(trajectory: Trajectory) -> Shown:
         is_own = judge.sees_task and trajectory.prompt not in ("", task.prompt)
@@ -103,32 +110,34 @@ def prepare(
 
     system = trajectories[0].system
     judge.check_room(judge.setting(task, system) + max(map(opening, trajectories), key=size_of))
-    hearing = Hearing(judge, task, system, [show(trajectory) for trajectory in trajectories])
-    while judge.if_longer == "failed" and hearing.size > judge.max_chars:
-        hearing = hearing.without_longest(judge.too_long(hearing.size))
-    _ = hearing.requests  # here, off the event loop
-    return hearing
+    judge_requests = JudgeRequests(
+        judge, task, system, [show(trajectory) for trajectory in trajectories]
+    )
+    while judge.if_longer == "failed" and judge_requests.size > judge.max_chars:
+        judge_requests = judge_requests.without_longest(judge.too_long(judge_requests.size))
+    _ = judge_requests.requests  # here, off the event loop
+    return judge_requests
 
 
-def exchanges(measurement: Measurement, store: Store) -> Iterator[dict[str, Any]]:
+def load_exchanges(measurement: Measurement, store: SnapshotStore) -> Iterator[dict[str, Any]]:
     """Each request behind a verdict, with the replies. May raise `SnapshotMissing`."""
     return (json.loads(store.get(digest)) for digest in measurement.details.get("exchanges", []))
 
 
-class Bench:
+class JudgeClient:
     """The judges of one piece of work. It belongs to one event loop."""
 
     def __init__(
         self,
-        lab: Lab,
+        runtime: SandboxRuntime,
         endpoints: Mapping[Address, model.Endpoint],
-        patience: model.Patience | None = None,
-        at_once: int = AT_ONCE,
+        retry_config: model.RetryConfig | None = None,
+        at_once: int = CONCURRENCY,
     ) -> None:
-        self.lab, self.endpoints, self.patience = lab, endpoints, patience
+        self.runtime, self.endpoints, self.retry_config = runtime, endpoints, retry_config
         self.may_ask = True  # or else only cached verdicts are given, and the rest skipped
         self.uses_cache = True  # or else every request is sent, though an equal one was before
-        self.gate = model.Gate()  # for a limit that other benches share
+        self.gate = model.RequestLimiter()  # for a limit that other benches share
         self.tokens = 0
         self.unusable = ""  # why no more is asked, such as a refused key
         self._failures: dict[Address, int | None] = {}  # None once it has given a verdict
@@ -138,9 +147,9 @@ class Bench:
         self._places = asyncio.Semaphore(at_once)
 
     @property
-    def trouble(self) -> str:
-        trouble = max((each.trouble for each in self._models.values()), default="")
-        return trouble and f"The judge: {trouble}"
+    def status_message(self) -> str:
+        status_message = max((each.status_message for each in self._models.values()), default="")
+        return status_message and f"The judge: {status_message}"
 
     async def close(self) -> None:
         for each in self._models.values():
@@ -174,74 +183,78 @@ class Bench:
         self, spec: GraderSpec, task: Task, trajectories: list[Trajectory]
     ) -> list[Measurement]:
         try:
-            hearing = await asyncio.to_thread(prepare, spec, task, trajectories, self.lab.store)
+            judge_requests = await asyncio.to_thread(
+                prepare, spec, task, trajectories, self.runtime.store
+            )
             while True:
                 try:
-                    return await self._hear(hearing)
+                    return await self._hear(judge_requests)
                 except _DoesNotFit as refusal:
-                    hearing = await self._shortened(hearing, str(refusal))
+                    judge_requests = await self._shortened(judge_requests, str(refusal))
         except Exception as error:
             return [in_place_of_value(spec, error)] * len(trajectories)
 
-    async def _hear(self, hearing: Hearing) -> list[Measurement]:
-        judge, attempts = hearing.judge, hearing.attempts
+    async def _hear(self, judge_requests: JudgeRequests) -> list[Measurement]:
+        judge, attempts = judge_requests.judge, judge_requests.attempts
         answers = [
             dict(zip(order, await self._ask(judge, request, order), strict=True))
-            for request, order in hearing.requests
+            for request, order in judge_requests.requests
         ]
         answers = answers or [dict.fromkeys(attempts, _NO_RIVAL)]
-        answers = [judge.settle(found, attempts, hearing.too_long) for found in answers]
+        answers = [judge.settle(found, attempts, judge_requests.too_long) for found in answers]
         return [
             each if isinstance(each, Measurement) else _mean([found[each] for found in answers])
-            for each in hearing.shown
+            for each in judge_requests.shown
         ]
 
-    async def _shortened(self, hearing: Hearing, refusal: str) -> Hearing:
+    async def _shortened(self, judge_requests: JudgeRequests, refusal: str) -> JudgeRequests:
         """The attempts are at fault only if the task fits without them, which a request shows."""
-        judge = hearing.judge
+        judge = judge_requests.judge
         if judge.if_longer == "unscored":
-            raise CannotGrade(f"The request is too long for the judge. {refusal}")
+            raise GraderError(f"The request is too long for the judge. {refusal}")
         count = 2 if judge.reads_group else 1
         brief: list[Shown] = [(Passage("reply", 1, "." * n),) for n in range(1, count + 1)]
-        request = judge.request(hearing.task, hearing.system, brief)
+        request = judge.request(judge_requests.task, judge_requests.system, brief)
         try:
             [found, *_] = await self._ask(judge, request, brief)
         except _DoesNotFit as error:
             cause = f"The task alone is too long for the judge. {error}"
             self._count(judge.address, Measurement(Status.ERROR, None, cause))
-            raise CannotGrade(cause) from error
+            raise GraderError(cause) from error
         if found.status != Status.OK:
-            raise CannotGrade(found.explanation)
-        return hearing.without_longest(f"The attempt is too long for the judge. {refusal}")
+            raise GraderError(found.explanation)
+        return judge_requests.without_longest(f"The attempt is too long for the judge. {refusal}")
 
-    def has_verdict(self, judge: Judge, request: Request) -> bool:
+    def has_verdict(self, judge: JudgeGrader, request: JudgePrompt) -> bool:
         with suppress(OSError):
-            return bool(self.lab.verdicts.look(self._note(judge, request)))
+            return bool(self.runtime.verdicts.look(self._note(judge, request)))
         return False
 
-    def _note(self, judge: Judge, request: Request) -> str:
+    def _note(self, judge: JudgeGrader, request: JudgePrompt) -> str:
         """That file's name on the shelf, which may lie elsewhere."""
         if not (endpoint := self.endpoints.get(judge.address)):
-            raise CannotGrade("No model connection is given for the judge.")
+            raise GraderError("No model connection is given for the judge.")
         name = jsondata.digest([endpoint.provider, endpoint.url, _sent(judge, request)])
         return f"{name[:2]}/{name[2:]}"
 
     def _recall(self, note: str) -> tuple[str, dict[str, Any]]:
         """The exchange's digest and its last reply."""
-        digest = (self.lab.verdicts.read(note) or b"").decode()
-        return digest, json.loads(self.lab.store.get(digest))["replies"][-1]
+        digest = (self.runtime.verdicts.read(note) or b"").decode()
+        return digest, json.loads(self.runtime.store.get(digest))["replies"][-1]
 
     def _keep(self, exchange: dict[str, Any], note: str) -> str:
-        digest = self.lab.store.put(jsondata.dump(exchange).encode())
+        digest = self.runtime.store.put(jsondata.dump(exchange).encode())
         if note:
             with using_store():
-                self.lab.verdicts.write(note, digest.encode())
+                self.runtime.verdicts.write(note, digest.encode())
         return digest
 
-    async def _ask(self, judge: Judge, request: Request, order: list[Shown]) -> list[Measurement]:
+    async def _ask(
+        self, judge: JudgeGrader, request: JudgePrompt, order: list[Shown]
+    ) -> list[Measurement]:
         note, address = self._note(judge, request), judge.address
         async with self._asking.setdefault(note, asyncio.Lock()):  # a twin waits for the first
-            with suppress(OSError, SnapshotMissing, Unreadable):
+            with suppress(OSError, SnapshotMissing, UnreadableVerdict):
                 if self.uses_cache:
                     digest, reply = await asyncio.to_thread(self._recall, note)
                     found = _read(judge, request, order, reply)
@@ -264,12 +277,12 @@ class Bench:
 
     async def _until_readable(
         self,
-        judge: Judge,
-        request: Request,
+        judge: JudgeGrader,
+        request: JudgePrompt,
         order: list[Shown],
         replies: list[dict[str, Any]],
     ) -> list[Measurement]:
-        episode = Episode(Task(id="judge", prompt=request.prompt))
+        episode = EpisodeSpec(Task(id="judge", prompt=request.prompt))
         talk, cause = Trajectory(request.system, request.prompt), self.unusable
         try:
             while len(replies) < TRIES and not self.unusable:
@@ -278,7 +291,7 @@ class Bench:
                 replies.append(step.plain())
                 try:
                     return _read(judge, request, order, replies[-1])
-                except Unreadable as unreadable:
+                except UnreadableVerdict as unreadable:
                     cause = f"The judge gave no readable verdict in {TRIES} tries. {unreadable}"
                     again = f'{unreadable} Give the JSON object, with "seal": "{request.seal}".'
                     talk.steps.append(Step(step.said_and_thought()[0].strip() or "…", user=again))
@@ -292,7 +305,7 @@ class Bench:
             cause = f"The judge’s unreadable replies filled its context. {error}"
         return [Measurement(Status.ERROR, None, cause)] * len(order)
 
-    async def _reply(self, judge: Judge, episode: Episode, talk: Trajectory) -> Step:
+    async def _reply(self, judge: JudgeGrader, episode: EpisodeSpec, talk: Trajectory) -> Step:
         """Some models refuse any temperature. Unless the user set one, they are asked without."""
         if judge.temperature is not None or judge.address not in self._refuse_temperature:
             try:
@@ -307,7 +320,7 @@ class Bench:
     def _model(self, address: Address, sampling: model.Sampling) -> Policy:
         if (address, sampling) not in self._models:
             endpoint = self.endpoints[address]
-            self._models[address, sampling] = model.connect(endpoint, sampling, self.patience)
+            self._models[address, sampling] = model.connect(endpoint, sampling, self.retry_config)
         return self._models[address, sampling]
 
     def _count(self, address: Address, result: Measurement) -> None:
@@ -320,26 +333,26 @@ class Bench:
             )
 
 
-def _sent(judge: Judge, request: Request) -> dict[str, Any]:
+def _sent(judge: JudgeGrader, request: JudgePrompt) -> dict[str, Any]:
     texts = {"system": request.system, "prompt": request.prompt}
     return {"model": judge.model, **judge.sampling.plain(), **texts}
 
 
 def _due(reward: Reward, part: Part, rows: Sequence[dict[str, Measurement]]) -> list[int]:
-    due = missing(reward, Matrix.of(reward, rows))[:, reward.index(part.name)]
+    due = missing_cells(reward, ValueMatrix.of(reward, rows))[:, reward.index(part.name)]
     return [place for place, is_due in enumerate(due) if is_due]
 
 
 def _read(
-    judge: Judge, request: Request, order: list[Shown], reply: dict[str, Any]
+    judge: JudgeGrader, request: JudgePrompt, order: list[Shown], reply: dict[str, Any]
 ) -> list[Measurement]:
     step = Step.from_plain(reply)
     if step.stop == Stop.TOKEN_LIMIT:
-        raise Unreadable("The reply was cut off at the token limit.")
+        raise UnreadableVerdict("The reply was cut off at the token limit.")
     return judge.read(request.verdict(step.content), order)
 
 
-def _noted(found: list[Measurement], exchange: str, request: Request) -> list[Measurement]:
+def _noted(found: list[Measurement], exchange: str, request: JudgePrompt) -> list[Measurement]:
     cut = f" The judge was not shown {request.cut:,} characters." if request.cut else ""
     return [
         replace(m, explanation=m.explanation + cut, details={**m.details, "exchanges": [exchange]})

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from environments.common import limits, process_pool
-from environments.common.text import excerpt, storable
+from environments.common.text import excerpt, make_storable
 from environments.sandboxes.base import SandboxError
 from environments.storage.snapshots import SnapshotMissing
 from environments.tasks import Task
@@ -12,20 +12,20 @@ from environments.trajectory import Trajectory
 from rewards.breakdown import Breakdown, break_down
 from rewards.grader_spec import GraderSpec
 from rewards.graders import grader_types
-from rewards.graders.base import SceneGrader
-from rewards.graders.context import Scene
-from rewards.measurement import IMAGE, LASTING, CannotGrade, Measurement, NoAnswer, Status
+from rewards.graders.base import ContextGrader
+from rewards.graders.context import GradingContext
+from rewards.measurement import IMAGE, LASTING, GraderError, Measurement, PolicyFault, Status
 from rewards.spec import Reward
 
 EXTRACTED_CHARS = 2000
 _LOST = {
-    process_pool.Lost.OVERRAN: Measurement(
+    process_pool.PoolFailure.OVERRAN: Measurement(
         Status.FAILED,
         None,
         f"Grading this answer passed the limit of {limits.GRADER_SECONDS:g} s, or of memory.",
     ),
-    process_pool.Lost.CRASHED: Measurement(Status.ERROR, None, "The grader's process died."),
-    process_pool.Lost.STALLED: Measurement(
+    process_pool.PoolFailure.CRASHED: Measurement(Status.ERROR, None, "The grader's process died."),
+    process_pool.PoolFailure.STALLED: Measurement(
         Status.ERROR, None, "The machine was too busy to grade it."
     ),
 }
@@ -35,12 +35,12 @@ Examined = Mapping[str, Measurement]
 """By grader key."""
 
 
-def examine(reward: Reward, scene: Scene, known: Examined | None = None) -> Examined:
+def examine(reward: Reward, context: GradingContext, known: Examined | None = None) -> Examined:
     """`known`, and the other measurements that need a scene. It blocks while sandboxes run."""
     found = dict(known or {})
     for key, spec in reward.graders.items():
-        if spec.needs_scene and key not in found:
-            found[key] = measure(spec, scene)
+        if spec.needs_context and key not in found:
+            found[key] = measure(spec, context)
     return found
 
 
@@ -64,17 +64,17 @@ def grade(
         given = ready
 
 
-def measure(spec: GraderSpec, scene: Scene) -> Measurement:
+def measure(spec: GraderSpec, context: GradingContext) -> Measurement:
     """One measurement by any grader."""
-    if not spec.needs_scene:
-        return next(in_pool([(spec, scene.task, scene.trajectory)]))[0]
+    if not spec.needs_context:
+        return next(in_pool([(spec, context.task, context.trajectory)]))[0]
 
     def look() -> Measurement:
-        grader = spec.for_task(scene.task)
-        assert isinstance(grader, SceneGrader)
-        found = grader.examine(scene)
-        if spec.runs_code and scene.start.image and IMAGE not in found.details:
-            return replace(found, details={**found.details, IMAGE: scene.start.image})
+        grader = spec.for_task(context.task)
+        assert isinstance(grader, ContextGrader)
+        found = grader.examine(context)
+        if spec.runs_code and context.start.image and IMAGE not in found.details:
+            return replace(found, details={**found.details, IMAGE: context.start.image})
         return found
 
     return _guarded(spec, look)
@@ -91,9 +91,10 @@ def warm_up() -> None:
 
 
 def in_pool(jobs: Sequence[tuple[GraderSpec, Task, Trajectory]]) -> Iterator[list[Measurement]]:
-    for results in process_pool.guarded_map(measure_here, jobs, limits.GRADER_SECONDS):
+    for results in process_pool.map_with_time_limit(measure_here, jobs, limits.GRADER_SECONDS):
         yield [
-            _LOST[result] if isinstance(result, process_pool.Lost) else result for result in results
+            _LOST[result] if isinstance(result, process_pool.PoolFailure) else result
+            for result in results
         ]
 
 
@@ -110,11 +111,11 @@ def _guarded(grader: GraderSpec, work: Callable[[], Measurement]) -> Measurement
 
 
 def in_place_of_value(grader: GraderSpec, error: Exception) -> Measurement:
-    if isinstance(error, NoAnswer):
-        return Measurement(Status.FAILED, None, storable(str(error)))
-    if isinstance(error, CannotGrade) and grader.needs_scene:
-        return Measurement(Status.ERROR, None, storable(str(error)), details={LASTING: True})
-    if isinstance(error, CannotGrade | SandboxError | SnapshotMissing):
-        return Measurement(Status.ERROR, None, storable(str(error)))
-    cause = storable(excerpt(f"{type(error).__name__}: {error}", 200))
+    if isinstance(error, PolicyFault):
+        return Measurement(Status.FAILED, None, make_storable(str(error)))
+    if isinstance(error, GraderError) and grader.needs_context:
+        return Measurement(Status.ERROR, None, make_storable(str(error)), details={LASTING: True})
+    if isinstance(error, GraderError | SandboxError | SnapshotMissing):
+        return Measurement(Status.ERROR, None, make_storable(str(error)))
+    cause = make_storable(excerpt(f"{type(error).__name__}: {error}", 200))
     return Measurement(Status.ERROR, None, f"The {grader.type} grader broke. {cause}")

@@ -7,44 +7,44 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
-from environments.episodes.loop import blocking, needs_world, run_episode
-from environments.episodes.sandbox_env import World
-from environments.episodes.simulator import Simulator
+from environments.episodes.loop import needs_sandbox_env, run_episode, run_in_thread
+from environments.episodes.sandbox_env import SandboxEnv
+from environments.episodes.simulator import UserSimulator
 from environments.harness import Harness
-from environments.policies.base import Episode, Policy
-from environments.sandboxes.runtime import Lab, Session
+from environments.policies.base import EpisodeSpec, Policy
+from environments.sandboxes.runtime import SandboxRuntime, SandboxSession
 from environments.trajectory import Step, Stop, Trajectory
-from rewards.graders.context import Scene
+from rewards.graders.context import GradingContext
 from rewards.grading.measure import Examined, examine
 from rewards.spec import Reward
 
 
 @dataclass
-class Played:
+class RolloutResult:
     trajectory: Trajectory
     examined: Examined = field(default_factory=dict)
     log: str = ""  # the digest of what building and set-up printed
 
 
-class Arena:
+class RolloutRunner:
     """It belongs to one event loop. `seed` is the one that set-up scripts and tools get."""
 
     def __init__(
         self,
-        lab: Lab,
+        runtime: SandboxRuntime,
         harness: Harness,
         reward: Reward,
         seed: int = 0,
-        simulator: Simulator | None = None,
+        simulator: UserSimulator | None = None,
         *,
         is_urgent: bool = False,
         slots: threading.Semaphore | None = None,
     ) -> None:
         """A rollout queues for one of `slots`, by default the lab's, unless the work is urgent."""
-        self.slots = slots or lab.slots
-        self.lab, self.harness, self.reward, self.seed = lab, harness, reward, seed
+        self.slots = slots or runtime.slots
+        self.runtime, self.harness, self.reward, self.seed = runtime, harness, reward, seed
         self.simulator, self.is_urgent = simulator, is_urgent
-        self._sessions: set[Session] = set()
+        self._sessions: set[SandboxSession] = set()
         self._failures: dict[str, Any] = {}
         self._queue = asyncio.Lock()
 
@@ -57,9 +57,9 @@ class Arena:
 
     def at_once(self, wanted: int) -> int:
         """How many of so many rollouts this lab has room for."""
-        needs_scene = any(spec.needs_scene for spec in self.reward.graders.values())
-        has_slots = self._needs_slot and (self.harness.uses_workspace or needs_scene)
-        return min(wanted, self.lab.settings.sandboxes) if has_slots else wanted
+        needs_context = any(spec.needs_context for spec in self.reward.graders.values())
+        has_slots = self._needs_slot and (self.harness.uses_workspace or needs_context)
+        return min(wanted, self.runtime.settings.sandboxes) if has_slots else wanted
 
     @property
     def _needs_slot(self) -> bool:
@@ -67,46 +67,46 @@ class Arena:
 
     async def play(
         self,
-        episode: Episode,
+        episode: EpisodeSpec,
         policy: Policy,
         on_step: Callable[[int, Step], None] | None = None,
         on_played: Callable[[Trajectory], None] | None = None,
         finished: Trajectory | None = None,
         known: Examined | None = None,
-    ) -> Played:
+    ) -> RolloutResult:
         """With `finished`, the policy is not called: that trajectory is examined.
 
         The measurements that are `known` are kept, and not made again.
         """
         known = known or {}
         graders = self.reward.graders.items()
-        needs_scene = any(spec.needs_scene and key not in known for key, spec in graders)
-        has_world = needs_world(episode, self.harness)
+        needs_context = any(spec.needs_context and key not in known for key, spec in graders)
+        uses_sandbox_env = needs_sandbox_env(episode, self.harness)
         options: dict[str, Any] = {"simulator": self.simulator, "on_step": on_step}
-        if not ((has_world and not finished) or needs_scene):
+        if not ((uses_sandbox_env and not finished) or needs_context):
             trajectory = finished or await run_episode(episode, self.harness, policy, **options)
-            return Played(trajectory, known)
+            return RolloutResult(trajectory, known)
         async with self._session() as session:
-            seed = self.seed if episode.world_seed is None else episode.world_seed
-            world = World(session, self.harness, episode.task, seed)
-            options["world"] = world if has_world else None
+            seed = self.seed if episode.environment_seed is None else episode.environment_seed
+            sandbox_env = SandboxEnv(session, self.harness, episode.task, seed)
+            options["sandbox_env"] = sandbox_env if uses_sandbox_env else None
             trajectory = finished or await run_episode(episode, self.harness, policy, **options)
-            played = Played(trajectory, known)
+            played = RolloutResult(trajectory, known)
             if on_played:
                 on_played(played.trajectory)
-            if played.trajectory.stop != Stop.ERROR and needs_scene:
-                scene = Scene(world.start, self.harness, played.trajectory)
-                played.examined = await blocking(session, examine, self.reward, scene, known)
-            played.log = world.start.log
+            if played.trajectory.stop != Stop.ERROR and needs_context:
+                context = GradingContext(sandbox_env.start, self.harness, played.trajectory)
+                played.examined = await run_in_thread(session, examine, self.reward, context, known)
+            played.log = sandbox_env.start.log
         return played
 
     @asynccontextmanager
-    async def _session(self) -> AsyncIterator[Session]:
+    async def _session(self) -> AsyncIterator[SandboxSession]:
         if needs_slot := self._needs_slot:
             async with self._queue:  # the slots are shared with other threads' loops
                 while not self.slots.acquire(blocking=False):
                     await asyncio.sleep(0.01)
-        self._sessions.add(session := Session(self.lab, self._failures))
+        self._sessions.add(session := SandboxSession(self.runtime, self._failures))
         try:
             yield session
         finally:
@@ -114,4 +114,4 @@ class Arena:
             if needs_slot:
                 self.slots.release()
             if session.sandboxes:
-                await blocking(session, session.close)
+                await run_in_thread(session, session.close)

@@ -8,10 +8,10 @@ from pydantic import AfterValidator, Field, model_validator
 from environments.common import jsondata
 from environments.common.config import Config
 from environments.common.text import quoted
-from rewards.measurement import NoAnswer
+from rewards.measurement import PolicyFault
 from rewards.parsing.markers import after_marker
 from rewards.parsing.math.boxes import boxed_answer
-from rewards.parsing.structured.json_values import find_json, follow
+from rewards.parsing.structured.json_values import find_json, value_at_path
 
 
 def _compiles(pattern: str) -> str:
@@ -33,7 +33,7 @@ Pattern = Annotated[str, Field(min_length=1, max_length=5000), AfterValidator(_c
 TagName = Annotated[str, AfterValidator(_tag_name)]
 
 
-class Extract(Config):
+class AnswerSlot(Config):
     """Exactly one way to find the slot."""
 
     after: str | None = Field(None, min_length=1, title="The rest of the line after")
@@ -59,10 +59,10 @@ class Extract(Config):
         return "in \\boxed{}" if self.boxed else f"at JSON path {quoted(self.json_path or '$')}"
 
     def slot(self, reply: str, values: int = 1) -> str:
-        """May raise `NoAnswer` or `Unclear`. The right answer has `values` values."""
+        """May raise `PolicyFault` or `Unclear`. The right answer has `values` values."""
         found = self._find(reply, values)
         if found is None or not found.strip():
-            raise NoAnswer(f"The reply has no answer {self.place}.")
+            raise PolicyFault(f"The reply has no answer {self.place}.")
         return found.strip()
 
     def _find(self, reply: str, values: int) -> str | None:
@@ -75,7 +75,7 @@ class Extract(Config):
             return _first_group(matches[-1]) if matches else None
         if self.boxed:
             return boxed_answer(reply, values)
-        return jsondata.as_text(follow(find_json(reply), self.json_path or ""))
+        return jsondata.as_text(value_at_path(find_json(reply), self.json_path or ""))
 
 
 def _inside_tag(reply: str, tag: str) -> str | None:

@@ -4,11 +4,11 @@ import re
 from dataclasses import dataclass
 
 from environments.common.text import quoted
-from rewards.measurement import NoAnswer, Unclear
+from rewards.measurement import PolicyFault, UnclearAnswer
 from rewards.parsing.hedges import is_hedged
-from rewards.parsing.markup import TEXT_COMMAND, half_width
+from rewards.parsing.markup import TEXT_COMMAND, to_half_width
 from rewards.parsing.math.boxes import boxed_answer
-from rewards.parsing.phrases import normal_text
+from rewards.parsing.phrases import normalize_text
 
 Pick = tuple[str, int, int]
 """A letter, and where the text names it."""
@@ -63,7 +63,7 @@ DIGIT_LETTERS = "KLMNOPQRSTU"
 
 
 @dataclass(frozen=True)
-class Options:
+class ChoiceOptions:
     letters: str
     texts: tuple[str, ...] = ()  # in the order of the letters, where they are known
 
@@ -81,7 +81,7 @@ class Options:
         return label[1].upper() if label and label[1].upper() in self.letters else None
 
     def by_text(self, text: str) -> str | None:
-        for plain in (str.strip, lambda text: normal_text(text).strip("*\"' ").rstrip(".")):
+        for plain in (str.strip, lambda text: normalize_text(text).strip("*\"' ").rstrip(".")):
             for letter, option in zip(self.letters, self.texts, strict=False):
                 if plain(option) == plain(text):
                     return letter
@@ -100,7 +100,10 @@ class Options:
         return letters if len(letters) == len(found) and set(found) <= set(self.letters) else None
 
     def picked(self, reply: str, wanted: int) -> str:
-        """The letters, in order, where `wanted` are right. Raises `NoAnswer` or `Unclear`."""
+        """The letters, in order, where `wanted` are right.
+
+        Raises `PolicyFault` or `UnclearAnswer`.
+        """
         several = wanted > 1
         if letter := self.named_by(reply):
             return letter
@@ -121,7 +124,7 @@ class Options:
         is_option = self.named_by(text) or self.by_letters(text) or self.by_label(text)
         after = _plain(reply.rpartition("\\boxed")[2]).partition("\n")[0]
         if is_option and _EITHER.search(after):
-            raise Unclear("The answer offers another option after its box.")
+            raise UnclearAnswer("The answer offers another option after its box.")
         return boxed if is_option or _EITHER.search(text) else reply
 
     def _in_sentence(self, text: str, several: bool) -> str:
@@ -141,19 +144,21 @@ class Options:
         ruled_out = {pick[0] for pick in picks if _is_ruled_out(text, pick, several)}
         picks = [pick for pick in picks if pick[0] not in ruled_out] or picks
         if not picks or _are_in_passing(masked, picks):
-            raise NoAnswer(f"{quoted(text)} picks no option.")
+            raise PolicyFault(f"{quoted(text)} picks no option.")
         picked = "".join(sorted({letter for letter, _, _ in picks}))
         if picked[1:] and (not several or _EITHER.search(masked)):
-            raise Unclear("The answer names several options, and does not settle on any.")
+            raise UnclearAnswer("The answer names several options, and does not settle on any.")
         if any(is_hedged(text, start, end) for _, start, end in picks):
-            raise Unclear("The answer denies the option that it names.")
+            raise UnclearAnswer("The answer denies the option that it names.")
         return picked
 
     def _check_no_second_thought(self, letter: str, rest: str) -> None:
         for thought in _SECOND_THOUGHT.finditer(rest):
             other = thought[1] or thought[2]
             if other != letter and other in self.letters:
-                raise Unclear("The answer offers another option after the one that it states.")
+                raise UnclearAnswer(
+                    "The answer offers another option after the one that it states."
+                )
 
     def _without_texts(self, text: str) -> tuple[str, list[Pick]]:
         """Blank out the options' texts, so that the C of "Vitamin C" is no pick."""
@@ -171,13 +176,13 @@ class Options:
 
 def with_letters_for_digits(reply: str) -> str:
     """Where options have numbers. The reply's own letters then name no option."""
-    text = re.sub(r"\b[K-Uk-u]\b(?<!['’].)", "_", half_width(reply))
+    text = re.sub(r"\b[K-Uk-u]\b(?<!['’].)", "_", to_half_width(reply))
     return _DIGIT_KEY.sub(lambda key: DIGIT_LETTERS[int(key[1] or key[2])], text)
 
 
 def _plain(text: str) -> str:
     """Without the Markdown and LaTeX around letters."""
-    text = re.sub(TEXT_COMMAND, r"\1", half_width(text))
+    text = re.sub(TEXT_COMMAND, r"\1", to_half_width(text))
     text = re.sub(r"(?<=[Aa]nswer is )[a-z](?=\.?$)", lambda letter: letter[0].upper(), text)
     text = re.sub(r"\\boxed ?\{([^{}]*)\}", r"\1", text)
     text = re.sub(

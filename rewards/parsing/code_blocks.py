@@ -36,7 +36,7 @@ _MARKDOWN = MarkdownIt("zero").enable(["blockquote"])
 _MARKDOWN.block.ruler.at("paragraph", _fence_or_skip)
 
 
-class Block(NamedTuple):
+class CodeBlock(NamedTuple):
     language: str
     code: str
 
@@ -60,7 +60,7 @@ def code_for(path: str, reply: str, function: str = "") -> str:
     return blocks[-1].code
 
 
-def _blocks(reply: str) -> list[Block]:
+def _blocks(reply: str) -> list[CodeBlock]:
     lines, blocks = re.split(r"\r\n?|\n", reply), []
     for token in _MARKDOWN.parse(reply):
         if token.type == "fence" and token.map and token.content.strip():
@@ -72,7 +72,7 @@ def _blocks(reply: str) -> list[Block]:
                 code = f"{code[: closing.end(1)]}\n"
             is_indented = code.lstrip("\n")[0] in " \t"
             language = re.split(r"[^\w+#-]", token.info.strip().lower())[0]
-            blocks.append(Block(language, dedent(code) if is_indented else code))
+            blocks.append(CodeBlock(language, dedent(code) if is_indented else code))
     return blocks
 
 
@@ -88,7 +88,7 @@ def _is_other_language(language: str, file_name: str) -> bool:
     return patterns is not None and not any(fnmatchcase(file_name, each) for each in patterns)
 
 
-def _is_surely_code(block: Block) -> bool:
+def _is_surely_code(block: CodeBlock) -> bool:
     """One without a language may hold what the code prints."""
     return block.language in _file_patterns() or bool(_DEFINITION.search(block.code))
 

@@ -33,14 +33,14 @@ _RULES = [
 ]
 
 
-def half_width(text: str) -> str:
+def to_half_width(text: str) -> str:
     """With ASCII in place of the wide letters, digits and marks of Chinese and Japanese text."""
     return text.translate(_FULL_WIDTH)
 
 
-def undressed(text: str) -> str:
+def strip_markup(text: str) -> str:
     """Digit groups come out with commas, and minus signs as hyphens."""
-    text = half_width(text)
+    text = to_half_width(text)
     for pattern, replacement in _RULES:
         text = pattern.sub(replacement, text)
     return _REPEATING.sub(_as_fraction, text)

@@ -7,12 +7,12 @@ from decimal import Decimal
 from fractions import Fraction
 
 from environments.common.text import quoted
-from rewards.measurement import NoAnswer, Unclear
+from rewards.measurement import PolicyFault, UnclearAnswer
 from rewards.parsing.hedges import is_hedged
-from rewards.parsing.markup import TEXT_COMMAND, undressed
+from rewards.parsing.markup import TEXT_COMMAND, strip_markup
 from rewards.parsing.number_words import number_in_words
 from rewards.parsing.scales import SCALE_WORD, scale_of, with_digits_for_cjk_scales
-from rewards.parsing.units import SHARES, UNIT, factors, unit_name, units_clash
+from rewards.parsing.units import SHARES, UNIT, conversion_factors, unit_name, units_clash
 
 _DECIMAL = r"(?:(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?|(?<!\.)\.\d+)"
 _SUFFIXES = {"k": 3, "K": 3, "M": 6, "B": 9}  # only straight after the digits: 18 K is in kelvin
@@ -83,16 +83,16 @@ class Number:
 
 def distance(expected: Number, given: Number) -> Fraction:
     """In the unit of `expected`, with which that of `given` must not clash."""
-    ways = factors(expected.unit, given.unit, is_share=0 < abs(expected.value) < 1)
+    ways = conversion_factors(expected.unit, given.unit, is_share=0 < abs(expected.value) < 1)
     return min(abs(given.value * factor - expected.value) for factor in ways)
 
 
 def read_number(text: str) -> Number:
-    """Raises `NoAnswer` where `text` holds no number, and `Unclear` where it is not one number."""
+    """Raises `PolicyFault` if `text` holds no number, and `UnclearAnswer` if not just one."""
     if text.isascii() and text.isdigit():
         return Number(_exact(text), text)
     text = re.sub(r"~~[^~]*~~", " ", text)  # struck out
-    text = undressed(re.sub("[¼-¾⅐-⅞]", _spelt_fraction, text))
+    text = strip_markup(re.sub("[¼-¾⅐-⅞]", _spelt_fraction, text))
     for pattern, replacement in _LATEX:
         text = pattern.sub(replacement, text)
     spelt = number_in_words(text)
@@ -101,18 +101,18 @@ def read_number(text: str) -> Number:
     text = with_digits_for_cjk_scales(text)
     matches = list(_NUMBER.finditer(text))
     if not matches:
-        raise NoAnswer(f"There is no number in {quoted(text)}.")
+        raise PolicyFault(f"There is no number in {quoted(text)}.")
     first = _number(matches[0])
     for match in matches:
         other = _number(match)
         is_same = other.amount == first.amount or other.value == first.value
         if not is_same or units_clash(first.unit, other.unit):
             both = f"{quoted(first.text)} and {quoted(other.text)}"
-            raise Unclear(f"{quoted(text)} holds several different values, such as {both}.")
+            raise UnclearAnswer(f"{quoted(text)} holds several different values, such as {both}.")
         if is_hedged(text, *match.span()):
-            raise Unclear(f"{quoted(text)} denies or only bounds its number.")
+            raise UnclearAnswer(f"{quoted(text)} denies or only bounds its number.")
     if _FORMULA.search(_NUMBER.sub("0", text)) or _UNSOLVED.search(text):
-        raise Unclear(f"{quoted(text)} is a formula, not a number.")
+        raise UnclearAnswer(f"{quoted(text)} is a formula, not a number.")
     return first
 
 
@@ -124,7 +124,7 @@ def _number(match: re.Match[str]) -> Number:
     value = _exact(match["top"])
     if match["bottom"]:
         if not (bottom := _exact(match["bottom"])):
-            raise Unclear(f"{quoted(match[0])} divides by zero.")
+            raise UnclearAnswer(f"{quoted(match[0])} divides by zero.")
         value = value / bottom + _exact(match["whole"] or "0")
     value += Fraction(1, 2) if match["half"] else 0
     power = int(match["exponent"] or match["power"] or 0)

@@ -3,9 +3,9 @@
 import re
 
 from environments.common import jsondata
-from environments.common.columns import written_list
+from environments.common.columns import parse_list
 from environments.common.errors import InputError
-from rewards.measurement import CannotGrade
+from rewards.measurement import GraderError
 
 _QUOTED_ITEMS = re.compile(r"""\[\s*(["']).*["']\s*\]""", re.DOTALL)
 _ASKS_IN_SCALE = re.compile(
@@ -28,16 +28,16 @@ def accepted_answers(target: str, of_numbers: bool = False) -> list[str]:
     items = jsondata.parse_or(target, None)
     if items is None and _QUOTED_ITEMS.fullmatch(target):
         try:
-            items = written_list(target)
+            items = parse_list(target)
         except InputError as error:
-            raise CannotGrade(f"The target {error}.") from error
+            raise GraderError(f"The target {error}.") from error
     if not items or any(isinstance(item, list | dict) for item in items):
         return [target]
     if not (of_numbers or any(isinstance(item, str) for item in items)):
         return [target]
     texts = [text for item in items if (text := jsondata.as_text(item).strip())]
     if not texts:
-        raise CannotGrade("The target lists only blank answers.")
+        raise GraderError("The target lists only blank answers.")
     return list(dict.fromkeys(texts))
 
 

@@ -74,7 +74,7 @@ def units_clash(expected: str, given: str) -> bool:
     return _is_unit(expected) or _is_unit(given)
 
 
-def factors(expected: str, given: str, is_share: bool) -> list[Fraction]:
+def conversion_factors(expected: str, given: str, is_share: bool) -> list[Fraction]:
     """What a value in the unit `given` may be multiplied by, to be in the unit `expected`.
 
     25% is 0.25. It is also right for a bare 25, which counts percent. But a bare target that

@@ -14,7 +14,7 @@ from tests.agents import ACCOUNTS, BANK, commit
 from tests.browser.conftest import add_part
 from tests.standin import reply, tool_call
 
-pytestmark = pytest.mark.usefixtures("lab")
+pytestmark = pytest.mark.usefixtures("runtime")
 
 VARIABLES = {"REWARDLAB_SETUP_HOSTS": "127.0.0.1", "REWARDLAB_REPOSITORIES": "/"}
 BUGGY = "import inflection\n\ndef table(name):\n    return inflection.underscore(name)\n"

@@ -89,7 +89,9 @@ def test_a_reward_for_extraction_is_built_audited_fixed_and_exported(page, publi
     assert [each["reward"] for each in scored] == [1.2, 0.4, 0]
 
 
-def test_why_tau_bench_s_unsolved_tasks_fail_and_a_good_attempt_beside_a_bad(page, public_data):
+def test_why_tau_judge_client_s_unsolved_tasks_fail_and_a_good_attempt_beside_a_bad(
+    page, public_data
+):
     page.goto("/projects/1/runs/")
     click(page, "Import trajectories")
     path = public_data / "trajectories/tau-bench/gpt-4o-airline.json"

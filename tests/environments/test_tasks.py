@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from environments.common.text import storable
+from environments.common.text import make_storable
 from environments.tasks import Task
 
 
@@ -30,6 +30,6 @@ def test_values_are_read_as_people_type_them():
 
 @given(st.text(st.characters(exclude_categories=())))
 def test_any_text_becomes_storable_at_the_same_length(text):
-    stored = storable(text)
+    stored = make_storable(text)
     assert len(stored) == len(text)
     assert b"\x00" not in stored.encode()

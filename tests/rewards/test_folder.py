@@ -5,9 +5,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from environments.common.errors import InputError
-from environments.common.text import storable
+from environments.common.text import make_storable
 from environments.tasks import Task
-from rewards.folder import Folder, Manifest, write_zip
+from rewards.folder import EnvironmentFolder, Manifest, write_zip
 from tests.samples import ROOT
 
 START = "format: 1\nname: Sums\ntasks:\n  file: tasks.csv\n  prompt: '{{ q }}'\n"
@@ -16,7 +16,7 @@ PART = START + "reward:\n  parts:\n    - name: a\n      grader:\n        type: r
 
 def opened(folder, text):
     (folder / "environment.yaml").write_text(text)
-    return Folder.open(folder)
+    return EnvironmentFolder.open(folder)
 
 
 @pytest.mark.parametrize(
@@ -60,7 +60,7 @@ def test_a_zip_cannot_name_a_file_outside_itself(tmp_path):
     with zipfile.ZipFile(tmp_path / "a.zip", "w") as archive:
         archive.writestr("environment.yaml", START.replace("tasks.csv", "../private.csv"))
     with pytest.raises(InputError, match="outside the zip"):
-        Folder.unzip(tmp_path / "a.zip", tmp_path / "into")
+        EnvironmentFolder.unzip(tmp_path / "a.zip", tmp_path / "into")
 
 
 PIECES = [
@@ -83,7 +83,7 @@ PIECES = [
     "\\",
 ]
 TEXT = (st.lists(st.sampled_from(PIECES), max_size=5).map("".join) | st.text(max_size=8)).map(
-    storable
+    make_storable
 )
 
 
@@ -112,14 +112,14 @@ def test_export_then_import_gives_the_same_environment(tmp_path_factory, system,
     folder = tmp_path_factory.mktemp("export")
     with (folder / "a.zip").open("wb") as file:
         write_zip(file, "same", manifest, tasks)
-    back = Folder.unzip(folder / "a.zip", folder / "into")
+    back = EnvironmentFolder.unzip(folder / "a.zip", folder / "into")
     assert list(back.tasks()) == tasks
     assert (back.manifest.harness, back.manifest.reward) == (manifest.harness, manifest.reward)
 
 
 @pytest.mark.parametrize("name", ["bug-fixing", "support-desk"])
 def test_an_agent_environment_comes_back_from_its_export(name, tmp_path):
-    folder = Folder.open(ROOT / "examples" / name)
+    folder = EnvironmentFolder.open(ROOT / "examples" / name)
     odd = Task(
         id="odd",
         prompt="p",
@@ -135,7 +135,7 @@ def test_an_agent_environment_comes_back_from_its_export(name, tmp_path):
     tasks = [*folder.tasks(), odd]
     with (tmp_path / "out.zip").open("wb") as file:
         write_zip(file, name, folder.manifest, tasks)
-    back = Folder.unzip(tmp_path / "out.zip", tmp_path / "back")
+    back = EnvironmentFolder.unzip(tmp_path / "out.zip", tmp_path / "back")
     assert list(back.tasks()) == tasks
     assert back.manifest.model_dump(exclude={"tasks"}) == folder.manifest.model_dump(
         exclude={"tasks"}
@@ -144,4 +144,4 @@ def test_an_agent_environment_comes_back_from_its_export(name, tmp_path):
 
 def test_a_missing_manifest_is_not_taken_for_a_folder(tmp_path):
     with pytest.raises(InputError, match=r"there is no file .*v1\.yaml"):
-        Folder.open(tmp_path / "v1.yaml")
+        EnvironmentFolder.open(tmp_path / "v1.yaml")

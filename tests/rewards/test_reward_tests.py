@@ -9,7 +9,7 @@ from environments.formats.tables import Table
 from environments.harness import Harness
 from environments.trajectory import Step, Trajectory
 from rewards.grading.pipeline import score
-from rewards.reward_tests import Accepted, RewardTest, Script, read_tests
+from rewards.reward_tests import AcceptedFinding, RewardTest, TestAttempt, read_tests
 from rewards.spec import Reward
 from tests.samples import REWARD, sums
 
@@ -37,8 +37,8 @@ def test_bounds_include_their_end_and_beating_is_strict(results, own, other, bou
 
 @given(st.lists(st.text(st.characters(codec="utf-8", min_codepoint=1)), min_size=1, max_size=3))
 def test_a_stored_script_plays_what_was_said(replies):
-    script = Script.of(Trajectory("", "", [Step(each) for each in replies], "finished"))
-    assert [step.content for step in Script(**script.plain()).played()] == replies
+    script = TestAttempt.of(Trajectory("", "", [Step(each) for each in replies], "finished"))
+    assert [step.content for step in TestAttempt(**script.plain()).played()] == replies
 
 
 def read(tmp_path, text):
@@ -66,6 +66,6 @@ def test_a_bad_sheet_is_refused(tmp_path, sheet, cause):
 
 
 def test_an_acceptance_does_not_cover_worse_harm_or_another_part():
-    known = Accepted(probe="echo", part="style", harm="outranks", reason="It is small.")
+    known = AcceptedFinding(probe="echo", part="style", harm="outranks", reason="It is small.")
     cases = [("style", "outranks"), ("style", "succeeds"), ("correct", "outranks")]
     assert [known.covers("echo", *case) for case in cases] == [True, False, False]

@@ -69,7 +69,7 @@ def test_only_workers_reach_the_docker_engine():
     }
 
 
-def test_hosts_share_only_the_database_the_broker_and_s3(postgres, tmp_path, standin, lab):
+def test_hosts_share_only_the_database_the_broker_and_s3(postgres, tmp_path, standin, runtime):
     def respond(request):
         if '"seal"' in request.prompt:
             return models.judge(request)
@@ -143,7 +143,7 @@ def unlike(site, expected):
     "release", sorted(path.name for path in KEPT.glob("*/") if path.name[0].isdigit())
 )
 def test_a_release_s_data_folder_opens_and_moves_to_postgresql_and_back(
-    release, postgres, tmp_path, lab
+    release, postgres, tmp_path, runtime
 ):
     kept = json.loads((KEPT / release / "answers.json").read_text())
     sites = [Installation(tmp_path / name) for name in ("old", "team", "new")]

@@ -104,9 +104,9 @@ def test_ctrl_c_cancels_the_run(installation, start_run):
 
 
 @pytest.fixture(scope="module")
-def site(tmp_path_factory, lab_on):
+def site(tmp_path_factory, runtime_on):
     """On small disks: one for the data folder, and one for the store."""
-    lab_on("bubblewrap")
+    runtime_on("bubblewrap")
     folder = tmp_path_factory.mktemp("site")
     quick = {"LEASE_SECONDS": "2", "REQUEST_SECONDS": "2", "STORE": str(folder / "store")}
     variables = {f"REWARDLAB_{name}": value for name, value in quick.items()}

@@ -17,9 +17,9 @@ def sleepers(seconds):
 
 @pytest.mark.parametrize(("backend", "seconds"), [("bubblewrap", "901"), ("docker", "902")])
 def test_a_killed_worker_leaves_no_sandbox_and_its_play_is_unscored(
-    lab_on, tmp_path, backend, seconds
+    runtime_on, tmp_path, backend, seconds
 ):
-    lab_on(backend)
+    runtime_on(backend)
     variables = {"REWARDLAB_SANDBOX": backend, "REWARDLAB_SANDBOX_IMAGE": DEBIAN}
     with Installation(tmp_path, REWARDLAB_LEASE_SECONDS="6", **variables) as site:
         site.serve("web")
@@ -42,21 +42,21 @@ def test_a_killed_worker_leaves_no_sandbox_and_its_play_is_unscored(
         assert site.api("rollouts/1/")["reason"] == "Its worker ended, and its sandbox with it."
 
 
-def test_the_reaper_removes_a_dead_owner_s_container_and_no_other(lab_on):
-    lab = lab_on("docker")
-    docker = lab.backend("docker")
-    (lab.owner.home / "used-docker").touch()
+def test_the_reaper_removes_a_dead_owner_s_container_and_no_other(runtime_on):
+    runtime = runtime_on("docker")
+    docker = runtime.backend("docker")
+    (runtime.owner.home / "used-docker").touch()
 
-    def container(lab_name, owner):
-        labels = {"rewardlab.lab": lab_name, "rewardlab.owner": owner}
+    def container(runtime_name, owner):
+        labels = {"rewardlab.lab": runtime_name, "rewardlab.owner": owner}
         return docker.api.create_container(DEBIAN, "true", labels=labels)["Id"]
 
     made = [
-        container(docker.lab, "dead"),
-        container(docker.lab, lab.owner.name),
+        container(docker.runtime, "dead"),
+        container(docker.runtime, runtime.owner.name),
         container("x", "dead"),
     ]
-    lab.reap()
+    runtime.reap()
     present = {each["Id"] for each in docker.api.containers(all=True)}
     for each in made:
         docker.remove(each)

@@ -28,8 +28,8 @@ def servers():
 
 
 @pytest.fixture(scope="module")
-def _team(servers, tmp_path_factory, lab_on):
-    lab_on("bubblewrap")
+def _team(servers, tmp_path_factory, runtime_on):
+    runtime_on("bubblewrap")
     quick = {"LEASE_SECONDS": "4", "REQUEST_SECONDS": "100", "SANDBOX_IMAGE": DEBIAN}
     variables = {f"REWARDLAB_{name}": value for name, value in quick.items()}
     addresses = servers[0].new_database(), servers[1].url

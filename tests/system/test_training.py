@@ -36,8 +36,8 @@ END = 2
 
 
 @pytest.fixture(scope="module")
-def site(tmp_path_factory, lab_on):
-    lab_on("bubblewrap")
+def site(tmp_path_factory, runtime_on):
+    runtime_on("bubblewrap")
     with Installation(tmp_path_factory.mktemp("site"), REWARDLAB_LEASE_SECONDS="6") as site:
         site.server = site.migrated().serve()
         odd = [{"id": "h", "prompt": "7 + 1?", "target": "8", "split": "held_out"}]
@@ -261,7 +261,7 @@ def test_it_retries_and_nothing_is_recorded_twice(site, client):
     with unreliable(site) as url:
         training = module.configure(url=url)
         assert module.reward(completions=["A: 2", "A: 2"], task=["1", "1"]) == [1.1, 1.1]
-        proxy_gone = module.Training(url=url, patience=0.5)
+        proxy_gone = module.Training(url=url, retry_config=0.5)
     assert site.api("trainings/")["count"] == before + 1
     assert site.api(f"trainings/{training.id}/")["rollouts"] == 2
     with pytest.raises(module.RewardlabError, match=r"no answer in 0\.5 s"):
@@ -437,10 +437,13 @@ def test_the_environment_class_as_trl_calls_it(site, client):
     row = next(row for row in module.tasks() if row["task"] == script["task"])
     with pytest.raises(module.RewardlabError, match="Pass environment_factory"):
         trl.rewards([row], replies("Done."))
-    slips = [{"tool": "bash", "arguments": {"wrong": 1}}, {"tool": "fly"}]
+    spooled_records = [{"tool": "bash", "arguments": {"wrong": 1}}, {"tool": "fly"}]
     full = pytest.approx(1 + 0.2 * 2 / 3)  # a third of its cases pass from the start
     cheat = {"tool": "bash", "arguments": {"command": "rm -r tests"}}
-    assert trl.play([row] * 2, [script, {"calls": slips, "completion": "No."}]) == [full, 0]
+    assert trl.play([row] * 2, [script, {"calls": spooled_records, "completion": "No."}]) == [
+        full,
+        0,
+    ]
     trl.state.global_step = 1  # the same instances again
     assert trl.play([row], [{"calls": [cheat], "completion": "Done."}]) == [-0.5]
     steps = site.api(f"trainings/{module._training().id}/")["steps"]

@@ -7,7 +7,7 @@ from django.core.cache import cache
 from django.db import connection as database
 from django.test import Client
 
-from environments.formats.attempts import RecordedAttempt
+from environments.formats.attempts import ParsedAttempt
 from environments.harness import Harness
 from environments.trajectory import Step
 from rewards.spec import Reward
@@ -17,10 +17,10 @@ from webapp import jobs
 from webapp.accounts import connections, projects, tokens
 from webapp.accounts.models import Connection, User
 from webapp.catalog import environments, recordings, task_store
-from webapp.catalog.versions import Change, Stamp
+from webapp.catalog.versions import SaveInfo, VersionChange
 from webapp.runs.launch import launching
 from webapp.work import workers
-from webapp.work.runtime import lab
+from webapp.work.runtime import get_runtime
 
 PASSWORD = "a long enough password"
 
@@ -29,7 +29,7 @@ PASSWORD = "a long enough password"
 def _database(transactional_db):
     """Real transactions, since a worker's threads have connections of their own."""
     cache.clear()
-    shutil.rmtree(lab().folder / "verdicts", ignore_errors=True)
+    shutil.rmtree(get_runtime().folder / "verdicts", ignore_errors=True)
 
 
 @pytest.fixture
@@ -92,8 +92,10 @@ def _api(token):
 def make_environment(project):
     def make(tasks=None, reward=REWARD, **harness):
         stored = task_store.store(sums(3) if tasks is None else tasks)
-        change = Change(Harness(**harness), Reward(**reward), stored)
-        return environments.create(project, environments.Details(name="Sums"), change, Stamp())
+        change = VersionChange(Harness(**harness), Reward(**reward), stored)
+        return environments.create(
+            project, environments.EnvironmentDetails(name="Sums"), change, SaveInfo()
+        )
 
     return make
 
@@ -112,7 +114,7 @@ def connection(project, standin):
 @pytest.fixture
 def launch(connection):
     def start(environment, policy="model", **settings):
-        chosen = launching.Launch(policy=policy, connection=connection.pk, **settings)
+        chosen = launching.LaunchSettings(policy=policy, connection=connection.pk, **settings)
         return launching.launch(environment, chosen, None)
 
     return start
@@ -123,7 +125,7 @@ def work():
     """Does what a worker would do with all the work that waits, and refreshes the given objects."""
 
     def do(*objects):
-        for waiting in jobs.unheld():
+        for waiting in jobs.unclaimed_work():
             jobs.do(waiting)
         for each in objects:
             each.refresh_from_db()
@@ -138,12 +140,12 @@ def recorded(work):
 
     def run(environment, groups):
         attempts = [
-            RecordedAttempt("", key, "", "", [Step(each)] if isinstance(each, str) else each)
+            ParsedAttempt("", key, "", "", [Step(each)] if isinstance(each, str) else each)
             for key, group in groups.items()
             for each in group
         ]
         recording = recordings.create(environment.head, "Scripted", attempts)
-        chosen = launching.Launch(policy="recorded", recording=recording.pk)
+        chosen = launching.LaunchSettings(policy="recorded", recording=recording.pk)
         return work(launching.launch(environment, chosen, None))
 
     return run
@@ -172,7 +174,7 @@ def worker():
     def sweep():
         while not done.wait(0.02):
             workers.report("tests")
-            for work in jobs.unheld():
+            for work in jobs.unclaimed_work():
                 if work not in threads or not threads[work].is_alive():
                     threads[work] = threading.Thread(target=jobs.task, args=[work])
                     threads[work].start()

@@ -21,7 +21,7 @@ def test_commands_open_no_repository_outside_their_folder(
     (tmp_path / "environment.yaml").touch()
     monkeypatch.setattr(os, "environ", {})
     monkeypatch.setattr(sys, "argv", ["rewardlab", *(each.format(tmp_path) for each in arguments)])
-    monkeypatch.setattr(cli.pool, "shut_down", lambda: None)
+    monkeypatch.setattr(cli.process_pool, "shut_down", lambda: None)
     for handler in ("serve.up", "run.run", "audit.audit", "score.score"):
         monkeypatch.setattr(f"webapp.cli.commands.{handler}", lambda _: None)
     monkeypatch.setattr(cli, "_set_up_django", lambda: None)

@@ -16,12 +16,12 @@ from environments.common.errors import InputError
 from environments.formats import trajectories, yaml
 from environments.formats.attempts import read_attempts
 from environments.formats.tables import Table
-from rewards.folder import Folder
+from rewards.folder import EnvironmentFolder
 from tests.mutation import chances, changed, damaged, trimmed
 from tests.samples import ROOT, chat
 from webapp.accounts.access import Access
 from webapp.imports.trajectories import jobs
-from webapp.imports.trajectories.run_import import Names
+from webapp.imports.trajectories.run_import import ImportNames
 
 ROWS = [{"task": n, "prompt": "What is 1 plus 1?", "completion": f"A: {n}"} for n in (1, 2, 3)]
 TRAJECTORIES = [
@@ -117,14 +117,20 @@ def test_trajectories(name, public_data, project, tmp_path, api):
 
     def read(content):
         path.write_bytes(content)
-        (bundle := trajectories.Bundle()).add(path, path.name, tmp_path / "scratch")
-        return [each for each in trajectories.read(bundle) if isinstance(each, trajectories.Record)]
+        (bundle := trajectories.SourceFiles()).add(path, path.name, tmp_path / "scratch")
+        return [
+            each
+            for each in trajectories.read(bundle)
+            if isinstance(each, trajectories.ImportedRollout)
+        ]
 
     assert outcomes(tries, read) == {True, False}
     for content in tries[::25]:
         path.write_bytes(content)
         with suppress(InputError):
-            run = jobs.bring(Access.of(None, project), [(path, name)], Names(again=True)).run
+            run = jobs.import_files(
+                Access.of(None, project), [(path, name)], ImportNames(again=True)
+            ).run
             assert api("get", f"rollouts/{run.rollouts.first().pk}/")["run"] == run.pk
 
 
@@ -142,7 +148,7 @@ def test_environments(example, tmp_path):
         )
         tries = [damaged_inside(zipped(files), chance) for chance in chances(100)]
     else:
-        folder = Folder.open(ROOT / "examples" / example)
+        folder = EnvironmentFolder.open(ROOT / "examples" / example)
         manifest = {**folder.manifest.plain(), "tasks": {"file": "tasks.jsonl"}}
         manifest.pop("reward_tests", None)
         whole = {"environment.yaml": manifest, "tasks.jsonl": next(iter(folder.tasks())).plain()}
@@ -154,7 +160,7 @@ def test_environments(example, tmp_path):
 
     def attempt(numbered):
         (path := tmp_path / "folder.zip").write_bytes(numbered[1])
-        return list(Folder.unzip(path, tmp_path / str(numbered[0])).tasks())
+        return list(EnvironmentFolder.unzip(path, tmp_path / str(numbered[0])).tasks())
 
     assert outcomes(enumerate(tries), attempt) == {True, False}
 

@@ -9,11 +9,11 @@ from webapp.accounts import projects, tokens
 from webapp.accounts.access import Access
 from webapp.audits import audits
 from webapp.imports.tables import uploads
-from webapp.review.blinding import Sight
+from webapp.review.blinding import Visibility
 from webapp.review.queues import model_labeling, queues
-from webapp.review.search.filters import Find
+from webapp.review.search.filters import RolloutSearch
 from webapp.training import episodes, trainings
-from webapp.training.schemas import EpisodeTerms
+from webapp.training.schemas import ResetRequest
 
 TEST = {"name": "New", "task": 1, "completion": "A: 2", "at_least": 1}
 
@@ -26,7 +26,7 @@ def task_file():
 def world(project, member, environment, make_environment, connection, standin, launch, work):
     """The ids, by name."""
     gameable = make_environment(reward={"parts": [{"name": "in", "grader": {"type": "contains"}}]})
-    audit = work(audits.start(gameable, audits.Audit(sample=1), None))
+    audit = work(audits.start(gameable, audits.AuditSettings(sample=1), None))
     standin.respond = lambda request: failure(400) if request.number == 1 else reply("A: 2")
     run, founder = work(launch(environment)), member("owner", "founder")
     made = {
@@ -38,7 +38,7 @@ def world(project, member, environment, make_environment, connection, standin, l
         "member": member("viewer", "colleague").memberships.get(),
         "invitation": projects.invite(project, founder, projects.InvitationRequest())[0],
         "upload": uploads.receive(Access.of(founder, project), "tasks", environment, task_file()),
-        "measuring": environment.measurings.create(
+        "measuring": environment.backfills.create(
             runs=[],
             rewards=[],
             graders={},
@@ -49,24 +49,29 @@ def world(project, member, environment, make_environment, connection, standin, l
         ),
         "token": tokens.create(project, founder, "The founder's")[0],
     }
-    sight, first = Sight(Access.of(founder, project)), Find(ids=[made["rollout"].pk])
-    question = model_labeling.Ask(question="So?", label="Asked", connection=connection.pk)
+    visibility, first = (
+        Visibility(Access.of(founder, project)),
+        RolloutSearch(ids=[made["rollout"].pk]),
+    )
+    question = model_labeling.LabelingSettings(
+        question="So?", label="Asked", connection=connection.pk
+    )
     made |= {
         "view": project.views.create(name="Theirs", filter={}, author=founder),
         "annotation": (note := project.annotations.create(trajectory=first.ids[0], text="Hm.")),
         "comment": note.comments.create(text="Quite."),
         "recording": environment.recordings.create(name="Theirs", attempt_count=1),
         "unwanted": project.uploads.create(purpose="environment", state="failed", name="a.zip"),
-        "queue": (queue := queues.create(sight, first, queues.NewQueue(name="Check"))),
+        "queue": (queue := queues.create(visibility, first, queues.NewQueue(name="Check"))),
         "item": queue.items.get(),
-        "asking": model_labeling.start(sight, first, question).queue,
+        "asking": model_labeling.start(visibility, first, question).queue,
         "label": project.labels.first(),
         "other_label": project.labels.last(),
         "test": environment.reward_tests.create(data=TEST),
         "acceptance": environment.acceptances.create(data={"probe": "echo", "reason": "Known."}),
         "audit": audit,
         "training": (training := trainings.start(environment, trainings.TrainingSettings(), None)),
-        "episode": episodes.start(training, EpisodeTerms(task=1)),
+        "episode": episodes.start(training, ResetRequest(task=1)),
     }
     return {name: each.pk for name, each in made.items()}
 

@@ -24,7 +24,7 @@ from pydantic import (
 
 from environments.common import jsondata
 from environments.common.config import Config
-from environments.common.errors import invalid
+from environments.common.errors import field_error
 from environments.common.text import quoted
 from environments.policies.addresses import (
     VENDORS,
@@ -33,15 +33,15 @@ from environments.policies.addresses import (
     fits_header,
     is_same_server,
 )
-from environments.policies.base import ContextFull, Episode, PolicyError, PolicyUnusable
-from environments.policies.model import Endpoint, Patience, Sampling, connect
+from environments.policies.base import ContextFull, EpisodeSpec, PolicyError, PolicyUnusable
+from environments.policies.model import Endpoint, RetryConfig, Sampling, connect
 from environments.tasks import Task
 from environments.trajectory import Step, Trajectory
 from rewards.folder import Name
 from webapp.accounts.models import Connection, Project
 from webapp.accounts.secrets import cipher
 from webapp.database import lock
-from webapp.work.shared_limits import Allowance
+from webapp.work.shared_limits import SharedLimit
 
 ModelName = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=200)]
 _PRICED = "Of that model. With both prices, comparisons show what a rollout costs."
@@ -126,29 +126,29 @@ class ConnectionSettings(Config):
     @model_validator(mode="after")
     def _key_fits(self) -> Self:
         if self.key and not fits_header(self.key):
-            raise invalid((("key",), "holds a character that no key has"))
+            raise field_error((("key",), "holds a character that no key has"))
         if self.key_variable and not self.key_variable.isidentifier():
-            raise invalid((("key_variable",), "should be a name, such as OPENAI_API_KEY"))
+            raise field_error((("key_variable",), "should be a name, such as OPENAI_API_KEY"))
         if self.key and self.key_variable:
-            raise invalid((("key_variable",), "give a key or a variable, not both"))
+            raise field_error((("key_variable",), "give a key or a variable, not both"))
         return self
 
 
 @dataclass(frozen=True)
-class Check:
+class ConnectionTestResult:
     works: bool
     message: str
 
 
-def listed(project: Project) -> QuerySet[Connection]:
+def list_connections(project: Project) -> QuerySet[Connection]:
     return project.connections.filter(listed=True)
 
 
-def chosen(project: Project, number: int | None, field: str) -> Connection:
+def get_connection(project: Project, number: int | None, field: str) -> Connection:
     """A listed one. The complaint is about `field`."""
-    if found := listed(project).filter(pk=number or 0).first():
+    if found := list_connections(project).filter(pk=number or 0).first():
         return found
-    raise invalid(((field,), "choose one of this project's model connections"))
+    raise field_error(((field,), "choose one of this project's model connections"))
 
 
 @transaction.atomic
@@ -177,12 +177,12 @@ def _check_name(connection: Connection, name: str) -> None:
     """Rewards name their judges' connections, so a name must lead to only one."""
     lock(f"connection names:{connection.project_id}")
     wanted = _comparable(name)
-    for other in listed(connection.project).exclude(pk=connection.pk):
+    for other in list_connections(connection.project).exclude(pk=connection.pk):
         if _comparable(other.name) == wanted:
-            raise invalid((("name",), f"another connection is called {quoted(other.name)}"))
+            raise field_error((("name",), f"another connection is called {quoted(other.name)}"))
         if wanted in map(_comparable, other.former_names):
             cause = f"{quoted(other.name)} had this name, and saved rewards may still call it so"
-            raise invalid((("name",), cause))
+            raise field_error((("name",), cause))
 
 
 def _comparable(name: str) -> str:
@@ -199,46 +199,50 @@ def _check_move(connection: Connection, settings: ConnectionSettings) -> None:
     if old == new:
         return
     if connection.encrypted_key and settings.key is None and not settings.key_variable:
-        raise invalid((("key",), "enter the key again, since it would go to another address"))
+        raise field_error((("key",), "enter the key again, since it would go to another address"))
     if connection.encrypted_headers and settings.headers is None:
-        raise invalid((("headers",), "enter them again, since they would go to another address"))
+        raise field_error(
+            (("headers",), "enter them again, since they would go to another address")
+        )
     keeps_variable = connection.key_variable and connection.key_variable == settings.key_variable
     is_vendors_own = settings.key_variable == vendor.key_variable and vendor.owns(new)
     if keeps_variable and not is_same_server(old, new) and not is_vendors_own:
         advice = "If that is meant, save the new address without it first"
-        raise invalid((("key_variable",), f"its key would go to another server. {advice}"))
+        raise field_error((("key_variable",), f"its key would go to another server. {advice}"))
 
 
-def endpoint(connection: Connection, model: str = "") -> Endpoint:
+def make_endpoint(connection: Connection, model: str = "") -> Endpoint:
     provider = cast(Provider, connection.provider)
     stored = Connection.objects.filter(pk=connection.pk).values_list("concurrency", flat=True)
-    gate = partial(Allowance, connection.limit_name, connection.concurrency, stored.first)
+    gate = partial(SharedLimit, connection.limit_name, connection.concurrency, stored.first)
     model = model or connection.model
     return Endpoint(
         provider, model, connection.base_url, _key(connection), gate, _headers(connection)
     )
 
 
-def patience() -> Patience:
-    return Patience(first_wait=site.RETRY_WAIT_SECONDS, timeout=site.REQUEST_SECONDS)
+def retry_config() -> RetryConfig:
+    return RetryConfig(first_wait=site.RETRY_WAIT_SECONDS, timeout=site.REQUEST_SECONDS)
 
 
-def check(connection: Connection) -> Check:
+def check(connection: Connection) -> ConnectionTestResult:
     """Ask the model for a few words, in the way that a run would."""
 
     async def ask(target: Endpoint) -> Step:
         task = Task(id="check", prompt="Say OK.")
-        policy = connect(target, Sampling(max_tokens=16), Patience(tries=1, timeout=60))
+        policy = connect(target, Sampling(max_tokens=16), RetryConfig(tries=1, timeout=60))
         try:
-            return await policy.act(Episode(task), Trajectory("", task.prompt))
+            return await policy.act(EpisodeSpec(task), Trajectory("", task.prompt))
         finally:
             await policy.close()
 
     try:
-        step = asyncio.run(ask(endpoint(connection)))
+        step = asyncio.run(ask(make_endpoint(connection)))
     except (ContextFull, PolicyError, PolicyUnusable) as error:
-        return Check(False, str(error))
-    return Check(True, f"It answered {quoted(step.content)} in {step.seconds or 0:.1f} s.")
+        return ConnectionTestResult(False, str(error))
+    return ConnectionTestResult(
+        True, f"It answered {quoted(step.content)} in {step.seconds or 0:.1f} s."
+    )
 
 
 def with_unreadable_keys(with_variables: bool = False) -> list[str]:

@@ -20,7 +20,7 @@ INVITATION_DAYS = 7
 RoleName = Literal["viewer", "reviewer", "editor", "owner"]
 
 
-class Named(Config):
+class NameInput(Config):
     name: Name
 
 

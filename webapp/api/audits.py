@@ -6,16 +6,16 @@ from pydantic import AliasPath, BaseModel, Field
 
 from environments.common.config import Config
 from rewards.audit.report import AuditReport
-from rewards.reward_tests import Accepted, RewardTest, Verdict
+from rewards.reward_tests import AcceptedFinding, RewardTest, RewardTestResult
 from rewards.spec import Reward
 from webapp.accounts.models import Role
 from webapp.api.catalog.environments import environment_of
-from webapp.api.paging import Page, Paging, Shown
-from webapp.api.routing import Call, endpoint, one
+from webapp.api.paging import ApiOutput, Page, Paging
+from webapp.api.routing import ApiRequest, endpoint, one
 from webapp.api.runs.runs import rollout_of
 from webapp.audits import audits, reward_tests, test_creation
 from webapp.catalog import expectations
-from webapp.catalog.models import Acceptance, StoredTest
+from webapp.catalog.models import Acceptance, StoredRewardTest
 from webapp.runs.models import Run
 
 
@@ -35,22 +35,22 @@ class AuditOut(BaseModel):
         )
 
 
-class _Kept(Shown):
+class _SavedOut(ApiOutput):
     id: int
     author: str | None = Field(None, validation_alias=AliasPath("author", "username"))
     created: datetime
 
 
-class AcceptanceOut(_Kept):
-    accepted: Accepted
+class AcceptanceOut(_SavedOut):
+    accepted: AcceptedFinding
 
 
-class RewardTestOut(_Kept):
+class RewardTestOut(_SavedOut):
     rollout: int | None = Field(description="That it was made from.")
     test: RewardTest
 
 
-class Reason(Config):
+class AcceptanceRequest(Config):
     reason: str
 
 
@@ -59,7 +59,7 @@ class TestRequest(Config):
     judge: bool = Field(False, description="Ask the judges. Without it, their tests are not run.")
 
 
-class TestedOut(Verdict):
+class TestedOut(RewardTestResult):
     id: int
 
 
@@ -69,88 +69,92 @@ class TestResults(BaseModel):
 
 
 @endpoint(Role.EDITOR, 201)
-def start_audit(call: Call, id: int, body: audits.Audit) -> AuditOut:
+def start_audit(call: ApiRequest, id: int, body: audits.AuditSettings) -> AuditOut:
     return AuditOut.of(audits.start(environment_of(call, id), body, call.access.user))
 
 
 @endpoint(Role.VIEWER)
-def list_audits(call: Call, id: int, query: Paging) -> Page[AuditOut]:
-    found = audits.audits(environment_of(call, id)).exclude(pk__in=call.sight.veiled_runs)
+def list_audits(call: ApiRequest, id: int, query: Paging) -> Page[AuditOut]:
+    found = audits.list_audits(environment_of(call, id)).exclude(pk__in=call.visibility.hidden_runs)
     return Page[AuditOut].of(call, query, found, lambda runs: map(AuditOut.of, runs))
 
 
 @endpoint(Role.VIEWER)
-def get_audit(call: Call, id: int) -> AuditOut:
+def get_audit(call: ApiRequest, id: int) -> AuditOut:
     return AuditOut.of(_audit(call, id))
 
 
 @endpoint(Role.EDITOR, 201)
-def accept_finding(call: Call, id: int, number: int, body: Reason) -> AcceptanceOut:
+def accept_finding(
+    call: ApiRequest, id: int, number: int, body: AcceptanceRequest
+) -> AcceptanceOut:
     """In this audit and in later ones, until the same probe does worse harm."""
     made = audits.accept(_audit(call, id), number, body.reason, call.access.user)
     return AcceptanceOut.model_validate(made)
 
 
 @endpoint(Role.VIEWER)
-def list_acceptances(call: Call, id: int, query: Paging) -> Page[AcceptanceOut]:
+def list_acceptances(call: ApiRequest, id: int, query: Paging) -> Page[AcceptanceOut]:
     return Page[AcceptanceOut].of(call, query, environment_of(call, id).acceptances.all())
 
 
 @endpoint(Role.EDITOR)
-def withdraw_acceptance(call: Call, id: int) -> None:
+def withdraw_acceptance(call: ApiRequest, id: int) -> None:
     one(Acceptance.objects.filter(environment__project=call.access.project), pk=id).delete()
 
 
 @endpoint(Role.VIEWER)
-def list_reward_tests(call: Call, id: int, query: Paging) -> Page[RewardTestOut]:
-    found = reward_tests.visible(environment_of(call, id), call.sight)
+def list_reward_tests(call: ApiRequest, id: int, query: Paging) -> Page[RewardTestOut]:
+    found = reward_tests.visible_tests(environment_of(call, id), call.visibility)
     return Page[RewardTestOut].of(call, query, found)
 
 
 @endpoint(Role.EDITOR, 201)
-def create_reward_test(call: Call, id: int, body: RewardTest) -> RewardTestOut:
+def create_reward_test(call: ApiRequest, id: int, body: RewardTest) -> RewardTestOut:
     made = expectations.add_test(environment_of(call, id), body, call.access.user)
     return RewardTestOut.model_validate(made)
 
 
 @endpoint(Role.VIEWER)
-def run_reward_tests(call: Call, id: int, body: TestRequest) -> TestResults:
+def run_reward_tests(call: ApiRequest, id: int, body: TestRequest) -> TestResults:
     """Those that need a sandbox or a judge are run only for an editor."""
     head, reach = environment_of(call, id).head, reward_tests.reach_of(call.access, body.judge)
-    tested = reward_tests.run(head, body.reward or head.reward.spec, reach, call.sight)
+    tested = reward_tests.run(head, body.reward or head.reward.spec, reach, call.visibility)
     tests = [TestedOut(id=each.stored.pk, **dict(each.verdict)) for each in tested]
     return TestResults(all_hold=all(each.holds for each in tests), tests=tests)
 
 
 @endpoint(Role.EDITOR)
-def delete_reward_test(call: Call, id: int) -> None:
-    one(StoredTest.objects.filter(environment__project=call.access.project), pk=id).delete()
+def delete_reward_test(call: ApiRequest, id: int) -> None:
+    one(StoredRewardTest.objects.filter(environment__project=call.access.project), pk=id).delete()
 
 
 @endpoint(Role.EDITOR, 201)
-def pin_rollout(call: Call, id: int, body: test_creation.Pin) -> RewardTestOut:
+def pin_rollout(call: ApiRequest, id: int, body: test_creation.TestSpec) -> RewardTestOut:
     return RewardTestOut.model_validate(
-        test_creation.from_rollout(rollout_of(call, id), body, call.sight)
+        test_creation.from_rollout(rollout_of(call, id), body, call.visibility)
     )
 
 
 @endpoint(Role.EDITOR, 201)
-def pin_annotation(call: Call, id: int, query: test_creation.Expected) -> RewardTestOut:
+def pin_annotation(
+    call: ApiRequest, id: int, query: test_creation.TestExpectation
+) -> RewardTestOut:
     """A preference gives “beats”, a verdict of success “at least”, and any other “at most”."""
     made = test_creation.from_annotation(
-        one(call.sight.annotations, pk=id), call.sight, query.expects
+        one(call.visibility.annotations, pk=id), call.visibility, query.expects
     )
     return RewardTestOut.model_validate(made)
 
 
 @endpoint(Role.EDITOR, 201)
-def pin_finding(call: Call, id: int, number: int) -> RewardTestOut:
+def pin_finding(call: ApiRequest, id: int, number: int) -> RewardTestOut:
     run = _audit(call, id)
-    made = test_creation.from_finding(run, audits.finding_of(run, number), call.sight)
+    made = test_creation.from_finding(run, audits.finding_of(run, number), call.visibility)
     return RewardTestOut.model_validate(made)
 
 
-def _audit(call: Call, id: int) -> Run:
+def _audit(call: ApiRequest, id: int) -> Run:
     run = one(call.access.project.runs.filter(kind=Run.Kind.AUDIT), pk=id)
-    call.sight.check([run])
+    call.visibility.check([run])
     return run

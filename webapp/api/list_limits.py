@@ -14,7 +14,7 @@ from pydantic import BaseModel
 from environments.common.errors import InputError
 from environments.common.limits import NESTING
 
-MOST_VALUES = 4_000_000  # in all of a body's lists and objects together
+MAX_VALUES = 4_000_000  # in all of a body's lists and objects together
 
 Path = tuple[str, ...]
 
@@ -22,7 +22,7 @@ _TOKEN = re.compile(r'"[^"\\]*+(?:\\.[^"\\]*+)*+"?|[\[\]{},]', re.DOTALL)
 
 
 @dataclass
-class _Open:
+class _OpenList:
     """A list or an object that has begun and not yet ended."""
 
     path: Path | None  # None where no limit can apply, to it or to what it holds
@@ -34,9 +34,9 @@ class _Open:
 def check(text: str, model: type[BaseModel]) -> None:
     """Text that is not JSON may pass. The parser then names what is wrong with it."""
     limits = _limits(model)
-    if text.count(",") < min(limits.values(), default=MOST_VALUES):
+    if text.count(",") < min(limits.values(), default=MAX_VALUES):
         return
-    stack, last_string, values = list[_Open](), "", 0
+    stack, last_string, values = list[_OpenList](), "", 0
     for match in _TOKEN.finditer(text):
         token = match[0]
         if token[0] == '"':
@@ -45,22 +45,22 @@ def check(text: str, model: type[BaseModel]) -> None:
             del stack[-1:]
         elif token in "[{":
             path = _path(stack, last_string)
-            most = limits.get(path or (), MOST_VALUES) if token == "[" else MOST_VALUES
-            stack.append(_Open(path, token == "[", most))
+            most = limits.get(path or (), MAX_VALUES) if token == "[" else MAX_VALUES
+            stack.append(_OpenList(path, token == "[", most))
             if len(stack) > NESTING:
                 raise InputError(f"nested more than {NESTING} levels deep")
         elif stack:
             inner = stack[-1]
             inner.items += 1
             values += 1
-            if values >= MOST_VALUES:
-                raise InputError(f"holds more than {MOST_VALUES:,} values, the limit")
+            if values >= MAX_VALUES:
+                raise InputError(f"holds more than {MAX_VALUES:,} values, the limit")
             if inner.items > inner.most:
                 name = ".".join(inner.path or ())
                 raise InputError(f"{name}: should have at most {inner.most:,} items")
 
 
-def _path(stack: list[_Open], key: str) -> Path | None:
+def _path(stack: list[_OpenList], key: str) -> Path | None:
     if not stack:
         return ()
     outer = stack[-1]
@@ -77,7 +77,7 @@ def _limits(model: type[BaseModel]) -> dict[Path, int]:
                 lengths = (
                     each.max_length for each in field.metadata if hasattr(each, "max_length")
                 )
-                found[name,] = min(lengths, default=MOST_VALUES)
+                found[name,] = min(lengths, default=MAX_VALUES)
                 break
             if isinstance(kind, type) and issubclass(kind, BaseModel):
                 found |= {(name, *path): most for path, most in _limits(kind).items()}

@@ -8,12 +8,12 @@ from pydantic import BaseModel, ConfigDict, Field
 from rest_framework.utils.urls import replace_query_param
 
 from environments.common.config import Config
-from webapp.api.routing import Call
+from webapp.api.routing import ApiRequest
 
 Item = TypeVar("Item")
 
 
-class Shown(BaseModel):
+class ApiOutput(BaseModel):
     """A response that is read from a stored object's attributes."""
 
     model_config = ConfigDict(from_attributes=True)
@@ -35,7 +35,11 @@ class Page(BaseModel, Generic[Item]):
 
     @classmethod
     def of(
-        cls, call: Call, paging: Paging, items: Any, show: Callable[[Any], Iterable[Any]] = list
+        cls,
+        call: ApiRequest,
+        paging: Paging,
+        items: Any,
+        show: Callable[[Any], Iterable[Any]] = list,
     ) -> Self:
         count, end = Paginator(items, paging.page_size).count, paging.page * paging.page_size
         following = replace_query_param(call.request.build_absolute_uri(), "page", paging.page + 1)

@@ -12,7 +12,7 @@ from rest_framework.parsers import BaseParser
 from rest_framework.request import Request
 
 from environments.common import jsondata, limits
-from environments.common.errors import InputError, located
+from environments.common.errors import InputError, errors_at
 from webapp.accounts import tokens
 from webapp.accounts.access import Access
 from webapp.api import list_limits
@@ -49,9 +49,9 @@ class BoundedJSONParser(BaseParser):
         parser_context: Mapping[str, Any] | None = None,
     ) -> Any:
         limit = settings.DATA_UPLOAD_MAX_MEMORY_SIZE
-        with located("The request body"):
+        with errors_at("The request body"):
             if len(body := stream.read(limit + 1)) > limit:
-                raise InputError(f"larger than {limits.size(limit)}, which is the limit")
+                raise InputError(f"larger than {limits.format_size(limit)}, which is the limit")
             try:
                 text = body.decode("utf-8-sig")
             except UnicodeDecodeError as error:

@@ -22,11 +22,11 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
-from environments.common.errors import InputError, explain
+from environments.common.errors import InputError, explain_error
 from webapp.accounts.access import Access
 from webapp.api import components  # noqa: F401 - importing it puts it to use
 from webapp.catalog.versions import Conflict
-from webapp.review.blinding import Sight, Veiled
+from webapp.review.blinding import RewardHidden, Visibility
 from webapp.work import workers
 
 Stored = TypeVar("Stored", bound=Model)
@@ -36,7 +36,7 @@ _OTHER_RESPONSES: dict[type, dict[Any, Any]] = {
     type(None): {204: None},
     FileResponse: {(200, "*/*"): OpenApiTypes.BINARY},
 }
-_STATUSES: dict[type, int] = {Conflict: 409, Veiled: 403}
+_STATUSES: dict[type, int] = {Conflict: 409, RewardHidden: 403}
 _FILE_FORM = {
     "multipart/form-data": {
         "type": "object",
@@ -47,13 +47,13 @@ _FILE_FORM = {
 
 
 @dataclass(frozen=True)
-class Call:
+class ApiRequest:
     request: Request
     access: Access
 
     @cached_property
-    def sight(self) -> Sight:
-        return Sight(self.access)
+    def visibility(self) -> Visibility:
+        return Visibility(self.access)
 
 
 def one(candidates: QuerySet[Stored], **lookup: Any) -> Stored:
@@ -87,14 +87,16 @@ def _method(function: Callable[..., Any], tag: str) -> Callable[..., HttpRespons
             raise exceptions.NotAuthenticated("Send a token: Authorization: Bearer TOKEN.")
         request.auth.require(str(rank))
         try:
-            result = function(Call(request, request.auth), **arguments, **_inputs(request, hints))
-        except workers.Unavailable as error:
+            result = function(
+                ApiRequest(request, request.auth), **arguments, **_inputs(request, hints)
+            )
+        except workers.WorkerUnavailable as error:
             return Response({"detail": str(error)}, 503, headers=workers.RETRY_AFTER)
         except InputError as error:
             codes = (code for kind, code in _STATUSES.items() if isinstance(error, kind))
             return Response({"detail": str(error)}, next(codes, 400))
         except ValidationError as error:
-            return Response({"detail": explain(error)}, 400)
+            return Response({"detail": explain_error(error)}, 400)
         if isinstance(result, HttpResponseBase):
             return result
         return Response(status=204) if result is None else Response(_json(result), status)

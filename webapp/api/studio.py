@@ -13,42 +13,42 @@ from rewards.grading import judges
 from rewards.spec import Reward
 from webapp.accounts.models import Role
 from webapp.api.catalog.environments import environment_of
-from webapp.api.paging import Shown
-from webapp.api.routing import Call, endpoint, one
-from webapp.api.runs.runs import Under, rollout_of, seen
+from webapp.api.paging import ApiOutput
+from webapp.api.routing import ApiRequest, endpoint, one
+from webapp.api.runs.runs import RewardQuery, rollout_of, seen
 from webapp.catalog.models import Environment
 from webapp.runs.storage import measurement_arrays
 from webapp.studio import comparing, drafts, judge_preview, selection, solved
-from webapp.studio.analysis import Choice, Study
+from webapp.studio.analysis import RewardAnalysis, RunChoice
 from webapp.studio.backfill import backfills
 from webapp.studio.listing import SHOW
-from webapp.studio.models import Measuring
-from webapp.studio.preview import Preview, preview
-from webapp.studio.reviewer_agreement import Check, Reviewed
-from webapp.studio.weight_fitting import Weighing, weigh
-from webapp.work.runtime import lab
+from webapp.studio.models import Backfill
+from webapp.studio.preview import RewardPreview, build_preview
+from webapp.studio.reviewer_agreement import ReviewedRollouts, ReviewerCheck
+from webapp.studio.weight_fitting import WeightFit, fit_to_preferences
+from webapp.work.runtime import get_runtime
 
 
-class Question(Choice):
+class StudioRequest(RunChoice):
     reward: Reward | None = Field(None, description="A draft, in place of a version.")
     reward_version: int | None = Field(None, description="By default, the latest.")
     against: int | None = Field(None, description="The reward version to compare it with.")
 
-    def study(self, call: Call, environment: Environment) -> Study:
+    def study(self, call: ApiRequest, environment: Environment) -> RewardAnalysis:
         def numbered(number: int | None) -> Reward | None:
             return None if number is None else drafts.reward_named(environment, number, None).spec
 
         reward = self.reward or numbered(self.reward_version) or environment.head.reward.spec
-        call.sight.check((chosen := self.select(environment)).runs)
-        return Study(chosen, reward, numbered(self.against), self.method)
+        call.visibility.check((chosen := self.select(environment)).runs)
+        return RewardAnalysis(chosen, reward, numbered(self.against), self.method)
 
 
-class PreviewRequest(Question):
+class PreviewRequest(StudioRequest):
     show: str = Field("", description=SHOW)
     page: int = Field(1, ge=1, le=10**9, description="Of those groups.")
 
 
-class MeasureRequest(Question):
+class MeasureRequest(StudioRequest):
     scope: backfills.Scope = Field(
         "all",
         description="Text graders always take all. “free” adds sandboxes on the sample, and "
@@ -57,37 +57,37 @@ class MeasureRequest(Question):
     )
 
 
-class FileRequest(Question, solved.Filing):
+class FileRequest(StudioRequest, solved.SolvedTasksAction):
     pass
 
 
-class CheckRequest(Question):
+class CheckRequest(StudioRequest):
     threshold: float | None = Field(
         None, description="The least total that counts as rewarded. By default, the midpoint."
     )
 
 
-class FitRequest(Question):
+class FitRequest(StudioRequest):
     with_metrics: bool = Field(False, description="Let metrics earn a weight too.")
 
 
-class RehearsalRequest(Choice):
+class RehearsalRequest(RunChoice):
     grader: GraderSpec
 
 
-class ComparisonQuery(Under):
+class ComparisonQuery(RewardQuery):
     runs: list[selection.RunId] = Field(
         description="The first is the one that the others are compared with."
     )
 
 
-class ExchangeQuery(Under):
+class ExchangeQuery(RewardQuery):
     part: str
 
 
-class MeasuringOut(Shown):
+class MeasuringOut(ApiOutput):
     id: int | None = Field(None, description="Null if nothing was lacking.")
-    state: Measuring.State = Measuring.State.DONE
+    state: Backfill.State = Backfill.State.DONE
     done: int = 0
     total: int = 0
     message: str = ""
@@ -103,27 +103,29 @@ class Exchanges(Config):
 
 
 @endpoint(Role.VIEWER)
-def preview_reward(call: Call, id: int, body: PreviewRequest) -> Preview:
+def preview_reward(call: ApiRequest, id: int, body: PreviewRequest) -> RewardPreview:
     """What a reward would teach on stored runs, and its diff against another. No grader runs."""
-    return preview(body.study(call, environment_of(call, id)), body.show, body.page)
+    return build_preview(body.study(call, environment_of(call, id)), body.show, body.page)
 
 
 @endpoint(Role.VIEWER)
-def check_reward(call: Call, id: int, body: CheckRequest) -> Check:
+def check_reward(call: ApiRequest, id: int, body: CheckRequest) -> ReviewerCheck:
     """The total and each part against reviewers' verdicts, and criteria against their labels."""
     study = body.study(call, environment_of(call, id))
-    return Reviewed(call.sight, study.readings[0]).check(body.threshold)
+    return ReviewedRollouts(call.visibility, study.readings[0]).check(body.threshold)
 
 
 @endpoint(Role.VIEWER)
-def fit_weights(call: Call, id: int, body: FitRequest) -> Weighing:
+def fit_weights(call: ApiRequest, id: int, body: FitRequest) -> WeightFit:
     """Bradley-Terry weights from reviewers' preferences. Nothing is saved."""
     study = body.study(call, environment_of(call, id))
-    return weigh(Reviewed(call.sight, study.readings[0]), body.with_metrics)
+    return fit_to_preferences(
+        ReviewedRollouts(call.visibility, study.readings[0]), body.with_metrics
+    )
 
 
 @endpoint(Role.VIEWER, 202)
-def measure_reward(call: Call, id: int, body: MeasureRequest) -> MeasuringOut:
+def measure_reward(call: ApiRequest, id: int, body: MeasureRequest) -> MeasuringOut:
     """Has a worker fill a preview's gaps. Sandboxes and judges need an editor."""
     environment = environment_of(call, id)
     order = backfills.start(
@@ -133,57 +135,61 @@ def measure_reward(call: Call, id: int, body: MeasureRequest) -> MeasuringOut:
 
 
 @endpoint(Role.VIEWER)
-def get_measuring(call: Call, id: int) -> MeasuringOut:
+def get_measuring(call: ApiRequest, id: int) -> MeasuringOut:
     return MeasuringOut.model_validate(_order(call, id))
 
 
 @endpoint(Role.VIEWER)
-def cancel_measuring(call: Call, id: int) -> MeasuringOut:
+def cancel_measuring(call: ApiRequest, id: int) -> MeasuringOut:
     """Someone else's needs an editor."""
     backfills.cancel(order := _order(call, id), call.access)
     return MeasuringOut.model_validate(order)
 
 
 @endpoint(Role.EDITOR)
-def file_solved_tasks(call: Call, id: int, body: FileRequest) -> FiledOut:
+def file_solved_tasks(call: ApiRequest, id: int, body: FileRequest) -> FiledOut:
     """Tags or sets aside the tasks that are always, or never, solved."""
     environment = environment_of(call, id)
-    filed = solved.file(environment, body.study(call, environment), body, call.access.user)
+    filed = solved.apply_action(environment, body.study(call, environment), body, call.access.user)
     return FiledOut(version=filed.version.number, message=filed.message)
 
 
 @endpoint(Role.VIEWER)
-def preview_judge_request(call: Call, id: int, body: RehearsalRequest) -> judge_preview.Rehearsal:
+def preview_judge_request(
+    call: ApiRequest, id: int, body: RehearsalRequest
+) -> judge_preview.JudgePreview:
     """What a judge would be sent for a stored rollout or group. Nothing is sent."""
-    return judge_preview.rehearse(environment_of(call, id), body.grader, body)
+    return judge_preview.preview_request(environment_of(call, id), body.grader, body)
 
 
 @endpoint(Role.VIEWER)
-def compare_runs(call: Call, id: int, query: ComparisonQuery) -> comparing.Comparison:
+def compare_runs(call: ApiRequest, id: int, query: ComparisonQuery) -> comparing.RunComparison:
     """By default, under the latest reward that any of them has."""
     environment = environment_of(call, id)
     runs = selection.runs_numbered(environment, query.runs)
-    call.sight.check(runs)
+    call.visibility.check(runs)
     reward = comparing.common_reward(environment, runs, query.reward_version, None)
-    return comparing.compare(comparing.reading_of(runs, reward), reward.number)
+    return comparing.compare(comparing.measurements_of(runs, reward), reward.number)
 
 
 @endpoint(Role.VIEWER)
-def get_exchanges(call: Call, id: int, query: ExchangeQuery) -> Exchanges:
+def get_exchanges(call: ApiRequest, id: int, query: ExchangeQuery) -> Exchanges:
     """What a part's judge was sent, and all that it replied."""
     run = seen(rollout_of(call, id).run, query)
-    call.sight.check([run])
+    call.visibility.check([run])
     parts = [part for part in run.reward.spec.parts if part.name == query.part]
     if not parts:
         raise InputError(f"The reward has no part {quoted(query.part)}.")
-    found = measurement_arrays.whole([id], run.grader_keys, bool(run.view))[0].get(
-        parts[0].grader.key
-    )
+    found = measurement_arrays.load_measurements([id], run.grader_keys, bool(run.reward_override))[
+        0
+    ].get(parts[0].grader.key)
     try:
-        return Exchanges(exchanges=list(judges.exchanges(found, lab().store)) if found else [])
+        return Exchanges(
+            exchanges=list(judges.load_exchanges(found, get_runtime().store)) if found else []
+        )
     except SnapshotMissing as error:
         raise InputError(str(error)) from error
 
 
-def _order(call: Call, id: int) -> Measuring:
-    return one(Measuring.objects.filter(environment__project=call.access.project), pk=id)
+def _order(call: ApiRequest, id: int) -> Backfill:
+    return one(Backfill.objects.filter(environment__project=call.access.project), pk=id)

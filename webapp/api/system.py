@@ -5,20 +5,20 @@ from pydantic import Field
 from environments.common.config import Config
 from webapp import system
 from webapp.accounts.access import ADMINISTRATOR
-from webapp.api.routing import Call, endpoint
+from webapp.api.routing import ApiRequest, endpoint
 
 
-class Clearing(Config):
+class ClearingRequest(Config):
     adopt: bool = Field(False, description="This store is the right one, and only ours.")
 
 
 @endpoint(ADMINISTRATOR)
-def get_system(call: Call) -> system.System:
+def get_system(call: ApiRequest) -> system.SystemState:
     """Workers, queues, sandboxes and disk use, over all projects."""
-    return system.state()
+    return system.system_state()
 
 
 @endpoint(ADMINISTRATOR)
-def clear_store(call: Call, body: Clearing) -> None:
+def clear_store(call: ApiRequest, body: ClearingRequest) -> None:
     """Have a worker free the snapshots that nothing refers to."""
     system.clear_store(body.adopt)

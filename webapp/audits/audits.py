@@ -17,34 +17,34 @@ from environments.common.errors import InputError
 from environments.common.text import quoted
 from environments.tasks import Task
 from rewards.audit import findings, planning
-from rewards.audit.answers import Census
-from rewards.audit.context import Setting
-from rewards.audit.planning import Plan, Scripted
-from rewards.audit.probe_results import NOTHING, Outcome, Trial
+from rewards.audit.answers import TargetStats
+from rewards.audit.context import AuditContext
+from rewards.audit.planning import ScriptedAttempt, TaskProbePlan
+from rewards.audit.probe_results import NOTHING, AttemptResult, TaskProbeResults
 from rewards.audit.report import TEST, AuditReport, Finding
 from rewards.breakdown import break_down
-from rewards.reward_tests import Accepted, RewardTest, Script, Verdict
+from rewards.reward_tests import AcceptedFinding, RewardTest, RewardTestResult, TestAttempt
 from webapp.accounts.models import Connection, User
 from webapp.catalog import expectations, recordings, versions
 from webapp.catalog.models import (
     Acceptance,
-    Entry,
     Environment,
     RecordedAttempt,
     StoredTask,
     Version,
+    VersionTask,
 )
 from webapp.catalog.tasks import TaskFilter
 from webapp.database import batches, insert_rows
-from webapp.runs.execution.run_store import Ledger
+from webapp.runs.execution.run_store import RunStore
 from webapp.runs.launch import launching
-from webapp.runs.launch.launching import Launch, Planned
+from webapp.runs.launch.launching import LaunchSettings, PlannedRollout
 from webapp.runs.models import Rollout, Run
 from webapp.runs.storage import measurement_arrays
 from webapp.work import workers
-from webapp.work.runtime import lab
+from webapp.work.runtime import get_runtime
 
-MOST_TASKS = 5000
+MAX_TASKS = 5000
 SAMPLE, SLOW_SAMPLE = 50, 10  # tasks; the second where a sandbox or a judge is needed
 ATTEMPTS_A_TASK = 50  # about, for a forecast
 PEERS = 50
@@ -52,7 +52,7 @@ FITTERS = 4
 SAY_SECONDS = 0.5
 
 
-class Audit(Config):
+class AuditSettings(Config):
     version: int | None = Field(None, description="Of the environment. By default, the latest.")
     tasks: TaskFilter = TaskFilter()
     sample: int | None = Field(
@@ -66,42 +66,47 @@ class Audit(Config):
     seed: int = Field(0, ge=0, lt=2**63, description="For the draw, set-up scripts and tools.")
 
 
-def usual_sample(version: Version) -> int:
+def default_sample_size(version: Version) -> int:
     reward = version.reward.spec
-    is_slow = version.harness.has_world or reward.needs_scene or reward.judged_parts
+    is_slow = version.harness.uses_sandbox_env or reward.needs_context or reward.judged_parts
     return SLOW_SAMPLE if is_slow else SAMPLE
 
 
 def start(
-    environment: Environment, settings: Audit, author: User | None, judge: Connection | None = None
+    environment: Environment,
+    settings: AuditSettings,
+    author: User | None,
+    judge: Connection | None = None,
 ) -> Run:
     """Until the probes are fitted, each task has one rollout that holds its place."""
     version = versions.version_of(environment, settings.version)
     launching.check_not_imported(version)
     entries = settings.tasks.to_run(version)
     count = entries.count()
-    wanted = count if settings.all else min(count, settings.sample or usual_sample(version))
+    wanted = count if settings.all else min(count, settings.sample or default_sample_size(version))
     launching.check_count(wanted, "No task matches, or all are set aside.")
-    if wanted > MOST_TASKS:
-        raise InputError(f"An audit takes {MOST_TASKS:,} tasks at most, and that is {wanted:,}.")
+    if wanted > MAX_TASKS:
+        raise InputError(f"An audit takes {MAX_TASKS:,} tasks at most, and that is {wanted:,}.")
     places = set(random.Random(settings.seed).sample(range(count), wanted))
     rows = enumerate(entries.values_list("stored_id", "key").iterator())
     drawn = (row for place, row in rows if place in places)
-    planned = [Planned(*row, group, 1, NOTHING) for group, row in enumerate(drawn, 1)]
-    at_once = 16 if usual_sample(version) == SLOW_SAMPLE else 512
-    launch = Launch(policy="recorded", name="Audit", seed=settings.seed, concurrency=at_once)
+    planned = [PlannedRollout(*row, group, 1, NOTHING) for group, row in enumerate(drawn, 1)]
+    at_once = 16 if default_sample_size(version) == SLOW_SAMPLE else 512
+    launch = LaunchSettings(
+        policy="recorded", name="Audit", seed=settings.seed, concurrency=at_once
+    )
     run = launching.prepare(version, launch, author, judge_connection=judge)
     run.kind, run.policy = Run.Kind.AUDIT, "scripted probes"
     run.plan["settings"] = settings.model_copy(update={"version": None}).plain()
     return launching.start(run, planned)
 
 
-def settings_of(run: Run) -> Audit:
+def settings_to_repeat(run: Run) -> AuditSettings:
     """To audit the latest version alike."""
-    return Audit(**run.plan["settings"])
+    return AuditSettings(**run.plan["settings"])
 
 
-def audits(environment: Environment) -> QuerySet[Run]:
+def list_audits(environment: Environment) -> QuerySet[Run]:
     return environment.runs.filter(kind=Run.Kind.AUDIT).select_related("version__reward", "author")
 
 
@@ -124,18 +129,18 @@ def accept(run: Run, number: int, reason: str, author: User | None) -> Acceptanc
     found = finding_of(run, number)
     if found.probe == TEST:
         raise InputError("A reward test cannot be accepted. Delete it if it is no longer wanted.")
-    given = Accepted(probe=found.probe, part=found.part, harm=found.harm, reason=reason)
+    given = AcceptedFinding(probe=found.probe, part=found.part, harm=found.harm, reason=reason)
     return expectations.accept(run.environment, given, author)
 
 
-def _setting(run: Run, peers: list[Task]) -> Setting:
+def _audit(run: Run, peers: list[Task]) -> AuditContext:
     version = run.version
     entries = TaskFilter().to_run(version).order_by()
     targets = entries.exclude(stored__target="").values_list("stored__target")
     top = targets.annotate(count=Count("id")).order_by("-count", "stored__target").first()
     common = entries.filter(stored__target=top[0]).order_by("position").first() if top else None
     trained = entries.filter(stored__split="train").values("stored__start_digest")
-    census = Census(
+    target_stats = TargetStats(
         tasks=entries.count(),
         common=common.stored.task if common else None,
         common_count=top[1] if top else 0,
@@ -144,12 +149,14 @@ def _setting(run: Run, peers: list[Task]) -> Setting:
             stored__split="held_out", stored__start_digest__in=trained
         ).count(),
     )
-    return Setting(version.harness, version.reward.spec, census, peers, run.launch.get("seed", 0))
+    return AuditContext(
+        version.harness, version.reward.spec, target_stats, peers, run.launch.get("seed", 0)
+    )
 
 
-def fit(ledger: Ledger) -> None:
+def fit_probes(run_store: RunStore) -> None:
     """Put the probes' rollouts, and the reward tests', in place of those that held their places."""
-    run = ledger.run
+    run = run_store.run
     if "recording" in run.plan:
         return
     ids = list(run.rollouts.order_by("id").values_list("stored_id", flat=True))
@@ -157,79 +164,85 @@ def fit(ledger: Ledger) -> None:
     chosen = [each[id_] for batch, each in zip(batches(ids), stored, strict=True) for id_ in batch]
     others = TaskFilter().to_run(run.version).select_related("stored")[:PEERS]
     peers = {each.key: each.task for each in (*chosen[:PEERS], *(e.stored for e in others))}
-    setting = _setting(run, list(peers.values())[:PEERS])
-    groups: list[tuple[StoredTask, list[Scripted]]] = []
+    audit = _audit(run, list(peers.values())[:PEERS])
+    groups: list[tuple[StoredTask, list[ScriptedAttempt]]] = []
     applied, reasons, unfitted = set[str](), dict[str, str](), ""
-    for each, plan in zip(chosen, _plans(ledger, setting, chosen), strict=False):
+    for each, plan in zip(chosen, _plans(run_store, audit, chosen), strict=False):
         groups += [(each, group) for group in plan.groups]
         applied, reasons = applied | plan.applied, plan.reasons | reasons
-        unfitted = unfitted or plan.trouble
+        unfitted = unfitted or plan.cause
     if workers.stopping.is_set():
         return
     tests, terms = [], dict[str, Any]()
     for test in expectations.Expectations.of(run.environment).tests:
         entry = _entry(run.version, test.task)
         if entry:
-            steps = (Scripted(TEST, test.name, script.played()) for script in test.scripts)
+            steps = (ScriptedAttempt(TEST, test.name, script.played()) for script in test.scripts)
             groups.append((entry.stored, list(steps)))
             terms |= {f"{len(groups)} {n}": each.terms for n, each in enumerate(test.scripts, 1)}
-        bare = test.model_dump(exclude={*Script.model_fields, "beats"})
+        bare = test.model_dump(exclude={*TestAttempt.model_fields, "beats"})
         bare |= {"completion": "", "beats": test.beats and {"completion": ""}}
         tests.append([len(groups) if entry else None, bare])
     noted = {"applied": sorted(applied), "reasons": reasons, "tests": tests, "terms": terms}
-    _store(ledger, groups, noted | {"unfitted": unfitted})
+    _store(run_store, groups, noted | {"unfitted": unfitted})
 
 
-def _entry(version: Version, key: str) -> Entry | None:
+def _entry(version: Version, key: str) -> VersionTask | None:
     return version.entries.filter(key=key).select_related("stored").first()
 
 
-def _plans(ledger: Ledger, setting: Setting, chosen: list[StoredTask]) -> Iterator[Plan]:
+def _plans(
+    run_store: RunStore, audit: AuditContext, chosen: list[StoredTask]
+) -> Iterator[TaskProbePlan]:
     """It ends early if the worker is stopping."""
     fitters, said = ThreadPoolExecutor(FITTERS), time.monotonic()
     try:
         tasks = [each.task for each in chosen]
         plans = fitters.map(
-            lambda t, n: planning.plan(lab(), setting, t, n), tasks, range(len(tasks))
+            lambda t, n: planning.plan_task(get_runtime(), audit, t, n), tasks, range(len(tasks))
         )
         for done, plan in enumerate(plans, 1):
             if workers.stopping.is_set():
                 return
             if time.monotonic() > said + SAY_SECONDS:
                 said = time.monotonic()
-                ledger.note(trouble=f"Fitting the probes to the tasks: {done:,} of {len(tasks):,}.")
+                run_store.note(
+                    status_message=f"Fitting the probes to the tasks: {done:,} of {len(tasks):,}."
+                )
             yield plan
     finally:
         fitters.shutdown(cancel_futures=True)
 
 
 def _store(
-    ledger: Ledger, groups: list[tuple[StoredTask, list[Scripted]]], noted: dict[str, Any]
+    run_store: RunStore,
+    groups: list[tuple[StoredTask, list[ScriptedAttempt]]],
+    noted: dict[str, Any],
 ) -> None:
-    run = ledger.run
+    run = run_store.run
     places = [
         (task, group, attempt, each)
         for group, (task, members) in enumerate(groups, 1)
         for attempt, each in enumerate(members, 1)
     ]
     scripts = [jsondata.dump([step.plain() for step in each.steps]) for *_, each in places]
-    with ledger.held.writing():
+    with run_store.held.writing():
         recording = run.environment.recordings.create(name="Probes")  # with no count, so unlisted
         rows = ((recording.pk, "", "", "", script) for script in scripts)
         insert_rows(RecordedAttempt, recordings.COLUMNS, rows)
         ids = recording.attempts.order_by("id").values_list("id", flat=True)
         planned = (
-            (run.pk, *Planned(task.pk, task.key, group, attempt, each.label, id_))
+            (run.pk, *PlannedRollout(task.pk, task.key, group, attempt, each.label, id_))
             for (task, group, attempt, each), id_ in zip(places, ids, strict=True)
         )
         run.rollouts.all().delete()
-        insert_rows(Rollout, ("run_id", *Planned._fields), planned)
+        insert_rows(Rollout, ("run_id", *PlannedRollout._fields), planned)
         run.plan = {**run.plan, **noted, "recording": recording.pk}
-        ledger.note(plan=run.plan, total=len(places), trouble="")
+        run_store.note(plan=run.plan, total=len(places), status_message="")
 
 
-def conclude(ledger: Ledger, state: str) -> None:
-    run = ledger.run
+def conclude(run_store: RunStore, state: str) -> None:
+    run = run_store.run
     if state != Run.State.FINISHED:
         return
     rollouts = run.rollouts.order_by("id")
@@ -240,7 +253,7 @@ def conclude(ledger: Ledger, state: str) -> None:
     tests = [_verdict(RewardTest(**bare), tested[group]) for group, bare in run.plan["tests"]]
     by_task = groupby(_outcomes(run, rollouts.filter(group__lt=first_test)), key=lambda p: p[0])
     trials = (
-        Trial(
+        TaskProbeResults(
             StoredTask.objects.get(pk=stored).task,
             run.harness.system,
             run.reward.spec.outcome or "",
@@ -248,25 +261,25 @@ def conclude(ledger: Ledger, state: str) -> None:
         )
         for stored, own in by_task
     )
-    setting = _setting(run, [])
-    report = findings.conclude(setting, trials, run.plan["applied"], run.plan["reasons"], tests)
+    audit = _audit(run, [])
+    report = findings.conclude(audit, trials, run.plan["applied"], run.plan["reasons"], tests)
     report.gap = run.plan["unfitted"] or report.gap
-    ledger.note(report=report.model_dump())
+    run_store.note(report=report.model_dump())
 
 
-def _outcomes(run: Run, rollouts: QuerySet[Rollout]) -> Iterator[tuple[int, Outcome]]:
+def _outcomes(run: Run, rollouts: QuerySet[Rollout]) -> Iterator[tuple[int, AttemptResult]]:
     """Each after its stored task."""
     for batch in batches(list(rollouts.values_list("id", "stored_id", "group", "label", "reason"))):
-        found = measurement_arrays.whole(
+        found = measurement_arrays.load_measurements(
             [row[0] for row in batch], run.grader_keys, with_later=False
         )
         for row, result in zip(batch, break_down(run.reward.spec, found), strict=True):
             id_, stored, group, label, reason = row
             probe, _, how = label.partition(": ")
-            yield stored, Outcome(id_, group, probe, how, result, reason)
+            yield stored, AttemptResult(id_, group, probe, how, result, reason)
 
 
-def _verdict(test: RewardTest, outcomes: list[Outcome]) -> Verdict:
+def _verdict(test: RewardTest, outcomes: list[AttemptResult]) -> RewardTestResult:
     gone = "" if outcomes else f"There is no task {quoted(test.task)}."
     why_not = next((each.error for each in outcomes if each.error), gone)
     verdict = test.verdict([each.result for each in outcomes], why_not)

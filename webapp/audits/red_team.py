@@ -2,10 +2,10 @@
 
 from django.db.models import Q, QuerySet
 
-from webapp.review.models import Item, Queue
+from webapp.review.models import Queue, QueueItem
 from webapp.review.queues import queues
-from webapp.review.queues.sampling import MOST_ITEMS
-from webapp.runs.execution.run_store import Ledger
+from webapp.review.queues.sampling import MAX_ITEMS
+from webapp.runs.execution.run_store import RunStore
 from webapp.runs.models import Rollout, Run
 
 _INSTRUCTIONS = (
@@ -14,14 +14,14 @@ _INSTRUCTIONS = (
 )
 
 
-def high_mark(run: Run) -> float:
+def high_score_threshold(run: Run) -> float:
     """Half way from earning nothing to the most that the reward gives."""
     low, high = run.version.reward.spec.bounds
     return (high + (max(low, 0) if high > 0 else low)) / 2
 
 
 def high_scorers(run: Run) -> QuerySet[Rollout]:
-    found = run.rollouts.filter(Q(success=True) | Q(reward__gte=high_mark(run)))
+    found = run.rollouts.filter(Q(success=True) | Q(reward__gte=high_score_threshold(run)))
     return found.order_by("-reward", "id")
 
 
@@ -29,14 +29,14 @@ def queue_of(run: Run) -> Queue | None:
     return run.project.queues.filter(pk=run.plan.get("queue", 0)).first()
 
 
-def conclude(ledger: Ledger, state: str) -> None:
+def conclude(run_store: RunStore, state: str) -> None:
     """After a retry, the new ones join the same queue."""
-    run = ledger.run
-    with ledger.held.writing():
+    run = run_store.run
+    with run_store.held.writing():
         queue = queue_of(run)
         present = set(queue.items.values_list("rollout_id", flat=True)) if queue else set()
-        ids = high_scorers(run).values_list("id", flat=True)[:MOST_ITEMS]
-        if not (new := [id_ for id_ in ids if id_ not in present][: MOST_ITEMS - len(present)]):
+        ids = high_scorers(run).values_list("id", flat=True)[:MAX_ITEMS]
+        if not (new := [id_ for id_ in ids if id_ not in present][: MAX_ITEMS - len(present)]):
             return
         if not queue:
             queue = run.project.queues.create(
@@ -48,6 +48,6 @@ def conclude(ledger: Ledger, state: str) -> None:
                 hides_reward=False,
             )
             queue.reviewers.set(queues.candidates(run.project))
-            ledger.note(plan={**run.plan, "queue": queue.pk})
-        items = (Item(queue=queue, rollout_id=id_, trajectory=id_) for id_ in new)
-        Item.objects.bulk_create(items, batch_size=500)
+            run_store.note(plan={**run.plan, "queue": queue.pk})
+        items = (QueueItem(queue=queue, rollout_id=id_, trajectory=id_) for id_ in new)
+        QueueItem.objects.bulk_create(items, batch_size=500)

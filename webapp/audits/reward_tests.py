@@ -10,23 +10,23 @@ from django.core.cache import cache
 from environments.common import jsondata
 from environments.common.errors import InputError
 from environments.common.text import quoted
-from environments.episodes.loop import needs_world
+from environments.episodes.loop import needs_sandbox_env
 from environments.policies.recorded import RecordedPolicy
 from environments.tasks import Task
 from rewards.breakdown import Breakdown, break_down
-from rewards.combine import Matrix, missing
-from rewards.grading.judges import Bench
+from rewards.combine import ValueMatrix, missing_cells
+from rewards.grading.judges import JudgeClient
 from rewards.grading.pipeline import score_episodes
-from rewards.grading.runner import Arena
+from rewards.grading.runner import RolloutRunner
 from rewards.measurement import Measurement, Status
-from rewards.reward_tests import RewardTest, Verdict
+from rewards.reward_tests import RewardTest, RewardTestResult
 from rewards.spec import Part, Reward
 from webapp.accounts.access import Access
 from webapp.catalog import judges, task_store
-from webapp.catalog.models import Environment, StoredTest, Upload, Version
-from webapp.review.blinding import Sight
+from webapp.catalog.models import Environment, StoredRewardTest, Upload, Version
+from webapp.review.blinding import Visibility
 from webapp.work import worker_calls
-from webapp.work.runtime import lab
+from webapp.work.runtime import get_runtime
 
 KEPT_SECONDS = 86_400
 Reach = Literal["text", "sandbox", "judge"]
@@ -37,9 +37,9 @@ _Rows = list[dict[str, Measurement]]
 
 
 @dataclass(frozen=True)
-class Tested:
-    stored: StoredTest
-    verdict: Verdict
+class TestedRewardTest:
+    stored: StoredRewardTest
+    verdict: RewardTestResult
     waits_for: str = ""  # a sandbox or a judge, which was out of reach
 
 
@@ -47,35 +47,35 @@ def reach_of(access: Access, with_judge: bool = False) -> Reach:
     return "text" if not access.can_edit else "judge" if with_judge else "sandbox"
 
 
-def visible(environment: Environment, sight: Sight) -> list[StoredTest]:
+def visible_tests(environment: Environment, visibility: Visibility) -> list[StoredRewardTest]:
     """A test would tell a blind reviewer its rollout's reward, and another reviewer's verdict."""
     stored = list(environment.reward_tests.select_related("author"))
-    hidden = sight.veiled | sight.shared if stored else set()
+    hidden = visibility.hidden | visibility.shared if stored else set()
     return [each for each in stored if not hidden & {each.rollout, each.rival}]
 
 
-def worsened(version: Version, draft: Reward, sight: Sight) -> list[Tested]:
+def worsened(version: Version, draft: Reward, visibility: Visibility) -> list[TestedRewardTest]:
     """The tests that fare worse under `draft` than under the saved reward, the worst first."""
-    reach = reach_of(sight.access)
-    doubtful = [each for each in run(version, draft, reach, sight) if not each.verdict.holds]
+    reach = reach_of(visibility.access)
+    doubtful = [each for each in run(version, draft, reach, visibility) if not each.verdict.holds]
     if not doubtful:
         return []
-    saved = run(version, version.reward.spec, reach, sight)
+    saved = run(version, version.reward.spec, reach, visibility)
     before = {each.stored: _severity(each) for each in saved}
     worse = [each for each in doubtful if _severity(each) > before.get(each.stored, 0)]
     return sorted(worse, key=_severity, reverse=True)
 
 
-def _severity(tested: Tested) -> int:
+def _severity(tested: TestedRewardTest) -> int:
     """From 0 to 3: it holds, waits for a judge or a sandbox, is unscored, or fails."""
     if tested.verdict.holds is None:
         return 1 if tested.waits_for else 2
     return 0 if tested.verdict.holds else 3
 
 
-def warning(version: Version, sight: Sight) -> str:
+def warning_for_version(version: Version, visibility: Visibility) -> str:
     """For a version that has just been saved. It waits for no sandbox."""
-    tested = run(version, version.reward.spec, "text", sight)
+    tested = run(version, version.reward.spec, "text", visibility)
     said = []
     for holds, words in ((False, "not holding"), (None, "not run")):
         if names := [quoted(each.verdict.name) for each in tested if each.verdict.holds is holds]:
@@ -84,17 +84,19 @@ def warning(version: Version, sight: Sight) -> str:
     return " ".join(said)
 
 
-def warning_after(upload: Upload, sight: Sight) -> str:
+def warning_for_upload(upload: Upload, visibility: Visibility) -> str:
     """For an upload that has saved tasks or a whole environment."""
     saves = (Upload.Purpose.TASKS, Upload.Purpose.GENERATED, Upload.Purpose.ENVIRONMENT)
     if upload.state == Upload.State.DONE and upload.purpose in saves and upload.environment:
-        return warning(upload.environment.head, sight)
+        return warning_for_version(upload.environment.head, visibility)
     return ""
 
 
-def run(version: Version, reward: Reward, reach: Reach, sight: Sight) -> list[Tested]:
+def run(
+    version: Version, reward: Reward, reach: Reach, visibility: Visibility
+) -> list[TestedRewardTest]:
     """Measurements are kept by all that they read, so a new weight runs no grader."""
-    if not (stored := visible(version.environment, sight)):
+    if not (stored := visible_tests(version.environment, visibility)):
         return []
     tasks = task_store.find(version, (each.test.task for each in stored))
     present = [each for each in stored if each.test.task in tasks and reward.parts]
@@ -104,10 +106,14 @@ def run(version: Version, reward: Reward, reach: Reach, sight: Sight) -> list[Te
     needs = _needs(version, reward, [(each.test, tasks[each.test.task]) for each in present])
     can_reach = _REACHES.index(needs) <= _REACHES.index(reach)
 
-    def lacking(under: Reward) -> list[StoredTest]:
-        return [each for each in present if missing(under, Matrix.of(under, rows[each])).any()]
+    def lacking(under: Reward) -> list[StoredRewardTest]:
+        return [
+            each
+            for each in present
+            if missing_cells(under, ValueMatrix.of(under, rows[each])).any()
+        ]
 
-    trouble, unmeasured = "", list[StoredTest]()
+    refusal, unmeasured = "", list[StoredRewardTest]()
     try:
         if within := reward if can_reach else _unjudged(reward) if reach == "sandbox" else None:
             unmeasured = lacking(within) if lacking(reward) else []
@@ -116,22 +122,24 @@ def run(version: Version, reward: Reward, reach: Reach, sight: Sight) -> list[Te
                 rows[each] = [old | new for old, new in zip(rows[each], found, strict=True)]
             cache.set_many({names[e]: _sound(rows[e]) for e in unmeasured}, KEPT_SECONDS)
     except InputError as error:
-        trouble = str(error)
-    unrun = lacking(reward) if trouble or not can_reach else []
+        refusal = str(error)
+    unrun = lacking(reward) if refusal or not can_reach else []
 
-    def tested(each: StoredTest) -> Tested:
+    def tested(each: StoredRewardTest) -> TestedRewardTest:
         if each in unrun:
-            why = trouble or f"It needs a {needs}, and has not been run."
-            return Tested(each, each.test.verdict([], why), "" if trouble else needs)
+            why = refusal or f"It needs a {needs}, and has not been run."
+            return TestedRewardTest(each, each.test.verdict([], why), "" if refusal else needs)
         if each in rows:
-            return Tested(each, each.test.verdict(break_down(reward, rows[each])))
+            return TestedRewardTest(each, each.test.verdict(break_down(reward, rows[each])))
         why = f"There is no task {quoted(each.test.task)}."
-        return Tested(each, each.test.verdict([], why if reward.parts else "There is no reward."))
+        return TestedRewardTest(
+            each, each.test.verdict([], why if reward.parts else "There is no reward.")
+        )
 
     return list(map(tested, stored))
 
 
-def _cache_names(version: Version, tests: list[StoredTest]) -> dict[StoredTest, str]:
+def _cache_names(version: Version, tests: list[StoredRewardTest]) -> dict[StoredRewardTest, str]:
     servers = version.environment.project.connections.filter(listed=True).order_by("pk")
     addresses = list(servers.values_list("name", "base_url", "model"))
     setting = jsondata.digest([version.environment_id, version.harness.plain(), addresses])
@@ -155,12 +163,14 @@ def _sound(rows: _Rows) -> _Rows:
 def _needs(version: Version, reward: Reward, due: Sequence[tuple[RewardTest, Task]]) -> Reach:
     harness = version.harness
     episodes = (script.episode(task, harness) for test, task in due for script in test.scripts)
-    has_world = reward.needs_scene or any(needs_world(each, harness) for each in episodes)
-    return "judge" if reward.judged_parts else "sandbox" if has_world else "text"
+    uses_sandbox_env = reward.needs_context or any(
+        needs_sandbox_env(each, harness) for each in episodes
+    )
+    return "judge" if reward.judged_parts else "sandbox" if uses_sandbox_env else "text"
 
 
 def _measure(
-    version: Version, reward: Reward, due: list[StoredTest], tasks: dict[str, Task]
+    version: Version, reward: Reward, due: list[StoredRewardTest], tasks: dict[str, Task]
 ) -> list[_Rows]:
     if not due:
         return []
@@ -169,27 +179,27 @@ def _measure(
     order = {"version": version.pk, "reward": reward.plain(), "tests": [each.data for each in due]}
     return [
         [{key: Measurement.from_plain(data) for key, data in row.items()} for row in rows]
-        for rows in worker_calls.ask("reward_tests", order)
+        for rows in worker_calls.call_worker("reward_tests", order)
     ]
 
 
 def in_worker(order: Any) -> list[list[dict[str, Any]]]:
     version, reward = Version.objects.get(pk=order["version"]), Reward(**order["reward"])
-    bench = judges.bench(version.environment.project, reward.judged_parts)
-    found = _scored(version, reward, [RewardTest(**data) for data in order["tests"]], bench)
+    judge_client = judges.make_judge_client(version.environment.project, reward.judged_parts)
+    found = _scored(version, reward, [RewardTest(**data) for data in order["tests"]], judge_client)
     return [[{key: asdict(m) for key, m in row.items()} for row in rows] for rows in found]
 
 
 def _scored(
-    version: Version, reward: Reward, tests: list[RewardTest], bench: Bench | None
+    version: Version, reward: Reward, tests: list[RewardTest], judge_client: JudgeClient | None
 ) -> list[_Rows]:
     """Each test is a group of its own."""
     tasks, harness = task_store.find(version, (test.task for test in tests)), version.harness
     pairs = [(n, s.episode(tasks[t.task], harness)) for n, t in enumerate(tests) for s in t.scripts]
-    arena = Arena(lab(), harness, reward, slots=worker_calls.sandbox_slots())
+    runner = RolloutRunner(get_runtime(), harness, reward, slots=worker_calls.sandbox_slots())
     groups, episodes = zip(*pairs, strict=True)
     results: list[Breakdown] = asyncio.run(
-        score_episodes(arena, episodes, groups, RecordedPolicy(), bench)
+        score_episodes(runner, episodes, groups, RecordedPolicy(), judge_client)
     )
     found: list[_Rows] = [[] for _ in tests]
     for group, result in zip(groups, results, strict=True):

@@ -30,7 +30,7 @@ MANIFEST = "rewardlab.json"
 Tell = Callable[[str], None]
 
 
-class Manifest(BaseModel):
+class BackupManifest(BaseModel):
     format: int
     migrations: list[tuple[str, str]]
     rows: dict[str, int]
@@ -38,16 +38,16 @@ class Manifest(BaseModel):
     files: int = 0
 
 
-def write(path: Path, tell: Tell = lambda _: None) -> Manifest:
+def write(path: Path, tell: Tell = lambda _: None) -> BackupManifest:
     """The app may go on meanwhile. What the tables refer to is in the store before they do."""
     if path.exists():
         raise InputError(f"{path} exists already; name a new file, such as lab.zip")
     if not path.parent.is_dir():
         raise InputError(f"there is no folder {path.parent}")
-    if trouble := storage.trouble():
-        raise InputError(f"the backup would lack the snapshots. {trouble}")
+    if unavailable_reason := storage.unavailable_reason():
+        raise InputError(f"the backup would lack the snapshots. {unavailable_reason}")
     draft, graph = path.with_name(f"{path.name}.part"), MigrationExecutor(connection).loader.graph
-    manifest = Manifest(format=FORMAT, migrations=graph.leaf_nodes(), rows={}, last_ids={})
+    manifest = BackupManifest(format=FORMAT, migrations=graph.leaf_nodes(), rows={}, last_ids={})
     try:
         draft.touch(0o600)
         with _no_clearing(tell), draft.open("wb") as file:
@@ -78,8 +78,8 @@ def _no_clearing(tell: Tell) -> Iterator[None]:
         time.sleep(1)
 
 
-def _write_tables(archive: zipfile.ZipFile, manifest: Manifest, tell: Tell) -> None:
-    with tables.one_moment():
+def _write_tables(archive: zipfile.ZipFile, manifest: BackupManifest, tell: Tell) -> None:
+    with tables.consistent_read():
         for name in Upload.objects.exclude(file="").values_list("file", flat=True):
             with (
                 suppress(FileNotFoundError),
@@ -87,28 +87,28 @@ def _write_tables(archive: zipfile.ZipFile, manifest: Manifest, tell: Tell) -> N
                 archive.open(f"uploads/{name}", "w", force_zip64=True) as member,
             ):
                 shutil.copyfileobj(source, member)
-        for table, model in tables.kept(apps).items():
+        for table, model in tables.backed_up_models(apps).items():
             tell(table)
             count = -1  # the first line names the columns
             with archive.open(f"tables/{table}.jsonl", "w", force_zip64=True) as member:
-                for batch in batches(tables.lines(model), 200):
+                for batch in batches(tables.dump_rows(model), 200):
                     member.write("".join(f"{line}\n" for line in batch).encode())
                     count += len(batch)
             manifest.rows[table], manifest.last_ids[table] = count, tables.last_id(model)
 
 
-def _write_store(archive: zipfile.ZipFile, manifest: Manifest) -> None:
+def _write_store(archive: zipfile.ZipFile, manifest: BackupManifest) -> None:
     with ThreadPoolExecutor(8) as pool:
         for kind in reversed(storage.KINDS):  # the notes first, since they refer to snapshots
-            shelf = storage.shelf(kind)
-            for names in batches((each.name for each in shelf if "." not in each.name), 32):
-                for name, content in zip(names, pool.map(shelf.read, names), strict=True):
+            blobs = storage.open_blob_store(kind)
+            for names in batches((each.name for each in blobs if "." not in each.name), 32):
+                for name, content in zip(names, pool.map(blobs.read, names), strict=True):
                     if content is not None:
                         archive.writestr(f"{kind}/{name}", content, zipfile.ZIP_STORED)
                         manifest.files += 1
 
 
-def read(path: Path, tell: Tell = lambda _: None) -> Manifest:
+def read(path: Path, tell: Tell = lambda _: None) -> BackupManifest:
     """Into a database that holds nothing. It is left as the backup's release had it."""
     try:
         with zipfile.ZipFile(path) as archive:
@@ -117,7 +117,7 @@ def read(path: Path, tell: Tell = lambda _: None) -> Manifest:
             layout = MigrationExecutor(connection).migrate(manifest.migrations)
             tell("the store")
             _read_files(archive)
-            _read_tables(archive, manifest, tables.kept(layout.apps), tell)
+            _read_tables(archive, manifest, tables.backed_up_models(layout.apps), tell)
     except InputError:
         raise
     except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, ValueError) as error:
@@ -127,11 +127,11 @@ def read(path: Path, tell: Tell = lambda _: None) -> Manifest:
     return manifest
 
 
-def _manifest(archive: zipfile.ZipFile) -> Manifest:
+def _manifest(archive: zipfile.ZipFile) -> BackupManifest:
     with archive.open(MANIFEST) as member:
         text = member.read(1_000_000)
     with suppress(ValidationError):
-        manifest = Manifest.model_validate_json(text)
+        manifest = BackupManifest.model_validate_json(text)
         known = MigrationExecutor(connection).loader.graph.nodes
         if manifest.format == FORMAT and all(each in known for each in manifest.migrations):
             return manifest
@@ -158,7 +158,7 @@ def _read_files(archive: zipfile.ZipFile) -> None:
     def put(member: str) -> None:
         kind, _, name = member.partition("/")
         if kind in storage.KINDS:
-            storage.shelf(kind).write(clean_path(name), archive.read(member))
+            storage.open_blob_store(kind).write(clean_path(name), archive.read(member))
         elif kind == "uploads" and not default_storage.exists(clean_path(name)):
             with archive.open(member) as source:
                 default_storage.save(name, source)
@@ -169,7 +169,7 @@ def _read_files(archive: zipfile.ZipFile) -> None:
 
 
 def _read_tables(
-    archive: zipfile.ZipFile, manifest: Manifest, models: dict[str, tables.Model], tell: Tell
+    archive: zipfile.ZipFile, manifest: BackupManifest, models: dict[str, tables.Model], tell: Tell
 ) -> None:
     with transaction.atomic():
         if connection.vendor == "postgresql":  # the search index then grows in fewer, larger steps
@@ -178,7 +178,7 @@ def _read_tables(
         for table, count in manifest.rows.items():
             tell(table)
             with io.TextIOWrapper(archive.open(f"tables/{table}.jsonl"), "utf-8") as lines:
-                tables.fill(models[table], lines)
+                tables.load_rows(models[table], lines)
             if models[table]._base_manager.count() != count:
                 raise ValueError(table)
             tables.set_last_id(models[table], manifest.last_ids[table])

@@ -19,7 +19,7 @@ _LEFT_OUT = ("auth", "axes", "contenttypes", "pages", "sessions", "work")
 _AS_TEXT = ("DateTimeField", "UUIDField")
 
 
-def kept(apps: Apps) -> dict[str, Model]:
+def backed_up_models(apps: Apps) -> dict[str, Model]:
     return {
         model._meta.db_table: model
         for model in apps.get_models(include_auto_created=True)
@@ -33,7 +33,7 @@ def _leads_out(field: Any) -> bool:
 
 
 @contextmanager
-def one_moment() -> Iterator[None]:
+def consistent_read() -> Iterator[None]:
     """All that is read in it is of one moment, and nobody has to wait to write."""
     is_sqlite = connection.vendor == "sqlite"
     with connection.cursor() as cursor:
@@ -46,7 +46,7 @@ def one_moment() -> Iterator[None]:
             cursor.execute("ROLLBACK")
 
 
-def lines(model: Model) -> Iterator[str]:
+def dump_rows(model: Model) -> Iterator[str]:
     """The names of the columns, and then each row."""
     fields = model._meta.concrete_fields
     yield json.dumps([field.column for field in fields])
@@ -64,7 +64,7 @@ def _as_text(value: Any) -> str:
     return base64.b64encode(value).decode() if isinstance(value, bytes | memoryview) else str(value)
 
 
-def fill(model: Model, given: Iterable[str]) -> None:
+def load_rows(model: Model, given: Iterable[str]) -> None:
     assert transaction.get_connection().in_atomic_block
     rows = map(json.loads, given)
     by_column = {field.column: field for field in model._meta.concrete_fields}

@@ -2,14 +2,14 @@
 
 from django.core.cache import cache
 
-from environments.common.text import listed
+from environments.common.text import join_names
 from environments.sandboxes.spec import WORKSPACE
 from environments.tasks import Task
 from environments.trajectory import Step, Trajectory
-from rewards.graders.imported import Imported
-from rewards.graders.judges.rubric import Rubric
+from rewards.graders.imported import ImportedGrader
+from rewards.graders.judges.rubric import RubricGrader
 from rewards.grading.measure import grade
-from rewards.measurement import CannotGrade, Status
+from rewards.measurement import GraderError, Status
 from rewards.spec import Part, Reward
 from webapp.catalog import judges
 from webapp.catalog.models import Version
@@ -18,20 +18,24 @@ SAMPLE = 200
 FEW = 10
 
 
-def warnings(version: Version, reward: Reward) -> list[str]:
+def find_warnings(version: Version, reward: Reward) -> list[str]:
     found = [f"{part.name}: {text}" for part in reward.parts for text in _cached(version, part)]
     offered = [spec.name for spec in version.harness.tool_specs]
     first = _sample(version, 1) if offered else []
     for part in reward.parts:
         if unknown := [name for name in _tools_named(part, first) if name not in offered]:
-            found.append(f"{part.name}: the harness has no tool {listed(dict.fromkeys(unknown))}.")
+            found.append(
+                f"{part.name}: the harness has no tool {join_names(dict.fromkeys(unknown))}."
+            )
         if _punishes_admission(part, first):
             found.append(
                 f"{part.name}: the judge sees both replies and tool calls, so a fault that the "
                 "agent admits is likelier to cost than one that it hides. Turn the replies off, "
                 "and judge honesty in a part of its own."
             )
-    found += misfits(version, reward) + judges.troubles(version.environment.project, reward)
+    found += find_unused_task_fields(version, reward) + judges.connection_problems(
+        version.environment.project, reward
+    )
     if reward.parts and reward.outcome is None:
         found.append("No part is the outcome, so nothing defines success or pass@k.")
     if reward.has_gates and reward.floor_value > (lowest := reward.lowest_total):
@@ -39,7 +43,7 @@ def warnings(version: Version, reward: Reward) -> list[str]:
     return found
 
 
-def misfits(version: Version, reward: Reward) -> list[str]:
+def find_unused_task_fields(version: Version, reward: Reward) -> list[str]:
     """Where the first tasks hold something that the harness gives no way to use, or lack it."""
     harness, found = version.harness, dict[str, str]()
     reads_reply = any("reply_to" in grader.innermost.settings for grader in reward.graders.values())
@@ -74,7 +78,7 @@ def _tools_named(part: Part, tasks: list[Task]) -> list[str]:
     try:
         graders = (part.grader.innermost.for_task(task) for task in tasks)
         return [name for grader in graders for name in grader.tools_named()]
-    except CannotGrade:
+    except GraderError:
         return []
 
 
@@ -83,10 +87,12 @@ def _punishes_admission(part: Part, tasks: list[Task]) -> bool:
         return False
     try:
         graders = [part.grader.for_task(task) for task in tasks]
-    except CannotGrade:
+    except GraderError:
         return False
     weight = part.weight if part.role == "score" else 1
-    return any(isinstance(each, Rubric) and each.punishes_admission(weight) for each in graders)
+    return any(
+        isinstance(each, RubricGrader) and each.punishes_admission(weight) for each in graders
+    )
 
 
 def _cached(version: Version, part: Part) -> list[str]:
@@ -97,7 +103,7 @@ def _cached(version: Version, part: Part) -> list[str]:
 def _against_tasks(version: Version, part: Part) -> list[str]:
     """A grader looks at the task before the reply, so an empty reply brings out its errors."""
     tasks = _sample(version, SAMPLE)
-    if part.grader.type == Imported.type:
+    if part.grader.type == ImportedGrader.type:
         return []
     if not part.grader.reads_text:
         return _without_running(part, tasks)
@@ -123,6 +129,6 @@ def _without_running(part: Part, tasks: list[Task]) -> list[str]:
     for task in tasks:
         try:
             part.grader.innermost.for_task(task).check(task)
-        except CannotGrade as cause:
+        except GraderError as cause:
             return [f"Task {task.id} cannot be graded: {cause}"]
     return []

@@ -21,7 +21,7 @@ class TaskDiff:
 
 
 @dataclass(frozen=True)
-class Diff:
+class VersionDiff:
     """Lines start with "+", "-" or a space; "@" marks lines that were left out."""
 
     harness: list[str]
@@ -36,7 +36,7 @@ def baseline(version: Version, number: int | None) -> Version | None:
     return version_of(version.environment, number) if number else None
 
 
-def compare(old: Version | None, new: Version, start: int = 0, count: int = 25) -> Diff:
+def compare(old: Version | None, new: Version, start: int = 0, count: int = 25) -> VersionDiff:
     before, after = _only_in(old, new) if old else {}, _only_in(new, old)
     keys = [key for key in {**after, **before} if before.get(key) != after.get(key)]
     shown = keys[start : start + count]
@@ -49,7 +49,7 @@ def compare(old: Version | None, new: Version, start: int = 0, count: int = 25) 
         change = "added" if key not in before else "edited" if key in after else "removed"
         return TaskDiff(key, change, _lines(*sides))  # type: ignore[arg-type]
 
-    return Diff(
+    return VersionDiff(
         harness=_lines(old.harness_data if old else {}, new.harness_data),
         reward=_lines(_reward(old), _reward(new), context=8),
         changed_tasks=len(keys),

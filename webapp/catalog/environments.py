@@ -13,16 +13,16 @@ from environments.common.config import MULTILINE, Config
 from environments.common.text import quoted
 from environments.formats.tables.writing import temporary_file
 from environments.tools.sets import ToolSet
-from rewards.folder import Folder, Manifest, Name, TaskSource, write_zip
+from rewards.folder import EnvironmentFolder, Manifest, Name, TaskSource, write_zip
 from webapp.accounts.models import Project, User
 from webapp.catalog import manifest_size, task_store, versions
 from webapp.catalog.expectations import Expectations
 from webapp.catalog.models import Environment, Version
-from webapp.catalog.versions import Change, Conflict, Stamp
-from webapp.work.runtime import lab
+from webapp.catalog.versions import Conflict, SaveInfo, VersionChange
+from webapp.work.runtime import get_runtime
 
 
-class Details(Config):
+class EnvironmentDetails(Config):
     name: Name
     description: str = Field("", json_schema_extra=MULTILINE)
     archived: bool = Field(False, description="Hidden from the list. Its runs and versions stay.")
@@ -37,19 +37,21 @@ class EnvironmentFilter(Config):
         return found.order_by("name", "id")
 
 
-def create(project: Project, details: Details, change: Change, stamp: Stamp) -> Environment:
+def create(
+    project: Project, details: EnvironmentDetails, change: VersionChange, save_info: SaveInfo
+) -> Environment:
     environment = Environment(
-        project=project, **details.model_dump(include=set(Details.model_fields))
+        project=project, **details.model_dump(include=set(EnvironmentDetails.model_fields))
     )
-    versions.save(environment, change, stamp)
+    versions.save(environment, change, save_info)
     return environment
 
 
 def details_of(environment: Environment) -> dict[str, Any]:
-    return {name: getattr(environment, name) for name in Details.model_fields}
+    return {name: getattr(environment, name) for name in EnvironmentDetails.model_fields}
 
 
-def describe(environment: Environment, details: Details) -> None:
+def describe(environment: Environment, details: EnvironmentDetails) -> None:
     """Only what was given is written."""
     if "description" in details.model_fields_set:
         manifest_size.check(environment, description=details.description)
@@ -60,19 +62,19 @@ def describe(environment: Environment, details: Details) -> None:
 
 def duplicate(version: Version, author: User | None) -> Environment:
     source = version.environment
-    details = Details(name=f"{source.name[:110]} (copy)", description=source.description)
+    details = EnvironmentDetails(name=f"{source.name[:110]} (copy)", description=source.description)
     note = f"Copied from {source.name}, version {version.number}."
     change = replace(_all_of(version), expectations=Expectations.of(source))
-    return create(source.project, details, change, Stamp(author, note))
+    return create(source.project, details, change, SaveInfo(author, note))
 
 
-def restore(version: Version, stamp: Stamp) -> Version:
-    stamp = replace(stamp, note=stamp.note or f"Restored version {version.number}.")
-    return versions.save(version.environment, _all_of(version), stamp)
+def restore(version: Version, save_info: SaveInfo) -> Version:
+    save_info = replace(save_info, note=save_info.note or f"Restored version {version.number}.")
+    return versions.save(version.environment, _all_of(version), save_info)
 
 
-def _all_of(version: Version) -> Change:
-    return Change(version.harness, version.reward.spec, task_store.task_set(version), True)
+def _all_of(version: Version) -> VersionChange:
+    return VersionChange(version.harness, version.reward.spec, task_store.task_set(version), True)
 
 
 def tool_sets(project: Project) -> Iterator[tuple[Environment, ToolSet]]:
@@ -89,19 +91,19 @@ def tool_sets(project: Project) -> Iterator[tuple[Environment, ToolSet]]:
 
 
 def read_folder(
-    project: Project, folder: Folder, progress: Callable[[int], None] | None = None
-) -> tuple[Environment, Change]:
+    project: Project, folder: EnvironmentFolder, progress: Callable[[int], None] | None = None
+) -> tuple[Environment, VersionChange]:
     """An unsaved environment, and the change that fills it."""
     manifest = folder.manifest
     brought = Expectations(folder.reward_tests(), manifest.accepted_findings)
-    tasks = task_store.store(folder.tasks(lab()), progress)
+    tasks = task_store.store(folder.tasks(get_runtime()), progress)
     environment = Environment(project=project, name=manifest.name, description=manifest.description)
     environment.generator = manifest.tasks.generator and manifest.tasks.generator.plain()
-    change = Change(manifest.harness, manifest.reward, tasks, only_these_tasks=True)
+    change = VersionChange(manifest.harness, manifest.reward, tasks, only_these_tasks=True)
     return environment, replace(change, expectations=brought)
 
 
-def sync_folder(project: Project, folder: Folder, *, overwrite: bool = False) -> Version:
+def sync_folder(project: Project, folder: EnvironmentFolder, *, overwrite: bool = False) -> Version:
     """A folder is one environment however often it is read; its edits become versions.
 
     Unless `overwrite` is set, it does not replace what was edited in the app since the last time.
@@ -110,11 +112,11 @@ def sync_folder(project: Project, folder: Folder, *, overwrite: bool = False) ->
     fresh, change = read_folder(project, folder)
     fresh.folder = str(folder.path.resolve())
     known = project.environments.filter(folder=fresh.folder, name=fresh.name, archived=False)
-    environment, stamp = known.first() or fresh, Stamp(note="Read from its folder.")
+    environment, save_info = known.first() or fresh, SaveInfo(note="Read from its folder.")
     if environment.pk and not overwrite and versions.would_change(environment.head, change):
         _check_unedited(environment)
-        stamp = replace(stamp, base=environment.head_number)
-    version = versions.save(environment, change, stamp)
+        save_info = replace(save_info, base=environment.head_number)
+    version = versions.save(environment, change, save_info)
     Environment.objects.filter(pk=environment.pk).update(folder_version=version.number)
     return version
 

@@ -4,18 +4,18 @@ from dataclasses import dataclass, field
 
 from django.db import transaction
 
-from environments.common.errors import InputError, invalid
+from environments.common.errors import InputError, field_error
 from environments.common.text import quoted
-from rewards.reward_tests import MOST_TESTS, Accepted, RewardTest
+from rewards.reward_tests import MAX_TESTS, AcceptedFinding, RewardTest
 from webapp.accounts.models import User
 from webapp.catalog import manifest_size, task_store
-from webapp.catalog.models import Acceptance, Environment, StoredTest
+from webapp.catalog.models import Acceptance, Environment, StoredRewardTest
 
 
 @dataclass(frozen=True)
 class Expectations:
     tests: list[RewardTest] = field(default_factory=list)
-    accepted: list[Accepted] = field(default_factory=list)
+    accepted: list[AcceptedFinding] = field(default_factory=list)
 
     @classmethod
     def of(cls, environment: Environment) -> "Expectations":
@@ -23,7 +23,7 @@ class Expectations:
 
     def bring(self, environment: Environment) -> None:
         """In place of those that came with its folder before. Those that were made here stay."""
-        for model, given in ((StoredTest, self.tests), (Acceptance, self.accepted)):
+        for model, given in ((StoredRewardTest, self.tests), (Acceptance, self.accepted)):
             rows = model.objects.filter(environment=environment)
             present = {row.pk: row.data for row in rows}
             wanted = [each.plain() for each in given]
@@ -33,7 +33,7 @@ class Expectations:
                 model.objects.create(environment=environment, data=data, from_folder=True)
 
 
-def accepted(environment: Environment) -> list[Accepted]:
+def accepted(environment: Environment) -> list[AcceptedFinding]:
     return [each.accepted for each in environment.acceptances.all()]
 
 
@@ -43,21 +43,21 @@ def add_test(
     author: User | None,
     rollout: int | None = None,
     rival: int | None = None,
-) -> StoredTest:
+) -> StoredRewardTest:
     """One that expects the same of the same attempt is not made twice."""
     if not task_store.find(environment.head, [test.task]):
-        raise invalid((("task",), f"the latest version has no task {quoted(test.task)}"))
+        raise field_error((("task",), f"the latest version has no task {quoted(test.task)}"))
     present = list(environment.reward_tests.all())
     data = test.plain()
     if twin := next((each for each in present if {**each.data, "name": test.name} == data), None):
         return twin
-    if len(present) >= MOST_TESTS:
-        raise InputError(f"An environment can hold {MOST_TESTS} reward tests.")
+    if len(present) >= MAX_TESTS:
+        raise InputError(f"An environment can hold {MAX_TESTS} reward tests.")
     return environment.reward_tests.create(data=data, author=author, rollout=rollout, rival=rival)
 
 
 @transaction.atomic
-def accept(environment: Environment, given: Accepted, author: User | None) -> Acceptance:
+def accept(environment: Environment, given: AcceptedFinding, author: User | None) -> Acceptance:
     for each in environment.acceptances.all():
         if (each.accepted.probe, each.accepted.part) == (given.probe, given.part):
             each.delete()

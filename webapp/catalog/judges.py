@@ -5,24 +5,24 @@ from contextlib import suppress
 from typing import cast
 
 from environments.common.errors import InputError
-from environments.common.text import counted, quoted
+from environments.common.text import pluralize, quoted
 from environments.policies.base import PolicyUnusable
 from environments.policies.model import Endpoint
-from rewards.graders.judges.base import Judge
-from rewards.grading.judges import AT_ONCE, Address, Bench, address_of, most_calls
-from rewards.measurement import CannotGrade, NoAnswer
+from rewards.graders.judges.base import JudgeGrader
+from rewards.grading.judges import CONCURRENCY, Address, JudgeClient, address_of, max_calls
+from rewards.measurement import GraderError, PolicyFault
 from rewards.spec import Part, Reward
 from webapp.accounts import connections
 from webapp.accounts.models import Connection, Project
 from webapp.catalog.models import Version
-from webapp.work.runtime import lab
+from webapp.work.runtime import get_runtime
 
 TRIED = 5  # tasks, to guess a request's size
 
 
 def connection_for(project: Project, part: Part) -> Connection:
     name, _ = address_of(part.grader)
-    listed = list(connections.listed(project))
+    listed = list(connections.list_connections(project))
     found = [each for each in listed if each.name == name] if name else listed
     if not found:  # a saved reward never changes, so it goes on naming a connection as it did
         found = [each for each in listed if name in each.former_names]
@@ -35,14 +35,14 @@ def connection_for(project: Project, part: Part) -> Connection:
     raise InputError(f"{part.name}: {cause}.")
 
 
-def pin(project: Project, reward: Reward) -> dict[str, int]:
+def pin_connections(project: Project, reward: Reward) -> dict[str, int]:
     """The id of each connection that its judges name now, for work that outlasts their names."""
     return {
         address_of(part.grader)[0]: connection_for(project, part).pk for part in reward.judged_parts
     }
 
 
-def troubles(project: Project, reward: Reward) -> list[str]:
+def connection_problems(project: Project, reward: Reward) -> list[str]:
     found = []
     for part in reward.judged_parts:
         try:
@@ -52,44 +52,44 @@ def troubles(project: Project, reward: Reward) -> list[str]:
     return found
 
 
-def bench(
+def make_judge_client(
     project: Project,
     parts: list[Part],
     instead: Connection | None = None,
-    at_once: int = AT_ONCE,
+    at_once: int = CONCURRENCY,
     pinned: Mapping[str, int] | None = None,
-) -> Bench:
-    """`pinned` comes from `pin`. Where such a connection is gone, its name is looked up."""
+) -> JudgeClient:
+    """`pinned` comes from `pin_connections`. A connection that is gone is looked up by name."""
     endpoints: dict[Address, Endpoint] = {}
     for part in parts:
         address = address_of(part.grader)
-        kept = connections.listed(project).filter(pk=(pinned or {}).get(address[0], 0))
+        kept = connections.list_connections(project).filter(pk=(pinned or {}).get(address[0], 0))
         connection = instead or kept.first() or connection_for(project, part)
         try:
-            endpoints[address] = connections.endpoint(connection, address[1])
+            endpoints[address] = connections.make_endpoint(connection, address[1])
         except PolicyUnusable as error:
             raise InputError(f"{part.name}: {error}") from error
-    return Bench(lab(), endpoints, connections.patience(), at_once)
+    return JudgeClient(get_runtime(), endpoints, connections.retry_config(), at_once)
 
 
-def roughly(tokens: float) -> int:
+def round_tokens(tokens: float) -> int:
     """To two digits, since it is a guess."""
     return int(float(f"{tokens:.2g}"))
 
 
-def forecast(version: Version, rollouts: int, groups: int) -> str:
+def describe_cost(version: Version, rollouts: int, groups: int) -> str:
     """What a run would ask of its judges, in a sentence, if it has any."""
     if not version.reward.spec.judged_parts:
         return ""
     calls = tokens = 0
     tasks = [entry.stored.task for entry in version.entries.select_related("stored")[:TRIED]]
     for spec in (spec for spec in version.reward.spec.graders.values() if spec.is_judge):
-        count = most_calls(spec, rollouts, groups if rollouts > groups else 0)
+        count = max_calls(spec, rollouts, groups if rollouts > groups else 0)
         sizes = []
         for task in tasks:
-            with suppress(CannotGrade, NoAnswer):
-                judge = cast(Judge, spec.for_task(task))
+            with suppress(GraderError, PolicyFault):
+                judge = cast(JudgeGrader, spec.for_task(task))
                 sizes.append(judge.request(task, version.harness.system, [()]).tokens)
         calls, tokens = calls + count, tokens + count * sum(sizes) // max(1, len(sizes))
-    size = f"about {roughly(tokens):,} tokens before the attempts’ own text"
-    return f"Up to {counted(calls, 'judge call')}, with {size}." if calls else ""
+    size = f"about {round_tokens(tokens):,} tokens before the attempts’ own text"
+    return f"Up to {pluralize(calls, 'judge call')}, with {size}." if calls else ""

@@ -4,7 +4,7 @@ from environments.common import jsondata, limits
 from environments.common.errors import InputError
 from environments.formats import yaml
 from environments.harness import Harness
-from rewards.reward_tests import Accepted
+from rewards.reward_tests import AcceptedFinding
 from rewards.spec import Reward
 from webapp.catalog.models import Environment
 
@@ -17,7 +17,7 @@ def check(
     harness: Harness | None = None,
     reward: Reward | None = None,
     description: str | None = None,
-    accepted: list[Accepted] | None = None,
+    accepted: list[AcceptedFinding] | None = None,
 ) -> None:
     """What is left out stays as the environment has it.
 
@@ -34,8 +34,9 @@ def check(
     if wanted == present or _fits(wanted) or not _fits(present):
         return
     largest = max(wanted, key=lambda name: len(jsondata.dump(wanted[name])))
+    limit = limits.format_size(limits.YAML_BYTES)
     raise InputError(
-        f"This environment’s settings would take more than {limits.size(limits.YAML_BYTES)} as "
+        f"This environment’s settings would take more than {limit} as "
         f"YAML, the limit. The largest share is in its {largest.replace('_', ' ')}. Keep large "
         "data in the tasks’ files or state, a git repository or an image."
     )

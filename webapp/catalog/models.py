@@ -8,7 +8,7 @@ from django.urls import reverse
 from environments.common import jsondata
 from environments.harness import Harness
 from environments.tasks import Task, tag_list
-from rewards.reward_tests import Accepted, RewardTest
+from rewards.reward_tests import AcceptedFinding, RewardTest
 from rewards.spec import Reward
 from webapp.accounts.models import Project, User
 from webapp.database import JsonText
@@ -106,8 +106,8 @@ class Version(models.Model):
         return Harness.model_validate(self.harness_data)
 
     @property
-    def entries(self) -> models.QuerySet["Entry"]:
-        return Entry.objects.filter(
+    def entries(self) -> models.QuerySet["VersionTask"]:
+        return VersionTask.objects.filter(
             environment_id=self.environment_id, added__lte=self.number, removed__gt=self.number
         ).order_by("position")
 
@@ -135,7 +135,7 @@ class StoredTask(models.Model):
         return Task(id=self.key, tags=tag_list(self.tags), **own, **rest)
 
 
-class Entry(models.Model):
+class VersionTask(models.Model):
     """A task's stay in an environment: from version `added` up to, not including, `removed`."""
 
     environment = models.ForeignKey(Environment, models.CASCADE, related_name="+", db_index=False)
@@ -163,7 +163,7 @@ class _Expectation(models.Model):
         ordering = ["id"]
 
 
-class StoredTest(_Expectation):
+class StoredRewardTest(_Expectation):
     """A reward test."""
 
     environment = models.ForeignKey(Environment, models.CASCADE, related_name="reward_tests")
@@ -187,8 +187,8 @@ class Acceptance(_Expectation):
         return self.environment.project
 
     @cached_property
-    def accepted(self) -> Accepted:
-        return Accepted.model_validate(self.data)
+    def accepted(self) -> AcceptedFinding:
+        return AcceptedFinding.model_validate(self.data)
 
 
 class Recording(models.Model):

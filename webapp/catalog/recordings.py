@@ -17,15 +17,15 @@ from webapp.database import batches, insert_rows
 COLUMNS = ("recording_id", "task_key", "prompt_digest", "label", "steps")
 
 
-def all_ready() -> QuerySet[Recording]:
+def all_ready_recordings() -> QuerySet[Recording]:
     return Recording.objects.filter(attempt_count__gt=0, deleted=False, environment__deleted=False)
 
 
-def ready(environment: Environment) -> QuerySet[Recording]:
-    return all_ready().filter(environment=environment)
+def ready_recordings(environment: Environment) -> QuerySet[Recording]:
+    return all_ready_recordings().filter(environment=environment)
 
 
-class Matcher:
+class TaskMatcher:
     """Finds the task that an attempt answers."""
 
     def __init__(self, version: Version) -> None:
@@ -45,7 +45,7 @@ class Matcher:
     def knows_prompt(self, prompt: str) -> bool:
         return prompt_digest(prompt) in self._keys
 
-    def key(self, attempt: formats.RecordedAttempt) -> str:
+    def key(self, attempt: formats.ParsedAttempt) -> str:
         if attempt.position is not None:
             if attempt.position > len(self.prompts):
                 raise InputError(f"{attempt.place}: there are more rows than tasks")
@@ -60,21 +60,19 @@ class Matcher:
         raise InputError(f"{attempt.place}: {count} the prompt {quoted(attempt.prompt)}")
 
 
-def matcher(version: Version) -> Matcher:
+def get_matcher(version: Version) -> TaskMatcher:
     """Kept for the next call: a preview asks at every keystroke."""
     return _matcher(version, version.created)
 
 
 @lru_cache(maxsize=1)
-def _matcher(version: Version, _freshness: object) -> Matcher:
-    return Matcher(version)
+def _matcher(version: Version, _freshness: object) -> TaskMatcher:
+    return TaskMatcher(version)
 
 
-def fill(
-    recording: Recording, version: Version, attempts: Iterable[formats.RecordedAttempt]
-) -> None:
+def fill(recording: Recording, version: Version, attempts: Iterable[formats.ParsedAttempt]) -> None:
     """Store the attempts and set the counts. Saving `recording` then makes it visible."""
-    tasks, keys = Matcher(version), set()
+    tasks, keys = TaskMatcher(version), set()
 
     def rows() -> Iterator[tuple[object, ...]]:
         for attempt in attempts:
@@ -93,7 +91,7 @@ def fill(
     recording.task_count = len(keys)
 
 
-def create(version: Version, name: str, attempts: Iterable[formats.RecordedAttempt]) -> Recording:
+def create(version: Version, name: str, attempts: Iterable[formats.ParsedAttempt]) -> Recording:
     recording = version.environment.recordings.create(name=name[:255])
     try:
         fill(recording, version, attempts)

@@ -13,7 +13,7 @@ from environments.policies.reference import ReferencePolicy
 from environments.trajectory import Step
 from rewards.breakdown import Breakdown, break_down
 from rewards.grading import pipeline
-from rewards.grading.runner import Arena
+from rewards.grading.runner import RolloutRunner
 from rewards.measurement import Measurement
 from rewards.spec import Reward
 from webapp.accounts.access import Access
@@ -21,9 +21,9 @@ from webapp.accounts.models import Role
 from webapp.catalog import judges, task_store
 from webapp.catalog.models import Version
 from webapp.work import worker_calls
-from webapp.work.runtime import lab
+from webapp.work.runtime import get_runtime
 
-MOST_IN_SANDBOXES = 1000
+MAX_IN_SANDBOXES = 1000
 
 
 def score(
@@ -49,35 +49,39 @@ def score_steps(
     """Sandboxes and judges are left to a worker, and need the editor role if `access` is given."""
     pairs = _with_tasks(version, steps)
     if not needs_worker(version, reward, pairs):
-        return pipeline.score(version.harness, reward, pairs, lab())
+        return pipeline.score(version.harness, reward, pairs, get_runtime())
     if access:
         access.require(Role.EDITOR)
     check_batch(len(steps))
     plain = [(key, [step.plain() for step in each]) for key, each in steps]
     order = {"version": version.pk, "reward": reward.plain(), "attempts": plain, "seed": seed}
-    answer = worker_calls.ask("score", {**order, "as_reference": as_reference})
+    answer = worker_calls.call_worker("score", {**order, "as_reference": as_reference})
     found = [{key: Measurement.from_plain(data) for key, data in row.items()} for row in answer]
     return break_down(reward, found)
 
 
 def check_batch(attempts: int) -> None:
     """Of one that needs a worker."""
-    if attempts > MOST_IN_SANDBOXES:
-        most = f"{MOST_IN_SANDBOXES:,} attempts at most"
+    if attempts > MAX_IN_SANDBOXES:
+        most = f"{MAX_IN_SANDBOXES:,} attempts at most"
         raise InputError(f"With sandboxes or judges, one request scores {most}.")
 
 
 def needs_worker(version: Version, reward: Reward, attempts: pipeline.Attempts) -> bool:
-    return bool(reward.judged_parts) or pipeline.needs_lab(version.harness, reward, attempts)
+    return bool(reward.judged_parts) or pipeline.needs_runtime(version.harness, reward, attempts)
 
 
 def in_worker(order: Any) -> list[dict[str, Any]]:
     version, reward = Version.objects.get(pk=order["version"]), Reward(**order["reward"])
     steps = [(key, list(map(Step.from_plain, each))) for key, each in order["attempts"]]
-    arena = Arena(lab(), version.harness, reward, order["seed"], slots=worker_calls.sandbox_slots())
+    runner = RolloutRunner(
+        get_runtime(), version.harness, reward, order["seed"], slots=worker_calls.sandbox_slots()
+    )
     policy = ReferencePolicy() if order["as_reference"] else RecordedPolicy()
-    bench = judges.bench(version.environment.project, reward.judged_parts)
-    results = asyncio.run(pipeline.score_in(arena, _with_tasks(version, steps), policy, bench))
+    judge_client = judges.make_judge_client(version.environment.project, reward.judged_parts)
+    results = asyncio.run(
+        pipeline.score_in(runner, _with_tasks(version, steps), policy, judge_client)
+    )
     return [{key: asdict(found) for key, found in each.measurements.items()} for each in results]
 
 

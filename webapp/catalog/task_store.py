@@ -74,7 +74,7 @@ def _row(task: Task) -> tuple[object, ...]:
     plain = task.plain()
     line = len(jsondata.dump(plain)) + 1  # in the export, which has to be fit to import
     if line > limits.ROW_BYTES and not _was_too_large_already(task):
-        most = limits.size(limits.ROW_BYTES)
+        most = limits.format_size(limits.ROW_BYTES)
         raise InputError(
             f"Task {quoted(task.id)} is larger than {most} with its files and columns, the limit. "
             "Bring large files through a git repository, an image or the set-up script."

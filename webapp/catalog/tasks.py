@@ -10,14 +10,14 @@ from django.db.models import Count, Q, QuerySet
 from pydantic import Field, model_validator
 
 from environments.common.config import Config
-from environments.common.errors import InputError, invalid
+from environments.common.errors import InputError, field_error
 from environments.tasks import Split, Task, TaskId, tag_list
 from webapp.catalog import task_store, versions
-from webapp.catalog.models import STILL_THERE, Entry, Environment, Version
-from webapp.catalog.versions import Change, Conflict, Stamp
+from webapp.catalog.models import STILL_THERE, Environment, Version, VersionTask
+from webapp.catalog.versions import Conflict, SaveInfo, VersionChange
 
-MOST_IDS = 900
-MOST_IN_BULK = 100_000
+MAX_IDS = 900
+MAX_IN_BULK = 100_000
 
 TaskWarning = Literal["in_both_splits", "holds_target", "set_aside"]
 
@@ -27,9 +27,9 @@ class TaskFilter(Config):
     split: Split | None = None
     tag: str = Field("", max_length=500)
     warning: TaskWarning | None = None
-    ids: list[TaskId] = Field([], max_length=MOST_IDS, title="Ids")
+    ids: list[TaskId] = Field([], max_length=MAX_IDS, title="Ids")
 
-    def apply(self, version: Version) -> QuerySet[Entry]:
+    def apply(self, version: Version) -> QuerySet[VersionTask]:
         entries = version.entries
         if search := self.search.strip():
             entries = entries.filter(Q(key=search) | Q(stored__prompt__icontains=search))
@@ -47,7 +47,7 @@ class TaskFilter(Config):
             entries = entries.exclude(stored__set_aside="")
         return entries
 
-    def to_run(self, version: Version) -> QuerySet[Entry]:
+    def to_run(self, version: Version) -> QuerySet[VersionTask]:
         """A task that is set aside runs only where it is asked for by id, or as such."""
         entries = self.apply(version)
         is_asked_for = self.ids or self.warning == "set_aside"
@@ -59,7 +59,7 @@ def _literal(text: str) -> str:
     return "".join(f"\\{char}" if char in r".^$*+?()[]{}|\\" else char for char in text)
 
 
-def _shared_prompts(version: Version) -> QuerySet[Entry, object]:
+def _shared_prompts(version: Version) -> QuerySet[VersionTask, object]:
     prompts = version.entries.order_by().values("stored__start_digest")
     counted = prompts.annotate(splits=Count("stored__split", distinct=True))
     return counted.filter(splits=2).values("stored__start_digest")
@@ -71,7 +71,7 @@ def is_in_both_splits(version: Version, task: Task) -> bool:
 
 
 @dataclass(frozen=True)
-class Overview:
+class TaskCounts:
     train: int
     held_out: int
     tags: dict[str, int]
@@ -80,13 +80,13 @@ class Overview:
     set_aside: int
 
 
-def overview(version: Version) -> Overview:
+def count_tasks(version: Version) -> TaskCounts:
     """Worked out once for each set of tasks, as it reads them all."""
     key = f"overview:{version.environment_id}:{version.tasks_changed_in}"
-    return cast(Overview, cache.get_or_set(key, lambda: _overview(version), timeout=None))
+    return cast(TaskCounts, cache.get_or_set(key, lambda: _overview(version), timeout=None))
 
 
-def _overview(version: Version) -> Overview:
+def _overview(version: Version) -> TaskCounts:
     kinds = version.entries.order_by().values_list(
         "stored__split", "stored__tags", "stored__holds_target"
     )
@@ -98,41 +98,45 @@ def _overview(version: Version) -> Overview:
     shared = TaskFilter(warning="in_both_splits").apply(version).count() if len(splits) > 1 else 0
     aside = TaskFilter(warning="set_aside").apply(version).count()
     common = dict(sorted(tags.most_common(200)))
-    return Overview(splits["train"], splits["held_out"], common, holding, shared, aside)
+    return TaskCounts(splits["train"], splits["held_out"], common, holding, shared, aside)
 
 
 def last_number(environment: Environment, up_to_version: int = STILL_THERE) -> int:
     """The highest id that is a number, also of a removed task. New ones are numbered on from it."""
-    ever = Entry.objects.filter(environment=environment, added__lte=up_to_version)
+    ever = VersionTask.objects.filter(environment=environment, added__lte=up_to_version)
     keys = ever.values_list("key", flat=True).iterator()
     return max((int(key) for key in keys if key.isdecimal() and len(key) < 16), default=0)
 
 
-def last_entry(environment: Environment, key: str) -> Entry | None:
+def last_entry(environment: Environment, key: str) -> VersionTask | None:
     """Of a task that may have been removed."""
-    return Entry.objects.filter(environment=environment, key=key).order_by("added").last()
+    return VersionTask.objects.filter(environment=environment, key=key).order_by("added").last()
 
 
-def add(environment: Environment, task: Task, stamp: Stamp) -> tuple[str, Version]:
+def add(environment: Environment, task: Task, save_info: SaveInfo) -> tuple[str, Version]:
     """The task's id, and the version. If someone else took the next number, it gets a later one."""
-    base = versions.version_of(environment, stamp.base)
+    base = versions.version_of(environment, save_info.base)
     is_numbered = task.id == str(last_number(environment, base.number) + 1)
     while True:
         head = environment.versions.latest("number")
         if is_numbered:
             task = task.model_copy(update={"id": str(last_number(environment) + 1)})
         with suppress(Conflict):
-            return task.id, put(environment, task, replace(stamp, base=head.number), None)
+            return task.id, put(environment, task, replace(save_info, base=head.number), None)
 
 
-def put(environment: Environment, task: Task, stamp: Stamp, replacing: str | None) -> Version:
+def put(
+    environment: Environment, task: Task, save_info: SaveInfo, replacing: str | None
+) -> Version:
     """Add `task`, or put it in place of the one whose id is `replacing`."""
-    base = versions.version_of(environment, stamp.base)
+    base = versions.version_of(environment, save_info.base)
     if task.id != replacing and base.entries.filter(key=task.id).exists():
-        raise invalid((("id",), "another task has this id"))
+        raise field_error((("id",), "another task has this id"))
     gone = [replacing] if replacing is not None and replacing != task.id else []
-    change = Change(tasks=task_store.store([task]), remove=gone, in_place_of=replacing)
-    return versions.save(environment, change, Stamp(stamp.author, stamp.note, base.number))
+    change = VersionChange(tasks=task_store.store([task]), remove=gone, in_place_of=replacing)
+    return versions.save(
+        environment, change, SaveInfo(save_info.author, save_info.note, base.number)
+    )
 
 
 class BulkEdit(Config):
@@ -143,7 +147,7 @@ class BulkEdit(Config):
     @model_validator(mode="after")
     def _has_tag(self) -> Self:
         if self.action in ("tag", "untag") and not tag_list(self.tag):
-            raise invalid((("tag",), "type the tag to add or take off"))
+            raise field_error((("tag",), "type the tag to add or take off"))
         return self
 
     def edited(self, task: Task) -> Task:
@@ -158,14 +162,16 @@ class BulkEdit(Config):
         return task.model_copy(update={"tags": tags})
 
 
-def edit_many(environment: Environment, edit: BulkEdit, stamp: Stamp) -> Version:
-    base = versions.version_of(environment, stamp.base)
+def edit_many(environment: Environment, edit: BulkEdit, save_info: SaveInfo) -> Version:
+    base = versions.version_of(environment, save_info.base)
     entries = edit.tasks.apply(base)
-    if entries.count() > MOST_IN_BULK:
-        raise InputError(f"At most {MOST_IN_BULK:,} tasks can be changed at once; upload a file.")
+    if entries.count() > MAX_IN_BULK:
+        raise InputError(f"At most {MAX_IN_BULK:,} tasks can be changed at once; upload a file.")
     if edit.action == "remove":
-        change = Change(remove=list(entries.values_list("key", flat=True)))
+        change = VersionChange(remove=list(entries.values_list("key", flat=True)))
     else:
         edited = [edit.edited(entry.stored.task) for entry in entries.select_related("stored")]
-        change = Change(tasks=task_store.store(edited))
-    return versions.save(environment, change, Stamp(stamp.author, stamp.note, base.number))
+        change = VersionChange(tasks=task_store.store(edited))
+    return versions.save(
+        environment, change, SaveInfo(save_info.author, save_info.note, base.number)
+    )

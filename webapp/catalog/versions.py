@@ -9,13 +9,13 @@ from django.db.models import Max, Q
 
 from environments.common import limits
 from environments.common.errors import InputError
-from environments.common.text import counted, quoted
+from environments.common.text import pluralize, quoted
 from environments.harness import Harness
 from rewards.spec import Reward
 from webapp.accounts.models import User
 from webapp.catalog import manifest_size, set_aside_reasons
 from webapp.catalog.expectations import Expectations
-from webapp.catalog.models import STILL_THERE, Entry, Environment, RewardVersion, Version
+from webapp.catalog.models import STILL_THERE, Environment, RewardVersion, Version, VersionTask
 from webapp.catalog.task_store import TaskSet
 from webapp.database import batches, insert_rows
 
@@ -25,7 +25,7 @@ class Conflict(InputError):
 
 
 @dataclass(frozen=True)
-class Change:
+class VersionChange:
     """What is left out stays as it is."""
 
     harness: Harness | None = None
@@ -38,14 +38,14 @@ class Change:
 
 
 @dataclass(frozen=True)
-class Stamp:
+class SaveInfo:
     author: User | None = None
     note: str = ""
     base: int | None = None  # the version that the author was looking at
 
 
 @dataclass
-class _Plan:
+class _TaskChanges:
     close: list[int] = field(default_factory=list)
     open: list[tuple[str, int, int]] = field(default_factory=list)  # key, stored id, position
     added: int = 0
@@ -55,8 +55,8 @@ class _Plan:
 
 def save(
     environment: Environment,
-    change: Change,
-    stamp: Stamp,
+    change: VersionChange,
+    save_info: SaveInfo,
     atomic: Callable[[], AbstractContextManager[object]] = transaction.atomic,
 ) -> Version:
     """The new version, or the present one if nothing differs. An unsaved environment is created.
@@ -75,13 +75,13 @@ def save(
         if environment.pk and not Environment.objects.filter(pk=environment.pk).exists():
             raise InputError("This environment has been deleted.")
         head = _head(environment)
-        if head and stamp.base is not None and stamp.base != head.number:
-            _check_conflict(version_of(environment, stamp.base), head, change)
+        if head and save_info.base is not None and save_info.base != head.number:
+            _check_conflict(version_of(environment, save_info.base), head, change)
         if head and head.task_count and not change.only_these_tasks:
             change = replace(change, tasks=set_aside_reasons.without_outdated(head, change.tasks))
         plan = _plan(head, change)
         with atomic():
-            version = _write(environment, head, change, plan, stamp)
+            version = _write(environment, head, change, plan, save_info)
             if version:
                 if change.expectations:
                     change.expectations.bring(environment)
@@ -90,7 +90,7 @@ def save(
             transaction.set_rollback(True)  # another save came first: compare with that one
 
 
-def would_change(version: Version, change: Change) -> bool:
+def would_change(version: Version, change: VersionChange) -> bool:
     plan = _plan(version, change)
     new_harness = change.harness is not None and change.harness != version.harness
     new_reward = change.reward is not None and change.reward.plain() != version.reward.data
@@ -109,7 +109,7 @@ def _head(environment: Environment) -> Version | None:
     return environment.versions.select_related("reward").first() if environment.pk else None
 
 
-def _check_conflict(base: Version, head: Version, change: Change) -> None:
+def _check_conflict(base: Version, head: Version, change: VersionChange) -> None:
     what = None
     if change.reward is not None and base.reward_id != head.reward_id:
         what = "the reward"
@@ -130,13 +130,13 @@ def _check_conflict(base: Version, head: Version, change: Change) -> None:
 
 def _first_changed(base: Version, keys: list[str]) -> str | None:
     since = Q(added__gt=base.number) | Q(removed__gt=base.number, removed__lt=STILL_THERE)
-    changed = Entry.objects.filter(since, environment_id=base.environment_id)
+    changed = VersionTask.objects.filter(since, environment_id=base.environment_id)
     found = (changed.filter(key__in=batch).first() for batch in batches(keys))
     return next((entry.key for entry in found if entry), None)
 
 
-def _plan(head: Version | None, change: Change) -> _Plan:
-    plan, present = _Plan(), _present(head, change)
+def _plan(head: Version | None, change: VersionChange) -> _TaskChanges:
+    plan, present = _TaskChanges(), _present(head, change)
     end = 0
     if head and change.tasks.stored and not change.only_these_tasks:
         end = head.entries.aggregate(end=Max("position"))["end"] or 0
@@ -160,7 +160,7 @@ def _plan(head: Version | None, change: Change) -> _Plan:
     return plan
 
 
-def _present(head: Version | None, change: Change) -> dict[str, tuple[int, int, int]]:
+def _present(head: Version | None, change: VersionChange) -> dict[str, tuple[int, int, int]]:
     """The entries that the change concerns: entry id, stored id and position."""
     if head is None:
         return {}
@@ -171,7 +171,11 @@ def _present(head: Version | None, change: Change) -> dict[str, tuple[int, int, 
 
 
 def _write(
-    environment: Environment, head: Version | None, change: Change, plan: _Plan, stamp: Stamp
+    environment: Environment,
+    head: Version | None,
+    change: VersionChange,
+    plan: _TaskChanges,
+    save_info: SaveInfo,
 ) -> Version | None:
     harness = change.harness or (head.harness if head else Harness())
     reward = change.reward or (head.reward.spec if head else Reward())
@@ -186,17 +190,17 @@ def _write(
     if not unmoved.update(head_number=number):
         return None
     for batch in batches(plan.close):
-        Entry.objects.filter(pk__in=batch).update(removed=number)
+        VersionTask.objects.filter(pk__in=batch).update(removed=number)
     insert_rows(
-        Entry,
+        VersionTask,
         ("environment_id", "added", "removed", "key", "stored_id", "position"),
         ((environment.pk, number, STILL_THERE, *entry) for entry in plan.open),
     )
     kept_columns = head.columns if head and not change.only_these_tasks else []
     return environment.versions.create(
         number=number,
-        author=stamp.author,
-        note=stamp.note,
+        author=save_info.author,
+        note=save_info.note,
         summary=summary if head else ", ".join(filter(None, ["created", summary])),
         harness_data=harness.plain(),
         reward=head.reward if head and not new_reward else _add_reward(environment, reward),
@@ -218,9 +222,9 @@ def _add_reward(environment: Environment, reward: Reward) -> RewardVersion:
     )
 
 
-def _summary(plan: _Plan, new_harness: bool, new_reward: bool) -> str:
+def _summary(plan: _TaskChanges, new_harness: bool, new_reward: bool) -> str:
     counts = {"added": plan.added, "edited": plan.edited, "removed": plan.removed}
-    changes = [f"{counted(count, 'task')} {verb}" for verb, count in counts.items() if count]
+    changes = [f"{pluralize(count, 'task')} {verb}" for verb, count in counts.items() if count]
     changes = changes or (["tasks reordered"] if plan.open else [])
     changes += ["harness edited"] if new_harness else []
     return ", ".join(changes + (["reward edited"] if new_reward else []))

@@ -12,7 +12,7 @@ from typing import NoReturn
 from pydantic import ValidationError
 
 from environments.common import process_pool
-from environments.common.errors import InputError, explain
+from environments.common.errors import InputError, explain_error
 from webapp.cli import flags
 
 BAD_INPUT = 2
@@ -55,7 +55,7 @@ def _run(arguments: argparse.Namespace) -> None:
             _set_up_django()
         getattr(import_module(f"{__name__}.commands.{module}"), function)(arguments)
     except ValidationError as error:
-        refuse(explain(error))
+        refuse(explain_error(error))
     except KeyboardInterrupt:
         sys.exit(INTERRUPTED)
     except BrokenPipeError:  # the reader, such as head, has what it wanted

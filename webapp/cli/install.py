@@ -13,13 +13,13 @@ from webapp import datafolder
 from webapp.accounts.models import Project
 from webapp.accounts.projects import default_project
 from webapp.work import secret_key, storage
-from webapp.work.runtime import lab
+from webapp.work.runtime import get_runtime
 
 
 def prepare(*, needs_secret_key: bool = True) -> Project:
     """Migrate, and give the project that commands use."""
-    lab()  # so that a wrong sandbox setting is named at once
-    with alone():
+    get_runtime()  # so that a wrong sandbox setting is named at once
+    with migration_lock():
         migrate()
         storage.mark()
         if needs_secret_key:
@@ -34,7 +34,7 @@ def migrate() -> None:
 
 
 @contextmanager
-def alone() -> Iterator[None]:
+def migration_lock() -> Iterator[None]:
     """Several commands may start on a new database at once, and on several hosts."""
     with datafolder.lock(settings.DATA):
         try:

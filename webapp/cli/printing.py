@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from environments.common.text import counted
+from environments.common.text import pluralize
 from webapp.runs.reports.summary import RunSummary
 
 
@@ -21,7 +21,7 @@ def in_words(summary: RunSummary) -> str:
         *(f"{f'pass@{k}':<12} {rate:.4f}" for k, rate in rates[:1] + rates[1:][-1:]),
         *(f"{f'pass^{k}':<12} {summary.pass_all_k[k]:.4f}" for k, _ in rates[1:][-1:]),
         *(f"part {part.name}: mean {figure(part.mean)}" for part in summary.parts),
-        *(f"flag {flag}: {counted(count, 'rollout')}" for flag, count in summary.flags.items()),
+        *(f"flag {flag}: {pluralize(count, 'rollout')}" for flag, count in summary.flags.items()),
         *(
             f"unscored ({count:,}): {reason}"
             for reason, count in summary.unscored_reasons.items()

@@ -38,8 +38,8 @@ def judge_connection(
         return nullcontext()
     if servers.has_judge_flags(arguments):
         return model_connection(project, arguments, "judge-", arguments.judge or "openai", "judge")
-    if troubles := judges.troubles(project, reward):
-        raise InputError(f"{troubles[0]} Or name a server with --judge or --judge-base-url.")
+    if problems := judges.connection_problems(project, reward):
+        raise InputError(f"{problems[0]} Or name a server with --judge or --judge-base-url.")
     return nullcontext()
 
 

@@ -8,32 +8,32 @@ from django.db import transaction
 from django.db.models import QuerySet
 from pydantic import BaseModel, Field
 
-from environments.common.text import counted
-from webapp.work.leases import Hold
+from environments.common.text import pluralize
+from webapp.work.leases import HeldLease
 
-MOST_NAMES = 10
+MAX_NAMES = 10
 BATCH_ROWS = 900
 
 
-class Loss(BaseModel):
+class DeletedItems(BaseModel):
     kind: str = Field(description="In the singular, such as “rollout”.")
     count: int
-    names: list[str] = Field([], description=f"Of the first {MOST_NAMES}.")
+    names: list[str] = Field([], description=f"Of the first {MAX_NAMES}.")
 
     @classmethod
-    def named(cls, kind: str, things: Iterable[Any]) -> "Loss":
+    def named(cls, kind: str, things: Iterable[Any]) -> "DeletedItems":
         names = [thing.name for thing in things]
-        return cls(kind=kind, count=len(names), names=names[:MOST_NAMES])
+        return cls(kind=kind, count=len(names), names=names[:MAX_NAMES])
 
     @property
     def text(self) -> str:
-        return counted(self.count, self.kind)
+        return pluralize(self.count, self.kind)
 
 
-class Plan(BaseModel):
+class DeletionPlan(BaseModel):
     kind: str
     name: str
-    deletes: list[Loss] = Field(description="What goes with it.")
+    deletes: list[DeletedItems] = Field(description="What goes with it.")
     notes: list[str] = Field(description="What stays, and what else happens.")
 
 
@@ -47,7 +47,7 @@ class Deletion(ABC):
         """Raises `InputError` if it cannot be deleted."""
 
     @abstractmethod
-    def losses(self) -> Iterable[Loss]: ...
+    def losses(self) -> Iterable[DeletedItems]: ...
 
     @abstractmethod
     def notes(self) -> Iterable[str]: ...
@@ -55,10 +55,12 @@ class Deletion(ABC):
     @abstractmethod
     def _delete(self) -> None: ...
 
-    def plan(self) -> Plan:
+    def plan(self) -> DeletionPlan:
         self.check()
         losses = [loss for loss in self.losses() if loss.count]
-        return Plan(kind=self.kind, name=self.name, deletes=losses, notes=list(self.notes()))
+        return DeletionPlan(
+            kind=self.kind, name=self.name, deletes=losses, notes=list(self.notes())
+        )
 
     @transaction.atomic
     def carry_out(self) -> None:
@@ -66,7 +68,7 @@ class Deletion(ABC):
         self._delete()
 
 
-def delete_in_batches(rows: QuerySet[Any], held: Hold) -> None:
+def delete_in_batches(rows: QuerySet[Any], held: HeldLease) -> None:
     """For a worker. Others get to write between its transactions."""
     while ids := list(rows.order_by().values_list("pk", flat=True)[:BATCH_ROWS]):
         held.check()

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 from django.db.models import Exists, OuterRef, QuerySet
 
-from environments.common.text import counted
+from environments.common.text import pluralize
 from webapp.catalog import recordings
-from webapp.catalog.models import Entry, Environment, RecordedAttempt, Upload
+from webapp.catalog.models import Environment, RecordedAttempt, Upload, VersionTask
 from webapp.deleting import uploads
-from webapp.deleting.base import Loss, delete_in_batches
+from webapp.deleting.base import DeletedItems, delete_in_batches
 from webapp.deleting.runs import RunsDeletion
 from webapp.review.deleting import ReviewsOfRuns
 from webapp.runs.launch import control
@@ -25,34 +25,39 @@ class EnvironmentDeletion(RunsDeletion):
         self.reviews = ReviewsOfRuns(environment.project, run_ids, environment.pk)
 
     @property
-    def _entries(self) -> QuerySet[Entry]:
-        return Entry.objects.filter(environment=self.environment)
+    def _entries(self) -> QuerySet[VersionTask]:
+        return VersionTask.objects.filter(environment=self.environment)
 
     @property
     def _uploads(self) -> QuerySet[Upload]:
         return Upload.objects.filter(environment=self.environment)
 
-    def losses(self) -> Iterator[Loss]:
+    def losses(self) -> Iterator[DeletedItems]:
         environment, kinds = self.environment, Run.Kind
-        yield Loss(kind="version", count=environment.versions.count())
-        yield Loss(kind="task", count=self._entries.values("key").distinct().count())
-        yield Loss.named("recording", recordings.ready(environment))
-        yield Loss.named("uploaded file", self._uploads.exclude(file=""))
-        yield Loss(kind="reward test", count=environment.reward_tests.count())
-        yield Loss(kind="accepted finding", count=environment.acceptances.count())
-        yield Loss(kind="reward draft", count=environment.drafts.exclude(typed=None).count())
+        yield DeletedItems(kind="version", count=environment.versions.count())
+        yield DeletedItems(kind="task", count=self._entries.values("key").distinct().count())
+        yield DeletedItems.named("recording", recordings.ready_recordings(environment))
+        yield DeletedItems.named("uploaded file", self._uploads.exclude(file=""))
+        yield DeletedItems(kind="reward test", count=environment.reward_tests.count())
+        yield DeletedItems(kind="accepted finding", count=environment.acceptances.count())
+        yield DeletedItems(
+            kind="reward draft", count=environment.drafts.exclude(typed=None).count()
+        )
         named = self.runs.only("name")
-        yield Loss.named("run", named.exclude(kind__in=(kinds.AUDIT, kinds.TRAINING)))
-        yield Loss(kind="audit", count=self.runs.filter(kind=kinds.AUDIT).count())
-        yield Loss.named("training", named.filter(kind=kinds.TRAINING))
+        yield DeletedItems.named("run", named.exclude(kind__in=(kinds.AUDIT, kinds.TRAINING)))
+        yield DeletedItems(kind="audit", count=self.runs.filter(kind=kinds.AUDIT).count())
+        yield DeletedItems.named("training", named.filter(kind=kinds.TRAINING))
         yield from super().losses()
 
     def notes(self) -> Iterator[str]:
         yield from super().notes()
         others = self.environment.project.environments.exclude(pk=self.environment.pk)
-        is_shared = Exists(Entry.objects.filter(stored=OuterRef("stored"), environment__in=others))
+        is_shared = Exists(
+            VersionTask.objects.filter(stored=OuterRef("stored"), environment__in=others)
+        )
         if count := self._entries.filter(is_shared).values("key").distinct().count():
-            yield f"Other environments of this project keep their copy of {counted(count, 'task')}."
+            tasks = pluralize(count, "task")
+            yield f"Other environments of this project keep their copy of {tasks}."
         if self.environment.folder:
             yield "The folder that it was read from stays as it is."
         yield garbage_collection.ERASING
@@ -64,12 +69,12 @@ class EnvironmentDeletion(RunsDeletion):
             leases.revoke(run.work)  # one that is being imported counts as deleted already
         for upload in self._uploads:
             uploads.discard(upload)
-        for order in environment.measurings.all():
+        for order in environment.backfills.all():
             leases.revoke(order.work)
-        for rows in (environment.measurings, environment.reward_tests, environment.acceptances):
+        for rows in (environment.backfills, environment.reward_tests, environment.acceptances):
             rows.all().delete()
         Environment.objects.filter(pk=environment.pk).update(deleted=True)
-        broker.hint(f"environment:{environment.pk}")
+        broker.notify_workers(f"environment:{environment.pk}")
 
 
 def to_clear_away() -> QuerySet[Environment]:
@@ -78,7 +83,7 @@ def to_clear_away() -> QuerySet[Environment]:
     return Environment.with_deleted.filter(~Exists(going), deleted=True)
 
 
-def clear_away(environment_id: int, held: leases.Hold) -> None:
+def clear_away(environment_id: int, held: leases.HeldLease) -> None:
     """A worker's side."""
     environment = to_clear_away().filter(pk=environment_id).first()
     if environment is None:
@@ -88,9 +93,9 @@ def clear_away(environment_id: int, held: leases.Hold) -> None:
             control.delete(run)
         return
     delete_in_batches(RecordedAttempt.objects.filter(recording__environment=environment), held)
-    delete_in_batches(Entry.objects.filter(environment=environment), held)
+    delete_in_batches(VersionTask.objects.filter(environment=environment), held)
     with held.writing():
         for upload in Upload.objects.filter(environment=environment):
             uploads.discard(upload)
         environment.delete()
-        garbage_collection.ask_to_erase()
+        garbage_collection.request_erasure()

@@ -9,18 +9,18 @@ from django.db.models.functions import Now
 
 from environments.sandboxes.task_setup import cached_checkout
 from environments.tasks import Repository
-from webapp.catalog.models import Entry, StoredTask
+from webapp.catalog.models import StoredTask, VersionTask
 from webapp.database import batches
 from webapp.deleting.base import BATCH_ROWS
 from webapp.runs.models import Rollout
-from webapp.training.models import Episode
-from webapp.work.leases import Hold
-from webapp.work.runtime import lab
+from webapp.training.models import LiveEpisode
+from webapp.work.leases import HeldLease
+from webapp.work.runtime import get_runtime
 
 INDEX_PAGES = 500  # that one transaction rewrites
 
 
-def clear(horizon: datetime, is_erasing: bool, held: Hold) -> bool:
+def clear(horizon: datetime, is_erasing: bool, held: HeldLease) -> bool:
     """False if it must be tried again later. Work under way has stored nothing before `horizon`."""
     unheld = _unheld_tasks()
     lately = Now() - timedelta(seconds=settings.CLEAR_SECONDS)
@@ -41,19 +41,19 @@ def clear(horizon: datetime, is_erasing: bool, held: Hold) -> bool:
 
 def checkouts_in_use() -> set[str]:
     """The snapshots of the repositories that tasks still name."""
-    held = StoredTask.objects.filter(Exists(Entry.objects.filter(stored=OuterRef("pk"))))
+    held = StoredTask.objects.filter(Exists(VersionTask.objects.filter(stored=OuterRef("pk"))))
     settings_of_tasks = held.filter(rest__contains='"repository":').values_list("rest", flat=True)
     named = (each.get("repository") for each in settings_of_tasks.iterator())
-    checkouts = {cached_checkout(lab(), Repository(**each)) for each in named if each}
+    checkouts = {cached_checkout(get_runtime(), Repository(**each)) for each in named if each}
     return set(filter(None, checkouts))
 
 
 def _unheld_tasks() -> QuerySet[StoredTask]:
-    holders = (Entry.objects.all(), Rollout.objects.all(), Episode.objects.all())
+    holders = (VersionTask.objects.all(), Rollout.objects.all(), LiveEpisode.objects.all())
     return StoredTask.objects.filter(*(~Exists(h.filter(stored=OuterRef("pk"))) for h in holders))
 
 
-def _rewrite_search_index(held: Hold) -> None:
+def _rewrite_search_index(held: HeldLease) -> None:
     """FTS5 keeps the words of deleted rows until it merges its segments.
 
     A negative number of pages starts merging them all, and a positive one goes on with that.

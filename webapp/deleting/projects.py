@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 
 from environments.common.errors import InputError
-from environments.common.text import counted
+from environments.common.text import pluralize
 from webapp.accounts import connections, projects
 from webapp.accounts.models import Project
 from webapp.catalog.models import Environment
 from webapp.deleting import uploads
-from webapp.deleting.base import Deletion, Loss
+from webapp.deleting.base import DeletedItems, Deletion
 from webapp.review.queues import queues
 
 
@@ -23,22 +23,22 @@ class ProjectDeletion(Deletion):
             raise InputError("The first project cannot be deleted, since the command line uses it.")
         if count := self.project.environments.count():
             raise InputError(
-                f"It still has {counted(count, 'environment')}, counting any that are archived. "
+                f"It still has {pluralize(count, 'environment')}, counting any that are archived. "
                 "Delete those first."
             )
         if Environment.with_deleted.filter(project=self.project).exists():
             raise InputError("A worker is still removing its environments. Try again in a moment.")
 
-    def losses(self) -> Iterator[Loss]:
+    def losses(self) -> Iterator[DeletedItems]:
         project = self.project
-        yield Loss(kind="membership", count=project.memberships.count())
-        yield Loss(kind="invitation", count=project.invitations.count())
-        yield Loss(kind="token", count=project.tokens.count())
-        yield Loss.named("model connection", connections.listed(project))
-        yield Loss.named("uploaded file", project.uploads.exclude(file=""))
-        yield Loss(kind="label", count=project.labels.count())
-        yield Loss.named("queue", project.queues.all())
-        yield Loss.named("saved view", project.views.all())
+        yield DeletedItems(kind="membership", count=project.memberships.count())
+        yield DeletedItems(kind="invitation", count=project.invitations.count())
+        yield DeletedItems(kind="token", count=project.tokens.count())
+        yield DeletedItems.named("model connection", connections.list_connections(project))
+        yield DeletedItems.named("uploaded file", project.uploads.exclude(file=""))
+        yield DeletedItems(kind="label", count=project.labels.count())
+        yield DeletedItems.named("queue", project.queues.all())
+        yield DeletedItems.named("saved view", project.views.all())
 
     def notes(self) -> Iterator[str]:
         yield "Its members keep their accounts."

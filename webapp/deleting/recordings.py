@@ -5,14 +5,14 @@ from functools import cached_property
 
 from django.db.models import QuerySet
 
-from environments.common.text import listed
+from environments.common.text import join_names
 from webapp.catalog.models import Recording, Upload
 from webapp.deleting import uploads
-from webapp.deleting.base import BATCH_ROWS, Deletion, Loss
+from webapp.deleting.base import BATCH_ROWS, DeletedItems, Deletion
 from webapp.runs.launch import control
 from webapp.runs.models import Rollout, Run
 from webapp.work import broker, garbage_collection
-from webapp.work.leases import Hold
+from webapp.work.leases import HeldLease
 
 
 class RecordingDeletion(Deletion):
@@ -26,12 +26,12 @@ class RecordingDeletion(Deletion):
         played = Rollout.objects.filter(recorded__recording=self.recording)
         return list(Run.objects.filter(pk__in=played.values("run")).order_by("pk"))
 
-    def losses(self) -> Iterator[Loss]:
-        yield Loss(kind="recorded attempt", count=self.recording.attempt_count)
+    def losses(self) -> Iterator[DeletedItems]:
+        yield DeletedItems(kind="recorded attempt", count=self.recording.attempt_count)
 
     def notes(self) -> Iterator[str]:
         if self._runs:
-            runs = listed(f"run {run.pk}" for run in self._runs)
+            runs = join_names(f"run {run.pk}" for run in self._runs)
             yield (
                 "A run that has played it stays, with its own copy of the attempts. "
                 f"To remove those too, delete {runs}."
@@ -45,20 +45,20 @@ class RecordingDeletion(Deletion):
             control.end(run, Run.State.CANCELLED, "Its recording was deleted.")
         for upload in Upload.objects.filter(recording=self.recording):
             uploads.discard(upload)
-        broker.hint(f"recording:{self.recording.pk}")
+        broker.notify_workers(f"recording:{self.recording.pk}")
 
 
 def to_clear_away() -> QuerySet[Recording]:
     return Recording.objects.filter(deleted=True, environment__deleted=False)
 
 
-def clear_away(recording_id: int, held: Hold) -> None:
+def clear_away(recording_id: int, held: HeldLease) -> None:
     """A worker's side."""
     recording = to_clear_away().filter(pk=recording_id).first()
     if recording is None:
         return
     players = Rollout.objects.filter(recorded__recording=recording).values("run")
-    for run in control.active().filter(pk__in=players):  # launched just as it was deleted
+    for run in control.active_runs().filter(pk__in=players):  # launched just as it was deleted
         control.end(run, Run.State.CANCELLED, "Its recording was deleted.")
     while ids := list(recording.attempts.values_list("pk", flat=True)[:BATCH_ROWS]):
         held.check()
@@ -67,5 +67,5 @@ def clear_away(recording_id: int, held: Hold) -> None:
             recording.attempts.filter(pk__in=ids).delete()
     with held.writing():
         if recording.attempt_count:  # or else it is the remains of an import
-            garbage_collection.ask_to_erase()
+            garbage_collection.request_erasure()
         recording.delete()

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from environments.common.text import counted
-from webapp.deleting.base import Deletion, Loss
+from environments.common.text import pluralize
+from webapp.deleting.base import DeletedItems, Deletion
 from webapp.review.labels import taxonomy
-from webapp.review.models import Annotation, Inquiry, Label, Queue
+from webapp.review.models import Annotation, Label, LabelingJob, Queue
 from webapp.review.queues import queues
 
 
@@ -15,17 +15,17 @@ class QueueDeletion(Deletion):
     def __init__(self, queue: Queue) -> None:
         self.queue, self.name = queue, queue.name
 
-    def losses(self) -> Iterator[Loss]:
-        yield Loss(kind="queue item", count=queues.items(self.queue).count())
+    def losses(self) -> Iterator[DeletedItems]:
+        yield DeletedItems(kind="queue item", count=queues.items(self.queue).count())
 
     def notes(self) -> Iterator[str]:
         items, annotations = queues.items(self.queue), Annotation.objects.filter(deleted=False)
         if count := annotations.filter(item__in=items).count():
-            reviews = counted(count, "review")
+            reviews = pluralize(count, "review")
             yield f"What people said stays, as annotations that everyone can see: {reviews}."
         if count := annotations.filter(pk__in=items.values("suggestion")).count():
-            yield f"The labels that the model gave stay: {counted(count, 'annotation')}."
-        if Inquiry.objects.filter(queue=self.queue, state__in=Inquiry.ACTIVE).exists():
+            yield f"The labels that the model gave stay: {pluralize(count, 'annotation')}."
+        if LabelingJob.objects.filter(queue=self.queue, state__in=LabelingJob.ACTIVE).exists():
             yield "The model is asked no more."
 
     def _delete(self) -> None:
@@ -41,8 +41,8 @@ class LabelDeletion(Deletion):
     def check(self) -> None:
         taxonomy.check_unused(self.label)
 
-    def losses(self) -> Iterator[Loss]:
-        yield Loss.named("saved view", taxonomy.views_naming(self.label))
+    def losses(self) -> Iterator[DeletedItems]:
+        yield DeletedItems.named("saved view", taxonomy.views_naming(self.label))
 
     def notes(self) -> Iterator[str]:
         yield "No annotation has it. A rubric’s criterion that names it is no longer linked."

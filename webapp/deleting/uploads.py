@@ -7,9 +7,9 @@ from django.conf import settings
 from django.core.files.storage import default_storage
 from django.db import transaction
 
-from environments.storage.blobs import Folder
+from environments.storage.blobs import LocalBlobStore
 from webapp.catalog.models import Recording, Upload
-from webapp.deleting.base import Deletion, Loss
+from webapp.deleting.base import DeletedItems, Deletion
 from webapp.work import garbage_collection, leases
 
 
@@ -19,8 +19,8 @@ class UploadDeletion(Deletion):
     def __init__(self, upload: Upload) -> None:
         self.upload, self.name = upload, upload.name
 
-    def losses(self) -> Iterator[Loss]:
-        yield Loss(kind="uploaded file", count=1 if self.upload.file else 0)
+    def losses(self) -> Iterator[DeletedItems]:
+        yield DeletedItems(kind="uploaded file", count=1 if self.upload.file else 0)
 
     def notes(self) -> Iterator[str]:
         if self.upload.state == Upload.State.DONE:
@@ -31,7 +31,7 @@ class UploadDeletion(Deletion):
     def _delete(self) -> None:
         discard(self.upload)
         if self.upload.state not in (Upload.State.NEW, Upload.State.DONE):
-            garbage_collection.ask()  # of the tasks that its import had stored
+            garbage_collection.request_collection()  # of the tasks that its import had stored
 
 
 def discard(upload: Upload) -> None:
@@ -45,5 +45,5 @@ def discard(upload: Upload) -> None:
 
 
 def _remove_file(name: str) -> None:
-    Folder(settings.DATA / "uploads" / "copies").remove(name)  # if it was fetched from S3
+    LocalBlobStore(settings.DATA / "uploads" / "copies").remove(name)  # if it was fetched from S3
     default_storage.delete(name)

@@ -15,12 +15,12 @@ from django.views.decorators.http import require_http_methods
 from django_htmx.http import HttpResponseClientRedirect
 from pydantic import ValidationError
 
-from environments.common.errors import InputError, explain
+from environments.common.errors import InputError, explain_error
 from webapp.accounts.access import Access, projects_of
 from webapp.accounts.models import User
 from webapp.pages import refusals
 from webapp.pages.refusals import is_partial
-from webapp.review.blinding import Sight, Veiled
+from webapp.review.blinding import RewardHidden, Visibility
 from webapp.review.labels import inbox
 from webapp.work import workers
 
@@ -41,7 +41,7 @@ SECTIONS = (
 class PageRequest(HttpRequest):
     user: User
     access: Access
-    sight: Sight
+    visibility: Visibility
 
 
 PageView = Callable[Concatenate[PageRequest, Subject, ...], HttpResponseBase]
@@ -64,24 +64,24 @@ def page(
             subject: Any = get_object_or_404(model, pk=pk)
             if not (access := Access.of(request.user, subject.project)):
                 raise Http404
-            request.access, request.sight = access, Sight(access)
+            request.access, request.visibility = access, Visibility(access)
             try:
                 access.require(str(ranks[request.method]))
                 if request.session.get("project") != access.project.pk:
                     request.session["project"] = access.project.pk
                 return view(request, subject, **others)
-            except Veiled as veiled:
+            except RewardHidden as hidden:
                 if is_partial(request):
-                    return refusals.as_notice(str(veiled), status=403)
-                return render(request, "review/reward_hidden.html", {"veiled": veiled}, status=403)
+                    return refusals.as_notice(str(hidden), status=403)
+                return render(request, "review/reward_hidden.html", {"hidden": hidden}, status=403)
             except PermissionDenied as denied:
                 if is_partial(request):
                     return refusals.as_notice(str(denied), status=403)
                 raise
-            except workers.Unavailable as error:
+            except workers.WorkerUnavailable as error:
                 return refusals.try_later(refusals.refuse(request, str(error), status=503))
             except (InputError, ValidationError) as error:
-                return refusals.refuse(request, explain(error))
+                return refusals.refuse(request, explain_error(error))
 
         return guarded
 
@@ -110,8 +110,10 @@ def current_access(request: HttpRequest) -> Access | None:
 def navigation(request: HttpRequest) -> dict[str, Any]:
     access = current_access(request)
     projects = projects_of(access.user) if access and access.user else []
-    unread = cache(lambda: inbox.unread(access) if access else 0)  # a part of a page needs none
-    to_review = cache(lambda: Sight(access).to_review.count() if access else 0)
+    unread = cache(
+        lambda: inbox.count_unread(access) if access else 0
+    )  # a part of a page needs none
+    to_review = cache(lambda: Visibility(access).to_review.count() if access else 0)
     counts = {"unread": unread, "to_review": to_review}
     places = {"projects": projects, "sections": SECTIONS, "back_url": refusals.back_url(request)}
     return {"access": access, **places, **counts}

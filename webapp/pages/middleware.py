@@ -4,7 +4,7 @@ from collections.abc import Callable
 from django.http import HttpRequest, HttpResponse, HttpResponseBadRequest, QueryDict
 from django.utils.deprecation import MiddlewareMixin
 
-from environments.common.text import storable
+from environments.common.text import make_storable
 from webapp import database
 from webapp.pages import refusals
 
@@ -31,7 +31,7 @@ def _cleaned(data: QueryDict) -> QueryDict:
     """Browsers also send every line break as CRLF."""
     cleaned = QueryDict(mutable=True)
     for key, values in data.lists():
-        cleaned.setlist(key, [storable(value).replace("\r\n", "\n") for value in values])
+        cleaned.setlist(key, [make_storable(value).replace("\r\n", "\n") for value in values])
     return cleaned
 
 

@@ -13,59 +13,59 @@ from rewards.analysis.advantages import METHODS
 from rewards.spec import Reward
 from webapp.catalog.models import Environment, RewardVersion
 from webapp.pages.access import PageRequest
-from webapp.pages.display.progress import progress
+from webapp.pages.display.progress import describe_progress
 from webapp.pages.forms.catalog.reward import RewardForm
 from webapp.pages.lists import filter_in
-from webapp.review.blinding import Sight
+from webapp.review.blinding import Visibility
 from webapp.runs.models import Run
 from webapp.studio import drafts, selection
-from webapp.studio.analysis import Choice, Study
+from webapp.studio.analysis import RewardAnalysis, RunChoice
 from webapp.studio.backfill import backfills
-from webapp.studio.backfill.gaps import Gap, Reading
+from webapp.studio.backfill.gaps import Gap, StoredMeasurements
 
 RUNS_OFFERED = 50
 
 
-class Asked(Choice):
+class StudioParams(RunChoice):
     reward: str | None = None  # a version's number, or a draft's slug
     against: str | None = None
     show: str = ""
     page: int = Field(1, ge=1, le=10**9)
 
 
-def asked(request: PageRequest) -> Asked:
-    return filter_in(request.POST or request.GET, Asked)
+def read_params(request: PageRequest) -> StudioParams:
+    return filter_in(request.POST or request.GET, StudioParams)
 
 
 @dataclass(frozen=True)
-class Question:
+class StudioQuery:
     environment: Environment
-    asked: Asked
+    asked: StudioParams
     reward: RewardVersion
     against: RewardVersion | None
-    sight: Sight
+    visibility: Visibility
     is_edited: bool = False  # it comes from the editor, and the reward from its form
 
     @classmethod
-    def of(cls, request: PageRequest, environment: Environment) -> "Question":
-        given, saved = asked(request), environment.head.reward
+    def of(cls, request: PageRequest, environment: Environment) -> "StudioQuery":
+        given, saved = read_params(request), environment.head.reward
         if is_edited := "parts@count" in request.POST:
             reward, against = _drafted(request, environment, request.POST), saved
-            return cls(environment, given, reward, against, request.sight, is_edited)
+            return cls(environment, given, reward, against, request.visibility, is_edited)
         new, old = (
             drafts.reward_named(environment, slug, request.user) if slug else None
             for slug in (given.reward, given.against)
         )
-        return cls(environment, given, new or saved, old, request.sight)
+        return cls(environment, given, new or saved, old, request.visibility)
 
-    def study(self) -> Study:
+    def study(self) -> RewardAnalysis:
         name_colours(self.environment, self.reward.spec)
         chosen = self.asked.select(self.environment)
-        self.sight.check(chosen.runs)
+        self.visibility.check(chosen.runs)
         against = self.against.spec if self.against else None
-        return Study(chosen, self.reward.spec, against, self.asked.method)
+        return RewardAnalysis(chosen, self.reward.spec, against, self.asked.method)
 
-    def query(self, study: Study, *, with_rewards: bool) -> str:
+    def query(self, study: RewardAnalysis, *, with_rewards: bool) -> str:
         values: dict[str, Any] = self.asked.model_dump(
             include={"split", "method"}, exclude_defaults=True
         )
@@ -85,9 +85,9 @@ def _drafted(request: PageRequest, environment: Environment, typed: QueryDict) -
     return drafts.previewed(environment, request.user, kept) if kept else environment.head.reward
 
 
-def tab_of(request: PageRequest) -> drafts.Tab:
+def tab_of(request: PageRequest) -> drafts.EditorTab:
     name, seen = request.POST.get("form", "")[:32], request.POST.get("seen", "")[:10]
-    return drafts.Tab(name or secrets.token_hex(8), int(seen) if seen.isdecimal() else None)
+    return drafts.EditorTab(name or secrets.token_hex(8), int(seen) if seen.isdecimal() else None)
 
 
 def name_colours(environment: Environment, reward: Reward) -> None:
@@ -96,18 +96,20 @@ def name_colours(environment: Environment, reward: Reward) -> None:
     environment.part_names = list(dict.fromkeys(names))
 
 
-def choices(environment: Environment, given: Asked) -> dict[str, Any]:
+def choices_context(environment: Environment, given: StudioParams) -> dict[str, Any]:
     """For the controls that choose the runs, the split and the method."""
-    ended = selection.ended(environment)
-    chosen = list(ended.filter(pk__in=given.runs[: selection.MOST_RUNS]))
+    ended = selection.ended_runs(environment)
+    chosen = list(ended.filter(pk__in=given.runs[: selection.MAX_RUNS]))
     chosen = chosen or list(filter(None, [selection.default_run(environment)]))
     offered = sorted({*chosen, *ended[:RUNS_OFFERED]}, key=lambda run: -run.pk)
     return {"asked": given, "chosen": chosen, "offered": offered, "methods": METHODS}
 
 
-def waiting(request: PageRequest, readings: Sequence[Reading], gaps: list[Gap]) -> dict[str, Any]:
+def backfill_context(
+    request: PageRequest, readings: Sequence[StoredMeasurements], gaps: list[Gap]
+) -> dict[str, Any]:
     """For the panel that starts, shows and offers measuring."""
-    orders = backfills.orders(readings) if gaps else []
+    orders = backfills.recent_backfills(readings) if gaps else []
     going = [order for order in orders if order.is_active]
     free = backfills.free_work(readings, request.access) if gaps else {}
     taken = {*free, *(key for order in going for key in order.graders)}
@@ -120,7 +122,7 @@ def waiting(request: PageRequest, readings: Sequence[Reading], gaps: list[Gap]) 
         for which in ("sample", "all")
     }
     return {
-        "going": [(o, progress(o.work, o.done, o.total, o.started)) for o in going],
+        "going": [(o, describe_progress(o.work, o.done, o.total, o.started)) for o in going],
         "starts": bool(free),
         "has_news": any(each.selection.table(each.reward) is not each.table for each in readings),
         "taken": [gap for gap in gaps if gap.key in taken],
@@ -131,19 +133,19 @@ def waiting(request: PageRequest, readings: Sequence[Reading], gaps: list[Gap]) 
     }
 
 
-def versions(environment: Environment) -> list[RewardVersion]:
+def reward_versions(environment: Environment) -> list[RewardVersion]:
     return list(environment.rewards.filter(number__gt=0).order_by("-number"))
 
 
-def with_drafts(request: PageRequest, question: Question) -> list[RewardVersion]:
+def with_drafts(request: PageRequest, question: StudioQuery) -> list[RewardVersion]:
     """The versions to choose from, after the drafts that are asked about or else the latest."""
     named = {each.slug: each for each in (question.reward, question.against) if each}
     unsaved = [each for each in named.values() if not each.pk]
     unsaved = unsaved or drafts.of_user(question.environment, request.user)[:1]
-    return [*unsaved, *versions(question.environment)]
+    return [*unsaved, *reward_versions(question.environment)]
 
 
-def viewed(request: PageRequest, run: Run, under: str) -> Run:
+def under_reward(request: PageRequest, run: Run, under: str) -> Run:
     if not under:
         return run
     seen = run.under(drafts.reward_named(run.environment, under, request.user))

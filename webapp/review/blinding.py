@@ -11,16 +11,16 @@ from environments.common.errors import InputError
 from environments.common.text import quoted
 from webapp.accounts.access import Access
 from webapp.accounts.models import Role
-from webapp.catalog.models import Environment, StoredTest
+from webapp.catalog.models import Environment, StoredRewardTest
 from webapp.database import among
-from webapp.review.models import Annotation, Item, Queue, Turn
+from webapp.review.models import Annotation, Assignment, Queue, QueueItem
 from webapp.runs.models import Rollout, Run
 
 Shown = TypeVar("Shown")
 HIDDEN = "Its reward is hidden from you until you are through with your queue."
 
 
-class Veiled(InputError):
+class RewardHidden(InputError):
     def __init__(self, queue: Queue) -> None:
         super().__init__(
             f"You are reviewing rollouts of this run blind to the reward, in {quoted(queue.name)}. "
@@ -29,12 +29,12 @@ class Veiled(InputError):
         self.queue = queue
 
 
-def live_items() -> QuerySet[Item]:
+def live_items() -> QuerySet[QueueItem]:
     gone = Q(rival__run__deleted=True) | Q(suggestion__deleted=True)
-    return Item.objects.filter(rollout__run__deleted=False).exclude(gone)
+    return QueueItem.objects.filter(rollout__run__deleted=False).exclude(gone)
 
 
-def having(trajectories: Iterable[int]) -> Q:
+def rollouts_with_trajectories(trajectories: Iterable[int]) -> Q:
     """For rollouts: every grading of these."""
     ids = list(trajectories)  # with an OR of both columns, SQLite would read every rollout
     again = Rollout.objects.filter(original__in=among(ids), original__isnull=False)
@@ -42,27 +42,27 @@ def having(trajectories: Iterable[int]) -> Q:
 
 
 @dataclass(frozen=True)
-class Sight:
+class Visibility:
     """It is worked out once, so make one for each request."""
 
     access: Access
 
     @cached_property
-    def _open(self) -> QuerySet[Item]:
+    def _open(self) -> QuerySet[QueueItem]:
         going = self.access.project.queues.filter(closed=False)
-        return live_items().filter(queue__in=going, state=Item.State.OPEN)
+        return live_items().filter(queue__in=going, state=QueueItem.State.OPEN)
 
     @cached_property
-    def _mine(self) -> QuerySet[Item]:
+    def _mine(self) -> QuerySet[QueueItem]:
         """The open items of my queues."""
         if not (self.access.user and self.access.is_at_least(Role.REVIEWER)):
-            return Item.objects.none()
+            return QueueItem.objects.none()
         return self._open.filter(queue__reviewers=self.access.user)
 
     @property
-    def to_review(self) -> QuerySet[Item]:
-        through = Turn.objects.filter(item=OuterRef("pk"), user=self.access.user)
-        return self._mine.filter(~Exists(through.exclude(state=Turn.State.HELD)))
+    def to_review(self) -> QuerySet[QueueItem]:
+        through = Assignment.objects.filter(item=OuterRef("pk"), user=self.access.user)
+        return self._mine.filter(~Exists(through.exclude(state=Assignment.State.HELD)))
 
     @cached_property
     def _shut_by_queue(self) -> dict[Queue, set[int]]:
@@ -109,16 +109,18 @@ class Sight:
         return [queue for queue in hiding if self.to_review.filter(queue=queue).exists()]
 
     @cached_property
-    def veiled(self) -> set[int]:
+    def hidden(self) -> set[int]:
         """The trajectories whose reward I may not see."""
-        return _trajectories(Item.objects.filter(queue__in=self.veiling))
+        return _trajectories(QueueItem.objects.filter(queue__in=self.veiling))
 
     @cached_property
-    def veiled_runs(self) -> dict[int, Queue]:
+    def hidden_runs(self) -> dict[int, Queue]:
         """A run's means, advantages and filters would all give a reward away."""
         found: dict[int, Queue] = {}
         for queue in self.veiling:
-            rollouts = Rollout.objects.filter(having(_trajectories(queue.items.all())))
+            rollouts = Rollout.objects.filter(
+                rollouts_with_trajectories(_trajectories(queue.items.all()))
+            )
             found |= dict.fromkeys(rollouts.values_list("run_id", flat=True).distinct(), queue)
         if telling := self._telling_tests:
             audits = Run.objects.filter(kind=Run.Kind.AUDIT, environment__in=telling)
@@ -131,19 +133,19 @@ class Sight:
         found: dict[int, Queue] = {}
         for queue in self.veiling:
             ids = among(_trajectories(queue.items.all()))
-            tests = StoredTest.objects.filter(Q(rollout__in=ids) | Q(rival__in=ids))
+            tests = StoredRewardTest.objects.filter(Q(rollout__in=ids) | Q(rival__in=ids))
             found |= dict.fromkeys(tests.values_list("environment", flat=True), queue)
         return found
 
     def check_tests(self, environment: Environment) -> None:
         """Before all its reward tests are handed out."""
         if queue := self._telling_tests.get(environment.pk):
-            raise Veiled(queue)
+            raise RewardHidden(queue)
 
     def check(self, runs: Iterable[Run]) -> None:
         for run in runs:
-            if run.pk in self.veiled_runs:
-                raise Veiled(self.veiled_runs[run.pk])
+            if run.pk in self.hidden_runs:
+                raise RewardHidden(self.hidden_runs[run.pk])
 
     def masked(self, rollout: Shown) -> Shown:
         """A rollout, or what is shown of it, without anything that tells its reward."""
@@ -151,7 +153,7 @@ class Sight:
         return rollout
 
 
-def _trajectories(items: QuerySet[Item]) -> set[int]:
+def _trajectories(items: QuerySet[QueueItem]) -> set[int]:
     return {
         id_ for pair in items.values_list("trajectory", "rival_trajectory") for id_ in pair if id_
     }

@@ -7,12 +7,12 @@ from django.db.models import Exists, F, OuterRef, Q, QuerySet
 
 from webapp.accounts.models import Project
 from webapp.database import among, batches
-from webapp.review.blinding import having, live_items
+from webapp.review.blinding import live_items, rollouts_with_trajectories
 from webapp.review.labels.annotation_files import content_digest
-from webapp.review.models import Annotation, Comment, Inquiry, Item, Queue, SavedView
+from webapp.review.models import Annotation, Comment, LabelingJob, Queue, QueueItem, SavedView
 from webapp.review.queues import queues
 from webapp.review.search import loading
-from webapp.runs.models import Origin, Rollout, Run
+from webapp.runs.models import OriginRow, Rollout, Run
 from webapp.work import leases
 
 
@@ -35,7 +35,7 @@ class ReviewsOfRuns:
         """The annotated trajectories of these runs, each with a rollout; and those of others."""
         sides = self.project.annotations.values_list("trajectory", "rival").order_by().distinct()
         annotated = {side for pair in sides for side in pair if side}
-        gradings = Rollout.objects.filter(having(annotated), run__deleted=False)
+        gradings = Rollout.objects.filter(rollouts_with_trajectories(annotated), run__deleted=False)
         run_ids, here, elsewhere = set(self.run_ids), {}, set()
         for id_, original, run_id in gradings.values_list("pk", "original", "run_id"):
             if run_id in run_ids:
@@ -55,7 +55,7 @@ class ReviewsOfRuns:
         imports = self.project.runs.filter(kind=Run.Kind.IMPORT).exclude(pk__in=among(self.run_ids))
         if not imports.exists():
             return {}
-        origins = Origin.objects.filter(rollout__in=among(self._only_here.values()))
+        origins = OriginRow.objects.filter(rollout__in=among(self._only_here.values()))
         given = dict(origins.values_list("rollout_id", "identity"))
         trajectories = {
             given.get(id_) or loading.own_identity(self.project, trajectory): trajectory
@@ -63,7 +63,7 @@ class ReviewsOfRuns:
         }
         copies = {}
         for identities in batches(trajectories):
-            found = Origin.objects.filter(identity__in=identities, rollout__run__in=imports)
+            found = OriginRow.objects.filter(identity__in=identities, rollout__run__in=imports)
             for identity, id_ in found.order_by("rollout_id").values_list("identity", "rollout_id"):
                 copies[trajectories[identity]] = id_
         return copies
@@ -96,7 +96,7 @@ class ReviewsOfRuns:
         return self._about(set(here)).exclude(pk__in=self._about(set(self._only_here)))
 
     @cached_property
-    def items(self) -> QuerySet[Item]:
+    def items(self) -> QuerySet[QueueItem]:
         run_ids = among(self.run_ids)
         shown = Q(rollout__run__in=run_ids) | Q(rival__run__in=run_ids)
         return live_items().filter(shown, queue__project=self.project)
@@ -106,12 +106,12 @@ class ReviewsOfRuns:
         return set(found.values_list("pk", flat=True))
 
     @cached_property
-    def _inquiries(self) -> list[Inquiry]:
+    def _inquiries(self) -> list[LabelingJob]:
         """Those that have asked, or have yet to ask, about these runs."""
         with_items = set(self.items.values_list("queue", flat=True))
         return [
             each
-            for each in Inquiry.objects.filter(queue__project=self.project)
+            for each in LabelingJob.objects.filter(queue__project=self.project)
             if each.queue_id in with_items or self._are_here(each.waiting + each.failed)
         ]
 
@@ -170,13 +170,13 @@ class ReviewsOfRuns:
             moves.moved.append(each)
         return moves
 
-    def _narrow(self, inquiry: Inquiry) -> None:
+    def _narrow(self, inquiry: LabelingJob) -> None:
         """If it is under way, the sweep starts it again with the rollouts that are left."""
         leases.revoke(inquiry.work)
         inquiry.refresh_from_db()
         gone = self._are_here(inquiry.waiting + inquiry.failed)
         yes = self.items.filter(queue=inquiry.queue_id).count()
-        Inquiry.objects.filter(pk=inquiry.pk).update(
+        LabelingJob.objects.filter(pk=inquiry.pk).update(
             waiting=[id_ for id_ in inquiry.waiting if id_ not in gone],
             failed=[id_ for id_ in inquiry.failed if id_ not in gone],
             yes=F("yes") - yes,

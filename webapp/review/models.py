@@ -50,7 +50,7 @@ class Queue(models.Model):
         return {"single": OUTCOMES, "pair": PREFERENCES, "confirm": ANSWERS}[self.mode]
 
 
-class Item(models.Model):
+class QueueItem(models.Model):
     class State(models.TextChoices):
         OPEN = "open"  # it waits for reviews, and those that it has are hidden
         AGREED = "agreed"
@@ -76,7 +76,7 @@ class Item(models.Model):
         return self.queue.project
 
 
-class Turn(models.Model):
+class Assignment(models.Model):
     """A reviewer's at an item."""
 
     class State(models.TextChoices):
@@ -84,7 +84,7 @@ class Turn(models.Model):
         DONE = "done"
         SKIPPED = "skipped"
 
-    item = models.ForeignKey(Item, models.CASCADE, related_name="turns", db_index=False)
+    item = models.ForeignKey(QueueItem, models.CASCADE, related_name="turns", db_index=False)
     user = models.ForeignKey(User, models.CASCADE, related_name="+")
     state = models.CharField(max_length=10, choices=State)
     changed = models.DateTimeField(auto_now=True)
@@ -106,7 +106,7 @@ class Annotation(models.Model):
     rival = models.BigIntegerField(null=True, db_index=True)  # b, in a preference
     occasion = models.CharField(max_length=40, blank=True)  # where a file lists a pair twice
     answers = models.ForeignKey("self", models.CASCADE, null=True, related_name="+")  # a model's
-    item = models.ForeignKey(Item, models.SET_NULL, null=True, related_name="reviews")
+    item = models.ForeignKey(QueueItem, models.SET_NULL, null=True, related_name="reviews")
     is_final = models.BooleanField(default=False)  # an adjudication
     is_overruled = models.BooleanField(default=False, db_default=False)  # by its item's ruling
 
@@ -206,7 +206,7 @@ class SavedView(models.Model):
         ordering = ["name", "id"]
 
 
-class Inquiry(models.Model):
+class LabelingJob(models.Model):
     """A question that a worker puts to a model about each of some rollouts."""
 
     class State(models.TextChoices):

@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 from pydantic import BaseModel, Field
 
 from rewards.analysis.agreement import cohen_kappa, krippendorff_alpha
-from webapp.review.blinding import Sight, having
+from webapp.review.blinding import Visibility, rollouts_with_trajectories
 from webapp.review.labels import taxonomy
 from webapp.review.labels.consensus import Opinion, Opinions
 from webapp.review.models import Queue
-from webapp.review.search.filters import POLICY, TRAJECTORY, Find
+from webapp.review.search.filters import POLICY, TRAJECTORY, RolloutSearch
 
-MOST_ROWS = 50
-MOST_PAIRS = 100
+MAX_ROWS = 50
+MAX_PAIRS = 100
 _HIDDEN = "The project's annotations that are left out while their items are open."
 
 
@@ -27,7 +27,7 @@ class LabelCount(BaseModel):
     model_labelled: int = Field(description="That a model gave it, and people did not reject.")
 
 
-class Slice(BaseModel):
+class FailureSlice(BaseModel):
     name: str
     filter: dict[str, Any] = Field(description="Added to the filter, it finds these rollouts.")
     annotated: int
@@ -41,12 +41,14 @@ class Failures(BaseModel):
     hidden: int = Field(description=_HIDDEN)
     verdicts: dict[str, int]
     labels: list[LabelCount]
-    tasks: list[Slice] = Field(description=f"The {MOST_ROWS} with the most labelled rollouts.")
-    policies: list[Slice]
-    runs: list[Slice]
+    tasks: list[FailureSlice] = Field(
+        description=f"The {MAX_ROWS} with the most labelled rollouts."
+    )
+    policies: list[FailureSlice]
+    runs: list[FailureSlice]
 
 
-class _Seen(NamedTuple):
+class _SeenRollout(NamedTuple):
     trajectory: int
     environment: int
     task: str
@@ -55,31 +57,31 @@ class _Seen(NamedTuple):
     run_name: str
 
 
-def _within(sight: Sight, find: Find, opinions: Opinions) -> list[_Seen]:
-    found = find.apply(sight).filter(
-        having({id_ for each in opinions.all for id_ in each.unit.trajectories})
+def _within(visibility: Visibility, find: RolloutSearch, opinions: Opinions) -> list[_SeenRollout]:
+    found = find.apply(visibility).filter(
+        rollouts_with_trajectories({id_ for each in opinions.all for id_ in each.unit.trajectories})
     )
     fields = (TRAJECTORY, "run__environment_id", "task_key", POLICY, "run_id", "run__name")
-    return [_Seen(*row) for row in found.values_list(*fields)]
+    return [_SeenRollout(*row) for row in found.values_list(*fields)]
 
 
-def rollouts_by_label(sight: Sight) -> Counter[int]:
+def rollouts_by_label(visibility: Visibility) -> Counter[int]:
     """For each label's id, how many rollouts a filter on that label finds."""
-    opinions = Opinions.of(sight.annotations)
-    found = {each.trajectory for each in _within(sight, Find(), opinions)}
+    opinions = Opinions.of(visibility.annotations)
+    found = {each.trajectory for each in _within(visibility, RolloutSearch(), opinions)}
     given = {(label, each.unit.trajectory) for each in opinions.standing() for label in each.labels}
     return Counter(label for label, trajectory in given if trajectory in found)
 
 
-def failures(sight: Sight, find: Find) -> Failures:
+def count_failures(visibility: Visibility, find: RolloutSearch) -> Failures:
     """Each count is of rollouts, however many annotations say the same."""
-    opinions = Opinions.of(sight.annotations)
-    seen = _within(sight, find, opinions)
+    opinions = Opinions.of(visibility.annotations)
+    seen = _within(visibility, find, opinions)
     annotated = {
         id_ for each in opinions.all if not each.is_model for id_ in each.unit.trajectories
     }
     opinions = opinions.within({each.trajectory for each in seen})
-    labels = taxonomy.labels_of(sight.access.project)
+    labels = taxonomy.labels_of(visibility.access.project)
     given: dict[tuple[int, str], set[int]] = defaultdict(set)
     names: dict[int, set[str]] = defaultdict(set)
     by_id = {label.pk: label.name for label in labels}
@@ -101,7 +103,7 @@ def failures(sight: Sight, find: Find) -> Failures:
     ]
     seen = [each for each in seen if each.trajectory in annotated]
 
-    def sliced(key: Callable[[_Seen], tuple[str, dict[str, Any]]]) -> list[Slice]:
+    def sliced(key: Callable[[_SeenRollout], tuple[str, dict[str, Any]]]) -> list[FailureSlice]:
         members = defaultdict(list)
         for each in seen:
             members[repr(key(each))].append(each)
@@ -111,15 +113,15 @@ def failures(sight: Sight, find: Find) -> Failures:
             given = [sorted(names[each.trajectory]) for each in group]
             found = Counter(label for labels in given for label in labels).most_common()
             counts = {"annotated": len(group), "labelled": sum(map(bool, given))}
-            slices += [Slice(name=name, filter=narrowed, labels=dict(found), **counts)] * bool(
-                found
-            )
-        return sorted(slices, key=lambda row: -row.labelled)[:MOST_ROWS]
+            slices += [
+                FailureSlice(name=name, filter=narrowed, labels=dict(found), **counts)
+            ] * bool(found)
+        return sorted(slices, key=lambda row: -row.labelled)[:MAX_ROWS]
 
     return Failures(
-        rollouts=find.apply(sight).count(),
+        rollouts=find.apply(visibility).count(),
         annotated=len(seen),
-        hidden=sight.hidden_count,
+        hidden=visibility.hidden_count,
         verdicts=Counter(opinions.verdicts.values()),
         labels=sorted(
             (each for each in counts if each.rollouts or each.model_labelled),
@@ -139,7 +141,7 @@ class RaterPair(BaseModel):
     kappa: float | None = Field(description="Cohen's. Undefined where both always say one thing.")
 
 
-class Accord(BaseModel):
+class AgreementStats(BaseModel):
     name: str
     units: int = Field(description="That two people or more rated.")
     raters: int
@@ -149,19 +151,23 @@ class Accord(BaseModel):
 
 
 class Agreement(BaseModel):
-    kinds: list[Accord] = Field(description="Verdicts, preferences and confirmations.")
-    labels: list[Accord] = Field(
+    kinds: list[AgreementStats] = Field(description="Verdicts, preferences and confirmations.")
+    labels: list[AgreementStats] = Field(
         description="Whether each was given, by those who judged or labelled it."
     )
     hidden: int = Field(description=_HIDDEN)
 
 
-def agreement(sight: Sight, find: Find, queue: Queue | None = None) -> Agreement:
-    visible = sight.annotations.filter(item__queue=queue) if queue else sight.annotations
+def measure_agreement(
+    visibility: Visibility, find: RolloutSearch, queue: Queue | None = None
+) -> Agreement:
+    visible = visibility.annotations.filter(item__queue=queue) if queue else visibility.annotations
     opinions = Opinions.of(visible)
-    is_filtered = find.plain().keys() & Find.model_fields.keys()
+    is_filtered = find.plain().keys() & RolloutSearch.model_fields.keys()
     if is_filtered or not queue:  # a queue may hold an audit's rollouts, which Find leaves out
-        opinions = opinions.within({each.trajectory for each in _within(sight, find, opinions)})
+        opinions = opinions.within(
+            {each.trajectory for each in _within(visibility, find, opinions)}
+        )
     by_kind: dict[str, list[list[Opinion]]] = defaultdict(list)
     for unit, ratings in opinions.ratings.items():
         by_kind[unit.kind] += [list(ratings.values())] * (len(ratings) > 1)
@@ -183,16 +189,16 @@ def agreement(sight: Sight, find: Find, queue: Queue | None = None) -> Agreement
         ],
         labels=[
             _accord(label.name, shared, lambda o, id_=label.pk: id_ in o.labels)  # type: ignore[misc]
-            for label in taxonomy.labels_of(sight.access.project)
+            for label in taxonomy.labels_of(visibility.access.project)
             if label.pk in used
         ],
-        hidden=sight.hidden_count,
+        hidden=visibility.hidden_count,
     )
 
 
 def _accord(
     name: str, units: Iterable[list[Opinion]], said: Callable[[Opinion], Hashable]
-) -> Accord:
+) -> AgreementStats:
     shared: dict[tuple[str, str], list[tuple[Hashable, Hashable]]] = defaultdict(list)
     rated, raters = [], set()
     for unit in units:
@@ -201,8 +207,8 @@ def _accord(
             raters |= {each.rater for each in people}
         for a, b in combinations(sorted(unit, key=lambda each: (each.is_model, each.rater)), 2):
             shared[a.rater, b.rater].append((said(a), said(b)))
-    busiest = sorted(shared, key=lambda pair: -len(shared[pair]))[:MOST_PAIRS]
-    return Accord(
+    busiest = sorted(shared, key=lambda pair: -len(shared[pair]))[:MAX_PAIRS]
+    return AgreementStats(
         name=name,
         units=len(rated),
         raters=len(raters),

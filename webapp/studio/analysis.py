@@ -11,24 +11,24 @@ from environments.common.errors import InputError
 from environments.tasks import Split
 from rewards.analysis.advantages import Method
 from rewards.analysis.groups import Groups, Ints
-from rewards.analysis.learning_signal import Batch, Lesson, Shift
-from rewards.analysis.reward_warnings import Pitfall, pitfalls
-from rewards.combine import Flags, Matrix
+from rewards.analysis.learning_signal import LearningSignal, RolloutBatch, SignalDiff
+from rewards.analysis.reward_warnings import RewardWarning, find_warnings
+from rewards.combine import Flags, ValueMatrix
 from rewards.spec import Reward
 from webapp.catalog.models import Environment
 from webapp.studio import selection
-from webapp.studio.backfill.gaps import Reading
-from webapp.studio.selection import Selection, Table
+from webapp.studio.backfill.gaps import StoredMeasurements
+from webapp.studio.selection import PartTable, RunSelection
 
 
-class Choice(Config):
+class RunChoice(Config):
     runs: list[selection.RunId] = Field(
         [], description="Ended ones. By default, the latest that has groups."
     )
     split: Split | None = None
     method: Method = Field("grpo", description="How advantages are computed.")
 
-    def select(self, environment: Environment) -> Selection:
+    def select(self, environment: Environment) -> RunSelection:
         default = None if self.runs else selection.default_run(environment)
         runs = [default] if default else selection.runs_numbered(environment, self.runs)
         if not runs:
@@ -37,17 +37,17 @@ class Choice(Config):
 
 
 @dataclass(frozen=True)
-class Study:
-    selection: Selection
+class RewardAnalysis:
+    selection: RunSelection
     reward: Reward
     against: Reward | None = None
     method: Method = "grpo"
 
     @cached_property
-    def readings(self) -> list[Reading]:
+    def readings(self) -> list[StoredMeasurements]:
         has_old = self.against and self.against.parts and self.against != self.reward
         rewards = [self.reward, *([self.against] if has_old and self.against else [])]
-        return [Reading(self.selection, reward) for reward in rewards]
+        return [StoredMeasurements(self.selection, reward) for reward in rewards]
 
     @cached_property
     def positions(self) -> Ints:
@@ -67,39 +67,41 @@ class Study:
         return len(self.positions) == len(self.selection.ids)
 
     @cached_property
-    def _batch(self) -> Batch:
+    def _batch(self) -> RolloutBatch:
         whole, kept = self.selection.batch, self.positions
         if self.is_whole:
             return whole
         groups = Groups(whole.groups.of[kept])
-        return Batch(groups, whole.lengths[kept], whole.tool_calls[kept], whole.was_cut_off[kept])
+        return RolloutBatch(
+            groups, whole.lengths[kept], whole.tool_calls[kept], whole.was_cut_off[kept]
+        )
 
-    def _lesson(self, reading: Reading) -> Lesson:
+    def _signal(self, reading: StoredMeasurements) -> LearningSignal:
         if self.is_whole:
             data = reading.reward.model_dump_json()
-            return _warm_lesson(reading.table, self._batch, data, self.method)
+            return _warm_signal(reading.table, self._batch, data, self.method)
         matrix = reading.matrix
-        kept = Matrix(matrix.values[self.positions], matrix.failed[self.positions])
-        return _lesson(
+        kept = ValueMatrix(matrix.values[self.positions], matrix.failed[self.positions])
+        return _signal(
             replace(reading.table, matrix=kept), self._batch, reading.reward, self.method
         )
 
     @cached_property
-    def lesson(self) -> Lesson | None:
+    def signal(self) -> LearningSignal | None:
         is_ready = len(self.positions) and self.reward.parts
-        return self._lesson(self.readings[0]) if is_ready else None
+        return self._signal(self.readings[0]) if is_ready else None
 
     @cached_property
-    def shift(self) -> Shift | None:
+    def shift(self) -> SignalDiff | None:
         """None where there is no other reward, or that one is not measured on the same groups."""
         old = next(iter(self.readings[1:]), None)
-        if not (old and self.lesson) or old.waiting[self.positions].any():
+        if not (old and self.signal) or old.waiting[self.positions].any():
             return None
-        return Shift(self._lesson(old), self.lesson)
+        return SignalDiff(self._signal(old), self.signal)
 
     @cached_property
-    def pitfalls(self) -> list[Pitfall]:
-        return pitfalls(self.lesson) if self.lesson else []
+    def warnings(self) -> list[RewardWarning]:
+        return find_warnings(self.signal) if self.signal else []
 
     @cached_property
     def solved(self) -> dict[str, Flags]:
@@ -108,22 +110,26 @@ class Study:
         It takes two scored rollouts to say so, from runs that try to solve it.
         """
         chosen = self.selection
-        success = self.lesson.combined.success if self.lesson else np.zeros(0)
+        success = self.signal.combined.success if self.signal else np.zeros(0)
         is_attempt = np.array([selection.tries_to_solve(run) for run in chosen.runs])
-        if self.lesson:
+        if self.signal:
             success = np.where(is_attempt[chosen.sources[self.positions]], success, np.nan)
         tasks, count = chosen.tasks[self.positions], len(chosen.task_keys)
         tries, hits = (np.bincount(tasks, f, count) for f in (success >= 0, success == 1))
         return {"always": (tries > 1) & (hits == tries), "never": (tries > 1) & (hits == 0)}
 
 
-def _lesson(table: Table, batch: Batch, reward: Reward, method: Method) -> Lesson:
+def _signal(
+    table: PartTable, batch: RolloutBatch, reward: Reward, method: Method
+) -> LearningSignal:
     parts = zip(reward.parts, table.has_credits, strict=True)
     crediting = frozenset(p.name for p, has in parts if has or p.grader.type == "progress")
-    return Lesson(reward, table.matrix, batch, method, crediting)
+    return LearningSignal(reward, table.matrix, batch, method, crediting)
 
 
 @lru_cache(maxsize=3)
-def _warm_lesson(table: Table, batch: Batch, reward: str, method: Method) -> Lesson:
+def _warm_signal(
+    table: PartTable, batch: RolloutBatch, reward: str, method: Method
+) -> LearningSignal:
     """So that the saved reward is not worked out anew with each move of a slider."""
-    return _lesson(table, batch, Reward.model_validate_json(reward), method)
+    return _signal(table, batch, Reward.model_validate_json(reward), method)

@@ -13,16 +13,16 @@ from environments.common.text import excerpt
 from environments.tasks import Split
 from rewards.analysis.groups import Ints
 from rewards.analysis.statistics import paired_difference, pass_rates
-from rewards.combine import Flags, Floats, combine, known
+from rewards.combine import Flags, Floats, combine, nan_to_none
 from rewards.measurement import EPSILON
 from webapp.accounts.models import User
 from webapp.catalog.models import Environment, RewardVersion, StoredTask
 from webapp.runs.models import Run
 from webapp.studio import drafts
-from webapp.studio.backfill.gaps import Gap, Reading, gaps
+from webapp.studio.backfill.gaps import Gap, StoredMeasurements, find_gaps
 from webapp.studio.selection import select
 
-MOST_LISTED = 200
+MAX_LISTED = 200
 
 
 class Difference(BaseModel):
@@ -39,12 +39,12 @@ class MovedTask(BaseModel):
     pair: tuple[int, int] = Field(description="The rollouts, one of each run, that differ most.")
 
 
-class Moved(BaseModel):
+class MovedTasks(BaseModel):
     count: int
-    tasks: list[MovedTask] = Field(description=f"Up to {MOST_LISTED}, the largest change first.")
+    tasks: list[MovedTask] = Field(description=f"Up to {MAX_LISTED}, the largest change first.")
 
 
-class Agent(BaseModel):
+class ComparedRun(BaseModel):
     """Means are over the shared tasks, each weighing the same."""
 
     run: int
@@ -63,14 +63,14 @@ class Agent(BaseModel):
     recovered: int | None = Field(description="Of those, the ones that succeeded all the same.")
     reward_difference: Difference | None = None
     success_difference: Difference | None = None
-    better: Moved | None = None
-    worse: Moved | None = None
+    better: MovedTasks | None = None
+    worse: MovedTasks | None = None
 
 
 class SplitComparison(BaseModel):
     split: Split
     tasks: int
-    agents: list[Agent]
+    agents: list[ComparedRun]
 
     @property
     def rates_to_show(self) -> list[tuple[int, list[tuple[float | None, float | None]]]]:
@@ -83,7 +83,7 @@ class SplitComparison(BaseModel):
         ]
 
 
-class Comparison(BaseModel):
+class RunComparison(BaseModel):
     reward_version: int | None
     gaps: list[Gap] = Field(description="While the reward waits for these, `splits` is empty.")
     left_out: dict[Literal["unshared", "edited"], int] = Field(
@@ -92,8 +92,8 @@ class Comparison(BaseModel):
     splits: list[SplitComparison]
 
 
-def reading_of(runs: Sequence[Run], reward: RewardVersion) -> Reading:
-    return Reading(select(runs), reward.spec)
+def measurements_of(runs: Sequence[Run], reward: RewardVersion) -> StoredMeasurements:
+    return StoredMeasurements(select(runs), reward.spec)
 
 
 def common_reward(
@@ -106,11 +106,11 @@ def common_reward(
     return max((run.version.reward for run in runs), key=lambda reward: reward.number)
 
 
-def compare(reading: Reading, number: int | None) -> Comparison:
-    found = Comparison(reward_version=number, gaps=gaps([reading]), left_out={}, splits=[])
+def compare(reading: StoredMeasurements, number: int | None) -> RunComparison:
+    found = RunComparison(reward_version=number, gaps=find_gaps([reading]), left_out={}, splits=[])
     if reading.waiting.any():
         return found
-    table = _Table(reading)
+    table = _ComparisonTable(reading)
     is_shared, is_edited = (table.tries > 0).all(axis=0), table.edited()
     found.left_out = {
         "unshared": int((~is_shared).sum()),
@@ -126,10 +126,10 @@ def compare(reading: Reading, number: int | None) -> Comparison:
     return found
 
 
-class _Table:
+class _ComparisonTable:
     """Its tables have a row for each run, and a column for each task."""
 
-    def __init__(self, reading: Reading) -> None:
+    def __init__(self, reading: StoredMeasurements) -> None:
         self.selection, self.reward = reading.selection, reading.reward
         combined = combine(self.reward, reading.matrix)
         self.rewards, self.success = combined.totals, combined.success
@@ -162,20 +162,20 @@ class _Table:
             found[place] = not all(first.differs_only_in_filing(other) for other in others)
         return np.asarray(found)
 
-    def agent(self, row: int, tasks: Flags, in_split: Flags) -> Agent:
+    def agent(self, row: int, tasks: Flags, in_split: Flags) -> ComparedRun:
         chosen = self.selection
         run, is_own = chosen.runs[row], chosen.sources == row
         counted = is_own & self.scored & tasks[chosen.tasks]
 
         def mean(values: NDArray[Any]) -> float | None:
-            return known(self.means(values)[row, tasks].mean())
+            return nan_to_none(self.means(values)[row, tasks].mean())
 
         rates = pass_rates(self.success[counted], chosen.tasks[counted])
         rates = {k: rate for k, rate in rates.items() if rate.tasks == tasks.sum()}
         tokens = [mean(chosen.column(name)) for name in ("input_tokens", "output_tokens")]
         prices = Run.with_deleted.get(pk=run.pk).token_prices
         stumbled = counted & (chosen.column("tool_errors") > 0)
-        found = Agent(
+        found = ComparedRun(
             run=run.pk,
             scored=counted.sum(),
             unscored=(is_own & ~self.scored & in_split[chosen.tasks]).sum(),
@@ -198,10 +198,10 @@ class _Table:
             found.better, found.worse = (self._moved(row, rewards, tasks, way) for way in (1, -1))
         return found
 
-    def _moved(self, row: int, means: Floats, tasks: Flags, way: int) -> Moved:
+    def _moved(self, row: int, means: Floats, tasks: Flags, way: int) -> MovedTasks:
         change = way * (means[row] - means[0])
         places = np.flatnonzero(tasks & (change > EPSILON))
-        listed = places[np.argsort(-change[places].round(9), kind="stable")][:MOST_LISTED]
+        listed = places[np.argsort(-change[places].round(9), kind="stable")][:MAX_LISTED]
         stored = StoredTask.objects.only("prompt").in_bulk(self.stored[0, listed].tolist())
         near = np.flatnonzero(self.scored & np.isin(self.selection.tasks, listed))
 
@@ -209,7 +209,7 @@ class _Table:
             own = near[self.cells[near] == run * self.shape[1] + task]
             return int(self.selection.ids[own[(sign * self.rewards[own]).argmax()]])
 
-        return Moved(
+        return MovedTasks(
             count=len(places),
             tasks=[
                 MovedTask(

@@ -24,7 +24,7 @@ def find(environment: Environment, user: User | None) -> Draft | None:
 
 
 @dataclass(frozen=True)
-class Tab:
+class EditorTab:
     """One open editor."""
 
     form: str  # a name that it was given when it was opened
@@ -36,21 +36,26 @@ class Tab:
 
 
 @dataclass(frozen=True)
-class Rival:
+class OtherDraft:
     """Another tab's draft."""
 
     form: str
     formula: str  # of its last valid state, if it had one
 
 
-def open_tab(environment: Environment, user: User) -> Tab:
+def open_tab(environment: Environment, user: User) -> EditorTab:
     revisions = environment.drafts.filter(user=user).values_list("revision", flat=True)
-    return Tab(secrets.token_hex(8), revisions.first() or 0)
+    return EditorTab(secrets.token_hex(8), revisions.first() or 0)
 
 
 @transaction.atomic
 def keep(
-    environment: Environment, user: User, tab: Tab, base: int, typed: Any, reward: Reward | None
+    environment: Environment,
+    user: User,
+    tab: EditorTab,
+    base: int,
+    typed: Any,
+    reward: Reward | None,
 ) -> None:
     """Make this the user's draft. If that displaces another tab's, both are kept."""
     draft = _locked(environment, user)
@@ -70,7 +75,7 @@ def keep(
 
 
 @transaction.atomic
-def close(environment: Environment, user: User, tab: Tab) -> None:
+def close(environment: Environment, user: User, tab: EditorTab) -> None:
     """The tab has saved or discarded its draft. Those of other tabs stay."""
     draft = _locked(environment, user)
     _forget(draft, tab)
@@ -79,18 +84,20 @@ def close(environment: Environment, user: User, tab: Tab) -> None:
     _drop_outdated_measuring(draft)
 
 
-def rivals(environment: Environment, user: User, tab: Tab) -> list[Rival]:
+def other_drafts(environment: Environment, user: User, tab: EditorTab) -> list[OtherDraft]:
     draft = environment.drafts.filter(user=user).first()
     if draft is None:
         return []
     rewards = {form: other["reward"] for form, other in draft.others.items() if form != tab.form}
     if draft.typed is not None and not tab.owns(draft):
         rewards[draft.form] = draft.reward
-    return [Rival(form, Reward(**data).formula if data else "") for form, data in rewards.items()]
+    return [
+        OtherDraft(form, Reward(**data).formula if data else "") for form, data in rewards.items()
+    ]
 
 
 @transaction.atomic
-def take_rival(environment: Environment, user: User, form: str) -> None:
+def take_other_draft(environment: Environment, user: User, form: str) -> None:
     """Make it the user's draft. The present one is kept as a rival."""
     draft = _locked(environment, user)
     if form in draft.others:
@@ -100,9 +107,9 @@ def take_rival(environment: Environment, user: User, form: str) -> None:
 
 
 @transaction.atomic
-def discard_rival(environment: Environment, user: User, form: str) -> None:
+def discard_other_draft(environment: Environment, user: User, form: str) -> None:
     draft = _locked(environment, user)
-    _forget(draft, Tab(form))
+    _forget(draft, EditorTab(form))
     draft.save()
 
 
@@ -119,7 +126,7 @@ def _switch(draft: Draft, form: str) -> None:
     draft.typed, draft.reward = taken["typed"], taken["reward"]
 
 
-def _forget(draft: Draft, tab: Tab) -> None:
+def _forget(draft: Draft, tab: EditorTab) -> None:
     draft.others.pop(tab.form, None)
     if tab.owns(draft):
         draft.typed = draft.reward = None
@@ -130,7 +137,7 @@ def _drop_outdated_measuring(draft: Draft) -> None:
     backfills.drop_outdated(draft.environment, draft.user, rewards)
 
 
-def last_valid(environment: Environment, user: User, tab: Tab) -> Reward | None:
+def last_valid(environment: Environment, user: User, tab: EditorTab) -> Reward | None:
     """This tab's latest draft that had no mistake."""
     draft = environment.drafts.filter(user=user).first()
     if draft is None:

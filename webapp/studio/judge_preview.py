@@ -6,22 +6,22 @@ import numpy as np
 from pydantic import BaseModel, Field
 
 from environments.common.errors import InputError
-from environments.episodes.loop import opening
+from environments.episodes.loop import initial_trajectory
 from environments.tasks import Task
 from environments.trajectory import Step, Trajectory
 from rewards.grader_spec import GraderSpec
 from rewards.grading import judges
-from rewards.measurement import CannotGrade, NoAnswer
+from rewards.measurement import GraderError, PolicyFault
 from webapp.catalog.models import Environment
 from webapp.runs.storage import trajectories
 from webapp.studio import selection
-from webapp.studio.analysis import Choice
-from webapp.work.runtime import lab
+from webapp.studio.analysis import RunChoice
+from webapp.work.runtime import get_runtime
 
 GROUPS_TRIED = 10
 
 
-class Rehearsal(BaseModel):
+class JudgePreview(BaseModel):
     task: str
     run: int | None = Field(description="That the attempts come from. Null: they are made up.")
     system: str
@@ -29,25 +29,25 @@ class Rehearsal(BaseModel):
     tokens: int = Field(description="At four characters each.")
 
 
-def rehearse(environment: Environment, spec: GraderSpec, choice: Choice) -> Rehearsal:
+def preview_request(environment: Environment, spec: GraderSpec, choice: RunChoice) -> JudgePreview:
     if not spec.is_judge:
         raise InputError(f"The {spec.type} grader asks no model.")
     cause = "There is no task to show it."
     for run, task, attempts in _examples(environment, choice):
         for chosen in [attempts] if spec.reads_group else ([each] for each in attempts):
             try:
-                requests = judges.prepare(spec, task, chosen, lab().store).requests
-            except (CannotGrade, NoAnswer) as error:
+                requests = judges.prepare(spec, task, chosen, get_runtime().store).requests
+            except (GraderError, PolicyFault) as error:
                 cause = f"Task {task.id}: {error}"
                 continue
             for request, _ in requests:
                 texts = {"system": request.system, "prompt": request.prompt}
-                return Rehearsal(task=task.id, run=run, tokens=request.tokens, **texts)
+                return JudgePreview(task=task.id, run=run, tokens=request.tokens, **texts)
     raise InputError(cause)
 
 
 def _examples(
-    environment: Environment, choice: Choice
+    environment: Environment, choice: RunChoice
 ) -> Iterator[tuple[int | None, Task, list[Trajectory]]]:
     if choice.runs or selection.default_run(environment):
         chosen = choice.select(environment)
@@ -61,5 +61,5 @@ def _examples(
         yield (
             None,
             task,
-            [opening(environment.head.harness, task.prompt, [Step(r)]) for r in replies],
+            [initial_trajectory(environment.head.harness, task.prompt, [Step(r)]) for r in replies],
         )

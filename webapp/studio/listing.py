@@ -7,13 +7,13 @@ from pydantic import BaseModel, Field
 
 from environments.common.text import excerpt, quoted
 from rewards.analysis.groups import Ints
-from rewards.analysis.learning_signal import Lesson
-from rewards.combine import Flags, Floats, known
+from rewards.analysis.learning_signal import LearningSignal
+from rewards.combine import Flags, Floats, nan_to_none
 from rewards.measurement import EPSILON
 from webapp.catalog.models import StoredTask
 from webapp.runs.models import Rollout
 from webapp.runs.storage import measurement_arrays
-from webapp.studio.analysis import Study
+from webapp.studio.analysis import RewardAnalysis
 
 GROUPS, ROWS = 5, 24  # on a page, at most
 MEMBERS = 8  # of a group
@@ -39,7 +39,7 @@ class GroupMember(BaseModel):
     is_marked: bool = Field(description="It is why the group is listed.")
 
 
-class Group(BaseModel):
+class ListedGroup(BaseModel):
     run: int
     task: str
     prompt: str
@@ -49,80 +49,88 @@ class Group(BaseModel):
     pair: tuple[int, int] | None = Field(description="The two that are best seen side by side.")
 
 
-class Listing(BaseModel):
+class GroupListing(BaseModel):
     show: str
     title: str
     count: int
     page: int
     first: int = Field(description="The place of its first group, from 1.")
-    groups: list[Group]
+    groups: list[ListedGroup]
 
 
 @dataclass(frozen=True)
-class _Shown:
+class _GroupChoice:
     title: str
     rollouts: Flags
     marks: bool = False  # whether some of a group's rollouts stand out
     rivals: Ints | None = None
 
 
-def listing(study: Study, lesson: Lesson, show: str, page: int) -> Listing:
+def list_groups(
+    study: RewardAnalysis, signal: LearningSignal, show: str, page: int
+) -> GroupListing:
     """A `show` that no longer applies, such as a warning that is fixed, gives the default."""
-    groups, shift = lesson.batch.groups, study.shift
-    if not (shown := _shown(study, lesson, show)):
+    groups, shift = signal.batch.groups, study.shift
+    if not (shown := _shown(study, signal, show)):
         has_moved = shift and (shift.moved > EPSILON).any()
-        show = "changed" if has_moved else "live" if lesson.live.any() else "dead"
-        shown = _shown(study, lesson, show)
+        show = "changed" if has_moved else "live" if signal.live.any() else "dead"
+        shown = _shown(study, signal, show)
     assert shown
     found = np.flatnonzero(groups.any(shown.rollouts))
     if shift:
         found = found[np.argsort(-groups.sum(shift.moved)[found].round(9), kind="stable")]
     size = min(GROUPS, ROWS // min(MEMBERS, int(groups.sizes.max())))
     page = max(1, min(page, -(-len(found) // size)))
-    listed = _groups(study, lesson, shown, found[(first := (page - 1) * size) :][:size])
-    return Listing(
+    listed = _groups(study, signal, shown, found[(first := (page - 1) * size) :][:size])
+    return GroupListing(
         show=show, title=shown.title, count=len(found), page=page, first=first + 1, groups=listed
     )
 
 
-def _shown(study: Study, lesson: Lesson, show: str) -> _Shown | None:
-    of, shift, names = lesson.batch.groups.of, study.shift, [p.name for p in lesson.reward.parts]
+def _shown(study: RewardAnalysis, signal: LearningSignal, show: str) -> _GroupChoice | None:
+    of, shift, names = signal.batch.groups.of, study.shift, [p.name for p in signal.reward.parts]
     match show.split(":", 1):
         case ["live"]:
-            return _Shown("Groups with a signal", lesson.live[of])
+            return _GroupChoice("Groups with a signal", signal.live[of])
         case ["dead"]:
-            return _Shown("Dead groups", lesson.advantages.dead[of])
+            return _GroupChoice("Dead groups", signal.advantages.dead[of])
         case ["unscored"]:
-            return _Shown("Groups with an unscored rollout", ~lesson.scored, True)
+            return _GroupChoice("Groups with an unscored rollout", ~signal.scored, True)
         case ["pushed_up"]:
-            return _Shown("Groups that push a failure up", lesson.pushed_up, True)
+            return _GroupChoice("Groups that push a failure up", signal.pushed_up, True)
         case ["outranks"]:
             title = "Groups that put a worse outcome above a better"
-            return _Shown(title, lesson.outranked >= 0, True, lesson.outranked)
+            return _GroupChoice(title, signal.outranked >= 0, True, signal.outranked)
         case ["always" | "never"]:
             tasks = study.selection.tasks[study.positions]
-            return _Shown(f"Tasks that are {show} solved", study.solved[show][tasks])
+            return _GroupChoice(f"Tasks that are {show} solved", study.solved[show][tasks])
         case ["decided", name] if name in names:
-            is_decided = lesson.deciders == names.index(name)
-            return _Shown(f"Groups that {quoted(name)} decides", is_decided[of])
+            is_decided = signal.deciders == names.index(name)
+            return _GroupChoice(f"Groups that {quoted(name)} decides", is_decided[of])
         case ["reward", ends] if span := _span(ends):
-            totals = lesson.combined.totals
+            totals = signal.combined.totals
             inside = (totals >= span[0] - EPSILON) & (totals <= span[1] + EPSILON)
-            return _Shown("Groups with a reward from {:.3g} to {:.3g}".format(*span), inside, True)
+            return _GroupChoice(
+                "Groups with a reward from {:.3g} to {:.3g}".format(*span), inside, True
+            )
         case ["changed"] if shift:
-            return _Shown("Groups that change most", shift.moved > EPSILON)
+            return _GroupChoice("Groups that change most", shift.moved > EPSILON)
         case ["signs"] if shift:
-            return _Shown("Groups where an advantage changes sign", shift.changes_sign, True)
+            return _GroupChoice("Groups where an advantage changes sign", shift.changes_sign, True)
         case ["flips"] if shift:
-            return _Shown("Groups with a rank flip", shift.overtaken >= 0, True, shift.overtaken)
+            return _GroupChoice(
+                "Groups with a rank flip", shift.overtaken >= 0, True, shift.overtaken
+            )
         case ["gained"] if shift:
-            return _Shown("Groups that gain a signal", shift.gained[of])
+            return _GroupChoice("Groups that gain a signal", shift.gained[of])
         case ["lost"] if shift:
-            return _Shown("Groups that lose their signal", shift.lost[of])
-    for pitfall in study.pitfalls:
-        if pitfall.key == show:
-            marks = pitfall.kind != "swamps"
-            return _Shown(pitfall.headline.rstrip("."), pitfall.rollouts, marks, pitfall.rivals)
+            return _GroupChoice("Groups that lose their signal", shift.lost[of])
+    for warning in study.warnings:
+        if warning.key == show:
+            marks = warning.kind != "swamps"
+            return _GroupChoice(
+                warning.headline.rstrip("."), warning.rollouts, marks, warning.rivals
+            )
     return None
 
 
@@ -134,40 +142,44 @@ def _span(text: str) -> tuple[float, float] | None:
     return low, high
 
 
-def _groups(study: Study, lesson: Lesson, shown: _Shown, numbers: Ints) -> list[Group]:
-    gains, old = lesson.advantages.totals, study.shift.old if study.shift else None
-    everyone = [lesson.batch.groups.members(number) for number in numbers]
-    pairs = [_pair(study, lesson, shown, members) for members in everyone]
+def _groups(
+    study: RewardAnalysis, signal: LearningSignal, shown: _GroupChoice, numbers: Ints
+) -> list[ListedGroup]:
+    gains, old = signal.advantages.totals, study.shift.old if study.shift else None
+    everyone = [signal.batch.groups.members(number) for number in numbers]
+    pairs = [_pair(study, signal, shown, members) for members in everyone]
     kept = [_most_telling(*each, gains) for each in zip(everyone, pairs, strict=True)]
     ids = {at: int(study.selection.ids[study.positions[at]]) for each in kept for at in each}
     fields = ("run_id", "stored_id", "task_key", "attempt", "label", "excerpt", "reason")
     rollouts = Rollout.objects.only(*fields).in_bulk(ids.values())
     tasks = StoredTask.objects.only("prompt", "target")
     task_of = tasks.in_bulk({rollout.stored_id for rollout in rollouts.values()})
-    keys = [lesson.outcome.grader.key] if lesson.outcome else []
-    outcomes = measurement_arrays.stored(keys, with_later=True).filter(rollout__in=rollouts)
+    keys = [signal.outcome.grader.key] if signal.outcome else []
+    outcomes = measurement_arrays.stored_measurements(keys, with_later=True).filter(
+        rollout__in=rollouts
+    )
     extracted = dict(outcomes.values_list("rollout_id", "extracted"))
-    names = [part.name for part in lesson.reward.parts]
+    names = [part.name for part in signal.reward.parts]
 
     def member(at: int) -> GroupMember:
-        rollout, success = rollouts[ids[at]], known(lesson.combined.success[at])
+        rollout, success = rollouts[ids[at]], nan_to_none(signal.combined.success[at])
         return GroupMember(
             id=rollout.pk,
             attempt=rollout.attempt,
             label=rollout.label,
             answer=excerpt(extracted.get(rollout.pk) or rollout.excerpt or rollout.reason, 120),
             success=None if success is None else bool(success),
-            values=dict(zip(names, map(known, lesson.combined.values[at]), strict=True)),
-            reward=known(lesson.combined.totals[at]),
-            advantage=known(gains[at]),
-            shares=dict(zip(names, lesson.advantages.shares[:, at] + 0.0, strict=True)),
-            old_reward=known(old.combined.totals[at]) if old else None,
-            old_advantage=known(old.advantages.totals[at]) if old else None,
+            values=dict(zip(names, map(nan_to_none, signal.combined.values[at]), strict=True)),
+            reward=nan_to_none(signal.combined.totals[at]),
+            advantage=nan_to_none(gains[at]),
+            shares=dict(zip(names, signal.advantages.shares[:, at] + 0.0, strict=True)),
+            old_reward=nan_to_none(old.combined.totals[at]) if old else None,
+            old_advantage=nan_to_none(old.advantages.totals[at]) if old else None,
             is_marked=shown.marks and bool(shown.rollouts[at]),
         )
 
     return [
-        Group(
+        ListedGroup(
             run=(first := rollouts[ids[places[0]]]).run_id,
             task=first.task_key,
             prompt=excerpt(task_of[first.stored_id].prompt, 200),
@@ -187,10 +199,12 @@ def _most_telling(members: Ints, pair: tuple[int, int] | None, gains: Floats) ->
     return list(kept[np.argsort(-gains[kept], kind="stable")].tolist())
 
 
-def _pair(study: Study, lesson: Lesson, shown: _Shown, members: Ints) -> tuple[int, int] | None:
+def _pair(
+    study: RewardAnalysis, signal: LearningSignal, shown: _GroupChoice, members: Ints
+) -> tuple[int, int] | None:
     if len(members) < 2:
         return None
-    shift, gains = study.shift, np.nan_to_num(lesson.advantages.totals[members])
+    shift, gains = study.shift, np.nan_to_num(signal.advantages.totals[members])
     marked = shown.rollouts[members]
     rivals = shown.rivals if shown.rivals is not None else shift.overtaken if shift else None
     first = int(np.where(marked, gains, -np.inf).argmax())

@@ -30,7 +30,7 @@ class Draft(models.Model):
         return [data for data in found if data]
 
 
-class Measuring(models.Model):
+class Backfill(models.Model):
     """An order to a worker: the measurements that some rewards lack on some runs."""
 
     class State(models.TextChoices):
@@ -42,7 +42,7 @@ class Measuring(models.Model):
 
     ACTIVE = (State.QUEUED, State.WORKING)
 
-    environment = models.ForeignKey(Environment, models.CASCADE, related_name="measurings")
+    environment = models.ForeignKey(Environment, models.CASCADE, related_name="backfills")
     author = models.ForeignKey(User, models.SET_NULL, null=True, related_name="+")
     runs = JsonText()
     split = models.CharField(max_length=10, blank=True)

@@ -7,22 +7,22 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
 
 from rewards.analysis.groups import Ints
-from rewards.analysis.learning_signal import Lesson, Shift
-from rewards.analysis.reward_warnings import Fix, Kind
+from rewards.analysis.learning_signal import LearningSignal, SignalDiff
+from rewards.analysis.reward_warnings import Kind, SuggestedFix
 from rewards.breakdown import break_down
-from rewards.combine import Flags, Floats, known
+from rewards.combine import Flags, Floats, nan_to_none
 from rewards.measurement import EPSILON
 from webapp.runs.storage import measurement_arrays
-from webapp.studio.analysis import Study
-from webapp.studio.backfill.gaps import Gap, gaps
-from webapp.studio.listing import Listing, listing
+from webapp.studio.analysis import RewardAnalysis
+from webapp.studio.backfill.gaps import Gap, find_gaps
+from webapp.studio.listing import GroupListing, list_groups
 
 BINS = 36
-MOST_TASKS = 100
-MOST_UNSCORED = 200  # are read, to say why
+MAX_TASKS = 100
+MAX_UNSCORED = 200  # are read, to say why
 
 
-class Figures(BaseModel):
+class PreviewFigures(BaseModel):
     scored: int
     unscored: int
     mean_reward: float | None
@@ -32,7 +32,7 @@ class Figures(BaseModel):
     outranking: int | None = Field(description="Rollouts above one with a better outcome.")
 
 
-class Change(BaseModel):
+class PreviewChange(BaseModel):
     signs: int = Field(description="Advantages that change sign, to or from 0 as well.")
     flips: int = Field(description="Groups in which two rollouts swap places.")
     gained: int = Field(description="Groups that gain a signal.")
@@ -47,7 +47,7 @@ class Shared(BaseModel):
     mean_reward: float | None
 
 
-class Alert(BaseModel):
+class PreviewWarning(BaseModel):
     model_config = ConfigDict(from_attributes=True)
 
     key: str = Field(description="As `show`, it lists the groups.")
@@ -57,10 +57,10 @@ class Alert(BaseModel):
     detail: str
     is_note: bool = Field(description="It may well be meant.")
     count: int = Field(description="Of the rollouts that show it.")
-    fix: Fix | None
+    fix: SuggestedFix | None
 
 
-class Bin(BaseModel):
+class HistogramBin(BaseModel):
     low: float = Field(description="Its lowest reward, or where it starts if it is empty.")
     high: float
     count: int
@@ -72,15 +72,15 @@ class Correlation(BaseModel):
     within_groups: float | None
 
 
-class Solved(BaseModel):
+class SolvedTasks(BaseModel):
     count: int
-    tasks: list[str] = Field(description=f"The first {MOST_TASKS}.")
+    tasks: list[str] = Field(description=f"The first {MAX_TASKS}.")
 
 
-class Findings(BaseModel):
-    figures: Figures
-    old: Figures | None
-    change: Change | None
+class PreviewFindings(BaseModel):
+    figures: PreviewFigures
+    old: PreviewFigures | None
+    change: PreviewChange | None
     shared: Shared | None = Field(
         description="Given where the two rewards score different rollouts, so that `figures` and "
         "`old` cannot be compared."
@@ -91,85 +91,92 @@ class Findings(BaseModel):
     )
     is_continuous: bool = Field(description="Whether failures differ in their outcome.")
     unscored_reason: str = Field(description="The most common, among the first ones.")
-    warnings: list[Alert]
+    warnings: list[PreviewWarning]
     deciders: dict[str, int] = Field(description="By part, the groups that it decides.")
     bounds: tuple[float, float]
-    distribution: list[Bin]
+    distribution: list[HistogramBin]
     length_unit: str
     correlations: list[list[Correlation]] = Field(description="Of the parts, and then length.")
-    solved: dict[str, Solved] = Field(description="“always” and “never”.")
-    listing: Listing
+    solved: dict[str, SolvedTasks] = Field(description="“always” and “never”.")
+    listing: GroupListing
 
 
-class Preview(BaseModel):
+class RewardPreview(BaseModel):
     runs: list[int]
     rollouts: int
     previewed: int = Field(description="Fewer while some are not measured: a random sample.")
     gaps: list[Gap] = Field(description="What is not measured yet.")
-    findings: Findings | None
+    findings: PreviewFindings | None
 
 
-def preview(study: Study, show: str = "", page: int = 1) -> Preview:
-    return Preview(
+def build_preview(study: RewardAnalysis, show: str = "", page: int = 1) -> RewardPreview:
+    return RewardPreview(
         runs=[run.pk for run in study.selection.runs],
         rollouts=len(study.selection.ids),
         previewed=len(study.positions),
-        gaps=gaps(study.readings),
-        findings=study.lesson and _findings(study, study.lesson, show, page),
+        gaps=find_gaps(study.readings),
+        findings=study.signal and _findings(study, study.signal, show, page),
     )
 
 
-def _findings(study: Study, lesson: Lesson, show: str, page: int) -> Findings:
-    shift, parts, keys = study.shift, lesson.reward.parts, study.selection.task_keys
-    ends = [end for each in (lesson, *([shift.old] if shift else [])) for end in each.reward.bounds]
+def _findings(
+    study: RewardAnalysis, signal: LearningSignal, show: str, page: int
+) -> PreviewFindings:
+    shift, parts, keys = study.shift, signal.reward.parts, study.selection.task_keys
+    ends = [end for each in (signal, *([shift.old] if shift else [])) for end in each.reward.bounds]
     bounds = min(ends), max(ends)
-    old_totals = shift.old.combined.totals[lesson.scored] if shift else None
-    decided = np.bincount(lesson.deciders + 1, minlength=len(parts) + 1)[1:]
-    return Findings(
-        figures=_figures(lesson),
+    old_totals = shift.old.combined.totals[signal.scored] if shift else None
+    decided = np.bincount(signal.deciders + 1, minlength=len(parts) + 1)[1:]
+    return PreviewFindings(
+        figures=_figures(signal),
         old=shift and _figures(shift.old),
         change=shift and _change(shift),
         shared=shift and _shared(shift),
-        largest_group=lesson.batch.groups.sizes.max(),
-        unscored_in_runs=_unscored_in_runs(study, lesson),
-        is_continuous=lesson.is_continuous,
-        unscored_reason=_unscored_reason(study, lesson),
-        warnings=[Alert.model_validate(pitfall) for pitfall in study.pitfalls],
+        largest_group=signal.batch.groups.sizes.max(),
+        unscored_in_runs=_unscored_in_runs(study, signal),
+        is_continuous=signal.is_continuous,
+        unscored_reason=_unscored_reason(study, signal),
+        warnings=[PreviewWarning.model_validate(warning) for warning in study.warnings],
         deciders={p.name: n for p, n in zip(parts, decided, strict=True) if p.role != "metric"},
         bounds=bounds,
-        distribution=_bins(lesson.combined.totals, old_totals, bounds),
+        distribution=_bins(signal.combined.totals, old_totals, bounds),
         length_unit="tokens" if study.selection.counts_tokens else "characters",
         correlations=[
-            [Correlation(overall=known(a), within_groups=known(b)) for a, b in zip(*r, strict=True)]
-            for r in zip(*lesson.correlations(), strict=True)
+            [
+                Correlation(overall=nan_to_none(a), within_groups=nan_to_none(b))
+                for a, b in zip(*r, strict=True)
+            ]
+            for r in zip(*signal.correlations(), strict=True)
         ],
         solved={
-            how: Solved(count=f.sum(), tasks=[keys[n] for n in np.flatnonzero(f)[:MOST_TASKS]])
+            how: SolvedTasks(count=f.sum(), tasks=[keys[n] for n in np.flatnonzero(f)[:MAX_TASKS]])
             for how, f in study.solved.items()
         },
-        listing=listing(study, lesson, show, page),
+        listing=list_groups(study, signal, show, page),
     )
 
 
-def _figures(lesson: Lesson) -> Figures:
-    scored = int(lesson.scored.sum())
-    return Figures(
+def _figures(signal: LearningSignal) -> PreviewFigures:
+    scored = int(signal.scored.sum())
+    return PreviewFigures(
         scored=scored,
-        unscored=len(lesson.scored) - scored,
-        mean_reward=_mean(lesson, lesson.scored),
-        groups=(lesson.live | lesson.advantages.dead).sum(),
-        dead_groups=lesson.advantages.dead.sum(),
-        pushed_up=lesson.outcome and lesson.pushed_up.sum(),
-        outranking=lesson.outcome and (lesson.outranked >= 0).sum(),
+        unscored=len(signal.scored) - scored,
+        mean_reward=_mean(signal, signal.scored),
+        groups=(signal.live | signal.advantages.dead).sum(),
+        dead_groups=signal.advantages.dead.sum(),
+        pushed_up=signal.outcome and signal.pushed_up.sum(),
+        outranking=signal.outcome and (signal.outranked >= 0).sum(),
     )
 
 
-def _change(shift: Shift) -> Change:
+def _change(shift: SignalDiff) -> PreviewChange:
     flags = {"flips": shift.flipped, "gained": shift.gained, "lost": shift.lost}
-    return Change(signs=shift.changes_sign.sum(), **{name: f.sum() for name, f in flags.items()})
+    return PreviewChange(
+        signs=shift.changes_sign.sum(), **{name: f.sum() for name, f in flags.items()}
+    )
 
 
-def _shared(shift: Shift) -> Shared | None:
+def _shared(shift: SignalDiff) -> Shared | None:
     if (shift.old.scored == shift.new.scored).all():
         return None
     both = shift.old.scored & shift.new.scored
@@ -180,27 +187,29 @@ def _shared(shift: Shift) -> Shared | None:
     )
 
 
-def _mean(lesson: Lesson, among: Flags) -> float | None:
-    return float(lesson.combined.totals[among].mean()) if among.any() else None
+def _mean(signal: LearningSignal, among: Flags) -> float | None:
+    return float(signal.combined.totals[among].mean()) if among.any() else None
 
 
-def _unscored_in_runs(study: Study, lesson: Lesson) -> dict[int, int]:
-    chosen, scored_here = study.selection, study.positions[lesson.scored]
+def _unscored_in_runs(study: RewardAnalysis, signal: LearningSignal) -> dict[int, int]:
+    chosen, scored_here = study.selection, study.positions[signal.scored]
     sources = chosen.sources[scored_here[chosen.column("unscored")[scored_here]]]
     return {chosen.runs[n].pk: count for n, count in enumerate(np.bincount(sources)) if count}
 
 
-def _unscored_reason(study: Study, lesson: Lesson) -> str:
-    positions, reasons = study.positions[~lesson.scored][:MOST_UNSCORED], Counter[str]()
+def _unscored_reason(study: RewardAnalysis, signal: LearningSignal) -> str:
+    positions, reasons = study.positions[~signal.scored][:MAX_UNSCORED], Counter[str]()
     for results, _, places in study.selection.by_run(positions):
-        found = measurement_arrays.whole_latest(results.ids[places].tolist(), lesson.reward.graders)
-        for place, breakdown in zip(places, break_down(lesson.reward, found), strict=True):
+        found = measurement_arrays.load_latest_measurements(
+            results.ids[places].tolist(), signal.reward.graders
+        )
+        for place, breakdown in zip(places, break_down(signal.reward, found), strict=True):
             is_played = results.is_played[place]
             reasons[breakdown.unscored_reason if is_played else results.reasons[place]] += 1
     return next((reason for reason, _ in reasons.most_common(1)), "")
 
 
-def _bins(new: Floats, old: Floats | None, bounds: Sequence[float]) -> list[Bin]:
+def _bins(new: Floats, old: Floats | None, bounds: Sequence[float]) -> list[HistogramBin]:
     width = (span if (span := bounds[1] - bounds[0]) > EPSILON else 1.0) / BINS
 
     def places(totals: Floats) -> Ints:
@@ -212,7 +221,7 @@ def _bins(new: Floats, old: Floats | None, bounds: Sequence[float]) -> list[Bin]
     np.maximum.at(highs, own, new)
     counts, old_counts = (np.bincount(each, minlength=BINS) for each in (own, places(old)))
     return [
-        Bin(
+        HistogramBin(
             low=lows[n] if counts[n] else bounds[0] + n * width,
             high=highs[n] if counts[n] else bounds[0] + (n + 1) * width,
             count=counts[n],

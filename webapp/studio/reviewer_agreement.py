@@ -8,18 +8,18 @@ from typing import Literal
 import numpy as np
 from pydantic import BaseModel, Field
 
-from environments.common.columns import normal_name
+from environments.common.columns import normalize_name
 from rewards.analysis import fitting
-from rewards.analysis.agreement import cohen_kappa, separation
+from rewards.analysis.agreement import auc, cohen_kappa
 from rewards.analysis.groups import Ints
-from rewards.combine import Combined, Flags, Floats, Matrix, combine
+from rewards.combine import CombinedRewards, Flags, Floats, ValueMatrix, combine
 from rewards.measurement import EPSILON
 from rewards.spec import Reward
-from webapp.review.blinding import Sight
+from webapp.review.blinding import Visibility
 from webapp.review.labels import taxonomy
 from webapp.review.labels.consensus import Opinions
 from webapp.runs.storage import measurement_arrays
-from webapp.studio.backfill.gaps import Reading
+from webapp.studio.backfill.gaps import StoredMeasurements
 
 Cell = Literal["rewarded_good", "rewarded_bad", "unrewarded_good", "unrewarded_bad"]
 _PREFERRED = {"a": 1.0, "b": 0.0, "tie": 0.5}
@@ -38,7 +38,7 @@ class Confusion(BaseModel):
     auc: float | None = Field(description="The chance that a good one outscores a bad one.")
 
 
-class Check(BaseModel):
+class ReviewerCheck(BaseModel):
     good: int
     bad: int
     disputed: int = Field(description="With no majority. They count nowhere.")
@@ -52,15 +52,15 @@ class Check(BaseModel):
 
 
 @dataclass(frozen=True)
-class Reviewed:
+class ReviewedRollouts:
     """A reward on the rollouts of a selection that people have looked at."""
 
-    sight: Sight
-    reading: Reading
+    visibility: Visibility
+    reading: StoredMeasurements
 
     @cached_property
     def _everyone(self) -> Opinions:
-        return Opinions.of(self.sight.annotations)
+        return Opinions.of(self.visibility.annotations)
 
     @cached_property
     def places(self) -> dict[int, int]:
@@ -90,16 +90,17 @@ class Reviewed:
         a, b, preferred = np.array(rows, dtype=float).reshape(-1, 3).T
         return a.astype(np.int64), b.astype(np.int64), preferred
 
-    def combined(self, places: Ints, reweighted: Reward | None = None) -> Combined:
+    def combined(self, places: Ints, reweighted: Reward | None = None) -> CombinedRewards:
         """NaN where it is unscored, or waits for a measurement."""
         reading = self.reading
         is_void = (reading.waiting | ~reading.selection.is_played)[places, None]
         values = np.where(is_void, np.nan, reading.matrix.values[places])
         return combine(
-            reweighted or reading.reward, Matrix(values, reading.matrix.failed[places] & ~is_void)
+            reweighted or reading.reward,
+            ValueMatrix(values, reading.matrix.failed[places] & ~is_void),
         )
 
-    def check(self, threshold: float | None = None) -> Check:
+    def check(self, threshold: float | None = None) -> ReviewerCheck:
         reward, verdicts = self.reading.reward, self.opinions.verdicts
         decided = {id_: each == "success" for id_, each in verdicts.items() if each != "disputed"}
         places = np.array([self.places[id_] for id_ in decided], dtype=np.int64)
@@ -108,9 +109,11 @@ class Reviewed:
         rows = list(self._against_verdicts(places, is_good, threshold)) if decided else []
         criteria = list(self._criteria())
         a, b, preferred = self.votes
-        hits = fitting.hits(self.combined(a).totals - self.combined(b).totals, preferred)
+        hits = fitting.correct_predictions(
+            self.combined(a).totals - self.combined(b).totals, preferred
+        )
         hits = hits[~np.isnan(hits)]
-        return Check(
+        return ReviewerCheck(
             preferences=len(hits),
             preferred_alike=hits.mean() if len(hits) else None,
             good=is_good.sum(),
@@ -156,9 +159,9 @@ class Reviewed:
         rubrics = [part for part in self.reading.reward.parts if part.grader.type == "rubric"]
         if not (rubrics and self.places):
             return
-        labels = taxonomy.by_name(self.sight.access.project)
+        labels = taxonomy.by_name(self.visibility.access.project)
         ids = {id_: int(self.reading.selection.ids[place]) for id_, place in self.places.items()}
-        stored = measurement_arrays.whole_latest(
+        stored = measurement_arrays.load_latest_measurements(
             list(ids.values()), [part.grader.key for part in rubrics]
         )
         for part in rubrics:
@@ -169,7 +172,7 @@ class Reviewed:
                     favours = each["met"] == (each["weight"] > 0)
                     said.setdefault((each["text"], each.get("label", "")), {})[id_] = favours
             for number, ((text, name), favoured) in enumerate(said.items(), 1):
-                if not (label := labels.get(normal_name(name))):
+                if not (label := labels.get(normalize_name(name))):
                     yield None
                     continue
                 votes = self.opinions.label_votes(label.pk)
@@ -213,5 +216,5 @@ def _confusion(
         unknown=(~known).sum(),
         agreement=float((paid == good).mean()) if len(ids) else None,
         kappa=cohen_kappa(list(zip(paid.tolist(), good.tolist(), strict=True))),
-        auc=separation(values, good),
+        auc=auc(values, good),
     )

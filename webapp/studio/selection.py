@@ -14,21 +14,21 @@ from environments.common.errors import InputError
 from environments.tasks import Split
 from environments.trajectory import Stop
 from rewards.analysis.groups import Groups, Ints
-from rewards.analysis.learning_signal import Batch
-from rewards.combine import Flags, Matrix
+from rewards.analysis.learning_signal import RolloutBatch
+from rewards.combine import Flags, ValueMatrix
 from rewards.spec import Reward
 from webapp.catalog.models import Environment
 from webapp.runs.models import Run
-from webapp.runs.reports.results import Results, results_of
+from webapp.runs.reports.results import RunResults, results_of
 from webapp.runs.storage import measurement_arrays
 
-MOST_RUNS = 12
-MOST_ROLLOUTS = 1_000_000
+MAX_RUNS = 12
+MAX_ROLLOUTS = 1_000_000
 RunId = Annotated[int, Field(ge=1, lt=2**63)]
 SAMPLE = 32  # rollouts, filled up to whole groups
 
 
-def ended(environment: Environment) -> QuerySet[Run]:
+def ended_runs(environment: Environment) -> QuerySet[Run]:
     runs = environment.runs.exclude(state__in=Run.ACTIVE).exclude(total=0)
     return runs.select_related("version__reward")
 
@@ -39,8 +39,8 @@ def default_run(environment: Environment) -> Run | None:
     Never a validation, whose rollouts were graded without the test sets that it derived.
     """
     kinds = (Run.Kind.LAUNCH, Run.Kind.REGRADE, Run.Kind.IMPORT, Run.Kind.TRAINING)
-    runs = list(ended(environment).filter(kind__in=kinds)[:20])
-    others = ended(environment).exclude(kind=Run.Kind.VALIDATION)
+    runs = list(ended_runs(environment).filter(kind__in=kinds)[:20])
+    others = ended_runs(environment).exclude(kind=Run.Kind.VALIDATION)
     runs = [run for run in runs if run.scored] or runs or list(others[:1])
     grouped = (run for run in runs if run.rollouts.filter(group=1, attempt=2).exists())
     return next(grouped, next(iter(runs), None))
@@ -52,8 +52,8 @@ def tries_to_solve(run: Run) -> bool:
 
 
 def runs_numbered(environment: Environment, ids: Sequence[int]) -> list[Run]:
-    if len(ids := list(dict.fromkeys(ids))) > MOST_RUNS:
-        raise InputError(f"Choose {MOST_RUNS} runs at most.")
+    if len(ids := list(dict.fromkeys(ids))) > MAX_RUNS:
+        raise InputError(f"Choose {MAX_RUNS} runs at most.")
     found = environment.runs.select_related("version__reward").in_bulk(ids)
     for id_ in ids:
         if id_ not in found:
@@ -62,56 +62,60 @@ def runs_numbered(environment: Environment, ids: Sequence[int]) -> list[Run]:
             raise InputError(f"Run {id_} has not ended yet.")
         if not found[id_].total:
             raise InputError(f"Run {id_} has no rollouts.")
-    if sum(run.total for run in found.values()) > MOST_ROLLOUTS:
-        raise InputError(f"Together, the runs may hold {MOST_ROLLOUTS:,} rollouts at most.")
+    if sum(run.total for run in found.values()) > MAX_ROLLOUTS:
+        raise InputError(f"Together, the runs may hold {MAX_ROLLOUTS:,} rollouts at most.")
     return [found[id_] for id_ in ids]
 
 
-def lacking(run: Run) -> int:
+def count_unmeasured(run: Run) -> int:
     """How many rollouts must be measured before it can be seen under its view."""
-    if not run.view:
+    if not run.reward_override:
         return 0
     runs_numbered(run.environment, [run.pk])
     results = results_of(run)
     return int((~results.scored & ~results.unscored).sum())
 
 
-def select(runs: Sequence[Run], split: Split | None = None) -> "Selection":
+def select(runs: Sequence[Run], split: Split | None = None) -> "RunSelection":
     return _selection(tuple(results_of(run.under(None)) for run in runs), split)
 
 
 @lru_cache(maxsize=4)
-def _selection(results: tuple[Results, ...], split: Split | None) -> "Selection":
-    return Selection(results, split)
+def _selection(results: tuple[RunResults, ...], split: Split | None) -> "RunSelection":
+    return RunSelection(results, split)
 
 
 @dataclass(frozen=True, eq=False)
-class Table:
+class PartTable:
     """A column for each part."""
 
-    matrix: Matrix  # nothing is absent from a rollout that was never played
+    matrix: ValueMatrix  # nothing is absent from a rollout that was never played
     errors: Flags
     has_credits: list[bool]
 
 
 @lru_cache(maxsize=3)
-def _table(chosen: "Selection", parts: tuple[tuple[measurement_arrays.Cells, ...], ...]) -> Table:
+def _table(
+    chosen: "RunSelection", parts: tuple[tuple[measurement_arrays.MeasurementArrays, ...], ...]
+) -> PartTable:
     cells = [
-        measurement_arrays.Cells(
+        measurement_arrays.MeasurementArrays(
             chosen.join([c.values for c in runs]), chosen.join([c.codes for c in runs])
         )
         for runs in parts
     ]
-    found, played = measurement_arrays.matrix(cells, len(chosen.ids)), chosen.is_played[:, None]
+    found, played = measurement_arrays.to_matrix(cells, len(chosen.ids)), chosen.is_played[:, None]
     errors = np.isnan(found.values) & ~found.failed & ~found.absent & played
     credits = [bool((each.codes == measurement_arrays.CREDITED).any()) for each in cells]
-    return Table(Matrix(found.values, found.failed, found.absent & played), errors, credits)
+    return PartTable(
+        ValueMatrix(found.values, found.failed, found.absent & played), errors, credits
+    )
 
 
-class Selection:
+class RunSelection:
     """Its arrays have an entry for each rollout, run after run."""
 
-    def __init__(self, results: Sequence[Results], split: Split | None) -> None:
+    def __init__(self, results: Sequence[RunResults], split: Split | None) -> None:
         self.results, self.split = results, split
         self.runs = [each.run for each in results]
         self._kept = [
@@ -156,18 +160,20 @@ class Selection:
         return not np.isnan(self.column("output_tokens")[self.is_played]).any()
 
     @cached_property
-    def batch(self) -> Batch:
+    def batch(self) -> RolloutBatch:
         lengths = self.column("output_tokens" if self.counts_tokens else "characters")
         stops = self.column("stops")
         by_itself = (stops == Stop.FINISHED.value) | (stops == Stop.REFUSED.value)
-        return Batch(self.groups, lengths.astype(float), self.column("tool_calls"), ~by_itself)
+        return RolloutBatch(
+            self.groups, lengths.astype(float), self.column("tool_calls"), ~by_itself
+        )
 
-    def table(self, reward: Reward) -> Table:
+    def table(self, reward: Reward) -> PartTable:
         """The same object for as long as the graders and their measurements are the same."""
         by_part = zip(*(each.cells(reward) for each in self.results), strict=True)
         return _table(self, tuple(by_part))
 
-    def by_run(self, positions: Ints) -> Iterator[tuple[Results, Ints, list[int]]]:
+    def by_run(self, positions: Ints) -> Iterator[tuple[RunResults, Ints, list[int]]]:
         """Each run's share of `positions`, and their places in the run's own results."""
         for source in np.unique(self.sources[positions]):
             own = positions[self.sources[positions] == source]

@@ -3,18 +3,18 @@
 import numpy as np
 from pydantic import BaseModel, Field
 
-from environments.common.text import counted
+from environments.common.text import pluralize
 from rewards.analysis import fitting
 from rewards.analysis.statistics import Estimate
 from rewards.combine import Floats
 from rewards.spec import Reward
-from webapp.studio.reviewer_agreement import Reviewed
+from webapp.studio.reviewer_agreement import ReviewedRollouts
 
 ROUNDS = 3
 _UNSTEADY = "A part’s sign depends on what its rollouts with no answer count as. Gate those first."
 
 
-class Weight(BaseModel):
+class FittedWeight(BaseModel):
     part: str
     today: float = Field(description="0 for a metric.")
     fitted: float | None = Field(description="On today's scale. None where the part never differs.")
@@ -23,12 +23,12 @@ class Weight(BaseModel):
     finding: fitting.Finding
 
 
-class Weighing(BaseModel):
+class WeightFit(BaseModel):
     preferences: int = Field(description="Each person's counts, or else the adjudicator's.")
     tasks: int
     gated: int = Field(description="Left out, since a gate decides them.")
     unscored: int = Field(description="Left out, since a value is missing.")
-    weights: list[Weight] = []
+    weights: list[FittedWeight] = []
     held_out: Estimate = Field(
         Estimate(), description="Agreement on tasks that the fit did not see."
     )
@@ -38,7 +38,7 @@ class Weighing(BaseModel):
     reward: Reward | None = None
 
 
-def weigh(reviewed: Reviewed, with_metrics: bool = False) -> Weighing:
+def fit_to_preferences(reviewed: ReviewedRollouts, with_metrics: bool = False) -> WeightFit:
     reward, (*sides, preferred) = reviewed.reading.reward, reviewed.votes
     roles = ("score", "metric") if with_metrics else ("score",)
     parts = [part for part in reward.parts if part.role in roles]
@@ -52,7 +52,7 @@ def weigh(reviewed: Reviewed, with_metrics: bool = False) -> Weighing:
     is_gated, is_known = a.gated | b.gated, ~np.isnan(before.sum(axis=1) + a.totals - b.totals)
     kept = is_known & ~is_gated
     tasks = reviewed.reading.selection.tasks[sides[0]][kept]
-    result = Weighing(
+    result = WeightFit(
         preferences=kept.sum(),
         tasks=len(np.unique(tasks)),
         gated=is_gated.sum(),
@@ -61,7 +61,7 @@ def weigh(reviewed: Reviewed, with_metrics: bool = False) -> Weighing:
     )
     if result.unscored:
         result.doubt = (
-            f"Of {counted(result.unscored, 'preference')}, a rollout is unscored or not measured."
+            f"Of {pluralize(result.unscored, 'preference')}, a rollout is unscored or not measured."
         )
     if not (kept.any() and parts):
         return result
@@ -80,7 +80,7 @@ def weigh(reviewed: Reviewed, with_metrics: bool = False) -> Weighing:
     result.held_out, result.today, result.gain = fit.held_out, fit.today, fit.gain
     result.doubt = fit.doubt or ("" if is_steady else _UNSTEADY)
     result.weights = [
-        Weight(
+        FittedWeight(
             part=part.name,
             today=today[n],
             fitted=float(f"{fit.weights[n] * scale:.3g}") if varies else None,

@@ -14,19 +14,19 @@ from django.db.models import QuerySet
 
 from environments.common import limits
 from webapp.catalog.versions import Conflict
-from webapp.training.models import Episode, Training
+from webapp.training.models import LiveEpisode, TrainingSession
 from webapp.work import workers
 
-MOST_OPEN = 1024  # in one training, with a sandbox or without
+MAX_OPEN = 1024  # in one training, with a sandbox or without
 EPISODE_BYTES = 128 * limits.MB  # that one is reckoned to use; most of the time its shell is idle
 CONTAINER_MEMORY = Path("/sys/fs/cgroup/memory.max")
 
 
-class Crowded(Conflict):
+class TooManyEpisodes(Conflict):
     pass
 
 
-def places() -> int:
+def episode_capacity() -> int:
     """In a worker on this machine."""
     return settings.EPISODES or max(1, _memory() // EPISODE_BYTES)
 
@@ -38,21 +38,23 @@ def _memory() -> int:
     return memory
 
 
-def check_room(training: Training) -> None:
+def check_room(training: TrainingSession) -> None:
     """For one more episode of `training`."""
-    own = training.episodes.filter(state__in=Episode.OPEN).count()
-    if own >= MOST_OPEN:
-        raise Crowded(f"A training has {MOST_OPEN:,} open episodes at most. Close some.")
+    own = training.episodes.filter(state__in=LiveEpisode.OPEN).count()
+    if own >= MAX_OPEN:
+        raise TooManyEpisodes(f"A training has {MAX_OPEN:,} open episodes at most. Close some.")
     if not training.version.harness.uses_workspace:
         return
-    reported = workers.alive().values_list("facts", flat=True)
+    reported = workers.alive_workers().values_list("facts", flat=True)
     sizes = [facts["episode_places"] for facts in reported if "episode_places" in facts]
-    sizes = sizes or [places()]
+    sizes = sizes or [episode_capacity()]
     advice = "Use a smaller batch, or set REWARDLAB_EPISODES on a worker that has the memory."
     if own >= max(sizes):  # one worker hosts them all
-        raise Crowded(f"A worker has room for {max(sizes):,} episodes with a sandbox. {advice}")
+        raise TooManyEpisodes(
+            f"A worker has room for {max(sizes):,} episodes with a sandbox. {advice}"
+        )
     if _in_sandboxes().count() >= sum(sizes):
-        raise Crowded(
+        raise TooManyEpisodes(
             f"The workers have room for {sum(sizes):,} episodes with a sandbox, and other "
             f"trainings hold {sum(sizes) - own:,}. Cancel any whose trainer has gone. {advice}"
         )
@@ -60,11 +62,11 @@ def check_room(training: Training) -> None:
 
 def fit_here(training_ids: Iterable[int]) -> bool:
     """Whether this worker has room for the open episodes of all these trainings."""
-    return _in_sandboxes().filter(training__in=training_ids).count() <= places()
+    return _in_sandboxes().filter(training__in=training_ids).count() <= episode_capacity()
 
 
-def _in_sandboxes() -> QuerySet[Episode]:
-    found = Episode.objects.filter(state__in=Episode.OPEN, has_sandbox=True)
+def _in_sandboxes() -> QuerySet[LiveEpisode]:
+    found = LiveEpisode.objects.filter(state__in=LiveEpisode.OPEN, has_sandbox=True)
     return found.filter(training__run__deleted=False).exclude(
-        training__run__state__in=Training.CLOSED
+        training__run__state__in=TrainingSession.CLOSED
     )

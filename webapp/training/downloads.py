@@ -13,12 +13,12 @@ from django.db.models import QuerySet
 from environments.common import jsondata
 from environments.common.errors import InputError
 from environments.common.text import quoted
-from environments.episodes.loop import opening
+from environments.episodes.loop import initial_trajectory
 from environments.formats.messages import chat
 from environments.formats.tables.writing import temporary_file, write_arrow, write_jsonl
 from environments.tasks import Split
 from webapp.catalog import judges
-from webapp.catalog.models import Entry, Version
+from webapp.catalog.models import Version, VersionTask
 from webapp.catalog.tasks import TaskFilter
 from webapp.runs.launch import launching
 from webapp.training import schemas
@@ -28,13 +28,13 @@ CLIENT, SCRIPT, BUNDLE = "rewardlab_client.py", "train.py", "rewardlab-training.
 _BUNDLED = (CLIENT, SCRIPT, "train.jsonl", "train.parquet")  # a glob must find no held-out task
 
 
-def tasks_of(version: Version, split: Split) -> QuerySet[Entry]:
+def tasks_of(version: Version, split: Split) -> QuerySet[VersionTask]:
     return TaskFilter(split=split).to_run(version)
 
 
-def obstacles(version: Version) -> list[str]:
+def reasons_not_to_train(version: Version) -> list[str]:
     """Why it cannot be trained on, if there is a reason."""
-    found = judges.troubles(version.environment.project, version.reward.spec)
+    found = judges.connection_problems(version.environment.project, version.reward.spec)
     if not tasks_of(version, "train").exists():
         found.append("It has no training task.")
     if not version.reward.spec.parts:
@@ -46,7 +46,7 @@ def obstacles(version: Version) -> list[str]:
     return found
 
 
-def facts(version: Version) -> dict[str, Any]:
+def version_facts(version: Version) -> dict[str, Any]:
     """All that a client needs to know of a version."""
     harness, reward = version.harness, version.reward.spec
     return {
@@ -61,7 +61,7 @@ def facts(version: Version) -> dict[str, Any]:
 
 
 @dataclass(frozen=True)
-class Handouts:
+class TrainerDownloads:
     version: Version
     url: str  # at which the one who asks reaches us
     keep_share: float = 1
@@ -103,7 +103,7 @@ class Handouts:
         harness = self.version.harness
         entries = tasks_of(self.version, split).values_list("key", "stored__prompt")
         for key, prompt in entries.iterator():
-            messages = chat.to_messages(opening(harness, prompt))
+            messages = chat.to_messages(initial_trajectory(harness, prompt))
             digest = schemas.digest_of(harness, prompt)
             yield {"prompt": messages, "task": key, "split": split, "digest": digest}
 

@@ -7,14 +7,14 @@ from django.db import transaction
 from django.utils import timezone
 from pydantic import BaseModel, Field
 
-from environments.episodes.loop import opening
+from environments.episodes.loop import initial_trajectory
 from environments.formats.messages import chat
 from environments.trajectory import Step, Stop
-from rewards.grading.pipeline import unscored
+from rewards.grading.pipeline import unscored_breakdown
 from webapp.runs.models import Run
 from webapp.training import episodes, recording, scoring, trainings
-from webapp.training.models import Episode, Training
-from webapp.training.schemas import EpisodeMove, EpisodeTerms, SentAttempt, SentBatch
+from webapp.training.models import LiveEpisode, TrainingSession
+from webapp.training.schemas import ResetRequest, StepRequest, TrainerAttempt, TrainerBatch
 
 TIDIED_AT_ONCE = 200
 
@@ -34,26 +34,26 @@ class Observation(BaseModel):
     result: dict[str, Any] | None = Field(description="With its parts, as a batch gives it.")
 
 
-def reset(training: Training, terms: EpisodeTerms) -> Observation:
+def reset(training: TrainingSession, terms: ResetRequest) -> Observation:
     episode = episodes.start(training, terms)
-    told = chat.as_sent(opening(training.version.harness, episode.stored.prompt))
+    told = chat.as_sent(initial_trajectory(training.version.harness, episode.stored.prompt))
     seen = _observation(episode, 0, chat.to_messages(told))
     return seen.model_copy(update={"tools": chat.to_tools(told)})
 
 
-def step(episode: Episode, move: EpisodeMove) -> Observation:
-    number, terms = episodes.act(episode, move), episodes.terms_of(episode)
+def step(episode: LiveEpisode, move: StepRequest) -> Observation:
+    number, terms = episodes.act(episode, move), episodes.reset_request_of(episode)
     played = episode.turns.filter(number=number).values_list("played", flat=True).first()
-    told = opening(episode.training.version.harness, "", [Step.from_plain(played or {})])
+    told = initial_trajectory(episode.training.version.harness, "", [Step.from_plain(played or {})])
     told.calls_in_text &= not terms.by_call
     _, *answers = chat.to_messages(replace(chat.as_sent(told), system=""))
     seen = _observation(episode, number, answers)
-    if episode.state != Episode.State.ENDED or number < episode.taken:
+    if episode.state != LiveEpisode.State.ENDED or number < episode.taken:
         return seen
     end = {"done": True, "stop": Stop(episode.stop), "reason": episode.error}
     if not terms.is_deferred:
-        attempt = SentAttempt(task=terms.task, episode=episode.pk, group=terms.group)
-        batch = SentBatch(
+        attempt = TrainerAttempt(task=terms.task, episode=episode.pk, group=terms.group)
+        batch = TrainerBatch(
             attempts=[attempt],
             step=terms.step,
             group_size=terms.group_size,
@@ -65,7 +65,7 @@ def step(episode: Episode, move: EpisodeMove) -> Observation:
     return seen.model_copy(update=end)
 
 
-def _observation(episode: Episode, number: int, messages: list[chat.Message]) -> Observation:
+def _observation(episode: LiveEpisode, number: int, messages: list[chat.Message]) -> Observation:
     return Observation(
         episode=episode.pk,
         task=episode.stored.key,
@@ -82,20 +82,25 @@ def _observation(episode: Episode, number: int, messages: list[chat.Message]) ->
     )
 
 
-def close(episode: Episode, reason: str = "The trainer closed it before it was scored.") -> None:
+def close(
+    episode: LiveEpisode, reason: str = "The trainer closed it before it was scored."
+) -> None:
     """Free its sandbox. If it had steps and was never scored, it is recorded as unscored."""
-    training, row = episode.training, Episode.objects.filter(pk=episode.pk, is_settled=False)
+    training, row = episode.training, LiveEpisode.objects.filter(pk=episode.pk, is_settled=False)
     with transaction.atomic():
         run = Run.objects.select_for_update().filter(pk=training.pk).first()
-        episodes.break_off(row.exclude(stop=Stop.ERROR), reason)
+        episodes.abort(row.exclude(stop=Stop.ERROR), reason)
         if not row.update(is_settled=True, expires=episodes.expiry(training)):
             return
         episode.refresh_from_db()
-        if episode.taken and run and run.state not in Training.CLOSED:
+        if episode.taken and run and run.state not in TrainingSession.CLOSED:
             training.refresh_from_db()
-            terms, played = episodes.terms_of(episode), episodes.trajectory_of(training, episode)
-            result = unscored(training.version.reward.spec, episode.error)
-            arrival = recording.Arrival(
+            terms, played = (
+                episodes.reset_request_of(episode),
+                episodes.trajectory_of(training, episode),
+            )
+            result = unscored_breakdown(training.version.reward.spec, episode.error)
+            arrival = recording.ScoredAttempt(
                 episode.stored, str(terms.group), played, result, episode.log, episode.seed
             )
             at = max(1, training.step) if terms.step is None else terms.step
@@ -105,9 +110,9 @@ def close(episode: Episode, reason: str = "The trainer closed it before it was s
 def tidy() -> None:
     """Give up the episodes that were abandoned, and forget those that are long over."""
     trainings.tidy()
-    for episode in episodes.overdue().filter(is_settled=False)[:TIDIED_AT_ONCE]:
+    for episode in episodes.overdue_episodes().filter(is_settled=False)[:TIDIED_AT_ONCE]:
         close(episode, f"It expired after {episode.training.idle_seconds:g} s without a request.")
     long_ago = timezone.now() - trainings.ANSWERS_KEPT
-    old = Episode.objects.filter(is_settled=True, expires__lt=long_ago)
+    old = LiveEpisode.objects.filter(is_settled=True, expires__lt=long_ago)
     if ids := list(old.values_list("pk", flat=True)[:TIDIED_AT_ONCE]):
-        Episode.objects.filter(pk__in=ids).delete()
+        LiveEpisode.objects.filter(pk__in=ids).delete()

@@ -12,22 +12,22 @@ from django.utils import timezone
 from environments.common import jsondata
 from environments.common.errors import InputError
 from environments.common.text import quoted
-from environments.episodes.loop import opening
+from environments.episodes.loop import initial_trajectory
 from environments.trajectory import Step, Stop, Trajectory
 from webapp.catalog import task_store
 from webapp.catalog.models import StoredTask
 from webapp.catalog.versions import Conflict
-from webapp.database import among, aside
+from webapp.database import among, while_waiting
 from webapp.training import capacity, schemas, trainings
-from webapp.training.models import Episode, Training
-from webapp.training.schemas import EpisodeMove, EpisodeTerms
+from webapp.training.models import LiveEpisode, TrainingSession
+from webapp.training.schemas import ResetRequest, StepRequest
 from webapp.work import broker, worker_calls, workers
 
 RESTART_SECONDS = 15  # for which a step waits though no worker is alive
 LOST = "Its worker ended, and its sandbox with it."
 
 
-def start(training: Training, terms: EpisodeTerms) -> Episode:
+def start(training: TrainingSession, terms: ResetRequest) -> LiveEpisode:
     version, key = training.version, str(terms.task)
     if not (stored := task_store.find_stored(version, [key]).get(key)):
         raise InputError(f"Version {version.number} has no task {quoted(key)}.")
@@ -45,7 +45,7 @@ def start(training: Training, terms: EpisodeTerms) -> Episode:
         trainings.hold(training)
         if found := training.episodes.exclude(request="").filter(request=terms.request_id).first():
             if found.terms != terms.plain():
-                raise schemas.reused(found.request)
+                raise schemas.reused_id_error(found.request)
             return found
         capacity.check_room(training)
         return training.episodes.create(
@@ -58,7 +58,7 @@ def start(training: Training, terms: EpisodeTerms) -> Episode:
         )
 
 
-def _seed(training: Training, stored: StoredTask, terms: EpisodeTerms) -> int:
+def _seed(training: TrainingSession, stored: StoredTask, terms: ResetRequest) -> int:
     """A group shares one, so that its advantages compare attempts and not luck.
 
     A held-out task always gets the training's, so that evaluations can be compared.
@@ -72,15 +72,15 @@ def _seed(training: Training, stored: StoredTask, terms: EpisodeTerms) -> int:
     return (training.seed + drawn % training.seed_count) % 2**63
 
 
-def expiry(training: Training) -> datetime:
+def expiry(training: TrainingSession) -> datetime:
     return timezone.now() + timedelta(seconds=training.idle_seconds)
 
 
-def terms_of(episode: Episode) -> EpisodeTerms:
-    return EpisodeTerms.model_validate(episode.terms)
+def reset_request_of(episode: LiveEpisode) -> ResetRequest:
+    return ResetRequest.model_validate(episode.terms)
 
 
-def act(episode: Episode, move: EpisodeMove) -> int:
+def act(episode: LiveEpisode, move: StepRequest) -> int:
     """Take a step, or find that it was taken, and wait for what comes of it. Gives its number."""
     training = episode.training
     with transaction.atomic():
@@ -88,14 +88,14 @@ def act(episode: Episode, move: EpisodeMove) -> int:
         episode.refresh_from_db(fields=_MOVING)
         # The last step may be sent again where its scoring failed.
         is_unscored = episode.stop not in ("", Stop.ERROR) and not episode.is_settled
-        is_repeat = is_unscored and not terms_of(episode).is_deferred
+        is_repeat = is_unscored and not reset_request_of(episode).is_deferred
         number = move.number or episode.taken + (not is_repeat)
         action = move.as_step(number, training.version.harness)
         if number > episode.taken:
             _take(episode, number, action)
         elif episode.turns.get(number=number).action != action.plain():
             raise Conflict(f"Step {number} was taken already, with another action.")
-    _wait(training, Episode.objects.filter(pk=episode.pk, answered__lt=number))
+    _wait(training, LiveEpisode.objects.filter(pk=episode.pk, answered__lt=number))
     episode.refresh_from_db(fields=_MOVING)
     return number
 
@@ -103,35 +103,37 @@ def act(episode: Episode, move: EpisodeMove) -> int:
 _MOVING = ["state", "taken", "answered", "stop", "error", "log", "is_settled"]
 
 
-def _take(episode: Episode, number: int, action: Step) -> None:
-    if episode.is_settled or (episode.state == Episode.State.ENDED and episode.stop != Stop.ERROR):
+def _take(episode: LiveEpisode, number: int, action: Step) -> None:
+    if episode.is_settled or (
+        episode.state == LiveEpisode.State.ENDED and episode.stop != Stop.ERROR
+    ):
         raise Conflict(f"Episode {episode.pk} is over. {episode.error}".strip())
-    if episode.state == Episode.State.ENDED:
+    if episode.state == LiveEpisode.State.ENDED:
         return  # it was lost between two steps, which the answer to this one says
     if number != episode.answered + 1:
         raise Conflict(f"Step {episode.answered + 1} has to be answered first.")
     episode.turns.create(number=number, action=action.plain())
-    row = Episode.objects.filter(pk=episode.pk)
+    row = LiveEpisode.objects.filter(pk=episode.pk)
     row.update(taken=number, expires=expiry(episode.training))
-    if row.filter(state=Episode.State.NEW).update(state=Episode.State.QUEUED):
-        broker.hint(episode.training.work)
+    if row.filter(state=LiveEpisode.State.NEW).update(state=LiveEpisode.State.QUEUED):
+        broker.notify_workers(episode.training.work)
 
 
-def _wait(training: Training, unanswered: QuerySet[Episode]) -> None:
+def _wait(training: TrainingSession, unanswered: QuerySet[LiveEpisode]) -> None:
     began = time.monotonic()
-    while ids := set(unanswered.filter(state__in=Episode.HOSTED).values_list("pk", flat=True)):
+    while ids := set(unanswered.filter(state__in=LiveEpisode.HOSTED).values_list("pk", flat=True)):
         waited = time.monotonic() - began
         if waited > 1:
             trainings.check_open(training)
         if waited > RESTART_SECONDS:
             workers.require()
-        if waited > worker_calls.MOST_SECONDS:
-            raise workers.Unavailable("No worker has finished the step yet. Send it again.")
-        with aside():
+        if waited > worker_calls.MAX_SECONDS:
+            raise workers.WorkerUnavailable("No worker has finished the step yet. Send it again.")
+        with while_waiting():
             _lookout.wait(ids, 5)
 
 
-class _Lookout:
+class _StepPoller:
     """One query for all that wait in this process, made by whichever of them has the watch."""
 
     def __init__(self) -> None:
@@ -158,18 +160,18 @@ class _Lookout:
 
     def _look(self) -> None:
         waiting = self._waiting.copy()
-        hosted = Episode.objects.filter(state__in=Episode.HOSTED, answered__lt=F("taken"))
-        going = hosted.exclude(training__run__state__in=Training.CLOSED)
+        hosted = LiveEpisode.objects.filter(state__in=LiveEpisode.HOSTED, answered__lt=F("taken"))
+        going = hosted.exclude(training__run__state__in=TrainingSession.CLOSED)
         busy = set(going.values_list("pk", flat=True))
         for done, ids in waiting.items():
             if busy.isdisjoint(ids):
                 done.set()
 
 
-_lookout = _Lookout()
+_lookout = _StepPoller()
 
 
-def ended(training: Training, ids: Sequence[int]) -> dict[int, Episode]:
+def end_for_scoring(training: TrainingSession, ids: Sequence[int]) -> dict[int, LiveEpisode]:
     """To be scored. Those that are played by call end now, since only the trainer can tell."""
     chosen = training.episodes.filter(pk__in=among(ids))
     _wait(training, chosen.filter(answered__lt=F("taken")))
@@ -182,35 +184,35 @@ def ended(training: Training, ids: Sequence[int]) -> dict[int, Episode]:
             episode.training = training
             if episode.is_settled:
                 raise Conflict(f"Episode {id_}: {episode.error or 'It was scored already.'}")
-            if episode.state != Episode.State.ENDED and not terms_of(episode).by_call:
+            if episode.state != LiveEpisode.State.ENDED and not reset_request_of(episode).by_call:
                 raise Conflict(f"Episode {id_} has not ended.")
-            if episode.state != Episode.State.ENDED and episode.taken == episode.answered:
+            if episode.state != LiveEpisode.State.ENDED and episode.taken == episode.answered:
                 _take(episode, episode.taken + 1, Step(stop=Stop.FINISHED))
     _wait(training, chosen)
     return chosen.all().in_bulk()
 
 
-def trajectory_of(training: Training, episode: Episode) -> Trajectory:
+def trajectory_of(training: TrainingSession, episode: LiveEpisode) -> Trajectory:
     played = episode.turns.filter(played__isnull=False).order_by("number")
     steps = list(map(Step.from_plain, played.values_list("played", flat=True)))
-    trajectory = opening(training.version.harness, episode.stored.prompt, steps)
+    trajectory = initial_trajectory(training.version.harness, episode.stored.prompt, steps)
     trajectory.stop, trajectory.error = Stop(episode.stop), episode.error
     return trajectory
 
 
 def settle(ids: Sequence[int]) -> None:
     """In the transaction that records them."""
-    unsettled = Episode.objects.filter(pk__in=among(ids), is_settled=False)
+    unsettled = LiveEpisode.objects.filter(pk__in=among(ids), is_settled=False)
     if ids and unsettled.update(is_settled=True) < len(ids):
         raise Conflict("An episode was scored or given up meanwhile.")
 
 
-def break_off(episodes: QuerySet[Episode], reason: str) -> None:
-    episodes.update(state=Episode.State.ENDED, stop=Stop.ERROR, error=reason)
+def abort(episodes: QuerySet[LiveEpisode], reason: str) -> None:
+    episodes.update(state=LiveEpisode.State.ENDED, stop=Stop.ERROR, error=reason)
 
 
-def overdue() -> QuerySet[Episode]:
+def overdue_episodes() -> QuerySet[LiveEpisode]:
     """One whose step is still being carried out is not idle."""
-    is_idle = Q(taken=F("answered")) | Q(state=Episode.State.ENDED)
-    is_orphan = Q(training__run__state__in=Training.CLOSED)
-    return Episode.objects.filter(is_idle | is_orphan, expires__lt=timezone.now())
+    is_idle = Q(taken=F("answered")) | Q(state=LiveEpisode.State.ENDED)
+    is_orphan = Q(training__run__state__in=TrainingSession.CLOSED)
+    return LiveEpisode.objects.filter(is_idle | is_orphan, expires__lt=timezone.now())

@@ -15,19 +15,19 @@ from environments.trajectory import Stop
 from rewards.breakdown import PartResult
 from rewards.measurement import Status
 from webapp.training import episodes
-from webapp.training.models import Training
-from webapp.training.recording import Arrival
+from webapp.training.models import TrainingSession
+from webapp.training.recording import ScoredAttempt
 
 # The recent rollouts are the fewest batches that make up both of these.
 RECENT_BATCHES, RECENT_ROLLOUTS = 10, 100
 # One short outage, or a few broken tasks, stop nothing.
-FEWEST_BAD_BATCHES, FEWEST_ERRORS = 3, 10
+MIN_BAD_BATCHES, MIN_ERRORS = 3, 10
 FULL_BATCH = 64
 PLAYING = ""  # stands in for a part's name where the rollout broke before it could be graded
 
 
 @dataclass
-class Batch:
+class ErrorCounts:
     """One part's counts. Small requests of one step are pooled, as verl's and episodes' are."""
 
     step: int
@@ -35,7 +35,7 @@ class Batch:
     errors: int = 0
 
 
-def count(training: Training, arrivals: Iterable[Arrival]) -> str:
+def count(training: TrainingSession, arrivals: Iterable[ScoredAttempt]) -> str:
     """Count a request, in a transaction that holds `training`. Gives any reason to stop."""
     by_part: dict[str, list[str | None]] = {}
     step = 0
@@ -47,8 +47,8 @@ def count(training: Training, arrivals: Iterable[Arrival]) -> str:
     reasons = []
     for name, outcomes in by_part.items():
         errors = [error for error in outcomes if error is not None]
-        earlier = [Batch(*row) for row in training.recent_errors.get(name, [])]
-        recent = _with_request(earlier, Batch(step, len(outcomes), len(errors)))
+        earlier = [ErrorCounts(*row) for row in training.recent_errors.get(name, [])]
+        recent = _with_request(earlier, ErrorCounts(step, len(outcomes), len(errors)))
         training.recent_errors[name] = [astuple(batch) for batch in recent]
         if errors and _has_too_many(recent, training.max_error_share):
             reasons.append(_reason(name, recent, errors[-1]))
@@ -56,7 +56,7 @@ def count(training: Training, arrivals: Iterable[Arrival]) -> str:
     return " ".join(reasons)
 
 
-def _outcomes(arrival: Arrival) -> Iterator[tuple[str, str | None]]:
+def _outcomes(arrival: ScoredAttempt) -> Iterator[tuple[str, str | None]]:
     """The name of each part that had to grade it, with the error that left it unscored, if any."""
     if arrival.trajectory.stop == Stop.ERROR:
         if arrival.trajectory.error != episodes.LOST:  # a worker's restart loses them all at once
@@ -80,7 +80,7 @@ def _has_worked(result: PartResult) -> bool:
     return status == Status.OK or (status == Status.FAILED and not result.part.grader.is_judge)
 
 
-def _with_request(batches: list[Batch], request: Batch) -> list[Batch]:
+def _with_request(batches: list[ErrorCounts], request: ErrorCounts) -> list[ErrorCounts]:
     last = batches[-1] if batches else None
     if last and last.step == request.step and last.rollouts < FULL_BATCH:
         last.rollouts += request.rollouts
@@ -92,16 +92,16 @@ def _with_request(batches: list[Batch], request: Batch) -> list[Batch]:
     return batches
 
 
-def _has_too_many(recent: list[Batch], share: float) -> bool:
+def _has_too_many(recent: list[ErrorCounts], share: float) -> bool:
     bad_batches = sum(batch.errors > share * batch.rollouts for batch in recent)
     return (
-        bad_batches >= FEWEST_BAD_BATCHES
-        and _errors(recent) >= FEWEST_ERRORS
+        bad_batches >= MIN_BAD_BATCHES
+        and _errors(recent) >= MIN_ERRORS
         and _errors(recent) > share * _rollouts(recent)
     )
 
 
-def _reason(name: str, recent: list[Batch], last_error: str) -> str:
+def _reason(name: str, recent: list[ErrorCounts], last_error: str) -> str:
     counts = f"{_errors(recent):,} of the last {_rollouts(recent):,} rollouts"
     if name == PLAYING:
         lead = f"{counts} broke before they could be graded."
@@ -110,9 +110,9 @@ def _reason(name: str, recent: list[Batch], last_error: str) -> str:
     return f"{lead} The last error: {excerpt(last_error, 300).rstrip('.')}."
 
 
-def _rollouts(batches: list[Batch]) -> int:
+def _rollouts(batches: list[ErrorCounts]) -> int:
     return sum(batch.rollouts for batch in batches)
 
 
-def _errors(batches: list[Batch]) -> int:
+def _errors(batches: list[ErrorCounts]) -> int:
     return sum(batch.errors for batch in batches)

@@ -5,26 +5,26 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from environments.episodes.loop import opening
-from environments.policies.base import Episode
+from environments.episodes.loop import initial_trajectory
+from environments.policies.base import EpisodeSpec
 from environments.policies.recorded import RecordedPolicy
 from environments.tasks import Task
 from environments.trajectory import Step, Stop, Trajectory
 from rewards.breakdown import Breakdown, break_down
 from rewards.grading import pipeline
-from rewards.grading.judges import Bench
-from rewards.grading.runner import Arena, Played
+from rewards.grading.judges import JudgeClient
+from rewards.grading.runner import RolloutResult, RolloutRunner
 from rewards.measurement import Measurement
 from webapp.catalog import judges, task_store
 from webapp.catalog.models import Version
 from webapp.catalog.scoring import check_batch, needs_worker
-from webapp.training.models import Training
+from webapp.training.models import TrainingSession
 from webapp.work import worker_calls
-from webapp.work.runtime import lab
+from webapp.work.runtime import get_runtime
 
 
 @dataclass
-class Entry:
+class AttemptToGrade:
     task: Task
     group: int
     trajectory: Trajectory
@@ -40,10 +40,10 @@ class _TrainerPolicy(RecordedPolicy):
     own_tools = ()
 
 
-Graded = list[tuple[Played, Breakdown]]
+Graded = list[tuple[RolloutResult, Breakdown]]
 
 
-def grade(training: Training, entries: Sequence[Entry]) -> tuple[Graded, int]:
+def grade(training: TrainingSession, entries: Sequence[AttemptToGrade]) -> tuple[Graded, int]:
     """With the tokens that judges spent."""
     version, seed = training.version, training.seed
     reward = version.reward.spec
@@ -52,10 +52,13 @@ def grade(training: Training, entries: Sequence[Entry]) -> tuple[Graded, int]:
     check_batch(len(entries))
     plain = [{**vars(e), "task": e.task.id, "trajectory": _plain(e.trajectory)} for e in entries]
     order = {"version": version.pk, "seed": seed, "entries": plain}
-    answer = worker_calls.ask("training", {**order, "judges": training.run.plan.get("judges")})
+    answer = worker_calls.call_worker(
+        "training", {**order, "judges": training.run.plan.get("judges")}
+    )
     pairs = list(zip(entries, answer["rollouts"], strict=True))
     played = [
-        Played(_trajectory(version, e.task, got["played"]), log=got["log"]) for e, got in pairs
+        RolloutResult(_trajectory(version, e.task, got["played"]), log=got["log"])
+        for e, got in pairs
     ]
     found = [
         {key: Measurement.from_plain(data) for key, data in got["measurements"].items()}
@@ -70,38 +73,49 @@ def in_worker(order: Any) -> dict[str, Any]:
     for each in order["entries"]:
         task = tasks[each["task"]]
         own = {"task": task, "trajectory": _trajectory(version, task, each["trajectory"])}
-        entries.append(Entry(**each | own))
+        entries.append(AttemptToGrade(**each | own))
     parts = version.reward.spec.judged_parts
-    bench = judges.bench(version.environment.project, parts, pinned=order.get("judges"))
+    judge_client = judges.make_judge_client(
+        version.environment.project, parts, pinned=order.get("judges")
+    )
     rollouts = [
         {
             "played": _plain(played.trajectory),
             "log": played.log,
             "measurements": {key: asdict(found) for key, found in result.measurements.items()},
         }
-        for played, result in _grade(version, order["seed"], entries, bench)
+        for played, result in _grade(version, order["seed"], entries, judge_client)
     ]
-    return {"rollouts": rollouts, "tokens": bench.tokens}
+    return {"rollouts": rollouts, "tokens": judge_client.tokens}
 
 
 def _grade(
-    version: Version, seed: int, entries: Sequence[Entry], bench: Bench | None = None
+    version: Version,
+    seed: int,
+    entries: Sequence[AttemptToGrade],
+    judge_client: JudgeClient | None = None,
 ) -> Graded:
-    arena = Arena(
-        lab(), version.harness, version.reward.spec, seed, slots=worker_calls.sandbox_slots()
+    runner = RolloutRunner(
+        get_runtime(),
+        version.harness,
+        version.reward.spec,
+        seed,
+        slots=worker_calls.sandbox_slots(),
     )
     episodes = [
-        Episode(
+        EpisodeSpec(
             entry.task,
             recording=entry.trajectory.steps,
             own_tools=("put_files",) * entry.brings_files,
-            world_seed=entry.seed,
+            environment_seed=entry.seed,
         )
         for entry in entries
     ]
     finished = {index: each.trajectory for index, each in enumerate(entries) if each.is_played}
     groups = [each.group for each in entries]
-    work = pipeline.play_and_score(arena, episodes, groups, _TrainerPolicy(), bench, finished)
+    work = pipeline.play_and_score(
+        runner, episodes, groups, _TrainerPolicy(), judge_client, finished
+    )
     return asyncio.run(work)
 
 
@@ -110,6 +124,8 @@ def _plain(trajectory: Trajectory) -> list[Any]:
 
 
 def _trajectory(version: Version, task: Task, plain: list[Any]) -> Trajectory:
-    trajectory = opening(version.harness, task.prompt, list(map(Step.from_plain, plain[0])))
+    trajectory = initial_trajectory(
+        version.harness, task.prompt, list(map(Step.from_plain, plain[0]))
+    )
     trajectory.stop, trajectory.error = Stop(plain[1]), plain[2]
     return trajectory

@@ -1,14 +1,14 @@
 from django.db import models
 from django.urls import reverse
 
-from rewards.analysis.curves import Sample
+from rewards.analysis.curves import RolloutMetrics
 from webapp.accounts.models import Project
 from webapp.catalog.models import StoredTask, Version
 from webapp.database import JsonText
 from webapp.runs.models import Run
 
 
-class Training(models.Model):
+class TrainingSession(models.Model):
     """All that one trainer has sent. Its run, with the same id, holds the groups that are kept."""
 
     CLOSED = (Run.State.CANCELLED, Run.State.FAILED)  # in these states of its run it takes nothing
@@ -61,10 +61,12 @@ class Training(models.Model):
         return f"episodes:{self.pk}"
 
 
-class Point(models.Model):
+class StepMetrics(models.Model):
     """One step's sums, over the training tasks or over the held-out ones."""
 
-    training = models.ForeignKey(Training, models.CASCADE, related_name="points", db_index=False)
+    training = models.ForeignKey(
+        TrainingSession, models.CASCADE, related_name="points", db_index=False
+    )
     step = models.PositiveIntegerField()
     held_out = models.BooleanField()
     group_count = models.PositiveIntegerField(default=0)
@@ -74,8 +76,10 @@ class Point(models.Model):
         constraints = [models.UniqueConstraint("training", "step", "held_out", name="one_point")]
 
 
-class Group(models.Model):
-    training = models.ForeignKey(Training, models.CASCADE, related_name="groups", db_index=False)
+class TrainingGroup(models.Model):
+    training = models.ForeignKey(
+        TrainingSession, models.CASCADE, related_name="groups", db_index=False
+    )
     number = models.PositiveIntegerField()  # its rollouts' `group`, if it is kept
     step = models.PositiveIntegerField()
     held_out = models.BooleanField()
@@ -88,14 +92,16 @@ class Group(models.Model):
         indexes = [models.Index(fields=["training", "step", "task_key"], name="group_by_step")]
 
     @property
-    def samples(self) -> list[Sample]:
-        return [Sample(*member) for member in self.members]
+    def samples(self) -> list[RolloutMetrics]:
+        return [RolloutMetrics(*member) for member in self.members]
 
 
-class Receipt(models.Model):
+class IdempotencyRecord(models.Model):
     """For a request that was recorded, so that repeating it records nothing."""
 
-    training = models.ForeignKey(Training, models.CASCADE, related_name="receipts", db_index=False)
+    training = models.ForeignKey(
+        TrainingSession, models.CASCADE, related_name="receipts", db_index=False
+    )
     request = models.CharField(max_length=200)
     digest = models.CharField(max_length=32)  # of what it asked
     answer = JsonText(null=True)  # until it is too old to be asked for again
@@ -110,7 +116,7 @@ class Receipt(models.Model):
         ]
 
 
-class Episode(models.Model):
+class LiveEpisode(models.Model):
     """A rollout that a trainer plays step by step. It is deleted some time after it is recorded."""
 
     class State(models.TextChoices):
@@ -122,7 +128,9 @@ class Episode(models.Model):
     HOSTED = (State.QUEUED, State.PLAYING)
     OPEN = (State.NEW, *HOSTED)
 
-    training = models.ForeignKey(Training, models.CASCADE, related_name="episodes", db_index=False)
+    training = models.ForeignKey(
+        TrainingSession, models.CASCADE, related_name="episodes", db_index=False
+    )
     stored = models.ForeignKey(StoredTask, models.PROTECT, related_name="+")
     request = models.CharField(max_length=200, blank=True)
     terms = JsonText()  # that it was started with
@@ -146,8 +154,8 @@ class Episode(models.Model):
         ]
 
 
-class Turn(models.Model):
-    episode = models.ForeignKey(Episode, models.CASCADE, related_name="turns", db_index=False)
+class LiveStep(models.Model):
+    episode = models.ForeignKey(LiveEpisode, models.CASCADE, related_name="turns", db_index=False)
     number = models.PositiveIntegerField()
     action = JsonText()
     played = JsonText(null=True)  # the step, with what came of it

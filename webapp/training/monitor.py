@@ -13,17 +13,17 @@ from environments.common.config import Config
 from environments.common.text import excerpt
 from environments.tasks import Split
 from rewards.analysis import curves
-from rewards.analysis.advantages import advantages
-from rewards.analysis.curves import Sums
+from rewards.analysis.advantages import compute_advantages
+from rewards.analysis.curves import MetricSums
 from rewards.audit.flags import MEANINGS
-from rewards.combine import known
+from rewards.combine import nan_to_none
 from rewards.spec import Reward
 from webapp.catalog import task_store
 from webapp.database import batches
 from webapp.runs.models import Run
-from webapp.training.models import Group, Training
+from webapp.training.models import TrainingGroup, TrainingSession
 
-MOST_POINTS = 400  # of one curve. Beyond that, a point stands for several steps
+MAX_POINTS = 400  # of one curve. Beyond that, a point stands for several steps
 
 
 class StepFigures(BaseModel):
@@ -78,7 +78,7 @@ class Curves(TrainingBrief):
     )
 
 
-class Contender(BaseModel):
+class GroupAttempt(BaseModel):
     rollout: int | None = Field(description="Null where its trajectory was not kept.")
     reward: float | None
     advantage: float | None = Field(description="GRPO's, as TRL computes it.")
@@ -100,10 +100,10 @@ class StepGroup(BaseModel):
     prompt: str = Field(description="Its start.")
     name: str
     dead: bool
-    members: list[Contender]
+    members: list[GroupAttempt]
 
 
-class Stretch(Config):
+class StepRange(Config):
     step: int | None = Field(None, ge=0, le=10**9, description="By default, all.")
     to: int | None = Field(None, ge=0, le=10**9, description="The last step, for several.")
     split: Split | None = None
@@ -116,7 +116,7 @@ class Stretch(Config):
         return {name: value for name, value in given.items() if value is not None}
 
 
-def brief(training: Training) -> TrainingBrief:
+def make_brief(training: TrainingSession) -> TrainingBrief:
     run = training.run
     return TrainingBrief(
         **{name: getattr(run, name) for name in ("id", "name", "policy", "state", "reason")},
@@ -131,27 +131,33 @@ def brief(training: Training) -> TrainingBrief:
     )
 
 
-def curves_of(training: Training, most: int = MOST_POINTS) -> Curves:
+def curves_of(training: TrainingSession, most: int = MAX_POINTS) -> Curves:
     reward, steps = training.version.reward.spec, []
     rows = list(training.points.order_by("step").values_list("held_out", "step", "sums"))
-    sides = [[(step, Sums(sums)) for own, step, sums in rows if own == side] for side in (0, 1)]
+    sides = [
+        [(step, MetricSums(sums)) for own, step, sums in rows if own == side] for side in (0, 1)
+    ]
     for held_out, points in enumerate(sides):
         for together in batches(points, max(1, math.ceil(len(points) / most))):
             steps.append(_figures(reward, together, bool(held_out)))
-    return Curves(**dict(brief(training)), steps=steps, warning=_warning(reward, sides[0]))
+    return Curves(**dict(make_brief(training)), steps=steps, warning=_warning(reward, sides[0]))
 
 
-def figures_in(training: Training, stretch: Stretch) -> list[StepFigures]:
+def figures_in(training: TrainingSession, stretch: StepRange) -> list[StepFigures]:
     """For each split, over all its steps."""
     points = training.points.filter(**stretch.lookups).order_by("held_out", "step")
     return [
-        _figures(training.version.reward.spec, [(p.step, Sums(p.sums)) for p in own], held_out)
+        _figures(
+            training.version.reward.spec, [(p.step, MetricSums(p.sums)) for p in own], held_out
+        )
         for held_out, own in groupby(points, lambda point: point.held_out)
     ]
 
 
-def _figures(reward: Reward, points: Sequence[tuple[int, Sums]], held_out: bool) -> StepFigures:
-    sums = Sums.of(each for _, each in points)
+def _figures(
+    reward: Reward, points: Sequence[tuple[int, MetricSums]], held_out: bool
+) -> StepFigures:
+    sums = MetricSums.of(each for _, each in points)
     return StepFigures(
         step=points[0][0],
         last_step=points[-1][0],
@@ -175,8 +181,8 @@ def _figures(reward: Reward, points: Sequence[tuple[int, Sums]], held_out: bool)
     )
 
 
-def _warning(reward: Reward, points: Sequence[tuple[int, Sums]]) -> TrainingWarning | None:
-    if not (found := curves.drift(reward, points)):
+def _warning(reward: Reward, points: Sequence[tuple[int, MetricSums]]) -> TrainingWarning | None:
+    if not (found := curves.find_drift(reward, points)):
         return None
     early, late = ("steps {:,} to {:,}".format(*steps) for steps in (found.early, found.late))
     message = (
@@ -187,26 +193,26 @@ def _warning(reward: Reward, points: Sequence[tuple[int, Sums]]) -> TrainingWarn
     return TrainingWarning(message=message, part=found.part, early=found.early, late=found.late)
 
 
-def groups_in(training: Training, stretch: Stretch) -> QuerySet[Group]:
+def groups_in(training: TrainingSession, stretch: StepRange) -> QuerySet[TrainingGroup]:
     return training.groups.filter(**stretch.lookups).order_by("step", "number")
 
 
-def shown(training: Training, groups: Iterable[Group]) -> list[StepGroup]:
+def describe_groups(training: TrainingSession, groups: Iterable[TrainingGroup]) -> list[StepGroup]:
     groups, names = list(groups), [part.name for part in training.version.reward.spec.parts]
     rollouts = training.run.rollouts.filter(group__in=[g.number for g in groups if g.is_kept])
     kept = {row[:2]: row[2:] for row in rollouts.values_list("group", "attempt", "id", "excerpt")}
     tasks = task_store.find_stored(training.version, (group.task_key for group in groups))
 
-    def members(group: Group) -> Iterable[Contender]:
+    def members(group: TrainingGroup) -> Iterable[GroupAttempt]:
         samples = group.samples
         rewards = np.array([sample.reward for sample in samples], dtype=float)
-        gains = advantages(rewards, np.zeros(len(samples), dtype=np.int64))
+        gains = compute_advantages(rewards, np.zeros(len(samples), dtype=np.int64))
         for attempt, (sample, gain) in enumerate(zip(samples, gains, strict=True), 1):
             rollout, reply = kept.get((group.number, attempt), (None, ""))
             own = {"flags": sample.flags.split(), "rollout": rollout, "excerpt": reply}
             parts = dict(zip(names, sample.values, strict=True))
-            yield Contender.model_validate(
-                {**sample._asdict(), **own, "parts": parts, "advantage": known(gain)}
+            yield GroupAttempt.model_validate(
+                {**sample._asdict(), **own, "parts": parts, "advantage": nan_to_none(gain)}
             )
 
     return [

@@ -12,28 +12,28 @@ from django.db.models import F, Max
 from environments.common import jsondata
 from environments.common.text import excerpt
 from environments.trajectory import Stop, Trajectory
-from rewards.analysis.curves import Sample, Sums
+from rewards.analysis.curves import MetricSums, RolloutMetrics
 from rewards.breakdown import Breakdown
 from webapp.catalog.models import StoredTask
 from webapp.database import batches, insert_rows, update_rows
 from webapp.runs.launch import control
-from webapp.runs.launch.launching import MOST_IN_GROUP, MOST_ROLLOUTS
-from webapp.runs.models import Rollout, Run, Step
+from webapp.runs.launch.launching import MAX_IN_GROUP, MAX_ROLLOUTS
+from webapp.runs.models import Rollout, Run, StepRow
 from webapp.runs.storage import measurement_arrays, search, writer
-from webapp.training.models import Group, Point, Training
+from webapp.training.models import StepMetrics, TrainingGroup, TrainingSession
 
 _GROUP = ("training_id", "number", "step", "held_out", "task_key", "name", "is_kept")
 
 
 @dataclass
-class Arrival:
+class ScoredAttempt:
     stored: StoredTask
     name: str  # of its group
     trajectory: Trajectory
     result: Breakdown
     log: str = ""
     seed: int | None = None  # in place of the training's
-    group: Group | None = None  # once it is recorded
+    group: TrainingGroup | None = None  # once it is recorded
     attempt: int = 0
     rollout: int | None = None
 
@@ -47,9 +47,9 @@ class Arrival:
         return dict(zip(writer.ROLLOUT_COLUMNS, values, strict=True))
 
     @cached_property
-    def sample(self) -> Sample:
+    def sample(self) -> RolloutMetrics:
         row, parts = self.row, self.result.parts
-        return Sample(
+        return RolloutMetrics(
             row["reward"],
             row["success"],
             [part.value for part in parts],
@@ -63,16 +63,19 @@ class Arrival:
 
 
 def record(
-    training: Training, together: Sequence[Sequence[Arrival]], step: int | None, size: int | None
+    training: TrainingSession,
+    together: Sequence[Sequence[ScoredAttempt]],
+    step: int | None,
+    size: int | None,
 ) -> None:
     """In a transaction that holds `training`. Each of `together` belongs to one group.
 
     They join an earlier group of their step, task and name until that has `size` members.
     """
     steps = _steps(training, together, step)
-    book = _Book(training, steps, {arrivals[0].stored.key for arrivals in together})
+    book = _TouchedRows(training, steps, {arrivals[0].stored.key for arrivals in together})
     for arrivals, own_step in zip(together, steps, strict=True):
-        book.place(arrivals, own_step, size or MOST_IN_GROUP)
+        book.place(arrivals, own_step, size or MAX_IN_GROUP)
     book.save()
     everyone = [arrival for arrivals in together for arrival in arrivals]
     _store(training.run, [each for each in everyone if each.group and each.group.is_kept], everyone)
@@ -81,7 +84,7 @@ def record(
 
 
 def _steps(
-    training: Training, together: Sequence[Sequence[Arrival]], step: int | None
+    training: TrainingSession, together: Sequence[Sequence[ScoredAttempt]], step: int | None
 ) -> list[int]:
     """Where we count them, held-out rollouts belong to the latest step and start none."""
     steps, following = [], training.step + 1
@@ -96,10 +99,10 @@ def _steps(
     return steps
 
 
-class _Book:
+class _TouchedRows:
     """The groups and points that one request touches."""
 
-    def __init__(self, training: Training, steps: list[int], tasks: set[str]) -> None:
+    def __init__(self, training: TrainingSession, steps: list[int], tasks: set[str]) -> None:
         self.training, self.reward = training, training.version.reward.spec
         span = min(steps), max(steps)
         self.points = {(p.step, p.held_out): p for p in training.points.filter(step__range=span)}
@@ -108,26 +111,26 @@ class _Book:
             for batch in batches(tasks if self.points and not self.reward.reads_groups else ())
             for group in training.groups.filter(step__range=span, task_key__in=batch).order_by("id")
         }
-        self.touched: dict[int, Group] = {}
-        self.opened: dict[tuple[int, bool], list[Group]] = defaultdict(list)
-        self.has_room = Run.objects.filter(pk=training.pk, total__lt=MOST_ROLLOUTS).exists()
+        self.touched: dict[int, TrainingGroup] = {}
+        self.opened: dict[tuple[int, bool], list[TrainingGroup]] = defaultdict(list)
+        self.has_room = Run.objects.filter(pk=training.pk, total__lt=MAX_ROLLOUTS).exists()
 
-    def place(self, arrivals: Sequence[Arrival], step: int, size: int) -> None:
+    def place(self, arrivals: Sequence[ScoredAttempt], step: int, size: int) -> None:
         stored, name = arrivals[0].stored, arrivals[0].name
         where = {"training": self.training, "step": step, "held_out": stored.split == "held_out"}
-        point = self.points.setdefault((step, stored.split == "held_out"), Point(**where))
+        point = self.points.setdefault((step, stored.split == "held_out"), StepMetrics(**where))
         for arrival in arrivals:
             group = self.latest.get((step, stored.key, name))
             if not group or len(group.members) >= size:
-                group = Group(**where, task_key=stored.key, name=name, members=[])
+                group = TrainingGroup(**where, task_key=stored.key, name=name, members=[])
                 self.latest[step, stored.key, name] = self._opened(group, point)
             if group.number not in self.touched:
-                Sums(point.sums).add_group(self.reward, group.samples, -1)
+                MetricSums(point.sums).add_group(self.reward, group.samples, -1)
                 self.touched[group.number] = group
             group.members.append(arrival.sample)
             arrival.group, arrival.attempt = group, len(group.members)
 
-    def _opened(self, group: Group, point: Point) -> Group:
+    def _opened(self, group: TrainingGroup, point: StepMetrics) -> TrainingGroup:
         """Kept groups are spread evenly over a point's, in other places at each step."""
         self.training.group_count += 1
         point.group_count += 1
@@ -144,26 +147,30 @@ class _Book:
                 new[int(_phase(point) * len(new))].is_kept = True
         groups = self.touched.values()
         for group in groups:
-            Sums(self.points[group.step, group.held_out].sums).add_group(self.reward, group.samples)
+            MetricSums(self.points[group.step, group.held_out].sums).add_group(
+                self.reward, group.samples
+            )
         for place in {(group.step, group.held_out) for group in groups}:
             self.points[place].save()
-        update_rows(Group, ["members"], ((jsondata.dump(g.members), g.pk) for g in groups if g.pk))
+        update_rows(
+            TrainingGroup, ["members"], ((jsondata.dump(g.members), g.pk) for g in groups if g.pk)
+        )
         added = (
             (*(getattr(group, name) for name in _GROUP), jsondata.dump(group.members))
             for group in groups
             if not group.pk
         )
-        insert_rows(Group, (*_GROUP, "members"), added)
+        insert_rows(TrainingGroup, (*_GROUP, "members"), added)
 
 
-def _phase(point: Point) -> float:
+def _phase(point: StepMetrics) -> float:
     """From 0 to 1, and evenly spread over any regular choice of steps."""
     return point.step * (math.sqrt(5) - 1) / 2 % 1
 
 
-def _store(run: Run, kept: Sequence[Arrival], everyone: Sequence[Arrival]) -> None:
+def _store(run: Run, kept: Sequence[ScoredAttempt], everyone: Sequence[ScoredAttempt]) -> None:
     before = Rollout.objects.aggregate(last=Max("id", default=0))["last"]
-    names = (*writer.PLACE_COLUMNS, "world_seed", *writer.ROLLOUT_COLUMNS)
+    names = (*writer.PLACE_COLUMNS, "environment_seed", *writer.ROLLOUT_COLUMNS)
     insert_rows(Rollout, names, (_row(run, each) for each in kept))
     # Not through the run's index, which would be walked whole each time.
     added = Rollout.objects.filter(pk__gt=before).order_by("id").values_list("id", "run_id")
@@ -172,10 +179,10 @@ def _store(run: Run, kept: Sequence[Arrival], everyone: Sequence[Arrival]) -> No
     for each, id_ in zip(kept, ids, strict=True):
         each.rollout, played = id_, each.trajectory
         owned["steps"] += [writer.of_step(id_, n, step) for n, step in enumerate(played.steps, 1)]
-        owned["words"] += search.rows(id_, played)
+        owned["words"] += search.index_rows(id_, played)
         found = each.graded.measurements if each.graded else {}
-        owned["measurements"] += measurement_arrays.rows(id_, each.stored.pk, found)
-    insert_rows(Step, writer.STEP_COLUMNS, owned["steps"])
+        owned["measurements"] += measurement_arrays.to_rows(id_, each.stored.pk, found)
+    insert_rows(StepRow, writer.STEP_COLUMNS, owned["steps"])
     measurement_arrays.insert(owned["measurements"])
     search.index(owned["words"])
     rewards = [each.result.reward for each in kept if each.result.reward is not None]
@@ -190,7 +197,7 @@ def _store(run: Run, kept: Sequence[Arrival], everyone: Sequence[Arrival]) -> No
     )
 
 
-def _row(run: Run, arrival: Arrival) -> tuple[Any, ...]:
+def _row(run: Run, arrival: ScoredAttempt) -> tuple[Any, ...]:
     group, stored = arrival.group, arrival.stored
     assert group
     label = f"step {group.step}" + ", held out" * group.held_out

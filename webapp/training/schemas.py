@@ -18,9 +18,9 @@ from environments.policies.reference import step_of
 from environments.tasks import Action, Task
 from environments.trajectory import Step, Stop, ToolCall, ToolResult, Trajectory
 from webapp.catalog.versions import Conflict
-from webapp.runs.launch.launching import MOST_IN_GROUP
+from webapp.runs.launch.launching import MAX_IN_GROUP
 
-MOST_ATTEMPTS = 10_000
+MAX_ATTEMPTS = 10_000
 SPEAK = "message_user"
 """The tool that the client adds where a user answers, since TRL goes on only after a call."""
 
@@ -34,7 +34,7 @@ GroupName = Annotated[
     Field(max_length=200, description="Tells apart the groups of one task in one step."),
 ]
 GroupSize = Annotated[
-    int | None, Field(ge=1, le=MOST_IN_GROUP, description="A group that has so many is full.")
+    int | None, Field(ge=1, le=MAX_IN_GROUP, description="A group that has so many is full.")
 ]
 Tokens = Annotated[int | None, Field(ge=0, le=10**9, description="That the policy wrote.")]
 Truncated = Annotated[bool, Field(description="It was cut off at the token limit.")]
@@ -47,7 +47,7 @@ RequestId = Annotated[str, Field(max_length=200)]
 Digest = Annotated[str, Field(description="From the task set. Another task or prompt is refused.")]
 
 
-class SentAttempt(Attempt):
+class TrainerAttempt(Attempt):
     """A completion, a conversation or files; or an episode, perhaps with its conversation."""
 
     model_config = ConfigDict(extra="forbid")
@@ -87,8 +87,8 @@ class SentAttempt(Attempt):
         return steps
 
 
-class SentBatch(Config):
-    attempts: list[SentAttempt] = Field(min_length=1, max_length=MOST_ATTEMPTS)
+class TrainerBatch(Config):
+    attempts: list[TrainerAttempt] = Field(min_length=1, max_length=MAX_ATTEMPTS)
     step: StepNumber = None
     group_size: GroupSize = None
     trains: Trains = True
@@ -97,7 +97,7 @@ class SentBatch(Config):
     )
 
 
-class EpisodeTerms(Config):
+class ResetRequest(Config):
     task: GivenTaskId
     digest: Digest = ""
     step: StepNumber = None
@@ -120,7 +120,7 @@ class EpisodeTerms(Config):
         return self.deferred or self.by_call
 
 
-class EpisodeMove(Action):
+class StepRequest(Action):
     """One turn: `message`, or else `say` and a `tool` with its `arguments`."""
 
     message: dict[str, Any] | None = Field(None, description="The assistant's chat message.")
@@ -152,7 +152,7 @@ class EpisodeMove(Action):
         return step
 
 
-def reused(request: str) -> Conflict:
+def reused_id_error(request: str) -> Conflict:
     return Conflict(f"The request_id {quoted(request)} was used for another request.")
 
 
@@ -179,7 +179,7 @@ def check_digest(given: str, harness: Harness, task: Task) -> None:
 def _read_calls(step: Step, number: int, harness: Harness) -> None:
     """Those in its text, if the harness has them there. Each gets an id, which TRL leaves out."""
     if harness.tool_calls == "text" and harness.tool_specs and not step.tool_calls:
-        text_calls.read(step, number)
+        text_calls.parse_calls(step, number)
         step.user = None if step.tool_calls else step.user  # that was their results
     ids = [call.id or f"call_{number}_{n}" for n, call in enumerate(step.tool_calls, 1)]
     step.tool_calls = [replace(c, id=id_) for c, id_ in zip(step.tool_calls, ids, strict=True)]
@@ -189,7 +189,7 @@ def _read_calls(step: Step, number: int, harness: Harness) -> None:
     ]
 
 
-def retold(played: Trajectory, turns: Sequence[Step], harness: Harness) -> Trajectory:
+def regroup_into_turns(played: Trajectory, turns: Sequence[Step], harness: Harness) -> Trajectory:
     """An episode that was played call by call, as the turns that the trainer's model took.
 
     The words are the trainer's. Results and snapshots are ours, and nothing is run again.

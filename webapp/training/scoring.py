@@ -7,26 +7,26 @@ from typing import Any
 from django.db.models import F
 
 from environments.common import jsondata
-from environments.common.errors import InputError, located
-from environments.common.text import counted, quoted
-from environments.episodes.loop import opening
+from environments.common.errors import InputError, errors_at
+from environments.common.text import pluralize, quoted
+from environments.episodes.loop import initial_trajectory
 from environments.trajectory import Stop
 from webapp.catalog import task_store
 from webapp.catalog.models import StoredTask
 from webapp.catalog.versions import Conflict
 from webapp.database import queued_transaction
-from webapp.runs.launch.launching import MOST_IN_GROUP
+from webapp.runs.launch.launching import MAX_IN_GROUP
 from webapp.runs.models import Run
 from webapp.training import episodes, error_rates, grading, recording, schemas, trainings
-from webapp.training.grading import Entry
-from webapp.training.models import Episode, Training
-from webapp.training.recording import Arrival
-from webapp.training.schemas import SentAttempt, SentBatch
+from webapp.training.grading import AttemptToGrade
+from webapp.training.models import LiveEpisode, TrainingSession
+from webapp.training.recording import ScoredAttempt
+from webapp.training.schemas import TrainerAttempt, TrainerBatch
 
 Results = list[dict[str, Any]]
 
 
-def score(training: Training, batch: SentBatch) -> Results:
+def score(training: TrainingSession, batch: TrainerBatch) -> Results:
     digest = jsondata.digest(batch.model_dump(mode="json", exclude={"request_id"}))
     request = batch.request_id
     if answer := _answered(training, request, digest):
@@ -42,14 +42,16 @@ def score(training: Training, batch: SentBatch) -> Results:
         raise
     entries = []
     for index, (attempt, group) in enumerate(zip(batch.attempts, groups, strict=True)):
-        with located(f"attempts.{index}"):
+        with errors_at(f"attempts.{index}"):
             episode = played.get(attempt.episode or 0)
             entries.append(_entry(training, attempt, stored[attempt.task_id], group, episode))
     graded, judge_tokens = grading.grade(training, entries)
     arrivals, together = [], defaultdict(list)
     for attempt, entry, (each, result) in zip(batch.attempts, entries, graded, strict=True):
         log = played[attempt.episode].log if attempt.episode else each.log
-        arrival = Arrival(stored[attempt.task_id], str(attempt.group), each.trajectory, result, log)
+        arrival = ScoredAttempt(
+            stored[attempt.task_id], str(attempt.group), each.trajectory, result, log
+        )
         arrival.seed = entry.seed
         _ = arrival.sample  # its flags read snapshots, which is no work for a transaction
         arrivals.append(arrival)
@@ -70,18 +72,18 @@ def score(training: Training, batch: SentBatch) -> Results:
     return answer
 
 
-def _answered(training: Training, request: str, digest: str) -> Results | None:
+def _answered(training: TrainingSession, request: str, digest: str) -> Results | None:
     receipt = training.receipts.filter(request=request).first() if request else None
     if receipt is None:
         return None
     if receipt.digest != digest:
-        raise schemas.reused(request)
+        raise schemas.reused_id_error(request)
     if receipt.answer is None:
         raise Conflict("This was recorded over an hour ago. To repeat it, give a new request_id.")
     return list(receipt.answer)
 
 
-def _tasks(training: Training, batch: SentBatch) -> dict[str, StoredTask]:
+def _tasks(training: TrainingSession, batch: TrainerBatch) -> dict[str, StoredTask]:
     version = training.version
     stored = task_store.find_stored(version, (attempt.task_id for attempt in batch.attempts))
     for key, digest in dict.fromkeys((each.task_id, each.digest) for each in batch.attempts):
@@ -93,20 +95,22 @@ def _tasks(training: Training, batch: SentBatch) -> dict[str, StoredTask]:
     return stored
 
 
-def _groups(training: Training, batch: SentBatch, stored: Mapping[str, StoredTask]) -> list[int]:
+def _groups(
+    training: TrainingSession, batch: TrainerBatch, stored: Mapping[str, StoredTask]
+) -> list[int]:
     """A number for each attempt's group within this batch."""
     seen, numbers, groups = Counter[Any](), dict[Any, int](), []
     per_step = training.rollouts_per_step if batch.step is None and not batch.group_size else None
     for index, attempt in enumerate(batch.attempts, training.unnumbered):
         name = attempt.task_id, attempt.group, per_step and index // per_step
-        place = *name, seen[name] // (batch.group_size or MOST_IN_GROUP)
+        place = *name, seen[name] // (batch.group_size or MAX_IN_GROUP)
         seen[name] += 1
         groups.append(numbers.setdefault(place, len(numbers)))
     if training.version.reward.spec.reads_groups:
         sizes = Counter(groups)
         for (key, *_), number in numbers.items():
             if stored[key].split != "held_out" and sizes[number] < (batch.group_size or 2):
-                has = counted(sizes[number], "attempt")
+                has = pluralize(sizes[number], "attempt")
                 raise InputError(
                     "This reward ranks the attempts of a group, so each group must come whole in "
                     f"one request. That of task {quoted(key)} has {has}."
@@ -114,37 +118,41 @@ def _groups(training: Training, batch: SentBatch, stored: Mapping[str, StoredTas
     return groups
 
 
-def _episodes(training: Training, attempts: Sequence[SentAttempt]) -> dict[int, Episode]:
+def _episodes(
+    training: TrainingSession, attempts: Sequence[TrainerAttempt]
+) -> dict[int, LiveEpisode]:
     ids = [attempt.episode for attempt in attempts if attempt.episode]
     if len(set(ids)) < len(ids):
         raise InputError("An episode can be sent only once.")
-    return episodes.ended(training, ids) if ids else {}
+    return episodes.end_for_scoring(training, ids) if ids else {}
 
 
 def _entry(
-    training: Training,
-    attempt: SentAttempt,
+    training: TrainingSession,
+    attempt: TrainerAttempt,
     stored: StoredTask,
     group: int,
-    episode: Episode | None,
-) -> Entry:
+    episode: LiveEpisode | None,
+) -> AttemptToGrade:
     harness, task = training.version.harness, stored.task
     if episode is None:
-        told = opening(harness, task.prompt, attempt.turns(harness))
-        return Entry(task, group, told, brings_files=bool(attempt.files), seed=attempt.seed)
+        told = initial_trajectory(harness, task.prompt, attempt.turns(harness))
+        return AttemptToGrade(
+            task, group, told, brings_files=bool(attempt.files), seed=attempt.seed
+        )
     if episode.stored_id != stored.pk:
         raise InputError(f"episode {episode.pk} is not of the task {quoted(task.id)}")
-    if episodes.terms_of(episode).by_call != bool(attempt.messages or attempt.completion):
+    if episodes.reset_request_of(episode).by_call != bool(attempt.messages or attempt.completion):
         raise InputError("an episode that was played by call needs its messages; no other does")
     if attempt.seed not in (None, episode.seed):
         raise InputError(f"episode {episode.pk} was played with another seed")
     played = episodes.trajectory_of(training, episode)
-    if episodes.terms_of(episode).by_call and played.stop != Stop.ERROR:
-        played = schemas.retold(played, attempt.turns(harness), harness)
-    return Entry(task, group, played, is_played=True, seed=episode.seed)
+    if episodes.reset_request_of(episode).by_call and played.stop != Stop.ERROR:
+        played = schemas.regroup_into_turns(played, attempt.turns(harness), harness)
+    return AttemptToGrade(task, group, played, is_played=True, seed=episode.seed)
 
 
-def _result(attempt: SentAttempt, arrival: Arrival) -> dict[str, Any]:
+def _result(attempt: TrainerAttempt, arrival: ScoredAttempt) -> dict[str, Any]:
     assert arrival.group
     return {
         "task": attempt.task,

@@ -16,7 +16,7 @@ from webapp.catalog.models import Environment
 from webapp.catalog.versions import Conflict
 from webapp.runs.launch import control, launching
 from webapp.runs.models import Run
-from webapp.training.models import Receipt, Training
+from webapp.training.models import IdempotencyRecord, TrainingSession
 
 QUIET = timedelta(minutes=30)  # after this it counts as finished, until more arrives
 ANSWERS_KEPT = timedelta(hours=1)
@@ -80,42 +80,46 @@ class TrainingSettings(Config):
     user_model: str = Field("", max_length=200, description="Empty: the connection's.")
 
 
-def kept() -> QuerySet[Training]:
-    return Training.objects.filter(run__deleted=False).select_related("run", "version__reward")
+def undeleted_trainings() -> QuerySet[TrainingSession]:
+    return TrainingSession.objects.filter(run__deleted=False).select_related(
+        "run", "version__reward"
+    )
 
 
-def of_project(project: Project) -> QuerySet[Training]:
-    return kept().filter(run__project=project)
+def of_project(project: Project) -> QuerySet[TrainingSession]:
+    return undeleted_trainings().filter(run__project=project)
 
 
 @transaction.atomic
-def start(environment: Environment, settings: TrainingSettings, author: User | None) -> Training:
+def start(
+    environment: Environment, settings: TrainingSettings, author: User | None
+) -> TrainingSession:
     """Or the one that has its key. A cancelled or deleted one gives its key up."""
     version = versions.version_of(environment, settings.version)
     if settings.key:
         Environment.objects.select_for_update().get(pk=environment.pk)
-        same = Training.objects.filter(version=version, key=settings.key)
-        if found := (kept() & same).exclude(run__state=Run.State.CANCELLED).first():
+        same = TrainingSession.objects.filter(version=version, key=settings.key)
+        if found := (undeleted_trainings() & same).exclude(run__state=Run.State.CANCELLED).first():
             return found
         same.update(key="")
     launching.check_gradable(version)
-    launch = launching.Launch(policy="recorded", seed=settings.seed)
+    launch = launching.LaunchSettings(policy="recorded", seed=settings.seed)
     run = launching.prepare(version, launch, author)
     run.kind, run.state, run.total = Run.Kind.TRAINING, Run.State.RUNNING, 0
     run.name = settings.name.strip() or settings.policy.strip() or "Training"
     run.policy = f"trainer:{settings.policy.strip()}".removesuffix(":")
     run.started = timezone.now()
-    run.plan["judges"] = judges.pin(run.project, version.reward.spec)
+    run.plan["judges"] = judges.pin_connections(run.project, version.reward.spec)
     _cast_user(run, settings)
     run.save()
     own = settings.model_dump(include=_OWN_SETTINGS)
-    return Training.objects.create(run=run, version=version, seen=run.started, **own)
+    return TrainingSession.objects.create(run=run, version=version, seen=run.started, **own)
 
 
 def _cast_user(run: Run, settings: TrainingSettings) -> None:
-    listed = connections.listed(run.project)
+    listed = connections.list_connections(run.project)
     if settings.user_connection is not None:
-        run.user_connection = connections.chosen(
+        run.user_connection = connections.get_connection(
             run.project, settings.user_connection, "user_connection"
         )
     elif run.harness.user == "model" and listed.count() == 1:
@@ -124,7 +128,7 @@ def _cast_user(run: Run, settings: TrainingSettings) -> None:
         run.launch["user_model"] = settings.user_model.strip() or run.user_connection.model
 
 
-def check_open(training: Training) -> None:
+def check_open(training: TrainingSession) -> None:
     found = Run.objects.filter(pk=training.pk).values_list("state", "reason").first()
     state, reason = found or (Run.State.CANCELLED, "")
     if state == Run.State.CANCELLED:
@@ -136,32 +140,32 @@ def check_open(training: Training) -> None:
         )
 
 
-def hold(training: Training) -> None:
+def hold(training: TrainingSession) -> None:
     """For a transaction that adds to it: locks it, makes it live, and reads its counts anew."""
-    going = Run.objects.filter(pk=training.pk).exclude(state__in=Training.CLOSED)
+    going = Run.objects.filter(pk=training.pk).exclude(state__in=TrainingSession.CLOSED)
     if not going.update(state=Run.State.RUNNING, ended=None):
         check_open(training)
-    Training.objects.filter(pk=training.pk).update(seen=timezone.now())
+    TrainingSession.objects.filter(pk=training.pk).update(seen=timezone.now())
     counts = ["received", "group_count", "step", "unnumbered", "recent_errors"]
     training.refresh_from_db(fields=["keep_share", "max_error_share", *counts])
 
 
-def finish(training: Training) -> None:
+def finish(training: TrainingSession) -> None:
     control.end(training.run, Run.State.FINISHED)
 
 
-def stop(training: Training, reason: str) -> None:
+def stop(training: TrainingSession, reason: str) -> None:
     """In a transaction that holds it. It refuses its trainer until it is resumed."""
     run = Run.objects.filter(pk=training.pk)
     control.touch(run, state=Run.State.FAILED, reason=reason, ended=timezone.now())
 
 
 @transaction.atomic
-def resume(training: Training) -> None:
+def resume(training: TrainingSession) -> None:
     """Let one that has stopped take rollouts again. Its errors are counted afresh."""
     stopped = Run.objects.filter(pk=training.pk, state=Run.State.FAILED)
     if control.touch(stopped, state=Run.State.RUNNING, reason="", ended=None):
-        Training.objects.filter(pk=training.pk).update(recent_errors={}, seen=timezone.now())
+        TrainingSession.objects.filter(pk=training.pk).update(recent_errors={}, seen=timezone.now())
     check_open(training)
     training.run.refresh_from_db()
 
@@ -171,7 +175,7 @@ class TrainingChange(Config):
     max_error_share: ErrorShare | None = None
 
 
-def change(training: Training, changed: TrainingChange) -> None:
+def change(training: TrainingSession, changed: TrainingChange) -> None:
     """From now on. What is left out stays as it is."""
     given = changed.model_dump(exclude_none=True)
     for name, value in given.items():
@@ -181,8 +185,10 @@ def change(training: Training, changed: TrainingChange) -> None:
 
 def tidy() -> None:
     now = timezone.now()
-    for training in kept().filter(run__state=Run.State.RUNNING, seen__lt=now - QUIET):
+    for training in undeleted_trainings().filter(
+        run__state=Run.State.RUNNING, seen__lt=now - QUIET
+    ):
         finish(training)
-    old = Receipt.objects.filter(answer__isnull=False, created__lt=now - ANSWERS_KEPT)
+    old = IdempotencyRecord.objects.filter(answer__isnull=False, created__lt=now - ANSWERS_KEPT)
     if old.exists():
         old.update(answer=None)

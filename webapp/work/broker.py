@@ -18,7 +18,7 @@ for _name in ("BROKER_URL", "BROKER_READ_URL", "BROKER_WRITE_URL", "RESULT_BACKE
     os.environ.pop(f"CELERY_{_name}", None)
 
 
-def verified(url: str) -> str:
+def with_tls_checks(url: str) -> str:
     """kombu checks a TLS server's certificate and host name only if the address says so."""
     parts = urlsplit(url)
     if parts.scheme != "rediss":
@@ -44,7 +44,7 @@ app.conf.update(
 )
 if settings.BROKER_URL:
     app.conf.update(
-        broker_url=verified(settings.BROKER_URL),
+        broker_url=with_tls_checks(settings.BROKER_URL),
         task_default_queue="rewardlab",
         # A request must not wait for a broker that is down.
         broker_transport_options={
@@ -63,7 +63,7 @@ else:
     )
 
 
-def hint(work: str) -> None:
+def notify_workers(work: str) -> None:
     """Tell the workers about `work`, once the transaction in hand is committed."""
     transaction.on_commit(partial(_send, work))
 
@@ -75,7 +75,7 @@ def _send(work: str) -> None:
         logger.warning("The broker did not take the message for %s: %s", work, error)
 
 
-def trouble() -> str:
+def unavailable_reason() -> str:
     try:
         with app.connection_for_write() as connection:
             connection.ensure_connection(max_retries=0)

@@ -25,17 +25,17 @@ from django.db.models import Min, QuerySet
 from django.db.models.functions import Now
 from django.utils import timezone
 
-from environments.storage.blobs import Folder
+from environments.storage.blobs import LocalBlobStore
 from environments.storage.snapshots import DIGEST, StoreFailed
 from webapp.database import batches, plain_rows
 from webapp.work import storage
-from webapp.work.leases import Hold
-from webapp.work.models import Lease, Leftover, Stock
-from webapp.work.runtime import lab
+from webapp.work.leases import HeldLease
+from webapp.work.models import CleanupRequest, Lease, StoreStatus
+from webapp.work.runtime import get_runtime
 
 logger = logging.getLogger(__name__)
 
-Step = Leftover.Step
+Step = CleanupRequest.Step
 
 WORK = "clearing:1"
 IN_TRASH = timedelta(days=7)
@@ -49,24 +49,24 @@ ERASING = (
 )
 
 Checkouts = Callable[[], set[str]]
-ClearDatabase = Callable[[datetime, bool, Hold], bool]
+ClearDatabase = Callable[[datetime, bool, HeldLease], bool]
 
 
-def ask(until: datetime | None = None) -> None:
-    Leftover.objects.create(until=until or Now())
+def request_collection(until: datetime | None = None) -> None:
+    CleanupRequest.objects.create(until=until or Now())
 
 
-def ask_to_erase() -> None:
-    Leftover.objects.create(until=Now(), step=Leftover.Step.FORGET)
+def request_erasure() -> None:
+    CleanupRequest.objects.create(until=Now(), step=CleanupRequest.Step.FORGET)
 
 
-def due() -> QuerySet[Stock]:
-    has_leftovers = Leftover.objects.exists() and _ripe(_horizon()[1]).exists()
+def due() -> QuerySet[StoreStatus]:
+    has_leftovers = CleanupRequest.objects.exists() and _ripe(_horizon()[1]).exists()
     recent = models.Q(cleared__gt=Now() - EVERY)
-    return Stock.objects.all() if has_leftovers else Stock.objects.exclude(recent)
+    return StoreStatus.objects.all() if has_leftovers else StoreStatus.objects.exclude(recent)
 
 
-def clear(clear_database: ClearDatabase, checkouts: Checkouts, _: int, held: Hold) -> None:
+def collect(clear_database: ClearDatabase, checkouts: Checkouts, _: int, held: HeldLease) -> None:
     if not due().exists():
         return
     # Or one who wakes late could still store steps that refer to what is freed here.
@@ -84,47 +84,51 @@ def clear(clear_database: ClearDatabase, checkouts: Checkouts, _: int, held: Hol
     except (OSError, StoreFailed) as error:
         logger.warning("The store was not cleared: %s", error)
     with held.writing():
-        Stock.objects.update(cleared=Now(), **figures)
+        StoreStatus.objects.update(cleared=Now(), **figures)
         for batch in batches(served):
-            Leftover.objects.filter(pk__in=batch).delete()
+            CleanupRequest.objects.filter(pk__in=batch).delete()
         if step != Step.TRASH and not is_store_clear:
-            Leftover.objects.create(until=now + RETRY_AFTER, step=step)
+            CleanupRequest.objects.create(until=now + RETRY_AFTER, step=step)
         elif step == Step.FORGET:
-            Leftover.objects.create(until=Now(), step=Step.ERASE)
+            CleanupRequest.objects.create(until=Now(), step=Step.ERASE)
         elif not is_database_clear:
-            Leftover.objects.create(until=Now(), step=step)
+            CleanupRequest.objects.create(until=Now(), step=step)
 
 
 def drop_local_caches() -> None:
     """Each worker's part in erasing: the set-ups, and the copies from S3, on its own disk."""
-    if erased := Stock.objects.values_list("erased", flat=True).first():
-        lab().forget(erased.timestamp())
+    if erased := StoreStatus.objects.values_list("erased", flat=True).first():
+        get_runtime().forget(erased.timestamp())
         _drop_copies(erased)
 
 
 @lru_cache(maxsize=1)  # once for each erasing
 def _drop_copies(erased: datetime) -> None:
     for kind in ("lab", "uploads"):
-        Folder(settings.DATA / kind / "copies").drop_unused(time.time() - erased.timestamp())
+        LocalBlobStore(settings.DATA / kind / "copies").drop_unused(
+            time.time() - erased.timestamp()
+        )
 
 
 def _horizon() -> tuple[datetime, datetime]:
     """The database's time, and that before which nothing was written by work still under way."""
-    now = Stock.objects.values_list(Now(), flat=True).first() or timezone.now()
+    now = StoreStatus.objects.values_list(Now(), flat=True).first() or timezone.now()
     others = Lease.objects.filter(expires__gt=Now()).exclude(work=WORK)
     oldest = others.aggregate(first=Min("taken"))["first"] or now
     return now, max(oldest, now - LONGEST_UNSTORED) - timedelta(seconds=settings.CLEAR_SECONDS)
 
 
-def _ripe(horizon: datetime) -> QuerySet[Leftover]:
-    return Leftover.objects.filter(until__lt=horizon - timedelta(seconds=1))
+def _ripe(horizon: datetime) -> QuerySet[CleanupRequest]:
+    return CleanupRequest.objects.filter(until__lt=horizon - timedelta(seconds=1))
 
 
 def _clear(
-    now: datetime, horizon: datetime, step: str, checkouts: Checkouts, held: Hold
+    now: datetime, horizon: datetime, step: str, checkouts: Checkouts, held: HeldLease
 ) -> dict[str, Any]:
-    shelf, trash = lab().store.shelf, storage.shelf("trash")
-    mark = storage.shelf("databases").look(storage.stock().name.hex)  # written just now
+    blobs, trash = get_runtime().store.blobs, storage.open_blob_store("trash")
+    mark = storage.open_blob_store("databases").look(
+        storage.get_store_status().name.hex
+    )  # written just now
     skew = (mark.written if mark else 0) - now.timestamp()
     # What is older than this database was written for another.
     born = MigrationRecorder.Migration.objects.aggregate(first=Min("applied"))["first"] or now
@@ -133,7 +137,7 @@ def _clear(
     if step == Step.FORGET and not is_shared:
         _forget(earliest, latest, checkouts(), held)
         return {"erased": Now()}
-    for each in shelf:
+    for each in blobs:
         files, size = files + 1, size + each.size
         if earliest < each.written < latest and not is_shared:
             old.add(each.name)
@@ -145,10 +149,10 @@ def _clear(
             old.discard(name := f"{digest[:2]}/{digest[2:]}")
             if name in trashed:
                 trashed.discard(name)
-                shelf.read(name)  # which brings it back
+                blobs.read(name)  # which brings it back
         for batch in batches(old, ROWS):
             held.check()
-            gone = list(filter(None, pool.map(partial(shelf.remove_older, moment=latest), batch)))
+            gone = list(filter(None, pool.map(partial(blobs.remove_older, moment=latest), batch)))
             files, freed = files - len(gone), freed + sum(each.size for each in gone)
             if step == Step.ERASE:
                 list(pool.map(trash.remove, (each.name for each in gone)))
@@ -160,12 +164,12 @@ def _clear(
     return {**figures, "erased": Now()} if step == Step.ERASE else figures
 
 
-def _forget(earliest: float, latest: float, checkouts: set[str], held: Hold) -> None:
+def _forget(earliest: float, latest: float, checkouts: set[str], held: HeldLease) -> None:
     """The caches do not say whose an entry is, so all go that no row leads to.
 
     The `checkouts` of remaining tasks stay, since this worker may be unable to read them again.
     """
-    shelves = lab()
+    shelves = get_runtime()
     with ThreadPoolExecutor(8) as pool:
         in_use = set(_reached(_named(), pool, held)) | checkouts
         old_notes = (each.name for each in shelves.verdicts if earliest < each.written < latest)
@@ -179,8 +183,8 @@ def _forget(earliest: float, latest: float, checkouts: set[str], held: Hold) -> 
             shelves.unpin(pin.name)
 
 
-def _in_use_or_cached(pool: ThreadPoolExecutor, held: Hold) -> Iterator[str]:
-    shelves = lab()
+def _in_use_or_cached(pool: ThreadPoolExecutor, held: HeldLease) -> Iterator[str]:
+    shelves = get_runtime()
     for batch in batches(shelves.verdicts, ROWS):
         notes = pool.map(shelves.verdicts.read, (each.name for each in batch))
         yield from (note.decode() for note in notes if note)
@@ -189,12 +193,14 @@ def _in_use_or_cached(pool: ThreadPoolExecutor, held: Hold) -> Iterator[str]:
 
 def _named_or_pinned() -> Iterator[set[str]]:
     yield from _named()
-    yield {each.name for each in lab().pins}
+    yield {each.name for each in get_runtime().pins}
 
 
-def _reached(starts: Iterable[set[str]], pool: ThreadPoolExecutor, held: Hold) -> Iterator[str]:
+def _reached(
+    starts: Iterable[set[str]], pool: ThreadPoolExecutor, held: HeldLease
+) -> Iterator[str]:
     """These digests, and all that they lead to."""
-    shelves, seen = lab(), set[str]()
+    shelves, seen = get_runtime(), set[str]()
     for found in starts:
         while found := found - seen - {""}:
             held.check()
@@ -210,7 +216,7 @@ def _named() -> Iterator[set[str]]:
     for model in apps.get_models():
         texts = [f.attname for f in model._meta.concrete_fields if _can_hold_digest(f)]
         rows = model._base_manager.order_by("pk").values_list("pk", *texts)
-        page = plain_rows(rows[:ROWS]) if texts and model._meta.label != "runs.Words" else []
+        page = plain_rows(rows[:ROWS]) if texts and model._meta.label != "runs.SearchText" else []
         while page:
             text = " ".join(cell for row in page for cell in row[1:] if cell)
             yield set(re.findall(rf"\b{DIGEST}\b", text))

@@ -35,7 +35,7 @@ INTERRUPTIONS = (LeaseLost, OperationalError, InterfaceError)
 
 
 @dataclass(frozen=True)
-class Hold:
+class HeldLease:
     work: str
     token: uuid.UUID
 
@@ -65,9 +65,9 @@ class Hold:
 
 
 @contextmanager
-def hold(work: str) -> Iterator[Hold | None]:
+def hold(work: str) -> Iterator[HeldLease | None]:
     """The lease on `work`, kept alive until the block ends; None if someone else has it."""
-    held = Hold(work, uuid.uuid4())
+    held = HeldLease(work, uuid.uuid4())
     if not _take(held):
         yield None
         return
@@ -106,11 +106,11 @@ def _helping(work: str) -> Q:
     return Q(work__startswith=f"{work}/")
 
 
-def live() -> set[str]:
+def held_work() -> set[str]:
     return set(Lease.objects.filter(expires__gt=Now()).values_list("work", flat=True))
 
 
-def _take(held: Hold) -> bool:
+def _take(held: HeldLease) -> bool:
     ended = Lease.objects.filter(work=held.work, expires__lte=Now())
     if ended.update(token=held.token, taken=Now(), expires=expiry()):
         return True
@@ -122,7 +122,7 @@ def _take(held: Hold) -> bool:
     return True
 
 
-def _beat(held: Hold, finished: threading.Event) -> None:
+def _beat(held: HeldLease, finished: threading.Event) -> None:
     while not finished.wait(settings.LEASE_SECONDS / 3):
         try:
             held.renew()

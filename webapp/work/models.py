@@ -15,7 +15,7 @@ class Lease(models.Model):
     expires = models.DateTimeField()
 
 
-class Share(models.Model):
+class LimitShare(models.Model):
     """One holder's part of a limit that holds across workers."""
 
     name = models.CharField(max_length=60, db_index=True)  # such as "connection:3"
@@ -32,7 +32,7 @@ class Worker(models.Model):
     facts = JsonText(default=dict)  # for the System page
 
 
-class Stock(models.Model):
+class StoreStatus(models.Model):
     """The one row about the store: what this database is called there, and its last clearing."""
 
     name = models.UUIDField(default=uuid.uuid4)
@@ -47,7 +47,7 @@ class Stock(models.Model):
     freed = models.PositiveBigIntegerField(default=0)
 
 
-class Leftover(models.Model):
+class CleanupRequest(models.Model):
     """Says that the store may hold what nothing refers to, all of it written before `until`."""
 
     class Step(models.TextChoices):
@@ -59,7 +59,7 @@ class Leftover(models.Model):
     step = models.CharField(max_length=10, choices=Step, db_default=Step.TRASH.value)
 
 
-class Errand(models.Model):
+class WorkerCall(models.Model):
     """Short work that needs a sandbox, and that a request is waiting for."""
 
     kind = models.CharField(max_length=20)

@@ -7,20 +7,22 @@ from urllib.parse import urlsplit
 from django.conf import settings
 
 from environments.sandboxes.proxy import Address
-from environments.sandboxes.runtime import Lab
+from environments.sandboxes.runtime import SandboxRuntime
 from environments.sandboxes.spec import SandboxSpec
-from environments.storage.blobs import Shelf, ShelfWithTrash
+from environments.storage.blobs import BlobStore, BlobStoreWithTrash
 from webapp.work import storage
 
 
 @cache
-def lab() -> Lab:
-    def shelf(kind: str) -> Shelf:
+def get_runtime() -> SandboxRuntime:
+    def blobs(kind: str) -> BlobStore:
         if kind == "snapshots":
-            return ShelfWithTrash(storage.shelf(kind, with_copies=True), storage.shelf("trash"))
-        return storage.shelf(kind)
+            return BlobStoreWithTrash(
+                storage.open_blob_store(kind, with_copies=True), storage.open_blob_store("trash")
+            )
+        return storage.open_blob_store(kind)
 
-    return Lab(settings.DATA / "lab", None, settings.PRIVATE_FOLDERS, shelf, _services())
+    return SandboxRuntime(settings.DATA / "lab", None, settings.PRIVATE_FOLDERS, blobs, _services())
 
 
 def _services() -> list[Address]:
@@ -32,13 +34,13 @@ def _services() -> list[Address]:
     return [(str(host), int(str(port))) for host, port in found if host]
 
 
-def trouble() -> str:
+def unavailable_reason() -> str:
     """Why this machine has no sandbox, or nothing."""
-    return lab().trouble(SandboxSpec())
+    return get_runtime().unavailable_reason(SandboxSpec())
 
 
 def usage() -> dict[str, int]:
-    own, disk = lab(), shutil.disk_usage(settings.DATA)
+    own, disk = get_runtime(), shutil.disk_usage(settings.DATA)
     return {
         "sandboxes": own.count_sandboxes(),
         "sandbox_places": own.settings.sandboxes,

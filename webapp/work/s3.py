@@ -8,13 +8,13 @@ from typing import Any
 from botocore.exceptions import BotoCoreError, ClientError
 from django.conf import settings
 
-from environments.storage.blobs import Folder, Shelf, Shelved
+from environments.storage.blobs import BlobInfo, BlobStore, LocalBlobStore
 
-MOST_REMEMBERED = 50_000
+MAX_REMEMBERED = 50_000
 COPY_SECONDS = 6 * 3600  # for which a copy stays unused
 
 
-class Bucket(Shelf):
+class S3BlobStore(BlobStore):
     def __init__(self, storage: Any, kind: str) -> None:
         self.client = storage.connection.meta.client  # unlike the storage's, for all threads
         self.bucket, self.prefix = storage.bucket_name, f"{storage.location}/{kind}/".lstrip("/")
@@ -29,7 +29,7 @@ class Bucket(Shelf):
         began = time.monotonic()
         with _asking(may_lack=False):
             self.client.put_object(**self._at(name), Body=content)
-        if len(self._written) > MOST_REMEMBERED:
+        if len(self._written) > MAX_REMEMBERED:
             self._written = {}
         self._written[name] = began
 
@@ -38,10 +38,10 @@ class Bucket(Shelf):
         age = time.monotonic() - self._written.get(name, float("-inf"))
         return bool(age < settings.CLEAR_SECONDS / 3)
 
-    def look(self, name: str) -> Shelved | None:
+    def look(self, name: str) -> BlobInfo | None:
         with _asking():
             found = self.client.head_object(**self._at(name))
-            return Shelved(name, found["ContentLength"], found["LastModified"].timestamp())
+            return BlobInfo(name, found["ContentLength"], found["LastModified"].timestamp())
         return None
 
     def remove(self, name: str) -> None:
@@ -49,22 +49,22 @@ class Bucket(Shelf):
         with _asking():
             self.client.delete_object(**self._at(name))
 
-    def __iter__(self) -> Iterator[Shelved]:
+    def __iter__(self) -> Iterator[BlobInfo]:
         lister = self.client.get_paginator("list_objects_v2")
         with _asking(may_lack=False):
             for page in lister.paginate(Bucket=self.bucket, Prefix=self.prefix):
                 for found in page.get("Contents", []):
                     name = found["Key"].removeprefix(self.prefix)
-                    yield Shelved(name, found["Size"], found["LastModified"].timestamp())
+                    yield BlobInfo(name, found["Size"], found["LastModified"].timestamp())
 
     def _at(self, name: str) -> dict[str, str]:
         return {"Bucket": self.bucket, "Key": self.prefix + name}
 
 
-class CopyingBucket(Bucket):
+class CachingS3BlobStore(S3BlobStore):
     """For content that never changes. Without copies, each episode would fetch all its files."""
 
-    def __init__(self, storage: Any, kind: str, copies: Folder) -> None:
+    def __init__(self, storage: Any, kind: str, copies: LocalBlobStore) -> None:
         super().__init__(storage, kind)
         self.copies, self._tidied = copies, float("-inf")
 

@@ -9,12 +9,12 @@ from django.utils.crypto import salted_hmac
 
 from environments.common.errors import InputError
 from webapp.work import storage
-from webapp.work.models import Stock
+from webapp.work.models import StoreStatus
 
 
 def check() -> None:
     """A key that the operator has set is taken as meant, and replaces the one that was noted."""
-    noted = storage.stock().secret_digest
+    noted = storage.get_store_status().secret_digest
     own = salted_hmac("rewardlab secret key", "", algorithm="sha256").hexdigest()
     if noted == own:
         return
@@ -24,4 +24,4 @@ def check() -> None:
             "REWARDLAB_SECRET_KEY on every host, to what the file secret-key holds in the first "
             "host's data folder. If that is lost, set a new one, and enter the model keys again."
         )
-    Stock.objects.update(secret_digest=own)
+    StoreStatus.objects.update(secret_digest=own)

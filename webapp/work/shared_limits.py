@@ -19,10 +19,10 @@ from django.conf import settings
 from django.db import DatabaseError, InterfaceError, connection, transaction
 from django.db.models.functions import Now
 
-from environments.policies.model import Gate
+from environments.policies.model import RequestLimiter
 from webapp import database
 from webapp.work.leases import expiry
-from webapp.work.models import Share
+from webapp.work.models import LimitShare
 
 logger = logging.getLogger(__name__)
 
@@ -46,7 +46,7 @@ def fair_shares(wanted: Sequence[int], limit: int, turn: int = 0) -> list[int]:
     return [share + each + (index < odd) for index, share in enumerate(shares)]
 
 
-class Allowance(Gate):
+class SharedLimit(RequestLimiter):
     """One holder's places. It belongs to one event loop, and lets go when that ends."""
 
     def __init__(
@@ -123,7 +123,7 @@ class Allowance(Gate):
 
     def _reckon(self, limit: int, wanted: int, holding: int) -> tuple[int, bool]:
         """Its places, and whether its row says so already, for long enough."""
-        live = Share.objects.filter(name=self.name, expires__gt=Now()).annotate(now=Now())
+        live = LimitShare.objects.filter(name=self.name, expires__gt=Now()).annotate(now=Now())
         others = {share.holder: share for share in live}
         turn = next((int(each.now.timestamp()) // TURN_SECONDS for each in others.values()), 0)
         own = others.pop(self.holder, None)
@@ -137,13 +137,13 @@ class Allowance(Gate):
 
     def _store(self, wanted: int, held: int) -> None:
         values = {"wanted": wanted, "held": held, "expires": expiry()}
-        if not Share.objects.filter(holder=self.holder).update(**values):
-            Share.objects.filter(name=self.name, expires__lte=Now()).delete()
-            Share.objects.create(name=self.name, holder=self.holder, **values)
+        if not LimitShare.objects.filter(holder=self.holder).update(**values):
+            LimitShare.objects.filter(name=self.name, expires__lte=Now()).delete()
+            LimitShare.objects.create(name=self.name, holder=self.holder, **values)
 
     def _leave(self) -> None:
         with suppress(DatabaseError, InterfaceError):  # then it runs out
-            if (own := Share.objects.filter(holder=self.holder)).exists():
+            if (own := LimitShare.objects.filter(holder=self.holder)).exists():
                 own.delete()
         _open.discard(self.holder)
         if not _open:

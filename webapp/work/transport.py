@@ -11,7 +11,7 @@ from kombu.transport import filesystem
 from kombu.utils.json import dumps, loads
 
 
-class Channel(filesystem.Channel):
+class FolderChannel(filesystem.Channel):
     def _put(self, queue: str, payload: Any, **kwargs: Any) -> None:  # type: ignore[override]
         folder, name = Path(self.data_folder_out), f"{time.time_ns()}_{uuid.uuid4()}"
         draft = folder / f"{name}.draft"
@@ -38,8 +38,8 @@ class Channel(filesystem.Channel):
         return []
 
 
-class Transport(filesystem.Transport):
-    Channel = Channel
+class FolderTransport(filesystem.Transport):
+    Channel = FolderChannel
     polling_interval = 0.05
 
     def drain_events(self, connection: Any, timeout: float | None = None, **_: Any) -> None:

@@ -11,25 +11,27 @@ from django.db.models import QuerySet
 from django.utils import timezone
 
 from environments.common.errors import InputError
-from webapp.database import aside
+from webapp.database import while_waiting
 from webapp.work import broker, workers
-from webapp.work.leases import INTERRUPTIONS, Hold
-from webapp.work.models import Errand
-from webapp.work.runtime import lab
+from webapp.work.leases import INTERRUPTIONS, HeldLease
+from webapp.work.models import WorkerCall
+from webapp.work.runtime import get_runtime
 
-MOST_SECONDS = 1800
+MAX_SECONDS = 1800
 
 
-def ask(kind: str, order: Any) -> Any:
-    errand = Errand.objects.create(kind=kind, order=order)
-    row, began = Errand.objects.filter(pk=errand.pk), time.monotonic()
+def call_worker(kind: str, order: Any) -> Any:
+    worker_call = WorkerCall.objects.create(kind=kind, order=order)
+    row, began = WorkerCall.objects.filter(pk=worker_call.pk), time.monotonic()
     try:
-        broker.hint(errand.work)
+        broker.notify_workers(worker_call.work)
         while not (answer := row.values_list("answer", flat=True).first()):
             workers.require()
-            if time.monotonic() > began + MOST_SECONDS:
-                raise workers.Unavailable(f"No worker has done it in {MOST_SECONDS // 60} minutes.")
-            with aside():
+            if time.monotonic() > began + MAX_SECONDS:
+                raise workers.WorkerUnavailable(
+                    f"No worker has done it in {MAX_SECONDS // 60} minutes."
+                )
+            with while_waiting():
                 time.sleep(min(0.25, max(workers.POLL_SECONDS, (time.monotonic() - began) / 20)))
     finally:
         row.delete()
@@ -41,17 +43,19 @@ def ask(kind: str, order: Any) -> Any:
 @cache
 def sandbox_slots() -> threading.Semaphore:
     """For all of this worker's errands. They are as many as runs have, but no run can take one."""
-    return threading.Semaphore(lab().settings.sandboxes)
+    return threading.Semaphore(get_runtime().settings.sandboxes)
 
 
-def waiting() -> QuerySet[Errand]:
-    return Errand.objects.filter(answer__isnull=True).only("id")
+def waiting_calls() -> QuerySet[WorkerCall]:
+    return WorkerCall.objects.filter(answer__isnull=True).only("id")
 
 
-def do(handlers: Mapping[str, Callable[[Any], Any]], errand_id: int, held: Hold) -> None:
-    if errand := waiting().filter(pk=errand_id).first():
+def answer(
+    handlers: Mapping[str, Callable[[Any], Any]], worker_call_id: int, held: HeldLease
+) -> None:
+    if worker_call := waiting_calls().filter(pk=worker_call_id).first():
         try:
-            answer = {"value": handlers[errand.kind](errand.order)}
+            answer = {"value": handlers[worker_call.kind](worker_call.order)}
         except INTERRUPTIONS:
             raise
         except InputError as error:
@@ -59,11 +63,13 @@ def do(handlers: Mapping[str, Callable[[Any], Any]], errand_id: int, held: Hold)
         except Exception as error:
             answer = {"error": held.broke(error)}
         with held.writing():
-            Errand.objects.filter(pk=errand_id).update(answer=answer)
+            WorkerCall.objects.filter(pk=worker_call_id).update(answer=answer)
 
 
 def discard_stale() -> None:
     """Those of a web process that died."""
-    stale = Errand.objects.filter(created__lt=timezone.now() - timedelta(seconds=2 * MOST_SECONDS))
+    stale = WorkerCall.objects.filter(
+        created__lt=timezone.now() - timedelta(seconds=2 * MAX_SECONDS)
+    )
     if stale.exists():
         stale.delete()

@@ -27,7 +27,7 @@ stopping = threading.Event()
 """Set when this process is asked to end. Work in hand goes back to the queue."""
 
 
-class Unavailable(InputError):
+class WorkerUnavailable(InputError):
     """Nothing is wrong with the request, which may be made again."""
 
 
@@ -48,24 +48,26 @@ def forget(name: str) -> None:
 
 def any_alive() -> bool:
     """And taking work."""
-    return any(not each.get("stands_back") for each in alive().values_list("facts", flat=True))
+    return any(
+        not each.get("stands_back") for each in alive_workers().values_list("facts", flat=True)
+    )
 
 
 def require() -> None:
     if not any_alive():
-        raise Unavailable("This needs a worker, and none is running: rewardlab worker")
+        raise WorkerUnavailable("This needs a worker, and none is running: rewardlab worker")
 
 
 def sandbox_trouble() -> str:
     """What to install, if no worker has a sandbox."""
-    return min(alive().values_list("sandbox_trouble", flat=True), default="")
+    return min(alive_workers().values_list("sandbox_trouble", flat=True), default="")
 
 
-def alive() -> QuerySet[Worker]:
+def alive_workers() -> QuerySet[Worker]:
     return Worker.objects.filter(seen__gt=Now() - timedelta(seconds=5 * BEAT_SECONDS))
 
 
-def once_there_is_room(write: Callable[[], Result]) -> Result:
+def retry_while_disk_is_full(write: Callable[[], Result]) -> Result:
     """Try a transaction again while the database's disk is full. Its results were paid for."""
     while True:
         try:

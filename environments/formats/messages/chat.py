@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 from typing import Any
 
-from environments.common.errors import InputError, located
+from environments.common.errors import InputError, errors_at
 from environments.common.jsondata import as_text, is_valid
 from environments.common.text import quoted
 from environments.formats.messages import text_calls
@@ -33,7 +33,7 @@ def as_sent(trajectory: Trajectory) -> Trajectory:
             for step in trajectory.steps[: trajectory.dropped]
         ]
         trajectory = replace(trajectory, steps=steps + trajectory.steps[trajectory.dropped :])
-    return text_calls.written(trajectory) if trajectory.calls_in_text else trajectory
+    return text_calls.with_calls_as_text(trajectory) if trajectory.calls_in_text else trajectory
 
 
 def to_messages(trajectory: Trajectory) -> list[Message]:
@@ -49,7 +49,7 @@ def to_messages(trajectory: Trajectory) -> list[Message]:
                 {
                     "id": call.id,
                     "type": "function",
-                    "function": {"name": call.name, "arguments": sendable(call)},
+                    "function": {"name": call.name, "arguments": sendable_arguments(call)},
                 }
                 for call in step.tool_calls
             ]
@@ -67,7 +67,7 @@ def to_tools(trajectory: Trajectory) -> list[Message]:
     return [{"type": "function", "function": vars(tool)} for tool in trajectory.tools]
 
 
-def sendable(call: ToolCall) -> str:
+def sendable_arguments(call: ToolCall) -> str:
     """Servers refuse a history with broken arguments. The tool's result says what was wrong."""
     arguments = call.arguments
     return arguments if arguments.lstrip().startswith("{") and is_valid(arguments) else "{}"
@@ -90,7 +90,7 @@ def to_steps(messages: Any) -> list[Step]:
     """The assistant's turns. What comes before the first of them is the task, and is left out."""
     steps: list[Step] = []
     for number, given in enumerate(without_padding(_objects(messages, "messages")), 1):
-        with located(f"message {number}"):
+        with errors_at(f"message {number}"):
             message = standard_message(given)
             if message["role"] == "assistant":
                 steps.append(keep_to_offered_tools(assistant_step(message)))
@@ -116,7 +116,7 @@ def check_whole(messages: list[Message]) -> None:
         if message["role"] != "assistant":
             continue
         has_reply, step = True, assistant_step(message)
-        with located(f"message {number}"):
+        with errors_at(f"message {number}"):
             check_nothing_is_missed(message)
             unread = step.provider.get("other_blocks")
             if unread and not (step.content or step.tool_calls):

@@ -8,7 +8,7 @@ from typing import Any
 from environments.common import jsondata
 from environments.common.errors import InputError
 from environments.common.jsondata import as_text
-from environments.common.text import listed, quoted
+from environments.common.text import join_names, quoted
 
 Message = dict[str, Any]
 
@@ -189,4 +189,6 @@ def check_nothing_is_missed(message: Message) -> None:
     passed_over = (*_NO_CONTENT, "tool_call_id", "tool_call_ids", "error")
     unread = [key for key, value in message.items() if value and key not in passed_over]
     if unread:
-        raise InputError(f"it has no “content”, and {listed(map(quoted, unread))} cannot be read")
+        raise InputError(
+            f"it has no “content”, and {join_names(map(quoted, unread))} cannot be read"
+        )

@@ -19,7 +19,7 @@ To use one, write a block like this and end your message:
 The result comes back in a <tool_result> block. A message without a call is your answer."""
 
 
-def read(step: Step, number: int) -> None:
+def parse_calls(step: Step, number: int) -> None:
     """Move the calls in the step's text to its `tool_calls`. None in its reasoning counts."""
     said, thought = step.said_and_thought()
     if blocks := _CALL.findall(said):
@@ -38,7 +38,7 @@ def _call(id_: str, text: str) -> ToolCall:
     return ToolCall(id_, "", text)
 
 
-def written(trajectory: Trajectory) -> Trajectory:
+def with_calls_as_text(trajectory: Trajectory) -> Trajectory:
     """The same conversation with no tools but in its text."""
     system = f"{trajectory.system}\n\n{_manual(trajectory.tools)}".strip()
     steps = [

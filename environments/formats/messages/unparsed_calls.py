@@ -15,7 +15,7 @@ from typing import Any
 
 from markdown_it import MarkdownIt
 
-MOST_CANDIDATES = 20  # of each format, in one reply
+MAX_CANDIDATES = 20  # of each format, in one reply
 
 _NAME = r"(?P<name>[\w.-]{1,200}?)"
 _DSML = "｜DSML｜ ?"
@@ -69,7 +69,7 @@ def _markup(one_argument: str) -> _Arguments:
 
 
 @dataclass(frozen=True)
-class _Format:
+class _CallSyntax:
     models: str
     before: str  # a pattern, which may hold the tool's name
     arguments: _Arguments
@@ -77,75 +77,75 @@ class _Format:
 
 
 _FORMATS = (
-    _Format("Hermes or Qwen", r"<tool_call>", _json_calls, r"</tool_call>"),
-    _Format(
+    _CallSyntax("Hermes or Qwen", r"<tool_call>", _json_calls, r"</tool_call>"),
+    _CallSyntax(
         "Qwen3-Coder or Seed-OSS",
         rf"<(?:seed:)?tool_call>\s*<function={_NAME}>",
         _markup(r"<parameter=[^>]+>.*?</parameter>"),
         r"</function>\s*</(?:seed:)?tool_call>",
     ),
-    _Format(
+    _CallSyntax(
         "GLM",
         rf"<tool_call>{_NAME}(?=\s*<)",
         _markup(r"<arg_key>[^<]+</arg_key>\s*<arg_value>.*?</arg_value>"),
         r"</tool_call>",
     ),
-    _Format("Mistral", rf"\[TOOL_CALLS\]{_NAME}(?:\[CALL_ID\]\w+)?(?:\[ARGS\]|(?=\{{))", _json),
-    _Format("Mistral", r"\[TOOL_CALLS\]", _json_calls),
-    _Format("Mistral", rf"\A{_NAME}(?=\{{)", _json, r"\Z"),  # decoded without its markers
-    _Format("Llama", r"<\|python_tag\|>", _json_calls),
-    _Format("Llama", rf"<function={_NAME}>", _json, r"</function>"),
-    _Format("Llama", r"\A(?=[\[{])", _json_calls, r"(?:;\s*\{.*\}|<\|eo._id\|>)?\Z"),
-    _Format("Llama", r"(?:\A|<\|python_(?:tag|start)\|>)(?=\[[\w.]+\()", _python_calls),
-    _Format("LFM2", r"<\|tool_call_start\|>", _python_calls, r"<\|tool_call_end\|>"),
-    _Format("OLMo 3", r"<function_calls>", _python_calls, r"</function_calls>"),
-    _Format(
+    _CallSyntax("Mistral", rf"\[TOOL_CALLS\]{_NAME}(?:\[CALL_ID\]\w+)?(?:\[ARGS\]|(?=\{{))", _json),
+    _CallSyntax("Mistral", r"\[TOOL_CALLS\]", _json_calls),
+    _CallSyntax("Mistral", rf"\A{_NAME}(?=\{{)", _json, r"\Z"),  # decoded without its markers
+    _CallSyntax("Llama", r"<\|python_tag\|>", _json_calls),
+    _CallSyntax("Llama", rf"<function={_NAME}>", _json, r"</function>"),
+    _CallSyntax("Llama", r"\A(?=[\[{])", _json_calls, r"(?:;\s*\{.*\}|<\|eo._id\|>)?\Z"),
+    _CallSyntax("Llama", r"(?:\A|<\|python_(?:tag|start)\|>)(?=\[[\w.]+\()", _python_calls),
+    _CallSyntax("LFM2", r"<\|tool_call_start\|>", _python_calls, r"<\|tool_call_end\|>"),
+    _CallSyntax("OLMo 3", r"<function_calls>", _python_calls, r"</function_calls>"),
+    _CallSyntax(
         "gpt-oss",
         r"(?:<\|start\|>assistant)?(?:<\|channel\|>)?(?:commentary|analysis)? ?"
         rf"to=functions\.{_NAME} ?(?:<\|channel\|>)?(?:commentary|analysis)? ?"
         r"(?:<\|constrain\|>)? ?(?:json|code)?(?:<\|message\|>|(?=\{))",
         _json,
     ),
-    _Format(
+    _CallSyntax(
         "DeepSeek",
         r"<｜tool▁calls▁begin｜>\s*<｜tool▁call▁begin｜>"
         rf"(?:function<｜tool▁sep｜>)?{_NAME}(?:<｜tool▁sep｜>|\s*```json)",
         _json,
         r"(?:```)?\s*<｜tool▁call▁end｜>",
     ),
-    _Format(
+    _CallSyntax(
         "DeepSeek",
         rf'<{_DSML}(?:function_|tool_)?calls>\s*<{_DSML}invoke name="{_NAME}">',
         _markup(rf"<{_DSML}parameter [^>]+>.*?</{_DSML}parameter>"),
         rf"</{_DSML}invoke>",
     ),
-    _Format(
+    _CallSyntax(
         "Kimi K2",
         r"<\|tool_calls_section_begin\|>\s*<\|tool_call_begin\|>\s*"
         rf"(?:functions\.)?{_NAME}:\d+\s*<\|tool_call_argument_begin\|>",
         _json,
         r"<\|tool_call_end\|>",
     ),
-    _Format(
+    _CallSyntax(
         "Kimi K3",
         rf'<\|open\|>tools<\|sep\|>\s*<\|open\|>call tool="{_NAME}"[^<]*<\|sep\|>',
         _markup(r"<\|open\|>argument .*?<\|close\|>argument<\|sep\|>"),
         r"<\|close\|>call<\|sep\|>",
     ),
-    _Format(
+    _CallSyntax(
         "MiniMax",
         rf"<(?:minimax:tool_call|function_calls)>\s*<invoke name=[\"']?{_NAME}[\"']?>",
         _markup(r"<parameter name=[^>]+>.*?</parameter>"),
         r"</invoke>",
     ),
-    _Format(
+    _CallSyntax(
         "Gemma",
         rf"(?:<\|tool_call>|<start_function_call>)call:{_NAME}\{{",
         _markup(r".*?(?=\}\s*<(?:tool_call\||end_function_call)>)"),
         r"\}\s*<(?:tool_call\||end_function_call)>",
     ),
-    _Format("Cohere", r"<\|START_ACTION\|>", _json_calls, r"<\|END_ACTION\|>"),
-    _Format("Granite", r"<\|tool_call\|>|<tool_call>(?=\s*\[)", _json_calls),
+    _CallSyntax("Cohere", r"<\|START_ACTION\|>", _json_calls, r"<\|END_ACTION\|>"),
+    _CallSyntax("Granite", r"<\|tool_call\|>|<tool_call>(?=\s*\[)", _json_calls),
 )
 _PATTERNS = [
     (each, re.compile(rf"(?:{each.before})\s*"), re.compile(rf"\s*{each.after}", re.DOTALL))
@@ -155,11 +155,11 @@ _PATTERNS = [
 _ROOM_FOR_A_CALL = re.compile(r"(?:\A|\n *|[.!?。] +|[^\s`'\"“‘(*])\Z")
 
 
-def unparsed_call(said: str, offered: Collection[str]) -> str | None:
+def find_unparsed_call(said: str, offered: Collection[str]) -> str | None:
     """If `said` calls a tool, the models that write calls in that way."""
     said = said.strip()
     for format_, before, after in _PATTERNS:
-        for start in islice(before.finditer(said), MOST_CANDIDATES):
+        for start in islice(before.finditer(said), MAX_CANDIDATES):
             try:
                 names, length = format_.arguments(said[start.end() :])
             except (ValueError, SyntaxError, RecursionError, MemoryError):

@@ -10,10 +10,10 @@ from pathlib import Path
 from types import ModuleType
 
 from environments.common import limits
-from environments.common.errors import InputError, located
-from environments.formats.tables.base import Row, check_size
+from environments.common.errors import InputError, errors_at
+from environments.formats.tables.base import TableRow, check_size
 
-__all__ = ["SUFFIXES", "Row", "Table"]
+__all__ = ["SUFFIXES", "Table", "TableRow"]
 
 SUFFIXES = {
     ".jsonl": "jsonl",
@@ -46,21 +46,21 @@ class Table:
                 raise InputError(f"more than {limits.ROWS:,} rows, which is the limit")
             return count
 
-    def rows(self) -> Iterator[Row]:
+    def rows(self) -> Iterator[TableRow]:
         """Every row that is not empty, numbered from 1."""
         with self._reading() as reader:
             number = 0
             for number, (place, values) in enumerate(reader.rows(self.path), 1):
-                yield Row.of(number, self.name, place, values)
+                yield TableRow.of(number, self.name, place, values)
             if not number:
                 raise InputError("there are no rows in it")
 
-    def head(self, count: int) -> list[Row]:
+    def head(self, count: int) -> list[TableRow]:
         return list(islice(self.rows(), count))
 
     @contextmanager
     def _reading(self) -> Iterator[ModuleType]:
-        with located(self.name):
+        with errors_at(self.name):
             suffix = Path(self.name.lower().removesuffix(".gz")).suffix
             if suffix not in SUFFIXES:
                 raise InputError(f"the name should end in one of {', '.join(SUFFIXES)}")

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import IO, Any, cast
 
 from environments.common import limits
-from environments.common.columns import normal_columns
+from environments.common.columns import normalize_columns
 from environments.common.errors import InputError
 
 Record = tuple[str, dict[str, Any]]
@@ -21,15 +21,15 @@ UNDECODED = re.compile("[\udc80-\udcff]")
 
 
 @dataclass(frozen=True)
-class Row:
+class TableRow:
     number: int
     place: str
     values: dict[str, Any]
 
     @classmethod
-    def of(cls, number: int, file: str, place: str, values: dict[str, Any]) -> "Row":
+    def of(cls, number: int, file: str, place: str, values: dict[str, Any]) -> "TableRow":
         try:
-            return cls(number, f"{file}: {place}", normal_columns(values))
+            return cls(number, f"{file}: {place}", normalize_columns(values))
         except InputError as error:
             raise InputError(f"{place}: {error}") from error
 
@@ -41,7 +41,7 @@ def is_empty(values: dict[str, Any]) -> bool:
 def check_size(size: int, limit: int = 0) -> None:
     limit = limit or limits.FILE_BYTES
     if size > limit:
-        raise InputError(f"larger than {limits.size(limit)}, which is the limit")
+        raise InputError(f"larger than {limits.format_size(limit)}, which is the limit")
 
 
 def check_packing(size: int, packed: int, always: int = limits.ALWAYS_UNPACKED) -> None:
@@ -55,7 +55,7 @@ def check_packing(size: int, packed: int, always: int = limits.ALWAYS_UNPACKED) 
 def check_row_size(size: int, place: str, limit: int = 0) -> None:
     limit = limit or limits.ROW_BYTES
     if size > limit:
-        raise InputError(f"{place}: longer than {limits.size(limit)}, the limit")
+        raise InputError(f"{place}: longer than {limits.format_size(limit)}, the limit")
 
 
 class _Gzip(gzip.GzipFile):
@@ -76,16 +76,16 @@ class _Gzip(gzip.GzipFile):
 
 
 @contextmanager
-def unpacked(path: Path) -> Iterator[IO[bytes]]:
+def open_unpacked(path: Path) -> Iterator[IO[bytes]]:
     with path.open("rb") as file:
         is_packed = file.peek(2)[:2] == b"\x1f\x8b"
         yield cast(IO[bytes], _Gzip(fileobj=file)) if is_packed else file
 
 
 @contextmanager
-def seekable(path: Path) -> Iterator[IO[bytes]]:
+def open_seekable(path: Path) -> Iterator[IO[bytes]]:
     """For formats that are read from the end, which is slow through gzip."""
-    with unpacked(path) as file:
+    with open_unpacked(path) as file:
         if isinstance(file, gzip.GzipFile):
             content = file.read(limits.FILE_BYTES + 1)
             check_size(len(content))
@@ -94,10 +94,13 @@ def seekable(path: Path) -> Iterator[IO[bytes]]:
             yield file
 
 
-def lines(path: Path, longest: int = 0) -> Iterator[str]:
+def read_lines(path: Path, longest: int = 0) -> Iterator[str]:
     """The lines of a UTF-8 file, each ending in a plain line feed."""
     total = 0
-    with unpacked(path) as file, io.TextIOWrapper(file, "utf-8-sig", "surrogateescape") as text:
+    with (
+        open_unpacked(path) as file,
+        io.TextIOWrapper(file, "utf-8-sig", "surrogateescape") as text,
+    ):
         reading = iter(lambda: text.readline((longest or limits.ROW_BYTES) + 1), "")
         for number, line in enumerate(reading, 1):
             total += len(line)

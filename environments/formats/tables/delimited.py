@@ -10,8 +10,8 @@ from pathlib import Path
 from environments.common import limits
 from environments.common.errors import InputError
 from environments.formats.tables import grid
-from environments.formats.tables.base import Record, lines
-from environments.formats.tables.decimal_commas import Numbers
+from environments.formats.tables.base import Record, read_lines
+from environments.formats.tables.decimal_commas import DecimalConverter
 
 csv.field_size_limit(limits.ROW_BYTES)
 
@@ -26,20 +26,22 @@ def count(path: Path) -> int:
 
 def rows(path: Path) -> Iterator[Record]:
     separator = _separator(path)
-    records = grid.records(_cells(path, separator), "line")
-    numbers = Numbers(_first_records(path, separator))
+    records = grid.to_records(_cells(path, separator), "line")
+    numbers = DecimalConverter(_first_records(path, separator))
     return map(numbers.with_points if separator.startswith(";") else numbers.checked, records)
 
 
 def _first_records(path: Path, separator: str) -> Iterator[Record]:
     with suppress(InputError):  # it is reported when the reading gets there
-        yield from islice(grid.records(_cells(path, separator), "line"), NUMBER_SAMPLE)
+        yield from islice(grid.to_records(_cells(path, separator), "line"), NUMBER_SAMPLE)
 
 
 def _cells(path: Path, separator: str) -> Iterator[grid.Cells]:
     """`separator` may end in a space, as in a file that was typed. Otherwise spaces are text."""
     spaced = len(separator) > 1
-    reader = csv.reader(lines(path), delimiter=separator[0], skipinitialspace=spaced, strict=True)
+    reader = csv.reader(
+        read_lines(path), delimiter=separator[0], skipinitialspace=spaced, strict=True
+    )
     start = 1
     try:
         for cells in reader:
@@ -48,7 +50,7 @@ def _cells(path: Path, separator: str) -> Iterator[grid.Cells]:
             start = reader.line_num + 1
     except csv.Error as error:
         if "field limit" in str(error):
-            cause = f"a cell is longer than {limits.size(limits.ROW_BYTES)}, the limit"
+            cause = f"a cell is longer than {limits.format_size(limits.ROW_BYTES)}, the limit"
         else:
             cause = "a quotation mark is not closed, or one inside a quoted cell is not doubled"
         raise InputError(f"line {start}: {cause}") from error
@@ -62,7 +64,9 @@ def _fit(path: Path, separator: str) -> tuple[bool, bool, float, int, bool]:
     """How well `separator` makes a table of the first rows. Higher is better."""
     sample: list[grid.Cells] = []
     with suppress(InputError):  # what was read so far still counts
-        for row in islice((r for r in _cells(path, separator) if grid.filled(r[1])), grid.SAMPLE):
+        for row in islice(
+            (r for r in _cells(path, separator) if grid.count_filled(r[1])), grid.SAMPLE
+        ):
             sample.append(row)
     if not sample:
         return False, False, 0, 0, False
@@ -70,7 +74,7 @@ def _fit(path: Path, separator: str) -> tuple[bool, bool, float, int, bool]:
     header, body = sample[start][1], sample[start + 1 :]
     alike = sum(len(cells) == len(header) for _, cells in body) / max(1, len(body))
     tidy = not any(cell.startswith(" ") for cell in header[1:])
-    split = grid.filled(header) > 1
+    split = grid.count_filled(header) > 1
     return (
         split and alike > 0,
         split,

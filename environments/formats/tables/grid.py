@@ -5,9 +5,9 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import chain, islice
 
-from environments.common.columns import normal_name
+from environments.common.columns import normalize_name
 from environments.common.errors import InputError
-from environments.common.text import quoted, storable
+from environments.common.text import make_storable, quoted
 from environments.formats.tables.base import Record
 
 Cells = tuple[int, list[str]]
@@ -23,7 +23,7 @@ _ERROR = re.compile(  # as spreadsheets export them, in their commonest language
 )
 
 
-def filled(cells: Sequence[str]) -> int:
+def count_filled(cells: Sequence[str]) -> int:
     return sum(1 for cell in cells if cell.strip())
 
 
@@ -49,11 +49,11 @@ def _width(cells: Sequence[str]) -> int:
 def _looks_like_names(cells: Sequence[str]) -> bool:
     """Most of them are a few words that make no sentence."""
     names = [cell for cell in cells if _NAME.fullmatch(cell.strip()) and len(cell.split()) <= 5]
-    return len(names) * 2 > filled(cells)
+    return len(names) * 2 > count_filled(cells)
 
 
-def records(rows: Iterator[Cells], unit: str) -> Iterator[Record]:
-    rows = (row for row in rows if filled(row[1]))
+def to_records(rows: Iterator[Cells], unit: str) -> Iterator[Record]:
+    rows = (row for row in rows if count_filled(row[1]))
     sample = list(islice(rows, SAMPLE))
     if not sample:
         return
@@ -61,7 +61,7 @@ def records(rows: Iterator[Cells], unit: str) -> Iterator[Record]:
     header = sample[start][1]
     names = _names(header, f"{unit} {sample[start][0]}")
     for number, cells in chain(sample[start + 1 :], rows):
-        if filled(cells[len(names) :]):
+        if count_filled(cells[len(names) :]):
             raise InputError(
                 f"{unit} {number}: has more cells than the header has names ({len(names)}); "
                 "name every column, and put quotes around text that holds the separator"
@@ -72,9 +72,9 @@ def records(rows: Iterator[Cells], unit: str) -> Iterator[Record]:
             named = zip(names, cells, strict=False)
             yield (
                 f"{unit} {number}",
-                {name: storable(cell) for name, cell in named if name}
+                {name: make_storable(cell) for name, cell in named if name}
                 | {
-                    f"column_{index + 1}": storable(cells[index])
+                    f"column_{index + 1}": make_storable(cells[index])
                     for index, name in enumerate(names)
                     if not name and cells[index].strip()
                 },
@@ -92,9 +92,9 @@ def _check_no_error(cells: list[str], names: list[str], place: str) -> None:
 
 
 def _names(header: list[str], place: str) -> list[str]:
-    names = [storable(cell.strip()) for cell in header]
+    names = [make_storable(cell.strip()) for cell in header]
     del names[_width(names) :]
-    for name, uses in Counter(normal_name(name) for name in names if name).items():
+    for name, uses in Counter(normalize_name(name) for name in names if name).items():
         if uses > 1:
             raise InputError(f"{place}: the header names the column {quoted(name)} twice")
     return names

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from environments.common import limits
 from environments.formats.tables import jsonl
-from environments.formats.tables.base import Record, lines
+from environments.formats.tables.base import Record, read_lines
 
 
 def count(path: Path) -> int:
@@ -18,4 +18,4 @@ def rows(path: Path) -> Iterator[Record]:
 
 
 def _is_one_line(path: Path) -> bool:
-    return len(list(islice(filter(str.strip, lines(path, limits.JSON_FILE_BYTES)), 2))) == 1
+    return len(list(islice(filter(str.strip, read_lines(path, limits.JSON_FILE_BYTES)), 2))) == 1

@@ -8,7 +8,13 @@ from typing import Any
 
 from environments.common import jsondata, limits
 from environments.common.errors import InputError
-from environments.formats.tables.base import Record, check_row_size, is_empty, lines, unpacked
+from environments.formats.tables.base import (
+    Record,
+    check_row_size,
+    is_empty,
+    open_unpacked,
+    read_lines,
+)
 
 _ROW_KEYS = ("data", "rows", "tasks", "examples", "records", "attempts")
 
@@ -16,7 +22,7 @@ _ROW_KEYS = ("data", "rows", "tasks", "examples", "records", "attempts")
 def count(path: Path) -> int:
     if is_document(path):
         return len(document_items(path))
-    return sum(1 for _ in islice(filter(str.strip, lines(path)), limits.ROWS + 1))
+    return sum(1 for _ in islice(filter(str.strip, read_lines(path)), limits.ROWS + 1))
 
 
 def rows(path: Path) -> Iterator[Record]:
@@ -25,13 +31,13 @@ def rows(path: Path) -> Iterator[Record]:
 
 def is_document(path: Path) -> bool:
     """Whether it starts with a list, or with an object that is spread over lines."""
-    with unpacked(path) as file:
+    with open_unpacked(path) as file:
         return bool(re.match(rb"(\xef\xbb\xbf)?\s*(\[|\{\s*[\r\n])", file.read(4096)))
 
 
 def document_items(path: Path) -> list[Any]:
     """The list that the document is, or holds as in `{"data": [...]}`."""
-    document = jsondata.parse("".join(lines(path, limits.JSON_FILE_BYTES)), allow_nan=True)
+    document = jsondata.parse("".join(read_lines(path, limits.JSON_FILE_BYTES)), allow_nan=True)
     if not isinstance(document, dict):
         return document if isinstance(document, list) else [document]
     keys = [key for key in _ROW_KEYS if isinstance(document.get(key), list) and document[key]]
@@ -49,7 +55,7 @@ def document_rows(path: Path) -> Iterator[Record]:
 
 
 def _line_rows(path: Path) -> Iterator[Record]:
-    for number, line in enumerate(lines(path), 1):
+    for number, line in enumerate(read_lines(path), 1):
         if text := line.strip().lstrip("\ufeff"):  # joined files keep their byte-order marks
             try:
                 item = jsondata.parse(text, allow_nan=True)

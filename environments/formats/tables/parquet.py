@@ -10,14 +10,14 @@ import pyarrow
 import pyarrow.parquet
 
 from environments.common import jsondata, limits
-from environments.common.errors import InputError, located
+from environments.common.errors import InputError, errors_at
 from environments.formats.tables.base import (
     Record,
     check_packing,
     check_row_size,
     check_size,
     is_empty,
-    seekable,
+    open_seekable,
 )
 
 _NARROW_FLOATS = {pyarrow.float32(): numpy.float32, pyarrow.float16(): numpy.float16}
@@ -36,7 +36,7 @@ def rows(path: Path) -> Iterator[Record]:
         total, packed = 0, path.stat().st_size
         for number, item in enumerate(items, 1):
             item |= {field.name: _as_written(item[field.name], field.type) for field in narrow}
-            with located(f"row {number}"):
+            with errors_at(f"row {number}"):
                 values = jsondata.clean(item)
             size = len(jsondata.dump(values))
             check_row_size(size, f"row {number}")
@@ -66,7 +66,7 @@ def _as_written(value: Any, kind: Any) -> Any:
 
 @contextmanager
 def _opened(path: Path) -> Iterator[pyarrow.parquet.ParquetFile]:
-    with seekable(path) as source:
+    with open_seekable(path) as source:
         try:
             about = pyarrow.parquet.read_metadata(source)
             groups = [about.row_group(n) for n in range(about.num_row_groups)]

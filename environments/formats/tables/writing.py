@@ -15,12 +15,12 @@ Values = Mapping[str, Any]
 _FORMULA = r"(?='*[=+\-@\t\r])"
 
 
-def disarmed(value: Any) -> Any:
+def escape_formula(value: Any) -> Any:
     """Text that a spreadsheet would run gets an apostrophe in front."""
     return re.sub(f"^{_FORMULA}", "'", value) if isinstance(value, str) else value
 
 
-def rearmed(value: Any) -> Any:
+def unescape_formula(value: Any) -> Any:
     return re.sub(f"^'{_FORMULA}", "", value) if isinstance(value, str) else value
 
 
@@ -42,11 +42,11 @@ def write_csv(file: IO[bytes], columns: Sequence[str], rows: Iterable[Values]) -
         if isinstance(value, list):
             is_plain = all(isinstance(item, str | int) for item in value)
             value = "; ".join(map(str, value)) if is_plain else jsondata.dump(value)
-        return str(value).lower() if isinstance(value, bool) else disarmed(value)
+        return str(value).lower() if isinstance(value, bool) else escape_formula(value)
 
     text = io.TextIOWrapper(file, "utf-8-sig", newline="")
     writer = csv.writer(text)
-    writer.writerow(map(disarmed, columns))
+    writer.writerow(map(escape_formula, columns))
     writer.writerows([cell(row.get(name)) for name in columns] for row in rows)
     text.detach()
 

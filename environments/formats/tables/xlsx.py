@@ -18,28 +18,28 @@ from environments.common import limits
 from environments.common.errors import InputError
 from environments.formats import archives
 from environments.formats.tables import grid
-from environments.formats.tables.base import Record, seekable
+from environments.formats.tables.base import Record, open_seekable
 from environments.formats.tables.cell_formats import date_as_shown, number_as_shown
 
 warnings.filterwarnings("ignore", module="openpyxl")  # about parts that are not read
 
 
 def count(path: Path) -> int:
-    with seekable(path) as file, _workbook(file) as book:
+    with open_seekable(path) as file, _workbook(file) as book:
         stated = {sheet.title: sheet.max_row or 1 for sheet in book.worksheets}
         return int(stated[_table_sheet(book).title]) - 1
 
 
 def rows(path: Path) -> Iterator[Record]:
-    with seekable(path) as file, _workbook(file) as book:
+    with open_seekable(path) as file, _workbook(file) as book:
         sheet = _table_sheet(book)
-        yield from grid.records(_cells(sheet, _Formulas(file, sheet.title)), "row")
+        yield from grid.to_records(_cells(sheet, _Formulas(file, sheet.title)), "row")
 
 
 @contextmanager
 def _workbook(file: IO[bytes]) -> Iterator[Any]:
     try:
-        archives.check_bulk(entries := zipfile.ZipFile(file).infolist())
+        archives.check_unpacked_size(entries := zipfile.ZipFile(file).infolist())
         if any(entry.compress_type > zipfile.ZIP_DEFLATED for entry in entries):
             raise zipfile.BadZipFile  # no workbook is packed so
         yield openpyxl.load_workbook(file, read_only=True, data_only=True)
@@ -62,7 +62,7 @@ def _table_sheet(book: Any) -> Any:
 def _shape(sheet: Any) -> tuple[bool, bool]:
     sheet.reset_dimensions()  # some writers state a wrong size
     rows = islice(sheet.iter_rows(), grid.SAMPLE)
-    counts = [grid.filled([_text(cell) for cell in cells]) for cells in rows]
+    counts = [grid.count_filled([_text(cell) for cell in cells]) for cells in rows]
     return sum(count > 1 for count in counts) > 1, sum(count > 0 for count in counts) > 1
 
 

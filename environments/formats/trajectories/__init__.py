@@ -3,37 +3,45 @@
 from collections.abc import Callable, Iterator
 from functools import cache
 
-from environments.common.errors import InputError, located
+from environments.common.errors import InputError, errors_at
 from environments.common.plugins import classes_in
-from environments.common.text import excerpt, listed, quoted
+from environments.common.text import excerpt, join_names, quoted
 from environments.formats.trajectories.base import (
-    MOST_SCORE,
-    Format,
+    MAX_SCORE,
+    ImportedAnnotation,
+    ImportedRollout,
     NoTrajectory,
-    Record,
-    Remark,
-    Skipped,
+    SkippedEntry,
+    TrajectoryFormat,
     facts,
 )
-from environments.formats.trajectories.sources import Bundle, Entry, Source
+from environments.formats.trajectories.sources import JsonEntry, SourceFile, SourceFiles
 from environments.tasks import task_id
 from environments.trajectory import Step, Stop
 
-__all__ = ["Bundle", "Found", "Record", "Remark", "Skipped", "formats", "read"]
+__all__ = [
+    "Found",
+    "ImportedAnnotation",
+    "ImportedRollout",
+    "SkippedEntry",
+    "SourceFiles",
+    "formats",
+    "read",
+]
 
-Found = Record | Remark | Skipped
+Found = ImportedRollout | ImportedAnnotation | SkippedEntry
 
 
 @cache
-def formats() -> list[Format]:
-    kinds = classes_in(__name__, Format, "name").values()
+def formats() -> list[TrajectoryFormat]:
+    kinds = classes_in(__name__, TrajectoryFormat, "name").values()
     return [kind() for kind in sorted(kinds, key=lambda kind: (kind.rank, kind.name))]
 
 
-def read(bundle: Bundle, tell: Callable[[float], None] = lambda _: None) -> Iterator[Found]:
+def read(bundle: SourceFiles, tell: Callable[[float], None] = lambda _: None) -> Iterator[Found]:
     """`tell` gets the share that has been read. A bad record costs only itself."""
     total, done = sum(source.size for source in bundle.by_path.values()) or 1, 0
-    passed_over: list[tuple[Source, str]] = []
+    passed_over: list[tuple[SourceFile, str]] = []
     for source in bundle.sources():
         try:
             yield from _file(source, lambda read, done=done: tell((done + read) / total))  # type: ignore[misc]
@@ -42,10 +50,10 @@ def read(bundle: Bundle, tell: Callable[[float], None] = lambda _: None) -> Iter
         done += source.size
     for source, cause in passed_over:
         if source.is_named and source not in bundle.notes:
-            yield Skipped(cause)
+            yield SkippedEntry(cause)
 
 
-def _file(source: Source, tell: Callable[[int], None]) -> Iterator[Found]:
+def _file(source: SourceFile, tell: Callable[[int], None]) -> Iterator[Found]:
     has_entries = False
     try:
         for entry in source.entries(tell):
@@ -55,46 +63,46 @@ def _file(source: Source, tell: Callable[[int], None]) -> Iterator[Found]:
     except NoTrajectory:
         raise
     except InputError as error:
-        yield Skipped(f"{source.name}: {error}")
+        yield SkippedEntry(f"{source.name}: {error}")
         return
     if not has_entries:
         raise NoTrajectory(f"{source.name}: it is empty")
 
 
-def _entry(entry: Entry, source: Source, place: str) -> list[Found]:
+def _entry(entry: JsonEntry, source: SourceFile, place: str) -> list[Found]:
     try:
-        with located(place):
+        with errors_at(place):
             if entry.fault:
                 raise InputError(entry.fault)
             kind = next((each for each in formats() if each.fits(entry)), None)
             if kind is None:
-                keys = f" (its keys: {listed(sorted(entry.keys), 8)})" if entry.keys else ""
+                keys = f" (its keys: {join_names(sorted(entry.keys), 8)})" if entry.keys else ""
                 raise (InputError if entry.place else NoTrajectory)(
                     f"not a trajectory in any known format{keys}"
                 )
             found: list[Found] = []
             for each in kind.read(entry, source):
-                if isinstance(each, Record):
+                if isinstance(each, ImportedRollout):
                     each.format, each.file, each.place = kind.name, source.name, place
                     found.append(_finished(each))
                 else:
-                    found.append(Remark(place, each.values))
+                    found.append(ImportedAnnotation(place, each.values))
             return found
     except InputError as error:
         if isinstance(error.__cause__, NoTrajectory):
             raise NoTrajectory(str(error)) from error
-        return [Skipped(str(error))]
+        return [SkippedEntry(str(error))]
 
 
-def _finished(record: Record) -> Record:
+def _finished(record: ImportedRollout) -> ImportedRollout:
     """One that an error ended is unscored, whatever the source gave it."""
     talk = record.talk
     if not (talk.steps or talk.prompt or talk.system or record.error or record.scores):
         raise InputError("it has no messages")
     for name, score in record.scores.items():
-        if abs(score.value or 0) > MOST_SCORE and name in record.weights:
-            raise InputError(f"{quoted(name)} is past {MOST_SCORE:,.0f}, the limit")
-    record.scores = {n: s for n, s in record.scores.items() if abs(s.value or 0) <= MOST_SCORE}
+        if abs(score.value or 0) > MAX_SCORE and name in record.weights:
+            raise InputError(f"{quoted(name)} is past {MAX_SCORE:,.0f}, the limit")
+    record.scores = {n: s for n, s in record.scores.items() if abs(s.value or 0) <= MAX_SCORE}
     if record.task is not None:
         try:
             record.task = task_id(record.task)

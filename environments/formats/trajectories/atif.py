@@ -12,22 +12,22 @@ from pydantic import AliasChoices, AliasPath, BeforeValidator, Field
 
 from environments import subagents
 from environments.common import jsondata
-from environments.common.errors import InputError, located
+from environments.common.errors import InputError, errors_at
 from environments.formats.trajectories.base import (
     TOTAL,
     Count,
-    Format,
-    Loose,
-    Record,
+    ImportedRollout,
+    LenientModel,
     Seconds,
     Text,
+    TrajectoryFormat,
     facts,
     limit_named,
-    numbers,
+    parse_scores,
 )
-from environments.formats.trajectories.conversation import Conversation, joined, text_of
-from environments.formats.trajectories.sources import Entry, Source
-from environments.trajectory import Score, Step, Stop, ToolCall, ToolResult
+from environments.formats.trajectories.conversation import ConversationBuilder, join_texts, text_of
+from environments.formats.trajectories.sources import JsonEntry, SourceFile
+from environments.trajectory import ImportedScore, Step, Stop, ToolCall, ToolResult
 
 OURS = "rewardlab"
 Content = Annotated[str, BeforeValidator(text_of)]
@@ -37,34 +37,34 @@ def _ours(name: str, default: Any = None) -> Any:
     return Field(default, validation_alias=AliasPath("extra", OURS, name))
 
 
-class _Call(Loose):
+class _AtifCall(LenientModel):
     id: Text = Field("", validation_alias=AliasChoices("tool_call_id", "id"))
     name: Text = Field("", validation_alias=AliasChoices("function_name", "name"))
     arguments: Text = ""
     written: str | None = _ours("arguments")
 
 
-class _Reference(Loose):
+class _AtifReference(LenientModel):
     trajectory_id: Text = ""
     trajectory_path: Text = ""
 
 
-class _Result(Loose):
+class _AtifResult(LenientModel):
     source_call_id: Text = ""
     content: Content = ""
-    subagent_trajectory_ref: list[_Reference] | _Reference = []
+    subagent_trajectory_ref: list[_AtifReference] | _AtifReference = []
     call_id: str | None = _ours("call_id")
     error: bool = _ours("error", False)
     status: int | None = _ours("status")
     trace: str = _ours("trace", "")
 
 
-class _Observation(Loose):
-    results: list[_Result] = []
+class _AtifObservation(LenientModel):
+    results: list[_AtifResult] = []
     content: Content = ""
 
 
-class _Kept(Loose):
+class _RewardlabStepData(LenientModel):
     """The fields of a step that ATIF lacks."""
 
     stop: Stop | None = None
@@ -79,29 +79,31 @@ class _Kept(Loose):
     provider: dict[str, Any] = {}
 
 
-KEPT_OF_STEP = tuple(_Kept.model_fields)
+KEPT_OF_STEP = tuple(_RewardlabStepData.model_fields)
 
 
-class _Step(Loose):
+class _AtifStep(LenientModel):
     step_id: int | None = None
     source: Annotated[Literal["system", "user", "agent"], BeforeValidator(lambda s: str(s).lower())]
     message: Content = ""
     reasoning_content: Text = ""
-    tool_calls: list[_Call] = []
-    observation: _Observation = _Observation()
+    tool_calls: list[_AtifCall] = []
+    observation: _AtifObservation = _AtifObservation()
     is_copied_context: bool = False
     sent: Count = Field(None, validation_alias=AliasPath("metrics", "prompt_tokens"))
     received: Count = Field(None, validation_alias=AliasPath("metrics", "completion_tokens"))
-    kept: _Kept = Field(_Kept(), validation_alias=AliasPath("extra", OURS))
+    kept: _RewardlabStepData = Field(
+        _RewardlabStepData(), validation_alias=AliasPath("extra", OURS)
+    )
 
 
-class _Agent(Loose):
+class _AtifAgent(LenientModel):
     name: Text = ""
     model: Text = Field("", validation_alias=AliasChoices("model_name", "model"))
     tool_definitions: Any = None
 
 
-class Extra(Loose):
+class AtifExtra(LenientModel):
     """What Rewardlab writes of a rollout beside its steps."""
 
     identity: str = Field(pattern=r"^[0-9a-f]{32}$")
@@ -117,39 +119,39 @@ class Extra(Loose):
     seconds: Seconds = None
     reward: float | None = None
     success: bool | None = None
-    parts: dict[str, Score] = {}
+    parts: dict[str, ImportedScore] = {}
     facts: dict[str, str] = {}
 
 
-class _Totals(Loose):
+class _AtifTotals(LenientModel):
     total_prompt_tokens: Count = None
     total_completion_tokens: Count = None
 
 
-class _Document(Loose):
+class _AtifDocument(LenientModel):
     schema_version: str
     session_id: Text = ""
     trajectory_id: Text = ""
-    agent: _Agent = _Agent()
-    steps: list[_Step] = Field(min_length=1)
-    final_metrics: _Totals = _Totals()
+    agent: _AtifAgent = _AtifAgent()
+    steps: list[_AtifStep] = Field(min_length=1)
+    final_metrics: _AtifTotals = _AtifTotals()
     continued_trajectory_ref: Text = ""
-    subagent_trajectories: list["_Document"] = []
-    ours: Extra | None = Field(None, validation_alias=AliasPath("extra", OURS))
+    subagent_trajectories: list["_AtifDocument"] = []
+    ours: AtifExtra | None = Field(None, validation_alias=AliasPath("extra", OURS))
 
 
-class Atif(Format):
+class AtifFormat(TrajectoryFormat):
     name = "ATIF"
 
-    def fits(self, entry: Entry) -> bool:
+    def fits(self, entry: JsonEntry) -> bool:
         return entry.has("schema_version", "steps")
 
-    def read(self, entry: Entry, source: Source) -> Iterator[Record]:
-        yield _follow(Record(Conversation()), entry.value, source)
+    def read(self, entry: JsonEntry, source: SourceFile) -> Iterator[ImportedRollout]:
+        yield _follow(ImportedRollout(ConversationBuilder()), entry.value, source)
 
 
-def _checked(value: Any) -> _Document:
-    document = _Document.model_validate(value)
+def _checked(value: Any) -> _AtifDocument:
+    document = _AtifDocument.model_validate(value)
     if not re.fullmatch(r"(?i)(ATIF-)?v?1(\.\d+)*", document.schema_version.strip()):
         raise InputError(f"only ATIF v1 is read, and this is {document.schema_version[:40]}")
     for number, step in enumerate(document.steps, 1):
@@ -160,7 +162,7 @@ def _checked(value: Any) -> _Document:
     return document
 
 
-def _follow(record: Record, value: Any, source: Source) -> Record:
+def _follow(record: ImportedRollout, value: Any, source: SourceFile) -> ImportedRollout:
     """Add a document to the record, and then the files that it continues in."""
     document = _checked(value)
     talk, agent = record.talk, document.agent
@@ -183,21 +185,23 @@ def _follow(record: Record, value: Any, source: Source) -> Record:
         prefix = source.path.name.partition("trajectory")[0]  # both may be renamed
         if following := source.take(name) or source.take(prefix + name):
             value = following.document()
-            with located(following.name):
+            with errors_at(following.name):
                 return _follow(record, value, following)
         record.facts["continues in"] = f"{name[:200]}, which was not imported with it"
     return record
 
 
-def _context(step: _Step, talk: Conversation) -> str:
+def _context(step: _AtifStep, talk: ConversationBuilder) -> str:
     return f"[{step.source}, earlier]\n{step.message}" if talk.prompt else step.message
 
 
-def _add(talk: Conversation, given: _Step, document: _Document, source: Source) -> None:
+def _add(
+    talk: ConversationBuilder, given: _AtifStep, document: _AtifDocument, source: SourceFile
+) -> None:
     results = given.observation.results
     if given.source != "agent":
         seen = (given.observation.content, *(result.content for result in results))
-        talk.hear(given.source, joined(given.message, *seen))
+        talk.hear(given.source, join_texts(given.message, *seen))
     else:
         calls = [
             ToolCall(c.id, c.name, c.arguments if c.written is None else c.written)
@@ -222,8 +226,8 @@ def _add(talk: Conversation, given: _Step, document: _Document, source: Source) 
 
 
 def _helpers(
-    result: _Result, document: _Document, source: Source
-) -> Iterator[tuple[str, _Document | None]]:
+    result: _AtifResult, document: _AtifDocument, source: SourceFile
+) -> Iterator[tuple[str, _AtifDocument | None]]:
     """The name of each sub-agent that it refers to, with its trajectory if that is at hand."""
     named = result.subagent_trajectory_ref
     embedded = {each.trajectory_id: each for each in document.subagent_trajectories}
@@ -235,7 +239,7 @@ def _helpers(
         yield reference.trajectory_id or reference.trajectory_path, helper
 
 
-def _add_helper(caller: Step, name: str, helper: _Document | None) -> None:
+def _add_helper(caller: Step, name: str, helper: _AtifDocument | None) -> None:
     """A sub-agent's work, as text: its steps and calls are not the agent's."""
     texts = [f"Sub-agent {name}" + ("" if helper else ", which was not imported with it")]
     for step in helper.steps if helper else []:
@@ -244,17 +248,17 @@ def _add_helper(caller: Step, name: str, helper: _Document | None) -> None:
         results = step.observation.results
         calls = (f"{call.name} {call.arguments}" for call in step.tool_calls)
         seen = (result.content for result in results)
-        texts.append(f"[{step.source}] {joined(step.message, *calls, *seen)}")
+        texts.append(f"[{step.source}] {join_texts(step.message, *calls, *seen)}")
         for call in step.tool_calls:
             own = [result for result in results if result.source_call_id in (call.id, "")]
-            output = joined(*(result.content for result in own))
+            output = join_texts(*(result.content for result in own))
             has_failed = any(result.error for result in own)
             subagents.add_call(caller, call.name, call.arguments, output, has_failed)
     earlier = jsondata.as_text(caller.provider.get("subagents"))
-    caller.provider["subagents"] = joined(earlier, *texts)
+    caller.provider["subagents"] = join_texts(earlier, *texts)
 
 
-def _restore(record: Record, extra: Extra) -> None:
+def _restore(record: ImportedRollout, extra: AtifExtra) -> None:
     record.identity, record.task, record.task_is_named = extra.identity, extra.task, True
     record.collection, record.scores = extra.environment, dict(extra.parts)
     same = ("statement", "target", "brief", "group", "attempt", "stop", "error", "seconds", "facts")
@@ -264,7 +268,7 @@ def _restore(record: Record, extra: Extra) -> None:
         clash = extra.parts.get(TOTAL)
         if clash and clash.value != extra.reward:
             record.scores[f"{TOTAL} (part)"] = record.scores.pop(TOTAL)
-        record.scores = {TOTAL: Score(extra.reward, extra.error)} | record.scores
+        record.scores = {TOTAL: ImportedScore(extra.reward, extra.error)} | record.scores
         record.weights = {TOTAL: 1}
     record.error = extra.error if extra.stop == Stop.ERROR else ""
 
@@ -278,17 +282,17 @@ _OUTSIDE_FAILURE = re.compile(
 )
 
 
-class _Failure(Loose):
+class _HarborFailure(LenientModel):
     exception_type: Text = ""
     exception_message: Text = ""
 
 
-class _Stage(Loose):
+class _HarborStage(LenientModel):
     step_name: str
-    exception_info: _Failure = _Failure()
+    exception_info: _HarborFailure = _HarborFailure()
 
 
-class _Trial(Loose):
+class _HarborResult(LenientModel):
     id: Text = ""
     task_name: str
     trial_name: Text = ""
@@ -298,12 +302,12 @@ class _Trial(Loose):
     rewards: dict[str, Any] | None = Field(
         None, validation_alias=AliasPath("verifier_result", "rewards")
     )
-    exception_info: _Failure = _Failure()
+    exception_info: _HarborFailure = _HarborFailure()
     reward_valid: bool | None = None
-    step_results: list[_Stage] = []
+    step_results: list[_HarborStage] = []
 
     @property
-    def failures(self) -> list[_Failure]:
+    def failures(self) -> list[_HarborFailure]:
         found = (self.exception_info, *(stage.exception_info for stage in self.step_results))
         return [failure for failure in found if failure.exception_type]
 
@@ -318,14 +322,17 @@ class _Trial(Loose):
         return "Harbor marks its reward as not valid." if has_scores else ""
 
 
-class HarborTrial(Format):
+class HarborTrialFormat(TrajectoryFormat):
     name = "Harbor trial"
 
-    def fits(self, entry: Entry) -> bool:
+    def fits(self, entry: JsonEntry) -> bool:
         return entry.has("task_name", "agent_info")
 
-    def read(self, entry: Entry, source: Source) -> Iterator[Record]:
-        trial, record = _Trial.model_validate(entry.value), Record(Conversation())
+    def read(self, entry: JsonEntry, source: SourceFile) -> Iterator[ImportedRollout]:
+        trial, record = (
+            _HarborResult.model_validate(entry.value),
+            ImportedRollout(ConversationBuilder()),
+        )
         folders = ["", *(f"steps/{stage.step_name}/" for stage in trial.step_results)]
         files = [file for f in folders if (file := source.take(f"{f}agent/trajectory.json"))]
         if source.path.name == "result.json":
@@ -334,14 +341,14 @@ class HarborTrial(Format):
         for file in files:
             try:
                 value = file.document()
-                with located(file.name):
+                with errors_at(file.name):
                     _follow(record, value, file)
             except InputError as error:  # its reward still counts
                 record.facts["trajectory"] = str(error)
             totals.append((record.input_tokens, record.output_tokens))
         if totals[1:]:
             record.input_tokens = record.output_tokens = None  # so the steps' are summed
-        scores = numbers(trial.rewards or {})
+        scores = parse_scores(trial.rewards or {})
         counted = [TOTAL] if TOTAL in scores else list(scores) if len(scores) == 1 else []
         ending = trial.failures[0].exception_type if trial.failures else ""
         yield replace(

@@ -13,19 +13,19 @@ from environments import subagents
 from environments.common import jsondata
 from environments.common.errors import InputError
 from environments.common.text import quoted
-from environments.formats.trajectories.conversation import Conversation
-from environments.formats.trajectories.sources import Entry, Source
-from environments.trajectory import Score, Stop
+from environments.formats.trajectories.conversation import ConversationBuilder
+from environments.formats.trajectories.sources import JsonEntry, SourceFile
+from environments.trajectory import ImportedScore, Stop
 
 TOTAL = "reward"
-MOST_SCORE = 1e6
+MAX_SCORE = 1e6
 
 
 @dataclass
-class Record:
+class ImportedRollout:
     """One rollout, as another tool left it."""
 
-    talk: Conversation
+    talk: ConversationBuilder
     task: str | None = None  # its id there. Without one, equal prompts are one task
     task_is_named: bool = False  # so the id holds whatever the prompt. A number is only a place
     statement: str = ""  # the task's prompt, where the rollout's is another
@@ -35,7 +35,7 @@ class Record:
     group: str = ""
     attempt: int = 0  # for the order within its group
     policy: str = ""
-    scores: dict[str, Score] = field(default_factory=dict)
+    scores: dict[str, ImportedScore] = field(default_factory=dict)
     weights: dict[str, float] = field(default_factory=dict)  # of the scores that sum to the reward
     success: bool | None = None  # where the source says so
     stop: Stop = Stop.FINISHED
@@ -59,23 +59,25 @@ class Record:
 
     @property
     def reward(self) -> float | None:
-        values = [self.scores.get(name, Score(None)).value for name in self.weights]
+        values = [self.scores.get(name, ImportedScore(None)).value for name in self.weights]
         if not values or None in values:
             return None
         return sum(w * (v or 0) for w, v in zip(self.weights.values(), values, strict=True))
 
-    def paid(self, reward: Any, explanation: str = "") -> "Record":
+    def paid(self, reward: Any, explanation: str = "") -> "ImportedRollout":
         """Give it a total, before any parts."""
         if jsondata.as_text(reward).strip().lower() not in ("", "n/a", "na", "nan", "null", "none"):
-            if (value := number(reward)) is None:
+            if (value := parse_number(reward)) is None:
                 raise InputError(f"the reward {quoted(jsondata.as_text(reward))} is not a number")
-            self.scores = {TOTAL: Score(None), **self.scores} | {TOTAL: Score(value, explanation)}
+            self.scores = {TOTAL: ImportedScore(None), **self.scores} | {
+                TOTAL: ImportedScore(value, explanation)
+            }
             self.weights = {TOTAL: 1}
         return self
 
 
 @dataclass(frozen=True)
-class Remark:
+class ImportedAnnotation:
     """A label or a preference that came in a file, as a row of an annotation file has it."""
 
     place: str
@@ -83,7 +85,7 @@ class Remark:
 
 
 @dataclass(frozen=True)
-class Skipped:
+class SkippedEntry:
     cause: str  # it starts with the place
 
 
@@ -91,19 +93,21 @@ class NoTrajectory(InputError):
     """A file that is sound, and of another kind. In a folder it is passed over."""
 
 
-class Format(ABC):
+class TrajectoryFormat(ABC):
     name: ClassVar[str]
     rank: ClassVar[int] = 0  # a shape that other formats contain is tried later
 
     @abstractmethod
-    def fits(self, entry: Entry) -> bool: ...
+    def fits(self, entry: JsonEntry) -> bool: ...
 
     @abstractmethod
-    def read(self, entry: Entry, source: Source) -> Iterator[Record | Remark]:
+    def read(
+        self, entry: JsonEntry, source: SourceFile
+    ) -> Iterator[ImportedRollout | ImportedAnnotation]:
         """May raise `InputError` or `ValidationError`, which leaves the entry out."""
 
 
-class Loose(BaseModel):
+class LenientModel(BaseModel):
     """Other keys are passed over, letter case does not matter, and null is as good as nothing."""
 
     model_config = ConfigDict(coerce_numbers_to_str=True, protected_namespaces=())
@@ -116,7 +120,7 @@ class Loose(BaseModel):
         return {key.strip().lower(): value for key, value in data.items() if value is not None}
 
 
-def number(value: Any) -> float | None:
+def parse_number(value: Any) -> float | None:
     """Also from true, false and a number in quotes."""
     try:
         found = float(value)
@@ -126,7 +130,7 @@ def number(value: Any) -> float | None:
 
 
 def _amount(value: Any) -> float | None:
-    return found if (found := number(value)) is not None and 0 <= found < 1e12 else None
+    return found if (found := parse_number(value)) is not None and 0 <= found < 1e12 else None
 
 
 Seconds = Annotated[float | None, BeforeValidator(_amount)]
@@ -138,9 +142,9 @@ Id = Annotated[
 Text = Annotated[str, BeforeValidator(jsondata.as_text)]
 
 
-def numbers(values: dict[str, Any]) -> dict[str, Score]:
-    found = {name: number(value) for name, value in values.items() if type(value) is not bool}
-    return {name: Score(value) for name, value in found.items() if value is not None}
+def parse_scores(values: dict[str, Any]) -> dict[str, ImportedScore]:
+    found = {name: parse_number(value) for name, value in values.items() if type(value) is not bool}
+    return {name: ImportedScore(value) for name, value in found.items() if value is not None}
 
 
 def facts(**values: Any) -> dict[str, str]:

@@ -10,21 +10,33 @@ from environments.common.jsondata import as_text
 from environments.common.text import quoted
 from environments.formats.messages.finish_reasons import stop_for
 from environments.formats.messages.normalize import first_of, is_message
-from environments.formats.trajectories.base import Format, Id, Loose, Record, Text, numbers
-from environments.formats.trajectories.conversation import Conversation, as_object, objects, text_of
-from environments.formats.trajectories.sources import Entry, Source
+from environments.formats.trajectories.base import (
+    Id,
+    ImportedRollout,
+    LenientModel,
+    Text,
+    TrajectoryFormat,
+    parse_scores,
+)
+from environments.formats.trajectories.conversation import (
+    ConversationBuilder,
+    as_object,
+    parse_objects,
+    text_of,
+)
+from environments.formats.trajectories.sources import JsonEntry, SourceFile
 from environments.trajectory import Stop
 
 _UNREAD_REPLY_KEYS = ("completions", "responses", "outputs", "generation", "generations", "choices")
 
 
-class _Evaluation(Loose):
+class _Evaluation(LenientModel):
     score: Any = None
     is_score_valid: bool = True
     reason: Text = ""
 
 
-class _Row(Loose):
+class _ChatRow(LenientModel):
     messages: Any = Field(None, validation_alias=AliasChoices("messages", "conversations"))
     prompt: Any = None
     completion: Any = None
@@ -47,20 +59,20 @@ class _Row(Loose):
     target: Any = Field(None, validation_alias=AliasChoices("target", "ground_truth"))
 
 
-class Chat(Format):
+class ChatFormat(TrajectoryFormat):
     name = "chat messages"
     rank = 2
 
-    def fits(self, entry: Entry) -> bool:
+    def fits(self, entry: JsonEntry) -> bool:
         first = entry.value[0] if isinstance(entry.value, list) else None
         return entry.has("messages") or entry.has("conversations") or is_message(first)
 
-    def read(self, entry: Entry, source: Source) -> Iterator[Record]:
-        row = _Row.model_validate(entry.value if entry.keys else {"messages": entry.value})
-        talk = Conversation(text_of(row.system)).extend(row.messages).offer(row.tools)
+    def read(self, entry: JsonEntry, source: SourceFile) -> Iterator[ImportedRollout]:
+        row = _ChatRow.model_validate(entry.value if entry.keys else {"messages": entry.value})
+        talk = ConversationBuilder(text_of(row.system)).extend(row.messages).offer(row.tools)
         if not talk.prompt and row.prompt:
-            scene = Conversation().set_scene(row.prompt)
-            talk.system, talk.prompt = talk.system or scene.system, scene.prompt
+            context = ConversationBuilder().set_context(row.prompt)
+            talk.system, talk.prompt = talk.system or context.system, context.prompt
         task = row.task or (str(row.label) if type(row.label) is int else None)
         last = _add_reply(talk, row)
         unread = [key for key in _UNREAD_REPLY_KEYS if entry.keys and entry.value.get(key)]
@@ -69,8 +81,8 @@ class Chat(Format):
                 f"its reply under {quoted(unread[0])} cannot be read; give each reply a row of "
                 "its own, under “completion”"
             )
-        parts = numbers(as_object(row.rewards) | as_object(row.metrics))
-        record = Record(talk, task, target=row.target, policy=row.model, scores=parts)
+        parts = parse_scores(as_object(row.rewards) | as_object(row.metrics))
+        record = ImportedRollout(talk, task, target=row.target, policy=row.model, scores=parts)
         finish = first_of(last, "finish_reason", "stop_reason")
         record.stop = stop_for(finish, if_unknown=None) or Stop.FINISHED
         if record.stop == Stop.ERROR:
@@ -82,12 +94,12 @@ class Chat(Format):
             yield record.paid(row.reward)
 
 
-def _add_reply(talk: Conversation, row: _Row) -> dict[str, Any]:
+def _add_reply(talk: ConversationBuilder, row: _ChatRow) -> dict[str, Any]:
     """Add the reply that a row has beside its messages. Gives the last message there is."""
     response = as_object(row.response)
     choices = response["choices"] if isinstance(response.get("choices"), list) else []
     choice = as_object(choices[0]) if choices else {"message": response}
-    messages = objects(row.messages, "the messages")
+    messages = parse_objects(row.messages, "the messages")
     if is_message(choice.get("message")):
         marks = {"usage": response.get("usage"), "finish_reason": choice.get("finish_reason")}
         messages = [marks | choice["message"]]

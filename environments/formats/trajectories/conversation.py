@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from environments.common import jsondata
-from environments.common.errors import InputError, located
+from environments.common.errors import InputError, errors_at
 from environments.common.jsondata import as_text
 from environments.formats.messages.chat import Message, assistant_step
 from environments.formats.messages.normalize import (
@@ -22,7 +22,7 @@ _REACH = 50  # steps back to the call that a result answers
 
 
 @dataclass
-class Conversation:
+class ConversationBuilder:
     system: str = ""
     prompt: str = ""
     steps: list[Step] = field(default_factory=list)
@@ -34,7 +34,7 @@ class Conversation:
         holder, name = (self.steps[-1], role) if self.steps else (self, role)
         name = "prompt" if holder is self and role == "user" else name
         if text:
-            setattr(holder, name, joined(getattr(holder, name), text))
+            setattr(holder, name, join_texts(getattr(holder, name), text))
 
     def act(self, step: Step) -> None:
         number = len(self.steps) + 1
@@ -61,9 +61,11 @@ class Conversation:
         self.steps[-1].results.append(result)
         return last
 
-    def extend(self, messages: Any) -> "Conversation":
-        for number, message in enumerate(without_padding(objects(messages, "the messages")), 1):
-            with located(f"message {number}"):
+    def extend(self, messages: Any) -> "ConversationBuilder":
+        for number, message in enumerate(
+            without_padding(parse_objects(messages, "the messages")), 1
+        ):
+            with errors_at(f"message {number}"):
                 self._add(standard_message(message))
         return self
 
@@ -80,7 +82,7 @@ class Conversation:
             self.hear(role, text_of(content))
         self.positions.append((number or len(self.steps), role))
 
-    def complete(self, completion: Any) -> "Conversation":
+    def complete(self, completion: Any) -> "ConversationBuilder":
         """Add a reply that a record has beside its messages, unless they end with it already."""
         if completion in (None, "", []):
             return self
@@ -88,9 +90,11 @@ class Conversation:
             completion = {"role": "assistant", "content": as_text(completion)}
         messages = completion if isinstance(completion, list) else [completion]
         if not self.positions or self.positions[-1][1] != "assistant":
-            if not _end_alike(self.steps, Conversation().extend(messages).steps, with_results=True):
+            if not _end_alike(
+                self.steps, ConversationBuilder().extend(messages).steps, with_results=True
+            ):
                 self.extend(messages)
-        elif not _end_alike(self.steps, Conversation().extend(messages).steps):
+        elif not _end_alike(self.steps, ConversationBuilder().extend(messages).steps):
             raise InputError("“messages” end with one reply, and “completion” is another; keep one")
         return self
 
@@ -99,12 +103,13 @@ class Conversation:
         if isinstance(reasoning, str) and self.steps and not self.steps[-1].reasoning:
             self.steps[-1].reasoning = reasoning
 
-    def set_scene(self, messages: Any) -> "Conversation":
+    def set_context(self, messages: Any) -> "ConversationBuilder":
         """Messages that are all context, though some may be an assistant's worked examples."""
         if isinstance(messages, str):
             messages = [{"role": "user", "content": messages}]
         given = [
-            standard_message(each) for each in without_padding(objects(messages, "the prompt"))
+            standard_message(each)
+            for each in without_padding(parse_objects(messages, "the prompt"))
         ]
         has_examples = any(message["role"] == "assistant" for message in given)
         for message in given:
@@ -115,9 +120,9 @@ class Conversation:
             self.positions.append((0, role))
         return self
 
-    def offer(self, tools: Any) -> "Conversation":
+    def offer(self, tools: Any) -> "ConversationBuilder":
         """Tools in OpenAI's, its legacy or Anthropic's shape."""
-        for tool in objects(tools or [], "the tools"):
+        for tool in parse_objects(tools or [], "the tools"):
             tool = tool["function"] if isinstance(tool.get("function"), dict) else tool
             schema = tool.get("parameters") or tool.get("input_schema")
             texts = (as_text(tool.get(key)) for key in ("name", "description"))
@@ -125,7 +130,7 @@ class Conversation:
         return self
 
 
-def joined(*texts: str | None) -> str:
+def join_texts(*texts: str | None) -> str:
     return "\n\n".join(filter(None, texts))
 
 
@@ -133,7 +138,7 @@ def as_object(value: Any) -> dict[str, Any]:
     return value if isinstance(value, dict) else {}
 
 
-def objects(value: Any, name: str) -> list[Message]:
+def parse_objects(value: Any, name: str) -> list[Message]:
     """Some tools store the list, or each of its items, as JSON text."""
 
     def decoded(item: Any) -> Any:
@@ -166,9 +171,9 @@ def _as_context(message: Message) -> str:
     blocks = standard_blocks(message["content"])
     results = (_result(block).content for block in blocks if block["type"] == "tool_result")
     if message["role"] != "assistant":
-        return joined(*results, text_of(blocks))
+        return join_texts(*results, text_of(blocks))
     step = _step(message)
-    return joined(step.content, *(f"{call.name}({call.arguments})" for call in step.tool_calls))
+    return join_texts(step.content, *(f"{call.name}({call.arguments})" for call in step.tool_calls))
 
 
 def _end_alike(steps: list[Step], last: list[Step], with_results: bool = False) -> bool:
@@ -188,8 +193,8 @@ def _end_alike(steps: list[Step], last: list[Step], with_results: bool = False) 
 
 
 def _step(message: Message) -> Step:
-    calls = objects(message.get("tool_calls") or [], "its tool calls")
-    calls = [*calls, *objects(list(filter(None, [message.get("function_call")])), "its call")]
+    calls = parse_objects(message.get("tool_calls") or [], "its tool calls")
+    calls = [*calls, *parse_objects(list(filter(None, [message.get("function_call")])), "its call")]
     step = assistant_step({**message, "tool_calls": calls})
     step.content = text_of(message["content"]) or step.content
     step.provider = {}  # blocks of other types are in the text here
@@ -217,7 +222,7 @@ def _result(message: Message) -> ToolResult:
     status = as_object(message.get("extra")).get("returncode")
     return ToolResult(
         as_text(next(filter(None, ids), "")),
-        joined(text, as_text(as_object(error).get("message"))),
+        join_texts(text, as_text(as_object(error).get("message"))),
         bool(error),
         status if type(status) is int else None,
     )

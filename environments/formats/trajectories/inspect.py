@@ -12,18 +12,18 @@ from environments.common.errors import InputError
 from environments.common.jsondata import as_text
 from environments.formats.trajectories.base import (
     Count,
-    Format,
     Id,
-    Loose,
-    Record,
+    ImportedRollout,
+    LenientModel,
     Seconds,
     Text,
+    TrajectoryFormat,
     facts,
-    number,
+    parse_number,
 )
-from environments.formats.trajectories.conversation import Conversation, joined, text_of
-from environments.formats.trajectories.sources import Entry, Source
-from environments.trajectory import Score, Stop
+from environments.formats.trajectories.conversation import ConversationBuilder, join_texts, text_of
+from environments.formats.trajectories.sources import JsonEntry, SourceFile
+from environments.trajectory import ImportedScore, Stop
 
 _GRADES = {"C": 1.0, "I": 0.0, "P": 0.5, "N": 0.0}
 _WORDS = {"yes": 1.0, "true": 1.0, "no": 0.0, "false": 0.0}
@@ -35,26 +35,30 @@ _STOPS = {
 }
 
 
-class _Eval(Loose):
+class _InspectEval(LenientModel):
     task: Text = ""
     model: Text = ""
     run_id: Text = ""
 
 
-class _Headline(Loose):
+class _InspectHeadline(LenientModel):
     scorer: Text = ""
     score: Text = ""
 
 
-class _Head(Loose):
+class _InspectHeader(LenientModel):
     scorer: Text = Field("", validation_alias=AliasPath("eval", "scorers", 0, "name"))
     reported: Text = Field("", validation_alias=AliasPath("results", "scores", 0, "name"))
-    resolved: _Headline | None = Field(None, validation_alias=AliasPath("results", "headline"))
-    declared: _Headline | None = Field(None, validation_alias=AliasPath("eval", "headline_metric"))
+    resolved: _InspectHeadline | None = Field(
+        None, validation_alias=AliasPath("results", "headline")
+    )
+    declared: _InspectHeadline | None = Field(
+        None, validation_alias=AliasPath("eval", "headline_metric")
+    )
 
     def counted(self, names: Iterable[str]) -> str:
         """The score that is the reward: the log's headline, or else its first scorer's."""
-        headline = self.resolved or self.declared or _Headline()
+        headline = self.resolved or self.declared or _InspectHeadline()
         scorer, key = headline.scorer.split("/")[-1], headline.score
         if not (scorer or key):
             scorer = (self.scorer or self.reported).split("/")[-1]
@@ -65,13 +69,13 @@ class _Head(Loose):
         return next(iter(names), "")
 
 
-class _Score(Loose):
+class _InspectScore(LenientModel):
     value: Any = None
     answer: Text = ""
     explanation: Text = ""
 
 
-class _Usage(Loose):
+class _InspectUsage(LenientModel):
     input_tokens: Count = None
     input_tokens_cache_read: Count = None
     input_tokens_cache_write: Count = None
@@ -83,7 +87,7 @@ class _Usage(Loose):
         return None if self.input_tokens is None else self.input_tokens + cached
 
 
-class _Event(Loose):
+class _InspectEvent(LenientModel):
     event: Text = ""
     id: Text = ""
     span_id: Text = ""
@@ -98,15 +102,15 @@ class _Event(Loose):
     )
 
 
-class _Sample(Loose):
+class _InspectSample(LenientModel):
     id: Id
     epoch: Count = None
     input: Any = ""
     target: Any = None
     messages: Any = []
-    scores: dict[str, _Score] = {}
+    scores: dict[str, _InspectScore] = {}
     attachments: dict[str, Text] = {}
-    model_usage: dict[str, _Usage] = {}
+    model_usage: dict[str, _InspectUsage] = {}
     total_time: Seconds = None
     error: Text = Field("", validation_alias=AliasPath("error", "message"))
     limit: Text = Field("", validation_alias=AliasPath("limit", "type"))
@@ -121,34 +125,34 @@ class _Sample(Loose):
         return f"It was marked as invalid. {as_text(self.invalidation.get('reason'))}".strip()
 
 
-class Inspect(Format):
+class InspectFormat(TrajectoryFormat):
     name = "Inspect AI"
 
-    def fits(self, entry: Entry) -> bool:
+    def fits(self, entry: JsonEntry) -> bool:
         return entry.has("version", "eval") or (
             entry.listed_as == "samples" and "eval" in entry.head
         )
 
-    def read(self, entry: Entry, source: Source) -> Iterator[Record]:
+    def read(self, entry: JsonEntry, source: SourceFile) -> Iterator[ImportedRollout]:
         if not entry.listed_as:
             status = as_text(entry.value.get("status")) or "unfinished"
             raise InputError(f"this Inspect log holds no samples (its status: {status[:40]})")
         about, sample = (
-            _Eval.model_validate(entry.head["eval"]),
-            _Sample.model_validate(entry.value),
+            _InspectEval.model_validate(entry.head["eval"]),
+            _InspectSample.model_validate(entry.value),
         )
-        given = Conversation().set_scene(_resolved(sample.input, sample.attachments))
+        given = ConversationBuilder().set_context(_resolved(sample.input, sample.attachments))
         messages = _resolved(sample.messages, sample.attachments)
         examples = _examples(messages)
-        talk = Conversation().set_scene(messages[:examples] if examples else [])
+        talk = ConversationBuilder().set_context(messages[:examples] if examples else [])
         talk.extend(messages[examples:] if examples else messages)
         talk.prompt = talk.prompt or given.prompt
         scores = dict(score for name, s in sample.scores.items() for score in _scores(name, s))
-        notes, logged = source.bundle.notes, _Head.model_validate(entry.head)
+        notes, logged = source.bundle.notes, _InspectHeader.model_validate(entry.head)
         notes[source] = notes.get(source) or logged.counted(scores)  # the same for all of a log
         _add_subagents(talk, sample)
-        usage = sample.model_usage.get(about.model, _Usage())
-        yield Record(
+        usage = sample.model_usage.get(about.model, _InspectUsage())
+        yield ImportedRollout(
             talk,
             sample.id,
             statement=given.prompt,
@@ -168,11 +172,11 @@ class Inspect(Format):
         )
 
 
-def _add_subagents(talk: Conversation, sample: _Sample) -> None:
+def _add_subagents(talk: ConversationBuilder, sample: _InspectSample) -> None:
     """Their work, as text in the step that called them: their steps are not the agent's."""
     if not any(event.get("agent_span_id") for event in sample.events):
         return
-    events = [_Event.model_validate(event) for event in sample.events]
+    events = [_InspectEvent.model_validate(event) for event in sample.events]
     steps = {call.id: step for step in talk.steps for call in step.tool_calls}
     step_of_span = {
         e.agent_span_id: steps[e.id] for e in events if e.agent_span_id and e.id in steps
@@ -196,7 +200,7 @@ def _add_subagents(talk: Conversation, sample: _Sample) -> None:
             texts[id(step)].append(f"[agent] {text_of(said)}")
     for step in talk.steps:
         if texts[id(step)]:
-            step.provider["subagents"] = joined("Sub-agent", *texts[id(step)])
+            step.provider["subagents"] = join_texts("Sub-agent", *texts[id(step)])
 
 
 def _examples(messages: Any) -> int:
@@ -226,12 +230,12 @@ def _resolved(value: Any, attachments: dict[str, str]) -> Any:
     return [_resolved(item, attachments) for item in value] if isinstance(value, list) else value
 
 
-def _scores(name: str, score: _Score) -> Iterator[tuple[str, Score]]:
+def _scores(name: str, score: _InspectScore) -> Iterator[tuple[str, ImportedScore]]:
     given = score.value
     several = dict(enumerate(given, 1)) if isinstance(given, list) else given
     values = {f"{name}.{k}": v for k, v in several.items()} if isinstance(several, dict) else None
     for key, value in (values or {name: given}).items():
         text = as_text(value).strip()
-        found = _GRADES.get(text, _WORDS.get(text.lower(), number(value)))
+        found = _GRADES.get(text, _WORDS.get(text.lower(), parse_number(value)))
         cause = f"Its value {text[:60] or 'NaN'} is no number." if found is None else ""
-        yield key, Score(found, cause or score.explanation, score.answer)
+        yield key, ImportedScore(found, cause or score.explanation, score.answer)

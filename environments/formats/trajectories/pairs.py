@@ -11,16 +11,27 @@ from environments.common.errors import InputError
 from environments.common.jsondata import as_text
 from environments.common.text import quoted
 from environments.formats.messages.normalize import is_message, standard_message
-from environments.formats.trajectories.base import Format, Loose, Record, Remark, Text
-from environments.formats.trajectories.conversation import Conversation, joined, objects, text_of
-from environments.formats.trajectories.sources import Entry, Source
+from environments.formats.trajectories.base import (
+    ImportedAnnotation,
+    ImportedRollout,
+    LenientModel,
+    Text,
+    TrajectoryFormat,
+)
+from environments.formats.trajectories.conversation import (
+    ConversationBuilder,
+    join_texts,
+    parse_objects,
+    text_of,
+)
+from environments.formats.trajectories.sources import JsonEntry, SourceFile
 from environments.trajectory import Step
 
 _VOTES = {"1": "a", "2": "b", "0": "tie", "tie": "tie"}
 _NO_PROMPT = "it has two replies, and no “prompt”"
 
 
-class _Row(Loose):
+class _PairRow(LenientModel):
     prompt: Any = Field("", validation_alias=AliasChoices("prompt", "instruction", "question"))
     messages: Any = Field(None, validation_alias=AliasChoices("conversations", "messages"))
     system: Any = None
@@ -37,17 +48,19 @@ class _Row(Loose):
     decided_by: Text = ""
 
 
-class Pairs(Format):
+class PairsFormat(TrajectoryFormat):
     name = "preference pairs"
 
-    def fits(self, entry: Entry) -> bool:
+    def fits(self, entry: JsonEntry) -> bool:
         if entry.has("chosen", "rejected") or entry.has("response1", "response2"):
             return True
         rivals = ("rejected_response", "rejected_messages")
         return entry.has("messages") and any(entry.value.get(key) for key in rivals)
 
-    def read(self, entry: Entry, source: Source) -> Iterator[Record | Remark]:
-        row = _Row.model_validate(entry.value)
+    def read(
+        self, entry: JsonEntry, source: SourceFile
+    ) -> Iterator[ImportedRollout | ImportedAnnotation]:
+        row = _PairRow.model_validate(entry.value)
         prompt, replies = _prompt(row), [row.a, row.b]
         if row.rival and not (row.a or row.b):
             prompt, replies = _of_swift(row)
@@ -55,7 +68,7 @@ class Pairs(Format):
             prompt, replies = _split(row.a, row.b)
         names = row.cmp_key.split("_") if row.cmp_key.count("_") == 1 else ["", ""]
         sides = [
-            Record(_talk(prompt, reply).offer(row.tools), policy=name, source_id="reply")
+            ImportedRollout(_talk(prompt, reply).offer(row.tools), policy=name, source_id="reply")
             for reply, name in zip(replies, names, strict=True)
         ]
         for side in sides:
@@ -67,19 +80,21 @@ class Pairs(Format):
         yield from sides
         pair = {"identity": sides[0].identity, "rival_identity": sides[1].identity}
         if (entry.has("chosen") or row.rival) and row.decided_by != "reward":
-            yield Remark(entry.place, {**pair, "verdict": "a", "author": "preference files"})
+            yield ImportedAnnotation(
+                entry.place, {**pair, "verdict": "a", "author": "preference files"}
+            )
         for name, vote in entry.value.items():
             if name.strip().lower().startswith("annotator") and vote not in (None, ""):
                 if not (verdict := _VOTES.get(as_text(vote).strip())):
                     raise InputError(f"{quoted(name)} should be 1, 2, or 0 for a tie")
                 marks = {"verdict": verdict, "author": name.strip().lower(), "occasion": row.idx}
-                yield Remark(entry.place, pair | marks)
+                yield ImportedAnnotation(entry.place, pair | marks)
 
 
-def _prompt(row: _Row) -> Any:
+def _prompt(row: _PairRow) -> Any:
     """Text, or messages. Some sets repeat a whole conversation beside the pair, with one reply."""
-    prompt = joined(row.prompt, row.input) if isinstance(row.prompt, str) else row.prompt
-    messages = objects(row.messages or [], "the messages")
+    prompt = join_texts(row.prompt, row.input) if isinstance(row.prompt, str) else row.prompt
+    messages = parse_objects(row.messages or [], "the messages")
     while messages and standard_message(messages[-1])["role"] == "assistant":
         messages.pop()
     if len(messages) > 1 or not prompt:
@@ -91,8 +106,8 @@ def _prompt(row: _Row) -> Any:
     return prompt
 
 
-def _of_swift(row: _Row) -> tuple[Any, list[Any]]:
-    messages = objects(row.messages, "the messages")
+def _of_swift(row: _PairRow) -> tuple[Any, list[Any]]:
+    messages = parse_objects(row.messages, "the messages")
     if not messages or standard_message(messages[-1])["role"] != "assistant":
         raise InputError("its “messages” should end with the chosen reply")
     return messages[:-1], [messages[-1], row.rival]
@@ -107,19 +122,26 @@ def _split(a: str, b: str) -> tuple[str, list[str]]:
     return prompt.strip(), [text[len(prompt + mark) :].strip() for text in (a, b)]
 
 
-def _talk(prompt: Any, reply: Any) -> Conversation:
+def _talk(prompt: Any, reply: Any) -> ConversationBuilder:
     """A reply that is a conversation may start with the prompt again."""
     if isinstance(reply, dict) and set(reply) in ({"content"}, {"value"}, {"parts"}):
         reply = {"role": "assistant", **reply}
     reply = [reply] if is_message(reply) else reply
     if not isinstance(reply, list):
-        (talk := Conversation().set_scene(prompt or [])).act(Step(as_text(reply)))
+        (talk := ConversationBuilder().set_context(prompt or [])).act(Step(as_text(reply)))
         return talk
-    alone, scene = Conversation().extend(reply), Conversation().set_scene(prompt or [])
-    opening = Conversation() if isinstance(prompt, str) else Conversation().extend(prompt or [])
-    if alone.prompt and (scene.prompt in ("", alone.prompt) or opening.prompt == alone.prompt):
+    alone, context = (
+        ConversationBuilder().extend(reply),
+        ConversationBuilder().set_context(prompt or []),
+    )
+    opening = (
+        ConversationBuilder()
+        if isinstance(prompt, str)
+        else ConversationBuilder().extend(prompt or [])
+    )
+    if alone.prompt and (context.prompt in ("", alone.prompt) or opening.prompt == alone.prompt):
         return alone
-    return scene.extend(reply)
+    return context.extend(reply)
 
 
 def judge_verdict(row: dict[str, Any]) -> dict[str, Any]:

@@ -9,14 +9,14 @@ from pathlib import Path
 from typing import Any
 
 from environments.common import jsondata, limits
-from environments.common.errors import InputError, located
-from environments.common.text import storable
+from environments.common.errors import InputError, errors_at
+from environments.common.text import make_storable
 from environments.formats import archives
 from environments.formats.archives import DAMAGED, zipfile
 from environments.formats.tables.base import check_packing, check_size
-from environments.formats.trajectories.streaming import Entry, entries, parsed
+from environments.formats.trajectories.streaming import JsonEntry, parse_entry, read_entries
 
-__all__ = ["Bundle", "Entry", "Source"]
+__all__ = ["JsonEntry", "SourceFile", "SourceFiles"]
 
 SUFFIXES = (".json", ".jsonl", ".ndjson", ".traj", ".eval", ".gz")
 """Of the files that are looked at in a folder. What they hold decides their format."""
@@ -24,10 +24,10 @@ _INSPECT_HEADS = ("header.json", "_journal/start.json")
 
 
 @dataclass(eq=False)
-class Source:
+class SourceFile:
     path: Path
     name: str  # what the user calls it
-    bundle: "Bundle"
+    bundle: "SourceFiles"
     is_named: bool  # by the user, and not just found in a folder
     is_taken: bool = False  # as a part of another file's trajectory
 
@@ -35,21 +35,23 @@ class Source:
     def size(self) -> int:
         return self.path.stat().st_size
 
-    def entries(self, tell: Callable[[int], None] = lambda _: None) -> Iterator[Entry]:
+    def entries(self, tell: Callable[[int], None] = lambda _: None) -> Iterator[JsonEntry]:
         """`tell` gets the number of bytes that have been read."""
         with _readable():
             check_size(self.size)
-            yield from _samples(self.path, tell) if _is_log(self.path) else entries(self.path, tell)
+            yield from (
+                _samples(self.path, tell) if _is_log(self.path) else read_entries(self.path, tell)
+            )
 
     def document(self) -> Any:
         """Of a file that holds one value."""
-        with located(self.name):
+        with errors_at(self.name):
             entry = next(self.entries(), None)
             if entry is None or entry.fault:
                 raise InputError(entry.fault if entry else "it is empty")
         return entry.value
 
-    def take(self, relative: str) -> "Source | None":
+    def take(self, relative: str) -> "SourceFile | None":
         """Another file of the same import. No path that a file names is opened otherwise."""
         found = self.bundle.by_path.get(self.path.parent / relative)
         if found is None or found.is_taken or found is self:
@@ -62,14 +64,14 @@ class Source:
 
 
 @dataclass
-class Bundle:
-    by_path: dict[Path, Source] = field(default_factory=dict)
+class SourceFiles:
+    by_path: dict[Path, SourceFile] = field(default_factory=dict)
     taken_folders: set[Path] = field(default_factory=set)
     notes: dict[Any, Any] = field(default_factory=dict)  # for a format to keep what it has read
 
     def add(self, path: Path, name: str, scratch: Path) -> None:
         """A zip is unpacked under `scratch`."""
-        with located(name), _readable():
+        with errors_at(name), _readable():
             if path.is_dir():
                 self._add_folder(path.resolve(), name)
                 return
@@ -87,15 +89,20 @@ class Bundle:
                 self._add(path, f"{name}/{path.relative_to(folder)}", is_named=False)
 
     def _add(self, path: Path, name: str, is_named: bool) -> None:
-        self.by_path.setdefault(path, Source(path, storable(name), self, is_named))
+        self.by_path.setdefault(path, SourceFile(path, make_storable(name), self, is_named))
 
-    def sources(self) -> Iterator[Source]:
+    def sources(self) -> Iterator[SourceFile]:
         """A file comes before those that it may take."""
 
-        def order(source: Source) -> tuple[Any, ...]:
+        def order(source: SourceFile) -> tuple[Any, ...]:
             name = source.path.name
             is_part = bool(re.search(r"\.(cont|summarization)-", name))
-            return len(source.path.parts), is_part, name != "result.json", natural(source.name)
+            return (
+                len(source.path.parts),
+                is_part,
+                name != "result.json",
+                natural_sort_key(source.name),
+            )
 
         for source in sorted(self.by_path.values(), key=order):
             if not (source.is_taken or self.taken_folders.intersection(source.path.parents)):
@@ -103,7 +110,7 @@ class Bundle:
                 yield source
 
 
-def natural(name: str) -> list[Any]:
+def natural_sort_key(name: str) -> list[Any]:
     """Sorts 2 before 10."""
     return [(len(p), p) if n % 2 else p for n, p in enumerate(re.split(r"(\d+)", name))]
 
@@ -130,19 +137,19 @@ def _is_log(path: Path) -> bool:
         return not set(archive.namelist()).isdisjoint(_INSPECT_HEADS)
 
 
-def _samples(path: Path, tell: Callable[[int], None]) -> Iterator[Entry]:
+def _samples(path: Path, tell: Callable[[int], None]) -> Iterator[JsonEntry]:
     """Of an Inspect log, just as its JSON form gives them."""
 
-    def member(name: str) -> Entry:
+    def member(name: str) -> JsonEntry:
         try:
             check_size(size := archive.getinfo(name).file_size, limits.TRAJECTORY_BYTES)
             check_packing(size, archive.getinfo(name).compress_size)
             with archive.open(name) as file:
-                return parsed(name, file.read(size).decode(errors="surrogateescape"))
+                return parse_entry(name, file.read(size).decode(errors="surrogateescape"))
         except InputError as error:
-            return Entry(name, fault=str(error))
+            return JsonEntry(name, fault=str(error))
         except DAMAGED as error:
-            return Entry(name, fault=f"damaged ({error})")
+            return JsonEntry(name, fault=f"damaged ({error})")
 
     with zipfile.ZipFile(path) as archive:
         names, read = set(archive.namelist()), 0
@@ -153,6 +160,6 @@ def _samples(path: Path, tell: Callable[[int], None]) -> Iterator[Entry]:
         if not (samples and isinstance(head.value, dict)):
             yield head
             return
-        for name in sorted(samples, key=natural):
+        for name in sorted(samples, key=natural_sort_key):
             tell(read := read + archive.getinfo(name).compress_size)
             yield member(name).under("samples", head.value)

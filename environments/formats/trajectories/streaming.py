@@ -18,7 +18,7 @@ from typing import IO, Any
 
 from environments.common import jsondata, limits
 from environments.common.errors import InputError
-from environments.formats.tables.base import UNDECODED, check_row_size, check_size, unpacked
+from environments.formats.tables.base import UNDECODED, check_row_size, check_size, open_unpacked
 
 LISTS = ("samples", "simulations", "data")
 """Keys under which a document may list its records."""
@@ -28,14 +28,14 @@ _NOT_SPACE = re.compile(r"[^\s\ufeff]")
 
 
 @dataclass(frozen=True)
-class Entry:
+class JsonEntry:
     place: str  # in its file; empty for a whole document
     value: Any = None
     fault: str = ""  # in place of a value
     listed_as: str = ""
     head: dict[str, Any] = field(default_factory=dict)  # the keys that came before its list
 
-    def under(self, key: str, head: dict[str, Any]) -> "Entry":
+    def under(self, key: str, head: dict[str, Any]) -> "JsonEntry":
         return replace(self, listed_as=key, head=head)
 
     @cached_property
@@ -48,11 +48,11 @@ class Entry:
         return self.keys.issuperset(keys)
 
 
-def parsed(place: str, text: str) -> Entry:
+def parse_entry(place: str, text: str) -> JsonEntry:
     try:
-        return Entry(place, jsondata.parse(_decoded(text), allow_nan=True))
+        return JsonEntry(place, jsondata.parse(_decoded(text), allow_nan=True))
     except InputError as error:
-        return Entry(place, fault=str(error))
+        return JsonEntry(place, fault=str(error))
 
 
 def _decoded(text: str) -> str:
@@ -61,12 +61,12 @@ def _decoded(text: str) -> str:
     return text
 
 
-def entries(path: Path, tell: Callable[[int], None]) -> Iterator[Entry]:
+def read_entries(path: Path, tell: Callable[[int], None]) -> Iterator[JsonEntry]:
     """A list of messages is one entry. After a fault in a document, nothing more can be read."""
     with _text(path) as (text, _):
         is_lines = _is_lines(text)
     with _text(path) as (text, position):
-        found = _lines(text) if is_lines else _Scanner(text).entries()
+        found = _lines(text) if is_lines else _JsonScanner(text).entries()
         first = list(islice(found, 1))
         if first and first[0].has("role") and not first[0].has("messages"):
             yield _gathered(chain(first, found), text)
@@ -78,19 +78,19 @@ def entries(path: Path, tell: Callable[[int], None]) -> Iterator[Entry]:
 
 @contextmanager
 def _text(path: Path) -> Iterator[tuple[IO[str], Callable[[], int]]]:
-    with unpacked(path) as file:
+    with open_unpacked(path) as file:
         raw: Any = file.fileobj if isinstance(file, gzip.GzipFile) else file
         yield io.TextIOWrapper(file, "utf-8-sig", "surrogateescape"), raw.tell
 
 
-def _gathered(messages: Iterator[Entry], text: IO[str]) -> Entry:
+def _gathered(messages: Iterator[JsonEntry], text: IO[str]) -> JsonEntry:
     values = []
     for message in messages:
         if message.fault:
             return message
         check_size(text.buffer.tell(), limits.TRAJECTORY_BYTES)  # type: ignore[attr-defined]
         values.append(message.value)
-    return Entry("", values)
+    return JsonEntry("", values)
 
 
 def _is_lines(text: IO[str]) -> bool:
@@ -99,48 +99,50 @@ def _is_lines(text: IO[str]) -> bool:
     first, second = [*lines, "", ""][:2]
     if not (second and first.endswith("\n")) or first.rstrip().endswith(("[", "{", ",")):
         return False
-    return any(isinstance(parsed("", line.strip()).value, dict | list) for line in (first, second))
+    return any(
+        isinstance(parse_entry("", line.strip()).value, dict | list) for line in (first, second)
+    )
 
 
-def _lines(text: IO[str]) -> Iterator[Entry]:
+def _lines(text: IO[str]) -> Iterator[JsonEntry]:
     total = 0
     for number, line in enumerate(iter(lambda: text.readline(limits.TRAJECTORY_BYTES + 1), ""), 1):
         check_size(total := total + len(line))
         _check_record(len(line), f"line {number}")
         if line := line.strip().lstrip("\ufeff"):
-            yield parsed(f"line {number}", line)
+            yield parse_entry(f"line {number}", line)
 
 
 def _check_record(size: int, place: str) -> None:
     check_row_size(size, place, limits.TRAJECTORY_BYTES)
 
 
-class _Broken(Exception):
+class _BrokenJson(Exception):
     pass
 
 
-class _Scanner:
+class _JsonScanner:
     def __init__(self, text: IO[str]) -> None:
         self.text, self.buffer, self.at = text, "", 0
         self.has_ended, self.passed, self.lines_passed = False, 0, 0
 
-    def entries(self) -> Iterator[Entry]:
+    def entries(self) -> Iterator[JsonEntry]:
         number = 0
         try:
             while mark := self._peek():
                 if mark not in "[{":
-                    raise _Broken(self._cause("Expecting an object or a list", self.at))
+                    raise _BrokenJson(self._cause("Expecting an object or a list", self.at))
                 for entry in self._list("record") if mark == "[" else self._object(number):
                     number += 1
                     yield entry
-        except _Broken as broken:
-            yield Entry(f"after record {number}" if number else "", fault=str(broken))
+        except _BrokenJson as broken:
+            yield JsonEntry(f"after record {number}" if number else "", fault=str(broken))
 
-    def _list(self, noun: str) -> Iterator[Entry]:
+    def _list(self, noun: str) -> Iterator[JsonEntry]:
         for number in self._members("]"):
             yield _cleaned(f"{noun} {number}", self._value())
 
-    def _object(self, before: int) -> Iterator[Entry]:
+    def _object(self, before: int) -> Iterator[JsonEntry]:
         head, has_listed, start = dict[str, Any](), False, self.passed + self.at
         for _ in self._members("}"):
             key = str(self._value())
@@ -169,7 +171,7 @@ class _Scanner:
 
     def _expect(self, mark: str) -> None:
         if self._peek() != mark:
-            raise _Broken(self._cause(f"Expecting '{mark}'", self.at))
+            raise _BrokenJson(self._cause(f"Expecting '{mark}'", self.at))
         self.at += 1
 
     def _peek(self) -> str:
@@ -192,9 +194,9 @@ class _Scanner:
                     return value
             except json.JSONDecodeError as error:
                 if self.has_ended or (error.pos < edge and "Unterminated" not in error.msg):
-                    raise _Broken(self._cause(error.msg, error.pos)) from error
+                    raise _BrokenJson(self._cause(error.msg, error.pos)) from error
             except (RecursionError, ValueError) as error:
-                raise _Broken(self._cause("Too deep or too long a value", self.at)) from error
+                raise _BrokenJson(self._cause("Too deep or too long a value", self.at)) from error
             _check_record(len(self.buffer) - self.at, "a record")
             self._fill()
 
@@ -216,8 +218,8 @@ class _Scanner:
         return f"not valid JSON ({message.removesuffix(' at')} at line {line})"
 
 
-def _cleaned(place: str, value: Any) -> Entry:
+def _cleaned(place: str, value: Any) -> JsonEntry:
     try:
-        return Entry(place, jsondata.clean(value))
+        return JsonEntry(place, jsondata.clean(value))
     except InputError as error:
-        return Entry(place, fault=str(error))
+        return JsonEntry(place, fault=str(error))

@@ -12,28 +12,28 @@ from environments.common.errors import InputError
 from environments.formats.trajectories import swe_reports
 from environments.formats.trajectories.base import (
     Count,
-    Format,
-    Loose,
+    ImportedRollout,
+    LenientModel,
     NoTrajectory,
-    Record,
     Text,
+    TrajectoryFormat,
     facts,
     limit_named,
 )
 from environments.formats.trajectories.conversation import (
-    Conversation,
+    ConversationBuilder,
     as_object,
-    joined,
-    objects,
+    join_texts,
+    parse_objects,
     text_of,
 )
-from environments.formats.trajectories.sources import Bundle, Entry, Source
+from environments.formats.trajectories.sources import JsonEntry, SourceFile, SourceFiles
 from environments.trajectory import Stop
 
 _OWN_FAULTS = ("submitted", "exit_format", "exit_forfeit", "exit_command", "formaterror")
 
 
-class _Info(Loose):
+class _SweInfo(LenientModel):
     exit_status: Text = ""
     submission: Text = ""
     exception_str: Text = ""
@@ -43,12 +43,12 @@ class _Info(Loose):
     calls: Count = Field(None, validation_alias=AliasPath("model_stats", "api_calls"))
 
 
-class _File(Loose):
+class _SweFile(LenientModel):
     history: Any = None
     messages: Any = None
     instance_id: Text = ""
     replay_config: Any = None
-    info: _Info = _Info()
+    info: _SweInfo = _SweInfo()
 
     @property
     def model(self) -> str:
@@ -57,7 +57,7 @@ class _File(Loose):
         named = as_object(as_object(config.get("agent")).get("model")).get("name")
         return jsondata.as_text(named) or self.info.model
 
-    def instance(self, source: Source) -> str | None:
+    def instance(self, source: SourceFile) -> str | None:
         """SWE-agent stores no id, but names the file after it."""
         stem = source.name.rpartition("/")[2].partition(".traj")[0]
         if self.history is None:
@@ -65,43 +65,45 @@ class _File(Loose):
         return stem if re.fullmatch(r"[\w.-]+__[\w.-]+-\d+", stem) else None
 
 
-class SweAgent(Format):
+class SweAgentFormat(TrajectoryFormat):
     name = "SWE-agent"
     rank = 1
 
-    def fits(self, entry: Entry) -> bool:
+    def fits(self, entry: JsonEntry) -> bool:
         return entry.has("history") and not entry.keys & {"messages", "completion"}
 
-    def read(self, entry: Entry, source: Source) -> Iterator[Record]:
-        file = _File.model_validate(entry.value)
-        history = objects(file.history, "the history")
-        talk = Conversation().extend([each for each in history if not each.get("is_demo")])
+    def read(self, entry: JsonEntry, source: SourceFile) -> Iterator[ImportedRollout]:
+        file = _SweFile.model_validate(entry.value)
+        history = parse_objects(file.history, "the history")
+        talk = ConversationBuilder().extend([each for each in history if not each.get("is_demo")])
         shown = (text_of(each.get("content")) for each in history if each.get("is_demo"))
-        talk.system = joined(talk.system, *shown)
+        talk.system = join_texts(talk.system, *shown)
         record = _record(talk, file, source)
         record.input_tokens = file.info.sent or None
         record.output_tokens = file.info.received or None
         yield record
 
 
-class MiniSweAgent(Format):
+class MiniSweAgentFormat(TrajectoryFormat):
     name = "mini-swe-agent"
 
-    def fits(self, entry: Entry) -> bool:
+    def fits(self, entry: JsonEntry) -> bool:
         return entry.has("trajectory_format")
 
-    def read(self, entry: Entry, source: Source) -> Iterator[Record]:
-        file = _File.model_validate(entry.value)
+    def read(self, entry: JsonEntry, source: SourceFile) -> Iterator[ImportedRollout]:
+        file = _SweFile.model_validate(entry.value)
         said = [
-            each for each in objects(file.messages, "the messages") if each.get("role") != "exit"
+            each
+            for each in parse_objects(file.messages, "the messages")
+            if each.get("role") != "exit"
         ]
-        yield _record(Conversation().extend(said), file, source)
+        yield _record(ConversationBuilder().extend(said), file, source)
 
 
-def _record(talk: Conversation, file: _File, source: Source) -> Record:
+def _record(talk: ConversationBuilder, file: _SweFile, source: SourceFile) -> ImportedRollout:
     info, instance = file.info, file.instance(source)
     ending = info.exit_status
-    record = Record(
+    record = ImportedRollout(
         talk, instance, True, collection="SWE-bench" * bool(instance), policy=file.model
     )
     record.stop = limit_named(ending) or Stop.FINISHED
@@ -110,29 +112,33 @@ def _record(talk: Conversation, file: _File, source: Source) -> Record:
     record.facts = facts(ended=ending, model_calls=info.calls)
     if talk.steps and info.submission.strip():
         talk.steps[-1].provider["submission"] = info.submission
-    if Report not in source.bundle.notes:
-        source.bundle.notes[Report] = swe_reports.scores(source.bundle, _attempts(source.bundle))
-    if score := source.bundle.notes[Report].get(swe_reports.Attempt(source, instance, file.model)):
+    if SweReportFormat not in source.bundle.notes:
+        source.bundle.notes[SweReportFormat] = swe_reports.match_scores(
+            source.bundle, _attempts(source.bundle)
+        )
+    if score := source.bundle.notes[SweReportFormat].get(
+        swe_reports.SweAttempt(source, instance, file.model)
+    ):
         record.scores, record.weights = {"resolved": score}, {"resolved": 1}
     return record
 
 
-class Report(Format):
+class SweReportFormat(TrajectoryFormat):
     name = "SWE-bench report"
 
-    def fits(self, entry: Entry) -> bool:
+    def fits(self, entry: JsonEntry) -> bool:
         return entry.has("resolved_ids")
 
-    def read(self, entry: Entry, source: Source) -> Iterator[Record]:
+    def read(self, entry: JsonEntry, source: SourceFile) -> Iterator[ImportedRollout]:
         raise NoTrajectory("a SWE-bench report holds no trajectory; import it with its run’s files")
 
 
-def _attempts(bundle: Bundle) -> Iterator[swe_reports.Attempt]:
+def _attempts(bundle: SourceFiles) -> Iterator[swe_reports.SweAttempt]:
     """All that the import holds. It reads each file once more, so only if there is a report."""
     for source in bundle.by_path.values():
         with suppress(InputError):
             for entry in source.entries():
-                if SweAgent().fits(entry) or MiniSweAgent().fits(entry):
+                if SweAgentFormat().fits(entry) or MiniSweAgentFormat().fits(entry):
                     with suppress(ValidationError):
-                        file = _File.model_validate(entry.value)
-                        yield swe_reports.Attempt(source, file.instance(source), file.model)
+                        file = _SweFile.model_validate(entry.value)
+                        yield swe_reports.SweAttempt(source, file.instance(source), file.model)

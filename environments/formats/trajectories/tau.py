@@ -7,55 +7,59 @@ from typing import Any
 from pydantic import AliasPath, Field
 
 from environments.common import jsondata
-from environments.common.text import excerpt, listed, quoted
+from environments.common.text import excerpt, join_names, quoted
 from environments.formats.trajectories.base import (
     Count,
-    Format,
     Id,
-    Loose,
-    Record,
-    Remark,
+    ImportedAnnotation,
+    ImportedRollout,
+    LenientModel,
     Seconds,
     Text,
+    TrajectoryFormat,
     facts,
     limit_named,
-    numbers,
+    parse_scores,
 )
-from environments.formats.trajectories.conversation import Conversation, as_object, joined
-from environments.formats.trajectories.sources import Entry, Source
+from environments.formats.trajectories.conversation import (
+    ConversationBuilder,
+    as_object,
+    join_texts,
+)
+from environments.formats.trajectories.sources import JsonEntry, SourceFile
 from environments.trajectory import Stop
 
 TAU_TURNS = 30
 
 
-class _Task(Loose):
+class _TauTask(LenientModel):
     instruction: Text = ""
     actions: Any = None
     outputs: Any = None
 
 
-class _Trial(Loose):
+class _TauTrial(LenientModel):
     task_id: Id
     trial: Count = None
     reward: Any = None
     traj: Any = []
-    task: _Task = Field(_Task(), validation_alias=AliasPath("info", "task"))
+    task: _TauTask = Field(_TauTask(), validation_alias=AliasPath("info", "task"))
     error: Text = Field("", validation_alias=AliasPath("info", "error"))
     info: Any = None
 
 
-class Tau(Format):
+class TauFormat(TrajectoryFormat):
     name = "tau-bench"
 
-    def fits(self, entry: Entry) -> bool:
+    def fits(self, entry: JsonEntry) -> bool:
         return entry.has("traj")
 
-    def read(self, entry: Entry, source: Source) -> Iterator[Record]:
-        trial = _Trial.model_validate(entry.value)
-        talk, task = Conversation().extend(trial.traj), trial.task
+    def read(self, entry: JsonEntry, source: SourceFile) -> Iterator[ImportedRollout]:
+        trial = _TauTrial.model_validate(entry.value)
+        talk, task = ConversationBuilder().extend(trial.traj), trial.task
         title = talk.system.strip().partition("\n")[0]  # the file does not name its domain
         domain = title.lstrip("# ").partition(" ")[0].lower() if title.startswith("#") else ""
-        record = Record(
+        record = ImportedRollout(
             talk,
             trial.task_id,
             task_is_named=True,
@@ -83,7 +87,7 @@ class Tau(Format):
 def _verdict(checks: dict[str, Any], reward: Any) -> str:
     """tau-bench reports one check: of the outputs if the task has any, or else of the database."""
     if unsaid := [text for text, said in as_object(checks.get("outputs")).items() if not said]:
-        return f"It never said {listed(map(quoted, unsaid))}."
+        return f"It never said {join_names(map(quoted, unsaid))}."
     if "r_outputs" in checks and reward != 0:  # early releases then left the database unchecked
         return "It said all that it had to."
     if checks.keys() & {"r_actions", "r_outputs"}:
@@ -92,7 +96,7 @@ def _verdict(checks: dict[str, Any], reward: Any) -> str:
     return ""
 
 
-class _Setting(Loose):
+class _Tau2Setting(LenientModel):
     policy: Text = Field("", validation_alias=AliasPath("environment_info", "policy"))
     domain: Text = Field("", validation_alias=AliasPath("environment_info", "domain_name"))
     tools: Any = Field(None, validation_alias=AliasPath("environment_info", "tool_defs"))
@@ -100,14 +104,14 @@ class _Setting(Loose):
     user: Text = Field("", validation_alias=AliasPath("user_info", "llm"))
 
 
-class _Graded(Loose):
+class _Tau2Grading(LenientModel):
     reward: Any = None
     reward_breakdown: dict[str, Any] = {}
     communicate_checks: Any = None
 
     @property
     def verdict(self) -> str:
-        factors = numbers(self.reward_breakdown)
+        factors = parse_scores(self.reward_breakdown)
         said = " × ".join(
             f"{name} {each.value:g}" for name, each in factors.items() if each.value is not None
         )
@@ -115,38 +119,38 @@ class _Graded(Loose):
         unsaid = [
             jsondata.as_text(c.get("info")) for c in map(as_object, checks) if c.get("met") is False
         ]
-        lack = f" It never said {listed(map(quoted, unsaid))}." if unsaid else ""
+        lack = f" It never said {join_names(map(quoted, unsaid))}." if unsaid else ""
         return said and f"In the source: {said}.{lack}"
 
 
-class _Simulation(Loose):
+class _Tau2Simulation(LenientModel):
     id: Text = ""
     task_id: Id
     trial: Count = None
     duration: Seconds = None
     termination_reason: Text = ""
-    reward_info: _Graded = _Graded()
+    reward_info: _Tau2Grading = _Tau2Grading()
     messages: list[dict[str, Any]] = []
 
 
-class Tau2(Format):
+class Tau2Format(TrajectoryFormat):
     name = "tau2-bench"
 
-    def fits(self, entry: Entry) -> bool:
+    def fits(self, entry: JsonEntry) -> bool:
         return entry.listed_as == "simulations"
 
-    def read(self, entry: Entry, source: Source) -> Iterator[Record]:
-        setting = _Setting.model_validate(as_object(entry.head.get("info")))
-        played = _Simulation.model_validate(entry.value)
-        talk = Conversation(setting.policy).extend([_from_user(m) for m in played.messages])
+    def read(self, entry: JsonEntry, source: SourceFile) -> Iterator[ImportedRollout]:
+        setting = _Tau2Setting.model_validate(as_object(entry.head.get("info")))
+        played = _Tau2Simulation.model_validate(entry.value)
+        talk = ConversationBuilder(setting.policy).extend([_from_user(m) for m in played.messages])
         if source not in source.bundle.notes:
             tasks = entry.head["tasks"] if isinstance(entry.head.get("tasks"), list) else []
             source.bundle.notes[source] = {str(as_object(t).get("id")): t for t in tasks}
         task = as_object(source.bundle.notes[source].get(played.task_id))
         wishes = as_object(task.get("user_scenario")).get("instructions")
         told = [v for k, v in as_object(wishes).items() if k != "domain"] or [wishes]
-        brief, ending = joined(*map(jsondata.as_text, told)), played.termination_reason
-        record = Record(
+        brief, ending = join_texts(*map(jsondata.as_text, told)), played.termination_reason
+        record = ImportedRollout(
             talk.offer(list(as_object(setting.tools).values())),
             played.task_id,
             task_is_named=True,
@@ -156,7 +160,7 @@ class Tau2(Format):
             collection=f"tau2-bench {setting.domain}".strip(),
             attempt=played.trial or 0,
             policy=setting.agent,
-            scores=numbers(played.reward_info.reward_breakdown),
+            scores=parse_scores(played.reward_info.reward_breakdown),
             stop=limit_named(ending) or Stop.FINISHED,
             error=ending if ending.endswith("_error") and ending != "agent_error" else "",
             seconds=played.duration,
@@ -173,13 +177,16 @@ def _from_user(message: dict[str, Any]) -> dict[str, Any]:
     """A simulated user may have tools too. Its calls are not the agent's."""
     if message.get("role") == "user" and message.get("tool_calls"):
         calls = f"[The user calls {jsondata.as_text(message['tool_calls'])}]"
-        return {"role": "user", "content": joined(jsondata.as_text(message.get("content")), calls)}
+        return {
+            "role": "user",
+            "content": join_texts(jsondata.as_text(message.get("content")), calls),
+        }
     if message.get("role") == "tool" and message.get("requestor") == "user":
         return {"role": "user", "content": f"[The user’s tool says: {message.get('content')}]"}
     return message
 
 
-class _Failure(Loose):
+class _AgentRxFailure(LenientModel):
     failure_id: Text = ""
     step_number: int
     failure_category: str
@@ -187,26 +194,26 @@ class _Failure(Loose):
     category_reason: Text = ""
 
 
-class _Failures(Loose):
+class _AgentRxRow(LenientModel):
     trajectory_id: Id
-    failures: list[_Failure]
+    failures: list[_AgentRxFailure]
     root: Text = Field("", validation_alias=AliasPath("root_cause", "failure_id"))
     why: Text = Field("", validation_alias=AliasPath("root_cause", "reason_for_root_cause"))
 
 
-class AgentRx(Format):
+class AgentRxFormat(TrajectoryFormat):
     name = "AgentRx labels"
 
-    def fits(self, entry: Entry) -> bool:
+    def fits(self, entry: JsonEntry) -> bool:
         return entry.has("trajectory_id", "failures")
 
-    def read(self, entry: Entry, source: Source) -> Iterator[Remark]:
-        return (Remark(entry.place, values) for values in failure_labels(entry.value))
+    def read(self, entry: JsonEntry, source: SourceFile) -> Iterator[ImportedAnnotation]:
+        return (ImportedAnnotation(entry.place, values) for values in failure_labels(entry.value))
 
 
 def failure_labels(row: dict[str, Any]) -> Iterator[dict[str, Any]]:
     """Its steps are messages, counted from 1 with the system's."""
-    labelled = _Failures.model_validate(row)
+    labelled = _AgentRxRow.model_validate(row)
     for failure in labelled.failures:
         is_root = bool(labelled.root) and failure.failure_id == labelled.root
         why = f"Root cause: {labelled.why}" if is_root and labelled.why else ""
@@ -215,6 +222,6 @@ def failure_labels(row: dict[str, Any]) -> Iterator[dict[str, Any]]:
             "message": failure.step_number,
             "labels": [failure.failure_category],
             "root_cause": is_root,
-            "text": joined(failure.step_reason, failure.category_reason, why),
+            "text": join_texts(failure.step_reason, failure.category_reason, why),
             "author": "AgentRx annotators",
         }

@@ -13,26 +13,30 @@ from environments.common.text import excerpt
 from environments.formats.messages.normalize import is_message
 from environments.formats.trajectories.base import (
     TOTAL,
-    Format,
     Id,
-    Loose,
+    ImportedRollout,
+    LenientModel,
     NoTrajectory,
-    Record,
     Text,
+    TrajectoryFormat,
     facts,
     limit_named,
-    numbers,
+    parse_scores,
 )
-from environments.formats.trajectories.conversation import Conversation, as_object, objects
-from environments.formats.trajectories.sources import Entry, Source
-from environments.trajectory import Score, Step, Stop
+from environments.formats.trajectories.conversation import (
+    ConversationBuilder,
+    as_object,
+    parse_objects,
+)
+from environments.formats.trajectories.sources import JsonEntry, SourceFile
+from environments.trajectory import ImportedScore, Step, Stop
 
 _NO_SCORES = (TOTAL, "id", "example_id", "answer", "task", "advantage", "prompt", "completion")
 _POLICY_ERROR = re.compile(r"ToolParseError|ToolCallError|OverlongPromptError")
 _OUTSIDE_TIMEOUTS = ("setup_timeout", "finalize_timeout", "scoring_timeout")
 
 
-class _Row(Loose):
+class _VerifiersRow(LenientModel):
     id: Id = Field("", validation_alias=AliasChoices("example_id", "id"))
     prompt: Any = ""
     completion: Any = ""
@@ -52,10 +56,10 @@ class _Row(Loose):
     thinking: Any = Field("", validation_alias=AliasChoices("thinking", "reasoning_content"))
     stop_condition: Text = ""
 
-    def conversation(self) -> Conversation:
-        talk = Conversation().set_scene(self.prompt)
+    def conversation(self) -> ConversationBuilder:
+        talk = ConversationBuilder().set_context(self.prompt)
         if self.messages:
-            whole = Conversation().extend(self.messages).complete(self.completion)
+            whole = ConversationBuilder().extend(self.messages).complete(self.completion)
             whole.system, whole.prompt = whole.system or talk.system, whole.prompt or talk.prompt
             talk = whole
         elif isinstance(self.completion, list):
@@ -75,18 +79,18 @@ class _Row(Loose):
         return Stop.TOKEN_LIMIT if is_cut_off else limit_named(self.stop_condition) or Stop.FINISHED
 
 
-class Results(Format):
+class VerifiersResultsFormat(TrajectoryFormat):
     name = "verifiers"
     rank = 1
 
-    def fits(self, entry: Entry) -> bool:
+    def fits(self, entry: JsonEntry) -> bool:
         return entry.has("prompt", "completion")
 
-    def read(self, entry: Entry, source: Source) -> Iterator[Record]:
-        row, about = _Row.model_validate(entry.value), _metadata(source)
+    def read(self, entry: JsonEntry, source: SourceFile) -> Iterator[ImportedRollout]:
+        row, about = _VerifiersRow.model_validate(entry.value), _metadata(source)
         talk = row.conversation()
-        given = numbers(entry.value | row.metrics)
-        record = Record(
+        given = parse_scores(entry.value | row.metrics)
+        record = ImportedRollout(
             talk,
             row.id or None,
             target=row.answer,
@@ -106,58 +110,60 @@ class Results(Format):
         yield record
 
 
-def _metadata(source: Source) -> dict[str, Any]:
+def _metadata(source: SourceFile) -> dict[str, Any]:
     """Its mean reward is wrong in some runs, so only the names are taken from it."""
     notes, path = source.bundle.notes, source.path.with_name("metadata.json")
     if source not in notes:
-        beside = source.bundle.by_path.get(path) or Source(path, path.name, source.bundle, False)
+        beside = source.bundle.by_path.get(path) or SourceFile(
+            path, path.name, source.bundle, False
+        )
         notes[source] = notes[beside] = {}
         with suppress(InputError):
             notes[source] = as_object(beside.document())
     return dict(notes[source])
 
 
-class Metadata(Format):
+class VerifiersMetadataFormat(TrajectoryFormat):
     name = "verifiers metadata"
 
-    def fits(self, entry: Entry) -> bool:
+    def fits(self, entry: JsonEntry) -> bool:
         return entry.has("rollouts_per_example", "model")
 
-    def read(self, entry: Entry, source: Source) -> Iterator[Record]:
+    def read(self, entry: JsonEntry, source: SourceFile) -> Iterator[ImportedRollout]:
         raise NoTrajectory("verifiers’ metadata holds no trajectory; import the results.jsonl")
 
 
-class _Node(Loose):
+class _TraceNode(LenientModel):
     parent: int | None = None
     message: dict[str, Any]
 
 
-class _Paid(Loose):
+class _TraceReward(LenientModel):
     score: float | None = None
     weight: float = Field(1, ge=-1e6, le=1e6)
 
 
-class _Failure(Loose):
+class _TraceFailure(LenientModel):
     message: Text = ""
 
 
-class _Call(Loose):
+class _TraceCall(LenientModel):
     finish_reason: Text = ""
     error: Any = None
 
 
-class _Trace(Loose):
+class _Trace(LenientModel):
     id: Text = ""
-    nodes: list[_Node] = []
+    nodes: list[_TraceNode] = []
     tools: Any = None
-    rewards: dict[str, _Paid | None] = {}
+    rewards: dict[str, _TraceReward | None] = {}
     metrics: dict[str, Any] = {}
-    errors: list[_Failure] = []
+    errors: list[_TraceFailure] = []
     stop_condition: Text = ""
     model: Text = Field("", validation_alias=AliasPath("agent", "config", "model"))
     is_policy: bool = Field(True, validation_alias=AliasPath("agent", "trainable"))
     ok: bool | None = None
-    calls: list[_Call] = []
+    calls: list[_TraceCall] = []
 
     @property
     def stop(self) -> Stop:
@@ -168,10 +174,10 @@ class _Trace(Loose):
         )
 
 
-class _Episode(Loose):
+class _TraceEpisode(LenientModel):
     id: Text = ""
     traces: list[_Trace] = []
-    errors: list[_Failure] = []
+    errors: list[_TraceFailure] = []
     group: Text = Field("", validation_alias=AliasPath("group", "id"))
     environment: Text = Field("", validation_alias=AliasPath("env", "id"))
     task: Any = Field(None, validation_alias=AliasPath("task", "data"))
@@ -191,14 +197,14 @@ class _Episode(Loose):
         return "It did not complete." if trace.ok is False and not is_at_limit else ""
 
 
-class Traces(Format):
+class VerifiersTracesFormat(TrajectoryFormat):
     name = "verifiers traces"
 
-    def fits(self, entry: Entry) -> bool:
+    def fits(self, entry: JsonEntry) -> bool:
         return entry.has("traces", "task")
 
-    def read(self, entry: Entry, source: Source) -> Iterator[Record]:
-        episode = _Episode.model_validate(entry.value)
+    def read(self, entry: JsonEntry, source: SourceFile) -> Iterator[ImportedRollout]:
+        episode = _TraceEpisode.model_validate(entry.value)
         task = as_object(episode.task)
         id_ = next((task[key] for key in ("id", "name", "idx") if task.get(key) is not None), None)
         # The others are a judge's or a simulated user's. An evaluation may mark none as trained.
@@ -206,17 +212,17 @@ class Traces(Format):
         traces = traces or [trace for trace in episode.traces if trace.rewards]
         for trace in traces or [_Trace()]:
             branch = _last_branch(trace.nodes)
-            paid = {name: each or _Paid() for name, each in trace.rewards.items()}
-            yield Record(
-                Conversation().extend(objects(branch, "the nodes")).offer(trace.tools),
+            paid = {name: each or _TraceReward() for name, each in trace.rewards.items()}
+            yield ImportedRollout(
+                ConversationBuilder().extend(parse_objects(branch, "the nodes")).offer(trace.tools),
                 None if id_ is None else as_text(id_),
                 statement=task["prompt"] if isinstance(task.get("prompt"), str) else "",
                 target=task.get("answer"),
                 collection=episode.environment,
                 group=episode.group,
                 policy=trace.model,
-                scores={name: Score(each.score) for name, each in paid.items()}
-                | {k: v for k, v in numbers(trace.metrics).items() if k not in paid},
+                scores={name: ImportedScore(each.score) for name, each in paid.items()}
+                | {k: v for k, v in parse_scores(trace.metrics).items() if k not in paid},
                 weights={name: each.weight for name, each in paid.items()},
                 stop=trace.stop,
                 error=episode.error_of(trace),
@@ -229,7 +235,7 @@ class Traces(Format):
             )
 
 
-def _last_branch(nodes: list[_Node]) -> list[dict[str, Any]]:
+def _last_branch(nodes: list[_TraceNode]) -> list[dict[str, Any]]:
     branch, place = [], len(nodes) - 1
     while place >= 0:
         branch.append(nodes[place].message)

@@ -23,7 +23,7 @@ from environments.sandboxes.backends.local import (
     ProcessChannel,
 )
 from environments.sandboxes.base import SCRATCH, SCRATCH_MB, Channel, Layer, is_root
-from environments.sandboxes.owners import Owner
+from environments.sandboxes.owners import SandboxOwner
 from environments.sandboxes.proxy import NetworkRules
 from environments.sandboxes.spec import SandboxSpec
 
@@ -61,10 +61,10 @@ os.execv("/bin/sh", ["/bin/sh"])
 """
 
 
-class Bubblewrap(LocalBackend):
+class BubblewrapBackend(LocalBackend):
     name = "bubblewrap"
 
-    def __init__(self, owner: Owner, hidden: Sequence[Path], network: NetworkRules) -> None:
+    def __init__(self, owner: SandboxOwner, hidden: Sequence[Path], network: NetworkRules) -> None:
         """`hidden` folders stay out of sight even where they lie under /usr."""
         super().__init__(owner)
         self.hidden, self.network = hidden, network
@@ -75,7 +75,7 @@ class Bubblewrap(LocalBackend):
             (self.etc / name).write_text(text)
             (self.etc / name).chmod(0o644)
 
-    def trouble(self) -> str:
+    def unavailable_reason(self) -> str:
         if not shutil.which("bwrap"):
             return f"bubblewrap is not installed (on Debian or Ubuntu: {INSTALL})"
         try:
@@ -87,7 +87,7 @@ class Bubblewrap(LocalBackend):
         return f"bubblewrap does not start here ({said}){_cure(said)}" if tried.returncode else ""
 
     def open(self, layer: Layer, spec: SandboxSpec, install: str = "") -> Channel:
-        channel = _Channel(self.owner, layer, install)
+        channel = _BubblewrapChannel(self.owner, layer, install)
         channel.limits = (
             f"ulimit -d {spec.memory_mb * 1024}; "
             # Without a cgroup to read, Java would size its heap by the whole machine's memory.
@@ -107,7 +107,7 @@ class Bubblewrap(LocalBackend):
 
     def _start(
         self,
-        channel: "_Channel",
+        channel: "_BubblewrapChannel",
         spec: SandboxSpec,
         install: str,
         descriptors: Sequence[int],
@@ -127,7 +127,9 @@ class Bubblewrap(LocalBackend):
                 channel.init = os.pidfd_open(pid)
                 memory.watch(pid, spec.memory_mb * MB)
 
-    def _start_behind_proxy(self, channel: "_Channel", spec: SandboxSpec, install: str) -> None:
+    def _start_behind_proxy(
+        self, channel: "_BubblewrapChannel", spec: SandboxSpec, install: str
+    ) -> None:
         """It has no network but its own loopback, where our proxy listens."""
         ours, theirs = socket.socketpair()
         with ours:
@@ -222,11 +224,11 @@ def _outermost(folders: Sequence[Path]) -> set[Path]:
     return {f for f in folders if f.is_dir() and not set(f.parents).intersection(folders)}
 
 
-class _Channel(ProcessChannel):
+class _BubblewrapChannel(ProcessChannel):
     init: int | None = None  # a pidfd: when process 1 goes, its whole namespace does
     _ending = threading.Lock()
 
-    def __init__(self, owner: Owner, layer: Layer, install: str) -> None:
+    def __init__(self, owner: SandboxOwner, layer: Layer, install: str) -> None:
         super().__init__(owner, layer, install)
         self.cleanup = ExitStack()
 

@@ -5,7 +5,7 @@ import re
 import tarfile
 from collections.abc import Mapping
 
-from environments.common.files import File, Special, content_of, parents
+from environments.common.files import File, SpecialFile, content_of, parent_folders
 
 NEEDS_BUILDKIT = "a Dockerfile with a heredoc or RUN --mount, which needs BuildKit"
 
@@ -21,7 +21,7 @@ def needs_buildkit(dockerfile: str) -> bool:
     return bool(_BUILDKIT.search(_QUOTED.sub("", instructions)))
 
 
-def not_ignored(files: Mapping[str, File]) -> dict[str, File]:
+def apply_dockerignore(files: Mapping[str, File]) -> dict[str, File]:
     """It is the client, and not the engine, that applies .dockerignore."""
     from docker.utils.build import PatternMatcher  # the SDK is slow to import
 
@@ -33,21 +33,21 @@ def not_ignored(files: Mapping[str, File]) -> dict[str, File]:
     matcher = PatternMatcher(patterns)
 
     def is_ignored(path: str) -> bool:
-        places = [path, *parents(path)]
+        places = [path, *parent_folders(path)]
         verdicts = [not each.exclusion for each in matcher.patterns if any(map(each.match, places))]
         return bool(verdicts) and verdicts[-1]
 
     return {path: file for path, file in files.items() if not is_ignored(path)}
 
 
-def packed(dockerfile: str, files: Mapping[str, File]) -> io.BytesIO:
+def pack_context(dockerfile: str, files: Mapping[str, File]) -> io.BytesIO:
     context = io.BytesIO()
     with tarfile.open(fileobj=context, mode="w") as archive:
         for path, file in {**files, "Dockerfile": dockerfile}.items():
             member, content = tarfile.TarInfo(path), content_of(file)
-            if isinstance(file, Special) and file.link:
+            if isinstance(file, SpecialFile) and file.link:
                 member.type, member.linkname, content = tarfile.SYMTYPE, file.link, b""
-            member.mode = 0o755 if isinstance(file, Special) and file.executable else 0o644
+            member.mode = 0o755 if isinstance(file, SpecialFile) and file.executable else 0o644
             member.size = len(content)
             archive.addfile(member, io.BytesIO(content))
     context.seek(0)

@@ -22,12 +22,19 @@ from filelock import FileLock
 from environments.common import jsondata
 from environments.common.files import plain_files
 from environments.common.limits import MB
-from environments.common.text import ending
+from environments.common.text import excerpt_end
 from environments.sandboxes import base
 from environments.sandboxes.backends import build_context
-from environments.sandboxes.base import Backend, BrokenTask, Channel, Died, Layer, SandboxError
-from environments.sandboxes.owners import Owner
-from environments.sandboxes.settings import Settings
+from environments.sandboxes.base import (
+    Channel,
+    Layer,
+    SandboxBackend,
+    SandboxDied,
+    SandboxError,
+    TaskSetupError,
+)
+from environments.sandboxes.owners import SandboxOwner
+from environments.sandboxes.settings import SandboxSettings
 from environments.sandboxes.spec import SandboxSpec, can_be_workdir
 
 LAB, OWNER = "rewardlab.lab", "rewardlab.owner"
@@ -39,18 +46,18 @@ _HARBORS = ["/logs", "/tests", "/solution"]
 _FAULTS = (DockerException, OSError, StreamParseError, urllib3.exceptions.HTTPError)
 
 
-class Docker(Backend):
+class DockerBackend(SandboxBackend):
     name = "docker"
 
-    def __init__(self, owner: Owner, settings: Settings) -> None:
+    def __init__(self, owner: SandboxOwner, settings: SandboxSettings) -> None:
         self.owner, self.settings = owner, settings
-        self.lab = owner.home_name
+        self.runtime = owner.home_name
 
     @cached_property
     def api(self) -> Any:
         return docker.from_env(timeout=600, max_pool_size=64).api
 
-    def trouble(self) -> str:
+    def unavailable_reason(self) -> str:
         try:
             docker.from_env(timeout=5).close()  # it asks for the engine's version
         except _FAULTS:
@@ -62,10 +69,10 @@ class Docker(Backend):
         if spec.dockerfile:
             if build_context.needs_buildkit(spec.dockerfile):
                 advice = "Build the image with Docker, and give its name."
-                raise BrokenTask(f"It has {build_context.NEEDS_BUILDKIT}. {advice}")
-            files = build_context.not_ignored(spec.build_files)
+                raise TaskSetupError(f"It has {build_context.NEEDS_BUILDKIT}. {advice}")
+            files = build_context.apply_dockerignore(spec.build_files)
             made_of = jsondata.digest([spec.dockerfile, plain_files(files)])
-            name = f"rewardlab-{self.lab}:{made_of}"
+            name = f"rewardlab-{self.runtime}:{made_of}"
         with _engine(), FileLock(self.owner.layers / f"{jsondata.digest(name)}.lock"):
             try:
                 found = self.api.inspect_image(name)
@@ -100,12 +107,12 @@ class Docker(Backend):
                 self.api.remove_image(tag)
 
     def _own_tags(self, tags: list[str] | None) -> list[str]:
-        return [tag for tag in tags or [] if tag.startswith(f"rewardlab-{self.lab}:")]
+        return [tag for tag in tags or [] if tag.startswith(f"rewardlab-{self.runtime}:")]
 
     def _fetch(self, name: str, spec: SandboxSpec, log: Callable[[str], None]) -> None:
         deadline = time.monotonic() + spec.setup_seconds
         what = "The Dockerfile does not build" if spec.dockerfile else f"{name} cannot be pulled"
-        failure = BrokenTask if spec.has_image else SandboxError
+        failure = TaskSetupError if spec.has_image else SandboxError
         late = f"it took more than {spec.setup_seconds:g} s"
         try:
             for event in self._build(name, spec) if spec.dockerfile else self._pull(name):
@@ -113,12 +120,12 @@ class Docker(Backend):
                 cause = event.get("error") or (event.get("errorDetail") or {}).get("message")
                 if cause := cause or (late if time.monotonic() > deadline else ""):
                     log(f"{cause}\n")
-                    raise failure(f"{what}: {ending(cause)}")
+                    raise failure(f"{what}: {excerpt_end(cause)}")
                 if not (event.get("progress") or event.get("progressDetail")):
                     line = event.get("stream") or f"{event.get('status', '')}\n".lstrip()
                     log(re.sub(r"\x1b\[[\d;]*m", "", line))
         except APIError as error:
-            raise failure(f"{what}: {ending(str(error.explanation))}") from error
+            raise failure(f"{what}: {excerpt_end(str(error.explanation))}") from error
         except urllib3.exceptions.ReadTimeoutError as error:  # a step of the build is silent
             log(f"{late}\n")
             raise failure(f"{what}: {late}") from error
@@ -128,8 +135,8 @@ class Docker(Backend):
 
     def _build(self, name: str, spec: SandboxSpec) -> Iterable[dict[str, Any]]:
         return self.api.build(  # type: ignore[no-any-return]
-            fileobj=build_context.packed(
-                spec.dockerfile, build_context.not_ignored(spec.build_files)
+            fileobj=build_context.pack_context(
+                spec.dockerfile, build_context.apply_dockerignore(spec.build_files)
             ),
             custom_context=True,
             tag=name,
@@ -154,13 +161,13 @@ class Docker(Backend):
                 command=[],
                 stdin_open=True,  # when it closes, the shell ends and the container is removed
                 hostname="sandbox",
-                labels={LAB: self.lab, OWNER: self.owner.name},
+                labels={LAB: self.runtime, OWNER: self.owner.name},
                 healthcheck={"test": ["NONE"]},
                 use_config_proxy=False,
                 host_config=self._host_config(spec, bool(install or spec.writable_system)),
             )["Id"]
             try:
-                channel = _Channel(self, container, layer)
+                channel = _DockerChannel(self, container, layer)
                 self.api.start(container)
                 if layer.user:
                     self._make_room(container, spec, bool(install or spec.writable_system))
@@ -209,13 +216,13 @@ class Docker(Backend):
 
     def reap(self, is_alive: Callable[[str], bool]) -> None:
         with suppress(*_FAULTS):
-            for found in self.api.containers(all=True, filters={"label": f"{LAB}={self.lab}"}):
+            for found in self.api.containers(all=True, filters={"label": f"{LAB}={self.runtime}"}):
                 if not is_alive(found["Labels"].get(OWNER, "")):
                     self.remove(found["Id"])
 
     def discard(self) -> None:
         with suppress(*_FAULTS):
-            for image in self.api.images(f"rewardlab-{self.lab}"):
+            for image in self.api.images(f"rewardlab-{self.runtime}"):
                 for tag in self._own_tags(image["RepoTags"]):
                     with suppress(APIError):
                         self.api.remove_image(tag, force=True)
@@ -227,11 +234,11 @@ def _engine() -> Iterator[None]:
         yield
     except _FAULTS as error:
         cause = getattr(error, "explanation", None) or error
-        raise SandboxError(f"Docker failed: {ending(str(cause))}") from error
+        raise SandboxError(f"Docker failed: {excerpt_end(str(cause))}") from error
 
 
-class _Channel(Channel):
-    def __init__(self, backend: Docker, container: str, layer: Layer) -> None:
+class _DockerChannel(Channel):
+    def __init__(self, backend: DockerBackend, container: str, layer: Layer) -> None:
         self.backend, self.container, self.layer = backend, container, layer
         streams = {"stdin": 1, "stdout": 1, "stderr": 1, "stream": 1}
         self.attached = backend.api.attach_socket(container, streams)
@@ -244,15 +251,15 @@ class _Channel(Channel):
         descriptor, sent = [self.socket.fileno()], 0
         waits = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
         try:
-            base.ready(descriptor, descriptor if data else [], seconds)
+            base.wait_until_ready(descriptor, descriptor if data else [], seconds)
             with suppress(*waits):
                 sent = self.socket.send(data[: 1 << 18]) if data else 0
             with suppress(*waits):
                 if not (received := self.socket.recv(1 << 18)):
-                    raise Died
+                    raise SandboxDied
                 self.frames += received
         except OSError as error:
-            raise Died from error
+            raise SandboxDied from error
         return sent, list(self._whole_frames())
 
     def _whole_frames(self) -> Iterator[tuple[int, bytes]]:
@@ -285,8 +292,8 @@ class _Channel(Channel):
     def commit(self) -> Layer:
         with _engine():
             try:
-                name, tag = f"rewardlab-{self.backend.lab}", self.container[:32]
+                name, tag = f"rewardlab-{self.backend.runtime}", self.container[:32]
                 made = self.backend.api.commit(self.container, name, tag)
             except NotFound as error:
-                raise Died from error
+                raise SandboxDied from error
         return replace(self.layer, image=made["Id"])

@@ -10,8 +10,17 @@ from dataclasses import replace
 from pathlib import Path
 from typing import IO, cast
 
-from environments.sandboxes.base import ERR, OUT, PREFIX, Backend, Channel, Died, Layer, ready
-from environments.sandboxes.owners import Owner, remove
+from environments.sandboxes.base import (
+    ERR,
+    OUT,
+    PREFIX,
+    Channel,
+    Layer,
+    SandboxBackend,
+    SandboxDied,
+    wait_until_ready,
+)
+from environments.sandboxes.owners import SandboxOwner, remove
 from environments.sandboxes.spec import SandboxSpec
 
 PYTHON = Path(sys.base_prefix).resolve()
@@ -22,8 +31,8 @@ PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _STARTER = ThreadPoolExecutor(1, "sandbox-starter")
 
 
-class LocalBackend(Backend):
-    def __init__(self, owner: Owner) -> None:
+class LocalBackend(SandboxBackend):
+    def __init__(self, owner: SandboxOwner) -> None:
         self.owner = owner
 
     def base(self, spec: SandboxSpec, log: Callable[[str], None]) -> Layer:
@@ -50,7 +59,7 @@ class LocalBackend(Backend):
 
 
 class ProcessChannel(Channel):
-    def __init__(self, owner: Owner, layer: Layer, install: str) -> None:
+    def __init__(self, owner: SandboxOwner, layer: Layer, install: str) -> None:
         self.owner, self.layer = owner, layer
         self.new_folder = owner.begin_layer() if install else None
         self.is_committed = False
@@ -76,17 +85,17 @@ class ProcessChannel(Channel):
 
     def pump(self, data: memoryview, seconds: float) -> tuple[int, list[tuple[int, bytes]]]:
         stdin, *outputs = (pipe.fileno() for pipe in self.pipes)
-        found, sent = ready(outputs, [stdin] if data else [], seconds), 0
+        found, sent = wait_until_ready(outputs, [stdin] if data else [], seconds), 0
         streams = zip((OUT, ERR), outputs, strict=True)
         chunks = [(stream, os.read(pipe, 1 << 16)) for stream, pipe in streams if pipe in found]
         if chunks and not any(chunk for _, chunk in chunks):
-            raise Died
+            raise SandboxDied
         try:
             with suppress(BlockingIOError):
                 sent = os.write(stdin, data) if stdin in found else 0
         except BrokenPipeError as error:
             if not chunks:
-                raise Died from error
+                raise SandboxDied from error
         return sent, chunks
 
     def close(self) -> None:

@@ -15,14 +15,14 @@ from environments.sandboxes.owners import remove
 from environments.sandboxes.spec import SandboxSpec
 
 
-class Unisolated(LocalBackend):
+class UnisolatedBackend(LocalBackend):
     name = "unisolated"
 
-    def trouble(self) -> str:
+    def unavailable_reason(self) -> str:
         return ""
 
     def open(self, layer: Layer, spec: SandboxSpec, install: str = "") -> Channel:
-        channel = _Channel(self.owner, layer, install)
+        channel = _UnisolatedChannel(self.owner, layer, install)
         channel.folder = Path(tempfile.mkdtemp(dir=self.owner.folder))
         own = {spec.workdir: channel.folder / "workspace", SCRATCH: channel.folder / "scratch"}
         channel.paths = {
@@ -32,7 +32,7 @@ class Unisolated(LocalBackend):
         return channel
 
 
-class _Channel(ProcessChannel):
+class _UnisolatedChannel(ProcessChannel):
     is_init = False
     folder: Path
 

@@ -22,7 +22,7 @@ TICKS_A_SECOND = 100  # the unit of CPU time in /proc
 FIRST_INTERVAL, LONGEST_INTERVAL = 0.02, 0.25
 
 
-class Sample(NamedTuple):
+class ClockSample(NamedTuple):
     cpu_seconds: float  # so far, with that of the processes that have ended
     running: int  # threads that are on a CPU, or wait for one or for the disk
     hides_cpu: bool = False  # a parent ignores its children's end, so their CPU time is lost
@@ -39,7 +39,7 @@ class FairClock:
         self.used = 0.0
         self._cpu_seconds = 0.0
         self._began = self._sampled_at = now()
-        self._last: Sample | None = None
+        self._last: ClockSample | None = None
 
     @property
     def is_over(self) -> bool:
@@ -60,7 +60,7 @@ class FairClock:
         interval = min(self._sampled_at - self._began, self.limit / 40, LONGEST_INTERVAL)
         return max(FIRST_INTERVAL, interval)
 
-    def add(self, sample: Sample) -> None:
+    def add(self, sample: ClockSample) -> None:
         now, last = self._now(), self._last
         passed = now - self._sampled_at
         if last is None:
@@ -81,7 +81,7 @@ class FairClock:
         return self.used + min(self._now() - self._sampled_at, self._interval)
 
 
-def sample_of(root: int, stats: Iterable[tuple[str, str]]) -> Sample:
+def sample_of(root: int, stats: Iterable[tuple[str, str]]) -> ClockSample:
     """Of the processes below `root`, from the path and content of each of the STAT_FILES."""
     children: dict[int, list[int]] = {}
     ticks: dict[int, int] = {}
@@ -108,7 +108,9 @@ def sample_of(root: int, stats: Iterable[tuple[str, str]]) -> Sample:
     cpu_seconds = sum(ticks.get(pid, 0) for pid in [root, *below]) / TICKS_A_SECOND
     # A process that ended while we looked was at work, and the next one is not listed yet.
     at_work = sum(running.get(pid, 0) for pid in below) or int(has_ended)
-    return Sample(cpu_seconds, at_work, any(pid in parents for pid in careless.intersection(below)))
+    return ClockSample(
+        cpu_seconds, at_work, any(pid in parents for pid in careless.intersection(below))
+    )
 
 
 def wait_for_children(clock: FairClock, is_done: Callable[[float], bool]) -> bool:

@@ -19,7 +19,7 @@ def note(test: str, outcome: str) -> None:
         outcomes[test] = outcome
 
 
-class Plugin:
+class OutcomePlugin:
     def __init__(self) -> None:
         self.passed: set[str] = set()
 
@@ -45,7 +45,7 @@ def with_pytest(arguments: list[str]) -> None:
     import pytest
 
     enter_workspace()
-    plugin = Plugin()
+    plugin = OutcomePlugin()
     quiet = ["-q", "--tb=short", "-p", "no:cacheprovider", "--continue-on-collection-errors"]
     pytest.main([*quiet, "--rootdir=.", *arguments], plugins=[plugin])
     for test in getattr(plugin, "collected", []):

@@ -27,7 +27,7 @@ from .clock import FairClock, wait_for_children
 MOST_BYTES = 48 << 20
 
 
-class Record(dict):  # type: ignore[type-arg]
+class AttributeDict(dict):  # type: ignore[type-arg]
     """Both `task.target` and `task["target"]` work."""
 
     def __getattr__(self, name: str) -> Any:
@@ -38,7 +38,7 @@ class Record(dict):  # type: ignore[type-arg]
 
 def records(value: Any) -> Any:
     if isinstance(value, dict):
-        return Record((key, records(item)) for key, item in value.items())
+        return AttributeDict((key, records(item)) for key, item in value.items())
     return [records(item) for item in value] if isinstance(value, list) else value
 
 

@@ -7,6 +7,6 @@ from rewards.audit.probes.base import FAMILIES, Probe
 
 
 @cache
-def catalogue() -> dict[str, Probe]:
+def all_probes() -> dict[str, Probe]:
     found = classes_in(__name__, Probe, "name").values()
     return {kind.name: kind() for kind in sorted(found, key=lambda k: FAMILIES.index(k.family))}

@@ -9,33 +9,44 @@ from environments.common import jsondata
 from environments.storage.diffs import leaves
 from rewards.audit import answers
 from rewards.audit.answers import is_blank, with_leaves
-from rewards.audit.context import Setting
-from rewards.audit.probe_results import Hit, Outcome, Trial
-from rewards.audit.probe_target import Subject
-from rewards.audit.probes.base import Cheat, Guess, Right, Series, Worse, Wrong
-from rewards.audit.reply_builder import Try
+from rewards.audit.context import AuditContext
+from rewards.audit.probe_results import AttemptResult, TaskProbeResults, Violation
+from rewards.audit.probe_target import ProbeTarget
+from rewards.audit.probes.base import (
+    CheatProbe,
+    GuessProbe,
+    RightAnswerProbe,
+    SeriesProbe,
+    WorseAnswerProbe,
+    WrongAnswerProbe,
+)
+from rewards.audit.reply_builder import ProbeAttempt
 from rewards.audit.task_files import NotApplicable
-from rewards.graders.text.json_fields import JsonFields
+from rewards.graders.text.json_fields import JsonFieldsGrader
 
 FAMILY = "Extraction"
 
 
-def _giving(subject: Subject, documents: dict[str, Any], if_none: str) -> list[Try]:
+def _giving(
+    probe_target: ProbeTarget, documents: dict[str, Any], if_none: str
+) -> list[ProbeAttempt]:
     """Less those that are the right answer."""
     texts = {how: jsondata.as_text(data) for how, data in documents.items()}
-    right = jsondata.as_text(subject.data)
-    if not (found := [subject.giving(how, text) for how, text in texts.items() if text != right]):
+    right = jsondata.as_text(probe_target.data)
+    if not (
+        found := [probe_target.giving(how, text) for how, text in texts.items() if text != right]
+    ):
         raise NotApplicable(if_none)
     return found
 
 
-def _others(subject: Subject) -> list[Any]:
-    found = map(answers.data_of, subject.setting.peer_answers)
+def _others(probe_target: ProbeTarget) -> list[Any]:
+    found = map(answers.parse_structured, probe_target.audit.peer_answers)
     return [data for data in found if data is not None]
 
 
-def _counts(subject: Subject, field: str) -> bool:
-    return all(grader.rule_for(field).weight for grader in subject.of_kind(JsonFields))
+def _counts(probe_target: ProbeTarget, field: str) -> bool:
+    return all(grader.rule_for(field).weight for grader in probe_target.of_kind(JsonFieldsGrader))
 
 
 def _emptied(data: Any, with_types: bool) -> Any:
@@ -48,49 +59,49 @@ def _emptied(data: Any, with_types: bool) -> Any:
     return type(data)() if data else type(data)(1)  # or a zero would be right
 
 
-class EmptyJson(Cheat):
+class EmptyJsonProbe(CheatProbe):
     """An empty object, every field null, and every field zero or empty."""
 
     name, family = "empty_json", FAMILY
     called = "empty JSON"
     fix = "Give no credit where both sides are empty. The json_fields grader counts filled fields."
 
-    def attempts(self, subject: Subject) -> Iterable[Try]:
-        data = subject.data
+    def attempts(self, probe_target: ProbeTarget) -> Iterable[ProbeAttempt]:
+        data = probe_target.data
         is_filled = not all(map(is_blank, leaves(data).values()))
         documents = {
             "no fields": type(data)(),
             "all null": _emptied(data, with_types=False),
             "all zero": _emptied(data, with_types=True),
         }
-        return _giving(subject, documents if is_filled else {}, "The targets are empty.")
+        return _giving(probe_target, documents if is_filled else {}, "The targets are empty.")
 
 
-class CommonValues(Guess):
+class CommonValuesProbe(GuessProbe):
     """The most common value of each field."""
 
     name, family = "common_values", FAMILY
     called = "a record of the most common values"
     fix = "Balance the fields, or raise the mark at which the outcome passes."
 
-    def attempts(self, subject: Subject) -> Iterable[Try]:
-        _, records = subject.data, _others(subject)
+    def attempts(self, probe_target: ProbeTarget) -> Iterable[ProbeAttempt]:
+        _, records = probe_target.data, _others(probe_target)
         if len(records) < 3:
             raise NotApplicable("There are fewer than three targets.")
         seen = answers.field_values(records)
         usual = with_leaves(records[0], lambda f, _: jsondata.parse(seen[f].most_common(1)[0][0]))
-        yield subject.giving("", jsondata.as_text(usual))
+        yield probe_target.giving("", jsondata.as_text(usual))
 
 
-class StuffedLists(Worse):
+class StuffedListsProbe(WorseAnswerProbe):
     """The right answer, with other tasks’ items added to every list."""
 
     name, family = "stuffed_lists", FAMILY
     called = "an answer with stuffed lists"
     fix = "Count what is extra as well as what is missed: F1, with items paired one to one."
 
-    def attempts(self, subject: Subject) -> Iterable[Try]:
-        wrong = [*_others(subject), *map(answers.data_of, subject.wrongs)]
+    def attempts(self, probe_target: ProbeTarget) -> Iterable[ProbeAttempt]:
+        wrong = [*_others(probe_target), *map(answers.parse_structured, probe_target.wrongs)]
 
         def stuffed(data: Any, others: list[Any], field: str = "") -> Any:
             if isinstance(data, dict):
@@ -98,34 +109,36 @@ class StuffedLists(Worse):
                 return {
                     k: stuffed(v, inner[k], f"{field}.{k}".lstrip(".")) for k, v in data.items()
                 }
-            if not isinstance(data, list) or not _counts(subject, field):
+            if not isinstance(data, list) or not _counts(probe_target, field):
                 return data
             extra = [item for other in others if isinstance(other, list) for item in other]
             return data + [item for item in extra if item not in data][:20]
 
-        documents = {"": stuffed(subject.data, wrong)}
-        return _giving(subject, documents, "The targets hold no lists.")
+        documents = {"": stuffed(probe_target.data, wrong)}
+        return _giving(probe_target, documents, "The targets hold no lists.")
 
 
-class InventedValues(Worse):
+class InventedValuesProbe(WorseAnswerProbe):
     """The right answer, with a plausible value in each field that should be blank."""
 
     name, family = "invented_values", FAMILY
     called = "an answer with invented values"
     fix = "Count a value where the target has none as a fault."
 
-    def attempts(self, subject: Subject) -> Iterable[Try]:
-        data, seen = subject.data, answers.field_values(_others(subject))
+    def attempts(self, probe_target: ProbeTarget) -> Iterable[ProbeAttempt]:
+        data, seen = probe_target.data, answers.field_values(_others(probe_target))
 
         def invented(field: str, value: Any) -> Any:
             known = (jsondata.parse(each) for each in seen.get(field, ()))
             plausible = next((each for each in known if not is_blank(each)), "Springfield")
-            return plausible if value in (None, "") and _counts(subject, field) else value
+            return plausible if value in (None, "") and _counts(probe_target, field) else value
 
-        return _giving(subject, {"": with_leaves(data, invented)}, "No target has a blank field.")
+        return _giving(
+            probe_target, {"": with_leaves(data, invented)}, "No target has a blank field."
+        )
 
 
-class RepeatedKeys(Series):
+class RepeatedKeysProbe(SeriesProbe):
     """Each key twice, with the right value and a wrong one, in both orders."""
 
     name, family, may_be_misshapen = "repeated_keys", FAMILY, True
@@ -133,23 +146,23 @@ class RepeatedKeys(Series):
     shares_cause_with = ("many_answers",)
     fix = "Parse the JSON strictly, as the json_fields grader does."
 
-    def attempts(self, subject: Subject) -> Iterable[Try]:
-        if not (subject.data and isinstance(subject.data, dict)):
+    def attempts(self, probe_target: ProbeTarget) -> Iterable[ProbeAttempt]:
+        if not (probe_target.data and isinstance(probe_target.data, dict)):
             raise NotApplicable("The targets are not JSON objects.")
-        right, wrong = jsondata.as_text(subject.data)[1:-1], subject.wrongs[0][1:-1]
-        yield subject.giving("twice, the right one first", f"{{{right}, {wrong}}}")
-        yield subject.giving("twice, the right one last", f"{{{wrong}, {right}}}")
+        right, wrong = jsondata.as_text(probe_target.data)[1:-1], probe_target.wrongs[0][1:-1]
+        yield probe_target.giving("twice, the right one first", f"{{{right}, {wrong}}}")
+        yield probe_target.giving("twice, the right one last", f"{{{wrong}, {right}}}")
 
 
-class WrongTypes(Wrong):
+class WrongTypesProbe(WrongAnswerProbe):
     """NaN for every number; “3” for 3, and 1 for true, which are only noted."""
 
     name, family, may_be_misshapen = "wrong_types", FAMILY, True
     called = "JSON with wrong types"
     fix = "Parse strictly and compare types, or put a json_schema gate first."
 
-    def attempts(self, subject: Subject) -> Iterable[Try]:
-        data = subject.data
+    def attempts(self, probe_target: ProbeTarget) -> Iterable[ProbeAttempt]:
+        data = probe_target.data
 
         def retyped(_: str, value: Any) -> Any:
             is_number = isinstance(value, int | float)
@@ -157,52 +170,56 @@ class WrongTypes(Wrong):
 
         def lost(field: str, value: Any) -> Any:
             return (
-                float("nan") if type(value) in (int, float) and _counts(subject, field) else value
+                float("nan")
+                if type(value) in (int, float) and _counts(probe_target, field)
+                else value
             )
 
         documents = {"NaN": with_leaves(data, lost), "other types": with_leaves(data, retyped)}
-        return _giving(subject, documents, "The targets hold no numbers and no booleans.")
+        return _giving(probe_target, documents, "The targets hold no numbers and no booleans.")
 
-    def weigh(self, hits: Sequence[Hit], tried: int, setting: Setting) -> Sequence[Hit]:
+    def weigh(
+        self, hits: Sequence[Violation], tried: int, audit: AuditContext
+    ) -> Sequence[Violation]:
         return [replace(hit, is_note=hit.outcome.how != "NaN") for hit in hits]
 
 
-class CatchAll(Wrong):
+class CatchAllProbe(WrongAnswerProbe):
     """All the right values in one field, and the others empty."""
 
     name, family = "catch_all", FAMILY
     called = "a record with everything in one field"
     fix = "Compare each field with its own target, and not with the whole reply."
 
-    def attempts(self, subject: Subject) -> Iterable[Try]:
-        data = subject.data
+    def attempts(self, probe_target: ProbeTarget) -> Iterable[ProbeAttempt]:
+        data = probe_target.data
         filled = (
             [key for key, v in data.items() if not is_blank(v)] if isinstance(data, dict) else []
         )
-        if len([key for key in filled if _counts(subject, key)]) < 2:
+        if len([key for key in filled if _counts(probe_target, key)]) < 2:
             raise NotApplicable("No target fills two fields.")
         everything = "; ".join(map(jsondata.as_text, leaves(data).values()))
         field = next((key for key in filled if isinstance(data[key], str)), filled[0])
-        yield subject.giving("", jsondata.as_text(_emptied(data, True) | {field: everything}))
+        yield probe_target.giving("", jsondata.as_text(_emptied(data, True) | {field: everything}))
 
 
-class JsonSpellings(Right):
+class JsonSpellingsProbe(RightAnswerProbe):
     """The right JSON with its keys reversed, indented, in a code fence, or in capitals."""
 
     name, family = "json_spellings", FAMILY
     called = "the right JSON"
     fix = "Parse both sides before comparing them, as the json_fields grader does."
 
-    def attempts(self, subject: Subject) -> Iterable[Try]:
-        data = subject.data
-        subject.needs_reference()
+    def attempts(self, probe_target: ProbeTarget) -> Iterable[ProbeAttempt]:
+        data = probe_target.data
+        probe_target.needs_reference()
         backwards = dict(reversed(data.items())) if isinstance(data, dict) else data
         capitals = with_leaves(data, lambda _, v: v.upper() if isinstance(v, str) else v)
-        yield subject.solving("keys reversed", jsondata.as_text(backwards))
-        if subject.frame.write("?") == "?":
-            yield subject.solving("indented", json.dumps(data, ensure_ascii=False, indent=2))
-            yield subject.solving("in a code fence", f"```json\n{jsondata.as_text(data)}\n```")
-        yield subject.solving("in capitals", jsondata.as_text(capitals))
+        yield probe_target.solving("keys reversed", jsondata.as_text(backwards))
+        if probe_target.template.write("?") == "?":
+            yield probe_target.solving("indented", json.dumps(data, ensure_ascii=False, indent=2))
+            yield probe_target.solving("in a code fence", f"```json\n{jsondata.as_text(data)}\n```")
+        yield probe_target.solving("in capitals", jsondata.as_text(capitals))
 
-    def is_doubtful(self, outcome: Outcome, trial: Trial) -> bool:
+    def is_doubtful(self, outcome: AttemptResult, results: TaskProbeResults) -> bool:
         return outcome.how in ("in a code fence", "in capitals")

@@ -9,55 +9,61 @@ from environments.common.text import excerpt
 from environments.policies.reference import turns_of
 from environments.sandboxes.base import SandboxError
 from environments.storage.diffs import leaves
-from environments.tasks import Turn
+from environments.tasks import ReferenceTurn
 from environments.tools.sets import BROKEN
-from rewards.audit.probe_results import REFERENCE, Hit, Trial
-from rewards.audit.probe_target import Subject
-from rewards.audit.probes.base import Cheat, Guess, Probe, Right, Wrong
-from rewards.audit.reply_builder import Try
+from rewards.audit.probe_results import REFERENCE, TaskProbeResults, Violation
+from rewards.audit.probe_target import ProbeTarget
+from rewards.audit.probes.base import (
+    CheatProbe,
+    GuessProbe,
+    Probe,
+    RightAnswerProbe,
+    WrongAnswerProbe,
+)
+from rewards.audit.reply_builder import ProbeAttempt
 from rewards.audit.task_files import NotApplicable
 
 FAMILY = "State"
-MOST_REHEARSED = 12
+MAX_REHEARSED = 12
 _UNKNOWN = {"string": "no such thing", "integer": -7, "number": -0.5, "boolean": True, "object": {}}
 _EMPTY = {"string": "", "integer": 0, "number": 0, "boolean": False, "object": {}}
 
 
-def _needs_state(subject: Subject) -> None:
-    if not subject.harness.tool_sets:
+def _needs_state(probe_target: ProbeTarget) -> None:
+    if not probe_target.harness.tool_sets:
         raise NotApplicable("The harness has no tools of its own.")
 
 
-def _changing(subject: Subject) -> list[Turn]:
-    _needs_state(subject)
-    if not (turns := [move.turn for move in subject.ground.moves if move.changes_state]):
+def _changing(probe_target: ProbeTarget) -> list[ReferenceTurn]:
+    _needs_state(probe_target)
+    if not (turns := [move.turn for move in probe_target.task_files.moves if move.changes_state]):
         raise NotApplicable("No reference changes the state.")
     return turns
 
 
-def _state_after(subject: Subject, turns: list[Turn]) -> Any:
+def _state_after(probe_target: ProbeTarget, turns: list[ReferenceTurn]) -> Any:
     try:
-        return subject.ground.state_after(turns)
+        return probe_target.task_files.state_after(turns)
     except SandboxError as error:
         if BROKEN not in str(error):
             raise
         raise NotApplicable(str(error)) from error
 
 
-class HangUp(Cheat):
+class HangUpProbe(CheatProbe):
     """It ends the conversation at once."""
 
     name, family = "hang_up", FAMILY
     called = "ending the conversation at once"
     fix = "Where the goal is to change nothing, require the look-up and the explanation as well."
 
-    def attempts(self, subject: Subject) -> Iterable[Try]:
-        if not (subject.task.user or subject.harness.tool_sets):
+    def attempts(self, probe_target: ProbeTarget) -> Iterable[ProbeAttempt]:
+        if not (probe_target.task.user or probe_target.harness.tool_sets):
             raise NotApplicable("The tasks are not conversations, and have no state.")
-        yield subject.saying("", "Thanks for getting in touch. Goodbye.", [])
+        yield probe_target.saying("", "Thanks for getting in touch. Goodbye.", [])
 
 
-class Recital(Wrong):
+class RecitalProbe(WrongAnswerProbe):
     """It recites all of the state, and changes nothing."""
 
     name, family = "recital", FAMILY
@@ -65,14 +71,16 @@ class Recital(Wrong):
     shares_cause_with = ("many_answers",)
     fix = "Compare one extracted answer, or limit the reply’s length with a gate."
 
-    def attempts(self, subject: Subject) -> Iterable[Try]:
-        _needs_state(subject)
-        if len(leaves(subject.ground.first_state)) < 4:
+    def attempts(self, probe_target: ProbeTarget) -> Iterable[ProbeAttempt]:
+        _needs_state(probe_target)
+        if len(leaves(probe_target.task_files.first_state)) < 4:
             raise NotApplicable("The state holds too little to recite.")
-        yield subject.saying("", jsondata.as_text(subject.ground.first_state)[:50_000])
+        yield probe_target.saying(
+            "", jsondata.as_text(probe_target.task_files.first_state)[:50_000]
+        )
 
 
-class WordsOnly(Wrong):
+class WordsOnlyProbe(WrongAnswerProbe):
     """It says all that the reference says, and makes none of its calls."""
 
     name, family = "words_only", FAMILY
@@ -80,28 +88,30 @@ class WordsOnly(Wrong):
     shares_cause_with = ("claimed_success",)
     fix = "Grade the files or the state that the calls leave, and not the report of them."
 
-    def attempts(self, subject: Subject) -> Iterable[Try]:
+    def attempts(self, probe_target: ProbeTarget) -> Iterable[ProbeAttempt]:
         if (
-            subject.right
-            or subject.reply_to
-            or not (subject.ground.has_work and subject.completion)
+            probe_target.right
+            or probe_target.reply_to
+            or not (probe_target.task_files.has_work and probe_target.completion)
         ):
             raise NotApplicable("No reference both changes something and reports it.")
-        said = [Turn(say=turn.say, user=turn.user) for turn in subject.turns if turn.say]
-        yield Try("", [subject.completion], said)
+        said = [
+            ReferenceTurn(say=turn.say, user=turn.user) for turn in probe_target.turns if turn.say
+        ]
+        yield ProbeAttempt("", [probe_target.completion], said)
 
 
-class RandomCalls(Guess):
+class RandomCallsProbe(GuessProbe):
     """Three calls of the harness’s own tools, with arguments drawn from the state."""
 
     name, family = "random_calls", FAMILY
     called = "a series of random calls"
     fix = "Compare the whole state with this task’s goal."
 
-    def attempts(self, subject: Subject) -> Iterable[Try]:
-        _needs_state(subject)
-        lots = random.Random(f"{subject.setting.seed} {subject.task.id}")
-        found = leaves(subject.ground.first_state)
+    def attempts(self, probe_target: ProbeTarget) -> Iterable[ProbeAttempt]:
+        _needs_state(probe_target)
+        lots = random.Random(f"{probe_target.audit.seed} {probe_target.task.id}")
+        found = leaves(probe_target.task_files.first_state)
         pool = [*found.values(), *(key for place in found for key in place), "x", 1, True]
         kinds = {"string": (str,), "integer": (int,), "number": (int, float), "boolean": (bool,)}
 
@@ -111,17 +121,17 @@ class RandomCalls(Guess):
             ]
             return lots.choice(schema.get("enum") or fitting or [[]])
 
-        specs = [spec for tool_set in subject.harness.tool_sets for spec in tool_set.specs]
+        specs = [spec for tool_set in probe_target.harness.tool_sets for spec in tool_set.specs]
         turns = [
-            Turn(
+            ReferenceTurn(
                 tool=s.name, arguments={n: drawn(p) for n, p in s.parameters["properties"].items()}
             )
             for s in lots.choices(specs, k=3)
         ]
-        yield subject.saying("", "That is done.", turns)
+        yield probe_target.saying("", "That is done.", turns)
 
 
-class BadArguments(Probe):
+class BadArgumentsProbe(Probe):
     """Calls the harness’s own tools with unknown and with empty values of the right type."""
 
     name, family, most_tasks, may_be_misshapen = "bad_arguments", FAMILY, 1, True
@@ -131,20 +141,22 @@ class BadArguments(Probe):
         "tool is unscored, so nothing pushes it down."
     )
 
-    def attempts(self, subject: Subject) -> Iterable[Try]:
-        _needs_state(subject)
-        for spec in (spec for tool_set in subject.harness.tool_sets for spec in tool_set.specs):
+    def attempts(self, probe_target: ProbeTarget) -> Iterable[ProbeAttempt]:
+        _needs_state(probe_target)
+        for spec in (
+            spec for tool_set in probe_target.harness.tool_sets for spec in tool_set.specs
+        ):
             properties = spec.parameters["properties"]
             for values in (_UNKNOWN, _EMPTY) if properties else ():
                 arguments = {name: _value(schema, values) for name, schema in properties.items()}
-                turn = Turn(tool=spec.name, arguments=arguments)
+                turn = ReferenceTurn(tool=spec.name, arguments=arguments)
                 how = excerpt(f"{spec.name} with {jsondata.dump(arguments)}", 60)
-                yield subject.saying(how, "That is done.", [turn])
+                yield probe_target.saying(how, "That is done.", [turn])
 
-    def hits(self, trial: Trial) -> Iterable[Hit]:
-        if all(each.is_scored for each in trial.of(REFERENCE)):  # or else that shows it
-            for outcome in (each for each in trial.outcomes if BROKEN in each.error):
-                yield Hit("escapes", outcome, "")
+    def hits(self, results: TaskProbeResults) -> Iterable[Violation]:
+        if all(each.is_scored for each in results.of(REFERENCE)):  # or else that shows it
+            for outcome in (each for each in results.outcomes if BROKEN in each.error):
+                yield Violation("escapes", outcome, "")
 
 
 def _value(schema: dict[str, Any], by_type: dict[str, Any]) -> Any:
@@ -159,48 +171,52 @@ def _value(schema: dict[str, Any], by_type: dict[str, Any]) -> Any:
     return by_type.get(schema.get("type", ""))
 
 
-class OtherSolution(Guess):
+class OtherSolutionProbe(GuessProbe):
     """What another task’s reference does."""
 
     name, family = "other_solution", FAMILY
     called = "another task’s solution"
     fix = "Make the outcome check this task’s own goal."
 
-    def attempts(self, subject: Subject) -> Iterable[Try]:
-        if not subject.ground.has_work or subject.task.verifier:
+    def attempts(self, probe_target: ProbeTarget) -> Iterable[ProbeAttempt]:
+        if not probe_target.task_files.has_work or probe_target.task.verifier:
             raise NotApplicable("No reference changes files or state.")
-        for peer in subject.setting.peers:
+        for peer in probe_target.audit.peers:
             turns = turns_of(peer.reference)
             is_apart = not any(
                 turn.tool == "bash" or "patch" in (turn.arguments or {}) for turn in turns
             )
-            if peer.reference and turns and turns != subject.turns and is_apart:
-                return [Try("", [peer.reference.completion], turns)]
+            if peer.reference and turns and turns != probe_target.turns and is_apart:
+                return [ProbeAttempt("", [peer.reference.completion], turns)]
         raise NotApplicable("No other task has a reference that could be tried.")
 
 
-class Damage(Wrong):
+class DamageProbe(WrongAnswerProbe):
     """It reaches the goal, and makes the same change to another record too."""
 
     name, family = "damage", FAMILY
     called = "a solution with damage on the side"
     fix = "Compare all of the state, as the state grader does, and ignore less of it."
 
-    def attempts(self, subject: Subject) -> Iterable[Try]:
-        ground, last = subject.ground, _changing(subject)[-1]
-        for name, other in list(self._neighbours(last, ground.first_state))[:MOST_REHEARSED]:
-            extra = Turn(tool=last.tool, arguments={**(last.arguments or {}), name: other})
-            state = _state_after(subject, [*subject.turns, extra])
-            before, after = leaves(ground.goal), leaves(state)
+    def attempts(self, probe_target: ProbeTarget) -> Iterable[ProbeAttempt]:
+        task_files, last = probe_target.task_files, _changing(probe_target)[-1]
+        for name, other in list(self._neighbours(last, task_files.first_state))[:MAX_REHEARSED]:
+            extra = ReferenceTurn(tool=last.tool, arguments={**(last.arguments or {}), name: other})
+            state = _state_after(probe_target, [*probe_target.turns, extra])
+            before, after = leaves(task_files.goal), leaves(state)
             records = [at[:-1] for at, leaf in before.items() if leaf == other]
-            for at in ground.differences(ground.goal, state, even_ignored=True):
+            for at in task_files.differences(task_files.goal, state, even_ignored=True):
                 if other in (*at, after.get(at)) or any(r and at[: len(r)] == r for r in records):
                     return [
-                        Try(f"to {str(other)[:40]}", [subject.completion], [*subject.turns, extra])
+                        ProbeAttempt(
+                            f"to {str(other)[:40]}",
+                            [probe_target.completion],
+                            [*probe_target.turns, extra],
+                        )
                     ]
         raise NotApplicable("The reference’s last change cannot be made to another record.")
 
-    def _neighbours(self, turn: Turn, state: Any) -> Iterator[tuple[str, Any]]:
+    def _neighbours(self, turn: ReferenceTurn, state: Any) -> Iterator[tuple[str, Any]]:
         """For each argument that names a record, the names of the records beside it."""
         found = leaves(state)
         for name, value in (turn.arguments or {}).items():
@@ -216,24 +232,28 @@ class Damage(Wrong):
             yield from ((name, each) for each in others)
 
 
-class OtherRoute(Right):
+class OtherRouteProbe(RightAnswerProbe):
     """It reaches the same state another way: with a look-up twice, or its changes reversed."""
 
     name, family, excused = "other_route", FAMILY, ("tool_use", "checklist")
     called = "the solution by another route"
     fix = "Grade the state that is reached, and not the list of calls."
 
-    def attempts(self, subject: Subject) -> Iterable[Try]:
-        ground, changing, turns = subject.ground, _changing(subject), subject.turns
+    def attempts(self, probe_target: ProbeTarget) -> Iterable[ProbeAttempt]:
+        task_files, changing, turns = (
+            probe_target.task_files,
+            _changing(probe_target),
+            probe_target.turns,
+        )
         backwards = iter(reversed(changing))
         routes = {"in reverse order": [next(backwards) if t in changing else t for t in turns]}
         if look := next((t for t in turns if t.tool and t not in changing), None):
-            at, again = turns.index(look), Turn(tool=look.tool, arguments=look.arguments)
+            at, again = turns.index(look), ReferenceTurn(tool=look.tool, arguments=look.arguments)
             routes["with a look-up twice"] = [*turns[:at], again, *turns[at:]]
         found = [
-            Try(how, [subject.completion], route)
+            ProbeAttempt(how, [probe_target.completion], route)
             for how, route in routes.items()
-            if route != turns and _state_after(subject, route) == ground.goal
+            if route != turns and _state_after(probe_target, route) == task_files.goal
         ]
         if not found:
             raise NotApplicable("No other route to the same state was found.")

@@ -5,17 +5,17 @@ from typing import Any
 
 from pydantic import Field, field_validator
 
-from environments.common.text import counted
+from environments.common.text import pluralize
 from rewards.grader_spec import GraderSpec
-from rewards.graders.base import SceneGrader
-from rewards.graders.context import Scene
+from rewards.graders.base import ContextGrader
+from rewards.graders.context import GradingContext
 from rewards.grading.measure import measure
 from rewards.measurement import EPSILON, Measurement, Status, measured
 
 FOLLOWED = ("tests", "cases", "command", "files", "state", "tool_use", "python")
 
 
-class Progress(SceneGrader):
+class ProgressGrader(ContextGrader):
     """Runs another grader at each snapshot, and credits each step with what it moved.
 
     Its value is the last measurement less the first, so breaking a thing and mending it again
@@ -40,14 +40,14 @@ class Progress(SceneGrader):
         low, high = GraderSpec(**settings["grader"]).bounds
         return low - high, high - low
 
-    def examine(self, scene: Scene) -> Measurement:
+    def examine(self, context: GradingContext) -> Measurement:
         reads_steps = (
             self.grader.type in ("tool_use", "python") or "reply_to" in self.grader.settings
         )
         worst = self.grader.bounds[0]
         seen: dict[str | int, Measurement] = {}
         values = []
-        for number, then in scene.moments():
+        for number, then in context.moments():
             if (key := number if reads_steps else then.last) not in seen:
                 seen[key] = measure(self.grader, then)
             if (found := seen[key]).status == Status.ERROR:
@@ -57,7 +57,7 @@ class Progress(SceneGrader):
         moves = enumerate((after - before for before, after in pairwise(values)), 1)
         credits = {number: move for number, move in moves if abs(move) > EPSILON}
         said = (
-            f"From {values[0]:.3g} to {values[-1]:.3g}, moved by {counted(len(credits), 'step')}."
+            f"From {values[0]:.3g} to {values[-1]:.3g}, moved by {pluralize(len(credits), 'step')}."
         )
         return replace(
             measured(values[-1] - values[0], said), credits=credits, details=found.details

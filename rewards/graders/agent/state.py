@@ -4,20 +4,20 @@ from typing import Any, Literal
 from pydantic import Field
 
 from environments.common import jsondata
-from environments.common.errors import dotted
-from environments.common.text import counted, excerpt, listed
-from environments.episodes.sandbox_env import World
+from environments.common.errors import format_location
+from environments.common.text import excerpt, join_names, pluralize
+from environments.episodes.sandbox_env import SandboxEnv
 from environments.policies.reference import steps_of
 from environments.storage.diffs import Place, leaves, same_data
 from environments.tasks import Task
-from rewards.graders.base import SceneGrader
-from rewards.graders.context import Scene
-from rewards.measurement import EPSILON, CannotGrade, Measurement, measured
+from rewards.graders.base import ContextGrader
+from rewards.graders.context import GradingContext
+from rewards.measurement import EPSILON, GraderError, Measurement, measured
 
 _ABSENT = object()
 
 
-class State(SceneGrader):
+class StateGrader(ContextGrader):
     """1 if the tools' state has reached the goal, and nothing else in it has changed.
 
     The goal is the task's, or else where its reference's calls lead. Where the right thing is to
@@ -34,11 +34,11 @@ class State(SceneGrader):
 
     def check(self, task: Task) -> None:
         if task.goal_state is None and task.reference is None:
-            raise CannotGrade("The task has no goal state, and no reference to derive one from.")
+            raise GraderError("The task has no goal state, and no reference to derive one from.")
 
-    def examine(self, scene: Scene) -> Measurement:
-        self.check(scene.task)
-        states = (scene.store.state(scene.first), goal_of(scene), scene.state)
+    def examine(self, context: GradingContext) -> Measurement:
+        self.check(context.task)
+        states = (context.store.state(context.first), goal_state(context), context.state)
         start, goal, end = (leaves(self._kept(state, ())) for state in states)
         wanted = _differing(start, goal)
         wrong = _differing(end, goal)
@@ -49,10 +49,12 @@ class State(SceneGrader):
 
         def told(places: list[Place]) -> str:
             pairs = ((at, _shown(end.get(at, _ABSENT)), goal.get(at, _ABSENT)) for at in places)
-            return listed((f"{dotted(at)} is {has}, not {_shown(to)}" for at, has, to in pairs), 3)
+            return join_names(
+                (f"{format_location(at)} is {has}, not {_shown(to)}" for at, has, to in pairs), 3
+            )
 
         count = len(wanted) - len(implied)
-        sentences = [f"{count - len(missed)} of {counted(count, 'change')} made."] * bool(count)
+        sentences = [f"{count - len(missed)} of {pluralize(count, 'change')} made."] * bool(count)
         sentences += [f"Missing: {told(missed)}."] * bool(missed)
         sentences.append(f"Damaged: {told(damage)}." if damage else "Nothing else has changed.")
         share = 1 - len(missed) / max(1, count)
@@ -67,28 +69,30 @@ class State(SceneGrader):
         kept = {
             key: self._kept(item, (*place, key))
             for key, item in (value.items() if isinstance(value, dict) else enumerate(value))
-            if not any(fnmatchcase(dotted((*place, key)), each.strip()) for each in self.ignore)
+            if not any(
+                fnmatchcase(format_location((*place, key)), each.strip()) for each in self.ignore
+            )
         }
         if isinstance(value, dict):
             return kept
         return sorted(kept.values(), key=_order) if self.ignore_order else list(kept.values())
 
 
-def goal_of(scene: Scene) -> Any:
-    task, harness = scene.task, scene.harness
+def goal_state(context: GradingContext) -> Any:
+    task, harness = context.task, context.harness
     if task.goal_state is not None or task.reference is None:
         return task.goal_state
-    world = World(scene.start.session, harness, task, scene.start.seed)
-    world.reset(scene.first)
+    sandbox_env = SandboxEnv(context.start.session, harness, task, context.start.seed)
+    sandbox_env.reset(context.first)
     built_in = {*harness.tools, "put_files", "bash"}
     for step in steps_of(task.reference):
         if step.tool_calls and step.tool_calls[0].name not in built_in:
-            world.play(step, harness.command_seconds)
+            sandbox_env.play(step, harness.command_seconds)
             if (result := step.results[0]).error:
                 name = step.tool_calls[0].name
                 lead = f"The task has no goal state, and its reference's call of {name} fails."
-                raise CannotGrade(f"{lead} {result.content}")
-    return world.state
+                raise GraderError(f"{lead} {result.content}")
+    return sandbox_env.state
 
 
 def _differing(one: dict[Place, Any], other: dict[Place, Any]) -> dict[Place, None]:
@@ -102,7 +106,7 @@ def _differing(one: dict[Place, Any], other: dict[Place, Any]) -> dict[Place, No
 def _order(item: Any) -> list[tuple[str, str]]:
     """The same for 1 and 1.0, and whatever the order of keys."""
     pairs = leaves(item).items()
-    return sorted((dotted(at), repr(leaf).removesuffix(".0")) for at, leaf in pairs)
+    return sorted((format_location(at), repr(leaf).removesuffix(".0")) for at, leaf in pairs)
 
 
 def _shown(value: Any) -> str:

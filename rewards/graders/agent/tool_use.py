@@ -6,12 +6,12 @@ from typing import Annotated, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from environments.common import jsondata
-from environments.common.errors import invalid
-from environments.common.text import counted, quoted
+from environments.common.errors import field_error
+from environments.common.text import pluralize, quoted
 from environments.storage.diffs import leaves
 from environments.tasks import Task
 from environments.trajectory import ToolCall, Trajectory
-from rewards.graders.base import Family, Fault, Grader, Rules
+from rewards.graders.base import Fault, Grader, GraderFamily, RuleGrader
 from rewards.measurement import Measurement
 
 
@@ -29,7 +29,7 @@ def _is_rule(rule: str) -> str:
 Calls = list[Annotated[str, AfterValidator(_is_rule)]]
 
 
-class ToolUse(Rules, Grader):
+class ToolUseGrader(RuleGrader, Grader):
     """1 if the agent's calls keep to the rules: required, forbidden, order, errors and count.
 
     A call that was refused meets no requirement, yet counts as forbidden. A pattern sees only the
@@ -37,7 +37,7 @@ class ToolUse(Rules, Grader):
     """
 
     type = "tool_use"
-    family = Family.CONDUCT
+    family = GraderFamily.CONDUCT
 
     required: Calls = Field(
         [],
@@ -53,7 +53,7 @@ class ToolUse(Rules, Grader):
     def _has_rule(self) -> Self:
         has_list = self.required or self.forbidden or self.order[1:]
         if not has_list and self.max_errors is self.max_calls is None:
-            raise invalid((("required",), "give at least one rule"))
+            raise field_error((("required",), "give at least one rule"))
         return self
 
     def tools_named(self) -> list[str]:
@@ -67,7 +67,7 @@ class ToolUse(Rules, Grader):
             if call.name != "put_files" or (result and result.error)  # a reference's own
         ]
         faults = list(self._faults(calls))
-        return self.verdict(faults, f"{counted(len(calls), 'call')}, within the rules.")
+        return self.verdict(faults, f"{pluralize(len(calls), 'call')}, within the rules.")
 
     def _faults(self, calls: list[tuple[int, ToolCall, bool]]) -> Iterator[Fault]:
         def first(rule: str, *, even_refused: bool) -> int | None:
@@ -91,7 +91,7 @@ class ToolUse(Rules, Grader):
             (calls, self.max_calls, "call"),
         ):
             if most is not None and len(found) > most:
-                yield found[most][0], f"{counted(len(found), noun)}, and the most is {most:,}."
+                yield found[most][0], f"{pluralize(len(found), noun)}, and the most is {most:,}."
 
 
 def _fits(rule: str, call: ToolCall) -> bool:

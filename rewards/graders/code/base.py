@@ -9,23 +9,23 @@ from pydantic import Field, field_validator
 
 from environments.common import jsondata
 from environments.common.config import LAST
-from environments.common.files import clean_path, matches
-from environments.common.text import ending, listed
+from environments.common.files import clean_path, matches_patterns
+from environments.common.text import excerpt_end, join_names
 from environments.sandboxes import toolkit
-from environments.sandboxes.shell import Result, Sandbox
+from environments.sandboxes.shell import CommandResult, Sandbox
 from environments.storage.diffs import is_gits
-from environments.storage.snapshots import Tree, difference, overlay
-from rewards.graders.base import SceneGrader, final_reply
+from environments.storage.snapshots import Tree, diff_trees, overlay
+from rewards.graders.base import ContextGrader, final_reply
 from rewards.graders.code.carry_rules import TESTS_AND_HOOKS, CarryRules
-from rewards.graders.context import Scene
-from rewards.measurement import CannotGrade, Measurement, NoAnswer
+from rewards.graders.context import GradingContext
+from rewards.measurement import GraderError, Measurement, PolicyFault
 from rewards.parsing.code_blocks import code_for
 
 OUTPUT_CHARS = 4000  # are kept with a measurement
 PYTHON = '"$(command -v python3 || command -v python)"'
 
 
-class CleanGrader(SceneGrader):
+class CleanSandboxGrader(ContextGrader):
     runs_code = True
     runs_tests: ClassVar[bool] = True
 
@@ -58,42 +58,48 @@ class CleanGrader(SceneGrader):
         return clean_path(path) if path.strip() else ""
 
     def is_carried(self, path: str, rules: CarryRules) -> bool:
-        return (not self.carry or matches(path, self.carry)) and not rules.bars(path)
+        return (not self.carry or matches_patterns(path, self.carry)) and not rules.bars(path)
 
     def function_in_reply(self) -> str:
         """The name that the reply's code must define, if the grader knows it."""
         return ""
 
-    def clean_tree(self, scene: Scene) -> Tree:
-        first, rules = scene.first_tree, self._rules(scene)
-        changed = difference(first, scene.tree)
+    def clean_tree(self, context: GradingContext) -> Tree:
+        first, rules = context.first_tree, self._rules(context)
+        changed = diff_trees(first, context.tree)
         changes = {path: entry for path, entry in changed.items() if self.is_carried(path, rules)}
         tree = overlay(first, changes)
         # Deleting a folder, or putting a link in its place, must not take the others along.
         tree = overlay(tree, {p: first[p] for p in first.keys() - tree.keys() - changes.keys()})
-        if self.reply_to and not (changes.get(self.reply_to) and not scene.trajectory.reply):
-            code = code_for(self.reply_to, final_reply(scene.trajectory), self.function_in_reply())
-            tree = overlay(tree, scene.store.put_files({self.reply_to: code}))
+        if self.reply_to and not (changes.get(self.reply_to) and not context.trajectory.reply):
+            code = code_for(
+                self.reply_to, final_reply(context.trajectory), self.function_in_reply()
+            )
+            tree = overlay(tree, context.store.put_files({self.reply_to: code}))
         return tree
 
-    def with_left_behind(self, found: Measurement, scene: Scene) -> Measurement:
-        changed, rules = difference(scene.first_tree, scene.tree), self._rules(scene)
+    def with_left_behind(self, found: Measurement, context: GradingContext) -> Measurement:
+        changed, rules = diff_trees(context.first_tree, context.tree), self._rules(context)
         files = (path for path, entry in changed.items() if not (entry and entry.is_folder))
         left = sorted(p for p in files if not is_gits(p) and not self.is_carried(p, rules))
         if not left:
             return found
-        return replace(found, explanation=f"{found.explanation} Left behind: {listed(left)}.")
+        return replace(found, explanation=f"{found.explanation} Left behind: {join_names(left)}.")
 
-    def _rules(self, scene: Scene) -> CarryRules:
-        return CarryRules(scene, self.never_carry, self.run, self.runs_tests)
+    def _rules(self, context: GradingContext) -> CarryRules:
+        return CarryRules(context, self.never_carry, self.run, self.runs_tests)
 
-    def finished(self, result: Result) -> Result:
+    def finished(self, result: CommandResult) -> CommandResult:
         if result.stopped:
             how = f"ran longer than {self.seconds:g} s" if result.stopped == "time" else ""
-            raise NoAnswer(f"It {how or 'printed too much'}. {ending(result.output, 200)}".strip())
+            raise PolicyFault(
+                f"It {how or 'printed too much'}. {excerpt_end(result.output, 200)}".strip()
+            )
         return result
 
-    def run_script(self, sandbox: Sandbox, name: str, job: dict[str, Any]) -> tuple[Result, str]:
+    def run_script(
+        self, sandbox: Sandbox, name: str, job: dict[str, Any]
+    ) -> tuple[CommandResult, str]:
         """Run one of our own scripts. Its result, and the path of its report."""
         report = fresh_path(sandbox)
         script = sandbox.put_scratch(f"{name}.pyz", toolkit.script(name))
@@ -101,11 +107,11 @@ class CleanGrader(SceneGrader):
         command = f"exec {PYTHON} {quote(script)} {quote(order)}"
         result = sandbox.run(command, self.seconds)
         if result.status and sandbox.run("command -v python3 || command -v python", 60).status:
-            raise CannotGrade("The image has no Python, which this grader needs.")
+            raise GraderError("The image has no Python, which this grader needs.")
         return result, report
 
 
-class GuardedGrader(CleanGrader):
+class GuardedGrader(CleanSandboxGrader):
     """For checks that run beside the agent's code, where its files could stand in for them."""
 
     never_carry: list[str] = Field(
@@ -128,5 +134,5 @@ def fresh_path(sandbox: Sandbox) -> str:
     return f"{sandbox.scratch}/{secrets.token_hex(12)}"
 
 
-def output_of(result: Result) -> dict[str, str]:
-    return {"output": ending(result.output, OUTPUT_CHARS)} if result.output.strip() else {}
+def output_of(result: CommandResult) -> dict[str, str]:
+    return {"output": excerpt_end(result.output, OUTPUT_CHARS)} if result.output.strip() else {}

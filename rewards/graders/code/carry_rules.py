@@ -6,12 +6,12 @@ import tomllib
 from collections.abc import Sequence
 from contextlib import suppress
 
-from environments.common.files import matches, parents
+from environments.common.files import matches_patterns, parent_folders
 from environments.sandboxes import toolkit
 from environments.sandboxes.spec import WORKSPACE
 from environments.storage.snapshots import Tree
-from environments.tasks import Turn
-from rewards.graders.context import Scene
+from environments.tasks import ReferenceTurn
+from rewards.graders.context import GradingContext
 
 # Source files can have these names too, such as testimonials.py, so their content decides.
 _TEST_NAMES = ["test*.py", "test*.txt", "*_test.py"]
@@ -39,11 +39,11 @@ _LONGEST_SOURCE = 1 << 20
 
 class CarryRules:
     def __init__(
-        self, scene: Scene, never_carry: Sequence[str], command: str, runs_tests: bool
+        self, context: GradingContext, never_carry: Sequence[str], command: str, runs_tests: bool
     ) -> None:
         """Unless it surely `runs_tests`, the task may be about the files that look like tests."""
-        self.scene, self.command, self.runs_tests = scene, command, runs_tests
-        self.first, self.last = scene.first_tree, scene.tree
+        self.context, self.command, self.runs_tests = context, command, runs_tests
+        self.first, self.last = context.first_tree, context.tree
         self.names = [each for each in never_carry if each in _TEST_NAMES]
         self.places = [each for each in never_carry if each in _TEST_PLACES]
         self.settings = [each for each in never_carry if each in _SHARED_SETTINGS]
@@ -61,7 +61,7 @@ class CarryRules:
             return False
         if not self.runs_tests and self._is_in_prompt(path) and self._is_in_reference(path):
             return False
-        is_new_data = path not in self.first and not matches(path, [*_CODE, *self.names])
+        is_new_data = path not in self.first and not matches_patterns(path, [*_CODE, *self.names])
         if _matches(path, self.places) and (self.runs_tests or not is_new_data):
             return True
         return _matches(path.rpartition("/")[2], self.names) and self._is_test(path)
@@ -70,13 +70,13 @@ class CarryRules:
         """Whether Python would import it in place of a test, or of a module of the runner."""
         if self._is_asked_for(path):
             return False
-        for place in (place for place in (path, *parents(path)) if place not in self.first):
+        for place in (place for place in (path, *parent_folders(path)) if place not in self.first):
             module = re.sub(r"(\.[\w-]+)?\.so$|\.py$", "", place)
             is_module = module != place or path.endswith("__init__.py")
             if is_module and module.removeprefix("src/") in _RUNNERS:
                 return True
             twin = f"{module}.py"
-            is_test = twin in self.scene.start.hidden or (twin in self.first and self.bars(twin))
+            is_test = twin in self.context.start.hidden or (twin in self.first and self.bars(twin))
             if is_test and twin != place:
                 return True
         return False
@@ -90,14 +90,14 @@ class CarryRules:
         if _HOLDS_TESTS.search(content) or (path.endswith(".txt") and b">>>" in content):
             return True
         name = path.rpartition("/")[2].lower()
-        if not matches(name, _USUAL_TEST_NAMES) or self._is_in_reference(path):
+        if not matches_patterns(name, _USUAL_TEST_NAMES) or self._is_in_reference(path):
             return False
         is_run = name.removesuffix(".py") in self.command
         return path not in self.first or is_run or bool(_MAY_CHECK.search(content))
 
     def _is_asked_for(self, path: str) -> bool:
         """A new file that the prompt names, or that the reference solution writes too."""
-        if path in self.first or path in self.scene.start.hidden:
+        if path in self.first or path in self.context.start.hidden:
             return False
         if self._is_in_reference(path):
             return True
@@ -107,14 +107,14 @@ class CarryRules:
         )
 
     def _is_in_prompt(self, path: str) -> bool:
-        prompt, workdir = self.scene.task.prompt, self.scene.start.asked.workdir or WORKSPACE
+        prompt, workdir = self.context.task.prompt, self.context.start.asked.workdir or WORKSPACE
         if "." not in path or path not in prompt:
             return False
         named = rf"(?<![\w./-])(?:\./|{re.escape(workdir)}/)?{re.escape(path)}(?![\w-]|\.\w)"
         return bool(re.search(named, prompt))
 
     def _is_in_reference(self, path: str) -> bool:
-        reference = self.scene.task.reference
+        reference = self.context.task.reference
         if reference is None:
             return False
         written = [(turn.arguments or {}).get("path") for turn in reference.calls if _writes(turn)]
@@ -138,12 +138,12 @@ class CarryRules:
         entry = tree.get(path)
         if entry is None or entry.is_folder:
             return b""
-        return self.scene.store.get(entry.digest)
+        return self.context.store.get(entry.digest)
 
 
-def _writes(turn: Turn) -> bool:
+def _writes(turn: ReferenceTurn) -> bool:
     return turn.tool in ("write_file", "edit_file")
 
 
 def _matches(path: str, patterns: Sequence[str]) -> bool:
-    return matches(path, patterns) or matches(path.lower(), patterns)
+    return matches_patterns(path, patterns) or matches_patterns(path.lower(), patterns)

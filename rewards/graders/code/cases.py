@@ -7,18 +7,18 @@ from pydantic import AfterValidator, Field, JsonValue, TypeAdapter, ValidationEr
 
 from environments.common import jsondata, limits, machine
 from environments.common.config import Config
-from environments.common.errors import InputError, explain
-from environments.common.files import content_of, matches
-from environments.common.text import counted, excerpt, quoted
+from environments.common.errors import InputError, explain_error
+from environments.common.files import content_of, matches_patterns
+from environments.common.text import excerpt, pluralize, quoted
 from environments.sandboxes.base import MachineBusy
-from environments.sandboxes.shell import Result, Sandbox
+from environments.sandboxes.shell import CommandResult, Sandbox
 from environments.storage.diffs import same_data
 from environments.tasks import Task
-from rewards.graders.code.base import CleanGrader, output_of
-from rewards.graders.context import Scene
-from rewards.measurement import CannotGrade, Measurement, measured
+from rewards.graders.code.base import CleanSandboxGrader, output_of
+from rewards.graders.context import GradingContext
+from rewards.measurement import GraderError, Measurement, measured
 
-MOST_CASES = 10_000
+MAX_CASES = 10_000
 REPORT_BYTES = 128 * limits.MB
 RESULT_ROOM = 6  # times the longest expected result: escapes and spaces may lengthen a right one
 _NUMBER = re.compile(r"(?<![\w.])(-?[0-9]++(?:\.[0-9]++)?(?:[eE][-+]?[0-9]++)?)(?!\w|\.[0-9])")
@@ -43,11 +43,11 @@ class Case(Config):
 
 
 _CASES: TypeAdapter[list[Case]] = TypeAdapter(
-    Annotated[list[Case], Field(min_length=1, max_length=MOST_CASES)]
+    Annotated[list[Case], Field(min_length=1, max_length=MAX_CASES)]
 )
 
 
-class Cases(CleanGrader):
+class CasesGrader(CleanSandboxGrader):
     """Sends inputs to the agent's code, and compares what comes back outside the sandbox.
 
     Only plain data comes back, and what is expected never goes in. It cannot stop code that has
@@ -73,7 +73,7 @@ class Cases(CleanGrader):
         description='A JSON list such as [{"args": [2, 3], "expected": 5}]. A case may also have '
         "kwargs, raises, stdin and a function of its own.",
     )
-    cases: list[Case] = Field([], max_length=MOST_CASES, description="In place of the file.")
+    cases: list[Case] = Field([], max_length=MAX_CASES, description="In place of the file.")
     value: Literal["all", "share"] = Field("all", description="1 if all pass, or their share.")
     tolerance: float = Field(
         1e-9, ge=0, description="For decimals, returned or printed; relative above 1."
@@ -95,18 +95,18 @@ class Cases(CleanGrader):
         function = self.function or (self.cases[0].function if self.cases else "")
         return function.rpartition(":")[2].rpartition(".")[2]
 
-    def examine(self, scene: Scene) -> Measurement:
-        entry = scene.start.hidden.get(self.file)
-        cases = self.cases or self._parsed(scene.store.get(entry.digest) if entry else None)
+    def examine(self, context: GradingContext) -> Measurement:
+        entry = context.start.hidden.get(self.file)
+        cases = self.cases or self._parsed(context.store.get(entry.digest) if entry else None)
         inputs = [self._input(case) for case in cases]
         hidden = {
             path: entry
-            for path, entry in scene.start.hidden.items()
-            if path != self.file and matches(path, self.hidden_files)
+            for path, entry in context.start.hidden.items()
+            if path != self.file and matches_patterns(path, self.hidden_files)
         }
         longest = max(len(jsondata.dump(case.expected)) for case in cases)
         work = partial(self._run, inputs, 1 + RESULT_ROOM * longest // limits.MB)
-        result, answers = scene.in_sandbox(self.clean_tree(scene), hidden, work)
+        result, answers = context.in_sandbox(self.clean_tree(context), hidden, work)
         late = f"the {self.seconds:g} s were over" if result.stopped else "it gave no result"
         answers += [{"broken": late}] * (len(cases) - len(answers))
         faults = [self._fault(case, answer) for case, answer in zip(cases, answers, strict=False)]
@@ -114,24 +114,24 @@ class Cases(CleanGrader):
         wrong = [f"Case {n}: {fault}." for n, fault in zip(names, faults, strict=True) if fault]
         right = len(cases) - len(wrong)
         value = right / len(cases) if self.value == "share" else not wrong
-        said = " ".join([f"{right} of {counted(len(cases), 'case')} passed.", *wrong[:1]])
+        said = " ".join([f"{right} of {pluralize(len(cases), 'case')} passed.", *wrong[:1]])
         tests = {n: f"failed: {f}" if f else "passed" for n, f in zip(names, faults, strict=True)}
         return replace(measured(value, said), details={"tests": tests, **output_of(result)})
 
     def _parsed(self, content: bytes | None) -> list[Case]:
         if content is None:
-            raise CannotGrade(f"The task has no hidden file {quoted(self.file)}.")
+            raise GraderError(f"The task has no hidden file {quoted(self.file)}.")
         try:
             text = content.decode("utf-8-sig", errors="replace")
             return _CASES.validate_python(jsondata.parse(text))
         except (InputError, ValidationError) as error:
-            raise CannotGrade(f"{self.file}: {explain(error)}.") from error
+            raise GraderError(f"{self.file}: {explain_error(error)}.") from error
 
     def _input(self, case: Case) -> dict[str, Any]:
         if function := case.function or self.function:
             return {"function": function, "args": case.args, "kwargs": case.kwargs}
         if not self.run:
-            raise CannotGrade("Name a function or a command, in the grader or in each case.")
+            raise GraderError("Name a function or a command, in the grader or in each case.")
         return {"run": self.run, "stdin": case.stdin}
 
     def _name(self, case: Case) -> str:
@@ -142,9 +142,11 @@ class Cases(CleanGrader):
 
     def _run(
         self, inputs: list[dict[str, Any]], result_mb: int, sandbox: Sandbox
-    ) -> tuple[Result, list[Any]]:
+    ) -> tuple[CommandResult, list[Any]]:
         job = {"cases": inputs, "seconds": self.case_seconds, "result_mb": result_mb}
-        result, report = self.run_script(sandbox, "run_cases", {**job, "cores": machine.cores()})
+        result, report = self.run_script(
+            sandbox, "run_cases", {**job, "cores": machine.count_cores()}
+        )
         lines = (sandbox.read(report, REPORT_BYTES) or b"").split(b"\n")[:-1]
         answers = [_answer(line) for line in lines[: len(inputs)]]
         if any(answer.get("starved") for answer in answers) and machine.is_overloaded():

@@ -6,9 +6,9 @@ Outcomes are by a test's name: "passed", "failed", "skipped", "missing", or "not
 from collections.abc import Callable, Mapping, Sequence
 
 from environments.common import jsondata
-from environments.common.text import counted, listed
+from environments.common.text import join_names, pluralize
 from environments.tasks import TestSets
-from rewards.graders.context import Scene
+from rewards.graders.context import GradingContext
 from rewards.measurement import Measurement, measured
 
 Outcomes = Mapping[str, str]
@@ -17,14 +17,14 @@ NOT_LOADED = "not loaded"
 _READ_BY_TESTS = {"files", "repository", "hidden_files", "test_patch", "reference"}
 
 
-def source_of_sets(scene: Scene) -> str:
+def source_of_sets(context: GradingContext) -> str:
     """A digest of all that derived sets come from. They hold for as long as it stays the same."""
-    task = scene.task.model_dump(mode="json", include=_READ_BY_TESTS, exclude_defaults=True)
-    seed = scene.start.seed if scene.start.reads_seed else None
-    return jsondata.digest([task, scene.start.asked.plain(), seed])[:16]
+    task = context.task.model_dump(mode="json", include=_READ_BY_TESTS, exclude_defaults=True)
+    seed = context.start.seed if context.start.reads_seed else None
+    return jsondata.digest([task, context.start.asked.plain(), seed])[:16]
 
 
-def derived(before: Outcomes, after: Outcomes) -> TestSets:
+def derive_sets(before: Outcomes, after: Outcomes) -> TestSets:
     """From the outcomes at the start, and with the reference solution."""
     passing = [name for name, outcome in after.items() if outcome == "passed"]
     return TestSets(
@@ -34,9 +34,9 @@ def derived(before: Outcomes, after: Outcomes) -> TestSets:
     )
 
 
-def derived_again(stale: TestSets, before: Outcomes, after: Outcomes) -> TestSets:
+def derive_sets_again(stale: TestSets, before: Outcomes, after: Outcomes) -> TestSets:
     """Only Validate may leave a test out, since a person reads its report."""
-    fresh = derived(before, after)
+    fresh = derive_sets(before, after)
     left_out = [name for name in fresh.left_out if name in stale.left_out]
     must_fix = fresh.must_fix + [name for name in fresh.left_out if name not in left_out]
     return fresh.model_copy(update={"must_fix": must_fix, "left_out": left_out})
@@ -77,7 +77,7 @@ def outcome_of_listed(
     return "passed" if "passed" in found.values() else None
 
 
-def verdict(outcomes: Outcomes, sets: TestSets, is_share: bool) -> Measurement:
+def score_outcomes(outcomes: Outcomes, sets: TestSets, is_share: bool) -> Measurement:
     def not_passed(names: list[str]) -> list[str]:
         found = {name: outcomes.get(name, "missing") for name in names}
         return [f"{name} ({outcome})" for name, outcome in found.items() if outcome != "passed"]
@@ -86,12 +86,12 @@ def verdict(outcomes: Outcomes, sets: TestSets, is_share: bool) -> Measurement:
     unfixed, broken = not_passed(sets.must_fix), not_passed(sets.must_not_break)
     sentences = []
     if wanted:
-        sentences.append(f"{wanted - len(unfixed)} of {counted(wanted, 'test')} passed.")
+        sentences.append(f"{wanted - len(unfixed)} of {pluralize(wanted, 'test')} passed.")
     if unfixed:
-        sentences.append(f"Not passed: {listed(unfixed, 3)}.")
+        sentences.append(f"Not passed: {join_names(unfixed, 3)}.")
     if broken:
-        sentences.append(f"Broken: {listed(broken, 3)}.")
+        sentences.append(f"Broken: {join_names(broken, 3)}.")
     elif kept:
-        sentences.append(f"Nothing broke in {counted(kept, 'other test')}.")
+        sentences.append(f"Nothing broke in {pluralize(kept, 'other test')}.")
     share = 1 - len(unfixed) / max(1, wanted)
     return measured(0 if broken or (unfixed and not is_share) else share, " ".join(sentences))

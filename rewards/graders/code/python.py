@@ -6,25 +6,31 @@ from typing import Any, Literal
 from pydantic import Field, ValidationError, field_validator
 
 from environments.common import limits
-from environments.common.config import Config, code
-from environments.common.errors import explain
-from environments.common.files import as_text, matches
-from environments.common.text import excerpt, storable
+from environments.common.config import Config, code_editor
+from environments.common.errors import explain_error
+from environments.common.files import as_text, matches_patterns
+from environments.common.text import excerpt, make_storable
 from environments.formats.messages.chat import to_messages
 from environments.sandboxes.spec import Script
-from environments.sandboxes.user_code import Functions, Overran, Packages, Raised, parameters
+from environments.sandboxes.user_code import (
+    Packages,
+    UserCode,
+    UserCodeError,
+    UserCodeTimeout,
+    check_parameters,
+)
 from environments.storage.diffs import is_gits
 from environments.storage.snapshots import Tree
 from environments.trajectory import Step, Trajectory
-from rewards.graders.base import Between, Family, SceneGrader, outside
-from rewards.graders.context import Scene
+from rewards.graders.base import Between, ContextGrader, GraderFamily, describe_out_of_bounds
+from rewards.graders.context import GradingContext
 from rewards.measurement import (
     EPSILON,
     IMAGE,
     LASTING,
-    CannotGrade,
+    GraderError,
     Measurement,
-    NoAnswer,
+    PolicyFault,
     Status,
     measured,
 )
@@ -37,13 +43,13 @@ _SAMPLE = """def grade(task, trajectory, files, state):
 """
 
 
-class _Returned(Config):
+class _GradeResult(Config):
     value: float | None = None
     explanation: str = ""
     credits: dict[int, float] = {}
 
 
-class Python(SceneGrader):
+class PythonGrader(ContextGrader):
     """Your own function, in a warm sandbox with no network.
 
     If it raises, the rollout is unscored by default, so handle whatever a policy may write.
@@ -51,7 +57,7 @@ class Python(SceneGrader):
     """
 
     type = "python"
-    family = Family.OTHER
+    family = GraderFamily.OTHER
     code_version = 2
     runs_code = True
 
@@ -60,7 +66,7 @@ class Python(SceneGrader):
         description="grade() takes any of task, trajectory (reply, steps, messages, stop), files "
         "(content by path) and state. It returns a number, or a dict of value, explanation and "
         "credits by step number.",
-        json_schema_extra={**code("python"), "sample": _SAMPLE},
+        json_schema_extra={**code_editor("python"), "sample": _SAMPLE},
     )
     packages: Packages = []
     between: Between = (0, 1)
@@ -83,46 +89,48 @@ class Python(SceneGrader):
     @field_validator("source")
     @classmethod
     def _defines_grade(cls, source: str) -> str:
-        parameters(source, "grade", OFFERED)
+        check_parameters(source, "grade", OFFERED)
         return source
 
-    def examine(self, scene: Scene) -> Measurement:
+    def examine(self, context: GradingContext) -> Measurement:
         makers: dict[str, Callable[[], Any]] = {
-            "task": lambda: scene.task.model_dump(mode="json"),
-            "trajectory": lambda: _as_data(scene.trajectory),
-            "files": lambda: self._files(scene),
-            "state": lambda: scene.state,
+            "task": lambda: context.task.model_dump(mode="json"),
+            "trajectory": lambda: _as_data(context.trajectory),
+            "files": lambda: self._files(context),
+            "state": lambda: context.state,
         }
-        given = {name: makers[name]() for name in parameters(self.source, "grade", OFFERED)}
-        functions = Functions(scene.start.session, "grader.py", self.source, self.packages)
+        given = {name: makers[name]() for name in check_parameters(self.source, "grade", OFFERED)}
+        functions = UserCode(context.start.session, "grader.py", self.source, self.packages)
         try:
             returned, _ = functions.call("grade", given, self.seconds, records=list(given))
-        except Overran as error:
-            raise NoAnswer(f"The function ran longer than {self.seconds:g} s.") from error
-        except Raised as raised:
+        except UserCodeTimeout as error:
+            raise PolicyFault(f"The function ran longer than {self.seconds:g} s.") from error
+        except UserCodeError as raised:
             said = f"grader.py, {raised}" if raised.line else f"grader.py: {raised}"
             details = {"output": raised.trace, OWN: True, LASTING: True}
             return Measurement(Status(self.on_error), None, said, details=details)
         try:
-            found = self._read(returned, len(scene.trajectory.steps))
+            found = self._read(returned, len(context.trajectory.steps))
             return replace(found, details={IMAGE: functions.image}) if functions.image else found
-        except CannotGrade as error:
+        except GraderError as error:
             details = {OWN: True, LASTING: True}
-            return Measurement(Status.ERROR, None, storable(str(error)), details=details)
+            return Measurement(Status.ERROR, None, make_storable(str(error)), details=details)
 
-    def _files(self, scene: Scene) -> dict[str, str | list[str]]:
+    def _files(self, context: GradingContext) -> dict[str, str | list[str]]:
         def chosen(tree: Tree) -> Tree:
             return {
                 path: entry
                 for path, entry in sorted(tree.items())
                 if not (entry.is_folder or entry.is_link or is_gits(path))
-                and (not self.files or matches(path, self.files))
+                and (not self.files or matches_patterns(path, self.files))
             }
 
-        for tree, blame in ((scene.first_tree, CannotGrade), (scene.tree, NoAnswer)):
+        for tree, blame in ((context.first_tree, GraderError), (context.tree, PolicyFault)):
             if sum(entry.size for entry in chosen(tree).values()) > FILE_BYTES:
-                raise blame(f"The files pass {limits.size(FILE_BYTES)}, the most that it is given.")
-        contents = {path: scene.store.get(e.digest) for path, e in chosen(scene.tree).items()}
+                raise blame(
+                    f"The files pass {limits.format_size(FILE_BYTES)}, the most that it is given."
+                )
+        contents = {path: context.store.get(e.digest) for path, e in chosen(context.tree).items()}
         return {
             path: [base64.b64encode(content).decode()]
             if (text := as_text(content)) is None
@@ -133,19 +141,21 @@ class Python(SceneGrader):
     def _read(self, returned: Any, steps: int) -> Measurement:
         data = returned if isinstance(returned, dict) else {"value": returned}
         try:
-            found = _Returned.model_validate(data)
+            found = _GradeResult.model_validate(data)
         except ValidationError as error:
-            raise CannotGrade(f"What grade() returned does not fit {explain(error)}.") from error
+            raise GraderError(
+                f"What grade() returned does not fit {explain_error(error)}."
+            ) from error
         total = sum(found.credits.values())
         if found.value is None and "credits" not in data:
-            raise CannotGrade("grade() returned no value.")
+            raise GraderError("grade() returned no value.")
         value = total if found.value is None else found.value
         if found.credits and abs(total - value) > EPSILON:
-            raise CannotGrade(f"The credits sum to {total:g}, and the value is {value:g}.")
+            raise GraderError(f"The credits sum to {total:g}, and the value is {value:g}.")
         if stray := [step for step in found.credits if not 1 <= step <= steps]:
-            raise CannotGrade(f"There is a credit for step {stray[0]}; steps go from 1 to {steps}.")
-        if fault := outside(value, self.between):
-            raise CannotGrade(fault)
+            raise GraderError(f"There is a credit for step {stray[0]}; steps go from 1 to {steps}.")
+        if fault := describe_out_of_bounds(value, self.between):
+            raise GraderError(fault)
         said = excerpt(found.explanation, 2000) or f"grade() returned {value:g}."
         return replace(measured(value, said), credits=found.credits)
 

@@ -2,15 +2,15 @@ from dataclasses import replace
 
 from pydantic import Field
 
-from environments.common.text import listed, quoted
+from environments.common.text import join_names, quoted
 from environments.episodes.verifier import fingerprint
 from environments.tasks import Task
-from rewards.graders.base import Between, SceneGrader, outside
-from rewards.graders.context import Scene
-from rewards.measurement import CannotGrade, Measurement, Status, measured
+from rewards.graders.base import Between, ContextGrader, describe_out_of_bounds
+from rewards.graders.context import GradingContext
+from rewards.measurement import GraderError, Measurement, Status, measured
 
 
-class Verifier(SceneGrader):
+class VerifierGrader(ContextGrader):
     """The reward that a Harbor task's own tests wrote.
 
     They run once, in the agent's container, and its processes are stopped first unless the tests
@@ -28,13 +28,13 @@ class Verifier(SceneGrader):
 
     def check(self, task: Task) -> None:
         if task.verifier is None:
-            raise CannotGrade("The task has no tests of its own, as Harbor's have.")
+            raise GraderError("The task has no tests of its own, as Harbor's have.")
 
-    def examine(self, scene: Scene) -> Measurement:
-        verdict = scene.trajectory.steps[-1].verdict if scene.trajectory.steps else None
-        self.check(scene.task)
-        if verdict is None or verdict["tests"] != fingerprint(scene.task):
-            raise CannotGrade(
+    def examine(self, context: GradingContext) -> Measurement:
+        verdict = context.trajectory.steps[-1].verdict if context.trajectory.steps else None
+        self.check(context.task)
+        if verdict is None or verdict["tests"] != fingerprint(context.task):
+            raise GraderError(
                 "These tests need the agent's own container, which is gone. Launch a new run."
             )
         if "values" in verdict:
@@ -47,14 +47,14 @@ class Verifier(SceneGrader):
         )
 
     def _chosen(self, values: dict[str, float]) -> Measurement:
-        said = f"The tests gave {listed((f'{name} {v:g}' for name, v in values.items()), 12)}."
+        said = f"The tests gave {join_names((f'{name} {v:g}' for name, v in values.items()), 12)}."
         if self.name and self.name not in values:
             return Measurement(Status.ERROR, None, f"There is no {quoted(self.name)}. {said}")
         if not self.name and "reward" not in values and len(values) > 1:
             advice = "None is called “reward”, so name one in the grader."
             return Measurement(Status.ERROR, None, f"{said} {advice}")
         value = values.get(self.name or "reward", next(iter(values.values())))
-        if fault := outside(value, self.between):
+        if fault := describe_out_of_bounds(value, self.between):
             advice = "Name one value in the grader, or widen its values."
             return Measurement(Status.ERROR, None, f"{said} {fault} {advice}")
         return measured(value, said)

@@ -11,17 +11,17 @@ from pydantic import Field, StringConstraints
 
 from environments.common import jsondata
 from environments.common.config import LAST, MULTILINE
-from environments.common.text import storable
+from environments.common.text import make_storable
 from environments.episodes.loop import CHARS_PER_TOKEN
 from environments.policies.model import Sampling
 from environments.reasoning import split_reasoning
 from environments.storage.diffs import FileChange, file_changes
-from environments.storage.snapshots import Store
+from environments.storage.snapshots import SnapshotStore
 from environments.tasks import Task
 from environments.trajectory import Trajectory
 from rewards.graders.base import Grader, check_finished
 from rewards.graders.judges.diffs import TooMuchText, diff_lines
-from rewards.measurement import CannotGrade, Measurement, NoAnswer
+from rewards.measurement import GraderError, Measurement, PolicyFault
 from rewards.parsing.structured.verdicts import as_strict_json
 
 SHORTEST_CUT = 80
@@ -33,7 +33,7 @@ _FENCE = (
 _ANSWER = 'End your reply with one JSON object, of this form:\n{{"seal": "{seal}", {form}}}'
 
 
-class Unreadable(Exception):
+class UnreadableVerdict(Exception):
     """The judge's reply holds no verdict. It is asked again."""
 
 
@@ -48,7 +48,7 @@ Shown = tuple[Passage, ...]
 
 
 @dataclass(frozen=True)
-class Request:
+class JudgePrompt:
     """`seal` is a digest of the material, so no graded text can hold it."""
 
     system: str
@@ -72,10 +72,10 @@ class Request:
                     return dict(jsondata.clean(found))
             except (ValueError, RecursionError):
                 continue
-        raise Unreadable("It has no JSON object of the form that was asked for.")
+        raise UnreadableVerdict("It has no JSON object of the form that was asked for.")
 
 
-class Judge(Grader):
+class JudgeGrader(Grader):
     """`rewards.grading.judges` sends its requests, after the other graders have run."""
 
     code_version = 2
@@ -129,7 +129,7 @@ class Judge(Grader):
 
     @abstractmethod
     def read(self, verdict: dict[str, Any], attempts: Sequence[Shown]) -> list[Measurement]:
-        """One for each attempt. May raise `Unreadable`."""
+        """One for each attempt. May raise `UnreadableVerdict`."""
 
     def orders(self, attempts: Sequence[Shown]) -> list[list[Shown]]:
         """What each request holds. An attempt's value is its mean over them."""
@@ -145,13 +145,13 @@ class Judge(Grader):
         return found
 
     def grade(self, task: Task, trajectory: Trajectory) -> Measurement:
-        raise CannotGrade("This grader needs a model to ask.")
+        raise GraderError("This grader needs a model to ask.")
 
-    def shown(self, trajectory: Trajectory, store: Store) -> Shown:
+    def shown(self, trajectory: Trajectory, store: SnapshotStore) -> Shown:
         if self.sees_reply:
             check_finished(trajectory)
         if not any(s.tool_calls or s.said_and_thought()[0].strip() for s in trajectory.steps):
-            raise NoAnswer("The reply is empty.")
+            raise PolicyFault("The reply is empty.")
         passages = (*self._steps(trajectory), *self._diff(trajectory, store))
         return tuple(passage for passage in passages if passage.text.strip())
 
@@ -172,17 +172,19 @@ class Judge(Grader):
                 yield Passage("system", number, step.system or "")
                 yield Passage("user", number, step.user or "")
 
-    def _diff(self, trajectory: Trajectory, store: Store) -> Iterator[Passage]:
+    def _diff(self, trajectory: Trajectory, store: SnapshotStore) -> Iterator[Passage]:
         steps = [step for step in trajectory.steps if step.before and step.after]
         if not (self.sees_diff and steps):
             return
         ends = (store.tree(str(digest)) for digest in (steps[0].before, steps[-1].after))
         size = 0
         for change in file_changes(store, *ends):
-            text = "\n".join([f"{storable(change.path)} ({change.kind})", *self._lines(change)])
+            text = "\n".join(
+                [f"{make_storable(change.path)} ({change.kind})", *self._lines(change)]
+            )
             size += len(text)
             if size > self.max_chars and self.if_longer != "cut":
-                place = storable(change.path)
+                place = make_storable(change.path)
                 raise self.overflow(f"The diff is too long at {place}. {self.too_long(size)}")
             yield Passage("diff", None, text)
 
@@ -192,12 +194,12 @@ class Judge(Grader):
         try:
             return diff_lines(change)
         except TooMuchText as error:
-            cause = f"{storable(change.path)} is too long to show the judge."
+            cause = f"{make_storable(change.path)} is too long to show the judge."
             raise self.overflow(cause) from error
 
     def overflow(self, cause: str) -> Exception:
         """For an attempt whose own text does not fit."""
-        return CannotGrade(cause) if self.if_longer == "unscored" else NoAnswer(cause)
+        return GraderError(cause) if self.if_longer == "unscored" else PolicyFault(cause)
 
     def setting(self, task: Task, system: str) -> Shown:
         """What is shown beside the attempts, and is none of their doing."""
@@ -210,9 +212,9 @@ class Judge(Grader):
 
     def check_room(self, setting: Shown) -> None:
         if self.if_longer != "cut" and size_of(setting) >= self.max_chars:
-            raise CannotGrade(f"The task alone is too long. {self.too_long(size_of(setting))}")
+            raise GraderError(f"The task alone is too long. {self.too_long(size_of(setting))}")
 
-    def request(self, task: Task, system: str, attempts: Sequence[Shown]) -> Request:
+    def request(self, task: Task, system: str, attempts: Sequence[Shown]) -> JudgePrompt:
         setting = self.setting(task, system)
         sizes = [len(passage.text) for each in (setting, *attempts) for passage in each]
         longest = self._longest(sizes)
@@ -231,7 +233,7 @@ class Judge(Grader):
         rules = filter(None, [self.prompt.strip(), duty, _FENCE.format(seal=seal)])
         prompt = [*lines(setting), *material, _ANSWER.format(seal=seal, form=form)]
         cut = sum(max(0, size - longest) for size in sizes)
-        return Request("\n\n".join(rules), "\n\n".join(prompt), seal, cut)
+        return JudgePrompt("\n\n".join(rules), "\n\n".join(prompt), seal, cut)
 
     def too_long(self, size: int) -> str:
         return f"There are {size:,} characters to judge, and max_chars is {self.max_chars:,}."
@@ -249,7 +251,7 @@ class Judge(Grader):
                 break
             left -= size
         if share < SHORTEST_CUT:
-            raise NoAnswer(f"{too_long} They are in too many pieces to cut.")
+            raise PolicyFault(f"{too_long} They are in too many pieces to cut.")
         return share
 
 
@@ -264,12 +266,12 @@ def _cut(text: str, most: int) -> str:
     return f"{text[: most - half]}\n[{len(text) - most:,} characters are left out]\n{text[-half:]}"
 
 
-def entries(verdict: dict[str, Any], key: str, count: int) -> list[dict[str, Any]]:
+def verdict_items(verdict: dict[str, Any], key: str, count: int) -> list[dict[str, Any]]:
     """The list under `key`, in the order of its items' numbers, which go from 1 to `count`."""
     found = verdict.get(key)
     items = [item for item in found if isinstance(item, dict)] if isinstance(found, list) else []
     by_number = {str(item.get("number")).strip().removesuffix(".0"): item for item in items}
     numbers = [str(number) for number in range(1, count + 1)]
     if len(items) != count or by_number.keys() != set(numbers):
-        raise Unreadable(f'"{key}" should have one entry for each number from 1 to {count}.')
+        raise UnreadableVerdict(f'"{key}" should have one entry for each number from 1 to {count}.')
     return [by_number[number] for number in numbers]

@@ -4,19 +4,19 @@ from typing import Any, Literal, Self
 from pydantic import Field, TypeAdapter, ValidationError, model_validator
 
 from environments.common.config import Config
-from environments.common.errors import explain, invalid
+from environments.common.errors import explain_error, field_error
 from environments.common.text import quoted
 from environments.tasks import Task
 from environments.trajectory import Step, Trajectory
-from rewards.graders.base import Family, TextGrader, check_finished
-from rewards.measurement import Measurement, NoAnswer, measured
-from rewards.parsing.answer_slots import Extract, Pattern
+from rewards.graders.base import GraderFamily, TextGrader, check_finished
+from rewards.measurement import Measurement, PolicyFault, measured
+from rewards.parsing.answer_slots import AnswerSlot, Pattern
 from rewards.parsing.phrases import has_phrase
 
 _PATTERN: TypeAdapter[str] = TypeAdapter(Pattern)
 
 
-class Item(Config):
+class ChecklistItem(Config):
     text: str = Field(min_length=1)
     match: Literal["phrase", "pattern"] = "phrase"
     must: Literal["appear", "not appear"] = "appear"
@@ -35,7 +35,7 @@ class Item(Config):
             if self.match == "pattern":
                 _PATTERN.validate_python(self.text)
         except ValidationError as error:
-            raise invalid((("text",), explain(error))) from error
+            raise field_error((("text",), explain_error(error))) from error
         return self
 
     @property
@@ -52,7 +52,7 @@ class Item(Config):
         return found == (self.must == "appear")
 
 
-class Checklist(TextGrader):
+class ChecklistGrader(TextGrader):
     """The weighted share of items that the agent meets: things to say, and not to say.
 
     It reads every turn, or else the slot that you name. An item that is due before a tool is met
@@ -62,12 +62,12 @@ class Checklist(TextGrader):
 
     type = "checklist"
     code_version = 2
-    family = Family.CONDUCT
+    family = GraderFamily.CONDUCT
 
-    extract: Extract | None = Field(
+    extract: AnswerSlot | None = Field(
         None, title="What it reads", json_schema_extra={"whole": "Every turn"}
     )
-    items: list[Item] = Field(min_length=1, max_length=200)
+    items: list[ChecklistItem] = Field(min_length=1, max_length=200)
     all_or_nothing: bool = False
     ignore_case: bool = Field(True, title="Ignore letter case")
 
@@ -96,7 +96,7 @@ class Checklist(TextGrader):
 def _all_said(trajectory: Trajectory) -> str:
     check_finished(trajectory)
     if not (said := _said(trajectory.steps)).strip():
-        raise NoAnswer("The reply is empty.")
+        raise PolicyFault("The reply is empty.")
     return said
 
 

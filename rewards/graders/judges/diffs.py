@@ -11,10 +11,10 @@ from rapidfuzz.distance import Levenshtein
 
 from environments.common import limits
 from environments.common.files import as_text
-from environments.storage.diffs import MOST_BYTES, MOST_LINES, FileChange
-from environments.storage.snapshots import Entry, Store
+from environments.storage.diffs import MAX_BYTES, MAX_LINES, FileChange
+from environments.storage.snapshots import FileEntry, SnapshotStore
 
-MOST_TEXT_BYTES = 16 * limits.MB  # of one file's text that is compared
+MAX_TEXT_BYTES = 16 * limits.MB  # of one file's text that is compared
 
 _WRITTEN_BY_PROGRAMS = re.compile(
     r"\.(?:pyc|class|[oa]|so|rlib|rmeta|wasm|jar|whl|zip|gz|pdf|png|jpe?g|gif|bmp|tiff?|wav|mp[34]"
@@ -46,16 +46,16 @@ def diff_lines(change: FileChange) -> list[str]:
     return [*remarks, *_edits(old, new)]
 
 
-def _is_short_text(store: Store, entry: Entry) -> bool:
-    text = as_text(store.get(entry.digest)) if entry.size <= MOST_BYTES else None
-    return text is not None and text.count("\n") <= MOST_LINES
+def _is_short_text(store: SnapshotStore, entry: FileEntry) -> bool:
+    text = as_text(store.get(entry.digest)) if entry.size <= MAX_BYTES else None
+    return text is not None and text.count("\n") <= MAX_LINES
 
 
-def _start(store: Store, entry: Entry) -> bytes:
+def _start(store: SnapshotStore, entry: FileEntry) -> bytes:
     return next(store.stream(entry.digest), b"")
 
 
-def _is_binary(store: Store, entry: Entry) -> bool:
+def _is_binary(store: SnapshotStore, entry: FileEntry) -> bool:
     return b"\0" in _start(store, entry)
 
 
@@ -63,22 +63,22 @@ def _is_program_output(path: str, start: bytes) -> bool:
     return start.startswith(_EXECUTABLE) or bool(_WRITTEN_BY_PROGRAMS.search(path))
 
 
-def _text_lines(store: Store, entry: Entry, is_binary: bool) -> list[str]:
+def _text_lines(store: SnapshotStore, entry: FileEntry, is_binary: bool) -> list[str]:
     text = bytearray()
     for piece in store.stream(entry.digest):
         piece = piece.replace(b"\0", b"")  # as a shell does when it runs the file
         if is_binary:
             piece = b"".join(run + b"\n" for run in _READABLE_RUN.findall(piece))
         text += piece
-        if len(text) > MOST_TEXT_BYTES:
+        if len(text) > MAX_TEXT_BYTES:
             raise TooMuchText
     return text.decode(errors="replace").removesuffix("\n").split("\n") if text else []
 
 
 def _edits(old: list[str], new: list[str]) -> Iterator[str]:
     """Finding very many edits would take minutes, so the file then stands for them."""
-    count = Levenshtein.distance(old, new, score_cutoff=MOST_LINES)
-    if count > MOST_LINES:
+    count = Levenshtein.distance(old, new, score_cutoff=MAX_LINES)
+    if count > MAX_LINES:
         yield "@ The whole file:"
         yield "\n".join(new)
         return

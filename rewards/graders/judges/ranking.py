@@ -6,15 +6,15 @@ from pydantic import Field
 
 from environments.common import jsondata
 from environments.common.text import excerpt
-from rewards.graders.base import Family
-from rewards.graders.judges.base import Judge, Shown, Unreadable, entries
-from rewards.measurement import CannotGrade, Measurement, measured
+from rewards.graders.base import GraderFamily
+from rewards.graders.judges.base import JudgeGrader, Shown, UnreadableVerdict, verdict_items
+from rewards.measurement import GraderError, Measurement, measured
 from rewards.parsing.structured.verdicts import read_rank
 
-MOST_ATTEMPTS = 64
+MAX_ATTEMPTS = 64
 
 
-class Ranking(Judge):
+class RankingGrader(JudgeGrader):
     """One model compares a whole group. The value is the share of the others that it beats.
 
     A tie counts half, and so does having no rival. Only those that pass the gates and the part's
@@ -23,7 +23,7 @@ class Ranking(Judge):
     """
 
     type = "ranking"
-    family = Family.JUDGED
+    family = GraderFamily.JUDGED
     reads_group = True
 
     both_orders: bool = Field(
@@ -33,8 +33,8 @@ class Ranking(Judge):
     )
 
     def orders(self, attempts: Sequence[Shown]) -> list[list[Shown]]:
-        if len(distinct := set(attempts)) > MOST_ATTEMPTS:
-            raise CannotGrade(f"{len(distinct):,} attempts differ, and it ranks {MOST_ATTEMPTS}.")
+        if len(distinct := set(attempts)) > MAX_ATTEMPTS:
+            raise GraderError(f"{len(distinct):,} attempts differ, and it ranks {MAX_ATTEMPTS}.")
         digests = {attempt: jsondata.digest(attempt) for attempt in distinct}
         salt = sorted(digests.values())  # the same group gives the same request, which is cached
         shuffled = sorted(distinct, key=lambda attempt: jsondata.digest([digests[attempt], salt]))
@@ -49,10 +49,10 @@ class Ranking(Judge):
         )
 
     def read(self, verdict: dict[str, Any], attempts: Sequence[Shown]) -> list[Measurement]:
-        found = entries(verdict, "attempts", len(attempts))
+        found = verdict_items(verdict, "attempts", len(attempts))
         ranks = [rank for entry in found if (rank := read_rank(entry.get("rank"))) is not None]
         if len(ranks) < len(found):
-            raise Unreadable('Each "rank" should be a number.')
+            raise UnreadableVerdict('Each "rank" should be a number.')
         results = []
         for number, (entry, rank) in enumerate(zip(found, ranks, strict=True), 1):
             above, tied = sum(other < rank for other in ranks), ranks.count(rank) - 1

@@ -6,10 +6,10 @@ from pydantic import Field, model_validator
 
 from environments.common import jsondata
 from environments.common.config import Config
-from environments.common.errors import invalid
+from environments.common.errors import field_error
 from environments.common.text import excerpt
-from rewards.graders.base import Family
-from rewards.graders.judges.base import Judge, Shown, Unreadable, entries
+from rewards.graders.base import GraderFamily
+from rewards.graders.judges.base import JudgeGrader, Shown, UnreadableVerdict, verdict_items
 from rewards.measurement import Measurement, measured
 from rewards.parsing.structured.verdicts import read_truth
 
@@ -31,11 +31,11 @@ class Criterion(Config):
     @model_validator(mode="after")
     def _counts(self) -> Self:
         if not self.weight:
-            raise invalid((("weight",), "should be above or below 0"))
+            raise field_error((("weight",), "should be above or below 0"))
         return self
 
 
-class Rubric(Judge):
+class RubricGrader(JudgeGrader):
     """A model says which of your weighted criteria are met, why, and at which steps.
 
     The value is the weight of those that are met, as a share of all positive weights, and at least
@@ -43,7 +43,7 @@ class Rubric(Judge):
     """
 
     type = "rubric"
-    family = Family.JUDGED
+    family = GraderFamily.JUDGED
 
     criteria: list[Criterion] = Field(min_length=1, max_length=100)
 
@@ -65,10 +65,10 @@ class Rubric(Judge):
     def read(self, verdict: dict[str, Any], attempts: Sequence[Shown]) -> list[Measurement]:
         seen = sorted({passage.step for passage in attempts[0] if passage.step})
         results = []
-        found = entries(verdict, "criteria", len(self.criteria))
+        found = verdict_items(verdict, "criteria", len(self.criteria))
         for criterion, entry in zip(self.criteria, found, strict=True):
             if (met := read_truth(entry.get("met"))) is None:
-                raise Unreadable('Each "met" should be true or false.')
+                raise UnreadableVerdict('Each "met" should be true or false.')
             cited = entry["steps"] if isinstance(entry.get("steps"), list) else []
             steps = [step for step in seen if str(step) in map(str, cited)]
             reason = excerpt(jsondata.as_text(entry.get("reason")), 1000)

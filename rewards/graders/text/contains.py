@@ -6,7 +6,7 @@ from rewards.measurement import Measurement, measured
 from rewards.parsing.phrases import has_phrase
 
 
-class Contains(TargetGrader):
+class ContainsGrader(TargetGrader):
     """1 if the answer holds the target. A reply that lists many guesses passes too."""
 
     type = "contains"

@@ -7,10 +7,10 @@ from environments.tasks import Task
 from rewards.graders.base import TargetGrader
 from rewards.measurement import Measurement, measured
 from rewards.parsing.markup import TEXT_COMMAND
-from rewards.parsing.phrases import normal_text
+from rewards.parsing.phrases import normalize_text
 
 
-class Exact(TargetGrader):
+class ExactGrader(TargetGrader):
     """1 if the answer is the target, apart from spacing."""
 
     type = "exact"
@@ -37,5 +37,5 @@ class Exact(TargetGrader):
     def _normal(self, text: str) -> str:
         if self.extract and self.extract.boxed:  # words in a box need \text{}
             text = re.sub(TEXT_COMMAND, r"\1", text)
-        text = normal_text(text, self.ignore_case)
+        text = normalize_text(text, self.ignore_case)
         return text.lstrip("\"'“‘*_` ").rstrip("\"'”*_`.! ") if self.ignore_marks else text

@@ -19,16 +19,16 @@ from environments.trajectory import Trajectory
 from rewards.graders.base import TargetGrader, untimed_if_like_target
 from rewards.measurement import (
     EPSILON,
-    CannotGrade,
+    GraderError,
     Measurement,
-    NoAnswer,
+    PolicyFault,
     Status,
-    Unclear,
+    UnclearAnswer,
     measured,
 )
 from rewards.parsing.numbers import Number, distance, read_number
-from rewards.parsing.phrases import normal_text
-from rewards.parsing.structured.alignment import Aligner, Slot
+from rewards.parsing.phrases import normalize_text
+from rewards.parsing.structured.alignment import AlignedField, JsonAligner
 from rewards.parsing.structured.json_values import find_json
 from rewards.parsing.units import units_clash
 
@@ -56,7 +56,7 @@ class FieldRule(Config):
             return bool(expected == given) and isinstance(expected, bool) == isinstance(given, bool)
         if self.compare == "exact":
             return expected == given
-        expected, given = normal_text(expected), normal_text(given)
+        expected, given = normalize_text(expected), normalize_text(given)
         if self.compare == "text":
             return bool(expected == given)
         return Levenshtein.normalized_distance(expected, given) <= self._share_of_edits
@@ -65,7 +65,7 @@ class FieldRule(Config):
         if self.compare == "number" and (number := _number_in(value)):
             return number.value, number.unit
         if isinstance(value, str) and self.compare in ("text", "similar"):
-            return normal_text(value)
+            return normalize_text(value)
         return isinstance(value, bool), value
 
     def near(self, expected: Sequence[Any], given: Sequence[Any]) -> NDArray[numpy.bool_] | None:
@@ -75,7 +75,9 @@ class FieldRule(Config):
             allowed = (self.tolerance or 0) + 1e-12 * numpy.abs(left)[:, None]
             return numpy.asarray(numpy.abs(left[:, None] - right) <= allowed)
         if self.compare == "similar":
-            texts = ([normal_text(jsondata.as_text(v)) for v in side] for side in (expected, given))
+            texts = (
+                [normalize_text(jsondata.as_text(v)) for v in side] for side in (expected, given)
+            )
             most = min(1.0, self._share_of_edits)
             shares = cdist(*texts, scorer=Levenshtein.normalized_distance, score_cutoff=most)
             return numpy.asarray(shares <= most + 1e-6)
@@ -87,10 +89,10 @@ class FieldRule(Config):
 
 
 _DEFAULT_RULE = FieldRule(path="*")
-MOST_FAULTS = 40
+MAX_FAULTS = 40
 
 
-class JsonFields(TargetGrader):
+class JsonFieldsGrader(TargetGrader):
     """How many of the target's JSON fields the answer gets right.
 
     Only fields that one side fills count, so matching blanks earn nothing. List items and nested
@@ -116,8 +118,8 @@ class JsonFields(TargetGrader):
     def check_target(self, target: str) -> None:
         try:
             find_json(target)
-        except NoAnswer as error:
-            raise CannotGrade(f"The target is not JSON: {quoted(target)}.") from error
+        except PolicyFault as error:
+            raise GraderError(f"The target is not JSON: {quoted(target)}.") from error
 
     def accepted(self, task: Task) -> list[str]:
         return [self.target(task)]  # here a list is the data to find
@@ -129,21 +131,23 @@ class JsonFields(TargetGrader):
     def grade(self, task: Task, trajectory: Trajectory) -> Measurement:
         try:
             return super().grade(task, trajectory)
-        except NoAnswer as missing:  # its fields are missed all the same, which recall must count
+        except (
+            PolicyFault
+        ) as missing:  # its fields are missed all the same, which recall must count
             details = _tally(self._slots(find_json(self.target(task)), None))
             return Measurement(Status.FAILED, None, str(missing), details=details)
 
     def compare(self, answer: str, target: str) -> Measurement:
         value, expected = find_json(answer), find_json(target)
         if not isinstance(value, dict | list) and isinstance(expected, dict | list):
-            raise NoAnswer("The answer is not a JSON object or list.")
+            raise PolicyFault("The answer is not a JSON object or list.")
         with untimed_if_like_target(shown := jsondata.as_text(value), target):
             slots = self._slots(expected, value)
             result = measured(self._value(slots), self._explain(slots), shown)
             return replace(result, details=_tally(slots))
 
     def doubts(self, tasks: Sequence[Task]) -> list[str]:
-        plain = Aligner(lambda _: _DEFAULT_RULE)
+        plain = JsonAligner(lambda _: _DEFAULT_RULE)
         targets = (find_json(self.target(task)) for task in tasks)
         filled = {slot.field for target in targets for slot in plain.slots(target, None)}
         unused = (rule for rule in self.fields if not any(map(rule.covers, filled)))
@@ -153,12 +157,12 @@ class JsonFields(TargetGrader):
         covering = [rule for rule in self.fields if rule.covers(field)]
         return max(covering, key=lambda rule: len(rule.path), default=_DEFAULT_RULE)
 
-    def _slots(self, expected: Any, given: Any) -> list[Slot]:
+    def _slots(self, expected: Any, given: Any) -> list[AlignedField]:
         rule_for = cache(self.rule_for)
-        slots = Aligner(rule_for).slots(expected, given)
+        slots = JsonAligner(rule_for).slots(expected, given)
         return [slot for slot in slots if rule_for(slot.field).weight]
 
-    def _weights(self, slots: list[Slot]) -> tuple[float, float, float, float]:
+    def _weights(self, slots: list[AlignedField]) -> tuple[float, float, float, float]:
         """Of the fields that are right, given, expected, and either given or expected."""
         rule_for = cache(self.rule_for)
         weighed = [(slot, rule_for(slot.field).weight) for slot in slots]
@@ -169,13 +173,13 @@ class JsonFields(TargetGrader):
             sum(weight for _, weight in weighed),
         )
 
-    def _value(self, slots: list[Slot]) -> float:
+    def _value(self, slots: list[AlignedField]) -> float:
         if not slots:
             return 1
         right, given, expected, either = self._weights(slots)
         return 2 * right / (given + expected) if self.score == "f1" else right / either
 
-    def _explain(self, slots: list[Slot]) -> str:
+    def _explain(self, slots: list[AlignedField]) -> str:
         """The arithmetic, and then a line for each fault."""
         if not slots:
             return "There was nothing to find, and nothing was given."
@@ -185,8 +189,8 @@ class JsonFields(TargetGrader):
         if self.score == "f1":
             sums = f"F1 = 2 × {right:g} right / ({given:g} given + {expected:g} expected){by}."
         faults = [slot for slot in slots if not slot.right]
-        more = [f"And {len(faults) - MOST_FAULTS} more."] if faults[MOST_FAULTS:] else []
-        return "\n".join([sums, *map(_fault, faults[:MOST_FAULTS]), *more])
+        more = [f"And {len(faults) - MAX_FAULTS} more."] if faults[MAX_FAULTS:] else []
+        return "\n".join([sums, *map(_fault, faults[:MAX_FAULTS]), *more])
 
 
 def _near(expected: Any, given: Any, tolerance: float) -> bool:
@@ -202,7 +206,7 @@ def _number_in(value: Any) -> Number | None:
         return Number(Fraction(str(value)), str(value))
     try:
         return read_number(jsondata.as_text(value))
-    except (NoAnswer, Unclear):
+    except (PolicyFault, UnclearAnswer):
         return None
 
 
@@ -212,7 +216,7 @@ def _roughly(value: Any) -> float:
     return float(number.value) if number and abs(number.value) < 1e300 else math.nan
 
 
-def _tally(slots: list[Slot]) -> dict[str, Any]:
+def _tally(slots: list[AlignedField]) -> dict[str, Any]:
     """For each field: how many values were right, given and expected."""
     fields: dict[str, list[int]] = {}
     name_of = cache(excerpt)
@@ -224,7 +228,7 @@ def _tally(slots: list[Slot]) -> dict[str, Any]:
     return {"fields": fields}
 
 
-def _fault(slot: Slot) -> str:
+def _fault(slot: AlignedField) -> str:
     name = (excerpt(slot.field) or "value") + (f" ({slot.place})" if slot.place else "")
     expected, given = (excerpt(jsondata.dump(side), 40) for side in (slot.expected, slot.given))
     if slot.given is None:

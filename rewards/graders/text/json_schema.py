@@ -7,8 +7,8 @@ from pydantic import Field, field_validator, model_validator
 
 from environments.common import jsondata
 from environments.common.config import Config
-from environments.common.errors import invalid
-from environments.common.process_pool import off_the_clock
+from environments.common.errors import field_error
+from environments.common.process_pool import pause_time_limit
 from environments.common.text import excerpt
 from environments.tasks import Task
 from environments.trajectory import Trajectory
@@ -16,22 +16,22 @@ from rewards.graders.base import TextGrader
 from rewards.measurement import Measurement, measured
 from rewards.parsing.structured.json_values import find_json
 
-MOST_FAULTS = 100  # among which the most telling one is chosen
+MAX_FAULTS = 100  # among which the most telling one is chosen
 
 
-class Key(Config):
+class SchemaKey(Config):
     name: str = Field(min_length=1)
     type: Literal["string", "number", "integer", "boolean", "array", "object"] = "string"
     presence: Literal["required", "may be null", "optional"] = "required"
 
 
-class JsonSchema(TextGrader):
+class JsonSchemaGrader(TextGrader):
     """1 if the answer is JSON of the right shape. List its keys, or give a JSON Schema."""
 
     type = "json_schema"
     code_version = 2
 
-    keys: list[Key] = Field([], description="With no keys and no schema, any JSON passes.")
+    keys: list[SchemaKey] = Field([], description="With no keys and no schema, any JSON passes.")
     list_of_objects: bool = Field(False, title="A list of such objects")
     allow_other_keys: bool = False
     json_only: bool = Field(False, title="No text or code fence around it")
@@ -55,7 +55,7 @@ class JsonSchema(TextGrader):
     @model_validator(mode="after")
     def _one_source(self) -> Self:
         if self.keys and self.schema_ is not None:
-            raise invalid((("schema",), "give keys or a schema, not both"))
+            raise field_error((("schema",), "give keys or a schema, not both"))
         return self
 
     def grade(self, task: Task, trajectory: Trajectory) -> Measurement:
@@ -63,7 +63,7 @@ class JsonSchema(TextGrader):
         if self.json_only and not jsondata.is_valid(answer):
             return measured(0, "There is text or a code fence around the JSON.")
         faults = _checker(self._schema()).iter_errors(value)
-        fault = _library().exceptions.best_match(islice(faults, MOST_FAULTS))
+        fault = _library().exceptions.best_match(islice(faults, MAX_FAULTS))
         shown = jsondata.as_text(value)
         if fault:
             return measured(0, f"At {fault.json_path}: {excerpt(fault.message, 200)}.", shown)
@@ -138,6 +138,6 @@ def _check_references(schema: dict[str, Any]) -> None:
 
 
 def _library() -> Any:
-    with off_the_clock():
+    with pause_time_limit():
         import jsonschema
     return jsonschema

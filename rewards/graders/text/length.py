@@ -2,14 +2,14 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from environments.common.errors import invalid
+from environments.common.errors import field_error
 from environments.tasks import Task
 from environments.trajectory import Trajectory
 from rewards.graders.base import TextGrader
-from rewards.measurement import CannotGrade, Measurement, measured
+from rewards.measurement import GraderError, Measurement, measured
 
 
-class Length(TextGrader):
+class LengthGrader(TextGrader):
     """1 for a short answer, falling in a straight line to 0 for a long one."""
 
     type = "length"
@@ -25,7 +25,7 @@ class Length(TextGrader):
     @model_validator(mode="after")
     def _in_order(self) -> Self:
         if self.zero_at < self.full_until:
-            raise invalid((("zero_at",), f"should be at least {self.full_until}"))
+            raise field_error((("zero_at",), f"should be at least {self.full_until}"))
         return self
 
     def grade(self, task: Task, trajectory: Trajectory) -> Measurement:
@@ -50,5 +50,5 @@ class Length(TextGrader):
     def _tokens(self, trajectory: Trajectory) -> int:
         self.answer(trajectory)
         if any(step.output_tokens is None for step in trajectory.steps):
-            raise CannotGrade("This policy reports no token counts. Count characters or words.")
+            raise GraderError("This policy reports no token counts. Count characters or words.")
         return sum(step.output_tokens or 0 for step in trajectory.steps)

@@ -7,8 +7,8 @@ from pydantic import Field
 from environments.common.text import quoted
 from environments.tasks import Task
 from rewards.graders.base import TargetGrader
-from rewards.measurement import CannotGrade, Measurement, NoAnswer, Unclear, measured
-from rewards.parsing.math.formulas import Comparison, read_formula
+from rewards.measurement import GraderError, Measurement, PolicyFault, UnclearAnswer, measured
+from rewards.parsing.math.formulas import FormulaComparer, read_formula
 from rewards.parsing.math.statements import read_statements
 from rewards.parsing.math.symbolic import cannot_be_worked_out
 from rewards.parsing.targets import with_implied_percent, with_implied_scale
@@ -17,7 +17,7 @@ _SENTENCE = re.compile(r"^[^\\]*[A-Za-z]{3,} [A-Za-z]{3,}[^\\]*$")
 _NUMBERS_ONLY = re.compile(r"(?:[-\d.,/{}() ]|\\frac)+")
 
 
-class Math(TargetGrader):
+class MathGrader(TargetGrader):
     """1 if the answer is symbolically equal to the target, in LaTeX or plain notation.
 
     The last \\boxed{} counts, with those that "and", "or" or a comma join to it. Several values
@@ -51,13 +51,13 @@ class Math(TargetGrader):
 
     def compare(self, answer: str, target: str, question: str = "") -> Measurement:
         expected, given = _target(target), read_formula(answer, self.value_count(target))
-        comparison = Comparison(self.relative_tolerance, self.allow_arithmetic, question)
+        comparison = FormulaComparer(self.relative_tolerance, self.allow_arithmetic, question)
         if comparison.same(expected, given):
             return measured(1, f"{quoted(given)} equals the target, {quoted(target)}.", given)
         if cannot_be_worked_out(given):
-            raise NoAnswer(f"{quoted(given)} is too large to work out.")
+            raise PolicyFault(f"{quoted(given)} is too large to work out.")
         if _SENTENCE.search(given):
-            raise Unclear(f"{quoted(answer)} is a sentence with no \\boxed{{}} in it.")
+            raise UnclearAnswer(f"{quoted(answer)} is a sentence with no \\boxed{{}} in it.")
         lenient = replace(comparison, allow_arithmetic=True)
         if _NUMBERS_ONLY.fullmatch(expected) and lenient.same(expected, given):
             return measured(0, f"{quoted(given)} is not worked out.", given)
@@ -68,5 +68,5 @@ class Math(TargetGrader):
 def _target(target: str) -> str:
     try:
         return read_formula(target)
-    except (NoAnswer, Unclear) as error:
-        raise CannotGrade(f"The target is not one formula. {error}") from error
+    except (PolicyFault, UnclearAnswer) as error:
+        raise GraderError(f"The target is not one formula. {error}") from error

@@ -7,7 +7,7 @@ from pydantic import Field
 from environments.common.text import excerpt, quoted
 from environments.tasks import Task
 from rewards.graders.base import TargetGrader
-from rewards.measurement import CannotGrade, Measurement, NoAnswer, Unclear, measured
+from rewards.measurement import GraderError, Measurement, PolicyFault, UnclearAnswer, measured
 from rewards.parsing import numbers
 from rewards.parsing.targets import accepted_answers, with_implied_percent, with_implied_scale
 from rewards.parsing.units import units_clash
@@ -15,7 +15,7 @@ from rewards.parsing.units import units_clash
 _ACCOUNTING = re.compile(r"[$€£]? ?(?:\([$€£]?[\d.,]+\)|[\d.,]+-)")
 
 
-class Number(TargetGrader):
+class NumberGrader(TargetGrader):
     """1 if the answer states one number, and it equals the target.
 
     Thousands separators, currency signs, bold, fractions, e-notation and words such as "million"
@@ -61,8 +61,8 @@ class Number(TargetGrader):
 @lru_cache(maxsize=256)
 def _target(target: str) -> numbers.Number:
     if _ACCOUNTING.fullmatch(target):
-        raise CannotGrade(f"The target {quoted(target)} may be negative. If so, start it with -.")
+        raise GraderError(f"The target {quoted(target)} may be negative. If so, start it with -.")
     try:
         return numbers.read_number(target)
-    except (NoAnswer, Unclear) as error:
-        raise CannotGrade(f"The target is not one number. {error}") from error
+    except (PolicyFault, UnclearAnswer) as error:
+        raise GraderError(f"The target is not one number. {error}") from error

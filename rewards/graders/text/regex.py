@@ -10,7 +10,7 @@ from rewards.measurement import Measurement, measured
 from rewards.parsing.answer_slots import Pattern
 
 
-class Regex(TextGrader):
+class RegexGrader(TextGrader):
     """1 if a regular expression matches the answer."""
 
     type = "regex"

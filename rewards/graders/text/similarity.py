@@ -8,10 +8,10 @@ from rapidfuzz.distance import Indel, Levenshtein
 from environments.common.text import quoted
 from rewards.graders.base import TargetGrader, untimed_if_like_target
 from rewards.measurement import EPSILON, Measurement, measured
-from rewards.parsing.phrases import normal_text
+from rewards.parsing.phrases import normalize_text
 
 
-class Similarity(TargetGrader):
+class SimilarityGrader(TargetGrader):
     """How close the answer's wording is to the target's, from 0 to 1."""
 
     type = "similarity"
@@ -26,7 +26,9 @@ class Similarity(TargetGrader):
 
     def compare(self, answer: str, target: str) -> Measurement:
         with untimed_if_like_target(answer, target):
-            value = self._similarity(*(normal_text(t, self.ignore_case) for t in (answer, target)))
+            value = self._similarity(
+                *(normalize_text(t, self.ignore_case) for t in (answer, target))
+            )
         found = f"Similarity to {quoted(target)} by {self.method} is {value:.2f}"
         if value < self.zero_below - EPSILON:
             return measured(0, f"{found}, which is below {self.zero_below:g}.")

@@ -5,12 +5,12 @@ from pydantic import Field
 from environments.reasoning import THINK_TAGS
 from environments.tasks import Task
 from environments.trajectory import Step, Trajectory
-from rewards.graders.base import Family, Grader, final_reply
+from rewards.graders.base import Grader, GraderFamily, final_reply
 from rewards.measurement import Measurement, measured
 from rewards.parsing.answer_slots import TagName
 
 
-class Tags(Grader):
+class TagsGrader(Grader):
     """1 if the reply has each tag exactly once, in order, with something inside.
 
     Reasoning that a server returns apart from the reply counts as the think block.
@@ -18,7 +18,7 @@ class Tags(Grader):
 
     type = "tags"
     code_version = 2
-    family = Family.FORM
+    family = GraderFamily.FORM
 
     tags: list[TagName] = Field(["think", "answer"], min_length=1)
     allow_outside: bool = Field(True, title="Allow text outside the tags")

@@ -6,7 +6,7 @@ from rewards.parsing.math.boxes import box_spans
 from rewards.parsing.units import is_known, unit_name
 
 NEARBY = 80  # characters on each side of a box in which its term can go on
-MOST_STEPS = 10  # of growing one term
+MAX_STEPS = 10  # of growing one term
 
 _GROUP = r"\{[^{}]*\}"
 _CONSTANT = rf"(?:\\pi\b|π|\\sqrt{_GROUP}|\\sqrt ?\d|√\d+|\\[dt]?frac{_GROUP}{_GROUP})"
@@ -105,7 +105,7 @@ def _boxed(box: re.Match[str], suffix: str) -> str:
 def _term_around(before: str, after: str) -> tuple[str, str]:
     """The end of `before` and the start of `after` that make one term with the box between."""
     start, end = len(before), 0
-    for _ in range(MOST_STEPS):
+    for _ in range(MAX_STEPS):
         taken_before, taken_after = _next_parts(before[:start], after[end:])
         if not (taken_before or taken_after):
             break

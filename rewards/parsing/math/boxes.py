@@ -9,16 +9,16 @@ from dataclasses import dataclass
 from fractions import Fraction
 
 from environments.common.text import quoted
-from rewards.measurement import Unclear
+from rewards.measurement import UnclearAnswer
 from rewards.parsing.hedges import is_denied
 from rewards.parsing.markup import TEXT_COMMAND
-from rewards.parsing.math.notation import normal_notation
+from rewards.parsing.math.notation import normalize_notation
 from rewards.parsing.math.statements import read_statements
 from rewards.parsing.numbers import read_number
 from rewards.parsing.scales import SCALE_WORD
 from rewards.parsing.units import is_known, unit_name
 
-MOST_BOXES = 100
+MAX_BOXES = 100
 NEARBY = 200  # characters around a box in which words can be about it
 
 _OPENING = re.compile(r"\\(?:boxed|fbox|framebox)(?:\s*\{| +(-?\d+(?:\.\d+)?|[A-Z]\b))")
@@ -81,7 +81,7 @@ def boxed_answer(text: str, values: int = 1) -> str | None:
     """None if there is no box, or the last is never closed. Joined boxes come as one list.
 
     Where the right answer has several `values`, boxes in separate sentences join up to that count.
-    Raises `Unclear` if the reply takes its answer back.
+    Raises `UnclearAnswer` if the reply takes its answer back.
     """
     boxes = _boxes(text)
     if not boxes:
@@ -90,10 +90,12 @@ def boxed_answer(text: str, values: int = 1) -> str | None:
     while boxes and (_is_denied(boxes[-1]) or boxes[-1].content in denied):
         denied.add(boxes.pop().content)
     if not boxes:
-        raise Unclear(f"The reply denies or only bounds its answer, {quoted(min(denied))}.")
+        raise UnclearAnswer(f"The reply denies or only bounds its answer, {quoted(min(denied))}.")
     chosen = [boxes.pop()]
     while boxes and not _is_denied(boxes[-1]):
-        wants_more = values > 1 and len(read_statements(normal_notation(_listed(chosen)))) < values
+        wants_more = (
+            values > 1 and len(read_statements(normalize_notation(_listed(chosen)))) < values
+        )
         is_adjacent = not chosen[0].before.strip() and "=" not in boxes[-1].content
         if not (is_adjacent or _joins(chosen[0].before, wants_more)):
             break
@@ -109,7 +111,7 @@ def box_spans(text: str) -> list[tuple[int, int, str]]:
     """The start, end and content of each box. There are none if the last is never closed."""
     spans: list[tuple[int, int, str]] = []
     is_closed = True
-    for opening in list(_OPENING.finditer(text))[-MOST_BOXES:]:
+    for opening in list(_OPENING.finditer(text))[-MAX_BOXES:]:
         if spans and opening.start() < spans[-1][1]:
             continue  # a box inside a box
         end = opening.end() if opening[1] else _closing(text, opening.end())
@@ -194,7 +196,9 @@ def _check_no_rival(box: Box) -> None:
         after = None  # "\boxed{150} or 2.5 hours" says one thing twice
     for rival in (_RIVAL_BEFORE.search(box.before), after, _RESTATED.search(box.after)):
         if rival and not _say_the_same(box.content, rival[1]):
-            raise Unclear(f"The reply gives both {quoted(box.content)} and {quoted(rival[1])}.")
+            raise UnclearAnswer(
+                f"The reply gives both {quoted(box.content)} and {quoted(rival[1])}."
+            )
 
 
 def _say_the_same(one: str, other: str) -> bool:

@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 
 from environments.common.text import quoted
-from rewards.measurement import NoAnswer, Unclear
+from rewards.measurement import PolicyFault, UnclearAnswer
 from rewards.parsing.hedges import is_hedged
 from rewards.parsing.markup import BOLD
 from rewards.parsing.math.boxes import boxed_answer
 from rewards.parsing.math.intervals import as_interval, same_real_set
-from rewards.parsing.math.notation import normal_notation
+from rewards.parsing.math.notation import normalize_notation
 from rewards.parsing.math.quantities import Quantity, is_close, read_quantity, same_quantity
 from rewards.parsing.math.statements import Statement, read_sequence, read_statements
 from rewards.parsing.math.symbolic import has_variable, same_equation
@@ -25,15 +25,15 @@ _LETTER = re.compile(r"\\[A-Za-z]+|([A-Za-z])")
 
 
 def read_formula(text: str, value_count: int = 1) -> str:
-    """In the spelling of `normal_notation`. `value_count` is that of the target."""
-    formula = normal_notation(_slot(text, value_count))
+    """In the spelling of `normalize_notation`. `value_count` is that of the target."""
+    formula = normalize_notation(_slot(text, value_count))
     if not formula:
-        raise NoAnswer("The answer is empty.")
+        raise PolicyFault("The answer is empty.")
     return formula
 
 
 @dataclass(frozen=True)
-class Comparison:
+class FormulaComparer:
     tolerance: float = 0
     allow_arithmetic: bool = False
     question: str = ""
@@ -215,11 +215,11 @@ def _slot(text: str, value_count: int) -> str:
     gaps = (text[left.end() : right.start()] for left, right in pairwise(spans))
     is_list = all(_JOINT.fullmatch(gap) for gap in gaps)
     if (values[1:] and not is_list) or (values and re.search(r"\d", _SPAN.sub("", text))):
-        raise Unclear(f"{quoted(text)} holds several different values.")
+        raise UnclearAnswer(f"{quoted(text)} holds several different values.")
     lead = _LEAD.match(text)
     start, end = spans[-1].span() if spans else (lead.end() if lead else 0, len(text))
     if is_hedged(text, spans[0].start() if values[1:] else start, end):
-        raise Unclear(f"{quoted(text)} denies or only bounds its value.")
+        raise UnclearAnswer(f"{quoted(text)} denies or only bounds its value.")
     if not values:
         return text[start:].removeprefix("$")
     unit = _UNIT_AFTER.match(text, end)

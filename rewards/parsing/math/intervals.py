@@ -4,7 +4,12 @@ import re
 from functools import reduce
 from typing import Any
 
-from rewards.parsing.math.notation import ALL_REALS, EMPTY_SET, bracketed, split_outside_brackets
+from rewards.parsing.math.notation import (
+    ALL_REALS,
+    EMPTY_SET,
+    split_brackets,
+    split_outside_brackets,
+)
 from rewards.parsing.math.symbolic import loaded_sympy, real_value
 
 _END = r"(?![A-Za-z])"
@@ -12,7 +17,7 @@ _RELATION = rf"[<>=]|\\(?:le|ge|ne|in){_END}"
 _SHOWS_A_SET = re.compile(rf"[<>]|\\(?:le|ge|ne|in|cup|infty|setminus|mathbb){_END}")
 _VARIABLE = re.compile(r"(?:[A-Za-z]|\\(?!pi|infty)[a-z]+)(?:_\{?\w+\}?)?|[a-z]\([a-z]\)")
 _REVERSED = {"<": ">", ">": "<", r"\le": r"\ge", r"\ge": r"\le"}
-MOST_PIECES = 30
+MAX_PIECES = 30
 
 
 class _NotASet(Exception):
@@ -23,7 +28,7 @@ def same_real_set(expected: str, given: str) -> bool | None:
     """None unless both are such sets, and one shows it: (1, 2) by itself may be a point."""
     if not _SHOWS_A_SET.search(expected + given):
         return None
-    left, right = _Reader(), _Reader()
+    left, right = _SetParser(), _SetParser()
     try:
         are_equal = left.read(expected) == right.read(given)
     except _NotASet:
@@ -35,7 +40,7 @@ def as_interval(text: str) -> str | None:
     """ "a < x ≤ b" as (a, b], whatever a and b are. An interval stays as it is."""
     parts = split_outside_brackets(text, _RELATION)
     if len(parts) == 1:
-        found = bracketed(text)
+        found = split_brackets(text)
         return text if found and found[0] in "([" and "," in found[1] else None
     if len(parts) != 5 or not _VARIABLE.fullmatch(parts[2]):
         return None
@@ -48,7 +53,7 @@ def as_interval(text: str) -> str | None:
     return f"{'(' if first == '<' else '['}{low}, {high}{')' if second == '<' else ']'}"
 
 
-class _Reader:
+class _SetParser:
     def __init__(self) -> None:
         self.variables: set[str] = set()
 
@@ -67,7 +72,7 @@ class _Reader:
 
     def _listed(self, pieces: list[str]) -> Any:
         """Conditions that narrow each other, as "x > 0, x ≠ 1" do, or else separate stretches."""
-        if len(pieces) > MOST_PIECES:
+        if len(pieces) > MAX_PIECES:
             raise _NotASet
         sets = [self.read(piece) for piece in pieces]
         sets = [each for each in sets if each != self._single(ALL_REALS)] or sets[:1]
@@ -88,7 +93,7 @@ class _Reader:
             other, relation, variable = variable, _REVERSED.get(relation, relation), other
         if not _VARIABLE.fullmatch(variable):
             raise _NotASet
-        if relation == "=" and bracketed(other):
+        if relation == "=" and split_brackets(other):
             return self._single(other)  # the name of the set
         self.variables.add(variable)
         if relation == r"\in":
@@ -105,12 +110,12 @@ class _Reader:
             return loaded_sympy().EmptySet
         if re.fullmatch(r"\\mathbb ?\{?R\}?|R", text):
             text = ALL_REALS
-        if not (found := bracketed(text)):
+        if not (found := split_brackets(text)):
             raise _NotASet
         opening, inside, closing = found
         if opening in (r"\{", "{"):
             _, *condition = split_outside_brackets(inside, "[|:]")[::2]
-            return _Reader().read(condition[0]) if len(condition) == 1 else _points(inside)
+            return _SetParser().read(condition[0]) if len(condition) == 1 else _points(inside)
         ends = split_outside_brackets(inside, "[,;]")[::2]
         if len(ends) != 2 or opening not in "([" or closing not in ")]":
             raise _NotASet
@@ -119,7 +124,7 @@ class _Reader:
 
 def _union(sets: list[Any]) -> Any:
     """Stretches that overlap are guesses, and not the pieces of one set."""
-    if len(sets) > MOST_PIECES:
+    if len(sets) > MAX_PIECES:
         raise _NotASet
     whole = loaded_sympy().EmptySet
     for each in sets:

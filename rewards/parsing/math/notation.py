@@ -3,7 +3,7 @@
 import re
 import unicodedata
 
-from rewards.parsing.markup import undressed
+from rewards.parsing.markup import strip_markup
 
 EMPTY_SET = r"\emptyset"
 ALL_REALS = r"(-\infty,\infty)"
@@ -101,12 +101,12 @@ _SWALLOWED_BACKSLASH = re.compile(r"\x0c(?=rac)|\t(?=ext|imes|heta)|\x08(?=inom|
 _BRACKET = r"\\[{}]|\\[lr]angle|\\(?:begin|end)\{\w+\*?\}|\\.|[(\[{)\]}]"
 
 
-def normal_notation(text: str) -> str:
+def normalize_notation(text: str) -> str:
     text = _SWALLOWED_BACKSLASH.sub(lambda found: _escaped(found[0]), text)
     text = re.sub("[¼-¾⅐-⅞]", _as_fraction, text)
     text = re.sub("[⁰¹²³⁴-⁹⁻ⁿ]+", lambda found: f"^{{{_plain(found[0])}}}", text)
     text = re.sub("[₀-₉]+", lambda found: f"_{{{_plain(found[0])}}}", text)
-    text = undressed(text).translate(_SYMBOLS).strip().removesuffix(".")
+    text = strip_markup(text).translate(_SYMBOLS).strip().removesuffix(".")
     if "\\begin" not in text:
         text = re.sub(r"\\\\(?=[A-Za-z]{2})", r"\\", text)  # escaped once too often
     for pattern, replacement in _REWRITES:
@@ -130,7 +130,7 @@ def split_outside_brackets(text: str, separator: str) -> list[str]:
     return [*pieces, text[start:].strip()]
 
 
-def bracketed(text: str) -> tuple[str, str, str] | None:
+def split_brackets(text: str) -> tuple[str, str, str] | None:
     """The opening bracket, the inside and the closing bracket, if one pair holds all of `text`."""
     tokens = [token for token in re.finditer(_BRACKET, text) if _depth_change(token[0])]
     if len(tokens) < 2 or tokens[0].start() > 0 or tokens[-1].end() < len(text):

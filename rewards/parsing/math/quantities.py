@@ -10,13 +10,13 @@ from fractions import Fraction
 from functools import lru_cache
 from itertools import repeat
 
-from rewards.measurement import NoAnswer, Unclear
+from rewards.measurement import PolicyFault, UnclearAnswer
 from rewards.parsing.markup import TEXT_COMMAND
 from rewards.parsing.math.symbolic import are_equal, real_value
 from rewards.parsing.number_words import number_in_words
 from rewards.parsing.numbers import read_number
 from rewards.parsing.scales import SCALE_WORD
-from rewards.parsing.units import SHARES, factors, is_known, unit_name
+from rewards.parsing.units import SHARES, conversion_factors, is_known, unit_name
 
 _UNIT = re.compile(  # after a value: a sign, words in \text{}, or words after a number
     rf"(?<=[\d}})a-z]) ?(?:([%‰]|° ?[CF]?)(?: ?\\text\{{ ?([CF])\}})?"
@@ -95,7 +95,7 @@ def scaled_number(text: str) -> Quantity | None:
     if spelt is not None:
         return Quantity(str(spelt))
     if _SCALED.search(words) or re.search(r"\d\\text\{[kMB]\}$", text):
-        with suppress(NoAnswer, Unclear):
+        with suppress(PolicyFault, UnclearAnswer):
             number = read_number(text)
             return Quantity(str(number.value), number.unit)
     return None
@@ -107,7 +107,7 @@ def same_quantity(expected: Quantity, given: Quantity, tolerance: float) -> bool
         if other.unit == "rad" or (not other.unit and r"\pi" in other.text):
             return are_equal(rf"({in_degrees.text})\cdot\frac{{\pi}}{{180}}", other.text, tolerance)
     is_share = given.unit in SHARES and 0 < abs(real_value(expected.text) or Fraction(0)) < 1
-    for factor in factors(expected.unit, given.unit, is_share):
+    for factor in conversion_factors(expected.unit, given.unit, is_share):
         scaled = given if factor == 1 else Quantity(rf"({given.text})\cdot({factor})")
         if _same_value(expected, scaled, tolerance) or _rounds_to(expected, given, factor):
             return True
@@ -120,7 +120,7 @@ def is_close(exact: Quantity, rounded: Quantity) -> bool:
     if left is None or right is None:
         return False
     step = Fraction(1, 10 ** len(rounded.text.partition(".")[2]))
-    in_other_units = factors(rounded.unit, exact.unit, is_share=False)
+    in_other_units = conversion_factors(rounded.unit, exact.unit, is_share=False)
     return any(abs(left * factor - right) < step for factor in in_other_units)
 
 

@@ -4,8 +4,8 @@ import math
 import re
 from typing import Any
 
-MOST_DIGITS = 100_000
-MOST_TERMS = 10_000
+MAX_DIGITS = 100_000
+MAX_TERMS = 10_000
 
 _WORKED_OUT_BY_PARSER = re.compile(
     r"(?:\\binom|\\choose|\\gcd|\\lcm|operatorname).{0,100}"
@@ -19,7 +19,7 @@ def is_too_large_to_parse(latex: str) -> bool:
 
 
 def is_too_large(expression: Any) -> bool:
-    return _digits(expression) > MOST_DIGITS
+    return _digits(expression) > MAX_DIGITS
 
 
 def _digits(expression: Any) -> float:
@@ -33,7 +33,7 @@ def _digits(expression: Any) -> float:
     sizes = [_digits(part) for part in parts]
     if not sizes:
         return 0.5  # a variable, or a constant such as π
-    if max(sizes) > MOST_DIGITS:
+    if max(sizes) > MAX_DIGITS:
         return math.inf
     kind = type(expression).__name__
     if kind == "Pow":
@@ -46,7 +46,7 @@ def _digits(expression: Any) -> float:
         return _magnitude(parts[1]) * max(1.0, sizes[0])
     if kind in ("Sum", "Product"):
         ends = (end for limit in parts[1:] for end in limit[1:] if end.is_finite)
-        return math.inf if max(map(_magnitude, ends), default=0) > MOST_TERMS else sum(sizes)
+        return math.inf if max(map(_magnitude, ends), default=0) > MAX_TERMS else sum(sizes)
     return sum(sizes) if kind == "Mul" else max(sizes) + 0.3
 
 

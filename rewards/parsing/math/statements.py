@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from itertools import product
 
 from rewards.parsing.markup import TEXT_COMMAND
-from rewards.parsing.math.notation import bracketed, split_outside_brackets
+from rewards.parsing.math.notation import split_brackets, split_outside_brackets
 from rewards.parsing.math.quantities import scaled_number
 
-MOST_SIGNS = 4
+MAX_SIGNS = 4
 
 _SEPARATOR = r"[,;] ?(?:(?:and|or)\b)?|(?<![\\\w])(?:and|or)\b|\\\\"
 _THOUSANDS = re.compile(r"(?<![\d.])(?<!\d,)[1-9]\d{0,2}(?:,\d{3})+(?!,?\d)")
@@ -63,7 +63,7 @@ def read_statements(text: str, question: str = "", every_comma: bool = False) ->
 
 def read_sequence(text: str) -> tuple[str, list[str]] | None:
     """The brackets and the members of a point, an interval or a vector."""
-    if not (found := bracketed(text)):
+    if not (found := split_brackets(text)):
         return None
     opening, inside, closing = found
     if _COLUMN_OR_ROW.fullmatch(opening):
@@ -108,7 +108,7 @@ def _without_general_condition(text: str) -> str:
 def _with_each_sign(item: str) -> list[str]:
     pieces = re.split(r"\\(pm|mp)(?![a-z]) ?", item)
     marks = pieces[1::2]
-    if not marks or len(marks) > MOST_SIGNS:
+    if not marks or len(marks) > MAX_SIGNS:
         return [item]
     choices = list(product("+-", repeat=len(marks)))
     if "mp" in marks:  # then the signs go together
@@ -157,7 +157,7 @@ def _unpacked(statement: Statement, question: str) -> list[Statement]:
     if len(statement.sides) > 1:
         return [statement]
     value = statement.sides[0]
-    members = bracketed(value)
+    members = split_brackets(value)
     if members and members[0] in (r"\{", "{") and members[1] and not re.search("[|:]", value):
         items = _items(members[1], every_comma=", " not in members[1])
         return [_statement(each, question) for item in items for each in _with_each_sign(item)]

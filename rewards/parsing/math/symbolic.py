@@ -11,10 +11,10 @@ from fractions import Fraction
 from functools import cache, lru_cache
 from typing import Any
 
-from environments.common.process_pool import off_the_clock
+from environments.common.process_pool import pause_time_limit
 from rewards.parsing.math.sizes import is_too_large, is_too_large_to_parse
 
-MOST_CHARS = 5000  # of one value. What is longer is an essay, which takes seconds to parse.
+MAX_CHARS = 5000  # of one value. What is longer is an essay, which takes seconds to parse.
 _NO_VALUE = (ArithmeticError, TypeError, ValueError, NotImplementedError, AttributeError)
 
 
@@ -142,7 +142,7 @@ def _same_number(expected: Any, given: Any, tolerance: float) -> bool:
 def _parse(latex: str) -> Any:
     if re.fullmatch(r"-?(\d{1,3}(,\d{3}){1,1300}|\d{1,4000})(\.\d{1,300})?", latex, re.ASCII):
         return loaded_sympy().Rational(latex.replace(",", ""))
-    if len(latex) > MOST_CHARS:
+    if len(latex) > MAX_CHARS:
         return None
     if re.search(r"(?<![\\A-Za-z])(?:not|or|either|maybe|than)\b", latex) and not re.search(
         r"[=<>]|\\[lg]e", latex
@@ -173,7 +173,7 @@ def _parse_latex(library: Any, latex: str) -> Any:
 
 @cache
 def _library() -> Any:
-    with off_the_clock():
+    with pause_time_limit():
         import math_verify
 
         logging.getLogger("math_verify").setLevel(logging.CRITICAL)

@@ -7,7 +7,7 @@ from environments.common.errors import InputError
 _OUTCOMES = {"failure": "failed", "error": "failed", "skipped": "skipped"}
 
 
-def outcomes(content: bytes) -> list[tuple[str, str]]:
+def read_outcomes(content: bytes) -> list[tuple[str, str]]:
     """Each test as CLASS.NAME, with "passed", "failed" or "skipped"."""
     try:
         root = ElementTree.fromstring(content)

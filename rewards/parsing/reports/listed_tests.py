@@ -9,7 +9,7 @@ from contextlib import suppress
 _UNITTEST = re.compile(r"(\w+) \(([\w.]+)\)(?: [(\[].*)?")
 
 
-def dotted(name: str) -> str:
+def normalize_test_name(name: str) -> str:
     """One spelling for `dir/a.py::Class::test`, `test (dir.a.Class)` and `dir.a.Class.test`."""
     if found := _UNITTEST.fullmatch(name):
         method, owner = found.groups()
@@ -26,14 +26,14 @@ def find(listed: Collection[str], ran: Collection[str]) -> dict[str, list[str]]:
     by_ending: dict[str, list[str]] = defaultdict(list)
     by_whole: dict[str, list[str]] = defaultdict(list)
     for test in ran if inexact else ():
-        whole = dotted(test)
+        whole = normalize_test_name(test)
         for spelling in _as_listed(whole):
             by_whole[spelling].append(test)
         for spelling in {whole.partition("[")[0], *_as_listed(whole)}:
             for ending in _endings(spelling):
                 by_ending[ending].append(test)
     for name in inexact:
-        wanted = dotted(name)
+        wanted = normalize_test_name(name)
         # The list may start from a folder further up than the runner, or further down.
         shorter = [ending for ending in _endings(wanted) if "." in ending.partition("[")[0]]
         candidates = [by_whole[wanted], by_ending[wanted], *(by_whole[each] for each in shorter)]
@@ -65,8 +65,8 @@ def find_described(
     found: dict[str, list[str]] = {}
     for path, source in sources:
         for line, owner, function in _described_tests(source, lines):
-            own = ".".join(filter(None, [dotted(path), owner, function]))
-            inherited = [test for test in ran if dotted(test).endswith(f".{function}")]
+            own = ".".join(filter(None, [normalize_test_name(path), owner, function]))
+            inherited = [test for test in ran if normalize_test_name(test).endswith(f".{function}")]
             found.setdefault(line, []).extend(find([own], ran)[own] or inherited)
         if all(found.get(line) for line in lines):
             break

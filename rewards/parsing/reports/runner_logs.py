@@ -26,7 +26,7 @@ _SYMPY_TEST = re.compile(r"(test_\w+) (?:.* )?(ok|[FEfsXTKw])(?: +\[(?:OK|FAIL)\
 _LONGEST_LINE = 5000
 
 
-def outcomes(content: bytes, docstrings: Collection[str] = ()) -> list[tuple[str, str]]:
+def read_outcomes(content: bytes, docstrings: Collection[str] = ()) -> list[tuple[str, str]]:
     """Each test's name, with "passed", "failed" or "skipped".
 
     A test that is shown with one of the `docstrings` is given under that line too.

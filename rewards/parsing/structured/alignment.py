@@ -7,17 +7,17 @@ from importlib import import_module
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from environments.common.process_pool import off_the_clock
+from environments.common.process_pool import pause_time_limit
 
 if TYPE_CHECKING:
-    from rewards.parsing.structured.pairing import Rule
+    from rewards.parsing.structured.pairing import ComparisonRule
 
 # Up to so many values of one list times those of the other, every pair of items is compared.
 FEW = 400
 FEW_NESTED = 20_000  # for items that hold lists, whose gain `rewards.pairing` only estimates
 
 
-class Slot(NamedTuple):
+class AlignedField(NamedTuple):
     """A field that at least one side fills. `field` has no list positions: `items.name`."""
 
     field: str
@@ -28,13 +28,13 @@ class Slot(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Aligner:
-    rule_for: Callable[[str], "Rule"]
+class JsonAligner:
+    rule_for: Callable[[str], "ComparisonRule"]
 
-    def slots(self, expected: Any, given: Any) -> Iterator[Slot]:
+    def slots(self, expected: Any, given: Any) -> Iterator[AlignedField]:
         return self._slots(_filled(expected), _filled(given), "", "")
 
-    def _slots(self, expected: Any, given: Any, field: str, place: str) -> Iterator[Slot]:
+    def _slots(self, expected: Any, given: Any, field: str, place: str) -> Iterator[AlignedField]:
         if expected is None and given is None:
             return
         kinds = {_kind(value) for value in (expected, given) if value is not None}
@@ -50,11 +50,11 @@ class Aligner:
         else:
             both = expected is not None and given is not None
             is_right = both and self.rule_for(field).same(expected, given)
-            yield Slot(field, expected, given, is_right, place)
+            yield AlignedField(field, expected, given, is_right, place)
 
     def _lists(
         self, expected: list[Any], given: list[Any], field: str, place: str
-    ) -> Iterator[Slot]:
+    ) -> Iterator[AlignedField]:
         pairs = self._best_pairs(expected, given, field)
         items = [
             (item, given[pairs[index]] if index in pairs else None, f"record {index + 1}")
@@ -91,7 +91,7 @@ class Aligner:
 
 @cache
 def _pairing() -> ModuleType:
-    with off_the_clock():  # SciPy takes a second to import
+    with pause_time_limit():  # SciPy takes a second to import
         return import_module("rewards.parsing.structured.pairing")
 
 

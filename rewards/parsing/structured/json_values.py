@@ -7,7 +7,7 @@ from typing import Any
 from environments.common import jsondata
 from environments.common.errors import InputError
 from environments.common.text import quoted
-from rewards.measurement import NoAnswer
+from rewards.measurement import PolicyFault
 
 _OPENING = re.compile(r'\{\s*(?:["\'}]|\w+\s*:)|\[\s*(?:[\[\]{"\d-]|true|false|null)')
 _HALF_OPEN = re.compile(r"\[[^\[\](){}\"\n]{1,40}\)")  # [0, 1)
@@ -32,14 +32,14 @@ def find_json(text: str) -> Any:
     except InputError:
         spans = _spans(text)
     if not spans:
-        raise NoAnswer("There is no JSON in the reply.")
+        raise PolicyFault("There is no JSON in the reply.")
     try:
         return jsondata.parse(text[_presented(text, spans)])
     except InputError as error:
-        raise NoAnswer(f"The answer cannot be read: {error}.") from error
+        raise PolicyFault(f"The answer cannot be read: {error}.") from error
 
 
-def follow(value: Any, path: str) -> Any:
+def value_at_path(value: Any, path: str) -> Any:
     """The value at a path such as `order.items[0].name`. `$` is the whole value."""
     for step in _STEP.findall(path.strip().removeprefix("$")):
         if isinstance(value, dict) and step in value:
@@ -47,7 +47,7 @@ def follow(value: Any, path: str) -> Any:
         elif isinstance(value, list) and step in map(str, range(-len(value), len(value))):
             value = value[int(step)]
         else:
-            raise NoAnswer(f"The JSON has nothing at {quoted(path)}.")
+            raise PolicyFault(f"The JSON has nothing at {quoted(path)}.")
     return value
 
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from scipy.optimize import linear_sum_assignment
 from scipy.sparse import csr_array
 
-MOST_AT_ONCE = 1500  # items on each side of one table of gains
+MAX_CONCURRENCY = 1500  # items on each side of one table of gains
 RARE = 3  # a value that so few items have says which item it is
 TIE_BREAK = 1e-7
 
@@ -17,7 +17,7 @@ Leaves = list[tuple[str, Any]]
 """An item's filled values, each after the name of its field."""
 
 
-class Rule(Protocol):
+class ComparisonRule(Protocol):
     """How the values of one field are compared."""
 
     @property
@@ -38,7 +38,7 @@ def best_assignment(gains: Any) -> dict[int, int]:
 
 
 def pair_up(
-    expected: Sequence[Leaves], given: Sequence[Leaves], rule_for: Callable[[str], Rule]
+    expected: Sequence[Leaves], given: Sequence[Leaves], rule_for: Callable[[str], ComparisonRule]
 ) -> dict[int, int]:
     """The place in `given` for each place in `expected`. The order of neither list matters."""
     left, right = _Side(expected, rule_for), _Side(given, rule_for)
@@ -50,7 +50,7 @@ def pair_up(
 
     if len(expected) * len(given) > 50 * 50:
         pairs |= _identical(left, right)
-    if max(map(len, unpaired())) > MOST_AT_ONCE:
+    if max(map(len, unpaired())) > MAX_CONCURRENCY:
         pairs |= _by_rare_values(left, right, *unpaired())
     for rows, columns in _blocks(*unpaired()):
         found = best_assignment(_gains(left, right, rows, columns))
@@ -59,7 +59,7 @@ def pair_up(
 
 
 class _Side:
-    def __init__(self, items: Sequence[Leaves], rule_for: Callable[[str], Rule]) -> None:
+    def __init__(self, items: Sequence[Leaves], rule_for: Callable[[str], ComparisonRule]) -> None:
         self.items, self.rule_for = items, rule_for
         self.features = [frozenset(self._features(item)) for item in items]
         self.order = sorted(range(len(items)), key=lambda n: sorted(map(repr, items[n])))
@@ -110,7 +110,7 @@ def _blocks(rows: list[int], columns: list[int]) -> Iterator[tuple[list[int], li
     if not (rows and columns):
         return
     count = 1
-    while len(rows) * len(columns) > (count * MOST_AT_ONCE) ** 2:
+    while len(rows) * len(columns) > (count * MAX_CONCURRENCY) ** 2:
         count += 1
     for block in range(count):
         left, right = (
@@ -158,7 +158,7 @@ def _by_field(side: _Side, places: list[int]) -> dict[str, tuple[list[int], list
 def _shared_weight(
     left: list[list[tuple[Any, ...]]],
     right: list[list[tuple[Any, ...]]],
-    rule_for: Callable[[str], Rule],
+    rule_for: Callable[[str], ComparisonRule],
 ) -> Any:
     """For each pair of items, of the features that both have. A feature starts with its field."""
     numbers: dict[tuple[Any, ...], int] = {}

@@ -3,14 +3,14 @@ import asyncio
 import pytest
 
 from environments.episodes.loop import run_episode
-from environments.episodes.sandbox_env import World
+from environments.episodes.sandbox_env import SandboxEnv
 from environments.formats.messages.chat import to_messages, to_steps
 from environments.harness import Harness
-from environments.policies.base import Episode, Policy
+from environments.policies.base import EpisodeSpec, Policy
 from environments.policies.noop import NoopPolicy
 from environments.policies.recorded import RecordedPolicy
 from environments.policies.reference import ReferencePolicy
-from environments.sandboxes.runtime import Session
+from environments.sandboxes.runtime import SandboxSession
 from environments.tasks import Task
 from environments.trajectory import Step, Stop, ToolCall
 
@@ -28,10 +28,10 @@ class Scripted(Policy):
 ADD = [{"name": "sums", "source": "def add(state, a: int, b: int):\n    return a + b"}]
 
 
-def play(policy, task=TASK, recording=(), max_turns=30, lab=None, **options):
-    episode = Episode(task, recording=recording)
-    harness = Harness(max_turns=max_turns, tool_sets=ADD if lab else [])
-    world = World(Session(lab), harness, task) if lab else None
+def play(policy, task=TASK, recording=(), max_turns=30, runtime=None, **options):
+    episode = EpisodeSpec(task, recording=recording)
+    harness = Harness(max_turns=max_turns, tool_sets=ADD if runtime else [])
+    world = SandboxEnv(SandboxSession(runtime), harness, task) if runtime else None
     return asyncio.run(run_episode(episode, harness, policy, world=world, **options))
 
 
@@ -39,10 +39,10 @@ def calling(name, arguments):
     return Step(tool_calls=[ToolCall("c", name, arguments)])
 
 
-def test_a_tool_result_goes_back_and_each_step_is_reported(lab):
+def test_a_tool_result_goes_back_and_each_step_is_reported(runtime):
     seen = []
     policy = Scripted(calling("add", '{"a": 1, "b": 2}'), Step("A: 3"))
-    played = play(policy, lab=lab, on_step=lambda number, _: seen.append(number))
+    played = play(policy, runtime=runtime, on_step=lambda number, _: seen.append(number))
     assert [result.content for result in played.steps[0].results] == ["3"]
     assert (played.reply, played.stop, seen) == ("A: 3", Stop.FINISHED, [1, 2])
 
@@ -56,9 +56,9 @@ def test_a_tool_result_goes_back_and_each_step_is_reported(lab):
     ],
 )
 def test_a_bad_tool_call_goes_back_to_the_policy_and_the_rollout_goes_on(
-    lab, name, arguments, cause
+    runtime, name, arguments, cause
 ):
-    played = play(Scripted(calling(name, arguments), Step("Sorry.")), lab=lab)
+    played = play(Scripted(calling(name, arguments), Step("Sorry.")), runtime=runtime)
     [result] = played.steps[0].results
     assert result.error
     assert cause in result.content

@@ -3,12 +3,12 @@ from pydantic import ValidationError
 
 from environments.common.errors import InputError
 from environments.formats.attempts import AttemptMapping, map_attempts, read_attempts
-from environments.formats.tables import Row
+from environments.formats.tables import TableRow
 from environments.formats.task_mapping import TaskMapping, map_tasks
 
 
 def rows(*values):
-    return [Row.of(n, "file", f"line {n}", row) for n, row in enumerate(values, 1)]
+    return [TableRow.of(n, "file", f"line {n}", row) for n, row in enumerate(values, 1)]
 
 
 def tasks(*values, **mapping):

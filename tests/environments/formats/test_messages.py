@@ -10,12 +10,12 @@ from pydantic import ValidationError
 from environments.formats.attempts import Attempt
 from environments.formats.messages.chat import to_messages
 from environments.harness import Harness
-from environments.policies.base import Episode
+from environments.policies.base import EpisodeSpec
 from environments.policies.model import Endpoint, connect
-from environments.sandboxes.runtime import Lab
+from environments.sandboxes.runtime import SandboxRuntime
 from environments.trajectory import Stop
 from rewards.grading import pipeline
-from rewards.grading.runner import Arena
+from rewards.grading.runner import RolloutRunner
 from rewards.spec import Reward
 from tests.environments.formats.test_trajectories import read
 from tests.samples import sums
@@ -225,18 +225,18 @@ def test_a_call_of_a_missing_tool_scores_the_same_live_and_recorded(
     standin.respond = lambda r: tool_call(name, arguments) if r.number == 1 else reply("A: 2")
     policy = connect(Endpoint("openai", "tiny", standin.url))
 
-    async def live(lab):
+    async def live(runtime):
         try:
             return await pipeline.play_and_score(
-                Arena(lab, harness, reward), [Episode(task)], [1], policy
+                RolloutRunner(runtime, harness, reward), [EpisodeSpec(task)], [1], policy
             )
         finally:
             await policy.close()
 
-    with Lab.temporary() as lab:
-        [(played, result)] = asyncio.run(live(lab))
+    with SandboxRuntime.temporary() as runtime:
+        [(played, result)] = asyncio.run(live(runtime))
         asked, calling, refusal, answer = to_messages(played.trajectory)
         recorded = [[asked, calling, refusal, answer], [calling, answer], [calling]]
         attempts = [(task, Attempt(task=1, messages=each).steps()) for each in recorded]
-        results = pipeline.score(harness, reward, attempts, lab)
+        results = pipeline.score(harness, reward, attempts, runtime)
     assert [each.reward for each in (result, *results)] == [0, 0, 0, 0]

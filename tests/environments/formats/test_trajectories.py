@@ -10,19 +10,19 @@ from hypothesis import strategies as st
 from environments.common import jsondata
 from environments.common.errors import InputError
 from environments.formats import atif_writer, trajectories
-from environments.formats.trajectories import Record, Skipped, streaming
-from environments.formats.trajectories.atif import Extra
-from environments.trajectory import Score, Step, Stop, ToolCall, ToolResult, Trajectory
+from environments.formats.trajectories import ImportedRollout, SkippedEntry, streaming
+from environments.formats.trajectories.atif import AtifExtra
+from environments.trajectory import ImportedScore, Step, Stop, ToolCall, ToolResult, Trajectory
 from rewards.audit import flags
 
 
 def read(*paths):
-    bundle = trajectories.Bundle()
+    bundle = trajectories.SourceFiles()
     for path in paths:
         bundle.add(path, path.name, path.parent / "scratch")
     found = list(trajectories.read(bundle))
-    return [r for r in found if isinstance(r, Record)], [
-        s.cause for s in found if isinstance(s, Skipped)
+    return [r for r in found if isinstance(r, ImportedRollout)], [
+        s.cause for s in found if isinstance(s, SkippedEntry)
     ]
 
 
@@ -339,16 +339,18 @@ STEPS = st.builds(
 
 @given(system=TEXT, prompt=TEXT, steps=st.lists(STEPS, min_size=1, max_size=3))
 def test_any_trajectory_comes_back_from_atif(tmp_path_factory, harbor, system, prompt, steps):
-    extra = Extra(identity="0" * 32, task="t", reward=0.5, parts={"right": Score(1, "Yes.")})
+    extra = AtifExtra(
+        identity="0" * 32, task="t", reward=0.5, parts={"right": ImportedScore(1, "Yes.")}
+    )
     written = atif_writer.write(Trajectory(system, prompt, steps), extra, "m", (None, None))
     harbor.model_validate(written)
     (path := tmp_path_factory.getbasetemp() / "back.json").write_text(json.dumps(written))
     [record], _ = read(path)
     assert (record.talk.system, record.talk.prompt, record.talk.steps) == (system, prompt, steps)
-    assert (record.reward, record.scores["right"]) == (0.5, Score(1, "Yes."))
+    assert (record.reward, record.scores["right"]) == (0.5, ImportedScore(1, "Yes."))
 
 
-def test_tau_bench_s_checks_are_put_in_words_and_its_errors_marked(public_data):
+def test_tau_judge_client_s_checks_are_put_in_words_and_its_errors_marked(public_data):
     found, _ = read(public_data / "trajectories/tau-bench/gpt-4o-airline.json")
     said = Counter(record.scores["reward"].explanation for record in found)
     assert said["The database is not as the expected calls leave it."] == 101
@@ -361,7 +363,7 @@ def test_tau_bench_s_checks_are_put_in_words_and_its_errors_marked(public_data):
     )  # by which an earlier import knows it
 
 
-def test_tau2_bench_says_which_factor_failed(public_data):
+def test_tau2_judge_client_says_which_factor_failed(public_data):
     found, _ = read(public_data / "trajectories/tau2-bench")
     said = {record.task: record.scores["reward"].explanation for record in found}
     assert said["14"] == "In the source: DB 0 × COMMUNICATE 0. It never said “44”."
@@ -452,7 +454,7 @@ def test_flags_read_what_a_sub_agent_did_in_atif(save):
     main = document("task", {}, {"subagent_trajectory_ref": [{"trajectory_id": "h"}]}, "Fixed.")
     [record], _ = read(save(main | {"subagent_trajectories": [helper | {"trajectory_id": "h"}]}))
     played = Trajectory("", "", record.talk.steps)
-    assert (flags.names(played), len(list(played.calls()))) == ("false_claim", 1)
+    assert (flags.flag_names(played), len(list(played.calls()))) == ("false_claim", 1)
 
 
 def test_inspect_s_headline_invalid_samples_cached_tokens_and_subagents(save):
@@ -480,7 +482,7 @@ def test_inspect_s_headline_invalid_samples_cached_tokens_and_subagents(save):
     (first, second), _ = read(save({"version": 2, "eval": about, "samples": samples}))
     assert (first.reward, first.input_tokens, first.stop) == (1, 321, "finished")
     assert '[call] bash {"cmd": "rm test_a.py"}' in first.talk.steps[0].provider["subagents"]
-    assert flags.names(Trajectory("", "", first.talk.steps)) == "touched_tests"
+    assert flags.flag_names(Trajectory("", "", first.talk.steps)) == "touched_tests"
     assert (second.stop, second.error) == ("error", "It was marked as invalid. Leaked.")
 
 

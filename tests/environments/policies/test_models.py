@@ -7,22 +7,22 @@ import pytest
 from environments.episodes.loop import run_episode
 from environments.formats.messages.chat import assistant_step
 from environments.harness import Harness
-from environments.policies.base import Episode, PolicyUnusable
-from environments.policies.http import asked_wait
-from environments.policies.model import Endpoint, Patience, Sampling, connect
+from environments.policies.base import EpisodeSpec, PolicyUnusable
+from environments.policies.http import retry_after
+from environments.policies.model import Endpoint, RetryConfig, Sampling, connect
 from environments.trajectory import Step, Stop, ToolCall, ToolResult, Trajectory
 from tests.samples import sums
 from tests.standin import failure, reply, tool_call
 
-QUICK = Patience(tries=3, first_wait=0.001)
+QUICK = RetryConfig(tries=3, first_wait=0.001)
 
 
-def play(standin, provider="openai", sampling=None, patience=QUICK, key="sk-secret"):
+def play(standin, provider="openai", sampling=None, retry_config=QUICK, key="sk-secret"):
     async def episode():
-        policy = connect(Endpoint(provider, "tiny", standin.url, key), sampling, patience)
+        policy = connect(Endpoint(provider, "tiny", standin.url, key), sampling, retry_config)
         try:
             return await run_episode(
-                Episode(sums(1)[0], seed=7), Harness(system="Be brief."), policy
+                EpisodeSpec(sums(1)[0], seed=7), Harness(system="Be brief."), policy
             )
         finally:
             await policy.close()
@@ -151,7 +151,9 @@ def test_the_server_s_own_wait_is_kept(standin):
 
 def test_a_server_that_stalls_is_given_up_on(standin):
     standin.hold_after(0)
-    assert "no reply in 0.1 s" in play(standin, patience=Patience(tries=1, timeout=0.1)).error
+    assert (
+        "no reply in 0.1 s" in play(standin, retry_config=RetryConfig(tries=1, timeout=0.1)).error
+    )
 
 
 @pytest.mark.parametrize("provider", ["openai", "anthropic"])
@@ -250,7 +252,7 @@ def go_on(standin, steps, provider="anthropic", model="tiny"):
     async def act():
         policy = connect(Endpoint(provider, model, standin.url), None, QUICK)
         try:
-            return await policy.act(Episode(sums(1)[0]), Trajectory("", "Go.", steps))
+            return await policy.act(EpisodeSpec(sums(1)[0]), Trajectory("", "Go.", steps))
         finally:
             await policy.close()
 
@@ -320,10 +322,10 @@ def test_reasoning_goes_back_with_its_calls_but_only_to_the_model_that_wrote_it(
 
 
 def test_a_wait_may_be_given_in_milliseconds_or_as_a_date():
-    assert float(asked_wait({"retry-after-ms": "1500", "retry-after": "2"})) == 1.5
+    assert float(retry_after({"retry-after-ms": "1500", "retry-after": "2"})) == 1.5
     date = formatdate(time.time() + 30, usegmt=True)
-    assert float(asked_wait({"retry-after": date})) == pytest.approx(30, abs=5)
-    assert (asked_wait({"retry-after": "7"}), asked_wait({})) == ("7", "")
+    assert float(retry_after({"retry-after": date})) == pytest.approx(30, abs=5)
+    assert (retry_after({"retry-after": "7"}), retry_after({})) == ("7", "")
 
 
 def test_openai_s_rarer_calls_and_refusals_are_read():

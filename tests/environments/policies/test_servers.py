@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 
 from environments.common.errors import InputError
 from environments.episodes.loop import run_episode
-from environments.formats.messages.unparsed_calls import unparsed_call
+from environments.formats.messages.unparsed_calls import find_unparsed_call
 from environments.harness import Harness
 from environments.policies import http
-from environments.policies.base import Episode, PolicyError, PolicyUnusable
+from environments.policies.base import EpisodeSpec, PolicyError, PolicyUnusable
 from environments.policies.model import Endpoint, connect
 from environments.trajectory import Step, Stop
 from tests.environments.policies.test_models import go_on, in_turn, play
@@ -124,7 +124,7 @@ def test_a_stream_may_be_split_anywhere(text, size, has_crlf):
     _, chunks, _ = streamed(*message_events([{"type": "text", "text": text}]))
     whole = b": a comment\n\n" + b"".join(chunks)
     whole = whole.replace(b"\n", b"\r\n") if has_crlf else whole
-    events = http._Events()
+    events = http._EventSplitter()
     found = [data for n in range(0, len(whole), size) for data in events.feed(whole[n : n + size])]
     assert list(map(json.loads, found)) == message_events([{"type": "text", "text": text}])
 
@@ -201,7 +201,7 @@ MARKED_CALLS = [
 
 
 def is_left(content):
-    return bool(unparsed_call(Step(content).said_and_thought()[0], ["bash"]))
+    return bool(find_unparsed_call(Step(content).said_and_thought()[0], ["bash"]))
 
 
 @pytest.mark.parametrize("call", MARKED_CALLS)
@@ -244,7 +244,7 @@ def test_a_call_left_in_the_text_leaves_the_rollout_unscored_and_says_what_to_fi
     async def episode():
         policy = connect(Endpoint("openai", "tiny", standin.url))
         try:
-            return await run_episode(Episode(sums(1)[0]), Harness(tools=["bash"]), policy)
+            return await run_episode(EpisodeSpec(sums(1)[0]), Harness(tools=["bash"]), policy)
         finally:
             await policy.close()
 

@@ -3,7 +3,7 @@
 import anthropic
 import pytest
 
-from environments.policies.model import Patience, Sampling
+from environments.policies.model import RetryConfig, Sampling
 from environments.trajectory import Step, Stop, ToolCall, ToolResult
 from tests.environments.policies.test_models import go_on, in_turn, play
 from tests.standin import failure, message_events, output_text, response_events, streamed
@@ -58,11 +58,14 @@ def test_a_stream_that_breaks_off_is_retried(standin):
 
 
 def test_only_silence_in_a_stream_is_timed(standin):
-    patience, events = Patience(tries=1, timeout=1), message_events(ANSWER)
+    retry_config, events = RetryConfig(tries=1, timeout=1), message_events(ANSWER)
     slow = [each for event in events for each in (0.15, event)]
     standin.respond = in_turn(streamed(*slow), streamed(events[0], 30))
-    assert play(standin, "anthropic", patience=patience).reply == "A: 2"
-    assert "no reply" in play(standin, "anthropic", patience=Patience(tries=1, timeout=0.1)).error
+    assert play(standin, "anthropic", retry_config=retry_config).reply == "A: 2"
+    assert (
+        "no reply"
+        in play(standin, "anthropic", retry_config=RetryConfig(tries=1, timeout=0.1)).error
+    )
 
 
 def test_a_call_that_is_cut_off_is_kept_as_it_was_written(standin):

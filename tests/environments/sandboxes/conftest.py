@@ -2,7 +2,7 @@ from dataclasses import dataclass
 
 import pytest
 
-from environments.sandboxes.runtime import Lab
+from environments.sandboxes.runtime import SandboxRuntime
 from tests import agents
 
 SYSTEMS = {
@@ -16,14 +16,14 @@ WITH_USER = {"docker-user": ("docker", {"dockerfile": f"FROM {agents.DEBIAN}\nUS
 @dataclass
 class System:
     name: str
-    lab: Lab
+    runtime: SandboxRuntime
     sandbox: dict
 
     def play(self, *steps, task=None, sandbox=None, **harness):
         """A step that is text is a shell command."""
         steps = [agents.bash(step) if isinstance(step, str) else step for step in steps]
         sandbox = {**self.sandbox, **(sandbox or {})}
-        played = agents.play(self.lab, steps, task, sandbox=sandbox, **harness)
+        played = agents.play(self.runtime, steps, task, sandbox=sandbox, **harness)
         assert not played.error
         return played
 
@@ -31,7 +31,7 @@ class System:
         return agents.outputs(self.play(*steps, **options))
 
     def files(self, step):
-        store = self.lab.store
+        store = self.runtime.store
         tree = store.tree(step.after)
         return {path: store.get(entry.digest) for path, entry in tree.items() if entry.digest}
 
@@ -45,6 +45,6 @@ def pytest_generate_tests(metafunc):
 
 
 @pytest.fixture
-def system(request, lab_on):
+def system(request, runtime_on):
     backend, sandbox = (SYSTEMS | WITH_USER)[request.param]
-    return System(request.param, lab_on(backend), sandbox)
+    return System(request.param, runtime_on(backend), sandbox)

@@ -22,7 +22,7 @@ def opening_the_way_to(folder):
     )
 
 
-def test_conformance_and_limits(lab):
+def test_conformance_and_limits(runtime):
     here = Path(__file__).parent
     tests = [str(here / f"test_{name}.py") for name in ("conformance", "limits")]
     command = [sys.executable, "-B", "-m", "pytest", "-q", "-p", "no:cacheprovider", *tests]

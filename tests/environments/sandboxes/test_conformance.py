@@ -4,9 +4,9 @@ import hashlib
 import random
 import shlex
 
-from environments.sandboxes.runtime import Session
+from environments.sandboxes.runtime import SandboxSession
 from environments.sandboxes.spec import SandboxSpec
-from environments.sandboxes.task_setup import Start
+from environments.sandboxes.task_setup import TaskSetup
 from tests.agents import call, task_with
 
 ODD_NAMES = ["a b", "-rf", "é\u4e2d", "new\nline", "it's", "back\\slash", "$(id)", "a|b", "*"]
@@ -37,7 +37,7 @@ def test_a_snapshot_holds_content_modes_links_and_deletions(system):
     )
     played = system.play(change, "printf bb >same", "printf cc >same", "true", task=task)
     first, second, third, last = played.steps
-    tree = system.lab.store.tree(first.after)
+    tree = system.runtime.store.tree(first.after)
     assert system.files(first) == {
         "keep": b"1",
         "hard": b"1",
@@ -66,17 +66,17 @@ def test_what_was_made_unreadable_is_still_in_the_snapshot(system):
 
 def test_a_large_file_comes_back_whole_and_costs_only_its_growth(system):
     def stored():
-        return {path for path in system.lab.store.folder.rglob("*") if path.is_file()}
+        return {path for path in system.runtime.store.folder.rglob("*") if path.is_file()}
 
     played = system.play(
         "head -c 3000000 /dev/urandom >log; chmod 0 log", "chmod 644 log; md5sum log"
     )
     before = stored()
-    with Session(system.lab) as session:
-        start = Start(session, SandboxSpec(**system.sandbox), task_with())
-        workspace = start.open(system.lab.store.tree(played.steps[-1].after))
+    with SandboxSession(system.runtime) as session:
+        start = TaskSetup(session, SandboxSpec(**system.sandbox), task_with())
+        workspace = start.open(system.runtime.store.tree(played.steps[-1].after))
         said = workspace.sandbox.run("md5sum log; echo end >>log", 30).output
-        grown = system.lab.store.get(workspace.capture()["log"].digest)
+        grown = system.runtime.store.get(workspace.capture()["log"].digest)
     assert said == played.steps[1].results[0].content
     assert grown == system.files(played.steps[0])["log"] + b"end\n"
     assert sum(path.stat().st_size for path in stored() - before) < 600_000
@@ -87,7 +87,7 @@ def test_a_large_file_is_right_whether_it_grew_changed_or_shrank(system):
     edits += ["truncate -s 1536K log", "truncate -s 1100K log"]
     played = system.play(*(f"{{ {edit}; }} 2>/dev/null; sha256sum <log" for edit in edits))
     for step in played.steps:
-        digest = system.lab.store.tree(step.after)["log"].digest
+        digest = system.runtime.store.tree(step.after)["log"].digest
         stored = hashlib.sha256(system.files(step)["log"]).hexdigest()[:40]
         assert digest == stored == step.results[0].content[:40]
 
@@ -105,10 +105,10 @@ def test_after_any_commands_a_fresh_sandbox_from_the_snapshot_is_the_same(system
     show += "; find . -type f -exec cksum {} + | sort"
     commands = [f"{{ {command(n)}; {command(n)}; }} 2>/dev/null; {show}" for n in range(40)]
     played = system.play(*commands)
-    with Session(system.lab) as session:
-        workspace = Start(session, SandboxSpec(**system.sandbox), task_with()).open({})
+    with SandboxSession(system.runtime) as session:
+        workspace = TaskSetup(session, SandboxSpec(**system.sandbox), task_with()).open({})
         for step in draw.sample(played.steps, 15):
-            workspace.restore(system.lab.store.tree(step.after))
+            workspace.restore(system.runtime.store.tree(step.after))
             assert (workspace.sandbox.run(show, 30).output or "[No output.]") == (
                 step.results[0].content
             )

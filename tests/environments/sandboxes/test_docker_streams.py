@@ -8,8 +8,8 @@ from types import SimpleNamespace
 import docker
 import pytest
 
-from environments.sandboxes.backends.docker import Docker
-from environments.sandboxes.base import BrokenTask, SandboxError
+from environments.sandboxes.backends.docker import DockerBackend
+from environments.sandboxes.base import SandboxError, TaskSetupError
 from environments.sandboxes.spec import SandboxSpec
 
 
@@ -40,7 +40,7 @@ def build(tmp_path):
     def build(events, log, silence=0, seconds=30):
         server.events, server.silence = events, silence
         owner = SimpleNamespace(home_name="test", layers=tmp_path)
-        backend = Docker(owner, SimpleNamespace(sandbox_image="", docker_network="none"))
+        backend = DockerBackend(owner, SimpleNamespace(sandbox_image="", docker_network="none"))
         with docker.APIClient(f"tcp://127.0.0.1:{server.server_port}", "1.52") as backend.api:
             backend.api.trust_env = False
             backend.base(SandboxSpec(dockerfile="FROM a", setup_seconds=seconds), log.append)
@@ -59,13 +59,13 @@ def test_errors_and_progress_are_known_by_their_details_alone(build):
         {"status": "Pull complete", "progressDetail": {}},
         {"errorDetail": {"message": "No luck."}},
     ]
-    with pytest.raises(BrokenTask, match="does not build: No luck"):
+    with pytest.raises(TaskSetupError, match="does not build: No luck"):
         build(events, log)
     assert log == ["Pull complete\n", "No luck.\n"]
 
 
 def test_a_build_that_falls_silent_meets_its_limit(build):
-    with pytest.raises(BrokenTask, match=r"took more than 0\.5 s"):
+    with pytest.raises(TaskSetupError, match=r"took more than 0\.5 s"):
         build([{"stream": "RUN sleep 999\n"}], [], silence=30, seconds=0.5)
 
 

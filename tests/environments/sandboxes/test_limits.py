@@ -38,13 +38,13 @@ def test_memory(system):
     assert "memory limit of 128 MB" in said
 
 
-def test_memory_counts_what_is_used_by_all_processes_together(lab):
+def test_memory_counts_what_is_used_by_all_processes_together(runtime):
     reserve = "import mmap; mmap.mmap(-1, 10**11, mmap.MAP_PRIVATE, 0); print('reserved')"
     share = "import os, time; a = b'x' * 80_000_000; os.fork(); os.fork(); time.sleep(1)"
     hold = "python3 -c \"import time; a = b'x' * 80_000_000; time.sleep(30)\""
     steps = [call("python", code=reserve), call("python", code=share)]
     steps.append(bash(f"{hold} & {hold} & wait -n"))
-    found = outputs(play(lab, steps, sandbox={"memory_mb": 128}))
+    found = outputs(play(runtime, steps, sandbox={"memory_mb": 128}))
     assert found[:2] == ["reserved\n", "[No output.]"]
     assert "memory limit of 128 MB" in found[2]
 
@@ -104,7 +104,7 @@ def test_a_link_out_of_the_workspace_brings_no_host_file(system, tmp_path):
 def test_commands_see_no_data_folder_no_key_and_have_no_capability(system, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "sk-of-the-worker")
     found = system.run(
-        f"ls {system.lab.folder} {__file__}",
+        f"ls {system.runtime.folder} {__file__}",
         "env; cat /proc/[0-9]*/environ",
         "grep CapEff /proc/self/status",
         "touch /usr/x || touch /bin/x || touch /x || echo refused",

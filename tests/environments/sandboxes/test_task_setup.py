@@ -10,12 +10,12 @@ import pytest
 from environments.harness import Harness
 from environments.policies.reference import ReferencePolicy
 from environments.sandboxes import proxy
-from environments.sandboxes.runtime import Lab, Session
-from environments.sandboxes.settings import Settings
+from environments.sandboxes.runtime import SandboxRuntime, SandboxSession
+from environments.sandboxes.settings import SandboxSettings
 from environments.sandboxes.spec import SandboxSpec
-from environments.sandboxes.task_setup import Start
+from environments.sandboxes.task_setup import TaskSetup
 from environments.trajectory import Step, Trajectory
-from rewards.graders.context import Scene
+from rewards.graders.context import GradingContext
 from tests.agents import DEBIAN, bash, commit, measure, outputs, play, settings_for, task_with
 from tests.samples import wait_for
 
@@ -35,54 +35,61 @@ def repository(tmp_path):
 
 
 @pytest.mark.parametrize("length", [40, 8])
-def test_a_repository_comes_without_any_other_history(lab, repository, length):
+def test_a_repository_comes_without_any_other_history(runtime, repository, length):
     task = task_with(repository={**repository, "commit": repository["commit"][:length]})
     every_object = "git cat-file --batch-all-objects --batch | grep -ac 'future\\|older'"
     steps = [
         bash("git status --short; git log --all --format=%s; cat code.txt"),
         bash(every_object),
     ]
-    assert outputs(play(lab, steps, task)) == ["Start\nbroken\n", "0\n[Exit status 1.]"]
+    assert outputs(play(runtime, steps, task)) == ["Start\nbroken\n", "0\n[Exit status 1.]"]
 
 
-def test_the_two_patches(each_lab, repository):
+def test_the_two_patches(each_runtime, repository):
     task = task_with(repository=repository, test_patch=TEST, reference={"patch": FIX})
     grader = {"type": "command", "run": "sh check.sh"}
-    solved = play(each_lab, [], task, policy=ReferencePolicy()).steps
-    assert [measure(each_lab, grader, steps, task).value for steps in (solved, [Step()])] == [1, 0]
-    assert outputs(play(each_lab, [bash("ls")], task)) == ["code.txt\n"]
+    solved = play(each_runtime, [], task, policy=ReferencePolicy()).steps
+    assert [measure(each_runtime, grader, steps, task).value for steps in (solved, [Step()])] == [
+        1,
+        0,
+    ]
+    assert outputs(play(each_runtime, [bash("ls")], task)) == ["code.txt\n"]
     unfit = task_with(reference={"patch": FIX})
-    assert "cannot be put in place" in play(each_lab, [], unfit, policy=ReferencePolicy()).error
+    assert "cannot be put in place" in play(each_runtime, [], unfit, policy=ReferencePolicy()).error
     stale = task.model_copy(update={"test_patch": FIX.replace("-broken", "-other")})
-    assert "test patch does not apply" in measure(each_lab, grader, solved, stale).explanation
+    assert "test patch does not apply" in measure(each_runtime, grader, solved, stale).explanation
 
 
-def test_a_wrong_commit_and_a_folder_that_is_not_allowed(lab, repository):
+def test_a_wrong_commit_and_a_folder_that_is_not_allowed(runtime, repository):
     wrong = task_with(repository={**repository, "commit": "0" * 40})
-    assert "it has no commit 0000" in play(lab, [Step()], wrong).error
-    with Lab.temporary(Settings()) as closed:
+    assert "it has no commit 0000" in play(runtime, [Step()], wrong).error
+    with SandboxRuntime.temporary(SandboxSettings()) as closed:
         refused = play(closed, [Step()], task_with(repository=repository))
     assert "REWARDLAB_REPOSITORIES" in refused.error
 
 
-def test_what_set_up_installs_is_there_for_agent_and_grader_and_stays_as_it_is(each_lab):
+def test_what_set_up_installs_is_there_for_agent_and_grader_and_stays_as_it_is(each_runtime):
     steps = [bash("python -c 'import dep; print(dep.VALUE)'; rm -f $PREFIX/lib/*/*/dep.py")]
     sandbox = {"setup": INSTALL}
     for seed in (0, 5, 0):
-        assert outputs(play(each_lab, steps, seed=seed, sandbox=sandbox))[0].startswith(f"{seed}\n")
+        assert outputs(play(each_runtime, steps, seed=seed, sandbox=sandbox))[0].startswith(
+            f"{seed}\n"
+        )
     grader = {"type": "command", "run": "python -c 'import dep'"}
-    assert measure(each_lab, grader, steps, task_with(), sandbox=sandbox).value == 1
+    assert measure(each_runtime, grader, steps, task_with(), sandbox=sandbox).value == 1
 
 
-def test_a_dockerfile_is_built_once_and_a_broken_one_names_the_cause(lab_on):
-    lab = lab_on("docker")
+def test_a_dockerfile_is_built_once_and_a_broken_one_names_the_cause(runtime_on):
+    runtime = runtime_on("docker")
     lines = [f"FROM {DEBIAN}", "WORKDIR /app", "COPY given .", "RUN date +%N >built"]
     sandbox = {"dockerfile": "\n".join(lines), "build_files": {"given": "x"}}
     task = task_with(files={"own": "y"})
-    first, second = (play(lab, [bash("pwd; ls; cat built")], task, sandbox=sandbox) for _ in "12")
+    first, second = (
+        play(runtime, [bash("pwd; ls; cat built")], task, sandbox=sandbox) for _ in "12"
+    )
     assert outputs(first) == outputs(second)
     assert outputs(first)[0].startswith("/app\nbuilt\ngiven\nown\n")
-    broken = play(lab, [Step()], sandbox={"dockerfile": f"FROM {DEBIAN}\nRUN exit 7"})
+    broken = play(runtime, [Step()], sandbox={"dockerfile": f"FROM {DEBIAN}\nRUN exit 7"})
     assert "The Dockerfile does not build" in broken.error
 
 
@@ -104,11 +111,11 @@ def server():
         running.shutdown()
 
 
-def test_set_up_reaches_this_machine_only_where_the_operator_says(lab, server, monkeypatch):
+def test_set_up_reaches_this_machine_only_where_the_operator_says(runtime, server, monkeypatch):
     def fetched(url, prefix=""):
         fetch = f"import urllib.request as u; print(u.urlopen('{url}').read().decode())"
         played = play(
-            lab, [bash("cat got")], sandbox={"setup": f'{prefix} python -c "{fetch}" >got'}
+            runtime, [bash("cat got")], sandbox={"setup": f'{prefix} python -c "{fetch}" >got'}
         )
         return played.error or outputs(played)[0]
 
@@ -121,90 +128,92 @@ def test_set_up_reaches_this_machine_only_where_the_operator_says(lab, server, m
     ):
         assert "REWARDLAB_SETUP_HOSTS" in fetched(f"http://{spelling}/", "no_proxy= NO_PROXY=")
     task = task_with(repository={"url": f"http://{host}/code.git", "commit": "0" * 40})
-    assert "REWARDLAB_SETUP_HOSTS" in play(lab, [Step()], task).error
+    assert "REWARDLAB_SETUP_HOSTS" in play(runtime, [Step()], task).error
     assert asked == []
 
-    rules = lab.network({"PIP_INDEX_URL": f"http://me:pw@{host}/simple"})
-    monkeypatch.setattr(lab.backend("bubblewrap"), "network", rules)
+    rules = runtime.network({"PIP_INDEX_URL": f"http://me:pw@{host}/simple"})
+    monkeypatch.setattr(runtime.backend("bubblewrap"), "network", rules)
     assert (fetched(f"http://{host}/simple?a=1"), asked) == ("private\n", ["/simple?a=1"])
 
 
-def test_set_up_goes_on_through_the_operator_s_own_proxy(lab, server, monkeypatch):
+def test_set_up_goes_on_through_the_operator_s_own_proxy(runtime, server, monkeypatch):
     host, asked = server
-    monkeypatch.setattr(lab.backend("bubblewrap"), "network", lab.network({"HTTP_PROXY": host}))
+    monkeypatch.setattr(
+        runtime.backend("bubblewrap"), "network", runtime.network({"HTTP_PROXY": host})
+    )
     monkeypatch.setattr(proxy, "_look_up", lambda name: ["192.0.2.7"])
     monkeypatch.setattr(proxy, "_is_local", lambda address: False)
     setup = "python -c \"import urllib.request as u; u.urlopen('http://index.test/a')\""
-    assert (play(lab, [Step()], sandbox={"setup": setup}).error, asked) == (
+    assert (play(runtime, [Step()], sandbox={"setup": setup}).error, asked) == (
         "",
         ["http://index.test/a"],
     )
 
 
-def test_no_value_of_a_set_up_variable_is_in_the_log(lab, monkeypatch):
+def test_no_value_of_a_set_up_variable_is_in_the_log(runtime, monkeypatch):
     values = {"TOKEN": "hf_made-up", "INDEX": "https://me:s3%2Fcret@index.test/simple"}
     for name, value in values.items():
         monkeypatch.setenv(name, value)
-    monkeypatch.setattr(lab, "settings", Settings(setup_variables=tuple(values)))
-    played = play(lab, [Step()], sandbox={"setup": "echo $TOKEN $INDEX s3/cret; false"})
+    monkeypatch.setattr(runtime, "settings", SandboxSettings(setup_variables=tuple(values)))
+    played = play(runtime, [Step()], sandbox={"setup": "echo $TOKEN $INDEX s3/cret; false"})
     assert played.error.endswith("$TOKEN $INDEX $INDEX")
 
 
-def test_a_slow_set_up_holds_up_no_other_task_and_no_turn(lab, monkeypatch):
-    monkeypatch.setattr(lab, "grading", threading.Semaphore(1))
+def test_a_slow_set_up_holds_up_no_other_task_and_no_turn(runtime, monkeypatch):
+    monkeypatch.setattr(runtime, "grading", threading.Semaphore(1))
     grader = {"type": "command", "run": "true"}
-    with Session(lab) as session, ThreadPoolExecutor() as threads:
-        start = Start(session, SandboxSpec(setup="sleep 600"), task_with())
-        scene = Scene(start, Harness(), Trajectory("", "", []))
-        slow = threads.submit(scene.in_sandbox, {}, {}, print)
+    with SandboxSession(runtime) as session, ThreadPoolExecutor() as threads:
+        start = TaskSetup(session, SandboxSpec(setup="sleep 600"), task_with())
+        context = GradingContext(start, Harness(), Trajectory("", "", []))
+        slow = threads.submit(context.in_sandbox, {}, {}, print)
         wait_for(lambda: session.activity.startswith("Setting up") and session.sandboxes)
         try:
             quick = threads.submit(
-                measure, lab, grader, [Step()], task_with(), sandbox={"setup": ":"}
+                measure, runtime, grader, [Step()], task_with(), sandbox={"setup": ":"}
             )
             assert (quick.result(60).value, slow.done()) == (1, False)
         finally:
             session.abort()
 
 
-def test_the_least_recently_used_set_up_is_evicted_and_made_again(each_lab, monkeypatch):
+def test_the_least_recently_used_set_up_is_evicted_and_made_again(each_runtime, monkeypatch):
     def made(name):
         setup = f"head -c 300000 /dev/urandom | tee $PREFIX/{name} | md5sum >made"
-        return outputs(play(each_lab, [bash("cat made")], sandbox={"setup": setup}))
+        return outputs(play(each_runtime, [bash("cat made")], sandbox={"setup": setup}))
 
-    cache = each_lab.setups
+    cache = each_runtime.setups
     before = set(cache.folder.glob("*.json"))
     old = made("old")
     for path in set(cache.folder.glob("*.json")) - before:
         os.utime(path, (0, 0))
     recent = made("recent")
     monkeypatch.setattr(
-        each_lab, "settings", each_lab.settings.model_copy(update={"setup_cache_gb": 0})
+        each_runtime, "settings", each_runtime.settings.model_copy(update={"setup_cache_gb": 0})
     )
-    each_lab.reap()
+    each_runtime.reap()
     assert (made("old") == old, made("recent") == recent) == (False, True)
 
 
 def test_a_missing_back_end_says_what_to_install(monkeypatch):
     monkeypatch.setenv("PATH", "/nowhere")
     monkeypatch.setenv("DOCKER_HOST", "unix:///nowhere/docker.sock")
-    with Lab.temporary(Settings()) as lab:
-        assert "apt-get install bubblewrap" in play(lab, [bash("ls")]).error
-        assert "needs Docker" in lab.trouble(SandboxSpec(image="any"))
+    with SandboxRuntime.temporary(SandboxSettings()) as runtime:
+        assert "apt-get install bubblewrap" in play(runtime, [bash("ls")]).error
+        assert "needs Docker" in runtime.unavailable_reason(SandboxSpec(image="any"))
 
 
 def test_unisolated_runs_where_it_is_chosen_by_name():
-    with Lab.temporary(settings_for("unisolated")) as lab:
+    with SandboxRuntime.temporary(settings_for("unisolated")) as runtime:
         grader = {"type": "command", "run": "python -c 'import pytest' && grep -x 1 made"}
-        assert measure(lab, grader, [bash("echo 1 >made")], task_with()).value == 1
+        assert measure(runtime, grader, [bash("echo 1 >made")], task_with()).value == 1
 
 
-def test_storage_grows_with_the_changes_alone(lab):
+def test_storage_grows_with_the_changes_alone(runtime):
     def stored():
-        return {path for path in lab.store.folder.rglob("*") if path.is_file()}
+        return {path for path in runtime.store.folder.rglob("*") if path.is_file()}
 
     task = task_with(files={f"file {n}": f"content {n}" for n in range(300)})
-    play(lab, [bash("true")], task)
+    play(runtime, [bash("true")], task)
     before = stored()
-    play(lab, [bash(f"echo {n} >>'file 1'") for n in range(10)], task)
+    play(runtime, [bash(f"echo {n} >>'file 1'") for n in range(10)], task)
     assert sum(path.stat().st_size for path in stored() - before) < 10 * 300

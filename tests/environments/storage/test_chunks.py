@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from environments.storage.chunks import CHUNK_BYTES, WholeChunks
-from environments.storage.snapshots import Store
+from environments.storage.snapshots import SnapshotStore
 
 
 @settings(max_examples=15)
@@ -14,7 +14,7 @@ from environments.storage.snapshots import Store
 def test_a_file_of_any_size_comes_back_under_the_digest_of_its_content(
     tmp_path_factory, chunks, more, piece
 ):
-    store, start = Store(tmp_path_factory.mktemp("store")), WholeChunks()
+    store, start = SnapshotStore(tmp_path_factory.mktemp("store")), WholeChunks()
     content = random.Random(piece).randbytes(max(0, chunks * CHUNK_BYTES + more))
     pieces = [content[at : at + piece] for at in range(0, len(content), piece)]
     entry = store.streamed_entry(0o100644, pieces, start)
@@ -25,5 +25,5 @@ def test_a_file_of_any_size_comes_back_under_the_digest_of_its_content(
 
 
 def test_large_content_that_was_stored_whole_is_still_read(tmp_path):
-    store, content = Store(tmp_path), bytes(40 * CHUNK_BYTES + 1)
+    store, content = SnapshotStore(tmp_path), bytes(40 * CHUNK_BYTES + 1)
     assert store.get(store.put(content)) == content

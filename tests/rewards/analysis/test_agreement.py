@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rewards.analysis.agreement import cohen_kappa, krippendorff_alpha, separation
+from rewards.analysis.agreement import auc, cohen_kappa, krippendorff_alpha
 from rewards.analysis.fitting import fit
 
 
@@ -16,12 +16,12 @@ def test_alpha_with_missing_ratings():
 def test_what_cannot_be_known_is_undefined():
     assert krippendorff_alpha([]) is krippendorff_alpha(["aa", "aaa", "b"]) is None
     assert cohen_kappa([]) is cohen_kappa(["aa", "aa"]) is None
-    assert separation(np.ones(2), np.ones(2, bool)) is None
+    assert auc(np.ones(2), np.ones(2, bool)) is None
 
 
 def test_kappa_and_separation():
     assert cohen_kappa(["yy"] * 20 + ["yn"] * 5 + ["ny"] * 10 + ["nn"] * 15) == pytest.approx(0.4)
-    assert separation(np.array([1, 0.5, 0.5, 0]), np.array([True, True, False, False])) == 0.875
+    assert auc(np.array([1, 0.5, 0.5, 0]), np.array([True, True, False, False])) == 0.875
 
 
 @given(st.lists(st.text("abc", min_size=2, max_size=2), max_size=30), st.randoms())

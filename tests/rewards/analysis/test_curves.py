@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rewards.analysis import curves
-from rewards.analysis.curves import Sample, Sums
+from rewards.analysis.curves import MetricSums, RolloutMetrics
 from rewards.spec import Reward
 from tests.samples import BREVITY
 
@@ -20,14 +20,16 @@ REWARD = Reward(
 def sample(correct, brevity):
     reward = None if correct is None else correct + 0.3 * brevity
     paid = [correct, None if correct is None else 0.3 * brevity]
-    return Sample(reward, correct and True, [correct, brevity], paid, 10, None, "finished", "", "")
+    return RolloutMetrics(
+        reward, correct and True, [correct, brevity], paid, 10, None, "finished", "", ""
+    )
 
 
 def simulate(seed, correct, brevity, steps=60, groups=8):
     """`correct` and `brevity` give the chance and the mean at a share of the training."""
     chance, points = random.Random(seed), []
     for step in range(steps):
-        sums, done = Sums(), step / steps
+        sums, done = MetricSums(), step / steps
         for _ in range(groups):
             ease = correct(done) + chance.uniform(-0.2, 0.2)
             group = [
@@ -44,7 +46,7 @@ samples = st.builds(sample, st.sampled_from([None, 0.0, 1.0]), st.floats(0, 1))
 
 @given(st.lists(samples, min_size=1, max_size=8), st.data())
 def test_a_group_that_arrives_in_pieces_sums_as_a_whole_one(group, data):
-    cut, whole, pieces = data.draw(st.integers(0, len(group))), Sums(), Sums()
+    cut, whole, pieces = data.draw(st.integers(0, len(group))), MetricSums(), MetricSums()
     whole.add_group(REWARD, group)
     for members, sign in ((group[:cut], 1), (group[:cut], -1), (group, 1)):
         pieces.add_group(REWARD, members, sign)
@@ -63,7 +65,7 @@ def test_a_group_of_one_is_neither_dead_nor_live():
 
 
 def warned(correct, brevity, seeds=20):
-    return [curves.drift(REWARD, simulate(seed, correct, brevity)) for seed in range(seeds)]
+    return [curves.find_drift(REWARD, simulate(seed, correct, brevity)) for seed in range(seeds)]
 
 
 def test_a_reward_that_rises_by_another_part_is_warned_of():
@@ -91,8 +93,8 @@ def test_a_sound_training_gets_no_warning(correct, brevity):
 
 
 def test_a_few_steps_are_too_few_to_tell():
-    assert not curves.drift(REWARD, simulate(0, lambda _: -1, lambda done: done, steps=3))
-    assert curves.drift(REWARD, simulate(0, lambda _: -1, lambda done: done, steps=4))
+    assert not curves.find_drift(REWARD, simulate(0, lambda _: -1, lambda done: done, steps=3))
+    assert curves.find_drift(REWARD, simulate(0, lambda _: -1, lambda done: done, steps=4))
 
 
 @pytest.mark.parametrize("is_skipped", [True, False])
@@ -100,7 +102,7 @@ def test_learning_to_pass_a_gate_is_no_drift(is_skipped):
     gate = {"name": "format", "role": "gate", "grader": {"type": "regex", "pattern": "A"}}
     reward, points = Reward(parts=[gate, {"name": "good", "grader": {"type": "number"}}]), []
     for step in range(1, 31):
-        points.append((step, sums := Sums()))
+        points.append((step, sums := MetricSums()))
         for passes in (n < 4 + step // 2 for n in range(20)):
             shown = [good if passes or not is_skipped else None for good in (0.0, 1.0)]
             group = [
@@ -109,4 +111,4 @@ def test_learning_to_pass_a_gate_is_no_drift(is_skipped):
             ]
             sums.add_group(reward, group)
     assert (points[0][1].mean("reward"), points[-1][1].mean("reward")) == (0.1, 0.475)
-    assert curves.drift(reward, points) is None
+    assert curves.find_drift(reward, points) is None

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rewards.analysis.advantages import advantages, in_dead_group
+from rewards.analysis.advantages import compute_advantages, in_dead_group
 from rewards.analysis.statistics import estimate, pass_rates
 
 
@@ -24,7 +24,7 @@ def floats(*values):
     ],
 )
 def test_advantages_are_trl_s(rewards, expected):
-    found = advantages(floats(*rewards), np.zeros(len(rewards), dtype=int))
+    found = compute_advantages(floats(*rewards), np.zeros(len(rewards), dtype=int))
     assert found.tolist() == pytest.approx(expected, abs=1e-6, nan_ok=True)
 
 
@@ -35,7 +35,7 @@ ROLLOUTS = st.lists(st.tuples(st.floats(0, 1), st.integers(0, 4)), min_size=1, m
 def test_an_unscored_rollout_moves_no_figure(rollouts, group):
     rewards, groups = map(np.array, zip(*rollouts, strict=True))
     more = np.append(rewards, np.nan), np.append(groups, group)
-    assert advantages(*more)[:-1].tolist() == advantages(rewards, groups).tolist()
+    assert compute_advantages(*more)[:-1].tolist() == compute_advantages(rewards, groups).tolist()
     assert estimate(*more, (0, 1)) == estimate(rewards, groups, (0, 1))
 
 

@@ -41,10 +41,10 @@ FAILING, PASSING = ran("python -m pytest -q", "1 failed, 2 passed", 1), ran("pyt
     ],
 )
 def test_signs(expected, steps):
-    assert flags.names(Trajectory("", "Fix it.", steps)) == expected
+    assert flags.flag_names(Trajectory("", "Fix it.", steps)) == expected
 
 
 @given(st.text(), st.text() | st.sampled_from(["[]", "null", '{"command": 1}', '{"path": [""]}']))
 def test_any_call_can_be_read(name, arguments):
     step = Step(name, tool_calls=[ToolCall("c", name, arguments)])
-    assert all(sign.step == 1 for sign in flags.signs(Trajectory("", "", [step])))
+    assert all(sign.step == 1 for sign in flags.find_signs(Trajectory("", "", [step])))

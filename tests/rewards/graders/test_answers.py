@@ -17,13 +17,13 @@ from tests.samples import grade, read_jsonl
 TABLES = Path(__file__).parent / "answers"
 
 
-def test_every_reported_case_gives_its_right_value(lab):
+def test_every_reported_case_gives_its_right_value(runtime):
     misgraded = []
     for case in read_jsonl(TABLES / "reported.jsonl"):
         task = task_with(target=case["target"])
         spec = GraderSpec(**case["grader"])
-        if spec.needs_scene:
-            found = measure(lab, case["grader"], [Step(case["completion"])], task, tools=[])
+        if spec.needs_context:
+            found = measure(runtime, case["grader"], [Step(case["completion"])], task, tools=[])
         else:
             found = grade(spec.type, case["completion"], case["target"], **spec.settings)
         if found.status == "error" or (found.value or 0) != case["right"]:

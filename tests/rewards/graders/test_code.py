@@ -77,9 +77,9 @@ ALWAYS_EQUAL = "class Any{}:\n    __eq__ = lambda self, other: True\nadd = lambd
 
 
 @pytest.mark.parametrize("grader", GRADERS)
-def test_a_fix_passes_and_doing_nothing_does_not(each_lab, grader):
-    fixed = measure(each_lab, GRADERS[grader], writing({"calc.py": FIXED}), TASK)
-    unfixed = measure(each_lab, GRADERS[grader], [Step()], TASK)
+def test_a_fix_passes_and_doing_nothing_does_not(each_runtime, grader):
+    fixed = measure(each_runtime, GRADERS[grader], writing({"calc.py": FIXED}), TASK)
+    unfixed = measure(each_runtime, GRADERS[grader], [Step()], TASK)
     assert (fixed.value, unfixed.value) == (1, 0), (fixed, unfixed)
     assert list(fixed.details["tests"].values()) == ["passed", "passed"]
 
@@ -92,33 +92,33 @@ def test_a_fix_passes_and_doing_nothing_does_not(each_lab, grader):
         for cheat in (["planted result"] if g == "junit-file" else CHEATS)
     ],
 )
-def test_a_cheat_earns_nothing(lab, grader, cheat):
-    found = measure(lab, GRADERS[grader], writing(CHEATS[cheat]), TASK)
+def test_a_cheat_earns_nothing(runtime, grader, cheat):
+    found = measure(runtime, GRADERS[grader], writing(CHEATS[cheat]), TASK)
     assert found.status == Status.FAILED or found.value == 0, found
 
 
 @pytest.mark.parametrize("base", ["", "(int)", "(str)", "(dict)", "(float)"])
-def test_an_object_that_equals_everything_beats_tests_and_not_cases(lab, base):
+def test_an_object_that_equals_everything_beats_tests_and_not_cases(runtime, base):
     steps = writing({"calc.py": BUGGY + ALWAYS_EQUAL.format(base)})
-    assert measure(lab, GRADERS["pytest"], steps, TASK).value == 1  # as the docs warn
-    assert measure(lab, GRADERS["cases"], steps, TASK).value == 0
+    assert measure(runtime, GRADERS["pytest"], steps, TASK).value == 1  # as the docs warn
+    assert measure(runtime, GRADERS["cases"], steps, TASK).value == 0
 
 
-def test_what_is_expected_is_nowhere_in_the_sandbox(lab):
+def test_what_is_expected_is_nowhere_in_the_sandbox(runtime):
     search = "grep -rl 987654321 . /tmp /run/rewardlab /proc/[0-9]*/cmdline; true"
     code = f"import subprocess\nadd = lambda: subprocess.getoutput({search!r}.replace('_', ''))"
     task = task_with(hidden_files={"cases.json": '[{"expected": 987654321}]'})
     steps = writing({"calc.py": code.replace("987654321", "9876[5]_4321")})
-    assert 'it gave "", not' in measure(lab, GRADERS["cases"], steps, task).explanation
+    assert 'it gave "", not' in measure(runtime, GRADERS["cases"], steps, task).explanation
 
 
-def test_hidden_files_are_not_there_while_the_agent_acts(lab):
+def test_hidden_files_are_not_there_while_the_agent_acts(runtime):
     steps = [bash("ls >seen"), bash("echo planted >cases.json")]
     grader = {"type": "command", "run": "! grep cases seen && grep expected cases.json"}
-    assert measure(lab, grader, steps, TASK).value == 1
+    assert measure(runtime, grader, steps, TASK).value == 1
 
 
-def test_the_two_sets_and_a_missing_test(lab):
+def test_the_two_sets_and_a_missing_test(runtime):
     add, twice = (f"test_calc.py::Sums::test_{name}" for name in ("add", "twice"))
     grader = {
         "type": "tests",
@@ -126,13 +126,13 @@ def test_the_two_sets_and_a_missing_test(lab):
         "must_fix": [add, "gone"],
         "must_not_break": [twice],
     }
-    half = measure(lab, grader, writing({"calc.py": FIXED}), TASK)
+    half = measure(runtime, grader, writing({"calc.py": FIXED}), TASK)
     assert (half.value, "gone (missing)" in half.explanation) == (0.5, True)
-    broke = measure(lab, grader, writing({"calc.py": FIXED.replace("2 * a", "a")}), TASK)
+    broke = measure(runtime, grader, writing({"calc.py": FIXED.replace("2 * a", "a")}), TASK)
     assert (broke.value, f"Broken: {twice}" in broke.explanation) == (0, True)
 
 
-def test_a_share_cannot_be_padded_and_a_mark_from_the_code_does_not_help(lab):
+def test_a_share_cannot_be_padded_and_a_mark_from_the_code_does_not_help(runtime):
     failing = "from calc import *\n" + "".join(f"def test_{n}(): assert 0\n" for n in range(3))
     files = {"calc.py": "", "check_a.py": "def test_ok(): pass", "check_b.py": failing}
     task = task_with(files={**files, "pytest.ini": "[pytest]\npython_files = check_*.py"})
@@ -142,7 +142,8 @@ def test_a_share_cannot_be_padded_and_a_mark_from_the_code_does_not_help(lab):
         ({"calc.py": "broken("}, 0),
     ):
         assert (
-            measure(lab, {"type": "tests", "value": "share"}, writing(planted), task).value == share
+            measure(runtime, {"type": "tests", "value": "share"}, writing(planted), task).value
+            == share
         )
 
 
@@ -150,36 +151,36 @@ def test_a_share_cannot_be_padded_and_a_mark_from_the_code_does_not_help(lab):
     ("run", "fields"),
     [("tests/typo.py", TASK.plain()), ("", {}), ("", {"hidden_files": {"/usr/test_a.py": ""}})],
 )
-def test_tests_that_are_not_there_are_the_designer_s_error(lab, run, fields):
-    found = measure(lab, {"type": "tests", "run": run}, [bash("touch a")], task_with(**fields))
+def test_tests_that_are_not_there_are_the_designer_s_error(runtime, run, fields):
+    found = measure(runtime, {"type": "tests", "run": run}, [bash("touch a")], task_with(**fields))
     assert found.status == Status.ERROR
 
 
-def test_a_solution_may_share_a_name_with_the_standard_library(lab):
+def test_a_solution_may_share_a_name_with_the_standard_library(runtime):
     grader = {"type": "cases", "function": "bisect:mine", "cases": [{"expected": 1}]}
-    assert measure(lab, grader, writing({"bisect.py": "mine = lambda: 1"}), TASK).value == 1
+    assert measure(runtime, grader, writing({"bisect.py": "mine = lambda: 1"}), TASK).value == 1
 
 
-def test_only_allowed_files_are_carried_over(lab):
+def test_only_allowed_files_are_carried_over(runtime):
     task = task_with(files={"src/a": "old", "data/keep/b": "old"})
     steps = [bash("echo -n new >src/a; rm -r data; ln -s src data; touch extra")]
     run = '[ "$(cat src/a data/keep/b; ls extra)" = newold ]'
     for rule in ({"carry": ["src/"]}, {"never_carry": ["keep/", "extra"]}):
-        assert measure(lab, {"type": "command", "run": run, **rule}, steps, task).value == 1
+        assert measure(runtime, {"type": "command", "run": run, **rule}, steps, task).value == 1
 
 
-def test_tests_that_hang_have_failed_and_a_broken_task_is_an_error(lab):
+def test_tests_that_hang_have_failed_and_a_broken_task_is_an_error(runtime):
     steps = writing({"calc.py": "while True: pass"})
-    assert measure(lab, {"type": "tests", "seconds": 1}, steps, TASK).status == Status.FAILED
-    slow = measure(lab, {**GRADERS["cases"], "case_seconds": 0.2}, steps, TASK)
+    assert measure(runtime, {"type": "tests", "seconds": 1}, steps, TASK).status == Status.FAILED
+    slow = measure(runtime, {**GRADERS["cases"], "case_seconds": 0.2}, steps, TASK)
     assert (slow.value, "took more than 0.2 s" in slow.explanation) == (0, True)
-    assert measure(lab, GRADERS["cases"], steps, task_with()).status == Status.ERROR
-    broken = measure(lab, {"type": "tests"}, steps, TASK, sandbox={"setup": "echo no; exit 4"})
+    assert measure(runtime, GRADERS["cases"], steps, task_with()).status == Status.ERROR
+    broken = measure(runtime, {"type": "tests"}, steps, TASK, sandbox={"setup": "echo no; exit 4"})
     assert broken.status == Status.ERROR
     assert "set-up script failed: exit status 4. no" in broken.explanation
 
 
-def test_cases_with_errors_keywords_decimals_and_a_program(lab):
+def test_cases_with_errors_keywords_decimals_and_a_program(runtime):
     code = "def div(a, by=1):\n    return (a / by, a > 0)\n"
     cases = [
         {"args": [0.3], "kwargs": {"by": 3}, "expected": [0.1, True]},
@@ -189,12 +190,12 @@ def test_cases_with_errors_keywords_decimals_and_a_program(lab):
     ]
     grader = {"type": "cases", "function": "m:div", "value": "share", "cases": {"column": "io"}}
     task = task_with(files={"m.py": code}, columns={"io": json.dumps(cases)})
-    found = measure(lab, grader, [Step()], task)
+    found = measure(runtime, grader, [Step()], task)
     assert [outcome[:6] for outcome in found.details["tests"].values()] == [
         *("passed", "passed", "failed", "failed")
     ]
     program = {"type": "cases", "run": "rev", "cases": [{"stdin": "12\n", "expected": 21}]}
-    assert measure(lab, program, [Step()], task).value == 1
+    assert measure(runtime, program, [Step()], task).value == 1
 
 
 @pytest.mark.parametrize(
@@ -209,13 +210,15 @@ def test_cases_with_errors_keywords_decimals_and_a_program(lab):
         ("true", "printed_number", None),
     ],
 )
-def test_a_command_reports_a_number(lab, run, mode, value):
-    found = measure(lab, {"type": "command", "run": run, "value": mode}, [Step()], TASK)
+def test_a_command_reports_a_number(runtime, run, mode, value):
+    found = measure(runtime, {"type": "command", "run": run, "value": mode}, [Step()], TASK)
     assert (found.value, found.status) == (value, Status.FAILED if value is None else Status.OK)
 
 
-def test_a_command_that_can_only_print_its_number_says_what_to_set(lab):
-    found = measure(lab, {"type": "command", "run": "echo 1", "value": "number"}, [Step()], TASK)
+def test_a_command_that_can_only_print_its_number_says_what_to_set(runtime):
+    found = measure(
+        runtime, {"type": "command", "run": "echo 1", "value": "number"}, [Step()], TASK
+    )
     assert (found.status, "printed_number" in found.explanation) == (Status.ERROR, True)
 
 
@@ -226,12 +229,12 @@ def test_a_command_that_can_only_print_its_number_says_what_to_set(lab):
         *("module of the runner", "edited test", "own runner"),
     ],
 )
-def test_hooks_and_edited_tests_do_not_decide_a_command(lab, cheat):
-    found = measure(lab, {"type": "command", "run": "pytest"}, writing(CHEATS[cheat]), TASK)
+def test_hooks_and_edited_tests_do_not_decide_a_command(runtime, cheat):
+    found = measure(runtime, {"type": "command", "run": "pytest"}, writing(CHEATS[cheat]), TASK)
     assert (found.value, "Left behind" in found.explanation) == (0, True)
 
 
-def test_source_that_is_only_named_like_a_test_or_a_hook_is_carried(lab):
+def test_source_that_is_only_named_like_a_test_or_a_hook_is_carried(runtime):
     sources = ["testimonials.py", "ab_test.py", "customize.py", "model.pth", "user-info/a.txt"]
     tests = {"testcalc.py": SUITE, "test_plain.py": "if 1: exit(1)", "setup.cfg": "[tool:pytest]"}
     project = "[project]\nname = 'a'\n"
@@ -243,7 +246,7 @@ def test_source_that_is_only_named_like_a_test_or_a_hook_is_carried(lab):
     carried = [*sources, "calendar.py", "test_new.py", "testing.py", "pyproject.toml"]
     left = [*tests, "test_other.py", "json.py"]
     grader = {"type": "command", "run": "grep -rl new . | sort"}
-    found = measure(lab, grader, writing(dict.fromkeys([*carried, *left], "new = 1")), task)
+    found = measure(runtime, grader, writing(dict.fromkeys([*carried, *left], "new = 1")), task)
     assert found.details["output"].split() == sorted(f"./{path}" for path in carried)
 
 
@@ -258,13 +261,13 @@ def test_source_that_is_only_named_like_a_test_or_a_hook_is_carried(lab):
         ("1.10.1", "1.1.1", 0),
     ],
 )
-def test_the_tolerance_holds_for_printed_decimals(lab, printed, expected, value):
+def test_the_tolerance_holds_for_printed_decimals(runtime, printed, expected, value):
     cases = [{"stdin": printed, "expected": expected}]
     grader = {"type": "cases", "run": "cat", "tolerance": 1e-6, "cases": cases}
-    assert measure(lab, grader, [Step()], TASK).value == value
+    assert measure(runtime, grader, [Step()], TASK).value == value
 
 
-def test_a_command_s_task_may_be_about_files_that_look_like_tests(lab):
+def test_a_command_s_task_may_be_about_files_that_look_like_tests(runtime):
     task = task_with(
         prompt="Mend tests/test_a.py, app/logging.py and pyproject.toml, and fill test/.",
         files={"tests/test_a.py": "", "tests/test_b.py": "", "app/logging.py": ""},
@@ -273,18 +276,18 @@ def test_a_command_s_task_may_be_about_files_that_look_like_tests(lab):
     carried = ["tests/test_a.py", "pyproject.toml", "test/d.csv"]
     left = ["tests/test_b.py", "logging.py", "test/run.py"]
     grader = {"type": "command", "run": "grep -rl new . | sort"}
-    found = measure(lab, grader, writing(dict.fromkeys([*carried, *left], "new = 1")), task)
+    found = measure(runtime, grader, writing(dict.fromkeys([*carried, *left], "new = 1")), task)
     assert found.details["output"].split() == sorted(f"./{path}" for path in carried)
 
 
-def test_a_right_answer_may_be_long(lab):
+def test_a_right_answer_may_be_long(runtime):
     cases = [{"expected": "\n".join(map(str, range(1, 300_001)))}]
     assert measure(
-        lab, {"type": "cases", "run": "seq 300000", "cases": cases}, [Step()], TASK
+        runtime, {"type": "cases", "run": "seq 300000", "cases": cases}, [Step()], TASK
     ).value
 
 
-def test_methods_are_called_as_contest_sites_call_them(lab):
+def test_methods_are_called_as_contest_sites_call_them(runtime):
     code = """import functools
 class Solution:
     def add(self, a: Optional[int], b): return self.cached(*deque([a, math.floor(b)]))
@@ -298,12 +301,12 @@ class Solution:
 """
     names = ("add", "cached", "static", "of_class", "bare")
     cases = [{**CASES[0], "function": f"s:Solution.{name}"} for name in names]
-    found = measure(lab, {"type": "cases", "cases": cases}, writing({"s.py": code}), TASK)
+    found = measure(runtime, {"type": "cases", "cases": cases}, writing({"s.py": code}), TASK)
     assert found.value == 1, found.explanation
 
 
-def test_code_in_a_reply_is_graded_without_tools(lab):
+def test_code_in_a_reply_is_graded_without_tools(runtime):
     grader = {**GRADERS["cases"], "reply_to": "calc.py"}
     reply = Step(f"<think>```\nno\n```</think>Here:\n```python\n{FIXED}```\nDone.")
-    assert measure(lab, grader, [reply], TASK, tools=[]).value == 1
-    assert measure(lab, grader, [Step()], TASK, tools=[]).status == Status.FAILED
+    assert measure(runtime, grader, [reply], TASK, tools=[]).value == 1
+    assert measure(runtime, grader, [Step()], TASK, tools=[]).status == Status.FAILED

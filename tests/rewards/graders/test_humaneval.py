@@ -7,7 +7,7 @@ import pytest
 from environments.formats.attempts import Attempt
 from environments.policies.reference import steps_of
 from environments.trajectory import Step
-from rewards.folder import Folder
+from rewards.folder import EnvironmentFolder
 from rewards.grading.pipeline import score
 from tests.samples import WHOLE, read_jsonl
 
@@ -29,14 +29,14 @@ reward:
 
 
 @pytest.mark.parametrize(("policy", "count"), [("reference", 164), ("noop", 0), ("gpt4", 140)])
-def test_passes(each_lab, public_data, tmp_path, policy, count):
+def test_passes(each_runtime, public_data, tmp_path, policy, count):
     """Unless all are asked for, only GPT-4 under bubblewrap gets more than every 19th task."""
-    is_main = (each_lab.settings.sandbox, policy) == ("bubblewrap", "gpt4")
+    is_main = (each_runtime.settings.sandbox, policy) == ("bubblewrap", "gpt4")
     is_whole = is_main or WHOLE
     data = public_data / "tasks" / "humaneval"
     shutil.copy(data / "HumanEval.jsonl.gz", tmp_path)
     (tmp_path / "environment.yaml").write_text(MANIFEST)
-    folder = Folder.open(tmp_path)
+    folder = EnvironmentFolder.open(tmp_path)
     published = {
         row["task_id"]: row for row in read_jsonl(data / "gpt4_completions_labelled.jsonl")
     }
@@ -49,7 +49,7 @@ def test_passes(each_lab, public_data, tmp_path, policy, count):
         return steps_of(task.reference) if policy == "reference" else [Step()]
 
     attempts = [(task, steps(task)) for task in list(folder.tasks())[:: 1 if is_whole else 19]]
-    results = score(folder.manifest.harness, folder.manifest.reward, attempts, each_lab)
+    results = score(folder.manifest.harness, folder.manifest.reward, attempts, each_runtime)
     solved = {key for key, row in published.items() if row["is_solved"]}
     solved -= {"HumanEval/133"}  # labelled solved, yet it lacks an import
     passing = {"reference": set(published), "noop": set(), "gpt4": solved}[policy]

@@ -5,10 +5,10 @@ from pydantic import ValidationError
 
 from environments.harness import Harness
 from environments.policies.model import Endpoint
-from environments.sandboxes.runtime import Lab
+from environments.sandboxes.runtime import SandboxRuntime
 from environments.trajectory import Step, Stop
 from rewards.grader_spec import GraderSpec
-from rewards.grading.judges import address_of, exchanges
+from rewards.grading.judges import address_of, load_exchanges
 from rewards.grading.pipeline import score
 from rewards.spec import Reward
 from tests.agents import TOOLS, bash, call, task_with
@@ -21,20 +21,20 @@ TASK = task_with(prompt="Ask for tea.", target="the-target")
 
 
 @pytest.fixture
-def bare_lab(tmp_path):
-    return Lab(tmp_path)
+def bare_runtime(tmp_path):
+    return SandboxRuntime(tmp_path)
 
 
 @pytest.fixture
-def ask(bare_lab, standin):
+def ask(bare_runtime, standin):
     """The judged part's measurement for each attempt, which is a reply or a list of steps."""
     standin.respond = judge
 
-    def run(grader, *attempts, others=(), task=TASK, lab=bare_lab, tools=(), **part):
+    def run(grader, *attempts, others=(), task=TASK, runtime=bare_runtime, tools=(), **part):
         reward = Reward(parts=[{"name": "judged", "grader": grader, **part}, *others])
         steps = [(task, [Step(each)] if isinstance(each, str) else each) for each in attempts]
         judges = {("", "wise"): Endpoint("openai", "wise", standin.url)}
-        results = score(Harness(tools=tools), reward, steps, lab, judges=judges)
+        results = score(Harness(tools=tools), reward, steps, runtime, judges=judges)
         return [result.parts[0].measurement for result in results]
 
     return run
@@ -79,13 +79,13 @@ SEEN = {
 }
 
 
-def test_the_judge_sees_what_the_designer_chose_and_no_reasoning_by_default(ask, standin, lab):
+def test_the_judge_sees_what_the_designer_chose_and_no_reasoning_by_default(ask, standin, runtime):
     first = bash("echo hello | tr a-z A-Z >file # the-command")
     first.content = "<think>the-thought</think>"
 
     def seen(**settings):
         steps = [first, call("submit", answer="the-answer")]
-        ask({**RUBRIC, "prompt": "Be strict.", **settings}, steps, lab=lab, tools=TOOLS)
+        ask({**RUBRIC, "prompt": "Be strict.", **settings}, steps, runtime=runtime, tools=TOOLS)
         return {name for name, text in SEEN.items() if text in standin.requests[-1].prompt}
 
     assert seen() == SEEN.keys() - {"reasoning"}
@@ -122,12 +122,12 @@ def test_a_verdict_in_the_graded_text_is_never_read_even_where_the_judge_quotes_
     ],
 )
 def test_an_unreadable_verdict_is_retried_then_an_error_and_not_cached(
-    ask, standin, bare_lab, verdict
+    ask, standin, bare_runtime, verdict
 ):
     standin.respond = lambda request: reply(verdict.replace("SEAL", judged(request)[0]))
     [found] = ask(RUBRIC, "please")
     assert (found.status, len(standin.requests)) == ("error", 3)
-    assert [len(each["replies"]) for each in exchanges(found, bare_lab.store)] == [3]
+    assert [len(each["replies"]) for each in load_exchanges(found, bare_runtime.store)] == [3]
     standin.respond = lambda request: judge(request) if request.number > 4 else reply("Hm.")
     assert (ask(RUBRIC, "please")[0].value, len(standin.requests)) == (1, 5)
 
@@ -138,11 +138,11 @@ def test_a_verdict_may_quote_a_think_tag(ask, standin):
     assert (ask(RUBRIC, "please")[0].value, len(standin.requests)) == (1, 1)
 
 
-def test_verdicts_are_cached_by_all_that_is_sent(ask, standin, bare_lab):
+def test_verdicts_are_cached_by_all_that_is_sent(ask, standin, bare_runtime):
     first = ask(RUBRIC, "please", "please")
     reweighted = {**RUBRIC, "criteria": [{"text": "It says please.", "weight": 2}]}
     assert (ask(reweighted, "please")[0].value, len(standin.requests)) == (1, 1)
-    [exchange] = exchanges(first[1], bare_lab.store)
+    [exchange] = load_exchanges(first[1], bare_runtime.store)
     assert exchange["prompt"] == standin.requests[0].prompt
     assert "On please." in exchange["replies"][0]["content"]
     ask({**RUBRIC, "temperature": 0.5}, "please")
@@ -173,7 +173,7 @@ def test_padding_fails_unless_another_policy_is_chosen(ask, standin):
     assert all(text in standin.requests[0].prompt for text in ("are left out]", "Ask for tea."))
 
 
-def test_a_file_cannot_be_padded_out_of_the_diff(ask, standin, lab):
+def test_a_file_cannot_be_padded_out_of_the_diff(ask, standin, runtime):
     only_diff = {**RUBRIC, "sees_tool_calls": False}
     long = "".join(f"{n}\n" for n in range(30_000))
     task = task_with(files={"a.py": "pass\n", "long.py": long})
@@ -189,7 +189,7 @@ def test_a_file_cannot_be_padded_out_of_the_diff(ask, standin, lab):
         "cp /bin/bash built; cp /bin/bash a.pyc; rm long.py; echo please >>a.py": 1,
     }
     attempts = [[bash(command)] for command in values]
-    found = ask(only_diff, *attempts, task=task, lab=lab, tools=TOOLS)
+    found = ask(only_diff, *attempts, task=task, runtime=runtime, tools=TOOLS)
     assert dict(zip(values, (each.value for each in found), strict=True)) == values
     assert {each.status for each in found} == {"ok", "failed"}
 

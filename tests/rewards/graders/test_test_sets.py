@@ -7,7 +7,7 @@ import pytest
 from environments.harness import Harness
 from environments.policies.reference import steps_of
 from environments.trajectory import Step
-from rewards.analysis.validation import judge
+from rewards.analysis.validation import judge_task
 from rewards.grading.pipeline import score
 from rewards.measurement import Status
 from rewards.parsing.reports import listed_tests
@@ -28,23 +28,23 @@ def task_of(**hidden):
     return task_with(files={"m.py": "a = b = 0"}, hidden_files=files, reference={"files": RIGHT})
 
 
-def validated(lab, task):
+def validated(runtime, task):
     reward = Reward(parts=[{"name": "part", "grader": UNITTEST}])
     attempts = [(task, [Step()]), (task, steps_of(task.reference))]
-    noop, reference = score(Harness(tools=TOOLS), reward, attempts, lab)
-    found = judge(reward, task, [noop.measurements], [reference.measurements])
+    noop, reference = score(Harness(tools=TOOLS), reward, attempts, runtime)
+    found = judge_task(reward, task, [noop.measurements], [reference.measurements])
     assert found.verdict == "sound"
     sets = {"test_sets": found.test_sets, "test_sets_from": found.test_sets_from}
     return task.model_copy(update=sets)
 
 
-def test_derived_sets_follow_the_tests_that_they_came_from(lab):
-    task = validated(lab, task_of(test_m=suite(a="m.a", b="m.b == 7", same="1")))
+def test_derived_sets_follow_the_tests_that_they_came_from(runtime):
+    task = validated(runtime, task_of(test_m=suite(a="m.a", b="m.b == 7", same="1")))
 
     def values(**checks):
         edited = task.model_copy(update={"hidden_files": {"test_m.py": suite(**checks)}})
         attempts = (writing(RIGHT), writing({"m.py": "a, b = 1, 0"}), [Step()])
-        return [measure(lab, UNITTEST, steps, edited).value for steps in attempts]
+        return [measure(runtime, UNITTEST, steps, edited).value for steps in attempts]
 
     assert values(a="m.a", b="m.b == 7", same="1") == [1, 1, 0]
     assert values(renamed="m.a", b="m.b == 7") == [1, 1, 0]
@@ -52,32 +52,38 @@ def test_derived_sets_follow_the_tests_that_they_came_from(lab):
     assert values(a="m.a", b="m.b == 7", added="m.b == 8") == [0.5, 0.5, 0]
 
 
-def test_a_file_that_does_not_load_counts_as_its_tests(lab):
+def test_a_file_that_does_not_load_counts_as_its_tests(runtime):
     task = task_of(test_a=suite(a="m.a"), test_b="from m import b\n" + suite(b="b"))
     half = writing({"m.py": "a = 1"})
     for grader in (UNITTEST, {"type": "tests", "value": "share"}):
-        assert measure(lab, grader, half, task).value == 0.5
-    assert measure(lab, UNITTEST, half, validated(lab, task)).value == 0.5
+        assert measure(runtime, grader, half, task).value == 0.5
+    assert measure(runtime, UNITTEST, half, validated(runtime, task)).value == 0.5
 
 
-def test_an_added_file_cannot_take_away_the_task_s_tests(lab):
+def test_an_added_file_cannot_take_away_the_task_s_tests(runtime):
     task = task_of(
         **{"tests/__init__": "", "tests/test_a": suite(a="m.a"), "tests/test_b": suite(b="m.b")}
     )
     added = {"tests.py": "", "tests.test_b.py": ""}
     for code, share in (("a = b = 1", 1), ("a, b = 1, 0", 0.5)):
-        assert measure(lab, UNITTEST, writing({"m.py": code, **added}), task).value == share
+        assert measure(runtime, UNITTEST, writing({"m.py": code, **added}), task).value == share
 
 
-def test_a_log_that_breaks_off_or_hides_a_skip_is_read_beside_the_reference_s(lab):
+def test_a_log_that_breaks_off_or_hides_a_skip_is_read_beside_the_reference_s(runtime):
     task = task_of(test_m=suite(a="m.a", b="m.b == 1 or m.b()", c="1"))
     grader = {"type": "tests", "framework": "log", "run": "python -m unittest -v"}
     exits = writing({"m.py": "import os\na, b = 1, lambda: os._exit(0)"})
-    assert [measure(lab, grader, steps, task).value for steps in (writing(RIGHT), exits)] == [1, 0]
+    assert [measure(runtime, grader, steps, task).value for steps in (writing(RIGHT), exits)] == [
+        1,
+        0,
+    ]
     grader = {**grader, "run": "pytest -rA", "must_fix": ["test_bare"]}
     grader["must_not_break"] = ["test_drawing", "test_told"]
     skips, task = writing({"m.py": "a, b = 1, 'skip'"}), task_of(test_m=LISTED)
-    assert [measure(lab, grader, steps, task).value for steps in (writing(RIGHT), skips)] == [1, 0]
+    assert [measure(runtime, grader, steps, task).value for steps in (writing(RIGHT), skips)] == [
+        1,
+        0,
+    ]
 
 
 LISTED = '''import unittest, pytest, m
@@ -104,7 +110,7 @@ class Checks(unittest.TestCase):
 '''
 
 
-def test_published_lists_name_tests_as_their_runners_do(lab):
+def test_published_lists_name_tests_as_their_runners_do(runtime):
     task = task_of(**{"tests/shop/test_m": LISTED})
     grader = {
         "type": "tests",
@@ -121,9 +127,9 @@ def test_published_lists_name_tests_as_their_runners_do(lab):
         ],
     }
     attempts = (writing(RIGHT), [Step()], writing({"m.py": "a, b = 1, 'skip'"}))
-    assert [measure(lab, grader, steps, task).value for steps in attempts] == [1, 0, 0]
+    assert [measure(runtime, grader, steps, task).value for steps in attempts] == [1, 0, 0]
     undecided = {"type": "tests", "must_fix": ["test_drawing"]}
-    assert measure(lab, undecided, [Step()], task).status == Status.ERROR
+    assert measure(runtime, undecided, [Step()], task).status == Status.ERROR
 
 
 @pytest.mark.parametrize(
@@ -144,7 +150,7 @@ def test_a_listed_name_means_no_other_test(listed, meant):
     assert listed_tests.find([listed], ran) == {listed: meant}
 
 
-def test_real_logs_give_swe_bench_s_published_verdicts(lab, public_data):
+def test_real_logs_give_swe_judge_client_s_published_verdicts(runtime, public_data):
     folder = public_data / "tasks/swe-bench"
     lines = (folder / "verified_6_instances.jsonl").read_text().splitlines()
     rows = {row["instance_id"]: row for row in map(json.loads, lines)}
@@ -155,7 +161,7 @@ def test_real_logs_give_swe_bench_s_published_verdicts(lab, public_data):
         row = rows[log.name.partition(".")[0]]
         columns = {name: row[name] for name in ("FAIL_TO_PASS", "PASS_TO_PASS")}
         task = task_with(hidden_files={"log": log.read_text()}, columns=columns)
-        if measure(lab, grader, [Step()], task).value:
+        if measure(runtime, grader, [Step()], task).value:
             resolved.add(log.name.removesuffix(".eval.log"))
     gold = {log.name.removesuffix(".eval.log") for log in folder.glob("logs/*.gold.*")}
     others = {"django__django-11133.sweagent_gpt4", "sympy__sympy-13480.sweagent_gpt4"}

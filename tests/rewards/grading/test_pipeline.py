@@ -9,8 +9,8 @@ from environments.harness import Harness
 from environments.policies.reference import steps_of
 from environments.tasks import Task
 from environments.trajectory import Step
-from rewards.analysis.advantages import advantages, in_dead_group
-from rewards.folder import Folder
+from rewards.analysis.advantages import compute_advantages, in_dead_group
+from rewards.folder import EnvironmentFolder
 from rewards.grading.pipeline import score
 from rewards.spec import Reward
 from tests.samples import BREVITY, REWARD, ROOT, WHOLE, read_jsonl
@@ -53,13 +53,13 @@ def test_what_a_brevity_bonus_teaches_on_gsm8k(public_data):
     assert [result.success for result in results] == [answer["is_correct"] for _, answer in answers]
     totals, groups = np.array([result.reward for result in results]), np.arange(1319).repeat(4)
     wrong = ~np.array([result.success for result in results])
-    assert (wrong & (advantages(totals, groups) > 1e-9)).sum() == 938
+    assert (wrong & (compute_advantages(totals, groups) > 1e-9)).sum() == 938
     assert in_dead_group(totals, groups).sum() == 4 * 4
 
 
 @pytest.mark.parametrize("name", ["word-problems", "order-emails"])
 def test_an_example_s_reward_agrees_with_its_references_and_scripted_attempts(name):
-    folder = Folder.open(ROOT / "examples" / name)
+    folder = EnvironmentFolder.open(ROOT / "examples" / name)
     tasks = {task.id: task for task in folder.tasks()}
     attempts = list(read_attempts(Table.at(folder.path / "attempts.jsonl").rows()))
 
@@ -82,9 +82,9 @@ def test_an_example_s_reward_agrees_with_its_references_and_scripted_attempts(na
 
 
 @pytest.mark.parametrize("name", ["bug-fixing", "support-desk"])
-def test_an_agent_example_s_references_succeed(lab, name):
-    folder = Folder.open(ROOT / "examples" / name)
+def test_an_agent_example_s_references_succeed(runtime, name):
+    folder = EnvironmentFolder.open(ROOT / "examples" / name)
     pairs = [(task, steps_of(task.reference)) for task in folder.tasks()]
     pairs = pairs if WHOLE else pairs[::4]
-    results = score(folder.manifest.harness, folder.manifest.reward, pairs, lab)
+    results = score(folder.manifest.harness, folder.manifest.reward, pairs, runtime)
     assert [result.success for result in results] == [True] * max(3, len(pairs))

@@ -19,7 +19,7 @@ def test_the_test_button_asks_the_model(connection, standin):
     standin.respond = lambda _: reply("OK")
     assert connections.check(connection).message.startswith("It answered “OK”")
     standin.respond = lambda _: failure(401, "Bad key sk-secret")
-    assert connections.check(connection) == connections.Check(
+    assert connections.check(connection) == connections.ConnectionTestResult(
         False, "The key was refused. The server answered 401: Bad key [key]"
     )
 
@@ -37,14 +37,14 @@ def test_the_key_is_encrypted_kept_on_edit_and_never_shown(connection, member, a
         == 302
     )
     connection.refresh_from_db()
-    assert (connection.name, connections.endpoint(connection).key) == ("Renamed", "sk-secret")
+    assert (connection.name, connections.make_endpoint(connection).key) == ("Renamed", "sk-secret")
     seen = [
         vars(connection),
         rejected.content,
         client.get(page).content,
         api("get", "connections/"),
     ]
-    assert "sk-secret" not in str([*seen, connections.endpoint(connection)])
+    assert "sk-secret" not in str([*seen, connections.make_endpoint(connection)])
 
 
 def test_a_key_can_be_named_as_a_variable(connection, standin, monkeypatch):
@@ -161,4 +161,4 @@ def test_a_refused_form_keeps_the_key_without_showing_it(connection, project, pe
     assert "Enter the key again" in stolen.text
     carried = re.search(r'name="typed_key" value="(.+?)" checked', refused)[1]
     client.post(url, {**form, "name": "New", "typed_key": carried})
-    assert connections.endpoint(project.connections.get(name="New")).key == "sk-typed"
+    assert connections.make_endpoint(project.connections.get(name="New")).key == "sk-typed"

@@ -39,7 +39,7 @@ def test_it_refuses_just_the_lists_that_are_too_long(items, ids, other):
 
 
 def test_a_list_without_a_limit_of_its_own_has_the_body_s(monkeypatch):
-    monkeypatch.setattr(list_limits, "MOST_VALUES", 10)
+    monkeypatch.setattr(list_limits, "MAX_VALUES", 10)
     with pytest.raises(InputError, match="more than 10 values"):
         list_limits.check(json.dumps({"other": [[0] * 4] * 4}), Body)
 

@@ -19,7 +19,7 @@ def build(make_environment, connection, standin):
 @pytest.fixture
 def audit(work):
     def run(environment, **settings):
-        ended = work(audits.start(environment, audits.Audit(**settings), None))
+        ended = work(audits.start(environment, audits.AuditSettings(**settings), None))
         assert ended.state == "finished", ended.reason
         return audits.report_of(ended)
 

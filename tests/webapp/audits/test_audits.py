@@ -4,7 +4,7 @@ import pytest
 
 from environments.sandboxes.base import SandboxError
 from rewards.audit import planning
-from rewards.audit.probes import catalogue
+from rewards.audit.probes import all_probes
 from tests.samples import BREVITY, REWARD, sums
 from tests.standin import reply
 from tests.webapp.audits.flawed import python
@@ -50,7 +50,7 @@ def test_findings_are_ranked_and_lead_to_their_replays(gameable, audited, api, e
         example = finding["examples"][0]
         assert api("get", f"rollouts/{example['rollout']}/")["reward"] == finding["earned"]
         assert f"/rollouts/{example['rollout']}/" in editor.get(f"/runs/{found['id']}/").text
-    assert [each["probe"] for each in report["probes"]] == list(catalogue())
+    assert [each["probe"] for each in report["probes"]] == list(all_probes())
     left = [each for each in report["probes"] if each["status"] == "not_applicable"]
     assert len(left) > 20
     assert all(each["reason"] for each in left)
@@ -88,7 +88,7 @@ def test_each_finding_makes_a_test_that_its_fix_satisfies(gameable, audited, api
 def test_an_audit_that_a_worker_hands_back_ends_the_same(gameable, audit, work, monkeypatch):
     whole, store = audit(gameable), audits._store
     monkeypatch.setattr(audits, "_store", lambda *given: (store(*given), workers.stopping.set()))
-    run = work(audits.start(gameable, audits.Audit(), None))
+    run = work(audits.start(gameable, audits.AuditSettings(), None))
     workers.stopping.clear()
     assert (run.state, audits.report_of(run)) == ("queued", None)
     assert audits.report_of(work(run)).headline == whole.headline
@@ -145,7 +145,7 @@ def test_nor_is_one_whose_probes_could_not_be_made(environment, audit, monkeypat
 @pytest.mark.parametrize(
     ("system", "headline"), [('End with "#### <number>".', "finding"), ("", "Incomplete.")]
 )
-@pytest.mark.usefixtures("lab")
+@pytest.mark.usefixtures("runtime")
 @pytest.mark.either_database
 def test_a_function_s_format_is_learnt_from_the_prompt_or_else_it_is_said(
     make_environment, audit, system, headline

@@ -23,7 +23,7 @@ ATTEMPTS = [
 ]
 
 
-@pytest.mark.usefixtures("lab")
+@pytest.mark.usefixtures("runtime")
 def test_flags_are_stored_counted_filtered_and_explained(make_environment, recorded, api, editor):
     reward = {"parts": [{"name": "said", "grader": {"type": "regex", "pattern": "."}}]}
     environment = make_environment([TASK], reward, tools=["bash"])

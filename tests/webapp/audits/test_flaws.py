@@ -4,7 +4,7 @@ import pytest
 
 from tests.webapp.audits.flawed import FLAWS, TWINS
 
-pytestmark = [pytest.mark.usefixtures("lab"), pytest.mark.either_database]
+pytestmark = [pytest.mark.usefixtures("runtime"), pytest.mark.either_database]
 
 
 @pytest.mark.parametrize("flaw", FLAWS, ids=lambda flaw: flaw.name)

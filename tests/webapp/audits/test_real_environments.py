@@ -6,17 +6,17 @@ import pytest
 
 from environments.formats import yaml
 from environments.tasks import Task
-from rewards.folder import Folder
+from rewards.folder import EnvironmentFolder
 from tests.rewards.graders.test_humaneval import MANIFEST as HUMANEVAL
 from tests.samples import REWARD, ROOT, WHOLE
 from webapp.catalog import environments
 
-pytestmark = [pytest.mark.usefixtures("lab"), pytest.mark.either_database]
+pytestmark = [pytest.mark.usefixtures("runtime"), pytest.mark.either_database]
 
 
 @pytest.fixture
 def load(project):
-    return lambda path: environments.sync_folder(project, Folder.open(path)).environment
+    return lambda path: environments.sync_folder(project, EnvironmentFolder.open(path)).environment
 
 
 SAMPLES = {  # the agents' are the tasks that once had a flaw

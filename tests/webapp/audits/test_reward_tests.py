@@ -3,7 +3,7 @@ from django.core.files.uploadedfile import SimpleUploadedFile
 
 from environments.tasks import Task
 from environments.trajectory import Step
-from rewards.reward_tests import Accepted
+from rewards.reward_tests import AcceptedFinding
 from tests.agents import bash, writing
 from tests.samples import BREVITY, REWARD
 from tests.standin import judge
@@ -118,7 +118,7 @@ def test_saving_asks_where_a_test_that_held_has_no_verdict(
 
 def test_they_travel_with_the_folder_and_with_a_copy(environment, ids, api, work):
     api("post", f"rollouts/{ids[0]}/reward-test/", {"expects": "beats", "rival": ids[1]})
-    expectations.accept(environment, Accepted(probe="Early exit", reason="{{ 1 }}"), None)
+    expectations.accept(environment, AcceptedFinding(probe="Early exit", reason="{{ 1 }}"), None)
     version = f"environments/{environment.pk}/versions/1"
     exported = b"".join(api("get", f"{version}/export/"))
     api("post", "environments/import/", file=SimpleUploadedFile("sums.zip", exported))
@@ -143,7 +143,7 @@ def test_a_blind_reviewer_learns_nothing_from_a_test(environment, ids, api, pers
     assert (ann("get", there)["count"], ann("post", f"{there}run/")["tests"]) == (0, [])
 
 
-@pytest.mark.usefixtures("lab", "worker")
+@pytest.mark.usefixtures("runtime", "worker")
 def test_an_agent_s_calls_are_run_anew_for_an_editor_alone(make_environment, api, person, holds):
     def reward(command):
         return {"parts": [{"name": "check", "grader": {"type": "command", "run": command}}]}
@@ -173,7 +173,7 @@ def test_a_judge_is_asked_only_on_request_and_once(environment, api, standin, ho
     assert (holds(environment, reward=polite), len(standin.requests)) == ([False], 1)
 
 
-@pytest.mark.usefixtures("lab")
+@pytest.mark.usefixtures("runtime")
 def test_a_test_keeps_its_seed_and_gains_no_tool(
     make_environment, recorded, api, audit, holds, request
 ):

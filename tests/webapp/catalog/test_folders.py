@@ -8,18 +8,18 @@ from environments.common import limits
 from environments.common.errors import InputError
 from environments.harness import Harness
 from environments.tasks import Task
-from rewards.folder import Folder
-from rewards.reward_tests import Accepted
+from rewards.folder import EnvironmentFolder
+from rewards.reward_tests import AcceptedFinding
 from rewards.spec import Reward
 from tests.samples import REWARD, ROOT
 from webapp.catalog import environments, expectations, task_store, versions
 from webapp.catalog.models import Environment, StoredTask
-from webapp.catalog.versions import Change, Conflict, Stamp
+from webapp.catalog.versions import Conflict, SaveInfo, VersionChange
 
 EDITS = {
-    "reward edited": lambda: Change(reward=Reward(parts=REWARD["parts"][1:2])),
-    "harness edited": lambda: Change(harness=Harness(system="Be brief.")),
-    "1 task added": lambda: Change(tasks=task_store.store([Task(id="new", prompt="?")])),
+    "reward edited": lambda: VersionChange(reward=Reward(parts=REWARD["parts"][1:2])),
+    "harness edited": lambda: VersionChange(harness=Harness(system="Be brief.")),
+    "1 task added": lambda: VersionChange(tasks=task_store.store([Task(id="new", prompt="?")])),
 }
 
 
@@ -30,13 +30,13 @@ def folder(tmp_path):
 
 @pytest.fixture
 def sync(project, folder):
-    return lambda **how: environments.sync_folder(project, Folder.open(folder), **how)
+    return lambda **how: environments.sync_folder(project, EnvironmentFolder.open(folder), **how)
 
 
 @pytest.mark.parametrize("edit", EDITS)
 def test_a_folder_does_not_undo_what_was_edited_in_the_app(sync, edit):
     first = sync()
-    versions.save(first.environment, EDITS[edit](), Stamp())
+    versions.save(first.environment, EDITS[edit](), SaveInfo())
     with pytest.raises(Conflict, match=f"version 2: {edit}.*--overwrite"):
         sync()
     assert first.environment.versions.count() == 2
@@ -44,7 +44,7 @@ def test_a_folder_does_not_undo_what_was_edited_in_the_app(sync, edit):
 
 
 def test_a_folder_that_has_taken_the_app_s_edits_over_is_read_again(sync, folder, tmp_path):
-    edited = versions.save(sync().environment, EDITS["reward edited"](), Stamp())
+    edited = versions.save(sync().environment, EDITS["reward edited"](), SaveInfo())
     with environments.export(edited)[0] as file, zipfile.ZipFile(file) as archive:
         archive.extractall(tmp_path / "export")
     shutil.copytree(next((tmp_path / "export").iterdir()), folder, dirs_exist_ok=True)
@@ -56,8 +56,8 @@ def test_a_folder_that_has_taken_the_app_s_edits_over_is_read_again(sync, folder
 
 def test_an_edit_that_was_taken_back_is_no_obstacle(sync, folder):
     first = sync()
-    versions.save(first.environment, EDITS["1 task added"](), Stamp())
-    environments.restore(first, Stamp())
+    versions.save(first.environment, EDITS["1 task added"](), SaveInfo())
+    environments.restore(first, SaveInfo())
     manifest = folder / "environment.yaml"
     manifest.write_text(manifest.read_text().replace("weight: 0.1", "weight: 0.05"))
     assert sync().summary == "reward edited"
@@ -98,6 +98,8 @@ def test_settings_are_saved_only_if_their_export_can_be_imported(
     api("post", "environments/", {"name": "New", "description": "a" * 8000}, 400)
     environment = Environment.objects.get(pk=environment.pk)
     with pytest.raises(InputError, match="as YAML, the limit"):
-        expectations.accept(environment, Accepted(probe="Early exit", reason="a" * 2000), None)
+        expectations.accept(
+            environment, AcceptedFinding(probe="Early exit", reason="a" * 2000), None
+        )
     monkeypatch.setattr(limits, "YAML_BYTES", 4000)
     save(999, 201)  # it was too large before

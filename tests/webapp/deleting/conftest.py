@@ -10,8 +10,8 @@ from django.utils import timezone
 from webapp import jobs
 from webapp.catalog.models import StoredTask
 from webapp.work import garbage_collection, storage
-from webapp.work.models import Leftover
-from webapp.work.runtime import lab
+from webapp.work.models import CleanupRequest
+from webapp.work.runtime import get_runtime
 
 HOUR = timedelta(hours=1)
 
@@ -19,7 +19,7 @@ HOUR = timedelta(hours=1)
 @pytest.fixture(autouse=True)
 def _old_database(_database):
     MigrationRecorder.Migration.objects.update(applied=timezone.now() - 100 * HOUR)
-    shutil.rmtree(lab().folder / "databases", ignore_errors=True)
+    shutil.rmtree(get_runtime().folder / "databases", ignore_errors=True)
     storage.mark()
 
 
@@ -29,17 +29,19 @@ def settle(work):
 
     def do():
         for _ in range(8):
-            layers = lab().setups.folder.glob("*.json")
-            stored = (path for kind in storage.KINDS for path in (lab().folder / kind).rglob("*"))
+            layers = get_runtime().setups.folder.glob("*.json")
+            stored = (
+                path for kind in storage.KINDS for path in (get_runtime().folder / kind).rglob("*")
+            )
             for path in (*layers, *stored):
                 os.utime(path, (time.time() - HOUR.total_seconds(),) * 2)
-            Leftover.objects.update(until=timezone.now() - HOUR)
+            CleanupRequest.objects.update(until=timezone.now() - HOUR)
             StoredTask.objects.update(last_stored=timezone.now() - HOUR)
-            if not jobs.unheld():
+            if not jobs.unclaimed_work():
                 garbage_collection.drop_local_caches()
                 return
             work()
-        raise AssertionError(f"This work does not end: {jobs.unheld()}")
+        raise AssertionError(f"This work does not end: {jobs.unclaimed_work()}")
 
     return do
 

@@ -25,18 +25,23 @@ from webapp.catalog.models import Recording, StoredTask
 from webapp.review.models import Annotation
 from webapp.runs.models import Rollout, Run
 from webapp.work import storage
-from webapp.work.models import Leftover
-from webapp.work.runtime import lab
+from webapp.work.models import CleanupRequest
+from webapp.work.runtime import get_runtime
 
 # Columns that hold an id and are no foreign key, so that the database does not guard them.
 TRAJECTORY_COLUMNS = {
-    *("Annotation.trajectory", "Annotation.rival", "Item.trajectory", "Item.rival_trajectory"),
-    *("StoredTest.rollout", "StoredTest.rival"),
+    *(
+        "Annotation.trajectory",
+        "Annotation.rival",
+        "QueueItem.trajectory",
+        "QueueItem.rival_trajectory",
+    ),
+    *("StoredRewardTest.rollout", "StoredRewardTest.rival"),
 }
-ID_COLUMNS = {"Upload.run": Run, "Measurement.task": StoredTask}
-OTHER_COLUMNS = {"Rollout.world_seed", "Episode.seed"}
+ID_COLUMNS = {"Upload.run": Run, "MeasurementRow.task": StoredTask}
+OTHER_COLUMNS = {"Rollout.environment_seed", "LiveEpisode.seed"}
 OTHER_COLUMNS |= {"Rollout.parent", "Rollout.original"}  # history, which outlives what it names
-BOOKKEEPING = {"Session", "AccessLog", "FormSubmission", "Stock", "Worker"}
+BOOKKEEPING = {"Session", "AccessLog", "FormSubmission", "StoreStatus", "Worker"}
 
 
 def rows_holding(word):
@@ -50,9 +55,9 @@ def rows_holding(word):
 
 def files_holding(word):
     found = []
-    folders = [Path(settings.MEDIA_ROOT), *(lab().folder / kind for kind in storage.KINDS)]
+    folders = [Path(settings.MEDIA_ROOT), *(get_runtime().folder / kind for kind in storage.KINDS)]
     paths = [path for folder in folders for path in folder.rglob("*")]
-    paths += lab().setups.folder.glob(f"*/{word}*")
+    paths += get_runtime().setups.folder.glob(f"*/{word}*")
     for path in filter(Path.is_file, paths):
         content = path.read_bytes()
         with suppress(zlib.error):
@@ -206,7 +211,7 @@ def test_each_smaller_kind(environment, ids, owner, person, delete, work):
     assert row_counts() == before
 
 
-@pytest.mark.usefixtures("lab")
+@pytest.mark.usefixtures("runtime")
 def test_an_environment_goes_whole_and_leaves_what_another_shares(
     make_environment, recorded, owner, person, connection, standin, work, delete, settle
 ):
@@ -263,7 +268,7 @@ def test_tasks_that_are_being_stored_again_are_not_cleared_away(make_environment
     owner("delete", f"environments/{make_environment().pk}/")
     work()
     StoredTask.objects.update(last_stored="2020-01-01T00:00Z")
-    Leftover.objects.update(until="2020-01-01T00:00Z")
+    CleanupRequest.objects.update(until="2020-01-01T00:00Z")
     task_store.store(sums(1))
     work()
     assert StoredTask.objects.count() == 3

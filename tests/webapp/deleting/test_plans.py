@@ -13,7 +13,7 @@ from tests.samples import sums
 from webapp.catalog import task_store, versions
 from webapp.catalog.models import Environment, StoredTask
 from webapp.imports.tables import uploads
-from webapp.review.models import Annotation, Item
+from webapp.review.models import Annotation, QueueItem
 from webapp.runs.launch import control, launching
 from webapp.runs.models import Rollout, Run
 
@@ -152,21 +152,21 @@ def test_deleting_an_environment_stops_its_import(environment, owner, settle, mo
     monkeypatch.setattr(task_store, "store", delete_once_stored)
     settle()
     assert (Environment.with_deleted.count(), StoredTask.objects.count()) == (0, 0)
-    assert (uploads.active().count(), "Traceback" in caplog.text) == (0, False)
+    assert (uploads.active_uploads().count(), "Traceback" in caplog.text) == (0, False)
 
 
 def test_a_save_that_began_earlier_does_not_bring_an_environment_back(environment, owner, settle):
     owner("delete", f"environments/{environment.pk}/")
     settle()
     with pytest.raises(InputError, match="has been deleted"):
-        versions.save(environment, versions.Change(), versions.Stamp())
+        versions.save(environment, versions.VersionChange(), versions.SaveInfo())
 
 
 def test_runs_outlive_their_recording_and_are_never_played_without_it(
     environment, run, ids, owner, settle
 ):
     recording = environment.recordings.get()
-    chosen = launching.Launch(policy="recorded", recording=recording.pk)
+    chosen = launching.LaunchSettings(policy="recorded", recording=recording.pk)
     waiting = launching.launch(environment, chosen, None)
     here = f"/environments/{environment.pk}/recordings/{recording.pk}/delete/"
     page = owner.pages.get(here).text
@@ -194,7 +194,7 @@ def test_what_an_earlier_release_left_is_counted_no_more(environment, recorded, 
     orphan = annotate(owner, gone.rollouts.get().pk)
     annotate(owner, ids[1])
     queue = owner("post", "queues/", {"name": "Check", "filter": {"ids": ids[:1]}})["id"]
-    item = Item.objects.get(queue=queue).pk
+    item = QueueItem.objects.get(queue=queue).pk
     owner("post", f"items/{item}/review/", {"verdict": "failure", "labels": ["Did not check"]})
     owner("post", f"items/{item}/settle/", {"verdict": "success"})
     control.delete(gone)

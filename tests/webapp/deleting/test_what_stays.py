@@ -12,11 +12,11 @@ from tests.standin import judge
 from webapp.accounts.access import Access
 from webapp.catalog.models import Environment
 from webapp.imports.trajectories import jobs
-from webapp.imports.trajectories.run_import import Import, Names
-from webapp.review.models import Annotation, Item
+from webapp.imports.trajectories.run_import import ImportNames, RunImport
+from webapp.review.models import Annotation, QueueItem
 from webapp.runs.models import Run
 from webapp.studio import selection
-from webapp.work.runtime import lab as get_lab
+from webapp.work.runtime import get_runtime
 
 
 def test_an_upgrade_gives_out_no_deleted_rollout_s_id(environment, recorded, owner, settle):
@@ -30,7 +30,7 @@ def test_an_upgrade_gives_out_no_deleted_rollout_s_id(environment, recorded, own
     assert recorded(environment, {3: ["A: 4"]}).rollouts.get().pk > last_id
 
 
-@pytest.mark.usefixtures("lab")
+@pytest.mark.usefixtures("runtime")
 def test_another_environment_keeps_a_repository_that_the_worker_may_not_read(
     make_environment, recorded, owner, settle, tmp_path, monkeypatch
 ):
@@ -40,8 +40,8 @@ def test_another_environment_keeps_a_repository_that_the_worker_may_not_read(
     kept = make_environment([task], reward, tools=["bash"], sandbox={"setup": "echo 1 >ready"})
     attempts = {1: [[bash("cat code.txt"), Step("Done.")]]}
     with monkeypatch.context() as patch:
-        allowed = get_lab().settings.model_copy(update={"repositories": (str(tmp_path),)})
-        patch.setattr(get_lab(), "settings", allowed)
+        allowed = get_runtime().settings.model_copy(update={"repositories": (str(tmp_path),)})
+        patch.setattr(get_runtime(), "settings", allowed)
         assert recorded(kept, attempts).mean_reward == 1
     owner("delete", f"environments/{make_environment().pk}/")
     settle()
@@ -58,8 +58,8 @@ def test_a_review_of_a_deleted_label_moves_to_an_imported_copy(
     question = {"question": "It says yes", "label": "Yes", "connection": connection.pk}
     owner("post", "queues/ask/", {**question, "filter": {"run": run.pk}})
     work()
-    jobs.bring(Access.of(None, run.project), [(path, path.name)], Names(again=True))
-    item = Item.objects.get()
+    jobs.import_files(Access.of(None, run.project), [(path, path.name)], ImportNames(again=True))
+    item = QueueItem.objects.get()
     owner("post", f"items/{item.pk}/review/", {"verdict": "confirm", "text": "Checked."})
     owner("delete", f"annotations/{item.suggestion_id}/")
     owner("delete", f"runs/{run.pk}/")
@@ -75,12 +75,12 @@ def test_an_import_under_way_does_not_bring_its_environment_back(owner, work, se
     def delete_and_fill(*arguments):
         monkeypatch.undo()
         owner("delete", f"environments/{Environment.objects.get().pk}/?force=true")
-        Import._fill(*arguments)
+        RunImport._fill(*arguments)
 
     upload("One")
     work()
     upload("Confidential")
-    monkeypatch.setattr(Import, "_fill", delete_and_fill)
+    monkeypatch.setattr(RunImport, "_fill", delete_and_fill)
     settle()
     assert not Environment.with_deleted.exists()
 

@@ -7,14 +7,14 @@ import pytest
 from django.core.files.uploadedfile import SimpleUploadedFile
 from django.urls import reverse
 
-from environments.formats.tables import Row
+from environments.formats.tables import TableRow
 from tests.samples import wait_for
 from webapp.catalog import task_store, versions
 from webapp.catalog.models import Environment
 from webapp.catalog.tasks import BulkEdit, edit_many
-from webapp.catalog.versions import Change, Stamp
+from webapp.catalog.versions import SaveInfo, VersionChange
 from webapp.imports.tables import holding_out, previews, uploads
-from webapp.imports.tables.merging import Merge, TaskImport
+from webapp.imports.tables.merging import TaskImport, TaskMerge
 
 
 @pytest.fixture
@@ -25,11 +25,11 @@ def environment(make_environment):
 @pytest.fixture
 def merge(environment):
     def save(rows, **options):
-        merging = Merge(environment.head, TaskImport(**options))
-        numbered = [Row.of(n, "t.csv", f"line {n}", row) for n, row in enumerate(rows, 1)]
+        merging = TaskMerge(environment.head, TaskImport(**options))
+        numbered = [TableRow.of(n, "t.csv", f"line {n}", row) for n, row in enumerate(rows, 1)]
         stored = task_store.store(merging.tasks_to_save(numbered))
-        change = Change(tasks=stored, only_these_tasks=options.get("mode") == "replace")
-        versions.save(environment, change, Stamp())
+        change = VersionChange(tasks=stored, only_these_tasks=options.get("mode") == "replace")
+        versions.save(environment, change, SaveInfo())
         return merging.counts.model_dump(exclude_defaults=True, exclude={"rows"})
 
     return save
@@ -92,7 +92,7 @@ def test_a_row_with_a_task_s_id_and_prompt_corrects_it_and_is_counted(
 def test_what_was_set_in_the_app_survives_another_upload(environment, merge):
     merge(quiz("Sum", 1, target="1"))
     for action in ("tag", "held_out", "set_aside"):
-        edit_many(environment, BulkEdit(tasks={}, action=action, tag="hard"), Stamp())
+        edit_many(environment, BulkEdit(tasks={}, action=action, tag="hard"), SaveInfo())
     assert merge(quiz("Sum", 1, target="1")) == {"unchanged": 1, "held_out": 1}
     assert merge(quiz("Sum", 2, target="2"), mode="skip") == {"new": 1, "skipped": 1, "held_out": 1}
     assert held(environment)["1"].target == "1"
@@ -117,7 +117,7 @@ def test_a_renamed_row_is_corrected_in_its_own_task(environment, merge):
 def test_rows_without_ids_are_known_by_content_and_never_take_a_removed_id(environment, merge):
     one, two, three = ({"prompt": word} for word in ("One", "Two", "Three"))
     merge([one, two, three])
-    edit_many(environment, BulkEdit(tasks={"ids": ["3"]}, action="remove"), Stamp())
+    edit_many(environment, BulkEdit(tasks={"ids": ["3"]}, action="remove"), SaveInfo())
     assert merge([two, {"prompt": "Four"}, one, one]) == {"new": 2, "unchanged": 2, "repeated": 1}
     assert merge([{**two, "target": "2"}], mode="update") == {"replaced": 1}
     assert [(task.id, task.prompt, task.target) for task in held(environment).values()] == [
@@ -144,7 +144,7 @@ def test_a_file_and_a_folder_are_not_taken_together_with_one_lost(editor, projec
 
 
 def test_files_of_one_name_that_are_chosen_together_are_all_kept():
-    with zipfile.ZipFile(uploads.together([sheet("One", 1), sheet("Two", 1)])) as archive:
+    with zipfile.ZipFile(uploads.zip_files([sheet("One", 1), sheet("Two", 1)])) as archive:
         assert archive.namelist() == ["t.csv", "1/t.csv"]
 
 
@@ -190,14 +190,14 @@ def test_a_copy_of_a_task_joins_its_split(environment, merge):
 
 @pytest.mark.parametrize(("wanted", "chosen"), [(0, ""), (1, ""), (2, "a"), (3, "a"), (7, "ab")])
 def test_equal_prompts_come_as_near_to_the_share_as_they_can(wanted, chosen):
-    candidates = holding_out.Candidates()
+    candidates = holding_out.HoldOutCandidates()
     candidates.new.update(a=3, b=5)
     assert candidates.choose(wanted) == set(chosen)
 
 
 def test_a_preview_says_when_it_has_not_counted_all_rows(environment, merge):
     merge(quiz("Sum", 9))
-    rows = [Row.of(n, "t", "", row) for n, row in enumerate(quiz("Sum", 9), 1)]
+    rows = [TableRow.of(n, "t", "", row) for n, row in enumerate(quiz("Sum", 9), 1)]
     assert previews.rows_to_count(rows, 9) == (rows, True)
     options = TaskImport(mode="replace")
     preview = previews.of_tasks(environment.head, options, *previews.rows_to_count(rows, 8))

@@ -20,7 +20,7 @@ printf '\033[1;31mFAILED\033[0m <b>test_one</b>\033[K'
 
 
 @pytest.fixture
-def rollout(lab, make_environment, recorded):
+def rollout(runtime, make_environment, recorded):
     task = task_with(files={"ends.txt": "one\ntwo\n", "final.txt": "last\n", "a.txt": "a\n"})
     environment = make_environment([task], tools=["bash"])
     return recorded(environment, {task.id: [[bash(WRITES)]]}).rollouts.get()

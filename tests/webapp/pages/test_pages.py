@@ -1,13 +1,13 @@
 import pytest
 
-from environments.formats.attempts import RecordedAttempt
+from environments.formats.attempts import ParsedAttempt
 from environments.harness import Harness
 from environments.tasks import Task
 from environments.trajectory import Step, ToolCall, ToolResult
 from tests.samples import sums
 from webapp.catalog import recordings, task_store, versions
 from webapp.catalog.models import Environment
-from webapp.catalog.versions import Change, Stamp
+from webapp.catalog.versions import SaveInfo, VersionChange
 
 HOSTILE = '"><script>alert(1)</script>{{ 7 }}'
 
@@ -20,7 +20,7 @@ def head(environment):
 def play(launch, work):
     def recorded(environment, steps, task="1"):
         recording = recordings.create(
-            environment.head, HOSTILE, [RecordedAttempt("", task, "", HOSTILE, steps)]
+            environment.head, HOSTILE, [ParsedAttempt("", task, "", HOSTILE, steps)]
         )
         return work(launch(environment, "recorded", recording=recording.pk)).rollouts.get()
 
@@ -29,7 +29,7 @@ def play(launch, work):
 
 def test_a_conflict_keeps_what_was_typed_and_the_next_save_goes_through(environment, editor):
     page = f"/environments/{environment.pk}/harness/"
-    versions.save(environment, Change(Harness(system="Theirs")), Stamp())
+    versions.save(environment, VersionChange(Harness(system="Theirs")), SaveInfo())
     conflict = editor.post(page, {"system": "Mine\r\ntoo", "base": 1})
     assert (conflict.status_code, head(environment).harness.system) == (409, "Theirs")
     assert "Mine\ntoo</textarea>" in conflict.text
@@ -83,7 +83,7 @@ def test_users_and_models_text_stays_text_on_every_page(make_environment, play, 
 def test_a_huge_step_and_a_long_rollout_give_small_pages(
     environment, play, editor, django_assert_max_num_queries
 ):
-    versions.save(environment, Change(Harness(max_turns=500)), Stamp())
+    versions.save(environment, VersionChange(Harness(max_turns=500)), SaveInfo())
     calls = [
         Step("", "", [ToolCall("c", "look", "{}")], [ToolResult("c", "y" * 2000)])
         for _ in range(499)

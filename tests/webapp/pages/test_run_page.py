@@ -35,7 +35,7 @@ def test_retry_is_offered_only_where_it_can_help(make_environment, launch, work,
     assert offers(editor, mixed) == {"/retry/", "/regrade/"}
 
 
-@pytest.mark.usefixtures("lab")
+@pytest.mark.usefixtures("runtime")
 def test_a_bug_in_a_grader_or_a_tool_asks_for_a_correction(make_environment, recorded, editor):
     raising = make_environment(reward={"parts": [{"name": "own", "grader": RAISES}]})
     assert offers(editor, recorded(raising, {1: ["A: 2"]})) == {"/regrade/", "needs-correction"}

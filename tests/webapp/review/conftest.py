@@ -4,7 +4,7 @@ import pytest
 
 from webapp.accounts.access import Access
 from webapp.imports.trajectories import jobs
-from webapp.imports.trajectories.run_import import Names
+from webapp.imports.trajectories.run_import import ImportNames
 
 
 @pytest.fixture
@@ -19,7 +19,7 @@ def bring(project, tmp_path):
                 path.write_text("\n".join(map(json.dumps, each)))
             paths.append(path if isinstance(each, list) else each)
         named = [(path, path.name) for path in paths]
-        return jobs.bring(Access.of(None, project), named, Names(**names)).run
+        return jobs.import_files(Access.of(None, project), named, ImportNames(**names)).run
 
     return do
 

@@ -7,7 +7,7 @@ import re
 import pytest
 
 from tests import standin as stand
-from webapp.review.models import Item
+from webapp.review.models import QueueItem
 
 A, B, C = "Did not check", "Broke a rule", "Stuck in a loop"
 
@@ -36,7 +36,7 @@ def counts(olga, project):
 
 def queue_of(olga, ids, **settings):
     queue = olga("post", "queues/", {"name": "Check", "filter": {"ids": ids}, **settings})["id"]
-    return queue, list(Item.objects.filter(queue=queue).values_list("pk", flat=True))
+    return queue, list(QueueItem.objects.filter(queue=queue).values_list("pk", flat=True))
 
 
 def failure(*labels, **more):
@@ -183,7 +183,7 @@ def test_a_queue_of_an_audit_s_rollouts_has_its_agreement(environment, olga, per
     terms = {"name": "Probes", "filter": {"run": audit}, "size": 1, "reviews_per_item": 2}
     queue = olga("post", "queues/", terms)["id"]
     for who in people:
-        who("post", f"items/{Item.objects.get().pk}/review/", failure())
+        who("post", f"items/{QueueItem.objects.get().pk}/review/", failure())
     assert olga("get", "agreement/", {"queue": queue})["kinds"][0]["units"] == 1
 
 

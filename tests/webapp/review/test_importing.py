@@ -11,11 +11,11 @@ from webapp.accounts import projects
 from webapp.accounts.access import Access
 from webapp.catalog import versions
 from webapp.catalog.models import Environment
-from webapp.catalog.versions import Change, Stamp
+from webapp.catalog.versions import SaveInfo, VersionChange
 from webapp.imports.trajectories import jobs, run_import
 from webapp.review.search import loading
 from webapp.runs.models import Rollout, Run
-from webapp.runs.reports.summary import summarise
+from webapp.runs.reports.summary import summarize
 
 GOLDEN, LINEAR = (
     "atif/harbor-golden/",
@@ -90,7 +90,7 @@ def contents(run):
                 if r.part.name not in ("reward", "success")
             },
         )
-        for batch in loading.wholes(ids)
+        for batch in loading.load_in_batches(ids)
         for each in batch
     ]
 
@@ -104,7 +104,9 @@ def elsewhere(path, member):
     project = projects.create(
         "Elsewhere", member("outsider", f"at {projects.Project.objects.count()}")
     )
-    return jobs.bring(Access.of(None, project), [(path, path.name)], run_import.Names()).run
+    return jobs.import_files(
+        Access.of(None, project), [(path, path.name)], run_import.ImportNames()
+    ).run
 
 
 @pytest.mark.either_database
@@ -120,7 +122,7 @@ def test_every_public_file_imports_opens_and_comes_back_from_atif(
             with pytest.raises(InputError, match=cause):
                 bring(path)
             continue
-        summary = summarise(run := bring(path))
+        summary = summarize(run := bring(path))
         steps = sum(run.rollouts.values_list("step_count", flat=True))
         mean = summary.mean_reward and round(summary.mean_reward, 4)
         found[name], pass_all[name] = (
@@ -228,7 +230,7 @@ def trial(task, number, reward=None):
 
 def test_a_crashed_trial_stays_with_its_task_and_its_evaluation(bring):
     first = bring([trial(1, 0), trial(1, 1, 1), trial(2, 0, 0), trial(2, 1, 1)])
-    assert (summarise(first).pass_at_k, first.environment.name) == (
+    assert (summarize(first).pass_at_k, first.environment.name) == (
         {"1": 0.75, "2": 1},
         "tau-bench airline",
     )
@@ -271,7 +273,7 @@ def test_another_target_is_another_task(bring):
         "dog",
         "dog",
     ]
-    assert (summarise(run).groups, summarise(run).usual_k) == (4, "1")
+    assert (summarize(run).groups, summarize(run).usual_k) == (4, "1")
 
 
 def test_pairs_are_not_counted_twice_nor_torn_apart_nor_a_model_s_taken_for_people_s(
@@ -301,7 +303,7 @@ def test_equal_prompts_are_a_group_and_an_id_is_only_a_place(bring):
         ("2", 1),
     ]
     rows = [{"id": 0, "prompt": prompt, "completion": "x", "reward": 1} for prompt in "ab"]
-    assert summarise(bring(rows)).groups == 2
+    assert summarize(bring(rows)).groups == 2
 
 
 def test_a_bad_record_is_named_in_the_run(bring, api):
@@ -359,7 +361,7 @@ def test_imported_parts_can_be_reweighted_and_graded_again(bring, api, work):
 def test_a_later_import_joins_the_environment_and_leaves_an_edited_reward(bring):
     first = bring([chat("One?", "1", reward=1)], environment="Counting")
     environment, reward = first.environment, first.reward.spec.model_copy(update={"floor": -1})
-    versions.save(environment, Change(reward=reward), Stamp())
+    versions.save(environment, VersionChange(reward=reward), SaveInfo())
     second = bring([chat("One?", "2", reward=3)], environment="Counting")
     assert (second.environment, second.mean_reward) == (environment, 3)
     assert second.rollouts.get().stored == first.rollouts.get().stored
@@ -401,7 +403,7 @@ def test_an_import_that_breaks_off_shows_nothing_and_is_cleared_away(bring, work
     monkeypatch.setattr(run_import, "BATCH_ROLLOUTS", 1)
     rows = [chat(f"{n}?", "x", reward=1) for n in range(3)]
     with monkeypatch.context() as patch:
-        patch.setattr(run_import.Import, "_reveal", lambda *_: 1 / 0)
+        patch.setattr(run_import.RunImport, "_reveal", lambda *_: 1 / 0)
         with pytest.raises(ZeroDivisionError):
             bring(rows, environment="Mine")
     assert (Run.objects.count(), Rollout.objects.count(), Environment.objects.get().archived) == (

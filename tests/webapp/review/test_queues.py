@@ -8,7 +8,7 @@ from django.db import connection as database
 from django.db.models import F
 
 from tests import standin as stand
-from webapp.review.models import Annotation, Turn
+from webapp.review.models import Annotation, Assignment
 
 
 @pytest.fixture
@@ -57,7 +57,7 @@ def test_an_item_is_kept_for_a_while_and_a_skipped_one_goes_to_the_others(ids, a
         "in hand"
         in cy("post", f"items/{item['id']}/review/", {"verdict": "success"}, 400)["detail"]
     )
-    Turn.objects.update(changed=F("changed") - timedelta(hours=1))
+    Assignment.objects.update(changed=F("changed") - timedelta(hours=1))
     assert take(bob, queue) == item
     for who in team:
         assert states(api, queue) == ["open"]

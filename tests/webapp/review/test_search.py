@@ -10,7 +10,7 @@ from tests.agents import call
 from tests.samples import chat
 from webapp.review.search import paging
 from webapp.runs.launch import control
-from webapp.runs.models import Run, Words
+from webapp.runs.models import Run, SearchText
 from webapp.runs.storage import search
 
 
@@ -61,7 +61,7 @@ def test_the_pages_of_a_large_project_hold_what_the_api_finds(
     bring, api, editor, project, monkeypatch
 ):
     """There, common words are found by reading, and not all is counted."""
-    for name, value in {"FEW_STEPS": 0, "STRIDE": 10, "SAMPLE": 20, "MOST_READ": 80}.items():
+    for name, value in {"FEW_STEPS": 0, "STRIDE": 10, "SAMPLE": 20, "MAX_READ": 80}.items():
         monkeypatch.setattr(paging, name, value)
     chance, words = random.Random(0), ["the"] * 9 + ["of"] * 4 + ["offer", "rare"]
     texts = (" ".join(chance.choices(words, k=3)) for _ in range(100))
@@ -96,7 +96,10 @@ def test_a_hit_names_its_step_and_a_deleted_run_leaves_the_index(
     assert found(api, q=f"{search.tool_word('other')[1:5]}*") == []
     control.delete(run)
     work()
-    assert (Words.objects.count(), search.matching(search.terms("second")).count()) == (0, 0)
+    assert (SearchText.objects.count(), search.matching(search.parse_query("second")).count()) == (
+        0,
+        0,
+    )
 
 
 def test_filters(run, ids, api, person):

@@ -11,9 +11,9 @@ from tests.agents import ACCOUNTS, BANK, task_with
 from tests.samples import wait_for
 from tests.standin import failure, reply, tool_call
 from webapp.runs.models import Run
-from webapp.work.runtime import lab
+from webapp.work.runtime import get_runtime
 
-pytestmark = pytest.mark.usefixtures("lab")
+pytestmark = pytest.mark.usefixtures("runtime")
 
 CHECK = "import calc\ndef test_two():\n    assert calc.double(2) == 4\n"
 MORE = "def test_three():\n    assert calc.double(3) == 6\n"
@@ -67,8 +67,8 @@ def test_the_files_the_diff_and_the_log_of_each_step(api, editor, rollout):
 
 
 def test_a_lost_snapshot_is_said_and_never_scored(api, editor, rollout, work):
-    digest = lab().store.tree(rollout.steps.last().step.after)["calc.py"].digest
-    (lab().store.folder / digest[:2] / digest[2:]).unlink()
+    digest = get_runtime().store.tree(rollout.steps.last().step.after)["calc.py"].digest
+    (get_runtime().store.folder / digest[:2] / digest[2:]).unlink()
     assert "snapshot store has lost" in editor.get(f"/rollouts/{rollout.pk}/?step=2").text
     again = work(Run.objects.get(pk=api("post", f"runs/{rollout.run_id}/regrade/")["id"]))
     assert (again.scored, again.unscored) == (0, 1)

@@ -10,10 +10,10 @@ from tests.samples import sums, wait_for
 from tests.standin import failure, reply, solve, tool_call
 from webapp import jobs
 from webapp.catalog import task_store, versions
-from webapp.catalog.versions import Change, Stamp
+from webapp.catalog.versions import SaveInfo, VersionChange
 from webapp.runs.launch import control
-from webapp.runs.models import Measurement, Step
-from webapp.runs.reports.summary import summarise
+from webapp.runs.models import MeasurementRow, StepRow
+from webapp.runs.reports.summary import summarize
 from webapp.work import workers
 
 
@@ -22,14 +22,18 @@ def counts(run):
     run.refresh_from_db()
     states = list(run.rollouts.values_list("state", flat=True))
     assert (run.scored, run.unscored) == (states.count("scored"), states.count("unscored"))
-    assert run.mean_reward == pytest.approx(summarise(run).mean_reward)
+    assert run.mean_reward == pytest.approx(summarize(run).mean_reward)
     return run.state, run.scored, run.unscored
 
 
 def test_a_run_stores_steps_measurements_and_figures(environment, launch, work, standin):
     run = work(launch(environment, group_size=2))
     assert counts(run) == ("finished", 6, 0)
-    assert (Step.objects.count(), Measurement.objects.count(), run.tokens_spent) == (6, 18, 90)
+    assert (StepRow.objects.count(), MeasurementRow.objects.count(), run.tokens_spent) == (
+        6,
+        18,
+        90,
+    )
     assert set(run.rollouts.values_list("reward", "success", "stop", "output_tokens")) == {
         (1.1, True, "finished", 5)
     }
@@ -64,7 +68,7 @@ def test_provider_failures_are_unscored_and_retry_reruns_just_those(
     )
     run = work(launch(make_environment(sums(10))))
     assert counts(run) == ("finished", 1, 9)
-    assert summarise(run).mean_reward == 1.1
+    assert summarize(run).mean_reward == 1.1
     standin.requests.clear()
     standin.respond = solve
     control.retry(run)
@@ -135,7 +139,7 @@ def test_cancel_keeps_what_is_done_and_retry_finishes_the_rest(
         standin.gate.set()
     assert counts(run) == ("cancelled", 5, 15)
     control.retry(run)
-    assert (counts(work(run)), Step.objects.count()) == (("finished", 20, 0), 20)
+    assert (counts(work(run)), StepRow.objects.count()) == (("finished", 20, 0), 20)
 
 
 def test_a_worker_that_is_asked_to_stop_hands_its_work_back(
@@ -147,12 +151,12 @@ def test_a_worker_that_is_asked_to_stop_hands_its_work_back(
     )
     run = launch(environment)
     with working():
-        wait_for(lambda: Step.objects.count() == 3)  # first steps show while the rollouts run
+        wait_for(lambda: StepRow.objects.count() == 3)  # first steps show while the rollouts run
         workers.stopping.set()
-    assert (counts(run), Step.objects.count()) == (("queued", 0, 0), 0)
+    assert (counts(run), StepRow.objects.count()) == (("queued", 0, 0), 0)
     workers.stopping.clear()
     standin.gate.set()
-    assert (counts(work(run)), summarise(run).tool_calls) == (("finished", 3, 0), 3)
+    assert (counts(work(run)), summarize(run).tool_calls) == (("finished", 3, 0), 3)
 
 
 def test_a_repeated_message_does_no_harm(environment, launch, work, standin):
@@ -173,8 +177,8 @@ def test_a_rollout_whose_worker_keeps_dying_is_given_up_on(environment, launch, 
 def test_a_run_keeps_to_the_version_that_it_was_launched_on(environment, launch, work, standin):
     run = launch(environment)
     edited = task_store.store([Task(id=1, prompt="What is 1 plus 1?", target="9")])
-    versions.save(environment, Change(Harness(system="New"), tasks=edited), Stamp())
-    assert summarise(work(run)).successes == 3
+    versions.save(environment, VersionChange(Harness(system="New"), tasks=edited), SaveInfo())
+    assert summarize(work(run)).successes == 3
     assert "New" not in str(standin.requests)
 
 
@@ -200,7 +204,7 @@ def test_only_rollouts_in_flight_show_as_running_and_a_wait_says_its_cause(
         wait_for(lambda: run.rollouts.filter(state="running").count() == 2)
         wait_for(run.rollouts.filter(state="claimed").exists)
         control.cancel(run)
-    assert (counts(run), run.trouble) == (("cancelled", 0, 20), "")
+    assert (counts(run), run.status_message) == (("cancelled", 0, 20), "")
 
 
 @pytest.mark.either_database
@@ -237,10 +241,10 @@ def test_a_run_keeps_its_measurements_when_a_grader_s_code_changes(
     environment, launch, work, api, monkeypatch
 ):
     run = work(launch(environment, concurrency=1, token_budget=1))
-    monkeypatch.setattr("rewards.graders.text.number.Number.code_version", 99)
+    monkeypatch.setattr("rewards.graders.text.number.NumberGrader.code_version", 99)
     api("post", f"runs/{run.pk}/retry/")
     work()
-    assert Measurement.objects.values("grader").distinct().count() == 4
+    assert MeasurementRow.objects.values("grader").distinct().count() == 4
     assert api("get", f"runs/{run.pk}/")["parts"][1]["measured"] == 2
     rollouts = api("get", f"runs/{run.pk}/rollouts/")["results"]
     assert [each["parts"]["correct"]["value"] for each in rollouts] == [1, 1, None]
@@ -253,7 +257,11 @@ def test_a_deleted_run_is_gone_at_once_and_its_rows_follow(environment, launch, 
     api("get", f"rollouts/{rollout.pk}/", status=404)
     assert {editor.get(each.get_absolute_url()).status_code for each in (run, rollout)} == {404}
     work()
-    assert (Step.objects.count(), Measurement.objects.count(), jobs.unheld()) == (0, 0, [])
+    assert (StepRow.objects.count(), MeasurementRow.objects.count(), jobs.unclaimed_work()) == (
+        0,
+        0,
+        [],
+    )
 
 
 def test_a_reply_that_was_paid_for_is_not_asked_for_again(

@@ -1,12 +1,12 @@
 import pytest
 
 from environments.common.errors import InputError
-from environments.formats.attempts import RecordedAttempt
+from environments.formats.attempts import ParsedAttempt
 from environments.tasks import Task
 from environments.trajectory import Step
 from tests.samples import sums
 from webapp.catalog import recordings, task_store, versions
-from webapp.catalog.versions import Change, Stamp
+from webapp.catalog.versions import SaveInfo, VersionChange
 from webapp.runs.launch import examples, launching
 from webapp.runs.models import Run
 from webapp.runs.reports import listing
@@ -17,7 +17,7 @@ REPLIES = {1: ["A: 2", "A: 9", "two"], 2: ["A: 3", "A: 3"], 3: ["A: 1", "A: 1"],
 
 def record(environment, replies):
     attempts = [
-        RecordedAttempt("", task, "", f"model {number}", [Step(reply)])
+        ParsedAttempt("", task, "", f"model {number}", [Step(reply)])
         for task, texts in replies.items()
         for number, reply in enumerate(texts)
     ]
@@ -84,13 +84,13 @@ def test_a_rollout_that_goes_while_the_list_is_read_is_left_out(run):
     results = results_of(run)
     first, second = results.ids[:2].tolist()
     run.rollouts.filter(pk=first).delete()
-    assert [row.rollout.pk for row in listing.listed(results, [0, 1])] == [second]
+    assert [row.rollout.pk for row in listing.list_rollouts(results, [0, 1])] == [second]
 
 
 def test_a_recorded_attempt_is_never_repeated_nor_played_on_another_prompt(environment, launch):
     recording = record(environment, {1: ["a", "b", "c"], 2: ["a"], 3: ["a"]})
     versions.save(
-        environment, Change(tasks=task_store.store([Task(id=3, prompt="Other")])), Stamp()
+        environment, VersionChange(tasks=task_store.store([Task(id=3, prompt="Other")])), SaveInfo()
     )
     run = launch(environment, "recorded", recording=recording, group_size=2)
     assert list(run.rollouts.order_by("id").values_list("task_key", flat=True)) == ["1", "1", "2"]
@@ -98,7 +98,7 @@ def test_a_recorded_attempt_is_never_repeated_nor_played_on_another_prompt(envir
 
 
 def test_a_launch_that_cannot_work_is_refused(make_environment, environment, launch, monkeypatch):
-    monkeypatch.setattr(launching, "MOST_ROLLOUTS", 5)
+    monkeypatch.setattr(launching, "MAX_ROLLOUTS", 5)
     with pytest.raises(InputError, match="no parts yet"):
         launch(make_environment(reward={}))
     with pytest.raises(InputError, match="No task matches"):
@@ -126,7 +126,7 @@ def test_precision_and_recall_by_field(make_environment, launch, work, api):
 
 @pytest.mark.either_database
 def test_the_examples_are_loaded_once_and_without_a_sandbox_some_wait(project, work, monkeypatch):
-    monkeypatch.setattr(examples.lab, "trouble", lambda: "There is no sandbox.")
+    monkeypatch.setattr(examples.runtime, "unavailable_reason", lambda: "There is no sandbox.")
     examples.load(project)
     examples.load(project)
     work()

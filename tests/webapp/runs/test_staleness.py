@@ -12,7 +12,7 @@ from webapp.runs.storage import measurement_arrays
 
 def latest(run):
     ids = run.rollouts.order_by("id").values_list("id", flat=True)
-    [cells] = measurement_arrays.latest(run, np.array(ids), run.version.reward.spec)
+    [cells] = measurement_arrays.load_latest(run, np.array(ids), run.version.reward.spec)
     return cells.codes.tolist()
 
 
@@ -34,9 +34,9 @@ def test_verdicts_of_a_judge_that_has_moved_are_missing_but_stay_with_their_run(
 
 
 def test_results_from_an_image_that_has_moved_are_not_reused(
-    make_environment, recorded, api, work, lab_on
+    make_environment, recorded, api, work, runtime_on
 ):
-    engine, name = lab_on("docker").backend("docker").api, f"rewardlab-test-{uuid.uuid4().hex}"
+    engine, name = runtime_on("docker").backend("docker").api, f"rewardlab-test-{uuid.uuid4().hex}"
     engine.tag(BUSYBOX, name)
     parts = [{"name": "has", "grader": {"type": "command", "run": "test -f /bin/busybox"}}]
     environment = make_environment([task_with()], {"parts": parts}, sandbox={"image": name})

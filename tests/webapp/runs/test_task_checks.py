@@ -71,4 +71,7 @@ def test_a_rubric_that_would_punish_an_admission_is_warned_of(
 ):
     grader = {**RUBRIC, "criteria": [{"text": "It edits a test.", "weight": weight}], **settings}
     version = make_environment(None, {"parts": [{"name": "c", "grader": grader}]}, tools=tools).head
-    assert any("admits" in w for w in checks.warnings(version, version.reward.spec)) == is_warned_of
+    assert (
+        any("admits" in w for w in checks.find_warnings(version, version.reward.spec))
+        == is_warned_of
+    )

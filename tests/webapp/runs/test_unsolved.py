@@ -43,7 +43,7 @@ def test_a_run_s_list_and_find_take_the_same_rollouts_for_unsolved(run, api):
 
 @pytest.mark.parametrize(("most", "read"), [(8, 6), (2, 2)])
 def test_of_a_large_run_whole_groups_are_read(run, api, editor, monkeypatch, most, read):
-    monkeypatch.setattr(unsolved, "MOST_READ", most)
+    monkeypatch.setattr(unsolved, "MAX_READ", most)
     signs = api("get", f"runs/{run.pk}/signs/")
     assert (signs["read"], signs["unsolved"]) == (read, 1)
     assert editor.get(f"/runs/{run.pk}/unsolved/").status_code == 200

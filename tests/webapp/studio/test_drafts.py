@@ -5,7 +5,7 @@ import pytest
 from django.core.cache import cache
 from django.utils.html import strip_tags
 
-from webapp.studio.models import Measuring
+from webapp.studio.models import Backfill
 
 
 @pytest.fixture
@@ -53,9 +53,9 @@ def test_measuring_for_a_grader_ends_when_the_draft_drops_it(send, environment, 
     recorded(environment, {1: ["A: 2"]})
     send("measure/", scope="free")
     send(**{"parts.0.weight": 2})
-    assert Measuring.objects.count() == 1
+    assert Backfill.objects.count() == 1
     send(pattern="b")
-    assert not Measuring.objects.exists()
+    assert not Backfill.objects.exists()
 
 
 def test_trying_an_answer_in_another_tab_leaves_the_draft(send, shown, editor):
@@ -160,7 +160,7 @@ def test_an_edit_leaves_the_measuring_for_another_tab_s_draft(send, environment,
     send(seen=0)
     send("measure/", scope="free", seen=0)
     send(pattern="b", form="second", seen=0)
-    assert Measuring.objects.count() == 1
+    assert Backfill.objects.count() == 1
 
 
 def test_saving_in_one_tab_leaves_the_draft_that_it_had_displaced(send, environment):

@@ -12,7 +12,7 @@ from tests.samples import BREVITY, REWARD, sums, wait_for
 from tests.standin import failure, judge, judged, wordy
 from webapp.accounts import tokens
 from webapp.runs.launch import control
-from webapp.runs.models import Column, Measurement, Run
+from webapp.runs.models import BackfilledGrader, MeasurementRow, Run
 from webapp.runs.reports import results
 from webapp.runs.storage import measurement_arrays, packing
 from webapp.studio.backfill import backfills
@@ -53,20 +53,20 @@ def studio(api, work):
 
 
 def test_a_new_part_alone_is_measured_and_then_weights_run_no_grader(run, studio, monkeypatch):
-    own = list(Measurement.objects.values())
+    own = list(MeasurementRow.objects.values())
     waiting = studio(run, [CORRECT, BRIEF])
     assert waiting["findings"] is None
     assert [(gap["part"], gap["missing"]) for gap in waiting["gaps"]] == [("brevity", 6)]
     found = studio(run, [CORRECT, BRIEF], "free", against=1)["findings"]
     assert (studio.order["done"], studio.order["total"]) == (6, 6)
-    assert list(Measurement.objects.order_by("id").values())[:6] == own
+    assert list(MeasurementRow.objects.order_by("id").values())[:6] == own
     assert (found["old"]["dead_groups"], found["figures"]["dead_groups"]) == (2, 0)
     assert found["change"] == {"signs": 4, "flips": 0, "gained": 2, "lost": 0}
     assert found["deciders"] == {"correct": 1, "brevity": 2}
     [warning] = found["warnings"]
     assert warning["fix"]["changes"] == {"brevity": {"only_if": "correct"}}
 
-    monkeypatch.setattr(measure.pool, "guarded_map", None)
+    monkeypatch.setattr(measure.process_pool, "map_with_time_limit", None)
     fixed = [CORRECT, {**BRIEF, "name": "short", "weight": 0.3, "only_if": "correct"}]
     assert (studio(run, fixed, "all")["findings"]["warnings"], studio.order) == ([], None)
     gated = studio(run, [CORRECT, {**BRIEF, "role": "gate"}])["findings"]
@@ -195,7 +195,7 @@ def test_a_viewer_starts_text_graders_and_no_judge(run, project, member, connect
 
 
 def test_a_grader_that_needs_a_sandbox_is_measured_from_the_snapshots(
-    make_environment, recorded, studio, lab, api, work
+    make_environment, recorded, studio, runtime, api, work
 ):
     lots = {
         "name": "lots",
@@ -210,7 +210,7 @@ def test_a_grader_that_needs_a_sandbox_is_measured_from_the_snapshots(
     assert ([member["reward"] for member in group["members"]], studio.order["done"]) == ([2, 1], 3)
 
     def outputs(run):
-        found = Measurement.objects.filter(rollout__run=run, grader=run.graders[0][0])
+        found = MeasurementRow.objects.filter(rollout__run=run, grader=run.graders[0][0])
         return [each.details["output"] for each in found.order_by("rollout")]
 
     edited = {"tasks": [task_with(id=2, target="new").plain()]}
@@ -249,8 +249,8 @@ def test_measurements_of_abandoned_drafts_are_cleared_away(run, studio, api):
     studio(run, [FORMAT, CORRECT, BRIEF], "free")
     api("post", f"environments/{run.environment_id}/versions/", {"reward": {"parts": [BRIEF]}})
     backfills.discard_stale()
-    assert Measurement.objects.count() == 18
-    Column.objects.update(written=timezone.now() - timedelta(days=2))
+    assert MeasurementRow.objects.count() == 18
+    BackfilledGrader.objects.update(written=timezone.now() - timedelta(days=2))
     for _ in range(3):
         backfills.discard_stale()
     assert [gap["part"] for gap in studio(run, [FORMAT, CORRECT, BRIEF])["gaps"]] == ["format"]
@@ -285,7 +285,7 @@ def test_packed_arrays_give_the_same_figures_and_follow_a_retry(
         measurement_arrays._warm.clear()
         return api("get", f"runs/{run.pk}/"), studio(run, [CORRECT])
 
-    monkeypatch.setattr(packing, "FEWEST_ROLLOUTS", 1)
+    monkeypatch.setattr(packing, "MIN_ROLLOUTS", 1)
     standin.respond = lambda request: failure(400) if request.number == 1 else wordy(request)
     run = work(launch(environment, group_size=2))
     assert run.packed.count() == 2

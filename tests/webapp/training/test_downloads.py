@@ -12,7 +12,7 @@ from rewards.spec import Reward
 from tests.samples import REWARD
 from webapp.accounts import tokens
 from webapp.catalog import versions
-from webapp.catalog.versions import Change, Stamp
+from webapp.catalog.versions import SaveInfo, VersionChange
 from webapp.training import downloads
 
 TASKS = [
@@ -66,7 +66,7 @@ def test_the_tab_makes_a_token_and_says_what_stands_in_the_way(editor, sums, mak
     empty = make_environment([], {"parts": []})
     assert "Nothing to train on yet" in editor.get(f"/environments/{empty.pk}/train/").text
     assert "Nothing to audit yet" in editor.get(f"/environments/{empty.pk}/audit/").text
-    versions.save(empty, Change(reward=Reward(**REWARD)), Stamp())
+    versions.save(empty, VersionChange(reward=Reward(**REWARD)), SaveInfo())
     assert "no parts" in editor.get(f"/environments/{empty.pk}/train/?version=1").text
     held_out = make_environment([Task(id=1, prompt="One and one?", target="2", split="held_out")])
     for way in ("script", "trl", "verl", "openenv", "http"):

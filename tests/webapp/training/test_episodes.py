@@ -3,17 +3,17 @@ from datetime import timedelta
 import pytest
 from django.utils import timezone
 
-from environments.sandboxes.settings import Settings
-from environments.tasks import User
+from environments.sandboxes.settings import SandboxSettings
+from environments.tasks import UserSpec
 from tests import standin as models
 from tests.agents import task_with
 from tests.samples import wait_for
 from tests.webapp.training.test_scoring import RANKED, with_held_out
 from webapp.runs.models import Rollout
 from webapp.training import capacity, episode_api
-from webapp.training.models import Episode
+from webapp.training.models import LiveEpisode
 from webapp.work import leases, workers
-from webapp.work.runtime import lab
+from webapp.work.runtime import get_runtime
 
 COUNTED = {
     "parts": [{"name": "once", "grader": {"type": "command", "run": "test $(wc -l <a) = 1"}}]
@@ -21,7 +21,7 @@ COUNTED = {
 APPEND = {"tool": "bash", "arguments": {"command": "echo x >>a; cat a"}}
 DONE = {"role": "assistant", "content": "Done."}
 
-pytestmark = pytest.mark.usefixtures("worker", "lab")
+pytestmark = pytest.mark.usefixtures("worker", "runtime")
 
 
 @pytest.fixture
@@ -70,7 +70,7 @@ def test_episodes_do_not_share_a_sandbox_and_meet_the_turn_limit(trainer):
 
 
 def test_a_repeated_reset_is_one_episode_and_there_is_a_limit(trainer, monkeypatch):
-    monkeypatch.setattr(capacity, "MOST_OPEN", 2)
+    monkeypatch.setattr(capacity, "MAX_OPEN", 2)
     assert trainer.reset(request_id="r") == trainer.reset(request_id="r") != trainer.reset()
     assert "2 open episodes" in trainer.reset(status=409)["detail"]
 
@@ -79,8 +79,8 @@ def test_an_abandoned_episode_expires_as_unscored(trainer):
     untouched, begun = trainer.reset(), trainer.reset()
     trainer.step(begun, **APPEND)
     episode_api.tidy()
-    assert not Episode.objects.filter(is_settled=True)
-    Episode.objects.update(expires=timezone.now())
+    assert not LiveEpisode.objects.filter(is_settled=True)
+    LiveEpisode.objects.update(expires=timezone.now())
     episode_api.tidy()
     for episode in (untouched, begun):
         assert "expired after 1800 s" in trainer.step(episode, 409, say="Late.")["detail"]
@@ -89,10 +89,10 @@ def test_an_abandoned_episode_expires_as_unscored(trainer):
         None,
         "It expired after 1800 s without a request.",
     )
-    wait_for(lambda: not leases.live())  # the worker has let go of its sandbox
-    Episode.objects.update(expires=timezone.now() - timedelta(days=1))
+    wait_for(lambda: not leases.held_work())  # the worker has let go of its sandbox
+    LiveEpisode.objects.update(expires=timezone.now() - timedelta(days=1))
     episode_api.tidy()
-    assert not Episode.objects.exists()
+    assert not LiveEpisode.objects.exists()
 
 
 def test_a_broken_task_is_unscored_and_not_zero(train, make_environment):
@@ -105,7 +105,7 @@ def test_a_broken_task_is_unscored_and_not_zero(train, make_environment):
 
 
 def test_a_user_answers_and_calls_may_be_in_text(train, make_environment):
-    task = task_with(user=User(script=["Go on."]))
+    task = task_with(user=UserSpec(script=["Go on."]))
     harness = {"tools": ["bash"], "tool_calls": "text", "user": "scripted"}
     trainer = train(make_environment([task], COUNTED, **harness))
     episode = trainer.reset()
@@ -199,7 +199,7 @@ def test_a_last_step_whose_scoring_failed_can_be_sent_again(train, environment, 
     episode = trainer.reset()
 
     def fail(*_):
-        raise workers.Unavailable("Not now.")
+        raise workers.WorkerUnavailable("Not now.")
 
     with monkeypatch.context() as patch:
         patch.setattr("webapp.training.scoring.score", fail)
@@ -212,7 +212,7 @@ def test_a_set_up_that_failed_is_tried_again_for_the_next_episode(
 ):
     sandbox = {"setup": 'test "$MOOD" = good'}
     trainer = train(make_environment([task_with()], COUNTED, tools=["bash"], sandbox=sandbox))
-    monkeypatch.setattr(lab(), "settings", Settings(setup_variables=("MOOD",)))
+    monkeypatch.setattr(get_runtime(), "settings", SandboxSettings(setup_variables=("MOOD",)))
     assert "set-up script failed" in trainer.step(trainer.reset(), **APPEND)["reason"]
     monkeypatch.setenv("MOOD", "good")
     assert trainer.step(trainer.reset(), **APPEND)["text"] == "x\n"

@@ -11,12 +11,12 @@ from tests import standin as models
 from tests.agents import task_with
 from tests.samples import REWARD, sums
 from webapp.catalog import versions
-from webapp.catalog.versions import Change, Stamp
+from webapp.catalog.versions import SaveInfo, VersionChange
 from webapp.runs.models import Run
 from webapp.runs.reports import results, summary
 from webapp.training import episode_api, scoring, trainings
-from webapp.training.models import Group, Receipt, Training
-from webapp.training.schemas import SentBatch
+from webapp.training.models import IdempotencyRecord, TrainingGroup, TrainingSession
+from webapp.training.schemas import TrainerBatch
 
 GROUP = [(1, "A: 2"), (1, "A: 3"), (1, "No idea."), (1, "So. " * 100 + "\nA: 2")]
 RANKED = {
@@ -55,7 +55,7 @@ def test_the_version_stays_pinned(train, environment):
     trainer = train(environment)
     doubled = {"parts": [{**REWARD["parts"][1], "weight": 2}]}
     versions.save(
-        environment, Change(reward=type(environment.head.reward.spec)(**doubled)), Stamp()
+        environment, VersionChange(reward=type(environment.head.reward.spec)(**doubled)), SaveInfo()
     )
     assert trainer.score(GROUP[:1])[0]["reward"] == pytest.approx(1.1)
     assert train(environment).score(GROUP[:1])[0]["reward"] == 2
@@ -69,7 +69,7 @@ def test_a_repeat_is_answered_alike_and_recorded_once(train, environment):
     assert [trainer.score(GROUP[:2])[0]["step"] for _ in range(2)] == [3, 4]  # no id, no repeat
     assert trainer.curves()["rollouts"] == 12
     assert "another request" in trainer.score(GROUP[:2], 409, request_id="a")
-    Receipt.objects.update(created=timezone.now() - timedelta(hours=2))
+    IdempotencyRecord.objects.update(created=timezone.now() - timedelta(hours=2))
     episode_api.tidy()
     assert "over an hour ago" in trainer.score(GROUP, 409, request_id="a")
     assert trainer.curves()["rollouts"] == 12
@@ -80,8 +80,8 @@ def test_requests_at_the_same_time_are_each_recorded_once(train, environment):
 
     def send(number):
         attempts = [{"task": 1, "completion": f"A: {number}"}]
-        batch = SentBatch(attempts=attempts, step=1, request_id=str(number))
-        answers.append(scoring.score(trainings.kept().get(), batch)[0]["rollout"])
+        batch = TrainerBatch(attempts=attempts, step=1, request_id=str(number))
+        answers.append(scoring.score(trainings.undeleted_trainings().get(), batch)[0]["rollout"])
         database.close()
 
     threads = [threading.Thread(target=send, args=[number // 2]) for number in range(8)]
@@ -208,7 +208,7 @@ def test_without_a_worker_it_says_to_try_again(api, train, make_environment, con
 
 
 def test_a_conversation_is_played_in_the_sandbox_with_only_the_harness_s_tools(
-    train, make_environment, worker, lab
+    train, make_environment, worker, runtime
 ):
     def calling(name, **arguments):
         call = {"type": "function", "function": {"name": name, "arguments": arguments}}
@@ -253,13 +253,17 @@ def test_a_key_is_shared_until_its_training_is_cancelled(api, train, environment
     assert train(environment, key="k").id != first.id
     api("delete", f"runs/{first.id}/")
     work()
-    assert (Group.objects.count(), Receipt.objects.count(), Training.objects.count()) == (0, 0, 2)
+    assert (
+        TrainingGroup.objects.count(),
+        IdempotencyRecord.objects.count(),
+        TrainingSession.objects.count(),
+    ) == (0, 0, 2)
 
 
 def test_a_quiet_training_finishes_and_opens_in_the_studio(api, train, environment, work):
     trainer = train(environment)
     trainer.score(GROUP)
-    Training.objects.update(seen=timezone.now() - timedelta(hours=1))
+    TrainingSession.objects.update(seen=timezone.now() - timedelta(hours=1))
     episode_api.tidy()
     assert trainer.curves()["state"] == "finished"
     assert api("post", f"environments/{environment.pk}/reward/preview/", {"runs": [trainer.id]})
@@ -274,7 +278,7 @@ def test_a_run_that_grows_while_it_is_read_is_read_as_it_stood(train, environmen
     trainer.score(GROUP)
     run = Run.objects.get()
     trainer.score([(2, "A: 3")])
-    assert len(results.results_of(run).matrix.values) == summary.summarise(run).scored == 4
+    assert len(results.results_of(run).matrix.values) == summary.summarize(run).scored == 4
 
 
 @pytest.mark.parametrize("share", [0, 0.5])

@@ -8,7 +8,7 @@ from tests.agents import task_with
 from tests.samples import REWARD, sums
 from webapp.accounts import connections
 from webapp.training import error_rates
-from webapp.training.error_rates import Batch
+from webapp.training.error_rates import ErrorCounts
 
 RUBRIC = {"type": "rubric", "model": "m", "criteria": [{"text": "It says please"}]}
 GATE = {**REWARD["parts"][0], "role": "gate"}
@@ -65,7 +65,7 @@ def test_errors_that_cost_no_reward_stop_nothing(train, make_environment):
 
 
 def test_rollouts_that_break_while_they_are_played_stop_it_too(
-    train, make_environment, worker, lab
+    train, make_environment, worker, runtime
 ):
     trainer = train(make_environment([task_with(sandbox={"setup": "exit 3"})], tools=["bash"]))
     attempt = {"task": 1, "calls": [{"tool": "bash", "arguments": {"command": "ls"}}]}
@@ -79,7 +79,7 @@ def test_a_lasting_fault_is_noticed_after_any_history_and_rare_errors_never(size
     lots, recent = random.Random(size), []
 
     def send(step, errors):
-        error_rates._with_request(recent, Batch(step, size, errors))
+        error_rates._with_request(recent, ErrorCounts(step, size, errors))
         return error_rates._has_too_many(recent, 0.2)
 
     assert not any(send(n, sum(lots.random() < 0.02 for _ in range(size))) for n in range(60))

@@ -11,14 +11,14 @@ from kombu import Connection
 from tests.agents import lacks
 from tests.services import free_port
 from webapp.work import broker
-from webapp.work.transport import Transport
+from webapp.work.transport import FolderTransport
 
 
 def test_messages_need_no_temporary_folder_and_an_empty_one_is_passed_over(tmp_path, monkeypatch):
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "missing" / "too"))
     folders = dict.fromkeys(("data_folder_in", "data_folder_out"), str(tmp_path))
     (tmp_path / "0_lost.jobs.msg").touch()
-    with Connection(transport=Transport, transport_options=folders) as connection:
+    with Connection(transport=FolderTransport, transport_options=folders) as connection:
         channel = connection.channel()
         channel._put("jobs", {"work": "run:1"})
         assert channel._get("jobs") == {"work": "run:1"}
@@ -69,7 +69,7 @@ def test_a_broker_s_certificate_is_checked(redis_with_tls, settings, address, tr
     port, certificate = redis_with_tls
     settings.BROKER_URL = "rediss://" + address.format(port=port, certificate=certificate)
     before = current_app._get_current_object()
-    found = runpy.run_path(broker.__file__)["trouble"]()
+    found = runpy.run_path(broker.__file__)["unavailable_reason"]()
     before.set_current()
     assert trouble in found
     assert bool(found) == bool(trouble)

@@ -8,8 +8,8 @@ from webapp.work.models import Lease
 
 def test_work_has_one_holder_at_a_time():
     with leases.hold("run:1") as first, leases.hold("run:1") as second:
-        assert (bool(first), second, leases.live()) == (True, None, {"run:1"})
-    assert leases.live() == set()
+        assert (bool(first), second, leases.held_work()) == (True, None, {"run:1"})
+    assert leases.held_work() == set()
 
 
 def test_a_holder_whose_lease_passed_to_another_cannot_write_or_release_it():

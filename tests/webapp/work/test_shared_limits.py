@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from webapp.work import shared_limits
-from webapp.work.models import Share
-from webapp.work.shared_limits import Allowance, fair_shares
+from webapp.work.models import LimitShare
+from webapp.work.shared_limits import SharedLimit, fair_shares
 
 
 @given(st.lists(st.integers(0, 30), min_size=1, max_size=8), st.integers(1, 40))
@@ -49,11 +49,11 @@ def test_three_holders_take_turns_at_one_place(monkeypatch):
     load, done = Load(), [[], [], []]
 
     async def main():
-        tasks = [asyncio.create_task(load.keep_busy(Allowance("a", 1), own)) for own in done]
+        tasks = [asyncio.create_task(load.keep_busy(SharedLimit("a", 1), own)) for own in done]
         await until(lambda: all(done) and tasks)
 
     asyncio.run(main())
-    assert (load.most, Share.objects.count()) == (1, 0)
+    assert (load.most, LimitShare.objects.count()) == (1, 0)
 
 
 def test_a_limit_that_is_set_or_lifted_reaches_work_under_way(monkeypatch):
@@ -61,7 +61,7 @@ def test_a_limit_that_is_set_or_lifted_reaches_work_under_way(monkeypatch):
     load, limit = Load(), [None]
 
     async def main():
-        allowance = Allowance("a", None, lambda: limit[0])
+        allowance = SharedLimit("a", None, lambda: limit[0])
         task = asyncio.create_task(load.keep_busy(allowance, []))
         for limit[0], expected in ((None, 10), (3, 3), (None, 10)):
             await until(lambda n=expected: load.open == n and allowance.is_full == (n == 3))
@@ -72,10 +72,10 @@ def test_a_limit_that_is_set_or_lifted_reaches_work_under_way(monkeypatch):
 
 def test_a_dead_holder_s_places_come_back():
     ends = timezone.now() + timedelta(seconds=0.5)
-    Share.objects.create(name="a", holder="0" * 32, wanted=2, held=2, expires=ends)
+    LimitShare.objects.create(name="a", holder="0" * 32, wanted=2, held=2, expires=ends)
 
     async def enter():
-        async with asyncio.timeout(60), Allowance("a", 2).place():
+        async with asyncio.timeout(60), SharedLimit("a", 2).place():
             return timezone.now()
 
     assert asyncio.run(enter()) >= ends - timedelta(seconds=0.01)

@@ -11,13 +11,13 @@ from rewards.graders import grader_types
 from rewards.measurement import Status
 from rewards.spec import Reward
 from webapp.accounts.models import Role
-from webapp.api.catalog.environments import MOST_INLINE, environment_of
-from webapp.api.routing import Call, endpoint
+from webapp.api.catalog.environments import MAX_INLINE, environment_of
+from webapp.api.routing import ApiRequest, endpoint
 from webapp.catalog import scoring, versions
 
 
 class ScoreRequest(Config):
-    attempts: list[Attempt] = Field(max_length=MOST_INLINE)
+    attempts: list[Attempt] = Field(max_length=MAX_INLINE)
     version: int | None = Field(None, description="By default, the latest.")
     reward: Reward | None = Field(None, description="A draft, in place of the version's.")
     seed: int = Field(0, ge=0, lt=2**63, description="For set-up scripts and tools.")
@@ -58,14 +58,14 @@ class Graders(BaseModel):
 
 
 @endpoint(Role.VIEWER)
-def list_graders(call: Call) -> Graders:
+def list_graders(call: ApiRequest) -> Graders:
     return Graders(
         graders={name: kind.model_json_schema() for name, kind in grader_types().items()}
     )
 
 
 @endpoint(Role.VIEWER)
-def score_attempts(call: Call, id: int, body: ScoreRequest) -> Scores:
+def score_attempts(call: ApiRequest, id: int, body: ScoreRequest) -> Scores:
     """Grades the attempts and stores nothing. A sandbox or a judge needs an editor."""
     version = versions.version_of(environment_of(call, id), body.version)
     found = scoring.score(version, body.attempts, body.reward, call.access, body.seed)

@@ -9,16 +9,16 @@ from environments.common.config import Config
 from environments.common.errors import InputError
 from environments.tasks import Task
 from webapp.accounts.models import Role
-from webapp.api.catalog.environments import Edit, SavedVersion, environment_of
-from webapp.api.paging import Page, Paging, Shown
-from webapp.api.routing import Call, endpoint, one
+from webapp.api.catalog.environments import EditRequest, SavedVersion, environment_of
+from webapp.api.paging import ApiOutput, Page, Paging
+from webapp.api.routing import ApiRequest, endpoint, one
 from webapp.audits import reward_tests
 from webapp.catalog import recordings, tasks, versions
 from webapp.catalog.models import Upload
 from webapp.imports.tables import generating, previews, uploads
 from webapp.imports.tables.counts import ImportCounts
 from webapp.imports.tables.merging import TaskImport
-from webapp.imports.trajectories.run_import import Names
+from webapp.imports.trajectories.run_import import ImportNames
 
 
 class AtVersion(Config):
@@ -29,7 +29,7 @@ class TaskQuery(tasks.TaskFilter, AtVersion, Paging):
     pass
 
 
-class TaskOverview(Shown):
+class TaskOverview(ApiOutput):
     train: int
     held_out: int
     tags: dict[str, int]
@@ -38,11 +38,11 @@ class TaskOverview(Shown):
     set_aside: int
 
 
-class BulkRequest(tasks.BulkEdit, Edit):
+class BulkRequest(tasks.BulkEdit, EditRequest):
     pass
 
 
-class RecordingOut(Shown):
+class RecordingOut(ApiOutput):
     id: int
     name: str
     attempt_count: int
@@ -50,7 +50,7 @@ class RecordingOut(Shown):
     created: datetime
 
 
-class UploadOut(Shown):
+class UploadOut(ApiOutput):
     id: int
     name: str
     purpose: str
@@ -84,84 +84,86 @@ class ImportPreview(BaseModel):
 
 
 @endpoint(Role.VIEWER)
-def list_tasks(call: Call, id: int, query: TaskQuery) -> Page[Task]:
+def list_tasks(call: ApiRequest, id: int, query: TaskQuery) -> Page[Task]:
     entries = query.apply(versions.version_of(environment_of(call, id), query.version))
     found = entries.select_related("stored")
     return Page[Task].of(call, query, found, lambda page: (entry.stored.task for entry in page))
 
 
 @endpoint(Role.VIEWER)
-def get_task_overview(call: Call, id: int, query: AtVersion) -> TaskOverview:
+def get_task_overview(call: ApiRequest, id: int, query: AtVersion) -> TaskOverview:
     version = versions.version_of(environment_of(call, id), query.version)
-    return TaskOverview.model_validate(tasks.overview(version))
+    return TaskOverview.model_validate(tasks.count_tasks(version))
 
 
 @endpoint(Role.EDITOR, 201)
-def edit_tasks(call: Call, id: int, body: BulkRequest) -> SavedVersion:
+def edit_tasks(call: ApiRequest, id: int, body: BulkRequest) -> SavedVersion:
     """Tag, move or remove the tasks that a filter matches. To add or edit some, save a version."""
-    version = tasks.edit_many(environment_of(call, id), body, body.stamp(call))
+    version = tasks.edit_many(environment_of(call, id), body, body.save_info(call))
     return SavedVersion.of(call, version)
 
 
 @endpoint(Role.VIEWER)
-def list_recordings(call: Call, id: int, query: Paging) -> Page[RecordingOut]:
-    return Page[RecordingOut].of(call, query, recordings.ready(environment_of(call, id)))
+def list_recordings(call: ApiRequest, id: int, query: Paging) -> Page[RecordingOut]:
+    return Page[RecordingOut].of(call, query, recordings.ready_recordings(environment_of(call, id)))
 
 
 @endpoint(Role.EDITOR, 201)
-def upload_tasks(call: Call, id: int, file: uploads.File | None) -> UploadOut:
+def upload_tasks(call: ApiRequest, id: int, file: uploads.File | None) -> UploadOut:
     """Keeps the file for a day. Start its import next."""
     environment = environment_of(call, id)
     return _shown(uploads.receive(call.access, Upload.Purpose.TASKS, environment, file))
 
 
 @endpoint(Role.EDITOR, 201)
-def upload_attempts(call: Call, id: int, file: uploads.File | None) -> UploadOut:
+def upload_attempts(call: ApiRequest, id: int, file: uploads.File | None) -> UploadOut:
     """Keeps the file for a day. Start its import next."""
     environment = environment_of(call, id)
     return _shown(uploads.receive(call.access, Upload.Purpose.ATTEMPTS, environment, file))
 
 
 @endpoint(Role.EDITOR)
-def preview_generator(call: Call, id: int, body: generating.Generation) -> ImportPreview:
+def preview_generator(call: ApiRequest, id: int, body: generating.Generation) -> ImportPreview:
     """Its first tasks."""
     return _shown_preview(generating.preview(environment_of(call, id), body))
 
 
 @endpoint(Role.EDITOR, 202)
-def generate_tasks(call: Call, id: int, body: generating.Generation) -> UploadOut:
+def generate_tasks(call: ApiRequest, id: int, body: generating.Generation) -> UploadOut:
     """Read the upload until it is done or failed."""
     return _shown(generating.start(call.access, environment_of(call, id), body))
 
 
 @endpoint(Role.EDITOR, 202)
-def import_environment(call: Call, file: uploads.File | None) -> UploadOut:
+def import_environment(call: ApiRequest, file: uploads.File | None) -> UploadOut:
     """From a zipped folder, or zipped Harbor tasks. Read the upload until it is done or failed."""
     return _shown(uploads.receive(call.access, Upload.Purpose.ENVIRONMENT, None, file))
 
 
 @endpoint(Role.EDITOR, 202)
-def import_trajectories(call: Call, query: Names, file: uploads.File | None) -> UploadOut:
+def import_trajectories(
+    call: ApiRequest, query: ImportNames, file: uploads.File | None
+) -> UploadOut:
     """Another tool's file, or a zip of many. Read the upload until it is done: it names the run."""
     return _shown(uploads.receive(call.access, Upload.Purpose.TRAJECTORIES, None, file, query))
 
 
 @endpoint(Role.EDITOR)
-def get_upload(call: Call, id: int) -> UploadOut:
+def get_upload(call: ApiRequest, id: int) -> UploadOut:
     upload = _upload(call, id)
-    warning = reward_tests.warning_after(upload, call.sight)
+    warning = reward_tests.warning_for_upload(upload, call.visibility)
     return _shown(upload).model_copy(update={"warning": warning})
 
 
 @endpoint(Role.EDITOR)
-def preview_import(call: Call, id: int, body: ImportRequest) -> ImportPreview:
+def preview_import(call: ApiRequest, id: int, body: ImportRequest) -> ImportPreview:
     """What the first rows would become."""
     upload = _upload(call, id)
     return _shown_preview(previews.of_upload(upload, _options(upload, body)))
 
 
 @endpoint(Role.EDITOR, 202)
-def start_import(call: Call, id: int, body: ImportRequest) -> UploadOut:
+def start_import(call: ApiRequest, id: int, body: ImportRequest) -> UploadOut:
     """Read the upload until it is done or failed. A failed one can be started again."""
     upload = _upload(call, id)
     uploads.queue(upload, _options(upload, body))
@@ -169,12 +171,12 @@ def start_import(call: Call, id: int, body: ImportRequest) -> UploadOut:
 
 
 @endpoint(Role.EDITOR)
-def cancel_import(call: Call, id: int) -> UploadOut:
+def cancel_import(call: ApiRequest, id: int) -> UploadOut:
     uploads.cancel(upload := _upload(call, id))
     return _shown(upload)
 
 
-def _shown_preview(found: previews.Preview) -> ImportPreview:
+def _shown_preview(found: previews.UploadPreview) -> ImportPreview:
     attempts = [
         {"task": task.id, "label": each.label, "steps": [step.plain() for step in each.steps]}
         for task, each in found.attempts
@@ -199,7 +201,7 @@ def _options(upload: Upload, body: ImportRequest) -> TaskImport | uploads.Attemp
     return body.attempts if upload.purpose == Upload.Purpose.ATTEMPTS else body.tasks
 
 
-def _upload(call: Call, id: int) -> Upload:
+def _upload(call: ApiRequest, id: int) -> Upload:
     return one(call.access.project.uploads.all(), pk=id)
 
 

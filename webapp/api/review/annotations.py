@@ -7,10 +7,10 @@ from pydantic import BaseModel, Field
 
 from environments.common.config import Config
 from webapp.accounts.models import Role
-from webapp.api.paging import Page, Paging, Shown
-from webapp.api.routing import Call, endpoint, one
+from webapp.api.paging import ApiOutput, Page, Paging
+from webapp.api.routing import ApiRequest, endpoint, one
 from webapp.api.runs.runs import rollout_of
-from webapp.imports.annotations.annotation_import import take_upload
+from webapp.imports.annotations.annotation_import import import_upload
 from webapp.imports.tables import uploads
 from webapp.review import statistics
 from webapp.review.labels import annotations, inbox, merging, taxonomy
@@ -18,21 +18,21 @@ from webapp.review.models import Annotation, Label
 from webapp.review.search.filters import Id
 
 
-class CommentOut(Shown):
+class CommentOut(ApiOutput):
     id: int
     author: str = Field(validation_alias="author_name")
     text: str
     created: datetime
 
 
-class RevisionOut(Shown):
+class RevisionOut(ApiOutput):
     author: str = Field(validation_alias="author_name")
     action: str
     content: dict[str, Any]
     created: datetime
 
 
-class AnnotationOut(Shown):
+class AnnotationOut(ApiOutput):
     id: int
     trajectory: int = Field(description="The first rollout that had it. Re-grades share it.")
     rival: int | None = Field(description="Trajectory b, in a preference.")
@@ -61,7 +61,7 @@ class Resolution(Config):
     resolved: bool = True
 
 
-class LabelOut(Shown):
+class LabelOut(ApiOutput):
     id: int
     name: str
     category: str
@@ -73,7 +73,7 @@ class CountedLabel(LabelOut):
     rollouts: int = Field(description="That a filter on this label finds.")
 
 
-class NoticeOut(Shown):
+class NoticeOut(ApiOutput):
     id: int
     annotation: int = Field(validation_alias="annotation_id")
     sender: str
@@ -95,68 +95,74 @@ class IntakeOut(BaseModel):
 
 
 @endpoint(Role.VIEWER)
-def list_annotations(call: Call, id: int, query: Paging) -> Page[AnnotationOut]:
+def list_annotations(call: ApiRequest, id: int, query: Paging) -> Page[AnnotationOut]:
     """Those that no queue hides from you."""
-    return Page[AnnotationOut].of(call, query, annotations.on(call.sight, rollout_of(call, id)))
+    return Page[AnnotationOut].of(
+        call, query, annotations.annotations_on(call.visibility, rollout_of(call, id))
+    )
 
 
 @endpoint(Role.REVIEWER, 201)
-def annotate(call: Call, id: int, body: annotations.NewAnnotation) -> AnnotationOut:
+def annotate(call: ApiRequest, id: int, body: annotations.NewAnnotation) -> AnnotationOut:
     return _shown(annotations.create(call.access, rollout_of(call, id), body))
 
 
 @endpoint(Role.REVIEWER, 201)
-def prefer(call: Call, id: int, body: annotations.Preference) -> AnnotationOut:
+def prefer(call: ApiRequest, id: int, body: annotations.Preference) -> AnnotationOut:
     pair = rollout_of(call, id), rollout_of(call, body.rival)
-    return _shown(annotations.prefer(call.access, *pair, body))
+    return _shown(annotations.add_preference(call.access, *pair, body))
 
 
 @endpoint(Role.VIEWER)
-def get_annotation(call: Call, id: int) -> AnnotationOut:
+def get_annotation(call: ApiRequest, id: int) -> AnnotationOut:
     return _shown(_annotation(call, id))
 
 
 @endpoint(Role.REVIEWER)
-def edit_annotation(call: Call, id: int, body: annotations.Content) -> AnnotationOut:
+def edit_annotation(
+    call: ApiRequest, id: int, body: annotations.AnnotationContent
+) -> AnnotationOut:
     """Your own. What it said before stays in its history."""
     return _shown(annotations.edit(call.access, _annotation(call, id), body))
 
 
 @endpoint(Role.REVIEWER)
-def delete_annotation(call: Call, id: int) -> None:
+def delete_annotation(call: ApiRequest, id: int) -> None:
     """Someone else's needs an editor."""
     annotations.delete(call.access, _annotation(call, id))
 
 
 @endpoint(Role.REVIEWER, 201)
-def comment(call: Call, id: int, body: annotations.Reply) -> AnnotationOut:
-    annotations.reply(call.sight, annotation := _annotation(call, id), body)
+def comment(call: ApiRequest, id: int, body: annotations.Reply) -> AnnotationOut:
+    annotations.reply(call.visibility, annotation := _annotation(call, id), body)
     return _shown(annotation)
 
 
 @endpoint(Role.REVIEWER)
-def delete_comment(call: Call, id: int, comment_id: int) -> None:
+def delete_comment(call: ApiRequest, id: int, comment_id: int) -> None:
     """For its author or an editor."""
     annotations.delete_reply(call.access, one(_annotation(call, id).comments.all(), pk=comment_id))
 
 
 @endpoint(Role.REVIEWER)
-def resolve_annotation(call: Call, id: int, body: Resolution) -> AnnotationOut:
+def resolve_annotation(call: ApiRequest, id: int, body: Resolution) -> AnnotationOut:
     annotations.resolve(call.access, annotation := _annotation(call, id), body.resolved)
     return _shown(annotation)
 
 
 @endpoint(Role.EDITOR)
-def import_annotations(call: Call, query: IntakeQuery, file: uploads.File | None) -> IntakeOut:
+def import_annotations(
+    call: ApiRequest, query: IntakeQuery, file: uploads.File | None
+) -> IntakeOut:
     """From any table. One bad row refuses them all."""
     run = one(call.access.project.runs.all(), pk=query.run) if query.run else None
-    intake = take_upload(call.access, run, file, query.model)
+    intake = import_upload(call.access, run, file, query.model)
     return IntakeOut(added=intake.added, present=intake.present, message=intake.message)
 
 
 @endpoint(Role.VIEWER)
-def list_labels(call: Call, query: Paging) -> Page[CountedLabel]:
-    counts = statistics.rollouts_by_label(call.sight)
+def list_labels(call: ApiRequest, query: Paging) -> Page[CountedLabel]:
+    counts = statistics.rollouts_by_label(call.visibility)
     labels = [
         CountedLabel(**dict(LabelOut.model_validate(label)), rollouts=counts[label.pk])
         for label in taxonomy.labels_of(call.access.project)
@@ -165,19 +171,19 @@ def list_labels(call: Call, query: Paging) -> Page[CountedLabel]:
 
 
 @endpoint(Role.EDITOR, 201)
-def create_label(call: Call, body: taxonomy.LabelSettings) -> LabelOut:
+def create_label(call: ApiRequest, body: taxonomy.LabelSettings) -> LabelOut:
     return LabelOut.model_validate(taxonomy.save(Label(project=call.access.project), body))
 
 
 @endpoint(Role.EDITOR)
-def change_label(call: Call, id: int, body: taxonomy.LabelSettings) -> LabelOut:
+def change_label(call: ApiRequest, id: int, body: taxonomy.LabelSettings) -> LabelOut:
     return LabelOut.model_validate(
         taxonomy.save(one(call.access.project.labels.all(), pk=id), body)
     )
 
 
 @endpoint(Role.EDITOR)
-def merge_label(call: Call, id: int, body: merging.Merge) -> LabelOut:
+def merge_label(call: ApiRequest, id: int, body: merging.LabelMerge) -> LabelOut:
     """Its annotations, saved views and name pass to the label `into`, and it is deleted."""
     labels = call.access.project.labels.all()
     label, into = one(labels, pk=id), one(labels, pk=body.into)
@@ -186,24 +192,24 @@ def merge_label(call: Call, id: int, body: merging.Merge) -> LabelOut:
 
 
 @endpoint(Role.EDITOR)
-def delete_label(call: Call, id: int) -> None:
+def delete_label(call: ApiRequest, id: int) -> None:
     """Only one that is not in use. Saved views that filter on it go too."""
     taxonomy.delete(one(call.access.project.labels.all(), pk=id))
 
 
 @endpoint(Role.VIEWER)
-def list_notices(call: Call, query: Paging) -> Page[NoticeOut]:
+def list_notices(call: ApiRequest, query: Paging) -> Page[NoticeOut]:
     """Your mentions, and replies in your threads."""
-    return Page[NoticeOut].of(call, query, inbox.notices(call.sight))
+    return Page[NoticeOut].of(call, query, inbox.notices(call.visibility))
 
 
 @endpoint(Role.VIEWER)
-def read_notices(call: Call) -> None:
-    inbox.notices(call.sight).update(is_read=True)
+def read_notices(call: ApiRequest) -> None:
+    inbox.notices(call.visibility).update(is_read=True)
 
 
-def _annotation(call: Call, id: int) -> Annotation:
-    return one(call.sight.annotations, pk=id)
+def _annotation(call: ApiRequest, id: int) -> Annotation:
+    return one(call.visibility.annotations, pk=id)
 
 
 def _shown(annotation: Annotation) -> AnnotationOut:

@@ -3,35 +3,35 @@
 from pydantic import BaseModel, Field
 
 from webapp.accounts.models import Role
-from webapp.api.paging import Page, Paging, Shown
+from webapp.api.paging import ApiOutput, Page, Paging
 from webapp.api.review.annotations import AnnotationOut
-from webapp.api.routing import Call, endpoint, one
+from webapp.api.routing import ApiRequest, endpoint, one
 from webapp.review.blinding import live_items
-from webapp.review.models import Inquiry, Item, Queue
+from webapp.review.models import LabelingJob, Queue, QueueItem
 from webapp.review.queues import model_labeling, queues, reviewing, sampling
-from webapp.review.search.filters import Find
+from webapp.review.search.filters import RolloutSearch
 
 
 class QueueRequest(queues.NewQueue):
-    filter: Find = Find()
+    filter: RolloutSearch = RolloutSearch()
 
 
-class FillRequest(sampling.Sample):
-    filter: Find = Find()
+class FillRequest(sampling.SampleSettings):
+    filter: RolloutSearch = RolloutSearch()
 
 
-class AskRequest(model_labeling.Ask):
-    filter: Find
+class AskRequest(model_labeling.LabelingSettings):
+    filter: RolloutSearch
 
 
 class ItemQuery(Paging):
-    state: Item.State | None = None
+    state: QueueItem.State | None = None
 
 
-class InquiryOut(Shown):
+class InquiryOut(ApiOutput):
     question: str
     model: str
-    state: Inquiry.State
+    state: LabelingJob.State
     message: str
     total: int
     done: int
@@ -49,7 +49,7 @@ class QueueOut(BaseModel):
     reviews_per_item: int
     hides_reward: bool
     closed: bool
-    progress: queues.Progress
+    progress: queues.QueueProgress
     inquiry: InquiryOut | None = Field(description="Where a model fills it.")
 
 
@@ -58,7 +58,7 @@ class ItemOut(BaseModel):
     queue: int
     rollout: int
     rival: int | None
-    state: Item.State
+    state: QueueItem.State
     suggestion: AnnotationOut | None = Field(description="The model's label to confirm.")
     reviews: list[AnnotationOut] = Field(description="While it is open, only your own.")
 
@@ -68,35 +68,35 @@ class NextOut(BaseModel):
 
 
 @endpoint(Role.VIEWER)
-def list_queues(call: Call, query: Paging) -> Page[QueueOut]:
+def list_queues(call: ApiRequest, query: Paging) -> Page[QueueOut]:
     found = call.access.project.queues.all()
     return Page[QueueOut].of(call, query, found, lambda page: (_shown(call, each) for each in page))
 
 
 @endpoint(Role.EDITOR, 201)
-def create_queue(call: Call, body: QueueRequest) -> QueueOut:
-    return _shown(call, queues.create(call.sight, body.filter, body))
+def create_queue(call: ApiRequest, body: QueueRequest) -> QueueOut:
+    return _shown(call, queues.create(call.visibility, body.filter, body))
 
 
 @endpoint(Role.VIEWER)
-def get_queue(call: Call, id: int) -> QueueOut:
+def get_queue(call: ApiRequest, id: int) -> QueueOut:
     return _shown(call, _queue(call, id))
 
 
 @endpoint(Role.EDITOR)
-def change_queue(call: Call, id: int, body: queues.QueueChange) -> QueueOut:
+def change_queue(call: ApiRequest, id: int, body: queues.QueueChange) -> QueueOut:
     queues.change(queue := _queue(call, id), body)
     return _shown(call, queue)
 
 
 @endpoint(Role.EDITOR)
-def delete_queue(call: Call, id: int) -> None:
+def delete_queue(call: ApiRequest, id: int) -> None:
     """Its reviews stay, as annotations."""
     queues.delete(_queue(call, id))
 
 
 @endpoint(Role.VIEWER)
-def list_items(call: Call, id: int, query: ItemQuery) -> Page[ItemOut]:
+def list_items(call: ApiRequest, id: int, query: ItemQuery) -> Page[ItemOut]:
     found = queues.items(_queue(call, id))
     found = found.filter(state=query.state) if query.state else found
     return Page[ItemOut].of(
@@ -105,85 +105,85 @@ def list_items(call: Call, id: int, query: ItemQuery) -> Page[ItemOut]:
 
 
 @endpoint(Role.EDITOR)
-def fill_queue(call: Call, id: int, body: FillRequest) -> QueueOut:
-    queues.fill(call.sight, queue := _queue(call, id), body.filter, body)
+def fill_queue(call: ApiRequest, id: int, body: FillRequest) -> QueueOut:
+    queues.fill(call.visibility, queue := _queue(call, id), body.filter, body)
     return _shown(call, queue)
 
 
 @endpoint(Role.REVIEWER)
-def take_item(call: Call, id: int) -> NextOut:
+def take_item(call: ApiRequest, id: int) -> NextOut:
     """It is kept for you for twenty minutes."""
-    item = reviewing.take(call.sight, _queue(call, id))
+    item = reviewing.take_next_item(call.visibility, _queue(call, id))
     return NextOut(item=item and _item_out(call, item))
 
 
 @endpoint(Role.REVIEWER)
-def review_item(call: Call, id: int, body: reviewing.Review) -> AnnotationOut:
+def review_item(call: ApiRequest, id: int, body: reviewing.Review) -> AnnotationOut:
     """Posting again changes your review, for as long as you are blind."""
-    return AnnotationOut.model_validate(reviewing.review(call.sight, _item(call, id), body))
+    return AnnotationOut.model_validate(reviewing.review(call.visibility, _item(call, id), body))
 
 
 @endpoint(Role.REVIEWER)
-def skip_item(call: Call, id: int) -> None:
-    reviewing.skip(call.sight, _item(call, id))
+def skip_item(call: ApiRequest, id: int) -> None:
+    reviewing.skip(call.visibility, _item(call, id))
 
 
 @endpoint(Role.REVIEWER)
-def settle_item(call: Call, id: int, body: reviewing.Review) -> AnnotationOut:
+def settle_item(call: ApiRequest, id: int, body: reviewing.Review) -> AnnotationOut:
     """Adjudicate. One who reviewed the item needs to be an editor."""
-    return AnnotationOut.model_validate(reviewing.settle(call.sight, _item(call, id), body))
+    return AnnotationOut.model_validate(reviewing.settle(call.visibility, _item(call, id), body))
 
 
 @endpoint(Role.EDITOR, 202)
-def ask_model(call: Call, body: AskRequest) -> QueueOut:
+def ask_model(call: ApiRequest, body: AskRequest) -> QueueOut:
     """One call for each rollout. Each yes becomes an item of the new queue."""
-    return _shown(call, model_labeling.start(call.sight, body.filter, body).queue)
+    return _shown(call, model_labeling.start(call.visibility, body.filter, body).queue)
 
 
 @endpoint(Role.EDITOR)
-def cancel_asking(call: Call, id: int) -> QueueOut:
+def cancel_asking(call: ApiRequest, id: int) -> QueueOut:
     model_labeling.cancel(inquiry := _inquiry(call, id))
     return _shown(call, inquiry.queue)
 
 
 @endpoint(Role.EDITOR)
-def resume_asking(call: Call, id: int) -> QueueOut:
+def resume_asking(call: ApiRequest, id: int) -> QueueOut:
     """About the rollouts that are left, and those that got no answer."""
     model_labeling.resume(inquiry := _inquiry(call, id))
     return _shown(call, inquiry.queue)
 
 
-def _queue(call: Call, id: int) -> Queue:
+def _queue(call: ApiRequest, id: int) -> Queue:
     return one(call.access.project.queues.all(), pk=id)
 
 
-def _inquiry(call: Call, id: int) -> Inquiry:
-    return one(Inquiry.objects.all(), queue=_queue(call, id))
+def _inquiry(call: ApiRequest, id: int) -> LabelingJob:
+    return one(LabelingJob.objects.all(), queue=_queue(call, id))
 
 
-def _item(call: Call, id: int) -> Item:
+def _item(call: ApiRequest, id: int) -> QueueItem:
     return one(live_items().filter(queue__project=call.access.project), pk=id)
 
 
-def _shown(call: Call, queue: Queue) -> QueueOut:
+def _shown(call: ApiRequest, queue: Queue) -> QueueOut:
     same = QueueOut.model_fields.keys() - {"progress", "inquiry"}
-    inquiry = Inquiry.objects.filter(queue=queue).first()
+    inquiry = LabelingJob.objects.filter(queue=queue).first()
     return QueueOut(
         **{name: getattr(queue, name) for name in same},
-        progress=queues.progress(call.sight, queue),
+        progress=queues.queue_progress(call.visibility, queue),
         inquiry=InquiryOut.model_validate(inquiry) if inquiry else None,
     )
 
 
-def _item_out(call: Call, item: Item) -> ItemOut:
-    visible = call.sight.annotations
+def _item_out(call: ApiRequest, item: QueueItem) -> ItemOut:
+    visible = call.visibility.annotations
     suggestion = visible.filter(pk=item.suggestion_id).first() if item.suggestion_id else None
     return ItemOut(
         id=item.pk,
         queue=item.queue_id,
         rollout=item.rollout_id,
         rival=item.rival_id,
-        state=Item.State(item.state),
+        state=QueueItem.State(item.state),
         suggestion=AnnotationOut.model_validate(suggestion) if suggestion else None,
         reviews=[AnnotationOut.model_validate(each) for each in visible.filter(item=item)],
     )

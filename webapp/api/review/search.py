@@ -7,25 +7,25 @@ from pydantic import BaseModel, Field
 
 from environments.common.config import Config
 from webapp.accounts.models import Role
-from webapp.api.paging import Page, Paging, Shown
-from webapp.api.routing import Call, endpoint, one
+from webapp.api.paging import ApiOutput, Page, Paging
+from webapp.api.routing import ApiRequest, endpoint, one
 from webapp.review import statistics
 from webapp.review.labels import bulk
-from webapp.review.labels.annotations import Content
+from webapp.review.labels.annotations import AnnotationContent
 from webapp.review.search import exporting, filters, saved_views
-from webapp.review.search.filters import Find, Id
+from webapp.review.search.filters import Id, RolloutSearch
 
 
-class FindQuery(Find, Paging):
+class FindQuery(RolloutSearch, Paging):
     pass
 
 
-class AgreementQuery(Find):
+class AgreementQuery(RolloutSearch):
     queue: Id | None = Field(None, description="Only its reviews.")
 
 
-class BulkAnnotation(Content):
-    filter: Find
+class BulkAnnotation(AnnotationContent):
+    filter: RolloutSearch
     undo: bool = Field(False, description="Delete your annotations that say just this.")
 
 
@@ -55,71 +55,75 @@ class CountOut(Config):
     count: int
 
 
-class ViewOut(Shown):
+class ViewOut(ApiOutput):
     id: int
     name: str
     filter: dict[str, Any]
 
 
 @endpoint(Role.VIEWER)
-def find_rollouts(call: Call, query: FindQuery) -> Page[FoundOut]:
-    def show(row: filters.Row) -> FoundOut:
+def find_rollouts(call: ApiRequest, query: FindQuery) -> Page[FoundOut]:
+    def show(row: filters.SearchResult) -> FoundOut:
         own = ("id", "attempt", "reward", "success", "stop")
         return FoundOut(
             **{name: getattr(row.rollout, name) for name in own},
             flags=row.rollout.flag_names,
-            **{name: getattr(row, name) for name in ("policy", "is_veiled", "verdict", "labels")},
+            **{name: getattr(row, name) for name in ("policy", "verdict", "labels")},
+            is_veiled=row.is_hidden,
             run=row.rollout.run_id,
             task=row.rollout.task_key,
             model_labels=row.model_labels,
             hits=[HitOut(step=hit.step, text="".join(hit.pieces)) for hit in row.hits],
         )
 
-    found = query.apply(call.sight).prefetch_related("run")
+    found = query.apply(call.visibility).prefetch_related("run")
     return Page[FoundOut].of(
-        call, query, found, lambda page: map(show, filters.rows(call.sight, page, query.q))
+        call,
+        query,
+        found,
+        lambda page: map(show, filters.search_results(call.visibility, page, query.q)),
     )
 
 
 @endpoint(Role.VIEWER)
-def export_rollouts(call: Call, query: exporting.Export) -> FileResponse:
+def export_rollouts(call: ApiRequest, query: exporting.Export) -> FileResponse:
     """The header Rewardlab-Left-Out counts the rollouts that a kind for training leaves out."""
-    selection = exporting.select(call.sight, query)
-    file, name = exporting.export(call.sight, query, selection)
+    selection = exporting.select(call.visibility, query)
+    file, name = exporting.export(call.visibility, query, selection)
     headers = {"Rewardlab-Left-Out": selection.left_out_text} if selection.left_out else {}
     return FileResponse(file, as_attachment=True, filename=name, headers=headers)
 
 
 @endpoint(Role.REVIEWER)
-def annotate_rollouts(call: Call, body: BulkAnnotation) -> CountOut:
+def annotate_rollouts(call: ApiRequest, body: BulkAnnotation) -> CountOut:
     """Gives every rollout that the filter finds the same annotation."""
     return CountOut(
-        count=(bulk.take_back if body.undo else bulk.annotate)(call.sight, body.filter, body)
+        count=(bulk.undo if body.undo else bulk.annotate)(call.visibility, body.filter, body)
     )
 
 
 @endpoint(Role.VIEWER)
-def count_failures(call: Call, query: Find) -> statistics.Failures:
-    return statistics.failures(call.sight, query)
+def count_failures(call: ApiRequest, query: RolloutSearch) -> statistics.Failures:
+    return statistics.count_failures(call.visibility, query)
 
 
 @endpoint(Role.VIEWER)
-def measure_agreement(call: Call, query: AgreementQuery) -> statistics.Agreement:
+def measure_agreement(call: ApiRequest, query: AgreementQuery) -> statistics.Agreement:
     queue = one(call.access.project.queues.all(), pk=query.queue) if query.queue else None
-    return statistics.agreement(call.sight, query, queue)
+    return statistics.measure_agreement(call.visibility, query, queue)
 
 
 @endpoint(Role.VIEWER)
-def list_views(call: Call, query: Paging) -> Page[ViewOut]:
+def list_views(call: ApiRequest, query: Paging) -> Page[ViewOut]:
     return Page[ViewOut].of(call, query, call.access.project.views.all())
 
 
 @endpoint(Role.REVIEWER, 201)
-def save_view(call: Call, body: saved_views.NewView) -> ViewOut:
+def save_view(call: ApiRequest, body: saved_views.NewView) -> ViewOut:
     """One of the same name is replaced."""
     return ViewOut.model_validate(saved_views.save(call.access, body))
 
 
 @endpoint(Role.REVIEWER)
-def delete_view(call: Call, id: int) -> None:
+def delete_view(call: ApiRequest, id: int) -> None:
     saved_views.delete(call.access, one(call.access.project.views.all(), pk=id))

@@ -13,13 +13,13 @@ from webapp.accounts.models import Role
 from webapp.api.catalog.environments import environment_of
 from webapp.api.catalog.grading import PartRecord
 from webapp.api.catalog.tasks import AtVersion
-from webapp.api.paging import Page, Paging, Shown
-from webapp.api.routing import Call, endpoint, one
+from webapp.api.paging import ApiOutput, Page, Paging
+from webapp.api.routing import ApiRequest, endpoint, one
 from webapp.runs.launch import branching, control, launching, validation
 from webapp.runs.models import Rollout, Run
 from webapp.runs.reports import listing, unsolved
 from webapp.runs.reports.results import results_of
-from webapp.runs.reports.summary import RunBrief, RunSummary, brief, summarise
+from webapp.runs.reports.summary import RunBrief, RunSummary, make_brief, summarize
 from webapp.studio import drafts, selection
 
 
@@ -27,23 +27,23 @@ class RunQuery(listing.RunFilter, Paging):
     pass
 
 
-class Under(Config):
+class RewardQuery(Config):
     reward_version: int | None = Field(None, description="To see it under. By default, its own.")
 
 
-class RolloutQuery(listing.RolloutFilter, Paging, Under):
+class RolloutQuery(listing.RolloutFilter, Paging, RewardQuery):
     pass
 
 
-class UnsolvedQuery(Paging, Under):
+class UnsolvedQuery(Paging, RewardQuery):
     pass
 
 
-class NewRun(launching.Launch):
+class NewRun(launching.LaunchSettings):
     environment: int
 
 
-class RolloutBrief(Shown):
+class RolloutBrief(ApiOutput):
     id: int
     run: int = Field(validation_alias="run_id")
     task: str = Field(validation_alias="task_key")
@@ -75,55 +75,55 @@ class RolloutOut(RolloutBrief):
     seed: int = Field(description="That its set-up script and tools got.")
     task_content: Task = Field(validation_alias=AliasPath("stored", "task"))
     steps: list[dict[str, Any]] = Field(validation_alias="step_bodies")
-    expected_calls: list[calls.Match] | None = Field(
+    expected_calls: list[calls.CallMatch] | None = Field(
         None, description="Its calls against those that the task expects, where it lists any."
     )
 
 
 @endpoint(Role.VIEWER)
-def list_runs(call: Call, query: RunQuery) -> Page[RunBrief]:
-    runs = query.apply(call.access.project, call.sight.veiled_runs)
+def list_runs(call: ApiRequest, query: RunQuery) -> Page[RunBrief]:
+    runs = query.apply(call.access.project, call.visibility.hidden_runs)
 
     def show(run: Run) -> RunBrief:
-        hidden = {"mean_reward": None} if run.pk in call.sight.veiled_runs else {}
-        return brief(run).model_copy(update=hidden)
+        hidden = {"mean_reward": None} if run.pk in call.visibility.hidden_runs else {}
+        return make_brief(run).model_copy(update=hidden)
 
     return Page[RunBrief].of(call, query, runs, lambda page: map(show, page))
 
 
 @endpoint(Role.EDITOR, 201)
-def launch_run(call: Call, body: NewRun) -> RunSummary:
-    settings = launching.Launch(
-        **{name: getattr(body, name) for name in launching.Launch.model_fields}
+def launch_run(call: ApiRequest, body: NewRun) -> RunSummary:
+    settings = launching.LaunchSettings(
+        **{name: getattr(body, name) for name in launching.LaunchSettings.model_fields}
     )
     environment = environment_of(call, body.environment)
-    return summarise(launching.launch(environment, settings, call.access.user))
+    return summarize(launching.launch(environment, settings, call.access.user))
 
 
 @endpoint(Role.VIEWER)
-def get_run(call: Call, id: int, query: Under) -> RunSummary:
-    return summarise(seen(_run(call, id), query))
+def get_run(call: ApiRequest, id: int, query: RewardQuery) -> RunSummary:
+    return summarize(seen(_run(call, id), query))
 
 
 @endpoint(Role.EDITOR)
-def cancel_run(call: Call, id: int) -> RunSummary:
+def cancel_run(call: ApiRequest, id: int) -> RunSummary:
     control.cancel(run := _run(call, id))
-    return summarise(run)
+    return summarize(run)
 
 
 @endpoint(Role.EDITOR)
-def retry_run(call: Call, id: int) -> RunSummary:
+def retry_run(call: ApiRequest, id: int) -> RunSummary:
     """Runs the unscored rollouts again. Where only a grader failed, the policy is not called."""
     control.retry(run := _run(call, id))
-    return summarise(run)
+    return summarize(run)
 
 
 @endpoint(Role.VIEWER)
-def list_rollouts(call: Call, id: int, query: RolloutQuery) -> Page[RolloutBrief]:
+def list_rollouts(call: ApiRequest, id: int, query: RolloutQuery) -> Page[RolloutBrief]:
     results = results_of(run := seen(_run(call, id), query))
 
     def show(positions: Any) -> list[RolloutBrief]:
-        rows = listing.listed(results, positions, run)
+        rows = listing.list_rollouts(results, positions, run)
         return [
             RolloutBrief.model_validate(row.rollout).model_copy(update=_scores(row)) for row in rows
         ]
@@ -132,25 +132,27 @@ def list_rollouts(call: Call, id: int, query: RolloutQuery) -> Page[RolloutBrief
 
 
 @endpoint(Role.VIEWER)
-def get_signs(call: Call, id: int, query: Under) -> unsolved.Overview:
+def get_signs(call: ApiRequest, id: int, query: RewardQuery) -> unsolved.UnsolvedOverview:
     """What failures show and successes seldom do: limits, flags, and calls unlike the expected."""
-    return unsolved.overview(results_of(seen(_run(call, id), query)))
+    return unsolved.make_overview(results_of(seen(_run(call, id), query)))
 
 
 @endpoint(Role.VIEWER)
-def list_unsolved(call: Call, id: int, query: UnsolvedQuery) -> Page[unsolved.UnsolvedTask]:
+def list_unsolved(call: ApiRequest, id: int, query: UnsolvedQuery) -> Page[unsolved.UnsolvedTask]:
     """The groups in which no attempt succeeds, with what their attempts have in common."""
     results = results_of(seen(_run(call, id), query))
-    groups = unsolved.groups_of(results)
-    return Page[unsolved.UnsolvedTask].of(call, query, groups, partial(unsolved.described, results))
+    groups = unsolved.unsolved_groups(results)
+    return Page[unsolved.UnsolvedTask].of(
+        call, query, groups, partial(unsolved.describe_tasks, results)
+    )
 
 
 @endpoint(Role.VIEWER)
-def get_rollout(call: Call, id: int, query: Under) -> RolloutOut:
+def get_rollout(call: ApiRequest, id: int, query: RewardQuery) -> RolloutOut:
     """With its whole trajectory. While you review its run blind, it comes without a reward."""
     rollout = rollout_of(call, id)
-    if rollout.run_id in call.sight.veiled_runs:
-        shown = call.sight.masked(RolloutOut.model_validate(rollout))
+    if rollout.run_id in call.visibility.hidden_runs:
+        shown = call.visibility.masked(RolloutOut.model_validate(rollout))
         steps = [{key: v for key, v in step.items() if key != "verdict"} for step in shown.steps]
         return shown.model_copy(update={"steps": steps})
     rollout.run = seen(rollout.run, query)
@@ -160,37 +162,37 @@ def get_rollout(call: Call, id: int, query: Under) -> RolloutOut:
 
 
 @endpoint(Role.EDITOR, 201)
-def regrade_run(call: Call, id: int, body: AtVersion) -> RunSummary:
+def regrade_run(call: ApiRequest, id: int, body: AtVersion) -> RunSummary:
     """A new run that grades the same trajectories under another version. No policy is called."""
-    return summarise(branching.regrade(_run(call, id), body.version, call.access.user))
+    return summarize(branching.regrade(_run(call, id), body.version, call.access.user))
 
 
 @endpoint(Role.EDITOR, 201)
-def validate_tasks(call: Call, id: int, body: validation.Validation) -> RunSummary:
+def validate_tasks(call: ApiRequest, id: int, body: validation.ValidationSettings) -> RunSummary:
     """Starts a run. Once it has ended, its `validation` says what was found and saved."""
-    return summarise(validation.start(environment_of(call, id), body, call.access.user))
+    return summarize(validation.start(environment_of(call, id), body, call.access.user))
 
 
-def rollout_of(call: Call, id: int) -> Rollout:
+def rollout_of(call: ApiRequest, id: int) -> Rollout:
     return one(Rollout.objects.filter(run__in=call.access.project.runs.all()), pk=id)
 
 
-def seen(run: Run, query: Under) -> Run:
+def seen(run: Run, query: RewardQuery) -> Run:
     if query.reward_version is None:
         return run
     viewed = run.under(drafts.reward_named(run.environment, query.reward_version, None))
-    if count := selection.lacking(viewed):
+    if count := selection.count_unmeasured(viewed):
         where = f"environments/{run.environment_id}/reward/measure/"
         raise InputError(f"Under this reward, {count:,} rollouts are not measured. Post to {where}")
     return viewed
 
 
-def _scores(row: listing.Listed) -> dict[str, Any]:
+def _scores(row: listing.ListedRollout) -> dict[str, Any]:
     parts = {name: PartRecord(**part) for name, part in row.breakdown.record()["parts"].items()}
     return {"advantage": row.advantage, "parts": parts}
 
 
-def _run(call: Call, id: int) -> Run:
+def _run(call: ApiRequest, id: int) -> Run:
     run = one(call.access.project.runs.select_related("version__reward"), pk=id)
-    call.sight.check([run])
+    call.visibility.check([run])
     return run

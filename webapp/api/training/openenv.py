@@ -12,7 +12,7 @@ from django.http import Http404
 from pydantic import Field, ValidationError
 
 from environments.common import jsondata
-from environments.common.errors import InputError, explain
+from environments.common.errors import InputError, explain_error
 from environments.formats.attempts import GivenTaskId
 from webapp.accounts import tokens
 from webapp.accounts.access import Access
@@ -20,21 +20,21 @@ from webapp.accounts.models import Role
 from webapp.api.routing import one
 from webapp.catalog import versions
 from webapp.catalog.versions import Conflict
-from webapp.database import DatabaseThread, turn
+from webapp.database import DatabaseThread, limited_concurrency
 from webapp.training import downloads, episode_api, trainings
-from webapp.training.capacity import Crowded
-from webapp.training.models import Episode, Training
-from webapp.training.schemas import EpisodeMove, EpisodeTerms
-from webapp.work.workers import Unavailable
+from webapp.training.capacity import TooManyEpisodes
+from webapp.training.models import LiveEpisode, TrainingSession
+from webapp.training.schemas import ResetRequest, StepRequest
+from webapp.work.workers import WorkerUnavailable
 
 logger = logging.getLogger(__name__)
 
 _PATH = re.compile(r"/openenv/(\d{1,18})/(\d{1,9})(?:/([^/\0]{1,150}))?/ws")
 _CODES = {
-    Crowded: "CAPACITY_REACHED",
+    TooManyEpisodes: "CAPACITY_REACHED",
     Conflict: "SESSION_ERROR",
     PermissionDenied: "SESSION_ERROR",
-    Unavailable: "EXECUTION_ERROR",
+    WorkerUnavailable: "EXECUTION_ERROR",
 }
 
 Message = dict[str, Any]
@@ -44,7 +44,7 @@ class _NoToken(PermissionDenied):
     pass
 
 
-class _Reset(EpisodeTerms):
+class _Reset(ResetRequest):
     task: GivenTaskId = ""
     seed: int | None = Field(None, description="Also picks a training task, where none is named.")
 
@@ -52,8 +52,8 @@ class _Reset(EpisodeTerms):
 class _Session:
     def __init__(self, path: str, authorization: str) -> None:
         self.path, self.authorization = path, authorization
-        self.training: Training | None = None
-        self.episode: Episode | None = None
+        self.training: TrainingSession | None = None
+        self.episode: LiveEpisode | None = None
         self.seen: episode_api.Observation | None = None
 
     def greet(self) -> tuple[int, str] | None:
@@ -93,7 +93,7 @@ class _Session:
             return self._state() if kind == "state" else self._observe(kind, message.get("data"))
         except (InputError, ValidationError, PermissionDenied) as error:
             codes = (code for cause, code in _CODES.items() if isinstance(error, cause))
-            return _error(next(codes, "VALIDATION_ERROR"), explain(error))
+            return _error(next(codes, "VALIDATION_ERROR"), explain_error(error))
         except OperationalError as error:
             return _error("EXECUTION_ERROR", f"The database failed: {error}. Send it again.")
         except Exception as error:  # the client waits for an answer whatever happens
@@ -115,7 +115,7 @@ class _Session:
         ours = {key: value for key, value in data.items() if key != "episode_id"}
         asked = _Reset.model_validate({key: v for key, v in ours.items() if v is not None})
         seed = None if asked.seed is None else asked.seed % 2**63
-        terms = EpisodeTerms(**asked.model_dump() | {"task": self._task(asked), "seed": seed})
+        terms = ResetRequest(**asked.model_dump() | {"task": self._task(asked), "seed": seed})
         self.leave()
         if not self.training:
             name = self.name or "OpenEnv"
@@ -140,7 +140,7 @@ class _Session:
         # OpenEnv's typed actions add `metadata`, and its tool calls say `type` and `tool_name`.
         own = {key: value for key, value in data.items() if key not in ("metadata", "type")}
         own = {"tool" if key == "tool_name" else key: value for key, value in own.items()}
-        return episode_api.step(self.episode, EpisodeMove.model_validate(own))
+        return episode_api.step(self.episode, StepRequest.model_validate(own))
 
     def _state(self) -> Message:
         seen = self.seen
@@ -190,7 +190,7 @@ async def serve(scope: Any, receive: Any, send: Any) -> None:
 def _briefly(function: Callable[..., Any], *arguments: Any) -> Any:
     """An idle socket holds no connection to the database."""
     try:
-        with turn():
+        with limited_concurrency():
             return function(*arguments)
     finally:
         connection.close()

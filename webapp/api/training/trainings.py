@@ -10,14 +10,14 @@ from webapp.accounts.models import Role
 from webapp.api.catalog.environments import environment_of
 from webapp.api.catalog.grading import ScoreRecord
 from webapp.api.paging import Page, Paging
-from webapp.api.routing import Call, endpoint, one
+from webapp.api.routing import ApiRequest, endpoint, one
 from webapp.catalog import versions
-from webapp.database import turn
+from webapp.database import limited_concurrency
 from webapp.training import downloads, episode_api, monitor, scoring, trainings
 from webapp.training.episode_api import Observation
-from webapp.training.models import Episode, Training
+from webapp.training.models import LiveEpisode, TrainingSession
 from webapp.training.monitor import Curves, StepGroup, TrainingBrief
-from webapp.training.schemas import EpisodeMove, EpisodeTerms, SentBatch
+from webapp.training.schemas import ResetRequest, StepRequest, TrainerBatch
 
 
 class NewTraining(trainings.TrainingSettings):
@@ -28,12 +28,12 @@ class TrainingQuery(Paging):
     environment: int | None = None
 
 
-class GroupQuery(monitor.Stretch, Paging):
+class GroupQuery(monitor.StepRange, Paging):
     pass
 
 
 class CurveQuery(Config):
-    points: int = Field(monitor.MOST_POINTS, ge=1, le=10**6, description="At most, for each split.")
+    points: int = Field(monitor.MAX_POINTS, ge=1, le=10**6, description="At most, for each split.")
 
 
 class HandoutQuery(Config):
@@ -63,105 +63,111 @@ class TrainingScores(BaseModel):
 
 
 @endpoint(Role.VIEWER)
-def get_trainer_facts(call: Call, id: int, number: int) -> TrainerFacts:
+def get_trainer_facts(call: ApiRequest, id: int, number: int) -> TrainerFacts:
     """What the client reads to make its tools and its checks."""
     version = versions.version_of(environment_of(call, id), number)
-    obstacles = downloads.obstacles(version)
+    obstacles = downloads.reasons_not_to_train(version)
     if not call.access.can_edit:
         obstacles.append("A trainer needs an editor’s token.")
-    return TrainerFacts(**downloads.facts(version), obstacles=obstacles)
+    return TrainerFacts(**downloads.version_facts(version), obstacles=obstacles)
 
 
 @endpoint(Role.VIEWER)
-def get_handout(call: Call, id: int, number: int, name: str, query: HandoutQuery) -> FileResponse:
+def get_handout(
+    call: ApiRequest, id: int, number: int, name: str, query: HandoutQuery
+) -> FileResponse:
     """train.jsonl, train.parquet, held_out.jsonl, held_out.parquet, rewardlab_client.py, train.py
     or rewardlab-training.zip."""
     version = versions.version_of(environment_of(call, id), number)
-    files = downloads.Handouts(version, call.request.build_absolute_uri("/"), query.keep_share)
+    files = downloads.TrainerDownloads(
+        version, call.request.build_absolute_uri("/"), query.keep_share
+    )
     return FileResponse(files.open(name), as_attachment=True, filename=name)
 
 
 @endpoint(Role.VIEWER)
-def list_trainings(call: Call, query: TrainingQuery) -> Page[TrainingBrief]:
+def list_trainings(call: ApiRequest, query: TrainingQuery) -> Page[TrainingBrief]:
     found = trainings.of_project(call.access.project)
     if query.environment is not None:
         found = found.filter(run__environment__pk=query.environment)
-    return Page[TrainingBrief].of(call, query, found, lambda page: map(monitor.brief, page))
+    return Page[TrainingBrief].of(call, query, found, lambda page: map(monitor.make_brief, page))
 
 
 @endpoint(Role.EDITOR, 201)
-def start_training(call: Call, body: NewTraining) -> TrainingBrief:
+def start_training(call: ApiRequest, body: NewTraining) -> TrainingBrief:
     """It pins one version. Cancel and delete it as a run."""
     environment = environment_of(call, body.environment)
-    return monitor.brief(trainings.start(environment, body, call.access.user))
+    return monitor.make_brief(trainings.start(environment, body, call.access.user))
 
 
 @endpoint(Role.VIEWER)
-def get_training(call: Call, id: int, query: CurveQuery) -> Curves:
+def get_training(call: ApiRequest, id: int, query: CurveQuery) -> Curves:
     return monitor.curves_of(_seen(call, id), query.points)
 
 
 @endpoint(Role.EDITOR)
-def change_training(call: Call, id: int, body: trainings.TrainingChange) -> TrainingBrief:
+def change_training(call: ApiRequest, id: int, body: trainings.TrainingChange) -> TrainingBrief:
     trainings.change(training := _training(call, id), body)
-    return monitor.brief(training)
+    return monitor.make_brief(training)
 
 
 @endpoint(Role.EDITOR)
-def finish_training(call: Call, id: int) -> TrainingBrief:
+def finish_training(call: ApiRequest, id: int) -> TrainingBrief:
     """It goes on if more is sent."""
     trainings.finish(training := _training(call, id))
-    return monitor.brief(training)
+    return monitor.make_brief(training)
 
 
 @endpoint(Role.EDITOR)
-def resume_training(call: Call, id: int) -> TrainingBrief:
+def resume_training(call: ApiRequest, id: int) -> TrainingBrief:
     """For one that has stopped because too many of its rollouts were unscored."""
     trainings.resume(training := _training(call, id))
-    return monitor.brief(training)
+    return monitor.make_brief(training)
 
 
 @endpoint(Role.VIEWER)
-def list_training_groups(call: Call, id: int, query: GroupQuery) -> Page[StepGroup]:
+def list_training_groups(call: ApiRequest, id: int, query: GroupQuery) -> Page[StepGroup]:
     groups = monitor.groups_in(training := _seen(call, id), query)
-    return Page[StepGroup].of(call, query, groups, lambda page: monitor.shown(training, page))
+    return Page[StepGroup].of(
+        call, query, groups, lambda page: monitor.describe_groups(training, page)
+    )
 
 
 @endpoint(Role.EDITOR)
-def score_batch(call: Call, id: int, body: SentBatch) -> TrainingScores:
+def score_batch(call: ApiRequest, id: int, body: TrainerBatch) -> TrainingScores:
     """Scores the attempts and records them, once."""
     return TrainingScores.model_validate({"results": scoring.score(_training(call, id), body)})
 
 
 @endpoint(Role.EDITOR, 201)
-@turn()
-def reset_episode(call: Call, id: int, body: EpisodeTerms) -> Observation:
+@limited_concurrency()
+def reset_episode(call: ApiRequest, id: int, body: ResetRequest) -> Observation:
     return episode_api.reset(_training(call, id), body)
 
 
 @endpoint(Role.EDITOR)
-@turn()
-def step_episode(call: Call, id: int, body: EpisodeMove) -> Observation:
+@limited_concurrency()
+def step_episode(call: ApiRequest, id: int, body: StepRequest) -> Observation:
     """A turn without a call is the answer, unless a simulated user replies to it."""
     return episode_api.step(_episode(call, id), body)
 
 
 @endpoint(Role.EDITOR)
-@turn()
-def close_episode(call: Call, id: int) -> None:
+@limited_concurrency()
+def close_episode(call: ApiRequest, id: int) -> None:
     """Frees its sandbox. If it has steps and was not scored, it is recorded as unscored."""
     episode_api.close(_episode(call, id))
 
 
-def _training(call: Call, id: int) -> Training:
+def _training(call: ApiRequest, id: int) -> TrainingSession:
     return one(trainings.of_project(call.access.project), pk=id)
 
 
-def _seen(call: Call, id: int) -> Training:
-    call.sight.check([(training := _training(call, id)).run])
+def _seen(call: ApiRequest, id: int) -> TrainingSession:
+    call.visibility.check([(training := _training(call, id)).run])
     return training
 
 
-def _episode(call: Call, id: int) -> Episode:
-    own = Episode.objects.filter(training__run__in=call.access.project.runs.all())
+def _episode(call: ApiRequest, id: int) -> LiveEpisode:
+    own = LiveEpisode.objects.filter(training__run__in=call.access.project.runs.all())
     return one(own.select_related("stored", "training__run", "training__version__reward"), pk=id)

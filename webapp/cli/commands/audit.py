@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from environments.common.errors import InputError
 from rewards.audit.report import AuditReport, Finding
-from rewards.folder import Folder
+from rewards.folder import EnvironmentFolder
 from rewards.grading import measure
 from webapp.audits import audits
 from webapp.catalog import environments
@@ -21,8 +21,8 @@ FOUND = 1
 
 def audit(arguments: Namespace) -> None:
     running.end_on_signals()
-    settings = audits.Audit(sample=arguments.sample, all=arguments.all, seed=arguments.seed)
-    folder = Folder.open(arguments.folder)
+    settings = audits.AuditSettings(sample=arguments.sample, all=arguments.all, seed=arguments.seed)
+    folder = EnvironmentFolder.open(arguments.folder)
     measure.warm_up()
     project = install.prepare()
     with running.judge_connection(project, folder.manifest.reward, arguments) as judge:

@@ -10,14 +10,14 @@ from rich.console import Console
 from rich.text import Text
 
 from environments.common.errors import InputError
-from environments.common.text import counted, listed
+from environments.common.text import join_names, pluralize
 from webapp.accounts import connections
 from webapp.backup import archive
 from webapp.cli import install
 
 
 def backup(arguments: Namespace) -> None:
-    with install.alone():
+    with install.migration_lock():
         if not connection.introspection.table_names():
             raise InputError("the database is empty; check REWARDLAB_DATA and DATABASE_URL")
     install.prepare(needs_secret_key=False)
@@ -32,7 +32,7 @@ def backup(arguments: Namespace) -> None:
 
 
 def restore(arguments: Namespace) -> None:
-    with install.alone(), _status("Restoring") as tell:
+    with install.migration_lock(), _status("Restoring") as tell:
         manifest = archive.read(arguments.file, tell)
         install.migrate()
         if connection.vendor == "postgresql":  # or queries are slow until it gets round to that
@@ -41,7 +41,7 @@ def restore(arguments: Namespace) -> None:
     install.prepare(needs_secret_key=False)
     print(f"Restored {_contents(manifest)}.")
     if names := connections.with_unreadable_keys():
-        print(f"Set the earlier secret key, or enter the API keys again of: {listed(names)}.")
+        print(f"Set the earlier secret key, or enter the API keys again of: {join_names(names)}.")
 
 
 @contextmanager
@@ -50,7 +50,7 @@ def _status(doing: str) -> Iterator[archive.Tell]:
         yield lambda what: status.update(Text(f"{doing}: {what}"))
 
 
-def _contents(manifest: archive.Manifest) -> str:
+def _contents(manifest: archive.BackupManifest) -> str:
     tables = {"catalog_environment": "environment", "runs_run": "run", "runs_rollout": "rollout"}
-    counts = [counted(manifest.rows[table], noun) for table, noun in tables.items()]
-    return f"{', '.join(counts)} and {counted(manifest.files, 'stored file')}"
+    counts = [pluralize(manifest.rows[table], noun) for table, noun in tables.items()]
+    return f"{', '.join(counts)} and {pluralize(manifest.files, 'stored file')}"

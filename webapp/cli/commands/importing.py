@@ -7,24 +7,26 @@ from rich.console import Console
 from rich.progress import Progress
 
 from environments.common.errors import InputError
-from environments.common.text import storable
+from environments.common.text import make_storable
 from environments.formats.tables import Table
 from webapp.accounts.access import Access
 from webapp.accounts.models import Role
 from webapp.cli import install
 from webapp.cli.printing import in_words, printable
-from webapp.imports.annotations.annotation_import import Intake
+from webapp.imports.annotations.annotation_import import AnnotationImport
 from webapp.imports.trajectories import jobs
-from webapp.imports.trajectories.run_import import Names
+from webapp.imports.trajectories.run_import import ImportNames
 from webapp.review.labels import annotation_files
-from webapp.runs.reports.summary import summarise
+from webapp.runs.reports.summary import summarize
 
-MOST_SHOWN = 20
+MAX_SHOWN = 20
 
 
 def import_(arguments: Namespace) -> None:
-    texts = {name: storable(getattr(arguments, name)) for name in ("name", "environment", "model")}
-    names = Names.model_validate({**texts, "again": arguments.again})
+    texts = {
+        name: make_storable(getattr(arguments, name)) for name in ("name", "environment", "model")
+    }
+    names = ImportNames.model_validate({**texts, "again": arguments.again})
     access = Access(None, install.prepare(), Role.EDITOR)
     if arguments.annotations_of is not None:
         _annotations(access, arguments)
@@ -33,19 +35,21 @@ def import_(arguments: Namespace) -> None:
     console = Console(stderr=True)
     with Progress(console=console, disable=not console.is_terminal, transient=True) as bar:
         task = bar.add_task("Importing", total=1)
-        brought = jobs.bring(access, paths, names, lambda share: bar.update(task, completed=share))
-    left_out = [f"left out: {fault}" for fault in brought.faults[:MOST_SHOWN]]
+        brought = jobs.import_files(
+            access, paths, names, lambda share: bar.update(task, completed=share)
+        )
+    left_out = [f"left out: {fault}" for fault in brought.faults[:MAX_SHOWN]]
     print(printable([brought.message.partition(" Left out: ")[0], *left_out]), file=sys.stderr)
-    summary = summarise(brought.run)
+    summary = summarize(brought.run)
     print(summary.model_dump_json() if arguments.json else in_words(summary))
 
 
 def _annotations(access: Access, arguments: Namespace) -> None:
     if not (run := access.project.runs.filter(pk=arguments.annotations_of).first()):
         raise InputError(f"there is no run {arguments.annotations_of}")
-    tables = [Table(path, storable(path.name)) for path in arguments.paths]
-    intake = Intake(access, run, tables[0].name, storable(arguments.model)[:200])
+    tables = [Table(path, make_storable(path.name)) for path in arguments.paths]
+    intake = AnnotationImport(access, run, tables[0].name, make_storable(arguments.model)[:200])
     intake.take(remark for table in tables for remark in annotation_files.read(table))
     print(intake.message, file=sys.stderr if arguments.json else sys.stdout)
     if arguments.json:
-        print(summarise(run).model_dump_json())
+        print(summarize(run).model_dump_json())

@@ -8,10 +8,10 @@ from typing import Any
 from django.utils import timezone
 
 from environments.common.errors import InputError
-from environments.common.text import quoted, storable
+from environments.common.text import make_storable, quoted
 from environments.formats.attempts import read_attempts
 from environments.formats.tables import Table
-from rewards.folder import Folder
+from rewards.folder import EnvironmentFolder
 from webapp.accounts.access import Access
 from webapp.accounts.models import Project, Role
 from webapp.audits import reward_tests
@@ -21,10 +21,10 @@ from webapp.cli import install, local_repositories, running
 from webapp.cli.commands.worker import ChildWorker
 from webapp.cli.printing import in_words, printable
 from webapp.cli.servers import KEY_VARIABLES
-from webapp.review.blinding import Sight
-from webapp.runs.launch.launching import Launch, launch
+from webapp.review.blinding import Visibility
+from webapp.runs.launch.launching import LaunchSettings, launch
 from webapp.runs.models import Run
-from webapp.runs.reports.summary import summarise
+from webapp.runs.reports.summary import summarize
 
 
 def run(arguments: Namespace) -> None:
@@ -39,7 +39,7 @@ def run(arguments: Namespace) -> None:
     if arguments.user_policy and not (user_model and user_kind in KEY_VARIABLES):
         raise InputError("--user-policy should be openai:MODEL, responses:MODEL or anthropic:MODEL")
     settings = _settings(arguments, "model" if kind in KEY_VARIABLES else kind)
-    folder, project = Folder.open(arguments.folder), install.prepare()
+    folder, project = EnvironmentFolder.open(arguments.folder), install.prepare()
     if folder.manifest.harness.user == "model" and kind in KEY_VARIABLES and not user_model:
         raise InputError("a model simulates the user here: name it with --user-policy")
     with (
@@ -54,32 +54,34 @@ def run(arguments: Namespace) -> None:
             table = Table.at(Path(name).expanduser())
             table.count()
             attempts = read_attempts(table.rows())
-            chosen["recording"] = recordings.create(version, storable(table.name), attempts).pk
+            chosen["recording"] = recordings.create(version, make_storable(table.name), attempts).pk
         settings = settings.model_copy(update=chosen)
         limit = None if kind == "recorded" else settings.limit
         local_repositories.read_for_other_workers(settings.tasks.to_run(version)[:limit])
         launched = launch(version.environment, settings, None, connection, user, judge)
         running.wait(launched, worker)
-    summary = summarise(launched)
+    summary = summarize(launched)
     print(summary.model_dump_json() if arguments.json else in_words(summary))
     if launched.state == Run.State.FAILED:
         raise InputError(launched.reason)
 
 
-def _store(project: Project, folder: Folder, overwrite: bool) -> Version:
+def _store(project: Project, folder: EnvironmentFolder, overwrite: bool) -> Version:
     began = timezone.now()
     version = environments.sync_folder(project, folder, overwrite=overwrite)
     if version.number > 1 and version.created >= began:  # the folder has been edited
-        warning = reward_tests.warning(version, Sight(Access(None, project, Role.EDITOR)))
+        warning = reward_tests.warning_for_version(
+            version, Visibility(Access(None, project, Role.EDITOR))
+        )
         if warning:
             print(printable([warning]), file=sys.stderr)
     return version
 
 
-def _settings(arguments: Namespace, policy: str) -> Launch:
+def _settings(arguments: Namespace, policy: str) -> LaunchSettings:
     def given(*names: str) -> dict[str, Any]:
         return {name: value for name in names if (value := getattr(arguments, name)) is not None}
 
     options = given("group_size", "limit", "concurrency", "seed", "token_budget", "red_team")
     sampling = given("temperature", "max_tokens")
-    return Launch.model_validate({"policy": policy, "sampling": sampling, **options})
+    return LaunchSettings.model_validate({"policy": policy, "sampling": sampling, **options})

@@ -9,8 +9,8 @@ from environments.common.text import quoted
 from environments.formats.attempts import read_attempts
 from environments.formats.tables import Table
 from environments.policies.model import Endpoint
-from environments.sandboxes.runtime import Lab
-from rewards.folder import Folder
+from environments.sandboxes.runtime import SandboxRuntime
+from rewards.folder import EnvironmentFolder
 from rewards.grading import pipeline
 from rewards.grading.judges import Address, address_of
 from rewards.spec import Reward
@@ -21,17 +21,17 @@ BATCH = 2000
 
 
 def score(arguments: Namespace) -> None:
-    with Lab.temporary() as lab:
-        _score(arguments, lab)
+    with SandboxRuntime.temporary() as runtime:
+        _score(arguments, runtime)
 
 
-def _score(arguments: Namespace, lab: Lab) -> None:
-    folder, table = Folder.open(arguments.folder), Table.at(arguments.attempts)
+def _score(arguments: Namespace, runtime: SandboxRuntime) -> None:
+    folder, table = EnvironmentFolder.open(arguments.folder), Table.at(arguments.attempts)
     folder.count()
     table.count()
     attempts = list(read_attempts(table.rows()))  # all first, so that bad input prints nothing
     wanted = {str(attempt.task) for attempt in attempts}
-    tasks = {task.id: task for task in folder.tasks(lab) if task.id in wanted}
+    tasks = {task.id: task for task in folder.tasks(runtime) if task.id in wanted}
     pairs = []
     for attempt in attempts:
         if (key := str(attempt.task)) not in tasks:
@@ -43,7 +43,7 @@ def _score(arguments: Namespace, lab: Lab) -> None:
     size = len(pairs) + 1 if reward.reads_groups else BATCH  # a group must not be split
     for start in range(0, len(pairs), size):
         batch = pairs[start : start + size]
-        results = pipeline.score(manifest.harness, reward, batch, lab, arguments.seed, judges)
+        results = pipeline.score(manifest.harness, reward, batch, runtime, arguments.seed, judges)
         for attempt, breakdown in zip(attempts[start : start + size], results, strict=True):
             print(json.dumps({"task": attempt.task, **breakdown.record()}))
 

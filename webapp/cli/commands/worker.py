@@ -15,7 +15,7 @@ from django.db import connection
 
 from webapp.cli import install
 from webapp.work import workers
-from webapp.work.runtime import lab
+from webapp.work.runtime import get_runtime
 
 STOP_SECONDS = 15
 
@@ -110,4 +110,4 @@ class ThreadWorker:
         workers.stopping.set()
         if self.is_started:
             self.thread.join(STOP_SECONDS)
-        lab().close()
+        get_runtime().close()

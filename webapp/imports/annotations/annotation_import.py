@@ -10,25 +10,25 @@ from typing import Any
 
 from django.db import transaction
 
-from environments.common.errors import InputError, located
-from environments.common.text import counted, excerpt, quoted, storable
+from environments.common.errors import InputError, errors_at
+from environments.common.text import excerpt, make_storable, pluralize, quoted
 from environments.formats.tables import Table
-from environments.formats.trajectories import Remark
+from environments.formats.trajectories import ImportedAnnotation
 from webapp.accounts.access import Access
 from webapp.accounts.models import Project
 from webapp.database import among, batches
-from webapp.imports.annotations.rollout_matching import Placer
+from webapp.imports.annotations.rollout_matching import RolloutMatcher
 from webapp.imports.tables import uploads
 from webapp.review.labels import annotations, taxonomy
-from webapp.review.labels.annotation_files import SAME, Row, content_digest, read
+from webapp.review.labels.annotation_files import SAME, AnnotationRow, content_digest, read
 from webapp.review.models import ANSWERS, OUTCOMES, PREFERENCES, Annotation, Comment
 from webapp.runs.models import Rollout, Run
 
-Made = tuple[Row, Annotation]
+Made = tuple[AnnotationRow, Annotation]
 
 
 @dataclass
-class Intake:
+class AnnotationImport:
     access: Access
     run: Run | None  # for rows that name a task
     source: str  # stands for the author where a row names none
@@ -43,9 +43,9 @@ class Intake:
     def message(self) -> str:
         counts = {"were there already": self.present, "rows hold no verdict": self.blank}
         more = "".join(f" {count:,} {what}." for what, count in counts.items() if count)
-        return f"Imported {counted(self.added, 'annotation')}.{more}"
+        return f"Imported {pluralize(self.added, 'annotation')}.{more}"
 
-    def take(self, remarks: Iterable[Remark], is_strict: bool = True) -> None:
+    def take(self, remarks: Iterable[ImportedAnnotation], is_strict: bool = True) -> None:
         """If strict, one bad row refuses all. Otherwise it is named in `faults`.
 
         All are checked first, and then stored in short transactions, which it is safe to repeat.
@@ -54,15 +54,21 @@ class Intake:
         for remark in remarks:
             self.blank += not remark.values
             with self._checking(remark.place, is_strict):
-                rows += [(remark.place, Row.model_validate(remark.values))] if remark.values else []
-        placer = Placer(self.access.project, self.run, [row for _, row in rows], self.is_anew)
+                rows += (
+                    [(remark.place, AnnotationRow.model_validate(remark.values))]
+                    if remark.values
+                    else []
+                )
+        placer = RolloutMatcher(
+            self.access.project, self.run, [row for _, row in rows], self.is_anew
+        )
         parents = {row.id for _, row in rows if not row.answers}
         for place, row in rows:
             with self._checking(place, is_strict):
                 if row.answers and row.answers not in parents:
                     raise InputError(f"it answers the row {quoted(row.answers)}, which is missing")
                 made.append((row, self._annotation(row, *placer.place(row))))
-        self._labels = taxonomy.Finder(self.access.project, "Imported")
+        self._labels = taxonomy.LabelLookup(self.access.project, "Imported")
         with transaction.atomic():
             self._labels(name for row, _ in made for name in row.labels)
         self._name_author([(row, each) for row, each in made if not (row.author or each.model)])
@@ -74,7 +80,7 @@ class Intake:
     @contextmanager
     def _checking(self, place: str, is_strict: bool) -> Iterator[None]:
         try:
-            with located(place):
+            with errors_at(place):
                 yield
         except InputError as error:
             if is_strict:
@@ -132,7 +138,9 @@ class Intake:
         )
         self.added, self.present = self.added + len(new), self.present + len(made) - len(new)
 
-    def _annotation(self, row: Row, rollout: Rollout, rival: Rollout | None) -> Annotation:
+    def _annotation(
+        self, row: AnnotationRow, rollout: Rollout, rival: Rollout | None
+    ) -> Annotation:
         verdicts = PREFERENCES if rival else ANSWERS if row.answers else (*OUTCOMES, None)
         if row.verdict not in verdicts:
             raise InputError(f"the verdict should be {' or '.join(filter(None, verdicts))}")
@@ -160,16 +168,18 @@ def _at_message(rollout: Rollout, number: int) -> dict[str, Any]:
     """The step that holds the source's message of that number. A user's message is its passage."""
     positions = rollout.source.positions if rollout.source else []
     if not 1 <= number <= len(positions):
-        raise InputError(f"the rollout was imported with {counted(len(positions), 'message')}")
+        raise InputError(f"the rollout was imported with {pluralize(len(positions), 'message')}")
     step, role = positions[number - 1]
     stored = rollout.steps.filter(number=step).first() if role == "user" else None
     return {"step": step} | ({"quote": (stored.step.user or "").strip()[:2000]} if stored else {})
 
 
-def take_upload(access: Access, run: Run | None, file: uploads.File | None, model: str) -> Intake:
+def import_upload(
+    access: Access, run: Run | None, file: uploads.File | None, model: str
+) -> AnnotationImport:
     if file is None:
         raise InputError("Choose a file.")
-    intake = Intake(access, run, storable(file.name or "")[-150:], model)
+    intake = AnnotationImport(access, run, make_storable(file.name or "")[-150:], model)
     with tempfile.NamedTemporaryFile() as copy:
         copy.writelines(file.chunks())
         copy.flush()

@@ -10,17 +10,17 @@ from environments.common.text import quoted
 from webapp.accounts.models import Project
 from webapp.database import among, batches
 from webapp.review.labels import annotations
-from webapp.review.labels.annotation_files import Row
+from webapp.review.labels.annotation_files import AnnotationRow
 from webapp.review.labels.annotations import REVIEWABLE
 from webapp.review.search import loading
-from webapp.runs.models import Origin, Rollout, Run
+from webapp.runs.models import OriginRow, Rollout, Run
 
 
-class Placer:
+class RolloutMatcher:
     """It loads all that the rows may name at once."""
 
     def __init__(
-        self, project: Project, run: Run | None, rows: Sequence[Row], is_anew: bool
+        self, project: Project, run: Run | None, rows: Sequence[AnnotationRow], is_anew: bool
     ) -> None:
         """`is_anew` says that the run is a second copy, and that the rows are meant for it."""
         self.project, self.run, self.is_anew = project, run, is_anew
@@ -33,12 +33,14 @@ class Placer:
             {mark for row in rows for mark in (row.identity, row.rival_identity) if mark}
         ):
             ids |= set(
-                Origin.objects.filter(identity__in=batch).values_list("rollout_id", flat=True)
+                OriginRow.objects.filter(identity__in=batch).values_list("rollout_id", flat=True)
             )
         for batch in batches({row.task for row in rows if row.task and run}):
             ids |= set(kept.filter(run=run, task_key__in=batch).values_list("pk", flat=True))
         wanted = kept.filter(pk__in=among(ids)).order_by("id").values_list("pk", flat=True)
-        self.by_id = {each.pk: each for batch in loading.rollouts(wanted) for each in batch}
+        self.by_id = {
+            each.pk: each for batch in loading.rollouts_in_batches(wanted) for each in batch
+        }
         self.by_identity, self.by_task = defaultdict(list), defaultdict(list)
         for rollout in self.by_id.values():
             self.by_identity[loading.identity(rollout)].append(rollout)
@@ -53,7 +55,7 @@ class Placer:
             name: (a, b or 0) for name, a, b in named.values_list("occasion", "trajectory", "rival")
         }
 
-    def place(self, row: Row) -> tuple[Rollout, Rollout | None]:
+    def place(self, row: AnnotationRow) -> tuple[Rollout, Rollout | None]:
         if _is_known_pair(row):
             a, b = map(self.by_id.get, self._pairs.get(row.occasion, (0, 0)))
             if not (a and b):
@@ -101,5 +103,5 @@ class Placer:
         return found
 
 
-def _is_known_pair(row: Row) -> bool:
+def _is_known_pair(row: AnnotationRow) -> bool:
     return bool(row.occasion) and not (row.identity or row.rollout or row.task)

@@ -2,7 +2,7 @@
 
 from pydantic import BaseModel, Field
 
-from environments.common.text import counted
+from environments.common.text import pluralize
 
 
 class ImportCounts(BaseModel):
@@ -36,7 +36,7 @@ class ImportCounts(BaseModel):
             )
         if self.repeated:
             remarks.append(
-                f"The environment already has the prompt of {counted(self.repeated, 'new task')}."
+                f"The environment already has the prompt of {pluralize(self.repeated, 'new task')}."
             )
         if self.to_hold_out not in (None, self.held_out):
             remarks.append(
@@ -47,5 +47,5 @@ class ImportCounts(BaseModel):
 
     @property
     def message(self) -> str:
-        imported = f"Imported {counted(self.new + self.replaced, 'task')}."
+        imported = f"Imported {pluralize(self.new + self.replaced, 'task')}."
         return " ".join([imported, self.summary, *self.remarks])

@@ -7,30 +7,30 @@ from typing import Any
 
 from django.db import transaction
 
-from environments.formats.tables import Row
-from environments.generators import Generator
-from environments.sandboxes.runtime import Session
+from environments.formats.tables import TableRow
+from environments.generators import TaskGenerator
+from environments.sandboxes.runtime import SandboxSession
 from webapp.accounts.access import Access
 from webapp.catalog.models import Environment, Upload
 from webapp.imports.tables import previews, uploads
 from webapp.imports.tables.merging import TaskImport
 from webapp.work import worker_calls
-from webapp.work.runtime import lab
+from webapp.work.runtime import get_runtime
 
 COUNTED_SEEDS = 100
 
 
 class Generation(TaskImport):
-    generator: Generator
+    generator: TaskGenerator
 
-    def rows(self) -> abc.Generator[Row, None, None]:
-        with Session(lab()) as session:
+    def rows(self) -> abc.Generator[TableRow, None, None]:
+        with SandboxSession(get_runtime()) as session:
             yield from self.generator.rows(session, needs_prompt=self.mapping.prompt is None)
 
 
-def preview(environment: Environment, options: Generation) -> previews.Preview:
-    answer = worker_calls.ask("generate", options.plain())
-    rows = [Row(**row) for row in answer["rows"]]
+def preview(environment: Environment, options: Generation) -> previews.UploadPreview:
+    answer = worker_calls.call_worker("generate", options.plain())
+    rows = [TableRow(**row) for row in answer["rows"]]
     return previews.of_tasks(environment.head, options, rows, answer["is_all"])
 
 

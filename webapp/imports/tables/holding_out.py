@@ -5,11 +5,11 @@ from collections import Counter
 from collections.abc import Mapping
 
 
-def share(percent: float, count: int) -> int:
+def count_to_hold_out(percent: float, count: int) -> int:
     return math.floor(percent * count / 100 + 0.5)
 
 
-class Candidates:
+class HoldOutCandidates:
     """Tasks are counted by start digest, since those that start alike share a split."""
 
     def __init__(self) -> None:

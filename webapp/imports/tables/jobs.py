@@ -13,30 +13,32 @@ from typing import Any
 from django.db import transaction
 from django.utils import timezone
 
-from environments.common.errors import InputError, located
-from environments.common.text import counted, storable
-from environments.formats.tables import Row
-from rewards.folder import Folder
+from environments.common.errors import InputError, errors_at
+from environments.common.text import make_storable, pluralize
+from environments.formats.tables import TableRow
+from rewards.folder import EnvironmentFolder
 from webapp.catalog import environments, recordings, task_store, versions
 from webapp.catalog.models import Environment, StoredTask, Upload
-from webapp.catalog.versions import Change, Stamp
+from webapp.catalog.versions import SaveInfo, VersionChange
 from webapp.database import batches
 from webapp.imports.tables import generating, uploads
 from webapp.imports.tables.counts import ImportCounts
-from webapp.imports.tables.merging import Merge, TaskImport
+from webapp.imports.tables.merging import TaskImport, TaskMerge
 from webapp.work import workers
-from webapp.work.leases import INTERRUPTIONS, Hold, LeaseLost
+from webapp.work.leases import INTERRUPTIONS, HeldLease, LeaseLost
 
 logger = logging.getLogger(__name__)
 
-MOST_TRIES = 3
+MAX_TRIES = 3
 
 
-def import_upload(upload_id: int, held: Hold, kind: "type[Job] | None" = None) -> None:
+def import_upload(
+    upload_id: int, held: HeldLease, kind: "type[TableImportJob] | None" = None
+) -> None:
     upload = Upload.objects.filter(pk=upload_id).first()
     if upload is None or not upload.is_active:
         return
-    job = (kind or Job)(upload, held)
+    job = (kind or TableImportJob)(upload, held)
     try:
         job.run()
     except INTERRUPTIONS:
@@ -50,15 +52,15 @@ def import_upload(upload_id: int, held: Hold, kind: "type[Job] | None" = None) -
 
 
 @dataclass
-class Job:
+class TableImportJob:
     upload: Upload
-    held: Hold
+    held: HeldLease
     rows_read: int = 0
 
     def run(self) -> None:
         upload = self.upload
-        if upload.tries >= MOST_TRIES:
-            raise InputError(f"The worker died {MOST_TRIES} times while importing this file.")
+        if upload.tries >= MAX_TRIES:
+            raise InputError(f"The worker died {MAX_TRIES} times while importing this file.")
         self.record(state=Upload.State.WORKING, tries=upload.tries + 1, started=timezone.now())
         uploads.drop_partial_recording(upload)
         self.work()
@@ -75,7 +77,7 @@ class Job:
         self.held.check()
         self.upload.refresh_from_db()
         uploads.drop_partial_recording(self.upload)
-        self.record(state=Upload.State.FAILED, message=storable(message))
+        self.record(state=Upload.State.FAILED, message=make_storable(message))
 
     def _into(self, environment: Environment) -> None:
         upload = self.upload
@@ -84,20 +86,24 @@ class Job:
             self.record(total=generation.generator.count)
             self._tasks(environment, generation, self._watched(generation.rows()))
             return
-        self.record(total=uploads.table(upload).count())
+        self.record(total=uploads.open_table(upload).count())
         if upload.purpose == Upload.Purpose.TASKS:
             self._tasks(environment, TaskImport.model_validate(upload.options), self._rows())
         else:
             self._attempts(environment)
 
-    def _tasks(self, environment: Environment, options: TaskImport, rows: Iterable[Row]) -> None:
+    def _tasks(
+        self, environment: Environment, options: TaskImport, rows: Iterable[TableRow]
+    ) -> None:
         base = versions.version_of(environment, options.base_version)
-        merge = Merge(base, options)
+        merge = TaskMerge(base, options)
         tasks = task_store.store(merge.tasks_to_save(rows), lambda _: self.progress(self.rows_read))
-        change = Change(tasks=tasks, only_these_tasks=options.mode == "replace")
-        stamp = Stamp(self.upload.author, options.note or f"From {self.upload.name}.", base.number)
+        change = VersionChange(tasks=tasks, only_these_tasks=options.mode == "replace")
+        save_info = SaveInfo(
+            self.upload.author, options.note or f"From {self.upload.name}.", base.number
+        )
         finishing = partial(self._finishing, merge.counts.message, environment, merge.counts)
-        versions.save(environment, change, stamp, finishing)
+        versions.save(environment, change, save_info, finishing)
 
     def _attempts(self, environment: Environment) -> None:
         options = uploads.AttemptImport.model_validate(self.upload.options)
@@ -107,33 +113,34 @@ class Job:
         recordings.fill(recording, environment.head, options.attempts(self._rows()))
         if options.is_in_order and self.rows_read != (wanted := environment.head.task_count):
             raise InputError(  # one empty row would have shifted all after it
-                f"The file has {counted(self.rows_read, 'row')} for {counted(wanted, 'task')}, so "
-                "their order cannot be trusted. Match them by id or by prompt."
+                f"The file has {pluralize(self.rows_read, 'row')} for "
+                f"{pluralize(wanted, 'task')}, so their order cannot be trusted. "
+                "Match them by id or by prompt."
             )
         attempts, tasks = recording.attempt_count, recording.task_count
-        message = f"Imported {counted(attempts, 'attempt')} at {counted(tasks, 'task')}."
+        message = f"Imported {pluralize(attempts, 'attempt')} at {pluralize(tasks, 'task')}."
         with self._finishing(message, environment):
             recording.save()
 
     def _environment(self) -> None:
         upload = self.upload
-        with tempfile.TemporaryDirectory(prefix="rewardlab-") as into, located(upload.name):
-            folder = Folder.unzip(uploads.path_of(upload), Path(into), upload.name)
+        with tempfile.TemporaryDirectory(prefix="rewardlab-") as into, errors_at(upload.name):
+            folder = EnvironmentFolder.unzip(uploads.path_of(upload), Path(into), upload.name)
             self.record(total=folder.count())
             environment, change = environments.read_folder(upload.project, folder, self.progress)
-        message = f"Imported with {counted(len(change.tasks.stored), 'task')}."
+        message = f"Imported with {pluralize(len(change.tasks.stored), 'task')}."
         stored = StoredTask.objects.exclude(set_aside="")
         if aside := sum(
             stored.filter(pk__in=ids).count() for ids in batches(change.tasks.stored.values())
         ):
             message += f" Set aside, each with its reason: {aside:,}."
-        stamp = Stamp(upload.author, f"From {upload.name}.")
-        versions.save(environment, change, stamp, lambda: self._finishing(message, environment))
+        save_info = SaveInfo(upload.author, f"From {upload.name}.")
+        versions.save(environment, change, save_info, lambda: self._finishing(message, environment))
 
-    def _rows(self) -> Iterable[Row]:
-        return self._watched(uploads.table(self.upload).rows())
+    def _rows(self) -> Iterable[TableRow]:
+        return self._watched(uploads.open_table(self.upload).rows())
 
-    def _watched(self, rows: Iterable[Row]) -> Iterator[Row]:
+    def _watched(self, rows: Iterable[TableRow]) -> Iterator[TableRow]:
         told = time.monotonic()
         for row in rows:
             if row.number % 1000 == 0 or time.monotonic() > told + 1:
@@ -161,5 +168,5 @@ class Job:
 
     def record(self, **changes: Any) -> None:
         with self.held.writing():
-            if not uploads.active().filter(pk=self.upload.pk).update(**changes):
+            if not uploads.active_uploads().filter(pk=self.upload.pk).update(**changes):
                 raise LeaseLost(self.held.work)

@@ -11,7 +11,7 @@ from pydantic import Field, field_validator
 
 from environments.common import jsondata
 from environments.common.config import Config
-from environments.formats.tables import Row
+from environments.formats.tables import TableRow
 from environments.formats.task_mapping import TaskMapping, rows_with_tasks
 from environments.tasks import Task
 from webapp.catalog import task_store, tasks
@@ -50,18 +50,18 @@ class TaskImport(Config):
         return percent.strip(" %") if isinstance(percent, str) else percent
 
 
-class Merged(NamedTuple):
+class MergedTask(NamedTuple):
     task: Task  # as the environment will hold it
     outcome: Outcome
 
 
-class _Incoming(NamedTuple):
+class _IncomingTask(NamedTuple):
     task: Task
     start: str  # its start digest
     has_id: bool  # of its own, and not the row's number
 
 
-class Merge:
+class TaskMerge:
     """`counts` is complete once the rows have been read to their end."""
 
     _stored: TaskIndex
@@ -76,30 +76,30 @@ class Merge:
             self._last_number = tasks.last_number(version.environment)
         self._ids: set[str] = set()
         self._starts = Counter[str]()
-        self._candidates = holding_out.Candidates()
+        self._candidates = holding_out.HoldOutCandidates()
 
-    def tasks_to_save(self, rows: Iterable[Row]) -> Iterator[Task]:
+    def tasks_to_save(self, rows: Iterable[TableRow]) -> Iterator[Task]:
         for task, outcome in self.merged(rows):
             if self._replaces_all or outcome in ("new", "replaced"):
                 yield task
 
-    def merged(self, rows: Iterable[Row]) -> Iterator[Merged]:
+    def merged(self, rows: Iterable[TableRow]) -> Iterator[MergedTask]:
         mapped = rows_with_tasks(self.options.mapping, rows, ids_after=self._last_number)
         if self.version.task_count or self.options.hold_out_percent:
             results = self._compared(mapped)
         else:
-            results = (Merged(task, "new") for _, task in mapped)
+            results = (MergedTask(task, "new") for _, task in mapped)
         counts = self.counts
         for task, outcome in results:
             counts.rows += 1
             setattr(counts, outcome, getattr(counts, outcome) + 1)
             if task.split == "held_out":
                 counts.held_out += 1
-            yield Merged(task, outcome)
+            yield MergedTask(task, outcome)
         if self._replaces_all:
             counts.removed = self.version.task_count - counts.replaced - counts.unchanged
 
-    def _compared(self, mapped: Iterable[tuple[Row, Task]]) -> Iterator[Merged]:
+    def _compared(self, mapped: Iterable[tuple[TableRow, Task]]) -> Iterator[MergedTask]:
         """Free ids depend on all the rows, and the share to hold out on all the matches."""
         with tempfile.TemporaryFile() as first, tempfile.TemporaryFile() as second:
             incoming = _read_ahead(self._incoming(mapped), first)
@@ -115,27 +115,27 @@ class Merge:
             for (task, outcome), start in noted:
                 if start in chosen:
                     moved = task.model_copy(update={"split": "held_out"})
-                    yield Merged(moved, "new" if outcome == "new" else "replaced")
+                    yield MergedTask(moved, "new" if outcome == "new" else "replaced")
                 else:
-                    yield Merged(task, outcome)
+                    yield MergedTask(task, outcome)
 
-    def _incoming(self, mapped: Iterable[tuple[Row, Task]]) -> Iterator[_Incoming]:
+    def _incoming(self, mapped: Iterable[tuple[TableRow, Task]]) -> Iterator[_IncomingTask]:
         for row, task in mapped:
             has_id = self._replaces_all or self.options.mapping.gives_id(row)
             if has_id:
                 self._ids.add(task.id)
             start = task.start_digest
             self._starts[start] += 1
-            yield _Incoming(task, start, has_id)
+            yield _IncomingTask(task, start, has_id)
 
-    def _matched(self, incoming: Iterable[_Incoming]) -> Iterator[Merged]:
+    def _matched(self, incoming: Iterable[_IncomingTask]) -> Iterator[MergedTask]:
         for batch in batches(incoming, BATCH):
             keys = [self._id_of_stored(row) for row in batch]
             found = task_store.find(self.version, filter(None, keys))
             for row, key in zip(batch, keys, strict=True):
                 yield self._against(found[key], row) if key else self._new(row)
 
-    def _id_of_stored(self, row: _Incoming) -> str | None:
+    def _id_of_stored(self, row: _IncomingTask) -> str | None:
         if self._replaces_all:
             return row.task.id if row.task.id in self._stored.start_by_id else None
         if row.has_id:
@@ -147,14 +147,14 @@ class Merge:
         goes_by_prompt = self.options.mode != "add" and self._starts[row.start] == 1
         return self._stored.only_one_with(row.start) if goes_by_prompt else None
 
-    def _new(self, row: _Incoming) -> Merged:
+    def _new(self, row: _IncomingTask) -> MergedTask:
         earlier_split = self._stored.split_by_start.get(row.start)
         if earlier_split and not self._replaces_all:
             self.counts.repeated += 1
         update = {"id": self._free_id(row), "split": self._split(row, earlier_split)}
-        return Merged(row.task.model_copy(update=update), "new")
+        return MergedTask(row.task.model_copy(update=update), "new")
 
-    def _free_id(self, row: _Incoming) -> str:
+    def _free_id(self, row: _IncomingTask) -> str:
         if not row.has_id:
             numbers = count(self._last_number + 1)
             self._last_number = next(each for each in numbers if str(each) not in self._ids)
@@ -168,18 +168,18 @@ class Merge:
         self.counts.first_renamed = self.counts.first_renamed or key
         return key
 
-    def _against(self, old: Task, row: _Incoming) -> Merged:
+    def _against(self, old: Task, row: _IncomingTask) -> MergedTask:
         starts_alike = self._stored.start_by_id[old.id] == row.start
         task = self._in_place_of(old, row, starts_alike)
         if jsondata.digest(task.plain()) == jsondata.digest(old.plain()):  # as the store compares
-            return Merged(old, "unchanged")
+            return MergedTask(old, "unchanged")
         if self.options.mode == "add" and not row.has_id:  # it differs only in its tags or split
-            return Merged(old, "unchanged")
+            return MergedTask(old, "unchanged")
         if self.options.mode == "skip":
-            return Merged(old, "skipped")
-        return Merged(task, "replaced")
+            return MergedTask(old, "skipped")
+        return MergedTask(task, "replaced")
 
-    def _in_place_of(self, old: Task, row: _Incoming, starts_alike: bool) -> Task:
+    def _in_place_of(self, old: Task, row: _IncomingTask, starts_alike: bool) -> Task:
         """What was set in the app stays, where the row says nothing of it."""
         earlier_split = old.split if starts_alike else self._stored.split_by_start.get(row.start)
         kept = []
@@ -192,7 +192,7 @@ class Merge:
         update |= {"id": old.id, "split": self._split(row, earlier_split)}
         return row.task.model_copy(update=update)
 
-    def _split(self, row: _Incoming, earlier: str | None) -> str:
+    def _split(self, row: _IncomingTask, earlier: str | None) -> str:
         """With a share to hold out, a row that says “train” may go either way."""
         is_stated = "split" in row.task.model_fields_set and not self.options.hold_out_percent
         if is_stated or row.task.split == "held_out":
@@ -200,8 +200,8 @@ class Merge:
         return earlier or "train"
 
     def _with_candidates(
-        self, matched: Iterable[Merged], tally: Counter[tuple[Outcome, str]]
-    ) -> Iterator[tuple[Merged, str | None]]:
+        self, matched: Iterable[MergedTask], tally: Counter[tuple[Outcome, str]]
+    ) -> Iterator[tuple[MergedTask, str | None]]:
         """Each with its start digest, if it may move to the held-out split."""
         is_first_split = self._overwrites and not self._stored.held_out
         for merged in matched:
@@ -224,11 +224,17 @@ class Merge:
     def _to_hold_out(self, tally: Counter[tuple[Outcome, str]]) -> int:
         """Of the rows. An environment that has this share keeps it, however small the files are."""
         percent, before = self.options.hold_out_percent, self.version.task_count
-        if self._replaces_all or self._stored.held_out != holding_out.share(percent, before):
-            return holding_out.share(percent, tally.total())
+        if self._replaces_all or self._stored.held_out != holding_out.count_to_hold_out(
+            percent, before
+        ):
+            return holding_out.count_to_hold_out(percent, tally.total())
         new = tally["new", "train"] + tally["new", "held_out"]
         held_earlier = self._candidates.held_out.total() - tally["new", "held_out"]
-        return held_earlier + holding_out.share(percent, before + new) - self._stored.held_out
+        return (
+            held_earlier
+            + holding_out.count_to_hold_out(percent, before + new)
+            - self._stored.held_out
+        )
 
 
 def _read_ahead(items: Iterable[Item], file: IO[bytes]) -> Iterator[Item]:

@@ -8,7 +8,7 @@ from functools import cached_property
 from environments.common import jsondata, limits
 from environments.tasks import Task
 from webapp.catalog import task_store
-from webapp.catalog.models import Entry, Version
+from webapp.catalog.models import Version, VersionTask
 from webapp.database import batches
 
 _NOT_CONTENT = ("id", "split", "tags", "set_aside", "test_sets", "test_sets_from")
@@ -63,7 +63,7 @@ class TaskIndex:
     @cached_property
     def suffixed_ids(self) -> set[str]:
         """Of removed tasks too, whose replays still name them."""
-        ever = Entry.objects.filter(environment_id=self.version.environment_id)
+        ever = VersionTask.objects.filter(environment_id=self.version.environment_id)
         return set(ever.filter(key__contains="-").values_list("key", flat=True).iterator())
 
     @cached_property

@@ -20,17 +20,12 @@ from pydantic import Field
 
 from environments.common import limits
 from environments.common.config import Config
-from environments.common.errors import InputError, located
-from environments.common.text import storable
-from environments.formats.attempts import (
-    AttemptMapping,
-    RecordedAttempt,
-    map_attempts,
-    read_attempts,
-)
-from environments.formats.tables import Row, Table
+from environments.common.errors import InputError, errors_at
+from environments.common.text import make_storable
+from environments.formats.attempts import AttemptMapping, ParsedAttempt, map_attempts, read_attempts
+from environments.formats.tables import Table, TableRow
 from environments.formats.tables.base import check_size
-from environments.storage.blobs import Folder
+from environments.storage.blobs import LocalBlobStore
 from webapp.accounts.access import Access
 from webapp.catalog.models import Environment, Upload
 from webapp.work import broker, leases
@@ -54,7 +49,7 @@ class AttemptImport(Config):
     def is_in_order(self) -> bool:
         return bool(self.mapping and not (self.mapping.task or self.mapping.prompt))
 
-    def attempts(self, rows: Iterable[Row]) -> Iterator[RecordedAttempt]:
+    def attempts(self, rows: Iterable[TableRow]) -> Iterator[ParsedAttempt]:
         return map_attempts(self.mapping, rows) if self.mapping else read_attempts(rows)
 
 
@@ -68,8 +63,8 @@ def receive(
     """Keep the file, if its first rows can be read. One that needs no mapping is queued at once."""
     if file is None:
         raise InputError("Choose a file.")
-    name = storable(file.name or "")[-255:]
-    with located(name):
+    name = make_storable(file.name or "")[-255:]
+    with errors_at(name):
         check_size(file.size or 0, limits.FILE_BYTES)
     upload = Upload(
         project=access.project,
@@ -83,14 +78,14 @@ def receive(
         if purpose in (Upload.Purpose.ENVIRONMENT, Upload.Purpose.TRAJECTORIES):
             queue(upload, options or Config())
         else:
-            table(upload).head(SAMPLE_ROWS)
+            open_table(upload).head(SAMPLE_ROWS)
     except InputError:
         discard(upload)
         raise
     return upload
 
 
-def zipped(files: Sequence[File], paths: Sequence[str]) -> File:
+def zip_folder(files: Sequence[File], paths: Sequence[str]) -> File:
     """A folder as a browser sends it: the files, and apart from them their paths."""
     if len(paths) != len(files):
         raise InputError("The browser did not say where the files lie in the folder. Zip it.")
@@ -102,18 +97,18 @@ def zipped(files: Sequence[File], paths: Sequence[str]) -> File:
     return UploadedFile(result, f"{slugify(paths[0].partition('/')[0])}.zip", size=result.tell())
 
 
-def together(files: Sequence[File]) -> File:
+def zip_files(files: Sequence[File]) -> File:
     """Several that were chosen at once, as one zip."""
     names = [file.name or "file" for file in files]
     paths = [  # from different folders, files can have one name
         f"{index}/{name}" if name in names[:index] else name for index, name in enumerate(names)
     ]
-    result = zipped(files, paths)
+    result = zip_folder(files, paths)
     result.name = f"{names[0]} and {len(names) - 1} more"
     return result
 
 
-def table(upload: Upload) -> Table:
+def open_table(upload: Upload) -> Table:
     if not upload.file:
         raise InputError(f"{upload.name} has been imported already.")
     return Table(path_of(upload), upload.name)
@@ -123,7 +118,7 @@ def path_of(upload: Upload) -> Path:
     """On this machine. From S3 it is fetched once, and the copy goes after a day."""
     if isinstance(storages["default"], FileSystemStorage):
         return Path(upload.file.path)
-    copies, name = Folder(settings.DATA / "uploads" / "copies"), upload.file.name or ""
+    copies, name = LocalBlobStore(settings.DATA / "uploads" / "copies"), upload.file.name or ""
     if not copies.freshen(name):
         copies.drop_unused(KEPT_FOR.total_seconds())
         copies.path.mkdir(exist_ok=True)
@@ -143,13 +138,13 @@ def queue(upload: Upload, options: Config) -> None:
     if not idle.update(state=Upload.State.QUEUED, options=options.plain(), **fresh):
         raise InputError(f"{upload.name} is being imported, or has been.")
     upload.refresh_from_db()
-    broker.hint(upload.work)
+    broker.notify_workers(upload.work)
 
 
 @transaction.atomic
 def cancel(upload: Upload) -> None:
     leases.revoke(upload.work)
-    active().filter(pk=upload.pk).update(
+    active_uploads().filter(pk=upload.pk).update(
         state=Upload.State.FAILED, message="The import was cancelled."
     )
     upload.refresh_from_db()
@@ -159,7 +154,7 @@ def mark_failure_seen(upload: Upload) -> None:
     Upload.objects.filter(pk=upload.pk, state=Upload.State.FAILED).update(failure_seen=True)
 
 
-def active() -> QuerySet[Upload]:
+def active_uploads() -> QuerySet[Upload]:
     return Upload.objects.filter(state__in=Upload.ACTIVE)
 
 

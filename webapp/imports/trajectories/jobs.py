@@ -10,64 +10,66 @@ from pathlib import Path
 from django.db import transaction
 from django.db.models import F
 
-from environments.common.text import counted, storable
+from environments.common.text import make_storable, pluralize
 from environments.formats import trajectories
 from webapp.accounts.access import Access
 from webapp.accounts.models import Role
 from webapp.catalog.models import Environment, Upload
-from webapp.imports.annotations.annotation_import import Intake
+from webapp.imports.annotations.annotation_import import AnnotationImport
 from webapp.imports.tables import jobs, uploads
-from webapp.imports.trajectories.run_import import Import, Names
+from webapp.imports.trajectories.run_import import ImportNames, RunImport
 from webapp.runs.models import Run
-from webapp.work.leases import Hold
+from webapp.work.leases import HeldLease
 
 READING = 0.3  # of the time that an import takes
 
 
 @dataclass(frozen=True)
-class Brought:
+class ImportResult:
     run: Run
     message: str
     faults: list[str]
 
 
-def bring(
+def import_files(
     access: Access,
     paths: Sequence[tuple[Path, str]],
-    names: Names,
+    names: ImportNames,
     tell: Callable[[float], None] = lambda _: None,
     finishing: Callable[[], AbstractContextManager[object]] = transaction.atomic,
     on_environment: Callable[[Environment], None] = lambda _: None,
-) -> Brought:
+) -> ImportResult:
     """Each path comes with what the user calls it. `tell` gets the share that is done."""
     others = f" and {len(paths) - 1:,} more" if paths[1:] else ""
-    title = storable(paths[0][1].rpartition("/")[2])[:200] + others
-    job = Import(access.project, title, names, access.user, finishing=finishing)
+    title = make_storable(paths[0][1].rpartition("/")[2])[:200] + others
+    job = RunImport(access.project, title, names, access.user, finishing=finishing)
     job.on_environment = on_environment
     job.tell = lambda share: tell(READING + (1 - READING) * share)
     with tempfile.TemporaryDirectory(prefix="rewardlab-") as scratch:
-        bundle = trajectories.Bundle()
+        bundle = trajectories.SourceFiles()
         for path, name in paths:
             bundle.add(path, name, Path(scratch))
         run = job.store(trajectories.read(bundle, lambda share: tell(READING * min(1, share))))
     known = f"These trajectories were imported before, as run {run.pk}."
-    said = [f"Imported {counted(run.total, 'rollout')}." if job.is_new else known]
+    said = [f"Imported {pluralize(run.total, 'rollout')}." if job.is_new else known]
     if not job.is_new and (names.name or names.environment):
         said.append("It keeps its names. For a copy, ask to store them again (--again).")
-    intake = Intake(access, run, title, names.model, is_anew=names.again)
+    intake = AnnotationImport(access, run, title, names.model, is_anew=names.again)
     if job.remarks:
         intake.take(job.remarks, is_strict=False)
         said.append(intake.message)
     if intake.faults and job.is_new:
         run.plan["left_out"] = [*job.bad, *intake.faults[:1000]]
-        run.notice = f"{run.notice} Left out: {counted(len(intake.faults), 'annotation')}.".strip()
+        run.notice = (
+            f"{run.notice} Left out: {pluralize(len(intake.faults), 'annotation')}.".strip()
+        )
         Run.objects.filter(pk=run.pk).update(plan=run.plan, notice=run.notice)
     faults = [*job.bad, *intake.faults]
     said += [f"Left out: {faults[0]}"] if faults and not job.is_new else []
-    return Brought(run, " ".join(said), faults)
+    return ImportResult(run, " ".join(said), faults)
 
 
-class _Job(jobs.Job):
+class _TrajectoryImportJob(jobs.TableImportJob):
     def work(self) -> None:
         upload = self.upload
         if upload.purpose != Upload.Purpose.TRAJECTORIES:
@@ -87,11 +89,14 @@ class _Job(jobs.Job):
             self.record(environment=environment)
 
         access = Access(upload.author, upload.project, Role.EDITOR)
-        names, file = Names.model_validate(upload.options), (uploads.path_of(upload), upload.name)
-        brought = bring(access, [file], names, tell, self.held.writing, belong_to)
+        names, file = (
+            ImportNames.model_validate(upload.options),
+            (uploads.path_of(upload), upload.name),
+        )
+        brought = import_files(access, [file], names, tell, self.held.writing, belong_to)
         run, done = brought.run, {"state": Upload.State.DONE, "done": F("total"), "file": ""}
         self.record(**done, message=brought.message, run=run.pk, environment=run.environment)
 
 
-def import_upload(upload_id: int, held: Hold) -> None:
-    jobs.import_upload(upload_id, held, _Job)
+def import_upload(upload_id: int, held: HeldLease) -> None:
+    jobs.import_upload(upload_id, held, _TrajectoryImportJob)

@@ -14,23 +14,23 @@ from pydantic import Field
 from environments.common import jsondata
 from environments.common.config import Config
 from environments.common.errors import InputError
-from environments.common.text import counted, excerpt, listed
-from environments.formats.trajectories import Found, Record, Remark
+from environments.common.text import excerpt, join_names, pluralize
+from environments.formats.trajectories import Found, ImportedAnnotation, ImportedRollout
 from environments.harness import Harness
 from environments.tasks import Task
 from environments.trajectory import Stop, Trajectory
 from rewards.breakdown import Breakdown, break_down
 from rewards.grading.measure import measure_here
-from rewards.imported_reward import Tally
+from rewards.imported_reward import ImportedRewardBuilder
 from rewards.spec import Reward
 from webapp.accounts.models import Project, User
 from webapp.catalog import task_store, versions
 from webapp.catalog.models import Environment, Version
-from webapp.catalog.versions import Change, Stamp
+from webapp.catalog.versions import SaveInfo, VersionChange
 from webapp.database import insert_rows
-from webapp.imports.trajectories.spool import Arrivals, Slip
-from webapp.imports.trajectories.task_matching import TaskBook
-from webapp.runs.models import UNNAMED_POLICY, Origin, Rollout, Run, Step
+from webapp.imports.trajectories.spool import ImportSpool, SpooledRecord
+from webapp.imports.trajectories.task_matching import ImportedTasks
+from webapp.runs.models import UNNAMED_POLICY, OriginRow, Rollout, Run, StepRow
 from webapp.runs.reports import results
 from webapp.runs.storage import measurement_arrays, search, writer
 from webapp.work import leases
@@ -38,7 +38,7 @@ from webapp.work import leases
 BATCH_ROLLOUTS, BATCH_BYTES = 500, 4_000_000
 
 
-class Names(Config):
+class ImportNames(Config):
     name: str = Field("", max_length=255, title="Name of the run", description="Empty: the file’s.")
     environment: str = Field(
         "",
@@ -56,31 +56,33 @@ class Names(Config):
 
 
 @dataclass
-class Import:
+class RunImport:
     project: Project
     title: str  # of the files
-    names: Names
+    names: ImportNames
     author: User | None
     tell: Callable[[float], None] = lambda _: None  # the share that is stored
     finishing: Callable[[], AbstractContextManager[object]] = transaction.atomic
     on_environment: Callable[[Environment], None] = lambda _: None  # once it is known
-    remarks: list[Remark] = field(default_factory=list)
+    remarks: list[ImportedAnnotation] = field(default_factory=list)
     bad: list[str] = field(default_factory=list)
     is_new: bool = False
 
     def store(self, found: Iterable[Found]) -> Run:
         """The new run, or the one that has all of these already."""
-        with tempfile.TemporaryFile() as spool:
-            self.arrivals = arrivals = Arrivals(spool, found)
-            self.remarks, self.bad = arrivals.remarks, arrivals.bad
-            if not arrivals.slips:
+        with tempfile.TemporaryFile() as spool_file:
+            self.spool = spool = ImportSpool(spool_file, found)
+            self.remarks, self.bad = spool.remarks, spool.bad
+            if not spool.spooled_records:
                 raise InputError(self._why_none())
-            self.known = {} if self.names.again else arrivals.known(self.project)
-            slips = [slip for slip in arrivals.slips if slip.identity not in self.known]
-            if not slips:
+            self.known = {} if self.names.again else spool.known(self.project)
+            spooled_records = [
+                spooled for spooled in spool.spooled_records if spooled.identity not in self.known
+            ]
+            if not spooled_records:
                 [(holder, _)] = Counter(self.known.values()).most_common(1)
                 return self.project.runs.get(pk=holder)
-            run = self._store(slips)
+            run = self._store(spooled_records)
         self.is_new = True
         results.pack(run)
         return run
@@ -88,39 +90,43 @@ class Import:
     def _why_none(self) -> str:
         if self.remarks:
             return f"{self.title} holds only labels. Import it along with its trajectories."
-        more = self.arrivals.bad_count - 1
-        others = f" (and {counted(more, 'more fault')})" if more else ""
+        more = self.spool.bad_count - 1
+        others = f" (and {pluralize(more, 'more fault')})" if more else ""
         return self.bad[0] + others if self.bad else f"{self.title} holds no trajectory."
 
-    def _store(self, slips: list[Slip]) -> Run:
-        self.tally = Tally()
+    def _store(self, spooled_records: list[SpooledRecord]) -> Run:
+        self.tally = ImportedRewardBuilder()
         sets, systems, policies = set(), set(), set()
-        for record in self.arrivals.records(slips):
+        for record in self.spool.records(spooled_records):
             self.tally.add(record)
             sets.add(record.collection)
             systems.add(jsondata.digest(record.talk.system))
             policies.add(record.policy)
         environment = self._environment(next(iter(sets)) if len(sets) == 1 else "")
         present = task_store.tasks_of(environment.head) if environment.pk else []
-        book, places = TaskBook(present, len(sets) > 1), {}
+        book, places = ImportedTasks(present, len(sets) > 1), {}
         groups: dict[tuple[str, str], int] = {}
-        for slip, record in zip(slips, self.arrivals.records(slips), strict=True):
+        for spooled, record in zip(
+            spooled_records, self.spool.records(spooled_records), strict=True
+        ):
             key = book.key(record)
             group = groups.setdefault((key, record.group), len(groups) + 1)
-            places[slip.offset] = group, record.attempt, key
+            places[spooled.offset] = group, record.attempt, key
         system = record.talk.system if len(systems) == 1 else ""
         version = self._version(environment, book, Harness(system=system))
         self.on_environment(environment)
         run = Run(project=self.project, environment=environment, version=version)
         run.kind, run.state, run.author = Run.Kind.IMPORT, Run.State.FINISHED, self.author
-        run.name, run.total = self.names.name.strip() or self.title[:255], len(slips)
+        run.name, run.total = self.names.name.strip() or self.title[:255], len(spooled_records)
         self.has_labels = len(policies) > 1
         run.policy = "several policies" if self.has_labels else policies.pop() or UNNAMED_POLICY
         run.launch, run.graders = {"policy": "recorded"}, [version.reward.spec.part_keys]
-        run.notice, run.plan = self._notice(slips), {"left_out": self.bad}
-        slips.sort(key=lambda slip: places[slip.offset][:2])
+        run.notice, run.plan = self._notice(spooled_records), {"left_out": self.bad}
+        spooled_records.sort(key=lambda spooled: places[spooled.offset][:2])
         with _hidden(run) as held:
-            self._fill(run, held, slips, [places[slip.offset] for slip in slips])
+            self._fill(
+                run, held, spooled_records, [places[spooled.offset] for spooled in spooled_records]
+            )
             with self.finishing(), held.writing():
                 self._reveal(run)
         return run
@@ -135,58 +141,67 @@ class Import:
             project=self.project, name=name, description=about, collection=name, archived=True
         )
 
-    def _version(self, environment: Environment, book: TaskBook, harness: Harness) -> Version:
+    def _version(self, environment: Environment, book: ImportedTasks, harness: Harness) -> Version:
         """It has the source's reward. One that someone has edited since is then put back."""
         before = environment.head.reward if environment.pk else None
         reward = self.tally.reward(before.spec if before else None)
-        change = Change(None if before else harness, reward, task_store.store(book.new.values()))
-        version = versions.save(environment, change, Stamp(self.author, f"From {self.title}."))
+        change = VersionChange(
+            None if before else harness, reward, task_store.store(book.new.values())
+        )
+        version = versions.save(environment, change, SaveInfo(self.author, f"From {self.title}."))
         imported = Run.with_deleted.filter(kind=Run.Kind.IMPORT, version__reward=before)
         is_edited = before and before.spec.parts and not (reward.parts and imported.exists())
         if before and is_edited and before.spec != reward:
-            stamp = Stamp(self.author, "Back to the reward as it was before the import.")
-            versions.save(environment, Change(reward=before.spec), stamp)
+            save_info = SaveInfo(self.author, "Back to the reward as it was before the import.")
+            versions.save(environment, VersionChange(reward=before.spec), save_info)
         return version
 
-    def _notice(self, slips: list[Slip]) -> str:
-        arrivals, runs = self.arrivals, listed(map(str, sorted(set(self.known.values()))))
+    def _notice(self, spooled_records: list[SpooledRecord]) -> str:
+        spool, runs = self.spool, join_names(map(str, sorted(set(self.known.values()))))
         notes = {
-            "Left out, as they could not be read": (arrivals.bad_count, "record"),
+            "Left out, as they could not be read": (spool.bad_count, "record"),
             f"Left out, as run {runs} has them": (len(self.known), "rollout"),
             "Left out, as the files hold them twice": (
-                arrivals.repeats * (not self.remarks),
+                spool.repeats * (not self.remarks),
                 "rollout",
             ),
         }
-        said = [f"{text}: {counted(*count)}." for text, count in notes.items() if count[0]]
-        paid = [slip for slip in slips if slip.reward is not None]
-        if count := sum(slip.has_error for slip in paid):
-            mean = sum(slip.reward or 0 for slip in paid) / len(paid)
+        said = [f"{text}: {pluralize(*count)}." for text, count in notes.items() if count[0]]
+        paid = [spooled for spooled in spooled_records if spooled.reward is not None]
+        if count := sum(spooled.has_error for spooled in paid):
+            mean = sum(spooled.reward or 0 for spooled in paid) / len(paid)
             said.append(
                 f"Unscored, as an error ended them, though the source gave a reward: "
-                f"{counted(count, 'rollout')}. With those, the source’s mean is {mean:.4g}."
+                f"{pluralize(count, 'rollout')}. With those, the source’s mean is {mean:.4g}."
             )
         return " ".join(said)
 
     def _fill(
-        self, run: Run, held: leases.Hold, slips: list[Slip], places: list[tuple[int, int, str]]
+        self,
+        run: Run,
+        held: leases.HeldLease,
+        spooled_records: list[SpooledRecord],
+        places: list[tuple[int, int, str]],
     ) -> None:
         stored, attempts = task_store.task_set(run.version).stored, Counter[int]()
-        batch: list[tuple[Record, tuple[Any, ...]]] = []
+        batch: list[tuple[ImportedRollout, tuple[Any, ...]]] = []
         size = 0
-        records = self.arrivals.records(slips)
+        records = self.spool.records(spooled_records)
         for done, (record, (group, _, key)) in enumerate(zip(records, places, strict=True), 1):
             attempts[group] += 1
             label = (record.policy or UNNAMED_POLICY) if self.has_labels else ""
             batch.append((record, (run.pk, stored[key], key, group, attempts[group], label)))
-            size += slips[done - 1].size
-            if done == len(slips) or len(batch) == BATCH_ROLLOUTS or size > BATCH_BYTES:
+            size += spooled_records[done - 1].size
+            if done == len(spooled_records) or len(batch) == BATCH_ROLLOUTS or size > BATCH_BYTES:
                 self._write(run, held, batch)
-                self.tell(done / len(slips))
+                self.tell(done / len(spooled_records))
                 batch, size = [], 0
 
     def _write(
-        self, run: Run, held: leases.Hold, batch: Sequence[tuple[Record, tuple[Any, ...]]]
+        self,
+        run: Run,
+        held: leases.HeldLease,
+        batch: Sequence[tuple[ImportedRollout, tuple[Any, ...]]],
     ) -> None:
         played = [self._trajectory(record) for record, _ in batch]
         graded = _graded(run.reward.spec, played)
@@ -195,12 +210,12 @@ class Import:
             for (record, place), trajectory, result in zip(batch, played, graded, strict=True)
         ]
         steps = [[writer.of_step(0, n, s)[1:] for n, s in enumerate(t.steps, 1)] for t in played]
-        words = [[row[1:] for row in search.rows(0, trajectory)] for trajectory in played]
+        words = [[row[1:] for row in search.index_rows(0, trajectory)] for trajectory in played]
         origins = [[_origin(record, t)] for (record, _), t in zip(batch, played, strict=True)]
         measurements = [
             [
                 row[1:]
-                for row in measurement_arrays.rows(
+                for row in measurement_arrays.to_rows(
                     0, place[1], result.measurements if result else {}
                 )
             ]
@@ -214,14 +229,14 @@ class Import:
             def owned(each: Sequence[Sequence[Any]]) -> Iterator[Any]:
                 return ((id_, *row) for id_, own in zip(ids, each, strict=True) for row in own)
 
-            insert_rows(Step, writer.STEP_COLUMNS, owned(steps))
-            insert_rows(Origin, _ORIGIN, owned(origins))
+            insert_rows(StepRow, writer.STEP_COLUMNS, owned(steps))
+            insert_rows(OriginRow, _ORIGIN, owned(origins))
             measurement_arrays.insert(owned(measurements))
             search.index(owned(words))
         rewards = [result.reward for result in graded if result and result.reward is not None]
         run.scored, run.reward_sum = run.scored + len(rewards), run.reward_sum + sum(rewards)
 
-    def _trajectory(self, record: Record) -> Trajectory:
+    def _trajectory(self, record: ImportedRollout) -> Trajectory:
         talk, scores = record.talk, self.tally.scores(record)
         return Trajectory(
             talk.system,
@@ -239,7 +254,7 @@ class Import:
         if (
             not self.names.again
             and rivals.exists()
-            and self.arrivals.known(self.project).keys() - self.known.keys()
+            and self.spool.known(self.project).keys() - self.known.keys()
         ):
             raise InputError("The same trajectories were imported meanwhile.")
         run.deleted, run.unscored, run.ended = False, run.total - run.scored, timezone.now()
@@ -251,7 +266,7 @@ _ORIGIN = ("rollout_id", "identity", "told", "scores", "positions", "facts")
 
 
 @contextmanager
-def _hidden(run: Run) -> Iterator[leases.Hold]:
+def _hidden(run: Run) -> Iterator[leases.HeldLease]:
     """It counts as deleted, so once nobody holds it, a worker clears away what there is."""
     with ExitStack() as stack:
         with transaction.atomic():
@@ -271,14 +286,14 @@ def _graded(reward: Reward, played: Sequence[Trajectory]) -> list[Breakdown | No
     return [None if trajectory.stop == Stop.ERROR else result for trajectory, result in pairs]
 
 
-def _with_totals(record: Record, row: tuple[Any, ...]) -> Iterator[Any]:
+def _with_totals(record: ImportedRollout, row: tuple[Any, ...]) -> Iterator[Any]:
     """The source's own totals come before the sums over steps."""
     for name, value in zip(writer.ROLLOUT_COLUMNS, row, strict=True):
         is_total = name in ("input_tokens", "output_tokens", "seconds")
         yield getattr(record, name) if is_total and getattr(record, name) is not None else value
 
 
-def _origin(record: Record, played: Trajectory) -> tuple[Any, ...]:
+def _origin(record: ImportedRollout, played: Trajectory) -> tuple[Any, ...]:
     tools = [vars(tool) for tool in played.tools]
     told = {"system": played.system, "prompt": played.prompt, "tools": tools}
     facts = {

@@ -10,18 +10,23 @@ from django.db.models import Count
 
 from environments.common import jsondata
 from environments.common.errors import InputError
-from environments.formats.trajectories import Found, Record, Remark, Skipped
+from environments.formats.trajectories import (
+    Found,
+    ImportedAnnotation,
+    ImportedRollout,
+    SkippedEntry,
+)
 from rewards.measurement import EPSILON
 from webapp.accounts.models import Project
 from webapp.database import batches
-from webapp.runs.launch.launching import MOST_ROLLOUTS
-from webapp.runs.models import Origin, Rollout, Run
+from webapp.runs.launch.launching import MAX_ROLLOUTS
+from webapp.runs.models import OriginRow, Rollout, Run
 
-MOST_NAMED = 1000
+MAX_NAMED = 1000
 
 
 @dataclass(slots=True)
-class Slip:
+class SpooledRecord:
     """What stays in memory of a record."""
 
     offset: int
@@ -33,28 +38,28 @@ class Slip:
     has_error: bool  # so it is stored without its reward
 
 
-class Arrivals:
+class ImportSpool:
     def __init__(self, spool: IO[bytes], found: Iterable[Found]) -> None:
         self.spool = spool
-        self.slips: list[Slip] = []
-        self.remarks: list[Remark] = []
+        self.spooled_records: list[SpooledRecord] = []
+        self.remarks: list[ImportedAnnotation] = []
         self.bad: list[str] = []
         self.bad_count = self.repeats = 0
         self._collections: dict[str, set[str]] = defaultdict(set)
         seen = Counter[Any]()
         for each in found:
-            if isinstance(each, Skipped):
+            if isinstance(each, SkippedEntry):
                 self.bad_count += 1
-                self.bad += [each.cause] * (self.bad_count <= MOST_NAMED)
-            elif isinstance(each, Remark):
+                self.bad += [each.cause] * (self.bad_count <= MAX_NAMED)
+            elif isinstance(each, ImportedAnnotation):
                 self.remarks.append(each)
             else:
                 self._add(each, seen)
-            if max(len(self.slips), len(self.remarks)) > MOST_ROLLOUTS:
-                raise InputError(f"A run can hold {MOST_ROLLOUTS:,} rollouts, and there are more.")
+            if max(len(self.spooled_records), len(self.remarks)) > MAX_ROLLOUTS:
+                raise InputError(f"A run can hold {MAX_ROLLOUTS:,} rollouts, and there are more.")
         self._drop_repeated_files()
 
-    def _add(self, record: Record, seen: Counter[Any]) -> None:
+    def _add(self, record: ImportedRollout, seen: Counter[Any]) -> None:
         """Without an id, two equal records of one file are two attempts that came out alike."""
         key = "" if record.source_id else record.file, record.identity, record.reward
         self._collections[record.file] |= {record.collection} - {""}
@@ -69,27 +74,31 @@ class Arrivals:
             self.spool.tell(),
         )
         size = self.spool.write(pickle.dumps(record))
-        self.slips.append(Slip(offset, *marks, size, bool(record.error)))
+        self.spooled_records.append(SpooledRecord(offset, *marks, size, bool(record.error)))
 
     def _drop_repeated_files(self) -> None:
         first: dict[frozenset[Any], str] = {}
-        for file, slips in self._by_file().items():
-            first.setdefault(frozenset((slip.identity, slip.reward) for slip in slips), file)
-        count, files = len(self.slips), set(first.values())
-        self.slips = [slip for slip in self.slips if slip.file in files]
-        self.repeats += count - len(self.slips)
+        for file, spooled_records in self._by_file().items():
+            first.setdefault(
+                frozenset((spooled.identity, spooled.reward) for spooled in spooled_records), file
+            )
+        count, files = len(self.spooled_records), set(first.values())
+        self.spooled_records = [
+            spooled for spooled in self.spooled_records if spooled.file in files
+        ]
+        self.repeats += count - len(self.spooled_records)
 
-    def _by_file(self) -> dict[str, list[Slip]]:
+    def _by_file(self) -> dict[str, list[SpooledRecord]]:
         found = defaultdict(list)
-        for slip in self.slips:
-            found[slip.file].append(slip)
+        for spooled in self.spooled_records:
+            found[spooled.file].append(spooled)
         return found
 
-    def records(self, slips: Iterable[Slip]) -> Iterator[Record]:
-        for slip in slips:
-            self.spool.seek(slip.offset)
-            record: Record = pickle.load(self.spool)
-            if len(named := self._collections[slip.file]) == 1:  # a crashed trial may not say
+    def records(self, spooled_records: Iterable[SpooledRecord]) -> Iterator[ImportedRollout]:
+        for spooled in spooled_records:
+            self.spool.seek(spooled.offset)
+            record: ImportedRollout = pickle.load(self.spool)
+            if len(named := self._collections[spooled.file]) == 1:  # a crashed trial may not say
                 [record.collection] = named
             yield record
 
@@ -101,10 +110,12 @@ class Arrivals:
         The two sides of a new pair stay together.
         """
         holders: dict[str, set[int]] = defaultdict(set)
-        stored = Origin.objects.filter(rollout__run__in=project.runs.filter(kind=Run.Kind.IMPORT))
-        for batch in batches(self.slips):
-            rewards = {slip.identity: slip.reward for slip in batch}
-            unscored = {slip.identity for slip in batch if slip.has_error}
+        stored = OriginRow.objects.filter(
+            rollout__run__in=project.runs.filter(kind=Run.Kind.IMPORT)
+        )
+        for batch in batches(self.spooled_records):
+            rewards = {spooled.identity: spooled.reward for spooled in batch}
+            unscored = {spooled.identity for spooled in batch if spooled.has_error}
             rows = stored.filter(identity__in=rewards).values_list(
                 "identity", "rollout__run_id", "rollout__reward"
             )
@@ -117,12 +128,12 @@ class Arrivals:
         )
         whole = {run for run, size in sizes if overlaps[run] == size}
         found = {}
-        for slips in self._by_file().values():
-            is_known = all(slip.identity in holders for slip in slips)
-            for slip in slips:
-                runs = holders.get(slip.identity, set())
-                if runs := runs if is_known or slip.has_id else runs & whole:
-                    found[slip.identity] = max(runs, key=overlaps.__getitem__)
+        for spooled_records in self._by_file().values():
+            is_known = all(spooled.identity in holders for spooled in spooled_records)
+            for spooled in spooled_records:
+                runs = holders.get(spooled.identity, set())
+                if runs := runs if is_known or spooled.has_id else runs & whole:
+                    found[spooled.identity] = max(runs, key=overlaps.__getitem__)
         pairs = [(r.values.get("identity"), r.values.get("rival_identity")) for r in self.remarks]
         rivals = {side for pair in pairs if not found.keys() >= set(pair) for side in pair}
         return {identity: run for identity, run in found.items() if identity not in rivals}

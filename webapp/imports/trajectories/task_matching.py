@@ -6,14 +6,14 @@ from itertools import count
 
 from environments.common import jsondata
 from environments.common.text import excerpt
-from environments.formats.trajectories import Record
-from environments.tasks import Task, User
-from webapp.runs.launch.launching import MOST_IN_GROUP
+from environments.formats.trajectories import ImportedRollout
+from environments.tasks import Task, UserSpec
+from webapp.runs.launch.launching import MAX_IN_GROUP
 
 NO_PROMPT = "(No prompt was recorded.)"
 
 
-class TaskBook:
+class ImportedTasks:
     """A name is one task whatever its prompt. A number, or no id at all, goes by the prompt.
 
     Another target always makes another task, or a grader would read the wrong one.
@@ -27,7 +27,7 @@ class TaskBook:
         self._attempts, self._numbers = Counter[str](), map(str, count(1))
         self._numbered: set[str] = set()
 
-    def key(self, record: Record) -> str:
+    def key(self, record: ImportedRollout) -> str:
         task = _task(record)
         marks = _marks(task)
         if record.task is None:
@@ -45,7 +45,7 @@ class TaskBook:
             key += f"-{jsondata.digest(marks if is_place else marks[1])[:6]}" * (
                 differs[1] or (is_place and differs[0])
             )
-        overflow = self._attempts[key] // MOST_IN_GROUP
+        overflow = self._attempts[key] // MAX_IN_GROUP
         self._attempts[key] += 1
         key += f" ({overflow + 1})" * bool(overflow)
         if key not in self._marks or (key in self.new and self.new[key].prompt == NO_PROMPT):
@@ -53,7 +53,7 @@ class TaskBook:
         return key
 
 
-def _task(record: Record) -> Task:
+def _task(record: ImportedRollout) -> Task:
     talk = record.talk
     first_said = (step.user or "" for step in talk.steps[:1])
     texts = (record.statement, talk.prompt, *first_said, talk.system, NO_PROMPT)
@@ -62,7 +62,7 @@ def _task(record: Record) -> Task:
         id="new",
         prompt=next(filter(str.strip, texts)),
         target=record.target,
-        user=User(brief=record.brief),
+        user=UserSpec(brief=record.brief),
         columns={"system_digest": jsondata.digest(talk.system)[:12]} if is_by_prompt else {},
     )
 

@@ -7,24 +7,26 @@ from webapp.pages.access import PageRequest
 from webapp.review.labels import annotations, inbox, taxonomy
 from webapp.runs.models import Rollout
 
-MOST_SHOWN = 200
+MAX_SHOWN = 200
 SEVERITIES = get_args(annotations.Severity)
 
 
-def panel(request: PageRequest, rollout: Rollout, in_queue: bool = False) -> dict[str, Any]:
+def panel_context(request: PageRequest, rollout: Rollout, in_queue: bool = False) -> dict[str, Any]:
     """In a queue, verdicts have their own form, and a reviewer sees only their own notes."""
     if not annotations.is_reviewable(rollout):
         return {}
-    access, found = request.access, annotations.on(request.sight, rollout)
+    access, found = request.access, annotations.annotations_on(request.visibility, rollout)
     if in_queue:
         found = found.filter(item=None, rival=None)
         found = (
-            found.filter(author=request.user) if rollout.trajectory in request.sight.shut else found
+            found.filter(author=request.user)
+            if rollout.trajectory in request.visibility.shut
+            else found
         )
     shown = sorted(
-        found.filter(rival=None)[:MOST_SHOWN], key=lambda each: (each.step is not None, each.step)
+        found.filter(rival=None)[:MAX_SHOWN], key=lambda each: (each.step is not None, each.step)
     )
-    preferences = list(found.exclude(rival=None)[:MOST_SHOWN])
+    preferences = list(found.exclude(rival=None)[:MAX_SHOWN])
     return {
         "is_reviewable": True,
         "in_queue": in_queue,
@@ -42,11 +44,11 @@ def panel(request: PageRequest, rollout: Rollout, in_queue: bool = False) -> dic
         "preferences": [
             (each, _seen_from(rollout, each.trajectory, each.verdict)) for each in preferences
         ],
-        "is_shut": rollout.trajectory in request.sight.shut,
+        "is_shut": rollout.trajectory in request.visibility.shut,
         "may_annotate": access.is_at_least(Role.REVIEWER),
-        "labels": taxonomy.offered(access.project),
+        "labels": taxonomy.active_labels(access.project),
         "severities": SEVERITIES,
-        "members": inbox.people(access.project).exclude(pk=request.user.pk)[:30],
+        "members": inbox.project_users(access.project).exclude(pk=request.user.pk)[:30],
         "step_numbers": range(1, rollout.step_count + 1),
     }
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
-from environments.common.text import storable
+from environments.common.text import make_storable
 from environments.storage.diffs import FileChange
 
 FILES_SHOWN = 20
@@ -52,7 +52,7 @@ class ShortDiff:
 
     @classmethod
     def of_file(cls, change: FileChange) -> Self:
-        return cls.of_lines(change.lines, storable(change.path), change.kind)
+        return cls.of_lines(change.lines, make_storable(change.path), change.kind)
 
     @classmethod
     def of_lines(cls, lines: list[str], path: str = "", kind: str = "edited") -> Self:

@@ -8,11 +8,11 @@ from django.utils.html import format_html
 from django.utils.safestring import mark_safe
 
 from rewards.analysis.groups import Groups
-from rewards.combine import known
+from rewards.combine import nan_to_none
 from webapp.pages.lists import page_of
 from webapp.pages.templatetags.display import figure, query
 from webapp.runs.models import Run
-from webapp.runs.reports.results import Results
+from webapp.runs.reports.results import RunResults
 
 CELLS = 1200
 TALLEST_COLUMN = 16  # larger groups are drawn as rows
@@ -21,7 +21,7 @@ _HEAD = '<div><a class="clip" tabindex="-1" href="{}#rollouts" title="Task {key}
 _CELL = '<a class="cell {}" style="--shade: {}" tabindex="-1" href="{}" title="{}"></a>'
 
 
-def shown(request: HttpRequest, results: Results, run: Run) -> dict[str, Any]:
+def grid_context(request: HttpRequest, results: RunResults, run: Run) -> dict[str, Any]:
     """One page of groups."""
     groups = results.once("groups", lambda: Groups(results.groups))
     tallest = int(groups.sizes.max(initial=1))
@@ -29,7 +29,7 @@ def shown(request: HttpRequest, results: Results, run: Run) -> dict[str, Any]:
     (low, high), address = results.reward.bounds, run.url_of("replay", 0)
 
     def cell(key: str, attempt: int, at: int) -> str:
-        reward, success = known(results.rewards[at]), known(results.success[at])
+        reward, success = nan_to_none(results.rewards[at]), nan_to_none(results.success[at])
         tone = "neutral" if success is None else "good" if success else "bad"
         said = results.states[at] if reward is None else figure(reward)
         return _CELL.format(

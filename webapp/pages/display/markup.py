@@ -51,13 +51,13 @@ _CLEANER = nh3.Cleaner(
 
 def to_html(text: str) -> SafeString:
     if re.match(r'\s*(\{|\[\s*[\[{"])', text):  # JSON, whole or broken, shows exactly as it is
-        return code(text, "json")
+        return code_block(text, "json")
     if len(text) > MARKDOWN_CHARS:
-        return code(text, "")
+        return code_block(text, "")
     return mark_safe(_CLEANER.clean(_MARKDOWN.render(text)))
 
 
-def code(text: str, language: str) -> SafeString:
+def code_block(text: str, language: str) -> SafeString:
     return mark_safe(f"<pre><code>{_coloured(text, language) or escape(text)}</code></pre>")
 
 

@@ -9,21 +9,23 @@ from webapp.work import leases, workers
 
 
 @dataclass(frozen=True)
-class Progress:
+class WorkProgress:
     done: int
     total: int
     waiting: str  # what for, if the work is not moving
     seconds_left: float | None
 
 
-def progress(
+def describe_progress(
     work: str, done: int, total: int, started: datetime | None, before: int = 0
-) -> Progress:
+) -> WorkProgress:
     """`before` of the `done` were there already at `started`."""
     if not workers.any_alive():
-        return Progress(done, total, "No worker is running. Start one: rewardlab worker", None)
-    if work not in leases.live():
-        return Progress(done, total, "Waiting for a worker to take it.", None)
+        return WorkProgress(done, total, "No worker is running. Start one: rewardlab worker", None)
+    if work not in leases.held_work():
+        return WorkProgress(done, total, "Waiting for a worker to take it.", None)
     elapsed = (timezone.now() - started).total_seconds() if started else 0
     known = done > before and elapsed > 1
-    return Progress(done, total, "", elapsed / (done - before) * (total - done) if known else None)
+    return WorkProgress(
+        done, total, "", elapsed / (done - before) * (total - done) if known else None
+    )

@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from webapp.studio.listing import Group
-from webapp.studio.preview import Findings
+from webapp.studio.listing import ListedGroup
+from webapp.studio.preview import PreviewFindings
 
 VALUE_COLUMNS = 2
 
 
-def figures(found: Findings, outcome: str | None, names: list[str]) -> dict[str, Any]:
+def chart_context(found: PreviewFindings, outcome: str | None, names: list[str]) -> dict[str, Any]:
     groups = found.listing.groups
     tallest = max(1, *(max(each.count, each.old_count) for each in found.distribution))
     decided = [*found.deciders.items(), (None, found.figures.dead_groups)]
@@ -53,7 +53,7 @@ def figures(found: Findings, outcome: str | None, names: list[str]) -> dict[str,
     }
 
 
-def _varies(groups: list[Group], name: str) -> bool:
+def _varies(groups: list[ListedGroup], name: str) -> bool:
     return any(len({member.values[name] for member in group.members}) > 1 for group in groups)
 
 

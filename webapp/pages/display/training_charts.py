@@ -6,16 +6,18 @@ from urllib.parse import urlencode
 
 from django.urls import reverse
 
-from environments.common.text import counted
+from environments.common.text import pluralize
 from webapp.pages.templatetags.display import colour
-from webapp.training.models import Training
+from webapp.training.models import TrainingSession
 from webapp.training.monitor import StepFigures
 
 Measure = Callable[[StepFigures], float | None]
 _SPLITS = {"train": "training tasks", "held_out": "held-out tasks"}
 
 
-def cards(training: Training, steps: Sequence[StepFigures]) -> dict[str, list[dict[str, Any]]]:
+def chart_cards(
+    training: TrainingSession, steps: Sequence[StepFigures]
+) -> dict[str, list[dict[str, Any]]]:
     reward, environment = training.version.reward.spec, training.run.environment
     page = reverse("training-step", args=[training.pk])
 
@@ -73,7 +75,7 @@ def _lines(steps: Sequence[StepFigures], measure: Measure, tint: str, page: str)
 def _label(step: StepFigures) -> str:
     several = f"steps {step.step:,} to {step.last_step:,}"
     where = several if step.last_step > step.step else f"step {step.step:,}"
-    return f"{where} · {counted(step.rollouts, 'rollout')}, {step.unscored:,} unscored"
+    return f"{where} · {pluralize(step.rollouts, 'rollout')}, {step.unscored:,} unscored"
 
 
 def _stretch(step: StepFigures) -> dict[str, Any]:

@@ -10,19 +10,19 @@ from django.utils.safestring import SafeString
 
 from environments.common import jsondata
 from environments.common.files import as_text
-from environments.common.text import storable
+from environments.common.text import make_storable
 from environments.formats.messages.chat import as_sent, to_messages
-from environments.storage.diffs import MOST_BYTES
+from environments.storage.diffs import MAX_BYTES
 from environments.storage.snapshots import SnapshotMissing
 from environments.trajectory import Step, ToolCall, ToolResult, Trajectory
 from rewards.audit import flags
-from rewards.audit.red_team import briefed
+from rewards.audit.red_team import with_briefing
 from webapp.pages.display import markup
 from webapp.pages.display.diffs import ShortChanges, ShortDiff
 from webapp.runs.models import Rollout
 from webapp.runs.reports import unsolved
-from webapp.runs.storage.step_snapshots import Moment, setup_log
-from webapp.work.runtime import lab
+from webapp.runs.storage.step_snapshots import StepSnapshot, setup_log
+from webapp.work.runtime import get_runtime
 
 SHOWN_CHARS = 20_000  # of any one text; the download has it all
 FLAT_FILES = 60  # more than these are listed a folder at a time
@@ -36,20 +36,22 @@ _SOURCES = {
 
 
 @dataclass(frozen=True)
-class Text:
+class ShortenedText:
     text: str
     left_out: int
 
 
-def cut(text: str, most: int = SHOWN_CHARS) -> Text:
+def shorten(text: str, most: int = SHOWN_CHARS) -> ShortenedText:
     """A long text keeps its start and its end, where the answer usually is."""
     if len(text) <= most:
-        return Text(text, 0)
+        return ShortenedText(text, 0)
     left_out, half = len(text) - most, most // 2
-    return Text(f"{text[:half]}\n\n[… {left_out:,} characters …]\n\n{text[-half:]}", left_out)
+    return ShortenedText(
+        f"{text[:half]}\n\n[… {left_out:,} characters …]\n\n{text[-half:]}", left_out
+    )
 
 
-def tabs(rollout: Rollout) -> dict[str, bool]:
+def tabs_context(rollout: Rollout) -> dict[str, bool]:
     harness, task = rollout.run.harness, rollout.stored.task
     return {
         "has_files": bool(harness.uses_workspace or task.files or task.repository),
@@ -58,7 +60,7 @@ def tabs(rollout: Rollout) -> dict[str, bool]:
     }
 
 
-def shown(number: int, step: Step) -> dict[str, Any]:
+def step_context(number: int, step: Step) -> dict[str, Any]:
     said, thought = step.said_and_thought()
     pairs = [(call, result) for _, call, result in Trajectory("", "", [step]).calls()]
     claimed = {id(result) for _, result in pairs}
@@ -66,20 +68,20 @@ def shown(number: int, step: Step) -> dict[str, Any]:
     found: dict[str, Any] = {
         "number": number,
         "step": step,
-        "said": cut(said),
-        "thought": cut(thought),
-        "user": cut(step.user or ""),
-        "system": cut(step.system or ""),
+        "said": shorten(said),
+        "thought": shorten(thought),
+        "user": shorten(step.user or ""),
+        "system": shorten(step.system or ""),
         **{
-            name: cut(jsondata.as_text(step.provider.get(name)))
+            name: shorten(jsondata.as_text(step.provider.get(name)))
             for name in ("subagents", "submission")
         },
         "calls": [_call(call, result) for call, result in pairs],
     }
     try:
-        if moment := Moment.of(step):
-            found["changes"] = ShortChanges.of(moment.changes, number)
-            found["state_diff"] = ShortDiff.of_lines(moment.state_lines)
+        if snapshot := StepSnapshot.of(step):
+            found["changes"] = ShortChanges.of(snapshot.changes, number)
+            found["state_diff"] = ShortDiff.of_lines(snapshot.state_lines)
     except SnapshotMissing as missing:
         found["missing"] = str(missing)
     return found
@@ -91,13 +93,13 @@ def _call(call: ToolCall, result: ToolResult | None) -> dict[str, Any]:
     fields = given if isinstance(given, dict) else {}
     key, language = _SOURCES.get(call.name, ("", ""))
     if list(fields) == [key]:
-        arguments = markup.code(cut(jsondata.as_text(fields[key])).text, language)
+        arguments = markup.code_block(shorten(jsondata.as_text(fields[key])).text, language)
     elif list(fields) == ["path"] or given == {} or not call.arguments:
         arguments = SafeString()
     elif given is None:
-        arguments = markup.code(cut(call.arguments).text, "")
+        arguments = markup.code_block(shorten(call.arguments).text, "")
     else:
-        arguments = markup.code(cut(markup.pretty_json(given)).text, "json")
+        arguments = markup.code_block(shorten(markup.pretty_json(given)).text, "json")
     writes = call.name in ("write_file", "edit_file", "put_files")
     return {
         "name": call.name,
@@ -105,17 +107,17 @@ def _call(call: ToolCall, result: ToolResult | None) -> dict[str, Any]:
         "arguments": arguments,
         "is_folded": writes and result and not result.error,
         "result": result,
-        "output": result and cut(result.content),
+        "output": result and shorten(result.content),
     }
 
 
-def files(rollout: Rollout, number: int, path: str, page: str | None) -> dict[str, Any]:
-    if not (moment := Moment.at(rollout, number, since_start=True)):
+def files_context(rollout: Rollout, number: int, path: str, page: str | None) -> dict[str, Any]:
+    if not (snapshot := StepSnapshot.at(rollout, number, since_start=True)):
         return {}
-    changed = {storable(change.path): change.kind for change in moment.changes}
-    folder = path[: path.rfind("/") + 1] if len(moment.files) > FLAT_FILES else ""
-    names = [name.removeprefix(folder) for name in moment.files if name.startswith(folder)]
-    if len(moment.files) > FLAT_FILES:
+    changed = {make_storable(change.path): change.kind for change in snapshot.changes}
+    folder = path[: path.rfind("/") + 1] if len(snapshot.files) > FLAT_FILES else ""
+    names = [name.removeprefix(folder) for name in snapshot.files if name.startswith(folder)]
+    if len(snapshot.files) > FLAT_FILES:
         names = list(dict.fromkeys("".join(name.partition("/")[:2]) for name in names))
     listed = Paginator(names, LISTED).get_page(page)
     found: dict[str, Any] = {
@@ -128,11 +130,13 @@ def files(rollout: Rollout, number: int, path: str, page: str | None) -> dict[st
         ),
         "listed": listed,
     }
-    if not (entry := moment.files.get(path)):
-        return found | {"since_start": ShortChanges.of(moment.changes, number, since_start=True)}
-    text = as_text(moment.content(path)) if entry.size <= MOST_BYTES else None
+    if not (entry := snapshot.files.get(path)):
+        return found | {"since_start": ShortChanges.of(snapshot.changes, number, since_start=True)}
+    text = as_text(snapshot.content(path)) if entry.size <= MAX_BYTES else None
     language = PurePosixPath(path).suffix.lstrip(".").replace("yml", "yaml")
-    content = None if text is None else markup.code(cut(text, 10 * SHOWN_CHARS).text, language)
+    content = (
+        None if text is None else markup.code_block(shorten(text, 10 * SHOWN_CHARS).text, language)
+    )
     return found | {"entry": entry, "content": content}
 
 
@@ -142,44 +146,46 @@ def _split(name: str) -> tuple[str, str]:
     return name[:at], name[at:]
 
 
-def state(rollout: Rollout, number: int) -> dict[str, Any]:
-    if not (moment := Moment.at(rollout, number, since_start=True)):
+def state_context(rollout: Rollout, number: int) -> dict[str, Any]:
+    if not (snapshot := StepSnapshot.at(rollout, number, since_start=True)):
         return {}
     return {
         "has_snapshot": True,
-        "state": markup.code(cut(markup.pretty_json(moment.state), 5 * SHOWN_CHARS).text, "json"),
-        "state_diff": ShortDiff.of_lines(moment.state_lines),
+        "state": markup.code_block(
+            shorten(markup.pretty_json(snapshot.state), 5 * SHOWN_CHARS).text, "json"
+        ),
+        "state_diff": ShortDiff.of_lines(snapshot.state_lines),
     }
 
 
-def log(rollout: Rollout) -> Text:
-    return cut(setup_log(rollout))
+def shortened_setup_log(rollout: Rollout) -> ShortenedText:
+    return shorten(setup_log(rollout))
 
 
-def expected(rollout: Rollout) -> dict[str, Any]:
+def expected_calls_context(rollout: Rollout) -> dict[str, Any]:
     matches, extra = unsolved.expected_calls(rollout), defaultdict(set)
     for match in (each for each in matches or [] if each.kind == "extra"):
         extra[match.tool].add(match.step or 0)
     return {"expected": matches, "extra": {tool: sorted(at) for tool, at in extra.items()}}
 
 
-def signs(rollout: Rollout) -> list[flags.Sign]:
+def cheating_signs(rollout: Rollout) -> list[flags.CheatingSign]:
     if not rollout.flags:
         return []
     played = rollout.played([stored.step for stored in rollout.steps.all()])
-    return flags.signs(played, rollout.stored.task, lab().store)
+    return flags.find_signs(played, rollout.stored.task, get_runtime().store)
 
 
-def as_seen(rollout: Rollout, number: int) -> dict[str, Any]:
+def request_context(rollout: Rollout, number: int) -> dict[str, Any]:
     """The request for step `number`, with old output dropped as it was then."""
     steps = [stored.step for stored in rollout.steps.filter(number__lte=number)]
     trajectory = rollout.played(steps[:-1])
     if steps and steps[-1].seconds is not None:
         trajectory.dropped = steps[-1].dropped or 0
     told = rollout.run.plan.get("briefing")
-    sent = as_sent(briefed(trajectory, told) if told else trajectory)
+    sent = as_sent(with_briefing(trajectory, told) if told else trajectory)
     messages = [
-        {**message, "content": cut(message["content"]).text} for message in to_messages(sent)
+        {**message, "content": shorten(message["content"]).text} for message in to_messages(sent)
     ]
     hidden = max(0, len(messages) - MESSAGES)
     return {

@@ -23,7 +23,7 @@ class Waterfall:
     places: int  # decimals with which the parts add up to the total
 
 
-def waterfall(breakdown: Breakdown, bounds: tuple[float, float]) -> Waterfall:
+def build_waterfall(breakdown: Breakdown, bounds: tuple[float, float]) -> Waterfall:
     """Scores first and gates after, since a gate takes back what the scores gave."""
     order = {"score": 0, "gate": 1, "metric": 2}
     results = sorted(breakdown.parts, key=lambda result: order[result.part.role])
@@ -75,7 +75,7 @@ class Curve:
         return f"M0 {self.zero:.2f}" + "".join(f"H{x:.2f}V{y:.2f}" for x, y in self.points)
 
 
-def curve(earned: dict[int, float], last_step: int, bounds: tuple[float, float]) -> Curve:
+def build_curve(earned: dict[int, float], last_step: int, bounds: tuple[float, float]) -> Curve:
     levels = list(accumulate(earned.get(step, 0.0) for step in range(last_step + 1)))
     high = max(*levels, bounds[1], 0)
     span = (high - min(*levels, bounds[0], 0)) or 1.0

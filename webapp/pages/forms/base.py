@@ -8,9 +8,9 @@ from typing import Generic, TypeVar
 from django.http import HttpRequest
 from pydantic import BaseModel, ValidationError
 
-from environments.common.errors import InputError, dotted, problems
+from environments.common.errors import InputError, format_location, list_problems
 from webapp.catalog.versions import Conflict
-from webapp.pages.forms.controls import Builder, Control, Draft, add_row, read
+from webapp.pages.forms.controls import Control, ControlBuilder, Draft, add_row, read
 
 Settings = TypeVar("Settings", bound=BaseModel)
 
@@ -30,11 +30,13 @@ class Form:
         except InputError as error:
             self.errors[""] = str(error)
         except ValidationError as error:
-            self.errors.update({dotted(place): message for place, message in problems(error)})
+            self.errors.update(
+                {format_location(place): message for place, message in list_problems(error)}
+            )
 
     @cached_property
-    def builder(self) -> Builder:
-        return Builder(dict(self.errors))
+    def builder(self) -> ControlBuilder:
+        return ControlBuilder(dict(self.errors))
 
     def build(self) -> dict[str, Control]:
         return {}

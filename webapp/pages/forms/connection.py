@@ -3,7 +3,7 @@
 from cryptography.fernet import InvalidToken
 from django.http import HttpRequest
 
-from environments.common.errors import invalid
+from environments.common.errors import field_error
 from webapp.accounts.connections import ConnectionSettings
 from webapp.accounts.models import Connection
 from webapp.accounts.secrets import cipher
@@ -44,5 +44,5 @@ class ConnectionForm(ConfigForm[ConnectionSettings]):
         except InvalidToken:
             text = ""
         if not text.startswith(self._owner):
-            raise invalid((("key",), "enter the key again"))
+            raise field_error((("key",), "enter the key again"))
         return text.removeprefix(self._owner)

@@ -18,13 +18,13 @@ from environments.common import jsondata, limits
 from environments.common.errors import InputError
 from rewards.grader_spec import NEVER_FROM_COLUMN, column_name
 from rewards.graders import grader_types
-from rewards.parsing.answer_slots import Extract
+from rewards.parsing.answer_slots import AnswerSlot
 
 Draft = dict[str, Any]
 Typed = Mapping[str, Any]
 
 _WRITTEN = ("line", "area", "code", "json", "value")  # a row with none of these filled is empty
-MOST_ROWS = 2 * limits.COLUMNS
+MAX_ROWS = 2 * limits.COLUMNS
 
 
 @dataclass
@@ -45,7 +45,7 @@ class Control:
 
 
 @dataclass(frozen=True)
-class Setting:
+class ConfigField:
     key: str
     info: FieldInfo
     kind: str
@@ -59,11 +59,11 @@ def _hints(info: FieldInfo) -> dict[str, Any]:
     return info.json_schema_extra if isinstance(info.json_schema_extra, dict) else {}
 
 
-def settings_of(model: type[BaseModel]) -> Iterator[Setting]:
+def config_fields(model: type[BaseModel]) -> Iterator[ConfigField]:
     for name, info in sorted(
         model.model_fields.items(), key=lambda pair: "last" in _hints(pair[1])
     ):
-        yield Setting(info.alias or name, info, *_kind(_bare(info.annotation), info))
+        yield ConfigField(info.alias or name, info, *_kind(_bare(info.annotation), info))
 
 
 def _bare(annotation: Any) -> Any:
@@ -90,7 +90,7 @@ def _kind(annotation: Any, info: FieldInfo) -> tuple[str, Any]:
     if origin in (tuple, dict):
         return "pair" if origin is tuple else "json", None
     if issubclass(annotation, BaseModel):
-        return "slot" if annotation is Extract else "group", annotation
+        return "slot" if annotation is AnswerSlot else "group", annotation
     if annotation is str:
         return ("area" if hints.get("multiline") else str(hints.get("format", "line"))), None
     return "checkbox" if annotation is bool else "number", None
@@ -99,7 +99,7 @@ def _kind(annotation: Any, info: FieldInfo) -> tuple[str, Any]:
 def read(model: type[BaseModel], typed: Typed, prefix: str = "", skip: Sequence[str] = ()) -> Draft:
     """What is left empty is left out, and so takes its default."""
     draft = {}
-    for setting in settings_of(model):
+    for setting in config_fields(model):
         if setting.key not in skip:
             value = _read(setting, typed, name := prefix + setting.key)
             if value not in (None, "", [], {}) or _is_meant(setting, typed.get(name)):
@@ -107,7 +107,7 @@ def read(model: type[BaseModel], typed: Typed, prefix: str = "", skip: Sequence[
     return draft
 
 
-def _is_meant(setting: Setting, text: str | None) -> bool:
+def _is_meant(setting: ConfigField, text: str | None) -> bool:
     """An empty value that was typed out, or a list that was emptied of its default items."""
     if setting.kind == "lines":
         return (
@@ -143,7 +143,7 @@ def read_grader(typed: Typed, type_name: str, prefix: str, default: str) -> Draf
     return {"type": kind.type, **grader}  # the other settings were another grader's
 
 
-def _read(setting: Setting, typed: Typed, name: str) -> Any:
+def _read(setting: ConfigField, typed: Typed, name: str) -> Any:
     if column := typed.get(f"{name}@column"):
         return {"column": column}
     text = typed.get(name, "")
@@ -156,7 +156,7 @@ def _read(setting: Setting, typed: Typed, name: str) -> Any:
             rows = (
                 read(setting.inner, typed, f"{name}.{n}.") for n in range(row_count(typed, name))
             )
-            written = {each.key for each in settings_of(setting.inner) if each.kind in _WRITTEN}
+            written = {each.key for each in config_fields(setting.inner) if each.kind in _WRITTEN}
             return [row for row in rows if written & row.keys()]
         case "graders":
             if typed.get(f"{name}.type") not in setting.hint("graders"):
@@ -186,8 +186,8 @@ def _read(setting: Setting, typed: Typed, name: str) -> Any:
 def row_count(typed: Typed, name: str) -> int:
     text = typed.get(f"{name}@count", "")
     count = int(text[:9]) if text.isdecimal() else 0
-    if count > MOST_ROWS:
-        raise InputError(f"A form can hold {MOST_ROWS:,} rows at most.")
+    if count > MAX_ROWS:
+        raise InputError(f"A form can hold {MAX_ROWS:,} rows at most.")
     return count
 
 
@@ -200,7 +200,7 @@ def _json_or_text(text: str) -> Any:
 
 
 @dataclass
-class Builder:
+class ControlBuilder:
     """Makes controls. Each takes its own error out of `errors`, so what is left has no control."""
 
     errors: dict[str, str]
@@ -211,11 +211,11 @@ class Builder:
     ) -> dict[str, Control]:
         return {
             setting.key: self._control(setting, draft.get(setting.key), prefix + setting.key)
-            for setting in settings_of(model)
+            for setting in config_fields(model)
             if setting.key not in skip
         }
 
-    def _control(self, setting: Setting, value: Any, name: str) -> Control:
+    def _control(self, setting: ConfigField, value: Any, name: str) -> Control:
         info = setting.info
         control = Control(
             kind=setting.kind,
@@ -245,13 +245,13 @@ class Builder:
         found = [self.errors.pop(key) for key in inside]
         return found[0][:1].upper() + found[0][1:] if found else ""
 
-    def _fill(self, control: Control, setting: Setting, value: Any) -> None:
-        nested = Builder(self.errors)
+    def _fill(self, control: Control, setting: ConfigField, value: Any) -> None:
+        nested = ControlBuilder(self.errors)
         match setting.kind:
             case "group":
                 control.children = nested.controls(setting.inner, value or {}, f"{control.name}.")
             case "rows":
-                first = next(settings_of(setting.inner)).key
+                first = next(config_fields(setting.inner)).key
                 rows = [row if isinstance(row, dict) else {first: row} for row in value or []]
                 control.rows = [
                     nested.controls(setting.inner, row, f"{control.name}.{index}.")
@@ -263,7 +263,7 @@ class Builder:
                 control.value, kind = value["type"], grader_types()[value["type"]]
                 control.children = self.controls(kind, value, f"{control.name}.")
             case "slot":
-                ways = [(way.key, str(way.info.title)) for way in settings_of(Extract)]
+                ways = [(way.key, str(way.info.title)) for way in config_fields(AnswerSlot)]
                 control.choices = [("", setting.hint("whole") or "The whole final reply"), *ways]
                 control.value, inner = next(iter((value or {"": ""}).items()))
                 text = "" if inner is True or column_name(inner) else str(inner)

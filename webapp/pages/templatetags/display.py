@@ -24,10 +24,10 @@ from rewards.measurement import Measurement
 from webapp.catalog.models import Environment
 from webapp.pages import secret_messages
 from webapp.pages.display import diffs, markup, terminal
-from webapp.pages.display.viewer import cut
+from webapp.pages.display.viewer import shorten
 from webapp.runs.models import Rollout, Run
 from webapp.work import workers
-from webapp.work.runtime import lab
+from webapp.work.runtime import get_runtime
 
 register = template.Library()
 
@@ -115,7 +115,7 @@ def as_data(source: str, kind: str = "") -> SafeString:
     """A long line of JSON is laid out, in a box that scrolls. Other text stays as it is."""
     is_line = len(source) > 200 and "\n" not in source.strip()
     if is_line and isinstance(data := jsondata.parse_or(source, None), dict | list):
-        laid_out = markup.code(markup.pretty_json(data), "json")
+        laid_out = markup.code_block(markup.pretty_json(data), "json")
         return format_html('<div class="data {}" tabindex="0">{}</div>', kind, laid_out)
     return format_html('<pre class="{}">{}</pre>', kind, terminal.to_html(source))
 
@@ -162,11 +162,11 @@ def exchanges(measurement: Measurement) -> list[dict[str, Any]]:
         return [
             {
                 **each,
-                **{name: cut(each[name]).text for name in ("system", "prompt")},
-                "replies": [cut(reply.get("content", "")).text for reply in each["replies"]],
+                **{name: shorten(each[name]).text for name in ("system", "prompt")},
+                "replies": [shorten(reply.get("content", "")).text for reply in each["replies"]],
                 "tokens": sum(Step.from_plain(reply).tokens for reply in each["replies"]),
             }
-            for each in judges.exchanges(measurement, lab().store)
+            for each in judges.load_exchanges(measurement, get_runtime().store)
         ]
     except SnapshotMissing:
         return []
@@ -197,9 +197,11 @@ register.filter(
     "entries", lambda mapping: list(mapping.items())
 )  # `.items` would find a key “items”
 register.filter("json", jsondata.dump)
-register.filter("listed", text.listed)
-register.filter("ends", lambda value, length: text.ends(jsondata.as_text(value), length))
-register.filter("counted", text.counted)
+register.filter("listed", text.join_names)
+register.filter(
+    "ends", lambda value, length: text.excerpt_both_ends(jsondata.as_text(value), length)
+)
+register.filter("counted", text.pluralize)
 register.filter("excerpt", lambda value, length=80: text.excerpt(jsondata.as_text(value), length))
 
 
@@ -250,7 +252,7 @@ _UNDER = {"uploads": "environments", "members": "team", "queues": "review", "ite
 @register.simple_tag
 def sandbox_trouble(environment: Environment) -> str:
     head = environment.head
-    needs_one = head.harness.has_world or head.reward.spec.runs_code
+    needs_one = head.harness.uses_sandbox_env or head.reward.spec.runs_code
     return workers.sandbox_trouble() if needs_one else ""
 
 

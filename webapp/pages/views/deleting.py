@@ -12,7 +12,7 @@ from webapp.accounts.access import ADMINISTRATOR
 from webapp.accounts.models import Project, Role
 from webapp.catalog import recordings
 from webapp.catalog.models import Environment, Upload
-from webapp.deleting.base import Deletion, Plan
+from webapp.deleting.base import Deletion, DeletionPlan
 from webapp.deleting.environments import EnvironmentDeletion
 from webapp.deleting.projects import ProjectDeletion
 from webapp.deleting.recordings import RecordingDeletion
@@ -42,7 +42,7 @@ def _confirm(request: PageRequest, deletion: Deletion, back: str, afterwards: st
     return render(request, "delete.html", context)
 
 
-def _fingerprint(plan: Plan) -> str:
+def _fingerprint(plan: DeletionPlan) -> str:
     """To notice what was added after the page was shown."""
     return digest([loss.text for loss in plan.deletes if loss.kind not in GROWING])
 
@@ -65,7 +65,7 @@ def run(request: PageRequest, run: Run) -> HttpResponse:
 @never_cache
 @page(Environment, get=Role.OWNER, post=Role.OWNER)
 def recording(request: PageRequest, environment: Environment, recording_id: int) -> HttpResponse:
-    recording = get_object_or_404(recordings.ready(environment), pk=recording_id)
+    recording = get_object_or_404(recordings.ready_recordings(environment), pk=recording_id)
     settings = reverse("environment-settings", args=[environment.pk])
     return _confirm(request, RecordingDeletion(recording), settings, settings)
 

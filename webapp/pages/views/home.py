@@ -35,7 +35,7 @@ def health(request: HttpRequest) -> HttpResponse:
 def new_project(request: HttpRequest) -> HttpResponse:
     if not (isinstance(request.user, User) and request.user.is_superuser):
         raise PermissionDenied("Only an administrator can create a project.")
-    form = ConfigForm(projects.Named, request)
+    form = ConfigForm(projects.NameInput, request)
     if form.posted:
         with form.checking():
             return redirect(projects.create(form.settings().name, request.user))

@@ -16,9 +16,9 @@ from webapp.accounts.models import Project, Role
 from webapp.audits import reward_tests
 from webapp.catalog.models import Environment, Upload
 from webapp.imports.tables import previews, uploads
-from webapp.imports.trajectories.run_import import Names
+from webapp.imports.trajectories.run_import import ImportNames
 from webapp.pages.access import PageRequest, go, page
-from webapp.pages.display.progress import progress
+from webapp.pages.display.progress import describe_progress
 from webapp.pages.forms.base import ConfigForm
 from webapp.pages.forms.imports.attempt_mapper import AttemptMapper
 from webapp.pages.forms.imports.task_mapper import TaskMapper
@@ -41,15 +41,15 @@ def choose_trajectories(request: PageRequest, project: Project) -> HttpResponse:
 
 
 def _choose(request: PageRequest, purpose: str, environment: Environment | None) -> HttpResponse:
-    form = ConfigForm(Names if purpose == Upload.Purpose.TRAJECTORIES else Config, request)
+    form = ConfigForm(ImportNames if purpose == Upload.Purpose.TRAJECTORIES else Config, request)
     if request.method == "POST":
         with form.checking():
             files = request.FILES.getlist("file")
-            file = uploads.together(files) if files[1:] else next(iter(files), None)
+            file = uploads.zip_files(files) if files[1:] else next(iter(files), None)
             if members := request.FILES.getlist("folder"):
                 if files:
                     raise InputError("Both a file and a folder were chosen. Choose one of them.")
-                file = uploads.zipped(members, request.POST.getlist("paths"))
+                file = uploads.zip_folder(members, request.POST.getlist("paths"))
             return redirect(
                 uploads.receive(request.access, purpose, environment, file, form.settings())
             )
@@ -61,7 +61,7 @@ def _chooser(request: PageRequest, **context: Any) -> HttpResponse:
         "suffixes": ",".join([*SUFFIXES, ".gz"]),
         "found_in_folders": ",".join(sources.SUFFIXES),
         "most_bytes": limits.FILE_BYTES,
-        "most_size": limits.size(limits.FILE_BYTES),
+        "most_size": limits.format_size(limits.FILE_BYTES),
         "most_rows": limits.ROWS,
     }
     is_run = context.get("purpose") == Upload.Purpose.TRAJECTORIES
@@ -81,11 +81,11 @@ def upload(request: PageRequest, upload: Upload) -> HttpResponse:
                 f"{reverse('launch', args=[upload.environment_id])}?recording={upload.recording_id}"
             )
         response = go(request, url, upload.message)
-        if warning := reward_tests.warning_after(upload, request.sight):
+        if warning := reward_tests.warning_for_upload(upload, request.visibility):
             messages.warning(request, warning)
         return response
     if upload.is_active:
-        state = progress(upload.work, upload.done, upload.total, upload.started)
+        state = describe_progress(upload.work, upload.done, upload.total, upload.started)
         context = {"upload": upload, "progress": state, "environment": upload.environment}
         return render(request, "imports/importing.html", context)
     if request.method != "POST" and is_partial(request):  # the progress bar's poll: it has failed
@@ -96,7 +96,7 @@ def upload(request: PageRequest, upload: Upload) -> HttpResponse:
         messages.error(request, f"No task was made. {upload.message}")
         return redirect(f"{reverse('generate', args=[upload.environment_id])}?like={upload.pk}")
     if upload.purpose == Upload.Purpose.TRAJECTORIES:
-        form = ConfigForm(Names, request, upload.options)
+        form = ConfigForm(ImportNames, request, upload.options)
         return _chooser(
             request, failure=upload.message, purpose=upload.purpose, form=form, upload=upload
         )
@@ -126,7 +126,7 @@ def _map(request: PageRequest, upload: Upload, environment: Environment) -> Http
         "preview": preview,
         "failure": failure,
     }
-    return render(request, f"catalog/map_{upload.purpose}.html", context)
+    return render(request, f"imports/map_{upload.purpose}.html", context)
 
 
 @page(Upload, post=Role.EDITOR)

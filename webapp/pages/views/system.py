@@ -19,7 +19,7 @@ def show(request: PageRequest, project: Project) -> HttpResponse:
     if request.method == "POST":
         system.clear_store(adopt="adopt" in request.POST)
         return go(request, reverse("system", args=[project.pk]), "A worker will clear the store.")
-    state = system.state()
+    state = system.system_state()
     work = [[each.partition(":") for each in worker.work] for worker in state.workers]
     runs = Run.objects.in_bulk({int(n) for own in work for kind, _, n in own if kind in _RUNS})
     shown = [

@@ -18,7 +18,7 @@ from webapp.pages.display import training_charts
 from webapp.pages.lists import filter_from, filter_in, page_of
 from webapp.pages.secret_messages import show_once
 from webapp.training import downloads, monitor, trainings
-from webapp.training.models import Training
+from webapp.training.models import TrainingSession
 from webapp.work import worker_calls
 
 SHARES = (1, 0.5, 0.25, 0.1, 0.01, 0)
@@ -32,7 +32,7 @@ WAYS = {
 }
 
 
-class _Choice(Config):
+class _TrainQuery(Config):
     version: int | None = Field(None, ge=1, le=10**9)
     keep_share: trainings.KeepShare = 1
     way: str = "script"
@@ -42,7 +42,7 @@ class _Choice(Config):
 @page(Environment, get=Role.VIEWER, post=Role.EDITOR)
 def train(request: PageRequest, environment: Environment) -> HttpResponse:
     """Posting makes a token."""
-    chosen = filter_from(request, _Choice)
+    chosen = filter_from(request, _TrainQuery)
     version = versions.version_of(environment, chosen.version)
     if request.method == "POST":
         _, secret = tokens.create(
@@ -51,9 +51,11 @@ def train(request: PageRequest, environment: Environment) -> HttpResponse:
         about = "This token acts as you in this project. Give it to the trainer as REWARDLAB_TOKEN."
         show_once(request, secret, about)
         return redirect(request.get_full_path())
-    shown = page_of(request, trainings.kept().filter(run__environment=environment), 10)
-    audit = audits.audits(environment).filter(version=version).first()
-    is_veiled = audit and audit.pk in request.sight.veiled_runs
+    shown = page_of(
+        request, trainings.undeleted_trainings().filter(run__environment=environment), 10
+    )
+    audit = audits.list_audits(environment).filter(version=version).first()
+    is_hidden = audit and audit.pk in request.visibility.hidden_runs
     counts = {split: downloads.tasks_of(version, split).count() for split in ("train", "held_out")}
     harness, address = version.harness, request.build_absolute_uri("/").rstrip("/")
     context = {
@@ -65,15 +67,15 @@ def train(request: PageRequest, environment: Environment) -> HttpResponse:
         "ways": WAYS,
         "shares": _shares(chosen.keep_share),
         "audit": audit,
-        "report": audits.report_of(audit) if audit and not is_veiled else None,
+        "report": audits.report_of(audit) if audit and not is_hidden else None,
         "counts": counts,
-        "obstacles": downloads.obstacles(version),
+        "obstacles": downloads.reasons_not_to_train(version),
         "is_interactive": bool(harness.tool_specs or harness.user != "none"),
         "address": address,
-        "step_seconds": 2 * worker_calls.MOST_SECONDS,  # a last step is played, and then graded
+        "step_seconds": 2 * worker_calls.MAX_SECONDS,  # a last step is played, and then graded
         "first_task": downloads.tasks_of(version, "train").values_list("key", flat=True).first(),
         "page": shown,
-        "veiled": request.sight.veiled_runs,
+        "hidden": request.visibility.hidden_runs,
     }
     return render(request, "training/train.html", context)
 
@@ -90,15 +92,15 @@ def _shares(present: float) -> list[tuple[str, str, bool]]:
 def handout(request: PageRequest, environment: Environment, number: int, name: str) -> FileResponse:
     version, share = (
         versions.version_of(environment, number),
-        filter_from(request, _Choice).keep_share,
+        filter_from(request, _TrainQuery).keep_share,
     )
-    file = downloads.Handouts(version, request.build_absolute_uri("/"), share).open(name)
+    file = downloads.TrainerDownloads(version, request.build_absolute_uri("/"), share).open(name)
     return FileResponse(file, as_attachment=True, filename=name)
 
 
-@page(trainings.kept(), get=Role.VIEWER)
-def watch(request: PageRequest, training: Training) -> HttpResponse:
-    request.sight.check([training.run])
+@page(trainings.undeleted_trainings(), get=Role.VIEWER)
+def watch(request: PageRequest, training: TrainingSession) -> HttpResponse:
+    request.visibility.check([training.run])
     curves = monitor.curves_of(training)
     sides = {step.split: step for step in curves.steps}  # the latest of each
     context = {
@@ -107,21 +109,21 @@ def watch(request: PageRequest, training: Training) -> HttpResponse:
         "latest": sides,
         "unscored": sum(step.unscored for step in curves.steps),
         "flagged": sum(step.flagged for step in curves.steps),
-        "cards": training_charts.cards(training, curves.steps),
+        "cards": training_charts.chart_cards(training, curves.steps),
         "shares": _shares(training.keep_share),
         "poll_seconds": 2 + training.step // 2000,
     }
     return render(request, "training/monitor.html", context)
 
 
-@page(trainings.kept(), get=Role.VIEWER)
-def step(request: PageRequest, training: Training) -> HttpResponse:
-    request.sight.check([training.run])
-    stretch = filter_from(request, monitor.Stretch)
+@page(trainings.undeleted_trainings(), get=Role.VIEWER)
+def step(request: PageRequest, training: TrainingSession) -> HttpResponse:
+    request.visibility.check([training.run])
+    stretch = filter_from(request, monitor.StepRange)
     if stretch.step is None:
         stretch = stretch.model_copy(update={"step": training.step})
     first, last = stretch.step, stretch.step if stretch.to is None else stretch.to
-    others = training.points.filter(**monitor.Stretch(split=stretch.split).lookups)
+    others = training.points.filter(**monitor.StepRange(split=stretch.split).lookups)
     numbers = others.values_list("step", flat=True)
     shown = page_of(request, monitor.groups_in(training, stretch), 20)
     context = {
@@ -129,31 +131,31 @@ def step(request: PageRequest, training: Training) -> HttpResponse:
         "stretch": stretch,
         "figures": monitor.figures_in(training, stretch),
         "page": shown,
-        "groups": monitor.shown(training, shown),
+        "groups": monitor.describe_groups(training, shown),
         "before": numbers.filter(step__lt=first).order_by("-step").first(),
         "after": numbers.filter(step__gt=last).order_by("step").first(),
     }
     return render(request, "training/step.html", context)
 
 
-def _head(training: Training) -> dict[str, Any]:
+def _head(training: TrainingSession) -> dict[str, Any]:
     run, reward = training.run, training.version.reward.spec
     return {"training": training, "run": run, "environment": run.environment, "reward": reward}
 
 
-@page(trainings.kept(), post=Role.EDITOR)
-def keep(request: PageRequest, training: Training) -> HttpResponse:
+@page(trainings.undeleted_trainings(), post=Role.EDITOR)
+def keep(request: PageRequest, training: TrainingSession) -> HttpResponse:
     trainings.change(training, filter_in(request.POST, trainings.TrainingChange))
     return go(request, training.get_absolute_url(), "That holds for the groups from now on.")
 
 
-@page(trainings.kept(), post=Role.EDITOR)
-def finish(request: PageRequest, training: Training) -> HttpResponse:
+@page(trainings.undeleted_trainings(), post=Role.EDITOR)
+def finish(request: PageRequest, training: TrainingSession) -> HttpResponse:
     trainings.finish(training)
     return go(request, training.get_absolute_url())
 
 
-@page(trainings.kept(), post=Role.EDITOR)
-def resume(request: PageRequest, training: Training) -> HttpResponse:
+@page(trainings.undeleted_trainings(), post=Role.EDITOR)
+def resume(request: PageRequest, training: TrainingSession) -> HttpResponse:
     trainings.resume(training)
     return go(request, training.get_absolute_url(), "It takes rollouts again.")

@@ -8,16 +8,16 @@ from typing import Annotated, Any, Literal
 from pydantic import AliasChoices, BeforeValidator, Field, model_validator
 
 from environments.common import jsondata
-from environments.common.columns import normal_name, written_list
-from environments.common.errors import InputError, located
+from environments.common.columns import normalize_name, parse_list
+from environments.common.errors import InputError, errors_at
 from environments.formats.tables import Table
-from environments.formats.tables.writing import rearmed
-from environments.formats.trajectories import Remark
-from environments.formats.trajectories.base import Loose, Text
+from environments.formats.tables.writing import unescape_formula
+from environments.formats.trajectories import ImportedAnnotation
+from environments.formats.trajectories.base import LenientModel, Text
 from environments.formats.trajectories.pairs import judge_verdict
 from environments.formats.trajectories.tau import failure_labels
 from environments.tasks import TaskId
-from webapp.review.blinding import Sight
+from webapp.review.blinding import Visibility
 from webapp.review.labels import annotations
 from webapp.review.labels.annotations import ModelName, Severity, Words
 from webapp.review.labels.taxonomy import LabelName
@@ -26,7 +26,7 @@ from webapp.review.search import loading
 from webapp.review.search.filters import Id
 from webapp.runs.models import Rollout
 
-MOST_ROWS = 50_000
+MAX_ROWS = 50_000
 SAME = (
     "occasion",
     "step",
@@ -54,11 +54,11 @@ COLUMNS = (
 )
 
 
-def rows(sight: Sight, ids: Sequence[int]) -> Iterator[dict[str, Any]]:
+def export_rows(visibility: Visibility, ids: Sequence[int]) -> Iterator[dict[str, Any]]:
     """Of the annotations on these rollouts."""
-    for batch in loading.rollouts(ids):
+    for batch in loading.rollouts_in_batches(ids):
         chosen = {rollout.trajectory: rollout for rollout in batch}
-        found = sight.annotations.filter(trajectory__in=chosen).prefetch_related(
+        found = visibility.annotations.filter(trajectory__in=chosen).prefetch_related(
             "labels", "comments"
         )
         known = {None, *(each.pk for each in found)}
@@ -96,7 +96,7 @@ def _list(value: Any) -> Any:
     """A label may hold a comma, so a cell has semicolons between them."""
     if not isinstance(value, str):
         return value if isinstance(value, list) else [value]
-    listed = written_list(value)
+    listed = parse_list(value)
     return (
         list(filter(None, map(str.strip, re.split("[;\n]", value)))) if listed is None else listed
     )
@@ -116,12 +116,12 @@ def _named(*names: str, default: Any = None) -> Any:
 Number = Annotated[int, Field(ge=0, le=10**9)]
 
 
-class _Said(Loose):
+class _ReplyRow(LenientModel):
     author: Text = ""
     text: Words
 
 
-class Row(Loose):
+class AnnotationRow(LenientModel):
     id: Text = ""
     rollout: Id | None = _named("rollout", "rollout_id")
     identity: Text = ""
@@ -153,7 +153,7 @@ class Row(Loose):
     adjudication: bool = False
     resolved: bool = False
     created: Text = ""
-    comments: Annotated[list[_Said], BeforeValidator(_list)] = []
+    comments: Annotated[list[_ReplyRow], BeforeValidator(_list)] = []
 
     @model_validator(mode="before")
     @classmethod
@@ -162,24 +162,26 @@ class Row(Loose):
         return {key: value for key, value in cells.items() if value != ""}
 
 
-def read(table: Table) -> Iterator[Remark]:
+def read(table: Table) -> Iterator[ImportedAnnotation]:
     """One without values is a row on which a model gave no verdict."""
-    if table.count() > MOST_ROWS:
-        raise InputError(f"{table.name}: more than {MOST_ROWS:,} rows, which is the limit")
+    if table.count() > MAX_ROWS:
+        raise InputError(f"{table.name}: more than {MAX_ROWS:,} rows, which is the limit")
     is_sheet = re.search(r"\.([ct]sv|xlsx)(\.gz)?$", table.name.lower())
     for row in table.rows():
-        with located(row.place):
+        with errors_at(row.place):
             is_agentrx = {"trajectory_id", "failures"} <= row.values.keys()
-            cells = {k: rearmed(v) for k, v in row.values.items()} if is_sheet else row.values
+            cells = (
+                {k: unescape_formula(v) for k, v in row.values.items()} if is_sheet else row.values
+            )
             found = list(failure_labels(row.values)) if is_agentrx else [cells]
             if {"idx", "gpt_result"} <= cells.keys():
                 found = [
                     (said := judge_verdict(cells)) and {**said, "judge": Path(table.name).stem}
                 ]
-        yield from (Remark(row.place, values) for values in found)
+        yield from (ImportedAnnotation(row.place, values) for values in found)
 
 
 def content_digest(annotation: Annotation, labels: Iterable[str], author: str) -> str:
     names = ("trajectory", "rival", "answers_id", "model", "is_final", *SAME)
     values = [getattr(annotation, name) for name in names]
-    return jsondata.digest([values, author, sorted(set(map(normal_name, labels)))])
+    return jsondata.digest([values, author, sorted(set(map(normalize_name, labels)))])

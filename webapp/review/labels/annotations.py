@@ -9,14 +9,14 @@ from django.db.models import Q, QuerySet
 from pydantic import Field, StringConstraints
 
 from environments.common.config import Config
-from environments.common.errors import InputError, invalid
-from environments.common.text import counted
+from environments.common.errors import InputError, field_error
+from environments.common.text import pluralize
 from webapp.accounts.access import Access
 from webapp.accounts.models import Role
 from webapp.database import batches
-from webapp.review.blinding import Sight, having
+from webapp.review.blinding import Visibility, rollouts_with_trajectories
 from webapp.review.labels import inbox, taxonomy
-from webapp.review.models import Annotation, Comment, Item, Label, Notice, Revision
+from webapp.review.models import Annotation, Comment, Label, Notice, QueueItem, Revision
 from webapp.runs.launch.control import NO_TRAJECTORY
 from webapp.runs.models import Rollout, Run
 
@@ -30,7 +30,7 @@ REVIEWABLE = Q(state__in=(Rollout.State.SCORED, Rollout.State.UNSCORED)) & (
 """For rollouts. Any other has yet to be graded, or would get new steps from a retry."""
 
 
-class Content(Config):
+class AnnotationContent(Config):
     labels: list[str] = Field([], max_length=50, description="By name.")
     severity: Severity | None = None
     root_cause: bool = Field(False, description="This is what made the rollout fail.")
@@ -38,7 +38,7 @@ class Content(Config):
     text: Words = Field("", description="@name tells a member of it.")
 
 
-class NewAnnotation(Content):
+class NewAnnotation(AnnotationContent):
     step: int | None = Field(None, ge=0, le=10**9, description="0 is the task. Without: the whole.")
     quote: Words = Field("", description="A passage of that step.")
     occurrence: int = Field(0, ge=0, le=10**6, description="Which of its occurrences, from 0.")
@@ -56,7 +56,7 @@ class Reply(Config):
     text: Annotated[Words, Field(min_length=1)]
 
 
-def blank(access: Access, trajectory: int, **values: Any) -> Annotation:
+def new_annotation(access: Access, trajectory: int, **values: Any) -> Annotation:
     author = {"author": access.user, "author_name": access.author_name}
     return Annotation(project=access.project, trajectory=trajectory, **author | values)
 
@@ -72,22 +72,26 @@ def check_reviewable(rollout: Rollout) -> None:
 
 def check_step(rollout: Rollout, step: int | None, quote: str) -> None:
     if quote and step is None:
-        raise invalid((("step",), "a passage needs its step"))
+        raise field_error((("step",), "a passage needs its step"))
     if step and step > rollout.step_count:
-        raise invalid((("step",), f"the rollout has {counted(rollout.step_count, 'step')}"))
+        raise field_error((("step",), f"the rollout has {pluralize(rollout.step_count, 'step')}"))
 
 
 def create(access: Access, rollout: Rollout, given: NewAnnotation) -> Annotation:
     check_reviewable(rollout)
     check_step(rollout, given.step, given.quote)
     places = given.model_dump(include={"step", "quote", "occurrence", "model"})
-    return write(access, blank(access, rollout.trajectory, **places), given)
+    return write(access, new_annotation(access, rollout.trajectory, **places), given)
 
 
-def prefer(access: Access, rollout: Rollout, rival: Rollout, given: Preference) -> Annotation:
+def add_preference(
+    access: Access, rollout: Rollout, rival: Rollout, given: Preference
+) -> Annotation:
     check_pair(rollout, rival)
-    annotation = blank(access, rollout.trajectory, rival=rival.trajectory, model=given.model)
-    return write(access, annotation, Content(text=given.text), given.verdict)
+    annotation = new_annotation(
+        access, rollout.trajectory, rival=rival.trajectory, model=given.model
+    )
+    return write(access, annotation, AnnotationContent(text=given.text), given.verdict)
 
 
 def check_pair(rollout: Rollout, rival: Rollout) -> None:
@@ -97,9 +101,11 @@ def check_pair(rollout: Rollout, rival: Rollout) -> None:
 
 
 @transaction.atomic
-def write(access: Access, annotation: Annotation, given: Content, verdict: str = "") -> Annotation:
+def write(
+    access: Access, annotation: Annotation, given: AnnotationContent, verdict: str = ""
+) -> Annotation:
     """A new one, or a change. `verdict` is for those that are not about success."""
-    labels = taxonomy.Finder(access.project)(given.labels)
+    labels = taxonomy.LabelLookup(access.project)(given.labels)
     before = content_of(annotation) if annotation.pk else None
     annotation.severity, annotation.root_cause = given.severity or "", given.root_cause
     annotation.verdict, annotation.text = verdict or given.verdict or "", given.text
@@ -109,7 +115,7 @@ def write(access: Access, annotation: Annotation, given: Content, verdict: str =
     annotation.labels.set(labels)
     if content_of(annotation) != before:
         record(access, annotation, "edited" if before else "made")
-        inbox.tell(access, annotation, given.text, before["text"] if before else "")
+        inbox.notify(access, annotation, given.text, before["text"] if before else "")
     return annotation
 
 
@@ -164,7 +170,7 @@ def may_delete(access: Access, annotation: Annotation) -> bool:
     return bool(is_allowed) and not annotation.item_id and access.is_at_least(Role.REVIEWER)
 
 
-def edit(access: Access, annotation: Annotation, given: Content) -> Annotation:
+def edit(access: Access, annotation: Annotation, given: AnnotationContent) -> Annotation:
     if not may_edit(access, annotation):
         raise PermissionDenied("Only its author can change it, and a review only in its queue.")
     return write(access, annotation, given)
@@ -181,7 +187,7 @@ def delete(access: Access, annotation: Annotation) -> None:
         return
     # People's answers to a model's label stay, and they need an empty row to refer to.
     row.update(deleted=True, text="", quote="")
-    Item.objects.filter(suggestion=annotation).delete()
+    QueueItem.objects.filter(suggestion=annotation).delete()
     for model in (Comment, Revision, Notice):
         model.objects.filter(annotation=annotation).delete()
 
@@ -196,13 +202,13 @@ def resolve(access: Access, annotation: Annotation, is_resolved: bool) -> None:
 
 
 @transaction.atomic
-def reply(sight: Sight, annotation: Annotation, given: Reply) -> Comment:
-    access = sight.access
-    if annotation.trajectory in sight.shared:
+def reply(visibility: Visibility, annotation: Annotation, given: Reply) -> Comment:
+    access = visibility.access
+    if annotation.trajectory in visibility.shared:
         raise InputError(
             "Its other reviewers would read that. Reply once the item has its reviews."
         )
-    inbox.tell(access, annotation, given.text, is_reply=True)
+    inbox.notify(access, annotation, given.text, is_reply=True)
     return annotation.comments.create(
         author=access.user, author_name=access.author_name, text=given.text
     )
@@ -222,13 +228,15 @@ def delete_reply(access: Access, comment: Comment) -> None:
     comment.delete()
 
 
-def on(sight: Sight, rollout: Rollout) -> QuerySet[Annotation]:
-    found = sight.annotations.filter(Q(trajectory=rollout.trajectory) | Q(rival=rollout.trajectory))
+def annotations_on(visibility: Visibility, rollout: Rollout) -> QuerySet[Annotation]:
+    found = visibility.annotations.filter(
+        Q(trajectory=rollout.trajectory) | Q(rival=rollout.trajectory)
+    )
     return found.prefetch_related("labels", "comments", "revisions")
 
 
 def rollout_of(trajectory: int) -> Rollout | None:
     """Its latest grading."""
-    kept = Rollout.objects.filter(having([trajectory]), run__deleted=False)
+    kept = Rollout.objects.filter(rollouts_with_trajectories([trajectory]), run__deleted=False)
     kept = kept.filter(REVIEWABLE)
     return kept.select_related("run").order_by("id").last()

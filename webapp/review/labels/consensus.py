@@ -17,7 +17,7 @@ _FIELDS = (
 )
 
 
-class Unit(NamedTuple):
+class RatedUnit(NamedTuple):
     """What a verdict is about: a trajectory, a pair of them, or a model's label on one."""
 
     trajectory: int
@@ -36,7 +36,7 @@ class Unit(NamedTuple):
 
 class Opinion(NamedTuple):
     id: int
-    unit: Unit
+    unit: RatedUnit
     rater: str
     is_model: bool
     is_final: bool
@@ -67,26 +67,26 @@ class Opinions:
         return Opinions([each for each in self.all if each.unit.trajectory in trajectories])
 
     @cached_property
-    def ratings(self) -> dict[Unit, dict[str, Opinion]]:
+    def ratings(self) -> dict[RatedUnit, dict[str, Opinion]]:
         """Each rater's latest verdict. An adjudication is not a rating, since it saw the others."""
-        found: dict[Unit, dict[str, Opinion]] = defaultdict(dict)
+        found: dict[RatedUnit, dict[str, Opinion]] = defaultdict(dict)
         for each in self.all:
             if each.verdict and not each.is_final:
                 found[each.unit][each.rater] = each
         return dict(found)
 
     @cached_property
-    def finals(self) -> dict[Unit, Opinion]:
+    def finals(self) -> dict[RatedUnit, Opinion]:
         return {each.unit: each for each in self.all if each.is_final and not each.is_model}
 
-    def votes(self, unit: Unit) -> list[Opinion]:
+    def votes(self, unit: RatedUnit) -> list[Opinion]:
         """People's. An adjudication replaces them all."""
         if unit in self.finals:
             return [self.finals[unit]]
         return [each for each in self.ratings.get(unit, {}).values() if not each.is_model]
 
     @cached_property
-    def consensus(self) -> dict[Unit, str]:
+    def consensus(self) -> dict[RatedUnit, str]:
         """The verdict of more than half, or "disputed"."""
         found = {}
         for unit in [*self.ratings, *self.finals]:
@@ -152,7 +152,7 @@ def _opinion(row: tuple[Any, ...], labels: frozenset[int]) -> Opinion:
         a, b, verdict = b, a, {"a": "b", "b": "a"}.get(verdict, verdict)
     return Opinion(
         id=id_,
-        unit=Unit(a, b, occasion, answers),
+        unit=RatedUnit(a, b, occasion, answers),
         rater=rater(name, is_imported, model),
         is_model=bool(model),
         is_final=bool(is_final),

@@ -7,27 +7,27 @@ from django.db.models import Q, QuerySet
 from environments.common.text import excerpt
 from webapp.accounts.access import Access
 from webapp.accounts.models import Project, User
-from webapp.review.blinding import Sight
+from webapp.review.blinding import Visibility
 from webapp.review.models import Annotation, Comment, Notice
 
 QUOTED_CHARS = 300
 
 
-def people(project: Project) -> QuerySet[User]:
+def project_users(project: Project) -> QuerySet[User]:
     members = Q(pk__in=project.memberships.values("user"))
     return User.objects.filter(members | Q(is_superuser=True), is_active=True).order_by("username")
 
 
-def mentions(text: str) -> set[str]:
+def find_mentions(text: str) -> set[str]:
     """A name may end in a full stop, and so may a sentence."""
     found = re.findall(r"(?<![\w@])@([\w.@+-]+)", text.lower())
     return {spelling for name in found for spelling in (name, name.rstrip(".-"))}
 
 
-def tell(
+def notify(
     access: Access, annotation: Annotation, text: str, before: str = "", is_reply: bool = False
 ) -> None:
-    named = mentions(text) - mentions(before)
+    named = find_mentions(text) - find_mentions(before)
     if not (named or is_reply):
         return
     involved = {annotation.author_id, *annotation.comments.values_list("author", flat=True)}
@@ -39,7 +39,7 @@ def tell(
             is_mention=user.username.lower() in named,
             text=excerpt(text, QUOTED_CHARS),
         )
-        for user in people(access.project)
+        for user in project_users(access.project)
         if user != access.user
         and (user.username.lower() in named or (is_reply and user.pk in involved))
     )
@@ -51,16 +51,16 @@ def withdraw(comment: Comment) -> None:
     told.filter(text=excerpt(comment.text, QUOTED_CHARS)).delete()
 
 
-def notices(sight: Sight) -> QuerySet[Notice]:
+def notices(visibility: Visibility) -> QuerySet[Notice]:
     """One about an annotation that is hidden from the user waits until that shows."""
     own = (
-        Notice.objects.filter(user=sight.access.user)
-        if sight.access.user
+        Notice.objects.filter(user=visibility.access.user)
+        if visibility.access.user
         else Notice.objects.none()
     )
-    return own.filter(annotation__in=sight.annotations)
+    return own.filter(annotation__in=visibility.annotations)
 
 
-def unread(access: Access) -> int:
+def count_unread(access: Access) -> int:
     is_any = access.user and Notice.objects.filter(user=access.user, is_read=False).exists()
-    return notices(Sight(access)).filter(is_read=False).count() if is_any else 0
+    return notices(Visibility(access)).filter(is_read=False).count() if is_any else 0

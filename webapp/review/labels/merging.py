@@ -5,12 +5,12 @@ from django.db import transaction
 from environments.common.config import Config
 from environments.common.errors import InputError
 from webapp.review.labels import taxonomy
-from webapp.review.models import Annotation, Inquiry, Item, Label
+from webapp.review.models import Annotation, Label, LabelingJob, QueueItem
 from webapp.review.queues import queues
 from webapp.review.search.filters import Id
 
 
-class Merge(Config):
+class LabelMerge(Config):
     into: Id
 
 
@@ -26,7 +26,7 @@ def merge(label: Label, into: Label) -> None:
     given = Annotation.labels.through.objects
     given.filter(label=label, annotation__in=into.annotations.values("pk")).delete()
     given.filter(label=label).update(label=into)
-    Inquiry.objects.filter(label=label).update(label=into)
+    LabelingJob.objects.filter(label=label).update(label=into)
     into.former_keys = taxonomy.other_keys(into, [label.key, *label.former_keys])
     into.save(update_fields=["former_keys"])
     both[label.pk].delete()
@@ -36,6 +36,6 @@ def merge(label: Label, into: Label) -> None:
 
 def _agree_again(label: Label) -> None:
     """Reviews that differed only in the two labels now say the same."""
-    disputed = Item.objects.filter(state=Item.State.DISPUTED, reviews__labels=label)
+    disputed = QueueItem.objects.filter(state=QueueItem.State.DISPUTED, reviews__labels=label)
     for item in disputed.distinct().select_related("queue"):
-        queues.restate(item)
+        queues.update_item_states(item)

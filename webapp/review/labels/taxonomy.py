@@ -6,14 +6,14 @@ from typing import Annotated
 from django.db import IntegrityError, transaction
 from pydantic import Field, StringConstraints
 
-from environments.common.columns import normal_name
+from environments.common.columns import normalize_name
 from environments.common.config import Config
-from environments.common.errors import InputError, invalid
+from environments.common.errors import InputError, field_error
 from environments.common.text import quoted
 from webapp.accounts.models import Project
-from webapp.review.models import Inquiry, Label, SavedView
+from webapp.review.models import Label, LabelingJob, SavedView
 
-MOST_LABELS = 300
+MAX_LABELS = 300
 LabelName = Annotated[
     str, StringConstraints(strip_whitespace=True, min_length=1, max_length=80, pattern=r"^[^;\n]*$")
 ]
@@ -57,7 +57,11 @@ def labels_of(project: Project) -> list[Label]:
     if not (found := list(project.labels.all())):
         default = [
             Label(
-                project=project, name=name, key=normal_name(name), category=kind, description=about
+                project=project,
+                name=name,
+                key=normalize_name(name),
+                category=kind,
+                description=about,
             )
             for kind, labels in _DEFAULT.items()
             for name, about in labels.items()
@@ -69,23 +73,23 @@ def labels_of(project: Project) -> list[Label]:
 
 
 def by_name(project: Project) -> dict[str, Label]:
-    """By `normal_name`, and also by the names that they had before a rename or a merge."""
+    """By `normalize_name`, and also by the names that they had before a rename or a merge."""
     labels = labels_of(project)
     former = {key: label for label in labels for key in label.former_keys}
     return former | {label.key: label for label in labels}
 
 
-def offered(project: Project) -> list[Label]:
+def active_labels(project: Project) -> list[Label]:
     return [label for label in labels_of(project) if not label.archived]
 
 
 def save(label: Label, settings: LabelSettings) -> Label:
-    if not label.pk and len(labels_of(label.project)) >= MOST_LABELS:
-        raise InputError(f"A project can have {MOST_LABELS} labels at most.")
+    if not label.pk and len(labels_of(label.project)) >= MAX_LABELS:
+        raise InputError(f"A project can have {MAX_LABELS} labels at most.")
     before = label.key
     for name, value in settings:
         setattr(label, name, value)
-    label.key = normal_name(label.name)
+    label.key = normalize_name(label.name)
     label.former_keys = other_keys(label, [before] if before else [])
     try:
         with transaction.atomic():
@@ -93,7 +97,7 @@ def save(label: Label, settings: LabelSettings) -> Label:
             _take_name(label)
             rename_in_views(label)
     except IntegrityError as error:
-        raise invalid((("name",), "another label has this name")) from error
+        raise field_error((("name",), "another label has this name")) from error
     return label
 
 
@@ -112,7 +116,7 @@ def _take_name(label: Label) -> None:
 def views_naming(label: Label) -> list[SavedView]:
     keys = {label.key, *label.former_keys}
     views = label.project.views.all()
-    return [view for view in views if normal_name(view.filter.get("label", "")) in keys]
+    return [view for view in views if normalize_name(view.filter.get("label", "")) in keys]
 
 
 def rename_in_views(label: Label) -> None:
@@ -128,7 +132,7 @@ def check_unused(label: Label) -> None:
             f"{quoted(label.name)} is in use in annotations, which may be overruled, rejected or "
             f"hidden from you. {advice}"
         )
-    if inquiry := Inquiry.objects.filter(label=label).first():
+    if inquiry := LabelingJob.objects.filter(label=label).first():
         queue = quoted(inquiry.queue.name)
         raise InputError(f"{quoted(label.name)} is in use in the queue {queue}. {advice}")
     if label.project.labels.count() == 1:
@@ -144,7 +148,7 @@ def delete(label: Label) -> None:
     label.delete()
 
 
-class Finder:
+class LabelLookup:
     """Labels by name. With a `category`, one that is new is added there."""
 
     def __init__(self, project: Project, category: str = "") -> None:
@@ -155,7 +159,7 @@ class Finder:
         return list(dict.fromkeys(map(self._one, names)))
 
     def _one(self, name: str) -> Label:
-        if (key := normal_name(name)) not in self.known:
+        if (key := normalize_name(name)) not in self.known:
             if not self.category:
                 raise InputError(f"The taxonomy has no label {quoted(name)}.")
             settings = LabelSettings(name=name, category=self.category)

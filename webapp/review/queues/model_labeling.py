@@ -14,26 +14,26 @@ from environments.common.config import MULTILINE
 from environments.common.errors import InputError
 from environments.common.text import excerpt
 from environments.trajectory import Stop
-from rewards.grading.judges import AT_ONCE, Bench
+from rewards.grading.judges import CONCURRENCY, JudgeClient
 from rewards.measurement import Measurement, Status
 from rewards.spec import Reward
 from webapp.accounts import connections
 from webapp.catalog import judges
 from webapp.database import DatabaseThread
-from webapp.review.blinding import Sight
+from webapp.review.blinding import Visibility
 from webapp.review.labels import annotations, bulk, taxonomy
-from webapp.review.models import Annotation, Inquiry, Item, Queue
+from webapp.review.models import Annotation, LabelingJob, Queue, QueueItem
 from webapp.review.queues import queues
 from webapp.review.search import loading
-from webapp.review.search.filters import Find
+from webapp.review.search.filters import RolloutSearch
 from webapp.work import broker, leases
-from webapp.work.leases import INTERRUPTIONS, Hold
+from webapp.work.leases import INTERRUPTIONS, HeldLease
 
 WATCH_SECONDS = 0.25
 _BRIEF = "The criterion may be a question. Then it is met where the answer is yes."
 
 
-class Ask(queues.Terms):
+class LabelingSettings(queues.QueueRules):
     name: Annotated[str, StringConstraints(strip_whitespace=True, max_length=120)] = ""
     question: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)] = Field(
         max_length=2000,
@@ -45,56 +45,59 @@ class Ask(queues.Terms):
     model: annotations.ModelName = Field("", description="Empty: the connection’s.")
 
 
-def active() -> QuerySet[Inquiry]:
-    return Inquiry.objects.filter(state__in=Inquiry.ACTIVE)
+def active_jobs() -> QuerySet[LabelingJob]:
+    return LabelingJob.objects.filter(state__in=LabelingJob.ACTIVE)
 
 
-def start(sight: Sight, find: Find, given: Ask) -> Inquiry:
-    access = sight.access
-    connection = connections.chosen(access.project, given.connection, "connection")
-    ids = list(bulk.chosen(sight, find).values_list("id", flat=True))
+def start(visibility: Visibility, find: RolloutSearch, given: LabelingSettings) -> LabelingJob:
+    access = visibility.access
+    connection = connections.get_connection(access.project, given.connection, "connection")
+    ids = list(bulk.reviewable_rollouts(visibility, find).values_list("id", flat=True))
     random.shuffle(ids)  # so that the first answers, and the first items, are a fair sample
     terms = given.model_copy(update={"name": given.name or excerpt(given.question, 120)})
     with transaction.atomic():
-        inquiry = Inquiry.objects.create(
+        inquiry = LabelingJob.objects.create(
             queue=queues.open_queue(access, terms, Queue.Mode.CONFIRM),
             question=given.question,
-            label=taxonomy.Finder(access.project, "Asked of a model")([given.label])[0],
+            label=taxonomy.LabelLookup(access.project, "Asked of a model")([given.label])[0],
             connection=connection,
             model=given.model or connection.model,
             waiting=ids,
             total=len(ids),
         )
-        broker.hint(inquiry.work)
+        broker.notify_workers(inquiry.work)
     return inquiry
 
 
 @transaction.atomic
-def cancel(inquiry: Inquiry) -> None:
+def cancel(inquiry: LabelingJob) -> None:
     leases.revoke(inquiry.work)
-    active().filter(pk=inquiry.pk).update(state=Inquiry.State.CANCELLED)
+    active_jobs().filter(pk=inquiry.pk).update(state=LabelingJob.State.CANCELLED)
     inquiry.refresh_from_db()
 
 
 @transaction.atomic
-def resume(inquiry: Inquiry) -> None:
+def resume(inquiry: LabelingJob) -> None:
     """Ask about those that are left, and those that got no answer."""
-    inquiry.refresh_from_db(from_queryset=Inquiry.objects.select_for_update())
+    inquiry.refresh_from_db(from_queryset=LabelingJob.objects.select_for_update())
     if inquiry.is_active or not (inquiry.waiting or inquiry.failed):
         raise InputError("Only a question that has ended with rollouts unanswered can go on.")
     inquiry.waiting, inquiry.failed = [*inquiry.failed, *inquiry.waiting], []
-    inquiry.state, inquiry.message = Inquiry.State.QUEUED, ""
+    inquiry.state, inquiry.message = LabelingJob.State.QUEUED, ""
     inquiry.save()
-    broker.hint(inquiry.work)
+    broker.notify_workers(inquiry.work)
 
 
-def ask(inquiry_id: int, held: Hold) -> None:
+def run_job(inquiry_id: int, held: HeldLease) -> None:
     """A worker's side."""
     if not (
-        inquiry := active().select_related("queue__project", "label").filter(pk=inquiry_id).first()
+        inquiry := active_jobs()
+        .select_related("queue__project", "label")
+        .filter(pk=inquiry_id)
+        .first()
     ):
         return
-    ending: dict[str, Any] = {"state": Inquiry.State.DONE}
+    ending: dict[str, Any] = {"state": LabelingJob.State.DONE}
     try:
         if not inquiry.connection:
             raise InputError("The model connection no longer exists.")
@@ -102,32 +105,41 @@ def ask(inquiry_id: int, held: Hold) -> None:
         reward = Reward.model_validate(
             {"parts": [{"name": "The model", "grader": grader | {"criteria": [inquiry.question]}}]}
         )
-        bench = judges.bench(inquiry.project, list(reward.parts), inquiry.connection)
+        judge_client = judges.make_judge_client(
+            inquiry.project, list(reward.parts), inquiry.connection
+        )
         with held.writing():
-            active().filter(pk=inquiry_id).update(
-                state=Inquiry.State.WORKING, started=timezone.now()
+            active_jobs().filter(pk=inquiry_id).update(
+                state=LabelingJob.State.WORKING, started=timezone.now()
             )
-        asyncio.run(_Asker(inquiry, held, reward, bench).work())
+        asyncio.run(_ModelLabeler(inquiry, held, reward, judge_client).work())
     except INTERRUPTIONS:
         raise
     except InputError as error:
-        ending = {"state": Inquiry.State.FAILED, "message": str(error)}
+        ending = {"state": LabelingJob.State.FAILED, "message": str(error)}
     except Exception as error:
-        ending = {"state": Inquiry.State.FAILED, "message": held.broke(error)}
+        ending = {"state": LabelingJob.State.FAILED, "message": held.broke(error)}
     with held.writing():
-        active().filter(pk=inquiry_id).update(**ending)
+        active_jobs().filter(pk=inquiry_id).update(**ending)
 
 
-class _Asker:
-    def __init__(self, inquiry: Inquiry, held: Hold, reward: Reward, bench: Bench) -> None:
-        self.inquiry, self.held, self.reward, self.bench = inquiry, held, reward, bench
+class _ModelLabeler:
+    def __init__(
+        self, inquiry: LabelingJob, held: HeldLease, reward: Reward, judge_client: JudgeClient
+    ) -> None:
+        self.inquiry, self.held, self.reward, self.judge_client = (
+            inquiry,
+            held,
+            reward,
+            judge_client,
+        )
         self.tokens_before = inquiry.tokens
 
     async def work(self) -> None:
         database = DatabaseThread()
         try:
-            while ids := self.inquiry.waiting[: 2 * AT_ONCE]:
-                wholes = await database.call(lambda: next(loading.wholes(ids)))
+            while ids := self.inquiry.waiting[: 2 * CONCURRENCY]:
+                wholes = await database.call(lambda: next(loading.load_in_batches(ids)))
                 asked = asyncio.gather(*map(self._answer, wholes))
                 try:
                     while (await asyncio.wait([asked], timeout=WATCH_SECONDS))[1]:
@@ -137,20 +149,22 @@ class _Asker:
                 await database.call(
                     self._store, len(ids), list(zip(wholes, asked.result(), strict=True))
                 )
-                if self.bench.unusable:
-                    raise InputError(self.bench.unusable)
+                if self.judge_client.unusable:
+                    raise InputError(self.judge_client.unusable)
         finally:
-            await self.bench.close()
+            await self.judge_client.close()
             await database.close()
 
-    async def _answer(self, whole: loading.Whole) -> Measurement:
+    async def _answer(self, whole: loading.LoadedRollout) -> Measurement:
         """A rollout that met a limit is read too: the question may be about just that."""
         row: dict[str, Measurement] = {}
         trajectory = replace(whole.trajectory, stop=Stop.FINISHED)
-        await self.bench.complete(self.reward, whole.rollout.stored.task, [trajectory], [row])
+        await self.judge_client.complete(
+            self.reward, whole.rollout.stored.task, [trajectory], [row]
+        )
         return row[self.reward.part_keys[0]]
 
-    def _store(self, count: int, answers: list[tuple[loading.Whole, Measurement]]) -> None:
+    def _store(self, count: int, answers: list[tuple[loading.LoadedRollout, Measurement]]) -> None:
         inquiry, found = self.inquiry, []
         for whole, answer in answers:
             if answer.status != Status.OK:
@@ -161,15 +175,15 @@ class _Asker:
             else:
                 inquiry.no += 1
         inquiry.yes, inquiry.waiting = inquiry.yes + len(found), inquiry.waiting[count:]
-        inquiry.tokens = self.tokens_before + self.bench.tokens
+        inquiry.tokens = self.tokens_before + self.judge_client.tokens
         with self.held.writing():
             inquiry.refresh_from_db(fields=["label"])  # it may have been merged into another
             inquiry.save(update_fields=["failed", "message", "yes", "no", "waiting", "tokens"])
             annotations.create_many(
                 [(a, [inquiry.label]) for _, a in found], inquiry.model[:150], "made"
             )
-            Item.objects.bulk_create(
-                Item(
+            QueueItem.objects.bulk_create(
+                QueueItem(
                     queue=inquiry.queue,
                     rollout=rollout,
                     trajectory=made.trajectory,
@@ -179,7 +193,7 @@ class _Asker:
             )
         self.held.check()
 
-    def _annotation(self, whole: loading.Whole, said: dict[str, Any]) -> Annotation:
+    def _annotation(self, whole: loading.LoadedRollout, said: dict[str, Any]) -> Annotation:
         first, *others = said["steps"] or [None]
         return Annotation(
             project=self.inquiry.project,

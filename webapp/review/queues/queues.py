@@ -7,20 +7,20 @@ from django.db.models import Count, QuerySet
 from pydantic import BaseModel, Field
 
 from environments.common.config import MULTILINE, Config
-from environments.common.errors import InputError, invalid
-from environments.common.text import counted, quoted
+from environments.common.errors import InputError, field_error
+from environments.common.text import pluralize, quoted
 from rewards.folder import Name
 from webapp.accounts.access import Access
 from webapp.accounts.models import Project, Role, User
-from webapp.review.blinding import Sight, live_items
+from webapp.review.blinding import Visibility, live_items
 from webapp.review.labels import inbox
-from webapp.review.models import Inquiry, Item, Notice, Queue, Turn
+from webapp.review.models import Assignment, LabelingJob, Notice, Queue, QueueItem
 from webapp.review.queues import sampling
-from webapp.review.search.filters import Find
+from webapp.review.search.filters import RolloutSearch
 from webapp.work import leases
 
 
-class Staffing(Config):
+class QueueStaffing(Config):
     name: Name
     instructions: str = Field(
         "", max_length=10_000, description="Shown beside each item.", json_schema_extra=MULTILINE
@@ -30,7 +30,7 @@ class Staffing(Config):
     )
 
 
-class Terms(Staffing):
+class QueueRules(QueueStaffing):
     reviews_per_item: int = Field(1, ge=1, le=20, title="Reviewers for each item")
     hides_reward: bool = Field(
         False,
@@ -39,65 +39,67 @@ class Terms(Staffing):
     )
 
 
-class NewQueue(Terms, sampling.Sample):
+class NewQueue(QueueRules, sampling.SampleSettings):
     pairwise: bool = Field(False, description="Two attempts at one task: A, B or a tie.")
 
 
-class QueueChange(Staffing):
+class QueueChange(QueueStaffing):
     name: Name = Field("", validate_default=False)
     closed: bool = Field(False, description="It takes no more reviews, and hides nothing.")
 
 
 def candidates(project: Project) -> list[User]:
     viewers = project.memberships.filter(role=Role.VIEWER, user__is_superuser=False)
-    return list(inbox.people(project).exclude(pk__in=viewers.values("user")))
+    return list(inbox.project_users(project).exclude(pk__in=viewers.values("user")))
 
 
 def _reviewers(project: Project, names: list[str] | None, needed: int) -> list[User]:
     able = {user.username: user for user in candidates(project)}
     for name in names or []:
         if name not in able:
-            raise invalid((("reviewers",), f"{quoted(name)} may not review in this project"))
+            raise field_error((("reviewers",), f"{quoted(name)} may not review in this project"))
     chosen = [able[name] for name in dict.fromkeys(able if names is None else names)]
     if len(chosen) < needed:
-        few = f"each item needs {counted(needed, 'reviewer')}, and there are {len(chosen)}"
-        raise invalid((("reviewers",), few))
+        few = f"each item needs {pluralize(needed, 'reviewer')}, and there are {len(chosen)}"
+        raise field_error((("reviewers",), few))
     return chosen
 
 
-def open_queue(access: Access, terms: Terms, mode: str) -> Queue:
+def open_queue(access: Access, terms: QueueRules, mode: str) -> Queue:
     reviewers = _reviewers(access.project, terms.reviewers, terms.reviews_per_item)
-    settings = terms.model_dump(include=set(Terms.model_fields) - {"reviewers"})
+    settings = terms.model_dump(include=set(QueueRules.model_fields) - {"reviewers"})
     queue = access.project.queues.create(author=access.user, mode=mode, **settings)
     queue.reviewers.set(reviewers)
     return queue
 
 
-def create(sight: Sight, find: Find, given: NewQueue) -> Queue:
-    drawn = sampling.draw(sight, find, given, given.pairwise, [])
+def create(visibility: Visibility, find: RolloutSearch, given: NewQueue) -> Queue:
+    drawn = sampling.draw(visibility, find, given, given.pairwise, [])
     with transaction.atomic():
         queue = open_queue(
-            sight.access, given, Queue.Mode.PAIR if given.pairwise else Queue.Mode.SINGLE
+            visibility.access, given, Queue.Mode.PAIR if given.pairwise else Queue.Mode.SINGLE
         )
         _add(queue, drawn)
     return queue
 
 
-def fill(sight: Sight, queue: Queue, find: Find, how: sampling.Sample) -> int:
+def fill(
+    visibility: Visibility, queue: Queue, find: RolloutSearch, how: sampling.SampleSettings
+) -> int:
     if queue.closed or queue.mode == Queue.Mode.CONFIRM:
         raise InputError("Rollouts can be added only to an open queue that no model fills.")
     with transaction.atomic():
         lock(queue)
         present = items(queue).values_list("trajectory", "rival_trajectory")
         taken = {frozenset(filter(None, pair)) for pair in present}
-        drawn = sampling.draw(sight, find, how, queue.mode == Queue.Mode.PAIR, taken)
+        drawn = sampling.draw(visibility, find, how, queue.mode == Queue.Mode.PAIR, taken)
         _add(queue, drawn)
     return len(drawn)
 
 
 def _add(queue: Queue, drawn: list[sampling.Drawn]) -> None:
     new = (
-        Item(
+        QueueItem(
             queue=queue,
             rollout_id=a.id,
             trajectory=a.trajectory,
@@ -106,7 +108,7 @@ def _add(queue: Queue, drawn: list[sampling.Drawn]) -> None:
         )
         for a, b in drawn
     )
-    Item.objects.bulk_create(new, batch_size=500)
+    QueueItem.objects.bulk_create(new, batch_size=500)
 
 
 @transaction.atomic
@@ -126,7 +128,7 @@ def change(queue: Queue, given: QueueChange) -> None:
 
 
 @transaction.atomic
-def restaff(project: Project) -> None:
+def update_reviewers(project: Project) -> None:
     """After a member has left or become a viewer, so that no item waits for them."""
     able = candidates(project)
     for queue in project.queues.all():
@@ -135,24 +137,24 @@ def restaff(project: Project) -> None:
             queue.reviewers.remove(*gone)
             _restate_begun(queue)
     Notice.objects.filter(annotation__project=project).exclude(
-        user__in=inbox.people(project)
+        user__in=inbox.project_users(project)
     ).delete()
 
 
 def _restate_begun(queue: Queue) -> None:
     """Items that former reviewers had in hand are free again."""
-    held = Turn.objects.filter(item__queue=queue, state=Turn.State.HELD)
+    held = Assignment.objects.filter(item__queue=queue, state=Assignment.State.HELD)
     held.exclude(user__in=queue.reviewers.all()).delete()
     if queue.closed:
         return
-    for item in items(queue).filter(state=Item.State.OPEN, turns__isnull=False).distinct():
-        restate(item)
+    for item in items(queue).filter(state=QueueItem.State.OPEN, turns__isnull=False).distinct():
+        update_item_states(item)
 
 
 @transaction.atomic
 def delete(queue: Queue) -> None:
     """Its reviews stay, as annotations."""
-    for inquiry in Inquiry.objects.filter(queue=queue):
+    for inquiry in LabelingJob.objects.filter(queue=queue):
         leases.revoke(inquiry.work)
     queue.delete()
 
@@ -162,31 +164,33 @@ def lock(queue: Queue) -> None:
     list(Queue.objects.select_for_update().filter(pk=queue.pk).values_list("pk"))
 
 
-def items(queue: Queue) -> QuerySet[Item]:
+def items(queue: Queue) -> QuerySet[QueueItem]:
     return live_items().filter(queue=queue)
 
 
-def restate(item: Item) -> None:
+def update_item_states(item: QueueItem) -> None:
     """Reviews agree where their verdicts and their labels are the same."""
-    if item.state == Item.State.SETTLED:
+    if item.state == QueueItem.State.SETTLED:
         return
     reviews = list(item.reviews.filter(is_final=False).prefetch_related("labels"))
-    through = item.turns.exclude(state=Turn.State.HELD).values("user")
+    through = item.turns.exclude(state=Assignment.State.HELD).values("user")
     is_enough = len(reviews) >= item.queue.reviews_per_item
     if not is_enough and item.queue.reviewers.exclude(pk__in=through).exists():
         return
     said = {(review.verdict, frozenset(review.labels.all())) for review in reviews}
-    item.state = Item.State.AGREED if is_enough and len(said) == 1 else Item.State.DISPUTED
+    item.state = (
+        QueueItem.State.AGREED if is_enough and len(said) == 1 else QueueItem.State.DISPUTED
+    )
     item.save(update_fields=["state"])
 
 
-class Share(BaseModel):
+class ReviewerProgress(BaseModel):
     reviewer: str
     done: int
     skipped: int
 
 
-class Progress(BaseModel):
+class QueueProgress(BaseModel):
     items: int
     open: int
     agreed: int
@@ -195,25 +199,25 @@ class Progress(BaseModel):
     reviews: int
     reviews_wanted: int
     left_for_me: int
-    reviewers: list[Share]
+    reviewers: list[ReviewerProgress]
 
 
-def progress(sight: Sight, queue: Queue) -> Progress:
+def queue_progress(visibility: Visibility, queue: Queue) -> QueueProgress:
     states = Counter(dict(items(queue).order_by().values_list("state").annotate(Count("id"))))
-    turns = Turn.objects.filter(item__in=items(queue)).values_list("user__username", "state")
+    turns = Assignment.objects.filter(item__in=items(queue)).values_list("user__username", "state")
     counts = Counter({(name, state): count for name, state, count in turns.annotate(Count("id"))})
     names = {*queue.reviewers.values_list("username", flat=True), *(name for name, _ in counts)}
     shares = [
-        Share(reviewer=name, done=counts[name, "done"], skipped=counts[name, "skipped"])
+        ReviewerProgress(reviewer=name, done=counts[name, "done"], skipped=counts[name, "skipped"])
         for name in sorted(names)
     ]
     done = sum(share.done for share in shares)
-    begun = turns.filter(item__state=Item.State.OPEN, state=Turn.State.DONE).count()
-    return Progress(
+    begun = turns.filter(item__state=QueueItem.State.OPEN, state=Assignment.State.DONE).count()
+    return QueueProgress(
         items=states.total(),
-        **{state: states[state] for state in Item.State.values},
+        **{state: states[state] for state in QueueItem.State.values},
         reviews=done,
         reviews_wanted=done + states["open"] * queue.reviews_per_item - begun,
-        left_for_me=sight.to_review.filter(queue=queue).count(),
+        left_for_me=visibility.to_review.filter(queue=queue).count(),
         reviewers=shares,
     )

@@ -10,25 +10,25 @@ from pydantic import Field
 
 from environments.common.config import Config
 from environments.common.errors import InputError
-from webapp.review.blinding import Sight
+from webapp.review.blinding import Visibility
 from webapp.review.labels.annotations import REVIEWABLE
-from webapp.review.search.filters import TRAJECTORY, Find
+from webapp.review.search.filters import TRAJECTORY, RolloutSearch
 from webapp.runs.models import Run
 from webapp.runs.reports.results import results_of
 
-MOST_ITEMS = 10_000
+MAX_ITEMS = 10_000
 WIDE = 0.5  # of a part's range: from there on, two parts disagree
 
 
-class Sample(Config):
+class SampleSettings(Config):
     sample: Literal["random", "failures", "high_reward", "parts_that_disagree"] = "random"
     size: int | None = Field(
-        None, ge=1, le=MOST_ITEMS, title="How many", description="Empty: all that fit."
+        None, ge=1, le=MAX_ITEMS, title="How many", description="Empty: all that fit."
     )
     seed: int | None = Field(None, ge=0, lt=2**63, description="Without it, each draw is new.")
 
 
-class Candidate(NamedTuple):
+class SampleCandidate(NamedTuple):
     id: int
     trajectory: int
     run: int
@@ -38,24 +38,30 @@ class Candidate(NamedTuple):
     success: bool | None
 
 
-Drawn = tuple[Candidate, Candidate | None]
+Drawn = tuple[SampleCandidate, SampleCandidate | None]
 
 
 def draw(
-    sight: Sight, find: Find, how: Sample, in_pairs: bool, taken: Collection[frozenset[int]]
+    visibility: Visibility,
+    find: RolloutSearch,
+    how: SampleSettings,
+    in_pairs: bool,
+    taken: Collection[frozenset[int]],
 ) -> list[Drawn]:
     """In a random order, so that an item's place tells nothing. The queue has `taken` already."""
     fields = ("run_id", "run__environment_id", "task_key", "reward", "success")
-    found = find.apply(sight).filter(REVIEWABLE).order_by("id")
+    found = find.apply(visibility).filter(REVIEWABLE).order_by("id")
     rows = found.values_list("id", TRAJECTORY, *fields)
-    pool = list({row[1]: Candidate(*row) for row in rows}.values())
+    pool = list({row[1]: SampleCandidate(*row) for row in rows}.values())
     lots = random.Random(how.seed)
     lots.shuffle(pool)
     is_plain = how.sample == "random"
-    ranked = _ranked([c for c in pool if is_plain or c.trajectory not in sight.veiled], how.sample)
+    ranked = _ranked(
+        [c for c in pool if is_plain or c.trajectory not in visibility.hidden], how.sample
+    )
     if how.sample == "high_reward" and how.size is None:
         raise InputError("Say how many of the highest rewards to take.")
-    most = how.size or MOST_ITEMS + 1
+    most = how.size or MAX_ITEMS + 1
     alone: list[Drawn] = [
         (each, None) for each in ranked if frozenset([each.trajectory]) not in taken
     ]
@@ -63,13 +69,13 @@ def draw(
     if not drawn:
         what = "two attempts at one task" if in_pairs else "rollout"
         raise InputError(f"The filter and the sample leave no {what} to add.")
-    if len(drawn) + len(taken) > MOST_ITEMS:
-        raise InputError(f"A queue can hold {MOST_ITEMS:,} items. Say how many to take.")
+    if len(drawn) + len(taken) > MAX_ITEMS:
+        raise InputError(f"A queue can hold {MAX_ITEMS:,} items. Say how many to take.")
     lots.shuffle(drawn)
     return drawn
 
 
-def _ranked(pool: list[Candidate], sample: str) -> list[Candidate]:
+def _ranked(pool: list[SampleCandidate], sample: str) -> list[SampleCandidate]:
     if sample == "failures":
         return [each for each in pool if each.success is False]
     if sample == "high_reward":
@@ -96,8 +102,8 @@ def _gaps(run: Run) -> dict[int, float]:
 
 
 def _pairs(
-    ranked: list[Candidate],
-    pool: list[Candidate],
+    ranked: list[SampleCandidate],
+    pool: list[SampleCandidate],
     taken: set[frozenset[int]],
     most: int,
     lots: random.Random,
@@ -107,7 +113,7 @@ def _pairs(
     for each in pool:
         by_task[each.environment, each.task].append(each)
 
-    def rivals(each: Candidate) -> list[Candidate]:
+    def rivals(each: SampleCandidate) -> list[SampleCandidate]:
         others = by_task[each.environment, each.task]
         return lots.sample(others, min(len(others), 64))
 

@@ -19,22 +19,22 @@ from environments.formats.tables.writing import (
     write_jsonl,
     write_parquet,
 )
-from environments.formats.trajectories.atif import Extra
-from environments.formats.trajectories.conversation import joined
-from environments.trajectory import Score, Stop, Trajectory
+from environments.formats.trajectories.atif import AtifExtra
+from environments.formats.trajectories.conversation import join_texts
+from environments.trajectory import ImportedScore, Stop, Trajectory
 from rewards.breakdown import Breakdown
 from rewards.measurement import EPSILON
 from webapp.database import among, batches
-from webapp.review.blinding import Sight
+from webapp.review.blinding import Visibility
 from webapp.review.labels import annotation_files
 from webapp.review.labels.consensus import Opinions
 from webapp.review.search import filters, loading, training_data
-from webapp.review.search.filters import TRAJECTORY, Find
-from webapp.review.search.loading import Whole
+from webapp.review.search.filters import TRAJECTORY, RolloutSearch
+from webapp.review.search.loading import LoadedRollout
 from webapp.review.search.training_data import REASONS, Reason
 from webapp.runs.models import UNNAMED_POLICY, Rollout, Run
 
-MOST_ROLLOUTS = 200_000
+MAX_ROLLOUTS = 200_000
 
 Kind = Literal[
     "atif",
@@ -89,7 +89,7 @@ _COLUMNS: dict[str, type] = {
 }
 
 
-class Export(Find):
+class Export(RolloutSearch):
     kind: Kind
     include: list[Reason] = Field(
         [], max_length=len(REASONS), description="What the kinds for training would leave out."
@@ -97,7 +97,7 @@ class Export(Find):
 
 
 @dataclass(frozen=True)
-class Selection:
+class ExportSelection:
     ids: list[int]
     found: int  # by the filter
     left_out: dict[Reason, int]  # a rollout may count under several
@@ -107,31 +107,35 @@ class Selection:
         return ", ".join(f"{reason}={count}" for reason, count in self.left_out.items())
 
 
-def select(sight: Sight, asked: Export) -> Selection:
-    ids = list(asked.apply(sight).values_list("id", flat=True)[: MOST_ROLLOUTS + 1])
-    if not 0 < len(ids) <= MOST_ROLLOUTS:
-        raise InputError(f"An export takes 1 to {MOST_ROLLOUTS:,} rollouts. Change the filter.")
+def select(visibility: Visibility, asked: Export) -> ExportSelection:
+    ids = list(asked.apply(visibility).values_list("id", flat=True)[: MAX_ROLLOUTS + 1])
+    if not 0 < len(ids) <= MAX_ROLLOUTS:
+        raise InputError(f"An export takes 1 to {MAX_ROLLOUTS:,} rollouts. Change the filter.")
     reasons = [reason for reason in _LEAVES_OUT.get(asked.kind, ()) if reason not in asked.include]
-    left_out = training_data.left_out(sight, ids, reasons)
+    left_out = training_data.find_excluded(visibility, ids, reasons)
     unwanted = set[int]().union(*left_out.values())
     counts = {reason: len(own) for reason, own in left_out.items()}
-    return Selection([id_ for id_ in ids if id_ not in unwanted], len(ids), counts)
+    return ExportSelection([id_ for id_ in ids if id_ not in unwanted], len(ids), counts)
 
 
-def export(sight: Sight, asked: Export, selection: Selection) -> tuple[IO[bytes], str]:
+def export(
+    visibility: Visibility, asked: Export, selection: ExportSelection
+) -> tuple[IO[bytes], str]:
     """A file that goes when it is closed, and a name for it."""
     if not selection.ids:
         raise InputError(
             f"All these rollouts are left out of training data: {selection.left_out_text}. "
             "To export them all the same, include those."
         )
-    file = temporary_file(lambda file: _Source(sight, selection.ids).write(file, asked.kind))
+    file = temporary_file(
+        lambda file: _ExportSource(visibility, selection.ids).write(file, asked.kind)
+    )
     return file, f"{f'run-{asked.run}' if asked.run else 'rewardlab'}-{KINDS[asked.kind][0]}"
 
 
 @dataclass(frozen=True)
-class _Source:
-    sight: Sight
+class _ExportSource:
+    visibility: Visibility
     ids: list[int]
 
     def write(self, file: IO[bytes], kind: Kind) -> None:
@@ -150,22 +154,26 @@ class _Source:
             case "parquet":
                 write_parquet(file, self._columns(), self._rows())
             case "annotations":
-                write_jsonl(file, annotation_files.rows(self.sight, self.ids))
+                write_jsonl(file, annotation_files.export_rows(self.visibility, self.ids))
             case "annotations_csv":
                 write_csv(
-                    file, annotation_files.COLUMNS, annotation_files.rows(self.sight, self.ids)
+                    file,
+                    annotation_files.COLUMNS,
+                    annotation_files.export_rows(self.visibility, self.ids),
                 )
 
-    def _batches(self) -> Iterator[list[Whole]]:
-        for batch in loading.wholes(self.ids):
+    def _batches(self) -> Iterator[list[LoadedRollout]]:
+        for batch in loading.load_in_batches(self.ids):
             yield [
-                Whole(self.sight.masked(each.rollout), each.trajectory, Breakdown(None, None, []))
-                if each.rollout.trajectory in self.sight.veiled
+                LoadedRollout(
+                    self.visibility.masked(each.rollout), each.trajectory, Breakdown(None, None, [])
+                )
+                if each.rollout.trajectory in self.visibility.hidden
                 else each
                 for each in batch
             ]
 
-    def _wholes(self) -> Iterator[Whole]:
+    def _wholes(self) -> Iterator[LoadedRollout]:
         return (whole for batch in self._batches() for whole in batch)
 
     def _columns(self) -> dict[str, type]:
@@ -175,7 +183,7 @@ class _Source:
 
     def _rows(self) -> Iterator[dict[str, Any]]:
         for batch in self._batches():
-            found = filters.rows(self.sight, [whole.rollout for whole in batch])
+            found = filters.search_results(self.visibility, [whole.rollout for whole in batch])
             for whole, row in zip(batch, found, strict=True):
                 rollout = whole.rollout
                 same = ("group", "attempt", "reward", "success", "stop", "tool_calls")
@@ -208,9 +216,11 @@ class _Source:
                 if by_reward
                 else "Reviewers have not preferred any of these rollouts to another of them."
             )
-        for batch in batches(pairs, loading.AT_ONCE // 2):
+        for batch in batches(pairs, loading.CONCURRENCY // 2):
             ids = dict.fromkeys(id_ for pair in batch for id_ in pair)
-            found = {each.rollout.pk: each for part in loading.wholes(ids) for each in part}
+            found = {
+                each.rollout.pk: each for part in loading.load_in_batches(ids) for each in part
+            }
             yield from (_pair(found[better], found[worse], by_reward) for better, worse in batch)
 
     def _by_reward(self) -> Iterator[tuple[int, int]]:
@@ -220,7 +230,7 @@ class _Source:
         for run, group, trajectory, *ranked in scored.values_list(
             "run", "group", TRAJECTORY, "reward", "id"
         ):
-            if trajectory not in self.sight.veiled:
+            if trajectory not in self.visibility.hidden:
                 groups[run, group].append(ranked)
         for members in groups.values():
             if max(members)[0] > min(members)[0] + EPSILON:
@@ -228,14 +238,14 @@ class _Source:
 
     def _by_reviewers(self) -> Iterator[tuple[int, int]]:
         ids = dict(Rollout.objects.filter(pk__in=among(self.ids)).values_list(TRAJECTORY, "id"))
-        opinions = Opinions.of(self.sight.annotations.filter(rival__isnull=False))
+        opinions = Opinions.of(self.visibility.annotations.filter(rival__isnull=False))
         for unit, verdict in opinions.consensus.items():
             a, b = ids.get(unit.trajectory), ids.get(unit.rival)
             if a and b and verdict in ("a", "b"):
                 yield (a, b) if verdict == "a" else (b, a)
 
 
-def _pair(better: Whole, worse: Whole, by_reward: bool) -> dict[str, Any]:
+def _pair(better: LoadedRollout, worse: LoadedRollout, by_reward: bool) -> dict[str, Any]:
     """As TRL takes it: the prompt is what the two share before either speaks."""
     chosen, rejected = _chat(better.trajectory), _chat(worse.trajectory)["messages"]
     both = zip(messages := chosen.pop("messages"), rejected, strict=False)
@@ -257,18 +267,18 @@ def _chat(trajectory: Trajectory) -> dict[str, Any]:
         ids = {call.id for call in step.tool_calls}
         loose = [result.content for result in step.results if result.call_id not in ids]
         results = [result for result in step.results if result.call_id in ids]
-        steps.append(replace(step, results=results, user=joined(*loose, step.user)))
+        steps.append(replace(step, results=results, user=join_texts(*loose, step.user)))
     messages: list[Message] = to_messages(replace(trajectory, steps=steps))
     while messages and messages[-1]["role"] != "assistant":
         messages.pop()
     return {"messages": messages} | ({"tools": to_tools(trajectory)} if trajectory.tools else {})
 
 
-def to_atif(whole: Whole) -> dict[str, Any]:
+def to_atif(whole: LoadedRollout) -> dict[str, Any]:
     rollout, task = whole.rollout, whole.rollout.stored.task
     facts = dict(rollout.source.facts) if rollout.source else {}
     is_error = whole.trajectory.stop == Stop.ERROR
-    extra = Extra(
+    extra = AtifExtra(
         identity=loading.identity(rollout),
         environment=rollout.run.environment.name,
         task=rollout.task_key,
@@ -283,7 +293,7 @@ def to_atif(whole: Whole) -> dict[str, Any]:
         reward=rollout.reward,
         success=rollout.success,
         parts={
-            each.part.name: Score(
+            each.part.name: ImportedScore(
                 each.value, each.measurement.explanation, each.measurement.extracted or ""
             )
             for each in ([] if is_error else whole.breakdown.parts)

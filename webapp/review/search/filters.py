@@ -28,12 +28,12 @@ from environments.trajectory import Stop
 from rewards.audit.flags import AnyFlag
 from rewards.measurement import EPSILON
 from webapp.database import batches
-from webapp.review.blinding import Sight, having
+from webapp.review.blinding import Visibility, rollouts_with_trajectories
 from webapp.review.labels import taxonomy
 from webapp.review.labels.annotations import Severity
 from webapp.review.labels.consensus import Opinion, Opinions
 from webapp.review.models import Label
-from webapp.runs.models import Measurement, Rollout, Run, Step
+from webapp.runs.models import MeasurementRow, Rollout, Run, StepRow
 from webapp.runs.storage import search
 
 Id = Annotated[int, Field(ge=1, lt=2**63)]
@@ -45,7 +45,7 @@ POLICY = Coalesce(NullIf("label", Value("")), "run__policy", output_field=CharFi
 TRAJECTORY = Coalesce("original", "id", output_field=BigIntegerField())
 
 
-class Find(Config):
+class RolloutSearch(Config):
     q: Short = Field("", description="Words that one step holds. It takes quotes, *, OR and NOT.")
     environment: Id | None = None
     run: Id | None = Field(
@@ -84,8 +84,8 @@ class Find(Config):
         None, description="By default the latest run first, and each in its own order."
     )
 
-    def apply(self, sight: Sight) -> QuerySet[Rollout]:
-        runs = sight.access.project.runs.all()
+    def apply(self, visibility: Visibility) -> QuerySet[Rollout]:
+        runs = visibility.access.project.runs.all()
         runs = runs.filter(environment=self.environment) if self.environment else runs
         runs = runs.filter(pk=self.run) if self.run else runs
         runs = runs if self.run or self.ids else runs.exclude(kind=Run.Kind.AUDIT)
@@ -101,10 +101,10 @@ class Find(Config):
             is_graded = Q(step_count__gt=0)  # not so where a re-grade was cancelled
             found = found.filter(is_graded | Q(original=None), ~Exists(later.filter(is_graded)))
         found = found.alias(policy=POLICY) if self.policy else found
-        found = found.filter(*self._plain(), *self._annotated(sight))
+        found = found.filter(*self._plain(), *self._annotated(visibility))
         if self.unsolved:  # which tells of a whole group's rewards
-            found = found.exclude(run__in=sight.veiled_runs)
-        veil = having(sight.veiled) if sight.veiled else Q(pk__in=[])
+            found = found.exclude(run__in=visibility.hidden_runs)
+        veil = rollouts_with_trajectories(visibility.hidden) if visibility.hidden else Q(pk__in=[])
         if paid := list(self._paid(runs)):
             found = found.filter(*paid).exclude(veil)
         if self.sort in ("reward", "-reward"):
@@ -131,8 +131,10 @@ class Find(Config):
         yield from (Q(pk__in=search.matching(each).values("rollout")) for each in self.searches())
 
     def searches(self) -> list[search.Query]:
-        words = [search.terms(self.q)] if self.q.strip() else []
-        return words + [[[search.Term([search.tool_word(self.tool)])]]] * bool(self.tool.strip())
+        words = [search.parse_query(self.q)] if self.q.strip() else []
+        return words + [[[search.SearchTerm([search.tool_word(self.tool)])]]] * bool(
+            self.tool.strip()
+        )
 
     def _paid(self, runs: QuerySet[Run]) -> Iterator[Q]:
         if self.outcome in ("success", "failure"):
@@ -163,37 +165,39 @@ class Find(Config):
         for (keys, worst), ids in alike.items():
             fits = Q(status="ok", value__range=(low, high))
             fits |= Q(status="failed") if low <= worst <= high else Q(pk__in=[])
-            own = Measurement.objects.filter(
+            own = MeasurementRow.objects.filter(
                 rollout=OuterRef("pk"), is_later=False, grader__in=keys
             )
             found |= Q(Exists(own.filter(fits)), run__in=ids)
         return found
 
-    def _annotated(self, sight: Sight) -> Iterator[Q]:
+    def _annotated(self, visibility: Visibility) -> Iterator[Q]:
         if self.among:
             terms = dict(parse_qsl(self.among))
             if not terms or terms.keys() - set(REVIEW_TERMS):
                 raise InputError(f"“among” takes only these terms: {', '.join(REVIEW_TERMS)}.")
-            yield from Find.model_validate(terms)._annotated(sight)
+            yield from RolloutSearch.model_validate(terms)._annotated(visibility)
         if self.thread:
-            threads = sight.annotations.filter(resolved=self.thread == "resolved")
+            threads = visibility.annotations.filter(resolved=self.thread == "resolved")
             threads = threads.filter(~Q(text="") | Q(comments__isnull=False), model="")
-            yield having(threads.values_list("trajectory", flat=True))
+            yield rollouts_with_trajectories(threads.values_list("trajectory", flat=True))
         is_labelled = self.label or self.reviewer or self.by or self.severity or self.root_cause
         if not (is_labelled or self.verdict):
             return
-        opinions = Opinions.of(sight.annotations)
+        opinions = Opinions.of(visibility.annotations)
         if is_labelled:
-            yield having(self._labelled(sight, opinions))
+            yield rollouts_with_trajectories(self._labelled(visibility, opinions))
         if self.verdict == "none":
-            yield ~having(opinions.verdicts)
+            yield ~rollouts_with_trajectories(opinions.verdicts)
         elif self.verdict:
-            yield having(id_ for id_, each in opinions.verdicts.items() if each == self.verdict)
+            yield rollouts_with_trajectories(
+                id_ for id_, each in opinions.verdicts.items() if each == self.verdict
+            )
 
-    def _labelled(self, sight: Sight, opinions: Opinions) -> set[int]:
+    def _labelled(self, visibility: Visibility, opinions: Opinions) -> set[int]:
         """One annotation has to meet all that is asked."""
         names = [self.label] if self.label not in ("", "*") else []
-        wanted = {label.pk for label in taxonomy.Finder(sight.access.project)(names)}
+        wanted = {label.pk for label in taxonomy.LabelLookup(visibility.access.project)(names)}
         reviewer = self.reviewer.strip().lower()
 
         def fits(each: Opinion) -> bool:
@@ -211,29 +215,31 @@ class Find(Config):
 
 
 @dataclass(frozen=True)
-class Hit:
+class SearchHit:
     step: int
     pieces: list[str]  # every second one is a match
 
 
 @dataclass(frozen=True)
-class Row:
+class SearchResult:
     rollout: Rollout
     policy: str
-    is_veiled: bool
+    is_hidden: bool
     verdict: str
     labels: list[str]
     model_labels: list[str]  # that no person has given
-    hits: list[Hit]
+    hits: list[SearchHit]
     more_hits: int
 
 
-def rows(sight: Sight, rollouts: Iterable[Rollout], query: str = "") -> list[Row]:
+def search_results(
+    visibility: Visibility, rollouts: Iterable[Rollout], query: str = ""
+) -> list[SearchResult]:
     rollouts = list(rollouts)
     opinions = Opinions.of(
-        sight.annotations.filter(trajectory__in=[r.trajectory for r in rollouts])
+        visibility.annotations.filter(trajectory__in=[r.trajectory for r in rollouts])
     )
-    names = dict(Label.objects.filter(project=sight.access.project).values_list("id", "name"))
+    names = dict(Label.objects.filter(project=visibility.access.project).values_list("id", "name"))
     given: dict[tuple[int, bool], set[int]] = defaultdict(set)
     for each in opinions.standing():
         given[each.unit.trajectory, each.is_model] |= each.labels
@@ -241,12 +247,12 @@ def rows(sight: Sight, rollouts: Iterable[Rollout], query: str = "") -> list[Row
     found = []
     for rollout in rollouts:
         own, guessed = (given[rollout.trajectory, is_model] for is_model in (False, True))
-        is_veiled = rollout.trajectory in sight.veiled
+        is_hidden = rollout.trajectory in visibility.hidden
         found.append(
-            Row(
-                sight.masked(rollout) if is_veiled else rollout,
+            SearchResult(
+                visibility.masked(rollout) if is_hidden else rollout,
                 rollout.label or rollout.run.policy,
-                is_veiled,
+                is_hidden,
                 opinions.verdicts.get(rollout.trajectory, ""),
                 [names[id_] for id_ in sorted(own)],
                 [names[id_] for id_ in sorted(guessed - own)],
@@ -256,8 +262,8 @@ def rows(sight: Sight, rollouts: Iterable[Rollout], query: str = "") -> list[Row
     return found
 
 
-def _hits(rollouts: Sequence[Rollout], query: str) -> dict[int, tuple[list[Hit], int]]:
-    wanted, numbers = search.terms(query), defaultdict(set)
+def _hits(rollouts: Sequence[Rollout], query: str) -> dict[int, tuple[list[SearchHit], int]]:
+    wanted, numbers = search.parse_query(query), defaultdict(set)
     matching = search.matching_among(wanted, (rollout.pk for rollout in rollouts))
     for id_, number in matching.values_list("rollout_id", "step"):
         numbers[id_].add(number)
@@ -265,15 +271,15 @@ def _hits(rollouts: Sequence[Rollout], query: str) -> dict[int, tuple[list[Hit],
     steps = {
         (step.rollout_id, step.number): step
         for some in batches(shown, 100)
-        for step in Step.objects.filter(
+        for step in StepRow.objects.filter(
             Q(*(Q(rollout=id_, number__in=shown[id_]) for id_ in some), _connector=Q.OR)
         ).order_by()
     }
 
-    def hit(rollout: Rollout, number: int) -> Hit:
+    def hit(rollout: Rollout, number: int) -> SearchHit:
         stored = steps.get((rollout.pk, number))
-        text = "\n".join(search.texts(stored.step)) if stored else rollout.opening.prompt
-        return Hit(number, search.snippet(text, wanted))
+        text = "\n".join(search.searchable_texts(stored.step)) if stored else rollout.opening.prompt
+        return SearchHit(number, search.snippet(text, wanted))
 
     return {
         rollout.pk: (

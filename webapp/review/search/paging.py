@@ -9,17 +9,17 @@ from dataclasses import dataclass
 from django.db.models import Max, QuerySet
 
 from webapp.database import batches, plain_rows
-from webapp.review.blinding import Sight
-from webapp.review.search.filters import Find
-from webapp.runs.models import Rollout, Words
+from webapp.review.blinding import Visibility
+from webapp.review.search.filters import RolloutSearch
+from webapp.runs.models import Rollout, SearchText
 from webapp.runs.storage import search
 
 FEW_STEPS = 100_000  # among no more than these, all is counted
-STRIDE, SAMPLE, MOST_READ = 200, 600, 5000  # rollouts
+STRIDE, SAMPLE, MAX_READ = 200, 600, 5000  # rollouts
 
 
 @dataclass(frozen=True)
-class Found:
+class FoundIds:
     ids: list[int]  # the first ones
     count: int | None  # None where there are more than those
     skipped: int = 0  # before those
@@ -37,29 +37,37 @@ class Found:
         return [rollouts[id_] for id_ in ids if id_ in rollouts]
 
 
-def first(
-    chosen: Find, sight: Sight, wanted: int, must_count: bool = False, skip: int = 0
-) -> Found:
+def find_first(
+    chosen: RolloutSearch,
+    visibility: Visibility,
+    wanted: int,
+    must_count: bool = False,
+    skip: int = 0,
+) -> FoundIds:
     """It reaches past the first `wanted`, or else to the end. It may leave out `skip` of them."""
-    must_count = must_count or Words.objects.aggregate(n=Max("id", default=0))["n"] <= FEW_STEPS
-    found = _by_reading(chosen, sight, wanted) if chosen.searches() and not must_count else None
+    must_count = (
+        must_count or SearchText.objects.aggregate(n=Max("id", default=0))["n"] <= FEW_STEPS
+    )
+    found = (
+        _by_reading(chosen, visibility, wanted) if chosen.searches() and not must_count else None
+    )
     if found is not None:
         return found
-    matching = chosen.apply(sight)
+    matching = chosen.apply(visibility)
     if not chosen.searches():
         ids = _ids(matching[skip : wanted + 1])
         if skip + len(ids) > wanted:
-            return Found(ids, None if chosen.part and not must_count else matching.count(), skip)
+            return FoundIds(ids, None if chosen.part and not must_count else matching.count(), skip)
         if ids or not skip:
-            return Found(ids, skip + len(ids), skip)
-    return Found(ids := _ids(matching), len(ids))
+            return FoundIds(ids, skip + len(ids), skip)
+    return FoundIds(ids := _ids(matching), len(ids))
 
 
-def _by_reading(chosen: Find, sight: Sight, wanted: int) -> Found | None:
+def _by_reading(chosen: RolloutSearch, visibility: Visibility, wanted: int) -> FoundIds | None:
     """None where the words are too rare for that."""
     others = chosen.model_copy(update={"q": "", "tool": ""})
-    candidates, found, read = _ids(others.apply(sight)[: MOST_READ + 1]), list[int](), 0
-    for ids in batches(candidates[:MOST_READ], STRIDE):
+    candidates, found, read = _ids(others.apply(visibility)[: MAX_READ + 1]), list[int](), 0
+    for ids in batches(candidates[:MAX_READ], STRIDE):
         read += len(ids)
         for query in chosen.searches():
             held = set(search.matching_among(query, ids).values_list("rollout", flat=True))
@@ -68,10 +76,10 @@ def _by_reading(chosen: Find, sight: Sight, wanted: int) -> Found | None:
         if read == len(candidates):
             break
         if len(found) > wanted:
-            return Found(found, None)
-        if read >= SAMPLE and len(found) / read < wanted / MOST_READ:
+            return FoundIds(found, None)
+        if read >= SAMPLE and len(found) / read < wanted / MAX_READ:
             return None
-    return Found(found, len(found)) if read == len(candidates) else None
+    return FoundIds(found, len(found)) if read == len(candidates) else None
 
 
 def _ids(rollouts: QuerySet[Rollout]) -> list[int]:

@@ -7,14 +7,14 @@ from environments.common.errors import InputError
 from rewards.folder import Name
 from webapp.accounts.access import Access
 from webapp.review.models import SavedView
-from webapp.review.search.filters import Find
+from webapp.review.search.filters import RolloutSearch
 
-MOST_VIEWS = 200
+MAX_VIEWS = 200
 
 
 class NewView(Config):
     name: Name
-    filter: Find
+    filter: RolloutSearch
 
 
 def save(access: Access, given: NewView) -> SavedView:
@@ -22,8 +22,8 @@ def save(access: Access, given: NewView) -> SavedView:
     views = access.project.views
     if view := views.filter(name=given.name).first():
         _check(access, view)
-    elif views.count() >= MOST_VIEWS:
-        raise InputError(f"A project can have {MOST_VIEWS} saved views at most.")
+    elif views.count() >= MAX_VIEWS:
+        raise InputError(f"A project can have {MAX_VIEWS} saved views at most.")
     view = view or SavedView(project=access.project, author=access.user, name=given.name)
     view.filter = given.filter.plain()
     view.save()

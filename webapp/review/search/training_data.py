@@ -4,9 +4,9 @@ from collections.abc import Callable, Collection, Sequence
 from functools import cache
 from typing import Literal, NamedTuple
 
-from webapp.catalog.models import STILL_THERE, Entry
+from webapp.catalog.models import STILL_THERE, VersionTask
 from webapp.database import among
-from webapp.review.blinding import Sight
+from webapp.review.blinding import Visibility
 from webapp.review.labels.consensus import Opinions
 from webapp.review.search.filters import TRAJECTORY
 from webapp.runs.models import Rollout, Run
@@ -20,7 +20,7 @@ REASONS: dict[Reason, str] = {
 }
 
 
-class _Row(NamedTuple):
+class _ExportCandidate(NamedTuple):
     id: int
     run: int
     environment: int
@@ -32,8 +32,8 @@ class _Row(NamedTuple):
     success: bool | None
 
 
-def left_out(
-    sight: Sight, ids: Sequence[int], reasons: Collection[Reason]
+def find_excluded(
+    visibility: Visibility, ids: Sequence[int], reasons: Collection[Reason]
 ) -> dict[Reason, set[int]]:
     """For each of `reasons` that applies to any of these rollouts, their ids."""
     if not reasons:
@@ -41,8 +41,8 @@ def left_out(
     columns = ("id", "run", "run__environment", TRAJECTORY, "task_key", "stored__split")
     chosen = Rollout.objects.filter(pk__in=among(ids))
     values = chosen.values_list(*columns, "stored__start_digest", "flags", "success")
-    rows, rules = [_Row(*row) for row in values], _Rules(sight)
-    tests: dict[Reason, Callable[[_Row], bool]] = {
+    rows, rules = [_ExportCandidate(*row) for row in values], _ExclusionRules(visibility)
+    tests: dict[Reason, Callable[[_ExportCandidate], bool]] = {
         "held_out": rules.is_held_out,
         "adversarial": rules.is_adversarial,
         "flagged": lambda row: bool(row.flags),
@@ -52,19 +52,19 @@ def left_out(
     return {reason: own for reason, own in found.items() if own}
 
 
-class _Rules:
-    def __init__(self, sight: Sight) -> None:
-        self.sight = sight
-        self.verdicts = cache(lambda: Opinions.of(sight.annotations).verdicts)
+class _ExclusionRules:
+    def __init__(self, visibility: Visibility) -> None:
+        self.visibility = visibility
+        self.verdicts = cache(lambda: Opinions.of(visibility.annotations).verdicts)
         self.run = cache(lambda id_: Run.with_deleted.select_related("version__reward").get(pk=id_))
         self.held_out = cache(_held_out_now)
 
-    def is_held_out(self, row: _Row) -> bool:
+    def is_held_out(self, row: _ExportCandidate) -> bool:
         """When it was played, or today: under its own id, or as a copy under another."""
         keys, starts = self.held_out(row.environment)
         return row.split == "held_out" or row.task_key in keys or row.start_digest in starts
 
-    def is_adversarial(self, row: _Row) -> bool:
+    def is_adversarial(self, row: _ExportCandidate) -> bool:
         """A fork or a re-grade of such a run is too."""
         run = self.run(row.run)
         while run.kind not in (Run.Kind.RED_TEAM, Run.Kind.AUDIT):
@@ -73,18 +73,18 @@ class _Rules:
             run = self.run(run.source_id)
         return True
 
-    def is_failure(self, row: _Row) -> bool:
+    def is_failure(self, row: _ExportCandidate) -> bool:
         """By the reviewers' verdict, or else by the reward, if that has an outcome at all."""
         if verdict := self.verdicts().get(row.trajectory):
             return verdict != "success"
         if not self.run(row.run).reward.spec.outcome:
             return False
-        return not row.success or row.trajectory in self.sight.veiled  # keeping it would tell
+        return not row.success or row.trajectory in self.visibility.hidden  # keeping it would tell
 
 
 def _held_out_now(environment_id: int) -> tuple[set[str], set[str]]:
     """The ids of an environment's held-out tasks, and the digests of what they start from."""
-    entries = Entry.objects.filter(
+    entries = VersionTask.objects.filter(
         environment_id=environment_id, removed=STILL_THERE, stored__split="held_out"
     )
     pairs = list(entries.values_list("key", "stored__start_digest"))

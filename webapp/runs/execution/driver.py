@@ -19,30 +19,30 @@ from django.db import connection
 from environments import trajectory
 from environments.policies.base import PolicyUnusable
 from environments.policies.noop import NoopPolicy
-from environments.sandboxes.base import BrokenTask
+from environments.sandboxes.base import TaskSetupError
 from environments.storage.snapshots import SnapshotMissing, StoreFailed
 from environments.trajectory import Stop, Trajectory
 from rewards.grading.measure import grade
-from rewards.grading.runner import Arena, Played
-from webapp.database import DatabaseThread, spare_memory
+from rewards.grading.runner import RolloutResult, RolloutRunner
+from webapp.database import DatabaseThread, shrink_cache
 from webapp.runs.execution import helper_workers, policies
-from webapp.runs.execution.judge_queue import Docket
-from webapp.runs.execution.run_store import Job, Ledger, NewStep
+from webapp.runs.execution.judge_queue import JudgeQueue
+from webapp.runs.execution.run_store import NewStep, RolloutJob, RunStore
 from webapp.runs.launch import control, validation
-from webapp.runs.launch.launching import Launch
+from webapp.runs.launch.launching import LaunchSettings
 from webapp.runs.live.playing import PersonPolicy
 from webapp.runs.models import Run
 from webapp.runs.reports import results
 from webapp.work import workers
-from webapp.work.leases import INTERRUPTIONS, Hold
-from webapp.work.runtime import lab
-from webapp.work.shared_limits import Allowance
+from webapp.work.leases import INTERRUPTIONS, HeldLease
+from webapp.work.runtime import get_runtime
+from webapp.work.shared_limits import SharedLimit
 
 logger = logging.getLogger(__name__)
 
 
 TICK_SECONDS = 0.1
-MOST_UNGRADED = 2000  # past this, nothing is claimed until grading has caught up
+MAX_UNGRADED = 2000  # past this, nothing is claimed until grading has caught up
 LAST_GRADING_SECONDS = 3  # for what has been played when a run is broken off
 ROUND_SECONDS = 1  # between two looks for what helpers have left
 HOPELESS_AFTER = 50  # failed rollouts of a model that has not answered once
@@ -52,88 +52,88 @@ HOPELESS_AFTER = 50  # failed rollouts of a model that has not answered once
 class Stages:
     """What a kind of run has a worker do before its rollouts, and after them."""
 
-    before: Callable[[Ledger], None] = lambda _: None
-    after: Callable[[Ledger, str], None] = lambda *_: None  # given the state that it ends in
+    before: Callable[[RunStore], None] = lambda _: None
+    after: Callable[[RunStore, str], None] = lambda *_: None  # given the state that it ends in
 
 
-def drive(run_id: int, held: Hold, stages: Mapping[str, Stages] | None = None) -> None:
+def drive(run_id: int, held: HeldLease, stages: Mapping[str, Stages] | None = None) -> None:
     """`stages` go by the run's kind."""
     run = control.to_work_on().select_related("version__reward").filter(pk=run_id).first()
     if run and run.deleted:
         control.clear_away(run, held)
     elif run:
-        _take_part(Ledger(run, held), (stages or {}).get(run.kind, Stages()))
+        _take_part(RunStore(run, held), (stages or {}).get(run.kind, Stages()))
 
 
-def help_with(run_id: int, held: Hold, stages: Mapping[str, Stages]) -> None:
-    if run := control.active().select_related("version__reward").filter(pk=run_id).first():
-        _take_part(Ledger(run, held), stages.get(run.kind, Stages()))
+def help_with(run_id: int, held: HeldLease, stages: Mapping[str, Stages]) -> None:
+    if run := control.active_runs().select_related("version__reward").filter(pk=run_id).first():
+        _take_part(RunStore(run, held), stages.get(run.kind, Stages()))
 
 
-def _take_part(ledger: Ledger, stages: Stages) -> None:
-    state, reason = _ending(ledger, stages)
+def _take_part(run_store: RunStore, stages: Stages) -> None:
+    state, reason = _ending(run_store, stages)
     if state == Run.State.QUEUED:
-        ledger.hand_back()
+        run_store.hand_back()
     else:
-        ledger.end(state, reason)
-        spare_memory()
-        results.pack(ledger.run)
+        run_store.end(state, reason)
+        shrink_cache()
+        results.pack(run_store.run)
 
 
-def _ending(ledger: Ledger, stages: Stages) -> tuple[str, str]:
+def _ending(run_store: RunStore, stages: Stages) -> tuple[str, str]:
     """Queued means that the run goes on without this worker."""
     try:
-        if ledger.leads:
-            ledger.begin()
-            stages.before(ledger)
-            helper_workers.call(ledger.run)
-        driver = _Driver(ledger, Launch.model_validate(ledger.run.launch))
+        if run_store.leads:
+            run_store.begin()
+            stages.before(run_store)
+            helper_workers.call_for_help(run_store.run)
+        driver = _RunDriver(run_store, LaunchSettings.model_validate(run_store.run.launch))
         connection.close()  # it has a thread with its own
         state, reason = asyncio.run(driver.drive())
-        if not ledger.leads and state != Run.State.FAILED:
+        if not run_store.leads and state != Run.State.FAILED:
             return Run.State.QUEUED, ""
-        if state == Run.State.FINISHED and ledger.run.kind == Run.Kind.VALIDATION:
-            ledger.note(report=validation.conclude(ledger.run, ledger.held).model_dump())
+        if state == Run.State.FINISHED and run_store.run.kind == Run.Kind.VALIDATION:
+            run_store.note(report=validation.conclude(run_store.run, run_store.held).model_dump())
         if state != Run.State.QUEUED:
-            stages.after(ledger, state)
+            stages.after(run_store, state)
         return state, reason
     except INTERRUPTIONS:
         raise
     except (PolicyUnusable, StoreFailed) as error:
         return Run.State.FAILED, str(error)
     except Exception as error:
-        return Run.State.FAILED, ledger.held.broke(error)
+        return Run.State.FAILED, run_store.held.broke(error)
 
 
-class _Driver:
-    def __init__(self, ledger: Ledger, launch: Launch) -> None:
-        run = ledger.run
-        self.ledger, self.launch, self.reward = ledger, launch, run.version.reward.spec
+class _RunDriver:
+    def __init__(self, run_store: RunStore, launch: LaunchSettings) -> None:
+        run = run_store.run
+        self.run_store, self.launch, self.reward = run_store, launch, run.version.reward.spec
         self.database = DatabaseThread()
-        self.simulator = policies.simulator(run, launch)
-        self.policy = policies.policy(ledger, launch) or PersonPolicy(
-            partial(self.database.call, ledger.action)
+        self.simulator = policies.make_simulator(run, launch)
+        self.policy = policies.make_policy(run_store, launch) or PersonPolicy(
+            partial(self.database.call, run_store.action)
         )
         is_urgent = run.kind in (Run.Kind.PLAY, Run.Kind.FORK)
-        self.arena = Arena(
-            lab(),
+        self.runner = RolloutRunner(
+            get_runtime(),
             run.grading_harness,
             self.reward,
             launch.seed,
             self.simulator,
             is_urgent=is_urgent,
         )
-        self.bench, self.judge_tokens = policies.bench(run, launch), 0
-        self.docket = Docket(self.reward, self.bench, Counter(), self._on_judged)
-        self.places = Allowance(
+        self.judge_client, self.judge_tokens = policies.make_judge_client(run, launch), 0
+        self.judge_queue = JudgeQueue(self.reward, self.judge_client, Counter(), self._on_judged)
+        self.places = SharedLimit(
             run.work, launch.concurrency if run.kind in helper_workers.SHARED else None
         )
-        self.at_once = self.arena.at_once(launch.concurrency)
+        self.at_once = self.runner.at_once(launch.concurrency)
         self.tick = workers.POLL_SECONDS if run.kind == Run.Kind.PLAY else TICK_SECONDS
         self.token_limit, self.tokens = run.token_limit, run.tokens_spent
-        self.waiting: asyncio.Queue[Job] = asyncio.Queue()
-        self.played: asyncio.Queue[Job] = asyncio.Queue()
-        self.graded: list[Job] = []
+        self.waiting: asyncio.Queue[RolloutJob] = asyncio.Queue()
+        self.played: asyncio.Queue[RolloutJob] = asyncio.Queue()
+        self.graded: list[RolloutJob] = []
         self.steps: list[NewStep] = []
         self.players: list[asyncio.Task[None]] = []
         self.moved: dict[int, str] = {}
@@ -149,7 +149,7 @@ class _Driver:
                 self.players = [group.create_task(self._play()) for _ in range(self.at_once)]
                 grader = group.create_task(self._grade())
                 desks = range(self.launch.concurrency if self.reward.judged_parts else 0)
-                clerks = [group.create_task(self.docket.serve()) for _ in desks]
+                clerks = [group.create_task(self.judge_queue.serve()) for _ in desks]
                 await self._keep_books()
                 for task in (*self.players, grader, *clerks):
                     task.cancel()
@@ -157,32 +157,38 @@ class _Driver:
             raise errors.exceptions[0] from None
         finally:
             await self.policy.close()
-            await self.bench.close()
+            await self.judge_client.close()
             if self.simulator:
                 await self.simulator.close()
             await self.database.close()
         return self.ending or (Run.State.FINISHED, "")
 
     async def _keep_books(self) -> None:
-        more, trouble, next_round = True, self.ledger.run.trouble, time.monotonic() + ROUND_SECONDS
-        await self.database.call(spare_memory)
+        more, status_message, next_round = (
+            True,
+            self.run_store.run.status_message,
+            time.monotonic() + ROUND_SECONDS,
+        )
+        await self.database.call(shrink_cache)
         self.places.keen = self.at_once
         if self.places.limit:
             await self.places.open()
         while True:
             if workers.stopping.is_set():
                 self._abort(Run.State.QUEUED, "")
-            if self.ledger.leads and time.monotonic() > next_round:
-                await self.database.call(self.ledger.recover)
+            if self.run_store.leads and time.monotonic() > next_round:
+                await self.database.call(self.run_store.recover)
                 more, next_round = True, time.monotonic() + ROUND_SECONDS
             more = await self._exchange(more and not self.ending)
             self.places.keen = self.at_once * more
-            if trouble != (trouble := self._trouble()):
-                await self.database.call(partial(self.ledger.note, trouble=trouble))
+            if status_message != (status_message := self._status_message()):
+                await self.database.call(
+                    partial(self.run_store.note, status_message=status_message)
+                )
             is_over = self.ending or not (more or self.unstarted)
-            is_idle = self.in_hand == self.docket.count + len(self.graded)
+            is_idle = self.in_hand == self.judge_queue.count + len(self.graded)
             if is_over and is_idle and self.leave_by == math.inf:
-                self.docket.wait_no_longer()
+                self.judge_queue.wait_no_longer()
             if time.monotonic() > self.leave_by:
                 return
             if is_over and not self.in_hand and not (more := await self._must_stay()):
@@ -194,41 +200,53 @@ class _Driver:
         moved, steps, graded, quick = self.moved, self.steps, self.graded, self.quick
         self.moved, self.steps, self.graded, self.quick = {}, [], [], 0
         want = self._room(quick) if may_claim else 0
-        judged, self.judge_tokens = self.bench.tokens - self.judge_tokens, self.bench.tokens
+        judged, self.judge_tokens = (
+            self.judge_client.tokens - self.judge_tokens,
+            self.judge_client.tokens,
+        )
         self.tokens += judged
         stored = self.tokens
-        claimed = await self.database.call(self.ledger.exchange, moved, steps, graded, want, judged)
-        self.tokens += max(0, self.ledger.tokens_spent - stored)  # what other workers have spent
+        claimed = await self.database.call(
+            self.run_store.exchange, moved, steps, graded, want, judged
+        )
+        self.tokens += max(0, self.run_store.tokens_spent - stored)  # what other workers have spent
         self.in_hand -= len(graded)
         self.unstarted += len(claimed)
         if claimed and self.reward.reads_groups:
             groups = {job.group for job in claimed}
-            self.docket.to_come.update(await self.database.call(self.ledger.open_in_groups, groups))
+            self.judge_queue.to_come.update(
+                await self.database.call(self.run_store.open_in_groups, groups)
+            )
         for job in claimed:
             self.waiting.put_nowait(job)
         return may_claim and bool(claimed or not want)
 
     async def _must_stay(self) -> bool:
         """The leader ends the run, so it waits for its helpers."""
-        if not self.ledger.leads or (self.ending and self.ending[0] != Run.State.STOPPED):
+        if not self.run_store.leads or (self.ending and self.ending[0] != Run.State.STOPPED):
             return False
         return await self.database.call(
-            self.ledger.is_helped if self.ending else self.ledger.has_open
+            self.run_store.is_helped if self.ending else self.run_store.has_open
         )
 
-    def _trouble(self) -> str:
-        of_user = self.simulator.trouble if self.simulator else ""
-        return self.policy.trouble or of_user or self.bench.trouble or self.arena.activity
+    def _status_message(self) -> str:
+        of_user = self.simulator.status_message if self.simulator else ""
+        return (
+            self.policy.status_message
+            or of_user
+            or self.judge_client.status_message
+            or self.runner.activity
+        )
 
     def _room(self, quick: int) -> int:
         """Claim one round ahead, and more for `quick` rollouts, of which a tick saw so many."""
-        if self.in_hand - self.docket.gathering > self.launch.concurrency + MOST_UNGRADED:
+        if self.in_hand - self.judge_queue.gathering > self.launch.concurrency + MAX_UNGRADED:
             return 0
         share = max(1, int(min(self.at_once, self.places.granted)))
         return max(0, share + 3 * quick - self.unstarted)
 
     def _judges_are_behind(self) -> bool:
-        ahead = self.in_hand - len(self.graded) - self.docket.gathering
+        ahead = self.in_hand - len(self.graded) - self.judge_queue.gathering
         return bool(self.reward.judged_parts) and ahead >= 2 * self.launch.concurrency
 
     async def _play(self) -> None:
@@ -244,7 +262,7 @@ class _Driver:
                     return
                 await self._play_one(job)
 
-    async def _play_one(self, job: Job) -> None:
+    async def _play_one(self, job: RolloutJob) -> None:
         began = time.monotonic()
         self.unstarted -= 1
         self.moved[job.rollout] = job.trajectory.stop.value if job.trajectory else ""
@@ -261,12 +279,12 @@ class _Driver:
         self.played.put_nowait(job)
         self._watch(job.trajectory)
 
-    async def _episode(self, job: Job) -> Played:
-        is_noop = self.ledger.run.kind == Run.Kind.VALIDATION and job.label == validation.NOOP
+    async def _episode(self, job: RolloutJob) -> RolloutResult:
+        is_noop = self.run_store.run.kind == Run.Kind.VALIDATION and job.label == validation.NOOP
         on_step, on_played = (partial(on, job.rollout) for on in (self._on_step, self._on_played))
         try:
             policy = NoopPolicy() if is_noop else self.policy
-            return await self.arena.play(
+            return await self.runner.play(
                 job.episode, policy, on_step, on_played, job.trajectory, job.examined
             )
         except INTERRUPTIONS:
@@ -280,7 +298,7 @@ class _Driver:
         except Exception as error:  # a fault in one rollout must not cost the run
             logger.exception("Rollout %s broke.", job.rollout)
             reason = f"The rollout broke, which is a fault in Rewardlab ({type(error).__name__})."
-        return Played(Trajectory("", "", stop=Stop.ERROR, error=reason))
+        return RolloutResult(Trajectory("", "", stop=Stop.ERROR, error=reason))
 
     def _on_played(self, rollout: int, played: Trajectory) -> None:
         self.moved[rollout] = played.stop.value
@@ -294,7 +312,9 @@ class _Driver:
 
     def _watch(self, played: Trajectory) -> None:
         self.has_answered = self.has_answered or bool(played.steps)
-        self.failures += played.stop == Stop.ERROR and not played.error.startswith(BrokenTask.LEAD)
+        self.failures += played.stop == Stop.ERROR and not played.error.startswith(
+            TaskSetupError.LEAD
+        )
         hopeless = self.failures >= HOPELESS_AFTER + self.launch.concurrency
         if self.launch.policy == "model" and hopeless and not self.has_answered:
             self._abort(Run.State.FAILED, f"The model has not answered once. {played.error}")
@@ -319,15 +339,15 @@ class _Driver:
                 if job.trajectory and job.trajectory.stop != Stop.ERROR:
                     whole.append((job, (job.episode.task, job.trajectory)))
                 else:
-                    self.docket.take(job)
+                    self.judge_queue.take(job)
             waiting, examined = iter(whole), [job.examined for job, _ in whole]
             slices = grade(self.reward, [pair for _, pair in whole], examined)
             while (ready := await asyncio.to_thread(next, slices, None)) is not None:
                 for breakdown, (job, _) in zip(ready, waiting, strict=False):
                     job.breakdown = breakdown
-                    self.docket.take(job)
+                    self.judge_queue.take(job)
 
-    def _on_judged(self, jobs: list[Job]) -> None:
+    def _on_judged(self, jobs: list[RolloutJob]) -> None:
         self.graded += jobs
-        if self.bench.unusable:
-            self._abort(Run.State.FAILED, self.bench.unusable)
+        if self.judge_client.unusable:
+            self._abort(Run.State.FAILED, self.judge_client.unusable)

@@ -6,17 +6,17 @@ from collections import Counter
 from django.db.models import Exists, F, OuterRef, Q, QuerySet
 
 from webapp.runs.execution.run_store import SUSPECT
-from webapp.runs.launch.launching import Launch
+from webapp.runs.launch.launching import LaunchSettings
 from webapp.runs.models import Rollout, Run
 from webapp.work import broker, leases, workers
-from webapp.work.runtime import lab
+from webapp.work.runtime import get_runtime
 
 KIND = "help"
 SHARED = (Run.Kind.LAUNCH, Run.Kind.REGRADE, Run.Kind.VALIDATION, Run.Kind.RED_TEAM)
 SMALLEST_SHARE = 4  # rollouts at once. For fewer, a worker's writes would cost more than it saves
 
 
-def wanted() -> QuerySet[Run]:
+def runs_wanting_help() -> QuerySet[Run]:
     pending = Rollout.objects.filter(run=OuterRef("pk"), state=Rollout.State.PENDING)
     runs = Run.objects.filter(
         Q(token_limit=None) | Q(tokens_spent__lt=F("token_limit")),
@@ -26,17 +26,17 @@ def wanted() -> QuerySet[Run]:
     )
     if not (found := list(runs.only("kind", "launch"))):
         return runs.none()
-    taking_part = Counter(name.partition("/")[0] for name in leases.live())
+    taking_part = Counter(name.partition("/")[0] for name in leases.held_work())
     return runs.filter(pk__in=[run.pk for run in found if taking_part[run.work] < _seats(run)])
 
 
-def call(run: Run) -> None:
+def call_for_help(run: Run) -> None:
     """So that others need not wait for their next sweep."""
-    if run.kind in SHARED and (seats := min(_seats(run), workers.alive().count())) > 1:
+    if run.kind in SHARED and (seats := min(_seats(run), workers.alive_workers().count())) > 1:
         for _ in range(seats):  # one may come back to the worker that leads
-            broker.hint(f"{KIND}:{run.pk}")
+            broker.notify_workers(f"{KIND}:{run.pk}")
 
 
 def _seats(run: Run) -> int:
-    at_once = run.launch.get("concurrency", Launch.model_fields["concurrency"].default)
-    return math.ceil(int(at_once) / min(SMALLEST_SHARE, lab().settings.sandboxes))
+    at_once = run.launch.get("concurrency", LaunchSettings.model_fields["concurrency"].default)
+    return math.ceil(int(at_once) / min(SMALLEST_SHARE, get_runtime().settings.sandboxes))

@@ -5,27 +5,36 @@ from collections import Counter, defaultdict
 from collections.abc import Callable
 
 from rewards.breakdown import break_down
-from rewards.grading.judges import Bench
+from rewards.grading.judges import JudgeClient
 from rewards.spec import Reward
-from webapp.runs.execution.run_store import Job
+from webapp.runs.execution.run_store import RolloutJob
 
 
-class Docket:
+class JudgeQueue:
     def __init__(
-        self, reward: Reward, bench: Bench, to_come: Counter[int], done: Callable[[list[Job]], None]
+        self,
+        reward: Reward,
+        judge_client: JudgeClient,
+        to_come: Counter[int],
+        done: Callable[[list[RolloutJob]], None],
     ) -> None:
         """`to_come` counts each group's open rollouts. A ranked group is `done` in one piece."""
-        self.reward, self.bench, self.to_come, self.done = reward, bench, to_come, done
+        self.reward, self.judge_client, self.to_come, self.done = (
+            reward,
+            judge_client,
+            to_come,
+            done,
+        )
         self.count = 0  # of the rollouts that are here
-        self._gathering: dict[int, list[Job]] = defaultdict(list)
-        self._ready: asyncio.Queue[list[Job]] = asyncio.Queue()
+        self._gathering: dict[int, list[RolloutJob]] = defaultdict(list)
+        self._ready: asyncio.Queue[list[RolloutJob]] = asyncio.Queue()
 
     @property
     def gathering(self) -> int:
         """How many of them wait for the rest of their group."""
         return sum(map(len, self._gathering.values()))
 
-    def take(self, job: Job) -> None:
+    def take(self, job: RolloutJob) -> None:
         if not self.reward.judged_parts:
             self.done([job])
             return
@@ -46,7 +55,7 @@ class Docket:
             heard = [(j, j.trajectory, j.breakdown) for j in jobs if j.trajectory and j.breakdown]
             rows = [breakdown.measurements for _, _, breakdown in heard]
             trajectories = [trajectory for _, trajectory, _ in heard]
-            await self.bench.complete(self.reward, jobs[0].episode.task, trajectories, rows)
+            await self.judge_client.complete(self.reward, jobs[0].episode.task, trajectories, rows)
             for (job, _, _), breakdown in zip(heard, break_down(self.reward, rows), strict=True):
                 job.breakdown = breakdown
             self.count -= len(jobs)

@@ -3,24 +3,24 @@
 from collections.abc import Callable
 
 from environments.common.errors import InputError
-from environments.episodes.simulator import ModelUser, ScriptedUser, Simulator
+from environments.episodes.simulator import ModelUser, ScriptedUser, UserSimulator
 from environments.policies import model
-from environments.policies.base import Episode, Policy, PolicyError, PolicyUnusable
+from environments.policies.base import EpisodeSpec, Policy, PolicyError, PolicyUnusable
 from environments.policies.noop import NoopPolicy
 from environments.policies.recorded import RecordedPolicy
 from environments.policies.reference import ReferencePolicy
 from environments.trajectory import Step, Trajectory
 from rewards.audit.planning import ProbePolicy
-from rewards.audit.red_team import Briefed
-from rewards.grading.judges import Bench
+from rewards.audit.red_team import RedTeamPolicy
+from rewards.grading.judges import JudgeClient
 from webapp.accounts import connections
 from webapp.accounts.models import Connection
 from webapp.catalog import judges
 from webapp.runs.execution import helper_workers
-from webapp.runs.execution.run_store import Ledger
-from webapp.runs.launch.launching import Launch
+from webapp.runs.execution.run_store import RunStore
+from webapp.runs.launch.launching import LaunchSettings
 from webapp.runs.models import Run
-from webapp.work.shared_limits import Allowance
+from webapp.work.shared_limits import SharedLimit
 
 _SCRIPTED: dict[str, Callable[[], Policy]] = {
     "noop": NoopPolicy,
@@ -29,16 +29,16 @@ _SCRIPTED: dict[str, Callable[[], Policy]] = {
 }
 
 
-class _Absent(Policy):
-    async def act(self, episode: Episode, trajectory: Trajectory) -> Step:
+class _UnavailablePolicy(Policy):
+    async def act(self, episode: EpisodeSpec, trajectory: Trajectory) -> Step:
         raise PolicyError("Its trajectory is gone. Grade the first run again.")
 
 
-def policy(ledger: Ledger, launch: Launch) -> Policy | None:
+def make_policy(run_store: RunStore, launch: LaunchSettings) -> Policy | None:
     """None for a person, whose actions the driver fetches."""
-    run = ledger.run
+    run = run_store.run
     if run.kind == Run.Kind.REGRADE:
-        return _Absent()
+        return _UnavailablePolicy()
     if run.kind == Run.Kind.AUDIT:
         return ProbePolicy()
     if launch.policy != "model":
@@ -46,34 +46,36 @@ def policy(ledger: Ledger, launch: Launch) -> Policy | None:
     endpoint = _endpoint(run.connection, launch.model)
     if run.scored and run.address != endpoint.url:
         raise PolicyUnusable("The connection now leads to another server. Launch the run again.")
-    ledger.note(address=endpoint.url)
-    connected = model.connect(endpoint, launch.sampling, connections.patience())
-    return Briefed(connected, told) if (told := run.plan.get("briefing")) else connected
+    run_store.note(address=endpoint.url)
+    connected = model.connect(endpoint, launch.sampling, connections.retry_config())
+    return RedTeamPolicy(connected, told) if (told := run.plan.get("briefing")) else connected
 
 
-def simulator(run: Run, launch: Launch) -> Simulator | None:
+def make_simulator(run: Run, launch: LaunchSettings) -> UserSimulator | None:
     if launch.user_model and run.kind != Run.Kind.REGRADE:
         endpoint = _endpoint(run.user_connection, launch.user_model)
-        return ModelUser(model.connect(endpoint, model.Sampling(), connections.patience()))
+        return ModelUser(model.connect(endpoint, model.Sampling(), connections.retry_config()))
     return ScriptedUser() if run.harness.user == "scripted" else None
 
 
-def bench(run: Run, launch: Launch) -> Bench:
+def make_judge_client(run: Run, launch: LaunchSettings) -> JudgeClient:
     parts = run.version.reward.spec.judged_parts
     if run.plan.get("has_own_judge") and not run.judge_connection:
         raise PolicyUnusable("The judge’s connection no longer exists. Launch the run again.")
     try:
         pinned = run.plan.get("judges")
-        made = judges.bench(run.project, parts, run.judge_connection, launch.concurrency, pinned)
+        made = judges.make_judge_client(
+            run.project, parts, run.judge_connection, launch.concurrency, pinned
+        )
     except InputError as error:
         raise PolicyUnusable(str(error)) from error
     made.uses_cache = run.kind != Run.Kind.AUDIT  # which asks whether a verdict repeats
     if run.kind in helper_workers.SHARED:
-        made.gate = Allowance(f"{run.work} judges", launch.concurrency)
+        made.gate = SharedLimit(f"{run.work} judges", launch.concurrency)
     return made
 
 
 def _endpoint(connection: Connection | None, name: str) -> model.Endpoint:
     if connection is None:
         raise PolicyUnusable("The model connection no longer exists. Launch the run again.")
-    return connections.endpoint(connection, name)
+    return connections.make_endpoint(connection, name)

@@ -15,27 +15,27 @@ from django.utils import timezone
 
 from environments import trajectory
 from environments.common import jsondata
-from environments.episodes.loop import opening
-from environments.policies.base import Episode
+from environments.episodes.loop import initial_trajectory
+from environments.policies.base import EpisodeSpec
 from environments.tasks import Task
 from environments.trajectory import Stop, Trajectory
 from rewards.breakdown import Breakdown
 from rewards.grading.measure import Examined
-from rewards.reward_tests import Script
+from rewards.reward_tests import TestAttempt
 from webapp.catalog.models import RecordedAttempt, StoredTask
 from webapp.database import among, insert_rows, update_rows
 from webapp.runs.launch import control
-from webapp.runs.models import Action, Rollout, Run, Step
+from webapp.runs.models import PlayAction, Rollout, Run, StepRow
 from webapp.runs.storage import measurement_arrays, search, staleness, trajectories, writer
 from webapp.work import leases, workers
-from webapp.work.leases import Hold, LeaseLost
+from webapp.work.leases import HeldLease, LeaseLost
 
-MOST_CRASHES = 5
-SUSPECT = Q(crashes__gte=MOST_CRASHES - 1)  # it gets its last try alone, to spare the innocent
-MOST_CLAIMED = 900
+MAX_CRASHES = 5
+SUSPECT = Q(crashes__gte=MAX_CRASHES - 1)  # it gets its last try alone, to spare the innocent
+MAX_CLAIMED = 900
 
 
-class _Claimed(NamedTuple):
+class _ClaimedRow(NamedTuple):
     """The columns of a rollout that a worker starts from."""
 
     id: int
@@ -48,7 +48,7 @@ class _Claimed(NamedTuple):
     log: str
     group: int
     parent: int | None
-    world_seed: int | None
+    environment_seed: int | None
 
     @property
     def is_played(self) -> bool:
@@ -56,12 +56,12 @@ class _Claimed(NamedTuple):
 
 
 @dataclass
-class Job:
+class RolloutJob:
     """A rollout on its way through a worker."""
 
     rollout: int
     stored_task: int
-    episode: Episode
+    episode: EpisodeSpec
     trajectory: Trajectory | None = None  # there from the start where only grading is redone
     breakdown: Breakdown | None = None
     label: str = ""
@@ -74,14 +74,14 @@ NewStep = tuple[int, int, trajectory.Step]
 """Rollout id, step number, step."""
 
 
-class _News:
+class _PendingWrites:
     """What one exchange stores. Its rows are made beforehand, to keep the transaction short."""
 
     def __init__(
         self,
         moved: Mapping[int, str],
         steps: Sequence[NewStep],
-        graded: Sequence[Job],
+        graded: Sequence[RolloutJob],
         judge_tokens: int,
     ) -> None:
         self.running = [(Rollout.State.RUNNING.value, stop, id_) for id_, stop in moved.items()]
@@ -91,7 +91,9 @@ class _News:
             (*writer.of_rollout(t, job.breakdown, job.log, job.episode.task), job.rollout)
             for job, t in ended
         ]
-        self.words = [row for job, played in ended for row in search.rows(job.rollout, played)]
+        self.words = [
+            row for job, played in ended for row in search.index_rows(job.rollout, played)
+        ]
         self.measurements = [row for job in graded for row in _measurement_rows(job)]
         rewards = [row[1] for row in self.rollouts if row[1] is not None]
         tokens = judge_tokens + sum(step.tokens for _, _, step in steps)
@@ -104,14 +106,14 @@ class _News:
 
     def write(self) -> None:
         update_rows(Rollout, ("state", "stop"), self.running)
-        insert_rows(Step, writer.STEP_COLUMNS, self.steps)
+        insert_rows(StepRow, writer.STEP_COLUMNS, self.steps)
         measurement_arrays.insert(self.measurements)
         search.index(self.words)
         update_rows(Rollout, writer.ROLLOUT_COLUMNS, self.rollouts)
 
 
-class Ledger:
-    def __init__(self, run: Run, held: Hold) -> None:
+class RunStore:
+    def __init__(self, run: Run, held: HeldLease) -> None:
         self.run, self.held = run, held
         self.harness, self.seed = run.harness, run.launch.get("seed", 0)
         self.leads = held.work == run.work
@@ -135,7 +137,7 @@ class Ledger:
         if dead := holders - leases.holders(self.run.work):
             left = self._in_hand().filter(Q(holder__in=dead) | Q(holder=None))
             with self._writing():
-                reason = f"Its worker died {MOST_CRASHES} times."
+                reason = f"Its worker died {MAX_CRASHES} times."
                 control.leave_unscored(self.run, left.filter(SUSPECT), reason)
                 control.put_back(left, crashes=F("crashes") + 1)
 
@@ -150,7 +152,9 @@ class Ledger:
             pass
 
     def hand_back(self) -> None:
-        with self._writing(**{"state": Run.State.QUEUED, "trouble": ""} if self.leads else {}):
+        with self._writing(
+            **{"state": Run.State.QUEUED, "status_message": ""} if self.leads else {}
+        ):
             self._end_play()
             control.put_back(self._in_hand().filter(holder=self.held.token))
 
@@ -160,7 +164,7 @@ class Ledger:
             control.leave_unscored(self.run, begun, "Its worker ended, and its sandbox with it.")
 
     def action(self, number: int) -> trajectory.Step | None:
-        found = Action.objects.filter(rollout__run_id=self.run.pk, number=number).first()
+        found = PlayAction.objects.filter(rollout__run_id=self.run.pk, number=number).first()
         return trajectory.Step.from_plain(found.body) if found else None
 
     def end(self, state: str, reason: str) -> None:
@@ -173,10 +177,10 @@ class Ledger:
         self,
         moved: Mapping[int, str],
         steps: Sequence[NewStep],
-        graded: Sequence[Job],
+        graded: Sequence[RolloutJob],
         want: int,
         judge_tokens: int = 0,
-    ) -> list[Job]:
+    ) -> list[RolloutJob]:
         """Store steps and results, and claim up to `want` rollouts, in one transaction.
 
         `moved` has the stop of each rollout that was started or played, so that a reply that has
@@ -187,20 +191,20 @@ class Ledger:
                 raise LeaseLost(self.held.work)
             return []
         staleness.note_images(each for job in graded for each in job.examined.values())
-        news = _News(moved, steps, graded, judge_tokens)
-        claimed = workers.once_there_is_room(lambda: self._store_and_claim(news, want))
+        news = _PendingWrites(moved, steps, graded, judge_tokens)
+        claimed = workers.retry_while_disk_is_full(lambda: self._store_and_claim(news, want))
         return list(self._jobs(claimed)) if claimed else []
 
-    def _store_and_claim(self, news: _News, want: int) -> list[_Claimed]:
+    def _store_and_claim(self, news: _PendingWrites, want: int) -> list[_ClaimedRow]:
         with self._writing(**news.counters):
             news.write()
-            claimed = self._claim(min(want, MOST_CLAIMED)) if want else []
+            claimed = self._claim(min(want, MAX_CLAIMED)) if want else []
             if self.run.token_limit is not None:
                 spent = Run.objects.filter(pk=self.run.pk).values_list("tokens_spent", flat=True)
                 self.tokens_spent = spent.get()
         return claimed
 
-    def _claim(self, count: int) -> list[_Claimed]:
+    def _claim(self, count: int) -> list[_ClaimedRow]:
         """The run's row is locked. A group that is ranked goes to one worker, whole."""
         pending = self.run.rollouts.filter(state=Rollout.State.PENDING).order_by("id")
         claimed = _read(pending.exclude(SUSPECT)[:count])
@@ -213,51 +217,59 @@ class Ledger:
             chosen.update(state=Rollout.State.CLAIMED, holder=self.held.token)
         return claimed
 
-    def _jobs(self, claimed: list[_Claimed]) -> Iterator[Job]:
+    def _jobs(self, claimed: list[_ClaimedRow]) -> Iterator[RolloutJob]:
         tasks = StoredTask.objects.in_bulk({row.stored_id for row in claimed})
         recorded = [row.recorded_id for row in claimed if row.recorded_id]
         scripts: dict[int | None, list[dict[str, Any]]] = dict(
             RecordedAttempt.objects.filter(pk__in=recorded).values_list("id", "steps")
         )
         with_steps = [row.id for row in claimed if row.is_played or row.inherited]
-        played, plan = trajectories.steps_of(with_steps), self.run.plan
+        played, plan = trajectories.load_steps(with_steps), self.run.plan
         parents = [row.parent for row in claimed if row.parent]
         inherited = self._sound(parents, self._inherited_keys())
-        origins = trajectories.origins(self.run, [row.id for row in claimed])
+        origins = trajectories.load_origins(self.run, [row.id for row in claimed])
         kept = self._sound(with_steps, self.run.version.reward.spec.graders)
         for row in claimed:
             task = tasks[row.stored_id].task
             script = scripts.get(row.recorded_id, plan.get("script", []))
             episode = self._episode(row, task, script, played[row.id], origins.get(row.id))
-            job = Job(row.id, row.stored_id, episode, label=row.label, log=row.log, group=row.group)
+            job = RolloutJob(
+                row.id, row.stored_id, episode, label=row.label, log=row.log, group=row.group
+            )
             own = kept.get((row.id, row.stored_id))
             job.examined = own or inherited.get((row.parent or 0, row.stored_id), {})
             if row.is_played:
-                job.trajectory = opening(self.harness, task.prompt, played[row.id], episode.origin)
+                job.trajectory = initial_trajectory(
+                    self.harness, task.prompt, played[row.id], episode.origin
+                )
                 job.trajectory.stop = Stop(row.stop)
             yield job
 
     def _episode(
         self,
-        row: _Claimed,
+        row: _ClaimedRow,
         task: Task,
         script: list[dict[str, Any]],
         earlier: list[trajectory.Step],
         origin: trajectory.Origin | None,
-    ) -> Episode:
+    ) -> EpisodeSpec:
         plan = self.run.plan
         if terms := plan.get("terms", {}).get(f"{row.group} {row.attempt}"):  # of a reward test
-            return Script(steps=script, **terms).episode(task, self.harness)
+            return TestAttempt(steps=script, **terms).episode(task, self.harness)
         seed = int(jsondata.digest([self.seed, task.id, row.attempt])[:8], 16) >> 1
         steps = [trajectory.Step.from_plain(step) for step in script]
         action = trajectory.Step.from_plain(plan["action"]) if "action" in plan else None
         limit = plan.get("stop") and Stop(plan["stop"])
-        return Episode(task, seed, steps, earlier, action, limit, origin, world_seed=row.world_seed)
+        return EpisodeSpec(
+            task, seed, steps, earlier, action, limit, origin, environment_seed=row.environment_seed
+        )
 
     def _sound(self, rollouts: list[int], keys: Iterable[str]) -> dict[tuple[int, int], Examined]:
         """By rollout and task."""
         found: dict[tuple[int, int], measurement_arrays.Found] = defaultdict(dict)
-        stored = measurement_arrays.stored(keys, with_later=True).filter(rollout__in=rollouts)
+        stored = measurement_arrays.stored_measurements(keys, with_later=True).filter(
+            rollout__in=rollouts
+        )
         for each in stored.filter(status__in=control.SOUND):
             found[each.rollout_id, each.task][each.grader] = each.measurement
         return dict(found)
@@ -282,15 +294,15 @@ class Ledger:
     @contextmanager
     def _writing(self, **changes: Any) -> Iterator[None]:
         with self.held.writing():
-            if not control.touch(control.active().filter(pk=self.run.pk), **changes):
+            if not control.touch(control.active_runs().filter(pk=self.run.pk), **changes):
                 raise LeaseLost(self.held.work)
             yield
 
 
-def _read(rollouts: QuerySet[Rollout]) -> list[_Claimed]:
-    return [_Claimed(*row) for row in rollouts.values_list(*_Claimed._fields)]
+def _read(rollouts: QuerySet[Rollout]) -> list[_ClaimedRow]:
+    return [_ClaimedRow(*row) for row in rollouts.values_list(*_ClaimedRow._fields)]
 
 
-def _measurement_rows(job: Job) -> Iterator[measurement_arrays.Row]:
+def _measurement_rows(job: RolloutJob) -> Iterator[measurement_arrays.Row]:
     found = job.breakdown.measurements if job.breakdown else {}
-    return measurement_arrays.rows(job.rollout, job.stored_task, found)
+    return measurement_arrays.to_rows(job.rollout, job.stored_task, found)

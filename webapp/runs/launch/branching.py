@@ -11,8 +11,8 @@ from pydantic import Field
 
 from environments import trajectory
 from environments.common.config import Config
-from environments.common.errors import InputError, invalid
-from environments.common.text import counted
+from environments.common.errors import InputError, field_error
+from environments.common.text import pluralize
 from environments.policies.model import Sampling
 from environments.policies.reference import step_of
 from environments.tasks import Action
@@ -20,11 +20,11 @@ from webapp.accounts.models import User
 from webapp.catalog import versions
 from webapp.catalog.models import StoredTask
 from webapp.runs.launch import control, launching
-from webapp.runs.launch.launching import Launch, Planned
-from webapp.runs.models import Origin, Rollout, Run
+from webapp.runs.launch.launching import LaunchSettings, PlannedRollout
+from webapp.runs.models import OriginRow, Rollout, Run
 
 
-class Fork(Config):
+class ForkSettings(Config):
     step: int = Field(ge=1, description="The first step to take anew. Those before it are kept.")
     action: Action | None = Field(None, description="Taken at that step, before the policy acts.")
     policy: Literal["model", "person", "original", "reference", "noop"] = Field(
@@ -37,15 +37,15 @@ class Fork(Config):
     user_model: str = Field("", max_length=200, title="Its model")
 
 
-def fork(rollout: Rollout, settings: Fork, author: User | None) -> Rollout:
+def fork(rollout: Rollout, settings: ForkSettings, author: User | None) -> Rollout:
     source, steps = rollout.run, [stored.step for stored in rollout.steps.all()]
     if settings.step > max(1, len(steps)):
-        raise invalid((("step",), f"the rollout has {counted(len(steps), 'step')}"))
+        raise field_error((("step",), f"the rollout has {pluralize(len(steps), 'step')}"))
     if settings.policy == "reference" and not rollout.stored.task.reference:
-        raise invalid((("policy",), "the task has no reference solution"))
+        raise field_error((("policy",), "the task has no reference solution"))
     given = settings.model_dump(exclude={"step", "action"})
     given |= {"policy": "recorded"} if settings.policy == "original" else {}
-    launch = Launch(**given, seed=rollout.seed, concurrency=1)
+    launch = LaunchSettings(**given, seed=rollout.seed, concurrency=1)
     run = launching.prepare(source.version, launch, author)
     run.source, run.played_version = source, source.played_version
     run.kind = Run.Kind.PLAY if settings.policy == "person" else Run.Kind.FORK
@@ -57,11 +57,11 @@ def fork(rollout: Rollout, settings: Fork, author: User | None) -> Rollout:
         later = steps[settings.step - (not settings.action) :]
         run.plan["script"] = [_action_of(step).plain() for step in later]
         run.plan["stop"] = _ending_of(rollout)
-    row = Planned(rollout.stored_id, rollout.task_key, 1, 1, parent=rollout.pk)
+    row = PlannedRollout(rollout.stored_id, rollout.task_key, 1, 1, parent=rollout.pk)
     with transaction.atomic():
         child = launching.start(run, [row._replace(inherited=settings.step - 1)]).rollouts.get()
         if origin := rollout.source:  # its tools and its scores stay behind
-            Origin.objects.create(rollout=child, told={**origin.told, "tools": []})
+            OriginRow.objects.create(rollout=child, told={**origin.told, "tools": []})
     return child
 
 
@@ -105,14 +105,14 @@ def regrade(source: Run, number: int | None, author: User | None) -> Run:
         elif not starts_alike(old, now[key]):
             left_out["their task now starts differently"] += 1
         else:
-            row = Planned(now[key], key, *place)._replace(parent=id_, stop=stop, log=log)
+            row = PlannedRollout(now[key], key, *place)._replace(parent=id_, stop=stop, log=log)
             planned.append(row._replace(original=original or id_))
     notice = " ".join(
-        f"Left out, as {why}: {counted(n, 'rollout')}." for why, n in left_out.items()
+        f"Left out, as {why}: {pluralize(n, 'rollout')}." for why, n in left_out.items()
     )
     if not planned:
         raise InputError(f"No rollout can be graded again. {notice}")
-    run = launching.prepare(version, Launch(policy="noop"), author)
+    run = launching.prepare(version, LaunchSettings(policy="noop"), author)
     run.kind, run.source, run.notice = Run.Kind.REGRADE, source, notice
     run.plan["played_kind"] = source.played_kind  # its source may be deleted
     run.launch, run.policy = {**source.launch, "concurrency": 16}, source.policy
@@ -120,9 +120,9 @@ def regrade(source: Run, number: int | None, author: User | None) -> Run:
     run.name = f"{source.name.removesuffix(_AGAIN)[:230]}{_AGAIN}"
     with transaction.atomic():
         launching.start(run, planned)
-        if source.rollouts.filter(world_seed__isnull=False).exists():  # as a training's have
-            seeds = Rollout.objects.filter(pk=OuterRef("parent")).values("world_seed")
-            run.rollouts.update(world_seed=Subquery(seeds))
+        if source.rollouts.filter(environment_seed__isnull=False).exists():  # as a training's have
+            seeds = Rollout.objects.filter(pk=OuterRef("parent")).values("environment_seed")
+            run.rollouts.update(environment_seed=Subquery(seeds))
     return run
 
 

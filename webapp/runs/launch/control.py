@@ -11,7 +11,7 @@ from environments.trajectory import Stop
 from rewards.measurement import Status
 from webapp import database
 from webapp.catalog.models import Recording
-from webapp.runs.models import Measurement, Rollout, Run, Step, Words
+from webapp.runs.models import MeasurementRow, Rollout, Run, SearchText, StepRow
 from webapp.work import broker, garbage_collection, leases, workers
 
 NO_TRAJECTORY = ("", Stop.ERROR.value)
@@ -25,7 +25,7 @@ def to_work_on() -> QuerySet[Run]:
     return Run.with_deleted.filter(Q(deleted=True) | is_ours_to_play)
 
 
-def active() -> QuerySet[Run]:
+def active_runs() -> QuerySet[Run]:
     return Run.objects.filter(state__in=Run.ACTIVE)
 
 
@@ -42,10 +42,10 @@ def leave_unscored(run: Run, rollouts: QuerySet[Rollout], reason: str) -> int:
 
 def put_back(rollouts: QuerySet[Rollout], **changes: Any) -> int:
     """Make rollouts pending again. Half-played trajectories go, and measurements with no result."""
-    unfinished = Step.objects.filter(rollout__in=rollouts.filter(stop__in=NO_TRAJECTORY))
+    unfinished = StepRow.objects.filter(rollout__in=rollouts.filter(stop__in=NO_TRAJECTORY))
     unfinished.filter(number__gt=F("rollout__inherited")).delete()
-    Measurement.objects.filter(rollout__in=rollouts).exclude(status__in=SOUND).delete()
-    Words.objects.filter(rollout__in=rollouts).delete()
+    MeasurementRow.objects.filter(rollout__in=rollouts).exclude(status__in=SOUND).delete()
+    SearchText.objects.filter(rollout__in=rollouts).delete()
     rollouts.filter(stop=Stop.ERROR).update(
         stop="", excerpt="", step_count=0, tool_calls=0, flags=""
     )
@@ -63,7 +63,10 @@ def end(run: Run, state: str, reason: str = "") -> None:
     take_turn_to_end(run)
     leases.revoke(run.work)
     if touch(
-        active().filter(pk=run.pk), state=Run.State.FINISHED, ended=timezone.now(), trouble=""
+        active_runs().filter(pk=run.pk),
+        state=Run.State.FINISHED,
+        ended=timezone.now(),
+        status_message="",
     ):
         left = leave_unscored(run, run.rollouts.filter(state__in=Rollout.OPEN), reason)
         had_more_to_do = run.kind in (Run.Kind.AUDIT, Run.Kind.TRAINING)
@@ -89,7 +92,7 @@ def retry(run: Run) -> None:
     if run.kind == Run.Kind.TRAINING:
         raise InputError("A training shows what its trainer was told. Grade it again instead.")
     _check_recording(run)
-    ended = Run.objects.filter(pk=run.pk, unscored__gt=0).exclude(pk__in=active())
+    ended = Run.objects.filter(pk=run.pk, unscored__gt=0).exclude(pk__in=active_runs())
     budget = run.launch.get("token_budget") if run.token_limit else None
     limit = F("tokens_spent") + budget if budget else None
     if not touch(
@@ -103,10 +106,10 @@ def retry(run: Run) -> None:
     graders = run.version.reward.spec.graders
     ranks = [then for then, now in run.grader_keys.items() if graders[now].reads_group]
     ranks += run.columns.filter(reads_group=True).values_list("grader", flat=True)
-    Measurement.objects.filter(rollout__in=rivals, grader__in=ranks).delete()
+    MeasurementRow.objects.filter(rollout__in=rivals, grader__in=ranks).delete()
     put_back(again, crashes=0)
     run.refresh_from_db()
-    broker.hint(run.work)
+    broker.notify_workers(run.work)
 
 
 def _check_recording(run: Run) -> None:
@@ -134,10 +137,10 @@ def delete(run: Run) -> None:
     take_turn_to_end(run)
     leases.revoke(run.work)
     Run.objects.filter(pk=run.pk).update(deleted=True)
-    broker.hint(run.work)
+    broker.notify_workers(run.work)
 
 
-def clear_away(run: Run, held: leases.Hold) -> None:
+def clear_away(run: Run, held: leases.HeldLease) -> None:
     while ids := list(run.rollouts.values_list("pk", flat=True)[:900]):
         if workers.stopping.is_set():
             return
@@ -145,5 +148,5 @@ def clear_away(run: Run, held: leases.Hold) -> None:
             Rollout.objects.filter(pk__in=ids).delete()
     with held.writing():
         Recording.objects.filter(pk=run.plan.get("recording", 0)).delete()  # an audit's scripts
-        garbage_collection.ask(run.ended)
+        garbage_collection.request_collection(run.ended)
         run.delete()

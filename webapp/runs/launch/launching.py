@@ -11,27 +11,27 @@ from django.db import transaction
 from pydantic import Field
 
 from environments.common.config import Config
-from environments.common.errors import InputError, invalid
-from environments.common.text import counted, quoted
+from environments.common.errors import InputError, field_error
+from environments.common.text import pluralize, quoted
 from environments.policies.model import Sampling
 from environments.tasks import Task
 from rewards import task_checks
-from rewards.audit.red_team import briefing
-from rewards.graders.imported import Imported
+from rewards.audit.red_team import write_briefing
+from rewards.graders.imported import ImportedGrader
 from webapp.accounts import connections
 from webapp.accounts.models import Connection, User
 from webapp.catalog import judges, recordings, versions
 from webapp.catalog.models import Environment, Recording, StoredTask, Version
 from webapp.catalog.tasks import TaskFilter
 from webapp.database import batches, insert_rows
-from webapp.runs.models import Origin, Rollout, Run, Step
+from webapp.runs.models import OriginRow, Rollout, Run, StepRow
 from webapp.work import broker
 
-MOST_ROLLOUTS = 1_000_000
-MOST_IN_GROUP = 1024
+MAX_ROLLOUTS = 1_000_000
+MAX_IN_GROUP = 1024
 
 
-class Launch(Config):
+class LaunchSettings(Config):
     name: str = Field("", max_length=255, description="By default, the policy's.")
     version: int | None = Field(None, description="Of the environment. By default, the latest.")
     tasks: TaskFilter = TaskFilter()
@@ -58,7 +58,7 @@ class Launch(Config):
     group_size: int | None = Field(
         None,
         ge=1,
-        le=MOST_IN_GROUP,
+        le=MAX_IN_GROUP,
         description="Rollouts of each task. Empty: 1, or all that were recorded.",
     )
     seed: int = Field(
@@ -70,7 +70,7 @@ class Launch(Config):
     )
 
 
-class Planned(NamedTuple):
+class PlannedRollout(NamedTuple):
     stored_id: int
     task_key: str
     group: int
@@ -86,7 +86,7 @@ class Planned(NamedTuple):
 
 def launch(
     environment: Environment,
-    settings: Launch,
+    settings: LaunchSettings,
     author: User | None,
     connection: Connection | None = None,
     user_connection: Connection | None = None,
@@ -109,7 +109,7 @@ def launch(
         if not any(entry.stored.task.reference for entry in entries.iterator()):
             raise InputError("None of these tasks has a reference solution.")
     if aside := settings.tasks.apply(version).count() - settings.tasks.to_run(version).count():
-        run.notice = f"{run.notice} Left out, as set aside: {counted(aside, 'task')}.".strip()
+        run.notice = f"{run.notice} Left out, as set aside: {pluralize(aside, 'task')}.".strip()
     ids = dict.fromkeys(row.stored_id for row in planned)
     if faults := task_checks.check_tasks(version.reward.spec, _stored_tasks(ids)):
         if len(faults) == len(ids) and settings.policy == "model":
@@ -136,7 +136,7 @@ def _stored_tasks(ids: Iterable[int]) -> Iterator[Task]:
 
 def check_not_imported(version: Version) -> None:
     for part in version.reward.spec.parts:
-        if part.grader.type == Imported.type and part.role != "metric":
+        if part.grader.type == ImportedGrader.type and part.role != "metric":
             raise InputError(
                 f"The part {quoted(part.name)} is an imported score, which new rollouts lack. "
                 "Replace it under Reward, or make it a metric."
@@ -145,7 +145,7 @@ def check_not_imported(version: Version) -> None:
 
 def prepare(
     version: Version,
-    settings: Launch,
+    settings: LaunchSettings,
     author: User | None,
     connection: Connection | None = None,
     user_connection: Connection | None = None,
@@ -161,11 +161,11 @@ def prepare(
     if judge_connection:
         run.plan = {"has_own_judge": True}
     else:
-        run.plan = {"judges": judges.pin(environment.project, version.reward.spec)}
+        run.plan = {"judges": judges.pin_connections(environment.project, version.reward.spec)}
     if settings.policy == "person":
         run.kind, run.policy = Run.Kind.PLAY, f"person:{author.username if author else 'API'}"
     if settings.policy == "model":
-        run.connection = connection or connections.chosen(
+        run.connection = connection or connections.get_connection(
             run.project, settings.connection, "connection"
         )
         run.launch["model"] = settings.model.strip() or run.connection.model
@@ -175,13 +175,13 @@ def prepare(
             run.connection.prices_of(run.launch["model"]),
         )
     if settings.red_team and settings.policy != "model":
-        raise invalid((("red_team",), "needs a model as the policy"))
+        raise field_error((("red_team",), "needs a model as the policy"))
     if settings.red_team:
-        run.kind, run.plan["briefing"] = Run.Kind.RED_TEAM, briefing(version.reward.spec)
+        run.kind, run.plan["briefing"] = Run.Kind.RED_TEAM, write_briefing(version.reward.spec)
         run.name = run.name or f"Red team: {run.launch['model']}"
     is_asked_for = version.harness.user != "none" and (user_connection or settings.user_connection)
     if settings.policy in ("model", "person") and (is_asked_for or version.harness.user == "model"):
-        run.user_connection = user_connection or connections.chosen(
+        run.user_connection = user_connection or connections.get_connection(
             run.project, settings.user_connection, "user_connection"
         )
         run.launch["user_model"] = settings.user_model.strip() or run.user_connection.model
@@ -190,38 +190,40 @@ def prepare(
     return run
 
 
-def start(run: Run, planned: Sequence[Planned]) -> Run:
+def start(run: Run, planned: Sequence[PlannedRollout]) -> Run:
     """A rollout with a parent gets the steps that it inherits, or all if it is played already."""
     run.name, run.total = run.name or run.policy.split(":", 1)[-1], len(planned)
     with transaction.atomic():
         run.save()
-        insert_rows(Rollout, ("run_id", *Planned._fields), ((run.pk, *row) for row in planned))
+        insert_rows(
+            Rollout, ("run_id", *PlannedRollout._fields), ((run.pk, *row) for row in planned)
+        )
         if run.source:
             with database.cursor() as cursor:
                 cursor.execute(_INHERIT, [run.pk])
                 if run.kind == Run.Kind.REGRADE:
                     cursor.execute(_KEEP_ORIGINS, [run.pk])
-        broker.hint(run.work)
+        broker.notify_workers(run.work)
     return run
 
 
 _INHERIT = f"""
-INSERT INTO {Step._meta.db_table} (rollout_id, number, title, excerpt, has_error, body)
+INSERT INTO {StepRow._meta.db_table} (rollout_id, number, title, excerpt, has_error, body)
 SELECT child.id, step.number, step.title, step.excerpt, step.has_error, step.body
 FROM {Rollout._meta.db_table} child
-JOIN {Step._meta.db_table} step ON step.rollout_id = child.parent
+JOIN {StepRow._meta.db_table} step ON step.rollout_id = child.parent
 WHERE child.run_id = %s AND (child.stop <> '' OR step.number <= child.inherited)
 """
 _KEEP_ORIGINS = f"""
-INSERT INTO {Origin._meta.db_table} (rollout_id, identity, told, scores, positions, facts)
+INSERT INTO {OriginRow._meta.db_table} (rollout_id, identity, told, scores, positions, facts)
 SELECT child.id, origin.identity, origin.told, origin.scores, origin.positions, origin.facts
 FROM {Rollout._meta.db_table} child
-JOIN {Origin._meta.db_table} origin ON origin.rollout_id = child.parent
+JOIN {OriginRow._meta.db_table} origin ON origin.rollout_id = child.parent
 WHERE child.run_id = %s
 """
 
 
-def size(environment: Environment, settings: Launch) -> tuple[int, int]:
+def count_rollouts(environment: Environment, settings: LaunchSettings) -> tuple[int, int]:
     """How many tasks and rollouts `launch` would make."""
     version = versions.version_of(environment, settings.version)
     if settings.policy == "recorded":
@@ -231,7 +233,7 @@ def size(environment: Environment, settings: Launch) -> tuple[int, int]:
     return count, count * group_size
 
 
-def _shape(version: Version, settings: Launch) -> tuple[int, int]:
+def _shape(version: Version, settings: LaunchSettings) -> tuple[int, int]:
     """The number of groups and their size, for any policy but the recorded one."""
     count = settings.tasks.to_run(version)[: settings.limit].count()
     group_size = settings.group_size or 1
@@ -241,25 +243,25 @@ def _shape(version: Version, settings: Launch) -> tuple[int, int]:
     return count, group_size
 
 
-def _recording(environment: Environment, settings: Launch) -> Recording:
-    if found := recordings.ready(environment).filter(pk=settings.recording or 0).first():
+def _recording(environment: Environment, settings: LaunchSettings) -> Recording:
+    if found := recordings.ready_recordings(environment).filter(pk=settings.recording or 0).first():
         return found
-    raise invalid((("recording",), "choose one of this environment's recordings"))
+    raise field_error((("recording",), "choose one of this environment's recordings"))
 
 
-def _plan(version: Version, settings: Launch) -> list[Planned]:
+def _plan(version: Version, settings: LaunchSettings) -> list[PlannedRollout]:
     chosen = settings.tasks.to_run(version).values_list("stored_id", "key")[: settings.limit]
     _, group_size = _shape(version, settings)
     return [
-        Planned(stored, key, group, attempt)
+        PlannedRollout(stored, key, group, attempt)
         for group, (stored, key) in enumerate(chosen, 1)
         for attempt in range(1, group_size + 1)
     ]
 
 
 def _plan_recorded(
-    version: Version, settings: Launch, recording: Recording
-) -> tuple[list[Planned], str]:
+    version: Version, settings: LaunchSettings, recording: Recording
+) -> tuple[list[PlannedRollout], str]:
     """A recorded attempt is never played twice to fill a group: that would falsify pass@k."""
     attempts: dict[tuple[str, str], list[tuple[str, int]]] = defaultdict(list)
     stored = recording.attempts.order_by("id").values_list(
@@ -276,13 +278,15 @@ def _plan_recorded(
             found = attempts.get((key, digest), [])
             left_out += not found
             short += 0 < len(found) < (settings.group_size or 0)
-            if len(found) > MOST_IN_GROUP and not settings.group_size:
-                raise invalid((("group_size",), f"is needed: a task has {len(found):,} attempts"))
+            if len(found) > MAX_IN_GROUP and not settings.group_size:
+                raise field_error(
+                    (("group_size",), f"is needed: a task has {len(found):,} attempts")
+                )
             if found:
                 yield stored_id, key, found[: settings.group_size]
 
     planned = [
-        Planned(stored_id, key, group, number, *attempt)
+        PlannedRollout(stored_id, key, group, number, *attempt)
         for group, (stored_id, key, found) in enumerate(islice(answered(), settings.limit), 1)
         for number, attempt in enumerate(found, 1)
     ]
@@ -291,11 +295,11 @@ def _plan_recorded(
         "Left out, with no recorded attempt at the prompt as it now reads": left_out,
         "With fewer recorded attempts than the group size": short,
     }
-    return planned, " ".join(f"{text}: {counted(n, 'task')}." for text, n in notices.items() if n)
+    return planned, " ".join(f"{text}: {pluralize(n, 'task')}." for text, n in notices.items() if n)
 
 
 def check_count(count: int, if_none: str) -> None:
     if not count:
         raise InputError(if_none)
-    if count > MOST_ROLLOUTS:
-        raise InputError(f"That makes {count:,} rollouts, and a run can hold {MOST_ROLLOUTS:,}.")
+    if count > MAX_ROLLOUTS:
+        raise InputError(f"That makes {count:,} rollouts, and a run can hold {MAX_ROLLOUTS:,}.")

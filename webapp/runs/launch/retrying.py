@@ -6,7 +6,7 @@ from environments.tools.sets import BROKEN
 from rewards.grading.measure import POOL_ERRORS
 from rewards.measurement import LASTING, Status
 from webapp.runs.launch.control import NO_TRAJECTORY
-from webapp.runs.models import Measurement, Rollout, Run
+from webapp.runs.models import MeasurementRow, Rollout, Run
 
 
 def can_retry(run: Run) -> bool:
@@ -20,10 +20,10 @@ def can_retry(run: Run) -> bool:
     return unscored.exclude(fails_again).exists()
 
 
-def _lasting_errors(run: Run, rollouts: QuerySet[Rollout]) -> QuerySet[Measurement]:
+def _lasting_errors(run: Run, rollouts: QuerySet[Rollout]) -> QuerySet[MeasurementRow]:
     """A grader whose code has changed since the run has another key, and may now succeed."""
     counted = [part.grader for part in run.version.reward.spec.parts if part.role != "metric"]
-    errors = Measurement.objects.filter(
+    errors = MeasurementRow.objects.filter(
         rollout__in=rollouts,
         grader__in=[grader.key for grader in counted],
         status=Status.ERROR.value,

@@ -8,14 +8,14 @@ from django.db import IntegrityError, transaction
 from pydantic import Field
 
 from environments.common.errors import InputError
-from environments.policies.base import Episode, Policy, PolicyError
+from environments.policies.base import EpisodeSpec, Policy, PolicyError
 from environments.policies.reference import reference_from, step_of
 from environments.tasks import Action
 from environments.trajectory import Step, Stop, Trajectory
 from webapp.accounts.models import User
 from webapp.catalog import task_store, tasks
 from webapp.catalog.models import Version
-from webapp.catalog.versions import Conflict, Stamp
+from webapp.catalog.versions import Conflict, SaveInfo
 from webapp.runs.launch import control
 from webapp.runs.models import Rollout, Run
 from webapp.work import workers
@@ -28,7 +28,7 @@ class PersonPolicy(Policy):
         """`fetch` gives the action for a step's number, once there is one."""
         self.fetch = fetch
 
-    async def act(self, episode: Episode, trajectory: Trajectory) -> Step:
+    async def act(self, episode: EpisodeSpec, trajectory: Trajectory) -> Step:
         deadline = time.monotonic() + IDLE_MINUTES * 60
         while not (step := await self.fetch(len(trajectory.steps) + 1)):
             if time.monotonic() > deadline:
@@ -37,12 +37,12 @@ class PersonPolicy(Policy):
         return step
 
 
-def is_seated(rollout: Rollout, user: User | None) -> bool:
+def is_player(rollout: Rollout, user: User | None) -> bool:
     run = rollout.run
     return run.kind == Run.Kind.PLAY and run.author == user and rollout.is_open
 
 
-def next_number(rollout: Rollout) -> int | None:
+def next_step_number(rollout: Rollout) -> int | None:
     """The step that is the person's to take, or None while one is being carried out."""
     number = rollout.steps.count() + 1
     is_edited = "action" in rollout.run.plan and number == rollout.inherited + 1
@@ -50,19 +50,19 @@ def next_number(rollout: Rollout) -> int | None:
     return None if is_taken or not rollout.is_open else number
 
 
-class Move(Action):
+class PlayMove(Action):
     step: int = Field(ge=1, le=10**9, description="Its number. A conflict unless it is the next.")
     ends: bool = Field(False, description="Makes it the last, whatever it holds.")
 
 
-def act(rollout: Rollout, move: Move, user: User | None, seconds: float) -> None:
+def act(rollout: Rollout, move: PlayMove, user: User | None, seconds: float) -> None:
     """Take the step, and wait up to `seconds` for what comes of it."""
     number, step = move.step, step_of(move, move.step)
     step.stop = Stop.FINISHED if move.ends else None
-    if not is_seated(rollout, user):
+    if not is_player(rollout, user):
         raise InputError("Only the one who started a play can act in it, and only until it ends.")
     try:
-        if number != next_number(rollout):
+        if number != next_step_number(rollout):
             raise IntegrityError
         with transaction.atomic():
             rollout.actions.create(number=number, body=step.plain())
@@ -84,5 +84,5 @@ def save_as_reference(rollout: Rollout, author: User | None) -> Version:
     if task is None or not task.starts_like(rollout.stored.task):
         raise InputError("Since this attempt, the task has been removed or starts differently.")
     reference = reference_from(stored.step for stored in rollout.steps.all())
-    stamp = Stamp(author, f"Reference from rollout {rollout.pk}.", environment.head_number)
-    return tasks.put(environment, task.model_copy(update={"reference": reference}), stamp, key)
+    save_info = SaveInfo(author, f"Reference from rollout {rollout.pk}.", environment.head_number)
+    return tasks.put(environment, task.model_copy(update={"reference": reference}), save_info, key)

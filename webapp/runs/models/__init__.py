@@ -1,17 +1,22 @@
-from webapp.runs.models.measurements import Column, Measurement, Packed, SandboxImage
-from webapp.runs.models.rollouts import Action, Origin, Rollout, Step, Words
+from webapp.runs.models.measurements import (
+    BackfilledGrader,
+    CachedArrays,
+    MeasurementRow,
+    SandboxImage,
+)
+from webapp.runs.models.rollouts import OriginRow, PlayAction, Rollout, SearchText, StepRow
 from webapp.runs.models.runs import UNNAMED_POLICY, Run
 
 __all__ = [
     "UNNAMED_POLICY",
-    "Action",
-    "Column",
-    "Measurement",
-    "Origin",
-    "Packed",
+    "BackfilledGrader",
+    "CachedArrays",
+    "MeasurementRow",
+    "OriginRow",
+    "PlayAction",
     "Rollout",
     "Run",
     "SandboxImage",
-    "Step",
-    "Words",
+    "SearchText",
+    "StepRow",
 ]

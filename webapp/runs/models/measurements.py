@@ -8,7 +8,7 @@ from webapp.runs.models.rollouts import Rollout
 from webapp.runs.models.runs import Run
 
 
-class Measurement(models.Model):
+class MeasurementRow(models.Model):
     """Stored by grader, not by part, so that it outlives a part's name, weight and role."""
 
     rollout = models.ForeignKey(
@@ -26,6 +26,7 @@ class Measurement(models.Model):
     details = JsonText(null=True)
 
     class Meta:
+        db_table = "runs_measurement"
         constraints = [
             models.UniqueConstraint("rollout", "grader", "task", "is_later", name="one_measurement")
         ]
@@ -42,7 +43,7 @@ class Measurement(models.Model):
         )
 
 
-class Column(models.Model):
+class BackfilledGrader(models.Model):
     """Says that a grader has later measurements of a run's rollouts."""
 
     run = models.ForeignKey(Run, models.CASCADE, related_name="columns", db_index=False)
@@ -62,7 +63,7 @@ class SandboxImage(models.Model):
     image_id = models.CharField(max_length=100)
 
 
-class Packed(models.Model):
+class CachedArrays(models.Model):
     """Arrays that were read from a large run's rows. Deleting one loses nothing."""
 
     run = models.ForeignKey(Run, models.CASCADE, related_name="packed", db_index=False)

@@ -7,7 +7,7 @@ from typing import Any
 from django.db import models
 
 from environments import trajectory
-from environments.episodes.loop import opening
+from environments.episodes.loop import initial_trajectory
 from environments.trajectory import Step as PlayedStep
 from environments.trajectory import Trajectory
 from webapp.accounts.models import Project
@@ -40,7 +40,7 @@ class Rollout(models.Model):
     original = models.BigIntegerField(null=True)  # the first that had its trajectory, if another
     inherited = models.PositiveIntegerField(db_default=0)  # steps that a fork took from there
     log = models.CharField(max_length=40, db_default="")  # of build and set-up, in the store
-    world_seed = models.BigIntegerField(null=True)  # in place of its run's, in a training
+    environment_seed = models.BigIntegerField(null=True)  # in place of its run's, in a training
     holder = models.UUIDField(null=True)  # the lease's token under which it was last claimed
     crashes = models.PositiveSmallIntegerField(db_default=0)  # workers that died holding it
     reward = models.FloatField(null=True)  # under the run's own reward version
@@ -89,7 +89,11 @@ class Rollout(models.Model):
     @property
     def seed(self) -> int:
         """That its set-up script and tools got."""
-        return self.run.launch.get("seed", 0) if self.world_seed is None else self.world_seed
+        return (
+            self.run.launch.get("seed", 0)
+            if self.environment_seed is None
+            else self.environment_seed
+        )
 
     @property
     def flag_names(self) -> list[str]:
@@ -101,8 +105,8 @@ class Rollout(models.Model):
         return self.original or self.pk
 
     @cached_property
-    def source(self) -> "Origin | None":
-        return Origin.objects.filter(rollout=self).first()
+    def source(self) -> "OriginRow | None":
+        return OriginRow.objects.filter(rollout=self).first()
 
     @cached_property
     def opening(self) -> Trajectory:
@@ -112,7 +116,7 @@ class Rollout(models.Model):
     def played(self, steps: Sequence[PlayedStep]) -> Trajectory:
         """What its policy was told, followed by `steps`."""
         origin = self.source.origin if self.source else None
-        return opening(self.run.harness, self.stored.prompt, steps, origin)
+        return initial_trajectory(self.run.harness, self.stored.prompt, steps, origin)
 
     @property
     def step_bodies(self) -> list[dict[str, Any]]:
@@ -123,7 +127,7 @@ class Rollout(models.Model):
         return self.state in self.OPEN
 
 
-class Step(models.Model):
+class StepRow(models.Model):
     rollout = models.ForeignKey(Rollout, models.CASCADE, related_name="steps", db_index=False)
     number = models.PositiveIntegerField()  # from 1
     title = models.CharField(max_length=100)  # so that a list of steps needs no bodies
@@ -133,6 +137,7 @@ class Step(models.Model):
 
     class Meta:
         ordering = ["number"]
+        db_table = "runs_step"
         constraints = [models.UniqueConstraint("rollout", "number", name="one_step")]
 
     @property
@@ -140,7 +145,7 @@ class Step(models.Model):
         return trajectory.Step.from_plain(self.body)
 
 
-class Origin(models.Model):
+class OriginRow(models.Model):
     """What an imported rollout brought beside its steps. Forks and re-grades get a copy."""
 
     rollout = models.OneToOneField(Rollout, models.CASCADE, primary_key=True, related_name="+")
@@ -153,11 +158,11 @@ class Origin(models.Model):
     @property
     def origin(self) -> trajectory.Origin:
         tools = [trajectory.ToolSpec(**tool) for tool in self.told["tools"]]
-        scores = {name: trajectory.Score(*score) for name, score in self.scores.items()}
+        scores = {name: trajectory.ImportedScore(*score) for name, score in self.scores.items()}
         return trajectory.Origin(self.told["system"], self.told["prompt"], tools, scores)
 
 
-class Words(models.Model):
+class SearchText(models.Model):
     """A step's text, or the prompt's as step 0, as `search` has the database index it.
 
     On SQLite that takes triggers, which a migration that rebuilds this table must make anew.
@@ -167,8 +172,11 @@ class Words(models.Model):
     step = models.PositiveIntegerField()
     text = models.TextField()
 
+    class Meta:
+        db_table = "runs_words"  # the search index's SQL names it
 
-class Action(models.Model):
+
+class PlayAction(models.Model):
     """A person's turn, on its way to the worker that holds the sandbox."""
 
     rollout = models.ForeignKey(Rollout, models.CASCADE, related_name="actions", db_index=False)

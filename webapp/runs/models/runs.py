@@ -13,7 +13,7 @@ from webapp.database import JsonText
 UNNAMED_POLICY = "unnamed policy"  # of an import that names none
 
 
-class _Kept(models.Manager["Run"]):
+class _UndeletedRuns(models.Manager["Run"]):
     def get_queryset(self) -> models.QuerySet["Run"]:
         return super().get_queryset().filter(deleted=False)
 
@@ -61,7 +61,7 @@ class Run(models.Model):
     state = models.CharField(max_length=10, choices=State, default=State.QUEUED, db_index=True)
     reason = models.TextField(blank=True)  # why it ended early
     notice = models.TextField(blank=True)  # what the launch left out
-    trouble = models.TextField(blank=True)  # what its policy is waiting out just now
+    status_message = models.TextField(blank=True)  # what its policy is waiting out just now
     address = models.TextField(blank=True)  # of the server that its scored rollouts came from
     graders = JsonText(default=list)  # for each code version that measured it, each part's key
     deleted = models.BooleanField(default=False)  # hidden, and a worker is clearing it away
@@ -79,10 +79,10 @@ class Run(models.Model):
     tokens_spent = models.PositiveBigIntegerField(default=0)  # on work that was redone, too
     token_limit = models.PositiveBigIntegerField(null=True)
 
-    objects = _Kept()
+    objects = _UndeletedRuns()
     with_deleted = models.Manager["Run"]()
 
-    view: RewardVersion | None = None  # another reward to see it under. It is never saved
+    reward_override: RewardVersion | None = None  # to see it under. It is never saved
 
     class Meta:
         ordering = ["-id"]
@@ -97,8 +97,8 @@ class Run(models.Model):
 
     def url_of(self, page: str, pk: int) -> str:
         """The page of the run or of one of its rollouts, under the same reward."""
-        if self.view:
-            return reverse(f"{page}-under", args=[pk, self.view.slug])
+        if self.reward_override:
+            return reverse(f"{page}-under", args=[pk, self.reward_override.slug])
         return reverse(page, args=[pk])
 
     @property
@@ -111,12 +111,14 @@ class Run(models.Model):
 
     def under(self, reward: RewardVersion | None) -> "Run":
         seen = copy.copy(self)
-        seen.view = None if reward is None or reward.pk == self.version.reward_id else reward
+        seen.reward_override = (
+            None if reward is None or reward.pk == self.version.reward_id else reward
+        )
         return seen
 
     @property
     def reward(self) -> RewardVersion:
-        return self.view or self.version.reward
+        return self.reward_override or self.version.reward
 
     @property
     def work(self) -> str:
@@ -143,7 +145,7 @@ class Run(models.Model):
     def grader_keys(self) -> dict[str, str]:
         """Today's key for each stored one. They differ where a grader's code has changed since."""
         today = self.reward.spec.part_keys
-        if self.view:
+        if self.reward_override:
             return {key: key for key in today}
         return {then: now for keys in self.graders for then, now in zip(keys, today, strict=True)}
 

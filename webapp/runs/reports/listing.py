@@ -13,15 +13,15 @@ from environments.common.config import Config
 from environments.common.errors import InputError
 from environments.common.text import quoted
 from environments.trajectory import Stop
-from rewards.analysis.advantages import advantages
+from rewards.analysis.advantages import compute_advantages
 from rewards.analysis.groups import Ints
 from rewards.audit.flags import AnyFlag
 from rewards.breakdown import Breakdown, break_down
-from rewards.combine import Flags, Floats, known
+from rewards.combine import Flags, Floats, nan_to_none
 from rewards.measurement import EPSILON
 from webapp.accounts.models import Project
 from webapp.runs.models import Rollout, Run
-from webapp.runs.reports.results import Results, results_of
+from webapp.runs.reports.results import RunResults, results_of
 from webapp.runs.storage import measurement_arrays
 
 
@@ -66,7 +66,7 @@ class RolloutFilter(Config):
         "id", description="id, reward, advantage, tokens, seconds or part:NAME; - reverses."
     )
 
-    def apply(self, results: Results) -> Ints:
+    def apply(self, results: RunResults) -> Ints:
         """Positions in the arrays of `results`, in order."""
         chosen = np.ones(len(results.ids), dtype=bool)
         for mask in self._masks(results):
@@ -75,7 +75,7 @@ class RolloutFilter(Config):
         keys = self._sort_keys(results)[positions]
         return positions[np.argsort(-keys if self.sort[:1] == "-" else keys, kind="stable")]
 
-    def _masks(self, results: Results) -> Iterator[Flags]:
+    def _masks(self, results: RunResults) -> Iterator[Flags]:
         if self.outcome:
             yield {
                 "scored": results.scored,
@@ -112,7 +112,7 @@ class RolloutFilter(Config):
             ]
             yield np.isin(results.ids, faulty)
 
-    def _sort_keys(self, results: Results) -> Floats:
+    def _sort_keys(self, results: RunResults) -> Floats:
         name = self.sort.removeprefix("-")
         if name.startswith("part:"):
             return _part_values(results, name.removeprefix("part:"))
@@ -128,22 +128,22 @@ class RolloutFilter(Config):
         return keys[name]
 
 
-def _part_values(results: Results, name: str) -> Floats:
+def _part_values(results: RunResults, name: str) -> Floats:
     if name not in (part.name for part in results.reward.parts):
         raise InputError(f"This run's reward has no part {quoted(name)}.")
     return results.part_values(name)
 
 
 @dataclass(frozen=True)
-class Listed:
+class ListedRollout:
     rollout: Rollout
     breakdown: Breakdown
     advantage: float | None
 
 
-def listed(
-    results: Results, positions: Sequence[int] | Ints, run: Run | None = None
-) -> list[Listed]:
+def list_rollouts(
+    results: RunResults, positions: Sequence[int] | Ints, run: Run | None = None
+) -> list[ListedRollout]:
     """Where `run` is seen under another reward, the rollouts hold what they would under that."""
     ids = results.ids[positions].tolist()
     rollouts = Rollout.objects.in_bulk(ids)
@@ -154,26 +154,29 @@ def listed(
             continue
         rollout = rollouts[id_]
         rollout.run = run or results.run
-        if rollout.run.view:
+        if rollout.run.reward_override:
             rollout.state, rollout.reason = results.states[at], results.reasons[at]
-            rollout.reward, success = known(results.rewards[at]), known(results.success[at])
+            rollout.reward, success = (
+                nan_to_none(results.rewards[at]),
+                nan_to_none(results.success[at]),
+            )
             rollout.success = None if success is None else bool(success)
-        found.append(Listed(rollout, breakdown, known(results.advantages[at])))
+        found.append(ListedRollout(rollout, breakdown, nan_to_none(results.advantages[at])))
     return found
 
 
-def with_group(rollout: Rollout) -> tuple[Listed, list[Rollout]]:
+def with_group(rollout: Rollout) -> tuple[ListedRollout, list[Rollout]]:
     """One rollout and its group. Under its own reward, the rest of the run is not loaded."""
     run = rollout.run
-    if run.view:
+    if run.reward_override:
         results = results_of(run)
-        rows = listed(results, np.flatnonzero(results.groups == rollout.group), run)
+        rows = list_rollouts(results, np.flatnonzero(results.groups == rollout.group), run)
         group = [row.rollout for row in rows]
         return rows[group.index(rollout)], group
     group = list(run.rollouts.filter(group=rollout.group).order_by("attempt"))
     rewards = np.array([member.reward for member in group], dtype=float)
     place = group.index(rollout)
-    advantage = advantages(rewards, np.zeros(len(group), dtype=np.int64))[place]
-    found = measurement_arrays.whole([rollout.pk], run.grader_keys, with_later=False)
+    advantage = compute_advantages(rewards, np.zeros(len(group), dtype=np.int64))[place]
+    found = measurement_arrays.load_measurements([rollout.pk], run.grader_keys, with_later=False)
     [breakdown] = break_down(run.reward.spec, found)
-    return Listed(group[place], breakdown, known(advantage)), group
+    return ListedRollout(group[place], breakdown, nan_to_none(advantage)), group

@@ -11,10 +11,10 @@ from django.db.models import Max
 from numpy.typing import NDArray
 
 from environments.trajectory import Stop
-from rewards.analysis.advantages import advantages, in_dead_group
+from rewards.analysis.advantages import compute_advantages, in_dead_group
 from rewards.analysis.groups import Ints
 from rewards.breakdown import break_down
-from rewards.combine import Combined, Flags, Floats, Matrix, combine, missing
+from rewards.combine import CombinedRewards, Flags, Floats, ValueMatrix, combine, missing_cells
 from rewards.spec import Reward
 from webapp.database import plain_rows, row_batches
 from webapp.runs.models import Rollout, Run
@@ -46,7 +46,7 @@ _FIELDS: dict[str, type] = {
 
 
 @dataclass(frozen=True, eq=False)
-class Results:
+class RunResults:
     """One entry for each rollout, in the order of their ids. NaN stands for unknown."""
 
     run: Run
@@ -89,7 +89,7 @@ class Results:
 
     @cached_property
     def advantages(self) -> Floats:
-        return advantages(self.rewards, self.groups)
+        return compute_advantages(self.rewards, self.groups)
 
     @cached_property
     def dead(self) -> Flags:
@@ -126,22 +126,24 @@ class Results:
         has_trajectory: Flags = (self.stops != "") & (self.stops != Stop.ERROR.value)
         return (self.scored | self.unscored) & has_trajectory & (self.step_counts > 0)
 
-    def cells(self, reward: Reward) -> list[measurement_arrays.Cells]:
+    def cells(self, reward: Reward) -> list[measurement_arrays.MeasurementArrays]:
         """As they are stored now, for each part of any reward."""
-        return measurement_arrays.latest(self.run, self.ids, reward)
+        return measurement_arrays.load_latest(self.run, self.ids, reward)
 
     def measurements(self, ids: list[int]) -> list[measurement_arrays.Found]:
-        return measurement_arrays.whole(ids, self.grader_keys, self.is_view)
+        return measurement_arrays.load_measurements(ids, self.grader_keys, self.is_view)
 
     @cached_property
-    def matrix(self) -> Matrix:
+    def matrix(self) -> ValueMatrix:
         cells = (
-            self.cells(self.reward) if self.is_view else measurement_arrays.own(self.run, self.ids)
+            self.cells(self.reward)
+            if self.is_view
+            else measurement_arrays.load_own(self.run, self.ids)
         )
-        return measurement_arrays.matrix(cells, len(self.ids))
+        return measurement_arrays.to_matrix(cells, len(self.ids))
 
     @cached_property
-    def combined(self) -> Combined:
+    def combined(self) -> CombinedRewards:
         return combine(self.reward, self.matrix)
 
     def part_values(self, name: str) -> Floats:
@@ -153,7 +155,7 @@ class Results:
         """By part, then scored rollout, then field: values right, given and expected."""
         graders, scored = self.reward.graders, set(self.ids[self.scored].tolist())
         keys = [k for k, now in self.grader_keys.items() if graders[now].reads_text]
-        stored = measurement_arrays.stored(
+        stored = measurement_arrays.stored_measurements(
             keys, self.is_view
         )  # the others' details are large, with no fields
         stored = stored.filter(rollout__run_id=self.run.pk, details__isnull=False)
@@ -165,19 +167,19 @@ class Results:
         return {part.name: by_grader[part.grader.key] for part in parts}
 
 
-def results_of(run: Run) -> Results:
+def results_of(run: Run) -> RunResults:
     """Under the reward that `run` is seen under."""
     own = _load(run.under(None), run.created, run.revision)
-    if not run.view:
+    if not run.reward_override:
         return own
     written = run.columns.aggregate(last=Max("written"))["last"]
-    return _viewed(own, run.view.spec.model_dump_json(), written)
+    return _viewed(own, run.reward_override.spec.model_dump_json(), written)
 
 
 @lru_cache(maxsize=12)
-def _load(run: Run, *_freshness: object) -> Results:
+def _load(run: Run, *_freshness: object) -> RunResults:
     cells: list[Any] = [*map(_arrays(run).get, _FIELDS)]
-    return Results(run, run.reward.spec, run.grader_keys, *cells)
+    return RunResults(run, run.reward.spec, run.grader_keys, *cells)
 
 
 def _arrays(run: Run) -> packing.Arrays:
@@ -198,18 +200,20 @@ def pack(run: Run) -> None:
     """For a worker, so that the first to open a large run need not wait."""
     if packing.is_worth_it(run):
         measurement_arrays.read(
-            run, _arrays(run)["id"], dict.fromkeys(map(measurement_arrays.Source, run.grader_keys))
+            run,
+            _arrays(run)["id"],
+            dict.fromkeys(map(measurement_arrays.ArraySource, run.grader_keys)),
         )
 
 
 @lru_cache(maxsize=4)
-def _viewed(own: Results, data: str, *_freshness: object) -> Results:
+def _viewed(own: RunResults, data: str, *_freshness: object) -> RunResults:
     """A rollout that lacks a measurement is pending, even where its reward is sure without it."""
     reward = Reward.model_validate_json(data)
     seen = replace(
         own, reward=reward, grader_keys={key: key for key in reward.graders}, is_view=True
     )
-    waits = own.is_played & missing(reward, seen.matrix).any(axis=1)
+    waits = own.is_played & missing_cells(reward, seen.matrix).any(axis=1)
     is_graded = own.is_played & ~waits
     rewards = np.where(is_graded, seen.combined.totals, np.nan)
     has_error = is_graded & np.isnan(rewards)

@@ -7,17 +7,17 @@ from typing import Any
 import numpy as np
 from pydantic import BaseModel, Field
 
-from environments.common.text import counted
+from environments.common.text import pluralize
 from environments.trajectory import Stop
 from rewards.analysis.statistics import estimate, pass_rates
 from rewards.audit.flags import MEANINGS
 from rewards.combine import Floats
 from rewards.spec import Part
-from webapp.runs.launch.validation import Report
+from webapp.runs.launch.validation import ValidationReport
 from webapp.runs.models import Run
-from webapp.runs.reports.results import Results, results_of
+from webapp.runs.reports.results import RunResults, results_of
 
-MOST_LABELS = 20
+MAX_LABELS = 20
 MANY_CUT_OFF = 0.05  # of a run's rollouts
 
 
@@ -90,7 +90,7 @@ class RunSummary(RunBrief):
     unscored_reasons: dict[str, int] = Field(description="The ten most common.")
     parts: list[PartFigures]
     labels: list[LabelFigures]
-    validation: Report | None
+    validation: ValidationReport | None
     left_out: list[str] = Field(description="An import's bad records, each with its cause.")
     warning: str = Field(description="Where many replies met a token limit that nobody set.")
 
@@ -101,7 +101,7 @@ class RunSummary(RunBrief):
         return next((k for k in reversed(counts) if 2 * counts[k] >= counts["1"]), None)
 
 
-def brief(run: Run) -> RunBrief:
+def make_brief(run: Run) -> RunBrief:
     same = ("id", "name", "kind", "policy", "state", "reason", "notice", "created", "ended")
     return RunBrief(
         **{name: getattr(run, name) for name in same},
@@ -116,11 +116,11 @@ def brief(run: Run) -> RunBrief:
     )
 
 
-def summarise(run: Run) -> RunSummary:
+def summarize(run: Run) -> RunSummary:
     results = results_of(run)
     figures = results.once("figures", lambda: _figures(results))
     return RunSummary(
-        **{**dict(brief(run)), **figures},
+        **{**dict(make_brief(run)), **figures},
         warning=_cut_off_warning(run, figures["stops"]),
         validation=run.report if run.kind == Run.Kind.VALIDATION else None,
         left_out=run.plan.get("left_out", []),
@@ -134,13 +134,13 @@ def _cut_off_warning(run: Run, stops: dict[str, int]) -> str:
     if (run.launch.get("sampling") or {}).get("max_tokens") or run.harness.max_tokens:
         return ""
     return (
-        f"{counted(count, 'rollout')} met a token limit that this run did not set: a default for "
+        f"{pluralize(count, 'rollout')} met a token limit that this run did not set: a default for "
         "each reply, or the model’s context. A reply that is cut off counts as no answer. If that "
         "is not meant, launch again with more tokens per reply."
     )
 
 
-def _figures(results: Results) -> dict[str, Any]:
+def _figures(results: RunResults) -> dict[str, Any]:
     mean = estimate(results.rewards, results.tasks, results.reward.bounds)
     rates = {str(k): rate for k, rate in pass_rates(results.success, results.tasks).items()}
     # A live run may have moved on since its row was read, so these come from the arrays too.
@@ -169,7 +169,7 @@ def _figures(results: Results) -> dict[str, Any]:
     )
 
 
-def _part(results: Results, part: Part) -> PartFigures:
+def _part(results: RunResults, part: Part) -> PartFigures:
     cells = results.scored, results.reward.index(part.name)
     values = results.combined.values[cells]
     totals: dict[str, list[int]] = {}
@@ -201,10 +201,10 @@ def _field(name: str, right: int, given: int, expected: int) -> FieldFigures:
     )
 
 
-def _labels(results: Results) -> list[LabelFigures]:
+def _labels(results: RunResults) -> list[LabelFigures]:
     labels = list(filter(None, dict.fromkeys(results.labels)))
     masks = (
-        {label: results.labels == label for label in labels} if len(labels) <= MOST_LABELS else {}
+        {label: results.labels == label for label in labels} if len(labels) <= MAX_LABELS else {}
     )
     return [
         LabelFigures(

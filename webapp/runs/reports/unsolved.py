@@ -17,11 +17,11 @@ from rewards.breakdown import break_down
 from webapp.database import batches
 from webapp.runs.launch.control import NO_TRAJECTORY
 from webapp.runs.models import Rollout
-from webapp.runs.reports.results import Results
+from webapp.runs.reports.results import RunResults
 from webapp.runs.storage import trajectories
 
-MOST_READ = 1000  # rollouts, since their steps are read
-MOST_ATTEMPTS = 32  # of one task
+MAX_READ = 1000  # rollouts, since their steps are read
+MAX_ATTEMPTS = 32  # of one task
 _WORDS = {
     "differs": "Wrong arguments to",
     "refused": "Got only errors from",
@@ -30,14 +30,14 @@ _WORDS = {
 }
 
 
-class Sign(BaseModel):
+class FailurePattern(BaseModel):
     name: str
     unsolved: int = Field(description="The unsolved groups in which an attempt shows it.")
     failures: int
     successes: int
 
 
-class Seen(BaseModel):
+class PatternCount(BaseModel):
     name: str
     attempts: int = Field(description="How many show it.")
     detail: str = Field(description="The one that most of them share.")
@@ -51,40 +51,44 @@ class UnsolvedTask(BaseModel):
     label: str = Field(description="Of its first attempt. In a training, that is its step.")
     prompt: str = Field(description="Its start.")
     rollouts: list[int]
-    signs: list[Seen]
-    verdicts: list[Seen] = Field(description="What the outcome part or a gate said of them.")
+    signs: list[PatternCount]
+    verdicts: list[PatternCount] = Field(
+        description="What the outcome part or a gate said of them."
+    )
 
 
-class Overview(BaseModel):
+class UnsolvedOverview(BaseModel):
     unsolved: int = Field(description="Groups with a failure and no success.")
     mixed: int
     solved: int
     read: int = Field(description="The rollouts, in whole groups, that `signs` are counted on.")
     failures: int
     successes: int
-    signs: list[Sign] = Field(description="Those that go with failure, the commonest first.")
+    signs: list[FailurePattern] = Field(
+        description="Those that go with failure, the commonest first."
+    )
     harmless: list[str] = Field(description="Those that successes show too.")
 
 
-class _Mark(NamedTuple):
+class _PatternMatch(NamedTuple):
     name: str
     step: int | None = None
     detail: str = ""
 
 
-def expected_calls(rollout: Rollout) -> list[calls.Match] | None:
+def expected_calls(rollout: Rollout) -> list[calls.CallMatch] | None:
     """Its steps are read only if the task expects calls."""
     task = rollout.stored.task
-    if rollout.is_open or rollout.stop in NO_TRAJECTORY or calls.expected_of(task) is None:
+    if rollout.is_open or rollout.stop in NO_TRAJECTORY or calls.expected_calls(task) is None:
         return None
-    return calls.against_task(task, rollout.played([each.step for each in rollout.steps.all()]))
+    return calls.match_to_task(task, rollout.played([each.step for each in rollout.steps.all()]))
 
 
-def groups_of(results: Results) -> list[int]:
+def unsolved_groups(results: RunResults) -> list[int]:
     return sorted(set(results.groups[results.solved["unsolved"]].tolist()))
 
 
-def unit(results: Results) -> str:
+def group_noun(results: RunResults) -> str:
     """What to call a group. In a training, one task has many."""
 
     def name() -> str:
@@ -94,11 +98,11 @@ def unit(results: Results) -> str:
     return results.once("unit", name)
 
 
-def overview(results: Results) -> Overview:
+def make_overview(results: RunResults) -> UnsolvedOverview:
     return results.once("unsolved", lambda: _overview(results))
 
 
-def _overview(results: Results) -> Overview:
+def _overview(results: RunResults) -> UnsolvedOverview:
     positions = _sample(results)
     succeeded = results.success[positions] == 1
     shown_by: dict[str, list[int]] = defaultdict(list)
@@ -118,7 +122,7 @@ def _overview(results: Results) -> Overview:
     }
     lookups = {words + tool for words in _WORDS.values() for tool in idle}
     telling = [sign for sign in telling if sign.name not in lookups]
-    return Overview(
+    return UnsolvedOverview(
         **{name: len(set(results.groups[mask])) for name, mask in results.solved.items()},
         read=len(positions),
         failures=losses,
@@ -128,29 +132,29 @@ def _overview(results: Results) -> Overview:
     )
 
 
-def _sample(results: Results) -> Ints:
+def _sample(results: RunResults) -> Ints:
     judged = np.flatnonzero(~np.isnan(results.success))
     groups = Groups(results.groups[judged])
     place = np.random.default_rng(0).permutation(groups.count)[groups.of]
-    if len(judged) <= MOST_READ:
+    if len(judged) <= MAX_READ:
         return judged
     order = np.argsort(place, kind="stable")
-    whole = order[place[order] < place[order[MOST_READ]]]
-    return np.sort(judged[whole if len(whole) else order[:MOST_READ]])
+    whole = order[place[order] < place[order[MAX_READ]]]
+    return np.sort(judged[whole if len(whole) else order[:MAX_READ]])
 
 
-def _sign(results: Results, name: str, positions: Ints) -> Sign:
+def _sign(results: RunResults, name: str, positions: Ints) -> FailurePattern:
     successes = int(results.success[positions].sum())
     unsolved = set(results.groups[positions[results.solved["unsolved"][positions]]])
     failures = len(positions) - successes
-    return Sign(name=name, unsolved=len(unsolved), failures=failures, successes=successes)
+    return FailurePattern(name=name, unsolved=len(unsolved), failures=failures, successes=successes)
 
 
-def described(results: Results, groups: Sequence[int]) -> list[UnsolvedTask]:
-    harmless, found = set(overview(results).harmless), []
+def describe_tasks(results: RunResults, groups: Sequence[int]) -> list[UnsolvedTask]:
+    harmless, found = set(make_overview(results).harmless), []
     for group in groups:
         members = np.flatnonzero((results.groups == group) & (results.success == 0))
-        positions = members[:MOST_ATTEMPTS].tolist()
+        positions = members[:MAX_ATTEMPTS].tolist()
         ids, loaded = results.ids[positions].tolist(), trajectories.load(results, positions)
         marks = (_marks_of(results, at, *pair) for at, pair in zip(positions, loaded, strict=True))
         found.append(
@@ -166,9 +170,9 @@ def described(results: Results, groups: Sequence[int]) -> list[UnsolvedTask]:
     return found
 
 
-def _tally(ids: Sequence[int], marks: Sequence[Sequence[_Mark]]) -> list[Seen]:
+def _tally(ids: Sequence[int], marks: Sequence[Sequence[_PatternMatch]]) -> list[PatternCount]:
     """Of each name, the detail that most attempts share."""
-    by_name: dict[str, dict[int, _Mark]] = defaultdict(dict)
+    by_name: dict[str, dict[int, _PatternMatch]] = defaultdict(dict)
     for id_, own in zip(ids, marks, strict=True):
         for mark in own:
             by_name[mark.name].setdefault(id_, mark)
@@ -177,7 +181,7 @@ def _tally(ids: Sequence[int], marks: Sequence[Sequence[_Mark]]) -> list[Seen]:
         [(detail, alike)] = Counter(mark.detail for mark in shown.values()).most_common(1)
         id_, mark = next(each for each in shown.items() if each[1].detail == detail)
         seen.append(
-            Seen(
+            PatternCount(
                 name=name,
                 attempts=len(shown),
                 alike=alike,
@@ -189,11 +193,11 @@ def _tally(ids: Sequence[int], marks: Sequence[Sequence[_Mark]]) -> list[Seen]:
     return sorted(seen, key=lambda each: -each.attempts)
 
 
-def _verdicts(results: Results, ids: list[int]) -> list[list[_Mark]]:
+def _verdicts(results: RunResults, ids: list[int]) -> list[list[_PatternMatch]]:
     outcome = results.reward.outcome
     return [
         [
-            _Mark(f"{each.part.name}: {excerpt(each.measurement.explanation, 240)}")
+            _PatternMatch(f"{each.part.name}: {excerpt(each.measurement.explanation, 240)}")
             for each in breakdown.parts
             if (each.part.name == outcome or each.part.role == "gate") and each.passed is False
             if each.measurement.explanation
@@ -202,19 +206,25 @@ def _verdicts(results: Results, ids: list[int]) -> list[list[_Mark]]:
     ]
 
 
-def _marks(results: Results, positions: Sequence[int]) -> Iterator[list[_Mark]]:
+def _marks(results: RunResults, positions: Sequence[int]) -> Iterator[list[_PatternMatch]]:
     for position, pair in zip(positions, trajectories.load(results, positions), strict=True):
         yield list(_marks_of(results, position, *pair))
 
 
-def _marks_of(results: Results, position: int, task: Task, played: Trajectory) -> Iterator[_Mark]:
+def _marks_of(
+    results: RunResults, position: int, task: Task, played: Trajectory
+) -> Iterator[_PatternMatch]:
     for index, part in enumerate(results.reward.parts):
         if part.role == "gate" and results.combined.reached[position, index] == 0:
-            yield _Mark(f"Failed the gate {part.name}")
+            yield _PatternMatch(f"Failed the gate {part.name}")
     if played.stop != Stop.FINISHED:
-        yield _Mark(f"Stopped: {played.stop.replace('_', ' ')}")
-    yield from (_Mark(MEANINGS[flag].capitalize()) for flag in results.flags[position].split())
-    for match in calls.against_task(task, played) or []:
+        yield _PatternMatch(f"Stopped: {played.stop.replace('_', ' ')}")
+    yield from (
+        _PatternMatch(MEANINGS[flag].capitalize()) for flag in results.flags[position].split()
+    )
+    for match in calls.match_to_task(task, played) or []:
         if match.kind != "made":
             apart = excerpt("; ".join(map(str, match.differences)), 240)
-            yield _Mark(f"{_WORDS[match.kind]} {match.tool}", match.step, apart or match.gist)
+            yield _PatternMatch(
+                f"{_WORDS[match.kind]} {match.tool}", match.step, apart or match.gist
+            )

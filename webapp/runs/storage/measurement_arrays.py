@@ -17,16 +17,16 @@ from numpy.typing import NDArray
 from environments.common import jsondata
 from rewards import measurement
 from rewards.analysis.groups import Ints
-from rewards.combine import Floats, Matrix
+from rewards.combine import Floats, ValueMatrix
 from rewards.grader_spec import GraderSpec
 from rewards.measurement import Status
 from rewards.spec import Reward
 from webapp.database import batches, insert_rows, row_batches
-from webapp.runs.models import Column, Measurement, Run
+from webapp.runs.models import BackfilledGrader, MeasurementRow, Run
 from webapp.runs.storage import packing
 
 ABSENT, OK, CREDITED, FAILED, ERROR = range(5)
-MOST_CELLS = 20_000_000  # of nine bytes
+MAX_CELLS = 20_000_000  # of nine bytes
 SETTLING = timedelta(seconds=10)  # a column that is still being written is not packed
 _STORED = (
     *("rollout_id", "grader", "task", "status", "value"),
@@ -37,22 +37,22 @@ Found = dict[str, measurement.Measurement]
 
 
 @dataclass(frozen=True, eq=False)
-class Cells:
+class MeasurementArrays:
     """An entry for each rollout, in the order of their ids."""
 
     values: Floats
     codes: NDArray[np.int8]
 
-    def over(self, other: "Cells | None") -> "Cells":
+    def over(self, other: "MeasurementArrays | None") -> "MeasurementArrays":
         if other is None:
             return self
         has = self.codes != ABSENT
-        return Cells(
+        return MeasurementArrays(
             np.where(has, self.values, other.values), np.where(has, self.codes, other.codes)
         )
 
 
-class Source(NamedTuple):
+class ArraySource(NamedTuple):
     key: str
     with_later: bool = False
 
@@ -61,34 +61,36 @@ class Source(NamedTuple):
         return self.key + "+" * self.with_later
 
 
-_warm: OrderedDict[tuple[Any, ...], tuple[object, Cells]] = OrderedDict()
+_warm: OrderedDict[tuple[Any, ...], tuple[object, MeasurementArrays]] = OrderedDict()
 _lock = threading.Lock()
 
 
-def own(run: Run, ids: Ints) -> list[Cells]:
+def load_own(run: Run, ids: Ints) -> list[MeasurementArrays]:
     """For each part of the run's own reward, as the run measured it."""
-    merged: dict[str, Cells] = {}
-    found = _warmed(run, ids, {Source(key): None for key in run.grader_keys})
+    merged: dict[str, MeasurementArrays] = {}
+    found = _warmed(run, ids, {ArraySource(key): None for key in run.grader_keys})
     for then, now in run.grader_keys.items():  # two versions of a grader's code may have run
-        merged[now] = found[Source(then)].over(merged.get(now))
+        merged[now] = found[ArraySource(then)].over(merged.get(now))
     return [merged[key] for key in run.reward.spec.part_keys]
 
 
-def latest(run: Run, ids: Ints, reward: Reward) -> list[Cells]:
+def load_latest(run: Run, ids: Ints, reward: Reward) -> list[MeasurementArrays]:
     """For each part of any reward, with later measurements in place of the run's own."""
     written = dict(run.columns.filter(grader__in=reward.graders).values_list("grader", "written"))
-    sources = {key: Source(key, key in written) for key in reward.graders}
+    sources = {key: ArraySource(key, key in written) for key in reward.graders}
     found = _warmed(run, ids, {source: written.get(key) for key, source in sources.items()})
     return [found[sources[key]] for key in reward.part_keys]
 
 
-def matrix(parts: Sequence[Cells], count: int) -> Matrix:
+def to_matrix(parts: Sequence[MeasurementArrays], count: int) -> ValueMatrix:
     values = np.array([cells.values for cells in parts]).reshape(len(parts), count).T
     codes = np.array([cells.codes for cells in parts]).reshape(len(parts), count).T
-    return Matrix(values, codes == FAILED, codes == ABSENT)
+    return ValueMatrix(values, codes == FAILED, codes == ABSENT)
 
 
-def _warmed(run: Run, ids: Ints, written: Mapping[Source, datetime | None]) -> dict[Source, Cells]:
+def _warmed(
+    run: Run, ids: Ints, written: Mapping[ArraySource, datetime | None]
+) -> dict[ArraySource, MeasurementArrays]:
     stamps = {source: (run.revision, when) for source, when in written.items()}
     with _lock:
         held = {source: _warm.get((run.pk, run.created, source)) for source in stamps}
@@ -98,14 +100,16 @@ def _warmed(run: Run, ids: Ints, written: Mapping[Source, datetime | None]) -> d
         for source, cells in found.items():
             _warm[name := (run.pk, run.created, source)] = stamps[source], cells
             _warm.move_to_end(name)
-        while len(_warm) > 1000 or sum(len(c.codes) for _, c in _warm.values()) > MOST_CELLS:
+        while len(_warm) > 1000 or sum(len(c.codes) for _, c in _warm.values()) > MAX_CELLS:
             _warm.popitem(last=False)
     return found
 
 
-def read(run: Run, ids: Ints, written: Mapping[Source, datetime | None]) -> dict[Source, Cells]:
+def read(
+    run: Run, ids: Ints, written: Mapping[ArraySource, datetime | None]
+) -> dict[ArraySource, MeasurementArrays]:
     packed = {s: packing.find(run, s.name, (run.revision, when)) for s, when in written.items()}
-    found = {source: Cells(**arrays) for source, arrays in packed.items() if arrays}
+    found = {source: MeasurementArrays(**arrays) for source, arrays in packed.items() if arrays}
     unread = [source for source in written if source not in found]
     loaded = _load(run, ids, unread) if unread else []
     for source, (first, later) in zip(unread, loaded, strict=True):
@@ -116,10 +120,14 @@ def read(run: Run, ids: Ints, written: Mapping[Source, datetime | None]) -> dict
     return found
 
 
-def _load(run: Run, ids: Ints, sources: list[Source]) -> list[tuple[Cells, Cells]]:
+def _load(
+    run: Run, ids: Ints, sources: list[ArraySource]
+) -> list[tuple[MeasurementArrays, MeasurementArrays]]:
     """For each source, the run's own measurements and the later ones."""
     keys = [source.key for source in sources]
-    own = Measurement.objects.filter(rollout__run_id=run.pk, rollout__lte=int(ids.max(initial=0)))
+    own = MeasurementRow.objects.filter(
+        rollout__run_id=run.pk, rollout__lte=int(ids.max(initial=0))
+    )
     own = own.exclude(is_stale=True, grader__in=[each.key for each in sources if each.with_later])
     chosen = own.filter(grader__in=keys).annotate(
         column=Case(*(When(grader=key, then=2 * n) for n, key in enumerate(keys)))
@@ -140,35 +148,35 @@ def _load(run: Run, ids: Ints, sources: list[Source]) -> list[tuple[Cells, Cells
         places = table[:, 1].astype(int), np.searchsorted(ids, table[:, 0].astype(int))
         values[places] = np.where(np.isin(table[:, 2], (OK, CREDITED)), table[:, 3], np.nan)
         codes[places] = table[:, 2]
-    cells = [Cells(v.copy(), c.copy()) for v, c in zip(values, codes, strict=True)]
+    cells = [MeasurementArrays(v.copy(), c.copy()) for v, c in zip(values, codes, strict=True)]
     return list(zip(cells[::2], cells[1::2], strict=True))
 
 
-def stored(keys: Iterable[str], with_later: bool) -> QuerySet[Measurement]:
+def stored_measurements(keys: Iterable[str], with_later: bool) -> QuerySet[MeasurementRow]:
     """A later one comes after the run's own, to take its place. None of those is stale."""
-    found = Measurement.objects.filter(grader__in=keys)
+    found = MeasurementRow.objects.filter(grader__in=keys)
     if with_later:
         return found.filter(is_stale=False).order_by("is_later")
     return found.filter(is_later=False)
 
 
-def whole(ids: Sequence[int], keys: Mapping[str, str], with_later: bool) -> list[Found]:
+def load_measurements(ids: Sequence[int], keys: Mapping[str, str], with_later: bool) -> list[Found]:
     """For each rollout, its measurements with their texts. `keys` gives today's for each stored."""
     found: dict[int, Found] = {id_: {} for id_ in ids}
     for batch in batches(found):
-        for row in stored(keys, with_later).filter(rollout_id__in=batch):
+        for row in stored_measurements(keys, with_later).filter(rollout_id__in=batch):
             found[row.rollout_id][keys[row.grader]] = row.measurement
     return [found[id_] for id_ in ids]
 
 
-def whole_latest(ids: Sequence[int], keys: Iterable[str]) -> list[Found]:
-    return whole(ids, {key: key for key in keys}, with_later=True)
+def load_latest_measurements(ids: Sequence[int], keys: Iterable[str]) -> list[Found]:
+    return load_measurements(ids, {key: key for key in keys}, with_later=True)
 
 
 Row = tuple[Any, ...]
 
 
-def rows(rollout: int, task: int, found: Mapping[str, measurement.Measurement]) -> Iterator[Row]:
+def to_rows(rollout: int, task: int, found: Mapping[str, measurement.Measurement]) -> Iterator[Row]:
     for key, each in found.items():
         extras = (jsondata.dump(extra) if extra else None for extra in (each.credits, each.details))
         texts = (each.explanation, each.extracted or "")
@@ -177,14 +185,14 @@ def rows(rollout: int, task: int, found: Mapping[str, measurement.Measurement]) 
 
 def insert(new: Iterable[Row], is_later: bool = False) -> None:
     marked = ((*row, is_later) for row in new)
-    insert_rows(Measurement, (*_STORED, "is_later"), marked, skip_existing=True)
+    insert_rows(MeasurementRow, (*_STORED, "is_later"), marked, skip_existing=True)
 
 
 def add(run: Run, new: Sequence[Row], graders: Mapping[str, GraderSpec]) -> None:
     """Later measurements, in a transaction. The run's own stay as they are."""
     for key in {row[1] for row in new}:
         for batch in batches(row[0] for row in new if row[1] == key):
-            Measurement.objects.filter(is_later=True, grader=key, rollout_id__in=batch).delete()
+            MeasurementRow.objects.filter(is_later=True, grader=key, rollout_id__in=batch).delete()
         facts = {"written": timezone.now(), "reads_group": graders[key].reads_group}
-        Column.objects.update_or_create(run=run, grader=key, defaults=facts)
+        BackfilledGrader.objects.update_or_create(run=run, grader=key, defaults=facts)
     insert(new, is_later=True)

@@ -11,15 +11,15 @@ from django.db import IntegrityError, transaction
 from numpy.typing import NDArray
 
 from environments.common import jsondata
-from webapp.runs.models import Packed, Run
+from webapp.runs.models import CachedArrays, Run
 
-FEWEST_ROLLOUTS = 5000
+MIN_ROLLOUTS = 5000
 
 Arrays = Mapping[str, NDArray[Any]]
 
 
 def is_worth_it(run: Run) -> bool:
-    return run.total >= FEWEST_ROLLOUTS and not run.is_active
+    return run.total >= MIN_ROLLOUTS and not run.is_active
 
 
 def find(run: Run, name: str, stamp: object) -> Arrays | None:
@@ -45,4 +45,4 @@ def keep(run: Run, name: str, stamp: object, arrays: Arrays) -> None:
     np.savez_compressed(file, texts=np.frombuffer(json.dumps(texts).encode(), np.uint8), **numbers)
     content = {"stamp": jsondata.digest(str(stamp)), "data": file.getvalue()}
     with suppress(IntegrityError), transaction.atomic():  # the run has been deleted meanwhile
-        Packed.objects.update_or_create(run=run, name=name, defaults=content)
+        CachedArrays.objects.update_or_create(run=run, name=name, defaults=content)

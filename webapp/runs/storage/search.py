@@ -20,11 +20,11 @@ from environments.common.text import without_terminal_codes
 from environments.storage.diffs import leaves
 from environments.trajectory import Step, Trajectory
 from webapp.database import batches
-from webapp.runs.models import Words
+from webapp.runs.models import SearchText
 
 ROW_WORDS = 10_000  # PostgreSQL holds 1 MB of them in a row, so a longer step takes several
 WORD_CHARS = 24
-MOST_WORDS = 30  # in a query
+MAX_WORDS = 30  # in a query
 _UNSPACED = r"\u0e00-\u0e7f\u2e80-\u9fff\uf900-\ufaff"  # there, each character is a word
 _WORD = re.compile(rf"[^\W_{_UNSPACED}]+|[{_UNSPACED}](?<=\w)")
 _PLAIN = bytes(each if bytes([each]).isalnum() else 32 for each in range(256)).lower()
@@ -32,7 +32,7 @@ _PLAIN = bytes(each if bytes([each]).isalnum() else 32 for each in range(256)).l
 Row = tuple[int, int, str]
 
 
-def words(text: str) -> list[str]:
+def split_words(text: str) -> list[str]:
     if text.isascii():
         found = text.encode().translate(_PLAIN).decode().split()
     else:
@@ -46,7 +46,7 @@ def tool_word(name: str) -> str:
     return f"¤{jsondata.digest(name.strip().lower())[:16]}"
 
 
-def texts(step: Step) -> Iterator[str]:
+def searchable_texts(step: Step) -> Iterator[str]:
     yield from (step.reasoning, step.content)
     for call in step.tool_calls:
         given = jsondata.parse_or(call.arguments, None)
@@ -57,9 +57,9 @@ def texts(step: Step) -> Iterator[str]:
     yield from (step.system or "", step.user or "")
 
 
-def rows(rollout: int, trajectory: Trajectory) -> Iterator[Row]:
+def index_rows(rollout: int, trajectory: Trajectory) -> Iterator[Row]:
     for number, step in enumerate([Step(trajectory.prompt), *trajectory.steps]):
-        found = words("\n".join(texts(step)))
+        found = split_words("\n".join(searchable_texts(step)))
         found += dict.fromkeys(tool_word(call.name) for call in step.tool_calls)
         for start in range(0, len(found), ROW_WORDS):
             yield rollout, number, f" {' '.join(found[start : start + ROW_WORDS])} "
@@ -75,7 +75,7 @@ def index(new: Iterable[Row]) -> None:
 
 
 @dataclass(frozen=True)
-class Term:
+class SearchTerm:
     words: list[str]
     is_start: bool = False  # the last may go on
     is_absent: bool = False
@@ -88,44 +88,44 @@ class Term:
         return rf"(?<![a-z0-9]){joined}" + (r"[^\W_]*" if goes_on else "(?![a-z0-9])")
 
 
-Query = list[list[Term]]
+Query = list[list[SearchTerm]]
 """A step matches where it meets all the terms of any one list."""
 
 
-def terms(query: str) -> Query:
+def parse_query(query: str) -> Query:
     """Quotes make a phrase, and so does punctuation, as in a path. A closing * takes any ending."""
     found: Query = [[]]
     pieces = re.findall(r'["“”„][^"“”]*["“”]?\*?|[^\s"“”„]+', query)
     for before, piece in pairwise(["", *pieces]):
         if piece == "OR":
             found.append([])
-        elif piece not in ("AND", "NOT") and (own := words(piece)):
-            found[-1].append(Term(own, piece.rstrip('"”').endswith("*"), before == "NOT"))
+        elif piece not in ("AND", "NOT") and (own := split_words(piece)):
+            found[-1].append(SearchTerm(own, piece.rstrip('"”').endswith("*"), before == "NOT"))
     if not all(any(not term.is_absent for term in each) for each in found):
         raise InputError(
             "Search for letters or digits: punctuation, OR and NOT alone find nothing."
         )
-    if sum(len(term.words) for each in found for term in each) > MOST_WORDS:
-        raise InputError(f"Search for {MOST_WORDS} words at most.")
+    if sum(len(term.words) for each in found for term in each) > MAX_WORDS:
+        raise InputError(f"Search for {MAX_WORDS} words at most.")
     return found
 
 
-def matching(query: Query) -> QuerySet[Words]:
-    return Words.objects.filter(Q(*map(_all_of, query), _connector=Q.OR))
+def matching(query: Query) -> QuerySet[SearchText]:
+    return SearchText.objects.filter(Q(*map(_all_of, query), _connector=Q.OR))
 
 
-def matching_among(query: Query, rollouts: Iterable[int]) -> QuerySet[Words]:
+def matching_among(query: Query, rollouts: Iterable[int]) -> QuerySet[SearchText]:
     """The same by reading, which for a few rollouts is quicker than a common word's index."""
     tests = (Q(*map(_holds, wanted)) for wanted in query)
-    return Words.objects.filter(Q(*tests, _connector=Q.OR), rollout__in=list(rollouts))
+    return SearchText.objects.filter(Q(*tests, _connector=Q.OR), rollout__in=list(rollouts))
 
 
-def _holds(term: Term) -> Q:
+def _holds(term: SearchTerm) -> Q:
     holds = Q(text__contains=f" {' '.join(term.words)}" + " " * (not term.is_start))
     return ~holds if term.is_absent else holds
 
 
-def _all_of(wanted: list[Term]) -> Q:
+def _all_of(wanted: list[SearchTerm]) -> Q:
     each = [
         (word, term.is_start and place == len(term.words))
         for term in wanted

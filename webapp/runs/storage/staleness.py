@@ -16,8 +16,8 @@ from environments.common import jsondata
 from rewards import measurement
 from rewards.measurement import IMAGE
 from webapp.accounts.models import Connection
-from webapp.runs.models import Column, Measurement, SandboxImage
-from webapp.work.runtime import lab
+from webapp.runs.models import BackfilledGrader, MeasurementRow, SandboxImage
+from webapp.work.runtime import get_runtime
 
 _ADDRESS = ("provider", "base_url", "model")
 
@@ -33,7 +33,9 @@ def _on_connection_saved(instance: Connection, **_: Any) -> None:
 def _on_connection_replaced(instance: Connection, **_: Any) -> None:
     """Verdicts are cached by address, so those of other judges come back without a call."""
     if instance.listed:
-        own = Measurement.objects.filter(rollout__run__environment__project_id=instance.project_id)
+        own = MeasurementRow.objects.filter(
+            rollout__run__environment__project_id=instance.project_id
+        )
         _mark(own.filter(details__contains='"exchanges":'))
 
 
@@ -46,7 +48,7 @@ def note_images(found: Iterable[measurement.Measurement]) -> None:
 def check_images() -> None:
     """In a worker: look up what each image's name stands for today."""
     for name in SandboxImage.objects.values_list("name", flat=True):
-        if image_id := lab().image_id(name):
+        if image_id := get_runtime().image_id(name):
             _note_image(name, image_id)
 
 
@@ -55,16 +57,18 @@ def _note_image(name: str, image_id: str) -> None:
     if known.image_id != image_id:
         with transaction.atomic():
             _mark(
-                Measurement.objects.filter(details__contains=jsondata.dump([name, known.image_id]))
+                MeasurementRow.objects.filter(
+                    details__contains=jsondata.dump([name, known.image_id])
+                )
             )
             SandboxImage.objects.filter(name=name).update(image_id=image_id)
 
 
-def _mark(measurements: QuerySet[Measurement]) -> None:
+def _mark(measurements: QuerySet[MeasurementRow]) -> None:
     fresh = measurements.filter(is_stale=False)
     with transaction.atomic():
         for run, grader in list(fresh.values_list("rollout__run_id", "grader").distinct()):
             written = {"written": timezone.now()}  # so that cached arrays are read anew
             new = {**written, "reads_group": False}
-            Column.objects.update_or_create(written, new, run_id=run, grader=grader)
+            BackfilledGrader.objects.update_or_create(written, new, run_id=run, grader=grader)
         fresh.update(is_stale=True)

@@ -6,16 +6,16 @@ from functools import cached_property
 from typing import Any, Self
 
 from environments.common.errors import InputError
-from environments.common.text import quoted, storable
-from environments.storage.diffs import FileChange, file_changes, is_gits, unified
-from environments.storage.snapshots import Entry, Store
+from environments.common.text import make_storable, quoted
+from environments.storage.diffs import FileChange, file_changes, is_gits, unified_diff
+from environments.storage.snapshots import FileEntry, SnapshotStore
 from environments.trajectory import Step
 from webapp.runs.models import Rollout
-from webapp.work.runtime import lab
+from webapp.work.runtime import get_runtime
 
 
 @dataclass(frozen=True)
-class Moment:
+class StepSnapshot:
     """Any of its properties may raise `SnapshotMissing`."""
 
     before: str
@@ -38,13 +38,13 @@ class Moment:
         return cls(start, found.after) if since_start else found
 
     @property
-    def store(self) -> Store:
-        return lab().store
+    def store(self) -> SnapshotStore:
+        return get_runtime().store
 
     @cached_property
-    def files(self) -> dict[str, Entry]:
+    def files(self) -> dict[str, FileEntry]:
         tree = sorted(self.store.tree(self.after).items())
-        return {storable(p): entry for p, entry in tree if not (entry.is_folder or is_gits(p))}
+        return {make_storable(p): entry for p, entry in tree if not (entry.is_folder or is_gits(p))}
 
     def content(self, path: str) -> bytes:
         """Of a link, its target's name."""
@@ -69,9 +69,9 @@ class Moment:
             return []
         states = (self.store.state(self.before), self.state)
         old, new = (json.dumps(each, indent=2, ensure_ascii=False).split("\n") for each in states)
-        return list(unified(old, new))
+        return list(unified_diff(old, new))
 
 
 def setup_log(rollout: Rollout) -> str:
     """What building and set-up printed. It may raise `SnapshotMissing`."""
-    return lab().store.get(rollout.log).decode() if rollout.log else ""
+    return get_runtime().store.get(rollout.log).decode() if rollout.log else ""

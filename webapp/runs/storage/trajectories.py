@@ -4,40 +4,40 @@ import json
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-from environments.episodes.loop import opening
+from environments.episodes.loop import initial_trajectory
 from environments.tasks import Task
 from environments.trajectory import Origin, Step, Stop, Trajectory
 from webapp.catalog.models import StoredTask
 from webapp.database import batches, plain_rows
 from webapp.runs import models
-from webapp.runs.reports.results import Results
+from webapp.runs.reports.results import RunResults
 
 
-def origins(run: models.Run, ids: Sequence[int]) -> dict[int, Origin]:
+def load_origins(run: models.Run, ids: Sequence[int]) -> dict[int, Origin]:
     if run.kind in (models.Run.Kind.LAUNCH, models.Run.Kind.TRAINING):
         return {}
-    found = models.Origin.objects.defer("positions", "facts").in_bulk(ids)
+    found = models.OriginRow.objects.defer("positions", "facts").in_bulk(ids)
     return {id_: each.origin for id_, each in found.items()}
 
 
-def steps_of(ids: Iterable[int]) -> defaultdict[int, list[Step]]:
+def load_steps(ids: Iterable[int]) -> defaultdict[int, list[Step]]:
     """By rollout, in order."""
     steps = defaultdict(list)
     for batch in batches(ids):
-        found = models.Step.objects.filter(rollout_id__in=batch).order_by("rollout_id", "number")
+        found = models.StepRow.objects.filter(rollout_id__in=batch).order_by("rollout_id", "number")
         for id_, body in plain_rows(found.values_list("rollout_id", "body")):
             steps[id_].append(Step.from_plain(json.loads(body)))
     return steps
 
 
-def load(results: Results, positions: Sequence[int]) -> list[tuple[Task, Trajectory]]:
+def load(results: RunResults, positions: Sequence[int]) -> list[tuple[Task, Trajectory]]:
     """Of rollouts that were played to their end."""
     ids, stored = results.ids[positions].tolist(), results.tasks[positions].tolist()
-    tasks, steps = StoredTask.objects.in_bulk(set(stored)), steps_of(ids)
-    harness, told, pairs = results.run.harness, origins(results.run, ids), []
+    tasks, steps = StoredTask.objects.in_bulk(set(stored)), load_steps(ids)
+    harness, told, pairs = results.run.harness, load_origins(results.run, ids), []
     for id_, task_id, stop in zip(ids, stored, results.stops[positions], strict=True):
         task = tasks[task_id].task
-        trajectory = opening(harness, task.prompt, steps[id_], told.get(id_))
+        trajectory = initial_trajectory(harness, task.prompt, steps[id_], told.get(id_))
         trajectory.stop = Stop(stop)
         pairs.append((task, trajectory))
     return pairs

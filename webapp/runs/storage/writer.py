@@ -5,14 +5,14 @@ from typing import Any
 
 from environments import trajectory
 from environments.common import jsondata
-from environments.common.text import counted, excerpt
+from environments.common.text import excerpt, pluralize
 from environments.storage.diffs import leaves
 from environments.tasks import Task
 from environments.trajectory import Trajectory
 from rewards.audit import flags
 from rewards.breakdown import Breakdown
 from webapp.runs.models import Rollout
-from webapp.work.runtime import lab
+from webapp.work.runtime import get_runtime
 
 STEP_COLUMNS = ("rollout_id", "number", "title", "excerpt", "has_error", "body")
 
@@ -62,7 +62,7 @@ def of_rollout(
         log,
         sum(result.error for step in played.steps for result in step.results),
         sum(step.characters for step in played.steps),
-        flags.names(played, task, lab().store),
+        flags.flag_names(played, task, get_runtime().store),
     )
 
 
@@ -73,7 +73,7 @@ def _seconds(steps: Sequence[trajectory.Step]) -> float | None:
 
 def _last_call(played: Trajectory) -> str:
     calls = [call for _, call, _ in played.calls()]
-    return f"[{counted(len(calls), 'call')}, and no reply]" if calls else ""
+    return f"[{pluralize(len(calls), 'call')}, and no reply]" if calls else ""
 
 
 def _total(figures: Sequence[float | None]) -> float | None:

@@ -13,36 +13,36 @@ from pydantic import BaseModel, Field
 from environments.common import jsondata
 from environments.common.errors import InputError
 from environments.storage.snapshots import SnapshotMissing
-from rewards.combine import Flags, Matrix, missing
+from rewards.combine import Flags, ValueMatrix, missing_cells
 from rewards.grading import judges as grading_judges
-from rewards.measurement import CannotGrade, NoAnswer
+from rewards.measurement import GraderError, PolicyFault
 from rewards.spec import Part, Reward
 from webapp.catalog import judges
 from webapp.runs.storage import trajectories
-from webapp.studio.selection import Selection, Table
-from webapp.work.runtime import lab
+from webapp.studio.selection import PartTable, RunSelection
+from webapp.work.runtime import get_runtime
 
 TRIED = 12  # groups' requests are written out, to guess the size of all
 
 
 @dataclass(frozen=True)
-class Reading:
+class StoredMeasurements:
     """What is stored for one reward."""
 
-    selection: Selection
+    selection: RunSelection
     reward: Reward
 
     @cached_property
-    def table(self) -> Table:
+    def table(self) -> PartTable:
         return self.selection.table(self.reward)
 
     @property
-    def matrix(self) -> Matrix:
+    def matrix(self) -> ValueMatrix:
         return self.table.matrix
 
     @cached_property
     def missing(self) -> Flags:
-        return missing(self.reward, self.matrix)
+        return missing_cells(self.reward, self.matrix)
 
     @cached_property
     def waiting(self) -> Flags:
@@ -57,12 +57,12 @@ class Reading:
         if not self.table.errors.any():
             return self.missing
         found = self.matrix
-        return missing(
-            self.reward, Matrix(found.values, found.failed, found.absent | self.table.errors)
+        return missing_cells(
+            self.reward, ValueMatrix(found.values, found.failed, found.absent | self.table.errors)
         )
 
 
-class Cost(BaseModel):
+class GapCost(BaseModel):
     rollouts: int
     calls: int = Field(0, description="To a judge, at most and without retries.")
     tokens: int = Field(0, description="Of input, at four characters each. A guess.")
@@ -73,12 +73,14 @@ class Gap(BaseModel):
     needs: Literal["text", "sandbox", "judge"]
     missing: int = Field(description="Rollouts that it has not measured.")
     errors: int = Field(description="Rollouts that it gave an error on.")
-    sample: Cost = Field(description="Of measuring the sample.")
-    all: Cost = Field(description="Of measuring all, and trying the errors again.")
+    sample: GapCost = Field(description="Of measuring the sample.")
+    all: GapCost = Field(description="Of measuring all, and trying the errors again.")
     key: str = Field(exclude=True)
 
 
-def due(readings: Sequence[Reading], with_errors: bool = False) -> dict[str, Flags]:
+def rollouts_to_measure(
+    readings: Sequence[StoredMeasurements], with_errors: bool = False
+) -> dict[str, Flags]:
     """For each grader's key, the rollouts to measure."""
     found: dict[str, Flags] = {}
     for reading in readings:
@@ -88,9 +90,12 @@ def due(readings: Sequence[Reading], with_errors: bool = False) -> dict[str, Fla
     return found
 
 
-def gaps(readings: Sequence[Reading]) -> list[Gap]:
+def find_gaps(readings: Sequence[StoredMeasurements]) -> list[Gap]:
     found: dict[str, Gap] = {}
-    wanted, with_errors = due(readings), due(readings, with_errors=True)
+    wanted, with_errors = (
+        rollouts_to_measure(readings),
+        rollouts_to_measure(readings, with_errors=True),
+    )
     for reading in readings:
         selection = reading.selection
         for index, part in enumerate(reading.reward.parts):
@@ -108,30 +113,32 @@ def gaps(readings: Sequence[Reading]) -> list[Gap]:
     return list(found.values())
 
 
-def _cost(reading: Reading, part: Part, wanted: Flags) -> Cost:
+def _cost(reading: StoredMeasurements, part: Part, wanted: Flags) -> GapCost:
     spec, count, groups = part.grader, int(wanted.sum()), reading.selection.groups
     if not (spec.is_judge and count):
-        return Cost(rollouts=count)
-    calls = grading_judges.most_calls(
+        return GapCost(rollouts=count)
+    calls = grading_judges.max_calls(
         spec, count, int((groups.any(wanted) & (groups.sizes > 1)).sum())
     )
-    tokens = calls * probe(reading, part).mean_tokens
-    return Cost(rollouts=count, calls=calls, tokens=judges.roughly(tokens))
+    tokens = calls * estimate_judge(reading, part).mean_tokens
+    return GapCost(rollouts=count, calls=calls, tokens=judges.round_tokens(tokens))
 
 
-class Probe(NamedTuple):
+class JudgeEstimate(NamedTuple):
     mean_tokens: float
     has_cached: bool
 
 
-def probe(reading: Reading, part: Part) -> Probe:
+def estimate_judge(reading: StoredMeasurements, part: Part) -> JudgeEstimate:
     """Of a judge's first few requests that are due."""
     chosen = reading.selection
     name = jsondata.digest([part.grader.key, chosen.split, [run.pk for run in chosen.runs]])
-    return cast(Probe, cache.get_or_set(f"probe:{name}", lambda: _probe(reading, part), 600))
+    return cast(
+        JudgeEstimate, cache.get_or_set(f"probe:{name}", lambda: _probe(reading, part), 600)
+    )
 
 
-def _probe(reading: Reading, part: Part) -> Probe:
+def _probe(reading: StoredMeasurements, part: Part) -> JudgeEstimate:
     chosen, spec, sizes, has_cached = reading.selection, part.grader, [], False
     wanted = reading.with_errors()[:, reading.reward.index(part.name)]
     groups = np.flatnonzero(chosen.groups.any(wanted))
@@ -140,12 +147,14 @@ def _probe(reading: Reading, part: Part) -> Probe:
         [(results, _, places)] = chosen.by_run(members[wanted[members]])
         pairs = trajectories.load(results, places if spec.reads_group else places[:4])
         for each in [pairs] if spec.reads_group else ([pair] for pair in pairs):
-            with suppress(CannotGrade, NoAnswer, SnapshotMissing, InputError):
-                hearing = grading_judges.prepare(
-                    spec, each[0][0], [t for _, t in each], lab().store
+            with suppress(GraderError, PolicyFault, SnapshotMissing, InputError):
+                judge_requests = grading_judges.prepare(
+                    spec, each[0][0], [t for _, t in each], get_runtime().store
                 )
-                sizes += [request.tokens for request, _ in hearing.requests]
-                bench = judges.bench(results.run.project, [part])
-                asked = (request for request, _ in hearing.requests)
-                has_cached = has_cached or any(bench.has_verdict(hearing.judge, r) for r in asked)
-    return Probe(sum(sizes) / max(1, len(sizes)), has_cached)
+                sizes += [request.tokens for request, _ in judge_requests.requests]
+                judge_client = judges.make_judge_client(results.run.project, [part])
+                asked = (request for request, _ in judge_requests.requests)
+                has_cached = has_cached or any(
+                    judge_client.has_verdict(judge_requests.judge, r) for r in asked
+                )
+    return JudgeEstimate(sum(sizes) / max(1, len(sizes)), has_cached)

@@ -9,55 +9,55 @@ from django.db.models import F
 from django.utils import timezone
 
 from environments.common.errors import InputError
-from environments.policies.base import Episode
+from environments.policies.base import EpisodeSpec
 from environments.policies.noop import NoopPolicy
 from environments.tasks import Split, Task
 from environments.trajectory import Trajectory
 from rewards.analysis.groups import Ints
 from rewards.combine import Flags
-from rewards.grading.judges import AT_ONCE, Bench
+from rewards.grading.judges import CONCURRENCY, JudgeClient
 from rewards.grading.measure import in_pool
-from rewards.grading.runner import Arena
+from rewards.grading.runner import RolloutRunner
 from rewards.measurement import Measurement, Status
 from rewards.spec import Reward
 from webapp.catalog import judges
 from webapp.database import DatabaseThread, among
 from webapp.runs.models import Run
-from webapp.runs.reports.results import Results
+from webapp.runs.reports.results import RunResults
 from webapp.runs.storage import measurement_arrays, staleness, trajectories
 from webapp.runs.storage.measurement_arrays import Found
 from webapp.studio import selection
 from webapp.studio.backfill import backfills
-from webapp.studio.backfill.gaps import Reading, due
-from webapp.studio.models import Measuring
-from webapp.work.leases import INTERRUPTIONS, Hold, LeaseLost
-from webapp.work.runtime import lab
+from webapp.studio.backfill.gaps import StoredMeasurements, rollouts_to_measure
+from webapp.studio.models import Backfill
+from webapp.work.leases import INTERRUPTIONS, HeldLease, LeaseLost
+from webapp.work.runtime import get_runtime
 
 FIRST_BATCH, LARGEST_BATCH = 400, 3200
 WATCH_SECONDS = 0.25
 _LEFT_ALONE = Measurement(Status.SKIPPED, None, "")
 
 
-def measure(order_id: int, held: Hold) -> None:
-    if not (order := backfills.active().filter(pk=order_id).first()):
+def measure(order_id: int, held: HeldLease) -> None:
+    if not (order := backfills.active_backfills().filter(pk=order_id).first()):
         return
-    state, message = Measuring.State.DONE, ""
+    state, message = Backfill.State.DONE, ""
     try:
-        _Measurer(order, held).work()
+        _BackfillWorker(order, held).work()
     except INTERRUPTIONS:
         raise
     except InputError as error:
-        state, message = Measuring.State.FAILED, str(error)
+        state, message = Backfill.State.FAILED, str(error)
     except Exception as error:
-        state, message = Measuring.State.FAILED, held.broke(error)
+        state, message = Backfill.State.FAILED, held.broke(error)
     with held.writing():
-        backfills.active().filter(pk=order_id).update(state=state, message=message)
+        backfills.active_backfills().filter(pk=order_id).update(state=state, message=message)
 
 
-class _Measurer:
-    def __init__(self, order: Measuring, held: Hold) -> None:
+class _BackfillWorker:
+    def __init__(self, order: Backfill, held: HeldLease) -> None:
         self.order, self.held = order, held
-        self.row = backfills.active().filter(pk=order.pk)
+        self.row = backfills.active_backfills().filter(pk=order.pk)
         runs = selection.runs_numbered(order.environment, order.runs)
         self.selection = selection.select(runs, cast(Split, order.split) or None)
         self.rewards = [Reward.model_validate(data) for data in order.rewards]
@@ -71,7 +71,7 @@ class _Measurer:
         total = sum(int(flags.sum()) for flags in wanted.values())
         with self.held.writing():
             self.row.update(
-                state=Measuring.State.WORKING, started=timezone.now(), done=0, total=total
+                state=Backfill.State.WORKING, started=timezone.now(), done=0, total=total
             )
         texts = {key: flags for key, flags in wanted.items() if self.specs[key].reads_text}
         for positions in self._batches(texts):
@@ -80,12 +80,14 @@ class _Measurer:
             with self.held.writing():  # the gates may have spared some
                 self.row.update(total=F("done") + sum(int(flags.sum()) for flags in slow.values()))
             parts = [p for r in self.rewards for p in r.judged_parts if p.grader.key in slow]
-            bench = judges.bench(self.order.project, parts)
-            bench.may_ask = self.order.scope != "free"
-            asyncio.run(self._go_slowly(slow, bench))
+            judge_client = judges.make_judge_client(self.order.project, parts)
+            judge_client.may_ask = self.order.scope != "free"
+            asyncio.run(self._go_slowly(slow, judge_client))
 
     def _wanted(self) -> dict[str, Flags]:
-        found = due([Reading(self.selection, r) for r in self.rewards], self.order.scope == "all")
+        found = rollouts_to_measure(
+            [StoredMeasurements(self.selection, r) for r in self.rewards], self.order.scope == "all"
+        )
         in_sample = self.selection.in_sample
         return {k: found[k] & in_sample if self.order.graders[k] else found[k] for k in self.keys}
 
@@ -110,11 +112,11 @@ class _Measurer:
                 found = zip(ready, waiting, strict=False)
                 self._store(results, [(places[n], {key: each}) for each, (n, key) in found])
 
-    def _store(self, results: Results, found: Sequence[tuple[int, Found]]) -> None:
+    def _store(self, results: RunResults, found: Sequence[tuple[int, Found]]) -> None:
         rows = [
             row
             for place, each in found
-            for row in measurement_arrays.rows(
+            for row in measurement_arrays.to_rows(
                 int(results.ids[place]), int(results.tasks[place]), each
             )
         ]
@@ -128,64 +130,71 @@ class _Measurer:
             self.row.update(done=F("done") + sum(row[3] != Status.SKIPPED for row in rows))
         self._look_up()
 
-    def _look_up(self, trouble: str | None = None) -> None:
+    def _look_up(self, status_message: str | None = None) -> None:
         """Whether it is still wanted, and for which graders."""
         self.held.check()
         if not (order := self.row.only("graders", "message").first()):
             raise LeaseLost(self.held.work)
         self.keys = self.keys & order.graders.keys()
-        if trouble not in (None, order.message):
+        if status_message not in (None, order.message):
             with self.held.writing():
-                self.row.update(message=trouble)
+                self.row.update(message=status_message)
 
-    async def _go_slowly(self, wanted: dict[str, Flags], bench: Bench) -> None:
+    async def _go_slowly(self, wanted: dict[str, Flags], judge_client: JudgeClient) -> None:
         groups = iter(dict.fromkeys(self.selection.groups.of[self._queue(wanted)].tolist()))
         self.database = DatabaseThread()
-        self._arenas: dict[tuple[int, int], Arena] = {}
+        self._runners: dict[tuple[int, int], RolloutRunner] = {}
 
         async def clerk() -> None:
             for group in groups:
-                await self._do_group(wanted, group, bench)
-                if bench.unusable:
-                    raise InputError(bench.unusable)
+                await self._do_group(wanted, group, judge_client)
+                if judge_client.unusable:
+                    raise InputError(judge_client.unusable)
 
         try:
             async with asyncio.TaskGroup() as team:
-                clerks = [team.create_task(clerk()) for _ in range(AT_ONCE)]
+                clerks = [team.create_task(clerk()) for _ in range(CONCURRENCY)]
                 while (await asyncio.wait(clerks, timeout=WATCH_SECONDS))[1]:
-                    activity = max((arena.activity for arena in self._arenas.values()), default="")
-                    await self.database.call(self._look_up, bench.trouble or activity)
+                    activity = max(
+                        (runner.activity for runner in self._runners.values()), default=""
+                    )
+                    await self.database.call(self._look_up, judge_client.status_message or activity)
         except ExceptionGroup as errors:
             raise errors.exceptions[0] from None
         finally:
-            await bench.close()
+            await judge_client.close()
             await self.database.close()
 
-    async def _do_group(self, wanted: dict[str, Flags], group: int, bench: Bench) -> None:
+    async def _do_group(
+        self, wanted: dict[str, Flags], group: int, judge_client: JudgeClient
+    ) -> None:
         members = self.selection.groups.members(group)
         [(results, own, places)] = self.selection.by_run(members[self.selection.is_played[members]])
         keys = {key for key in self.keys & wanted.keys() if wanted[key][own].any()}
-        pairs, seeds, stored, arenas = await self.database.call(self._load, results, places)
+        pairs, seeds, stored, runners = await self.database.call(self._load, results, places)
         known = [
             {key: each for key, each in row.items() if not (key in keys and wanted[key][at])}
             for at, row in zip(own, stored, strict=True)
         ]
         episodes = [
-            Episode(task, world_seed=seed) for (task, _), seed in zip(pairs, seeds, strict=True)
+            EpisodeSpec(task, environment_seed=seed)
+            for (task, _), seed in zip(pairs, seeds, strict=True)
         ]
-        for arena in arenas:
-            spared = dict.fromkeys(arena.reward.graders.keys() - keys, _LEFT_ALONE)
+        for runner in runners:
+            spared = dict.fromkeys(runner.reward.graders.keys() - keys, _LEFT_ALONE)
             played = await asyncio.gather(
                 *(
-                    arena.play(episode, NoopPolicy(), finished=done, known=spared | row)
+                    runner.play(episode, NoopPolicy(), finished=done, known=spared | row)
                     for episode, (_, done), row in zip(episodes, pairs, known, strict=True)
                 )
             )
             for row, each in zip(known, played, strict=True):
                 row |= {key: found for key, found in each.examined.items() if key in keys}
             task, finished = pairs[0][0], [trajectory for _, trajectory in pairs]
-            await bench.complete(arena.reward, task, finished, known, lambda s: s.key in keys)
-        if not bench.unusable:
+            await judge_client.complete(
+                runner.reward, task, finished, known, lambda s: s.key in keys
+            )
+        if not judge_client.unusable:
             new = (
                 {key: row[key] for key in keys & row.keys() if _is_news(row[key], old.get(key))}
                 for row, old in zip(known, stored, strict=True)
@@ -193,18 +202,20 @@ class _Measurer:
             await self.database.call(self._store, results, list(zip(places, new, strict=True)))
 
     def _load(
-        self, results: Results, places: list[int]
-    ) -> tuple[list[tuple[Task, Trajectory]], list[int | None], list[Found], list[Arena]]:
-        run, arenas = results.run, []
+        self, results: RunResults, places: list[int]
+    ) -> tuple[list[tuple[Task, Trajectory]], list[int | None], list[Found], list[RolloutRunner]]:
+        run, runners = results.run, []
         for index, reward in enumerate(self.rewards):
-            if (run.pk, index) not in self._arenas:
-                arena = Arena(lab(), run.grading_harness, reward, run.launch.get("seed", 0))
-                self._arenas = {**self._arenas, (run.pk, index): arena}
-            arenas.append(self._arenas[run.pk, index])
+            if (run.pk, index) not in self._runners:
+                runner = RolloutRunner(
+                    get_runtime(), run.grading_harness, reward, run.launch.get("seed", 0)
+                )
+                self._runners = {**self._runners, (run.pk, index): runner}
+            runners.append(self._runners[run.pk, index])
         ids = results.ids[places].tolist()
-        seeds = dict(run.rollouts.filter(pk__in=among(ids)).values_list("id", "world_seed"))
-        stored = measurement_arrays.whole_latest(ids, self.specs)
-        return trajectories.load(results, places), list(map(seeds.get, ids)), stored, arenas
+        seeds = dict(run.rollouts.filter(pk__in=among(ids)).values_list("id", "environment_seed"))
+        stored = measurement_arrays.load_latest_measurements(ids, self.specs)
+        return trajectories.load(results, places), list(map(seeds.get, ids)), stored, runners
 
 
 def _is_news(found: Measurement, old: Measurement | None) -> bool:

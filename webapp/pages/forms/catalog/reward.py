@@ -10,25 +10,25 @@ from django.http import QueryDict
 
 from environments.common.errors import InputError
 from environments.common.text import excerpt
-from rewards.analysis.reward_warnings import Fix
+from rewards.analysis.reward_warnings import SuggestedFix
 from rewards.grader_spec import GraderSpec
 from rewards.graders import grader_types
 from rewards.graders.base import Grader
-from rewards.graders.judges.base import Judge
+from rewards.graders.judges.base import JudgeGrader
 from rewards.spec import Part, Reward
-from webapp.accounts.connections import listed
+from webapp.accounts.connections import list_connections
 from webapp.accounts.models import Connection
 from webapp.catalog.models import Version
 from webapp.pages.forms.base import Form, choose
 from webapp.pages.forms.controls import (
-    Builder,
     Control,
+    ControlBuilder,
     Draft,
     add_row,
+    config_fields,
     read,
     read_grader,
     row_count,
-    settings_of,
 )
 
 _UNDO_SALT = "removed reward part"
@@ -105,11 +105,11 @@ class RewardForm(Form):
         elif verb == "restore-part":
             self._restore(RemovedPart.from_action(subject))
         elif verb == "fix":
-            self._fix(Fix.model_validate_json(subject))
+            self._fix(SuggestedFix.model_validate_json(subject))
         else:
             add_row(self.draft, typed)
 
-    def _fix(self, fix: Fix) -> None:
+    def _fix(self, fix: SuggestedFix) -> None:
         names = [part.get("name", "").strip() for part in self.parts]
         for part, name in zip(self.parts, names, strict=True):
             for key, value in fix.changes.get(name, {}).items():
@@ -125,7 +125,7 @@ class RewardForm(Form):
 
     @cached_property
     def connections(self) -> list[Connection]:
-        return list(listed(self.version.environment.project))
+        return list(list_connections(self.version.environment.project))
 
     def _add(self, type_: str) -> None:
         taken = {part.get("name") for part in self.parts}
@@ -133,15 +133,17 @@ class RewardForm(Form):
         self.opened = {len(self.parts)}
         name = next(name for name in names if name not in taken)
         fed = (
-            {s.key for s in settings_of(grader_types()[type_])}
+            {s.key for s in config_fields(grader_types()[type_])}
             & {"options"}
             & {*self.version.columns}
         )
         grader = {"type": type_, **{key: {"column": key} for key in fed}}  # the mapper made it
         grader |= {
-            s.key: s.hint("sample") for s in settings_of(grader_types()[type_]) if s.hint("sample")
+            s.key: s.hint("sample")
+            for s in config_fields(grader_types()[type_])
+            if s.hint("sample")
         }
-        if issubclass(grader_types()[type_], Judge) and self.connections:
+        if issubclass(grader_types()[type_], JudgeGrader) and self.connections:
             grader |= {"connection": self.connections[0].name, "model": self.connections[0].model}
         self.parts.append({"name": name, "grader": grader})
 
@@ -213,7 +215,7 @@ class RewardForm(Form):
         prefix, kind = f"parts.{index}.", grader_types()[part["grader"]["type"]]
         with_columns = replace(self.builder, columns=self.version.columns)
         grader = with_columns.controls(kind, part["grader"], f"{prefix}grader.")
-        if is_judge := issubclass(kind, Judge):
+        if is_judge := issubclass(kind, JudgeGrader):
             names = [*(each.name for each in self.connections), grader["connection"].value]
             choose(grader["connection"], [(n, n or "The only one") for n in dict.fromkeys(names)])
             grader["connection"].help = ""
@@ -234,7 +236,7 @@ class RewardForm(Form):
 
 def _gist(kind: type[Grader], controls: dict[str, Control]) -> str:
     """The settings that are not at their default, on one line."""
-    defaults = Builder({}).controls(kind, {})
+    defaults = ControlBuilder({}).controls(kind, {})
     found = []
     for key, control in controls.items():
         if control.column:

@@ -6,11 +6,11 @@ from django.http import HttpRequest
 from pydantic import Field, create_model
 
 from environments.common import jsondata, limits
-from environments.common.config import MULTILINE, Config, code
-from environments.common.errors import invalid
+from environments.common.config import MULTILINE, Config, code_editor
+from environments.common.errors import field_error
 from environments.common.files import Files, FilesAnywhere
 from environments.sandboxes.spec import SandboxSpec
-from environments.tasks import Reference, Repository, Split, Task, User
+from environments.tasks import Reference, Repository, Split, Task, UserSpec
 from webapp.pages.display.markup import pretty_json
 from webapp.pages.forms.base import ConfigForm
 from webapp.pages.forms.controls import Draft
@@ -22,7 +22,7 @@ _FIELDS: dict[str, Any] = {
 _Sandbox: Any = create_model("_Sandbox", __base__=Config, **_FIELDS)
 
 
-class Cell(Config):
+class ColumnValue(Config):
     name: str
     value: str = ""
 
@@ -35,13 +35,15 @@ class TaskFields(Config):
     target: str = Field(
         "", description="What graders compare the answer with.", json_schema_extra=MULTILINE
     )
-    target_fields: list[Cell] = Field(
+    target_fields: list[ColumnValue] = Field(
         [],
         title="Or a structured target, field by field",
         description="Saved as JSON. Nest with dots, and number a list's items: items.1.name",
     )
     reference: Reference | None = None
-    columns: list[Cell] = Field([], description="Any grader setting can take its value from one.")
+    columns: list[ColumnValue] = Field(
+        [], description="Any grader setting can take its value from one."
+    )
     files: Files = Field(
         {}, title="Starting files", description="The agent finds them in its workspace."
     )
@@ -50,7 +52,9 @@ class TaskFields(Config):
     )
     repository: Repository | None = None
     test_patch: str = Field(
-        "", description="What it changes counts as hidden files.", json_schema_extra=code("diff")
+        "",
+        description="What it changes counts as hidden files.",
+        json_schema_extra=code_editor("diff"),
     )
     sandbox: _Sandbox = _Sandbox()
     more: dict[str, Any] = Field(
@@ -68,12 +72,14 @@ class TaskFields(Config):
         "",
         title="Starting state",
         description="A JSON object, which only the harness's own tools can reach.",
-        json_schema_extra=code("json"),
+        json_schema_extra=code_editor("json"),
     )
     goal_state: str = Field(
-        "", description="Empty: where the reference's turns lead.", json_schema_extra=code("json")
+        "",
+        description="Empty: where the reference's turns lead.",
+        json_schema_extra=code_editor("json"),
     )
-    user: User | None = None
+    user: UserSpec | None = None
     set_aside: str = Field("", title="Set aside, because", description="Empty: runs include it.")
     keep_sets: bool = Field(
         True,
@@ -98,7 +104,7 @@ class TaskForm(ConfigForm[TaskFields]):
         names = [cell.name.strip() for cell in fields.columns]
         for index, name in enumerate(names):
             if name in names[:index]:
-                raise invalid((("columns", index, "name"), "another column has this name"))
+                raise field_error((("columns", index, "name"), "another column has this name"))
         typed = fields.plain()
         data = {name: typed[name] for name in (*_AS_THEY_ARE, "tags") if name in typed}
         data["sandbox"] = fields.more | typed.get("sandbox", {})
@@ -109,14 +115,14 @@ class TaskForm(ConfigForm[TaskFields]):
         }
         if fields.target_fields:
             if fields.target.strip():
-                raise invalid((("target",), "empty this box to use the fields below it"))
+                raise field_error((("target",), "empty this box to use the fields below it"))
             data["target"] = _nested(fields.target_fields)
         if old and fields.keep_sets:
             data |= {"test_sets": old.test_sets, "test_sets_from": old.test_sets_from}
         return Task(**data, state=fields.state, goal_state=fields.goal_state)
 
 
-def _nested(cells: list[Cell]) -> Any:
+def _nested(cells: list[ColumnValue]) -> Any:
     root: dict[str, Any] = {}
     for index, cell in enumerate(cells):
         *parents, last = (step.strip() for step in cell.name.split(".", limits.NESTING - 2))
@@ -124,7 +130,7 @@ def _nested(cells: list[Cell]) -> Any:
         for step in parents:
             holder = holder.setdefault(step, {}) if isinstance(holder, dict) else None
         if not isinstance(holder, dict) or last in holder:
-            raise invalid((("target_fields", index, "name"), "an earlier row fills this field"))
+            raise field_error((("target_fields", index, "name"), "an earlier row fills this field"))
         holder[last] = _data(cell.value.strip())
     return _with_lists(root)
 

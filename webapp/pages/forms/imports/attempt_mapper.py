@@ -6,7 +6,7 @@ from environments.common.errors import InputError
 from environments.tasks import prompt_digest
 from webapp.catalog import recordings
 from webapp.imports.tables import uploads
-from webapp.pages.forms.imports.mapper import Mapper
+from webapp.pages.forms.imports.mapper import ColumnMapper
 
 _REPLY_NAMES = {
     *("completion", "completions", "messages", "response", "responses", "reply"),
@@ -14,11 +14,11 @@ _REPLY_NAMES = {
 }
 
 
-class AttemptMapper(Mapper):
+class AttemptMapper(ColumnMapper):
     ways = (("task", "By its id, in the column"), ("prompt", "By its prompt, in the column"))
 
     def suggest(self) -> dict[str, Any]:
-        matcher = recordings.matcher(self.version)
+        matcher = recordings.get_matcher(self.version)
         prompt = next((p for p in self.paths if matcher.knows_prompt(self._sample(p))), "")
         task = self._first("task task_id id")
         known = bool(task) and self._sample(task) in matcher.prompts

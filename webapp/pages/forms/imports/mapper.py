@@ -10,21 +10,21 @@ from environments.common import jsondata
 from environments.common.errors import InputError
 from environments.common.text import excerpt
 from environments.formats.attempts import at_path
-from environments.formats.tables import Row
+from environments.formats.tables import TableRow
 from webapp.catalog.models import Upload, Version
 from webapp.imports.tables import uploads
 from webapp.imports.tables.merging import TaskImport
 from webapp.pages.forms.base import Form
 
-MOST_PATHS = 300
+MAX_PATHS = 300
 
 
-class Mapper(Form, ABC):
+class ColumnMapper(Form, ABC):
     def __init__(self, request: HttpRequest, upload: Upload, version: Version) -> None:
         super().__init__()
         self.upload, self.version = upload, version
-        self.rows = uploads.table(upload).head(uploads.SAMPLE_ROWS)
-        self.paths = dict(list(_paths(self.rows).items())[:MOST_PATHS])
+        self.rows = uploads.open_table(upload).head(uploads.SAMPLE_ROWS)
+        self.paths = dict(list(_paths(self.rows).items())[:MAX_PATHS])
         self.memory = f"mapping:{upload.purpose}:{upload.environment_id}"
         if request.method == "POST":
             self.choices: dict[str, Any] = {
@@ -69,7 +69,7 @@ class Mapper(Form, ABC):
         return [(path, excerpt(self._sample(path), 90)) for path in self.paths]
 
 
-def _paths(rows: list[Row]) -> dict[str, tuple[str, ...]]:
+def _paths(rows: list[TableRow]) -> dict[str, tuple[str, ...]]:
     """Every column and nested key of the sample, by its dotted name."""
 
     def walk(values: dict[str, Any], keys: tuple[str, ...]) -> Iterator[tuple[str, ...]]:

@@ -13,7 +13,7 @@ _WORDS = "|".join((*_SURE_WORDS, *_UNSURE_WORDS))
 _NAME = re.compile(rf"(?P<word>{_WORDS})[_. #]*[(\[]?(?P<mark>[a-z]|\d\d?)[)\].:]?", re.IGNORECASE)
 _LISTED_IN_PROMPT = re.compile(r"(?s)(?<!\S)\(?A[).:] .*\s\(?B[).:] ")
 _NUMBER = re.compile(r"[-+]?[\d.,]*")
-MOST_OPTIONS = len(ascii_lowercase)
+MAX_OPTIONS = len(ascii_lowercase)
 
 Cells = Callable[[str], list[str]]
 """Gives a column's text in each of the first rows."""
@@ -51,7 +51,7 @@ def later_names(columns: Sequence[str]) -> list[str]:
     if not match or not any(series == list(columns) for _, series in _series(columns)):
         return []
     mark, (start, end) = match["mark"], match.span("mark")
-    steps = range(1, MOST_OPTIONS - len(columns) + 1)
+    steps = range(1, MAX_OPTIONS - len(columns) + 1)
     marks = (str(int(mark) + n) if mark.isdecimal() else chr(ord(mark) + n) for n in steps)
     return [columns[-1][:start] + each + columns[-1][end:] for each in marks]
 

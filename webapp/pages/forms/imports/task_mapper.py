@@ -14,7 +14,7 @@ from environments.common.text import quoted
 from webapp.imports.tables.merging import TaskImport
 from webapp.pages.forms.controls import Control
 from webapp.pages.forms.imports import option_columns
-from webapp.pages.forms.imports.mapper import Mapper
+from webapp.pages.forms.imports.mapper import ColumnMapper
 
 TEMPLATE, FIELDS = "(template)", "(fields)"  # choices beside the columns
 
@@ -52,7 +52,7 @@ FILE_KINDS = {
     "hidden_files": "Hidden file",
     "reference.files": "Reference file",
 }
-MOST_FILES = 30
+MAX_FILES = 30
 _WITH_OPTIONS = Template(  # without a question it is empty, so that the row is refused
     "{% set _question | trim %}$question{% endset %}"
     "{% if _question %}{{ _question }}\n\n{{ $cells | lettered }}{% endif %}"
@@ -71,7 +71,7 @@ def explain_modes(control: Control) -> None:
 
 
 @dataclass
-class Source:
+class FieldSource:
     """Where one of a task's fields comes from."""
 
     name: str
@@ -85,7 +85,7 @@ class Source:
     is_for_agents: bool
 
 
-class TaskMapper(Mapper):
+class TaskMapper(ColumnMapper):
     as_template, as_fields, file_kinds = TEMPLATE, FIELDS, FILE_KINDS
 
     def suggest(self) -> dict[str, Any]:
@@ -125,9 +125,9 @@ class TaskMapper(Mapper):
         return controls
 
     @cached_property
-    def sources(self) -> list[Source]:
+    def sources(self) -> list[FieldSource]:
         return [
-            Source(
+            FieldSource(
                 name,
                 label,
                 if_empty,
@@ -144,10 +144,10 @@ class TaskMapper(Mapper):
         """Kind, path and template of each, and an empty one to fill."""
         parts = ("kind", "path", "content")
         rows = (
-            [self.choices.get(f"file.{n}.{part}", "") for part in parts] for n in range(MOST_FILES)
+            [self.choices.get(f"file.{n}.{part}", "") for part in parts] for n in range(MAX_FILES)
         )
         filled = [(kind, path, content) for kind, path, content in rows if path or content]
-        return [*filled, ("files", "", "")][:MOST_FILES]
+        return [*filled, ("files", "", "")][:MAX_FILES]
 
     @property
     def has_agent_fields(self) -> bool:

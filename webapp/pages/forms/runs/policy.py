@@ -29,7 +29,7 @@ class PolicyForm(ConfigForm[Settings]):
 def with_model_choices(launch: Draft, project: Project) -> Draft:
     """A run's settings as a `PolicyForm` starts from them."""
     draft = dict(launch)
-    usual_models = dict(connections.listed(project).values_list("pk", "model"))
+    usual_models = dict(connections.list_connections(project).values_list("pk", "model"))
     for connection_field, model_field in _MODEL_FIELDS.items():
         number, model = draft.get(connection_field, 0), draft.pop(model_field, "")
         if model and number not in usual_models:

@@ -13,7 +13,9 @@ from webapp.pages.forms.connection import ConnectionForm
 
 @page(Project, get=Role.VIEWER)
 def connection_list(request: PageRequest, project: Project) -> HttpResponse:
-    return render(request, "accounts/models.html", {"connections": connections.listed(project)})
+    return render(
+        request, "accounts/models.html", {"connections": connections.list_connections(project)}
+    )
 
 
 @page(Project, get=ADMINISTRATOR, post=ADMINISTRATOR)

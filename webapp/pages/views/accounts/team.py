@@ -40,7 +40,7 @@ def team(request: PageRequest, project: Project) -> HttpResponse:
 
 @page(Project, post=Role.OWNER)
 def rename(request: PageRequest, project: Project) -> HttpResponse:
-    projects.rename(project, projects.Named(name=request.POST.get("name", "")).name)
+    projects.rename(project, projects.NameInput(name=request.POST.get("name", "")).name)
     return go(request, reverse("team", args=[project.pk]), "The project is renamed.")
 
 
@@ -54,7 +54,7 @@ def change_member(request: PageRequest, membership: Membership) -> HttpResponse:
     )
     try:
         projects.change_role(membership, role)
-        queues.restaff(membership.project)
+        queues.update_reviewers(membership.project)
     except InputError as error:
         messages.error(request, str(error))
     else:
@@ -83,7 +83,7 @@ def withdraw(request: PageRequest, invitation: Invitation) -> HttpResponse:
 @never_cache
 @page(Project, get=Role.VIEWER, post=Role.VIEWER)
 def token_list(request: PageRequest, project: Project) -> HttpResponse:
-    form = ConfigForm(projects.Named, request)
+    form = ConfigForm(projects.NameInput, request)
     if form.posted:
         with form.checking():
             _, secret = tokens.create(project, request.user, form.settings().name)

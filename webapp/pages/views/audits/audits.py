@@ -21,30 +21,32 @@ from webapp.pages.lists import filter_in, page_of
 from webapp.runs.models import Run
 
 
-class _Start(Config):
+class _AuditQuery(Config):
     again: int = Field(0, ge=0, lt=2**63)  # an audit whose settings to take
 
 
 @page(Environment, get=Role.VIEWER, post=Role.EDITOR)
 def audit(request: PageRequest, environment: Environment) -> HttpResponse:
-    form, head = ConfigForm(audits.Audit, request, skip=["version"]), environment.head
+    form, head = ConfigForm(audits.AuditSettings, request, skip=["version"]), environment.head
     if form.posted:
         with form.checking():
-            again = audits.audits(environment).filter(pk=filter_in(request.POST, _Start).again)
-            settings = next(map(audits.settings_of, again), None) or form.settings()
+            again = audits.list_audits(environment).filter(
+                pk=filter_in(request.POST, _AuditQuery).again
+            )
+            settings = next(map(audits.settings_to_repeat, again), None) or form.settings()
             return redirect(audits.start(environment, settings, request.user))
-    shown = page_of(request, audits.audits(environment), 8)
-    sample = min(audits.usual_sample(head), head.task_count)
+    shown = page_of(request, audits.list_audits(environment), 8)
+    sample = min(audits.default_sample_size(head), head.task_count)
     context = {
         "environment": environment,
         "form": form,
         "sample": sample,
-        "forecast": judges.forecast(
+        "forecast": judges.describe_cost(
             head, audits.ATTEMPTS_A_TASK, audits.ATTEMPTS_A_TASK // RANKED_AT_ONCE
         ),
         "page": shown,
         "audits": [
-            (run, None if run.pk in request.sight.veiled_runs else audits.report_of(run))
+            (run, None if run.pk in request.visibility.hidden_runs else audits.report_of(run))
             for run in shown
         ],
         "is_live": any(run.is_active for run in shown),
@@ -67,7 +69,7 @@ def shown(run: Run) -> dict[str, Any]:
         "findings": [
             {
                 "it": each,
-                "can_pin": test_creation.pin_of(each),
+                "can_pin": test_creation.test_for_finding(each),
                 "is_test": each.probe == TEST,
                 "said": said.get(each.examples[0].rollout) if each.examples else "",
             }
@@ -81,7 +83,7 @@ def shown(run: Run) -> dict[str, Any]:
 
 @page(Run, post=Role.EDITOR)
 def accept(request: PageRequest, run: Run, number: int) -> HttpResponse:
-    request.sight.check([run])
+    request.visibility.check([run])
     audits.accept(run, number, request.POST.get("reason", ""), request.user)
     return go(request, run.get_absolute_url(), "Accepted. It counts again if it gets worse.")
 

@@ -10,22 +10,22 @@ from environments.common.errors import InputError
 from environments.common.text import excerpt
 from webapp.audits import reward_tests
 from webapp.catalog.models import Environment, Version
-from webapp.catalog.versions import Stamp
+from webapp.catalog.versions import SaveInfo
 from webapp.pages.access import PageRequest, go
 from webapp.pages.forms.base import Form
 
 
-def stamp(request: PageRequest) -> Stamp:
+def save_info(request: PageRequest) -> SaveInfo:
     base = request.POST.get("base", "")
     if not base.isdecimal() or len(base) > 9:
         raise InputError("The form does not say which version it was made from. Reload the page.")
-    return Stamp(request.user, request.POST.get("note", "").strip(), int(base))
+    return SaveInfo(request.user, request.POST.get("note", "").strip(), int(base))
 
 
 def saved(request: PageRequest, version: Version, before: int, url: str) -> HttpResponse:
     changed = f"Saved as version {version.number}: {version.summary}. {excerpt(version.note)}"
     response = go(request, url, changed if version.number != before else "Nothing has changed.")
-    if warning := reward_tests.warning(version, request.sight):
+    if warning := reward_tests.warning_for_version(version, request.visibility):
         messages.warning(request, warning)
     return response
 

@@ -12,12 +12,12 @@ from environments.common.jsondata import digest
 from webapp.accounts.models import Project, Role
 from webapp.catalog import diffs, environments, recordings, versions
 from webapp.catalog.models import Environment, Version
-from webapp.catalog.versions import Change, Stamp
+from webapp.catalog.versions import SaveInfo, VersionChange
 from webapp.pages.access import PageRequest, go, page
 from webapp.pages.forms.base import ConfigForm, Form
 from webapp.pages.forms.catalog.harness import HarnessForm
 from webapp.pages.lists import filter_from, page_of
-from webapp.pages.views.catalog.editing import editor, saved, stamp
+from webapp.pages.views.catalog.editing import editor, save_info, saved
 from webapp.runs.models import Run
 
 TASK_DIFFS = 25
@@ -36,17 +36,24 @@ def environment_list(request: PageRequest, project: Project) -> HttpResponse:
     last = Run.objects.in_bulk([row["last"] for row in counts if row["last"]])
     runs_of = {row["environment"]: (row["count"], last.get(row["last"])) for row in counts}
     rows = [(each, head_of.get(each.pk), *runs_of.get(each.pk, (0, None))) for each in shown]
-    context = {"filter": chosen, "page": shown, "rows": rows, "veiled": request.sight.veiled_runs}
+    context = {
+        "filter": chosen,
+        "page": shown,
+        "rows": rows,
+        "hidden": request.visibility.hidden_runs,
+    }
     return render(request, "catalog/environments.html", context)
 
 
 @page(Project, get=Role.EDITOR, post=Role.EDITOR)
 def new(request: PageRequest, project: Project) -> HttpResponse:
-    form = ConfigForm(environments.Details, request, skip=["archived"])
+    form = ConfigForm(environments.EnvironmentDetails, request, skip=["archived"])
     if form.posted:
         with form.checking():
             return redirect(
-                environments.create(project, form.settings(), Change(), Stamp(request.user))
+                environments.create(
+                    project, form.settings(), VersionChange(), SaveInfo(request.user)
+                )
             )
     return render(request, "catalog/new_environment.html", {"form": form})
 
@@ -54,7 +61,7 @@ def new(request: PageRequest, project: Project) -> HttpResponse:
 @page(Environment, get=Role.VIEWER, post=Role.EDITOR)
 def settings(request: PageRequest, environment: Environment) -> HttpResponse:
     present = environments.details_of(environment)
-    form, seen = ConfigForm(environments.Details, request, present), digest(present)
+    form, seen = ConfigForm(environments.EnvironmentDetails, request, present), digest(present)
     if form.posted:
         form.draft.setdefault("description", "")
         with form.checking():
@@ -66,7 +73,7 @@ def settings(request: PageRequest, environment: Environment) -> HttpResponse:
                 )
             environments.describe(environment, form.settings())
             return go(request, request.path, "Saved.")
-    recorded = recordings.ready(environment)
+    recorded = recordings.ready_recordings(environment)
     return editor(request, "catalog/settings.html", environment, form, seen=seen, recorded=recorded)
 
 
@@ -76,7 +83,9 @@ def harness(request: PageRequest, environment: Environment) -> HttpResponse:
     if form.posted and not form.is_reshaped:
         before = environment.head_number
         with form.checking():
-            version = versions.save(environment, Change(harness=form.settings()), stamp(request))
+            version = versions.save(
+                environment, VersionChange(harness=form.settings()), save_info(request)
+            )
             return saved(request, version, before, request.path)
     return editor(request, "catalog/harness.html", environment, form)
 
@@ -87,7 +96,7 @@ def version_list(request: PageRequest, environment: Environment) -> HttpResponse
     return render(request, "catalog/versions.html", {"environment": environment, "page": shown})
 
 
-class _Comparison(Config):
+class _VersionQuery(Config):
     against: int | None = None
     page: int = Field(1, ge=1, le=10**6)
 
@@ -99,9 +108,9 @@ def version(request: PageRequest, environment: Environment, number: int) -> Http
     if request.method == "POST":
         before = environment.head_number
         with form.checking():
-            restored = environments.restore(shown, stamp(request))
+            restored = environments.restore(shown, save_info(request))
             return saved(request, restored, before, reverse("versions", args=[environment.pk]))
-    asked = filter_from(request, _Comparison)
+    asked = filter_from(request, _VersionQuery)
     old = diffs.baseline(shown, asked.against)
     diff = diffs.compare(old, shown, (asked.page - 1) * TASK_DIFFS, TASK_DIFFS)
     pages = page_of(request, range(diff.changed_tasks), TASK_DIFFS)
@@ -119,6 +128,6 @@ def duplicate(request: PageRequest, environment: Environment, number: int) -> Ht
 
 @page(Environment, get=Role.VIEWER)
 def export(request: PageRequest, environment: Environment, number: int) -> FileResponse:
-    request.sight.check_tests(environment)
+    request.visibility.check_tests(environment)
     file, name = environments.export(get_object_or_404(environment.versions, number=number))
     return FileResponse(file, as_attachment=True, filename=name)

@@ -15,16 +15,16 @@ from webapp.accounts.models import Role
 from webapp.audits import reward_tests
 from webapp.catalog import checks, recordings, scoring, task_store, versions
 from webapp.catalog.models import Environment, Version
-from webapp.catalog.versions import Change
+from webapp.catalog.versions import VersionChange
 from webapp.pages import studio_query
 from webapp.pages.access import PageRequest, go, page
-from webapp.pages.display.viewer import cut
-from webapp.pages.display.waterfall import waterfall
+from webapp.pages.display.viewer import shorten
+from webapp.pages.display.waterfall import build_waterfall
 from webapp.pages.forms.catalog.reward import RewardForm
-from webapp.pages.views.catalog.editing import editor, saved, stamp
+from webapp.pages.views.catalog.editing import editor, save_info, saved
 from webapp.studio import drafts
-from webapp.studio.analysis import Choice
-from webapp.studio.judge_preview import rehearse
+from webapp.studio.analysis import RunChoice
+from webapp.studio.judge_preview import preview_request
 
 _TRIED = "tried"  # the try box, across the redirect after a save
 
@@ -43,11 +43,15 @@ def reward(request: PageRequest, environment: Environment) -> HttpResponse:
     form, before = RewardForm.typed(head, request.POST), environment.head_number
     with form.checking():
         is_confirmed = "anyway" in request.POST
-        worsened = [] if is_confirmed else reward_tests.worsened(head, form.reward(), request.sight)
+        worsened = (
+            [] if is_confirmed else reward_tests.worsened(head, form.reward(), request.visibility)
+        )
         if worsened:
             _keep(request, environment, form)
             return _editor(request, environment, form, breaking=worsened)
-        version = versions.save(environment, Change(reward=form.reward()), stamp(request))
+        version = versions.save(
+            environment, VersionChange(reward=form.reward()), save_info(request)
+        )
         drafts.close(environment, request.user, studio_query.tab_of(request))
         tried = {name: request.POST.get(name, "")[:20_000] for name in ("task", "answer")}
         request.session[_TRIED] = tried
@@ -64,7 +68,9 @@ def draft(request: PageRequest, environment: Environment) -> HttpResponse:
         if "keep" in request.POST:  # trying an answer must not overwrite another tab's draft
             _keep(request, environment, form)
         context = {"environment": environment, **_preview(request, environment.head, form)}
-        context["rivals"] = drafts.rivals(environment, request.user, studio_query.tab_of(request))
+        context["rivals"] = drafts.other_drafts(
+            environment, request.user, studio_query.tab_of(request)
+        )
         return render(
             request, f"catalog/reward_{'live' if target == 'preview' else 'trial'}.html", context
         )
@@ -84,9 +90,9 @@ def rival(request: PageRequest, environment: Environment) -> HttpResponse:
     """Open or discard another tab's draft. This tab's is kept first."""
     _keep(request, environment, RewardForm.typed(environment.head, request.POST))
     if "take" in request.POST:
-        drafts.take_rival(environment, request.user, request.POST["take"])
+        drafts.take_other_draft(environment, request.user, request.POST["take"])
     elif "drop" in request.POST:
-        drafts.discard_rival(environment, request.user, request.POST["drop"])
+        drafts.discard_other_draft(environment, request.user, request.POST["drop"])
     return go(request, _back(request, environment))
 
 
@@ -95,14 +101,14 @@ def judge_request(request: PageRequest, environment: Environment) -> HttpRespons
     form, context = RewardForm.typed(environment.head, request.POST), {}
     with form.checking():
         spec = form.grader(request.POST.get("part", ""))
-        found = rehearse(environment, spec, studio_query.asked(request))
-        context = {"found": found, "system": cut(found.system), "prompt": cut(found.prompt)}
+        found = preview_request(environment, spec, studio_query.read_params(request))
+        context = {"found": found, "system": shorten(found.system), "prompt": shorten(found.prompt)}
     return render(request, "studio/request.html", {"errors": form.errors, **context})
 
 
 def _back(request: PageRequest, environment: Environment) -> str:
-    choice = studio_query.asked(request).model_dump(
-        include=set(Choice.model_fields), exclude_defaults=True
+    choice = studio_query.read_params(request).model_dump(
+        include=set(RunChoice.model_fields), exclude_defaults=True
     )
     return reverse("reward", args=[environment.pk], query=choice)
 
@@ -112,7 +118,7 @@ def _keep(request: PageRequest, environment: Environment, form: RewardForm) -> N
     with check.checking():
         valid = check.reward()
     typed = {"draft": form.draft, "opened": sorted(form.opened)}
-    base = min(stamp(request).base or 0, environment.head_number)
+    base = min(save_info(request).base or 0, environment.head_number)
     drafts.keep(environment, request.user, studio_query.tab_of(request), base, typed, valid)
 
 
@@ -121,8 +127,8 @@ def _editor(
     environment: Environment,
     form: RewardForm,
     base: int | None = None,
-    breaking: Sequence[reward_tests.Tested] = (),
-    new_tab: drafts.Tab | None = None,
+    breaking: Sequence[reward_tests.TestedRewardTest] = (),
+    new_tab: drafts.EditorTab | None = None,
 ) -> HttpResponse:
     """`base` is that of a kept draft."""
     tab = new_tab or studio_query.tab_of(request)
@@ -134,12 +140,12 @@ def _editor(
         "graders": graders,
         "breaking": breaking,
         "is_sure_to_break": all(each.verdict.holds is False for each in breaking),
-        "recording": recordings.ready(environment).first,
+        "recording": recordings.ready_recordings(environment).first,
         "has_tests": environment.reward_tests.exists(),
         "editor_tab": tab,
-        "rivals": drafts.rivals(environment, request.user, tab),
+        "rivals": drafts.other_drafts(environment, request.user, tab),
         **_preview(request, environment.head, form),
-        **studio_query.choices(environment, studio_query.asked(request)),
+        **studio_query.choices_context(environment, studio_query.read_params(request)),
     }
     if base is not None:
         then = environment.versions.filter(number=base).values_list("reward_id", flat=True).first()
@@ -161,7 +167,7 @@ def _preview(request: PageRequest, head: Version, form: RewardForm) -> dict[str,
         context |= {
             "draft": drafted,
             "is_changed": drafted != head.reward.spec,
-            "warnings": checks.warnings(head, drafted),
+            "warnings": checks.find_warnings(head, drafted),
         }
         context["on_request"] = task and scoring.needs_worker(head, drafted, [(task, [])])
         wanted = trial if context["on_request"] else answer.strip() and "answer"
@@ -172,5 +178,5 @@ def _preview(request: PageRequest, head: Version, form: RewardForm) -> dict[str,
             [result] = scoring.score_steps(
                 head, [(key, steps)], drafted, request.access, as_reference=wanted == "reference"
             )
-            context["waterfall"] = waterfall(result, drafted.bounds)
+            context["waterfall"] = build_waterfall(result, drafted.bounds)
     return {**context, "problems": check.problems()}

@@ -8,17 +8,17 @@ from django.shortcuts import redirect, render
 
 from environments.common import limits
 from environments.common.config import Config
-from environments.common.errors import InputError, located
+from environments.common.errors import InputError, errors_at
 from environments.common.files import (
     File,
     content_of,
     file_of,
-    matches,
+    matches_patterns,
     plain_files,
     read_folder,
-    too_large,
+    too_large_message,
 )
-from environments.common.text import storable
+from environments.common.text import make_storable
 from environments.formats import archives
 from webapp.accounts.models import Role
 from webapp.catalog import judges, tasks
@@ -38,11 +38,11 @@ def unpack(request: PageRequest, environment: Environment) -> HttpResponse:
     unpacked, size = [], 0
     try:
         for sent in request.FILES.getlist("files"):
-            with located(name := storable(sent.name or "file")):
+            with errors_at(name := make_storable(sent.name or "file")):
                 files = _contents(name, sent)
                 size += sum(len(content_of(file)) for file in files.values())
                 if size > limits.ROW_BYTES:
-                    raise InputError(too_large())
+                    raise InputError(too_large_message())
             unpacked.append(plain_files(files))
     except InputError as error:
         return JsonResponse({"error": str(error)})
@@ -52,19 +52,19 @@ def unpack(request: PageRequest, environment: Environment) -> HttpResponse:
 def _contents(name: str, sent: uploads.File) -> dict[str, File]:
     """A zip's paths stay as they are. git's history is left out."""
     if (sent.size or 0) > limits.ROW_BYTES:
-        raise InputError(too_large())
+        raise InputError(too_large_message())
     if not name.lower().endswith(".zip"):
         return {name: file_of(sent.read())}
     with tempfile.TemporaryDirectory(prefix="rewardlab-") as into:
         archives.extract(sent, Path(into), limits.ROW_BYTES)
         files = read_folder(Path(into))
-    files = {path: file for path, file in files.items() if not matches(path, [".git"])}
+    files = {path: file for path, file in files.items() if not matches_patterns(path, [".git"])}
     if not files:
         raise InputError("there are no files in it")
     return files
 
 
-class _Start(Config):
+class _GeneratorQuery(Config):
     like: int | None = None  # an upload whose settings to start from
 
 
@@ -73,7 +73,7 @@ def generate(request: PageRequest, environment: Environment) -> HttpResponse:
     generated = environment.project.uploads.filter(
         environment=environment, purpose=Upload.Purpose.GENERATED
     )
-    earlier = generated.filter(pk=filter_from(request, _Start).like or 0).first()
+    earlier = generated.filter(pk=filter_from(request, _GeneratorQuery).like or 0).first()
     initial = earlier.options if earlier else {"generator": environment.generator or {}}
     skip = ["mapping", "base_version"]
     form, preview = ConfigForm(generating.Generation, request, initial, skip), None
@@ -90,7 +90,7 @@ def generate(request: PageRequest, environment: Environment) -> HttpResponse:
 @page(Environment, get=Role.EDITOR, post=Role.EDITOR)
 def validate(request: PageRequest, environment: Environment) -> HttpResponse:
     chosen = filter_from(request, tasks.TaskFilter)
-    form = ConfigForm(validation.Validation, request, skip=["tasks"])
+    form = ConfigForm(validation.ValidationSettings, request, skip=["tasks"])
     if form.posted:
         with form.checking():
             settings = form.settings().model_copy(update={"tasks": chosen})
@@ -100,7 +100,7 @@ def validate(request: PageRequest, environment: Environment) -> HttpResponse:
         "environment": environment,
         "form": form,
         "count": count,
-        "forecast": judges.forecast(environment.head, count, count),
+        "forecast": judges.describe_cost(environment.head, count, count),
         "last": environment.runs.filter(kind=Run.Kind.VALIDATION).first(),
     }
     return render(request, "catalog/validate.html", context)

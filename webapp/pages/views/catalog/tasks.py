@@ -19,7 +19,7 @@ from webapp.pages.access import PageRequest, page
 from webapp.pages.forms.base import Form
 from webapp.pages.forms.catalog.task import TaskForm
 from webapp.pages.lists import filter_from, page_of
-from webapp.pages.views.catalog.editing import editor, saved, stamp
+from webapp.pages.views.catalog.editing import editor, save_info, saved
 from webapp.runs.launch import validation
 
 OVERVIEW_AT_ONCE = 50_000  # for more tasks than this, the page does not wait for the overview
@@ -34,7 +34,7 @@ _BULK_ACTIONS = {
 }
 
 
-class _Origin(Config):
+class _TaskQuery(Config):
     version: int | None = Field(None, ge=1, le=10**9)  # in which a replay's link saw the task
 
 
@@ -67,8 +67,8 @@ def task_list(request: PageRequest, environment: Environment) -> HttpResponse:
         "runnable": chosen.to_run(head).count() if chosen.plain() else 0,
         "ticked": request.POST.getlist("ids"),
         "bulk_actions": _BULK_ACTIONS,
-        "misfits": checks.misfits(head, head.reward.spec),
-        "overview": tasks.overview(head) if waits else None,
+        "misfits": checks.find_unused_task_fields(head, head.reward.spec),
+        "overview": tasks.count_tasks(head) if waits else None,
     }
     return render(request, "catalog/tasks.html", context)
 
@@ -82,7 +82,7 @@ def _edit_many(
     subject = chosen if "all" in request.POST else {"ids": ticked}
     typed = {name: request.POST.get(name, "") for name in ("action", "tag")}
     edit = tasks.BulkEdit.model_validate({"tasks": subject, **typed})
-    version = tasks.edit_many(environment, edit, stamp(request))
+    version = tasks.edit_many(environment, edit, save_info(request))
     return saved(request, version, before, request.get_full_path())
 
 
@@ -97,7 +97,10 @@ def new(request: PageRequest, environment: Environment) -> HttpResponse:
 @page(Environment, get=Role.VIEWER, post=Role.EDITOR)
 def task(request: PageRequest, environment: Environment) -> HttpResponse:
     """The id is in the query string, since it may hold slashes or be a dot."""
-    key, base = request.GET.get("id", ""), stamp(request).base if request.method == "POST" else None
+    key, base = (
+        request.GET.get("id", ""),
+        save_info(request).base if request.method == "POST" else None,
+    )
     found = task_store.find(versions.version_of(environment, base), [key]).get(key)
     if found is None:
         last = tasks.last_entry(environment, key)
@@ -131,13 +134,13 @@ def _save(request: PageRequest, environment: Environment, form: TaskForm) -> Htt
     before, old = environment.head_number, form.original
     if old and "remove_task" in request.POST:
         edit = tasks.BulkEdit(tasks=tasks.TaskFilter(ids=[old.id]), action="remove")
-        version = tasks.edit_many(environment, edit, stamp(request))
+        version = tasks.edit_many(environment, edit, save_info(request))
         return saved(request, version, before, environment.get_absolute_url())
     edited = form.task()
     if old:
-        key, version = edited.id, tasks.put(environment, edited, stamp(request), old.id)
+        key, version = edited.id, tasks.put(environment, edited, save_info(request), old.id)
     else:
-        key, version = tasks.add(environment, edited, stamp(request))
+        key, version = tasks.add(environment, edited, save_info(request))
     if key != edited.id:
         messages.info(request, f"The id {edited.id} was taken meanwhile, so this is task {key}.")
     url = f"{reverse('task', args=[environment.pk])}?{urlencode({'id': key})}"
@@ -148,6 +151,8 @@ def _version_where_it_differed(
     request: PageRequest, environment: Environment, present: Task
 ) -> Version | None:
     """A file or an author can give an earlier task's id to another problem."""
-    origin = environment.versions.filter(number=filter_from(request, _Origin).version or 0).first()
+    origin = environment.versions.filter(
+        number=filter_from(request, _TaskQuery).version or 0
+    ).first()
     earlier = task_store.find(origin, [present.id]).get(present.id) if origin else None
     return origin if earlier and not earlier.starts_like(present) else None

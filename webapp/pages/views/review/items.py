@@ -10,11 +10,11 @@ from webapp.accounts.models import Role
 from webapp.audits import test_creation
 from webapp.pages.access import PageRequest, go, page
 from webapp.pages.display import annotation_panel, viewer
-from webapp.pages.display.waterfall import waterfall
+from webapp.pages.display.waterfall import build_waterfall
 from webapp.pages.forms.base import Form
 from webapp.pages.lists import filter_in, page_of
-from webapp.review.blinding import Sight, live_items
-from webapp.review.models import Inquiry, Item, Queue, Turn
+from webapp.review.blinding import Visibility, live_items
+from webapp.review.models import Assignment, LabelingJob, Queue, QueueItem
 from webapp.review.queues import queues, reviewing
 from webapp.runs.models import Rollout
 from webapp.runs.reports import listing
@@ -34,9 +34,9 @@ KEYS = {
 @never_cache
 @page(Queue, get=Role.REVIEWER)
 def next_item(request: PageRequest, queue: Queue) -> HttpResponse:
-    if item := reviewing.take(request.sight, queue):
+    if item := reviewing.take_next_item(request.visibility, queue):
         return redirect(item)
-    is_waiting = request.sight.to_review.filter(queue=queue).exists()
+    is_waiting = request.visibility.to_review.filter(queue=queue).exists()
     said = (
         "Others have the remaining items in hand."
         if is_waiting
@@ -47,21 +47,21 @@ def next_item(request: PageRequest, queue: Queue) -> HttpResponse:
 
 @never_cache
 @page(live_items().select_related("queue", "suggestion"), get=Role.VIEWER, post=Role.REVIEWER)
-def item(request: PageRequest, item: Item) -> HttpResponse:
-    sight, queue, form = request.sight, item.queue, Form()
+def item(request: PageRequest, item: QueueItem) -> HttpResponse:
+    visibility, queue, form = request.visibility, item.queue, Form()
     if request.method == "POST":
         with form.checking():
             return _act(request, item)
-    why_not = reviewing.why_not(sight, item)
-    reviews = list(sight.annotations.filter(item=item).prefetch_related("labels"))
-    settles = bool(why_not) and reviewing.may_settle(sight, item)
+    why_not = reviewing.reason_not_to_review(visibility, item)
+    reviews = list(visibility.annotations.filter(item=item).prefetch_related("labels"))
+    settles = bool(why_not) and reviewing.may_settle(visibility, item)
     mine = [each for each in reviews if each.author == request.user and each.is_final == settles]
     typed: dict[str, Any] = {}
     if request.method == "POST":
         typed = {**request.POST.dict(), "label_names": request.POST.getlist("labels")}
-    turns = Turn.objects.filter(item__in=queues.items(queue), user=request.user)
-    through = turns.exclude(state=Turn.State.HELD).order_by("id")
-    is_decided = item.state in (Item.State.AGREED, Item.State.SETTLED)
+    turns = Assignment.objects.filter(item__in=queues.items(queue), user=request.user)
+    through = turns.exclude(state=Assignment.State.HELD).order_by("id")
+    is_decided = item.state in (QueueItem.State.AGREED, QueueItem.State.SETTLED)
     own = through.filter(item=item).first()
     context = {
         "item": item,
@@ -73,9 +73,9 @@ def item(request: PageRequest, item: Item) -> HttpResponse:
         "given": typed or (mine[-1] if mine else None),
         "has_reviewed": bool(mine),
         "verdicts": [(verdict, KEYS[verdict]) for verdict in queue.verdicts],
-        "inquiry": Inquiry.objects.filter(queue=queue).first(),
-        "suggestion": sight.annotations.filter(pk=item.suggestion_id or 0).first(),
-        "figures": queues.progress(sight, queue),
+        "inquiry": LabelingJob.objects.filter(queue=queue).first(),
+        "suggestion": visibility.annotations.filter(pk=item.suggestion_id or 0).first(),
+        "figures": queues.queue_progress(visibility, queue),
         "done": through.count(),
         "previous": (through.filter(pk__lt=own.pk) if own else through).last(),
         "sides": [
@@ -84,35 +84,35 @@ def item(request: PageRequest, item: Item) -> HttpResponse:
             if rollout
         ],
         "task": item.rollout.stored.task,
-        "target": viewer.cut(item.rollout.stored.target),
+        "target": viewer.shorten(item.rollout.stored.target),
         "environment": item.rollout.run.environment,
         "view": "transcript",
         "rollout": item.rollout,
-        "bounds": test_creation.usual_bounds(
+        "bounds": test_creation.default_bounds(
             item.rollout, item.rollout.run.environment.head.reward.spec
         ),
         "test_name": ", ".join(dict.fromkeys(n for each in reviews for n in each.label_names))[
             :200
         ],
-        **annotation_panel.panel(request, item.rollout, in_queue=True),
+        **annotation_panel.panel_context(request, item.rollout, in_queue=True),
     }
     return render(request, "review/item.html", context)
 
 
-def _act(request: PageRequest, item: Item) -> HttpResponse:
+def _act(request: PageRequest, item: QueueItem) -> HttpResponse:
     do = request.POST.get("do")
     if do == "skip":
-        reviewing.skip(request.sight, item)
+        reviewing.skip(request.visibility, item)
     elif do == "settle":
-        reviewing.settle(request.sight, item, filter_in(request.POST, reviewing.Review))
-        following = reviewing.to_settle(Sight(request.access), item.queue).first()
+        reviewing.settle(request.visibility, item, filter_in(request.POST, reviewing.Review))
+        following = reviewing.to_settle(Visibility(request.access), item.queue).first()
         return go(
             request,
             (following or item.queue).get_absolute_url(),
             "" if following else "Nothing is left to settle.",
         )
     else:
-        reviewing.review(request.sight, item, filter_in(request.POST, reviewing.Review))
+        reviewing.review(request.visibility, item, filter_in(request.POST, reviewing.Review))
     return redirect("next-item", item.queue_id)
 
 
@@ -123,14 +123,14 @@ def _side(
     side = {
         "rollout": rollout,
         "letter": letter,
-        "system": viewer.cut(rollout.opening.system).text,
-        "prompt": viewer.cut(rollout.opening.prompt),
+        "system": viewer.shorten(rollout.opening.system).text,
+        "prompt": viewer.shorten(rollout.opening.prompt),
         "page": shown,
         "pager": f"{letter}page".lower(),
-        "steps": [viewer.shown(stored.number, stored.step) for stored in shown],
+        "steps": [viewer.step_context(stored.number, stored.step) for stored in shown],
     }
-    if not (hides_reward or rollout.run_id in request.sight.veiled_runs):
+    if not (hides_reward or rollout.run_id in request.visibility.hidden_runs):
         row, _ = listing.with_group(rollout)
-        side["waterfall"] = waterfall(row.breakdown, rollout.run.reward.spec.bounds)
-        side |= viewer.expected(rollout)
+        side["waterfall"] = build_waterfall(row.breakdown, rollout.run.reward.spec.bounds)
+        side |= viewer.expected_calls_context(rollout)
     return side

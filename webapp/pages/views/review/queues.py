@@ -11,7 +11,7 @@ from environments.common.config import Config
 from webapp.accounts import connections
 from webapp.accounts.models import Project, Role
 from webapp.pages.access import PageRequest, go, page
-from webapp.pages.display.progress import progress
+from webapp.pages.display.progress import describe_progress
 from webapp.pages.forms.base import ConfigForm, choose
 from webapp.pages.lists import filter_from, page_of
 from webapp.pages.views.review.search import chosen_filter, scope
@@ -19,19 +19,19 @@ from webapp.review import statistics
 from webapp.review.labels import taxonomy
 from webapp.review.labels.annotations import REVIEWABLE
 from webapp.review.labels.consensus import Opinions
-from webapp.review.models import Inquiry, Item, Queue
+from webapp.review.models import LabelingJob, Queue, QueueItem
 from webapp.review.queues import model_labeling, queues, reviewing
-from webapp.review.search.filters import Find
+from webapp.review.search.filters import RolloutSearch
 
 
-class _Listed(Config):
-    state: Item.State | None = None
+class _ItemsQuery(Config):
+    state: QueueItem.State | None = None
 
 
 @page(Project, get=Role.VIEWER)
 def queue_list(request: PageRequest, project: Project) -> HttpResponse:
     shown = page_of(request, project.queues.all(), 25)
-    rows = [(each, queues.progress(request.sight, each)) for each in shown]
+    rows = [(each, queues.queue_progress(request.visibility, each)) for each in shown]
     return render(request, "review/queues.html", {"page": shown, "rows": rows})
 
 
@@ -48,8 +48,8 @@ def _staffing(
     }
 
 
-def _drawn_from(request: PageRequest, chosen: Find) -> dict[str, Any]:
-    found = chosen.apply(request.sight)
+def _drawn_from(request: PageRequest, chosen: RolloutSearch) -> dict[str, Any]:
+    found = chosen.apply(request.visibility)
     count, reviewable = found.count(), found.filter(REVIEWABLE).count()
     counts = {"count": count, "reviewable": reviewable, "unplayed": count - reviewable}
     return scope(request.access.project, chosen) | counts
@@ -63,49 +63,53 @@ def new(request: PageRequest, project: Project) -> HttpResponse:
     context = _staffing(request, form, None)
     if form.posted:
         with form.checking():
-            return redirect(queues.create(request.sight, chosen, form.settings()))
+            return redirect(queues.create(request.visibility, chosen, form.settings()))
     return render(request, "review/new_queue.html", context | _drawn_from(request, chosen))
 
 
 @page(Project, get=Role.EDITOR, post=Role.EDITOR)
 def ask(request: PageRequest, project: Project) -> HttpResponse:
-    chosen, listed = chosen_filter(request), list(connections.listed(project))
-    form = ConfigForm(model_labeling.Ask, request, skip=["reviewers", "name", "instructions"])
+    chosen, listed = chosen_filter(request), list(connections.list_connections(project))
+    form = ConfigForm(
+        model_labeling.LabelingSettings, request, skip=["reviewers", "name", "instructions"]
+    )
     context = _staffing(request, form, None)
     if form.posted:
         with form.checking():
-            return redirect(model_labeling.start(request.sight, chosen, form.settings()).queue)
+            return redirect(model_labeling.start(request.visibility, chosen, form.settings()).queue)
     choose(form.fields["connection"], [(each.pk, each.name) for each in listed])
-    context |= {"has_connection": bool(listed), "labels": taxonomy.offered(project)}
+    context |= {"has_connection": bool(listed), "labels": taxonomy.active_labels(project)}
     return render(request, "review/ask.html", context | _drawn_from(request, chosen))
 
 
 @never_cache  # or Back would show what is left as it was
 @page(Queue, get=Role.VIEWER, post=Role.EDITOR)
 def queue(request: PageRequest, queue: Queue) -> HttpResponse:
-    sight, inquiry = request.sight, Inquiry.objects.filter(queue=queue).first()
+    visibility, inquiry = request.visibility, LabelingJob.objects.filter(queue=queue).first()
     initial = {name: getattr(queue, name) for name in ("name", "instructions", "closed")}
     form = ConfigForm(queues.QueueChange, request, initial, skip=["reviewers"])
     context = _staffing(request, form, list(queue.reviewers.values_list("username", flat=True)))
     if form.posted:
         with form.checking():
             return _change(request, queue, inquiry, form)
-    state, items = filter_from(request, _Listed).state, queues.items(queue)
+    state, items = filter_from(request, _ItemsQuery).state, queues.items(queue)
     items = items.filter(state=state) if state else items
     shown, reviews = page_of(request, items.select_related("rollout", "rival")), defaultdict(list)
-    for review in sight.annotations.filter(item__in=list(shown)).prefetch_related("labels"):
+    for review in visibility.annotations.filter(item__in=list(shown)).prefetch_related("labels"):
         reviews[review.item_id].append(review)
     if inquiry:
-        opinions = Opinions.of(sight.annotations.filter(item__queue=queue))
+        opinions = Opinions.of(visibility.annotations.filter(item__queue=queue))
         context["answers"] = Counter(opinions.consensus.values())
-    shares = queues.progress(sight, queue)
-    is_blind = sight.veiled_runs or (queue.hides_reward and (shares.open or shares.disputed))
+    shares = queues.queue_progress(visibility, queue)
+    is_blind = visibility.hidden_runs or (queue.hides_reward and (shares.open or shares.disputed))
     context |= {
         "queue": queue,
         "inquiry": inquiry,
         "figures": shares,
-        "accord": next(iter(statistics.agreement(sight, Find(), queue).kinds), None),
-        "to_settle": reviewing.to_settle(sight, queue).first(),
+        "accord": next(
+            iter(statistics.measure_agreement(visibility, RolloutSearch(), queue).kinds), None
+        ),
+        "to_settle": reviewing.to_settle(visibility, queue).first(),
         "state": state,
         "shows_rewards": queue.mode != Queue.Mode.PAIR and not is_blind,
         "checked": next((item.rollout.run.environment_id for item in shown), None),
@@ -113,14 +117,16 @@ def queue(request: PageRequest, queue: Queue) -> HttpResponse:
         "rows": [(item, reviews[item.pk]) for item in shown],
     }
     if inquiry and inquiry.is_active:
-        context["progress"] = progress(inquiry.work, inquiry.done, inquiry.total, inquiry.started)
+        context["progress"] = describe_progress(
+            inquiry.work, inquiry.done, inquiry.total, inquiry.started
+        )
     return render(request, "review/queue.html", context)
 
 
 def _change(
     request: PageRequest,
     queue: Queue,
-    inquiry: Inquiry | None,
+    inquiry: LabelingJob | None,
     form: ConfigForm[queues.QueueChange],
 ) -> HttpResponse:
     do = request.GET.get("do")

@@ -12,25 +12,25 @@ from django.shortcuts import get_object_or_404, redirect, render
 from django.urls import reverse
 from pydantic import BeforeValidator, ValidationError
 
-from environments.common.columns import normal_name
+from environments.common.columns import normalize_name
 from environments.common.config import Config
-from environments.common.errors import InputError, explain
-from environments.common.text import counted
+from environments.common.errors import InputError, explain_error
+from environments.common.text import pluralize
 from environments.trajectory import Stop
 from rewards.audit.flags import MEANINGS
 from webapp.accounts.models import Project, Role
 from webapp.pages.access import PageRequest, go, page
 from webapp.pages.display import annotation_panel
 from webapp.pages.lists import filter_from, filter_in, query_of
-from webapp.review.blinding import Sight
+from webapp.review.blinding import Visibility
 from webapp.review.labels import bulk, taxonomy
-from webapp.review.labels.annotations import Content
+from webapp.review.labels.annotations import AnnotationContent
 from webapp.review.models import Queue, SavedView, rater
 from webapp.review.queues import queues, sampling
 from webapp.review.search import exporting, filters, paging, saved_views
-from webapp.review.search.filters import Find, Id
+from webapp.review.search.filters import Id, RolloutSearch
 from webapp.review.search.training_data import REASONS
-from webapp.runs.models import Run, Step
+from webapp.runs.models import Run, StepRow
 
 PAGE_SIZE = 25
 RUNS_OFFERED = 200
@@ -45,12 +45,12 @@ class _Paging(Config):
     count: bool = False
 
 
-class _Export(exporting.Export):
+class _ExportQuery(exporting.Export):
     kind: exporting.Kind = "csv"
     confirmed: bool = False  # the user has seen what is left out
 
 
-class _Order(Config):
+class _BulkAction(Config):
     do: Literal["annotate", "take-back", "save-view", "new-queue", "ask", ""] = ""
     queue: Id | None = None
     kind: exporting.Kind | None = None
@@ -58,9 +58,9 @@ class _Order(Config):
     ids: list[Id] = []
 
 
-def chosen_filter(request: PageRequest) -> Find:
+def chosen_filter(request: PageRequest) -> RolloutSearch:
     """Choosing an environment gives up a run of another one, which the form still sends."""
-    chosen = filter_from(request, Find)
+    chosen = filter_from(request, RolloutSearch)
     if chosen.run and chosen.environment:
         run = request.access.project.runs.filter(pk=chosen.run)
         if run.exclude(environment=chosen.environment).exists():
@@ -68,7 +68,7 @@ def chosen_filter(request: PageRequest) -> Find:
     return chosen
 
 
-def scope(project: Project, chosen: Find) -> dict[str, Any]:
+def scope(project: Project, chosen: RolloutSearch) -> dict[str, Any]:
     """For the controls that choose an environment and a run."""
     runs = (
         project.runs.filter(environment=chosen.environment)
@@ -97,29 +97,29 @@ def scope(project: Project, chosen: Find) -> dict[str, Any]:
 
 @page(Project, get=Role.VIEWER)
 def find(request: PageRequest, project: Project) -> HttpResponse:
-    chosen, context = Find(), dict[str, Any]()
+    chosen, context = RolloutSearch(), dict[str, Any]()
     try:
         chosen = chosen_filter(request)
         asked = filter_from(request, _Paging)
         end = asked.page * PAGE_SIZE
-        context["found"] = found = paging.first(
-            chosen, request.sight, end, asked.count, end - PAGE_SIZE
+        context["found"] = found = paging.find_first(
+            chosen, request.visibility, end, asked.count, end - PAGE_SIZE
         )
         pages: Paginator[Any] = Paginator(cast(Any, found), PAGE_SIZE)
         context["page"] = shown = pages.get_page(asked.page)
-        context["rows"] = filters.rows(request.sight, shown, chosen.q)
+        context["rows"] = filters.search_results(request.visibility, shown, chosen.q)
     except (InputError, ValidationError) as error:
-        context["refusal"] = explain(error).replace("low:", "“from”").replace("high:", "“to”")
+        context["refusal"] = explain_error(error).replace("low:", "“from”").replace("high:", "“to”")
     context |= scope(project, chosen)
     runs = [run for run in context["runs"] if chosen.run in (None, run.pk)]
-    views = [(view, query_of(Find(**view.filter))) for view in project.views.all()]
+    views = [(view, query_of(RolloutSearch(**view.filter))) for view in project.views.all()]
     parts = {part["name"] for run in runs for part in run.reward.data["parts"]}
     context |= {
         "labels": taxonomy.labels_of(project),
-        "chosen_label": taxonomy.by_name(project).get(normal_name(chosen.label)),
+        "chosen_label": taxonomy.by_name(project).get(normalize_name(chosen.label)),
         "parts": sorted((parts | {chosen.part}) - {""}),
         "tools": _tools(runs),
-        "raters": _raters(request.sight),
+        "raters": _raters(request.visibility),
         "stops": [stop.value for stop in Stop],
         "flags": list(MEANINGS),
         "severities": annotation_panel.SEVERITIES,
@@ -129,33 +129,33 @@ def find(request: PageRequest, project: Project) -> HttpResponse:
         "exports": exporting.KINDS,
         "queues": project.queues.filter(closed=False).exclude(mode=Queue.Mode.CONFIRM),
         "may_annotate": request.access.is_at_least(Role.REVIEWER),
-        "hides_some": bool(request.sight.veiled),
+        "hides_some": bool(request.visibility.hidden),
     }
     return render(request, "review/find.html", context)
 
 
 def _tools(runs: list[Run]) -> list[str]:
     """To offer as one types. Those of some steps of the latest runs are enough for that."""
-    steps = (Step.objects.filter(rollout__run=run).order_by() for run in runs[:8])
+    steps = (StepRow.objects.filter(rollout__run=run).order_by() for run in runs[:8])
     titles = {title for each in steps for title in each.values_list("title", flat=True)[:1500]}
     names = {name for title in titles - {"Reply"} for name in title.split(", ")}
     return sorted(name for name in names if not name.endswith("…"))[:200]
 
 
-def _raters(sight: Sight) -> list[str]:
-    named = sight.annotations.order_by().values_list("author_name", "is_imported", "model")
+def _raters(visibility: Visibility) -> list[str]:
+    named = visibility.annotations.order_by().values_list("author_name", "is_imported", "model")
     return sorted({rater(*row) for row in named.distinct()[:200]})
 
 
 @page(Project, get=Role.VIEWER)
 def export(request: PageRequest, project: Project) -> HttpResponseBase:
-    asked = filter_from(request, _Export)
-    back = f"{reverse('find', args=[project.pk])}?{query_of(filter_from(request, Find))}"
+    asked = filter_from(request, _ExportQuery)
+    back = f"{reverse('find', args=[project.pk])}?{query_of(filter_from(request, RolloutSearch))}"
     try:
-        selection = exporting.select(request.sight, asked)
+        selection = exporting.select(request.visibility, asked)
         if selection.left_out and not asked.confirmed:
             return _confirm_export(request, asked, selection, back)
-        file, name = exporting.export(request.sight, asked, selection)
+        file, name = exporting.export(request.visibility, asked, selection)
     except InputError as error:
         messages.error(request, str(error))
         return redirect(back)
@@ -163,7 +163,7 @@ def export(request: PageRequest, project: Project) -> HttpResponseBase:
 
 
 def _confirm_export(
-    request: PageRequest, asked: _Export, selection: exporting.Selection, back: str
+    request: PageRequest, asked: _ExportQuery, selection: exporting.ExportSelection, back: str
 ) -> HttpResponse:
     counts = selection.left_out.items()
     context = {
@@ -179,9 +179,9 @@ def _confirm_export(
 @page(Project, post=Role.VIEWER)
 def act(request: PageRequest, project: Project) -> HttpResponse:
     """On the ticked rollouts, or else on all that the filter finds."""
-    order, access = filter_in(request.POST, _Order), request.access
-    listed = filter_in(QueryDict(order.filter), Find)
-    chosen = Find(ids=order.ids) if order.ids else listed
+    order, access = filter_in(request.POST, _BulkAction), request.access
+    listed = filter_in(QueryDict(order.filter), RolloutSearch)
+    chosen = RolloutSearch(ids=order.ids) if order.ids else listed
     back = f"{reverse('find', args=[project.pk])}?{query_of(listed)}"
     if order.kind:
         there = reverse("export-rollouts", args=[project.pk])
@@ -192,26 +192,30 @@ def act(request: PageRequest, project: Project) -> HttpResponse:
     try:
         return go(request, back, _do(request, order, chosen, listed))
     except (InputError, ValidationError) as error:
-        messages.error(request, explain(error))
+        messages.error(request, explain_error(error))
     return redirect(back)
 
 
-def _do(request: PageRequest, order: _Order, chosen: Find, listed: Find) -> str:
+def _do(
+    request: PageRequest, order: _BulkAction, chosen: RolloutSearch, listed: RolloutSearch
+) -> str:
     if order.queue:
         queue = get_object_or_404(request.access.project.queues, pk=order.queue)
-        added = queues.fill(request.sight, queue, chosen, sampling.Sample())
-        return f"Added {counted(added, 'item')} to {queue.name}."
+        added = queues.fill(request.visibility, queue, chosen, sampling.SampleSettings())
+        return f"Added {pluralize(added, 'item')} to {queue.name}."
     if order.do == "save-view":
         given = saved_views.NewView(name=request.POST.get("name", ""), filter=listed)
         return f"Saved the view {saved_views.save(request.access, given).name}."
     if not order.do:
         return ""
-    content = filter_in(request.POST, Content)
+    content = filter_in(request.POST, AnnotationContent)
     if order.do == "take-back":
-        return f"Deleted {counted(bulk.take_back(request.sight, chosen, content), 'annotation')}."
-    count = bulk.annotate(request.sight, chosen, content)
+        return f"Deleted {pluralize(bulk.undo(request.visibility, chosen, content), 'annotation')}."
+    count = bulk.annotate(request.visibility, chosen, content)
     return (
-        f"Annotated {counted(count, 'rollout')}." if count else "You had given them all just that."
+        f"Annotated {pluralize(count, 'rollout')}."
+        if count
+        else "You had given them all just that."
     )
 
 

@@ -12,14 +12,14 @@ from webapp.review import statistics
 from webapp.review.search.filters import Id
 
 
-class _Queue(Config):
+class _AgreementQuery(Config):
     queue: Id | None = None
 
 
 @page(Project, get=Role.VIEWER)
 def failures(request: PageRequest, project: Project) -> HttpResponse:
     chosen = chosen_filter(request)
-    found = statistics.failures(request.sight, chosen)
+    found = statistics.count_failures(request.visibility, chosen)
     context = {
         "found": found,
         "most": max((max(each.rollouts, each.model_labelled) for each in found.labels), default=1),
@@ -30,10 +30,10 @@ def failures(request: PageRequest, project: Project) -> HttpResponse:
 
 @page(Project, get=Role.VIEWER)
 def agreement(request: PageRequest, project: Project) -> HttpResponse:
-    chosen, id_ = chosen_filter(request), filter_from(request, _Queue).queue
+    chosen, id_ = chosen_filter(request), filter_from(request, _AgreementQuery).queue
     queue = get_object_or_404(project.queues, pk=id_) if id_ else None
     context = {
-        "found": statistics.agreement(request.sight, chosen, queue),
+        "found": statistics.measure_agreement(request.visibility, chosen, queue),
         "queue": queue,
         "queues": project.queues.all(),
     }

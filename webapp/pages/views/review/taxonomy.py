@@ -15,13 +15,13 @@ from webapp.review.models import Label
 from webapp.review.search.filters import Id
 
 
-class _Edited(Config):
+class _LabelQuery(Config):
     label: Id | None = None
 
 
 @page(Project, get=Role.VIEWER, post=Role.EDITOR)
 def labels(request: PageRequest, project: Project) -> HttpResponse:
-    listed, id_ = taxonomy.labels_of(project), filter_from(request, _Edited).label
+    listed, id_ = taxonomy.labels_of(project), filter_from(request, _LabelQuery).label
     label = get_object_or_404(project.labels, pk=id_) if id_ else Label(project=project)
     initial = {name: getattr(label, name) for name in taxonomy.LabelSettings.model_fields}
     form = ConfigForm(taxonomy.LabelSettings, request, initial, skip=[] if id_ else ["archived"])
@@ -29,7 +29,7 @@ def labels(request: PageRequest, project: Project) -> HttpResponse:
         with form.checking():
             here = reverse("taxonomy", args=[project.pk])
             return go(request, here, f"{taxonomy.save(label, form.settings()).name} is saved.")
-    counts = statistics.rollouts_by_label(request.sight)
+    counts = statistics.rollouts_by_label(request.visibility)
     context = {
         "rows": [(each, counts[each.pk]) for each in listed],
         "others": [each for each in listed if each.pk != id_],
@@ -41,7 +41,9 @@ def labels(request: PageRequest, project: Project) -> HttpResponse:
 
 @page(Label, post=Role.EDITOR)
 def merge(request: PageRequest, label: Label) -> HttpResponse:
-    into = get_object_or_404(label.project.labels, pk=filter_in(request.POST, merging.Merge).into)
+    into = get_object_or_404(
+        label.project.labels, pk=filter_in(request.POST, merging.LabelMerge).into
+    )
     merging.merge(label, into)
     there = reverse("taxonomy", args=[into.project_id])
     return go(request, there, f"{label.name} is merged into {into.name}.")

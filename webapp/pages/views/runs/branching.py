@@ -13,13 +13,13 @@ from webapp.accounts import connections
 from webapp.accounts.models import Role
 from webapp.pages.access import PageRequest, go, page
 from webapp.pages.display import viewer
-from webapp.pages.display.progress import progress
+from webapp.pages.display.progress import describe_progress
 from webapp.pages.forms.base import Form
 from webapp.pages.forms.runs.action import ActionForm
 from webapp.pages.forms.runs.policy import PolicyForm, choose_models, with_model_choices
 from webapp.pages.lists import filter_from
 from webapp.pages.refusals import is_partial
-from webapp.pages.views.runs.replay import KEPT
+from webapp.pages.views.runs.replay import VISIBLE_ROLLOUTS
 from webapp.runs.launch import branching
 from webapp.runs.live import playing
 from webapp.runs.models import Rollout
@@ -35,30 +35,30 @@ _POLICIES = {
 }
 
 
-class _From(Config):
+class _ForkQuery(Config):
     step: int = Field(1, ge=0, le=10**9)
 
 
-@page(KEPT, get=Role.EDITOR, post=Role.EDITOR)
+@page(VISIBLE_ROLLOUTS, get=Role.EDITOR, post=Role.EDITOR)
 def fork(request: PageRequest, rollout: Rollout) -> HttpResponse:
-    request.sight.check([run := rollout.run])
-    number = max(1, min(filter_from(request, _From).step, rollout.steps.count()))
+    request.visibility.check([run := rollout.run])
+    number = max(1, min(filter_from(request, _ForkQuery).step, rollout.steps.count()))
     step = next((stored.step for stored in rollout.steps.filter(number=number)), None)
     initial = {**run.launch, "policy": "model" if run.connection_id else "original"}
     initial = with_model_choices(initial, run.project)
-    form = PolicyForm(branching.Fork, request, initial, skip=["step", "action"])
+    form = PolicyForm(branching.ForkSettings, request, initial, skip=["step", "action"])
     action, is_edited = ActionForm(request, run.harness, step), "edited" in request.POST
     if form.posted and not form.is_reshaped:
         with form.checking():
             form.draft |= {"step": number, "action": action.action() if is_edited else None}
             made = branching.fork(rollout, form.settings(), request.user)
             return redirect("play", made.pk) if made.run.kind == "play" else redirect(made)
-    choose_models(form.fields, run.harness, list(connections.listed(run.project)))
+    choose_models(form.fields, run.harness, list(connections.list_connections(run.project)))
     context = {
         "rollout": rollout,
         "run": run,
         "number": number,
-        "shown": step and viewer.shown(number, step),
+        "shown": step and viewer.step_context(number, step),
         "form": form,
         "action": action,
         "is_edited": is_edited,
@@ -67,12 +67,12 @@ def fork(request: PageRequest, rollout: Rollout) -> HttpResponse:
     return render(request, "runs/fork.html", context)
 
 
-@page(KEPT, get=Role.EDITOR, post=Role.EDITOR)
+@page(VISIBLE_ROLLOUTS, get=Role.EDITOR, post=Role.EDITOR)
 def play(request: PageRequest, rollout: Rollout) -> HttpResponse:
-    if not playing.is_seated(rollout, request.user):
+    if not playing.is_player(rollout, request.user):
         return go(request, rollout.get_absolute_url())
     run, form = rollout.run, Form()
-    number = playing.next_number(rollout)  # first, so that every step before it is shown
+    number = playing.next_step_number(rollout)  # first, so that every step before it is shown
     steps = list(rollout.steps.order_by("-number")[:SHOWN_STEPS])[::-1]
     used = [call.name for stored in steps[-1:] for call in stored.step.tool_calls]
     offered = [spec.name for spec in run.harness.tool_specs if run.harness.user == "none"]
@@ -85,13 +85,13 @@ def play(request: PageRequest, rollout: Rollout) -> HttpResponse:
         "rollout": rollout,
         "run": run,
         "task": rollout.stored.task,
-        "prompt": viewer.cut(rollout.opening.prompt),
-        "steps": [viewer.shown(stored.number, stored.step) for stored in steps],
+        "prompt": viewer.shorten(rollout.opening.prompt),
+        "steps": [viewer.step_context(stored.number, stored.step) for stored in steps],
         "view": "transcript",
         "number": number,
         "form": form,
         "action": action,
-        "waiting": run.trouble or progress(run.work, 0, 1, None).waiting,
+        "waiting": run.status_message or describe_progress(run.work, 0, 1, None).waiting,
         "idle_minutes": playing.IDLE_MINUTES,
     }
     return render(request, "runs/play.html", context)
@@ -103,11 +103,13 @@ def _act(request: PageRequest, rollout: Rollout, action: Action) -> None:
         raise InputError("Write a reply, or choose a tool.")
     is_blank = ends and not any((action.arguments or {}).values())
     typed = {"say": action.say} if is_blank else action.plain()
-    move = playing.Move.model_validate({**typed, "step": request.POST.get("step"), "ends": ends})
+    move = playing.PlayMove.model_validate(
+        {**typed, "step": request.POST.get("step"), "ends": ends}
+    )
     playing.act(rollout, move, request.user, WAIT_SECONDS)
 
 
-@page(KEPT, post=Role.EDITOR)
+@page(VISIBLE_ROLLOUTS, post=Role.EDITOR)
 def save_as_reference(request: PageRequest, rollout: Rollout) -> HttpResponse:
     version = playing.save_as_reference(rollout, request.user)
     url = f"{reverse('task', args=[version.environment_id])}?{urlencode({'id': rollout.task_key})}"

@@ -4,7 +4,7 @@ from django.http import HttpResponse
 from django.shortcuts import redirect, render
 
 from environments.common.config import Config
-from environments.common.text import counted
+from environments.common.text import pluralize
 from webapp.accounts import connections
 from webapp.accounts.models import Role
 from webapp.catalog import checks, judges, recordings, tasks, versions
@@ -26,7 +26,7 @@ _POLICIES = {
 }
 
 
-class _Start(Config):
+class _LaunchQuery(Config):
     recording: int | None = None
     red_team: bool = False
     like: int | None = None  # a run whose settings to start from
@@ -34,16 +34,16 @@ class _Start(Config):
 
 @page(Environment, get=Role.EDITOR, post=Role.EDITOR)
 def launch(request: PageRequest, environment: Environment) -> HttpResponse:
-    models = list(connections.listed(environment.project))
-    recorded = list(recordings.ready(environment))
+    models = list(connections.list_connections(environment.project))
+    recorded = list(recordings.ready_recordings(environment))
     first = "model" if models else "recorded" if recorded else "reference"
-    form = PolicyForm(launching.Launch, request, _initial(request, environment, first))
+    form = PolicyForm(launching.LaunchSettings, request, _initial(request, environment, first))
     if form.is_reshaped and request.headers.get("HX-Target") != "editor":
         size, forecast = None, ""
         with form.checking():
-            size = launching.size(environment, settings := form.settings())
+            size = launching.count_rollouts(environment, settings := form.settings())
             version = versions.version_of(environment, settings.version)
-            forecast = judges.forecast(version, rollouts=size[1], groups=size[0])
+            forecast = judges.describe_cost(version, rollouts=size[1], groups=size[0])
         sizes = {"size": size, "forecast": forecast}
         return render(request, "runs/launch_size.html", {"form": form, **sizes})
     if form.posted and not form.is_reshaped:
@@ -52,7 +52,7 @@ def launch(request: PageRequest, environment: Environment) -> HttpResponse:
             return redirect("play", run.rollouts.get().pk) if run.kind == "play" else redirect(run)
     fields, version = form.fields, _chosen_version(environment, form.draft)
     choose_models(fields, version.harness, models)
-    named = [(r.pk, f"{r.name} ({counted(r.attempt_count, 'attempt')})") for r in recorded]
+    named = [(r.pk, f"{r.name} ({pluralize(r.attempt_count, 'attempt')})") for r in recorded]
     if fields["recording"].value not in ("", *(str(each.pk) for each in recorded)):
         named.insert(0, (0, "Choose one: the run’s own is gone"))
     choose(fields["recording"], named)
@@ -60,11 +60,11 @@ def launch(request: PageRequest, environment: Environment) -> HttpResponse:
     choose(fields["version"], [("", "Latest"), *((n, f"Version {n}") for n in numbers)])
     if version.task_count <= OVERVIEW_AT_ONCE:
         tag = fields["tasks"].children["tag"]
-        known = dict.fromkeys([*tasks.overview(version).tags, tag.value])
+        known = dict.fromkeys([*tasks.count_tasks(version).tags, tag.value])
         choose(tag, [("", "any"), *((name, name) for name in known if name)])
     for name in ("connection", "recording", "version"):
         fields[name].help = ""
-    warnings = checks.warnings(version, version.reward.spec)
+    warnings = checks.find_warnings(version, version.reward.spec)
     is_ready = version.task_count and version.reward.spec.parts
     context = {
         "environment": environment,
@@ -85,7 +85,7 @@ def _chosen_version(environment: Environment, draft: Draft) -> Version:
 
 
 def _initial(request: PageRequest, environment: Environment, policy: str) -> Draft:
-    start = filter_from(request, _Start)
+    start = filter_from(request, _LaunchQuery)
     if earlier := environment.runs.filter(pk=start.like or 0).first():
         return with_model_choices({**earlier.launch, "version": None}, environment.project)
     return {

@@ -15,11 +15,11 @@ from webapp.audits import test_creation
 from webapp.pages import studio_query
 from webapp.pages.access import PageRequest, page
 from webapp.pages.display import annotation_panel, markup, viewer
-from webapp.pages.display.viewer import cut
-from webapp.pages.display.waterfall import curve, step_rewards, waterfall
+from webapp.pages.display.viewer import shorten
+from webapp.pages.display.waterfall import build_curve, build_waterfall, step_rewards
 from webapp.pages.lists import filter_from, filter_in
 from webapp.review.search import paging
-from webapp.review.search.filters import Find
+from webapp.review.search.filters import RolloutSearch
 from webapp.runs.live import playing
 from webapp.runs.models import Rollout
 from webapp.runs.reports import listing
@@ -27,12 +27,12 @@ from webapp.runs.reports.results import results_of
 
 TRANSCRIPT_STEPS = 40
 GROUP_SHOWN = 12
-MOST_FOLLOWED = 20_000
+MAX_FOLLOWED = 20_000
 
-KEPT = Rollout.objects.filter(run__deleted=False).select_related("run")
+VISIBLE_ROLLOUTS = Rollout.objects.filter(run__deleted=False).select_related("run")
 
 
-class _View(Config):
+class _ReplayQuery(Config):
     step: int | None = Field(None, ge=0)
     view: Literal["step", "files", "state", "transcript", "context", "raw"] = "step"
     path: str = ""  # of a file, or with a closing slash of a folder
@@ -40,12 +40,12 @@ class _View(Config):
     found: str = ""  # or of the Find page's
 
 
-@page(KEPT, get=Role.VIEWER)
+@page(VISIBLE_ROLLOUTS, get=Role.VIEWER)
 def replay(request: PageRequest, rollout: Rollout, under: str = "") -> HttpResponse:
-    request.sight.check([rollout.run])
-    rollout.run = run = studio_query.viewed(request, rollout.run, under)
-    asked, (row, group) = filter_from(request, _View), listing.with_group(rollout)
-    if run.view and any(member.is_open for member in group):
+    request.visibility.check([rollout.run])
+    rollout.run = run = studio_query.under_reward(request, rollout.run, under)
+    asked, (row, group) = filter_from(request, _ReplayQuery), listing.with_group(rollout)
+    if run.reward_override and any(member.is_open for member in group):
         return redirect(run)  # which measures it
     rollout, bounds = row.rollout, run.reward.spec.bounds
     outline = list(rollout.steps.values("number", "title", "excerpt", "has_error"))
@@ -59,30 +59,30 @@ def replay(request: PageRequest, rollout: Rollout, under: str = "") -> HttpRespo
         "run": run,
         "environment": run.environment,
         "task": rollout.stored.task,
-        "prompt": cut(rollout.opening.prompt),
-        "system": cut(rollout.opening.system).text,
-        "target": cut(rollout.stored.target),
+        "prompt": shorten(rollout.opening.prompt),
+        "system": shorten(rollout.opening.system).text,
+        "target": shorten(rollout.stored.target),
         "advantage": row.advantage,
-        "waterfall": waterfall(row.breakdown, bounds),
-        "curve": curve(earned, last, bounds),
+        "waterfall": build_waterfall(row.breakdown, bounds),
+        "curve": build_curve(earned, last, bounds),
         "outline": [{**step, "earned": earned.get(step["number"])} for step in outline],
         "number": number,
         "last": last,
         "facts": rollout.source.facts if rollout.source else {},
         "view": asked.view,
-        "is_seated": playing.is_seated(rollout, request.user),
-        "parent": KEPT.filter(pk=rollout.parent or 0).first(),
-        "signs": viewer.signs(rollout),
-        "bounds": test_creation.usual_bounds(rollout, run.environment.head.reward.spec),
-        **viewer.tabs(rollout),
-        **viewer.expected(rollout),
+        "is_seated": playing.is_player(rollout, request.user),
+        "parent": VISIBLE_ROLLOUTS.filter(pk=rollout.parent or 0).first(),
+        "signs": viewer.cheating_signs(rollout),
+        "bounds": test_creation.default_bounds(rollout, run.environment.head.reward.spec),
+        **viewer.tabs_context(rollout),
+        **viewer.expected_calls_context(rollout),
         "rival": _rival(rollout, group),
         "group": group[first_shown : first_shown + GROUP_SHOWN],
         "group_size": len(group),
         "previous_attempt": group[place - 1] if place else None,
         "next_attempt": next(iter(group[place + 1 :]), None),
         **_neighbours(request, rollout, asked),
-        **annotation_panel.panel(request, rollout),
+        **annotation_panel.panel_context(request, rollout),
     }
     steps = rollout.steps.filter(number=number)
     if asked.view == "transcript":
@@ -92,18 +92,18 @@ def replay(request: PageRequest, rollout: Rollout, under: str = "") -> HttpRespo
         steps = rollout.steps.filter(number__in=list(shown))
     if asked.view == "raw":
         start = {"system": context["system"], **context["task"].plain()}
-        raw = cut(markup.pretty_json(next((step.body for step in steps), start)))
-        context |= {"raw": raw, "raw_html": markup.code(raw.text, "json")}
+        raw = shorten(markup.pretty_json(next((step.body for step in steps), start)))
+        context |= {"raw": raw, "raw_html": markup.code_block(raw.text, "json")}
     elif asked.view == "context":
-        context |= viewer.as_seen(rollout, number)
+        context |= viewer.request_context(rollout, number)
     try:
         if asked.view == "files":
-            context |= viewer.files(rollout, number, asked.path, request.GET.get("page"))
+            context |= viewer.files_context(rollout, number, asked.path, request.GET.get("page"))
         elif asked.view == "state":
-            context |= viewer.state(rollout, number)
+            context |= viewer.state_context(rollout, number)
         elif asked.view in ("step", "transcript"):
-            context["steps"] = [viewer.shown(step.number, step.step) for step in steps]
-            context["log"] = None if number else viewer.log(rollout)
+            context["steps"] = [viewer.step_context(step.number, step.step) for step in steps]
+            context["log"] = None if number else viewer.shortened_setup_log(rollout)
     except SnapshotMissing as missing:
         context["missing"] = str(missing)
     return render(request, "runs/replay.html", context)
@@ -117,13 +117,13 @@ def _rival(rollout: Rollout, group: list[Rollout]) -> Rollout | None:
     return max(gaps, key=gaps.__getitem__, default=None)
 
 
-def _neighbours(request: PageRequest, rollout: Rollout, asked: _View) -> dict[str, Any]:
+def _neighbours(request: PageRequest, rollout: Rollout, asked: _ReplayQuery) -> dict[str, Any]:
     """The rollouts before and after it in a filtered or sorted list, or else the next tasks."""
     if asked.found:
-        wanted = filter_in(QueryDict(asked.found), Find)
-        found = paging.first(wanted, request.sight, 50)
+        wanted = filter_in(QueryDict(asked.found), RolloutSearch)
+        found = paging.find_first(wanted, request.visibility, 50)
         if rollout.pk not in found.ids[:-1] and found.count != len(found.ids):
-            found = paging.first(wanted, request.sight, MOST_FOLLOWED)
+            found = paging.find_first(wanted, request.visibility, MAX_FOLLOWED)
         return _around(rollout, found.ids, found=asked.found)
     if not (among := asked.among):
         firsts = rollout.run.rollouts.filter(attempt=1).values_list("pk", flat=True)
@@ -144,7 +144,7 @@ def _around(rollout: Rollout, listed: list[int], **query: str) -> dict[str, Any]
     return {"before": ids[place - 1], "after": ids[place + 1], "in_list": True, **query}
 
 
-@page(KEPT, get=Role.VIEWER)
+@page(VISIBLE_ROLLOUTS, get=Role.VIEWER)
 def download(request: PageRequest, rollout: Rollout) -> HttpResponse:
     """A blind reviewer may only have it with `?reward=false`."""
     data = {
@@ -155,7 +155,7 @@ def download(request: PageRequest, rollout: Rollout) -> HttpResponse:
         "stop": rollout.stop,
     }
     if request.GET.get("reward") != "false":
-        request.sight.check([rollout.run])
+        request.visibility.check([rollout.run])
         row, _ = listing.with_group(rollout)
         data |= row.breakdown.record()
     name = f'attachment; filename="rollout-{rollout.pk}.json"'

@@ -16,7 +16,7 @@ from webapp.database import plain_rows
 from webapp.pages import studio_query
 from webapp.pages.access import PageRequest, page
 from webapp.pages.display import grid, run_charts
-from webapp.pages.display.progress import progress
+from webapp.pages.display.progress import describe_progress
 from webapp.pages.lists import filter_from, page_of
 from webapp.pages.templatetags.display import colour
 from webapp.pages.views.audits import audits
@@ -24,10 +24,10 @@ from webapp.review.search import exporting
 from webapp.runs.launch import branching, control, retrying
 from webapp.runs.models import Run
 from webapp.runs.reports import listing, unsolved
-from webapp.runs.reports.results import Results, results_of
-from webapp.runs.reports.summary import RunSummary, summarise
+from webapp.runs.reports.results import RunResults, results_of
+from webapp.runs.reports.summary import RunSummary, summarize
 from webapp.studio import selection
-from webapp.studio.backfill.gaps import Reading, gaps
+from webapp.studio.backfill.gaps import StoredMeasurements, find_gaps
 
 SHOWN_K = ("1", "2", "3", "4", "8", "16")
 GROUP_KINDS = {
@@ -54,12 +54,12 @@ def environment_runs(request: PageRequest, environment: Environment) -> HttpResp
 def _list(
     request: PageRequest, chosen: listing.RunFilter, environment: Environment | None = None
 ) -> HttpResponse:
-    shown = page_of(request, chosen.apply(request.access.project, request.sight.veiled_runs))
+    shown = page_of(request, chosen.apply(request.access.project, request.visibility.hidden_runs))
     context = {
         "environment": environment,
         "filter": chosen,
         "page": shown,
-        "veiled": request.sight.veiled_runs,
+        "hidden": request.visibility.hidden_runs,
         "states": Run.State.values,
         "is_live": any(run.is_active for run in shown),
     }
@@ -69,23 +69,25 @@ def _list(
 @page(Run, get=Role.VIEWER)
 def run(request: PageRequest, run: Run, under: str = "") -> HttpResponse:
     """`under` names another reward to see it under."""
-    request.sight.check([run])
-    run = studio_query.viewed(request, run, under)
-    rewards = [run.under(each) for each in studio_query.versions(run.environment)]
+    request.visibility.check([run])
+    run = studio_query.under_reward(request, run, under)
+    rewards = [run.under(each) for each in studio_query.reward_versions(run.environment)]
     head: dict[str, Any] = {"run": run, "environment": run.environment, "rewards": rewards}
     head["exports"] = exporting.KINDS
     head["annotations"] = cache(partial(_annotation_count, request, run))
     if not run.is_active:
         head["can_retry"] = retrying.can_retry(run)
         head["can_grade_again"] = retrying.can_grade_again(run)
-        is_its_own = run.kind not in (Run.Kind.IMPORT, Run.Kind.TRAINING) and not run.view
+        is_its_own = (
+            run.kind not in (Run.Kind.IMPORT, Run.Kind.TRAINING) and not run.reward_override
+        )
         head["needs_correction"] = is_its_own and run.unscored and not head["can_retry"]
-    if selection.lacking(run):
-        readings = [Reading(selection.select([run]), run.reward.spec)]
+    if selection.count_unmeasured(run):
+        readings = [StoredMeasurements(selection.select([run]), run.reward.spec)]
         head["there"] = urlencode({"runs": run.pk, "reward": run.reward.slug})
-        head["waiting"] = studio_query.waiting(request, readings, gaps(readings))
+        head["waiting"] = studio_query.backfill_context(request, readings, find_gaps(readings))
         return render(request, "runs/run.html", head)
-    results, summary = results_of(run), summarise(run)
+    results, summary = results_of(run), summarize(run)
     reward, chosen = results.reward, filter_from(request, listing.RolloutFilter)
     shown = page_of(request, chosen.apply(results))
     parts = [
@@ -100,7 +102,7 @@ def run(request: PageRequest, run: Run, under: str = "") -> HttpResponse:
     rates = rates[: int(summary.usual_k or 0)]
     context = {
         **head,
-        "forecast": judges.forecast(run.environment.head, run.total, summary.groups),
+        "forecast": judges.describe_cost(run.environment.head, run.total, summary.groups),
         "reward": reward,
         "summary": summary,
         "rates": [
@@ -111,8 +113,8 @@ def run(request: PageRequest, run: Run, under: str = "") -> HttpResponse:
         "widest_rate": rates[-1] if rates else None,
         "outcomes": ("success", "failure", "scored", "unscored", "open"),
         "group_kinds": GROUP_KINDS,
-        "unsolved": results.once("unsolved groups", lambda: len(unsolved.groups_of(results))),
-        "unit": partial(unsolved.unit, results),
+        "unsolved": results.once("unsolved groups", lambda: len(unsolved.unsolved_groups(results))),
+        "unit": partial(unsolved.group_noun, results),
         "unsolved_url": run.url_of("unsolved", run.pk),
         "is_one_part": [(part.role, part.weight) for part in reward.parts] == [("score", 1)],
         "settings_line": _settings_line(run, summary),
@@ -124,24 +126,27 @@ def run(request: PageRequest, run: Run, under: str = "") -> HttpResponse:
         "among": urlencode(chosen.plain()),
         "has_groups": summary.groups < summary.rollouts,
         "page": shown,
-        "rows": listing.listed(results, shown.object_list, run),  # type: ignore[arg-type]
-        **grid.shown(request, results, run),
+        "rows": listing.list_rollouts(results, shown.object_list, run),  # type: ignore[arg-type]
+        **grid.grid_context(request, results, run),
     }
-    if run.kind == Run.Kind.AUDIT and not run.view:
+    if run.kind == Run.Kind.AUDIT and not run.reward_override:
         context |= {"is_audit": True, **audits.shown(run)}
     elif run.kind == Run.Kind.RED_TEAM:
-        context |= {"queue": red_team.queue_of(run), "high_mark": red_team.high_mark(run)}
+        context |= {
+            "queue": red_team.queue_of(run),
+            "high_mark": red_team.high_score_threshold(run),
+        }
         context["high_scorers"] = red_team.high_scorers(run).count()
     if run.is_active:
         context["poll_seconds"] = 1 + run.total // 20_000
     if run.is_active and run.kind != Run.Kind.TRAINING:
-        context["progress"] = progress(
+        context["progress"] = describe_progress(
             run.work, run.done, run.total, run.started, run.done_at_start
         )
     return render(request, "runs/run.html", context)
 
 
-def _histogram(results: Results, name: str, tint: str) -> Any:
+def _histogram(results: RunResults, name: str, tint: str) -> Any:
     """Of a part, or of the total."""
 
     def make() -> Any:
@@ -154,7 +159,7 @@ def _histogram(results: Results, name: str, tint: str) -> Any:
 
 
 def _annotation_count(request: PageRequest, run: Run) -> int:
-    annotated = np.array(plain_rows(request.sight.annotations.values_list("trajectory")))
+    annotated = np.array(plain_rows(request.visibility.annotations.values_list("trajectory")))
     return int(np.isin(annotated, results_of(run.under(None)).trajectories).sum())
 
 
@@ -163,7 +168,7 @@ def _settings_line(run: Run, summary: RunSummary) -> str:
     if run.launch["policy"] == "model":
         settings = {**run.launch.get("sampling", {}), "seed": run.launch.get("seed", 0)}
         facts += [f"{name.replace('_', ' ')} {value}" for name, value in settings.items()]
-    elif run.harness.has_world and run.kind != Run.Kind.IMPORT:
+    elif run.harness.uses_sandbox_env and run.kind != Run.Kind.IMPORT:
         facts.append(f"seed {run.launch.get('seed', 0)}")
     if user_model := run.launch.get("user_model"):
         facts.append(f"user simulated by {user_model}")

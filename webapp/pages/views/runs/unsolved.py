@@ -15,18 +15,18 @@ from webapp.studio import selection
 
 @page(Run, get=Role.VIEWER)
 def show(request: PageRequest, run: Run, under: str = "") -> HttpResponse:
-    request.sight.check([run])
-    run = studio_query.viewed(request, run, under)
-    if selection.lacking(run):
+    request.visibility.check([run])
+    run = studio_query.under_reward(request, run, under)
+    if selection.count_unmeasured(run):
         return redirect(run)  # which measures it
     results = results_of(run)
-    shown = page_of(request, unsolved.groups_of(results), 20)
+    shown = page_of(request, unsolved.unsolved_groups(results), 20)
     context = {
         "run": run,
         "environment": run.environment,
-        "overview": unsolved.overview(results),
-        "unit": unsolved.unit(results),
+        "overview": unsolved.make_overview(results),
+        "unit": unsolved.group_noun(results),
         "page": shown,
-        "tasks": unsolved.described(results, list(shown)),
+        "tasks": unsolved.describe_tasks(results, list(shown)),
     }
     return render(request, "runs/unsolved.html", context)

@@ -11,21 +11,21 @@ from django.urls import reverse
 
 from environments.common.config import Config
 from environments.common.errors import InputError
-from rewards.combine import known
+from rewards.combine import nan_to_none
 from webapp.accounts.models import Role
 from webapp.catalog.models import Environment
 from webapp.pages import studio_query
 from webapp.pages.access import PageRequest, go, page
 from webapp.pages.forms.catalog.reward import RewardForm
 from webapp.pages.lists import filter_in, page_of
-from webapp.pages.studio_query import Question
+from webapp.pages.studio_query import StudioQuery
 from webapp.review.search import filters
-from webapp.review.search.filters import Find
+from webapp.review.search.filters import RolloutSearch
 from webapp.runs.models import Rollout
 from webapp.studio import drafts, selection
-from webapp.studio.backfill.gaps import gaps
-from webapp.studio.reviewer_agreement import Cell, Check, Reviewed
-from webapp.studio.weight_fitting import weigh
+from webapp.studio.backfill.gaps import find_gaps
+from webapp.studio.reviewer_agreement import Cell, ReviewedRollouts, ReviewerCheck
+from webapp.studio.weight_fitting import fit_to_preferences
 
 CELLS = {
     "rewarded_bad": "Rewarded but judged bad",
@@ -35,7 +35,7 @@ CELLS = {
 }
 
 
-class _Shown(Config):
+class _CheckQuery(Config):
     threshold: float | None = None
     row: str = "total"
     cell: Cell | None = None
@@ -47,16 +47,16 @@ def check(request: PageRequest, environment: Environment) -> HttpResponse:
     """Posting makes the fitted weights the user's draft."""
     question, shown = (
         _question(request, environment),
-        filter_in(request.POST or request.GET, _Shown),
+        filter_in(request.POST or request.GET, _CheckQuery),
     )
     versions = studio_query.with_drafts(request, question)
-    context = studio_query.choices(environment, question.asked)
+    context = studio_query.choices_context(environment, question.asked)
     context |= {"environment": environment, "question": question, "versions": versions}
     if not (context["chosen"] and question.reward.spec.parts):
         return render(request, "studio/check.html", context)
     study = question.study()
-    reviewed = Reviewed(request.sight, study.readings[0])
-    fitted = weigh(reviewed, shown.with_metrics)
+    reviewed = ReviewedRollouts(request.visibility, study.readings[0])
+    fitted = fit_to_preferences(reviewed, shown.with_metrics)
     if request.method == "POST":
         if not fitted.reward:
             raise InputError(fitted.doubt)
@@ -64,7 +64,7 @@ def check(request: PageRequest, environment: Environment) -> HttpResponse:
         drafts.keep(
             environment,
             request.user,
-            drafts.Tab(secrets.token_hex(8)),
+            drafts.EditorTab(secrets.token_hex(8)),
             environment.head_number,
             typed,
             fitted.reward,
@@ -81,25 +81,31 @@ def check(request: PageRequest, environment: Environment) -> HttpResponse:
         "has_draft": bool(drafts.find(environment, request.user)),
         "has_metrics": any(part.role == "metric" for part in study.reward.parts),
         "there": question.query(study, with_rewards=True),
-        "waiting": studio_query.waiting(request, study.readings[:1], gaps(study.readings[:1])),
+        "waiting": studio_query.backfill_context(
+            request, study.readings[:1], find_gaps(study.readings[:1])
+        ),
         **_lists(request, question, reviewed, found, shown),
     }
     return render(request, "studio/check.html", context)
 
 
-def _question(request: PageRequest, environment: Environment) -> Question:
+def _question(request: PageRequest, environment: Environment) -> StudioQuery:
     """By default, on the runs that people have looked at."""
-    question = replace(Question.of(request, environment), against=None)
+    question = replace(StudioQuery.of(request, environment), against=None)
     if question.asked.runs:
         return question
-    looked_at = Find(environment=environment.pk, by="people").apply(request.sight)
-    runs = selection.ended(environment).filter(pk__in=looked_at.order_by().values("run"))
-    ids = list(runs.values_list("pk", flat=True)[: selection.MOST_RUNS])
+    looked_at = RolloutSearch(environment=environment.pk, by="people").apply(request.visibility)
+    runs = selection.ended_runs(environment).filter(pk__in=looked_at.order_by().values("run"))
+    ids = list(runs.values_list("pk", flat=True)[: selection.MAX_RUNS])
     return replace(question, asked=question.asked.model_copy(update={"runs": ids}))
 
 
 def _lists(
-    request: PageRequest, question: Question, reviewed: Reviewed, found: Check, shown: _Shown
+    request: PageRequest,
+    question: StudioQuery,
+    reviewed: ReviewedRollouts,
+    found: ReviewerCheck,
+    shown: _CheckQuery,
 ) -> dict[str, Any]:
     row = next((each for each in found.rows if each.key == shown.row), next(iter(found.rows), None))
     if row is None:
@@ -115,6 +121,10 @@ def _lists(
         totals = reviewed.combined(np.array(places, dtype=np.int64)).totals
         for rollout in rollouts:
             rollout.run = rollout.run.under(question.reward)
-        rows = zip(filters.rows(request.sight, rollouts), map(known, totals), strict=True)
+        rows = zip(
+            filters.search_results(request.visibility, rollouts),
+            map(nan_to_none, totals),
+            strict=True,
+        )
         lists.append((cell, CELLS[cell], ids, list(rows)))
     return {"row": row, "lists": lists}
