@@ -151,3 +151,28 @@ on("submit", "form:not([data-leaves])", () => (dirty = false));
 on("click", "[data-discard]", () => (dirty = false));
 addEventListener("beforeunload", (event) => dirty && event.preventDefault());
 document.querySelector("[aria-invalid=true]")?.focus();
+
+// Choosing other rollouts loads the page anew, so what was typed in its form is carried over.
+const carried = document.querySelector("[data-carried]");
+const CARRIED = `carried ${location.pathname}`;
+const typedIn = (form) => [...form.elements].filter((field) => field.name && field.type !== "hidden");
+const keyOf = ({ name, type, value }) => (type === "checkbox" ? `${name}=${value}` : name);
+const propertyOf = ({ type }) => (type === "checkbox" ? "checked" : "value");
+
+if (carried) {
+  const values = JSON.parse(sessionStorage.getItem(CARRIED)) ?? {};
+  sessionStorage.removeItem(CARRIED);
+  for (const field of typedIn(carried)) field[propertyOf(field)] = values[keyOf(field)] ?? field[propertyOf(field)];
+  const carry = () => {
+    const typed = typedIn(carried).map((field) => [keyOf(field), field[propertyOf(field)]]);
+    sessionStorage.setItem(CARRIED, JSON.stringify(Object.fromEntries(typed)));
+  };
+  on("submit", "[data-filters]", carry);
+  on("click", "[data-filters] a[href^='?']", carry);
+}
+
+// After Back, the browser restores the fields but not what was worked out from them.
+addEventListener("pageshow", () => {
+  if (performance.getEntriesByType("navigation")[0].type !== "back_forward") return;
+  setTimeout(() => document.querySelector("form.launch")?.dispatchEvent(new Event("edited", { bubbles: true })));
+});

@@ -55,3 +55,14 @@ on("click", "[data-show]", (link, event) => {
 });
 
 addEventListener("popstate", () => location.reload());
+
+// The server shows the latest draft. After Back or a reload, this tab returns to its own.
+function returnToOwnDraft() {
+  const key = `drafts ${location.pathname}`;
+  const ownForms = JSON.parse(sessionStorage.getItem(key)) ?? [];
+  sessionStorage.setItem(key, JSON.stringify([editor().elements.form.value, ...ownForms].slice(0, 20)));
+  if (performance.getEntriesByType("navigation")[0].type === "navigate") return;
+  [...document.querySelectorAll("[name=take]")].find((button) => ownForms.includes(button.value))?.click();
+}
+
+addEventListener("load", returnToOwnDraft);

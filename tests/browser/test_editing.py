@@ -131,8 +131,12 @@ def test_a_double_click_removes_one_part_and_undo_puts_it_back(page, make):
     page.mouse.down(click_count=2)
     page.mouse.up(click_count=2)
     expect(formula).not_to_contain_text("correct")
-    page.get_by_role("button", name="Undo").click()
-    expect(page.locator("section.part")).to_have_count(3)
+    expect(page.get_by_text("Now always counted: brevity.")).to_be_in_viewport()
+    page.get_by_role("button", name="Remove format").click()
+    expect(page.locator("section.part")).to_have_count(1)
+    for count in (2, 3):
+        page.get_by_role("button", name="Undo").click()
+        expect(page.locator("section.part")).to_have_count(count)
     expect(formula).to_have_text(before)
 
 
@@ -309,6 +313,17 @@ def test_the_launch_form_follows_the_chosen_version(page, make, site):
     expect(page.locator("#size")).to_have_text("1 rollout of 1 task")
     expect(page.get_by_text("cannot be graded")).to_have_count(0)
     expect(page.get_by_label("Name", exact=True)).to_have_value("Mine")
+
+
+def test_back_restores_the_launch_form_and_its_count(page, make):
+    page.goto(f"/{make()}launch/")
+    page.get_by_label("No-op").check()
+    page.get_by_label("Group size").fill("3")
+    page.get_by_role("button", name="Launch").click()
+    expect(page.get_by_text("finished")).to_be_visible()
+    page.go_back()
+    expect(page.get_by_label("Group size")).to_have_value("3")
+    expect(page.get_by_text("3 rollouts of 1 task")).to_be_visible()
 
 
 def test_a_folder_is_imported(page, tmp_path):

@@ -121,6 +121,9 @@ def test_a_form_sent_again_while_it_is_under_way_acts_once(page, site):
 def test_two_reviewers_work_a_blind_queue_at_once_and_a_third_adjudicates(page, open_page, team):
     page.goto("/projects/1/review/new/?task=1")
     page.get_by_label("Name").fill("Bug 0")
+    with page.expect_navigation():
+        page.locator("[data-filters] [name=run]").select_option(index=1)
+    expect(page.get_by_label("Name")).to_have_value("Bug 0")
     page.get_by_label("Reviewers for each item").fill("2")
     page.get_by_label("Blind to the reward").check()
     page.get_by_label("admin").uncheck()

@@ -52,10 +52,11 @@ class EnvironmentDeletion(RunsDeletion):
     def notes(self) -> Iterator[str]:
         yield from super().notes()
         others = self.environment.project.environments.exclude(pk=self.environment.pk)
-        is_shared = Exists(
-            VersionTask.objects.filter(stored=OuterRef("stored"), environment__in=others)
+        elsewhere = VersionTask.objects.filter(environment__in=others)
+        copies = self._entries.filter(
+            stored__start_digest__in=elsewhere.values("stored__start_digest")
         )
-        if count := self._entries.filter(is_shared).values("key").distinct().count():
+        if count := copies.values("key").distinct().count():
             tasks = pluralize(count, "task")
             yield f"Other environments of this project keep their copy of {tasks}."
         if self.environment.folder:

@@ -2,6 +2,7 @@ import logging
 from collections.abc import Callable
 
 from django.http import HttpRequest, HttpResponse, HttpResponseBadRequest, QueryDict
+from django.utils.cache import patch_vary_headers
 from django.utils.deprecation import MiddlewareMixin
 
 from environments.common.text import make_storable
@@ -33,6 +34,17 @@ def _cleaned(data: QueryDict) -> QueryDict:
     for key, values in data.lists():
         cleaned.setlist(key, [make_storable(value).replace("\r\n", "\n") for value in values])
     return cleaned
+
+
+def vary_by_htmx(respond: View) -> View:
+    """Or Back could show, as a whole page, what the browser kept of htmx's request for a part."""
+
+    def middleware(request: HttpRequest) -> HttpResponse:
+        response = respond(request)
+        patch_vary_headers(response, ["HX-Request"])
+        return response
+
+    return middleware
 
 
 class DatabaseOutage(MiddlewareMixin):

@@ -121,3 +121,11 @@ def test_a_part_of_a_page_that_is_refused_gives_its_reason(environment, person):
     denied = viewer.post(f"/environments/{environment.pk}/harness/", headers=HTMX)
     assert denied.status_code == 403
     assert "editor" in json.loads(denied["HX-Trigger"])["refused"]["cause"]
+
+
+def test_a_form_whose_object_was_deleted_says_so_and_does_not_lead_to_itself(editor):
+    headers = {"Referer": "http://localhost/items/999/", "Host": "localhost"}
+    page = editor.post("/items/999/", headers=headers)
+    assert "has been deleted meanwhile" in page.text
+    assert "data-back" not in page.text
+    assert "HX-Request" in page["Vary"]

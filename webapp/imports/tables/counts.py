@@ -24,6 +24,8 @@ class ImportCounts(BaseModel):
         if_any = {"left out": self.skipped, "removed": self.removed}
         shown = always | {name: count for name, count in if_any.items() if count}
         listed = ", ".join(f"{count:,} {name}" for name, count in shown.items())
+        if self.skipped == self.rows > 0:
+            return f"{listed}."
         return f"{listed}; {self.held_out:,} of {self.rows:,} held out."
 
     @property

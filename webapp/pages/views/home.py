@@ -45,4 +45,6 @@ def new_project(request: HttpRequest) -> HttpResponse:
 def not_found(request: HttpRequest, exception: Exception) -> HttpResponse:
     if request.path.startswith("/api/"):
         return JsonResponse({"detail": "There is no such route."}, status=404)
-    return render(request, "404.html", status=404)
+    came_from_here = request.headers.get("Referer", "").endswith(request.get_full_path())
+    context = {"back_url": "", "was_deleted": True} if came_from_here else {}
+    return render(request, "404.html", context, status=404)

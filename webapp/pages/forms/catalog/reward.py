@@ -49,7 +49,7 @@ class PartCard:
 
 @dataclass
 class RemovedPart:
-    """All that Undo needs to put a part back. It travels in the button, signed."""
+    """All that Undo needs to put a part back. It travels in the form, signed."""
 
     index: int
     part: Draft
@@ -61,11 +61,11 @@ class RemovedPart:
         return str(self.part.get("name", ""))
 
     @property
-    def action(self) -> str:
-        return f"restore-part:{signing.dumps(asdict(self), salt=_UNDO_SALT, compress=True)}"
+    def signed(self) -> str:
+        return signing.dumps(asdict(self), salt=_UNDO_SALT, compress=True)
 
     @classmethod
-    def from_action(cls, signed: str) -> Self:
+    def from_signed(cls, signed: str) -> Self:
         try:
             return cls(**signing.loads(signed, salt=_UNDO_SALT))
         except signing.BadSignature as error:
@@ -79,7 +79,7 @@ class RewardForm(Form):
         super().__init__()
         self.version, self.draft, self.opened = version, draft, opened
         self.parts: list[Draft] = draft["parts"]
-        self.removed: RemovedPart | None = None
+        self.removed: list[RemovedPart] = []  # the latest last
 
     @classmethod
     def saved(cls, version: Version, instead: Reward | None = None) -> Self:
@@ -98,12 +98,13 @@ class RewardForm(Form):
 
     def act(self, typed: QueryDict) -> None:
         verb, _, subject = typed.get("action", "").partition(":")
+        self.removed = [RemovedPart.from_signed(each) for each in typed.getlist("removed")]
         if verb == "add-part" and subject in grader_types():
             self._add(subject)
         elif verb == "remove-part" and subject in map(str, range(len(self.parts))):
             self._remove(int(subject))
-        elif verb == "restore-part":
-            self._restore(RemovedPart.from_action(subject))
+        elif verb == "restore-part" and self.removed:
+            self._restore(self.removed.pop())
         elif verb == "fix":
             self._fix(SuggestedFix.model_validate_json(subject))
         else:
@@ -150,13 +151,21 @@ class RewardForm(Form):
     def _remove(self, index: int) -> None:
         dependants = [n for n, part in enumerate(self.parts) if part.get("only_if") == str(index)]
         was_outcome = self.draft.get("outcome") == str(index)
-        self.removed = RemovedPart(index, self.parts.pop(index), dependants, was_outcome)
+        self.removed.append(RemovedPart(index, self.parts.pop(index), dependants, was_outcome))
         self.opened = {other - (other > index) for other in self.opened if other != index}
         for holder, key in _references(self.draft):
             if (position := self._position(holder[key], spare=1)) in (None, index):
                 del holder[key]
             elif position is not None:
                 holder[key] = str(position - (position > index))
+
+    @property
+    def freed_parts(self) -> list[str]:
+        """The names of those that lost their condition with the part that was removed last."""
+        last = self.removed[-1]
+        positions = [position - (position > last.index) for position in last.dependants]
+        freed = [part for n, part in enumerate(self.parts) if n in positions]
+        return [part.get("name", "") for part in freed if not part.get("only_if")]
 
     def _restore(self, removed: RemovedPart) -> None:
         """What was edited since the removal stays."""
