@@ -4,6 +4,7 @@ import re
 from copy import deepcopy
 
 import pytest
+from django.db.models import F
 from django.test import Client
 
 from tests.samples import REWARD
@@ -14,6 +15,7 @@ from webapp.accounts.models import Project
 from webapp.api import urls as api_urls
 from webapp.pages import urls as page_urls
 from webapp.review.models import Annotation, Comment
+from webapp.runs.models import Rollout, Run
 
 V, R, E, O, A = "viewer", "reviewer", "editor", "owner", "administrator"  # noqa: E741
 ANYONE, SIGNED_IN = "anyone", "signed in"
@@ -385,3 +387,28 @@ def test_lists_hold_nothing_of_another_project(world, member):
 
 def test_only_an_owner_revokes_another_s_token(world, editor):
     assert editor.post(f"/tokens/{world['token']}/revoke/").status_code == 404
+
+
+@pytest.mark.either_database
+def test_no_route_shows_a_blind_reviewer_a_reward(world, person, api):
+    """Each scored rollout is given an unusual reward, which is then looked for."""
+    Rollout.objects.filter(run=world["run"], state="scored").update(reward=14.65)
+    Run.objects.filter(pk=world["run"]).update(reward_sum=F("scored") * 14.65, revision=999)
+    editor = person("blind", E)
+
+    def showing():
+        requests = [(editor.pages.get, f"/{each}") for each in PAGES if "get" in PAGES[each]]
+        requests += [(editor.client.get, f"/api/v1/{each}") for each in ROUTES]
+        with_run = f"runs={world['run']}&run={world['run']}"
+        found = set()
+        for get, pattern in requests:
+            path = pattern.format(**world)
+            for address in (path, f"{path}?{with_run}") if "?" not in path else (path,):
+                content = undone(lambda g, a: g(a).getvalue(), get, address)
+                if re.search(rb"\b14\.6[45]", content):
+                    found.add(pattern)
+        return found
+
+    assert len(showing()) >= 6
+    api("post", "queues/", {"name": "Blind", "hides_reward": True, "reviewers": ["blind"]})
+    assert showing() == set()

@@ -9,7 +9,7 @@ from webapp.accounts import connections, projects, tokens
 from webapp.accounts.access import ADMINISTRATOR
 from webapp.accounts.models import Connection, Role, User
 from webapp.api.paging import ApiOutput, Page, Paging
-from webapp.api.routing import ApiRequest, endpoint, one
+from webapp.api.routing import ApiRequest, endpoint
 from webapp.review.queues import queues
 
 
@@ -97,7 +97,7 @@ def list_members(call: ApiRequest, query: Paging) -> Page[MemberOut]:
 
 @endpoint(Role.OWNER)
 def change_member(call: ApiRequest, id: int, body: projects.RoleChoice) -> MemberOut:
-    membership = one(call.access.project.memberships.all(), pk=id)
+    membership = call.load(call.access.project.memberships.all(), pk=id)
     projects.change_role(membership, body.role)
     queues.update_reviewers(call.access.project)
     return MemberOut.model_validate(membership)
@@ -105,7 +105,7 @@ def change_member(call: ApiRequest, id: int, body: projects.RoleChoice) -> Membe
 
 @endpoint(Role.OWNER)
 def remove_member(call: ApiRequest, id: int) -> None:
-    projects.change_role(one(call.access.project.memberships.all(), pk=id), None)
+    projects.change_role(call.load(call.access.project.memberships.all(), pk=id), None)
     queues.update_reviewers(call.access.project)
 
 
@@ -124,7 +124,7 @@ def invite(call: ApiRequest, body: projects.InvitationRequest) -> NewInvitation:
 
 @endpoint(Role.OWNER)
 def withdraw_invitation(call: ApiRequest, id: int) -> None:
-    one(call.access.project.invitations.all(), pk=id).delete()
+    call.load(call.access.project.invitations.all(), pk=id).delete()
 
 
 @endpoint(Role.VIEWER)
@@ -141,7 +141,7 @@ def create_token(call: ApiRequest, body: projects.NameInput) -> NewToken:
 
 @endpoint(Role.VIEWER)
 def revoke_token(call: ApiRequest, id: int) -> None:
-    one(tokens.visible_to(call.access), pk=id).delete()
+    call.load(tokens.visible_to(call.access), pk=id).delete()
 
 
 @endpoint(Role.VIEWER)
@@ -174,7 +174,7 @@ def test_connection(call: ApiRequest, id: int) -> ConnectionCheck:
 
 
 def _connection(call: ApiRequest, id: int) -> Connection:
-    return one(connections.list_connections(call.access.project), pk=id)
+    return call.load(connections.list_connections(call.access.project), pk=id)
 
 
 def _person(call: ApiRequest) -> User:

@@ -11,7 +11,7 @@ from rewards.spec import Reward
 from webapp.accounts.models import Role
 from webapp.api.catalog.environments import environment_of
 from webapp.api.paging import ApiOutput, Page, Paging
-from webapp.api.routing import ApiRequest, endpoint, one
+from webapp.api.routing import ApiRequest, endpoint
 from webapp.api.runs.runs import rollout_of
 from webapp.audits import audits, reward_tests, test_creation
 from webapp.catalog import expectations
@@ -100,7 +100,7 @@ def list_acceptances(call: ApiRequest, id: int, query: Paging) -> Page[Acceptanc
 
 @endpoint(Role.EDITOR)
 def withdraw_acceptance(call: ApiRequest, id: int) -> None:
-    one(Acceptance.objects.filter(environment__project=call.access.project), pk=id).delete()
+    call.load(Acceptance.objects.filter(environment__project=call.access.project), pk=id).delete()
 
 
 @endpoint(Role.VIEWER)
@@ -126,7 +126,9 @@ def run_reward_tests(call: ApiRequest, id: int, body: TestRequest) -> TestResult
 
 @endpoint(Role.EDITOR)
 def delete_reward_test(call: ApiRequest, id: int) -> None:
-    one(StoredRewardTest.objects.filter(environment__project=call.access.project), pk=id).delete()
+    call.load(
+        StoredRewardTest.objects.filter(environment__project=call.access.project), pk=id
+    ).delete()
 
 
 @endpoint(Role.EDITOR, 201)
@@ -142,7 +144,7 @@ def pin_annotation(
 ) -> RewardTestOut:
     """A preference gives “beats”, a verdict of success “at least”, and any other “at most”."""
     made = test_creation.from_annotation(
-        one(call.visibility.annotations, pk=id), call.visibility, query.expects
+        call.load(call.visibility.annotations, pk=id), call.visibility, query.expects
     )
     return RewardTestOut.model_validate(made)
 
@@ -155,6 +157,4 @@ def pin_finding(call: ApiRequest, id: int, number: int) -> RewardTestOut:
 
 
 def _audit(call: ApiRequest, id: int) -> Run:
-    run = one(call.access.project.runs.filter(kind=Run.Kind.AUDIT), pk=id)
-    call.visibility.check([run])
-    return run
+    return call.load(call.access.project.runs.filter(kind=Run.Kind.AUDIT), pk=id)

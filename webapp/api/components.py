@@ -1,4 +1,4 @@
-"""Names in the OpenAPI schema. Without this, two classes of one name would share one schema."""
+"""Names in the OpenAPI schema. Without this, `Run.State` and `Rollout.State` would share one."""
 
 from typing import Any
 
@@ -6,18 +6,11 @@ from drf_spectacular.contrib.pydantic import PydanticExtension
 from drf_spectacular.plumbing import ResolvedComponent
 from pydantic.json_schema import CoreModeRef, DefsRef, GenerateJsonSchema
 
-_owners: dict[str, str] = {}
-
 
 def _name(reference: str) -> str:
-    """Of a class such as "webapp.runs.models.Run.State:123": as much of that as tells it apart."""
+    """For example, webapp.runs.models.Run.State:123 becomes RunState."""
     path = reference.partition(":")[0].split(".")
-    nested = sum(part[0].isupper() for part in path)
-    for length in range(max(1, nested), len(path) + 1):
-        name = "".join(part[0].upper() + part[1:] for part in path[-length:])
-        if _owners.setdefault(name, ".".join(path)) == ".".join(path):
-            break
-    return name
+    return "".join(part for part in path if part.lstrip("_")[0].isupper())
 
 
 class _Naming(GenerateJsonSchema):

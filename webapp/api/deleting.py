@@ -6,7 +6,7 @@ from environments.common.config import Config
 from webapp.accounts.access import ADMINISTRATOR
 from webapp.accounts.models import Role
 from webapp.api.catalog.environments import environment_of
-from webapp.api.routing import ApiRequest, endpoint, one
+from webapp.api.routing import ApiRequest, endpoint
 from webapp.catalog import recordings
 from webapp.deleting.base import DeletionPlan
 from webapp.deleting.environments import EnvironmentDeletion
@@ -42,18 +42,20 @@ def delete_environment(call: ApiRequest, id: int, query: ForceQuery) -> None:
 @endpoint(Role.EDITOR)
 def plan_run_deletion(call: ApiRequest, id: int) -> DeletionPlan:
     """What deleting it would delete. Nothing changes."""
-    return RunDeletion(one(call.access.project.runs.all(), pk=id)).plan()
+    return RunDeletion(call.load(call.access.project.runs.all(), pk=id, while_blind=True)).plan()
 
 
 @endpoint(Role.EDITOR)
 def delete_run(call: ApiRequest, id: int, query: ForceQuery) -> None:
     """Annotations move to an imported copy of their rollout. If any would be lost, it is 409."""
-    _delete_runs(RunDeletion(one(call.access.project.runs.all(), pk=id)), query)
+    _delete_runs(
+        RunDeletion(call.load(call.access.project.runs.all(), pk=id, while_blind=True)), query
+    )
 
 
 def _recording(call: ApiRequest, id: int) -> RecordingDeletion:
     own = recordings.all_ready_recordings().filter(environment__project=call.access.project)
-    return RecordingDeletion(one(own, pk=id))
+    return RecordingDeletion(call.load(own, pk=id))
 
 
 @endpoint(Role.OWNER)
@@ -71,19 +73,19 @@ def delete_recording(call: ApiRequest, id: int) -> None:
 @endpoint(Role.EDITOR)
 def delete_upload(call: ApiRequest, id: int) -> None:
     """With its file. An import that is under way stops, and what is imported already stays."""
-    UploadDeletion(one(call.access.project.uploads.all(), pk=id)).carry_out()
+    UploadDeletion(call.load(call.access.project.uploads.all(), pk=id)).carry_out()
 
 
 @endpoint(Role.EDITOR)
 def plan_queue_deletion(call: ApiRequest, id: int) -> DeletionPlan:
     """What deleting it would delete. Nothing changes."""
-    return QueueDeletion(one(call.access.project.queues.all(), pk=id)).plan()
+    return QueueDeletion(call.load(call.access.project.queues.all(), pk=id)).plan()
 
 
 @endpoint(Role.EDITOR)
 def plan_label_deletion(call: ApiRequest, id: int) -> DeletionPlan:
     """What deleting it would delete. Nothing changes."""
-    return LabelDeletion(one(call.access.project.labels.all(), pk=id)).plan()
+    return LabelDeletion(call.load(call.access.project.labels.all(), pk=id)).plan()
 
 
 @endpoint(ADMINISTRATOR)

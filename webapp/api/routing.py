@@ -15,19 +15,16 @@ from django.http.response import HttpResponseBase
 from django.urls import URLPattern, path
 from drf_spectacular.types import OpenApiTypes
 from drf_spectacular.utils import OpenApiParameter, extend_schema
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 from rest_framework import exceptions
 from rest_framework.parsers import MultiPartParser
 from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
-from environments.common.errors import InputError, explain_error
 from webapp.accounts.access import Access
-from webapp.api import components  # noqa: F401 - importing it puts it to use
-from webapp.catalog.versions import Conflict
-from webapp.review.blinding import RewardHidden, Visibility
-from webapp.work import workers
+from webapp.api import components, errors  # noqa: F401 - importing components puts it to use
+from webapp.review.blinding import Visibility
 
 Stored = TypeVar("Stored", bound=Model)
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -36,7 +33,6 @@ _OTHER_RESPONSES: dict[type, dict[Any, Any]] = {
     type(None): {204: None},
     FileResponse: {(200, "*/*"): OpenApiTypes.BINARY},
 }
-_STATUSES: dict[type, int] = {Conflict: 409, RewardHidden: 403}
 _FILE_FORM = {
     "multipart/form-data": {
         "type": "object",
@@ -55,12 +51,21 @@ class ApiRequest:
     def visibility(self) -> Visibility:
         return Visibility(self.access)
 
+    def load(
+        self, candidates: QuerySet[Stored], *, while_blind: bool = False, **lookup: Any
+    ) -> Stored:
+        """What another project holds is not found, just like what does not exist.
 
-def one(candidates: QuerySet[Stored], **lookup: Any) -> Stored:
-    """What another project holds is not found, just like what does not exist."""
-    if found := candidates.filter(**lookup).first():
+        To someone who reviews a run blind to the reward, the run and its rollouts are refused,
+        unless the endpoint shows no reward and says so with `while_blind`.
+        """
+        found = candidates.filter(**lookup).first()
+        if found is None:
+            kind = candidates.model._meta.verbose_name
+            raise Http404(f"There is no such {kind} in this project.")
+        if not while_blind:
+            self.visibility.check_object(found)
         return found
-    raise Http404(f"There is no such {candidates.model._meta.verbose_name} in this project.")
 
 
 def endpoint(rank: str, status: int = 200) -> Callable[[Function], Function]:
@@ -90,13 +95,11 @@ def _method(function: Callable[..., Any], tag: str) -> Callable[..., HttpRespons
             result = function(
                 ApiRequest(request, request.auth), **arguments, **_inputs(request, hints)
             )
-        except workers.WorkerUnavailable as error:
-            return Response({"detail": str(error)}, 503, headers=workers.RETRY_AFTER)
-        except InputError as error:
-            codes = (code for kind, code in _STATUSES.items() if isinstance(error, kind))
-            return Response({"detail": str(error)}, next(codes, 400))
-        except ValidationError as error:
-            return Response({"detail": explain_error(error)}, 400)
+        except errors.REFUSALS as error:
+            code = errors.status_of(error)
+            return Response(
+                {"detail": errors.reason_of(error)}, code, headers=errors.headers_for(code)
+            )
         if isinstance(result, HttpResponseBase):
             return result
         return Response(status=204) if result is None else Response(_json(result), status)

@@ -14,7 +14,7 @@ from rewards.spec import Reward
 from webapp.accounts.models import Role
 from webapp.api.catalog.environments import environment_of
 from webapp.api.paging import ApiOutput
-from webapp.api.routing import ApiRequest, endpoint, one
+from webapp.api.routing import ApiRequest, endpoint
 from webapp.api.runs.runs import RewardQuery, rollout_of, seen
 from webapp.catalog.models import Environment
 from webapp.runs.storage import measurement_arrays
@@ -39,7 +39,8 @@ class StudioRequest(RunChoice):
             return None if number is None else drafts.reward_named(environment, number, None).spec
 
         reward = self.reward or numbered(self.reward_version) or environment.head.reward.spec
-        call.visibility.check((chosen := self.select(environment)).runs)
+        chosen = self.select(environment)
+        call.visibility.check(chosen.runs)
         return RewardAnalysis(chosen, reward, numbered(self.against), self.method)
 
 
@@ -176,7 +177,6 @@ def compare_runs(call: ApiRequest, id: int, query: ComparisonQuery) -> comparing
 def get_exchanges(call: ApiRequest, id: int, query: ExchangeQuery) -> Exchanges:
     """What a part's judge was sent, and all that it replied."""
     run = seen(rollout_of(call, id).run, query)
-    call.visibility.check([run])
     parts = [part for part in run.reward.spec.parts if part.name == query.part]
     if not parts:
         raise InputError(f"The reward has no part {quoted(query.part)}.")
@@ -192,4 +192,4 @@ def get_exchanges(call: ApiRequest, id: int, query: ExchangeQuery) -> Exchanges:
 
 
 def _order(call: ApiRequest, id: int) -> Backfill:
-    return one(Backfill.objects.filter(environment__project=call.access.project), pk=id)
+    return call.load(Backfill.objects.filter(environment__project=call.access.project), pk=id)

@@ -6,23 +6,20 @@ from typing import Any, Concatenate, TypeVar
 
 from django.contrib import messages
 from django.contrib.auth.decorators import login_required
-from django.core.exceptions import PermissionDenied
 from django.db.models import Model, QuerySet
 from django.http import Http404, HttpRequest, HttpResponse
 from django.http.response import HttpResponseBase
-from django.shortcuts import get_object_or_404, redirect, render
+from django.shortcuts import get_object_or_404, redirect
 from django.views.decorators.http import require_http_methods
 from django_htmx.http import HttpResponseClientRedirect
-from pydantic import ValidationError
 
-from environments.common.errors import InputError, explain_error
 from webapp.accounts.access import Access, projects_of
 from webapp.accounts.models import User
+from webapp.api import errors
 from webapp.pages import refusals
 from webapp.pages.refusals import is_partial
-from webapp.review.blinding import RewardHidden, Visibility
+from webapp.review.blinding import Visibility
 from webapp.review.labels import inbox
-from webapp.work import workers
 
 Subject = TypeVar("Subject", bound=Model)
 
@@ -48,11 +45,16 @@ PageView = Callable[Concatenate[PageRequest, Subject, ...], HttpResponseBase]
 
 
 def page(
-    model: type[Subject] | QuerySet[Subject], *, get: str | None = None, post: str | None = None
+    model: type[Subject] | QuerySet[Subject],
+    *,
+    get: str | None = None,
+    post: str | None = None,
+    while_blind: bool = False,
 ) -> Callable[[PageView[Subject]], Callable[..., HttpResponseBase]]:
     """Load the `model` that the address names, and demand a role in its project for each method.
 
-    To an outsider the object does not exist.
+    To an outsider the object does not exist. To someone who reviews a run blind to the reward, the
+    run and its rollouts are refused. A view that shows no reward says so with `while_blind`.
     """
     ranks = {"GET": get, "HEAD": get, "POST": post}
 
@@ -67,21 +69,13 @@ def page(
             request.access, request.visibility = access, Visibility(access)
             try:
                 access.require(str(ranks[request.method]))
+                if not while_blind:
+                    request.visibility.check_object(subject)
                 if request.session.get("project") != access.project.pk:
                     request.session["project"] = access.project.pk
                 return view(request, subject, **others)
-            except RewardHidden as hidden:
-                if is_partial(request):
-                    return refusals.as_notice(str(hidden), status=403)
-                return render(request, "review/reward_hidden.html", {"hidden": hidden}, status=403)
-            except PermissionDenied as denied:
-                if is_partial(request):
-                    return refusals.as_notice(str(denied), status=403)
-                raise
-            except workers.WorkerUnavailable as error:
-                return refusals.try_later(refusals.refuse(request, str(error), status=503))
-            except (InputError, ValidationError) as error:
-                return refusals.refuse(request, explain_error(error))
+            except errors.REFUSALS as error:
+                return refusals.refuse(request, error)
 
         return guarded
 
@@ -109,11 +103,16 @@ def current_access(request: HttpRequest) -> Access | None:
 
 def navigation(request: HttpRequest) -> dict[str, Any]:
     access = current_access(request)
-    projects = projects_of(access.user) if access and access.user else []
-    unread = cache(
-        lambda: inbox.count_unread(access) if access else 0
-    )  # a part of a page needs none
-    to_review = cache(lambda: Visibility(access).to_review.count() if access else 0)
-    counts = {"unread": unread, "to_review": to_review}
-    places = {"projects": projects, "sections": SECTIONS, "back_url": refusals.back_url(request)}
-    return {"access": access, **places, **counts}
+    context: dict[str, Any] = {
+        "access": access,
+        "sections": SECTIONS,
+        "back_url": refusals.back_url(request),
+    }
+    if not access:
+        return context
+    return context | {
+        "projects": projects_of(access.user) if access.user else [],
+        # A template calls these only if it shows them, and a part of a page does not.
+        "unread": cache(lambda: inbox.count_unread(access)),
+        "to_review": cache(lambda: Visibility(access).to_review.count()),
+    }

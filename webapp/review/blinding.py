@@ -1,11 +1,15 @@
-"""What a queue keeps from whom. Every page, endpoint and export asks here."""
+"""What a review queue hides from its reviewers: rewards, and each other's reviews.
+
+Pages and endpoints load a run, a rollout or a training through `Visibility.check_object`, which
+refuses one whose rewards are hidden. A view that shows no reward opts out with `while_blind=True`.
+"""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeVar
 
-from django.db.models import Exists, OuterRef, Q, QuerySet
+from django.db.models import Exists, Model, OuterRef, Q, QuerySet
 
 from environments.common.errors import InputError
 from environments.common.text import quoted
@@ -65,19 +69,19 @@ class Visibility:
         return self._mine.filter(~Exists(through.exclude(state=Assignment.State.HELD)))
 
     @cached_property
-    def _shut_by_queue(self) -> dict[Queue, set[int]]:
+    def _under_review_by_queue(self) -> dict[Queue, set[int]]:
         queues = Queue.objects.filter(pk__in=self._mine.values("queue"))
         return {queue: _trajectories(self._open.filter(queue=queue)) for queue in queues}
 
     @cached_property
-    def shut(self) -> set[int]:
+    def under_review(self) -> set[int]:
         """The trajectories that I and others may be reviewing just now."""
-        return set().union(*self._shut_by_queue.values())
+        return set().union(*self._under_review_by_queue.values())
 
     @cached_property
     def shared(self) -> set[int]:
         """Those of them that take more reviews than mine."""
-        pairs = self._shut_by_queue.items()
+        pairs = self._under_review_by_queue.items()
         return {id_ for queue, ids in pairs if queue.reviews_per_item > 1 for id_ in ids}
 
     @property
@@ -87,7 +91,7 @@ class Visibility:
         What was said before the queue was made stays, or a new queue would change every count.
         """
         hidden, shown = Q(item__in=self._open.values("pk")), Q(pk__in=[])
-        for queue, trajectories in self._shut_by_queue.items():
+        for queue, trajectories in self._under_review_by_queue.items():
             on_them = Q(trajectory__in=among(trajectories)) | Q(rival__in=among(trajectories))
             hidden |= Q(on_them, created__gte=queue.created, author__in=queue.reviewers.all())
         if self.access.user:
@@ -103,7 +107,7 @@ class Visibility:
         )
 
     @cached_property
-    def veiling(self) -> list[Queue]:
+    def blind_queues(self) -> list[Queue]:
         """The queues that hide rewards from me until I am through with them."""
         hiding = list(self.access.project.queues.filter(closed=False, hides_reward=True))
         return [queue for queue in hiding if self.to_review.filter(queue=queue).exists()]
@@ -111,13 +115,13 @@ class Visibility:
     @cached_property
     def hidden(self) -> set[int]:
         """The trajectories whose reward I may not see."""
-        return _trajectories(QueueItem.objects.filter(queue__in=self.veiling))
+        return _trajectories(QueueItem.objects.filter(queue__in=self.blind_queues))
 
     @cached_property
     def hidden_runs(self) -> dict[int, Queue]:
         """A run's means, advantages and filters would all give a reward away."""
         found: dict[int, Queue] = {}
-        for queue in self.veiling:
+        for queue in self.blind_queues:
             rollouts = Rollout.objects.filter(
                 rollouts_with_trajectories(_trajectories(queue.items.all()))
             )
@@ -129,9 +133,9 @@ class Visibility:
 
     @cached_property
     def _telling_tests(self) -> dict[int, Queue]:
-        """The environments with a reward test that was made from a veiled rollout."""
+        """The environments with a reward test that was made from a hidden rollout."""
         found: dict[int, Queue] = {}
-        for queue in self.veiling:
+        for queue in self.blind_queues:
             ids = among(_trajectories(queue.items.all()))
             tests = StoredRewardTest.objects.filter(Q(rollout__in=ids) | Q(rival__in=ids))
             found |= dict.fromkeys(tests.values_list("environment", flat=True), queue)
@@ -146,6 +150,12 @@ class Visibility:
         for run in runs:
             if run.pk in self.hidden_runs:
                 raise RewardHidden(self.hidden_runs[run.pk])
+
+    def check_object(self, loaded: Model) -> None:
+        """For whatever an address names: a run, or something that is part of one."""
+        run_id = loaded.pk if isinstance(loaded, Run) else getattr(loaded, "run_id", None)
+        if run_id is not None and run_id in self.hidden_runs:
+            raise RewardHidden(self.hidden_runs[run_id])
 
     def masked(self, rollout: Shown) -> Shown:
         """A rollout, or what is shown of it, without anything that tells its reward."""

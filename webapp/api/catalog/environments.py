@@ -13,7 +13,7 @@ from rewards.folder import Name
 from rewards.spec import Reward
 from webapp.accounts.models import Role
 from webapp.api.paging import ApiOutput, Page, Paging
-from webapp.api.routing import ApiRequest, endpoint, one
+from webapp.api.routing import ApiRequest, endpoint
 from webapp.audits import reward_tests
 from webapp.catalog import diffs, environments, task_store, versions
 from webapp.catalog.models import Environment, Version
@@ -122,11 +122,11 @@ def list_tool_sets(call: ApiRequest) -> ToolSets:
 
 
 def environment_of(call: ApiRequest, id: int) -> Environment:
-    return one(call.access.project.environments.all(), pk=id)
+    return call.load(call.access.project.environments.all(), pk=id)
 
 
 def _version(call: ApiRequest, id: int, number: int) -> Version:
-    return one(environment_of(call, id).versions.all(), number=number)
+    return call.load(environment_of(call, id).versions.all(), number=number)
 
 
 @endpoint(Role.VIEWER)

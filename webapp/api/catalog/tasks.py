@@ -11,7 +11,7 @@ from environments.tasks import Task
 from webapp.accounts.models import Role
 from webapp.api.catalog.environments import EditRequest, SavedVersion, environment_of
 from webapp.api.paging import ApiOutput, Page, Paging
-from webapp.api.routing import ApiRequest, endpoint, one
+from webapp.api.routing import ApiRequest, endpoint
 from webapp.audits import reward_tests
 from webapp.catalog import recordings, tasks, versions
 from webapp.catalog.models import Upload
@@ -202,7 +202,7 @@ def _options(upload: Upload, body: ImportRequest) -> TaskImport | uploads.Attemp
 
 
 def _upload(call: ApiRequest, id: int) -> Upload:
-    return one(call.access.project.uploads.all(), pk=id)
+    return call.load(call.access.project.uploads.all(), pk=id)
 
 
 def _shown(upload: Upload) -> UploadOut:

@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field
 from environments.common.config import Config
 from webapp.accounts.models import Role
 from webapp.api.paging import ApiOutput, Page, Paging
-from webapp.api.routing import ApiRequest, endpoint, one
+from webapp.api.routing import ApiRequest, endpoint
 from webapp.api.runs.runs import rollout_of
 from webapp.imports.annotations.annotation_import import import_upload
 from webapp.imports.tables import uploads
@@ -98,18 +98,20 @@ class IntakeOut(BaseModel):
 def list_annotations(call: ApiRequest, id: int, query: Paging) -> Page[AnnotationOut]:
     """Those that no queue hides from you."""
     return Page[AnnotationOut].of(
-        call, query, annotations.annotations_on(call.visibility, rollout_of(call, id))
+        call,
+        query,
+        annotations.annotations_on(call.visibility, rollout_of(call, id, while_blind=True)),
     )
 
 
 @endpoint(Role.REVIEWER, 201)
 def annotate(call: ApiRequest, id: int, body: annotations.NewAnnotation) -> AnnotationOut:
-    return _shown(annotations.create(call.access, rollout_of(call, id), body))
+    return _shown(annotations.create(call.access, rollout_of(call, id, while_blind=True), body))
 
 
 @endpoint(Role.REVIEWER, 201)
 def prefer(call: ApiRequest, id: int, body: annotations.Preference) -> AnnotationOut:
-    pair = rollout_of(call, id), rollout_of(call, body.rival)
+    pair = rollout_of(call, id, while_blind=True), rollout_of(call, body.rival, while_blind=True)
     return _shown(annotations.add_preference(call.access, *pair, body))
 
 
@@ -141,7 +143,9 @@ def comment(call: ApiRequest, id: int, body: annotations.Reply) -> AnnotationOut
 @endpoint(Role.REVIEWER)
 def delete_comment(call: ApiRequest, id: int, comment_id: int) -> None:
     """For its author or an editor."""
-    annotations.delete_reply(call.access, one(_annotation(call, id).comments.all(), pk=comment_id))
+    annotations.delete_reply(
+        call.access, call.load(_annotation(call, id).comments.all(), pk=comment_id)
+    )
 
 
 @endpoint(Role.REVIEWER)
@@ -155,7 +159,11 @@ def import_annotations(
     call: ApiRequest, query: IntakeQuery, file: uploads.File | None
 ) -> IntakeOut:
     """From any table. One bad row refuses them all."""
-    run = one(call.access.project.runs.all(), pk=query.run) if query.run else None
+    run = (
+        call.load(call.access.project.runs.all(), pk=query.run, while_blind=True)
+        if query.run
+        else None
+    )
     intake = import_upload(call.access, run, file, query.model)
     return IntakeOut(added=intake.added, present=intake.present, message=intake.message)
 
@@ -178,7 +186,7 @@ def create_label(call: ApiRequest, body: taxonomy.LabelSettings) -> LabelOut:
 @endpoint(Role.EDITOR)
 def change_label(call: ApiRequest, id: int, body: taxonomy.LabelSettings) -> LabelOut:
     return LabelOut.model_validate(
-        taxonomy.save(one(call.access.project.labels.all(), pk=id), body)
+        taxonomy.save(call.load(call.access.project.labels.all(), pk=id), body)
     )
 
 
@@ -186,7 +194,7 @@ def change_label(call: ApiRequest, id: int, body: taxonomy.LabelSettings) -> Lab
 def merge_label(call: ApiRequest, id: int, body: merging.LabelMerge) -> LabelOut:
     """Its annotations, saved views and name pass to the label `into`, and it is deleted."""
     labels = call.access.project.labels.all()
-    label, into = one(labels, pk=id), one(labels, pk=body.into)
+    label, into = call.load(labels, pk=id), call.load(labels, pk=body.into)
     merging.merge(label, into)
     return LabelOut.model_validate(into)
 
@@ -194,7 +202,7 @@ def merge_label(call: ApiRequest, id: int, body: merging.LabelMerge) -> LabelOut
 @endpoint(Role.EDITOR)
 def delete_label(call: ApiRequest, id: int) -> None:
     """Only one that is not in use. Saved views that filter on it go too."""
-    taxonomy.delete(one(call.access.project.labels.all(), pk=id))
+    taxonomy.delete(call.load(call.access.project.labels.all(), pk=id))
 
 
 @endpoint(Role.VIEWER)
@@ -209,7 +217,7 @@ def read_notices(call: ApiRequest) -> None:
 
 
 def _annotation(call: ApiRequest, id: int) -> Annotation:
-    return one(call.visibility.annotations, pk=id)
+    return call.load(call.visibility.annotations, pk=id)
 
 
 def _shown(annotation: Annotation) -> AnnotationOut:

@@ -5,7 +5,7 @@ from pydantic import BaseModel, Field
 from webapp.accounts.models import Role
 from webapp.api.paging import ApiOutput, Page, Paging
 from webapp.api.review.annotations import AnnotationOut
-from webapp.api.routing import ApiRequest, endpoint, one
+from webapp.api.routing import ApiRequest, endpoint
 from webapp.review.blinding import live_items
 from webapp.review.models import LabelingJob, Queue, QueueItem
 from webapp.review.queues import model_labeling, queues, reviewing, sampling
@@ -154,15 +154,15 @@ def resume_asking(call: ApiRequest, id: int) -> QueueOut:
 
 
 def _queue(call: ApiRequest, id: int) -> Queue:
-    return one(call.access.project.queues.all(), pk=id)
+    return call.load(call.access.project.queues.all(), pk=id)
 
 
 def _inquiry(call: ApiRequest, id: int) -> LabelingJob:
-    return one(LabelingJob.objects.all(), queue=_queue(call, id))
+    return call.load(LabelingJob.objects.all(), queue=_queue(call, id))
 
 
 def _item(call: ApiRequest, id: int) -> QueueItem:
-    return one(live_items().filter(queue__project=call.access.project), pk=id)
+    return call.load(live_items().filter(queue__project=call.access.project), pk=id)
 
 
 def _shown(call: ApiRequest, queue: Queue) -> QueueOut:

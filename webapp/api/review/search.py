@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field
 from environments.common.config import Config
 from webapp.accounts.models import Role
 from webapp.api.paging import ApiOutput, Page, Paging
-from webapp.api.routing import ApiRequest, endpoint, one
+from webapp.api.routing import ApiRequest, endpoint
 from webapp.review import statistics
 from webapp.review.labels import bulk
 from webapp.review.labels.annotations import AnnotationContent
@@ -109,7 +109,7 @@ def count_failures(call: ApiRequest, query: RolloutSearch) -> statistics.Failure
 
 @endpoint(Role.VIEWER)
 def measure_agreement(call: ApiRequest, query: AgreementQuery) -> statistics.Agreement:
-    queue = one(call.access.project.queues.all(), pk=query.queue) if query.queue else None
+    queue = call.load(call.access.project.queues.all(), pk=query.queue) if query.queue else None
     return statistics.measure_agreement(call.visibility, query, queue)
 
 
@@ -126,4 +126,4 @@ def save_view(call: ApiRequest, body: saved_views.NewView) -> ViewOut:
 
 @endpoint(Role.REVIEWER)
 def delete_view(call: ApiRequest, id: int) -> None:
-    saved_views.delete(call.access, one(call.access.project.views.all(), pk=id))
+    saved_views.delete(call.access, call.load(call.access.project.views.all(), pk=id))

@@ -70,33 +70,33 @@ def get_file(call: ApiRequest, id: int, query: FileQuery) -> FileOut:
 def get_setup_log(call: ApiRequest, id: int) -> LogOut:
     """What building the image and running the set-up script printed."""
     with _stored():
-        return LogOut(log=setup_log(rollout_of(call, id)))
+        return LogOut(log=setup_log(rollout_of(call, id, while_blind=True)))
 
 
 @endpoint(Role.EDITOR, 201)
 def fork_rollout(call: ApiRequest, id: int, body: branching.ForkSettings) -> RolloutOut:
     """The fork is a run of its own, with one rollout."""
-    call.visibility.check([(rollout := rollout_of(call, id)).run])
+    rollout = rollout_of(call, id)
     return get_rollout(call, branching.fork(rollout, body, call.access.user).pk, RewardQuery())
 
 
 @endpoint(Role.EDITOR)
 def act(call: ApiRequest, id: int, body: playing.PlayMove) -> RolloutOut:
     """Take a step in a run whose policy is “person”. It waits up to a minute for the result."""
-    playing.act(rollout_of(call, id), body, call.access.user, WAIT_SECONDS)
+    playing.act(rollout_of(call, id, while_blind=True), body, call.access.user, WAIT_SECONDS)
     return get_rollout(call, id, RewardQuery())
 
 
 @endpoint(Role.EDITOR, 201)
 def save_as_reference(call: ApiRequest, id: int) -> VersionBrief:
     """Its actions become the task's reference solution, in a new version."""
-    version = playing.save_as_reference(rollout_of(call, id), call.access.user)
+    version = playing.save_as_reference(rollout_of(call, id, while_blind=True), call.access.user)
     return VersionBrief.model_validate(version)
 
 
 @contextmanager
 def _snapshot(call: ApiRequest, id: int, query: AtStep) -> Iterator[StepSnapshot]:
-    rollout = rollout_of(call, id)
+    rollout = rollout_of(call, id, while_blind=True)
     number = rollout.steps.count() if query.step is None else query.step
     if not (snapshot := StepSnapshot.at(rollout, number)):
         raise InputError(f"This rollout has no snapshot at step {number}.")

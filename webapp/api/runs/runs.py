@@ -14,7 +14,7 @@ from webapp.api.catalog.environments import environment_of
 from webapp.api.catalog.grading import PartRecord
 from webapp.api.catalog.tasks import AtVersion
 from webapp.api.paging import ApiOutput, Page, Paging
-from webapp.api.routing import ApiRequest, endpoint, one
+from webapp.api.routing import ApiRequest, endpoint
 from webapp.runs.launch import branching, control, launching, validation
 from webapp.runs.models import Rollout, Run
 from webapp.runs.reports import listing, unsolved
@@ -150,7 +150,7 @@ def list_unsolved(call: ApiRequest, id: int, query: UnsolvedQuery) -> Page[unsol
 @endpoint(Role.VIEWER)
 def get_rollout(call: ApiRequest, id: int, query: RewardQuery) -> RolloutOut:
     """With its whole trajectory. While you review its run blind, it comes without a reward."""
-    rollout = rollout_of(call, id)
+    rollout = rollout_of(call, id, while_blind=True)
     if rollout.run_id in call.visibility.hidden_runs:
         shown = call.visibility.masked(RolloutOut.model_validate(rollout))
         steps = [{key: v for key, v in step.items() if key != "verdict"} for step in shown.steps]
@@ -173,8 +173,9 @@ def validate_tasks(call: ApiRequest, id: int, body: validation.ValidationSetting
     return summarize(validation.start(environment_of(call, id), body, call.access.user))
 
 
-def rollout_of(call: ApiRequest, id: int) -> Rollout:
-    return one(Rollout.objects.filter(run__in=call.access.project.runs.all()), pk=id)
+def rollout_of(call: ApiRequest, id: int, *, while_blind: bool = False) -> Rollout:
+    rollouts = Rollout.objects.filter(run__in=call.access.project.runs.all())
+    return call.load(rollouts, pk=id, while_blind=while_blind)
 
 
 def seen(run: Run, query: RewardQuery) -> Run:
@@ -193,6 +194,4 @@ def _scores(row: listing.ListedRollout) -> dict[str, Any]:
 
 
 def _run(call: ApiRequest, id: int) -> Run:
-    run = one(call.access.project.runs.select_related("version__reward"), pk=id)
-    call.visibility.check([run])
-    return run
+    return call.load(call.access.project.runs.select_related("version__reward"), pk=id)

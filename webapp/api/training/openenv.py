@@ -17,7 +17,6 @@ from environments.formats.attempts import GivenTaskId
 from webapp.accounts import tokens
 from webapp.accounts.access import Access
 from webapp.accounts.models import Role
-from webapp.api.routing import one
 from webapp.catalog import versions
 from webapp.catalog.versions import Conflict
 from webapp.database import DatabaseThread, limited_concurrency
@@ -62,7 +61,9 @@ class _Session:
             self.access = self._access()
             if not (found := _PATH.fullmatch(self.path)):
                 raise Http404("The address is /openenv/ENVIRONMENT/VERSION, perhaps with /NAME.")
-            environment = one(self.access.project.environments.all(), pk=int(found[1]))
+            environment = self.access.project.environments.filter(pk=int(found[1])).first()
+            if environment is None:
+                raise Http404("There is no such environment in this project.")
             self.version, self.name = versions.version_of(environment, int(found[2])), found[3]
         except PermissionDenied as error:
             return 401 if isinstance(error, _NoToken) else 403, str(error)

@@ -10,7 +10,7 @@ from webapp.accounts.models import Role
 from webapp.api.catalog.environments import environment_of
 from webapp.api.catalog.grading import ScoreRecord
 from webapp.api.paging import Page, Paging
-from webapp.api.routing import ApiRequest, endpoint, one
+from webapp.api.routing import ApiRequest, endpoint
 from webapp.catalog import versions
 from webapp.database import limited_concurrency
 from webapp.training import downloads, episode_api, monitor, scoring, trainings
@@ -160,14 +160,16 @@ def close_episode(call: ApiRequest, id: int) -> None:
 
 
 def _training(call: ApiRequest, id: int) -> TrainingSession:
-    return one(trainings.of_project(call.access.project), pk=id)
+    """A trainer goes on while its token's owner reviews blind."""
+    return call.load(trainings.of_project(call.access.project), pk=id, while_blind=True)
 
 
 def _seen(call: ApiRequest, id: int) -> TrainingSession:
-    call.visibility.check([(training := _training(call, id)).run])
-    return training
+    return call.load(trainings.of_project(call.access.project), pk=id)
 
 
 def _episode(call: ApiRequest, id: int) -> LiveEpisode:
     own = LiveEpisode.objects.filter(training__run__in=call.access.project.runs.all())
-    return one(own.select_related("stored", "training__run", "training__version__reward"), pk=id)
+    return call.load(
+        own.select_related("stored", "training__run", "training__version__reward"), pk=id
+    )

@@ -20,7 +20,7 @@ def panel_context(request: PageRequest, rollout: Rollout, in_queue: bool = False
         found = found.filter(item=None, rival=None)
         found = (
             found.filter(author=request.user)
-            if rollout.trajectory in request.visibility.shut
+            if rollout.trajectory in request.visibility.under_review
             else found
         )
     shown = sorted(
@@ -44,7 +44,7 @@ def panel_context(request: PageRequest, rollout: Rollout, in_queue: bool = False
         "preferences": [
             (each, _seen_from(rollout, each.trajectory, each.verdict)) for each in preferences
         ],
-        "is_shut": rollout.trajectory in request.visibility.shut,
+        "is_under_review": rollout.trajectory in request.visibility.under_review,
         "may_annotate": access.is_at_least(Role.REVIEWER),
         "labels": taxonomy.active_labels(access.project),
         "severities": SEVERITIES,

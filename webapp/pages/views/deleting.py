@@ -56,7 +56,7 @@ def environment(request: PageRequest, environment: Environment) -> HttpResponse:
 
 
 @never_cache
-@page(Run, get=Role.EDITOR, post=Role.EDITOR)
+@page(Run, get=Role.EDITOR, post=Role.EDITOR, while_blind=True)
 def run(request: PageRequest, run: Run) -> HttpResponse:
     afterwards = reverse("environment-runs", args=[run.environment_id])
     return _confirm(request, RunDeletion(run), run.home, afterwards)

@@ -100,7 +100,6 @@ def handout(request: PageRequest, environment: Environment, number: int, name: s
 
 @page(trainings.undeleted_trainings(), get=Role.VIEWER)
 def watch(request: PageRequest, training: TrainingSession) -> HttpResponse:
-    request.visibility.check([training.run])
     curves = monitor.curves_of(training)
     sides = {step.split: step for step in curves.steps}  # the latest of each
     context = {
@@ -118,7 +117,6 @@ def watch(request: PageRequest, training: TrainingSession) -> HttpResponse:
 
 @page(trainings.undeleted_trainings(), get=Role.VIEWER)
 def step(request: PageRequest, training: TrainingSession) -> HttpResponse:
-    request.visibility.check([training.run])
     stretch = filter_from(request, monitor.StepRange)
     if stretch.step is None:
         stretch = stretch.model_copy(update={"step": training.step})

@@ -72,7 +72,7 @@ def reason_not_to_review(visibility: Visibility, item: QueueItem) -> str:
     is_free = _with_a_place(QueueItem.objects.filter(pk=item.pk), queue, user).exists()
     if not is_free and turn not in (Assignment.State.HELD, Assignment.State.DONE):
         return "Others have this item in hand."
-    if queue.hides_reward and queue not in visibility.veiling:
+    if queue.hides_reward and queue not in visibility.blind_queues:
         return "You are through with this queue and can see its rewards, so your reviews stand."
     return ""
 
@@ -113,14 +113,22 @@ def to_settle(visibility: Visibility, queue: Queue) -> QuerySet[QueueItem]:
     access, disputed = visibility.access, queues.items(queue).filter(state=QueueItem.State.DISPUTED)
     if not (access.user and access.is_at_least(Role.REVIEWER)):
         return disputed.none()
-    disputed = disputed.exclude(trajectory__in=visibility.shut) if visibility.shut else disputed
+    disputed = (
+        disputed.exclude(trajectory__in=visibility.under_review)
+        if visibility.under_review
+        else disputed
+    )
     return disputed if access.can_edit else disputed.exclude(reviews__author=access.user)
 
 
 def may_settle(visibility: Visibility, item: QueueItem) -> bool:
     """An editor may also overrule an agreement or an earlier adjudication."""
     is_editor = visibility.access.can_edit and visibility.access.user
-    if is_editor and item.state != QueueItem.State.OPEN and item.trajectory not in visibility.shut:
+    if (
+        is_editor
+        and item.state != QueueItem.State.OPEN
+        and item.trajectory not in visibility.under_review
+    ):
         return True
     return to_settle(visibility, item.queue).filter(pk=item.pk).exists()
 

@@ -21,19 +21,15 @@ from django.db.models import (
 from django.db.models.functions import Coalesce, NullIf
 from pydantic import Field
 
-from environments.common.config import Config
 from environments.common.errors import InputError
-from environments.common.text import quoted
-from environments.trajectory import Stop
-from rewards.audit.flags import AnyFlag
-from rewards.measurement import EPSILON
 from webapp.database import batches
 from webapp.review.blinding import Visibility, rollouts_with_trajectories
 from webapp.review.labels import taxonomy
 from webapp.review.labels.annotations import Severity
 from webapp.review.labels.consensus import Opinion, Opinions
 from webapp.review.models import Label
-from webapp.runs.models import MeasurementRow, Rollout, Run, StepRow
+from webapp.runs.models import Rollout, Run, StepRow
+from webapp.runs.reports.conditions import RolloutConditions
 from webapp.runs.storage import search
 
 Id = Annotated[int, Field(ge=1, lt=2**63)]
@@ -45,7 +41,7 @@ POLICY = Coalesce(NullIf("label", Value("")), "run__policy", output_field=CharFi
 TRAJECTORY = Coalesce("original", "id", output_field=BigIntegerField())
 
 
-class RolloutSearch(Config):
+class RolloutSearch(RolloutConditions):
     q: Short = Field("", description="Words that one step holds. It takes quotes, *, OR and NOT.")
     environment: Id | None = None
     run: Id | None = Field(
@@ -53,17 +49,11 @@ class RolloutSearch(Config):
         description="Without it, a re-grade stands for what it graded, and audits are left out.",
     )
     policy: Short = ""
-    task: Short = ""
     outcome: Literal["success", "failure", "scored", "unscored"] | None = Field(
         None, description="By the run's reward."
     )
     unsolved: bool = Field(False, description="Failures of groups in which no attempt succeeds.")
-    part: Short = Field("", description="Makes `low` and `high` concern its value.")
-    low: float | None = Field(None, description="The least reward.")
-    high: float | None = None
     tool: Short = Field("", description="One that it called.")
-    stop: Stop | None = None
-    flag: AnyFlag | None = Field(None, description="A sign of cheating.")
     label: Short = Field("", description="Of the taxonomy, by name; or * for any.")
     reviewer: Short = Field("", description="Who annotated it, or gave that label.")
     by: Literal["people", "model"] | None = None
@@ -85,35 +75,48 @@ class RolloutSearch(Config):
     )
 
     def apply(self, visibility: Visibility) -> QuerySet[Rollout]:
-        runs = visibility.access.project.runs.all()
-        runs = runs.filter(environment=self.environment) if self.environment else runs
-        runs = runs.filter(pk=self.run) if self.run else runs
-        runs = runs if self.run or self.ids else runs.exclude(kind=Run.Kind.AUDIT)
+        runs = self._runs(visibility)
         found = Rollout.objects.filter(run__in=runs).exclude(state__in=Rollout.OPEN)
         if not (self.run or self.ids) and runs.filter(kind=Run.Kind.REGRADE).exists():
-            later = Rollout.objects.filter(
-                original=Coalesce(
-                    OuterRef("original"), OuterRef("id"), output_field=BigIntegerField()
-                ),
-                pk__gt=OuterRef("id"),
-                run__deleted=False,
-            )
-            is_graded = Q(step_count__gt=0)  # not so where a re-grade was cancelled
-            found = found.filter(is_graded | Q(original=None), ~Exists(later.filter(is_graded)))
-        found = found.alias(policy=POLICY) if self.policy else found
-        found = found.filter(*self._plain(), *self._annotated(visibility))
+            found = _latest_gradings(found)
+        if self.policy:
+            found = found.alias(policy=POLICY).filter(policy=self.policy)
+        if self.ids:
+            found = found.filter(pk__in=self.ids)
+        for query in self.searches():
+            found = found.filter(pk__in=search.matching(query).values("rollout"))
+        found = found.filter(*self.trajectory_queries(), *self._annotated(visibility))
+
+        is_hidden = Q(pk__in=[])
+        if visibility.hidden:
+            is_hidden = rollouts_with_trajectories(visibility.hidden)
+        by_reward = list(self.reward_queries(runs))
         if self.unsolved:  # which tells of a whole group's rewards
+            group = Rollout.objects.filter(run=OuterRef("run"), group=OuterRef("group"))
+            by_reward.append(Q(~Exists(group.filter(success=True)), success=False))
             found = found.exclude(run__in=visibility.hidden_runs)
-        veil = rollouts_with_trajectories(visibility.hidden) if visibility.hidden else Q(pk__in=[])
-        if paid := list(self._paid(runs)):
-            found = found.filter(*paid).exclude(veil)
-        if self.sort in ("reward", "-reward"):
-            seen = Case(When(veil, then=None), default=F("reward"))
-            order = seen.desc(nulls_last=True) if self.sort[0] == "-" else seen.asc(nulls_last=True)
-            return found.order_by(order, "id")
+        if by_reward:
+            found = found.filter(*by_reward).exclude(is_hidden)
+        return self._sorted(found, is_hidden)
+
+    def _runs(self, visibility: Visibility) -> QuerySet[Run]:
+        runs = visibility.access.project.runs.all()
+        if self.environment:
+            runs = runs.filter(environment=self.environment)
+        if self.run:
+            return runs.filter(pk=self.run)
+        return runs if self.ids else runs.exclude(kind=Run.Kind.AUDIT)
+
+    def _sorted(self, found: QuerySet[Rollout], is_hidden: Q) -> QuerySet[Rollout]:
+        visible_reward = Case(When(is_hidden, then=None), default=F("reward"))
+        if self.sort == "reward":
+            return found.order_by(visible_reward.asc(nulls_last=True), "id")
+        if self.sort == "-reward":
+            return found.order_by(visible_reward.desc(nulls_last=True), "id")
+        if self.sort:
+            return found.order_by(self.sort)
         # A sum keeps the database from reading all in the index's order to find one task.
-        own = F("id") + 0 if self.task else "id"
-        return found.order_by(self.sort) if self.sort else found.order_by("-run_id", own)
+        return found.order_by("-run_id", F("id") + 0 if self.task else "id")
 
     def to_narrow(self) -> dict[str, Any]:
         """The same filter, in a form that terms about reviews can be added to."""
@@ -123,53 +126,13 @@ class RolloutSearch(Config):
             return others | terms
         return others | {"among": urlencode(terms)} if terms else others
 
-    def _plain(self) -> Iterator[Q]:
-        exact = {"policy": self.policy, "task_key": self.task.strip(), "stop": self.stop}
-        yield Q(**{name: value for name, value in {**exact, "pk__in": self.ids}.items() if value})
-        if self.flag:
-            yield ~Q(flags="") if self.flag == "any" else Q(flags__contains=self.flag)
-        yield from (Q(pk__in=search.matching(each).values("rollout")) for each in self.searches())
-
     def searches(self) -> list[search.Query]:
-        words = [search.parse_query(self.q)] if self.q.strip() else []
-        return words + [[[search.SearchTerm([search.tool_word(self.tool)])]]] * bool(
-            self.tool.strip()
-        )
-
-    def _paid(self, runs: QuerySet[Run]) -> Iterator[Q]:
-        if self.outcome in ("success", "failure"):
-            yield Q(success=self.outcome == "success")
-        elif self.outcome:
-            yield Q(state=self.outcome)
-        if self.unsolved:
-            rivals = Rollout.objects.filter(run=OuterRef("run"), group=OuterRef("group"))
-            yield Q(~Exists(rivals.filter(success=True)), success=False)
-        low = -1e300 if self.low is None else self.low - EPSILON
-        high = 1e300 if self.high is None else self.high + EPSILON
-        if self.part:
-            yield self._with_part(runs, low, high)
-        elif (self.low, self.high) != (None, None):
-            yield Q(reward__range=(low, high))
-
-    def _with_part(self, runs: QuerySet[Run], low: float, high: float) -> Q:
-        alike: dict[tuple[tuple[str, ...], float], list[int]] = defaultdict(list)
-        for run in runs.select_related("version__reward"):
-            for part in (part for part in run.reward.spec.parts if part.name == self.part):
-                keys = tuple(
-                    then for then, now in run.grader_keys.items() if now == part.grader.key
-                )
-                alike[keys, part.worst].append(run.pk)
-        if not alike:
-            raise InputError(f"None of these runs has a part {quoted(self.part)}.")
-        found = Q(pk__in=[])
-        for (keys, worst), ids in alike.items():
-            fits = Q(status="ok", value__range=(low, high))
-            fits |= Q(status="failed") if low <= worst <= high else Q(pk__in=[])
-            own = MeasurementRow.objects.filter(
-                rollout=OuterRef("pk"), is_later=False, grader__in=keys
-            )
-            found |= Q(Exists(own.filter(fits)), run__in=ids)
-        return found
+        queries = []
+        if self.q.strip():
+            queries.append(search.parse_query(self.q))
+        if self.tool.strip():
+            queries.append([[search.SearchTerm([search.tool_word(self.tool)])]])
+        return queries
 
     def _annotated(self, visibility: Visibility) -> Iterator[Q]:
         if self.among:
@@ -212,6 +175,14 @@ class RolloutSearch(Config):
         asks_what_was_said = self.label or self.severity or self.root_cause
         candidates = opinions.standing() if asks_what_was_said and not reviewer else opinions.all
         return {id_ for each in candidates if fits(each) for id_ in each.unit.trajectories}
+
+
+def _latest_gradings(rollouts: QuerySet[Rollout]) -> QuerySet[Rollout]:
+    """A re-grade stands for the rollout that it graded."""
+    trajectory = Coalesce(OuterRef("original"), OuterRef("id"), output_field=BigIntegerField())
+    later = Rollout.objects.filter(original=trajectory, pk__gt=OuterRef("id"), run__deleted=False)
+    is_graded = Q(step_count__gt=0)  # not so where a re-grade was cancelled
+    return rollouts.filter(is_graded | Q(original=None), ~Exists(later.filter(is_graded)))
 
 
 @dataclass(frozen=True)

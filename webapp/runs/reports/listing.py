@@ -12,15 +12,13 @@ from pydantic import Field
 from environments.common.config import Config
 from environments.common.errors import InputError
 from environments.common.text import quoted
-from environments.trajectory import Stop
 from rewards.analysis.advantages import compute_advantages
 from rewards.analysis.groups import Ints
-from rewards.audit.flags import AnyFlag
 from rewards.breakdown import Breakdown, break_down
 from rewards.combine import Flags, Floats, nan_to_none
-from rewards.measurement import EPSILON
 from webapp.accounts.models import Project
 from webapp.runs.models import Rollout, Run
+from webapp.runs.reports.conditions import RolloutConditions, part_values
 from webapp.runs.reports.results import RunResults, results_of
 from webapp.runs.storage import measurement_arrays
 
@@ -34,32 +32,30 @@ class RunFilter(Config):
     def apply(self, project: Project, hidden: Collection[int] = ()) -> QuerySet[Run]:
         """The `hidden` runs sort as if they had no mean."""
         runs = project.runs.select_related("environment", "version__reward", "author")
-        for name in ("environment", "state"):
-            if (value := getattr(self, name)) is not None:
-                runs = runs.filter(**{f"{name}__pk" if name == "environment" else name: value})
-        named = ("name", "policy", "environment__name")
-        runs = runs.filter(Q(*((f"{n}__icontains", self.search) for n in named), _connector=Q.OR))
+        if self.environment is not None:
+            runs = runs.filter(environment__pk=self.environment)
+        if self.state:
+            runs = runs.filter(state=self.state)
+        runs = runs.filter(
+            Q(name__icontains=self.search)
+            | Q(policy__icontains=self.search)
+            | Q(environment__name__icontains=self.search)
+        )
         key = F(self.sort.lstrip("-"))
         order = key.desc(nulls_last=True) if self.sort[0] == "-" else key.asc(nulls_last=True)
         mean = Case(When(pk__in=hidden, then=None), default=F("reward_sum") / NullIf("scored", 0))
         return runs.annotate(mean=mean).order_by(order, "-id")
 
 
-class RolloutFilter(Config):
-    outcome: Literal["scored", "success", "failure", "unscored", "open"] | None = None
-    task: str = ""
-    label: str = ""
-    stop: Stop | None = None
+class RolloutFilter(RolloutConditions):
+    label: str = Field("", description="Of a recording's attempts, or of an import's policies.")
     reason: str = Field("", description="Why it is unscored.")
     groups: Literal["dead", "live", "unsolved", "mixed", "solved"] | None = Field(
         None, description="The last three: in which no, some or every scored attempt succeeds."
     )
     tool_errors: bool | None = Field(None, description="Whether a call of its gave an error.")
-    flag: AnyFlag | None = Field(None, description="A sign of cheating.")
     probe: str = Field("", description="In an audit, the one that made it.")
     part: str = Field("", description="Makes `low`, `high`, `result` and `field` concern it.")
-    low: float | None = Field(None, description="The least reward, or value of the part.")
-    high: float | None = None
     result: Literal["passed", "not_passed", "failed"] | None = None
     field: str = Field("", description="A JSON field that the part found wrong or missing.")
     sort: str = Field(
@@ -76,30 +72,18 @@ class RolloutFilter(Config):
         return positions[np.argsort(-keys if self.sort[:1] == "-" else keys, kind="stable")]
 
     def _masks(self, results: RunResults) -> Iterator[Flags]:
-        if self.outcome:
-            yield {
-                "scored": results.scored,
-                "success": results.success == 1,
-                "failure": results.success == 0,
-                "unscored": results.unscored,
-                "open": ~results.scored & ~results.unscored,
-            }[self.outcome]
-        texts = (results.task_keys, results.labels, results.stops, results.reasons)
-        wanted = (self.task.strip(), self.label, self.stop, self.reason)
-        yield from (have == str(want) for have, want in zip(texts, wanted, strict=True) if want)
+        yield from self.trajectory_masks(results)
+        yield from self.reward_masks(results)
+        if self.label:
+            yield results.labels == self.label
+        if self.reason:
+            yield results.reasons == self.reason
         if self.groups:
             yield {"dead": results.dead, "live": ~results.dead, **results.solved}[self.groups]
         if self.tool_errors is not None:
             yield (results.tool_errors > 0) == self.tool_errors
-        if self.flag:
-            yield results.flagged(self.flag)
         if self.probe:
             yield np.array([label.partition(":")[0] == self.probe for label in results.labels])
-        values = _part_values(results, self.part) if self.part else results.rewards
-        if self.low is not None:
-            yield values >= self.low - EPSILON
-        if self.high is not None:
-            yield values <= self.high + EPSILON
         if self.part and self.result:
             index = results.reward.index(self.part)
             passed = results.combined.reached[:, index] == (self.result == "passed")
@@ -115,7 +99,7 @@ class RolloutFilter(Config):
     def _sort_keys(self, results: RunResults) -> Floats:
         name = self.sort.removeprefix("-")
         if name.startswith("part:"):
-            return _part_values(results, name.removeprefix("part:"))
+            return part_values(results, name.removeprefix("part:"))
         keys = {
             "id": results.ids.astype(float),
             "reward": results.rewards,
@@ -126,12 +110,6 @@ class RolloutFilter(Config):
         if name not in keys:
             raise InputError(f"Rollouts cannot be sorted by {quoted(name)}.")
         return keys[name]
-
-
-def _part_values(results: RunResults, name: str) -> Floats:
-    if name not in (part.name for part in results.reward.parts):
-        raise InputError(f"This run's reward has no part {quoted(name)}.")
-    return results.part_values(name)
 
 
 @dataclass(frozen=True)

@@ -83,7 +83,6 @@ def shown(run: Run) -> dict[str, Any]:
 
 @page(Run, post=Role.EDITOR)
 def accept(request: PageRequest, run: Run, number: int) -> HttpResponse:
-    request.visibility.check([run])
     audits.accept(run, number, request.POST.get("reason", ""), request.user)
     return go(request, run.get_absolute_url(), "Accepted. It counts again if it gets worse.")
 

@@ -32,7 +32,7 @@ class _ImportTarget(Config):
     model: annotations.ModelName = ""
 
 
-@page(VISIBLE_ROLLOUTS, post=Role.REVIEWER)
+@page(VISIBLE_ROLLOUTS, post=Role.REVIEWER, while_blind=True)
 def annotate(request: PageRequest, rollout: Rollout) -> HttpResponse:
     """A refusal leaves the panel as it is, with what was typed."""
     order = filter_in(request.POST, _AnnotationAction)

@@ -41,7 +41,7 @@ class _ForkQuery(Config):
 
 @page(VISIBLE_ROLLOUTS, get=Role.EDITOR, post=Role.EDITOR)
 def fork(request: PageRequest, rollout: Rollout) -> HttpResponse:
-    request.visibility.check([run := rollout.run])
+    run = rollout.run
     number = max(1, min(filter_from(request, _ForkQuery).step, rollout.steps.count()))
     step = next((stored.step for stored in rollout.steps.filter(number=number)), None)
     initial = {**run.launch, "policy": "model" if run.connection_id else "original"}
@@ -67,7 +67,7 @@ def fork(request: PageRequest, rollout: Rollout) -> HttpResponse:
     return render(request, "runs/fork.html", context)
 
 
-@page(VISIBLE_ROLLOUTS, get=Role.EDITOR, post=Role.EDITOR)
+@page(VISIBLE_ROLLOUTS, get=Role.EDITOR, post=Role.EDITOR, while_blind=True)
 def play(request: PageRequest, rollout: Rollout) -> HttpResponse:
     if not playing.is_player(rollout, request.user):
         return go(request, rollout.get_absolute_url())
@@ -109,7 +109,7 @@ def _act(request: PageRequest, rollout: Rollout, action: Action) -> None:
     playing.act(rollout, move, request.user, WAIT_SECONDS)
 
 
-@page(VISIBLE_ROLLOUTS, post=Role.EDITOR)
+@page(VISIBLE_ROLLOUTS, post=Role.EDITOR, while_blind=True)
 def save_as_reference(request: PageRequest, rollout: Rollout) -> HttpResponse:
     version = playing.save_as_reference(rollout, request.user)
     url = f"{reverse('task', args=[version.environment_id])}?{urlencode({'id': rollout.task_key})}"

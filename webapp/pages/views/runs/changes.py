@@ -28,7 +28,7 @@ class _ChangesQuery(Config):
     state: bool = False  # or the state's
 
 
-@page(VISIBLE_ROLLOUTS, get=Role.VIEWER)
+@page(VISIBLE_ROLLOUTS, get=Role.VIEWER, while_blind=True)
 def show(request: PageRequest, rollout: Rollout) -> HttpResponse:
     asked = filter_from(request, _ChangesQuery)
     is_hidden = rollout.run_id in request.visibility.hidden_runs

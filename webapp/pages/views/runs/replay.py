@@ -42,7 +42,6 @@ class _ReplayQuery(Config):
 
 @page(VISIBLE_ROLLOUTS, get=Role.VIEWER)
 def replay(request: PageRequest, rollout: Rollout, under: str = "") -> HttpResponse:
-    request.visibility.check([rollout.run])
     rollout.run = run = studio_query.under_reward(request, rollout.run, under)
     asked, (row, group) = filter_from(request, _ReplayQuery), listing.with_group(rollout)
     if run.reward_override and any(member.is_open for member in group):
@@ -144,7 +143,7 @@ def _around(rollout: Rollout, listed: list[int], **query: str) -> dict[str, Any]
     return {"before": ids[place - 1], "after": ids[place + 1], "in_list": True, **query}
 
 
-@page(VISIBLE_ROLLOUTS, get=Role.VIEWER)
+@page(VISIBLE_ROLLOUTS, get=Role.VIEWER, while_blind=True)
 def download(request: PageRequest, rollout: Rollout) -> HttpResponse:
     """A blind reviewer may only have it with `?reward=false`."""
     data = {
@@ -155,7 +154,7 @@ def download(request: PageRequest, rollout: Rollout) -> HttpResponse:
         "stop": rollout.stop,
     }
     if request.GET.get("reward") != "false":
-        request.visibility.check([rollout.run])
+        request.visibility.check_object(rollout)
         row, _ = listing.with_group(rollout)
         data |= row.breakdown.record()
     name = f'attachment; filename="rollout-{rollout.pk}.json"'

@@ -69,7 +69,6 @@ def _list(
 @page(Run, get=Role.VIEWER)
 def run(request: PageRequest, run: Run, under: str = "") -> HttpResponse:
     """`under` names another reward to see it under."""
-    request.visibility.check([run])
     run = studio_query.under_reward(request, run, under)
     rewards = [run.under(each) for each in studio_query.reward_versions(run.environment)]
     head: dict[str, Any] = {"run": run, "environment": run.environment, "rewards": rewards}

@@ -15,7 +15,6 @@ from webapp.studio import selection
 
 @page(Run, get=Role.VIEWER)
 def show(request: PageRequest, run: Run, under: str = "") -> HttpResponse:
-    request.visibility.check([run])
     run = studio_query.under_reward(request, run, under)
     if selection.count_unmeasured(run):
         return redirect(run)  # which measures it
