@@ -56,7 +56,7 @@ if settings.BROKER_URL:
 else:
     app.conf.update(
         broker_url="filesystem://localhost",
-        broker_transport="webapp.work.transport:Transport",
+        broker_transport="webapp.work.transport:FolderTransport",
         broker_transport_options=dict.fromkeys(
             ("data_folder_in", "data_folder_out", "control_folder"), str(settings.DATA / "broker")
         ),
