@@ -5,9 +5,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
-from django.db.models import F, Max
+from django.db.models import F
 
 from environments.common import jsondata
 from environments.common.text import excerpt
@@ -18,8 +17,14 @@ from webapp.catalog.models import StoredTask
 from webapp.database import batches, insert_rows, update_rows
 from webapp.runs.launch import control
 from webapp.runs.launch.launching import MAX_IN_GROUP, MAX_ROLLOUTS
-from webapp.runs.models import Rollout, Run, StepRow
-from webapp.runs.storage import measurement_arrays, search, writer
+from webapp.runs.models import Run
+from webapp.runs.storage.writer import (
+    FinishedRollout,
+    RolloutOutcome,
+    RolloutPlace,
+    RolloutWriter,
+    describe_outcome,
+)
 from webapp.training.models import StepMetrics, TrainingGroup, TrainingSession
 
 _GROUP = ("training_id", "number", "step", "held_out", "task_key", "name", "is_kept")
@@ -42,23 +47,22 @@ class ScoredAttempt:
         return None if self.trajectory.stop == Stop.ERROR else self.result
 
     @cached_property
-    def row(self) -> dict[str, Any]:
-        values = writer.of_rollout(self.trajectory, self.graded, self.log, self.stored.task)
-        return dict(zip(writer.ROLLOUT_COLUMNS, values, strict=True))
+    def outcome(self) -> RolloutOutcome:
+        return describe_outcome(self.trajectory, self.graded, self.log, self.stored.task)
 
     @cached_property
     def sample(self) -> RolloutMetrics:
-        row, parts = self.row, self.result.parts
+        outcome, parts = self.outcome, self.result.parts
         return RolloutMetrics(
-            row["reward"],
-            row["success"],
+            outcome.reward,
+            outcome.success,
             [part.value for part in parts],
             [part.contribution for part in parts],
-            row["characters"],
-            row["output_tokens"],
-            row["stop"],
-            row["flags"],
-            excerpt(row["reason"], 200),
+            outcome.characters,
+            outcome.output_tokens,
+            outcome.stop,
+            outcome.flags,
+            excerpt(outcome.reason, 200),
         )
 
 
@@ -73,10 +77,10 @@ def record(
     They join an earlier group of their step, task and name until that has `size` members.
     """
     steps = _steps(training, together, step)
-    book = _TouchedRows(training, steps, {arrivals[0].stored.key for arrivals in together})
+    rows = _TouchedRows(training, steps, {arrivals[0].stored.key for arrivals in together})
     for arrivals, own_step in zip(together, steps, strict=True):
-        book.place(arrivals, own_step, size or MAX_IN_GROUP)
-    book.save()
+        rows.place(arrivals, own_step, size or MAX_IN_GROUP)
+    rows.save()
     everyone = [arrival for arrivals in together for arrival in arrivals]
     _store(training.run, [each for each in everyone if each.group and each.group.is_kept], everyone)
     training.received += len(everyone)
@@ -169,45 +173,22 @@ def _phase(point: StepMetrics) -> float:
 
 
 def _store(run: Run, kept: Sequence[ScoredAttempt], everyone: Sequence[ScoredAttempt]) -> None:
-    before = Rollout.objects.aggregate(last=Max("id", default=0))["last"]
-    names = (*writer.PLACE_COLUMNS, "environment_seed", *writer.ROLLOUT_COLUMNS)
-    insert_rows(Rollout, names, (_row(run, each) for each in kept))
-    # Not through the run's index, which would be walked whole each time.
-    added = Rollout.objects.filter(pk__gt=before).order_by("id").values_list("id", "run_id")
-    ids = [id_ for id_, owner in added if owner == run.pk]
-    owned: dict[str, list[Any]] = defaultdict(list)
-    for each, id_ in zip(kept, ids, strict=True):
-        each.rollout, played = id_, each.trajectory
-        owned["steps"] += [writer.of_step(id_, n, step) for n, step in enumerate(played.steps, 1)]
-        owned["words"] += search.index_rows(id_, played)
-        found = each.graded.measurements if each.graded else {}
-        owned["measurements"] += measurement_arrays.to_rows(id_, each.stored.pk, found)
-    insert_rows(StepRow, writer.STEP_COLUMNS, owned["steps"])
-    measurement_arrays.insert(owned["measurements"])
-    search.index(owned["words"])
-    rewards = [each.result.reward for each in kept if each.result.reward is not None]
+    writer = RolloutWriter(run.pk)
+    for each in kept:
+        finished = FinishedRollout(each.stored.pk, each.trajectory, each.graded, each.outcome)
+        writer.add(_place(each), finished)
+    for each, rollout_id in zip(kept, writer.write(), strict=True):
+        each.rollout = rollout_id
     tokens = sum(step.tokens for each in everyone for step in each.trajectory.steps)
     control.touch(
         Run.objects.filter(pk=run.pk),
-        total=F("total") + len(kept),
-        scored=F("scored") + len(rewards),
-        unscored=F("unscored") + len(kept) - len(rewards),
-        reward_sum=F("reward_sum") + sum(rewards),
+        **writer.counter_changes(),
         tokens_spent=F("tokens_spent") + tokens,
     )
 
 
-def _row(run: Run, arrival: ScoredAttempt) -> tuple[Any, ...]:
+def _place(arrival: ScoredAttempt) -> RolloutPlace:
     group, stored = arrival.group, arrival.stored
     assert group
-    label = f"step {group.step}" + ", held out" * group.held_out
-    return (
-        run.pk,
-        stored.pk,
-        stored.key,
-        group.number,
-        arrival.attempt,
-        label,
-        arrival.seed,
-        *arrival.row.values(),
-    )
+    label = f"step {group.step}, held out" if group.held_out else f"step {group.step}"
+    return RolloutPlace(stored.pk, stored.key, group.number, arrival.attempt, label, arrival.seed)

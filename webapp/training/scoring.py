@@ -157,7 +157,7 @@ def _result(attempt: TrainerAttempt, arrival: ScoredAttempt) -> dict[str, Any]:
     return {
         "task": attempt.task,
         **arrival.result.record(),
-        "reason": arrival.row["reason"],
+        "reason": arrival.outcome.reason,
         "step": arrival.group.step,
         "group": arrival.group.number,
         "rollout": arrival.rollout,

@@ -27,12 +27,17 @@ from webapp.accounts.models import Project, User
 from webapp.catalog import task_store, versions
 from webapp.catalog.models import Environment, Version
 from webapp.catalog.versions import SaveInfo, VersionChange
-from webapp.database import insert_rows
 from webapp.imports.trajectories.spool import ImportSpool, SpooledRecord
 from webapp.imports.trajectories.task_matching import ImportedTasks
-from webapp.runs.models import UNNAMED_POLICY, OriginRow, Rollout, Run, StepRow
+from webapp.runs.models import UNNAMED_POLICY, Run
 from webapp.runs.reports import results
-from webapp.runs.storage import measurement_arrays, search, writer
+from webapp.runs.storage.writer import (
+    FinishedRollout,
+    RolloutOutcome,
+    RolloutPlace,
+    RolloutWriter,
+    describe_outcome,
+)
 from webapp.work import leases
 
 BATCH_ROLLOUTS, BATCH_BYTES = 500, 4_000_000
@@ -104,16 +109,16 @@ class RunImport:
             policies.add(record.policy)
         environment = self._environment(next(iter(sets)) if len(sets) == 1 else "")
         present = task_store.tasks_of(environment.head) if environment.pk else []
-        book, places = ImportedTasks(present, len(sets) > 1), {}
+        tasks, places = ImportedTasks(present, len(sets) > 1), {}
         groups: dict[tuple[str, str], int] = {}
         for spooled, record in zip(
             spooled_records, self.spool.records(spooled_records), strict=True
         ):
-            key = book.key(record)
+            key = tasks.key(record)
             group = groups.setdefault((key, record.group), len(groups) + 1)
             places[spooled.offset] = group, record.attempt, key
         system = record.talk.system if len(systems) == 1 else ""
-        version = self._version(environment, book, Harness(system=system))
+        version = self._version(environment, tasks, Harness(system=system))
         self.on_environment(environment)
         run = Run(project=self.project, environment=environment, version=version)
         run.kind, run.state, run.author = Run.Kind.IMPORT, Run.State.FINISHED, self.author
@@ -141,12 +146,12 @@ class RunImport:
             project=self.project, name=name, description=about, collection=name, archived=True
         )
 
-    def _version(self, environment: Environment, book: ImportedTasks, harness: Harness) -> Version:
+    def _version(self, environment: Environment, tasks: ImportedTasks, harness: Harness) -> Version:
         """It has the source's reward. One that someone has edited since is then put back."""
         before = environment.head.reward if environment.pk else None
         reward = self.tally.reward(before.spec if before else None)
         change = VersionChange(
-            None if before else harness, reward, task_store.store(book.new.values())
+            None if before else harness, reward, task_store.store(tasks.new.values())
         )
         version = versions.save(environment, change, SaveInfo(self.author, f"From {self.title}."))
         imported = Run.with_deleted.filter(kind=Run.Kind.IMPORT, version__reward=before)
@@ -158,13 +163,11 @@ class RunImport:
 
     def _notice(self, spooled_records: list[SpooledRecord]) -> str:
         spool, runs = self.spool, join_names(map(str, sorted(set(self.known.values()))))
+        repeats = 0 if self.remarks else spool.repeats
         notes = {
             "Left out, as they could not be read": (spool.bad_count, "record"),
             f"Left out, as run {runs} has them": (len(self.known), "rollout"),
-            "Left out, as the files hold them twice": (
-                spool.repeats * (not self.remarks),
-                "rollout",
-            ),
+            "Left out, as the files hold them twice": (repeats, "rollout"),
         }
         said = [f"{text}: {pluralize(*count)}." for text, count in notes.items() if count[0]]
         paid = [spooled for spooled in spooled_records if spooled.reward is not None]
@@ -184,13 +187,13 @@ class RunImport:
         places: list[tuple[int, int, str]],
     ) -> None:
         stored, attempts = task_store.task_set(run.version).stored, Counter[int]()
-        batch: list[tuple[ImportedRollout, tuple[Any, ...]]] = []
+        batch: list[tuple[ImportedRollout, RolloutPlace]] = []
         size = 0
         records = self.spool.records(spooled_records)
         for done, (record, (group, _, key)) in enumerate(zip(records, places, strict=True), 1):
             attempts[group] += 1
             label = (record.policy or UNNAMED_POLICY) if self.has_labels else ""
-            batch.append((record, (run.pk, stored[key], key, group, attempts[group], label)))
+            batch.append((record, RolloutPlace(stored[key], key, group, attempts[group], label)))
             size += spooled_records[done - 1].size
             if done == len(spooled_records) or len(batch) == BATCH_ROLLOUTS or size > BATCH_BYTES:
                 self._write(run, held, batch)
@@ -201,40 +204,19 @@ class RunImport:
         self,
         run: Run,
         held: leases.HeldLease,
-        batch: Sequence[tuple[ImportedRollout, tuple[Any, ...]]],
+        batch: Sequence[tuple[ImportedRollout, RolloutPlace]],
     ) -> None:
         played = [self._trajectory(record) for record, _ in batch]
         graded = _graded(run.reward.spec, played)
-        new = [
-            (*place, *_with_totals(record, writer.of_rollout(trajectory, result)))
-            for (record, place), trajectory, result in zip(batch, played, graded, strict=True)
-        ]
-        steps = [[writer.of_step(0, n, s)[1:] for n, s in enumerate(t.steps, 1)] for t in played]
-        words = [[row[1:] for row in search.index_rows(0, trajectory)] for trajectory in played]
-        origins = [[_origin(record, t)] for (record, _), t in zip(batch, played, strict=True)]
-        measurements = [
-            [
-                row[1:]
-                for row in measurement_arrays.to_rows(
-                    0, place[1], result.measurements if result else {}
-                )
-            ]
-            for (_, place), result in zip(batch, graded, strict=True)
-        ]
+        writer = RolloutWriter(run.pk)
+        for (record, place), trajectory, result in zip(batch, played, graded, strict=True):
+            outcome = _with_totals(record, describe_outcome(trajectory, result))
+            finished = FinishedRollout(place.stored_id, trajectory, result, outcome)
+            writer.add(place, finished, _origin(record, trajectory))
         with held.writing():
-            insert_rows(Rollout, (*writer.PLACE_COLUMNS, *writer.ROLLOUT_COLUMNS), new)
-            latest = run.rollouts.order_by("-group", "-attempt").values_list("id", flat=True)
-            ids = list(latest[: len(batch)])[::-1]
-
-            def owned(each: Sequence[Sequence[Any]]) -> Iterator[Any]:
-                return ((id_, *row) for id_, own in zip(ids, each, strict=True) for row in own)
-
-            insert_rows(StepRow, writer.STEP_COLUMNS, owned(steps))
-            insert_rows(OriginRow, _ORIGIN, owned(origins))
-            measurement_arrays.insert(owned(measurements))
-            search.index(owned(words))
-        rewards = [result.reward for result in graded if result and result.reward is not None]
-        run.scored, run.reward_sum = run.scored + len(rewards), run.reward_sum + sum(rewards)
+            writer.write()
+        run.scored += writer.scored
+        run.reward_sum += writer.reward_sum
 
     def _trajectory(self, record: ImportedRollout) -> Trajectory:
         talk, scores = record.talk, self.tally.scores(record)
@@ -262,9 +244,6 @@ class RunImport:
         Environment.objects.filter(pk=run.environment_id).update(archived=False)
 
 
-_ORIGIN = ("rollout_id", "identity", "told", "scores", "positions", "facts")
-
-
 @contextmanager
 def _hidden(run: Run) -> Iterator[leases.HeldLease]:
     """It counts as deleted, so once nobody holds it, a worker clears away what there is."""
@@ -286,11 +265,10 @@ def _graded(reward: Reward, played: Sequence[Trajectory]) -> list[Breakdown | No
     return [None if trajectory.stop == Stop.ERROR else result for trajectory, result in pairs]
 
 
-def _with_totals(record: ImportedRollout, row: tuple[Any, ...]) -> Iterator[Any]:
+def _with_totals(record: ImportedRollout, outcome: RolloutOutcome) -> RolloutOutcome:
     """The source's own totals come before the sums over steps."""
-    for name, value in zip(writer.ROLLOUT_COLUMNS, row, strict=True):
-        is_total = name in ("input_tokens", "output_tokens", "seconds")
-        yield getattr(record, name) if is_total and getattr(record, name) is not None else value
+    totals = {name: getattr(record, name) for name in ("input_tokens", "output_tokens", "seconds")}
+    return outcome._replace(**{name: total for name, total in totals.items() if total is not None})
 
 
 def _origin(record: ImportedRollout, played: Trajectory) -> tuple[Any, ...]:

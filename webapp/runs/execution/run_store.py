@@ -23,10 +23,11 @@ from rewards.breakdown import Breakdown
 from rewards.grading.measure import Examined
 from rewards.reward_tests import TestAttempt
 from webapp.catalog.models import RecordedAttempt, StoredTask
-from webapp.database import among, insert_rows, update_rows
+from webapp.database import among
 from webapp.runs.launch import control
-from webapp.runs.models import PlayAction, Rollout, Run, StepRow
-from webapp.runs.storage import measurement_arrays, search, staleness, trajectories, writer
+from webapp.runs.models import PlayAction, Rollout, Run
+from webapp.runs.storage import measurement_arrays, staleness, trajectories
+from webapp.runs.storage.writer import FinishedRollout, RolloutWriter, describe_outcome
 from webapp.work import leases, workers
 from webapp.work.leases import HeldLease, LeaseLost
 
@@ -69,47 +70,14 @@ class RolloutJob:
     log: str = ""
     group: int = 0
 
+    def finished(self) -> FinishedRollout:
+        assert self.trajectory is not None
+        outcome = describe_outcome(self.trajectory, self.breakdown, self.log, self.episode.task)
+        return FinishedRollout(self.stored_task, self.trajectory, self.breakdown, outcome)
+
 
 NewStep = tuple[int, int, trajectory.Step]
 """Rollout id, step number, step."""
-
-
-class _PendingWrites:
-    """What one exchange stores. Its rows are made beforehand, to keep the transaction short."""
-
-    def __init__(
-        self,
-        moved: Mapping[int, str],
-        steps: Sequence[NewStep],
-        graded: Sequence[RolloutJob],
-        judge_tokens: int,
-    ) -> None:
-        self.running = [(Rollout.State.RUNNING.value, stop, id_) for id_, stop in moved.items()]
-        self.steps = [writer.of_step(*step) for step in steps]
-        ended = [(job, job.trajectory) for job in graded if job.trajectory]
-        self.rollouts = [
-            (*writer.of_rollout(t, job.breakdown, job.log, job.episode.task), job.rollout)
-            for job, t in ended
-        ]
-        self.words = [
-            row for job, played in ended for row in search.index_rows(job.rollout, played)
-        ]
-        self.measurements = [row for job in graded for row in _measurement_rows(job)]
-        rewards = [row[1] for row in self.rollouts if row[1] is not None]
-        tokens = judge_tokens + sum(step.tokens for _, _, step in steps)
-        self.counters = {
-            "scored": F("scored") + len(rewards),
-            "unscored": F("unscored") + len(graded) - len(rewards),
-            "reward_sum": F("reward_sum") + sum(rewards),
-            "tokens_spent": F("tokens_spent") + tokens,
-        }
-
-    def write(self) -> None:
-        update_rows(Rollout, ("state", "stop"), self.running)
-        insert_rows(StepRow, writer.STEP_COLUMNS, self.steps)
-        measurement_arrays.insert(self.measurements)
-        search.index(self.words)
-        update_rows(Rollout, writer.ROLLOUT_COLUMNS, self.rollouts)
 
 
 class RunStore:
@@ -191,13 +159,22 @@ class RunStore:
                 raise LeaseLost(self.held.work)
             return []
         staleness.note_images(each for job in graded for each in job.examined.values())
-        news = _PendingWrites(moved, steps, graded, judge_tokens)
-        claimed = workers.retry_while_disk_is_full(lambda: self._store_and_claim(news, want))
+        writer = RolloutWriter(self.run.pk)
+        for rollout_id, stop in moved.items():
+            writer.mark_running(rollout_id, stop)
+        for rollout_id, number, step in steps:
+            writer.add_step(rollout_id, number, step)
+        for job in graded:
+            writer.finish(job.rollout, job.finished())
+        tokens = judge_tokens + sum(step.tokens for _, _, step in steps)
+        claimed = workers.retry_while_disk_is_full(
+            lambda: self._store_and_claim(writer, tokens, want)
+        )
         return list(self._jobs(claimed)) if claimed else []
 
-    def _store_and_claim(self, news: _PendingWrites, want: int) -> list[_ClaimedRow]:
-        with self._writing(**news.counters):
-            news.write()
+    def _store_and_claim(self, writer: RolloutWriter, tokens: int, want: int) -> list[_ClaimedRow]:
+        with self._writing(**writer.counter_changes(), tokens_spent=F("tokens_spent") + tokens):
+            writer.write()
             claimed = self._claim(min(want, MAX_CLAIMED)) if want else []
             if self.run.token_limit is not None:
                 spent = Run.objects.filter(pk=self.run.pk).values_list("tokens_spent", flat=True)
@@ -301,8 +278,3 @@ class RunStore:
 
 def _read(rollouts: QuerySet[Rollout]) -> list[_ClaimedRow]:
     return [_ClaimedRow(*row) for row in rollouts.values_list(*_ClaimedRow._fields)]
-
-
-def _measurement_rows(job: RolloutJob) -> Iterator[measurement_arrays.Row]:
-    found = job.breakdown.measurements if job.breakdown else {}
-    return measurement_arrays.to_rows(job.rollout, job.stored_task, found)

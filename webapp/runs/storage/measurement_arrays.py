@@ -176,11 +176,12 @@ def load_latest_measurements(ids: Sequence[int], keys: Iterable[str]) -> list[Fo
 Row = tuple[Any, ...]
 
 
-def to_rows(rollout: int, task: int, found: Mapping[str, measurement.Measurement]) -> Iterator[Row]:
+def to_rows(task: int, found: Mapping[str, measurement.Measurement]) -> Iterator[Row]:
+    """To insert them, put the rollout's id before each."""
     for key, each in found.items():
         extras = (jsondata.dump(extra) if extra else None for extra in (each.credits, each.details))
         texts = (each.explanation, each.extracted or "")
-        yield rollout, key, task, each.status.value, each.value, *texts, *extras
+        yield key, task, each.status.value, each.value, *texts, *extras
 
 
 def insert(new: Iterable[Row], is_later: bool = False) -> None:

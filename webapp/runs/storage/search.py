@@ -57,12 +57,13 @@ def searchable_texts(step: Step) -> Iterator[str]:
     yield from (step.system or "", step.user or "")
 
 
-def index_rows(rollout: int, trajectory: Trajectory) -> Iterator[Row]:
+def index_rows(trajectory: Trajectory) -> Iterator[tuple[int, str]]:
+    """The step and the text of each `SearchText` row."""
     for number, step in enumerate([Step(trajectory.prompt), *trajectory.steps]):
         found = split_words("\n".join(searchable_texts(step)))
         found += dict.fromkeys(tool_word(call.name) for call in step.tool_calls)
         for start in range(0, len(found), ROW_WORDS):
-            yield rollout, number, f" {' '.join(found[start : start + ROW_WORDS])} "
+            yield number, f" {' '.join(found[start : start + ROW_WORDS])} "
 
 
 def index(new: Iterable[Row]) -> None:
@@ -99,7 +100,9 @@ def parse_query(query: str) -> Query:
     for before, piece in pairwise(["", *pieces]):
         if piece == "OR":
             found.append([])
-        elif piece not in ("AND", "NOT") and (own := split_words(piece)):
+        elif piece in ("AND", "NOT"):
+            continue
+        elif own := split_words(piece):
             found[-1].append(SearchTerm(own, piece.rstrip('"”').endswith("*"), before == "NOT"))
     if not all(any(not term.is_absent for term in each) for each in found):
         raise InputError(
@@ -121,7 +124,8 @@ def matching_among(query: Query, rollouts: Iterable[int]) -> QuerySet[SearchText
 
 
 def _holds(term: SearchTerm) -> Q:
-    holds = Q(text__contains=f" {' '.join(term.words)}" + " " * (not term.is_start))
+    ending = "" if term.is_start else " "
+    holds = Q(text__contains=f" {' '.join(term.words)}{ending}")
     return ~holds if term.is_absent else holds
 
 
@@ -133,12 +137,12 @@ def _all_of(wanted: list[SearchTerm]) -> Q:
         if not term.is_absent
     ]
     if connection.vendor == "sqlite":
-        query = " AND ".join(f'"{word}"' + "*" * is_start for word, is_start in each)
+        query = " AND ".join(f'"{word}"*' if is_start else f'"{word}"' for word, is_start in each)
         found = Q(
             pk__in=RawSQL("SELECT rowid FROM runs_search WHERE runs_search MATCH %s", [query])
         )
     else:
-        query = " & ".join(f"'{word}'" + ":*" * is_start for word, is_start in each)
+        query = " & ".join(f"'{word}':*" if is_start else f"'{word}'" for word, is_start in each)
         test = "array_to_tsvector(string_to_array(trim(text), ' ')) @@ %s::tsquery"
         found = Q(RawSQL(test, [query], BooleanField()))
     return Q(found, *(_holds(term) for term in wanted if term.words[1:] or term.is_absent))
@@ -148,6 +152,9 @@ def snippet(text: str, query: Query, width: int = 200) -> list[str]:
     """The text around the first match, cut so that every second piece is a match."""
     wanted = [term for each in query for term in each if not term.is_absent]
     pattern = re.compile(f"({'|'.join(term.pattern for term in wanted)})", re.IGNORECASE)
-    start = max(0, first.start() - width // 4) if (first := pattern.search(text)) else 0
+    first = pattern.search(text)
+    start = max(0, first.start() - width // 4) if first else 0
     line = " ".join(text[start : start + width].split())
-    return pattern.split("…" * bool(start) + line + "…" * (start + width < len(text)))
+    before = "…" if start else ""
+    after = "…" if start + width < len(text) else ""
+    return pattern.split(before + line + after)

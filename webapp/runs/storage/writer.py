@@ -1,82 +1,226 @@
-"""A trajectory and its reward as rows, for `insert_rows` and `update_rows`."""
+"""Writing rollouts with their steps, measurements and search text.
+
+Runs, imports and trainings all store their rollouts through `RolloutWriter`.
+"""
 
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
-from environments import trajectory
+from django.db.models import F, Max
+
 from environments.common import jsondata
 from environments.common.text import excerpt, pluralize
 from environments.storage.diffs import leaves
 from environments.tasks import Task
-from environments.trajectory import Trajectory
+from environments.trajectory import Step, Trajectory
 from rewards.audit import flags
 from rewards.breakdown import Breakdown
-from webapp.runs.models import Rollout
+from webapp.database import insert_rows, update_rows
+from webapp.runs.models import OriginRow, Rollout, StepRow
+from webapp.runs.storage import measurement_arrays, search
 from webapp.work.runtime import get_runtime
 
-STEP_COLUMNS = ("rollout_id", "number", "title", "excerpt", "has_error", "body")
+Row = tuple[Any, ...]
+
+_STEP_COLUMNS = ("rollout_id", "number", "title", "excerpt", "has_error", "body")
+_ORIGIN_COLUMNS = ("rollout_id", "identity", "told", "scores", "positions", "facts")
 
 
-def of_step(rollout: int, number: int, step: trajectory.Step) -> tuple[Any, ...]:
-    calls = step.tool_calls
-    title = ", ".join(call.name for call in calls) or "Reply"
-    gist = _gist(calls[0].arguments) if calls else step.said_and_thought()[0]
-    has_error = any(result.error for result in step.results)
-    return rollout, number, excerpt(title), excerpt(gist), has_error, jsondata.dump(step.plain())
+class RolloutPlace(NamedTuple):
+    """The columns that say where in its run a new rollout belongs."""
+
+    stored_id: int
+    task_key: str
+    group: int
+    attempt: int
+    label: str
+    environment_seed: int | None = None
 
 
-def _gist(arguments: str) -> str:
-    """A call's main argument, or else all its values."""
-    if not isinstance(given := jsondata.parse_or(arguments, None), dict):
-        return arguments
-    if isinstance(files := given.get("files"), dict):
-        return ", ".join(files)
-    values = [given["path"]] if "path" in given else leaves(given).values() if given else []
-    return ", ".join(map(jsondata.as_text, values))
+class RolloutOutcome(NamedTuple):
+    """The columns that a rollout gets once it has been played and graded."""
+
+    state: str
+    reward: float | None
+    success: bool | None
+    reason: str
+    stop: str
+    step_count: int
+    tool_calls: int
+    input_tokens: int | None
+    output_tokens: int | None
+    seconds: float | None
+    excerpt: str
+    log: str
+    tool_errors: int
+    characters: int
+    flags: str
 
 
-PLACE_COLUMNS = ("run_id", "stored_id", "task_key", "group", "attempt", "label")
-ROLLOUT_COLUMNS = (
-    *("state", "reward", "success", "reason", "stop", "step_count", "tool_calls"),
-    *("input_tokens", "output_tokens", "seconds", "excerpt", "log", "tool_errors", "characters"),
-    "flags",
-)
+@dataclass
+class FinishedRollout:
+    stored_task: int
+    trajectory: Trajectory
+    result: Breakdown | None  # None if an error ended it
+    outcome: RolloutOutcome
 
 
-def of_rollout(
+@dataclass
+class _ChildRows:
+    """The rows that belong to one rollout, without its id."""
+
+    steps: list[Row] = field(default_factory=list)
+    measurements: list[Row] = field(default_factory=list)
+    words: list[tuple[int, str]] = field(default_factory=list)
+    origins: list[Row] = field(default_factory=list)
+
+
+class RolloutWriter:
+    """Gathers rows for one run, and writes them in the caller's transaction.
+
+    Making the rows takes longer than writing them, so add them before the transaction begins.
+    """
+
+    def __init__(self, run_id: int) -> None:
+        self.run_id = run_id
+        self.scored = self.unscored = 0
+        self.reward_sum = 0.0
+        self._running: list[Row] = []
+        self._finished: list[Row] = []
+        self._children: dict[int, _ChildRows] = {}
+        self._new: list[Row] = []
+        self._new_children: list[_ChildRows] = []
+
+    def mark_running(self, rollout_id: int, stop: str) -> None:
+        self._running.append((Rollout.State.RUNNING.value, stop, rollout_id))
+
+    def add_step(self, rollout_id: int, number: int, step: Step) -> None:
+        self._children_of(rollout_id).steps.append(_step_row(number, step))
+
+    def finish(self, rollout_id: int, finished: FinishedRollout) -> None:
+        """Complete a rollout that has its row, and whose steps went through `add_step`."""
+        self._finished.append((*finished.outcome, rollout_id))
+        self._add_result(self._children_of(rollout_id), finished)
+
+    def add(
+        self, place: RolloutPlace, finished: FinishedRollout, origin: Row | None = None
+    ) -> None:
+        """Add a whole rollout. An imported one has an `origin`: the columns of its `OriginRow`."""
+        steps = enumerate(finished.trajectory.steps, 1)
+        children = _ChildRows(steps=[_step_row(number, step) for number, step in steps])
+        if origin:
+            children.origins.append(origin)
+        self._add_result(children, finished)
+        self._new.append((self.run_id, *place, *finished.outcome))
+        self._new_children.append(children)
+
+    def counter_changes(self) -> dict[str, Any]:
+        """For the update of the run's row, which belongs in the same transaction."""
+        return {
+            "total": F("total") + len(self._new),
+            "scored": F("scored") + self.scored,
+            "unscored": F("unscored") + self.unscored,
+            "reward_sum": F("reward_sum") + self.reward_sum,
+        }
+
+    def write(self) -> list[int]:
+        """Return the ids of the added rollouts. After a rollback it may be called again."""
+        new_ids = self._insert_new()
+        owners = [*self._children.items(), *zip(new_ids, self._new_children, strict=True)]
+        steps = [(id_, *row) for id_, rows in owners for row in rows.steps]
+        origins = [(id_, *row) for id_, rows in owners for row in rows.origins]
+        update_rows(Rollout, ("state", "stop"), self._running)
+        insert_rows(StepRow, _STEP_COLUMNS, steps)
+        insert_rows(OriginRow, _ORIGIN_COLUMNS, origins)
+        measurement_arrays.insert((id_, *row) for id_, rows in owners for row in rows.measurements)
+        search.index((id_, *row) for id_, rows in owners for row in rows.words)
+        update_rows(Rollout, RolloutOutcome._fields, self._finished)
+        return new_ids
+
+    def _children_of(self, rollout_id: int) -> _ChildRows:
+        return self._children.setdefault(rollout_id, _ChildRows())
+
+    def _add_result(self, children: _ChildRows, finished: FinishedRollout) -> None:
+        children.words += search.index_rows(finished.trajectory)
+        if finished.result:
+            found = finished.result.measurements
+            children.measurements += measurement_arrays.to_rows(finished.stored_task, found)
+        if finished.outcome.reward is None:
+            self.unscored += 1
+        else:
+            self.scored += 1
+            self.reward_sum += finished.outcome.reward
+
+    def _insert_new(self) -> list[int]:
+        """The caller holds the run, so nobody else adds rollouts to it meanwhile."""
+        if not self._new:
+            return []
+        before = Rollout.objects.aggregate(last=Max("id", default=0))["last"]
+        insert_rows(Rollout, ("run_id", *RolloutPlace._fields, *RolloutOutcome._fields), self._new)
+        # Filtering by run would use the run's index, and walk all of it each time.
+        added = Rollout.objects.filter(pk__gt=before).order_by("id").values_list("id", "run_id")
+        return [id_ for id_, run_id in added if run_id == self.run_id]
+
+
+def describe_outcome(
     played: Trajectory, result: Breakdown | None, log: str = "", task: Task | None = None
-) -> tuple[Any, ...]:
+) -> RolloutOutcome:
     reward = result.reward if result else None
-    return (
-        (Rollout.State.UNSCORED if reward is None else Rollout.State.SCORED).value,
-        reward,
-        result.success if result else None,
-        result.unscored_reason if result else played.error,
-        played.stop.value,
-        len(played.steps),
-        sum(len(step.tool_calls) for step in played.steps),
-        _total([step.input_tokens for step in played.steps]),
-        _total([step.output_tokens for step in played.steps]),
-        _seconds(played.steps),
-        excerpt(played.reply or _last_call(played), 160),
-        log,
-        sum(result.error for step in played.steps for result in step.results),
-        sum(step.characters for step in played.steps),
-        flags.flag_names(played, task, get_runtime().store),
+    state = Rollout.State.UNSCORED if reward is None else Rollout.State.SCORED
+    steps = played.steps
+    return RolloutOutcome(
+        state=state.value,
+        reward=reward,
+        success=result.success if result else None,
+        reason=result.unscored_reason if result else played.error,
+        stop=played.stop.value,
+        step_count=len(steps),
+        tool_calls=sum(len(step.tool_calls) for step in steps),
+        input_tokens=_total([step.input_tokens for step in steps]),
+        output_tokens=_total([step.output_tokens for step in steps]),
+        seconds=_seconds(steps),
+        excerpt=excerpt(played.reply or _count_calls(played), 160),
+        log=log,
+        tool_errors=sum(each.error for step in steps for each in step.results),
+        characters=sum(step.characters for step in steps),
+        flags=flags.flag_names(played, task, get_runtime().store),
     )
 
 
-def _seconds(steps: Sequence[trajectory.Step]) -> float | None:
+def _step_row(number: int, step: Step) -> Row:
+    calls = step.tool_calls
+    title = ", ".join(call.name for call in calls) or "Reply"
+    summary = summarize_arguments(calls[0].arguments) if calls else step.said_and_thought()[0]
+    has_error = any(result.error for result in step.results)
+    return number, excerpt(title), excerpt(summary), has_error, jsondata.dump(step.plain())
+
+
+def summarize_arguments(raw_json: str) -> str:
+    """Describe a tool call in one line, for the list of steps."""
+    arguments = jsondata.parse_or(raw_json, None)
+    if not isinstance(arguments, dict):
+        return raw_json
+    if not arguments:
+        return ""
+    if isinstance(arguments.get("files"), dict):
+        return ", ".join(arguments["files"])
+    if "path" in arguments:
+        return jsondata.as_text(arguments["path"])
+    return ", ".join(jsondata.as_text(value) for value in leaves(arguments).values())
+
+
+def _seconds(steps: Sequence[Step]) -> float | None:
     """Of the model and the tools, as the time limit counts them."""
     return sum((step.seconds or 0) + (step.tool_seconds or 0) for step in steps) or None
 
 
-def _last_call(played: Trajectory) -> str:
-    calls = [call for _, call, _ in played.calls()]
-    return f"[{pluralize(len(calls), 'call')}, and no reply]" if calls else ""
+def _count_calls(played: Trajectory) -> str:
+    count = sum(1 for _ in played.calls())
+    return f"[{pluralize(count, 'call')}, and no reply]" if count else ""
 
 
-def _total(figures: Sequence[float | None]) -> float | None:
+def _total(figures: Sequence[int | None]) -> int | None:
     """Unknown unless every step reported its figure."""
     reported = [figure for figure in figures if figure is not None]
     return sum(reported) if reported and len(reported) == len(figures) else None

@@ -114,11 +114,9 @@ class _BackfillWorker:
 
     def _store(self, results: RunResults, found: Sequence[tuple[int, Found]]) -> None:
         rows = [
-            row
+            (int(results.ids[place]), *row)
             for place, each in found
-            for row in measurement_arrays.to_rows(
-                int(results.ids[place]), int(results.tasks[place]), each
-            )
+            for row in measurement_arrays.to_rows(int(results.tasks[place]), each)
         ]
         run = results.run
         staleness.note_images(measured for _, each in found for measured in each.values())
