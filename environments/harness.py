@@ -10,7 +10,7 @@ from environments.common.errors import field_error
 from environments.common.text import quoted
 from environments.sandboxes.spec import SandboxSpec
 from environments.tasks import Task
-from environments.tools import built_in_tools
+from environments.tools import tool_types
 from environments.tools.sets import ToolSet
 from environments.trajectory import ToolSpec
 
@@ -69,7 +69,7 @@ class Harness(Config):
     @field_validator("tools")
     @classmethod
     def _are_built_in(cls, names: list[str]) -> list[str]:
-        offered = [name for name, tool in built_in_tools().items() if tool.is_offered]
+        offered = [name for name, tool in tool_types().items() if tool.is_offered]
         for name in names:
             if name not in offered:
                 raise ValueError(f"there is no tool {quoted(name)}. Tools: {', '.join(offered)}")
@@ -77,7 +77,7 @@ class Harness(Config):
 
     @model_validator(mode="after")
     def _names_differ(self) -> Self:
-        taken = set(self.tools) | {name for name, t in built_in_tools().items() if not t.is_offered}
+        taken = set(self.tools) | {name for name, t in tool_types().items() if not t.is_offered}
         for index, tool_set in enumerate(self.tool_sets):
             for spec in tool_set.specs:
                 if spec.name in taken:
@@ -88,11 +88,11 @@ class Harness(Config):
     @cached_property
     def tool_specs(self) -> list[ToolSpec]:
         own = [spec for tool_set in self.tool_sets for spec in tool_set.specs]
-        return [*(built_in_tools()[name].spec() for name in self.tools), *own]
+        return [*(tool_types()[name].spec() for name in self.tools), *own]
 
     @property
     def uses_workspace(self) -> bool:
-        return any(built_in_tools()[name].uses_workspace for name in self.tools)
+        return any(tool_types()[name].uses_workspace for name in self.tools)
 
     @cached_property
     def uses_sandbox_env(self) -> bool:

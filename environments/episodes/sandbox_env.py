@@ -24,7 +24,7 @@ from environments.sandboxes.task_setup import TaskSetup
 from environments.sandboxes.workspace import Workspace, WorkspaceTooLarge
 from environments.storage.snapshots import Changes, Tree, diff_trees, overlay
 from environments.tasks import Task
-from environments.tools import built_in_tools
+from environments.tools import tool_types
 from environments.tools.base import ToolOutput
 from environments.tools.editing import put
 from environments.trajectory import Step, ToolCall, ToolResult
@@ -160,7 +160,7 @@ class SandboxEnv:
                             self.session, spec, arguments, self.state, self.seconds, self.seed
                         )
                         return output
-            tool = built_in_tools()[call.name].model_validate(arguments)
+            tool = tool_types()[call.name].model_validate(arguments)
             try:
                 output = tool.use(self)
             except (InputError, WorkspaceTooLarge) as error:

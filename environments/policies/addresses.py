@@ -3,12 +3,8 @@
 import ipaddress
 import os
 import re
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, field
 from urllib.parse import urlsplit
-
-Provider = Literal["openai", "responses", "anthropic"]
-"""A protocol: OpenAI's chat completions, its Responses API, or Anthropic's Messages API."""
 
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _FRAMING_HEADERS = ("connection", "content-length", "content-encoding", "transfer-encoding")
@@ -21,8 +17,8 @@ class Vendor:
     url: str
     url_variable: str
     key_variable: str
-    headers_variable: str  # “Name: value”, one on each line
-    variable_by_header: dict[str, str]
+    headers_variable: str = ""  # “Name: value”, one on each line
+    variable_by_header: dict[str, str] = field(default_factory=dict)
 
     def owns(self, url: str) -> bool:
         """Whether those variables are meant for the server at `url`."""
@@ -44,21 +40,19 @@ class Vendor:
         return headers
 
 
-_OPENAI = Vendor(
+OPENAI = Vendor(
     "https://api.openai.com/v1",
     "OPENAI_BASE_URL",
     "OPENAI_API_KEY",
     "OPENAI_CUSTOM_HEADERS",
     {"OpenAI-Organization": "OPENAI_ORG_ID", "OpenAI-Project": "OPENAI_PROJECT_ID"},
 )
-_ANTHROPIC = Vendor(
+ANTHROPIC = Vendor(
     "https://api.anthropic.com",
     "ANTHROPIC_BASE_URL",
     "ANTHROPIC_API_KEY",
     "ANTHROPIC_CUSTOM_HEADERS",
-    {},
 )
-VENDORS = {"openai": _OPENAI, "responses": _OPENAI, "anthropic": _ANTHROPIC}
 
 
 def is_same_server(first: str, second: str) -> bool:

@@ -12,7 +12,7 @@ from environments.formats.messages.chat import (
     sendable_arguments,
     with_valid_ids,
 )
-from environments.policies.addresses import with_path
+from environments.policies.addresses import ANTHROPIC, with_path
 from environments.policies.base import EpisodeSpec
 from environments.policies.http import RequestFailed
 from environments.policies.model import (
@@ -47,6 +47,8 @@ _STATUS_OF_ERROR = {
 
 
 class AnthropicPolicy(ModelPolicy):
+    protocol = "anthropic"
+    vendor = ANTHROPIC
     optional_fields = ("cache_control",)
     _most_tokens = DEFAULT_MAX_TOKENS[0]  # lowered for a model that has refused more
 
@@ -208,6 +210,3 @@ def _blocks(step: Step) -> Any:
             for c in step.tool_calls
         ),
     ]
-
-
-POLICY = AnthropicPolicy

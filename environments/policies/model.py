@@ -9,8 +9,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractAsyncContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from importlib import import_module
-from typing import Any
+from typing import Any, ClassVar
 
 from pydantic import Field
 
@@ -20,7 +19,8 @@ from environments.common.errors import InputError
 from environments.common.text import excerpt, make_storable, quoted
 from environments.formats.messages.chat import as_sent
 from environments.formats.messages.finish_reasons import stop_for
-from environments.policies.addresses import VENDORS, Provider, key_header
+from environments.policies import protocols, vendor_of
+from environments.policies.addresses import Vendor, key_header
 from environments.policies.base import ContextFull, EpisodeSpec, Policy, PolicyError, PolicyUnusable
 from environments.policies.http import ModelClient, RequestFailed
 from environments.trajectory import Step, Stop, Trajectory
@@ -84,7 +84,7 @@ class RequestLimiter:
 
 @dataclass(frozen=True)
 class Endpoint:
-    provider: Provider
+    provider: str  # the name of a protocol
     model: str
     base_url: str = ""
     key: str = field(default="", repr=False)
@@ -95,7 +95,7 @@ class Endpoint:
 
     @property
     def url(self) -> str:
-        return self.base_url or VENDORS[self.provider].url
+        return self.base_url or vendor_of(self.provider).url
 
     def all_headers(self, of_protocol: Mapping[str, str]) -> dict[str, str]:
         """Its own headers count most, then its key, then what the environment has for its host."""
@@ -103,7 +103,7 @@ class Endpoint:
         placeholder = {} if self.headers else key_header(self.url, "none")
         layers = (
             placeholder,
-            VENDORS[self.provider].headers_for(self.url),
+            vendor_of(self.provider).headers_for(self.url),
             of_protocol,
             key_header(self.url, self.key) if self.key else {},
             self.headers,
@@ -120,6 +120,10 @@ class RetryConfig:
 
 
 class ModelPolicy(Policy):
+    """Speaks one protocol. A subclass makes one request, and this class retries it."""
+
+    protocol: ClassVar[str]
+    vendor: ClassVar[Vendor]
     is_model = True
     optional_fields: tuple[str, ...] = ()  # of a request, left out for a server that refuses them
 
@@ -140,7 +144,9 @@ class ModelPolicy(Policy):
 
     @property
     def status_message(self) -> str:
-        return self._status_message or _AT_LIMIT * self._gate.is_full
+        if self._status_message:
+            return self._status_message
+        return _AT_LIMIT if self._gate.is_full else ""
 
     @status_message.setter
     def status_message(self, status_message: str) -> None:
@@ -298,7 +304,6 @@ def token_count(value: Any) -> int | None:
 def connect(
     endpoint: Endpoint, sampling: Sampling | None = None, retry_config: RetryConfig | None = None
 ) -> Policy:
-    """The policy for `endpoint`. Each protocol has a module of its name."""
-    module = import_module(f"environments.policies.{endpoint.provider}")
-    policy: Policy = module.POLICY(endpoint, sampling or Sampling(), retry_config or RetryConfig())
-    return policy
+    """The policy that speaks the protocol of `endpoint`."""
+    kind: type[ModelPolicy] = protocols()[endpoint.provider]
+    return kind(endpoint, sampling or Sampling(), retry_config or RetryConfig())

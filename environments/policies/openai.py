@@ -7,7 +7,7 @@ from typing import Any
 from environments.common import jsondata
 from environments.formats.messages.chat import Message, assistant_step, to_messages, to_tools
 from environments.policies import ollama
-from environments.policies.addresses import with_path
+from environments.policies.addresses import OPENAI, with_path
 from environments.policies.base import EpisodeSpec
 from environments.policies.http import RequestFailed
 from environments.policies.model import (
@@ -30,6 +30,8 @@ _WANTS_RESPONSES = re.compile(r'v1/responses|"param":\s*"reasoning_effort"')
 
 
 class OpenAIPolicy(ModelPolicy):
+    protocol = "openai"
+    vendor = OPENAI
     optional_fields = ("seed", "reasoning")
 
     def __init__(self, endpoint: Endpoint, sampling: Sampling, retry_config: RetryConfig) -> None:
@@ -111,6 +113,3 @@ class OpenAIPolicy(ModelPolicy):
         await super().close()
         if self._responses:
             await self._responses.close()
-
-
-POLICY = OpenAIPolicy

@@ -10,7 +10,7 @@ from environments.formats.messages.chat import (
     sendable_arguments,
     with_valid_ids,
 )
-from environments.policies.addresses import with_path
+from environments.policies.addresses import OPENAI, with_path
 from environments.policies.base import EpisodeSpec
 from environments.policies.http import RequestFailed
 from environments.policies.model import ModelPolicy, checked_stop, parsing_reply, token_count
@@ -29,6 +29,8 @@ _REFUSALS = ("bio_policy", "misalignment_policy_violation")
 
 
 class ResponsesPolicy(ModelPolicy):
+    protocol = "responses"
+    vendor = OPENAI
     optional_fields = ("include", "stream")
 
     async def request(
@@ -167,6 +169,3 @@ def _items_of(step: Step) -> list[Message]:
         for c in step.tool_calls
     ]
     return said + calls if step.content or not calls else calls
-
-
-POLICY = ResponsesPolicy

@@ -3,10 +3,13 @@
 import os
 import select
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import ClassVar
 
+from environments.sandboxes.owners import SandboxOwner
+from environments.sandboxes.settings import SandboxSettings
 from environments.sandboxes.spec import SandboxSpec
 
 OUT, ERR = 1, 2
@@ -79,8 +82,21 @@ class Channel(ABC):
         """What was installed in it, if it was opened for that."""
 
 
+@dataclass(frozen=True)
+class BackendContext:
+    """What the runtime gives each back end."""
+
+    owner: SandboxOwner
+    settings: SandboxSettings
+    hidden: Sequence[Path]  # folders to keep out of sight, even where they lie under /usr
+    services: Sequence[tuple[str, int]]  # the app's own hosts and ports, to keep out of reach
+
+
 class SandboxBackend(ABC):
     name: ClassVar[str]
+
+    def __init__(self, context: BackendContext) -> None:
+        self.owner, self.settings = context.owner, context.settings
 
     @abstractmethod
     def unavailable_reason(self) -> str:
@@ -113,7 +129,7 @@ class SandboxBackend(ABC):
         """Remove the sandboxes of owners that have died."""
 
     def discard(self) -> None:  # noqa: B027
-        """Remove the layers that lie outside the lab's folder."""
+        """Remove the layers that lie outside the runtime's folder."""
 
 
 def wait_until_ready(reading: list[int], writing: list[int], seconds: float) -> set[int]:

@@ -1,4 +1,4 @@
-"""A lab: the snapshot store, the sandbox back ends and their caches, under one folder."""
+"""The snapshot store, the sandbox back ends and their caches, under one folder."""
 
 import math
 import tempfile
@@ -13,9 +13,8 @@ from typing import Any, Self
 from weakref import WeakSet
 
 from environments.common import machine
-from environments.sandboxes.backends.bubblewrap import BubblewrapBackend
-from environments.sandboxes.backends.unisolated import UnisolatedBackend
-from environments.sandboxes.base import Layer, SandboxBackend, SandboxError
+from environments.sandboxes.backends import backend_types
+from environments.sandboxes.base import BackendContext, Layer, SandboxBackend, SandboxError
 from environments.sandboxes.owners import SandboxOwner, remove
 from environments.sandboxes.proxy import Address, NetworkRules
 from environments.sandboxes.settings import SandboxSettings
@@ -40,7 +39,7 @@ class SandboxRuntime:
         blobs: Callable[[str], BlobStore] | None = None,
         services: Sequence[Address] = (),
     ) -> None:
-        """Labs on several machines share what `blobs` gives for each kind, and not the folder.
+        """Runtimes on several machines share what `blobs` gives for each kind, and not the folder.
 
         `hidden` folders and the app's own `services` are kept out of set-up's reach.
         """
@@ -88,21 +87,9 @@ class SandboxRuntime:
     def backend(self, name: str) -> SandboxBackend:
         with self._lock:
             if name not in self._backends:
-                self._backends[name] = self._make(name)
+                context = BackendContext(self.owner, self.settings, self.hidden, self.services)
+                self._backends[name] = backend_types()[name](context)
             return self._backends[name]
-
-    def _make(self, name: str) -> SandboxBackend:
-        if name == "docker":
-            from environments.sandboxes.backends.docker import (
-                DockerBackend,  # its SDK is slow to import
-            )
-
-            return DockerBackend(self.owner, self.settings)
-        if name == "unisolated":
-            return UnisolatedBackend(self.owner)
-        return BubblewrapBackend(
-            self.owner, self.hidden, self.network(self.settings.variables_for_setup)
-        )
 
     def network(self, variables: Mapping[str, str]) -> NetworkRules:
         """What a program with these variables may reach while it prepares a task."""
@@ -125,12 +112,11 @@ class SandboxRuntime:
             raise SandboxError(f"This task needs Docker, and REWARDLAB_SANDBOX is {chosen}.")
         reasons = []
         for name in ["docker"] if spec.needs_docker else names:
-            if name in self._working or not (
-                unavailable_reason := self.backend(name).unavailable_reason()
-            ):
+            reason = "" if name in self._working else self.backend(name).unavailable_reason()
+            if not reason:
                 self._working.add(name)
                 return self.backend(name)
-            reasons.append(unavailable_reason)
+            reasons.append(reason)
         lead = "This task needs Docker, and" if spec.needs_docker else "There is no sandbox:"
         raise SandboxError(f"{lead} {', and '.join(reasons)}.")
 
@@ -152,9 +138,9 @@ class SandboxRuntime:
         with using_store():
             self.pins.remove(digest)
 
-    def forget(self, moment: float) -> None:
-        """Drop the set-ups that have lost their pin, and other results unused since `moment`."""
-        self.setups.forget(moment, self.has_pinned)
+    def forget(self, cutoff: float) -> None:
+        """Drop the set-ups that have lost their pin, and other results unused since `cutoff`."""
+        self.setups.forget(cutoff, self.has_pinned)
 
     def has_pinned(self, *digests: str) -> bool:
         """Another worker may take a pin away, so what we remember of it does not last."""
@@ -196,8 +182,11 @@ class SandboxRuntime:
     def reap(self) -> None:
         """Remove what killed processes left, and the set-ups that there is no room for."""
         self.owner.reap()
-        if self._has_used_docker:
-            self.backend("docker").reap(self.owner.is_alive)
+        used = self._working - {"docker"}
+        if self._has_used_docker:  # in any process
+            used.add("docker")
+        for name in used:
+            self.backend(name).reap(self.owner.is_alive)
         with self._lock:
             in_use = [sandbox for session in self._sessions for sandbox in session.sandboxes.copy()]
             in_use += [sandbox for _, sandbox in self._warm]
@@ -215,7 +204,7 @@ class SandboxRuntime:
 
 
 class SandboxSession:
-    """One piece of work in a lab. Aborting it, from any thread, ends its sandboxes at once."""
+    """One piece of work in a runtime. Aborting it, from any thread, ends its sandboxes at once."""
 
     def __init__(self, runtime: SandboxRuntime, failures: dict[str, Any] | None = None) -> None:
         """Sessions that share `failures` do not try the same broken set-up again."""

@@ -1,13 +1,14 @@
 """What the operator decides about sandboxes. docs/deployment.md lists the variables."""
 
 import os
-from typing import Annotated, Literal, Self
+from typing import Annotated, Self
 
-from pydantic import BeforeValidator, Field, ValidationError
+from pydantic import BeforeValidator, Field, ValidationError, field_validator
 
 from environments.common import machine
 from environments.common.config import Config
 from environments.common.errors import InputError, first_problem
+from environments.sandboxes.backends import backend_types
 
 Names = Annotated[
     tuple[str, ...],
@@ -22,7 +23,7 @@ Names = Annotated[
 
 
 class SandboxSettings(Config):
-    sandbox: Literal["auto", "bubblewrap", "docker", "unisolated"] = "auto"
+    sandbox: str = "auto"  # or the name of a back end
     sandbox_image: str = "python:3.12-slim"
     sandboxes: int = Field(8 * machine.count_cores(), ge=1)  # episodes at once, in one worker
     docker_network: str = "bridge"
@@ -30,6 +31,14 @@ class SandboxSettings(Config):
     setup_hosts: Names = ()  # on this machine or link-local, that set-up may reach all the same
     setup_cache_gb: float = Field(20, ge=0)
     repositories: Names = ()  # folders that local git repositories may lie in
+
+    @field_validator("sandbox")
+    @classmethod
+    def _is_known(cls, name: str) -> str:
+        *others, last = names = ["auto", *backend_types()]
+        if name not in names:
+            raise ValueError(f"should be {', '.join(map(repr, others))} or {last!r}")
+        return name
 
     @property
     def variables_for_setup(self) -> dict[str, str]:

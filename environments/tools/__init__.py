@@ -2,10 +2,10 @@
 
 from functools import cache
 
-from environments.common.plugins import classes_in
+from environments.common.plugins import Registry
 from environments.tools.base import Tool
 
 
 @cache
-def built_in_tools() -> dict[str, type[Tool]]:
-    return classes_in(__name__, Tool, "name")
+def tool_types() -> Registry[Tool]:
+    return Registry("tools", f"{__name__}.base:Tool", __name__)

@@ -2,13 +2,13 @@
 
 from functools import cache
 
-from environments.common.plugins import classes_in
+from environments.common.plugins import Registry
 from rewards.graders.base import Grader, GraderFamily
 
 
 @cache
-def grader_types() -> dict[str, type[Grader]]:
-    return classes_in(__name__, Grader, "type")
+def grader_types() -> Registry[Grader]:
+    return Registry("graders", f"{__name__}.base:Grader", __name__, key="type")
 
 
 def by_family() -> dict[GraderFamily, list[type[Grader]]]:

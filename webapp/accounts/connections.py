@@ -6,7 +6,7 @@ import re
 import unicodedata
 from dataclasses import dataclass
 from functools import partial
-from typing import Annotated, Self, cast
+from typing import TYPE_CHECKING, Annotated, Literal, Self
 
 from cryptography.fernet import InvalidToken
 from django.conf import settings as site
@@ -26,9 +26,8 @@ from environments.common import jsondata
 from environments.common.config import Config
 from environments.common.errors import field_error
 from environments.common.text import quoted
+from environments.policies import protocols, vendor_of
 from environments.policies.addresses import (
-    VENDORS,
-    Provider,
     checked_headers,
     fits_header,
     is_same_server,
@@ -44,6 +43,10 @@ from webapp.database import lock
 from webapp.work.shared_limits import SharedLimit
 
 ModelName = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=200)]
+if TYPE_CHECKING:
+    ProtocolName = str
+else:
+    ProtocolName = Literal[*protocols()]  # so that forms and the API's schema list them
 _PRICED = "Of that model. With both prices, comparisons show what a rollout costs."
 
 
@@ -51,7 +54,7 @@ class ConnectionSettings(Config):
     model_config = ConfigDict(str_strip_whitespace=True)
 
     name: Name
-    provider: Provider = Field(
+    provider: ProtocolName = Field(
         "openai",
         title="Protocol",
         description="“openai” is chat completions, which vLLM, Ollama, llama.cpp, OpenRouter and "
@@ -191,10 +194,10 @@ def _comparable(name: str) -> str:
 
 def _check_move(connection: Connection, settings: ConnectionSettings) -> None:
     """What was meant for one address does not follow the connection to another."""
-    vendor = VENDORS[connection.provider]
+    vendor = vendor_of(connection.provider)
     old, new = (
         connection.base_url or vendor.url,
-        settings.base_url or VENDORS[settings.provider].url,
+        settings.base_url or vendor_of(settings.provider).url,
     )
     if old == new:
         return
@@ -212,12 +215,16 @@ def _check_move(connection: Connection, settings: ConnectionSettings) -> None:
 
 
 def make_endpoint(connection: Connection, model: str = "") -> Endpoint:
-    provider = cast(Provider, connection.provider)
     stored = Connection.objects.filter(pk=connection.pk).values_list("concurrency", flat=True)
     gate = partial(SharedLimit, connection.limit_name, connection.concurrency, stored.first)
     model = model or connection.model
     return Endpoint(
-        provider, model, connection.base_url, _key(connection), gate, _headers(connection)
+        connection.provider,
+        model,
+        connection.base_url,
+        _key(connection),
+        gate,
+        _headers(connection),
     )
 
 

@@ -13,6 +13,7 @@ from pydantic import ValidationError
 
 from environments.common import process_pool
 from environments.common.errors import InputError, explain_error
+from environments.common.plugins import PluginError, installed_entry_points
 from webapp.cli import flags
 
 BAD_INPUT = 2
@@ -30,9 +31,17 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
+        _check_plugins()
         _dispatch()
-    except InputError as error:
+    except (InputError, PluginError) as error:
         refuse(str(error))
+
+
+def _check_plugins() -> None:
+    if installed_entry_points():
+        from webapp.cli.plugins import check_plugins  # slow to import, and seldom needed
+
+        check_plugins()
 
 
 def _dispatch() -> None:

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from environments.common.errors import InputError
-from environments.policies.addresses import VENDORS
+from environments.policies import protocols
 
 
 class _Parser(argparse.ArgumentParser):
@@ -77,7 +77,7 @@ def build() -> tuple[argparse.ArgumentParser, list[str]]:
     audit.add_argument("--seed", type=int, default=0, metavar="N", help="for the draw and set-up")
     audit.add_argument("--json", action="store_true", help="print the report as JSON")
     for asks in (run, score, audit):
-        asks.add_argument("--judge", choices=list(VENDORS), help="the judges' protocol")
+        asks.add_argument("--judge", choices=list(protocols()), help="the judges' protocol")
         _add_server(asks, "judge-", "their server's")
     for stores in (run, audit):
         replaces = "store the folder as the latest version, though it was edited in the app since"

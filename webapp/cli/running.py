@@ -6,13 +6,12 @@ import time
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import cast
 
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
 from environments.common.errors import InputError
-from environments.policies.addresses import VENDORS, Provider
+from environments.policies import protocols
 from rewards.spec import Reward
 from webapp.accounts import connections
 from webapp.accounts.models import Connection, Project
@@ -51,10 +50,10 @@ def model_connection(
 
     The worker may be another process, so our key reaches it encrypted, for this run alone.
     """
-    if kind not in VENDORS:
+    if kind not in protocols():
         yield None
         return
-    server = servers.endpoint(arguments, prefix, cast(Provider, kind), model)
+    server = servers.endpoint(arguments, prefix, kind, model)
     values = {
         "name": "Command line",
         "provider": kind,

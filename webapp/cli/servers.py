@@ -9,21 +9,20 @@ from argparse import Namespace
 from typing import Literal
 
 from environments.common.errors import InputError
-from environments.policies.addresses import VENDORS, Provider, checked_headers, is_loopback
+from environments.policies import vendor_of
+from environments.policies.addresses import checked_headers, is_loopback
 from environments.policies.model import Endpoint
-
-KEY_VARIABLES = {provider: vendor.key_variable for provider, vendor in VENDORS.items()}
 
 FlagPrefix = Literal["", "user-", "judge-"]
 """Whose flags: the policy's, the user simulator's or the judges'."""
 
 
-def endpoint(arguments: Namespace, prefix: FlagPrefix, provider: Provider, model: str) -> Endpoint:
+def endpoint(arguments: Namespace, prefix: FlagPrefix, provider: str, model: str) -> Endpoint:
     url, variable, lines = (
         getattr(arguments, f"{prefix}{flag}".replace("-", "_"))
         for flag in ("base-url", "key-variable", "header")
     )
-    vendor = VENDORS[provider]
+    vendor = vendor_of(provider)
     url = url or os.environ.get(vendor.url_variable, "")
     key = os.environ.get(variable or vendor.key_variable, "").strip()
     if variable and not key:

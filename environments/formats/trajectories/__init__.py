@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from functools import cache
 
 from environments.common.errors import InputError, errors_at
-from environments.common.plugins import classes_in
+from environments.common.plugins import Registry
 from environments.common.text import excerpt, join_names, quoted
 from environments.formats.trajectories.base import (
     MAX_SCORE,
@@ -25,6 +25,7 @@ __all__ = [
     "ImportedRollout",
     "SkippedEntry",
     "SourceFiles",
+    "format_types",
     "formats",
     "read",
 ]
@@ -33,8 +34,13 @@ Found = ImportedRollout | ImportedAnnotation | SkippedEntry
 
 
 @cache
+def format_types() -> Registry[TrajectoryFormat]:
+    return Registry("formats", f"{__name__}.base:TrajectoryFormat", __name__)
+
+
+@cache
 def formats() -> list[TrajectoryFormat]:
-    kinds = classes_in(__name__, TrajectoryFormat, "name").values()
+    kinds = format_types().values()
     return [kind() for kind in sorted(kinds, key=lambda kind: (kind.rank, kind.name))]
 
 

@@ -64,7 +64,7 @@ class ImportedRollout:
             return None
         return sum(w * (v or 0) for w, v in zip(self.weights.values(), values, strict=True))
 
-    def paid(self, reward: Any, explanation: str = "") -> "ImportedRollout":
+    def with_reward(self, reward: Any, explanation: str = "") -> "ImportedRollout":
         """Give it a total, before any parts."""
         if jsondata.as_text(reward).strip().lower() not in ("", "n/a", "na", "nan", "null", "none"):
             if (value := parse_number(reward)) is None:

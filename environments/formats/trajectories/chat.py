@@ -89,9 +89,9 @@ class ChatFormat(TrajectoryFormat):
             record.error = f"The provider ended the reply with {quoted(as_text(finish))}."
         judged = row.evaluation_result
         if row.reward is None and judged.is_score_valid:
-            yield record.paid(judged.score, judged.reason)
+            yield record.with_reward(judged.score, judged.reason)
         else:
-            yield record.paid(row.reward)
+            yield record.with_reward(row.reward)
 
 
 def _add_reply(talk: ConversationBuilder, row: _ChatRow) -> dict[str, Any]:

@@ -75,7 +75,7 @@ class TauFormat(TrajectoryFormat):
             record.stop = Stop.TURN_LIMIT  # it grades only a conversation that has ended
         verdict = _verdict(as_object(checks.get("info")), trial.reward)
         is_cut_off = record.stop == Stop.TURN_LIMIT
-        record.paid(
+        record.with_reward(
             trial.reward, "It ran out of turns, so it was not checked." if is_cut_off else verdict
         )
         _ = record.identity  # taken first, so that marking errors makes no known record a new one
@@ -170,7 +170,7 @@ class Tau2Format(TrajectoryFormat):
         greeting = talk.steps[:1] if not talk.prompt else []
         for step in (step for step in greeting if step.output_tokens is None):
             step.input_tokens = step.output_tokens = 0  # no model wrote it
-        yield record.paid(played.reward_info.reward, played.reward_info.verdict)
+        yield record.with_reward(played.reward_info.reward, played.reward_info.verdict)
 
 
 def _from_user(message: dict[str, Any]) -> dict[str, Any]:

@@ -105,7 +105,7 @@ class VerifiersResultsFormat(TrajectoryFormat):
             error=row.error,
             facts=facts(a_turn_was_cut_off="yes" * row.is_truncated),
         )
-        if record.paid(row.reward).reward is not None and _POLICY_ERROR.search(row.error):
+        if record.with_reward(row.reward).reward is not None and _POLICY_ERROR.search(row.error):
             record.error, record.facts["error"] = "", excerpt(row.error, 300)
         yield record
 

@@ -22,7 +22,7 @@ from environments.sandboxes.backends.local import (
     LocalBackend,
     ProcessChannel,
 )
-from environments.sandboxes.base import SCRATCH, SCRATCH_MB, Channel, Layer, is_root
+from environments.sandboxes.base import SCRATCH, SCRATCH_MB, BackendContext, Channel, Layer, is_root
 from environments.sandboxes.owners import SandboxOwner
 from environments.sandboxes.proxy import NetworkRules
 from environments.sandboxes.spec import SandboxSpec
@@ -64,11 +64,13 @@ os.execv("/bin/sh", ["/bin/sh"])
 class BubblewrapBackend(LocalBackend):
     name = "bubblewrap"
 
-    def __init__(self, owner: SandboxOwner, hidden: Sequence[Path], network: NetworkRules) -> None:
-        """`hidden` folders stay out of sight even where they lie under /usr."""
-        super().__init__(owner)
-        self.hidden, self.network = hidden, network
-        self.etc = owner.folder / "etc"
+    def __init__(self, context: BackendContext) -> None:
+        super().__init__(context)
+        self.hidden = context.hidden
+        self.network = NetworkRules.of(
+            self.settings.setup_hosts, context.services, self.settings.variables_for_setup
+        )
+        self.etc = self.owner.folder / "etc"
         self.etc.mkdir(exist_ok=True)
         self.etc.chmod(0o755)
         for name, text in _OWN_ETC.items():

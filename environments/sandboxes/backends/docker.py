@@ -26,6 +26,7 @@ from environments.common.text import excerpt_end
 from environments.sandboxes import base
 from environments.sandboxes.backends import build_context
 from environments.sandboxes.base import (
+    BackendContext,
     Channel,
     Layer,
     SandboxBackend,
@@ -33,8 +34,6 @@ from environments.sandboxes.base import (
     SandboxError,
     TaskSetupError,
 )
-from environments.sandboxes.owners import SandboxOwner
-from environments.sandboxes.settings import SandboxSettings
 from environments.sandboxes.spec import SandboxSpec, can_be_workdir
 
 LAB, OWNER = "rewardlab.lab", "rewardlab.owner"
@@ -49,9 +48,9 @@ _FAULTS = (DockerException, OSError, StreamParseError, urllib3.exceptions.HTTPEr
 class DockerBackend(SandboxBackend):
     name = "docker"
 
-    def __init__(self, owner: SandboxOwner, settings: SandboxSettings) -> None:
-        self.owner, self.settings = owner, settings
-        self.runtime = owner.home_name
+    def __init__(self, context: BackendContext) -> None:
+        super().__init__(context)
+        self.runtime = self.owner.home_name
 
     @cached_property
     def api(self) -> Any:

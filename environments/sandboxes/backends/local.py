@@ -32,9 +32,6 @@ _STARTER = ThreadPoolExecutor(1, "sandbox-starter")
 
 
 class LocalBackend(SandboxBackend):
-    def __init__(self, owner: SandboxOwner) -> None:
-        self.owner = owner
-
     def base(self, spec: SandboxSpec, log: Callable[[str], None]) -> Layer:
         return Layer(self.name, image=str(PYTHON_PROGRAM))
 

@@ -40,7 +40,8 @@ def build(tmp_path):
     def build(events, log, silence=0, seconds=30):
         server.events, server.silence = events, silence
         owner = SimpleNamespace(home_name="test", layers=tmp_path)
-        backend = DockerBackend(owner, SimpleNamespace(sandbox_image="", docker_network="none"))
+        settings = SimpleNamespace(sandbox_image="", docker_network="none")
+        backend = DockerBackend(SimpleNamespace(owner=owner, settings=settings))
         with docker.APIClient(f"tcp://127.0.0.1:{server.server_port}", "1.52") as backend.api:
             backend.api.trust_env = False
             backend.base(SandboxSpec(dockerfile="FROM a", setup_seconds=seconds), log.append)

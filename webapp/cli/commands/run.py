@@ -11,6 +11,7 @@ from environments.common.errors import InputError
 from environments.common.text import make_storable, quoted
 from environments.formats.attempts import read_attempts
 from environments.formats.tables import Table
+from environments.policies import protocols
 from rewards.folder import EnvironmentFolder
 from webapp.accounts.access import Access
 from webapp.accounts.models import Project, Role
@@ -20,7 +21,6 @@ from webapp.catalog.models import Version
 from webapp.cli import install, local_repositories, running
 from webapp.cli.commands.worker import ChildWorker
 from webapp.cli.printing import in_words, printable
-from webapp.cli.servers import KEY_VARIABLES
 from webapp.review.blinding import Visibility
 from webapp.runs.launch.launching import LaunchSettings, launch
 from webapp.runs.models import Run
@@ -30,17 +30,17 @@ from webapp.runs.reports.summary import summarize
 def run(arguments: Namespace) -> None:
     running.end_on_signals()
     kind, _, name = arguments.policy.partition(":")
-    if kind not in (("recorded", *KEY_VARIABLES) if name else ("reference", "noop")):
+    if kind not in (("recorded", *protocols()) if name else ("reference", "noop")):
         raise InputError(
             f"the policy {quoted(arguments.policy)} is none of reference, noop, recorded:FILE, "
             "openai:MODEL, responses:MODEL and anthropic:MODEL"
         )
     user_kind, _, user_model = (arguments.user_policy or "").partition(":")
-    if arguments.user_policy and not (user_model and user_kind in KEY_VARIABLES):
+    if arguments.user_policy and not (user_model and user_kind in protocols()):
         raise InputError("--user-policy should be openai:MODEL, responses:MODEL or anthropic:MODEL")
-    settings = _settings(arguments, "model" if kind in KEY_VARIABLES else kind)
+    settings = _settings(arguments, "model" if kind in protocols() else kind)
     folder, project = EnvironmentFolder.open(arguments.folder), install.prepare()
-    if folder.manifest.harness.user == "model" and kind in KEY_VARIABLES and not user_model:
+    if folder.manifest.harness.user == "model" and kind in protocols() and not user_model:
         raise InputError("a model simulates the user here: name it with --user-policy")
     with (
         ChildWorker() as worker,

@@ -5,7 +5,7 @@ from functools import cached_property
 from django.http import HttpRequest
 
 from environments.harness import Harness
-from environments.tools import built_in_tools
+from environments.tools import tool_types
 from environments.tools.sets import ToolSet
 from environments.trajectory import ToolSpec
 from webapp.catalog import environments
@@ -30,5 +30,5 @@ class HarnessForm(ConfigForm[Harness]):
 
     @property
     def tools(self) -> list[tuple[ToolSpec, bool]]:
-        offered = (tool.spec() for tool in built_in_tools().values() if tool.is_offered)
+        offered = (tool.spec() for tool in tool_types().values() if tool.is_offered)
         return [(spec, spec.name in self.draft.get("tools", [])) for spec in offered]

@@ -1,0 +1,1 @@
+"""An example of a package that extends Rewardlab. docs/extending.md explains it."""
