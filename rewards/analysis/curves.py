@@ -5,7 +5,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+import numpy as np
+
 from environments.trajectory import Stop
+from rewards.analysis.groups import Groups
 from rewards.audit.flags import MEANINGS
 from rewards.measurement import EPSILON
 from rewards.spec import Reward
@@ -68,8 +71,11 @@ class MetricSums:
 
 def is_dead(group: Sequence[RolloutMetrics]) -> bool | None:
     """None where there is nothing to compare: a group of one, or one with no score."""
-    rewards = [sample.reward for sample in group if sample.reward is not None]
-    return max(rewards) - min(rewards) <= EPSILON if rewards and len(group) > 1 else None
+    rewards = np.array([sample.reward for sample in group if sample.reward is not None])
+    if len(group) < 2 or not rewards.size:
+        return None
+    one_group = Groups(np.zeros(rewards.size, dtype=np.int64))
+    return bool(one_group.level(rewards)[0])
 
 
 def _measures(

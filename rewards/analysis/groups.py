@@ -42,7 +42,10 @@ class Groups:
         return np.fmax.reduceat(self._grouped(values), self._starts)
 
     def level(self, values: Floats) -> Flags:
-        """For each group: whether it has values, and they are all equal."""
+        """For each group: whether it has values, and they are all equal.
+
+        A group whose rewards are level is dead. Nothing else decides that.
+        """
         return self.highest(values) - self.lowest(values) <= EPSILON
 
     def centred(self, values: Floats) -> Floats:
