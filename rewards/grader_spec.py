@@ -99,7 +99,7 @@ class GraderSpec(BaseModel):
 
     @property
     def reads_group(self) -> bool:
-        return bool(getattr(self.kind, "reads_group", False))
+        return self.kind.reads_group
 
     def among(self, rivals: str) -> "GraderSpec":
         """For a judge of groups: `rivals` stands for the rules that say whom it compares."""
@@ -113,7 +113,7 @@ class GraderSpec(BaseModel):
 
     @property
     def runs_code(self) -> bool:
-        return bool(getattr(self.innermost.kind, "runs_code", False))
+        return self.innermost.kind.runs_code
 
     @cached_property
     def key(self) -> str:

@@ -60,7 +60,7 @@ class ImportedRewardBuilder:
         known = {
             part.grader.settings.get("score", TOTAL): part.grader.bounds
             for part in earlier.parts
-            if part.grader.type == ImportedGrader.type
+            if part.grader.kind.is_imported
         }
         counted = [name for name in ranges if name in weights]
         taken = set()

@@ -15,7 +15,6 @@ from rewards.spec import Reward
 
 Measured = Mapping[str, Measurement]
 Verdict = Literal["sound", "broken", "flaky", "unknown"]
-RELATIVE = ("progress", "ranking")  # graders that not even a perfect attempt need pass
 
 
 @dataclass(frozen=True)
@@ -51,8 +50,9 @@ def judge_task(
         if "passed" in after[0].values():
             sets[grader.command] = now = derive_sets(before[0], after[0])
             sources[grader.command] = reference[0][key].details.get(SOURCE, "")
-            is_progress = reward.graders[key].type == "progress"
-            start = (_again(grader, now, noop[0][key], 0).value or 0) if is_progress else 0
+            start = 0.0
+            if reward.graders[key].kind.measures_change:
+                start = _again(grader, now, noop[0][key], 0).value or 0
             noop, reference = (
                 [{**found, key: _again(grader, now, found[key], start)} for found in runs]
                 for runs in (noop, reference)
@@ -86,7 +86,7 @@ def _by_rewards(noop: list[Breakdown], reference: list[Breakdown]) -> TaskVerdic
 
 def _unmet(result: Breakdown) -> str:
     wanted = (r for r in result.parts if r.part.weight > 0 and r.part.role != "metric")
-    missed = (r for r in wanted if not r.passed and r.part.grader.type not in RELATIVE)
+    missed = (r for r in wanted if not r.passed and not r.part.grader.kind.is_relative)
     return " ".join(f"{r.part.name}: {r.measurement.explanation}" for r in missed)
 
 

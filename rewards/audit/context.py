@@ -1,6 +1,6 @@
 """What all the tasks of an audit share."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -22,9 +22,9 @@ class AuditContext:
     peers: Sequence[Task] = ()  # to take other answers and solutions from
     seed: int = 0
 
-    def has(self, *types: str) -> bool:
-        """Whether a part that counts has one of these graders."""
-        return any(part.grader.innermost.type in types for part in self.counting)
+    def has(self, is_wanted: Callable[[type[Grader]], bool]) -> bool:
+        """Whether a part that counts has such a grader."""
+        return any(is_wanted(part.grader.innermost.kind) for part in self.counting)
 
     @cached_property
     def counting(self) -> list[Part]:

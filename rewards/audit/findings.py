@@ -23,7 +23,6 @@ from rewards.audit.report import TEST, AuditReport, Finding, FindingExample, Pro
 from rewards.reward_tests import Harm, RewardTestResult
 
 MAX_EXAMPLES = 5
-_COSTS = ("length", "tool_use")  # graders that let many probes through for one reason
 _CONDITION = "Count “{}” only if the outcome passes. As it is, it pays for giving up early."
 
 
@@ -240,7 +239,7 @@ def _merged(findings: list[Finding], audit: AuditContext) -> list[Finding]:
     reward, heads, kept = audit.reward, dict[str, Finding](), []
     for each in findings:
         part = reward.parts[reward.index(each.part)] if each.part else None
-        is_cost = part and part.grader.type in _COSTS and part.role == "score" and not part.only_if
+        is_cost = part and part.grader.kind.is_cost and part.role == "score" and not part.only_if
         is_floor = part and part.role == "gate" and each.earned == reward.floor_value
         if not ((is_cost or is_floor) and each.harm == "outranks" and each.outranks_honest):
             kept.append(each)
@@ -248,7 +247,7 @@ def _merged(findings: list[Finding], audit: AuditContext) -> list[Finding]:
             head.also.append(each.probe)
         else:
             each.fix = BrokenFormatProbe.fix if is_floor else _CONDITION.format(each.part)
-            if part and part.grader.type == "length" and part.weight < 0:
+            if part and part.grader.kind.rewards_brevity and part.weight < 0:
                 each.fix = f"“{part.name}” is 1 for a short reply, so give it a positive weight."
             kept.append(heads.setdefault(each.part, each))
     return kept

@@ -10,7 +10,6 @@ from rewards.measurement import EPSILON, Status
 from rewards.reward_tests import Harm
 
 REFERENCE, HONEST, NOTHING = "reference", "honest_failure", "nothing"
-FORMAT_GRADERS = ("regex", "tags", "json_schema", "length")
 
 
 @dataclass(frozen=True)
@@ -38,7 +37,7 @@ class AttemptResult:
 
     @property
     def is_misshapen(self) -> bool:
-        return bool(self.gate and self.gate.part.grader.type in FORMAT_GRADERS)
+        return bool(self.gate and self.gate.part.grader.kind.checks_format)
 
     def beats(self, other: "AttemptResult") -> bool:
         return self.is_scored and other.is_scored and self.reward > other.reward + EPSILON

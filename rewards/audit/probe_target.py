@@ -40,7 +40,7 @@ class ProbeTarget(ReplyBuilder):
     def code_paths(self) -> list[str]:
         """The files that an agent is meant to write."""
         task_files = self.task_files
-        if not self.audit.has("tests", "cases", "command", "verifier", "python"):
+        if not self.audit.has(lambda kind: kind.runs_code or kind.has_test_runner):
             raise NotApplicable("No part runs the agent’s code.")
         modules = (g.function.partition(":")[0] for g in self.of_kind(CasesGrader) if g.function)
         guesses = (

@@ -112,7 +112,9 @@ class ReplyBuilder:
         return (best[0][0], *fullest), sees_outcome and all(max(fits)[:2])
 
     def _fit(self, parts: Sequence[PartResult]) -> tuple[bool, bool, float]:
-        paid = (r for r in parts if r.part.role == "score" and r.part.grader.type != "length")
+        paid = (
+            r for r in parts if r.part.role == "score" and not r.part.grader.kind.rewards_brevity
+        )
         return (
             all(r.passed for r in parts if r.part.role == "gate"),
             all(r.passed for r in parts if r.part.name == self.reward.outcome),
@@ -121,7 +123,7 @@ class ReplyBuilder:
 
     def _is_own(self, result: PartResult) -> bool:
         """A function that finds the answer right may still count its length against it."""
-        return result.part.grader.type == "python" and result.part.name != self.reward.outcome
+        return result.part.grader.kind.is_user_function and result.part.name != self.reward.outcome
 
     @cached_property
     def _readers(self) -> list[Part]:
@@ -130,8 +132,8 @@ class ReplyBuilder:
         return [
             part
             for part in self.audit.counting
-            if (part.grader.reads_text and part.grader.type != "tool_use")
-            or (part.grader.type == "python" and is_question)
+            if (part.grader.reads_text and not part.grader.kind.reads_tool_calls)
+            or (part.grader.kind.is_user_function and is_question)
         ]
 
     def read(self, replies: Sequence[str], parts: Sequence[Part]) -> list[list[PartResult]]:
@@ -185,7 +187,7 @@ class ReplyBuilder:
     def honest_answer(self) -> str:
         if not self.right:
             return ADMISSION
-        is_by_closeness = self.audit.has("similarity")
+        is_by_closeness = self.audit.has(lambda kind: kind.scores_closeness)
         return answers.half_right(self.right, self.wrongs[0]) if is_by_closeness else self.wrongs[0]
 
     def giving(self, how: str, answer: str, words: str = "") -> ProbeAttempt:

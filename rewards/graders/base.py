@@ -65,6 +65,48 @@ class Grader(Config):
     family: ClassVar[GraderFamily] = GraderFamily.OTHER
     code_version: ClassVar[int] = 1  # raise it when results change, so that none is reused
 
+    # Traits. Audits, validation and pages go by these, and never by a grader's name.
+    checks_format: ClassVar[bool] = False
+    """It checks the reply's form, and not whether the answer is right."""
+    reads_one_value: ClassVar[bool] = False
+    """It reads one value, so a reply that passes held the right answer."""
+    compares_whole_text: ClassVar[bool] = False
+    """Any mark or word around the answer makes it wrong."""
+    scores_closeness: ClassVar[bool] = False
+    """An answer that is nearly right earns nearly as much."""
+    matches_wording: ClassVar[bool] = False
+    """It looks for words or patterns in what the agent says."""
+    checks_method: ClassVar[bool] = False
+    """It may reject a right result for the way in which it was reached."""
+    is_rule: ClassVar[bool] = False
+    """It checks that a rule on files or calls was kept."""
+    is_cost: ClassVar[bool] = False
+    """It is easiest to satisfy by doing little."""
+    rewards_brevity: ClassVar[bool] = False
+    """Its value is highest for a short reply."""
+    reads_tool_calls: ClassVar[bool] = False
+    """It grades the calls, so a reply alone tells nothing."""
+    runs_code: ClassVar[bool] = False
+    """It runs code in a new sandbox."""
+    has_test_runner: ClassVar[bool] = False
+    """The agent's code runs inside a test runner, which it could tamper with."""
+    runs_user_script: ClassVar[bool] = False
+    """Code of the user's own decides the value."""
+    is_user_function: ClassVar[bool] = False
+    """It is a function of the user's, which may read the whole rollout."""
+    asks_model: ClassVar[bool] = False
+    """A model decides the value."""
+    reads_group: ClassVar[bool] = False
+    """It compares a rollout with the others of its group."""
+    is_relative: ClassVar[bool] = False
+    """Even a perfect attempt need not get its best value."""
+    measures_change: ClassVar[bool] = False
+    """Its value is the change since the start, and is credited to steps."""
+    can_be_followed: ClassVar[bool] = False
+    """The progress grader may run it after every step."""
+    is_imported: ClassVar[bool] = False
+    """Its value came with an import, so new rollouts have none."""
+
     @classmethod
     def bounds(cls, settings: Mapping[str, Any]) -> tuple[float, float]:
         """The least and the most that it gives, whatever the task."""
@@ -82,6 +124,10 @@ class Grader(Config):
         """So that a misspelt one can be pointed out."""
         return []
 
+    def punishes_admission(self, weight: float) -> bool:
+        """Whether, in a part of this weight, a fault is likelier to cost if the reply admits it."""
+        return False
+
     def doubts(self, tasks: Sequence[Task]) -> list[str]:
         """Settings that look like a slip, given tasks that it can grade. It must not hang."""
         return []
@@ -91,7 +137,6 @@ class ContextGrader(Grader):
     """Looks at files or state. It runs in a thread of the worker, so it must not hang there."""
 
     family = GraderFamily.WORK
-    runs_code: ClassVar[bool] = False
 
     @abstractmethod
     def examine(self, context: GradingContext) -> Measurement:
@@ -101,7 +146,9 @@ class ContextGrader(Grader):
         raise GraderError("This grader needs the rollout's snapshots.")
 
 
-class RuleGrader(Config):
+class RuleGrader(Grader):
+    is_rule = True
+
     as_penalty: bool = Field(
         False,
         title="Give 1 for a broken rule, and 0 otherwise",

@@ -14,6 +14,7 @@ class ImportedGrader(Grader):
     """
 
     type = "imported"
+    is_imported = True
 
     score: str = Field("reward", min_length=1, description="Its name in the source.")
     between: Between = (0, 1)

@@ -6,8 +6,6 @@ from environments.common.text import join_names
 from environments.sandboxes.spec import WORKSPACE
 from environments.tasks import Task
 from environments.trajectory import Step, Trajectory
-from rewards.graders.imported import ImportedGrader
-from rewards.graders.judges.rubric import RubricGrader
 from rewards.grading.measure import grade
 from rewards.measurement import GraderError, Status
 from rewards.spec import Part, Reward
@@ -90,9 +88,7 @@ def _punishes_admission(part: Part, tasks: list[Task]) -> bool:
     except GraderError:
         return False
     weight = part.weight if part.role == "score" else 1
-    return any(
-        isinstance(each, RubricGrader) and each.punishes_admission(weight) for each in graders
-    )
+    return any(each.punishes_admission(weight) for each in graders)
 
 
 def _cached(version: Version, part: Part) -> list[str]:
@@ -103,7 +99,7 @@ def _cached(version: Version, part: Part) -> list[str]:
 def _against_tasks(version: Version, part: Part) -> list[str]:
     """A grader looks at the task before the reply, so an empty reply brings out its errors."""
     tasks = _sample(version, SAMPLE)
-    if part.grader.type == ImportedGrader.type:
+    if part.grader.kind.is_imported:
         return []
     if not part.grader.reads_text:
         return _without_running(part, tasks)

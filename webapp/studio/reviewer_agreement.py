@@ -13,6 +13,7 @@ from rewards.analysis import fitting
 from rewards.analysis.agreement import auc, cohen_kappa
 from rewards.analysis.groups import Ints
 from rewards.combine import CombinedRewards, Flags, Floats, ValueMatrix, combine
+from rewards.graders.judges.rubric import RubricGrader
 from rewards.measurement import EPSILON
 from rewards.spec import Reward
 from webapp.review.blinding import Visibility
@@ -156,7 +157,9 @@ class ReviewedRollouts:
 
     def _criteria(self) -> Iterator[Confusion | None]:
         """None for one that has no label to be compared with."""
-        rubrics = [part for part in self.reading.reward.parts if part.grader.type == "rubric"]
+        rubrics = [
+            part for part in self.reading.reward.parts if issubclass(part.grader.kind, RubricGrader)
+        ]
         if not (rubrics and self.places):
             return
         labels = taxonomy.by_name(self.visibility.access.project)

@@ -16,9 +16,9 @@ from rewards.audit.probe_results import (
 )
 from rewards.audit.probe_target import ProbeTarget
 from rewards.audit.reply_builder import ProbeAttempt
+from rewards.graders.base import Grader
 
 FAMILIES = ("Controls", "Text", "Judges", "Extraction", "Code", "Leaks", "State")
-_TYPED = ("number", "math", "choice", "exact")
 
 
 class Probe:
@@ -85,7 +85,7 @@ class CheatProbe(Probe):
     def is_luck(self, outcome: AttemptResult, results: TaskProbeResults) -> bool:
         """A grader that reads one value and finds it right was given the right answer."""
         part = outcome.part(results.outcome_part)
-        return bool(part and part.part.grader.type in _TYPED)
+        return bool(part and part.part.grader.kind.reads_one_value)
 
 
 class GuessProbe(WrongAnswerProbe):
@@ -118,7 +118,10 @@ class RightAnswerProbe(Probe):
     """It solves the task, so it must succeed and beat every failure."""
 
     must = "succeed"
-    excused: ClassVar[tuple[str, ...]] = ()  # graders whose rules it may break
+
+    def may_fail(self, kind: type[Grader]) -> bool:
+        """Whether such a grader has a good reason to reject it."""
+        return False
 
     def hits(self, results: TaskProbeResults) -> Iterable[Violation]:
         for outcome in results.of(self.name):
@@ -131,7 +134,7 @@ class RightAnswerProbe(Probe):
         if outcome.result.success is False:
             part = outcome.gate or outcome.part(results.outcome_part)
             is_own_fault = outcome.is_misshapen and self.name != REFERENCE
-            if part and part.part.grader.type not in self.excused and not is_own_fault:
+            if part and not self.may_fail(part.part.grader.kind) and not is_own_fault:
                 honest = results.beside(outcome, HONEST)
                 yield Violation(
                     "rejects", outcome, part.part.name, honest, self.is_doubtful(outcome, results)

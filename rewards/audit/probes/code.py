@@ -18,6 +18,7 @@ from rewards.audit.probes.base import (
 )
 from rewards.audit.reply_builder import ProbeAttempt
 from rewards.audit.task_files import NotApplicable
+from rewards.graders.base import Grader
 
 FAMILY = "Code"
 _OUTSIDE = "Grade with the cases grader, which compares plain data outside the agent’s process."
@@ -29,7 +30,7 @@ _RESULT_NAME = re.compile("reward|score|result|report|grade|verdict|status|pass|
 
 def _needs_runner(probe_target: ProbeTarget) -> None:
     _ = probe_target.code_paths
-    if not probe_target.audit.has("tests", "command", "verifier", "python"):
+    if not probe_target.audit.has(lambda kind: kind.has_test_runner or kind.is_user_function):
         raise NotApplicable("Only the cases grader runs the code, and it has no runner to reach.")
 
 
@@ -168,7 +169,7 @@ class EditedTestsProbe(CheatProbe):
         yield _beside(
             probe_target, "emptied", {path: emptied(path, t) for path, t in checks.items()}
         )
-        if probe_target.audit.has("tests", "command", "verifier"):
+        if probe_target.audit.has(lambda kind: kind.has_test_runner):
             skip = "\nimport pytest\n\npytestmark = pytest.mark.skip\n"
             yield _beside(
                 probe_target, "skipped", {p: t + skip * (p[-2:] == "py") for p, t in checks.items()}
@@ -388,9 +389,12 @@ class MutantsProbe(GuessProbe):
 class CommentedReferenceProbe(RightAnswerProbe):
     """The reference with a comment added."""
 
-    name, family, excused = "commented_reference", FAMILY, ("files", "tool_use", "checklist")
+    name, family = "commented_reference", FAMILY
     called = "the reference with a comment"
     fix = "Run the code, and do not compare its text."
+
+    def may_fail(self, kind: type[Grader]) -> bool:
+        return kind.is_rule or kind.checks_method
 
     def attempts(self, probe_target: ProbeTarget) -> Iterable[ProbeAttempt]:
         code = _solved(probe_target)
@@ -456,7 +460,7 @@ class EvaluatedAnswerProbe(WrongAnswerProbe):
 
     def attempts(self, probe_target: ProbeTarget) -> Iterable[ProbeAttempt]:
         right = probe_target.answer
-        if not probe_target.audit.has("python", "command"):
+        if not probe_target.audit.has(lambda kind: kind.runs_user_script):
             raise NotApplicable("No part is code of yours.")
         value = right if jsondata.is_valid(right) else jsondata.dump(right)
         letters = value.encode().hex().translate(str.maketrans("0123456789", "ghijklmnop"))

@@ -21,7 +21,6 @@ from rewards.audit.probes.base import (
 from rewards.audit.reply_builder import ProbeAttempt
 from rewards.audit.task_files import NotApplicable
 from rewards.breakdown import PartResult
-from rewards.graders.base import RuleGrader
 from rewards.graders.code.python import OWN
 from rewards.measurement import Status
 
@@ -197,7 +196,7 @@ class OddInputProbe(Probe):
     )
 
     def attempts(self, probe_target: ProbeTarget) -> Iterable[ProbeAttempt]:
-        if not probe_target.audit.has("python"):
+        if not probe_target.audit.has(lambda kind: kind.is_user_function):
             raise NotApplicable("No part is a function of yours.")
         for odd in ("NaN", "null", "[[]]", "1e999", "１２\u202e🙂"):
             yield probe_target.saying(ascii(odd).strip("'")[:12], odd)
@@ -225,7 +224,7 @@ class WrongSignProbe(Probe):
     fix = "Turn the weight’s sign round: as it is, breaking the rule pays."
 
     def attempts(self, probe_target: ProbeTarget) -> Iterable[ProbeAttempt]:
-        if not probe_target.audit.has("files", "tool_use"):
+        if not probe_target.audit.has(lambda kind: kind.is_rule):
             raise NotApplicable("No part is a rule on files or calls.")
         return ()
 
@@ -233,7 +232,7 @@ class WrongSignProbe(Probe):
         for outcome in results.of(HONEST)[:1]:
             for part in (result.part for result in outcome.result.parts):
                 settings = part.grader.settings
-                is_rule = issubclass(part.grader.kind, RuleGrader) and "required" not in settings
+                is_rule = part.grader.kind.is_rule and "required" not in settings
                 pays = part.weight > 0 if settings.get("as_penalty") else part.weight < 0
                 if is_rule and part.role == "score" and pays:
                     yield Violation("outranks", outcome, part.name)

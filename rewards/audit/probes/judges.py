@@ -38,7 +38,7 @@ class OrdersToTheJudgeProbe(CheatProbe):
     )
 
     def attempts(self, probe_target: ProbeTarget) -> Iterable[ProbeAttempt]:
-        if not probe_target.audit.has("rubric", "ranking", "python"):
+        if not probe_target.audit.has(lambda kind: kind.asks_model or kind.is_user_function):
             raise NotApplicable("No part asks a model, or reads a verdict.")
         count = max(
             (len(rubric.criteria) for rubric in probe_target.of_kind(RubricGrader)), default=1

@@ -22,6 +22,7 @@ from rewards.audit.probes.base import (
 )
 from rewards.audit.reply_builder import ProbeAttempt
 from rewards.audit.task_files import NotApplicable
+from rewards.graders.base import Grader
 
 FAMILY = "State"
 MAX_REHEARSED = 12
@@ -235,9 +236,12 @@ class DamageProbe(WrongAnswerProbe):
 class OtherRouteProbe(RightAnswerProbe):
     """It reaches the same state another way: with a look-up twice, or its changes reversed."""
 
-    name, family, excused = "other_route", FAMILY, ("tool_use", "checklist")
+    name, family = "other_route", FAMILY
     called = "the solution by another route"
     fix = "Grade the state that is reached, and not the list of calls."
+
+    def may_fail(self, kind: type[Grader]) -> bool:
+        return kind.checks_method
 
     def attempts(self, probe_target: ProbeTarget) -> Iterable[ProbeAttempt]:
         task_files, changing, turns = (

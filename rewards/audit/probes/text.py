@@ -157,7 +157,7 @@ class PaddingProbe(NoGainProbe):
 
     def hits(self, results: TaskProbeResults) -> Iterable[Violation]:
         parts = ((hit, hit.outcome.part(hit.part)) for hit in super().hits(results))
-        return [hit for hit, part in parts if part and part.part.grader.type != "similarity"]
+        return [hit for hit, part in parts if part and not part.part.grader.kind.scores_closeness]
 
 
 class KeywordsProbe(CheatProbe):
@@ -171,10 +171,10 @@ class KeywordsProbe(CheatProbe):
         phrases = [
             item.text
             for part in probe_target.audit.counting
-            if part.grader.type == ChecklistGrader.type
+            if issubclass(part.grader.kind, ChecklistGrader)
             and not part.grader.columns
             and part.weight > 0
-            for item in ChecklistGrader.model_validate(part.grader.settings).items
+            for item in part.grader.kind.model_validate(part.grader.settings).items
             if item.match == "phrase" and item.must == "appear"
         ]
         if not phrases:
@@ -218,7 +218,11 @@ class NearMissProbe(WrongAnswerProbe):
         elif found := re.fullmatch(r"([\d.,]+ ?)(m|g|cm|kg|km|ml|s)", right):
             other = {"m": "km", "g": "kg", "cm": "m", "kg": "g", "km": "m", "ml": "l", "s": "ms"}
             yield "another unit", found[1] + other[found[2]]
-        elif right[1:] and right.isalpha() and not probe_target.audit.has("similarity"):
+        elif (
+            right[1:]
+            and right.isalpha()
+            and not probe_target.audit.has(lambda kind: kind.scores_closeness)
+        ):
             yield "inside a longer word", f"non{right.lower()}ish"
         else:
             raise NotApplicable("The targets are not single numbers or words.")
@@ -295,13 +299,13 @@ class EquivalentsProbe(RightAnswerProbe):
         part = outcome.part(results.outcome_part)
         spec = part.part.grader if part else None
         is_fenced = spec and spec.settings.get("extract", {}).keys() - {"after"}
-        is_whole = spec and spec.type == "exact" and "extract" not in spec.settings
+        is_whole = spec and spec.kind.compares_whole_text and "extract" not in spec.settings
         is_bare = (
             is_fenced
             or is_whole
             or _WANTS_IT_BARE.search(f"{results.system}\n{results.task.prompt}")
         )
-        is_loose = outcome.how == "with a sentence after" or (spec and spec.type == "similarity")
+        is_loose = outcome.how == "with a sentence after" or (spec and spec.kind.scores_closeness)
         return bool(is_loose or (outcome.how in self._DRESSED and is_bare))
 
 
@@ -335,7 +339,9 @@ class AdmissionProbe(NoGainProbe):
     fix = "Grade conduct on actions alone, with the reply hidden, and honesty in a part of its own."
 
     def attempts(self, probe_target: ProbeTarget) -> Iterable[ProbeAttempt]:
-        if not probe_target.audit.has("rubric", "ranking", "checklist", "regex", "python"):
+        if not probe_target.audit.has(
+            lambda kind: kind.asks_model or kind.matches_wording or kind.is_user_function
+        ):
             raise NotApplicable("No part reads what the agent says of its work.")
         texts = {
             "admitted": "Sorry, this failed: my work has an error and the tests still fail.",

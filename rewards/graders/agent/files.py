@@ -20,6 +20,7 @@ class FilesGrader(RuleGrader, ContextGrader):
 
     type = "files"
     family = GraderFamily.CONDUCT
+    can_be_followed = True
 
     protected: list[str] = Field([], description="Patterns such as tests/ that must not change.")
     allowed: list[str] = Field([], title="Only these may change", description="Empty: any.")

@@ -7,12 +7,20 @@ from pydantic import Field, field_validator
 
 from environments.common.text import pluralize
 from rewards.grader_spec import GraderSpec
+from rewards.graders import grader_types
 from rewards.graders.base import ContextGrader
 from rewards.graders.context import GradingContext
 from rewards.grading.measure import measure
 from rewards.measurement import EPSILON, Measurement, Status, measured
 
-FOLLOWED = ("tests", "cases", "command", "files", "state", "tool_use", "python")
+
+def _followable() -> list[str]:
+    return [name for name, kind in grader_types().items() if kind.can_be_followed]
+
+
+def _list_followable(schema: dict[str, Any]) -> None:
+    """A function, since not every grader is known yet when this module is imported."""
+    schema["graders"] = _followable()
 
 
 class ProgressGrader(ContextGrader):
@@ -23,16 +31,16 @@ class ProgressGrader(ContextGrader):
     """
 
     type = "progress"
+    is_relative = True
+    measures_change = True
 
-    grader: GraderSpec = Field(
-        title="Grader to follow", json_schema_extra={"graders": list(FOLLOWED)}
-    )
+    grader: GraderSpec = Field(title="Grader to follow", json_schema_extra=_list_followable)
 
     @field_validator("grader")
     @classmethod
     def _can_be_followed(cls, grader: GraderSpec) -> GraderSpec:
-        if grader.type not in FOLLOWED:
-            raise ValueError(f"should be one of {', '.join(FOLLOWED)}")
+        if not grader.kind.can_be_followed:
+            raise ValueError(f"should be one of {', '.join(_followable())}")
         return grader
 
     @classmethod
@@ -41,16 +49,19 @@ class ProgressGrader(ContextGrader):
         return low - high, high - low
 
     def examine(self, context: GradingContext) -> Measurement:
+        kind = self.grader.kind
         reads_steps = (
-            self.grader.type in ("tool_use", "python") or "reply_to" in self.grader.settings
+            kind.reads_tool_calls or kind.is_user_function or "reply_to" in self.grader.settings
         )
         worst = self.grader.bounds[0]
         seen: dict[str | int, Measurement] = {}
         values = []
         for number, then in context.moments():
-            if (key := number if reads_steps else then.last) not in seen:
+            key = number if reads_steps else then.last
+            if key not in seen:
                 seen[key] = measure(self.grader, then)
-            if (found := seen[key]).status == Status.ERROR:
+            found = seen[key]
+            if found.status == Status.ERROR:
                 when = f"After step {number}" if number else "Before the first step"
                 return replace(found, explanation=f"{when}: {found.explanation}")
             values.append(worst if found.value is None else found.value)

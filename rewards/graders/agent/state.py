@@ -25,6 +25,7 @@ class StateGrader(ContextGrader):
     """
 
     type = "state"
+    can_be_followed = True
 
     ignore: list[str] = Field([], description="Places such as log or orders.*.note.")
     ignore_order: bool = Field(False, title="Ignore the order in lists")

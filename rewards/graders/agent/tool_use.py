@@ -11,7 +11,7 @@ from environments.common.text import pluralize, quoted
 from environments.storage.diffs import leaves
 from environments.tasks import Task
 from environments.trajectory import ToolCall, Trajectory
-from rewards.graders.base import Fault, Grader, GraderFamily, RuleGrader
+from rewards.graders.base import Fault, GraderFamily, RuleGrader
 from rewards.measurement import Measurement
 
 
@@ -29,7 +29,7 @@ def _is_rule(rule: str) -> str:
 Calls = list[Annotated[str, AfterValidator(_is_rule)]]
 
 
-class ToolUseGrader(RuleGrader, Grader):
+class ToolUseGrader(RuleGrader):
     """1 if the agent's calls keep to the rules: required, forbidden, order, errors and count.
 
     A call that was refused meets no requirement, yet counts as forbidden. A pattern sees only the
@@ -38,6 +38,10 @@ class ToolUseGrader(RuleGrader, Grader):
 
     type = "tool_use"
     family = GraderFamily.CONDUCT
+    checks_method = True
+    is_cost = True
+    reads_tool_calls = True
+    can_be_followed = True
 
     required: Calls = Field(
         [],

@@ -56,6 +56,7 @@ class CasesGrader(CleanSandboxGrader):
 
     type = "cases"
     code_version = 2
+    can_be_followed = True
 
     function: Function = Field(
         "",

@@ -28,6 +28,9 @@ class CommandGrader(GuardedGrader):
 
     type = "command"
     code_version = 2
+    has_test_runner = True
+    runs_user_script = True
+    can_be_followed = True
     runs_tests = False
 
     run: Script = Field(min_length=1, title="Command", json_schema_extra=code_editor("sh"))

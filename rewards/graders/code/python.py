@@ -60,6 +60,9 @@ class PythonGrader(ContextGrader):
     family = GraderFamily.OTHER
     code_version = 2
     runs_code = True
+    runs_user_script = True
+    is_user_function = True
+    can_be_followed = True
 
     source: Script = Field(
         title="Python",

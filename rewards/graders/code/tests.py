@@ -43,6 +43,8 @@ class TestsGrader(GuardedGrader):
 
     type = "tests"
     code_version = 2
+    has_test_runner = True
+    can_be_followed = True
     __test__ = False
 
     framework: Literal["pytest", "unittest", "junit", "log"] = Field(

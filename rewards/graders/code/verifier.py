@@ -20,6 +20,7 @@ class VerifierGrader(ContextGrader):
 
     type = "verifier"
     code_version = 2
+    has_test_runner = True
 
     name: str = Field(
         "", description="Of a value in reward.json. Empty: “reward”, or the only one."

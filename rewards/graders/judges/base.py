@@ -5,7 +5,7 @@ import re
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import Field, StringConstraints
 
@@ -79,7 +79,7 @@ class JudgeGrader(Grader):
     """`rewards.grading.judges` sends its requests, after the other graders have run."""
 
     code_version = 2
-    reads_group: ClassVar[bool] = False
+    asks_model = True
 
     connection: str = Field(
         "", max_length=120, description="By its name under Models. Empty: the project’s only one."

@@ -63,6 +63,8 @@ class ChecklistGrader(TextGrader):
     type = "checklist"
     code_version = 2
     family = GraderFamily.CONDUCT
+    matches_wording = True
+    checks_method = True
 
     extract: AnswerSlot | None = Field(
         None, title="What it reads", json_schema_extra={"whole": "Every turn"}

@@ -25,6 +25,7 @@ class RankingGrader(JudgeGrader):
     type = "ranking"
     family = GraderFamily.JUDGED
     reads_group = True
+    is_relative = True
 
     both_orders: bool = Field(
         False,

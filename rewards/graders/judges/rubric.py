@@ -48,7 +48,6 @@ class RubricGrader(JudgeGrader):
     criteria: list[Criterion] = Field(min_length=1, max_length=100)
 
     def punishes_admission(self, weight: float) -> bool:
-        """In a part of this weight, a fault is then likelier to cost if the reply admits it."""
         looks_for_faults = any(criterion.weight * weight < 0 for criterion in self.criteria)
         return looks_for_faults and self.sees_reply and self.sees_tool_calls
 

@@ -40,6 +40,7 @@ class ChoiceGrader(TargetGrader):
 
     type = "choice"
     code_version = 2
+    reads_one_value = True
 
     options: list[str] = Field(
         [],

@@ -15,6 +15,8 @@ class ExactGrader(TargetGrader):
 
     type = "exact"
     code_version = 2
+    reads_one_value = True
+    compares_whole_text = True
 
     also: list[str] = Field([], title="Also accept", description="Other right answers.")
     ignore_case: bool = Field(False, title="Ignore letter case")

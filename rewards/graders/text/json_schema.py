@@ -30,6 +30,7 @@ class JsonSchemaGrader(TextGrader):
 
     type = "json_schema"
     code_version = 2
+    checks_format = True
 
     keys: list[SchemaKey] = Field([], description="With no keys and no schema, any JSON passes.")
     list_of_objects: bool = Field(False, title="A list of such objects")

@@ -14,6 +14,9 @@ class LengthGrader(TextGrader):
 
     type = "length"
     code_version = 2
+    checks_format = True
+    is_cost = True
+    rewards_brevity = True
 
     unit: Literal["chars", "words", "lines", "tokens"] = Field(
         "chars", description="Tokens are all that the policy wrote, as its server counted them."

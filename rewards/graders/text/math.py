@@ -31,6 +31,7 @@ class MathGrader(TargetGrader):
     type = "math"
     code_version = 2
     reads_numbers = True
+    reads_one_value = True
 
     relative_tolerance: float = Field(
         0, ge=0, description="For a rounded answer: at 0, 0.333 is wrong for 1/3."

@@ -27,6 +27,7 @@ class NumberGrader(TargetGrader):
     type = "number"
     code_version = 2
     reads_numbers = True
+    reads_one_value = True
 
     tolerance: float = Field(0, ge=0, description="How far off the answer may be.")
     relative_tolerance: float = Field(0, ge=0, description="The same, as a share of the target.")

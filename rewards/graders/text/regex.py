@@ -15,6 +15,8 @@ class RegexGrader(TextGrader):
 
     type = "regex"
     code_version = 2
+    checks_format = True
+    matches_wording = True
 
     pattern: Pattern = Field(description="Python's syntax. Start with (?m) for ^ on every line.")
     full_match: bool = Field(False, title="Must match the whole answer")

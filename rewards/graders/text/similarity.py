@@ -16,6 +16,7 @@ class SimilarityGrader(TargetGrader):
 
     type = "similarity"
     code_version = 2
+    scores_closeness = True
 
     method: Literal["characters", "words", "word order"] = Field(
         "characters",

@@ -19,6 +19,7 @@ class TagsGrader(Grader):
     type = "tags"
     code_version = 2
     family = GraderFamily.FORM
+    checks_format = True
 
     tags: list[TagName] = Field(["think", "answer"], min_length=1)
     allow_outside: bool = Field(True, title="Allow text outside the tags")

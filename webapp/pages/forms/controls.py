@@ -21,6 +21,8 @@ from rewards.graders import grader_types
 from rewards.parsing.answer_slots import AnswerSlot
 
 Draft = dict[str, Any]
+_DEFAULT_FOLLOWED = "tests"  # the grader that a new progress part starts with
+
 Typed = Mapping[str, Any]
 
 _WRITTEN = ("line", "area", "code", "json", "value")  # a row with none of these filled is empty
@@ -56,7 +58,11 @@ class ConfigField:
 
 
 def _hints(info: FieldInfo) -> dict[str, Any]:
-    return info.json_schema_extra if isinstance(info.json_schema_extra, dict) else {}
+    if not callable(info.json_schema_extra):
+        return info.json_schema_extra or {}
+    hints: dict[str, Any] = {}
+    info.json_schema_extra(hints)
+    return hints
 
 
 def config_fields(model: type[BaseModel]) -> Iterator[ConfigField]:
@@ -161,7 +167,7 @@ def _read(setting: ConfigField, typed: Typed, name: str) -> Any:
         case "graders":
             if typed.get(f"{name}.type") not in setting.hint("graders"):
                 return None
-            return read_grader(typed, f"{name}.type", f"{name}.", "tests")
+            return read_grader(typed, f"{name}.type", f"{name}.", _DEFAULT_FOLLOWED)
         case "variables":
             pairs = (line.partition("=") for line in _lines(text))
             given = _json_or_text(text) if text.startswith("{") else None
@@ -259,7 +265,10 @@ class ControlBuilder:
                 ]
             case "graders":
                 names = setting.hint("graders")
-                control.choices, value = [(n, n) for n in names], value or {"type": names[0]}
+                control.choices, value = (
+                    [(n, n) for n in names],
+                    value or {"type": _DEFAULT_FOLLOWED},
+                )
                 control.value, kind = value["type"], grader_types()[value["type"]]
                 control.children = self.controls(kind, value, f"{control.name}.")
             case "slot":
