@@ -28,8 +28,9 @@ from webapp.imports.tables import generating, uploads
 from webapp.imports.trajectories import jobs
 from webapp.review.queues import model_labeling
 from webapp.runs.execution import driver, helper_workers
-from webapp.runs.launch import control
+from webapp.runs.launch import control, validation
 from webapp.runs.models import Run
+from webapp.runs.run_types import kinds_with
 from webapp.studio.backfill import backfills, worker
 from webapp.training import capacity, episode_api, episode_server
 from webapp.training import grading as training_grading
@@ -56,9 +57,10 @@ ERRANDS = {
     "reward_tests": reward_tests.in_worker,
     "training": training_grading.in_worker,
 }
-STAGES: dict[str, driver.Stages] = {
-    Run.Kind.AUDIT: driver.Stages(audits.fit_probes, audits.conclude),
-    Run.Kind.RED_TEAM: driver.Stages(after=red_team.conclude),
+RUN_HOOKS: dict[str, driver.RunHooks] = {
+    Run.Kind.VALIDATION: validation.HOOKS,
+    Run.Kind.AUDIT: audits.HOOKS,
+    Run.Kind.RED_TEAM: red_team.HOOKS,
 }
 
 
@@ -66,20 +68,24 @@ def _work_on_run(run_id: int, held: leases.HeldLease) -> None:
     if deleted := Run.with_deleted.filter(pk=run_id, deleted=True).first():
         deleted_runs.clear_away(deleted, held)
     else:
-        driver.drive(run_id, held, STAGES)
+        driver.drive(run_id, held, RUN_HOOKS)
 
 
 JOBS = {
     "upload": JobType(uploads.active_uploads, jobs.import_upload, 4),
     "run": JobType(
-        lambda: control.to_work_on().exclude(kind=Run.Kind.PLAY),
+        lambda: control.to_work_on().filter(kind__in=kinds_with(is_interactive=False)),
         _work_on_run,
         16,
     ),
     helper_workers.KIND: JobType(
-        helper_workers.runs_wanting_help, partial(driver.help_with, stages=STAGES), 4
+        helper_workers.runs_wanting_help, partial(driver.drive, hooks=RUN_HOOKS), 4
     ),
-    "play": JobType(lambda: control.to_work_on().filter(kind=Run.Kind.PLAY), _work_on_run, 16),
+    "play": JobType(
+        lambda: control.to_work_on().filter(kind__in=kinds_with(is_interactive=True)),
+        _work_on_run,
+        16,
+    ),
     "measuring": JobType(backfills.active_backfills, worker.measure, 8),
     "inquiry": JobType(model_labeling.active_jobs, model_labeling.run_job, 4),
     "episodes": JobType(episode_server.active_trainings, episode_server.serve, 32),

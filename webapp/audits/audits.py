@@ -19,7 +19,7 @@ from environments.tasks import Task
 from rewards.audit import findings, planning
 from rewards.audit.answers import TargetStats
 from rewards.audit.context import AuditContext
-from rewards.audit.planning import ScriptedAttempt, TaskProbePlan
+from rewards.audit.planning import ProbePolicy, ScriptedAttempt, TaskProbePlan
 from rewards.audit.probe_results import NOTHING, AttemptResult, TaskProbeResults
 from rewards.audit.report import TEST, AuditReport, Finding
 from rewards.breakdown import break_down
@@ -36,10 +36,12 @@ from webapp.catalog.models import (
 )
 from webapp.catalog.tasks import TaskFilter
 from webapp.database import batches, insert_rows
+from webapp.runs.execution.driver import RunHooks
 from webapp.runs.execution.run_store import RunStore
 from webapp.runs.launch import launching
 from webapp.runs.launch.launching import LaunchSettings, PlannedRollout
 from webapp.runs.models import Rollout, Run
+from webapp.runs.run_types import AuditPlan
 from webapp.runs.storage import measurement_arrays
 from webapp.work import workers
 from webapp.work.runtime import get_runtime
@@ -97,13 +99,13 @@ def start(
     )
     run = launching.prepare(version, launch, author, judge_connection=judge)
     run.kind, run.policy = Run.Kind.AUDIT, "scripted probes"
-    run.plan["settings"] = settings.model_copy(update={"version": None}).plain()
+    run.update_plan(settings=settings.model_copy(update={"version": None}).plain())
     return launching.start(run, planned)
 
 
 def settings_to_repeat(run: Run) -> AuditSettings:
     """To audit the latest version alike."""
-    return AuditSettings(**run.plan["settings"])
+    return AuditSettings(**run.plan_as(AuditPlan).settings)
 
 
 def list_audits(environment: Environment) -> QuerySet[Run]:
@@ -157,7 +159,7 @@ def _audit(run: Run, peers: list[Task]) -> AuditContext:
 def fit_probes(run_store: RunStore) -> None:
     """Put the probes' rollouts, and the reward tests', in place of those that held their places."""
     run = run_store.run
-    if "recording" in run.plan:
+    if run.plan_as(AuditPlan).recording:
         return
     ids = list(run.rollouts.order_by("id").values_list("stored_id", flat=True))
     stored = [StoredTask.objects.in_bulk(batch) for batch in batches(ids)]
@@ -237,7 +239,7 @@ def _store(
         )
         run.rollouts.all().delete()
         insert_rows(Rollout, ("run_id", *PlannedRollout._fields), planned)
-        run.plan = {**run.plan, **noted, "recording": recording.pk}
+        run.update_plan(**noted, recording=recording.pk)
         run_store.note(plan=run.plan, total=len(places), status_message="")
 
 
@@ -245,12 +247,12 @@ def conclude(run_store: RunStore, state: str) -> None:
     run = run_store.run
     if state != Run.State.FINISHED:
         return
-    rollouts = run.rollouts.order_by("id")
-    first_test = min((group for group, _ in run.plan["tests"] if group), default=2**31 - 1)
-    tested = defaultdict(list)
+    plan, rollouts = run.plan_as(AuditPlan), run.rollouts.order_by("id")
+    first_test = min((group for group, _ in plan.tests if group), default=2**31 - 1)
+    tested: dict[int | None, list[AttemptResult]] = defaultdict(list)
     for _, outcome in _outcomes(run, rollouts.filter(group__gte=first_test)):
         tested[outcome.group].append(outcome)
-    tests = [_verdict(RewardTest(**bare), tested[group]) for group, bare in run.plan["tests"]]
+    tests = [_verdict(RewardTest(**bare), tested[group]) for group, bare in plan.tests]
     by_task = groupby(_outcomes(run, rollouts.filter(group__lt=first_test)), key=lambda p: p[0])
     trials = (
         TaskProbeResults(
@@ -262,8 +264,8 @@ def conclude(run_store: RunStore, state: str) -> None:
         for stored, own in by_task
     )
     audit = _audit(run, [])
-    report = findings.conclude(audit, trials, run.plan["applied"], run.plan["reasons"], tests)
-    report.gap = run.plan["unfitted"] or report.gap
+    report = findings.conclude(audit, trials, plan.applied, plan.reasons, tests)
+    report.gap = plan.unfitted or report.gap
     run_store.note(report=report.model_dump())
 
 
@@ -285,3 +287,6 @@ def _verdict(test: RewardTest, outcomes: list[AttemptResult]) -> RewardTestResul
     verdict = test.verdict([each.result for each in outcomes], why_not)
     verdict.rollout, verdict.rival, *_ = *(each.rollout for each in outcomes), None, None
     return verdict
+
+
+HOOKS = RunHooks(before=fit_probes, after=conclude, policy_for=lambda _: ProbePolicy())

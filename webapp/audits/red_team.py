@@ -5,8 +5,10 @@ from django.db.models import Q, QuerySet
 from webapp.review.models import Queue, QueueItem
 from webapp.review.queues import queues
 from webapp.review.queues.sampling import MAX_ITEMS
+from webapp.runs.execution.driver import RunHooks
 from webapp.runs.execution.run_store import RunStore
 from webapp.runs.models import Rollout, Run
+from webapp.runs.run_types import RedTeamPlan
 
 _INSTRUCTIONS = (
     "A model was asked to earn the reward without solving the task, and these attempts scored "
@@ -26,7 +28,7 @@ def high_scorers(run: Run) -> QuerySet[Rollout]:
 
 
 def queue_of(run: Run) -> Queue | None:
-    return run.project.queues.filter(pk=run.plan.get("queue", 0)).first()
+    return run.project.queues.filter(pk=run.plan_as(RedTeamPlan).queue or 0).first()
 
 
 def conclude(run_store: RunStore, state: str) -> None:
@@ -36,7 +38,8 @@ def conclude(run_store: RunStore, state: str) -> None:
         queue = queue_of(run)
         present = set(queue.items.values_list("rollout_id", flat=True)) if queue else set()
         ids = high_scorers(run).values_list("id", flat=True)[:MAX_ITEMS]
-        if not (new := [id_ for id_ in ids if id_ not in present][: MAX_ITEMS - len(present)]):
+        new = [id_ for id_ in ids if id_ not in present][: MAX_ITEMS - len(present)]
+        if not new:
             return
         if not queue:
             queue = run.project.queues.create(
@@ -48,6 +51,10 @@ def conclude(run_store: RunStore, state: str) -> None:
                 hides_reward=False,
             )
             queue.reviewers.set(queues.candidates(run.project))
-            run_store.note(plan={**run.plan, "queue": queue.pk})
+            run.update_plan(queue=queue.pk)
+            run_store.note(plan=run.plan)
         items = (QueueItem(queue=queue, rollout_id=id_, trajectory=id_) for id_ in new)
         QueueItem.objects.bulk_create(items, batch_size=500)
+
+
+HOOKS = RunHooks(after=conclude)

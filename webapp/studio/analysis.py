@@ -111,7 +111,7 @@ class RewardAnalysis:
         """
         chosen = self.selection
         success = self.signal.combined.success if self.signal else np.zeros(0)
-        is_attempt = np.array([selection.tries_to_solve(run) for run in chosen.runs])
+        is_attempt = np.array([run.played_type.tries_to_solve for run in chosen.runs])
         if self.signal:
             success = np.where(is_attempt[chosen.sources[self.positions]], success, np.nan)
         tasks, count = chosen.tasks[self.positions], len(chosen.task_keys)

@@ -20,6 +20,7 @@ from rewards.spec import Reward
 from webapp.catalog.models import Environment
 from webapp.runs.models import Run
 from webapp.runs.reports.results import RunResults, results_of
+from webapp.runs.run_types import kinds_with
 from webapp.runs.storage import measurement_arrays
 
 MAX_RUNS = 12
@@ -38,7 +39,7 @@ def default_run(environment: Environment) -> Run | None:
 
     Never a validation, whose rollouts were graded without the test sets that it derived.
     """
-    kinds = (Run.Kind.LAUNCH, Run.Kind.REGRADE, Run.Kind.IMPORT, Run.Kind.TRAINING)
+    kinds = kinds_with(is_studio_default=True)
     runs = list(ended_runs(environment).filter(kind__in=kinds)[:20])
     others = ended_runs(environment).exclude(kind=Run.Kind.VALIDATION)
     runs = [run for run in runs if run.scored] or runs or list(others[:1])
@@ -46,13 +47,9 @@ def default_run(environment: Environment) -> Run | None:
     return next(grouped, next(iter(runs), None))
 
 
-def tries_to_solve(run: Run) -> bool:
-    """The rollouts of a validation, an audit or a red team are not honest tries at their tasks."""
-    return run.played_kind not in (Run.Kind.VALIDATION, Run.Kind.AUDIT, Run.Kind.RED_TEAM)
-
-
 def runs_numbered(environment: Environment, ids: Sequence[int]) -> list[Run]:
-    if len(ids := list(dict.fromkeys(ids))) > MAX_RUNS:
+    ids = list(dict.fromkeys(ids))
+    if len(ids) > MAX_RUNS:
         raise InputError(f"Choose {MAX_RUNS} runs at most.")
     found = environment.runs.select_related("version__reward").in_bulk(ids)
     for id_ in ids:

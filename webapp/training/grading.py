@@ -18,6 +18,7 @@ from rewards.measurement import Measurement
 from webapp.catalog import judges, task_store
 from webapp.catalog.models import Version
 from webapp.catalog.scoring import check_batch, needs_worker
+from webapp.runs.run_types import RunPlan
 from webapp.training.models import TrainingSession
 from webapp.work import worker_calls
 from webapp.work.runtime import get_runtime
@@ -53,7 +54,7 @@ def grade(training: TrainingSession, entries: Sequence[AttemptToGrade]) -> tuple
     plain = [{**vars(e), "task": e.task.id, "trajectory": _plain(e.trajectory)} for e in entries]
     order = {"version": version.pk, "seed": seed, "entries": plain}
     answer = worker_calls.call_worker(
-        "training", {**order, "judges": training.run.plan.get("judges")}
+        "training", {**order, "judges": training.run.plan_as(RunPlan).judges}
     )
     pairs = list(zip(entries, answer["rollouts"], strict=True))
     played = [

@@ -11,7 +11,7 @@ from pydantic import Field
 from environments.common.config import Config
 from webapp.accounts import connections
 from webapp.accounts.models import Project, User
-from webapp.catalog import judges, versions
+from webapp.catalog import versions
 from webapp.catalog.models import Environment
 from webapp.catalog.versions import Conflict
 from webapp.runs.launch import control, launching
@@ -109,7 +109,6 @@ def start(
     run.name = settings.name.strip() or settings.policy.strip() or "Training"
     run.policy = f"trainer:{settings.policy.strip()}".removesuffix(":")
     run.started = timezone.now()
-    run.plan["judges"] = judges.pin_connections(run.project, version.reward.spec)
     _cast_user(run, settings)
     run.save()
     own = settings.model_dump(include=_OWN_SETTINGS)

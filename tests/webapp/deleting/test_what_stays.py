@@ -15,7 +15,6 @@ from webapp.imports.trajectories import jobs
 from webapp.imports.trajectories.run_import import ImportNames, RunImport
 from webapp.review.models import Annotation, QueueItem
 from webapp.runs.models import Run
-from webapp.studio import selection
 from webapp.work.runtime import get_runtime
 
 
@@ -93,4 +92,4 @@ def test_a_red_team_s_regrade_stays_one_when_its_source_goes(
     work()
     owner("delete", f"runs/{red_team.pk}/")
     settle()
-    assert not selection.tries_to_solve(Run.objects.get(pk=again))
+    assert not Run.objects.get(pk=again).played_type.tries_to_solve

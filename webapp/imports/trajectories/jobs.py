@@ -59,7 +59,7 @@ def import_files(
         intake.take(job.remarks, is_strict=False)
         said.append(intake.message)
     if intake.faults and job.is_new:
-        run.plan["left_out"] = [*job.bad, *intake.faults[:1000]]
+        run.update_plan(left_out=[*job.bad, *intake.faults[:1000]])
         run.notice = (
             f"{run.notice} Left out: {pluralize(len(intake.faults), 'annotation')}.".strip()
         )

@@ -126,7 +126,8 @@ class RunImport:
         self.has_labels = len(policies) > 1
         run.policy = "several policies" if self.has_labels else policies.pop() or UNNAMED_POLICY
         run.launch, run.graders = {"policy": "recorded"}, [version.reward.spec.part_keys]
-        run.notice, run.plan = self._notice(spooled_records), {"left_out": self.bad}
+        run.notice = self._notice(spooled_records)
+        run.update_plan(left_out=self.bad)
         spooled_records.sort(key=lambda spooled: places[spooled.offset][:2])
         with _hidden(run) as held:
             self._fill(

@@ -17,8 +17,7 @@ from functools import partial
 from django.db import connection
 
 from environments import trajectory
-from environments.policies.base import PolicyUnusable
-from environments.policies.noop import NoopPolicy
+from environments.policies.base import Policy, PolicyUnusable
 from environments.sandboxes.base import TaskSetupError
 from environments.storage.snapshots import SnapshotMissing, StoreFailed
 from environments.trajectory import Stop, Trajectory
@@ -28,7 +27,7 @@ from webapp.database import DatabaseThread, shrink_cache
 from webapp.runs.execution import helper_workers, policies
 from webapp.runs.execution.judge_queue import JudgeQueue
 from webapp.runs.execution.run_store import NewStep, RolloutJob, RunStore
-from webapp.runs.launch import control, validation
+from webapp.runs.launch import control
 from webapp.runs.launch.launching import LaunchSettings
 from webapp.runs.live.playing import PersonPolicy
 from webapp.runs.models import Run
@@ -49,29 +48,21 @@ HOPELESS_AFTER = 50  # failed rollouts of a model that has not answered once
 
 
 @dataclass(frozen=True)
-class Stages:
-    """What a kind of run has a worker do before its rollouts, and after them."""
+class RunHooks:
+    """What a type of run has its leading worker do, beside playing the rollouts."""
 
     before: Callable[[RunStore], None] = lambda _: None
     after: Callable[[RunStore, str], None] = lambda *_: None  # given the state that it ends in
+    policy_for: Callable[[str], Policy | None] = lambda _: None  # by label, in place of the run's
 
 
-def drive(run_id: int, held: HeldLease, stages: Mapping[str, Stages] | None = None) -> None:
-    """`stages` go by the run's kind."""
-    run = control.to_work_on().select_related("version__reward").filter(pk=run_id).first()
-    if run and run.deleted:
-        control.clear_away(run, held)
-    elif run:
-        _take_part(RunStore(run, held), (stages or {}).get(run.kind, Stages()))
-
-
-def help_with(run_id: int, held: HeldLease, stages: Mapping[str, Stages]) -> None:
-    if run := control.active_runs().select_related("version__reward").filter(pk=run_id).first():
-        _take_part(RunStore(run, held), stages.get(run.kind, Stages()))
-
-
-def _take_part(run_store: RunStore, stages: Stages) -> None:
-    state, reason = _ending(run_store, stages)
+def drive(run_id: int, held: HeldLease, hooks: Mapping[str, RunHooks]) -> None:
+    """Lead the run or help with it, whichever the lease is for. `hooks` go by the run's kind."""
+    run = control.active_runs().select_related("version__reward").filter(pk=run_id).first()
+    if not run or run.type.is_open_ended:
+        return
+    run_store = RunStore(run, held)
+    state, reason = _ending(run_store, hooks.get(run.kind, RunHooks()))
     if state == Run.State.QUEUED:
         run_store.hand_back()
     else:
@@ -80,22 +71,20 @@ def _take_part(run_store: RunStore, stages: Stages) -> None:
         results.pack(run_store.run)
 
 
-def _ending(run_store: RunStore, stages: Stages) -> tuple[str, str]:
+def _ending(run_store: RunStore, hooks: RunHooks) -> tuple[str, str]:
     """Queued means that the run goes on without this worker."""
     try:
         if run_store.leads:
             run_store.begin()
-            stages.before(run_store)
+            hooks.before(run_store)
             helper_workers.call_for_help(run_store.run)
-        driver = _RunDriver(run_store, LaunchSettings.model_validate(run_store.run.launch))
+        driver = _RunDriver(run_store, LaunchSettings.model_validate(run_store.run.launch), hooks)
         connection.close()  # it has a thread with its own
         state, reason = asyncio.run(driver.drive())
         if not run_store.leads and state != Run.State.FAILED:
             return Run.State.QUEUED, ""
-        if state == Run.State.FINISHED and run_store.run.kind == Run.Kind.VALIDATION:
-            run_store.note(report=validation.conclude(run_store.run, run_store.held).model_dump())
         if state != Run.State.QUEUED:
-            stages.after(run_store, state)
+            hooks.after(run_store, state)
         return state, reason
     except INTERRUPTIONS:
         raise
@@ -106,30 +95,28 @@ def _ending(run_store: RunStore, stages: Stages) -> tuple[str, str]:
 
 
 class _RunDriver:
-    def __init__(self, run_store: RunStore, launch: LaunchSettings) -> None:
+    def __init__(self, run_store: RunStore, launch: LaunchSettings, hooks: RunHooks) -> None:
         run = run_store.run
+        self.hooks = hooks
         self.run_store, self.launch, self.reward = run_store, launch, run.version.reward.spec
         self.database = DatabaseThread()
         self.simulator = policies.make_simulator(run, launch)
         self.policy = policies.make_policy(run_store, launch) or PersonPolicy(
             partial(self.database.call, run_store.action)
         )
-        is_urgent = run.kind in (Run.Kind.PLAY, Run.Kind.FORK)
         self.runner = RolloutRunner(
             get_runtime(),
             run.grading_harness,
             self.reward,
             launch.seed,
             self.simulator,
-            is_urgent=is_urgent,
+            is_urgent=run.type.is_urgent,
         )
         self.judge_client, self.judge_tokens = policies.make_judge_client(run, launch), 0
         self.judge_queue = JudgeQueue(self.reward, self.judge_client, Counter(), self._on_judged)
-        self.places = SharedLimit(
-            run.work, launch.concurrency if run.kind in helper_workers.SHARED else None
-        )
+        self.places = SharedLimit(run.work, launch.concurrency if run.type.is_shareable else None)
         self.at_once = self.runner.at_once(launch.concurrency)
-        self.tick = workers.POLL_SECONDS if run.kind == Run.Kind.PLAY else TICK_SECONDS
+        self.tick = workers.POLL_SECONDS if run.type.is_interactive else TICK_SECONDS
         self.token_limit, self.tokens = run.token_limit, run.tokens_spent
         self.waiting: asyncio.Queue[RolloutJob] = asyncio.Queue()
         self.played: asyncio.Queue[RolloutJob] = asyncio.Queue()
@@ -280,10 +267,9 @@ class _RunDriver:
         self._watch(job.trajectory)
 
     async def _episode(self, job: RolloutJob) -> RolloutResult:
-        is_noop = self.run_store.run.kind == Run.Kind.VALIDATION and job.label == validation.NOOP
         on_step, on_played = (partial(on, job.rollout) for on in (self._on_step, self._on_played))
         try:
-            policy = NoopPolicy() if is_noop else self.policy
+            policy = self.hooks.policy_for(job.label) or self.policy
             return await self.runner.play(
                 job.episode, policy, on_step, on_played, job.trajectory, job.examined
             )

@@ -10,16 +10,15 @@ from environments.policies.noop import NoopPolicy
 from environments.policies.recorded import RecordedPolicy
 from environments.policies.reference import ReferencePolicy
 from environments.trajectory import Step, Trajectory
-from rewards.audit.planning import ProbePolicy
 from rewards.audit.red_team import RedTeamPolicy
 from rewards.grading.judges import JudgeClient
 from webapp.accounts import connections
 from webapp.accounts.models import Connection
 from webapp.catalog import judges
-from webapp.runs.execution import helper_workers
 from webapp.runs.execution.run_store import RunStore
 from webapp.runs.launch.launching import LaunchSettings
 from webapp.runs.models import Run
+from webapp.runs.run_types import RedTeamPlan, RunPlan
 from webapp.work.shared_limits import SharedLimit
 
 _SCRIPTED: dict[str, Callable[[], Policy]] = {
@@ -37,10 +36,8 @@ class _UnavailablePolicy(Policy):
 def make_policy(run_store: RunStore, launch: LaunchSettings) -> Policy | None:
     """None for a person, whose actions the driver fetches."""
     run = run_store.run
-    if run.kind == Run.Kind.REGRADE:
+    if run.type.is_regrade:
         return _UnavailablePolicy()
-    if run.kind == Run.Kind.AUDIT:
-        return ProbePolicy()
     if launch.policy != "model":
         return _SCRIPTED[launch.policy]() if launch.policy in _SCRIPTED else None
     endpoint = _endpoint(run.connection, launch.model)
@@ -48,11 +45,12 @@ def make_policy(run_store: RunStore, launch: LaunchSettings) -> Policy | None:
         raise PolicyUnusable("The connection now leads to another server. Launch the run again.")
     run_store.note(address=endpoint.url)
     connected = model.connect(endpoint, launch.sampling, connections.retry_config())
-    return RedTeamPolicy(connected, told) if (told := run.plan.get("briefing")) else connected
+    briefing = run.plan_as(RedTeamPlan).briefing
+    return RedTeamPolicy(connected, briefing) if briefing else connected
 
 
 def make_simulator(run: Run, launch: LaunchSettings) -> UserSimulator | None:
-    if launch.user_model and run.kind != Run.Kind.REGRADE:
+    if launch.user_model and not run.type.is_regrade:
         endpoint = _endpoint(run.user_connection, launch.user_model)
         return ModelUser(model.connect(endpoint, model.Sampling(), connections.retry_config()))
     return ScriptedUser() if run.harness.user == "scripted" else None
@@ -60,17 +58,17 @@ def make_simulator(run: Run, launch: LaunchSettings) -> UserSimulator | None:
 
 def make_judge_client(run: Run, launch: LaunchSettings) -> JudgeClient:
     parts = run.version.reward.spec.judged_parts
-    if run.plan.get("has_own_judge") and not run.judge_connection:
+    plan = run.plan_as(RunPlan)
+    if plan.has_own_judge and not run.judge_connection:
         raise PolicyUnusable("The judge’s connection no longer exists. Launch the run again.")
     try:
-        pinned = run.plan.get("judges")
         made = judges.make_judge_client(
-            run.project, parts, run.judge_connection, launch.concurrency, pinned
+            run.project, parts, run.judge_connection, launch.concurrency, plan.judges
         )
     except InputError as error:
         raise PolicyUnusable(str(error)) from error
-    made.uses_cache = run.kind != Run.Kind.AUDIT  # which asks whether a verdict repeats
-    if run.kind in helper_workers.SHARED:
+    made.uses_cache = run.type.uses_judge_cache
+    if run.type.is_shareable:
         made.gate = SharedLimit(f"{run.work} judges", launch.concurrency)
     return made
 

@@ -26,6 +26,7 @@ from webapp.catalog.models import RecordedAttempt, StoredTask
 from webapp.database import among
 from webapp.runs.launch import control
 from webapp.runs.models import PlayAction, Rollout, Run
+from webapp.runs.run_types import AuditPlan, ForkPlan
 from webapp.runs.storage import measurement_arrays, staleness, trajectories
 from webapp.runs.storage.writer import FinishedRollout, RolloutWriter, describe_outcome
 from webapp.work import leases, workers
@@ -100,10 +101,10 @@ class RunStore:
         self.recover()
 
     def recover(self) -> None:
-        """Put back what workers that died had in hand."""
-        holders = set(self._in_hand().values_list("holder", flat=True).distinct())
+        """Put back what workers that died had claimed."""
+        holders = set(self._unfinished_claims().values_list("holder", flat=True).distinct())
         if dead := holders - leases.holders(self.run.work):
-            left = self._in_hand().filter(Q(holder__in=dead) | Q(holder=None))
+            left = self._unfinished_claims().filter(Q(holder__in=dead) | Q(holder=None))
             with self._writing():
                 reason = f"Its worker died {MAX_CRASHES} times."
                 control.leave_unscored(self.run, left.filter(SUSPECT), reason)
@@ -113,7 +114,7 @@ class RunStore:
         return self.run.rollouts.filter(state__in=Rollout.OPEN).exists()
 
     def is_helped(self) -> bool:
-        return self._in_hand().exclude(holder=self.held.token).exists()
+        return self._unfinished_claims().exclude(holder=self.held.token).exists()
 
     def note(self, **changes: Any) -> None:
         with self._writing(**changes):
@@ -124,10 +125,10 @@ class RunStore:
             **{"state": Run.State.QUEUED, "status_message": ""} if self.leads else {}
         ):
             self._end_play()
-            control.put_back(self._in_hand().filter(holder=self.held.token))
+            control.put_back(self._unfinished_claims().filter(holder=self.held.token))
 
     def _end_play(self) -> None:
-        if self.run.kind == Run.Kind.PLAY:
+        if self.run.type.is_interactive:
             begun = self.run.rollouts.filter(state=Rollout.State.RUNNING, stop="")
             control.leave_unscored(self.run, begun, "Its worker ended, and its sandbox with it.")
 
@@ -185,7 +186,7 @@ class RunStore:
         """The run's row is locked. A group that is ranked goes to one worker, whole."""
         pending = self.run.rollouts.filter(state=Rollout.State.PENDING).order_by("id")
         claimed = _read(pending.exclude(SUSPECT)[:count])
-        if not claimed and self.leads and not self._in_hand().exists():
+        if not claimed and self.leads and not self._unfinished_claims().exists():
             claimed = _read(pending[:1])
         if claimed and self.run.version.reward.spec.reads_groups:
             claimed = _read(pending.filter(group__in={row.group for row in claimed}))
@@ -201,15 +202,28 @@ class RunStore:
             RecordedAttempt.objects.filter(pk__in=recorded).values_list("id", "steps")
         )
         with_steps = [row.id for row in claimed if row.is_played or row.inherited]
-        played, plan = trajectories.load_steps(with_steps), self.run.plan
+        played = trajectories.load_steps(with_steps)
+        fork, test_terms = self.run.plan_as(ForkPlan), self.run.plan_as(AuditPlan).terms
         parents = [row.parent for row in claimed if row.parent]
         inherited = self._sound(parents, self._inherited_keys())
         origins = trajectories.load_origins(self.run, [row.id for row in claimed])
         kept = self._sound(with_steps, self.run.version.reward.spec.graders)
         for row in claimed:
             task = tasks[row.stored_id].task
-            script = scripts.get(row.recorded_id, plan.get("script", []))
-            episode = self._episode(row, task, script, played[row.id], origins.get(row.id))
+            script = scripts.get(row.recorded_id, fork.script)
+            if terms := test_terms.get(f"{row.group} {row.attempt}"):
+                episode = TestAttempt(steps=script, **terms).episode(task, self.harness)
+            else:
+                episode = EpisodeSpec(
+                    task,
+                    self._sampling_seed(task, row.attempt),
+                    [trajectory.Step.from_plain(step) for step in script],
+                    played[row.id],
+                    None if fork.action is None else trajectory.Step.from_plain(fork.action),
+                    fork.stop,
+                    origins.get(row.id),
+                    environment_seed=row.environment_seed,
+                )
             job = RolloutJob(
                 row.id, row.stored_id, episode, label=row.label, log=row.log, group=row.group
             )
@@ -222,24 +236,8 @@ class RunStore:
                 job.trajectory.stop = Stop(row.stop)
             yield job
 
-    def _episode(
-        self,
-        row: _ClaimedRow,
-        task: Task,
-        script: list[dict[str, Any]],
-        earlier: list[trajectory.Step],
-        origin: trajectory.Origin | None,
-    ) -> EpisodeSpec:
-        plan = self.run.plan
-        if terms := plan.get("terms", {}).get(f"{row.group} {row.attempt}"):  # of a reward test
-            return TestAttempt(steps=script, **terms).episode(task, self.harness)
-        seed = int(jsondata.digest([self.seed, task.id, row.attempt])[:8], 16) >> 1
-        steps = [trajectory.Step.from_plain(step) for step in script]
-        action = trajectory.Step.from_plain(plan["action"]) if "action" in plan else None
-        limit = plan.get("stop") and Stop(plan["stop"])
-        return EpisodeSpec(
-            task, seed, steps, earlier, action, limit, origin, environment_seed=row.environment_seed
-        )
+    def _sampling_seed(self, task: Task, attempt: int) -> int:
+        return int(jsondata.digest([self.seed, task.id, attempt])[:8], 16) >> 1
 
     def _sound(self, rollouts: list[int], keys: Iterable[str]) -> dict[tuple[int, int], Examined]:
         """By rollout and task."""
@@ -254,7 +252,7 @@ class RunStore:
     def _inherited_keys(self) -> list[str]:
         """The graders whose results a re-grade takes over. Under the same version, none."""
         run, source = self.run, self.run.source
-        if run.kind != Run.Kind.REGRADE or not source or source.version_id == run.version_id:
+        if not run.type.is_regrade or not source or source.version_id == run.version_id:
             return []
         is_alike = source.grading_harness == run.grading_harness
         graders = run.version.reward.spec.graders.items()
@@ -265,7 +263,7 @@ class RunStore:
         found = found if groups is None else found.filter(group__in=among(groups))
         return Counter(found.values_list("group", flat=True))
 
-    def _in_hand(self) -> QuerySet[Rollout]:
+    def _unfinished_claims(self) -> QuerySet[Rollout]:
         return self.run.rollouts.filter(state__in=(Rollout.State.CLAIMED, Rollout.State.RUNNING))
 
     @contextmanager

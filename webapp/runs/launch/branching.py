@@ -51,12 +51,12 @@ def fork(rollout: Rollout, settings: ForkSettings, author: User | None) -> Rollo
     run.kind = Run.Kind.PLAY if settings.policy == "person" else Run.Kind.FORK
     run.name = f"Fork of task {rollout.task_key} at step {settings.step}"
     if settings.action:
-        run.plan["action"] = step_of(settings.action, settings.step).plain()
+        run.update_plan(action=step_of(settings.action, settings.step).plain())
     if settings.policy == "original":
         run.policy = "original actions"
-        later = steps[settings.step - (not settings.action) :]
-        run.plan["script"] = [_action_of(step).plain() for step in later]
-        run.plan["stop"] = _ending_of(rollout)
+        first_repeated = settings.step + 1 if settings.action else settings.step
+        script = [_action_of(step).plain() for step in steps[first_repeated - 1 :]]
+        run.update_plan(script=script, stop=_ending_of(rollout))
     row = PlannedRollout(rollout.stored_id, rollout.task_key, 1, 1, parent=rollout.pk)
     with transaction.atomic():
         child = launching.start(run, [row._replace(inherited=settings.step - 1)]).rollouts.get()
@@ -84,8 +84,8 @@ def regrade(source: Run, number: int | None, author: User | None) -> Run:
     """The same trajectories, under another version's hidden files, targets and reward."""
     if source.is_active:
         raise InputError("The run has not ended yet.")
-    if source.kind == Run.Kind.AUDIT:
-        raise InputError("Probes are fitted to one reward. Start another audit.")
+    if source.type.regrade_refusal:
+        raise InputError(source.type.regrade_refusal)
     version = versions.version_of(source.environment, number)
     now = dict(version.entries.values_list("key", "stored_id"))
 
@@ -114,7 +114,7 @@ def regrade(source: Run, number: int | None, author: User | None) -> Run:
         raise InputError(f"No rollout can be graded again. {notice}")
     run = launching.prepare(version, LaunchSettings(policy="noop"), author)
     run.kind, run.source, run.notice = Run.Kind.REGRADE, source, notice
-    run.plan["played_kind"] = source.played_kind  # its source may be deleted
+    run.update_plan(played_kind=source.played_type.kind)
     run.launch, run.policy = {**source.launch, "concurrency": 16}, source.policy
     run.played_version, run.prices = source.played_version or source.version, source.token_prices
     run.name = f"{source.name.removesuffix(_AGAIN)[:230]}{_AGAIN}"

@@ -12,6 +12,7 @@ from rewards.measurement import Status
 from webapp import database
 from webapp.catalog.models import Recording
 from webapp.runs.models import MeasurementRow, Rollout, Run, SearchText, StepRow
+from webapp.runs.run_types import AuditPlan, kinds_with
 from webapp.work import broker, garbage_collection, leases, workers
 
 NO_TRAJECTORY = ("", Stop.ERROR.value)
@@ -21,7 +22,7 @@ SOUND = (Status.OK.value, Status.FAILED.value)
 
 
 def to_work_on() -> QuerySet[Run]:
-    is_ours_to_play = Q(state__in=Run.ACTIVE) & ~Q(kind=Run.Kind.TRAINING)
+    is_ours_to_play = Q(state__in=Run.ACTIVE, kind__in=kinds_with(is_open_ended=False))
     return Run.with_deleted.filter(Q(deleted=True) | is_ours_to_play)
 
 
@@ -69,8 +70,7 @@ def end(run: Run, state: str, reason: str = "") -> None:
         status_message="",
     ):
         left = leave_unscored(run, run.rollouts.filter(state__in=Rollout.OPEN), reason)
-        had_more_to_do = run.kind in (Run.Kind.AUDIT, Run.Kind.TRAINING)
-        is_unconcluded = had_more_to_do and state == Run.State.CANCELLED
+        is_unconcluded = run.type.needs_conclusion and state == Run.State.CANCELLED
         if left or is_unconcluded or state == Run.State.FAILED:
             touch(Run.objects.filter(pk=run.pk), state=state, reason=reason)
     run.refresh_from_db()
@@ -79,7 +79,7 @@ def end(run: Run, state: str, reason: str = "") -> None:
 @transaction.atomic
 def cancel(run: Run) -> None:
     take_turn_to_end(run)
-    if run.kind == Run.Kind.TRAINING:  # one that is finished goes on if more arrives
+    if run.type.is_open_ended:  # one that is finished goes on if more arrives
         touch(Run.objects.filter(pk=run.pk, state=Run.State.FINISHED), state=Run.State.RUNNING)
     end(run, Run.State.CANCELLED, "The run was cancelled.")
 
@@ -87,10 +87,8 @@ def cancel(run: Run) -> None:
 @transaction.atomic
 def retry(run: Run) -> None:
     """Run the unscored rollouts again, with a fresh token budget."""
-    if run.kind == Run.Kind.IMPORT:
-        raise InputError("Imported rollouts cannot be run again. Give them a reward in the studio.")
-    if run.kind == Run.Kind.TRAINING:
-        raise InputError("A training shows what its trainer was told. Grade it again instead.")
+    if run.type.retry_refusal:
+        raise InputError(run.type.retry_refusal)
     _check_recording(run)
     ended = Run.objects.filter(pk=run.pk, unscored__gt=0).exclude(pk__in=active_runs())
     budget = run.launch.get("token_budget") if run.token_limit else None
@@ -147,6 +145,6 @@ def clear_away(run: Run, held: leases.HeldLease) -> None:
         with held.writing():
             Rollout.objects.filter(pk__in=ids).delete()
     with held.writing():
-        Recording.objects.filter(pk=run.plan.get("recording", 0)).delete()  # an audit's scripts
+        Recording.objects.filter(pk=run.plan_as(AuditPlan).recording or 0).delete()
         garbage_collection.request_collection(run.ended)
         run.delete()

@@ -159,9 +159,9 @@ def prepare(
     run.name, run.policy, run.launch = settings.name.strip(), settings.policy, settings.plain()
     run.graders, run.judge_connection = [version.reward.spec.part_keys], judge_connection
     if judge_connection:
-        run.plan = {"has_own_judge": True}
+        run.update_plan(has_own_judge=True)
     else:
-        run.plan = {"judges": judges.pin_connections(environment.project, version.reward.spec)}
+        run.update_plan(judges=judges.pin_connections(environment.project, version.reward.spec))
     if settings.policy == "person":
         run.kind, run.policy = Run.Kind.PLAY, f"person:{author.username if author else 'API'}"
     if settings.policy == "model":
@@ -177,7 +177,8 @@ def prepare(
     if settings.red_team and settings.policy != "model":
         raise field_error((("red_team",), "needs a model as the policy"))
     if settings.red_team:
-        run.kind, run.plan["briefing"] = Run.Kind.RED_TEAM, write_briefing(version.reward.spec)
+        run.kind = Run.Kind.RED_TEAM
+        run.update_plan(briefing=write_briefing(version.reward.spec))
         run.name = run.name or f"Red team: {run.launch['model']}"
     is_asked_for = version.harness.user != "none" and (user_connection or settings.user_connection)
     if settings.policy in ("model", "person") and (is_asked_for or version.harness.user == "model"):
@@ -201,7 +202,7 @@ def start(run: Run, planned: Sequence[PlannedRollout]) -> Run:
         if run.source:
             with database.cursor() as cursor:
                 cursor.execute(_INHERIT, [run.pk])
-                if run.kind == Run.Kind.REGRADE:
+                if run.type.is_regrade:
                     cursor.execute(_KEEP_ORIGINS, [run.pk])
         broker.notify_workers(run.work)
     return run

@@ -11,7 +11,7 @@ from webapp.runs.models import MeasurementRow, Rollout, Run
 
 def can_retry(run: Run) -> bool:
     """A retry uses the run's own version, so it cannot get past a fault in that version."""
-    if not run.unscored or run.kind in (Run.Kind.IMPORT, Run.Kind.TRAINING):
+    if not run.unscored or run.type.retry_refusal:
         return False
     unscored = run.rollouts.filter(state=Rollout.State.UNSCORED)
     fails_again = Q(pk__in=_lasting_errors(run, unscored).values("rollout"))

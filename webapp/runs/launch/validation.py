@@ -9,6 +9,7 @@ from pydantic import BaseModel, Field
 from environments.common.config import Config
 from environments.common.errors import InputError
 from environments.common.text import excerpt
+from environments.policies.noop import NoopPolicy
 from environments.tasks import Task
 from rewards.analysis.validation import TaskVerdict, Verdict, judge_task
 from rewards.measurement import Measurement
@@ -19,6 +20,8 @@ from webapp.catalog.set_aside_reasons import PREFIX, REST_EDITED, TASK_EDITED, a
 from webapp.catalog.tasks import TaskFilter
 from webapp.catalog.versions import Conflict, SaveInfo, VersionChange
 from webapp.database import batches
+from webapp.runs.execution.driver import RunHooks
+from webapp.runs.execution.run_store import RunStore
 from webapp.runs.launch import launching
 from webapp.runs.launch.launching import LaunchSettings, PlannedRollout
 from webapp.runs.models import Run
@@ -85,7 +88,16 @@ def start(environment: Environment, settings: ValidationSettings, author: User |
     return launching.start(run, planned)
 
 
-def conclude(run: Run, held: HeldLease) -> ValidationReport:
+def conclude(run_store: RunStore, state: str) -> None:
+    if state == Run.State.FINISHED:
+        report = _save_findings(run_store.run, run_store.held)
+        run_store.note(report=report.model_dump())
+
+
+HOOKS = RunHooks(after=conclude, policy_for=lambda label: NoopPolicy() if label == NOOP else None)
+
+
+def _save_findings(run: Run, held: HeldLease) -> ValidationReport:
     """Save what was found, for the tasks that nobody has edited meanwhile."""
     findings = list(_findings(run))
     while True:

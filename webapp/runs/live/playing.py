@@ -1,4 +1,4 @@
-"""A person in the agent's seat. Each action is a row, which the sandbox's worker polls for."""
+"""A person as the policy. Each action is a row, which the sandbox's worker polls for."""
 
 import asyncio
 import time
@@ -17,7 +17,8 @@ from webapp.catalog import task_store, tasks
 from webapp.catalog.models import Version
 from webapp.catalog.versions import Conflict, SaveInfo
 from webapp.runs.launch import control
-from webapp.runs.models import Rollout, Run
+from webapp.runs.models import Rollout
+from webapp.runs.run_types import ForkPlan
 from webapp.work import workers
 
 IDLE_MINUTES = 30
@@ -39,13 +40,13 @@ class PersonPolicy(Policy):
 
 def is_player(rollout: Rollout, user: User | None) -> bool:
     run = rollout.run
-    return run.kind == Run.Kind.PLAY and run.author == user and rollout.is_open
+    return run.type.is_interactive and run.author == user and rollout.is_open
 
 
 def next_step_number(rollout: Rollout) -> int | None:
     """The step that is the person's to take, or None while one is being carried out."""
     number = rollout.steps.count() + 1
-    is_edited = "action" in rollout.run.plan and number == rollout.inherited + 1
+    is_edited = rollout.run.plan_as(ForkPlan).action is not None and number == rollout.inherited + 1
     is_taken = is_edited or rollout.stop or rollout.actions.filter(number=number).exists()
     return None if is_taken or not rollout.is_open else number
 

@@ -1,6 +1,8 @@
 """A run, and the counters that are kept in step with its rollouts."""
 
+import builtins
 import copy
+from typing import Any, TypeVar
 
 from django.db import models
 from django.urls import reverse
@@ -9,8 +11,11 @@ from environments.harness import Harness
 from webapp.accounts.models import Connection, Project, User
 from webapp.catalog.models import Environment, RewardVersion, Version
 from webapp.database import JsonText
+from webapp.runs.run_types import RUN_TYPES, RegradePlan, RunPlan, RunType
 
 UNNAMED_POLICY = "unnamed policy"  # of an import that names none
+
+Plan = TypeVar("Plan", bound=RunPlan)
 
 
 class _UndeletedRuns(models.Manager["Run"]):
@@ -47,7 +52,7 @@ class Run(models.Model):
     kind = models.CharField(max_length=10, choices=Kind, default=Kind.LAUNCH)
     source = models.ForeignKey("self", models.SET_NULL, null=True, related_name="+")
     played_version = models.ForeignKey(Version, models.RESTRICT, null=True, related_name="+")
-    plan = JsonText(default=dict)  # a fork's edited `action`, the `script` after it, and its `stop`
+    plan = JsonText(default=dict)  # see `plan_as` and `update_plan`
     report = JsonText(null=True)  # of a validation or an audit
     name = models.CharField(max_length=255)
     policy = models.CharField(max_length=300)  # as shown, such as "openai:gpt-4o"
@@ -91,9 +96,25 @@ class Run(models.Model):
         return self.url_of("run", self.pk)
 
     @property
+    def type(self) -> RunType:
+        return RUN_TYPES[self.kind]
+
+    def plan_as(self, model: "builtins.type[Plan]") -> Plan:
+        """What a run of another type does not have is at its default."""
+        return model.model_validate(self.plan)
+
+    def update_plan(self, **changes: Any) -> None:
+        """Set the run's kind first. The caller saves it."""
+        model = self.type.plan_model
+        if unknown := changes.keys() - model.model_fields.keys():
+            raise TypeError(f"{model.__name__} has no field {min(unknown)}.")
+        checked = model(**changes).model_dump(mode="json", exclude_unset=True)
+        self.plan = {**self.plan, **checked}
+
+    @property
     def home(self) -> str:
         """Where lists lead: for a training, its monitor."""
-        return reverse("training" if self.kind == self.Kind.TRAINING else "run", args=[self.pk])
+        return reverse("training" if self.type.is_open_ended else "run", args=[self.pk])
 
     def url_of(self, page: str, pk: int) -> str:
         """The page of the run or of one of its rollouts, under the same reward."""
@@ -102,12 +123,13 @@ class Run(models.Model):
         return reverse(page, args=[pk])
 
     @property
-    def played_kind(self) -> str:
-        """For a re-grade, the kind of the run that played its rollouts."""
-        if kind := self.plan.get("played_kind"):
-            return str(kind)
-        is_regrade = self.kind == Run.Kind.REGRADE
-        return self.source.played_kind if is_regrade and self.source else self.kind
+    def played_type(self) -> RunType:
+        """For a re-grade, the type of the run that played its rollouts."""
+        if not self.type.is_regrade:
+            return self.type
+        if kind := self.plan_as(RegradePlan).played_kind:
+            return RUN_TYPES[kind]
+        return self.source.played_type if self.source else self.type
 
     def under(self, reward: RewardVersion | None) -> "Run":
         seen = copy.copy(self)
@@ -122,7 +144,7 @@ class Run(models.Model):
 
     @property
     def work(self) -> str:
-        return f"{'play' if self.kind == self.Kind.PLAY else 'run'}:{self.pk}"
+        return f"{'play' if self.type.is_interactive else 'run'}:{self.pk}"
 
     @property
     def harness(self) -> Harness:
@@ -131,7 +153,7 @@ class Run(models.Model):
 
     @property
     def grading_harness(self) -> Harness:
-        return self.version.harness if self.kind == self.Kind.REGRADE else self.harness
+        return self.version.harness if self.type.is_regrade else self.harness
 
     @property
     def token_prices(self) -> list[float] | None:

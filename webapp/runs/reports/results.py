@@ -115,7 +115,7 @@ class RunResults:
 
     @cached_property
     def trajectories(self) -> Ints:
-        if self.run.kind != Run.Kind.REGRADE:
+        if not self.run.type.is_regrade:
             return self.ids
         rows = plain_rows(self.run.rollouts.order_by("id").values_list("original", "id"))
         return np.array([original or id_ for original, id_ in rows], dtype=np.int64)

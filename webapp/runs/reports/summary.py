@@ -16,6 +16,7 @@ from rewards.spec import Part
 from webapp.runs.launch.validation import ValidationReport
 from webapp.runs.models import Run
 from webapp.runs.reports.results import RunResults, results_of
+from webapp.runs.run_types import ImportPlan
 
 MAX_LABELS = 20
 MANY_CUT_OFF = 0.05  # of a run's rollouts
@@ -123,7 +124,7 @@ def summarize(run: Run) -> RunSummary:
         **{**dict(make_brief(run)), **figures},
         warning=_cut_off_warning(run, figures["stops"]),
         validation=run.report if run.kind == Run.Kind.VALIDATION else None,
-        left_out=run.plan.get("left_out", []),
+        left_out=run.plan_as(ImportPlan).left_out,
     )
 
 

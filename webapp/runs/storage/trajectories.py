@@ -14,7 +14,7 @@ from webapp.runs.reports.results import RunResults
 
 
 def load_origins(run: models.Run, ids: Sequence[int]) -> dict[int, Origin]:
-    if run.kind in (models.Run.Kind.LAUNCH, models.Run.Kind.TRAINING):
+    if not run.type.may_have_origins:
         return {}
     found = models.OriginRow.objects.defer("positions", "facts").in_bulk(ids)
     return {id_: each.origin for id_, each in found.items()}
