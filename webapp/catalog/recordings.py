@@ -1,7 +1,7 @@
 """Storing recorded attempts against an environment's tasks."""
 
 from collections.abc import Iterable, Iterator
-from functools import cached_property, lru_cache
+from functools import cached_property
 
 from django.db import transaction
 from django.db.models import QuerySet
@@ -13,6 +13,7 @@ from environments.formats import attempts as formats
 from environments.tasks import prompt_digest
 from webapp.catalog.models import Environment, RecordedAttempt, Recording, Version
 from webapp.database import batches, insert_rows
+from webapp.work.memory_cache import CacheSection
 
 COLUMNS = ("recording_id", "task_key", "prompt_digest", "label", "steps")
 
@@ -51,7 +52,8 @@ class TaskMatcher:
                 raise InputError(f"{attempt.place}: there are more rows than tasks")
             return self._ordered[attempt.position - 1]
         if attempt.task is not None:
-            if (named := str(attempt.task)) not in self.prompts:
+            named = str(attempt.task)
+            if named not in self.prompts:
                 raise InputError(f"{attempt.place}: there is no task {quoted(named)}")
             return named
         if key := self._keys.get(prompt_digest(attempt.prompt)):
@@ -60,14 +62,12 @@ class TaskMatcher:
         raise InputError(f"{attempt.place}: {count} the prompt {quoted(attempt.prompt)}")
 
 
+_matchers = CacheSection[TaskMatcher](1, lambda matcher: 300 * len(matcher.prompts))
+
+
 def get_matcher(version: Version) -> TaskMatcher:
     """Kept for the next call: a preview asks at every keystroke."""
-    return _matcher(version, version.created)
-
-
-@lru_cache(maxsize=1)
-def _matcher(version: Version, _freshness: object) -> TaskMatcher:
-    return TaskMatcher(version)
+    return _matchers.get_or_make(version.pk, version.created, lambda: TaskMatcher(version))
 
 
 def fill(recording: Recording, version: Version, attempts: Iterable[formats.ParsedAttempt]) -> None:
@@ -76,7 +76,8 @@ def fill(recording: Recording, version: Version, attempts: Iterable[formats.Pars
 
     def rows() -> Iterator[tuple[object, ...]]:
         for attempt in attempts:
-            keys.add(key := tasks.key(attempt))
+            key = tasks.key(attempt)
+            keys.add(key)
             recording.attempt_count += 1
             if recording.attempt_count > limits.ROWS:
                 raise InputError(f"{attempt.place}: more than {limits.ROWS:,} attempts, the limit")

@@ -1,7 +1,7 @@
 """A reward, and perhaps the one before it, on as much of a selection as is measured."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
+from functools import cached_property
 
 import numpy as np
 from pydantic import Field
@@ -19,6 +19,10 @@ from webapp.catalog.models import Environment
 from webapp.studio import selection
 from webapp.studio.backfill.gaps import StoredMeasurements
 from webapp.studio.selection import PartTable, RunSelection
+from webapp.work.memory_cache import CacheSection
+
+# So that the saved reward is not worked out anew with each move of a slider.
+_signals = CacheSection[LearningSignal](3, lambda signal: 50 * signal.matrix.values.size)
 
 
 class RunChoice(Config):
@@ -78,8 +82,11 @@ class RewardAnalysis:
 
     def _signal(self, reading: StoredMeasurements) -> LearningSignal:
         if self.is_whole:
-            data = reading.reward.model_dump_json()
-            return _warm_signal(reading.table, self._batch, data, self.method)
+            return _signals.get_or_make(
+                (self.selection, reading.reward.model_dump_json(), self.method),
+                reading.table,
+                lambda: _signal(reading.table, self._batch, reading.reward, self.method),
+            )
         matrix = reading.matrix
         kept = ValueMatrix(matrix.values[self.positions], matrix.failed[self.positions])
         return _signal(
@@ -125,11 +132,3 @@ def _signal(
     parts = zip(reward.parts, table.has_credits, strict=True)
     crediting = frozenset(p.name for p, has in parts if has or p.grader.type == "progress")
     return LearningSignal(reward, table.matrix, batch, method, crediting)
-
-
-@lru_cache(maxsize=3)
-def _warm_signal(
-    table: PartTable, batch: RolloutBatch, reward: str, method: Method
-) -> LearningSignal:
-    """So that the saved reward is not worked out anew with each move of a slider."""
-    return _signal(table, batch, Reward.model_validate_json(reward), method)

@@ -1,8 +1,8 @@
-"""The rollouts of some runs, side by side in arrays that stay warm."""
+"""The rollouts of some runs, side by side in cached arrays."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import Annotated, Any
 
 import numpy as np
@@ -22,6 +22,7 @@ from webapp.runs.models import Run
 from webapp.runs.reports.results import RunResults, results_of
 from webapp.runs.run_types import kinds_with
 from webapp.runs.storage import measurement_arrays
+from webapp.work.memory_cache import CacheSection
 
 MAX_RUNS = 12
 MAX_ROLLOUTS = 1_000_000
@@ -74,12 +75,9 @@ def count_unmeasured(run: Run) -> int:
 
 
 def select(runs: Sequence[Run], split: Split | None = None) -> "RunSelection":
-    return _selection(tuple(results_of(run.under(None)) for run in runs), split)
-
-
-@lru_cache(maxsize=4)
-def _selection(results: tuple[RunResults, ...], split: Split | None) -> "RunSelection":
-    return RunSelection(results, split)
+    results = tuple(results_of(run.under(None)) for run in runs)
+    key = tuple(run.pk for run in runs), split
+    return _selections.get_or_make(key, results, lambda: RunSelection(results, split))
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,7 +89,10 @@ class PartTable:
     has_credits: list[bool]
 
 
-@lru_cache(maxsize=3)
+_selections = CacheSection["RunSelection"](4, lambda chosen: 100 * len(chosen.ids))
+_tables = CacheSection[PartTable](3, lambda table: 11 * table.errors.size)
+
+
 def _table(
     chosen: "RunSelection", parts: tuple[tuple[measurement_arrays.MeasurementArrays, ...], ...]
 ) -> PartTable:
@@ -121,7 +122,8 @@ class RunSelection:
         ]
         self.places = self.join([np.arange(len(each.ids)) for each in results])  # in their runs
         self.sources = self.join([np.full(len(each.ids), n) for n, each in enumerate(results)])
-        self.ids, self.is_played = self.column("ids"), self.column("is_played")
+        self.ids: Ints = self.column("ids")
+        self.is_played: Flags = self.column("is_played")
         self.groups = Groups(self.sources * 2**32 + self.column("groups"))
 
     def join(self, arrays: Sequence[NDArray[Any]]) -> NDArray[Any]:
@@ -167,8 +169,9 @@ class RunSelection:
 
     def table(self, reward: Reward) -> PartTable:
         """The same object for as long as the graders and their measurements are the same."""
-        by_part = zip(*(each.cells(reward) for each in self.results), strict=True)
-        return _table(self, tuple(by_part))
+        by_part = tuple(zip(*(each.cells(reward) for each in self.results), strict=True))
+        key = self, tuple(reward.part_keys)
+        return _tables.get_or_make(key, by_part, lambda: _table(self, by_part))
 
     def by_run(self, positions: Ints) -> Iterator[tuple[RunResults, Ints, list[int]]]:
         """Each run's share of `positions`, and their places in the run's own results."""

@@ -13,9 +13,9 @@ from tests.standin import failure, judge, judged, wordy
 from webapp.accounts import tokens
 from webapp.runs.launch import control
 from webapp.runs.models import BackfilledGrader, MeasurementRow, Run
-from webapp.runs.reports import results
-from webapp.runs.storage import measurement_arrays, packing
+from webapp.runs.storage import packing
 from webapp.studio.backfill import backfills
+from webapp.work import memory_cache
 
 FORMAT, CORRECT, _ = REWARD["parts"]
 ALONE = {"parts": [CORRECT]}
@@ -281,8 +281,7 @@ def test_packed_arrays_give_the_same_figures_and_follow_a_retry(
     environment, launch, standin, work, api, studio, monkeypatch
 ):
     def cold(run):
-        results._load.cache_clear()
-        measurement_arrays._warm.clear()
+        memory_cache.clear()
         return api("get", f"runs/{run.pk}/"), studio(run, [CORRECT])
 
     monkeypatch.setattr(packing, "MIN_ROLLOUTS", 1)
@@ -300,7 +299,7 @@ def test_judging_for_a_draft_leaves_the_run_s_own_figures_alone(
     make_environment, recorded, studio, connection, standin, api
 ):
     def own():
-        results._load.cache_clear()
+        memory_cache.clear()
         return api("get", f"runs/{run.pk}/"), api("get", f"runs/{run.pk}/rollouts/")
 
     standin.respond = lambda r: failure(400) if "A: 2" in judged(r)[1][0] else judge(r)

@@ -143,6 +143,11 @@ class Run(models.Model):
         return self.reward_override or self.version.reward
 
     @property
+    def cache_revision(self) -> tuple[object, ...]:
+        """With the time, since a restored database may give the id to another run."""
+        return self.created, self.revision
+
+    @property
     def work(self) -> str:
         return f"{'play' if self.type.is_interactive else 'run'}:{self.pk}"
 

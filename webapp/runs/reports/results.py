@@ -1,9 +1,9 @@
-"""A run's results as arrays, kept warm. Summaries, charts and filters all read these."""
+"""A run's results as cached arrays. Summaries, charts and filters all read these."""
 
 import sys
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
@@ -19,6 +19,7 @@ from rewards.spec import Reward
 from webapp.database import plain_rows, row_batches
 from webapp.runs.models import Rollout, Run
 from webapp.runs.storage import measurement_arrays, packing
+from webapp.work.memory_cache import CacheSection
 
 Texts = NDArray[np.object_]
 Made = TypeVar("Made")
@@ -167,24 +168,34 @@ class RunResults:
         return {part.name: by_grader[part.grader.key] for part in parts}
 
 
+def _estimate_size(results: RunResults) -> int:
+    return len(results.ids) * (8 * len(_FIELDS) + 40 + 40 * len(results.reward.parts))
+
+
+_own_results = CacheSection(12, _estimate_size)
+_viewed_results = CacheSection(4, _estimate_size)
+
+
 def results_of(run: Run) -> RunResults:
     """Under the reward that `run` is seen under."""
-    own = _load(run.under(None), run.created, run.revision)
+    own = _own_results.get_or_make(run.pk, run.cache_revision, lambda: _load(run.under(None)))
     if not run.reward_override:
         return own
+    reward = run.reward_override.spec
     written = run.columns.aggregate(last=Max("written"))["last"]
-    return _viewed(own, run.reward_override.spec.model_dump_json(), written)
+    key = run.pk, reward.model_dump_json()
+    return _viewed_results.get_or_make(key, (own, written), lambda: _viewed(own, reward))
 
 
-@lru_cache(maxsize=12)
-def _load(run: Run, *_freshness: object) -> RunResults:
+def _load(run: Run) -> RunResults:
     cells: list[Any] = [*map(_arrays(run).get, _FIELDS)]
     return RunResults(run, run.reward.spec, run.grader_keys, *cells)
 
 
 def _arrays(run: Run) -> packing.Arrays:
     stamp = run.revision, list(_FIELDS)
-    if not (arrays := packing.find(run, "rollouts", stamp)):
+    arrays = packing.find(run, "rollouts", stamp)
+    if not arrays:
         # A training may have grown since its row was read.
         pieces: dict[str, list[Any]] = {n: [np.array([], kind)] for n, kind in _FIELDS.items()}
         for rows in row_batches(run.rollouts.order_by("id").values_list(*_FIELDS)[: run.total]):
@@ -206,10 +217,8 @@ def pack(run: Run) -> None:
         )
 
 
-@lru_cache(maxsize=4)
-def _viewed(own: RunResults, data: str, *_freshness: object) -> RunResults:
+def _viewed(own: RunResults, reward: Reward) -> RunResults:
     """A rollout that lacks a measurement is pending, even where its reward is sure without it."""
-    reward = Reward.model_validate_json(data)
     seen = replace(
         own, reward=reward, grader_keys={key: key for key in reward.graders}, is_view=True
     )

@@ -1,7 +1,5 @@
-"""Each grader's measurements of a run as arrays, kept warm, and adding to them."""
+"""Each grader's measurements of a run as cached arrays, and adding to them."""
 
-import threading
-from collections import OrderedDict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -24,9 +22,9 @@ from rewards.spec import Reward
 from webapp.database import batches, insert_rows, row_batches
 from webapp.runs.models import BackfilledGrader, MeasurementRow, Run
 from webapp.runs.storage import packing
+from webapp.work.memory_cache import CacheSection
 
 ABSENT, OK, CREDITED, FAILED, ERROR = range(5)
-MAX_CELLS = 20_000_000  # of nine bytes
 SETTLING = timedelta(seconds=10)  # a column that is still being written is not packed
 _STORED = (
     *("rollout_id", "grader", "task", "status", "value"),
@@ -61,14 +59,13 @@ class ArraySource(NamedTuple):
         return self.key + "+" * self.with_later
 
 
-_warm: OrderedDict[tuple[Any, ...], tuple[object, MeasurementArrays]] = OrderedDict()
-_lock = threading.Lock()
+_cache = CacheSection[MeasurementArrays](1000, lambda each: each.values.nbytes + each.codes.nbytes)
 
 
 def load_own(run: Run, ids: Ints) -> list[MeasurementArrays]:
     """For each part of the run's own reward, as the run measured it."""
     merged: dict[str, MeasurementArrays] = {}
-    found = _warmed(run, ids, {ArraySource(key): None for key in run.grader_keys})
+    found = _read_cached(run, ids, {ArraySource(key): None for key in run.grader_keys})
     for then, now in run.grader_keys.items():  # two versions of a grader's code may have run
         merged[now] = found[ArraySource(then)].over(merged.get(now))
     return [merged[key] for key in run.reward.spec.part_keys]
@@ -78,7 +75,7 @@ def load_latest(run: Run, ids: Ints, reward: Reward) -> list[MeasurementArrays]:
     """For each part of any reward, with later measurements in place of the run's own."""
     written = dict(run.columns.filter(grader__in=reward.graders).values_list("grader", "written"))
     sources = {key: ArraySource(key, key in written) for key in reward.graders}
-    found = _warmed(run, ids, {source: written.get(key) for key, source in sources.items()})
+    found = _read_cached(run, ids, {source: written.get(key) for key, source in sources.items()})
     return [found[sources[key]] for key in reward.part_keys]
 
 
@@ -88,20 +85,18 @@ def to_matrix(parts: Sequence[MeasurementArrays], count: int) -> ValueMatrix:
     return ValueMatrix(values, codes == FAILED, codes == ABSENT)
 
 
-def _warmed(
+def _read_cached(
     run: Run, ids: Ints, written: Mapping[ArraySource, datetime | None]
 ) -> dict[ArraySource, MeasurementArrays]:
-    stamps = {source: (run.revision, when) for source, when in written.items()}
-    with _lock:
-        held = {source: _warm.get((run.pk, run.created, source)) for source in stamps}
-    found = {source: pair[1] for source, pair in held.items() if pair and pair[0] == stamps[source]}
-    found |= read(run, ids, {s: when for s, when in written.items() if s not in found})
-    with _lock:
-        for source, cells in found.items():
-            _warm[name := (run.pk, run.created, source)] = stamps[source], cells
-            _warm.move_to_end(name)
-        while len(_warm) > 1000 or sum(len(c.codes) for _, c in _warm.values()) > MAX_CELLS:
-            _warm.popitem(last=False)
+    found, unread = {}, {}
+    for source, when in written.items():
+        if cells := _cache.get((run.pk, source), (run.cache_revision, when)):
+            found[source] = cells
+        else:
+            unread[source] = when
+    for source, cells in read(run, ids, unread).items():
+        _cache.put((run.pk, source), (run.cache_revision, unread[source]), cells)
+        found[source] = cells
     return found
 
 

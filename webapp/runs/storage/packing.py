@@ -1,4 +1,7 @@
-"""A large run's arrays, stored whole, since reading its rows one by one takes seconds."""
+"""A large run's arrays, stored whole, since reading its rows one by one takes seconds.
+
+This is the stored tier under `work/memory_cache.py`.
+"""
 
 import io
 import json
@@ -23,8 +26,10 @@ def is_worth_it(run: Run) -> bool:
 
 
 def find(run: Run, name: str, stamp: object) -> Arrays | None:
+    if not is_worth_it(run):
+        return None
     rows = run.packed.filter(name=name, stamp=jsondata.digest(str(stamp)))
-    if not (is_worth_it(run) and (data := rows.values_list("data", flat=True).first())):
+    if not (data := rows.values_list("data", flat=True).first()):
         return None
     with np.load(io.BytesIO(data)) as file:
         arrays = dict(file)
