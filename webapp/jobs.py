@@ -4,10 +4,9 @@ import gc
 import logging
 import os
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -25,16 +24,19 @@ from webapp.deleting import leftovers
 from webapp.deleting import recordings as deleted_recordings
 from webapp.deleting import runs as deleted_runs
 from webapp.imports.tables import generating, uploads
-from webapp.imports.trajectories import jobs
+from webapp.imports.tables import jobs as table_jobs
+from webapp.imports.trajectories import jobs as trajectory_jobs
 from webapp.review.queues import model_labeling
 from webapp.runs.execution import driver, helper_workers
 from webapp.runs.launch import control, validation
 from webapp.runs.models import Run
 from webapp.runs.run_types import kinds_with
-from webapp.studio.backfill import backfills, worker
+from webapp.studio.backfill import backfills
+from webapp.studio.backfill import worker as backfill_worker
 from webapp.training import capacity, episode_api, episode_server
 from webapp.training import grading as training_grading
 from webapp.work import broker, garbage_collection, leases, runtime, worker_calls, workers
+from webapp.work.job_runner import JobType, run_job
 
 logger = logging.getLogger(__name__)
 
@@ -44,14 +46,7 @@ _busy: set[str] = set()
 _lock = threading.Lock()
 
 
-@dataclass(frozen=True)
-class JobType:
-    active: Callable[[], QuerySet[Any]]
-    do: Callable[[int, leases.HeldLease], None]
-    places: int  # for so many at once in one worker, which no other kind can take
-
-
-ERRANDS = {
+CALL_HANDLERS = {
     "score": scoring.in_worker,
     "generate": generating.in_worker,
     "reward_tests": reward_tests.in_worker,
@@ -71,33 +66,89 @@ def _work_on_run(run_id: int, held: leases.HeldLease) -> None:
         driver.drive(run_id, held, RUN_HOOKS)
 
 
+def _runs(*, is_interactive: bool) -> QuerySet[Run]:
+    return control.to_work_on().filter(kind__in=kinds_with(is_interactive=is_interactive))
+
+
 JOBS = {
-    "upload": JobType(uploads.active_uploads, jobs.import_upload, 4),
     "run": JobType(
-        lambda: control.to_work_on().filter(kind__in=kinds_with(is_interactive=False)),
-        _work_on_run,
-        16,
+        title="Runs",
+        active=partial(_runs, is_interactive=False),
+        do=_work_on_run,
+        fail=driver.fail,
+        places=16,
     ),
     helper_workers.KIND: JobType(
-        helper_workers.runs_wanting_help, partial(driver.drive, hooks=RUN_HOOKS), 4
+        title="Runs",
+        active=helper_workers.runs_wanting_help,
+        do=partial(driver.drive, hooks=RUN_HOOKS),
+        fail=driver.fail,
+        places=4,
     ),
     "play": JobType(
-        lambda: control.to_work_on().filter(kind__in=kinds_with(is_interactive=True)),
-        _work_on_run,
-        16,
+        title="People playing",
+        active=partial(_runs, is_interactive=True),
+        do=_work_on_run,
+        fail=driver.fail,
+        places=16,
     ),
-    "measuring": JobType(backfills.active_backfills, worker.measure, 8),
-    "inquiry": JobType(model_labeling.active_jobs, model_labeling.run_job, 4),
-    "episodes": JobType(episode_server.active_trainings, episode_server.serve, 32),
-    "errand": JobType(worker_calls.waiting_calls, partial(worker_calls.answer, ERRANDS), 8),
-    "environment": JobType(deleted_environments.to_clear_away, deleted_environments.clear_away, 1),
-    "recording": JobType(deleted_recordings.to_clear_away, deleted_recordings.clear_away, 1),
+    "episodes": JobType(
+        title="Trainers’ episodes",
+        active=episode_server.active_trainings,
+        do=episode_server.serve,
+        fail=episode_server.fail,
+        places=32,
+    ),
+    "errand": JobType(
+        title="Trials and trainers’ batches",
+        active=worker_calls.waiting_calls,
+        do=partial(worker_calls.answer, CALL_HANDLERS),
+        fail=worker_calls.fail,
+        places=8,
+    ),
+    "measuring": JobType(
+        title="Measuring for the studio",
+        active=backfills.active_backfills,
+        do=backfill_worker.measure,
+        fail=backfill_worker.fail,
+        places=8,
+    ),
+    "upload": JobType(
+        title="Imports",
+        active=uploads.active_uploads,
+        do=trajectory_jobs.import_upload,
+        fail=table_jobs.fail,
+        places=4,
+        max_crashes=table_jobs.MAX_CRASHES,
+    ),
+    "inquiry": JobType(
+        title="Questions to a model",
+        active=model_labeling.active_jobs,
+        do=model_labeling.run_job,
+        fail=model_labeling.fail,
+        places=4,
+    ),
+    "environment": JobType(
+        title="Removing deleted environments",
+        active=deleted_environments.to_clear_away,
+        do=deleted_environments.clear_away,
+        places=1,
+    ),
+    "recording": JobType(
+        title="Removing deleted recordings",
+        active=deleted_recordings.to_clear_away,
+        do=deleted_recordings.clear_away,
+        places=1,
+    ),
     "clearing": JobType(
-        garbage_collection.due,
-        partial(garbage_collection.collect, leftovers.clear, leftovers.checkouts_in_use),
-        1,
+        title="Clearing the store, or a backup",
+        active=garbage_collection.due,
+        do=partial(garbage_collection.collect, leftovers.clear, leftovers.checkouts_in_use),
+        places=1,
     ),
 }
+"""By kind. The API's `system/` shows these names, so they stay as they are."""
+
 THREADS = sum(job.places for job in JOBS.values()) + 2  # the others turn messages away
 
 
@@ -107,11 +158,11 @@ def do(work: str) -> None:
     if not workers.stopping.is_set():
         with leases.hold(lease) as held:
             if held:
-                JOBS[kind].do(int(number), held)
+                run_job(JOBS[kind], int(number), held)
 
 
 def unclaimed_work() -> list[str]:
-    held = leases.held_work()
+    held = leases.unavailable_work()
     return [work for kind in JOBS for work in waiting(kind) if work not in held]
 
 
@@ -142,14 +193,16 @@ def task(work: str) -> None:
 
 def _pass_on(done: str) -> None:
     """Offer its place to work that was turned away, which would else wait for the next sweep."""
-    kind, held = done.partition(":")[0], leases.held_work() | {done}
+    kind, held = done.partition(":")[0], leases.unavailable_work() | {done}
     others = (work for work in waiting(kind, len(held) + 1) if work not in held)
-    if kind != helper_workers.KIND and (work := next(others, "")):
+    work = next(others, "")
+    if work and kind != helper_workers.KIND:
         broker.notify_workers(work)
 
 
 def _has_room(work: str) -> bool:
-    (kind, _, number), busy = work.partition(":"), _busy.copy()
+    kind, _, number = work.partition(":")
+    busy = _busy.copy()
     if kind not in JOBS or health.stands_back.is_set():
         return False
     if kind == helper_workers.KIND and f"run:{number}" in busy:
@@ -160,14 +213,14 @@ def _has_room(work: str) -> bool:
 
 def serve() -> None:
     """Be a worker until a signal ends it."""
-    keeper = threading.Thread(target=_keep_house, daemon=True)
+    sweeper = threading.Thread(target=_sweep, daemon=True)
     health.stands_back.set()  # until its first report
 
     def start(**_: Any) -> None:
         measure.warm_up()
         gc.freeze()  # what is loaded by now stays, so collecting need not walk it
-        keeper.start()
-        threading.Thread(target=_tend, daemon=True).start()
+        sweeper.start()
+        threading.Thread(target=_reap, daemon=True).start()
 
     def stop(**_: Any) -> None:
         workers.stopping.set()
@@ -180,15 +233,15 @@ def serve() -> None:
         broker.app.worker_main(["--quiet", "worker", *options, *without])
     finally:
         workers.stopping.set()
-        if keeper.is_alive():
-            keeper.join()
+        if sweeper.is_alive():
+            sweeper.join()
         process_pool.shut_down()
         runtime.get_runtime().close()
         with suppress(*leases.INTERRUPTIONS):
             workers.forget(workers.name_of(os.getpid()))
 
 
-def _keep_house() -> None:
+def _sweep() -> None:
     """What the sweep finds is done here, so work goes on while the broker is down."""
     health.is_examined.wait(EXAMINE_SECONDS)
     with ThreadPoolExecutor(THREADS, "swept") as threads:
@@ -213,7 +266,7 @@ def _swept(work: str) -> None:
         task(work)
 
 
-def _tend() -> None:
+def _reap() -> None:
     """In a thread of its own, since a stalled Docker engine must not stop the heartbeat."""
     while not workers.stopping.is_set():
         with _outliving("The reaper"):

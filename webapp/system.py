@@ -18,19 +18,6 @@ from webapp.runs.launch import control
 from webapp.work import broker, garbage_collection, leases, storage, workers
 from webapp.work.models import CleanupRequest, LimitShare, Worker
 
-QUEUES = {
-    "run": "Runs",
-    "play": "People playing",
-    "episodes": "Trainers’ episodes",
-    "errand": "Trials and trainers’ batches",
-    "measuring": "Measuring for the studio",
-    "upload": "Imports",
-    "inquiry": "Questions to a model",
-    "environment": "Removing deleted environments",
-    "recording": "Removing deleted recordings",
-    "clearing": "Clearing the store, or a backup",
-}
-
 
 class WorkerState(BaseModel):
     name: str
@@ -134,13 +121,13 @@ def _queues(count: int) -> list[QueueState]:
             found.append(
                 QueueState(
                     kind=kind,
-                    title=QUEUES[kind],
+                    title=job.title,
                     working=sum(name.startswith(f"{kind}:") and "/" not in name for name in held),
                     waiting=sum(work not in held for work in jobs.waiting(kind)),
                     places=job.places * count if kind != "clearing" else min(1, count),
                 )
             )
-    return sorted(found, key=lambda queue: list(QUEUES).index(queue.kind))
+    return found
 
 
 def _limits() -> list[LimitState]:

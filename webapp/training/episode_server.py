@@ -50,16 +50,24 @@ def serve(training_id: int, held: HeldLease) -> None:
         _served.discard(training_id)
 
 
-def _serve(training: TrainingSession, held: HeldLease) -> None:
+def fail(training_id: int, held: HeldLease, message: str) -> None:
+    hosted = LiveEpisode.objects.filter(training=training_id, state__in=LiveEpisode.HOSTED)
     with held.writing():
-        episodes.abort(training.episodes.filter(state=LiveEpisode.State.PLAYING), episodes.LOST)
+        episodes.abort(hosted, message)
+
+
+def _serve(training: TrainingSession, held: HeldLease) -> None:
+    lost = training.episodes.filter(state=LiveEpisode.State.PLAYING)
+    with held.writing():
+        if lost.exists():
+            episodes.abort(lost, episodes.LOST)
+            held.reset_crashes()  # whichever of them caused the crash has ended
     try:
-        host = EpisodeServer(training, held)
+        server = EpisodeServer(training, held)
     except base.PolicyUnusable as error:
-        with held.writing():
-            episodes.abort(training.episodes.filter(state__in=LiveEpisode.HOSTED), str(error))
+        fail(training.pk, held, str(error))
     else:
-        asyncio.run(host.serve())
+        asyncio.run(server.serve())
 
 
 @dataclass

@@ -28,7 +28,7 @@ from django.utils import timezone
 from environments.storage.blobs import LocalBlobStore
 from environments.storage.snapshots import DIGEST, StoreFailed
 from webapp.database import batches, plain_rows
-from webapp.work import storage
+from webapp.work import leases, storage
 from webapp.work.leases import HeldLease
 from webapp.work.models import CleanupRequest, Lease, StoreStatus
 from webapp.work.runtime import get_runtime
@@ -69,8 +69,9 @@ def due() -> QuerySet[StoreStatus]:
 def collect(clear_database: ClearDatabase, checkouts: Checkouts, _: int, held: HeldLease) -> None:
     if not due().exists():
         return
+    held.renew()
     # Or one who wakes late could still store steps that refer to what is freed here.
-    Lease.objects.filter(expires__lte=Now()).exclude(work=WORK).delete()
+    leases.fence_expired()
     now, horizon = _horizon()
     served = dict(_ripe(horizon).values_list("pk", "step"))
     asked = (step for step in (Step.FORGET, Step.ERASE) if step in served.values())

@@ -17,13 +17,15 @@ from django.db import (
     connection,
     transaction,
 )
-from django.db.models import Expression, Q, QuerySet
+from django.db.models import Case, Expression, F, Q, QuerySet, When
 from django.db.models.functions import Now
 
 from webapp.work import workers
 from webapp.work.models import Lease
 
 logger = logging.getLogger(__name__)
+
+CRASHES_KEPT = timedelta(days=1)
 
 
 class LeaseLost(Exception):
@@ -38,6 +40,7 @@ INTERRUPTIONS = (LeaseLost, OperationalError, InterfaceError)
 class HeldLease:
     work: str
     token: uuid.UUID
+    crashes: int = 0  # how many workers in a row have died holding it
 
     @contextmanager
     def writing(self) -> Iterator[None]:
@@ -52,10 +55,14 @@ class HeldLease:
         if workers.stopping.is_set() or not self.row().exists():
             raise LeaseLost(self.work)
 
-    def broke(self, error: Exception) -> str:
-        """Log a fault of ours, and give what users are told. Trying again would not help."""
-        logger.error("%s broke.", self.work, exc_info=error)
-        return f"That is a fault in Rewardlab ({type(error).__name__})."
+    def reset_crashes(self) -> None:
+        """For work that has put the blame on one of its parts, and so will get past it."""
+        self.row().update(crashes=0)
+
+    def pause(self, duration: timedelta) -> None:
+        """Give up the lease, and keep workers from the work for a while."""
+        until = Now() + duration
+        self.row().update(token=uuid.uuid4(), expires=Now(), paused_until=until)
 
     def renew(self) -> bool:
         return bool(self.row().update(expires=expiry()))
@@ -67,8 +74,8 @@ class HeldLease:
 @contextmanager
 def hold(work: str) -> Iterator[HeldLease | None]:
     """The lease on `work`, kept alive until the block ends; None if someone else has it."""
-    held = HeldLease(work, uuid.uuid4())
-    if not _take(held):
+    held = _take(work)
+    if held is None:
         yield None
         return
     finished = threading.Event()
@@ -110,16 +117,34 @@ def held_work() -> set[str]:
     return set(Lease.objects.filter(expires__gt=Now()).values_list("work", flat=True))
 
 
-def _take(held: HeldLease) -> bool:
-    ended = Lease.objects.filter(work=held.work, expires__lte=Now())
-    if ended.update(token=held.token, taken=Now(), expires=expiry()):
-        return True
+def unavailable_work() -> set[str]:
+    """What is held or paused."""
+    found = Lease.objects.filter(Q(expires__gt=Now()) | Q(paused_until__gt=Now()))
+    return set(found.values_list("work", flat=True))
+
+
+def fence_expired() -> None:
+    """Keep the holders of expired leases from writing, should they wake up."""
+    Lease.objects.filter(expires__lt=Now() - CRASHES_KEPT).delete()
+    Lease.objects.filter(expires__lte=Now()).update(token=uuid.uuid4())
+
+
+def _take(work: str) -> HeldLease | None:
+    """A holder deletes its lease when it is done, so one that has expired stands for a crash."""
+    token = uuid.uuid4()
+    expired = Lease.objects.filter(work=work, expires__lte=Now())
+    crashes = Case(When(paused_until=None, then=F("crashes") + 1), default=0)
+    if expired.update(
+        token=token, taken=Now(), expires=expiry(), crashes=crashes, paused_until=None
+    ):
+        lease = Lease.objects.filter(work=work, token=token).first()
+        return HeldLease(work, token, lease.crashes) if lease else None
     try:
         with transaction.atomic():
-            Lease.objects.create(work=held.work, token=held.token, expires=expiry())
+            Lease.objects.create(work=work, token=token, expires=expiry())
     except IntegrityError:
-        return False
-    return True
+        return None
+    return HeldLease(work, token)
 
 
 def _beat(held: HeldLease, finished: threading.Event) -> None:

@@ -13,6 +13,8 @@ class Lease(models.Model):
     token = models.UUIDField()
     taken = models.DateTimeField(db_default=Now())
     expires = models.DateTimeField()
+    crashes = models.PositiveIntegerField(db_default=0)  # holders in a row who let it expire
+    paused_until = models.DateTimeField(null=True)  # workers leave the work alone until then
 
 
 class LimitShare(models.Model):

@@ -1,4 +1,4 @@
-"""Asking a worker for something and waiting, since the web process opens no sandbox."""
+"""Jobs that a request waits for, since the web process opens no sandbox."""
 
 import threading
 import time
@@ -13,7 +13,7 @@ from django.utils import timezone
 from environments.common.errors import InputError
 from webapp.database import while_waiting
 from webapp.work import broker, workers
-from webapp.work.leases import INTERRUPTIONS, HeldLease
+from webapp.work.leases import HeldLease
 from webapp.work.models import WorkerCall
 from webapp.work.runtime import get_runtime
 
@@ -42,7 +42,7 @@ def call_worker(kind: str, order: Any) -> Any:
 
 @cache
 def sandbox_slots() -> threading.Semaphore:
-    """For all of this worker's errands. They are as many as runs have, but no run can take one."""
+    """For all of this worker's calls. They are as many as runs have, but no run can take one."""
     return threading.Semaphore(get_runtime().settings.sandboxes)
 
 
@@ -54,16 +54,16 @@ def answer(
     handlers: Mapping[str, Callable[[Any], Any]], worker_call_id: int, held: HeldLease
 ) -> None:
     if worker_call := waiting_calls().filter(pk=worker_call_id).first():
-        try:
-            answer = {"value": handlers[worker_call.kind](worker_call.order)}
-        except INTERRUPTIONS:
-            raise
-        except InputError as error:
-            answer = {"error": str(error)}
-        except Exception as error:
-            answer = {"error": held.broke(error)}
-        with held.writing():
-            WorkerCall.objects.filter(pk=worker_call_id).update(answer=answer)
+        _store(worker_call_id, held, {"value": handlers[worker_call.kind](worker_call.order)})
+
+
+def fail(worker_call_id: int, held: HeldLease, message: str) -> None:
+    _store(worker_call_id, held, {"error": message})
+
+
+def _store(worker_call_id: int, held: HeldLease, answer: dict[str, Any]) -> None:
+    with held.writing():
+        waiting_calls().filter(pk=worker_call_id).update(answer=answer)
 
 
 def discard_stale() -> None:

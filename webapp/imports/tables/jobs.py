@@ -1,6 +1,5 @@
 """A worker's import of an upload. Nothing shows until the one transaction at the end."""
 
-import logging
 import tempfile
 import time
 from collections.abc import Iterable, Iterator
@@ -14,7 +13,7 @@ from django.db import transaction
 from django.utils import timezone
 
 from environments.common.errors import InputError, errors_at
-from environments.common.text import make_storable, pluralize
+from environments.common.text import pluralize
 from environments.formats.tables import TableRow
 from rewards.folder import EnvironmentFolder
 from webapp.catalog import environments, recordings, task_store, versions
@@ -25,30 +24,15 @@ from webapp.imports.tables import generating, uploads
 from webapp.imports.tables.counts import ImportCounts
 from webapp.imports.tables.merging import TaskImport, TaskMerge
 from webapp.work import workers
-from webapp.work.leases import INTERRUPTIONS, HeldLease, LeaseLost
+from webapp.work.leases import HeldLease, LeaseLost
 
-logger = logging.getLogger(__name__)
-
-MAX_TRIES = 3
+MAX_CRASHES = 3
 
 
-def import_upload(
-    upload_id: int, held: HeldLease, kind: "type[TableImportJob] | None" = None
-) -> None:
-    upload = Upload.objects.filter(pk=upload_id).first()
-    if upload is None or not upload.is_active:
-        return
-    job = (kind or TableImportJob)(upload, held)
-    try:
-        job.run()
-    except INTERRUPTIONS:
-        raise
-    except InputError as error:
-        job.fail(str(error))
-    except Exception as error:
-        held.check()  # the upload may have been deleted
-        logger.exception("The import of %s broke.", upload.work)
-        job.fail(f"The import broke, which is a fault in Rewardlab ({type(error).__name__}).")
+def fail(upload_id: int, held: HeldLease, message: str) -> None:
+    if upload := uploads.active_uploads().filter(pk=upload_id).first():
+        uploads.drop_partial_recording(upload)
+        TableImportJob(upload, held).record(state=Upload.State.FAILED, message=message)
 
 
 @dataclass
@@ -59,9 +43,7 @@ class TableImportJob:
 
     def run(self) -> None:
         upload = self.upload
-        if upload.tries >= MAX_TRIES:
-            raise InputError(f"The worker died {MAX_TRIES} times while importing this file.")
-        self.record(state=Upload.State.WORKING, tries=upload.tries + 1, started=timezone.now())
+        self.record(state=Upload.State.WORKING, started=timezone.now())
         uploads.drop_partial_recording(upload)
         self.work()
         upload.file.delete(save=False)
@@ -72,12 +54,6 @@ class TableImportJob:
         else:
             assert self.upload.environment is not None
             self._into(self.upload.environment)
-
-    def fail(self, message: str) -> None:
-        self.held.check()
-        self.upload.refresh_from_db()
-        uploads.drop_partial_recording(self.upload)
-        self.record(state=Upload.State.FAILED, message=make_storable(message))
 
     def _into(self, environment: Environment) -> None:
         upload = self.upload
@@ -151,7 +127,7 @@ class TableImportJob:
 
     def progress(self, done: int) -> None:
         if workers.stopping.is_set():
-            self.record(state=Upload.State.QUEUED, tries=self.upload.tries)
+            self.record(state=Upload.State.QUEUED)
             raise LeaseLost(self.held.work)
         self.record(done=done)
 

@@ -133,8 +133,7 @@ def path_of(upload: Upload) -> Path:
 def queue(upload: Upload, options: Config) -> None:
     """A failed import can be queued again, with another mapping."""
     idle = Upload.objects.filter(pk=upload.pk, state__in=(Upload.State.NEW, Upload.State.FAILED))
-    fresh = {"tries": 0, "done": 0, "total": 0, "message": "", "started": None}
-    fresh |= {"failure_seen": False}
+    fresh = {"done": 0, "total": 0, "message": "", "started": None, "failure_seen": False}
     if not idle.update(state=Upload.State.QUEUED, options=options.plain(), **fresh):
         raise InputError(f"{upload.name} is being imported, or has been.")
     upload.refresh_from_db()

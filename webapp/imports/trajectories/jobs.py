@@ -99,4 +99,5 @@ class _TrajectoryImportJob(jobs.TableImportJob):
 
 
 def import_upload(upload_id: int, held: HeldLease) -> None:
-    jobs.import_upload(upload_id, held, _TrajectoryImportJob)
+    if upload := uploads.active_uploads().filter(pk=upload_id).first():
+        _TrajectoryImportJob(upload, held).run()

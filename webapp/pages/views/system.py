@@ -4,7 +4,7 @@ from django.http import HttpResponse
 from django.shortcuts import render
 from django.urls import reverse
 
-from webapp import system
+from webapp import jobs, system
 from webapp.accounts.access import ADMINISTRATOR
 from webapp.accounts.models import Project
 from webapp.pages.access import PageRequest, go, page
@@ -24,7 +24,7 @@ def show(request: PageRequest, project: Project) -> HttpResponse:
     runs = Run.objects.in_bulk({int(n) for own in work for kind, _, n in own if kind in _RUNS})
     shown = [
         [
-            (runs.get(int(n)) if kind in _RUNS else None, kind, system.QUEUES.get(kind, "Runs"))
+            (runs.get(int(n)) if kind in _RUNS else None, kind, jobs.JOBS[kind].title)
             for kind, _, n in own
         ]
         for own in work

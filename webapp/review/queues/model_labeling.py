@@ -27,7 +27,7 @@ from webapp.review.queues import queues
 from webapp.review.search import loading
 from webapp.review.search.filters import RolloutSearch
 from webapp.work import broker, leases
-from webapp.work.leases import INTERRUPTIONS, HeldLease
+from webapp.work.leases import HeldLease
 
 WATCH_SECONDS = 0.25
 _BRIEF = "The criterion may be a question. Then it is met where the answer is yes."
@@ -88,39 +88,28 @@ def resume(inquiry: LabelingJob) -> None:
     broker.notify_workers(inquiry.work)
 
 
-def run_job(inquiry_id: int, held: HeldLease) -> None:
+def run_job(job_id: int, held: HeldLease) -> None:
     """A worker's side."""
-    if not (
-        inquiry := active_jobs()
-        .select_related("queue__project", "label")
-        .filter(pk=inquiry_id)
-        .first()
-    ):
+    row = active_jobs().filter(pk=job_id)
+    if not (inquiry := row.select_related("queue__project", "label").first()):
         return
-    ending: dict[str, Any] = {"state": LabelingJob.State.DONE}
-    try:
-        if not inquiry.connection:
-            raise InputError("The model connection no longer exists.")
-        grader = {"type": "rubric", "model": inquiry.model, "prompt": _BRIEF}
-        reward = Reward.model_validate(
-            {"parts": [{"name": "The model", "grader": grader | {"criteria": [inquiry.question]}}]}
-        )
-        judge_client = judges.make_judge_client(
-            inquiry.project, list(reward.parts), inquiry.connection
-        )
-        with held.writing():
-            active_jobs().filter(pk=inquiry_id).update(
-                state=LabelingJob.State.WORKING, started=timezone.now()
-            )
-        asyncio.run(_ModelLabeler(inquiry, held, reward, judge_client).work())
-    except INTERRUPTIONS:
-        raise
-    except InputError as error:
-        ending = {"state": LabelingJob.State.FAILED, "message": str(error)}
-    except Exception as error:
-        ending = {"state": LabelingJob.State.FAILED, "message": held.broke(error)}
+    if not inquiry.connection:
+        raise InputError("The model connection no longer exists.")
+    grader = {"type": "rubric", "model": inquiry.model, "prompt": _BRIEF}
+    reward = Reward.model_validate(
+        {"parts": [{"name": "The model", "grader": grader | {"criteria": [inquiry.question]}}]}
+    )
+    judge_client = judges.make_judge_client(inquiry.project, list(reward.parts), inquiry.connection)
     with held.writing():
-        active_jobs().filter(pk=inquiry_id).update(**ending)
+        row.update(state=LabelingJob.State.WORKING, started=timezone.now())
+    asyncio.run(_ModelLabeler(inquiry, held, reward, judge_client).work())
+    with held.writing():
+        row.update(state=LabelingJob.State.DONE)
+
+
+def fail(job_id: int, held: HeldLease, message: str) -> None:
+    with held.writing():
+        active_jobs().filter(pk=job_id).update(state=LabelingJob.State.FAILED, message=message)
 
 
 class _ModelLabeler:

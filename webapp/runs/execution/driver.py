@@ -33,6 +33,7 @@ from webapp.runs.live.playing import PersonPolicy
 from webapp.runs.models import Run
 from webapp.runs.reports import results
 from webapp.work import workers
+from webapp.work.job_runner import CannotFail
 from webapp.work.leases import INTERRUPTIONS, HeldLease
 from webapp.work.runtime import get_runtime
 from webapp.work.shared_limits import SharedLimit
@@ -71,6 +72,13 @@ def drive(run_id: int, held: HeldLease, hooks: Mapping[str, RunHooks]) -> None:
         results.pack(run_store.run)
 
 
+def fail(run_id: int, held: HeldLease, message: str) -> None:
+    if Run.with_deleted.filter(pk=run_id, deleted=True).exists():
+        raise CannotFail
+    if run := control.active_runs().filter(pk=run_id).first():
+        RunStore(run, held).end(Run.State.FAILED, message)
+
+
 def _ending(run_store: RunStore, hooks: RunHooks) -> tuple[str, str]:
     """Queued means that the run goes on without this worker."""
     try:
@@ -86,12 +94,8 @@ def _ending(run_store: RunStore, hooks: RunHooks) -> tuple[str, str]:
         if state != Run.State.QUEUED:
             hooks.after(run_store, state)
         return state, reason
-    except INTERRUPTIONS:
-        raise
     except (PolicyUnusable, StoreFailed) as error:
         return Run.State.FAILED, str(error)
-    except Exception as error:
-        return Run.State.FAILED, run_store.held.broke(error)
 
 
 class _RunDriver:

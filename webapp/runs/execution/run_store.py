@@ -109,6 +109,7 @@ class RunStore:
                 reason = f"Its worker died {MAX_CRASHES} times."
                 control.leave_unscored(self.run, left.filter(SUSPECT), reason)
                 control.put_back(left, crashes=F("crashes") + 1)
+                self.held.reset_crashes()  # they count against those rollouts
 
     def has_open(self) -> bool:
         return self.run.rollouts.filter(state__in=Rollout.OPEN).exists()

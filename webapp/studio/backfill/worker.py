@@ -30,7 +30,7 @@ from webapp.studio import selection
 from webapp.studio.backfill import backfills
 from webapp.studio.backfill.gaps import StoredMeasurements, rollouts_to_measure
 from webapp.studio.models import Backfill
-from webapp.work.leases import INTERRUPTIONS, HeldLease, LeaseLost
+from webapp.work.leases import HeldLease, LeaseLost
 from webapp.work.runtime import get_runtime
 
 FIRST_BATCH, LARGEST_BATCH = 400, 3200
@@ -41,15 +41,15 @@ _LEFT_ALONE = Measurement(Status.SKIPPED, None, "")
 def measure(order_id: int, held: HeldLease) -> None:
     if not (order := backfills.active_backfills().filter(pk=order_id).first()):
         return
-    state, message = Backfill.State.DONE, ""
-    try:
-        _BackfillWorker(order, held).work()
-    except INTERRUPTIONS:
-        raise
-    except InputError as error:
-        state, message = Backfill.State.FAILED, str(error)
-    except Exception as error:
-        state, message = Backfill.State.FAILED, held.broke(error)
+    _BackfillWorker(order, held).work()
+    _end(order_id, held, Backfill.State.DONE, "")
+
+
+def fail(order_id: int, held: HeldLease, message: str) -> None:
+    _end(order_id, held, Backfill.State.FAILED, message)
+
+
+def _end(order_id: int, held: HeldLease, state: str, message: str) -> None:
     with held.writing():
         backfills.active_backfills().filter(pk=order_id).update(state=state, message=message)
 
