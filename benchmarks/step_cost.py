@@ -27,14 +27,14 @@ def stored_bytes(runtime):
 def measure(runtime, count, steps):
     files = {f"package_{n // 50}/module_{n}.py": f"VALUE = {n}\n" * 100 for n in range(count)}
     with SandboxSession(runtime) as session:
-        world = SandboxEnv(session, Harness(tools=["bash"]), Task(id=1, prompt="-", files=files))
-        world.reset()
+        env = SandboxEnv(session, Harness(tools=["bash"]), Task(id=1, prompt="-", files=files))
+        env.reset()
 
         def step(number):
             command = f"echo '# {count} {number}' >> package_0/module_{number % 10}.py"
             made = Step(tool_calls=[ToolCall("c", "bash", json.dumps({"command": command}))])
             began = time.perf_counter()
-            world.play(made, 60)
+            env.step(made, 60)
             assert made.after != made.before, made.results
             return (time.perf_counter() - began) * 1000
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from environments.common.errors import InputError
-from environments.episodes.sandbox_env import SandboxEnv, parse_arguments
+from environments.episodes.env import Env
 from environments.episodes.simulator import UserSimulator
 from environments.formats.messages import text_calls
 from environments.formats.messages.chat import keep_to_offered_tools
@@ -18,6 +18,7 @@ from environments.policies.base import ContextFull, EpisodeSpec, Policy, PolicyE
 from environments.sandboxes.base import SandboxError
 from environments.sandboxes.runtime import SandboxSession
 from environments.storage.snapshots import SnapshotMissing
+from environments.tools.arguments import parse_arguments
 from environments.trajectory import Origin, Step, Stop, ToolCall, ToolResult, Trajectory
 
 Result = TypeVar("Result")
@@ -29,14 +30,14 @@ _THREADS = ThreadPoolExecutor(4096, "sandbox")  # they are made as needed, and m
 
 
 async def run_in_thread(
-    session: SandboxSession, function: Callable[..., Result], *arguments: Any
+    owner: SandboxSession | Env, function: Callable[..., Result], *arguments: Any
 ) -> Result:
-    """Run `function` in a thread. Cancelling aborts the session, and waits for it to let go."""
+    """Run `function` in a thread. Cancelling aborts `owner`, and waits for it to let go."""
     future = asyncio.get_running_loop().run_in_executor(_THREADS, function, *arguments)
     try:
         return await asyncio.shield(future)
     except asyncio.CancelledError:
-        session.abort()
+        owner.abort()
         future.add_done_callback(lambda done: done.cancelled() or done.exception())
         await asyncio.wait([future], timeout=5)
         raise
@@ -76,21 +77,20 @@ async def run_episode(
     harness: Harness,
     policy: Policy,
     *,
-    sandbox_env: SandboxEnv | None = None,
+    env: Env | None = None,
     simulator: UserSimulator | None = None,
     on_step: Callable[[int, Step], None] | None = None,
 ) -> Trajectory:
     """Let `policy` act until it answers or meets a limit. Steps are numbered from 1.
 
+    Without `env` the episode is a plain conversation, which needs no thread.
     A policy, simulator or sandbox that cannot be had ends the trajectory with `Stop.ERROR`.
     `PolicyUnusable` is left to the caller, since it concerns every other episode too.
     """
     trajectory = initial_trajectory(harness, episode.task.prompt, episode.earlier, episode.origin)
-    loop = _EpisodeLoop(episode, harness, policy, sandbox_env, simulator, trajectory)
+    loop = _EpisodeLoop(episode, harness, policy, env, simulator, trajectory)
     try:
-        if sandbox_env:
-            resumed = episode.earlier[-1].after if episode.earlier else None
-            await run_in_thread(sandbox_env.session, sandbox_env.reset, resumed)
+        await loop.reset()
         stop = None
         while not stop:
             step = await loop.next_step()
@@ -112,13 +112,24 @@ class _EpisodeLoop:
         episode: EpisodeSpec,
         harness: Harness,
         policy: Policy,
-        sandbox_env: SandboxEnv | None,
+        env: Env | None,
         simulator: UserSimulator | None,
         trajectory: Trajectory,
     ) -> None:
         self.episode, self.harness, self.policy = episode, harness, policy
-        self.sandbox_env, self.simulator, self.trajectory = sandbox_env, simulator, trajectory
+        self.env, self.simulator, self.trajectory = env, simulator, trajectory
         self.steps = trajectory.steps
+
+    async def reset(self) -> None:
+        if not self.env:
+            return
+        episode, trajectory = self.episode, self.trajectory
+        resumed = episode.earlier[-1].after if episode.earlier else None
+        opening = await run_in_thread(self.env, self.env.reset, resumed)
+        if not episode.origin:  # an imported rollout keeps what it was told
+            trajectory.system, trajectory.prompt = opening.system, opening.prompt
+            trajectory.tools = self.env.tools()
+            trajectory.calls_in_text = self.harness.tool_calls == "text" and bool(trajectory.tools)
 
     async def next_step(self) -> Step:
         if self.episode.first_action and len(self.steps) == len(self.episode.earlier):
@@ -164,19 +175,17 @@ class _EpisodeLoop:
 
     async def carry_out(self, step: Step) -> Stop | None:
         """Give the step its results or the user's answer. The stop, if the episode ends here."""
-        sandbox_env, policy = self.sandbox_env, self.policy
+        env, policy = self.env, self.policy
         is_cut_off = step.stop not in (None, Stop.FINISHED)
         if not is_cut_off:
             self._refuse_unparsed_call(step)
-        if sandbox_env and is_cut_off:
-            step.before = step.after = sandbox_env.snapshot
-        elif sandbox_env and (self.harness.uses_sandbox_env or not step.results):
-            own_tools = (
-                () if step.offered_tools_only else self.episode.own_tools or policy.own_tools
-            )
-            await run_in_thread(
-                sandbox_env.session, sandbox_env.play, step, self._seconds_left(), own_tools
-            )
+        if env and is_cut_off:
+            step.before = step.after = env.snapshot
+        elif env and (self.harness.uses_sandbox_env or env.tools() or not step.results):
+            own_tools = self.episode.own_tools or policy.own_tools
+            if step.offered_tools_only:
+                own_tools = ()
+            await run_in_thread(env, env.step, step, self._seconds_left(), own_tools)
         elif not is_cut_off:
             step.results = _results_without_tools(step)
         policy.review(step)
@@ -190,8 +199,8 @@ class _EpisodeLoop:
                 await self.simulator.answer(self.episode, self.steps)
             stop = Stop.FINISHED if step.user is None else None
         stop = stop or self._limit()
-        if stop and sandbox_env:
-            await run_in_thread(sandbox_env.session, sandbox_env.finish, step)
+        if stop and env:
+            await run_in_thread(env, env.close, step)
         return stop
 
     def _refuse_unparsed_call(self, step: Step) -> None:
@@ -201,8 +210,8 @@ class _EpisodeLoop:
         if step.tool_calls or self.trajectory.calls_in_text or not (offered and is_from_server):
             return
         if found := find_unparsed_call(step.said_and_thought()[0], offered):
-            if self.sandbox_env:
-                step.before = step.after = self.sandbox_env.snapshot
+            if self.env:
+                step.before = step.after = self.env.snapshot
             raise PolicyError(
                 f"The server left a tool call in the reply’s text, in the format of {found}. Start "
                 "it with that model’s tool call parser (in vLLM, --enable-auto-tool-choice and "

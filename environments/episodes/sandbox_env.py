@@ -1,7 +1,4 @@
-"""What an episode acts on: a sandbox with its workspace, and the tools' state.
-
-Its methods block, so the episode loop calls them in a thread.
-"""
+"""The `Env` of a harness: a sandbox with its workspace, and the state of the user's tools."""
 
 import math
 from collections.abc import Collection, Sequence
@@ -11,13 +8,14 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from environments.common import jsondata, machine
+from environments.common import machine
 from environments.common.errors import InputError, explain_error
 from environments.common.files import matches_patterns
-from environments.common.text import join_names, make_storable, quoted
+from environments.common.text import join_names, make_storable
 from environments.episodes import verifier
+from environments.episodes.env import OpeningMessages
+from environments.episodes.reference import play_reference
 from environments.harness import Harness
-from environments.policies.reference import ReferencePolicy, steps_of
 from environments.sandboxes.base import MachineBusy, SandboxDied, SandboxError, TaskSetupError
 from environments.sandboxes.runtime import SandboxSession
 from environments.sandboxes.task_setup import TaskSetup
@@ -25,9 +23,10 @@ from environments.sandboxes.workspace import Workspace, WorkspaceTooLarge
 from environments.storage.snapshots import Changes, Tree, diff_trees, overlay
 from environments.tasks import Task
 from environments.tools import tool_types
+from environments.tools.arguments import parse_arguments
 from environments.tools.base import ToolOutput
 from environments.tools.editing import put
-from environments.trajectory import Step, ToolCall, ToolResult
+from environments.trajectory import Step, ToolCall, ToolResult, ToolSpec
 
 MAX_CALLS = 50  # in one turn
 
@@ -42,47 +41,47 @@ class SandboxEnv:
         self, session: SandboxSession, harness: Harness, task: Task, seed: int = 0
     ) -> None:
         self.session, self.harness, self.task, self.seed = session, harness, task, seed
-        self.start = TaskSetup(session, harness.sandbox_for(task), task, seed)
+        self.setup = TaskSetup(session, harness.sandbox_for(task), task, seed)
         self.store = session.store
         self.seconds = harness.command_seconds
         self.submitted: str | None = None
         self._workspace: Workspace | None = None
         self._stops = 0
 
-    def reset(self, snapshot: str | None = None) -> None:
-        """To the task's start, or to `snapshot`. The sandbox opens when it is first needed."""
-        self.snapshot = snapshot or self.start.snapshot
+    def reset(self, snapshot: str | None = None) -> OpeningMessages:
+        """The sandbox opens when it is first needed."""
+        self.snapshot = snapshot or self.setup.snapshot
         self.tree: Tree = self.store.tree(self.snapshot)
         self.state = self.store.state(self.snapshot)
-        self._close()
+        self._release_sandbox()
+        return OpeningMessages(self.harness.system, self.task.prompt)
+
+    def tools(self) -> Sequence[ToolSpec]:
+        return self.harness.tool_specs
 
     @property
     def workspace(self) -> Workspace:
         if self._workspace is None:
             try:
-                workspace = self.start.open(self.tree)
-                cause = self.start.start_service(workspace.sandbox)
+                workspace = self.setup.open(self.tree)
+                cause = self.setup.start_service(workspace.sandbox)
             except (WorkspaceTooLarge, SandboxDied) as error:
-                if isinstance(error, WorkspaceTooLarge) and self.tree != self.start.tree:
+                if isinstance(error, WorkspaceTooLarge) and self.tree != self.setup.tree:
                     raise  # the agent's own files, so it is the agent's error
                 raise SandboxError(f"The sandbox could not be filled. {error}".strip()) from error
             self._workspace, self._stops = workspace, workspace.sandbox.stops
-            if cause and self.tree == self.start.tree:  # or else the agent broke it
+            if cause and self.tree == self.setup.tree:  # or else the agent broke it
                 raise TaskSetupError(cause)
         return self._workspace
 
     def put(self, changes: Changes) -> None:
         """A snapshot needs no sandbox, so none is opened unless a rule or a place calls for it."""
-        if self._workspace or self.start.asked.read_only or any(p[0] == "/" for p in changes):
+        if self._workspace or self.setup.asked.read_only or any(p[0] == "/" for p in changes):
             put(self.workspace, changes)
         else:
             self.tree = overlay(self.tree, changes)
 
-    def play(self, step: Step, seconds: float, also: Collection[str] = ()) -> None:
-        """Run the step's calls within `seconds`, and note the results and snapshots on it.
-
-        `also` are built-in tools that this policy may call though the harness lacks them.
-        """
+    def step(self, step: Step, seconds: float, own_tools: Collection[str] = ()) -> None:
         used, before, state = 0.0, self.tree, self.state
         step.before, step.results, self.submitted = self.snapshot, [], None
         for index, call in enumerate(step.tool_calls):
@@ -92,7 +91,7 @@ class SandboxEnv:
                 why = "the episode is over" if index < MAX_CALLS else "too many calls in one turn"
                 output = ToolOutput(f"Error: not run, as {why}", True)
             else:
-                output = self._answer(call, also)
+                output = self._answer(call, own_tools)
             used += output.seconds
             step.results.append(self._result(call, output))
         changes = {} if self.tree is before else diff_trees(before, self.tree)
@@ -101,58 +100,38 @@ class SandboxEnv:
         step.submitted = self.submitted
         step.tool_seconds = round(used, 4) if step.tool_calls else None
 
-    def finish(self, step: Step) -> None:
-        """After the last step: the task's verifier, if it has one, gives its verdict."""
-        if self.task.verifier:
-            step.verdict = verdict = self._verdict()
+    def close(self, last_step: Step | None = None) -> None:
+        if last_step and self.task.verifier:
+            last_step.verdict = verdict = self._verdict()
             if "error" in verdict:  # it is the agent's doing if the same tests work without it
                 self.reset()
                 if "values" in self._verdict():
                     verdict["failed"] = f"{verdict.pop('error')} They do where no agent has acted."
+        self._release_sandbox()
         self.session.check()
-        self._close()
+
+    def abort(self) -> None:
+        self.session.abort()
 
     def _verdict(self) -> dict[str, Any]:
-        return verifier.run(self.start, lambda: self.workspace, self._keeps_processes())
+        keeps_processes = verifier.should_keep_processes(self.setup, self._verdict_on_reference)
+        return verifier.run(self.setup, lambda: self.workspace, keeps_processes)
 
-    def _keeps_processes(self) -> bool:
-        """One of them could forge the reward, so they stay only where the task needs them."""
-        task = self.task
-        assert task.verifier is not None
-        if task.verifier.processes != "auto":
-            return task.verifier.processes == "keep"
-        if not verifier.may_need_processes(task):
-            return False
-        if task.reference is None:
-            return True
-        key = [verifier.fingerprint(task), task.reference.plain(), self.start.snapshot]
-        return bool(
-            self.start.cached([*key, self.start.fingerprint], self._reference_needs_processes)
-        )
-
-    def _reference_needs_processes(self) -> bool:
-        without = self._values_of_reference(keeps_processes=False)
-        return not any(without.values()) or without != self._values_of_reference(True)
-
-    def _values_of_reference(self, keeps_processes: bool) -> dict[str, float]:
-        assert self.task.reference is not None
-        sandbox_env = SandboxEnv(self.session, self.harness, self.task, self.seed)
-        sandbox_env.reset()
+    def _verdict_on_reference(self, keeps_processes: bool) -> dict[str, Any]:
+        env = SandboxEnv(self.session, self.harness, self.task, self.seed)
+        env.reset()
         try:
-            for step in steps_of(self.task.reference):
-                sandbox_env.play(step, math.inf, ReferencePolicy.own_tools)
-            verdict = verifier.run(
-                sandbox_env.start, lambda: sandbox_env.workspace, keeps_processes
-            )
-            return dict(verdict.get("values", {}))
+            for _ in play_reference(env, self.task, math.inf):
+                pass
+            return verifier.run(env.setup, lambda: env.workspace, keeps_processes)
         finally:
-            sandbox_env._close()
+            env._release_sandbox()
 
-    def _answer(self, call: ToolCall, also: Collection[str]) -> ToolOutput:
+    def _answer(self, call: ToolCall, own_tools: Collection[str]) -> ToolOutput:
         """A mistake in the call goes back to the policy as the result, so that it can try again."""
         try:
-            offered = [spec.name for spec in self.harness.tool_specs]
-            arguments = parse_arguments(call, offered, also)
+            offered = [spec.name for spec in self.tools()]
+            arguments = parse_arguments(call, offered, own_tools)
             for tool_set in self.harness.tool_sets:
                 for spec in tool_set.specs:
                     if spec.name == call.name:
@@ -173,7 +152,7 @@ class SandboxEnv:
             is_late = bool(self._workspace and self._workspace.sandbox.stops > self._stops)
             if not is_late and machine.is_overloaded():
                 raise MachineBusy from None
-            self._close()
+            self._release_sandbox()
             with suppress(WorkspaceTooLarge):
                 _ = self.workspace  # if no other starts either, it was not the agent's doing
             return ToolOutput("", True, ending=f"[{_DIED}]", seconds=self.seconds if is_late else 0)
@@ -188,15 +167,16 @@ class SandboxEnv:
         try:
             workspace.capture()
         except WorkspaceTooLarge as error:
-            self._close()
+            self._release_sandbox()
             return [f"[{error} The call was undone, and the sandbox started again.]"]
         if workspace.sandbox.stops > stops:
             notes.append("[The sandbox was at a limit, so all its processes were killed.]")
-        if patterns := self.start.spec.read_only:
+        if patterns := self.setup.spec.read_only:
             changed = diff_trees(self.tree, workspace.tree)
-            if undo := {
+            undo = {
                 path: self.tree.get(path) for path in changed if matches_patterns(path, patterns)
-            }:
+            }
+            if undo:
                 try:
                     workspace.restore(overlay(workspace.tree, undo))
                 except WorkspaceTooLarge as error:
@@ -206,7 +186,7 @@ class SandboxEnv:
             self.tree = dict(workspace.tree)
         if workspace.sandbox.stops > self._stops:
             with suppress(SandboxDied):  # the next call will find that out
-                self.start.start_service(workspace.sandbox)
+                self.setup.start_service(workspace.sandbox)
             self._stops = workspace.sandbox.stops
         return notes
 
@@ -221,7 +201,7 @@ class SandboxEnv:
         content = make_storable(text) or "[No output.]"
         return ToolResult(call.id, content, output.error, output.status, output.trace)
 
-    def _close(self) -> None:
+    def _release_sandbox(self) -> None:
         if self._workspace:
             self.session.release(self._workspace.sandbox)
             self._workspace = None
@@ -230,16 +210,3 @@ class SandboxEnv:
 def _rounded_up(seconds: float) -> float:
     """To a hundredth, since the agent is told this limit."""
     return math.ceil(seconds * 100) / 100 if math.isfinite(seconds) else seconds
-
-
-def parse_arguments(call: ToolCall, offered: Sequence[str], also: Collection[str] = ()) -> Any:
-    if not call.name:  # a call in text that could not be read
-        jsondata.parse(call.arguments)
-        raise InputError('a call is one JSON object with "name" and "arguments"')
-    if call.name not in (*offered, *also):
-        names = ", ".join(offered) or "none"
-        raise InputError(f"there is no tool {quoted(call.name)}. Tools: {names}")
-    arguments = jsondata.parse(call.arguments or "{}")
-    if not isinstance(arguments, dict):
-        raise InputError("the arguments must be one JSON object")
-    return arguments

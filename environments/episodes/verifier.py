@@ -38,26 +38,28 @@ def fingerprint(task: Task) -> str:
     return jsondata.digest([verifier, plain_files(task.hidden_files), task.test_patch])
 
 
-def run(start: TaskSetup, opened: Callable[[], Workspace], keeps_processes: bool) -> dict[str, Any]:
+def run(setup: TaskSetup, opened: Callable[[], Workspace], keeps_processes: bool) -> dict[str, Any]:
     """The verdict: `values` by name, or else why there are none, as `failed` or `error`."""
-    task, hidden = start.task, start.hidden
+    task, hidden = setup.task, setup.hidden
     assert task.verifier is not None
     verifier = task.verifier
     verdict = {"tests": fingerprint(task)}
     try:
-        sandbox = (workspace := opened()).sandbox
+        workspace = opened()
+        sandbox = workspace.sandbox
         if not (keeps_processes and sandbox.do(_CLEAR_AND_WATCH).status == 0):
             sandbox.stop_processes()
             if sandbox.do(_CLEAR).status:
                 return {**verdict, "failed": f"{LOGS} and /tests could not be cleared."}
-            start.run_entrypoint(sandbox)
+            setup.run_entrypoint(sandbox)
         workspace.capture()
         put(workspace, hidden)
         result = sandbox.run(verifier.run, verifier.seconds, **verifier.variables)
         verdict["output"] = excerpt_end(result.output, 4000)
         if result.stopped:
-            cause = f"took more than {verifier.seconds:g} s" if result.stopped == "time" else ""
-            return {**verdict, "failed": f"The tests {cause or 'printed too much'}."}
+            is_late = result.stopped == "time"
+            cause = f"took more than {verifier.seconds:g} s" if is_late else "printed too much"
+            return {**verdict, "failed": f"The tests {cause}."}
         sandbox.stop_processes()
         files = [sandbox.read(f"{LOGS}/reward.{kind}", 100_000) for kind in ("json", "txt")]
         return {**verdict, "values": _values(*files)}
@@ -69,7 +71,33 @@ def run(start: TaskSetup, opened: Callable[[], Workspace], keeps_processes: bool
         return {**verdict, "error": f"The tests gave no reward: {error}."}
 
 
-def may_need_processes(task: Task) -> bool:
+def should_keep_processes(
+    setup: TaskSetup, verdict_on_reference: Callable[[bool], dict[str, Any]]
+) -> bool:
+    """A process of the agent's could forge the reward, so they stay only where the task needs them.
+
+    `verdict_on_reference` plays the reference and tests it, with or without its processes.
+    """
+    task = setup.task
+    assert task.verifier is not None
+    if task.verifier.processes != "auto":
+        return task.verifier.processes == "keep"
+    if not _may_need_processes(task):
+        return False
+    if task.reference is None:
+        return True
+
+    def reference_needs_them() -> bool:
+        without = verdict_on_reference(False).get("values", {})
+        if not any(without.values()):
+            return True
+        return bool(without != verdict_on_reference(True).get("values", {}))
+
+    key = [fingerprint(task), task.reference.plain(), setup.snapshot, setup.fingerprint]
+    return bool(setup.cached(key, reference_needs_them))
+
+
+def _may_need_processes(task: Task) -> bool:
     """Whether the tests seem to talk to something that the agent must leave running."""
     assert task.verifier is not None
     tests = [task.verifier.run, *task.hidden_files.values()]
@@ -96,7 +124,8 @@ def _values(as_json: bytes | None, as_number: bytes | None) -> dict[str, float]:
 def number_in(content: bytes) -> float:
     text = make_storable(content.decode(errors="replace")).strip()
     try:
-        if math.isfinite(number := float(text)):
+        number = float(text)
+        if math.isfinite(number):
             return number
     except ValueError:
         pass

@@ -144,7 +144,7 @@ class ReplyBuilder:
         played = [
             initial_trajectory(self.harness, self.task.prompt, [Step(reply)]) for reply in replies
         ]
-        start: TaskSetup = self.task_files.sandbox_env.start
+        start: TaskSetup = self.task_files.sandbox_env.setup
         functions = [spec for spec in reward.graders.values() if spec.needs_context]
         examined = [
             {

@@ -58,7 +58,7 @@ class TaskFiles:
 
     def play(self, turn: ReferenceTurn) -> ReferenceStep:
         sandbox_env, tree, state = self.sandbox_env, self.sandbox_env.tree, self.sandbox_env.state
-        sandbox_env.play(step_of(turn, 1), self.harness.command_seconds, ReferencePolicy.own_tools)
+        sandbox_env.step(step_of(turn, 1), self.harness.command_seconds, ReferencePolicy.own_tools)
         changes_files = bool(self._changed(tree, sandbox_env.tree))
         return ReferenceStep(turn, changes_files, bool(self.differences(state, sandbox_env.state)))
 

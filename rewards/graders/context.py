@@ -29,7 +29,7 @@ class GradingContext:
     start: TaskSetup
     harness: Harness
     trajectory: Trajectory
-    began_at: str | None = None  # for a scene whose trajectory is cut to no steps
+    began_at: str | None = None  # for a context whose trajectory is cut to no steps
 
     @property
     def task(self) -> Task:
@@ -75,11 +75,11 @@ class GradingContext:
         return replace(self, trajectory=nothing, began_at=self.start.snapshot)
 
     def of_reference(self) -> "GradingContext":
-        """Play the task's reference solution."""
+        """Of a rollout of the task's reference solution, under the harness's limits."""
         task = self.task.model_copy(update={"verifier": None})
         sandbox_env = SandboxEnv(self.start.session, self.harness, task, self.start.seed)
         played = asyncio.run(
-            run_episode(EpisodeSpec(task), self.harness, ReferencePolicy(), sandbox_env=sandbox_env)
+            run_episode(EpisodeSpec(task), self.harness, ReferencePolicy(), env=sandbox_env)
         )
         if played.stop == Stop.ERROR:
             raise SandboxError(played.error)

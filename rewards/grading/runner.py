@@ -89,15 +89,15 @@ class RolloutRunner:
         async with self._session() as session:
             seed = self.seed if episode.environment_seed is None else episode.environment_seed
             sandbox_env = SandboxEnv(session, self.harness, episode.task, seed)
-            options["sandbox_env"] = sandbox_env if uses_sandbox_env else None
+            options["env"] = sandbox_env if uses_sandbox_env else None
             trajectory = finished or await run_episode(episode, self.harness, policy, **options)
             played = RolloutResult(trajectory, known)
             if on_played:
                 on_played(played.trajectory)
             if played.trajectory.stop != Stop.ERROR and needs_context:
-                context = GradingContext(sandbox_env.start, self.harness, played.trajectory)
+                context = GradingContext(sandbox_env.setup, self.harness, played.trajectory)
                 played.examined = await run_in_thread(session, examine, self.reward, context, known)
-            played.log = sandbox_env.start.log
+            played.log = sandbox_env.setup.log
         return played
 
     @asynccontextmanager

@@ -6,10 +6,11 @@ from pydantic import Field
 from environments.common import jsondata
 from environments.common.errors import format_location
 from environments.common.text import excerpt, join_names, pluralize
+from environments.episodes.reference import play_reference
 from environments.episodes.sandbox_env import SandboxEnv
-from environments.policies.reference import steps_of
 from environments.storage.diffs import Place, leaves, same_data
 from environments.tasks import Task
+from environments.trajectory import Step
 from rewards.graders.base import ContextGrader
 from rewards.graders.context import GradingContext
 from rewards.measurement import EPSILON, GraderError, Measurement, measured
@@ -86,13 +87,15 @@ def goal_state(context: GradingContext) -> Any:
     sandbox_env = SandboxEnv(context.start.session, harness, task, context.start.seed)
     sandbox_env.reset(context.first)
     built_in = {*harness.tools, "put_files", "bash"}
-    for step in steps_of(task.reference):
-        if step.tool_calls and step.tool_calls[0].name not in built_in:
-            sandbox_env.play(step, harness.command_seconds)
-            if (result := step.results[0]).error:
-                name = step.tool_calls[0].name
-                lead = f"The task has no goal state, and its reference's call of {name} fails."
-                raise GraderError(f"{lead} {result.content}")
+
+    def calls_own_tool(step: Step) -> bool:
+        return bool(step.tool_calls) and step.tool_calls[0].name not in built_in
+
+    for step in play_reference(sandbox_env, task, harness.command_seconds, only=calls_own_tool):
+        call, result = step.tool_calls[0], step.results[0]
+        if result.error:
+            lead = f"The task has no goal state, and its reference's call of {call.name} fails."
+            raise GraderError(f"{lead} {result.content}")
     return sandbox_env.state
 
 

@@ -2,6 +2,7 @@ import asyncio
 
 import pytest
 
+from environments.episodes.env import OpeningMessages
 from environments.episodes.loop import run_episode
 from environments.episodes.sandbox_env import SandboxEnv
 from environments.formats.messages.chat import to_messages, to_steps
@@ -12,7 +13,7 @@ from environments.policies.recorded import RecordedPolicy
 from environments.policies.reference import ReferencePolicy
 from environments.sandboxes.runtime import SandboxSession
 from environments.tasks import Task
-from environments.trajectory import Step, Stop, ToolCall
+from environments.trajectory import Step, Stop, ToolCall, ToolResult, ToolSpec
 
 TASK = Task(id="1", prompt="Add them.", reference="A: 3")
 
@@ -31,8 +32,8 @@ ADD = [{"name": "sums", "source": "def add(state, a: int, b: int):\n    return a
 def play(policy, task=TASK, recording=(), max_turns=30, runtime=None, **options):
     episode = EpisodeSpec(task, recording=recording)
     harness = Harness(max_turns=max_turns, tool_sets=ADD if runtime else [])
-    world = SandboxEnv(SandboxSession(runtime), harness, task) if runtime else None
-    return asyncio.run(run_episode(episode, harness, policy, world=world, **options))
+    env = SandboxEnv(SandboxSession(runtime), harness, task) if runtime else None
+    return asyncio.run(run_episode(episode, harness, policy, env=env, **options))
 
 
 def calling(name, arguments):
@@ -91,3 +92,33 @@ def test_a_recorded_conversation_plays_back_as_it_was():
     played = play(RecordedPolicy(), recording=to_steps(messages), max_turns=2)
     assert to_messages(played) == messages
     assert [Step.from_plain(step.plain()) for step in played.steps] == played.steps
+
+
+class Counter:
+    """An `Env` with no sandbox and no snapshots."""
+
+    snapshot = None
+
+    def reset(self, snapshot=None):
+        self.count = 0
+        return OpeningMessages("Be brief.", "Count to two.")
+
+    def tools(self):
+        return [ToolSpec("count", "Add one.", {"type": "object"})]
+
+    def step(self, step, seconds, own_tools=()):
+        self.count += len(step.tool_calls)
+        step.results = [ToolResult(call.id, str(self.count)) for call in step.tool_calls]
+
+    def close(self, last_step=None):
+        last_step.verdict = {"values": {"reward": self.count}}
+
+
+def test_the_loop_plays_any_env_and_takes_the_opening_messages_from_it():
+    calls = [Step(tool_calls=[ToolCall(id_, "count", "{}")]) for id_ in "ab"]
+    policy = Scripted(*calls, Step("Two."))
+    played = asyncio.run(run_episode(EpisodeSpec(TASK), Harness(), policy, env=Counter()))
+    assert (played.system, played.prompt) == ("Be brief.", "Count to two.")
+    assert [tool.name for tool in played.tools] == ["count"]
+    assert [result.content for _, _, result in played.calls()] == ["1", "2"]
+    assert (played.stop, played.steps[-1].verdict) == (Stop.FINISHED, {"values": {"reward": 2}})
