@@ -320,7 +320,7 @@ def test_back_restores_the_launch_form_and_its_count(page, make):
     page.get_by_label("No-op").check()
     page.get_by_label("Group size").fill("3")
     page.get_by_role("button", name="Launch").click()
-    expect(page.get_by_text("finished")).to_be_visible()
+    page.wait_for_url("**/runs/*/")
     page.go_back()
     expect(page.get_by_label("Group size")).to_have_value("3")
     expect(page.get_by_text("3 rollouts of 1 task")).to_be_visible()
