@@ -25,7 +25,8 @@ Item = TypeVar("Item")
 
 MESSAGE_CHARS = 250_000
 
-_turns, _own = threading.Semaphore(6), threading.local()
+_turns = threading.Semaphore(6)
+_own = threading.local()
 _set_up = WeakSet[Any]()  # Django also signals each time that its pool lends a connection again
 
 
@@ -115,12 +116,15 @@ def _execute(
 
 
 def _messages(texts: Iterable[str]) -> Iterator[list[str]]:
-    batch, size = [], 0
+    batch = []
+    size = 0
     for text in texts:
         batch.append(text)
-        if (size := size + len(text)) > MESSAGE_CHARS:
+        size = size + len(text)
+        if size > MESSAGE_CHARS:
             yield batch
-            batch, size = [], 0
+            batch = []
+            size = 0
     if batch:
         yield batch
 
@@ -183,7 +187,8 @@ class _WriteQueue:
     PAUSE = 0.2  # of the time that the transaction took
 
     def __init__(self) -> None:
-        self._lock, self._next_start = threading.Lock(), 0.0
+        self._lock = threading.Lock()
+        self._next_start = 0.0
 
     @contextmanager
     def turn(self) -> Iterator[None]:

@@ -21,7 +21,8 @@ def folder_from_variable(variable: str) -> Path | None:
     """The folder that it names. It is rewritten, since a worker starts in another directory."""
     if not (named := os.environ.get(variable)):
         return None
-    os.environ[variable] = str(folder := Path(named).expanduser().resolve())
+    folder = Path(named).expanduser().resolve()
+    os.environ[variable] = str(folder)
     return folder
 
 

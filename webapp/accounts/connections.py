@@ -195,10 +195,8 @@ def _comparable(name: str) -> str:
 def _check_move(connection: Connection, settings: ConnectionSettings) -> None:
     """What was meant for one address does not follow the connection to another."""
     vendor = vendor_of(connection.provider)
-    old, new = (
-        connection.base_url or vendor.url,
-        settings.base_url or vendor_of(settings.provider).url,
-    )
+    old = connection.base_url or vendor.url
+    new = settings.base_url or vendor_of(settings.provider).url
     if old == new:
         return
     if connection.encrypted_key and settings.key is None and not settings.key_variable:
@@ -254,7 +252,8 @@ def check(connection: Connection) -> ConnectionTestResult:
 
 def with_unreadable_keys(with_variables: bool = False) -> list[str]:
     """In this process."""
-    names, found = [], Connection.objects.filter(listed=True)
+    names = []
+    found = Connection.objects.filter(listed=True)
     for connection in (
         found if with_variables else found.exclude(encrypted_key="", encrypted_headers="")
     ):

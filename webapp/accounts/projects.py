@@ -53,7 +53,8 @@ def rename(project: Project, name: str) -> None:
 @transaction.atomic
 def change_role(membership: Membership, role: str | None) -> None:
     """With no role, the member is removed, and their tokens end."""
-    project, user = membership.project, membership.user
+    project = membership.project
+    user = membership.user
     owners = list(project.memberships.select_for_update().filter(role=Role.OWNER))
     if role != Role.OWNER and owners == [membership]:
         raise InputError("A project needs an owner. Make someone else an owner first.")

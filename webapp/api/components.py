@@ -15,7 +15,8 @@ def _name(reference: str) -> str:
 
 class _Naming(GenerateJsonSchema):
     def get_defs_ref(self, core_mode_ref: CoreModeRef) -> DefsRef:
-        reference, own = super().get_defs_ref(core_mode_ref), core_mode_ref[0]
+        reference = super().get_defs_ref(core_mode_ref)
+        own = core_mode_ref[0]
         if "[" not in own:
             self._prioritized_defsref_choices[reference] = [DefsRef(_name(own)), reference]
         return reference

@@ -36,7 +36,9 @@ def check(text: str, model: type[BaseModel]) -> None:
     limits = _limits(model)
     if text.count(",") < min(limits.values(), default=MAX_VALUES):
         return
-    stack, last_string, values = list[_OpenList](), "", 0
+    stack = list[_OpenList]()
+    last_string = ""
+    values = 0
     for match in _TOKEN.finditer(text):
         token = match[0]
         if token[0] == '"':

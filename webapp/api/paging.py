@@ -41,7 +41,8 @@ class Page(BaseModel, Generic[Item]):
         items: Any,
         show: Callable[[Any], Iterable[Any]] = list,
     ) -> Self:
-        count, end = Paginator(items, paging.page_size).count, paging.page * paging.page_size
+        count = Paginator(items, paging.page_size).count
+        end = paging.page * paging.page_size
         following = replace_query_param(call.request.build_absolute_uri(), "page", paging.page + 1)
         results = list(show(items[end - paging.page_size : end]))
         return cls(count=count, next=following if end < count else None, results=results)

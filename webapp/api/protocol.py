@@ -50,7 +50,8 @@ class BoundedJSONParser(BaseParser):
     ) -> Any:
         limit = settings.DATA_UPLOAD_MAX_MEMORY_SIZE
         with errors_at("The request body"):
-            if len(body := stream.read(limit + 1)) > limit:
+            body = stream.read(limit + 1)
+            if len(body) > limit:
                 raise InputError(f"larger than {limits.format_size(limit)}, which is the limit")
             try:
                 text = body.decode("utf-8-sig")

@@ -143,7 +143,8 @@ def get_measuring(call: ApiRequest, id: int) -> MeasuringOut:
 @endpoint(Role.VIEWER)
 def cancel_measuring(call: ApiRequest, id: int) -> MeasuringOut:
     """Someone else's needs an editor."""
-    backfills.cancel(order := _order(call, id), call.access)
+    order = _order(call, id)
+    backfills.cancel(order, call.access)
     return MeasuringOut.model_validate(order)
 
 

@@ -46,7 +46,8 @@ def write(path: Path, tell: Tell = lambda _: None) -> BackupManifest:
         raise InputError(f"there is no folder {path.parent}")
     if unavailable_reason := storage.unavailable_reason():
         raise InputError(f"the backup would lack the snapshots. {unavailable_reason}")
-    draft, graph = path.with_name(f"{path.name}.part"), MigrationExecutor(connection).loader.graph
+    draft = path.with_name(f"{path.name}.part")
+    graph = MigrationExecutor(connection).loader.graph
     manifest = BackupManifest(format=FORMAT, migrations=graph.leaf_nodes(), rows={}, last_ids={})
     try:
         draft.touch(0o600)

@@ -54,7 +54,8 @@ def dump_rows(model: Model) -> Iterator[str]:
         Cast(f.name, models.TextField()) if isinstance(f, JsonText) else f.attname for f in fields
     ]
     rows = model._base_manager.order_by("pk").values_list(*plain)
-    place, page = fields.index(model._meta.pk), list(rows[:200])
+    place = fields.index(model._meta.pk)
+    page = list(rows[:200])
     while page:
         yield from (json.dumps(row, default=_as_text) for row in page)
         page = list(rows.filter(pk__gt=page[-1][place])[:200])
@@ -69,7 +70,8 @@ def load_rows(model: Model, given: Iterable[str]) -> None:
     rows = map(json.loads, given)
     by_column = {field.column: field for field in model._meta.concrete_fields}
     columns = next(rows)
-    readers = [(place, read) for place, c in enumerate(columns) if (read := _reader(by_column[c]))]
+    all_readers = enumerate(_reader(by_column[column]) for column in columns)
+    readers = [(place, read) for place, read in all_readers if read]
 
     def ready(row: list[Any]) -> list[Any]:
         for place, read in readers:

@@ -37,7 +37,8 @@ def baseline(version: Version, number: int | None) -> Version | None:
 
 
 def compare(old: Version | None, new: Version, start: int = 0, count: int = 25) -> VersionDiff:
-    before, after = _only_in(old, new) if old else {}, _only_in(new, old)
+    before = _only_in(old, new) if old else {}
+    after = _only_in(new, old)
     keys = [key for key in {**after, **before} if before.get(key) != after.get(key)]
     shown = keys[start : start + count]
     stored = StoredTask.objects.in_bulk(

@@ -112,7 +112,8 @@ def sync_folder(project: Project, folder: EnvironmentFolder, *, overwrite: bool 
     fresh, change = read_folder(project, folder)
     fresh.folder = str(folder.path.resolve())
     known = project.environments.filter(folder=fresh.folder, name=fresh.name, archived=False)
-    environment, save_info = known.first() or fresh, SaveInfo(note="Read from its folder.")
+    environment = known.first() or fresh
+    save_info = SaveInfo(note="Read from its folder.")
     if environment.pk and not overwrite and versions.would_change(environment.head, change):
         _check_unedited(environment)
         save_info = replace(save_info, base=environment.head_number)
@@ -122,7 +123,8 @@ def sync_folder(project: Project, folder: EnvironmentFolder, *, overwrite: bool 
 
 
 def _check_unedited(environment: Environment) -> None:
-    head, synced = environment.head, versions.version_of(environment, environment.folder_version)
+    head = environment.head
+    synced = versions.version_of(environment, environment.folder_version)
     if head == synced or not versions.would_change(head, _all_of(synced)):
         return
     later = environment.versions.filter(number__gt=synced.number)[:3]

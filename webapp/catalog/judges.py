@@ -90,6 +90,7 @@ def describe_cost(version: Version, rollouts: int, groups: int) -> str:
             with suppress(GraderError, PolicyFault):
                 judge = cast(JudgeGrader, spec.for_task(task))
                 sizes.append(judge.request(task, version.harness.system, [()]).tokens)
-        calls, tokens = calls + count, tokens + count * sum(sizes) // max(1, len(sizes))
+        calls = calls + count
+        tokens = tokens + count * sum(sizes) // max(1, len(sizes))
     size = f"about {round_tokens(tokens):,} tokens before the attempts’ own text"
     return f"Up to {pluralize(calls, 'judge call')}, with {size}." if calls else ""

@@ -29,7 +29,8 @@ class TaskSet:
 
 
 def store(tasks: Iterable[Task], progress: Callable[[int], None] | None = None) -> TaskSet:
-    result, columns = TaskSet(), dict[str, None]()
+    result = TaskSet()
+    columns = dict[str, None]()
     for batch in batches(tasks):
         rows = [_row(task) for task in batch]
         found = StoredTask.objects.filter(digest__in=[row[0] for row in rows])

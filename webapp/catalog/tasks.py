@@ -90,7 +90,9 @@ def _overview(version: Version) -> TaskCounts:
     kinds = version.entries.order_by().values_list(
         "stored__split", "stored__tags", "stored__holds_target"
     )
-    splits, tags, holding = Counter[str](), Counter[str](), 0
+    splits = Counter[str]()
+    tags = Counter[str]()
+    holding = 0
     for split, tagged, holds_target, count in kinds.annotate(count=Count("id")):
         splits[split] += count
         tags.update(dict.fromkeys(tag_list(tagged), count))

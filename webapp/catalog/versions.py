@@ -85,7 +85,8 @@ def save(
             if version:
                 if change.expectations:
                     change.expectations.bring(environment)
-                environment.head_number, environment.head = version.number, version
+                environment.head_number = version.number
+                environment.head = version
                 return version
             transaction.set_rollback(True)  # another save came first: compare with that one
 
@@ -136,7 +137,8 @@ def _first_changed(base: Version, keys: list[str]) -> str | None:
 
 
 def _plan(head: Version | None, change: VersionChange) -> _TaskChanges:
-    plan, present = _TaskChanges(), _present(head, change)
+    plan = _TaskChanges()
+    present = _present(head, change)
     end = 0
     if head and change.tasks.stored and not change.only_these_tasks:
         end = head.entries.aggregate(end=Max("position"))["end"] or 0

@@ -20,7 +20,8 @@ class EnvironmentDeletion(RunsDeletion):
     kind = "environment"
 
     def __init__(self, environment: Environment) -> None:
-        self.environment, self.name = environment, environment.name
+        self.environment = environment
+        self.name = environment.name
         run_ids = list(environment.runs.values_list("pk", flat=True))
         self.reviews = ReviewsOfRuns(environment.project, run_ids, environment.pk)
 
@@ -33,7 +34,8 @@ class EnvironmentDeletion(RunsDeletion):
         return Upload.objects.filter(environment=self.environment)
 
     def losses(self) -> Iterator[DeletedItems]:
-        environment, kinds = self.environment, Run.Kind
+        environment = self.environment
+        kinds = Run.Kind
         yield DeletedItems(kind="version", count=environment.versions.count())
         yield DeletedItems(kind="task", count=self._entries.values("key").distinct().count())
         yield DeletedItems.named("recording", recordings.ready_recordings(environment))

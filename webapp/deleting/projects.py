@@ -16,7 +16,8 @@ class ProjectDeletion(Deletion):
     kind = "project"
 
     def __init__(self, project: Project) -> None:
-        self.project, self.name = project, project.name
+        self.project = project
+        self.name = project.name
 
     def check(self) -> None:
         if self.project == projects.default_project():

@@ -19,7 +19,8 @@ class RecordingDeletion(Deletion):
     kind = "recording"
 
     def __init__(self, recording: Recording) -> None:
-        self.recording, self.name = recording, recording.name
+        self.recording = recording
+        self.name = recording.name
 
     @cached_property
     def _runs(self) -> list[Run]:

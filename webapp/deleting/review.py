@@ -13,13 +13,15 @@ class QueueDeletion(Deletion):
     kind = "queue"
 
     def __init__(self, queue: Queue) -> None:
-        self.queue, self.name = queue, queue.name
+        self.queue = queue
+        self.name = queue.name
 
     def losses(self) -> Iterator[DeletedItems]:
         yield DeletedItems(kind="queue item", count=queues.items(self.queue).count())
 
     def notes(self) -> Iterator[str]:
-        items, annotations = queues.items(self.queue), Annotation.objects.filter(deleted=False)
+        items = queues.items(self.queue)
+        annotations = Annotation.objects.filter(deleted=False)
         if count := annotations.filter(item__in=items).count():
             reviews = pluralize(count, "review")
             yield f"What people said stays, as annotations that everyone can see: {reviews}."
@@ -36,7 +38,8 @@ class LabelDeletion(Deletion):
     kind = "label"
 
     def __init__(self, label: Label) -> None:
-        self.label, self.name = label, label.name
+        self.label = label
+        self.name = label.name
 
     def check(self) -> None:
         taxonomy.check_unused(self.label)

@@ -77,7 +77,9 @@ class RunsDeletion(Deletion):
 
 class RunDeletion(RunsDeletion):
     def __init__(self, run: Run) -> None:
-        self.run, self.environment, self.name = run, run.environment, run.name
+        self.run = run
+        self.environment = run.environment
+        self.name = run.name
         self.kind = "training" if run.kind == Run.Kind.TRAINING else "run"
         self.reviews = ReviewsOfRuns(run.project, [run.pk])
 
@@ -87,7 +89,7 @@ class RunDeletion(RunsDeletion):
             yield f"What was forked or graded again from it stays: {pluralize(count, 'run')}."
         if count := self._tests().count():
             yield f"What was made from its rollouts stays: {pluralize(count, 'reward test')}."
-        if self.run.kind == Run.Kind.IMPORT:
+        if self.run.type.is_imported:
             yield "Its environment stays, with the tasks that the import brought."
 
     def _tests(self) -> QuerySet[StoredRewardTest]:

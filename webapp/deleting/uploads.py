@@ -17,7 +17,8 @@ class UploadDeletion(Deletion):
     kind = "upload"
 
     def __init__(self, upload: Upload) -> None:
-        self.upload, self.name = upload, upload.name
+        self.upload = upload
+        self.name = upload.name
 
     def losses(self) -> Iterator[DeletedItems]:
         yield DeletedItems(kind="uploaded file", count=1 if self.upload.file else 0)

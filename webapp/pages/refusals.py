@@ -17,7 +17,8 @@ def is_partial(request: HttpRequest) -> bool:
 
 def refuse(request: HttpRequest, error: Exception) -> HttpResponse:
     """A page that gives the cause and leads back. Under htmx, a notice on the page that is open."""
-    cause, status = errors.reason_of(error), errors.status_of(error)
+    cause = errors.reason_of(error)
+    status = errors.status_of(error)
     if is_partial(request):
         return as_notice(cause, status)
     if isinstance(error, PermissionDenied):

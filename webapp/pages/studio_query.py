@@ -48,9 +48,11 @@ class StudioQuery:
 
     @classmethod
     def of(cls, request: PageRequest, environment: Environment) -> "StudioQuery":
-        given, saved = read_params(request), environment.head.reward
+        given = read_params(request)
+        saved = environment.head.reward
         if is_edited := "parts@count" in request.POST:
-            reward, against = _drafted(request, environment, request.POST), saved
+            reward = _drafted(request, environment, request.POST)
+            against = saved
             return cls(environment, given, reward, against, request.visibility, is_edited)
         new, old = (
             drafts.reward_named(environment, slug, request.user) if slug else None
@@ -86,7 +88,8 @@ def _drafted(request: PageRequest, environment: Environment, typed: QueryDict) -
 
 
 def tab_of(request: PageRequest) -> drafts.EditorTab:
-    name, seen = request.POST.get("form", "")[:32], request.POST.get("seen", "")[:10]
+    name = request.POST.get("form", "")[:32]
+    seen = request.POST.get("seen", "")[:10]
     return drafts.EditorTab(name or secrets.token_hex(8), int(seen) if seen.isdecimal() else None)
 
 

@@ -90,7 +90,8 @@ class Visibility:
 
         What was said before the queue was made stays, or a new queue would change every count.
         """
-        hidden, shown = Q(item__in=self._open.values("pk")), Q(pk__in=[])
+        hidden = Q(item__in=self._open.values("pk"))
+        shown = Q(pk__in=[])
         for queue, trajectories in self._under_review_by_queue.items():
             on_them = Q(trajectory__in=among(trajectories)) | Q(rival__in=among(trajectories))
             hidden |= Q(on_them, created__gte=queue.created, author__in=queue.reviewers.all())

@@ -36,7 +36,9 @@ class ReviewsOfRuns:
         sides = self.project.annotations.values_list("trajectory", "rival").order_by().distinct()
         annotated = {side for pair in sides for side in pair if side}
         gradings = Rollout.objects.filter(rollouts_with_trajectories(annotated), run__deleted=False)
-        run_ids, here, elsewhere = set(self.run_ids), {}, set()
+        run_ids = set(self.run_ids)
+        here = {}
+        elsewhere = set()
         for id_, original, run_id in gradings.values_list("pk", "original", "run_id"):
             if run_id in run_ids:
                 here[original or id_] = id_
@@ -141,7 +143,8 @@ class ReviewsOfRuns:
 
     def carry_out(self) -> None:
         """In the transaction that hides the runs, before it does. A worker removes the rows."""
-        moves, emptied = self._moves(), self.emptied_queues
+        moves = self._moves()
+        emptied = self.emptied_queues
         for inquiry in self._inquiries:
             self._narrow(inquiry)
         self.lost.update(deleted=True)
@@ -153,7 +156,8 @@ class ReviewsOfRuns:
             view.delete()
 
     def _moves(self) -> _Moves:
-        copies, moves = self._copies, _Moves()
+        copies = self._copies
+        moves = _Moves()
         known = self._about(set(copies.values())).prefetch_related("labels")
         present = {_digest(each) for each in known}
         for each in self.moving.prefetch_related("labels", "comments"):

@@ -200,9 +200,11 @@ def _accord(
     name: str, units: Iterable[list[Opinion]], said: Callable[[Opinion], Hashable]
 ) -> AgreementStats:
     shared: dict[tuple[str, str], list[tuple[Hashable, Hashable]]] = defaultdict(list)
-    rated, raters = [], set()
+    rated = []
+    raters = set()
     for unit in units:
-        if len(people := [each for each in unit if not each.is_model]) > 1:
+        people = [each for each in unit if not each.is_model]
+        if len(people) > 1:
             rated.append([said(each) for each in people])
             raters |= {each.rater for each in people}
         for a, b in combinations(sorted(unit, key=lambda each: (each.is_model, each.rater)), 2):

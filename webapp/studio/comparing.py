@@ -111,7 +111,8 @@ def compare(reading: StoredMeasurements, number: int | None) -> RunComparison:
     if reading.waiting.any():
         return found
     table = _ComparisonTable(reading)
-    is_shared, is_edited = (table.tries > 0).all(axis=0), table.edited()
+    is_shared = (table.tries > 0).all(axis=0)
+    is_edited = table.edited()
     found.left_out = {
         "unshared": int((~is_shared).sum()),
         "edited": int((is_shared & is_edited).sum()),
@@ -120,7 +121,8 @@ def compare(reading: StoredMeasurements, number: int | None) -> RunComparison:
     is_train = table.count(~table.selection.column("held_out")).sum(axis=0) > 0
     splits: dict[Split, Flags] = {"train": is_train, "held_out": ~is_train}
     for split, in_split in splits.items():
-        if (tasks := in_split & is_shared & ~is_edited).any():
+        tasks = in_split & is_shared & ~is_edited
+        if tasks.any():
             agents = [table.agent(n, tasks, in_split) for n in range(len(table.selection.runs))]
             found.splits.append(SplitComparison(split=split, tasks=tasks.sum(), agents=agents))
     return found
@@ -130,9 +132,11 @@ class _ComparisonTable:
     """Its tables have a row for each run, and a column for each task."""
 
     def __init__(self, reading: StoredMeasurements) -> None:
-        self.selection, self.reward = reading.selection, reading.reward
+        self.selection = reading.selection
+        self.reward = reading.reward
         combined = combine(self.reward, reading.matrix)
-        self.rewards, self.success = combined.totals, combined.success
+        self.rewards = combined.totals
+        self.success = combined.success
         self.scored = ~np.isnan(self.rewards)
         self.shape = len(self.selection.runs), len(self.selection.task_keys)
         self.cells = np.ravel_multi_index(
@@ -164,7 +168,8 @@ class _ComparisonTable:
 
     def agent(self, row: int, tasks: Flags, in_split: Flags) -> ComparedRun:
         chosen = self.selection
-        run, is_own = chosen.runs[row], chosen.sources == row
+        run = chosen.runs[row]
+        is_own = chosen.sources == row
         counted = is_own & self.scored & tasks[chosen.tasks]
 
         def mean(values: NDArray[Any]) -> float | None:

@@ -66,7 +66,9 @@ def keep(
     elif (draft.base, draft.typed) != (base, typed):
         if not tab.owns(draft):
             _switch(draft, tab.form)
-        draft.form, draft.base, draft.typed = tab.form, base, typed
+        draft.form = tab.form
+        draft.base = base
+        draft.typed = typed
         draft.reward = reward.plain() if reward else draft.reward
         draft.revision += 1
     draft.save()
@@ -122,8 +124,10 @@ def _switch(draft: Draft, form: str) -> None:
     taken = draft.others.pop(form, {"base": 0, "typed": None, "reward": None})
     if draft.typed is not None:
         draft.others[draft.form] = {name: getattr(draft, name) for name in taken}
-    draft.form, draft.base = form, taken["base"]
-    draft.typed, draft.reward = taken["typed"], taken["reward"]
+    draft.form = form
+    draft.base = taken["base"]
+    draft.typed = taken["typed"]
+    draft.reward = taken["reward"]
 
 
 def _forget(draft: Draft, tab: EditorTab) -> None:
@@ -178,7 +182,8 @@ def _draft_named(environment: Environment, slug: str, user: User) -> RewardVersi
 def reward_named(environment: Environment, slug: str | int, user: User | None) -> RewardVersion:
     """By its number, by the slug of a draft of the user's, or "draft" for the latest of those."""
     if re.fullmatch("draft(-[0-9a-f]{12})?", str(slug)):
-        if user and (draft := _draft_named(environment, str(slug), user)):
+        draft = _draft_named(environment, str(slug), user) if user else None
+        if draft:
             return draft
         raise InputError("You have no such draft. It may have been changed, saved or discarded.")
     number = int(slug) if str(slug).isdecimal() and len(str(slug)) < 10 else -1

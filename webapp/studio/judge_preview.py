@@ -57,7 +57,8 @@ def _examples(
                 pairs = trajectories.load(results, places)
                 yield results.run.pk, pairs[0][0], [trajectory for _, trajectory in pairs]
     for entry in environment.head.entries.select_related("stored")[:1]:
-        task, replies = entry.stored.task, ("(One attempt’s reply.)", "(Another’s.)")
+        task = entry.stored.task
+        replies = ("(One attempt’s reply.)", "(Another’s.)")
         yield (
             None,
             task,

@@ -70,7 +70,8 @@ def list_groups(
     study: RewardAnalysis, signal: LearningSignal, show: str, page: int
 ) -> GroupListing:
     """A `show` that no longer applies, such as a warning that is fixed, gives the default."""
-    groups, shift = signal.batch.groups, study.shift
+    groups = signal.batch.groups
+    shift = study.shift
     if not (shown := _shown(study, signal, show)):
         has_moved = shift and (shift.moved > EPSILON).any()
         show = "changed" if has_moved else "live" if signal.live.any() else "dead"
@@ -81,14 +82,17 @@ def list_groups(
         found = found[np.argsort(-groups.sum(shift.moved)[found].round(9), kind="stable")]
     size = min(GROUPS, ROWS // min(MEMBERS, int(groups.sizes.max())))
     page = max(1, min(page, -(-len(found) // size)))
-    listed = _groups(study, signal, shown, found[(first := (page - 1) * size) :][:size])
+    first = (page - 1) * size
+    listed = _groups(study, signal, shown, found[first:][:size])
     return GroupListing(
         show=show, title=shown.title, count=len(found), page=page, first=first + 1, groups=listed
     )
 
 
 def _shown(study: RewardAnalysis, signal: LearningSignal, show: str) -> _GroupChoice | None:
-    of, shift, names = signal.batch.groups.of, study.shift, [p.name for p in signal.reward.parts]
+    of = signal.batch.groups.of
+    shift = study.shift
+    names = [p.name for p in signal.reward.parts]
     match show.split(":", 1):
         case ["live"]:
             return _GroupChoice("Groups with a signal", signal.live[of])
@@ -145,7 +149,8 @@ def _span(text: str) -> tuple[float, float] | None:
 def _groups(
     study: RewardAnalysis, signal: LearningSignal, shown: _GroupChoice, numbers: Ints
 ) -> list[ListedGroup]:
-    gains, old = signal.advantages.totals, study.shift.old if study.shift else None
+    gains = signal.advantages.totals
+    old = study.shift.old if study.shift else None
     everyone = [signal.batch.groups.members(number) for number in numbers]
     pairs = [_pair(study, signal, shown, members) for members in everyone]
     kept = [_most_telling(*each, gains) for each in zip(everyone, pairs, strict=True)]
@@ -162,7 +167,8 @@ def _groups(
     names = [part.name for part in signal.reward.parts]
 
     def member(at: int) -> GroupMember:
-        rollout, success = rollouts[ids[at]], nan_to_none(signal.combined.success[at])
+        rollout = rollouts[ids[at]]
+        success = nan_to_none(signal.combined.success[at])
         return GroupMember(
             id=rollout.pk,
             attempt=rollout.attempt,
@@ -204,7 +210,8 @@ def _pair(
 ) -> tuple[int, int] | None:
     if len(members) < 2:
         return None
-    shift, gains = study.shift, np.nan_to_num(signal.advantages.totals[members])
+    shift = study.shift
+    gains = np.nan_to_num(signal.advantages.totals[members])
     marked = shown.rollouts[members]
     rivals = shown.rivals if shown.rivals is not None else shift.overtaken if shift else None
     first = int(np.where(marked, gains, -np.inf).argmax())

@@ -122,7 +122,9 @@ def build_preview(study: RewardAnalysis, show: str = "", page: int = 1) -> Rewar
 def _findings(
     study: RewardAnalysis, signal: LearningSignal, show: str, page: int
 ) -> PreviewFindings:
-    shift, parts, keys = study.shift, signal.reward.parts, study.selection.task_keys
+    shift = study.shift
+    parts = signal.reward.parts
+    keys = study.selection.task_keys
     ends = [end for each in (signal, *([shift.old] if shift else [])) for end in each.reward.bounds]
     bounds = min(ends), max(ends)
     old_totals = shift.old.combined.totals[signal.scored] if shift else None
@@ -192,13 +194,15 @@ def _mean(signal: LearningSignal, among: Flags) -> float | None:
 
 
 def _unscored_in_runs(study: RewardAnalysis, signal: LearningSignal) -> dict[int, int]:
-    chosen, scored_here = study.selection, study.positions[signal.scored]
+    chosen = study.selection
+    scored_here = study.positions[signal.scored]
     sources = chosen.sources[scored_here[chosen.column("unscored")[scored_here]]]
     return {chosen.runs[n].pk: count for n, count in enumerate(np.bincount(sources)) if count}
 
 
 def _unscored_reason(study: RewardAnalysis, signal: LearningSignal) -> str:
-    positions, reasons = study.positions[~signal.scored][:MAX_UNSCORED], Counter[str]()
+    positions = study.positions[~signal.scored][:MAX_UNSCORED]
+    reasons = Counter[str]()
     for results, _, places in study.selection.by_run(positions):
         found = measurement_arrays.load_latest_measurements(
             results.ids[places].tolist(), signal.reward.graders
@@ -210,13 +214,16 @@ def _unscored_reason(study: RewardAnalysis, signal: LearningSignal) -> str:
 
 
 def _bins(new: Floats, old: Floats | None, bounds: Sequence[float]) -> list[HistogramBin]:
-    width = (span if (span := bounds[1] - bounds[0]) > EPSILON else 1.0) / BINS
+    span = bounds[1] - bounds[0]
+    width = (span if span > EPSILON else 1.0) / BINS
 
     def places(totals: Floats) -> Ints:
         return np.clip((totals - bounds[0]) / width + 1e-9, 0, BINS - 1).astype(int)
 
     new, old = (each[~np.isnan(each)] for each in (new, new[:0] if old is None else old))
-    lows, highs, own = np.full(BINS, np.inf), np.full(BINS, -np.inf), places(new)
+    lows = np.full(BINS, np.inf)
+    highs = np.full(BINS, -np.inf)
+    own = places(new)
     np.minimum.at(lows, own, new)
     np.maximum.at(highs, own, new)
     counts, old_counts = (np.bincount(each, minlength=BINS) for each in (own, places(old)))

@@ -68,7 +68,8 @@ class ReviewedRollouts:
         """By trajectory, in the selection. Of two gradings, the later run's."""
         if not self._everyone.all:
             return {}
-        chosen, units = self.reading.selection, [each.unit for each in self._everyone.all]
+        chosen = self.reading.selection
+        units = [each.unit for each in self._everyone.all]
         trajectories = chosen.column("trajectories")
         named = list({id_ for unit in units for id_ in unit.trajectories})
         found = np.flatnonzero(np.isin(trajectories, named))
@@ -102,7 +103,8 @@ class ReviewedRollouts:
         )
 
     def check(self, threshold: float | None = None) -> ReviewerCheck:
-        reward, verdicts = self.reading.reward, self.opinions.verdicts
+        reward = self.reading.reward
+        verdicts = self.opinions.verdicts
         decided = {id_: each == "success" for id_, each in verdicts.items() if each != "disputed"}
         places = np.array([self.places[id_] for id_ in decided], dtype=np.int64)
         is_good = np.array(list(decided.values()), dtype=bool)
@@ -128,7 +130,8 @@ class ReviewedRollouts:
     def _against_verdicts(
         self, places: Ints, is_good: Flags, threshold: float
     ) -> Iterator[Confusion]:
-        reward, found = self.reading.reward, self.combined(places)
+        reward = self.reading.reward
+        found = self.combined(places)
         ids = self.reading.selection.ids[places]
         high = found.totals >= threshold - EPSILON
         rule = f"Rewarded: a total of {threshold:g} or more."
@@ -203,7 +206,10 @@ def _confusion(
     is_rewarded: Flags,
 ) -> Confusion:
     known = ~np.isnan(values)
-    ids, good, values, paid = ids[known], is_good[known], values[known], is_rewarded[known]
+    ids = ids[known]
+    good = is_good[known]
+    values = values[known]
+    paid = is_rewarded[known]
     cells: dict[Cell, Flags] = {
         "rewarded_good": paid & good,
         "rewarded_bad": paid & ~good,

@@ -34,8 +34,10 @@ def apply_action(
     """Held-out tasks are never excluded, since that would bend the held-out result."""
     if not study.is_whole:
         raise InputError("Measure all rollouts first: a sample does not know every task.")
-    chosen, head = study.selection, environment.head
-    if (is_listed := study.solved[order.solved]).sum() > MAX_IN_BULK:
+    chosen = study.selection
+    head = environment.head
+    is_listed = study.solved[order.solved]
+    if is_listed.sum() > MAX_IN_BULK:
         raise InputError(f"At most {MAX_IN_BULK:,} tasks can be changed at once.")
     ids = np.unique(chosen.column("tasks")[is_listed[chosen.tasks]]).tolist()
     then = [stored.task for stored in StoredTask.objects.in_bulk(ids).values()]

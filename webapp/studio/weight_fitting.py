@@ -39,7 +39,8 @@ class WeightFit(BaseModel):
 
 
 def fit_to_preferences(reviewed: ReviewedRollouts, with_metrics: bool = False) -> WeightFit:
-    reward, (*sides, preferred) = reviewed.reading.reward, reviewed.votes
+    reward = reviewed.reading.reward
+    (*sides, preferred) = reviewed.votes
     roles = ("score", "metric") if with_metrics else ("score",)
     parts = [part for part in reward.parts if part.role in roles]
 
@@ -49,7 +50,8 @@ def fit_to_preferences(reviewed: ReviewedRollouts, with_metrics: bool = False) -
         return (a - b)[:, [reward.index(part.name) for part in parts]]
 
     (a, b), before = map(reviewed.combined, sides), differences(reward)
-    is_gated, is_known = a.gated | b.gated, ~np.isnan(before.sum(axis=1) + a.totals - b.totals)
+    is_gated = a.gated | b.gated
+    is_known = ~np.isnan(before.sum(axis=1) + a.totals - b.totals)
     kept = is_known & ~is_gated
     tasks = reviewed.reading.selection.tasks[sides[0]][kept]
     result = WeightFit(
@@ -68,16 +70,20 @@ def fit_to_preferences(reviewed: ReviewedRollouts, with_metrics: bool = False) -
     today = np.array([part.weight if part.role == "score" else 0 for part in parts], dtype=float)
     before = after = before[kept]
     for _ in range(ROUNDS):  # no answer counts as a part's worst value, which turns with its sign
-        fit = fitting.fit(used := after, preferred[kept], tasks, before @ today)
+        used = after
+        fit = fitting.fit(used, preferred[kept], tasks, before @ today)
         signs = {part.name: np.sign(w) for part, w in zip(parts, fit.weights, strict=True) if w}
-        if is_steady := np.array_equal(used, after := differences(_with(reward, signs))[kept]):
+        after = differences(_with(reward, signs))[kept]
+        if is_steady := np.array_equal(used, after):
             break
     sizes = (
         np.abs(today) @ np.abs(before).mean(axis=0),
         np.abs(fit.weights) @ np.abs(used).mean(axis=0),
     )
     scale = (sizes[0] or np.abs(used).mean(axis=0).max() or 1) / (sizes[1] or 1)
-    result.held_out, result.today, result.gain = fit.held_out, fit.today, fit.gain
+    result.held_out = fit.held_out
+    result.today = fit.today
+    result.gain = fit.gain
     result.doubt = fit.doubt or ("" if is_steady else _UNSTEADY)
     result.weights = [
         FittedWeight(

@@ -196,6 +196,7 @@ def duplicate_version(call: ApiRequest, id: int, number: int) -> EnvironmentOut:
 @endpoint(Role.VIEWER)
 def export_version(call: ApiRequest, id: int, number: int) -> FileResponse:
     """The environment's folder, zipped."""
-    call.visibility.check_tests((version := _version(call, id, number)).environment)
+    version = _version(call, id, number)
+    call.visibility.check_tests(version.environment)
     file, name = environments.export(version)
     return FileResponse(file, as_attachment=True, filename=name)

@@ -172,7 +172,8 @@ def start_import(call: ApiRequest, id: int, body: ImportRequest) -> UploadOut:
 
 @endpoint(Role.EDITOR)
 def cancel_import(call: ApiRequest, id: int) -> UploadOut:
-    uploads.cancel(upload := _upload(call, id))
+    upload = _upload(call, id)
+    uploads.cancel(upload)
     return _shown(upload)
 
 

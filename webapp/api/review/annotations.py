@@ -136,7 +136,8 @@ def delete_annotation(call: ApiRequest, id: int) -> None:
 
 @endpoint(Role.REVIEWER, 201)
 def comment(call: ApiRequest, id: int, body: annotations.Reply) -> AnnotationOut:
-    annotations.reply(call.visibility, annotation := _annotation(call, id), body)
+    annotation = _annotation(call, id)
+    annotations.reply(call.visibility, annotation, body)
     return _shown(annotation)
 
 
@@ -150,7 +151,8 @@ def delete_comment(call: ApiRequest, id: int, comment_id: int) -> None:
 
 @endpoint(Role.REVIEWER)
 def resolve_annotation(call: ApiRequest, id: int, body: Resolution) -> AnnotationOut:
-    annotations.resolve(call.access, annotation := _annotation(call, id), body.resolved)
+    annotation = _annotation(call, id)
+    annotations.resolve(call.access, annotation, body.resolved)
     return _shown(annotation)
 
 
@@ -194,7 +196,8 @@ def change_label(call: ApiRequest, id: int, body: taxonomy.LabelSettings) -> Lab
 def merge_label(call: ApiRequest, id: int, body: merging.LabelMerge) -> LabelOut:
     """Its annotations, saved views and name pass to the label `into`, and it is deleted."""
     labels = call.access.project.labels.all()
-    label, into = call.load(labels, pk=id), call.load(labels, pk=body.into)
+    label = call.load(labels, pk=id)
+    into = call.load(labels, pk=body.into)
     merging.merge(label, into)
     return LabelOut.model_validate(into)
 

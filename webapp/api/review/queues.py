@@ -85,7 +85,8 @@ def get_queue(call: ApiRequest, id: int) -> QueueOut:
 
 @endpoint(Role.EDITOR)
 def change_queue(call: ApiRequest, id: int, body: queues.QueueChange) -> QueueOut:
-    queues.change(queue := _queue(call, id), body)
+    queue = _queue(call, id)
+    queues.change(queue, body)
     return _shown(call, queue)
 
 
@@ -106,7 +107,8 @@ def list_items(call: ApiRequest, id: int, query: ItemQuery) -> Page[ItemOut]:
 
 @endpoint(Role.EDITOR)
 def fill_queue(call: ApiRequest, id: int, body: FillRequest) -> QueueOut:
-    queues.fill(call.visibility, queue := _queue(call, id), body.filter, body)
+    queue = _queue(call, id)
+    queues.fill(call.visibility, queue, body.filter, body)
     return _shown(call, queue)
 
 
@@ -142,14 +144,16 @@ def ask_model(call: ApiRequest, body: AskRequest) -> QueueOut:
 
 @endpoint(Role.EDITOR)
 def cancel_asking(call: ApiRequest, id: int) -> QueueOut:
-    model_labeling.cancel(inquiry := _inquiry(call, id))
+    inquiry = _inquiry(call, id)
+    model_labeling.cancel(inquiry)
     return _shown(call, inquiry.queue)
 
 
 @endpoint(Role.EDITOR)
 def resume_asking(call: ApiRequest, id: int) -> QueueOut:
     """About the rollouts that are left, and those that got no answer."""
-    model_labeling.resume(inquiry := _inquiry(call, id))
+    inquiry = _inquiry(call, id)
+    model_labeling.resume(inquiry)
     return _shown(call, inquiry.queue)
 
 

@@ -60,7 +60,8 @@ def get_snapshot(call: ApiRequest, id: int, query: AtStep) -> SnapshotOut:
 @endpoint(Role.VIEWER)
 def get_file(call: ApiRequest, id: int, query: FileQuery) -> FileOut:
     with _snapshot(call, id, query) as snapshot:
-        content, entry = snapshot.content(query.path), snapshot.files[query.path]
+        content = snapshot.content(query.path)
+        entry = snapshot.files[query.path]
     if entry.is_link:
         return FileOut(content=SpecialFile(link=content.decode(errors="replace")[:1000]))
     return FileOut(content=file_of(content, bool(entry.mode & 0o100)))

@@ -107,20 +107,23 @@ def get_run(call: ApiRequest, id: int, query: RewardQuery) -> RunSummary:
 
 @endpoint(Role.EDITOR)
 def cancel_run(call: ApiRequest, id: int) -> RunSummary:
-    control.cancel(run := _run(call, id))
+    run = _run(call, id)
+    control.cancel(run)
     return summarize(run)
 
 
 @endpoint(Role.EDITOR)
 def retry_run(call: ApiRequest, id: int) -> RunSummary:
     """Runs the unscored rollouts again. Where only a grader failed, the policy is not called."""
-    control.retry(run := _run(call, id))
+    run = _run(call, id)
+    control.retry(run)
     return summarize(run)
 
 
 @endpoint(Role.VIEWER)
 def list_rollouts(call: ApiRequest, id: int, query: RolloutQuery) -> Page[RolloutBrief]:
-    results = results_of(run := seen(_run(call, id), query))
+    run = seen(_run(call, id), query)
+    results = results_of(run)
 
     def show(positions: Any) -> list[RolloutBrief]:
         rows = listing.list_rollouts(results, positions, run)

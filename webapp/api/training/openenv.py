@@ -50,7 +50,8 @@ class _Reset(ResetRequest):
 
 class _Session:
     def __init__(self, path: str, authorization: str) -> None:
-        self.path, self.authorization = path, authorization
+        self.path = path
+        self.authorization = authorization
         self.training: TrainingSession | None = None
         self.episode: LiveEpisode | None = None
         self.seen: episode_api.Observation | None = None
@@ -64,7 +65,8 @@ class _Session:
             environment = self.access.project.environments.filter(pk=int(found[1])).first()
             if environment is None:
                 raise Http404("There is no such environment in this project.")
-            self.version, self.name = versions.version_of(environment, int(found[2])), found[3]
+            self.version = versions.version_of(environment, int(found[2]))
+            self.name = found[3]
         except PermissionDenied as error:
             return 401 if isinstance(error, _NoToken) else 403, str(error)
         except (Http404, InputError) as error:
@@ -73,7 +75,8 @@ class _Session:
 
     def _access(self) -> Access:
         scheme, _, secret = self.authorization.partition(" ")
-        if not (scheme.lower() == "bearer" and (access := tokens.authenticate(secret.strip()))):
+        access = tokens.authenticate(secret.strip()) if scheme.lower() == "bearer" else None
+        if not access:
             raise _NoToken("Send a token that is valid: Authorization: Bearer TOKEN.")
         access.require(Role.EDITOR)
         return access
@@ -104,7 +107,8 @@ class _Session:
             )
 
     def _observe(self, kind: str, data: Any) -> Message:
-        if not isinstance(data := data or {}, dict):
+        data = data or {}
+        if not isinstance(data, dict):
             raise InputError("“data” should be a set of keys and values")
         self.seen = seen = self._reset(data) if kind == "reset" else self._step(data)
         shown = seen.model_dump(mode="json", exclude={"reward", "done"})
@@ -162,7 +166,8 @@ def _error(code: str, message: str) -> Message:
 
 async def serve(scope: Any, receive: Any, send: Any) -> None:
     authorization = dict(scope["headers"]).get(b"authorization", b"").decode("latin-1")
-    session, thread = _Session(scope["path"], authorization), DatabaseThread()
+    session = _Session(scope["path"], authorization)
+    thread = DatabaseThread()
     try:
         await receive()
         if refusal := await thread.call(_briefly, session.greet):
@@ -173,7 +178,10 @@ async def serve(scope: Any, receive: Any, send: Any) -> None:
             await send({"type": f"{kind}.body", "body": body})
             return
         await send({"type": "websocket.accept"})
-        while (event := await receive())["type"] == "websocket.receive":
+        while True:
+            event = await receive()
+            if event["type"] != "websocket.receive":
+                break
             if not (answer := await thread.call(_briefly, session.answer, event.get("text") or "")):
                 await thread.call(_briefly, session.leave)
                 await send({"type": "websocket.close"})

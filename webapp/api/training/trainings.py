@@ -107,27 +107,31 @@ def get_training(call: ApiRequest, id: int, query: CurveQuery) -> Curves:
 
 @endpoint(Role.EDITOR)
 def change_training(call: ApiRequest, id: int, body: trainings.TrainingChange) -> TrainingBrief:
-    trainings.change(training := _training(call, id), body)
+    training = _training(call, id)
+    trainings.change(training, body)
     return monitor.make_brief(training)
 
 
 @endpoint(Role.EDITOR)
 def finish_training(call: ApiRequest, id: int) -> TrainingBrief:
     """It goes on if more is sent."""
-    trainings.finish(training := _training(call, id))
+    training = _training(call, id)
+    trainings.finish(training)
     return monitor.make_brief(training)
 
 
 @endpoint(Role.EDITOR)
 def resume_training(call: ApiRequest, id: int) -> TrainingBrief:
     """For one that has stopped because too many of its rollouts were unscored."""
-    trainings.resume(training := _training(call, id))
+    training = _training(call, id)
+    trainings.resume(training)
     return monitor.make_brief(training)
 
 
 @endpoint(Role.VIEWER)
 def list_training_groups(call: ApiRequest, id: int, query: GroupQuery) -> Page[StepGroup]:
-    groups = monitor.groups_in(training := _seen(call, id), query)
+    training = _seen(call, id)
+    groups = monitor.groups_in(training, query)
     return Page[StepGroup].of(
         call, query, groups, lambda page: monitor.describe_groups(training, page)
     )

@@ -39,7 +39,8 @@ def run(arguments: Namespace) -> None:
     if arguments.user_policy and not (user_model and user_kind in protocols()):
         raise InputError("--user-policy should be openai:MODEL, responses:MODEL or anthropic:MODEL")
     settings = _settings(arguments, "model" if kind in protocols() else kind)
-    folder, project = EnvironmentFolder.open(arguments.folder), install.prepare()
+    folder = EnvironmentFolder.open(arguments.folder)
+    project = install.prepare()
     if folder.manifest.harness.user == "model" and kind in protocols() and not user_model:
         raise InputError("a model simulates the user here: name it with --user-policy")
     with (
@@ -80,7 +81,8 @@ def _store(project: Project, folder: EnvironmentFolder, overwrite: bool) -> Vers
 
 def _settings(arguments: Namespace, policy: str) -> LaunchSettings:
     def given(*names: str) -> dict[str, Any]:
-        return {name: value for name in names if (value := getattr(arguments, name)) is not None}
+        values = {name: getattr(arguments, name) for name in names}
+        return {name: value for name, value in values.items() if value is not None}
 
     options = given("group_size", "limit", "concurrency", "seed", "token_budget", "red_team")
     sampling = given("temperature", "max_tokens")

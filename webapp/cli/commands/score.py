@@ -26,7 +26,8 @@ def score(arguments: Namespace) -> None:
 
 
 def _score(arguments: Namespace, runtime: SandboxRuntime) -> None:
-    folder, table = EnvironmentFolder.open(arguments.folder), Table.at(arguments.attempts)
+    folder = EnvironmentFolder.open(arguments.folder)
+    table = Table.at(arguments.attempts)
     folder.count()
     table.count()
     attempts = list(read_attempts(table.rows()))  # all first, so that bad input prints nothing
@@ -34,12 +35,14 @@ def _score(arguments: Namespace, runtime: SandboxRuntime) -> None:
     tasks = {task.id: task for task in folder.tasks(runtime) if task.id in wanted}
     pairs = []
     for attempt in attempts:
-        if (key := str(attempt.task)) not in tasks:
+        key = str(attempt.task)
+        if key not in tasks:
             raise InputError(f"{attempt.place}: there is no task {quoted(key)}")
         pairs.append((tasks[key], attempt.steps))
     manifest = folder.manifest
     check_tasks(manifest.reward, tasks.values())
-    reward, judges = manifest.reward, _judges(arguments, manifest.reward)
+    reward = manifest.reward
+    judges = _judges(arguments, manifest.reward)
     size = len(pairs) + 1 if reward.reads_groups else BATCH  # a group must not be split
     for start in range(0, len(pairs), size):
         batch = pairs[start : start + size]

@@ -42,7 +42,8 @@ def web(arguments: Namespace) -> None:
 
 def _start(arguments: Namespace) -> socket.socket:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    host, family = arguments.host, socket.AF_INET6 if ":" in arguments.host else socket.AF_INET
+    host = arguments.host
+    family = socket.AF_INET6 if ":" in arguments.host else socket.AF_INET
     try:
         listener = socket.create_server((host, arguments.port), family=family, backlog=1024)
     except (OSError, OverflowError) as error:

@@ -90,7 +90,8 @@ class ThreadWorker:
     """Does one piece of work in this process, which spares a short one a worker's start."""
 
     def __init__(self, work: str) -> None:
-        self.work, self.thread = work, threading.Thread()
+        self.work = work
+        self.thread = threading.Thread()
 
     def __enter__(self) -> Self:
         return self

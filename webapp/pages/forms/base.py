@@ -62,7 +62,9 @@ class ConfigForm(Form, Generic[Settings]):
         skip: Sequence[str] = (),
     ) -> None:
         super().__init__()
-        self.model, self.skip, self.posted = model, skip, request.method == "POST"
+        self.model = model
+        self.skip = skip
+        self.posted = request.method == "POST"
         self.draft = read(model, request.POST, skip=skip) if self.posted else initial or {}
         self.is_reshaped = self.posted and "HX-Request" in request.headers
         add_row(self.draft, request.POST)

@@ -73,14 +73,16 @@ def config_fields(model: type[BaseModel]) -> Iterator[ConfigField]:
 
 
 def _bare(annotation: Any) -> Any:
-    origin, arguments = get_origin(annotation), get_args(annotation)
+    origin = get_origin(annotation)
+    arguments = get_args(annotation)
     if origin is Annotated or origin in (Union, UnionType):
         return _bare(next(argument for argument in arguments if argument is not NoneType))
     return annotation
 
 
 def _kind(annotation: Any, info: FieldInfo) -> tuple[str, Any]:
-    origin, arguments = get_origin(annotation), get_args(annotation)
+    origin = get_origin(annotation)
+    arguments = get_args(annotation)
     hints = _hints(info)
     for kind in ("code", "files", "graders"):
         if kind in hints:
@@ -107,7 +109,8 @@ def read(model: type[BaseModel], typed: Typed, prefix: str = "", skip: Sequence[
     draft = {}
     for setting in config_fields(model):
         if setting.key not in skip:
-            value = _read(setting, typed, name := prefix + setting.key)
+            name = prefix + setting.key
+            value = _read(setting, typed, name)
             if value not in (None, "", [], {}) or _is_meant(setting, typed.get(name)):
                 draft[setting.key] = value
     return draft
@@ -173,8 +176,8 @@ def _read(setting: ConfigField, typed: Typed, name: str) -> Any:
             given = _json_or_text(text) if text.startswith("{") else None
             return given or {key.strip(): value for key, _, value in pairs}
         case "slot":
-            value = {"column": c} if (c := typed.get(f"{name}.{text}@column")) else None
-            value = value or typed.get(f"{name}.value", "")
+            column = typed.get(f"{name}.{text}@column")
+            value = {"column": column} if column else typed.get(f"{name}.value", "")
             return {text: True if text == "boxed" else value} if text else None
         case "pair":
             ends = [typed.get(f"{name}.{end}", "") for end in (0, 1)]
@@ -265,10 +268,8 @@ class ControlBuilder:
                 ]
             case "graders":
                 names = setting.hint("graders")
-                control.choices, value = (
-                    [(n, n) for n in names],
-                    value or {"type": _DEFAULT_FOLLOWED},
-                )
+                control.choices = [(n, n) for n in names]
+                value = value or {"type": _DEFAULT_FOLLOWED}
                 control.value, kind = value["type"], grader_types()[value["type"]]
                 control.children = self.controls(kind, value, f"{control.name}.")
             case "slot":
@@ -281,7 +282,8 @@ class ControlBuilder:
                 }
             case "select":
                 blank = [("", "any")] if setting.info.default is None else []
-                control.choices, control.value = [*blank, *setting.inner], value or ""
+                control.choices = [*blank, *setting.inner]
+                control.value = value or ""
             case _:
                 control.value = _shown(setting.kind, value)
 
@@ -293,13 +295,15 @@ def _shown(kind: str, value: Any) -> Any:
         return [_shown("number", end) for end in value]
     if kind == "lines" and isinstance(value, list):
         items = [str(item) for item in value]
-        fits = _lines(text := "\n".join(items)) == items and not text.startswith('["')
+        text = "\n".join(items)
+        fits = _lines(text) == items and not text.startswith('["')
         return text if fits else json.dumps(items, ensure_ascii=False)
     if kind in ("value", "files"):
         return "" if value is None else json.dumps(value, ensure_ascii=False)
     if kind == "variables" and isinstance(value, dict):
         lines = [f"{key}={item}" for key, item in value.items()]
-        return text if _lines(text := "\n".join(lines)) == lines else json.dumps(value)
+        text = "\n".join(lines)
+        return text if _lines(text) == lines else json.dumps(value)
     if kind == "json" and isinstance(value, dict | list):
         line = json.dumps(value, ensure_ascii=False)
         return line if len(line) < 120 else json.dumps(value, indent=2, ensure_ascii=False)

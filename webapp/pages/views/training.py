@@ -57,7 +57,8 @@ def train(request: PageRequest, environment: Environment) -> HttpResponse:
     audit = audits.list_audits(environment).filter(version=version).first()
     is_hidden = audit and audit.pk in request.visibility.hidden_runs
     counts = {split: downloads.tasks_of(version, split).count() for split in ("train", "held_out")}
-    harness, address = version.harness, request.build_absolute_uri("/").rstrip("/")
+    harness = version.harness
+    address = request.build_absolute_uri("/").rstrip("/")
     context = {
         "environment": environment,
         "version": version,
@@ -90,10 +91,8 @@ def _shares(present: float) -> list[tuple[str, str, bool]]:
 
 @page(Environment, get=Role.VIEWER)
 def handout(request: PageRequest, environment: Environment, number: int, name: str) -> FileResponse:
-    version, share = (
-        versions.version_of(environment, number),
-        filter_from(request, _TrainQuery).keep_share,
-    )
+    version = versions.version_of(environment, number)
+    share = filter_from(request, _TrainQuery).keep_share
     file = downloads.TrainerDownloads(version, request.build_absolute_uri("/"), share).open(name)
     return FileResponse(file, as_attachment=True, filename=name)
 
@@ -120,7 +119,8 @@ def step(request: PageRequest, training: TrainingSession) -> HttpResponse:
     stretch = filter_from(request, monitor.StepRange)
     if stretch.step is None:
         stretch = stretch.model_copy(update={"step": training.step})
-    first, last = stretch.step, stretch.step if stretch.to is None else stretch.to
+    first = stretch.step
+    last = stretch.step if stretch.to is None else stretch.to
     others = training.points.filter(**monitor.StepRange(split=stretch.split).lookups)
     numbers = others.values_list("step", flat=True)
     shown = page_of(request, monitor.groups_in(training, stretch), 20)
@@ -137,7 +137,8 @@ def step(request: PageRequest, training: TrainingSession) -> HttpResponse:
 
 
 def _head(training: TrainingSession) -> dict[str, Any]:
-    run, reward = training.run, training.version.reward.spec
+    run = training.run
+    reward = training.version.reward.spec
     return {"training": training, "run": run, "environment": run.environment, "reward": reward}
 
 

@@ -175,9 +175,8 @@ def read(table: Table) -> Iterator[ImportedAnnotation]:
             )
             found = list(failure_labels(row.values)) if is_agentrx else [cells]
             if {"idx", "gpt_result"} <= cells.keys():
-                found = [
-                    (said := judge_verdict(cells)) and {**said, "judge": Path(table.name).stem}
-                ]
+                said = judge_verdict(cells)
+                found = [said and {**said, "judge": Path(table.name).stem}]
         yield from (ImportedAnnotation(row.place, values) for values in found)
 
 

@@ -107,8 +107,10 @@ def write(
     """A new one, or a change. `verdict` is for those that are not about success."""
     labels = taxonomy.LabelLookup(access.project)(given.labels)
     before = content_of(annotation) if annotation.pk else None
-    annotation.severity, annotation.root_cause = given.severity or "", given.root_cause
-    annotation.verdict, annotation.text = verdict or given.verdict or "", given.text
+    annotation.severity = given.severity or ""
+    annotation.root_cause = given.root_cause
+    annotation.verdict = verdict or given.verdict or ""
+    annotation.text = given.text
     if not (labels or annotation.verdict or given.text or given.root_cause):
         raise InputError("Give a label, a verdict or a comment.")
     annotation.save()

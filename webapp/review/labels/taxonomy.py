@@ -152,14 +152,16 @@ class LabelLookup:
     """Labels by name. With a `category`, one that is new is added there."""
 
     def __init__(self, project: Project, category: str = "") -> None:
-        self.project, self.category = project, category
+        self.project = project
+        self.category = category
         self.known = by_name(project)
 
     def __call__(self, names: Iterable[str]) -> list[Label]:
         return list(dict.fromkeys(map(self._one, names)))
 
     def _one(self, name: str) -> Label:
-        if (key := normalize_name(name)) not in self.known:
+        key = normalize_name(name)
+        if key not in self.known:
             if not self.category:
                 raise InputError(f"The taxonomy has no label {quoted(name)}.")
             settings = LabelSettings(name=name, category=self.category)

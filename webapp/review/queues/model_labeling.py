@@ -82,8 +82,10 @@ def resume(inquiry: LabelingJob) -> None:
     inquiry.refresh_from_db(from_queryset=LabelingJob.objects.select_for_update())
     if inquiry.is_active or not (inquiry.waiting or inquiry.failed):
         raise InputError("Only a question that has ended with rollouts unanswered can go on.")
-    inquiry.waiting, inquiry.failed = [*inquiry.failed, *inquiry.waiting], []
-    inquiry.state, inquiry.message = LabelingJob.State.QUEUED, ""
+    inquiry.waiting = [*inquiry.failed, *inquiry.waiting]
+    inquiry.failed = []
+    inquiry.state = LabelingJob.State.QUEUED
+    inquiry.message = ""
     inquiry.save()
     broker.notify_workers(inquiry.work)
 
@@ -116,12 +118,10 @@ class _ModelLabeler:
     def __init__(
         self, inquiry: LabelingJob, held: HeldLease, reward: Reward, judge_client: JudgeClient
     ) -> None:
-        self.inquiry, self.held, self.reward, self.judge_client = (
-            inquiry,
-            held,
-            reward,
-            judge_client,
-        )
+        self.inquiry = inquiry
+        self.held = held
+        self.reward = reward
+        self.judge_client = judge_client
         self.tokens_before = inquiry.tokens
 
     async def work(self) -> None:
@@ -154,7 +154,8 @@ class _ModelLabeler:
         return row[self.reward.part_keys[0]]
 
     def _store(self, count: int, answers: list[tuple[loading.LoadedRollout, Measurement]]) -> None:
-        inquiry, found = self.inquiry, []
+        inquiry = self.inquiry
+        found = []
         for whole, answer in answers:
             if answer.status != Status.OK:
                 inquiry.failed.append(whole.rollout.pk)

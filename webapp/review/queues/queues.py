@@ -115,7 +115,8 @@ def _add(queue: Queue, drawn: list[sampling.Drawn]) -> None:
 def change(queue: Queue, given: QueueChange) -> None:
     """Only what was given is written."""
     lock(queue)
-    for name in (changed := given.model_fields_set - {"reviewers"}):
+    changed = given.model_fields_set - {"reviewers"}
+    for name in changed:
         setattr(queue, name, getattr(given, name))
     queue.save(update_fields=changed)
     if given.reviewers is not None:

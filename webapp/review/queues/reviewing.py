@@ -35,7 +35,8 @@ class Review(Config):
 def take_next_item(visibility: Visibility, queue: Queue) -> QueueItem | None:
     """The one that I hold, or else the first with a place left. It is kept for me for a while."""
     queues.lock(queue)
-    user, mine = visibility.access.user, visibility.to_review.filter(queue=queue)
+    user = visibility.access.user
+    mine = visibility.to_review.filter(queue=queue)
     free = _with_a_place(mine, queue, user)
     held = Assignment.objects.filter(user=user, item__queue=queue, state=Assignment.State.HELD)
     if item := free.filter(pk__in=held.values("item")).first() or free.first():
@@ -55,7 +56,8 @@ def _with_a_place(
 
 def reason_not_to_review(visibility: Visibility, item: QueueItem) -> str:
     """Why I cannot review it, or change my review, or nothing."""
-    queue, user = item.queue, visibility.access.user
+    queue = item.queue
+    user = visibility.access.user
     if queue.closed:
         return "This queue is closed."
     is_listed = user and queue.reviewers.filter(pk=user.pk).exists()
@@ -110,7 +112,8 @@ def _enter(visibility: Visibility, item: QueueItem) -> None:
 
 def to_settle(visibility: Visibility, queue: Queue) -> QuerySet[QueueItem]:
     """A reviewer does not settle their own disagreement. An editor may."""
-    access, disputed = visibility.access, queues.items(queue).filter(state=QueueItem.State.DISPUTED)
+    access = visibility.access
+    disputed = queues.items(queue).filter(state=QueueItem.State.DISPUTED)
     if not (access.user and access.is_at_least(Role.REVIEWER)):
         return disputed.none()
     disputed = (
@@ -153,7 +156,9 @@ def settle(visibility: Visibility, item: QueueItem, given: Review) -> Annotation
 def _write(
     access: Access, item: QueueItem, mine: Annotation | None, given: Review, is_final: bool = False
 ) -> Annotation:
-    queue, suggestion, labels = item.queue, item.suggestion, given.labels
+    queue = item.queue
+    suggestion = item.suggestion
+    labels = given.labels
     if given.verdict not in queue.verdicts:
         raise field_error((("verdict",), f"should be {' or '.join(queue.verdicts)} in this queue"))
     if labels and queue.mode != Queue.Mode.SINGLE:

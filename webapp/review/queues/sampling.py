@@ -89,7 +89,8 @@ def _ranked(pool: list[SampleCandidate], sample: str) -> list[SampleCandidate]:
 
 def _gaps(run: Run) -> dict[int, float]:
     """Between each rollout's best part and its worst. A metric counts only if it is a share."""
-    results, shares = results_of(run), []
+    results = results_of(run)
+    shares = []
     for index, part in enumerate(results.reward.parts):
         low, high = part.range
         if part.role != "metric" or (low, high) == (0, 1):

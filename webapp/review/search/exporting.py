@@ -240,15 +240,18 @@ class _ExportSource:
         ids = dict(Rollout.objects.filter(pk__in=among(self.ids)).values_list(TRAJECTORY, "id"))
         opinions = Opinions.of(self.visibility.annotations.filter(rival__isnull=False))
         for unit, verdict in opinions.consensus.items():
-            a, b = ids.get(unit.trajectory), ids.get(unit.rival)
+            a = ids.get(unit.trajectory)
+            b = ids.get(unit.rival)
             if a and b and verdict in ("a", "b"):
                 yield (a, b) if verdict == "a" else (b, a)
 
 
 def _pair(better: LoadedRollout, worse: LoadedRollout, by_reward: bool) -> dict[str, Any]:
     """As TRL takes it: the prompt is what the two share before either speaks."""
-    chosen, rejected = _chat(better.trajectory), _chat(worse.trajectory)["messages"]
-    both = zip(messages := chosen.pop("messages"), rejected, strict=False)
+    chosen = _chat(better.trajectory)
+    rejected = _chat(worse.trajectory)["messages"]
+    messages = chosen.pop("messages")
+    both = zip(messages, rejected, strict=False)
     shared = len(list(takewhile(lambda m: m[0] == m[1] and m[0]["role"] != "assistant", both)))
     return {
         "prompt": messages[:shared],
@@ -275,7 +278,8 @@ def _chat(trajectory: Trajectory) -> dict[str, Any]:
 
 
 def to_atif(whole: LoadedRollout) -> dict[str, Any]:
-    rollout, task = whole.rollout, whole.rollout.stored.task
+    rollout = whole.rollout
+    task = whole.rollout.stored.task
     facts = dict(rollout.source.facts) if rollout.source else {}
     is_error = whole.trajectory.stop == Stop.ERROR
     extra = AtifExtra(

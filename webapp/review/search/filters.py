@@ -234,7 +234,8 @@ def search_results(
 
 
 def _hits(rollouts: Sequence[Rollout], query: str) -> dict[int, tuple[list[SearchHit], int]]:
-    wanted, numbers = search.parse_query(query), defaultdict(set)
+    wanted = search.parse_query(query)
+    numbers = defaultdict(set)
     matching = search.matching_among(wanted, (rollout.pk for rollout in rollouts))
     for id_, number in matching.values_list("rollout_id", "step"):
         numbers[id_].add(number)

@@ -54,7 +54,8 @@ def rollouts_in_batches(ids: Iterable[int]) -> Iterator[list[Rollout]]:
 def load_in_batches(ids: Iterable[int]) -> Iterator[list[LoadedRollout]]:
     for batch in rollouts_in_batches(ids):
         steps = trajectories.load_steps(rollout.pk for rollout in batch)
-        by_run, breakdowns = defaultdict(list), dict[int, Breakdown]()
+        by_run = defaultdict(list)
+        breakdowns = dict[int, Breakdown]()
         for rollout in batch:
             by_run[rollout.run].append(rollout.pk)
         for run, own in by_run.items():

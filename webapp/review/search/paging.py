@@ -60,13 +60,16 @@ def find_first(
             return FoundIds(ids, None if chosen.part and not must_count else matching.count(), skip)
         if ids or not skip:
             return FoundIds(ids, skip + len(ids), skip)
-    return FoundIds(ids := _ids(matching), len(ids))
+    ids = _ids(matching)
+    return FoundIds(ids, len(ids))
 
 
 def _by_reading(chosen: RolloutSearch, visibility: Visibility, wanted: int) -> FoundIds | None:
     """None where the words are too rare for that."""
     others = chosen.model_copy(update={"q": "", "tool": ""})
-    candidates, found, read = _ids(others.apply(visibility)[: MAX_READ + 1]), list[int](), 0
+    candidates = _ids(others.apply(visibility)[: MAX_READ + 1])
+    found = list[int]()
+    read = 0
     for ids in batches(candidates[:MAX_READ], STRIDE):
         read += len(ids)
         for query in chosen.searches():

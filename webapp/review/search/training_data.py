@@ -41,7 +41,8 @@ def find_excluded(
     columns = ("id", "run", "run__environment", TRAJECTORY, "task_key", "stored__split")
     chosen = Rollout.objects.filter(pk__in=among(ids))
     values = chosen.values_list(*columns, "stored__start_digest", "flags", "success")
-    rows, rules = [_ExportCandidate(*row) for row in values], _ExclusionRules(visibility)
+    rows = [_ExportCandidate(*row) for row in values]
+    rules = _ExclusionRules(visibility)
     tests: dict[Reason, Callable[[_ExportCandidate], bool]] = {
         "held_out": rules.is_held_out,
         "adversarial": rules.is_adversarial,

@@ -18,7 +18,8 @@ class HarnessForm(ConfigForm[Harness]):
         super().__init__(Harness, request, dict(environment.head.harness_data), skip=["tools"])
         self.environment = environment
         if self.posted:
-            ticked, had = request.POST.getlist("tools"), environment.head.harness.tools
+            ticked = request.POST.getlist("tools")
+            had = environment.head.harness.tools
             self.draft["tools"] = had if set(ticked) == set(had) else ticked
         if copied := self.reusable.get(request.POST.get("reuse", "")):
             self.draft["tool_sets"] = [*self.draft.get("tool_sets", []), copied[1].plain()]

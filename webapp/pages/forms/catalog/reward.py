@@ -77,7 +77,9 @@ class RewardForm(Form):
 
     def __init__(self, version: Version, draft: Draft, opened: set[int]) -> None:
         super().__init__()
-        self.version, self.draft, self.opened = version, draft, opened
+        self.version = version
+        self.draft = draft
+        self.opened = opened
         self.parts: list[Draft] = draft["parts"]
         self.removed: list[RemovedPart] = []  # the latest last
 
@@ -120,7 +122,8 @@ class RewardForm(Form):
                     part[key] = value
 
     def grader(self, position: str) -> GraderSpec:
-        if (index := self._position(position)) is None:
+        index = self._position(position)
+        if index is None:
             raise InputError("There is no such part.")
         return GraderSpec.model_validate(self.parts[index]["grader"])
 
@@ -154,7 +157,8 @@ class RewardForm(Form):
         self.removed.append(RemovedPart(index, self.parts.pop(index), dependants, was_outcome))
         self.opened = {other - (other > index) for other in self.opened if other != index}
         for holder, key in _references(self.draft):
-            if (position := self._position(holder[key], spare=1)) in (None, index):
+            position = self._position(holder[key], spare=1)
+            if position in (None, index):
                 del holder[key]
             elif position is not None:
                 holder[key] = str(position - (position > index))
@@ -171,7 +175,8 @@ class RewardForm(Form):
         """What was edited since the removal stays."""
         index = min(removed.index, len(self.parts))
         for holder, key in _references(self.draft):
-            if (position := self._position(holder[key])) is not None:
+            position = self._position(holder[key])
+            if position is not None:
                 holder[key] = str(position + (position >= index))
         self.opened = {other + (other >= index) for other in self.opened}
         self.parts.insert(index, removed.part)
@@ -221,7 +226,8 @@ class RewardForm(Form):
         return [self._card(index, part) for index, part in enumerate(self.parts)]
 
     def _card(self, index: int, part: Draft) -> PartCard:
-        prefix, kind = f"parts.{index}.", grader_types()[part["grader"]["type"]]
+        prefix = f"parts.{index}."
+        kind = grader_types()[part["grader"]["type"]]
         with_columns = replace(self.builder, columns=self.version.columns)
         grader = with_columns.controls(kind, part["grader"], f"{prefix}grader.")
         if is_judge := issubclass(kind, JudgeGrader):

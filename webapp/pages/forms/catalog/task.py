@@ -17,7 +17,8 @@ from webapp.pages.forms.controls import Draft
 
 _OWN = ("image", "workdir", "setup", "dockerfile", "build_files")
 _FIELDS: dict[str, Any] = {
-    name: Annotated[f.annotation, f] for name in _OWN if (f := SandboxSpec.model_fields[name])
+    name: Annotated[SandboxSpec.model_fields[name].annotation, SandboxSpec.model_fields[name]]
+    for name in _OWN
 }
 _Sandbox: Any = create_model("_Sandbox", __base__=Config, **_FIELDS)
 
@@ -100,7 +101,8 @@ class TaskForm(ConfigForm[TaskFields]):
         super().__init__(TaskFields, request, _draft(original) if original else {"id": new_id})
 
     def task(self) -> Task:
-        fields, old = self.settings(), self.original
+        fields = self.settings()
+        old = self.original
         names = [cell.name.strip() for cell in fields.columns]
         for index, name in enumerate(names):
             if name in names[:index]:

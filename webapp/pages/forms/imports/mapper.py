@@ -22,7 +22,8 @@ MAX_PATHS = 300
 class ColumnMapper(Form, ABC):
     def __init__(self, request: HttpRequest, upload: Upload, version: Version) -> None:
         super().__init__()
-        self.upload, self.version = upload, version
+        self.upload = upload
+        self.version = version
         self.rows = uploads.open_table(upload).head(uploads.SAMPLE_ROWS)
         self.paths = dict(list(_paths(self.rows).items())[:MAX_PATHS])
         self.memory = f"mapping:{upload.purpose}:{upload.environment_id}"

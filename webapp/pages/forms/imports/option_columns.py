@@ -50,7 +50,8 @@ def later_names(columns: Sequence[str]) -> list[str]:
     match = _NAME.fullmatch(columns[-1])
     if not match or not any(series == list(columns) for _, series in _series(columns)):
         return []
-    mark, (start, end) = match["mark"], match.span("mark")
+    mark = match["mark"]
+    (start, end) = match.span("mark")
     steps = range(1, MAX_OPTIONS - len(columns) + 1)
     marks = (str(int(mark) + n) if mark.isdecimal() else chr(ord(mark) + n) for n in steps)
     return [columns[-1][:start] + each + columns[-1][end:] for each in marks]

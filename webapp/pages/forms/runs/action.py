@@ -61,13 +61,16 @@ class ActionForm:
         control = Control("line", key, name, schema.get("description", ""), self.typed.get(key, ""))
         if self.spec and name not in self.spec.parameters["required"]:
             control.help = f"Optional. {control.help}"
-        if (options := schema.get("anyOf", []))[1:] == [{"type": "null"}]:
+        options = schema.get("anyOf", [])
+        if options[1:] == [{"type": "null"}]:
             schema = options[0]
         if choices := schema.get("enum", [True, False] if schema.get("type") == "boolean" else []):
             texts = map(jsondata.as_text, ["", *choices])
-            control.kind, control.choices = "select", [(text, text) for text in texts]
+            control.kind = "select"
+            control.choices = [(text, text) for text in texts]
         elif name in _CODE:
-            control.kind, control.language = "code", _CODE[name]
+            control.kind = "code"
+            control.language = _CODE[name]
         elif schema.get("type") in ("array", "object"):
             control.help = f"As JSON. {control.help}"
         return control

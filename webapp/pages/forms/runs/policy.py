@@ -31,7 +31,8 @@ def with_model_choices(launch: Draft, project: Project) -> Draft:
     draft = dict(launch)
     usual_models = dict(connections.list_connections(project).values_list("pk", "model"))
     for connection_field, model_field in _MODEL_FIELDS.items():
-        number, model = draft.get(connection_field, 0), draft.pop(model_field, "")
+        number = draft.get(connection_field, 0)
+        model = draft.pop(model_field, "")
         if model and number not in usual_models:
             draft[connection_field] = _GONE
         elif model and model != usual_models[number]:

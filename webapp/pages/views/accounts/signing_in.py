@@ -38,7 +38,8 @@ def _sign_up(request: HttpRequest, store: Callable[[User], None], **context: Any
     form = NewUserForm(request.POST if request.method == "POST" else None)
     if form.is_valid():
         try:
-            store(user := form.save(commit=False))
+            user = form.save(commit=False)
+            store(user)
         except InputError as error:
             form.add_error(None, str(error))
         else:

@@ -27,7 +27,8 @@ class _AuditQuery(Config):
 
 @page(Environment, get=Role.VIEWER, post=Role.EDITOR)
 def audit(request: PageRequest, environment: Environment) -> HttpResponse:
-    form, head = ConfigForm(audits.AuditSettings, request, skip=["version"]), environment.head
+    form = ConfigForm(audits.AuditSettings, request, skip=["version"])
+    head = environment.head
     if form.posted:
         with form.checking():
             again = audits.list_audits(environment).filter(

@@ -19,10 +19,12 @@ from webapp.runs.models import Rollout, Run
 @page(Environment, post=Role.VIEWER)
 def panel(request: PageRequest, environment: Environment) -> HttpResponse:
     """Under the editor's draft, if that is posted. A judge is asked only by its button."""
-    head, is_draft = environment.head, "parts@count" in request.POST
+    head = environment.head
+    is_draft = "parts@count" in request.POST
     reward = None if is_draft else head.reward.spec
     if is_draft:
-        with (form := RewardForm.typed(head, request.POST)).checking():
+        form = RewardForm.typed(head, request.POST)
+        with form.checking():
             reward = form.reward()
     reach = reward_tests.reach_of(request.access, with_judge="judge" in request.POST)
     tested = reward_tests.run(head, reward, reach, request.visibility) if reward else []

@@ -19,6 +19,7 @@ from webapp.pages.forms.catalog.harness import HarnessForm
 from webapp.pages.lists import filter_from, page_of
 from webapp.pages.views.catalog.editing import editor, save_info, saved
 from webapp.runs.models import Run
+from webapp.runs.run_types import kinds_with
 
 TASK_DIFFS = 25
 
@@ -31,7 +32,7 @@ def environment_list(request: PageRequest, project: Project) -> HttpResponse:
     heads = Version.objects.filter(environment__in=ids, number=F("environment__head_number"))
     head_of = {head.environment_id: head for head in heads.select_related("reward")}
     runs = Run.objects.filter(environment__in=ids).values("environment").order_by()
-    has_a_mean = ~Q(kind__in=(Run.Kind.AUDIT, Run.Kind.TRAINING))
+    has_a_mean = Q(kind__in=kinds_with(has_mean=True))
     counts = list(runs.annotate(count=Count("id"), last=Max("id", filter=has_a_mean)))
     last = Run.objects.in_bulk([row["last"] for row in counts if row["last"]])
     runs_of = {row["environment"]: (row["count"], last.get(row["last"])) for row in counts}
@@ -61,7 +62,8 @@ def new(request: PageRequest, project: Project) -> HttpResponse:
 @page(Environment, get=Role.VIEWER, post=Role.EDITOR)
 def settings(request: PageRequest, environment: Environment) -> HttpResponse:
     present = environments.details_of(environment)
-    form, seen = ConfigForm(environments.EnvironmentDetails, request, present), digest(present)
+    form = ConfigForm(environments.EnvironmentDetails, request, present)
+    seen = digest(present)
     if form.posted:
         form.draft.setdefault("description", "")
         with form.checking():
@@ -104,7 +106,8 @@ class _VersionQuery(Config):
 @page(Environment, get=Role.VIEWER, post=Role.EDITOR)
 def version(request: PageRequest, environment: Environment, number: int) -> HttpResponse:
     """Its diff. Posting restores it."""
-    shown, form = get_object_or_404(environment.versions, number=number), Form()
+    shown = get_object_or_404(environment.versions, number=number)
+    form = Form()
     if request.method == "POST":
         before = environment.head_number
         with form.checking():

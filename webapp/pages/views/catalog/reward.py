@@ -40,7 +40,8 @@ def reward(request: PageRequest, environment: Environment) -> HttpResponse:
             form = RewardForm(head, kept.typed["draft"], set(kept.typed["opened"]))
             return _editor(request, environment, form, kept.base, new_tab=tab)
         return _editor(request, environment, RewardForm.saved(head), new_tab=tab)
-    form, before = RewardForm.typed(head, request.POST), environment.head_number
+    form = RewardForm.typed(head, request.POST)
+    before = environment.head_number
     with form.checking():
         is_confirmed = "anyway" in request.POST
         worsened = (
@@ -64,7 +65,8 @@ def reward(request: PageRequest, environment: Environment) -> HttpResponse:
 def draft(request: PageRequest, environment: Environment) -> HttpResponse:
     """Keep the draft, and reshape its form or only grade the answer that is being tried."""
     form = RewardForm.typed(environment.head, request.POST)
-    if (target := request.headers.get("HX-Target")) in ("preview", "trial"):
+    target = request.headers.get("HX-Target")
+    if target in ("preview", "trial"):
         if "keep" in request.POST:  # trying an answer must not overwrite another tab's draft
             _keep(request, environment, form)
         context = {"environment": environment, **_preview(request, environment.head, form)}
@@ -98,7 +100,8 @@ def rival(request: PageRequest, environment: Environment) -> HttpResponse:
 
 @page(Environment, post=Role.VIEWER)
 def judge_request(request: PageRequest, environment: Environment) -> HttpResponse:
-    form, context = RewardForm.typed(environment.head, request.POST), {}
+    form = RewardForm.typed(environment.head, request.POST)
+    context = {}
     with form.checking():
         spec = form.grader(request.POST.get("part", ""))
         found = preview_request(environment, spec, studio_query.read_params(request))
@@ -114,7 +117,8 @@ def _back(request: PageRequest, environment: Environment) -> str:
 
 
 def _keep(request: PageRequest, environment: Environment, form: RewardForm) -> None:
-    check, valid = RewardForm(environment.head, form.draft, set()), None
+    check = RewardForm(environment.head, form.draft, set())
+    valid = None
     with check.checking():
         valid = check.reward()
     typed = {"draft": form.draft, "opened": sorted(form.opened)}
@@ -157,7 +161,8 @@ def _preview(request: PageRequest, head: Version, form: RewardForm) -> dict[str,
     tried = request.POST or request.session.pop(_TRIED, None) or request.GET
     key = tried.get("task", "").strip()
     key = key or head.entries.values_list("key", flat=True).first() or ""
-    task, answer = task_store.find(head, [key]).get(key), tried.get("answer", "")
+    task = task_store.find(head, [key]).get(key)
+    answer = tried.get("answer", "")
     context: dict[str, Any] = {"task_key": key, "task": task, "answer": answer}
     trial = request.headers.get("HX-Target") == "trial" and request.POST.get("try")
     check = RewardForm(head, form.draft, set())  # its errors are listed, not yet marked in red

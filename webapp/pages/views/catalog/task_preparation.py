@@ -35,10 +35,12 @@ from webapp.runs.models import Run
 @page(Environment, post=Role.EDITOR)
 def unpack(request: PageRequest, environment: Environment) -> HttpResponse:
     """Files and zips, as the file tree takes them: each by itself, since their paths may clash."""
-    unpacked, size = [], 0
+    unpacked = []
+    size = 0
     try:
         for sent in request.FILES.getlist("files"):
-            with errors_at(name := make_storable(sent.name or "file")):
+            name = make_storable(sent.name or "file")
+            with errors_at(name):
                 files = _contents(name, sent)
                 size += sum(len(content_of(file)) for file in files.values())
                 if size > limits.ROW_BYTES:
@@ -76,7 +78,8 @@ def generate(request: PageRequest, environment: Environment) -> HttpResponse:
     earlier = generated.filter(pk=filter_from(request, _GeneratorQuery).like or 0).first()
     initial = earlier.options if earlier else {"generator": environment.generator or {}}
     skip = ["mapping", "base_version"]
-    form, preview = ConfigForm(generating.Generation, request, initial, skip), None
+    form = ConfigForm(generating.Generation, request, initial, skip)
+    preview = None
     if form.posted:
         with form.checking():
             if "preview" not in request.POST:

@@ -41,7 +41,8 @@ class _TaskQuery(Config):
 @page(Environment, get=Role.VIEWER, post=Role.EDITOR)
 def task_list(request: PageRequest, environment: Environment) -> HttpResponse:
     """Posting edits the ticked tasks, or all that the filter matches."""
-    chosen, head = filter_from(request, tasks.TaskFilter), environment.head
+    chosen = filter_from(request, tasks.TaskFilter)
+    head = environment.head
     form = Form()
     if request.method == "POST":
         with form.checking():
@@ -76,7 +77,8 @@ def task_list(request: PageRequest, environment: Environment) -> HttpResponse:
 def _edit_many(
     request: PageRequest, environment: Environment, chosen: tasks.TaskFilter
 ) -> HttpResponse:
-    before, ticked = environment.head_number, request.POST.getlist("ids")
+    before = environment.head_number
+    ticked = request.POST.getlist("ids")
     if not ticked and "all" not in request.POST:
         raise InputError("Tick the tasks to change first.")
     subject = chosen if "all" in request.POST else {"ids": ticked}
@@ -97,10 +99,8 @@ def new(request: PageRequest, environment: Environment) -> HttpResponse:
 @page(Environment, get=Role.VIEWER, post=Role.EDITOR)
 def task(request: PageRequest, environment: Environment) -> HttpResponse:
     """The id is in the query string, since it may hold slashes or be a dot."""
-    key, base = (
-        request.GET.get("id", ""),
-        save_info(request).base if request.method == "POST" else None,
-    )
+    key = request.GET.get("id", "")
+    base = save_info(request).base if request.method == "POST" else None
     found = task_store.find(versions.version_of(environment, base), [key]).get(key)
     if found is None:
         last = tasks.last_entry(environment, key)
@@ -131,14 +131,16 @@ def _edit(request: PageRequest, environment: Environment, form: TaskForm) -> Htt
 
 
 def _save(request: PageRequest, environment: Environment, form: TaskForm) -> HttpResponse:
-    before, old = environment.head_number, form.original
+    before = environment.head_number
+    old = form.original
     if old and "remove_task" in request.POST:
         edit = tasks.BulkEdit(tasks=tasks.TaskFilter(ids=[old.id]), action="remove")
         version = tasks.edit_many(environment, edit, save_info(request))
         return saved(request, version, before, environment.get_absolute_url())
     edited = form.task()
     if old:
-        key, version = edited.id, tasks.put(environment, edited, save_info(request), old.id)
+        key = edited.id
+        version = tasks.put(environment, edited, save_info(request), old.id)
     else:
         key, version = tasks.add(environment, edited, save_info(request))
     if key != edited.id:

@@ -45,7 +45,8 @@ def annotate(request: PageRequest, rollout: Rollout) -> HttpResponse:
 
 
 def _change(request: PageRequest, rollout: Rollout, order: _AnnotationAction) -> None:
-    access, typed = request.access, request.POST
+    access = request.access
+    typed = request.POST
     if order.do == "create":
         given = filter_in(typed, annotations.NewAnnotation).model_copy(update={"model": ""})
         annotations.create(access, rollout, given)
@@ -93,7 +94,8 @@ def notices(request: PageRequest, project: Project) -> HttpResponse:
 
 @page(Project, get=Role.EDITOR, post=Role.EDITOR)
 def import_annotations(request: PageRequest, project: Project) -> HttpResponse:
-    form, into = Form(), filter_in(request.POST or request.GET, _ImportTarget)
+    form = Form()
+    into = filter_in(request.POST or request.GET, _ImportTarget)
     run = get_object_or_404(project.runs, pk=into.run) if into.run else None
     if request.method == "POST":
         with form.checking():

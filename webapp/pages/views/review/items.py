@@ -48,7 +48,9 @@ def next_item(request: PageRequest, queue: Queue) -> HttpResponse:
 @never_cache
 @page(live_items().select_related("queue", "suggestion"), get=Role.VIEWER, post=Role.REVIEWER)
 def item(request: PageRequest, item: QueueItem) -> HttpResponse:
-    visibility, queue, form = request.visibility, item.queue, Form()
+    visibility = request.visibility
+    queue = item.queue
+    form = Form()
     if request.method == "POST":
         with form.checking():
             return _act(request, item)

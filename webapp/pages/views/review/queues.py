@@ -50,7 +50,8 @@ def _staffing(
 
 def _drawn_from(request: PageRequest, chosen: RolloutSearch) -> dict[str, Any]:
     found = chosen.apply(request.visibility)
-    count, reviewable = found.count(), found.filter(REVIEWABLE).count()
+    count = found.count()
+    reviewable = found.filter(REVIEWABLE).count()
     counts = {"count": count, "reviewable": reviewable, "unplayed": count - reviewable}
     return scope(request.access.project, chosen) | counts
 
@@ -69,7 +70,8 @@ def new(request: PageRequest, project: Project) -> HttpResponse:
 
 @page(Project, get=Role.EDITOR, post=Role.EDITOR)
 def ask(request: PageRequest, project: Project) -> HttpResponse:
-    chosen, listed = chosen_filter(request), list(connections.list_connections(project))
+    chosen = chosen_filter(request)
+    listed = list(connections.list_connections(project))
     form = ConfigForm(
         model_labeling.LabelingSettings, request, skip=["reviewers", "name", "instructions"]
     )
@@ -85,16 +87,19 @@ def ask(request: PageRequest, project: Project) -> HttpResponse:
 @never_cache  # or Back would show what is left as it was
 @page(Queue, get=Role.VIEWER, post=Role.EDITOR)
 def queue(request: PageRequest, queue: Queue) -> HttpResponse:
-    visibility, inquiry = request.visibility, LabelingJob.objects.filter(queue=queue).first()
+    visibility = request.visibility
+    inquiry = LabelingJob.objects.filter(queue=queue).first()
     initial = {name: getattr(queue, name) for name in ("name", "instructions", "closed")}
     form = ConfigForm(queues.QueueChange, request, initial, skip=["reviewers"])
     context = _staffing(request, form, list(queue.reviewers.values_list("username", flat=True)))
     if form.posted:
         with form.checking():
             return _change(request, queue, inquiry, form)
-    state, items = filter_from(request, _ItemsQuery).state, queues.items(queue)
+    state = filter_from(request, _ItemsQuery).state
+    items = queues.items(queue)
     items = items.filter(state=state) if state else items
-    shown, reviews = page_of(request, items.select_related("rollout", "rival")), defaultdict(list)
+    shown = page_of(request, items.select_related("rollout", "rival"))
+    reviews = defaultdict(list)
     for review in visibility.annotations.filter(item__in=list(shown)).prefetch_related("labels"):
         reviews[review.item_id].append(review)
     if inquiry:

@@ -97,7 +97,8 @@ def scope(project: Project, chosen: RolloutSearch) -> dict[str, Any]:
 
 @page(Project, get=Role.VIEWER)
 def find(request: PageRequest, project: Project) -> HttpResponse:
-    chosen, context = RolloutSearch(), dict[str, Any]()
+    chosen = RolloutSearch()
+    context = dict[str, Any]()
     try:
         chosen = chosen_filter(request)
         asked = filter_from(request, _Paging)
@@ -179,7 +180,8 @@ def _confirm_export(
 @page(Project, post=Role.VIEWER)
 def act(request: PageRequest, project: Project) -> HttpResponse:
     """On the ticked rollouts, or else on all that the filter finds."""
-    order, access = filter_in(request.POST, _BulkAction), request.access
+    order = filter_in(request.POST, _BulkAction)
+    access = request.access
     listed = filter_in(QueryDict(order.filter), RolloutSearch)
     chosen = RolloutSearch(ids=order.ids) if order.ids else listed
     back = f"{reverse('find', args=[project.pk])}?{query_of(listed)}"

@@ -30,7 +30,8 @@ def failures(request: PageRequest, project: Project) -> HttpResponse:
 
 @page(Project, get=Role.VIEWER)
 def agreement(request: PageRequest, project: Project) -> HttpResponse:
-    chosen, id_ = chosen_filter(request), filter_from(request, _AgreementQuery).queue
+    chosen = chosen_filter(request)
+    id_ = filter_from(request, _AgreementQuery).queue
     queue = get_object_or_404(project.queues, pk=id_) if id_ else None
     context = {
         "found": statistics.measure_agreement(request.visibility, chosen, queue),

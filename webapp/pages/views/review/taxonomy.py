@@ -21,7 +21,8 @@ class _LabelQuery(Config):
 
 @page(Project, get=Role.VIEWER, post=Role.EDITOR)
 def labels(request: PageRequest, project: Project) -> HttpResponse:
-    listed, id_ = taxonomy.labels_of(project), filter_from(request, _LabelQuery).label
+    listed = taxonomy.labels_of(project)
+    id_ = filter_from(request, _LabelQuery).label
     label = get_object_or_404(project.labels, pk=id_) if id_ else Label(project=project)
     initial = {name: getattr(label, name) for name in taxonomy.LabelSettings.model_fields}
     form = ConfigForm(taxonomy.LabelSettings, request, initial, skip=[] if id_ else ["archived"])

@@ -47,12 +47,13 @@ def fork(request: PageRequest, rollout: Rollout) -> HttpResponse:
     initial = {**run.launch, "policy": "model" if run.connection_id else "original"}
     initial = with_model_choices(initial, run.project)
     form = PolicyForm(branching.ForkSettings, request, initial, skip=["step", "action"])
-    action, is_edited = ActionForm(request, run.harness, step), "edited" in request.POST
+    action = ActionForm(request, run.harness, step)
+    is_edited = "edited" in request.POST
     if form.posted and not form.is_reshaped:
         with form.checking():
             form.draft |= {"step": number, "action": action.action() if is_edited else None}
             made = branching.fork(rollout, form.settings(), request.user)
-            return redirect("play", made.pk) if made.run.kind == "play" else redirect(made)
+            return redirect("play", made.pk) if made.run.type.is_interactive else redirect(made)
     choose_models(form.fields, run.harness, list(connections.list_connections(run.project)))
     context = {
         "rollout": rollout,
@@ -71,7 +72,8 @@ def fork(request: PageRequest, rollout: Rollout) -> HttpResponse:
 def play(request: PageRequest, rollout: Rollout) -> HttpResponse:
     if not playing.is_player(rollout, request.user):
         return go(request, rollout.get_absolute_url())
-    run, form = rollout.run, Form()
+    run = rollout.run
+    form = Form()
     number = playing.next_step_number(rollout)  # first, so that every step before it is shown
     steps = list(rollout.steps.order_by("-number")[:SHOWN_STEPS])[::-1]
     used = [call.name for stored in steps[-1:] for call in stored.step.tool_calls]

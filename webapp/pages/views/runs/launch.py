@@ -41,7 +41,8 @@ def launch(request: PageRequest, environment: Environment) -> HttpResponse:
     if form.is_reshaped and request.headers.get("HX-Target") != "editor":
         size, forecast = None, ""
         with form.checking():
-            size = launching.count_rollouts(environment, settings := form.settings())
+            settings = form.settings()
+            size = launching.count_rollouts(environment, settings)
             version = versions.version_of(environment, settings.version)
             forecast = judges.describe_cost(version, rollouts=size[1], groups=size[0])
         sizes = {"size": size, "forecast": forecast}
@@ -49,8 +50,13 @@ def launch(request: PageRequest, environment: Environment) -> HttpResponse:
     if form.posted and not form.is_reshaped:
         with form.checking():
             run = launching.launch(environment, form.settings(), request.user)
-            return redirect("play", run.rollouts.get().pk) if run.kind == "play" else redirect(run)
-    fields, version = form.fields, _chosen_version(environment, form.draft)
+            return (
+                redirect("play", run.rollouts.get().pk)
+                if run.type.is_interactive
+                else redirect(run)
+            )
+    fields = form.fields
+    version = _chosen_version(environment, form.draft)
     choose_models(fields, version.harness, models)
     named = [(r.pk, f"{r.name} ({pluralize(r.attempt_count, 'attempt')})") for r in recorded]
     if fields["recording"].value not in ("", *(str(each.pk) for each in recorded)):

@@ -43,10 +43,12 @@ class _ReplayQuery(Config):
 @page(VISIBLE_ROLLOUTS, get=Role.VIEWER)
 def replay(request: PageRequest, rollout: Rollout, under: str = "") -> HttpResponse:
     rollout.run = run = studio_query.under_reward(request, rollout.run, under)
-    asked, (row, group) = filter_from(request, _ReplayQuery), listing.with_group(rollout)
+    asked = filter_from(request, _ReplayQuery)
+    (row, group) = listing.with_group(rollout)
     if run.reward_override and any(member.is_open for member in group):
         return redirect(run)  # which measures it
-    rollout, bounds = row.rollout, run.reward.spec.bounds
+    rollout = row.rollout
+    bounds = run.reward.spec.bounds
     outline = list(rollout.steps.values("number", "title", "excerpt", "has_error"))
     last = len(outline)
     number = last if asked.step is None else min(asked.step, last)

@@ -77,17 +77,17 @@ def run(request: PageRequest, run: Run, under: str = "") -> HttpResponse:
     if not run.is_active:
         head["can_retry"] = retrying.can_retry(run)
         head["can_grade_again"] = retrying.can_grade_again(run)
-        is_its_own = (
-            run.kind not in (Run.Kind.IMPORT, Run.Kind.TRAINING) and not run.reward_override
-        )
+        is_its_own = not run.type.retry_refusal and not run.reward_override
         head["needs_correction"] = is_its_own and run.unscored and not head["can_retry"]
     if selection.count_unmeasured(run):
         readings = [StoredMeasurements(selection.select([run]), run.reward.spec)]
         head["there"] = urlencode({"runs": run.pk, "reward": run.reward.slug})
         head["waiting"] = studio_query.backfill_context(request, readings, find_gaps(readings))
         return render(request, "runs/run.html", head)
-    results, summary = results_of(run), summarize(run)
-    reward, chosen = results.reward, filter_from(request, listing.RolloutFilter)
+    results = results_of(run)
+    summary = summarize(run)
+    reward = results.reward
+    chosen = filter_from(request, listing.RolloutFilter)
     shown = page_of(request, chosen.apply(results))
     parts = [
         {
@@ -138,7 +138,7 @@ def run(request: PageRequest, run: Run, under: str = "") -> HttpResponse:
         context["high_scorers"] = red_team.high_scorers(run).count()
     if run.is_active:
         context["poll_seconds"] = 1 + run.total // 20_000
-    if run.is_active and run.kind != Run.Kind.TRAINING:
+    if run.is_active and not run.type.is_open_ended:
         context["progress"] = describe_progress(
             run.work, run.done, run.total, run.started, run.done_at_start
         )
@@ -167,7 +167,7 @@ def _settings_line(run: Run, summary: RunSummary) -> str:
     if run.launch["policy"] == "model":
         settings = {**run.launch.get("sampling", {}), "seed": run.launch.get("seed", 0)}
         facts += [f"{name.replace('_', ' ')} {value}" for name, value in settings.items()]
-    elif run.harness.uses_sandbox_env and run.kind != Run.Kind.IMPORT:
+    elif run.harness.uses_sandbox_env and not run.type.is_imported:
         facts.append(f"seed {run.launch.get('seed', 0)}")
     if user_model := run.launch.get("user_model"):
         facts.append(f"user simulated by {user_model}")

@@ -77,7 +77,8 @@ def beside(request: PageRequest, rollout: Rollout, other: int) -> HttpResponse:
     if question.against and study.readings[1:]:
         signals.append((question.against, study.shift.old if study.shift else None))
     ids = study.selection.ids[study.positions]
-    sides, made = [], []
+    sides = []
+    made = []
     for each in pair:
         each.run, places = each.run.under(reward), np.flatnonzero(ids == each.pk).tolist()
         played = each.played([stored.step for stored in each.steps.all()])

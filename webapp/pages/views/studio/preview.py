@@ -62,7 +62,8 @@ def _shown(request: PageRequest, question: StudioQuery) -> dict[str, Any]:
     except InputError as error:
         return {**context, "refusal": str(error)}
     shown = build_preview(found, question.asked.show, question.asked.page)
-    reward, runs = found.reward, found.selection.runs
+    reward = found.reward
+    runs = found.selection.runs
     changed_in = question.environment.head.tasks_changed_in
     context |= {
         "preview": shown,
@@ -116,10 +117,8 @@ def _news() -> HttpResponse:
 
 @page(Environment, post=Role.EDITOR)
 def file_solved(request: PageRequest, environment: Environment) -> HttpResponse:
-    question, filing = (
-        StudioQuery.of(request, environment),
-        filter_in(request.POST, solved.SolvedTasksAction),
-    )
+    question = StudioQuery.of(request, environment)
+    filing = filter_in(request.POST, solved.SolvedTasksAction)
     found = question.study()
     filed = solved.apply_action(environment, found, filing, request.user)
     back = reverse("reward" if question.is_edited else "reward-diff", args=[environment.pk])

@@ -45,10 +45,8 @@ class _CheckQuery(Config):
 @page(Environment, get=Role.VIEWER, post=Role.VIEWER)
 def check(request: PageRequest, environment: Environment) -> HttpResponse:
     """Posting makes the fitted weights the user's draft."""
-    question, shown = (
-        _question(request, environment),
-        filter_in(request.POST or request.GET, _CheckQuery),
-    )
+    question = _question(request, environment)
+    shown = filter_in(request.POST or request.GET, _CheckQuery)
     versions = studio_query.with_drafts(request, question)
     context = studio_query.choices_context(environment, question.asked)
     context |= {"environment": environment, "question": question, "versions": versions}
