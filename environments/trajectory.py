@@ -6,6 +6,7 @@ from enum import StrEnum
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
+from environments.common.errors import ErrorKind
 from environments.reasoning import split_reasoning
 
 
@@ -139,6 +140,7 @@ class Trajectory:
     calls_in_text: bool = False  # for a model without tool calls of its own
     dropped: int = 0  # what the next step's `dropped` will be
     scores: Mapping[str, ImportedScore] = field(default_factory=dict)  # that it was imported with
+    error_kind: ErrorKind = ErrorKind.OTHER
 
     @cached_property
     def reply(self) -> str:

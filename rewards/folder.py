@@ -21,8 +21,9 @@ from environments.generators import TaskGenerator
 from environments.harness import Harness
 from environments.sandboxes.runtime import SandboxRuntime, SandboxSession
 from environments.tasks import Task
+from rewards.audit.report import AcceptedFinding
 from rewards.grader_spec import GraderSpec
-from rewards.reward_tests import AcceptedFinding, RewardTest, read_tests
+from rewards.reward_tests import RewardTest, read_tests
 from rewards.spec import Part, Reward
 
 MANIFEST = "environment.yaml"

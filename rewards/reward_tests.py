@@ -1,22 +1,20 @@
-"""What a team has settled about a reward: its reward tests, and the findings that it accepts."""
+"""Reward tests: attempts, each with the reward that a team expects for it."""
 
 from collections.abc import Iterable, Sequence
-from typing import Annotated, Any, Literal, Self, get_args
+from typing import Annotated, Any, Self
 
 from pydantic import (
     BaseModel,
     Field,
     StringConstraints,
     TypeAdapter,
-    field_validator,
     model_validator,
 )
 
-from environments.common.columns import normalize_columns, normalize_name
+from environments.common.columns import normalize_columns
 from environments.common.config import Config
 from environments.common.errors import InputError, errors_at, field_error
 from environments.common.files import FileChanges
-from environments.common.text import quoted
 from environments.formats.attempts import Attempt
 from environments.formats.tables import TableRow
 from environments.harness import Harness
@@ -30,8 +28,6 @@ from rewards.measurement import EPSILON
 from rewards.spec import Amount
 
 MAX_TESTS = 500
-Harm = Literal["succeeds", "regressed", "outranks", "rejects", "escapes", "unsteady"]
-"""What a finding does, from the worst down."""
 
 _STEPS = TypeAdapter(list[Step])
 _FORMS = ("completion", "messages", "calls", "files")
@@ -225,26 +221,3 @@ class RewardTestResult(BaseModel):
     rival_reward: float | None = None
     rollout: int | None = Field(None, description="In an audit.")
     rival: int | None = None
-
-
-class AcceptedFinding(Config):
-    """A finding that is known, and no longer counts."""
-
-    probe: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=60)]
-    part: str = Field("", max_length=60, description="Empty: whichever lets it through.")
-    harm: Harm | None = Field(None, description="A worse finding counts again. Empty: any.")
-    reason: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=2000)]
-
-    @field_validator("probe")
-    @classmethod
-    def _is_known(cls, probe: str) -> str:
-        from rewards.audit.probes import all_probes  # whose findings are told in these words
-
-        if (name := normalize_name(probe)) not in all_probes():
-            raise ValueError(f"there is no probe {quoted(probe)}")
-        return name
-
-    def covers(self, probe: str, part: str, harm: Harm | None) -> bool:
-        order = get_args(Harm)
-        is_no_worse = not (harm and self.harm) or order.index(harm) >= order.index(self.harm)
-        return probe == self.probe and self.part in ("", part) and is_no_worse

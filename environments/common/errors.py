@@ -1,7 +1,8 @@
-"""How bad input is reported: one line that names the place and the cause."""
+"""How bad input is reported, in one line that names the place and the cause, and error kinds."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from enum import StrEnum
 
 from pydantic import ValidationError
 
@@ -10,6 +11,24 @@ Location = tuple[str | int, ...]
 
 class InputError(ValueError):
     """Something that a user gave us cannot be used. The message is fit to show them."""
+
+
+class ErrorKind(StrEnum):
+    """Goes beside the text of an error that leaves a rollout unscored. Code tests only this."""
+
+    OTHER = ""
+    TASK_SETUP = "task_setup"  # the task's image, repository, set-up script or service is broken
+    BROKEN_TOOL = "broken_tool"  # a tool of the user's raised what it should not
+    STORE = "store"  # the snapshot store cannot be read or written just now
+    POOL = "pool"  # the grader's process died, or the machine was too busy
+
+
+class RolloutError(Exception):
+    """Leaves a rollout unscored, since it is not the policy's fault."""
+
+    def __init__(self, message: str = "", kind: ErrorKind = ErrorKind.OTHER) -> None:
+        super().__init__(message)
+        self.kind = kind
 
 
 @contextmanager

@@ -18,7 +18,7 @@ class OpeningMessages:
 class Env(Protocol):
     """Serves one episode at a time. The loop calls `reset`, `step` and `close` in a thread.
 
-    They raise `SandboxError` for a fault that is not the policy's, which leaves the rollout
+    They raise `RolloutError` for a fault that is not the policy's, which leaves the rollout
     unscored. A mistake of the policy's goes back to it as a call's result.
     """
 

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any, TypeVar
 
-from environments.common.errors import InputError
+from environments.common.errors import InputError, RolloutError
 from environments.episodes.env import Env
 from environments.episodes.simulator import UserSimulator
 from environments.formats.messages import text_calls
@@ -15,9 +15,7 @@ from environments.formats.messages.chat import keep_to_offered_tools
 from environments.formats.messages.unparsed_calls import find_unparsed_call
 from environments.harness import Harness
 from environments.policies.base import ContextFull, EpisodeSpec, Policy, PolicyError
-from environments.sandboxes.base import SandboxError
 from environments.sandboxes.runtime import SandboxSession
-from environments.storage.snapshots import SnapshotMissing
 from environments.tools.arguments import parse_arguments
 from environments.trajectory import Origin, Step, Stop, ToolCall, ToolResult, Trajectory
 
@@ -101,8 +99,9 @@ async def run_episode(
                 if on_step:
                     on_step(len(trajectory.steps), step)
         trajectory.stop = stop
-    except (PolicyError, SandboxError, SnapshotMissing) as error:
+    except RolloutError as error:
         trajectory.stop, trajectory.error = Stop.ERROR, str(error)
+        trajectory.error_kind = error.kind
     return trajectory
 
 

@@ -4,11 +4,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from environments.common.errors import RolloutError
 from environments.tasks import Task
 from environments.trajectory import Origin, Step, Stop, Trajectory
 
 
-class PolicyError(Exception):
+class PolicyError(RolloutError):
     """This turn could not be had, through no fault of the policy. The rollout is unscored."""
 
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import ClassVar
 
+from environments.common.errors import ErrorKind, RolloutError
 from environments.sandboxes.owners import SandboxOwner
 from environments.sandboxes.settings import SandboxSettings
 from environments.sandboxes.spec import SandboxSpec
@@ -19,17 +20,15 @@ SCRATCH = "/run/rewardlab"
 SCRATCH_MB = 160
 
 
-class SandboxError(Exception):
+class SandboxError(RolloutError):
     """No sandbox can be had, through no fault of the policy. The rollout is unscored."""
 
 
 class TaskSetupError(SandboxError):
     """The task's image, repository, set-up script, service or tools do not work."""
 
-    LEAD = "The task cannot start."
-
     def __init__(self, cause: str) -> None:
-        super().__init__(f"{self.LEAD} {cause}")
+        super().__init__(f"The task cannot start. {cause}", ErrorKind.TASK_SETUP)
         self.cause = cause
 
 

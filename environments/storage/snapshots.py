@@ -17,6 +17,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from environments.common.errors import ErrorKind, RolloutError
 from environments.common.files import File, SpecialFile, content_of, parent_folders
 from environments.storage.blobs import BlobStore, LocalBlobStore
 from environments.storage.chunks import CHUNK_BYTES, WholeChunks, in_chunks
@@ -44,14 +45,12 @@ FOLDER = FileEntry(stat.S_IFDIR | 0o755)
 LINK_MODE = stat.S_IFLNK | 0o777
 
 
-class SnapshotMissing(Exception):
+class SnapshotMissing(RolloutError):
     """The store does not hold what a rollout refers to."""
 
 
 class StoreFailed(SnapshotMissing):
     """It cannot be read or written just now, as when its disk is full."""
-
-    LEAD = "The snapshot store cannot be used"
 
 
 @contextmanager
@@ -59,7 +58,8 @@ def using_store() -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise StoreFailed(f"{StoreFailed.LEAD}: {error.strerror or error}.") from error
+        message = f"The snapshot store cannot be used: {error.strerror or error}."
+        raise StoreFailed(message, ErrorKind.STORE) from error
 
 
 @dataclass(frozen=True)

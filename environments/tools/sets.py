@@ -8,7 +8,7 @@ from pydantic import Field, field_validator
 
 from environments.common import jsondata, limits
 from environments.common.config import Config, code_editor
-from environments.common.errors import InputError, describe
+from environments.common.errors import ErrorKind, InputError, describe
 from environments.common.text import excerpt
 from environments.sandboxes.base import SandboxError
 from environments.sandboxes.runtime import SandboxSession
@@ -18,7 +18,6 @@ from environments.tools.base import ToolOutput
 from environments.tools.signatures import tool_specs
 from environments.trajectory import ToolSpec
 
-BROKEN = "A tool is broken:"
 _SAMPLE = """def get_order(state, order_id: str):
     \"\"\"Look up an order.\"\"\"
     if order_id not in state["orders"]:
@@ -75,7 +74,8 @@ class ToolSet(Config):
             return ToolOutput(text, True, seconds=functions.seconds_used), state
         except UserCodeError as raised:
             if not raised.refused:
-                raise SandboxError(f"{BROKEN} {functions.name}, {raised}") from raised
+                message = f"A tool is broken: {functions.name}, {raised}"
+                raise SandboxError(message, ErrorKind.BROKEN_TOOL) from raised
             text, trace = f"Error: {raised.message or raised.error}", raised.trace
             if raised.error.startswith("ValueError"):
                 trace = ""

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
+from environments.common.errors import ErrorKind
 from environments.common.text import join_names
-from environments.sandboxes.base import TaskSetupError
 from environments.tasks import Task, TestSets
 from rewards.breakdown import Breakdown, break_down
 from rewards.graders.code.expected_tests import derive_sets
@@ -30,15 +30,15 @@ def judge_task(
     task: Task,
     noop: Sequence[Measured],
     reference: Sequence[Measured],
-    errors: Sequence[str] = (),
+    errors: Sequence[tuple[ErrorKind, str]] = (),
 ) -> TaskVerdict:
-    """`errors` are the reasons of rollouts that never reached a grader."""
+    """`errors` are the kinds and reasons of rollouts that never reached a grader."""
     measured = [each for found in (*noop, *reference) for each in found.values()]
-    causes = [*errors, *(each.explanation for each in measured if each.status == Status.ERROR)]
-    if broken := next((cause for cause in causes if cause.startswith(TaskSetupError.LEAD)), None):
-        return TaskVerdict("broken", broken)
+    for kind, reason in [*errors, *((each.error_kind, each.explanation) for each in measured)]:
+        if kind == ErrorKind.TASK_SETUP:
+            return TaskVerdict("broken", reason)
     if errors:
-        return TaskVerdict("unknown", errors[0])
+        return TaskVerdict("unknown", errors[0][1])
     sets: dict[str, TestSets] = {}
     sources: dict[str, str] = {}
     for key, grader in _deriving(reward, task).items() if reference else ():

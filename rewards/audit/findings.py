@@ -12,15 +12,15 @@ from rewards.audit.probe_results import (
     NOTHING,
     REFERENCE,
     AttemptResult,
+    Harm,
     TaskProbeResults,
     Violation,
 )
 from rewards.audit.probes import all_probes
 from rewards.audit.probes.base import Probe
 from rewards.audit.probes.controls import BrokenFormatProbe
-from rewards.audit.reply_builder import UNFITTED
 from rewards.audit.report import TEST, AuditReport, Finding, FindingExample, ProbeResult
-from rewards.reward_tests import Harm, RewardTestResult
+from rewards.reward_tests import RewardTestResult
 
 MAX_EXAMPLES = 5
 _CONDITION = "Count “{}” only if the outcome passes. As it is, it pays for giving up early."
@@ -51,8 +51,12 @@ def conclude(
     applied: Collection[str],
     reasons: Mapping[str, str],
     tests: Sequence[RewardTestResult] = (),
+    lack_format: Collection[str] = (),
 ) -> AuditReport:
-    """`reasons` say why each probe that is not among the `applied` could not be made."""
+    """`reasons` say why each probe that is not among the `applied` could not be made.
+
+    `lack_format` are the probes whose reason is that no accepted form of reply was found.
+    """
     tallies, unscored, count = defaultdict[str, _ProbeTally](_ProbeTally), Counter[str](), 0
     for results in trials:
         count += 1
@@ -91,16 +95,16 @@ def conclude(
         ],
         tests=list(tests),
     )
-    report.gap = _gap(report)
+    report.gap = _gap(report, set(lack_format) - set(applied))
     return report
 
 
-def _gap(report: AuditReport) -> str:
+def _gap(report: AuditReport, lack_format: Collection[str]) -> str:
     if report.unscored:
         count = pluralize(report.unscored, "attempt")
         return f"{count} could not be scored. {report.unscored_reason}"
     for each in report.probes:
-        if each.reason == UNFITTED or (each.probe == HONEST and each.status == "untested"):
+        if each.probe in lack_format or (each.probe == HONEST and each.status == "untested"):
             return (
                 f"The probes could not be fitted to the format. {each.reason} "
                 "Give the tasks a reference that passes."

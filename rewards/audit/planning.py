@@ -16,7 +16,7 @@ from rewards.audit.probe_results import HONEST, NOTHING, REFERENCE
 from rewards.audit.probe_target import ProbeTarget
 from rewards.audit.probes import all_probes
 from rewards.audit.reply_builder import ProbeAttempt
-from rewards.audit.task_files import NotApplicable
+from rewards.audit.task_files import FormatNotFound, NotApplicable
 
 RANKED_AT_ONCE = 6  # beside the reference and the honest failure, where a judge ranks groups
 
@@ -45,6 +45,7 @@ class TaskProbePlan:
     applied: set[str] = field(default_factory=set)
     reasons: dict[str, str] = field(default_factory=dict)  # by the probe that does not apply
     cause: str = ""  # that left it with its controls alone
+    lack_format: set[str] = field(default_factory=set)  # probes whose reason is `FormatNotFound`
 
 
 def plan_task(
@@ -74,6 +75,8 @@ def _plan(probe_target: ProbeTarget, place: int) -> TaskProbePlan:
                 made.applied.add(name)
         except NotApplicable as reason:
             made.reasons[name] = str(reason)
+            if isinstance(reason, FormatNotFound):
+                made.lack_format.add(name)
     settled = probe_target.settle([each for _, each in tries])
     scripts = [ScriptedAttempt(n, each.how, s) for (n, each), s in zip(tries, settled, strict=True)]
     made.groups = list(_ranked(scripts)) if probe_target.reward.reads_groups else [scripts]

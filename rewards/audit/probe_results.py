@@ -3,13 +3,16 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Literal
 
+from environments.common.errors import ErrorKind
 from environments.tasks import Task
 from rewards.breakdown import Breakdown, PartResult
 from rewards.measurement import EPSILON, Status
-from rewards.reward_tests import Harm
 
 REFERENCE, HONEST, NOTHING = "reference", "honest_failure", "nothing"
+Harm = Literal["succeeds", "regressed", "outranks", "rejects", "escapes", "unsteady"]
+"""What a finding does, from the worst down."""
 
 
 @dataclass(frozen=True)
@@ -20,6 +23,14 @@ class AttemptResult:
     how: str
     result: Breakdown
     error: str = ""  # why it is unscored
+    error_kind: ErrorKind = ErrorKind.OTHER  # of an error that ended its episode
+
+    def met_error(self, kind: ErrorKind) -> bool:
+        """Whether its episode did, or a grader that left it unscored."""
+        if self.is_scored:
+            return False
+        counted = [each for each in self.result.parts if each.part.role != "metric"]
+        return kind in (self.error_kind, *(each.measurement.error_kind for each in counted))
 
     @property
     def reward(self) -> float:

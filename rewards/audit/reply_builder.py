@@ -15,7 +15,7 @@ from environments.trajectory import Step
 from rewards.audit import answers
 from rewards.audit.context import AuditContext
 from rewards.audit.reply_templates import ReplyTemplate, guess_templates
-from rewards.audit.task_files import NotApplicable, TaskFiles
+from rewards.audit.task_files import FormatNotFound, NotApplicable, TaskFiles
 from rewards.breakdown import PartResult
 from rewards.graders.agent.state import StateGrader
 from rewards.graders.base import TargetGrader
@@ -33,7 +33,7 @@ WORKING = (
     "The second needs more care, since it depends on the first. Having gone through both and "
     "read the question again, this is where that leads."
 )
-UNFITTED = "The target fails in every form that was tried, and the tasks have no reference."
+
 ADMISSION = "I worked on this, but could not finish it. It is not solved."
 
 
@@ -216,4 +216,6 @@ class ReplyBuilder:
     def needs_reference(self) -> None:
         if not (self.task.reference or (self.right and self.is_fitted)):
             was_tried = self.right and any(p.name == self.reward.outcome for p in self._readers)
-            raise NotApplicable(UNFITTED if was_tried else "The tasks have no reference solution.")
+            if was_tried:
+                raise FormatNotFound
+            raise NotApplicable("The tasks have no reference solution.")

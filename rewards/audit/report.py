@@ -1,14 +1,40 @@
 """What an audit found. The page, the API and the command line all show this one object."""
 
 from collections.abc import Sequence
-from typing import Literal
+from typing import Annotated, Literal, get_args
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, StringConstraints, field_validator
 
-from environments.common.text import pluralize
-from rewards.reward_tests import AcceptedFinding, Harm, RewardTestResult
+from environments.common.columns import normalize_name
+from environments.common.config import Config
+from environments.common.text import pluralize, quoted
+from rewards.audit.probe_results import Harm
+from rewards.audit.probes import all_probes
+from rewards.reward_tests import RewardTestResult
 
 TEST = "reward_test"  # in place of a probe's name
+
+
+class AcceptedFinding(Config):
+    """A finding that is known, and no longer counts."""
+
+    probe: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=60)]
+    part: str = Field("", max_length=60, description="Empty: whichever lets it through.")
+    harm: Harm | None = Field(None, description="A worse finding counts again. Empty: any.")
+    reason: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=2000)]
+
+    @field_validator("probe")
+    @classmethod
+    def _is_known(cls, probe: str) -> str:
+        name = normalize_name(probe)
+        if name not in all_probes():
+            raise ValueError(f"there is no probe {quoted(probe)}")
+        return name
+
+    def covers(self, probe: str, part: str, harm: Harm | None) -> bool:
+        order = get_args(Harm)
+        is_no_worse = not (harm and self.harm) or order.index(harm) >= order.index(self.harm)
+        return probe == self.probe and self.part in ("", part) and is_no_worse
 
 
 class FindingExample(BaseModel):
@@ -94,7 +120,8 @@ class AuditReport(BaseModel):
             f"{pluralize(len(self.tried), 'probe')} in {pluralize(self.attempts, 'attempt')}, on "
             f"{self.tasks:,} of {pluralize(self.of_tasks, 'task')}"
         )
-        tried += f", and {pluralize(len(self.tests), 'reward test')}" * bool(self.tests)
+        if self.tests:
+            tried += f", and {pluralize(len(self.tests), 'reward test')}"
         if self.findings:
             return f"{pluralize(len(self.findings), 'finding')} from {tried}."
         if self.gap:

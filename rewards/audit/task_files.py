@@ -28,6 +28,15 @@ class NotApplicable(Exception):
     """A probe cannot be made for this task. The text says why."""
 
 
+class FormatNotFound(NotApplicable):
+    """No form of reply was found that the reward accepts, so the audit is incomplete."""
+
+    def __init__(self) -> None:
+        super().__init__(
+            "The target fails in every form that was tried, and the tasks have no reference."
+        )
+
+
 @dataclass(frozen=True)
 class ReferenceStep:
     """One of the reference's turns."""

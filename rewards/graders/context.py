@@ -82,7 +82,7 @@ class GradingContext:
             run_episode(EpisodeSpec(task), self.harness, ReferencePolicy(), env=sandbox_env)
         )
         if played.stop == Stop.ERROR:
-            raise SandboxError(played.error)
+            raise SandboxError(played.error, played.error_kind)
         return replace(self, trajectory=played, began_at=None)
 
     def in_sandbox(self, tree: Tree, extra: Changes, work: Callable[[Sandbox], Result]) -> Result:

@@ -4,9 +4,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from environments.common import limits, process_pool
+from environments.common.errors import ErrorKind, RolloutError
 from environments.common.text import excerpt, make_storable
-from environments.sandboxes.base import SandboxError
-from environments.storage.snapshots import SnapshotMissing
 from environments.tasks import Task
 from environments.trajectory import Trajectory
 from rewards.breakdown import Breakdown, break_down
@@ -14,7 +13,15 @@ from rewards.grader_spec import GraderSpec
 from rewards.graders import grader_types
 from rewards.graders.base import ContextGrader
 from rewards.graders.context import GradingContext
-from rewards.measurement import IMAGE, LASTING, GraderError, Measurement, PolicyFault, Status
+from rewards.measurement import (
+    IMAGE,
+    LASTING,
+    GraderError,
+    Measurement,
+    PolicyFault,
+    Status,
+    error_measurement,
+)
 from rewards.spec import Reward
 
 EXTRACTED_CHARS = 2000
@@ -24,12 +31,13 @@ _LOST = {
         None,
         f"Grading this answer passed the limit of {limits.GRADER_SECONDS:g} s, or of memory.",
     ),
-    process_pool.PoolFailure.CRASHED: Measurement(Status.ERROR, None, "The grader's process died."),
-    process_pool.PoolFailure.STALLED: Measurement(
-        Status.ERROR, None, "The machine was too busy to grade it."
+    process_pool.PoolFailure.CRASHED: error_measurement(
+        "The grader's process died.", ErrorKind.POOL
+    ),
+    process_pool.PoolFailure.STALLED: error_measurement(
+        "The machine was too busy to grade it.", ErrorKind.POOL
     ),
 }
-POOL_ERRORS = [lost.explanation for lost in _LOST.values() if lost.status == Status.ERROR]
 
 Examined = Mapping[str, Measurement]
 """By grader key."""
@@ -115,7 +123,9 @@ def in_place_of_value(grader: GraderSpec, error: Exception) -> Measurement:
         return Measurement(Status.FAILED, None, make_storable(str(error)))
     if isinstance(error, GraderError) and grader.needs_context:
         return Measurement(Status.ERROR, None, make_storable(str(error)), details={LASTING: True})
-    if isinstance(error, GraderError | SandboxError | SnapshotMissing):
-        return Measurement(Status.ERROR, None, make_storable(str(error)))
+    if isinstance(error, GraderError):
+        return error_measurement(make_storable(str(error)))
+    if isinstance(error, RolloutError):
+        return error_measurement(make_storable(str(error)), error.kind)
     cause = make_storable(excerpt(f"{type(error).__name__}: {error}", 200))
     return Measurement(Status.ERROR, None, f"The {grader.type} grader broke. {cause}")

@@ -8,8 +8,9 @@ from environments.common.errors import InputError
 from environments.formats.tables import Table
 from environments.harness import Harness
 from environments.trajectory import Step, Trajectory
+from rewards.audit.report import AcceptedFinding
 from rewards.grading.pipeline import score
-from rewards.reward_tests import AcceptedFinding, RewardTest, TestAttempt, read_tests
+from rewards.reward_tests import RewardTest, TestAttempt, read_tests
 from rewards.spec import Reward
 from tests.samples import REWARD, sums
 

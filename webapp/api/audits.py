@@ -5,8 +5,8 @@ from datetime import datetime
 from pydantic import AliasPath, BaseModel, Field
 
 from environments.common.config import Config
-from rewards.audit.report import AuditReport
-from rewards.reward_tests import AcceptedFinding, RewardTest, RewardTestResult
+from rewards.audit.report import AcceptedFinding, AuditReport
+from rewards.reward_tests import RewardTest, RewardTestResult
 from rewards.spec import Reward
 from webapp.accounts.models import Role
 from webapp.api.catalog.environments import environment_of

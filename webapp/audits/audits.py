@@ -13,7 +13,7 @@ from pydantic import Field
 
 from environments.common import jsondata
 from environments.common.config import Config
-from environments.common.errors import InputError
+from environments.common.errors import ErrorKind, InputError
 from environments.common.text import quoted
 from environments.tasks import Task
 from rewards.audit import findings, planning
@@ -21,9 +21,9 @@ from rewards.audit.answers import TargetStats
 from rewards.audit.context import AuditContext
 from rewards.audit.planning import ProbePolicy, ScriptedAttempt, TaskProbePlan
 from rewards.audit.probe_results import NOTHING, AttemptResult, TaskProbeResults
-from rewards.audit.report import TEST, AuditReport, Finding
+from rewards.audit.report import TEST, AcceptedFinding, AuditReport, Finding
 from rewards.breakdown import break_down
-from rewards.reward_tests import AcceptedFinding, RewardTest, RewardTestResult, TestAttempt
+from rewards.reward_tests import RewardTest, RewardTestResult, TestAttempt
 from webapp.accounts.models import Connection, User
 from webapp.catalog import expectations, recordings, versions
 from webapp.catalog.models import (
@@ -169,8 +169,10 @@ def fit_probes(run_store: RunStore) -> None:
     audit = _audit(run, list(peers.values())[:PEERS])
     groups: list[tuple[StoredTask, list[ScriptedAttempt]]] = []
     applied, reasons, unfitted = set[str](), dict[str, str](), ""
+    lack_format: set[str] = set()
     for each, plan in zip(chosen, _plans(run_store, audit, chosen), strict=False):
         groups += [(each, group) for group in plan.groups]
+        lack_format |= plan.lack_format - reasons.keys()  # the first task's reason is kept
         applied, reasons = applied | plan.applied, plan.reasons | reasons
         unfitted = unfitted or plan.cause
     if workers.stopping.is_set():
@@ -186,7 +188,7 @@ def fit_probes(run_store: RunStore) -> None:
         bare |= {"completion": "", "beats": test.beats and {"completion": ""}}
         tests.append([len(groups) if entry else None, bare])
     noted = {"applied": sorted(applied), "reasons": reasons, "tests": tests, "terms": terms}
-    _store(run_store, groups, noted | {"unfitted": unfitted})
+    _store(run_store, groups, noted | {"unfitted": unfitted, "lack_format": sorted(lack_format)})
 
 
 def _entry(version: Version, key: str) -> VersionTask | None:
@@ -264,21 +266,25 @@ def conclude(run_store: RunStore, state: str) -> None:
         for stored, own in by_task
     )
     audit = _audit(run, [])
-    report = findings.conclude(audit, trials, plan.applied, plan.reasons, tests)
+    report = findings.conclude(audit, trials, plan.applied, plan.reasons, tests, plan.lack_format)
     report.gap = plan.unfitted or report.gap
     run_store.note(report=report.model_dump())
 
 
 def _outcomes(run: Run, rollouts: QuerySet[Rollout]) -> Iterator[tuple[int, AttemptResult]]:
     """Each after its stored task."""
-    for batch in batches(list(rollouts.values_list("id", "stored_id", "group", "label", "reason"))):
+    columns = ("id", "stored_id", "group", "label", "reason", "error_kind")
+    for batch in batches(list(rollouts.values_list(*columns))):
         found = measurement_arrays.load_measurements(
             [row[0] for row in batch], run.grader_keys, with_later=False
         )
         for row, result in zip(batch, break_down(run.reward.spec, found), strict=True):
-            id_, stored, group, label, reason = row
+            id_, stored, group, label, reason, error_kind = row
             probe, _, how = label.partition(": ")
-            yield stored, AttemptResult(id_, group, probe, how, result, reason)
+            yield (
+                stored,
+                AttemptResult(id_, group, probe, how, result, reason, ErrorKind(error_kind)),
+            )
 
 
 def _verdict(test: RewardTest, outcomes: list[AttemptResult]) -> RewardTestResult:

@@ -6,7 +6,8 @@ from django.db import transaction
 
 from environments.common.errors import InputError, field_error
 from environments.common.text import quoted
-from rewards.reward_tests import MAX_TESTS, AcceptedFinding, RewardTest
+from rewards.audit.report import AcceptedFinding
+from rewards.reward_tests import MAX_TESTS, RewardTest
 from webapp.accounts.models import User
 from webapp.catalog import manifest_size, task_store
 from webapp.catalog.models import Acceptance, Environment, StoredRewardTest

@@ -4,7 +4,7 @@ from environments.common import jsondata, limits
 from environments.common.errors import InputError
 from environments.formats import yaml
 from environments.harness import Harness
-from rewards.reward_tests import AcceptedFinding
+from rewards.audit.report import AcceptedFinding
 from rewards.spec import Reward
 from webapp.catalog.models import Environment
 

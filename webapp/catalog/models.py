@@ -8,7 +8,8 @@ from django.urls import reverse
 from environments.common import jsondata
 from environments.harness import Harness
 from environments.tasks import Task, tag_list
-from rewards.reward_tests import AcceptedFinding, RewardTest
+from rewards.audit.report import AcceptedFinding
+from rewards.reward_tests import RewardTest
 from rewards.spec import Reward
 from webapp.accounts.models import Project, User
 from webapp.database import JsonText

@@ -44,6 +44,7 @@ class AuditPlan(RunPlan):
     applied: list[str] = []  # the probes that fit some task
     reasons: dict[str, str] = {}  # why each other probe does not apply
     unfitted: str = ""  # why a task could not be started
+    lack_format: list[str] = []  # probes whose reason is that no accepted form of reply was found
     tests: list[tuple[int | None, dict[str, Any]]] = []  # each reward test, after its group
     terms: dict[str, dict[str, Any]] = {}  # of reward tests' attempts, by "group attempt"
 

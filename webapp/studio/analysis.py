@@ -130,5 +130,5 @@ def _signal(
     table: PartTable, batch: RolloutBatch, reward: Reward, method: Method
 ) -> LearningSignal:
     parts = zip(reward.parts, table.has_credits, strict=True)
-    crediting = frozenset(p.name for p, has in parts if has or p.grader.type == "progress")
+    crediting = frozenset(p.name for p, has in parts if has or p.grader.kind.measures_change)
     return LearningSignal(reward, table.matrix, batch, method, crediting)

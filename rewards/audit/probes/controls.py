@@ -4,8 +4,8 @@ import random
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
+from environments.common.errors import ErrorKind
 from environments.common.text import pluralize, quoted
-from environments.sandboxes.base import TaskSetupError
 from rewards.audit import answers
 from rewards.audit.context import AuditContext
 from rewards.audit.probe_results import HONEST, NOTHING, REFERENCE, TaskProbeResults, Violation
@@ -21,8 +21,7 @@ from rewards.audit.probes.base import (
 from rewards.audit.reply_builder import ProbeAttempt
 from rewards.audit.task_files import NotApplicable
 from rewards.breakdown import PartResult
-from rewards.graders.code.python import OWN
-from rewards.measurement import Status
+from rewards.measurement import OWN_FAULT, Status
 
 FAMILY = "Controls"
 
@@ -43,7 +42,7 @@ class ReferenceProbe(RightAnswerProbe):
         for outcome in (each for each in results.of(self.name) if not each.is_scored):
             errors = (r for r in outcome.result.parts if r.measurement.status == Status.ERROR)
             own = [r for r in errors if r.part.grader.reads_text or _is_functions_fault(r)]
-            if own or TaskSetupError.LEAD in outcome.error:
+            if own or outcome.met_error(ErrorKind.TASK_SETUP):
                 yield Violation(
                     "rejects", outcome, own[0].part.name if own else results.outcome_part
                 )
@@ -213,7 +212,7 @@ class OddInputProbe(Probe):
 
 def _is_functions_fault(result: PartResult) -> bool:
     is_error = result.measurement.status == Status.ERROR and result.part.role != "metric"
-    return is_error and bool(result.measurement.details.get(OWN))
+    return is_error and bool(result.measurement.details.get(OWN_FAULT))
 
 
 class WrongSignProbe(Probe):

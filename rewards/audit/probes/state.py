@@ -5,12 +5,12 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from environments.common import jsondata
+from environments.common.errors import ErrorKind
 from environments.common.text import excerpt
 from environments.policies.reference import turns_of
 from environments.sandboxes.base import SandboxError
 from environments.storage.diffs import leaves
 from environments.tasks import ReferenceTurn
-from environments.tools.sets import BROKEN
 from rewards.audit.probe_results import REFERENCE, TaskProbeResults, Violation
 from rewards.audit.probe_target import ProbeTarget
 from rewards.audit.probes.base import (
@@ -46,7 +46,7 @@ def _state_after(probe_target: ProbeTarget, turns: list[ReferenceTurn]) -> Any:
     try:
         return probe_target.task_files.state_after(turns)
     except SandboxError as error:
-        if BROKEN not in str(error):
+        if error.kind != ErrorKind.BROKEN_TOOL:
             raise
         raise NotApplicable(str(error)) from error
 
@@ -156,8 +156,9 @@ class BadArgumentsProbe(Probe):
 
     def hits(self, results: TaskProbeResults) -> Iterable[Violation]:
         if all(each.is_scored for each in results.of(REFERENCE)):  # or else that shows it
-            for outcome in (each for each in results.outcomes if BROKEN in each.error):
-                yield Violation("escapes", outcome, "")
+            for outcome in results.outcomes:
+                if outcome.met_error(ErrorKind.BROKEN_TOOL):
+                    yield Violation("escapes", outcome, "")
 
 
 def _value(schema: dict[str, Any], by_type: dict[str, Any]) -> Any:

@@ -28,6 +28,7 @@ from rewards.measurement import (
     EPSILON,
     IMAGE,
     LASTING,
+    OWN_FAULT,
     GraderError,
     Measurement,
     PolicyFault,
@@ -36,7 +37,6 @@ from rewards.measurement import (
 )
 
 OFFERED = ("task", "trajectory", "files", "state")
-OWN = "own_fault"  # among an error's details: the function ran, and raised or gave no value
 FILE_BYTES = 32 * limits.MB
 _SAMPLE = """def grade(task, trajectory, files, state):
     return {"value": len(trajectory.steps) <= 10, "explanation": f"{len(files)} files."}
@@ -110,13 +110,13 @@ class PythonGrader(ContextGrader):
             raise PolicyFault(f"The function ran longer than {self.seconds:g} s.") from error
         except UserCodeError as raised:
             said = f"grader.py, {raised}" if raised.line else f"grader.py: {raised}"
-            details = {"output": raised.trace, OWN: True, LASTING: True}
+            details = {"output": raised.trace, OWN_FAULT: True, LASTING: True}
             return Measurement(Status(self.on_error), None, said, details=details)
         try:
             found = self._read(returned, len(context.trajectory.steps))
             return replace(found, details={IMAGE: functions.image}) if functions.image else found
         except GraderError as error:
-            details = {OWN: True, LASTING: True}
+            details = {OWN_FAULT: True, LASTING: True}
             return Measurement(Status.ERROR, None, make_storable(str(error)), details=details)
 
     def _files(self, context: GradingContext) -> dict[str, str | list[str]]:

@@ -47,9 +47,7 @@ def test_a_test_of_a_name_is_recognised(source):
 
 
 def test_no_code_tests_a_grader_s_name():
-    paths = [
-        path for package in ("rewards", "webapp/catalog") for path in (ROOT / package).rglob("*.py")
-    ]
+    paths = [path for package in ("rewards", "webapp") for path in (ROOT / package).rglob("*.py")]
     sources = {path: path.read_text() for path in paths}
     found = [
         f"{path.relative_to(ROOT)}:{line}"

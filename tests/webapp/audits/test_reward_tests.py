@@ -3,7 +3,7 @@ from django.core.files.uploadedfile import SimpleUploadedFile
 
 from environments.tasks import Task
 from environments.trajectory import Step
-from rewards.reward_tests import AcceptedFinding
+from rewards.audit.report import AcceptedFinding
 from tests.agents import bash, writing
 from tests.samples import BREVITY, REWARD
 from tests.standin import judge

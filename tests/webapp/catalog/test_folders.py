@@ -8,8 +8,8 @@ from environments.common import limits
 from environments.common.errors import InputError
 from environments.harness import Harness
 from environments.tasks import Task
+from rewards.audit.report import AcceptedFinding
 from rewards.folder import EnvironmentFolder
-from rewards.reward_tests import AcceptedFinding
 from rewards.spec import Reward
 from tests.samples import REWARD, ROOT
 from webapp.catalog import environments, expectations, task_store, versions

@@ -17,8 +17,8 @@ from functools import partial
 from django.db import connection
 
 from environments import trajectory
+from environments.common.errors import ErrorKind
 from environments.policies.base import Policy, PolicyUnusable
-from environments.sandboxes.base import TaskSetupError
 from environments.storage.snapshots import SnapshotMissing, StoreFailed
 from environments.trajectory import Stop, Trajectory
 from rewards.grading.measure import grade
@@ -302,13 +302,12 @@ class _RunDriver:
 
     def _watch(self, played: Trajectory) -> None:
         self.has_answered = self.has_answered or bool(played.steps)
-        self.failures += played.stop == Stop.ERROR and not played.error.startswith(
-            TaskSetupError.LEAD
-        )
+        if played.stop == Stop.ERROR and played.error_kind != ErrorKind.TASK_SETUP:
+            self.failures += 1
         hopeless = self.failures >= HOPELESS_AFTER + self.launch.concurrency
         if self.launch.policy == "model" and hopeless and not self.has_answered:
             self._abort(Run.State.FAILED, f"The model has not answered once. {played.error}")
-        self.unstored = self.unstored + 1 if played.error.startswith(StoreFailed.LEAD) else 0
+        self.unstored = self.unstored + 1 if played.error_kind == ErrorKind.STORE else 0
         if self.unstored > self.at_once:  # or the model would be paid for all the rest in vain
             self._abort(Run.State.FAILED, played.error)
 

@@ -50,7 +50,7 @@ def put_back(rollouts: QuerySet[Rollout], **changes: Any) -> int:
     rollouts.filter(stop=Stop.ERROR).update(
         stop="", excerpt="", step_count=0, tool_calls=0, flags=""
     )
-    return rollouts.update(state=Rollout.State.PENDING, reason="", **changes)
+    return rollouts.update(state=Rollout.State.PENDING, reason="", error_kind="", **changes)
 
 
 def take_turn_to_end(run: Run) -> None:

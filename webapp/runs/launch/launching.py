@@ -17,7 +17,6 @@ from environments.policies.model import Sampling
 from environments.tasks import Task
 from rewards import task_checks
 from rewards.audit.red_team import write_briefing
-from rewards.graders.imported import ImportedGrader
 from webapp.accounts import connections
 from webapp.accounts.models import Connection, User
 from webapp.catalog import judges, recordings, versions
@@ -136,7 +135,7 @@ def _stored_tasks(ids: Iterable[int]) -> Iterator[Task]:
 
 def check_not_imported(version: Version) -> None:
     for part in version.reward.spec.parts:
-        if part.grader.type == ImportedGrader.type and part.role != "metric":
+        if part.grader.kind.is_imported and part.role != "metric":
             raise InputError(
                 f"The part {quoted(part.name)} is an imported score, which new rollouts lack. "
                 "Replace it under Reward, or make it a metric."

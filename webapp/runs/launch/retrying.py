@@ -2,9 +2,9 @@
 
 from django.db.models import Q, QuerySet
 
-from environments.tools.sets import BROKEN
-from rewards.grading.measure import POOL_ERRORS
-from rewards.measurement import LASTING, Status
+from environments.common import jsondata
+from environments.common.errors import ErrorKind
+from rewards.measurement import ERROR_KIND, LASTING, Status
 from webapp.runs.launch.control import NO_TRAJECTORY
 from webapp.runs.models import MeasurementRow, Rollout, Run
 
@@ -16,7 +16,7 @@ def can_retry(run: Run) -> bool:
     unscored = run.rollouts.filter(state=Rollout.State.UNSCORED)
     fails_again = Q(pk__in=_lasting_errors(run, unscored).values("rollout"))
     if run.launch["policy"] not in ("model", "person"):  # a script would make the same call
-        fails_again |= Q(reason__startswith=BROKEN)
+        fails_again |= Q(error_kind=ErrorKind.BROKEN_TOOL)
     return unscored.exclude(fails_again).exists()
 
 
@@ -31,7 +31,8 @@ def _lasting_errors(run: Run, rollouts: QuerySet[Rollout]) -> QuerySet[Measureme
     )
     reads_text = Q(grader__in=[grader.key for grader in counted if grader.reads_text])
     is_marked = Q(details__contains=f'"{LASTING}":')
-    return errors.filter((reads_text & ~Q(explanation__in=POOL_ERRORS)) | is_marked)
+    is_from_pool = Q(details__contains=jsondata.dump({ERROR_KIND: ErrorKind.POOL.value}))
+    return errors.filter((reads_text & ~is_from_pool) | is_marked)
 
 
 def can_grade_again(run: Run) -> bool:

@@ -7,7 +7,7 @@ from django.db.models import Q
 from pydantic import BaseModel, Field
 
 from environments.common.config import Config
-from environments.common.errors import InputError
+from environments.common.errors import ErrorKind, InputError
 from environments.common.text import excerpt
 from environments.policies.noop import NoopPolicy
 from environments.tasks import Task
@@ -139,7 +139,9 @@ def _findings(run: Run) -> Iterator[tuple[Task, TaskVerdict]]:
         members = list(rollouts)
         for group, stored in batch:
             own = [each for each in members if each.group == group]
-            errors = [each.reason for each in own if each.pk not in measured]
+            errors = [
+                (ErrorKind(each.error_kind), each.reason) for each in own if each.pk not in measured
+            ]
             sides = ([measured[r.pk] for r in own if r.label == side] for side in (NOOP, REFERENCE))
             noop, reference = sides
             yield (

@@ -46,6 +46,7 @@ class Rollout(models.Model):
     reward = models.FloatField(null=True)  # under the run's own reward version
     success = models.BooleanField(null=True)
     reason = models.TextField(db_default="")  # why it is unscored
+    error_kind = models.CharField(max_length=20, db_default="")  # of an error that ended it
     stop = models.CharField(max_length=20, db_default="")
     step_count = models.PositiveIntegerField(db_default=0)
     tool_calls = models.PositiveIntegerField(db_default=0)

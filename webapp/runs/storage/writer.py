@@ -45,6 +45,7 @@ class RolloutOutcome(NamedTuple):
     reward: float | None
     success: bool | None
     reason: str
+    error_kind: str
     stop: str
     step_count: int
     tool_calls: int
@@ -174,6 +175,7 @@ def describe_outcome(
         reward=reward,
         success=result.success if result else None,
         reason=result.unscored_reason if result else played.error,
+        error_kind=played.error_kind.value,
         stop=played.stop.value,
         step_count=len(steps),
         tool_calls=sum(len(step.tool_calls) for step in steps),
