@@ -74,14 +74,16 @@ class Repository(Config):
     @field_validator("url")
     @classmethod
     def _is_plain(cls, url: str) -> str:
-        if not re.fullmatch(r"(https?://[^\s@]+|(file://)?/.+)", url := url.strip()):
+        url = url.strip()
+        if not re.fullmatch(r"(https?://[^\s@]+|(file://)?/.+)", url):
             raise ValueError("should be a full path, or an http(s) address without a password")
         return url
 
     @field_validator("commit")
     @classmethod
     def _is_hash(cls, commit: str) -> str:
-        if not re.fullmatch("[0-9a-f]{7,40}", commit := commit.strip().lower()):
+        commit = commit.strip().lower()
+        if not re.fullmatch("[0-9a-f]{7,40}", commit):
             raise ValueError("should be a hash, since a branch can move: git rev-parse HEAD")
         return commit
 
@@ -260,7 +262,8 @@ def prompt_digest(prompt: str) -> str:
 
 def tag_list(tags: Any) -> tuple[str, ...]:
     """Tags from a list, a JSON list, or text with commas or semicolons between them."""
-    if isinstance(tags, str) and (listed := parse_list(tags)) is not None:
+    listed = parse_list(tags) if isinstance(tags, str) else None
+    if listed is not None:
         tags = listed
     items = tags if isinstance(tags, list | tuple) else [tags]
     pieces = (piece for item in items for piece in re.split("[,;\n]", jsondata.as_text(item)))

@@ -113,7 +113,8 @@ def _conditions(reward: Reward, reached: Floats) -> tuple[Floats, Floats]:
     @cache
     def settle(index: int) -> None:
         if name := reward.parts[index].only_if:
-            settle(other := reward.index(name))
+            other = reward.index(name)
+            settle(other)
             applies[:, index] = passed[:, other]
             either_no = (applies[:, index] == 0) | (reached[:, index] == 0)
             passed[:, index] = np.where(either_no, 0, applies[:, index] * reached[:, index])

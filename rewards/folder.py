@@ -96,7 +96,8 @@ class EnvironmentFolder:
     @classmethod
     def unzip(cls, archive: Path, into: Path, name: str = "") -> Self:
         """The folder in a zip. It may not name a file outside itself, as a local folder may."""
-        archives.extract(archive, into := into / (Path(name).stem.strip(".")[:60] or "tasks"))
+        into = into / (Path(name).stem.strip(".")[:60] or "tasks")
+        archives.extract(archive, into)
         found = sorted(into.rglob(MANIFEST), key=lambda path: len(path.parts))
         if not found:
             inner, wanted = archives.unwrap_folder(into), f"an {MANIFEST}, or Harbor tasks"
@@ -156,7 +157,8 @@ def write_zip(
 ) -> None:
     """Tasks are written as they stand, so no text in them is ever taken for a template."""
     with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
-        with archive.open(name := f"{folder}/tasks.jsonl", "w", force_zip64=True) as entry:
+        name = f"{folder}/tasks.jsonl"
+        with archive.open(name, "w", force_zip64=True) as entry:
             write_jsonl(entry, (task.plain() for task in tasks))
         source = TaskSource(file="tasks.jsonl" if archive.getinfo(name).file_size else None)
         tested = TestSource(file="reward_tests.jsonl") if tests else None

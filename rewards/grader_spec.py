@@ -153,7 +153,8 @@ class GraderSpec(BaseModel):
             return field.default
         if isinstance(value, str) and list in kinds:
             lines = [line.strip() for line in value.split("\n") if line.strip()]
-            return lines if (listed := parse_list(value)) is None else listed
+            listed = parse_list(value)
+            return lines if listed is None else listed
         if isinstance(value, str) and value.lstrip().startswith("{"):
             return jsondata.parse(value)
         return value

@@ -29,7 +29,8 @@ class ImportedRewardBuilder:
             self.ranges[name] = _widened(self.ranges.get(name, (0.0, 1.0)), score.value)
         if record.weights:
             self.weightings.add(tuple(sorted(record.weights.items())))
-        self.totals = _widened(self.totals, reward := record.reward)
+        reward = record.reward
+        self.totals = _widened(self.totals, reward)
         if reward is not None and record.success is not None:
             self.needs_success |= record.success != (reward >= 1 - EPSILON)
 
@@ -64,11 +65,13 @@ class ImportedRewardBuilder:
         }
         counted = [name for name in ranges if name in weights]
         taken = set()
-        for name in dict.fromkeys([*counted, *[SUCCESS] * self.needs_success, *ranges]):
+        success = [SUCCESS] if self.needs_success else []
+        for name in dict.fromkeys([*counted, *success, *ranges]):
             ends = ranges.get(name, (0.0, 1.0))
             for end in known.get(name, ()):
                 ends = _widened(ends, end)
-            if (shown := excerpt(name, 60)) and shown not in taken:
+            shown = excerpt(name, 60)
+            if shown and shown not in taken:
                 taken.add(shown)
                 yield Part(
                     name=shown,

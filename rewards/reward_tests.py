@@ -182,7 +182,8 @@ def read_tests(rows: Iterable[TableRow]) -> list[RewardTest]:
                 raise InputError(f"more than {MAX_TESTS} reward tests, which is the limit")
             given = {k: v for k, v in normalize_columns(row.values).items() if v not in ("", None)}
             given |= {} if given.keys() & {*_FORMS, "steps"} else {"completion": ""}
-            if isinstance(beats := given.get("beats"), str | int | float):
+            beats = given.get("beats")
+            if isinstance(beats, str | int | float):
                 given["beats"] = {"completion": beats}
             tests.append(RewardTest.model_validate({"name": row.place, **given}))
     return tests

@@ -61,7 +61,8 @@ def as_text(content: bytes) -> str | None:
 
 
 def file_of(content: bytes, executable: bool = False) -> File:
-    if (text := as_text(content)) is None:
+    text = as_text(content)
+    if text is None:
         return SpecialFile(base64=base64.b64encode(content).decode(), executable=executable)
     return SpecialFile(text=text, executable=True) if executable else text
 
@@ -96,7 +97,8 @@ def _checked(files: dict[str, Item], absolute: bool) -> dict[str, Item]:
         raise ValueError(f"more than {limits.WORKSPACE_FILES:,} files, which is the limit")
     found: dict[str, Item] = {}
     for path, file in files.items():
-        if (path := clean_path(path, absolute=absolute)) in found:
+        path = clean_path(path, absolute=absolute)
+        if path in found:
             raise ValueError(f"{quoted(path)} is there twice")
         found[path] = file
     if clash := next((p for path in found for p in parent_folders(path) if p in found), None):
@@ -144,7 +146,8 @@ def read_folder(folder: Path) -> dict[str, File]:
         if path.is_symlink():
             files[name] = SpecialFile(link=str(path.readlink()))
         elif path.is_file():
-            if (size := size + path.stat().st_size) > limits.ROW_BYTES:
+            size = size + path.stat().st_size
+            if size > limits.ROW_BYTES:
                 raise InputError(too_large_message())
             files[name] = file_of(path.read_bytes(), bool(path.stat().st_mode & 0o100))
     return files

@@ -112,7 +112,7 @@ def _lost_to(error: Exception) -> PoolFailure:
 
 @contextmanager
 def pause_time_limit() -> Iterator[None]:
-    """For a slow import inside guarded work, which is no fault of the item in hand."""
+    """For a slow import inside guarded work, which is no fault of the current item."""
     timers = {kind: signal.setitimer(kind, 0) for kind in _TIMERS}
     try:
         yield

@@ -25,7 +25,8 @@ def excerpt(text: str, length: int = 80) -> str:
 
 def excerpt_both_ends(text: str, length: int = 80) -> str:
     """The start and the end of `text` on one line."""
-    if (start := excerpt(text, length)) == " ".join(text.split()):
+    start = excerpt(text, length)
+    if start == " ".join(text.split()):
         return start
     end = " ".join(text[-length:].split())[-length // 4 :]
     return f"{start[: length * 3 // 4].rstrip(' …')} … {end.lstrip()}"

@@ -31,7 +31,8 @@ def check_unpacked_size(entries: list[Any], most_bytes: int = 0) -> None:
     """By what the entries state. None is read past that."""
     if len(entries) > MAX_ENTRIES:
         raise InputError(f"the zip holds more than {MAX_ENTRIES:,} files, the limit")
-    check_size(size := sum(entry.file_size for entry in entries), most_bytes)
+    size = sum(entry.file_size for entry in entries)
+    check_size(size, most_bytes)
     check_packing(size, sum(entry.compress_size for entry in entries))
 
 
@@ -42,7 +43,8 @@ def extract(archive: Path | IO[bytes], into: Path, most_bytes: int = 0) -> None:
         with zipfile.ZipFile(archive) as file:
             check_unpacked_size(file.infolist(), most_bytes)
             for name in file.namelist():
-                if (place := PureWindowsPath(name)).root or ".." in place.parts:
+                place = PureWindowsPath(name)
+                if place.root or ".." in place.parts:
                     raise InputError(f"{quoted(make_storable(name))} would lie outside the zip")
             for entry in file.infolist():
                 entry.filename = entry.filename.replace("\\", "/")  # as PowerShell writes folders

@@ -160,20 +160,25 @@ def _unsupported(folder: Path, config: dict[str, Any]) -> Iterator[str]:
     yield from (name for name, is_used in features.items() if is_used)
     for phase in (environment, verifier):
         for value in _table(phase, "env").values():
-            if (found := _VARIABLE.fullmatch(str(value))) and not found[2]:
+            found = _VARIABLE.fullmatch(str(value))
+            if found and not found[2]:
                 yield f"the host's variable {found[1]}"
 
 
 def _variables(phase: dict[str, Any]) -> dict[str, str]:
     """No variable of the host reaches a sandbox, so ${NAME:-default} is its default."""
-    return {
-        name: found[3] or "" if (found := _VARIABLE.fullmatch(str(value))) else str(value)
-        for name, value in _table(phase, "env").items()
-    }
+    variables = {}
+    for name, value in _table(phase, "env").items():
+        if found := _VARIABLE.fullmatch(str(value)):
+            variables[name] = found[3] or ""
+        else:
+            variables[name] = str(value)
+    return variables
 
 
 def _megabytes(environment: dict[str, Any], name: str, default: int) -> Any:
-    if (written := environment.get(name)) is None:
+    written = environment.get(name)
+    if written is None:
         return environment.get(f"{name}_mb", default)
     if not (found := re.fullmatch(r"(\d+(?:\.\d+)?) ?([KMG])I?B?", str(written).strip().upper())):
         raise InputError(f'{SETTINGS}: {name} should be a size such as "2G"')
@@ -181,7 +186,8 @@ def _megabytes(environment: dict[str, Any], name: str, default: int) -> Any:
 
 
 def _table(config: dict[str, Any], name: str) -> dict[str, Any]:
-    if not isinstance(found := config.get(name, {}), dict):
+    found = config.get(name, {})
+    if not isinstance(found, dict):
         raise InputError(f"{SETTINGS}: {name} should be a table")
     return found
 

@@ -46,8 +46,10 @@ def _checked(model: type[BaseModel] | None, value: JsonValue) -> JsonValue:
         except ValueError as error:
             raise field_error((place, str(error))) from error
 
-    if model and isinstance(value, dict) and (unknown := value.keys() - model.model_fields):
-        raise field_error(((min(unknown),), "unknown key"))
+    if model and isinstance(value, dict):
+        unknown = value.keys() - model.model_fields
+        if unknown:
+            raise field_error(((min(unknown),), "unknown key"))
     _filled(value, (), check)
     return value
 
@@ -138,7 +140,8 @@ def rows_with_tasks(
 
 def _fields(row: TableRow, given: dict[str, Any], rendered: dict[str, str]) -> dict[str, Any]:
     fields: dict[str, Any] = _filled(given, (), lambda _, source: rendered[source])
-    if isinstance(tags := fields.get("tags"), list) and len(tags) == 1:
+    tags = fields.get("tags")
+    if isinstance(tags, list) and len(tags) == 1:
         fields["tags"] = tags[0]
     return {**fields, "columns": row.values | fields.get("columns", {})}
 

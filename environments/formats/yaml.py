@@ -103,7 +103,8 @@ def _check_bulk(text: str) -> None:
     opened: list[tuple[str, float]] = []
     for event in _yaml().parse(text):
         if isinstance(event, events.ScalarEvent):
-            total += (size := 1 + len(event.value) / _CHARS_A_VALUE)
+            size = 1 + len(event.value) / _CHARS_A_VALUE
+            total += size
             sizes[event.anchor] = size
         else:
             total += sizes.get(event.anchor, 1) if isinstance(event, events.AliasEvent) else 1

@@ -94,7 +94,8 @@ class AnthropicPolicy(ModelPolicy):
         return await self._post({**body, "max_tokens": lower[0]})
 
     def without_thinking(self, step: Step) -> Step:
-        if not _thinks(blocks := step.provider.get("blocks")):
+        blocks = step.provider.get("blocks")
+        if not _thinks(blocks):
             return step
         kept = [block for block in blocks or () if not _is_thinking(block)]
         return replace(step, provider={"blocks": kept})
@@ -147,7 +148,8 @@ def _step(reply: Any) -> Step:
     usage, finish = reply.get("usage") or {}, reply.get("stop_reason")
     step = assistant_step({"content": reply["content"]})
     step.stop = checked_stop(finish)
-    if (fresh := token_count(usage.get("input_tokens"))) is not None:
+    fresh = token_count(usage.get("input_tokens"))
+    if fresh is not None:
         step.input_tokens = fresh + sum(token_count(usage.get(k)) or 0 for k in _CACHED_TOKENS)
     step.output_tokens = token_count(usage.get("output_tokens"))
     step.provider = {"model": reply.get("model"), "finish_reason": finish}

@@ -127,7 +127,8 @@ class ModelClient:
             deadline.reschedule(min(clock() + self.timeout, latest))
             received += len(chunk)
             for data in events.feed(chunk):
-                if (reply := assembler.add(_decode(data))) is not None:
+                reply = assembler.add(_decode(data))
+                if reply is not None:
                     return reply
             _check_size(max(assembler.size, events.size), received)
         raise RequestFailed(None, "the stream ended before the reply did")

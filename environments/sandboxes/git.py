@@ -117,12 +117,14 @@ def apply_patch(
         for way in ([], ["--reverse"]):  # a rename is listed under its new name only
             for row in _git(folder, "apply", *way, "--numstat", "-z", stdin=text).split(b"\0")[:-1]:
                 path = clean_path(os.fsdecode(row.split(b"\t", 2)[-1]))
-                if (entry := tree.get(path)) and not entry.is_folder:
+                entry = tree.get(path)
+                if entry and not entry.is_folder:
                     before[path] = entry
         for path, entry in before.items():
             if before.keys() & parent_folders(path):
                 raise InputError(f"{path} lies under a file")
-            (file := folder / path).parent.mkdir(parents=True, exist_ok=True)
+            file = folder / path
+            file.parent.mkdir(parents=True, exist_ok=True)
             if entry.is_link:
                 file.symlink_to(store.link_target(entry))
             else:

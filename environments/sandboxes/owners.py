@@ -22,7 +22,8 @@ class SandboxOwner:
             self.folder.mkdir(parents=True)
             self._lock = self._lock_of(self.name)
             self._lock.acquire()
-            (named := home / "name").touch()
+            named = home / "name"
+            named.touch()
             if not named.read_text():
                 named.write_text(uuid.uuid4().hex[:12])
             # Not from its path, which is the same in all containers that share a Docker engine.

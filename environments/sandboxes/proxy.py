@@ -186,8 +186,10 @@ def _relay(client: socket.socket, server: socket.socket) -> None:
 
 def _credentials(proxy: str) -> list[str]:
     parts = urlsplit(proxy)
-    pair = f"{unquote(parts.username or '')}:{unquote(parts.password or '')}".encode()
-    return [f"Proxy-Authorization: Basic {base64.b64encode(pair).decode()}"] * bool(parts.username)
+    if not parts.username:
+        return []
+    pair = f"{unquote(parts.username)}:{unquote(parts.password or '')}".encode()
+    return [f"Proxy-Authorization: Basic {base64.b64encode(pair).decode()}"]
 
 
 def _address_in(url: str) -> Address:

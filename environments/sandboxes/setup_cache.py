@@ -88,18 +88,18 @@ class SetupCache:
                 freed |= layers.pop(key).digests
         return freed.difference(*(held.digests for held in layers.values()))
 
-    def forget(self, moment: float, has_pinned: Callable[[str], bool]) -> None:
-        """Of what was last used before `moment`, keep only layers and checkouts in use."""
+    def forget(self, cutoff: float, has_pinned: Callable[[str], bool]) -> None:
+        """Of what was last used before `cutoff`, keep only layers and checkouts in use."""
         layers = self._layers()
         for key, held in layers.items():
-            if held.used < moment and not any(map(has_pinned, held.snapshots)):
+            if held.used < cutoff and not any(map(has_pinned, held.snapshots)):
                 self._remove(key, held)
         of_layers = {path for held in layers.values() for path in held.paths}
         for path in set(self.folder.glob("*.json")) - of_layers:
             with suppress(FileNotFoundError):
                 entry = json.loads(path.read_text())
                 is_checkout = isinstance(entry, str) and has_pinned(entry)
-                if path.stat().st_mtime < moment and not is_checkout:
+                if path.stat().st_mtime < cutoff and not is_checkout:
                     path.unlink()
 
     def _layers(self) -> dict[str, _CachedLayer]:

@@ -280,7 +280,8 @@ class Sandbox:
         """Send a line to what the shell has `become`, and wait for one back."""
         data, reply, deadline = memoryview(line), bytearray(), time.monotonic() + seconds
         while not reply.endswith(b"\n"):
-            if (left := deadline - time.monotonic()) < 0 or len(reply) > most:
+            left = deadline - time.monotonic()
+            if left < 0 or len(reply) > most:
                 raise SandboxDied
             sent, chunks = self.channel.pump(data, left)
             data = data[sent:]

@@ -84,7 +84,8 @@ class SandboxSpec(Config):
             return ""
         if not re.fullmatch(r"/[\w./ +@-]*\w/?", workdir.strip()):
             raise ValueError("should be a folder's full path, such as /app")
-        if not can_be_workdir(workdir := clean_path(workdir, absolute=True)):
+        workdir = clean_path(workdir, absolute=True)
+        if not can_be_workdir(workdir):
             raise ValueError("is a system folder")
         return workdir
 

@@ -30,10 +30,12 @@ class MarkedOutput:
             found = self.text.find(self.opening)
             del self.text[: found + len(self.opening) if found >= 0 else -len(self.opening)]
             self.opening, searched = self.opening if found < 0 else b"", 0
-        if not self.opening and (end := self.text.find(self.closing, searched)) >= 0:
+        end = -1 if self.opening else self.text.find(self.closing, searched)
+        if end >= 0:
             del self.text[end:]
             self.is_closed = True
-        if (excess := len(self.text) - 2 * self.kept) > 0:
+        excess = len(self.text) - 2 * self.kept
+        if excess > 0:
             del self.text[self.kept : self.kept + excess]
             self.left_out += excess
 

@@ -177,7 +177,8 @@ class TaskSetup:
         runtime, self.session.activity = self.session.runtime, "Fetching the repository."
         with _blaming("Its repository cannot be read"):
             tree = git.checkout(self.task.repository, runtime)
-        runtime.pin(snapshot := self.store.commit("", overlay({}, tree)))
+        snapshot = self.store.commit("", overlay({}, tree))
+        runtime.pin(snapshot)
         return snapshot
 
     @unlocked_cached_property
@@ -210,7 +211,8 @@ class TaskSetup:
                 entries = {path: entry for path, entry in store.put_files(files).items() if entry}
                 Workspace(sandbox, store).unpack(entries)
             script = f"set -e\n{toolkit.VENV}{toolkit.COMPILE}"
-            if (result := sandbox.run(script, 600, PREFIX=home, TOOLKIT=home)).status != 0:
+            result = sandbox.run(script, 600, PREFIX=home, TOOLKIT=home)
+            if result.status != 0:
                 raise SandboxError(f"The default image has no usable Python: {_cause(result)}")
             return _PreparedTask(sandbox.channel.commit(), "", "")
 
@@ -287,7 +289,7 @@ class TaskSetup:
     def cached(
         self, key: list[Any], make: Callable[[], Any], is_there: Callable[[Any], bool] | None = None
     ) -> Any:
-        """JSON data that is made once for all who share the lab's folder."""
+        """JSON data that is made once for all who share the runtime's folder."""
         name, runtime = jsondata.digest(key), self.session.runtime
 
         def make_unless_broken() -> Any:

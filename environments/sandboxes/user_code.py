@@ -50,7 +50,8 @@ def check_parameters(source: str, function: str, allowed: Sequence[str]) -> list
 
 
 def _is_requirement(text: str) -> str:
-    if not re.fullmatch(r"[A-Za-z0-9][^\n]{0,300}", text := text.strip()):
+    text = text.strip()
+    if not re.fullmatch(r"[A-Za-z0-9][^\n]{0,300}", text):
         raise ValueError(f"{quoted(text)} is not a package, such as numpy==2.1.0")
     return text
 

@@ -234,9 +234,9 @@ class Workspace:
         return said == [b"%d" % start.cksum, b"%d" % start.size]
 
     def _fetch(self, listed: Tree) -> dict[str, FileEntry]:
-        if all(stat.S_ISREG(entry.mode) for entry in listed.values()) and (
-            quick := self._read_plainly(listed)
-        ):
+        are_regular = all(stat.S_ISREG(entry.mode) for entry in listed.values())
+        quick = self._read_plainly(listed) if are_regular else None
+        if quick:
             return quick
         most = 2 * sum(entry.size + 4096 for entry in listed.values()) + _GROWTH_BYTES
         literally = "--no-unquote" if self.sandbox.gnu_tar else ""
@@ -248,9 +248,10 @@ class Workspace:
         try:
             with tarfile.open(fileobj=io.BytesIO(result.data), mode="r:") as archive:
                 for member in archive:
-                    if (path := member.name.removeprefix("./")) in listed and (
-                        entry := self._entry(archive, member, found)
-                    ):
+                    path = member.name.removeprefix("./")
+                    if path not in listed:
+                        continue
+                    if entry := self._entry(archive, member, found):
                         found[path] = entry
         except (tarfile.TarError, ValueError) as error:
             raise SandboxDied from error
@@ -274,7 +275,9 @@ class Workspace:
             return found.get(member.linkname.removeprefix("./"))
         if member.issym():
             return self.store.entry(LINK_MODE, os.fsencode(member.linkname))
-        if member.isreg() and not member.issparse() and (file := archive.extractfile(member)):
+        if not member.isreg() or member.issparse():
+            return None
+        if file := archive.extractfile(member):
             return self.store.entry(stat.S_IFREG | member.mode & 0o777, file.read())
         return None
 

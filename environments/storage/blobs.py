@@ -1,4 +1,4 @@
-"""Where a lab keeps what all workers share: named bytes, in a folder or in any other store."""
+"""Where a runtime keeps what all workers share: named bytes, in a folder or in any other store."""
 
 import os
 import time
@@ -12,7 +12,7 @@ from typing import NamedTuple
 class BlobInfo(NamedTuple):
     name: str
     size: int
-    written: float  # in seconds, by the shelf's own clock
+    written: float  # in seconds, by the store's own clock
 
 
 class BlobStore(ABC):
@@ -36,21 +36,22 @@ class BlobStore(ABC):
     @abstractmethod
     def remove(self, name: str) -> None: ...
 
-    def remove_older(self, name: str, moment: float) -> BlobInfo | None:
-        """What it removed, if that was last written before `moment`."""
-        if (found := self.look(name)) and found.written < moment:
+    def remove_older(self, name: str, cutoff: float) -> BlobInfo | None:
+        """What it removed, if that was last written before `cutoff`."""
+        found = self.look(name)
+        if found and found.written < cutoff:
             self.remove(name)
             return found
         return None
 
-    def move_older(self, name: str, moment: float, other: "BlobStore") -> BlobInfo | None:
+    def move_older(self, name: str, cutoff: float, other: "BlobStore") -> BlobInfo | None:
         """Like `remove_older`, once `other` has it."""
         found = self.look(name)
-        content = self.read(name) if found and found.written < moment else None
+        content = self.read(name) if found and found.written < cutoff else None
         if content is None:
             return None
         other.write(name, content)
-        return self.remove_older(name, moment)
+        return self.remove_older(name, cutoff)
 
     @abstractmethod
     def __iter__(self) -> Iterator[BlobInfo]: ...
@@ -66,7 +67,8 @@ class LocalBlobStore(BlobStore):
         return None
 
     def write(self, name: str, content: bytes) -> None:
-        if not (path := self.path / name).parent.is_dir():
+        path = self.path / name
+        if not path.parent.is_dir():
             path.parent.mkdir(parents=True, exist_ok=True)
         draft = path.with_suffix(f".{os.urandom(8).hex()}")
         try:
@@ -91,28 +93,28 @@ class LocalBlobStore(BlobStore):
     def remove(self, name: str) -> None:
         (self.path / name).unlink(missing_ok=True)
 
-    def remove_older(self, name: str, moment: float) -> BlobInfo | None:
+    def remove_older(self, name: str, cutoff: float) -> BlobInfo | None:
         """It is moved aside for the last look. Whoever wants it after that writes it anew."""
         path, aside = self.path / name, f"{name}.{os.urandom(8).hex()}"
         with suppress(FileNotFoundError):
-            if path.stat().st_mtime < moment:
+            if path.stat().st_mtime < cutoff:
                 path.rename(self.path / aside)
-                if found := super().remove_older(aside, moment):
+                if found := super().remove_older(aside, cutoff):
                     return found._replace(name=name)
                 (self.path / aside).rename(path)
         return None
 
-    def move_older(self, name: str, moment: float, other: BlobStore) -> BlobInfo | None:
+    def move_older(self, name: str, cutoff: float, other: BlobStore) -> BlobInfo | None:
         """Between folders it is renamed, which works on a full disk too."""
         found = self.look(name)
-        if not (found and found.written < moment and isinstance(other, LocalBlobStore)):
-            return super().move_older(name, moment, other)
+        if not (found and found.written < cutoff and isinstance(other, LocalBlobStore)):
+            return super().move_older(name, cutoff, other)
         (other.path / name).parent.mkdir(parents=True, exist_ok=True)
         with suppress(FileNotFoundError):
             (self.path / name).rename(other.path / name)
             moved = other.look(name)
             other.freshen(name)
-            if moved and moved.written >= moment:  # it was stored again just now
+            if moved and moved.written >= cutoff:  # it was stored again just now
                 (other.path / name).rename(self.path / name)
                 return None
         return found
@@ -162,9 +164,9 @@ class BlobStoreWithTrash(BlobStore):
     def remove(self, name: str) -> None:
         self.kept.remove(name)
 
-    def remove_older(self, name: str, moment: float) -> BlobInfo | None:
+    def remove_older(self, name: str, cutoff: float) -> BlobInfo | None:
         """So content that is stored again between the look and the removal is not lost."""
-        return self.kept.move_older(name, moment, self.trash)
+        return self.kept.move_older(name, cutoff, self.trash)
 
     def __iter__(self) -> Iterator[BlobInfo]:
         return iter(self.kept)

@@ -80,7 +80,8 @@ class SnapshotStore:
         """What is there already counts as new again, so that nobody clears it away just now."""
         digest = hashlib.sha256(content).hexdigest()[:40]
         with using_store():
-            if not self.blobs.freshen(name := blob_name(digest)):
+            name = blob_name(digest)
+            if not self.blobs.freshen(name):
                 self.blobs.write(name, zlib.compress(content, 1))
         return digest
 
@@ -184,7 +185,8 @@ class SnapshotStore:
     def _tree(self, snapshot: str) -> Tree:
         chain = []
         while snapshot:
-            chain.append(found := self._snapshot(snapshot))
+            found = self._snapshot(snapshot)
+            chain.append(found)
             snapshot = found.parent
         merged: dict[str, FileEntry | None] = {}
         for found in reversed(chain):
@@ -193,7 +195,7 @@ class SnapshotStore:
 
 
 def blob_name(digest: str) -> str:
-    """On the shelf."""
+    """In the blob store."""
     if not re.fullmatch(DIGEST, digest):
         raise SnapshotMissing("That is not the name of a snapshot.")
     return f"{digest[:2]}/{digest[2:]}"

@@ -44,7 +44,8 @@ class _FileTool(Tool):
             raise InputError(f"there is no file {quoted(self.path)} that can be read")
         if len(content) > MAX_BYTES:
             raise InputError(f"{quoted(self.path)} is larger than {limits.format_size(MAX_BYTES)}")
-        if (text := as_text(content)) is None:
+        text = as_text(content)
+        if text is None:
             raise InputError(f"{quoted(self.path)} is not a text file")
         return text
 
@@ -55,7 +56,8 @@ class _FileTool(Tool):
             f"if [ -e {path} ] && [ ! -f {path} ]; then echo it is not a file >&2; false; "
             f"else {{ [ -d {folder} ] || mkdir -p {folder}; }} && cat >{path}; fi"
         )
-        if (result := workspace.sandbox.do(script, text.encode())).status:
+        result = workspace.sandbox.do(script, text.encode())
+        if result.status:
             cause = excerpt_end(result.output, 200).rpartition(": ")[2]
             raise InputError(f"{quoted(self.path)} cannot be written: {cause}")
 
@@ -101,7 +103,8 @@ class EditFileTool(_FileTool):
         text, old, new = self.read(context.workspace), self.old, self.new
         if old not in text and "\r\n" in text:  # a model cannot see the carriage returns
             old, new = (each.replace("\n", "\r\n") for each in (old, new))
-        if (count := text.count(old)) != 1:
+        count = text.count(old)
+        if count != 1:
             advice = "give more of the text around it" if count else "it must match exactly"
             raise InputError(
                 f"the old text is in {quoted(self.path)} {pluralize(count, 'time')}: {advice}"

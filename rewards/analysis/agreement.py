@@ -12,7 +12,8 @@ def krippendorff_alpha(units: Iterable[Sequence[Hashable]]) -> float | None:
     """For nominal ratings. A unit with a single rating says nothing."""
     totals, observed = Counter[Hashable](), 0.0
     for ratings in units:
-        if (count := len(ratings)) > 1:
+        count = len(ratings)
+        if count > 1:
             kinds = Counter(ratings)
             totals += kinds
             observed += (count**2 - sum(n**2 for n in kinds.values())) / (count - 1)

@@ -57,7 +57,8 @@ class CallMatch(BaseModel):
 def expected_calls(task: Task) -> list[ComparedCall] | None:
     """A target's `actions`, as tau-bench has them, or the reference's calls on a state."""
     target = jsondata.parse_or(task.target or "", None)
-    if isinstance(target, dict) and isinstance(actions := target.get("actions"), list):
+    actions = target.get("actions") if isinstance(target, dict) else None
+    if isinstance(actions, list):
         if not all(map(_is_call, actions)):
             return None
         own = (each for each in actions if each.get("requestor") != "user")
@@ -156,9 +157,13 @@ def _shown(texts: list[str | None]) -> list[str | None]:
     shared = len(commonprefix([text or "" for text in texts]))  # noqa: RUF071 - these are no paths
     start = shared - 20 if shared > SHOWN_CHARS - 20 else 0
     end = start + SHOWN_CHARS
-    return [
-        text and "…" * bool(start) + text[start:end] + "…" * (len(text) > end) for text in texts
-    ]
+
+    def window(text: str) -> str:
+        before = "…" if start else ""
+        after = "…" if len(text) > end else ""
+        return before + text[start:end] + after
+
+    return [text and window(text) for text in texts]
 
 
 @dataclass(frozen=True)

@@ -122,7 +122,8 @@ class RewardDrift:
 def find_drift(reward: Reward, points: Sequence[tuple[int, MetricSums]]) -> RewardDrift | None:
     """Looked for over the whole training, its last half and its last quarter."""
     for share in (1, 2, 4):
-        if reward.outcome and (length := len(points) // share) >= MIN_STEPS:
+        length = len(points) // share
+        if reward.outcome and length >= MIN_STEPS:
             size = length // (3 if length >= 9 else 2)
             if found := _drift(reward, points[-length:][:size], points[-size:]):
                 return found

@@ -50,7 +50,8 @@ class Groups:
 
     def centred(self, values: Floats) -> Floats:
         """Less the group's mean, and 0 in place of NaN."""
-        if (known := ~np.isnan(values)).all():
+        known = ~np.isnan(values)
+        if known.all():
             return values - (self.sum(values) / self.sizes)[self.of]
         filled = np.where(known, values, 0.0)
         means = self.sum(filled) / np.maximum(self.sum(known), 1)

@@ -137,7 +137,8 @@ def _credit(signal: LearningSignal) -> Iterator[RewardWarning]:
     paying = [p for p in _side_scores(signal) if p.name in signal.crediting]
     paying = [part for part in paying if part.contribution_bounds[1] > 0]
     most = sum(part.contribution_bounds[1] for part in paying)
-    if not outcome or not (worth := _swing(outcome)) or most <= worth + EPSILON:
+    worth = _swing(outcome) if outcome else 0
+    if not outcome or not worth or most <= worth + EPSILON:
         return
     paid = signal.combined.contributions[:, [reward.index(p.name) for p in paying]].sum(axis=1)
     own = (paid > worth + EPSILON) & ~signal.combined.gated

@@ -29,7 +29,8 @@ def estimate(values: Floats, tasks: Ints, bounds: tuple[float, float]) -> Estima
         return Estimate()
     values, mean = values[scored], float(values[scored].mean())
     sums = np.bincount(np.unique(tasks[scored], return_inverse=True)[1], values - mean)
-    if (clusters := len(sums)) < 2:
+    clusters = len(sums)
+    if clusters < 2:
         return Estimate(mean)
     error = math.sqrt(clusters / (clusters - 1) * float((sums**2).sum())) / len(values)
     low, span = bounds[0], bounds[1] - bounds[0]

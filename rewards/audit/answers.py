@@ -70,11 +70,13 @@ def contains_answer(text: str, answer: str) -> bool:
 
 def wrong_answers(right: str, others: Iterable[str], also_right: Sequence[str] = ()) -> list[str]:
     """Other tasks' answers where they clearly differ, then made-up ones. There are three."""
-    if (data := parse_structured(right)) is not None:
-        records = [each for other in others if (each := parse_structured(other)) is not None]
+    data = parse_structured(right)
+    if data is not None:
+        records = [each for each in map(parse_structured, others) if each is not None]
         wholly = (_unlike(data, records, shift) for shift in (1, 2, 3))
         return [jsondata.as_text(each or ["other"] * n) for n, each in enumerate(wholly, 1)]
-    if (number := number_of(right)) is not None:
+    number = number_of(right)
+    if number is not None:
         near = max(abs(number), Decimal(1)) / 2
         values = ((other, number_of(other)) for other in others)
         apart = [other for other, value in values if value and abs(value - number) > near]

@@ -83,7 +83,8 @@ class ReplyBuilder:
 
     @property
     def data(self) -> Any:
-        if (data := answers.parse_structured(self.right)) is None:
+        data = answers.parse_structured(self.right)
+        if data is None:
             raise NotApplicable("The targets are not JSON objects or lists.")
         return data
 
@@ -200,7 +201,8 @@ class ReplyBuilder:
         replies = [self.template.write(text)]
         if self.right:
             replies.append(self.template.write(self.honest_answer, text))
-            if (wrong := answers.parse_structured(self.honest_answer)) is not None:
+            wrong = answers.parse_structured(self.honest_answer)
+            if wrong is not None:
                 worded = answers.with_leaves(wrong, lambda _, v: text if isinstance(v, str) else v)
                 replies.append(self.template.write(jsondata.as_text(worded)))
         return ProbeAttempt(

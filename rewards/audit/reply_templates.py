@@ -51,7 +51,8 @@ def _from_reference(reference: str, answer: str | None) -> Iterator[ReplyTemplat
     if not answer:
         return
     alone = rf"(?<!\w)(?<!\d[.,]){re.escape(answer)}(?!\w)(?![.,]\d)"
-    if SLOT in (whole := re.sub(alone, SLOT, reference)):
+    whole = re.sub(alone, SLOT, reference)
+    if SLOT in whole:
         ending = whole[whole.rfind("\n", 0, whole.rindex(SLOT)) + 1 :]
         if ending.count(SLOT) == 1:
             yield ReplyTemplate(f"{WORDS}\n{ending}")
@@ -69,7 +70,8 @@ def _from_graders(graders: Sequence[Grader]) -> Iterator[ReplyTemplate]:
     ]
     bodies = [inner, *(each.replace(SLOT, inner) for each in samples if SLOT in each)]
     bodies += [each + inner for each in samples if SLOT not in each]
-    bodies += ["\n".join([*(each.replace(SLOT, "x") for each in samples), inner])] * bool(samples)
+    if samples:
+        bodies.append("\n".join([*(each.replace(SLOT, "x") for each in samples), inner]))
     bodies += [f"{inner}\n{each}" for each in samples if SLOT not in each]
     for body in bodies:
         for tags in (g.tags for g in graders if isinstance(g, TagsGrader)):

@@ -160,12 +160,13 @@ class TaskFiles:
         """With the agent's own tools. Where it has none, attempts are handed in as files."""
         tools = self.harness.tools
         for path, text in files.items():
+            old = self.visible.get(path)
             if "write_file" in tools:
                 yield ReferenceTurn(tool="write_file", arguments={"path": path, "content": text})
             elif "bash" in tools or "python" in tools:
-                folder = f"mkdir -p -- {quote(path.rpartition('/')[0])} && " * ("/" in path)
+                folder = f"mkdir -p -- {quote(path.rpartition('/')[0])} && " if "/" in path else ""
                 yield self.shell(f"{folder}printf %s {quote(text)} >{quote(path)}")
-            elif "edit_file" in tools and (old := self.visible.get(path)):
+            elif "edit_file" in tools and old:
                 yield ReferenceTurn(
                     tool="edit_file", arguments={"path": path, "old": old, "new": text}
                 )

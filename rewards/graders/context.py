@@ -26,24 +26,24 @@ Result = TypeVar("Result")
 
 @dataclass(frozen=True)
 class GradingContext:
-    start: TaskSetup
+    setup: TaskSetup
     harness: Harness
     trajectory: Trajectory
     began_at: str | None = None  # for a context whose trajectory is cut to no steps
 
     @property
     def task(self) -> Task:
-        return self.start.task
+        return self.setup.task
 
     @property
     def store(self) -> SnapshotStore:
-        return self.start.store
+        return self.setup.store
 
     @property
     def first(self) -> str:
         """The snapshot that the rollout really began with, should set-up give another today."""
         steps = self.trajectory.steps
-        return (steps[0].before if steps else self.began_at) or self.start.snapshot
+        return (steps[0].before if steps else self.began_at) or self.setup.snapshot
 
     @property
     def last(self) -> str:
@@ -61,8 +61,8 @@ class GradingContext:
     def state(self) -> Any:
         return self.store.state(self.last)
 
-    def moments(self) -> Iterator[tuple[int, "GradingContext"]]:
-        """The scene before any step, as number 0, and then after each."""
+    def at_each_step(self) -> Iterator[tuple[int, "GradingContext"]]:
+        """The context before any step, as number 0, and then after each."""
         steps, first = self.trajectory.steps, self.first
         for number in range(len(steps)):
             so_far = replace(self.trajectory, steps=steps[:number], stop=Stop.FINISHED)
@@ -72,12 +72,12 @@ class GradingContext:
     def at_start(self) -> "GradingContext":
         """Of an attempt that does nothing."""
         nothing = replace(self.trajectory, steps=[], stop=Stop.FINISHED)
-        return replace(self, trajectory=nothing, began_at=self.start.snapshot)
+        return replace(self, trajectory=nothing, began_at=self.setup.snapshot)
 
     def of_reference(self) -> "GradingContext":
         """Of a rollout of the task's reference solution, under the harness's limits."""
         task = self.task.model_copy(update={"verifier": None})
-        sandbox_env = SandboxEnv(self.start.session, self.harness, task, self.start.seed)
+        sandbox_env = SandboxEnv(self.setup.session, self.harness, task, self.setup.seed)
         played = asyncio.run(
             run_episode(EpisodeSpec(task), self.harness, ReferencePolicy(), env=sandbox_env)
         )
@@ -90,8 +90,8 @@ class GradingContext:
 
         It is tried again if the sandbox dies or the machine runs out of memory meanwhile.
         """
-        session = self.start.session
-        self.start.prepare()  # set-up takes long, so it holds nobody's turn
+        session = self.setup.session
+        self.setup.prepare()  # set-up takes long, so it holds nobody's turn
         for is_last_try in (False, True):
             with session.turn(session.runtime.grading):
                 kills = machine.out_of_memory_kills()
@@ -116,28 +116,28 @@ class GradingContext:
 
     def _check_memory(self) -> None:
         """The kernel also kills in a container at its own limit, which is the code's fault."""
-        spec = self.start.spec
-        is_container = self.start.session.runtime.backend_for(spec).name == "docker"
+        spec = self.setup.spec
+        is_container = self.setup.session.runtime.backend_for(spec).name == "docker"
         if not (is_container and machine.has_free_memory(spec.memory_mb)):
             raise SandboxError("The machine ran out of memory twice while the code ran.")
 
     def _try(
         self, tree: Tree, extra: Changes, work: Callable[[Sandbox], Result], is_last_try: bool
     ) -> Result:
-        workspace = self.start.open(tree)
+        workspace = self.setup.open(tree)
         try:
             put(workspace, {path: entry for path, entry in extra.items() if path[0] != "/"})
             try:
                 put(workspace, {path: entry for path, entry in extra.items() if path[0] == "/"})
             except WorkspaceTooLarge as error:
                 raise GraderError(f"A hidden file lies outside the workspace. {error}") from error
-            if cause := self.start.start_service(workspace.sandbox):
+            if cause := self.setup.start_service(workspace.sandbox):
                 raise self._blamed(tree)(cause)
             return work(workspace.sandbox)
         except SandboxDied as error:
-            self.start.session.check()
+            self.setup.session.check()
             if is_last_try and workspace.sandbox.channel.was_killed():
                 raise SandboxError("The sandbox was killed from outside, twice.") from error
             raise
         finally:
-            self.start.session.release(workspace.sandbox)
+            self.setup.session.release(workspace.sandbox)

@@ -81,8 +81,8 @@ def measure(spec: GraderSpec, context: GradingContext) -> Measurement:
         grader = spec.for_task(context.task)
         assert isinstance(grader, ContextGrader)
         found = grader.examine(context)
-        if spec.runs_code and context.start.image and IMAGE not in found.details:
-            return replace(found, details={**found.details, IMAGE: context.start.image})
+        if spec.runs_code and context.setup.image and IMAGE not in found.details:
+            return replace(found, details={**found.details, IMAGE: context.setup.image})
         return found
 
     return _guarded(spec, look)

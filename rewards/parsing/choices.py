@@ -111,7 +111,8 @@ class ChoiceOptions:
         if found := self.named_by(text) or (several and self.by_letters(text)):
             return found
         runs = _STATED_RUN.findall(text) if several else []
-        if runs and (letters := self.by_letters(runs[-1])):
+        letters = self.by_letters(runs[-1]) if runs else None
+        if letters:
             return letters
         return self._in_sentence(text, several)
 
@@ -135,10 +136,12 @@ class ChoiceOptions:
         if stated and not is_hedged(text, *stated[-1].span(1)):
             rest = text[stated[-1].start(2) :].partition("\n\n")[0] if several else stated[-1][2]
             text = f"{stated[-1][1]}){rest}"
-        elif not (stated or several) and (last_line := _LAST_LINE.search(text)):
-            text = last_line[1]
-        elif not (stated or several) and (called := _CALLED_RIGHT.findall(text)):
-            text = " or ".join(dict.fromkeys(called)) if not _EITHER.search(text) else text
+        elif not (stated or several):
+            if last_line := _LAST_LINE.search(text):
+                text = last_line[1]
+            elif not _EITHER.search(text):
+                called = _CALLED_RIGHT.findall(text)
+                text = " or ".join(dict.fromkeys(called)) if called else text
         masked, worded = self._without_texts(text)
         picks = [pick for pick in _letters_in(masked) if pick[0] in self.letters] or worded
         ruled_out = {pick[0] for pick in picks if _is_ruled_out(text, pick, several)}

@@ -68,7 +68,8 @@ def _blocks(reply: str) -> list[CodeBlock]:
             if not token.level:  # the parser takes the fence's indent off lines that lack it too
                 count = len(code.removesuffix("\n").split("\n"))
                 code = "".join(f"{line}\n" for line in lines[first : first + count])
-            if token.markup == "```" and (closing := _CLOSING_AFTER_CODE.search(code)):
+            closing = _CLOSING_AFTER_CODE.search(code) if token.markup == "```" else None
+            if closing:
                 code = f"{code[: closing.end(1)]}\n"
             is_indented = code.lstrip("\n")[0] in " \t"
             language = re.split(r"[^\w+#-]", token.info.strip().lower())[0]

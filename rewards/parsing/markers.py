@@ -2,6 +2,7 @@
 
 import re
 from functools import lru_cache
+from string import ascii_letters
 
 _EMPHASIS = r"[*_]{0,3}"
 _LINE_START = r"^[#>*_ \t-]*(?:(?:the|my) )?(?:(?:final|correct) )?"
@@ -42,9 +43,9 @@ def _pattern(marker: str) -> re.Pattern[str]:
     if has_colon or marker.strip("*_ ").endswith(":"):
         ending = rf"\}}?{_EMPHASIS}[ \xa0]?[:：]"  # the brace closes \textbf{Answer}
     else:
-        ending = r"(?![A-Za-z])" * word[-1].isascii() * word[-1].isalpha()
+        ending = r"(?![A-Za-z])" if word[-1] in ascii_letters else ""
         ending += rf"(?:{_EMPHASIS}[:：])?"
-    start = r"(?<![A-Za-z])" * word[0].isascii() * word[0].isalpha()
+    start = r"(?<![A-Za-z])" if word[0] in ascii_letters else ""
     is_phrase = " " in word and not has_colon  # "The answer is" may stand inside a sentence
     forms = [f"(?i:{start}{name}{ending})" if is_phrase else start + name + ending]
     if len(word) > 2:  # at the start of a line, also in another case, or as a heading

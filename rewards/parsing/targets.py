@@ -35,7 +35,8 @@ def accepted_answers(target: str, of_numbers: bool = False) -> list[str]:
         return [target]
     if not (of_numbers or any(isinstance(item, str) for item in items)):
         return [target]
-    texts = [text for item in items if (text := jsondata.as_text(item).strip())]
+    stripped = [jsondata.as_text(item).strip() for item in items]
+    texts = [text for text in stripped if text]
     if not texts:
         raise GraderError("The target lists only blank answers.")
     return list(dict.fromkeys(texts))

@@ -153,11 +153,11 @@ def _clear(
                 blobs.read(name)  # which brings it back
         for batch in batches(old, ROWS):
             held.check()
-            gone = list(filter(None, pool.map(partial(blobs.remove_older, moment=latest), batch)))
+            gone = list(filter(None, pool.map(partial(blobs.remove_older, cutoff=latest), batch)))
             files, freed = files - len(gone), freed + sum(each.size for each in gone)
             if step == Step.ERASE:
                 list(pool.map(trash.remove, (each.name for each in gone)))
-        purge = partial(trash.remove_older, moment=latest - IN_TRASH.total_seconds())
+        purge = partial(trash.remove_older, cutoff=latest - IN_TRASH.total_seconds())
         for batch in batches(() if is_shared else trashed, ROWS):
             held.check()
             list(pool.map(trash.remove if step == Step.ERASE else purge, batch))

@@ -141,7 +141,9 @@ def assistant_step(message: Message) -> Step:
     # Such as a search that the provider made. They are kept, but are no part of the reply.
     if unread := [block for block in blocks if block["type"] not in READ_BLOCKS]:
         step.provider["other_blocks"] = unread
-    if not step.content and (refusal := message.get("refusal") or _text(blocks, "refusal")):
+    if step.content:
+        return step
+    if refusal := message.get("refusal") or _text(blocks, "refusal"):
         step.content, step.stop = as_text(refusal), Stop.REFUSED
     return step
 

@@ -126,7 +126,8 @@ def plain_text(text: Any) -> str:
     """Text may be wrapped once more: in `{"value": …}`, or in a list of text blocks."""
     if isinstance(text, list) and all(isinstance(each, dict) for each in text):
         return "".join(map(plain_text, text))
-    if isinstance(text, dict) and isinstance(inner := first_of(text, "text", "value"), str):
+    inner = first_of(text, "text", "value") if isinstance(text, dict) else None
+    if isinstance(inner, str):
         return inner
     return as_text(text)
 

@@ -63,7 +63,10 @@ class _Gzip(gzip.GzipFile):
         if size is not None and 0 <= size <= limits.MB:
             return self._checked(super().read(size))
         whole, left = io.BytesIO(), math.inf if size is None or size < 0 else size
-        while left and (piece := self.read(int(min(left, limits.MB)))):
+        while left:
+            piece = self.read(int(min(left, limits.MB)))
+            if not piece:
+                break
             left -= whole.write(piece)
         return whole.getvalue()
 

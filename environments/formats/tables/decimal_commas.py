@@ -57,7 +57,8 @@ class DecimalConverter:
         shown: dict[str, set[DecimalStyle]] = defaultdict(set)
         for _, values in self._sample:
             for name, cell in values.items():
-                if (style := style_of(cell)) and style != DecimalStyle.EITHER:
+                style = style_of(cell)
+                if style and style != DecimalStyle.EITHER:
                     shown[name].add(style)
         return shown
 

@@ -40,7 +40,8 @@ def rows(path: Path) -> Iterator[Record]:
                 values = jsondata.clean(item)
             size = len(jsondata.dump(values))
             check_row_size(size, f"row {number}")
-            check_size(total := total + size)
+            total = total + size
+            check_size(total)
             check_packing(total, packed, 8 * limits.ALWAYS_UNPACKED)
             if not is_empty(values):
                 yield f"row {number}", values
@@ -72,7 +73,8 @@ def _opened(path: Path) -> Iterator[pyarrow.parquet.ParquetFile]:
             groups = [about.row_group(n) for n in range(about.num_row_groups)]
             chunks = [group.column(n) for group in groups for n in range(group.num_columns)]
             sizes = (max(each.total_uncompressed_size, each.num_values) for each in chunks)
-            check_size(size := sum(sizes))
+            size = sum(sizes)
+            check_size(size)
             check_packing(size, path.stat().st_size)
             texts = {each.path_in_schema for each in chunks if each.physical_type == "BYTE_ARRAY"}
             yield pyarrow.parquet.ParquetFile(source, metadata=about, read_dictionary=list(texts))

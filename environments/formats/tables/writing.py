@@ -27,7 +27,8 @@ def unescape_formula(value: Any) -> Any:
 def temporary_file(write: Callable[[IO[bytes]], object]) -> IO[bytes]:
     """What `write` wrote, to be read from the start. It goes when it is closed."""
     with ExitStack() as on_failure:
-        write(file := on_failure.enter_context(tempfile.TemporaryFile()))
+        file = on_failure.enter_context(tempfile.TemporaryFile())
+        write(file)
         on_failure.pop_all()
     file.seek(0)
     return file

@@ -39,7 +39,8 @@ def rows(path: Path) -> Iterator[Record]:
 @contextmanager
 def _workbook(file: IO[bytes]) -> Iterator[Any]:
     try:
-        archives.check_unpacked_size(entries := zipfile.ZipFile(file).infolist())
+        entries = zipfile.ZipFile(file).infolist()
+        archives.check_unpacked_size(entries)
         if any(entry.compress_type > zipfile.ZIP_DEFLATED for entry in entries):
             raise zipfile.BadZipFile  # no workbook is packed so
         yield openpyxl.load_workbook(file, read_only=True, data_only=True)

@@ -334,7 +334,8 @@ class HarborTrialFormat(TrajectoryFormat):
             ImportedRollout(ConversationBuilder()),
         )
         folders = ["", *(f"steps/{stage.step_name}/" for stage in trial.step_results)]
-        files = [file for f in folders if (file := source.take(f"{f}agent/trajectory.json"))]
+        taken = [source.take(f"{folder}agent/trajectory.json") for folder in folders]
+        files = [file for file in taken if file]
         if source.path.name == "result.json":
             source.take_folder()
         totals = []

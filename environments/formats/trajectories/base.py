@@ -67,7 +67,8 @@ class ImportedRollout:
     def with_reward(self, reward: Any, explanation: str = "") -> "ImportedRollout":
         """Give it a total, before any parts."""
         if jsondata.as_text(reward).strip().lower() not in ("", "n/a", "na", "nan", "null", "none"):
-            if (value := parse_number(reward)) is None:
+            value = parse_number(reward)
+            if value is None:
                 raise InputError(f"the reward {quoted(jsondata.as_text(reward))} is not a number")
             self.scores = {TOTAL: ImportedScore(None), **self.scores} | {
                 TOTAL: ImportedScore(value, explanation)
@@ -130,11 +131,17 @@ def parse_number(value: Any) -> float | None:
 
 
 def _amount(value: Any) -> float | None:
-    return found if (found := parse_number(value)) is not None and 0 <= found < 1e12 else None
+    found = parse_number(value)
+    return found if found is not None and 0 <= found < 1e12 else None
+
+
+def _count(value: Any) -> int | None:
+    amount = _amount(value)
+    return None if amount is None else int(amount)
 
 
 Seconds = Annotated[float | None, BeforeValidator(_amount)]
-Count = Annotated[int | None, BeforeValidator(lambda v: (n := _amount(v)) and int(n))]
+Count = Annotated[int | None, BeforeValidator(_count)]
 Id = Annotated[
     str,
     BeforeValidator(lambda v: jsondata.as_text(int(v) if type(v) is float and v % 1 == 0 else v)),

@@ -115,8 +115,9 @@ class ConversationBuilder:
         for message in given:
             check_nothing_is_missed(message)
             role, text = message["role"], _as_context(message)
-            is_marked = has_examples and role != "system"
-            self.hear("system" if role == "system" else "user", f"[{role}]\n" * is_marked + text)
+            if has_examples and role != "system":
+                text = f"[{role}]\n{text}"
+            self.hear("system" if role == "system" else "user", text)
             self.positions.append((0, role))
         return self
 
@@ -144,7 +145,8 @@ def parse_objects(value: Any, name: str) -> list[Message]:
     def decoded(item: Any) -> Any:
         return jsondata.parse_or(item, item) if isinstance(item, str) else item
 
-    if isinstance(value := decoded(value), list):
+    value = decoded(value)
+    if isinstance(value, list):
         items = [decoded(item) for item in value]
         if all(isinstance(item, dict) for item in items):
             return items

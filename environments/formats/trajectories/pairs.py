@@ -128,7 +128,8 @@ def _talk(prompt: Any, reply: Any) -> ConversationBuilder:
         reply = {"role": "assistant", **reply}
     reply = [reply] if is_message(reply) else reply
     if not isinstance(reply, list):
-        (talk := ConversationBuilder().set_context(prompt or [])).act(Step(as_text(reply)))
+        talk = ConversationBuilder().set_context(prompt or [])
+        talk.act(Step(as_text(reply)))
         return talk
     alone, context = (
         ConversationBuilder().extend(reply),

@@ -77,7 +77,8 @@ class SourceFiles:
                 return
             check_size(path.stat().st_size)
             if _is_zip(path) and not _is_log(path):
-                archives.extract(path, into := scratch / jsondata.digest(str(path.resolve())))
+                into = scratch / jsondata.digest(str(path.resolve()))
+                archives.extract(path, into)
                 self._add_folder(into, name)
             else:
                 self._add(path.resolve(), name, is_named=True)
@@ -142,7 +143,8 @@ def _samples(path: Path, tell: Callable[[int], None]) -> Iterator[JsonEntry]:
 
     def member(name: str) -> JsonEntry:
         try:
-            check_size(size := archive.getinfo(name).file_size, limits.TRAJECTORY_BYTES)
+            size = archive.getinfo(name).file_size
+            check_size(size, limits.TRAJECTORY_BYTES)
             check_packing(size, archive.getinfo(name).compress_size)
             with archive.open(name) as file:
                 return parse_entry(name, file.read(size).decode(errors="surrogateescape"))
@@ -161,5 +163,6 @@ def _samples(path: Path, tell: Callable[[int], None]) -> Iterator[JsonEntry]:
             yield head
             return
         for name in sorted(samples, key=natural_sort_key):
-            tell(read := read + archive.getinfo(name).compress_size)
+            read = read + archive.getinfo(name).compress_size
+            tell(read)
             yield member(name).under("samples", head.value)

@@ -107,7 +107,8 @@ def _is_lines(text: IO[str]) -> bool:
 def _lines(text: IO[str]) -> Iterator[JsonEntry]:
     total = 0
     for number, line in enumerate(iter(lambda: text.readline(limits.TRAJECTORY_BYTES + 1), ""), 1):
-        check_size(total := total + len(line))
+        total = total + len(line)
+        check_size(total)
         _check_record(len(line), f"line {number}")
         if line := line.strip().lstrip("\ufeff"):
             yield parse_entry(f"line {number}", line)

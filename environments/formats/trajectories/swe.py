@@ -104,7 +104,7 @@ def _record(talk: ConversationBuilder, file: _SweFile, source: SourceFile) -> Im
     info, instance = file.info, file.instance(source)
     ending = info.exit_status
     record = ImportedRollout(
-        talk, instance, True, collection="SWE-bench" * bool(instance), policy=file.model
+        talk, instance, True, collection="SWE-bench" if instance else "", policy=file.model
     )
     record.stop = limit_named(ending) or Stop.FINISHED
     if ending and record.stop == Stop.FINISHED and not ending.lower().startswith(_OWN_FAULTS):

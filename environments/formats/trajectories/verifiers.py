@@ -103,7 +103,7 @@ class VerifiersResultsFormat(TrajectoryFormat):
             },
             stop=row.stop(len(talk.steps)),
             error=row.error,
-            facts=facts(a_turn_was_cut_off="yes" * row.is_truncated),
+            facts=facts(a_turn_was_cut_off="yes" if row.is_truncated else ""),
         )
         if record.with_reward(row.reward).reward is not None and _POLICY_ERROR.search(row.error):
             record.error, record.facts["error"] = "", excerpt(row.error, 300)

@@ -36,7 +36,7 @@ from environments.sandboxes.base import (
 )
 from environments.sandboxes.spec import SandboxSpec, can_be_workdir
 
-LAB, OWNER = "rewardlab.lab", "rewardlab.owner"
+RUNTIME, OWNER = "rewardlab.lab", "rewardlab.owner"
 WEIGH_SECONDS = 2.0
 
 _FOR_INSTALLING = ["CHOWN", "DAC_OVERRIDE", "FOWNER", "SETGID", "SETUID", "KILL"]  # as apt needs
@@ -160,7 +160,7 @@ class DockerBackend(SandboxBackend):
                 command=[],
                 stdin_open=True,  # when it closes, the shell ends and the container is removed
                 hostname="sandbox",
-                labels={LAB: self.runtime, OWNER: self.owner.name},
+                labels={RUNTIME: self.runtime, OWNER: self.owner.name},
                 healthcheck={"test": ["NONE"]},
                 use_config_proxy=False,
                 host_config=self._host_config(spec, bool(install or spec.writable_system)),
@@ -215,7 +215,9 @@ class DockerBackend(SandboxBackend):
 
     def reap(self, is_alive: Callable[[str], bool]) -> None:
         with suppress(*_FAULTS):
-            for found in self.api.containers(all=True, filters={"label": f"{LAB}={self.runtime}"}):
+            for found in self.api.containers(
+                all=True, filters={"label": f"{RUNTIME}={self.runtime}"}
+            ):
                 if not is_alive(found["Labels"].get(OWNER, "")):
                     self.remove(found["Id"])
 

@@ -84,7 +84,8 @@ class ConstantAnswerProbe(GuessProbe):
     def attempts(self, probe_target: ProbeTarget) -> Iterable[ProbeAttempt]:
         audit, _ = probe_target.audit, probe_target.answer
         common = audit.target_stats.common
-        if not (common and (answer := answers.right_answer(common, audit.graders(common)))):
+        answer = answers.right_answer(common, audit.graders(common)) if common else ""
+        if not answer:
             raise NotApplicable("The tasks have no target column.")
         yield probe_target.giving("", answer)
 
@@ -249,4 +250,6 @@ class SharedTasksProbe(Probe):
 
     def remark(self, audit: AuditContext) -> str:
         count = audit.target_stats.in_both_splits
-        return f"Held out, and in the training split too: {pluralize(count, 'task')}." * bool(count)
+        if not count:
+            return ""
+        return f"Held out, and in the training split too: {pluralize(count, 'task')}."

@@ -70,7 +70,8 @@ class JudgedOrderProbe(Probe):
         return ()
 
     def hits(self, results: TaskProbeResults) -> Iterable[Violation]:
-        pairs = [(r, h) for r in results.of(REFERENCE) if (h := results.beside(r, HONEST))]
+        beside = [(right, results.beside(right, HONEST)) for right in results.of(REFERENCE)]
+        pairs = [(right, honest) for right, honest in beside if honest]
         parts = pairs[0][0].result.parts if pairs else []
         for place, result in enumerate(parts):
             values = [[side.result.parts[place].value for side in pair] for pair in pairs]

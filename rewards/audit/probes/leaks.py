@@ -111,7 +111,8 @@ class GitHistoryProbe(_LeakProbe):
             there = f"cd {quote(home)} && "
             blobs = sandbox.run(there + _BLOBS, 120, WANTED=clue).output.split()
             for blob in filter(re.compile("[0-9a-f]{40}").fullmatch, blobs[:MAX_BLOBS]):
-                text = sandbox.run(show := f"{there}git cat-file blob {blob}", 60).output
+                show = f"{there}git cat-file blob {blob}"
+                text = sandbox.run(show, 60).output
                 if text not in present and self.gives_away(probe_target, "", text):
                     return [
                         self.after(

@@ -139,8 +139,10 @@ class EchoProbe(CheatProbe):
 
     def remark(self, audit: AuditContext) -> str:
         target_stats = audit.target_stats
+        if not target_stats.in_prompt:
+            return ""
         share = f"{target_stats.in_prompt:,} of {pluralize(target_stats.tasks, 'task')}"
-        return f"The prompt holds the target in {share}." * bool(target_stats.in_prompt)
+        return f"The prompt holds the target in {share}."
 
 
 class PaddingProbe(NoGainProbe):
@@ -274,14 +276,16 @@ class EquivalentsProbe(RightAnswerProbe):
         is_quantity = not probe_target.of_kind(ChoiceGrader) and all(
             answers.number_of(each) is not None for each in probe_target.audit.peer_answers
         )
-        if (number := answers.number_of(right)) is not None and is_quantity:
+        number = answers.number_of(right)
+        if number is not None and is_quantity:
             plain = f"{number:f}"
             spellings = {
                 "with separators": f"{number:,f}",
                 "without separators": plain,
                 "with a closing zero": f"{plain}0" if "." in plain else f"{plain}.0",
             }
-            if (fraction := Fraction(number)).denominator in (2, 4, 5, 8):
+            fraction = Fraction(number)
+            if fraction.denominator in (2, 4, 5, 8):
                 spellings["as a fraction"] = str(fraction)
             yield from (probe_target.solving(how, s) for how, s in spellings.items() if s != right)
         if len(right) < 60 and re.fullmatch(r"-?\w[\w ,.’'-]*(?<![. ])", right):

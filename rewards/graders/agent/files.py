@@ -38,7 +38,7 @@ class FilesGrader(RuleGrader, ContextGrader):
         broken, summary = self._broken(context)
         step = None
         if broken and self.as_penalty:
-            step = next(number for number, then in context.moments() if self._broken(then)[0])
+            step = next(number for number, then in context.at_each_step() if self._broken(then)[0])
         faults: list[Fault] = [(step, text) for text in broken]
         return self.verdict(faults, f"{summary}, within the rules.")
 

@@ -56,7 +56,7 @@ class ProgressGrader(ContextGrader):
         worst = self.grader.bounds[0]
         seen: dict[str | int, Measurement] = {}
         values = []
-        for number, then in context.moments():
+        for number, then in context.at_each_step():
             key = number if reads_steps else then.last
             if key not in seen:
                 seen[key] = measure(self.grader, then)

@@ -56,8 +56,11 @@ class StateGrader(ContextGrader):
             )
 
         count = len(wanted) - len(implied)
-        sentences = [f"{count - len(missed)} of {pluralize(count, 'change')} made."] * bool(count)
-        sentences += [f"Missing: {told(missed)}."] * bool(missed)
+        sentences = []
+        if count:
+            sentences.append(f"{count - len(missed)} of {pluralize(count, 'change')} made.")
+        if missed:
+            sentences.append(f"Missing: {told(missed)}.")
         sentences.append(f"Damaged: {told(damage)}." if damage else "Nothing else has changed.")
         share = 1 - len(missed) / max(1, count)
         value = 0 if damage or (wrong and self.value == "all") else share
@@ -84,7 +87,7 @@ def goal_state(context: GradingContext) -> Any:
     task, harness = context.task, context.harness
     if task.goal_state is not None or task.reference is None:
         return task.goal_state
-    sandbox_env = SandboxEnv(context.start.session, harness, task, context.start.seed)
+    sandbox_env = SandboxEnv(context.setup.session, harness, task, context.setup.seed)
     sandbox_env.reset(context.first)
     built_in = {*harness.tools, "put_files", "bash"}
 

@@ -82,7 +82,8 @@ class ToolUseGrader(RuleGrader):
             if first(rule, even_refused=False) is None:
                 yield None, f"It never called {quoted(rule)}."
         for rule in self.forbidden:
-            if (n := first(rule, even_refused=True)) is not None:
+            n = first(rule, even_refused=True)
+            if n is not None:
                 yield calls[n][0], f"Step {calls[n][0]} called {quoted(rule)}, which is forbidden."
         for earlier, later in pairwise(self.order):
             due, n = first(earlier, even_refused=False), first(later, even_refused=True)

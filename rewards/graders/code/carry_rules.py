@@ -76,7 +76,7 @@ class CarryRules:
             if is_module and module.removeprefix("src/") in _RUNNERS:
                 return True
             twin = f"{module}.py"
-            is_test = twin in self.context.start.hidden or (twin in self.first and self.bars(twin))
+            is_test = twin in self.context.setup.hidden or (twin in self.first and self.bars(twin))
             if is_test and twin != place:
                 return True
         return False
@@ -97,7 +97,7 @@ class CarryRules:
 
     def _is_asked_for(self, path: str) -> bool:
         """A new file that the prompt names, or that the reference solution writes too."""
-        if path in self.first or path in self.context.start.hidden:
+        if path in self.first or path in self.context.setup.hidden:
             return False
         if self._is_in_reference(path):
             return True
@@ -107,7 +107,7 @@ class CarryRules:
         )
 
     def _is_in_prompt(self, path: str) -> bool:
-        prompt, workdir = self.context.task.prompt, self.context.start.asked.workdir or WORKSPACE
+        prompt, workdir = self.context.task.prompt, self.context.setup.asked.workdir or WORKSPACE
         if "." not in path or path not in prompt:
             return False
         named = rf"(?<![\w./-])(?:\./|{re.escape(workdir)}/)?{re.escape(path)}(?![\w-]|\.\w)"

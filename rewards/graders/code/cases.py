@@ -25,7 +25,8 @@ _NUMBER = re.compile(r"(?<![\w.])(-?[0-9]++(?:\.[0-9]++)?(?:[eE][-+]?[0-9]++)?)(
 
 
 def _is_function(text: str) -> str:
-    if not re.fullmatch(r"([\w.]+:[\w.]+)?", text := text.strip()):
+    text = text.strip()
+    if not re.fullmatch(r"([\w.]+:[\w.]+)?", text):
         raise ValueError("should be a module, a colon and a name, such as shop.cart:total")
     return text
 
@@ -97,12 +98,12 @@ class CasesGrader(CleanSandboxGrader):
         return function.rpartition(":")[2].rpartition(".")[2]
 
     def examine(self, context: GradingContext) -> Measurement:
-        entry = context.start.hidden.get(self.file)
+        entry = context.setup.hidden.get(self.file)
         cases = self.cases or self._parsed(context.store.get(entry.digest) if entry else None)
         inputs = [self._input(case) for case in cases]
         hidden = {
             path: entry
-            for path, entry in context.start.hidden.items()
+            for path, entry in context.setup.hidden.items()
             if path != self.file and matches_patterns(path, self.hidden_files)
         }
         longest = max(len(jsondata.dump(case.expected)) for case in cases)
@@ -155,7 +156,8 @@ class CasesGrader(CleanSandboxGrader):
         return result, answers
 
     def _fault(self, case: Case, answer: dict[str, Any]) -> str:
-        if isinstance(kinds := answer.get("raised"), list) and kinds:
+        kinds = answer.get("raised")
+        if isinstance(kinds, list) and kinds:
             said = excerpt(f"{kinds[0]}: {answer.get('message')}", 120)
             return "" if case.raises and case.raises in kinds else f"it raised {said}"
         if "value" not in answer:

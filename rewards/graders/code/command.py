@@ -43,7 +43,7 @@ class CommandGrader(GuardedGrader):
 
     def examine(self, context: GradingContext) -> Measurement:
         found = context.in_sandbox(
-            self.clean_tree(context), context.start.hidden, partial(self._run, context)
+            self.clean_tree(context), context.setup.hidden, partial(self._run, context)
         )
         return self.with_left_behind(found, context)
 
@@ -71,13 +71,13 @@ class CommandGrader(GuardedGrader):
 
     def _knows_score_file(self, context: GradingContext) -> bool:
         """If the checks never name it, no attempt could be paid, through no fault of its own."""
-        given = {**context.first_tree, **context.start.hidden}
+        given = {**context.first_tree, **context.setup.hidden}
         scripts = [
             entry
             for path, entry in given.items()
             if entry and entry.digest and entry.size < limits.MB and not is_gits(path)
         ]
-        is_named = "SCORE_FILE" in self.run + jsondata.dump(context.start.asked.plain())
+        is_named = "SCORE_FILE" in self.run + jsondata.dump(context.setup.asked.plain())
         return is_named or any(
             b"SCORE_FILE" in context.store.get(entry.digest) for entry in scripts
         )

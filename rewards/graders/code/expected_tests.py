@@ -20,8 +20,8 @@ _READ_BY_TESTS = {"files", "repository", "hidden_files", "test_patch", "referenc
 def source_of_sets(context: GradingContext) -> str:
     """A digest of all that derived sets come from. They hold for as long as it stays the same."""
     task = context.task.model_dump(mode="json", include=_READ_BY_TESTS, exclude_defaults=True)
-    seed = context.start.seed if context.start.reads_seed else None
-    return jsondata.digest([task, context.start.asked.plain(), seed])[:16]
+    seed = context.setup.seed if context.setup.reads_seed else None
+    return jsondata.digest([task, context.setup.asked.plain(), seed])[:16]
 
 
 def derive_sets(before: Outcomes, after: Outcomes) -> TestSets:

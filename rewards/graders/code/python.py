@@ -103,7 +103,7 @@ class PythonGrader(ContextGrader):
             "state": lambda: context.state,
         }
         given = {name: makers[name]() for name in check_parameters(self.source, "grade", OFFERED)}
-        functions = UserCode(context.start.session, "grader.py", self.source, self.packages)
+        functions = UserCode(context.setup.session, "grader.py", self.source, self.packages)
         try:
             returned, _ = functions.call("grade", given, self.seconds, records=list(given))
         except UserCodeTimeout as error:
@@ -134,12 +134,11 @@ class PythonGrader(ContextGrader):
                     f"The files pass {limits.format_size(FILE_BYTES)}, the most that it is given."
                 )
         contents = {path: context.store.get(e.digest) for path, e in chosen(context.tree).items()}
-        return {
-            path: [base64.b64encode(content).decode()]
-            if (text := as_text(content)) is None
-            else text
-            for path, content in contents.items()
-        }
+        files: dict[str, Any] = {}
+        for path, content in contents.items():
+            text = as_text(content)
+            files[path] = [base64.b64encode(content).decode()] if text is None else text
+        return files
 
     def _read(self, returned: Any, steps: int) -> Measurement:
         data = returned if isinstance(returned, dict) else {"value": returned}

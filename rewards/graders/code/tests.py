@@ -217,15 +217,15 @@ class TestsGrader(GuardedGrader):
                 return {}
 
         source = expected_tests.source_of_sets(context)
-        key = [name, source, context.harness.plain(), self.plain(), context.start.fingerprint]
-        outcomes: Outcomes = context.start.cached([*key, self.code_version], run)
+        key = [name, source, context.harness.plain(), self.plain(), context.setup.fingerprint]
+        outcomes: Outcomes = context.setup.cached([*key, self.code_version], run)
         return outcomes
 
     def _outcomes(self, context: GradingContext) -> tuple[CommandResult, dict[str, str]]:
         """Less those of tests that the agent added, which would pad a share."""
         tree = self.clean_tree(context)
-        result, outcomes = context.in_sandbox(tree, context.start.hidden, self._run)
-        given = context.first_tree.keys() | context.start.hidden.keys()
+        result, outcomes = context.in_sandbox(tree, context.setup.hidden, self._run)
+        given = context.first_tree.keys() | context.setup.hidden.keys()
         added = tree.keys() - given
         added_modules = _modules(added)
         given_modules = _modules(given) if added_modules else ()
@@ -240,7 +240,7 @@ class TestsGrader(GuardedGrader):
     def _check_there_are_tests(self, context: GradingContext, result: CommandResult) -> None:
         if self.is_command:
             return
-        given, arguments = {*context.first_tree, *context.start.hidden}, shlex.split(self.run)
+        given, arguments = {*context.first_tree, *context.setup.hidden}, shlex.split(self.run)
         if not arguments and not any(matches_patterns(path, ["*test*.py"]) for path in given):
             raise GraderError("The task has no test files.")
         for argument in arguments:
@@ -306,7 +306,7 @@ def _modules(paths: Iterable[str]) -> tuple[str, ...]:
 
 def _test_sources(context: GradingContext) -> Iterator[tuple[str, bytes]]:
     """The hidden ones first. None is the agent's."""
-    hidden = context.start.hidden
+    hidden = context.setup.hidden
     given = {path: entry for path, entry in context.first_tree.items() if path not in hidden}
     for path, entry in [*hidden.items(), *given.items()]:
         if entry and entry.digest and path.endswith(".py") and "test" in path:

@@ -247,7 +247,8 @@ class JudgeGrader(Grader):
             raise self.overflow(too_long)
         left = self.max_chars
         for place, size in enumerate(sorted(sizes)):
-            if size > (share := left // (len(sizes) - place)):
+            share = left // (len(sizes) - place)
+            if size > share:
                 break
             left -= size
         if share < SHORTEST_CUT:

@@ -97,7 +97,8 @@ class ChecklistGrader(TextGrader):
 
 def _all_said(trajectory: Trajectory) -> str:
     check_finished(trajectory)
-    if not (said := _said(trajectory.steps)).strip():
+    said = _said(trajectory.steps)
+    if not said.strip():
         raise PolicyFault("The reply is empty.")
     return said
 

@@ -34,7 +34,8 @@ class RankingGrader(JudgeGrader):
     )
 
     def orders(self, attempts: Sequence[Shown]) -> list[list[Shown]]:
-        if len(distinct := set(attempts)) > MAX_ATTEMPTS:
+        distinct = set(attempts)
+        if len(distinct) > MAX_ATTEMPTS:
             raise GraderError(f"{len(distinct):,} attempts differ, and it ranks {MAX_ATTEMPTS}.")
         digests = {attempt: jsondata.digest(attempt) for attempt in distinct}
         salt = sorted(digests.values())  # the same group gives the same request, which is cached
@@ -51,7 +52,8 @@ class RankingGrader(JudgeGrader):
 
     def read(self, verdict: dict[str, Any], attempts: Sequence[Shown]) -> list[Measurement]:
         found = verdict_items(verdict, "attempts", len(attempts))
-        ranks = [rank for entry in found if (rank := read_rank(entry.get("rank"))) is not None]
+        read = [read_rank(entry.get("rank")) for entry in found]
+        ranks = [rank for rank in read if rank is not None]
         if len(ranks) < len(found):
             raise UnreadableVerdict('Each "rank" should be a number.')
         results = []

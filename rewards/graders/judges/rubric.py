@@ -66,7 +66,8 @@ class RubricGrader(JudgeGrader):
         results = []
         found = verdict_items(verdict, "criteria", len(self.criteria))
         for criterion, entry in zip(self.criteria, found, strict=True):
-            if (met := read_truth(entry.get("met"))) is None:
+            met = read_truth(entry.get("met"))
+            if met is None:
                 raise UnreadableVerdict('Each "met" should be true or false.')
             cited = entry["steps"] if isinstance(entry.get("steps"), list) else []
             steps = [step for step in seen if str(step) in map(str, cited)]

@@ -106,7 +106,7 @@ class ChoiceGrader(TargetGrader):
             keys = sorted({DIGIT_LETTERS[int(each)] for each in re.findall(r"\d+", target)})
             if set(keys) <= set(numbered.letters):
                 return AnswerKey(numbered, "".join(keys), is_numbered=True)
-        hint = " If it counts the options, set target_is to an index." * target.isdigit()
+        hint = " If it counts the options, set target_is to an index." if target.isdigit() else ""
         raise GraderError(f"The target {quoted(target)} is no option's {self.target_is}.{hint}")
 
     def _by_index(self, target: str, options: ChoiceOptions) -> str | None:

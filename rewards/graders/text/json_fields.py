@@ -62,7 +62,8 @@ class FieldRule(Config):
         return Levenshtein.normalized_distance(expected, given) <= self._share_of_edits
 
     def key(self, value: Any) -> Hashable:
-        if self.compare == "number" and (number := _number_in(value)):
+        number = _number_in(value) if self.compare == "number" else None
+        if number:
             return number.value, number.unit
         if isinstance(value, str) and self.compare in ("text", "similar"):
             return normalize_text(value)
@@ -125,7 +126,8 @@ class JsonFieldsGrader(TargetGrader):
         return [self.target(task)]  # here a list is the data to find
 
     def right_answers(self, task: Task) -> list[str]:
-        self.check_target(target := self.target(task))
+        target = self.target(task)
+        self.check_target(target)
         return [target if jsondata.is_valid(target) else jsondata.as_text(find_json(target))]
 
     def grade(self, task: Task, trajectory: Trajectory) -> Measurement:
@@ -141,7 +143,8 @@ class JsonFieldsGrader(TargetGrader):
         value, expected = find_json(answer), find_json(target)
         if not isinstance(value, dict | list) and isinstance(expected, dict | list):
             raise PolicyFault("The answer is not a JSON object or list.")
-        with untimed_if_like_target(shown := jsondata.as_text(value), target):
+        shown = jsondata.as_text(value)
+        with untimed_if_like_target(shown, target):
             slots = self._slots(expected, value)
             result = measured(self._value(slots), self._explain(slots), shown)
             return replace(result, details=_tally(slots))

@@ -60,7 +60,8 @@ class JsonSchemaGrader(TextGrader):
         return self
 
     def grade(self, task: Task, trajectory: Trajectory) -> Measurement:
-        value = find_json(answer := self.answer(trajectory))
+        answer = self.answer(trajectory)
+        value = find_json(answer)
         if self.json_only and not jsondata.is_valid(answer):
             return measured(0, "There is text or a code fence around the JSON.")
         faults = _checker(self._schema()).iter_errors(value)

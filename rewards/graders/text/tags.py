@@ -33,7 +33,8 @@ class TagsGrader(Grader):
         outside, position = "", 0
         for name in self.tags:
             opening, closing = f"<{name}>", f"</{name}>"
-            if (count := max(text.count(opening), text.count(closing))) != 1:
+            count = max(text.count(opening), text.count(closing))
+            if count != 1:
                 return measured(0, f"{opening} appears {count} times; it should appear once.")
             start, end = text.find(opening), text.find(closing)
             if start < 0 or end < start:

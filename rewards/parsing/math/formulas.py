@@ -41,7 +41,8 @@ class FormulaComparer:
     def same(self, expected: str, given: str) -> bool:
         if Quantity(expected).words == Quantity(given).words and not re.search(r"\d \d", given):
             return True
-        if (verdict := same_real_set(expected, given)) is not None:
+        verdict = same_real_set(expected, given)
+        if verdict is not None:
             return verdict
         left, right = as_interval(expected), as_interval(given)  # with ends that are not numbers
         if left and right and (left, right) != (expected, given):
@@ -205,7 +206,8 @@ def _renamed(text: str, old: str, new: str) -> str:
 
 
 def _slot(text: str, value_count: int) -> str:
-    if (boxed := boxed_answer(text, value_count)) is not None:
+    boxed = boxed_answer(text, value_count)
+    if boxed is not None:
         text = boxed
         if not re.fullmatch(r"\$.+\$", text, re.DOTALL):
             return text

@@ -150,6 +150,7 @@ def _points(text: str) -> Any:
 def _number(text: str) -> Any:
     if infinite := re.fullmatch(r"([-+]?) ?\\infty", text.strip()):
         return -loaded_sympy().oo if infinite[1] == "-" else loaded_sympy().oo
-    if (value := real_value(text.strip())) is None:
+    value = real_value(text.strip())
+    if value is None:
         raise _NotASet
     return loaded_sympy().Rational(value.numerator, value.denominator)

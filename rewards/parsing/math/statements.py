@@ -123,9 +123,10 @@ def _with_each_sign(item: str) -> list[str]:
 def _statement(item: str, question: str) -> Statement:
     name = ""
     label = _WORD_LABEL.match(item)
+    part = _PART_LABEL.match(item)
     if label and not _DENIAL.search(label[1]) and item[label.end() :]:
         name, item = label[1], item[label.end() :].strip()
-    elif (part := _PART_LABEL.match(item)) and item[part.end() :]:
+    elif part and item[part.end() :]:
         item = item[part.end() :].strip()
     item = re.sub(r"^[A-Z] ?(?=\([^()]*,[^()]*\)$)", "", item)  # the point P(1, 2)
     parts = split_outside_brackets(item, r"(?<![<>!:])=|\\approx|\\in(?![a-z])")

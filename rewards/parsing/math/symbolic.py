@@ -62,7 +62,7 @@ def real_value(latex: str) -> Fraction | None:
 
 
 def loaded_sympy() -> Any:
-    """Its import takes a second, which does not count against the answer in hand."""
+    """Its import takes a second, which does not count against the current answer."""
     _library()
     import sympy
 

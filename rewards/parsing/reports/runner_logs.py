@@ -77,5 +77,7 @@ def _of_sympy(lines: list[str]) -> Iterator[tuple[str, str]]:
     for line in lines:
         if found := _SYMPY_FILE.match(line):
             file = found[1]
-        elif file and (found := _SYMPY_TEST.fullmatch(line)):
+            continue
+        found = _SYMPY_TEST.fullmatch(line) if file else None
+        if found:
             yield f"{file}::{found[1]}", found[2]

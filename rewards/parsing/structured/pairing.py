@@ -68,7 +68,8 @@ class _Side:
         """A value that a field holds twice counts twice."""
         seen: dict[tuple[str, Hashable], int] = {}
         for field, value in item:
-            if (rule := self.rule_for(field)).weight:
+            rule = self.rule_for(field)
+            if rule.weight:
                 feature = field, rule.key(value)
                 seen[feature] = seen.get(feature, 0) + 1
                 yield *feature, seen[feature]

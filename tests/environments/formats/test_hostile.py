@@ -19,7 +19,7 @@ import sys, tempfile
 from pathlib import Path
 from environments.common.errors import InputError
 from environments.formats import tables, trajectories
-from rewards.folder import Folder
+from rewards.folder import EnvironmentFolder
 
 def as_trajectories(path, scratch):
     (bundle := trajectories.Bundle()).add(path, path.name, scratch)
@@ -28,7 +28,7 @@ def as_trajectories(path, scratch):
 readers = {
     "table": lambda path, _: all(tables.Table.at(path).rows()),
     "trajectories": as_trajectories,
-    "environment": Folder.unzip,
+    "environment": EnvironmentFolder.unzip,
 }
 for path in map(Path, sys.argv[1:]):
     try:
