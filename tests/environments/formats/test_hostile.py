@@ -22,7 +22,7 @@ from environments.formats import tables, trajectories
 from rewards.folder import EnvironmentFolder
 
 def as_trajectories(path, scratch):
-    (bundle := trajectories.Bundle()).add(path, path.name, scratch)
+    (bundle := trajectories.SourceFiles()).add(path, path.name, scratch)
     raise InputError(next(trajectories.read(bundle)).cause)
 
 readers = {
