@@ -4,7 +4,7 @@ import gc
 import logging
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -17,7 +17,7 @@ from django.db.models import QuerySet
 from environments.common import process_pool
 from rewards.grading import measure
 from webapp import health
-from webapp.audits import audits, red_team, reward_tests
+from webapp.audits import audits, red_team
 from webapp.catalog import scoring
 from webapp.deleting import environments as deleted_environments
 from webapp.deleting import leftovers
@@ -34,7 +34,6 @@ from webapp.runs.run_types import kinds_with
 from webapp.studio.backfill import backfills
 from webapp.studio.backfill import worker as backfill_worker
 from webapp.training import capacity, episode_api, episode_server
-from webapp.training import grading as training_grading
 from webapp.work import broker, garbage_collection, leases, runtime, worker_calls, workers
 from webapp.work.job_runner import JobType, run_job
 
@@ -46,11 +45,9 @@ _busy: set[str] = set()
 _lock = threading.Lock()
 
 
-CALL_HANDLERS = {
+CALL_HANDLERS: dict[str, Callable[[Any], Any]] = {
     "score": scoring.in_worker,
     "generate": generating.in_worker,
-    "reward_tests": reward_tests.in_worker,
-    "training": training_grading.in_worker,
 }
 RUN_HOOKS: dict[str, driver.RunHooks] = {
     Run.Kind.VALIDATION: validation.HOOKS,

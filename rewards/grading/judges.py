@@ -94,7 +94,7 @@ class JudgeRequests:
 def prepare(
     spec: GraderSpec, task: Task, trajectories: Sequence[Trajectory], store: SnapshotStore
 ) -> JudgeRequests:
-    """May raise `GraderError` or `NoAnswer`, which then goes for them all."""
+    """May raise `GraderError` or `PolicyFault`, which then goes for them all."""
     judge = spec.for_task(task)
     assert isinstance(judge, JudgeGrader)
 
@@ -137,7 +137,7 @@ class JudgeClient:
         self.runtime, self.endpoints, self.retry_config = runtime, endpoints, retry_config
         self.may_ask = True  # or else only cached verdicts are given, and the rest skipped
         self.uses_cache = True  # or else every request is sent, though an equal one was before
-        self.gate = model.RequestLimiter()  # for a limit that other benches share
+        self.gate = model.RequestLimiter()  # for a limit that other clients share
         self.tokens = 0
         self.unusable = ""  # why no more is asked, such as a refused key
         self._failures: dict[Address, int | None] = {}  # None once it has given a verdict
@@ -231,7 +231,7 @@ class JudgeClient:
         return False
 
     def _note(self, judge: JudgeGrader, request: JudgePrompt) -> str:
-        """That file's name on the shelf, which may lie elsewhere."""
+        """That file's name in the blob store, which may lie elsewhere."""
         if not (endpoint := self.endpoints.get(judge.address)):
             raise GraderError("No model connection is given for the judge.")
         name = jsondata.digest([endpoint.provider, endpoint.url, _sent(judge, request)])

@@ -1,9 +1,15 @@
-"""Scoring attempts that were made elsewhere. They pass through the same loop as any rollout."""
+"""The one way from a rollout to its reward: sandbox graders, then text graders, then judges.
+
+Runs feed a `GradingPipeline` as their rollouts finish. Scoring, reward tests, trainers' batches
+and the studio give it a whole list at once.
+"""
 
 import asyncio
-from collections import defaultdict
-from collections.abc import Hashable, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from contextlib import nullcontext
+from dataclasses import dataclass, field
+from typing import Generic, TypeVar
 
 from environments.episodes.loop import needs_sandbox_env
 from environments.harness import Harness
@@ -15,19 +21,196 @@ from environments.tasks import Task
 from environments.trajectory import Step, Stop, Trajectory
 from rewards.breakdown import Breakdown, break_down
 from rewards.grading.judges import Address, JudgeClient
-from rewards.grading.measure import grade
-from rewards.grading.runner import RolloutResult, RolloutRunner
+from rewards.grading.measure import Examined, grade
+from rewards.grading.runner import RolloutRunner
 from rewards.measurement import Measurement, Status
 from rewards.spec import Reward
 
 Attempts = Sequence[tuple[Task, list[Step]]]
 
 CONCURRENCY = 16
+BATCH_SECONDS = 0.05  # for which played rollouts gather, to go to the process pool together
+_LEFT_ALONE = Measurement(Status.SKIPPED, None, "")
 
 
-def needs_runtime(harness: Harness, reward: Reward, attempts: Attempts) -> bool:
-    episodes = (EpisodeSpec(task, recording=steps) for task, steps in attempts)
-    return reward.needs_context or any(needs_sandbox_env(episode, harness) for episode in episodes)
+@dataclass
+class GradingItem:
+    """A rollout on its way through the pipeline, which fills in the rest."""
+
+    episode: EpisodeSpec
+    group: Hashable = 0
+    trajectory: Trajectory | None = None  # if it is given, the rollout is not played again
+    known: Examined = field(default_factory=dict)  # these are not measured again
+    log: str = ""  # the digest of what building and set-up printed
+    breakdown: Breakdown | None = None  # it stays None if an error ended the rollout
+
+    def result(self, reward: Reward) -> Breakdown:
+        """Once it is graded. After an error, every part has that error."""
+        assert self.trajectory is not None
+        return self.breakdown or unscored_breakdown(reward, self.trajectory.error)
+
+
+Item = TypeVar("Item", bound=GradingItem)
+
+
+class JudgeQueue(Generic[Item]):
+    """Rollouts that wait for the judges. Those of an expected group wait for all of it."""
+
+    def __init__(self) -> None:
+        self.count = 0  # of the rollouts that wait, or are being judged
+        self.ready: asyncio.Queue[list[Item]] = asyncio.Queue()
+        self._expected = Counter[Hashable]()
+        self._gathering: dict[Hashable, list[Item]] = defaultdict(list)
+
+    @property
+    def gathering(self) -> int:
+        """How many wait for the rest of their group."""
+        return sum(map(len, self._gathering.values()))
+
+    def expect(self, groups: Iterable[Hashable]) -> None:
+        """`groups` names the group of each rollout that is to come."""
+        self._expected.update(groups)
+
+    def add(self, item: Item) -> None:
+        self.count += 1
+        self._gathering[item.group].append(item)
+        if len(self._gathering[item.group]) >= self._expected[item.group]:
+            del self._expected[item.group]
+            self.ready.put_nowait(self._gathering.pop(item.group))
+
+    def wait_no_longer(self) -> None:
+        """The rest of their groups will never be played."""
+        while self._gathering:
+            self.ready.put_nowait(self._gathering.popitem()[1])
+
+
+class GradingPipeline(Generic[Item]):
+    """It belongs to one event loop. The caller closes `judge_client`."""
+
+    def __init__(
+        self,
+        runner: RolloutRunner,
+        judge_client: JudgeClient | None = None,
+        on_graded: Callable[[list[Item]], None] = lambda _: None,
+        only: Collection[str] | None = None,
+    ) -> None:
+        """`on_graded` gets a ranked group in one piece. `only` has keys of the graders to use."""
+        self.runner, self.reward, self.on_graded = runner, runner.reward, on_graded
+        self.judge_client = judge_client or JudgeClient(runner.runtime, {})
+        self.judge_queue = JudgeQueue[Item]()
+        self._has_judges = bool(self.reward.judged_parts)
+        self._played: asyncio.Queue[Item] = asyncio.Queue()
+        unused = set() if only is None else self.reward.graders.keys() - only
+        self._left_alone = dict.fromkeys(unused, _LEFT_ALONE)
+
+    async def run(self, items: Sequence[Item], policy: Policy) -> None:
+        """Play and grade all of these."""
+        waiting, judged = iter(items), self.judge_queue.ready
+
+        async def play_all() -> None:
+            for item in waiting:
+                await self.play(item, policy)
+
+        async def judge_all() -> None:
+            while not judged.empty():
+                await self._judge(judged.get_nowait())
+
+        await asyncio.gather(*(play_all() for _ in range(min(len(items), CONCURRENCY))))
+        self.judge_queue.expect(item.group for item in items)
+        await self._grade_texts(items)
+        await asyncio.gather(*(judge_all() for _ in range(min(judged.qsize(), CONCURRENCY))))
+
+    async def play(
+        self,
+        item: Item,
+        policy: Policy,
+        on_step: Callable[[int, Step], None] | None = None,
+        on_played: Callable[[Trajectory], None] | None = None,
+    ) -> None:
+        """Play it if need be, and run the graders that need a sandbox."""
+        known = {**self._left_alone, **item.known}
+        played = await self.runner.play(
+            item.episode, policy, on_step, on_played, item.trajectory, known
+        )
+        item.trajectory, item.known = played.trajectory, played.examined
+        item.log = item.log or played.log
+
+    def submit(self, item: Item) -> None:
+        """Hand a rollout that has been played to `serve`."""
+        self._played.put_nowait(item)
+
+    async def serve(self, groups_at_once: int) -> None:
+        """Grade what is submitted, until cancelled."""
+
+        async def keep_grading_texts() -> None:
+            while True:
+                items = [await self._played.get()]
+                await asyncio.sleep(BATCH_SECONDS)
+                items += [self._played.get_nowait() for _ in range(self._played.qsize())]
+                await self._grade_texts(items)
+
+        async def keep_judging() -> None:
+            while True:
+                await self._judge(await self.judge_queue.ready.get())
+
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                tasks.create_task(keep_grading_texts())
+                for _ in range(groups_at_once if self._has_judges else 0):
+                    tasks.create_task(keep_judging())
+        except ExceptionGroup as errors:
+            raise errors.exceptions[0] from None
+
+    async def _grade_texts(self, items: Sequence[Item]) -> None:
+        whole, pairs = [], []
+        for item in items:
+            if item.trajectory and item.trajectory.stop != Stop.ERROR:
+                whole.append(item)
+                pairs.append((item.episode.task, item.trajectory))
+            else:
+                self._pass_on(item)
+        slices = grade(self.reward, pairs, [item.known for item in whole])
+        waiting = iter(whole)
+        while (breakdowns := await asyncio.to_thread(next, slices, None)) is not None:
+            for breakdown, item in zip(breakdowns, waiting, strict=False):
+                item.breakdown = breakdown
+                self._pass_on(item)
+
+    def _pass_on(self, item: Item) -> None:
+        if self._has_judges:
+            self.judge_queue.add(item)
+        else:
+            self.on_graded([item])
+
+    async def _judge(self, group: list[Item]) -> None:
+        whole = [item for item in group if item.breakdown]
+        rows = [item.breakdown.measurements for item in whole if item.breakdown]
+        trajectories = [item.trajectory for item in whole if item.trajectory]
+        await self.judge_client.complete(
+            self.reward,
+            group[0].episode.task,
+            trajectories,
+            rows,
+            only=lambda grader: grader.key not in self._left_alone,
+        )
+        for item, breakdown in zip(whole, break_down(self.reward, rows), strict=True):
+            item.breakdown = breakdown
+        self.judge_queue.count -= len(group)
+        self.on_graded(group)
+
+
+def grade_all(
+    runner: RolloutRunner, items: Sequence[GradingItem], policy: Policy, judge_client: JudgeClient
+) -> None:
+    """For a caller with no event loop. It closes `judge_client`."""
+
+    async def run() -> None:
+        try:
+            await GradingPipeline[GradingItem](runner, judge_client).run(items, policy)
+        finally:
+            await judge_client.close()
+
+    asyncio.run(run())
 
 
 def score(
@@ -38,95 +221,24 @@ def score(
     seed: int = 0,
     judges: Mapping[Address, Endpoint] | None = None,
 ) -> list[Breakdown]:
-    """Without `runtime`, what is built for the sandboxes is thrown away afterwards."""
+    """Score attempts that were made elsewhere. They pass through the same loop as any rollout.
+
+    Without `runtime`, what is built for the sandboxes is thrown away afterwards.
+    """
+    items = items_of(attempts)
     with nullcontext(runtime) if runtime else SandboxRuntime.temporary() as used:
         runner = RolloutRunner(used, harness, reward, seed)
-        return asyncio.run(
-            score_in(runner, attempts, RecordedPolicy(), JudgeClient(used, judges or {}))
-        )
+        grade_all(runner, items, RecordedPolicy(), JudgeClient(used, judges or {}))
+    return [item.result(reward) for item in items]
 
 
-async def score_in(
-    runner: RolloutRunner,
-    attempts: Attempts,
-    policy: Policy,
-    judge_client: JudgeClient | None = None,
-) -> list[Breakdown]:
-    """The attempts at one task are a group. It closes `judge_client`."""
-    episodes = [EpisodeSpec(task, recording=steps) for task, steps in attempts]
-    return await score_episodes(
-        runner, episodes, [task.id for task, _ in attempts], policy, judge_client
-    )
+def items_of(attempts: Attempts) -> list[GradingItem]:
+    """The attempts at one task are a group."""
+    return [GradingItem(EpisodeSpec(task, recording=steps), task.id) for task, steps in attempts]
 
 
-async def score_episodes(
-    runner: RolloutRunner,
-    episodes: Sequence[EpisodeSpec],
-    groups: Sequence[Hashable],
-    policy: Policy,
-    judge_client: JudgeClient | None = None,
-) -> list[Breakdown]:
-    """`groups` names each one's group. It closes `judge_client`."""
-    return [
-        result for _, result in await play_and_score(runner, episodes, groups, policy, judge_client)
-    ]
-
-
-async def play_and_score(
-    runner: RolloutRunner,
-    episodes: Sequence[EpisodeSpec],
-    groups: Sequence[Hashable],
-    policy: Policy,
-    judge_client: JudgeClient | None = None,
-    finished: Mapping[int, Trajectory] | None = None,
-) -> list[tuple[RolloutResult, Breakdown]]:
-    """The episodes whose index is in `finished` are not played again."""
-    played: dict[int, RolloutResult] = {}
-    waiting = enumerate(episodes)
-
-    async def player() -> None:
-        for index, episode in waiting:
-            played[index] = await runner.play(episode, policy, finished=(finished or {}).get(index))
-
-    await asyncio.gather(*(player() for _ in range(CONCURRENCY)))
-    whole = [index for index in sorted(played) if played[index].trajectory.stop != Stop.ERROR]
-    pairs = [(episodes[index].task, played[index].trajectory) for index in whole]
-    slices = grade(runner.reward, pairs, [played[index].examined for index in whole])
-    found = await asyncio.to_thread(lambda: [result for ready in slices for result in ready])
-    if runner.reward.judged_parts:
-        names = [groups[index] for index in whole]
-        found = await _judged(
-            judge_client or JudgeClient(runner.runtime, {}), runner.reward, pairs, names, found
-        )
-    results = dict(zip(whole, found, strict=True))
-    return [
-        (each, results.get(index) or unscored_breakdown(runner.reward, each.trajectory.error))
-        for index, each in sorted(played.items())
-    ]
-
-
-async def _judged(
-    judge_client: JudgeClient,
-    reward: Reward,
-    pairs: list[tuple[Task, Trajectory]],
-    names: list[Hashable],
-    found: list[Breakdown],
-) -> list[Breakdown]:
-    rows, groups = [each.measurements for each in found], defaultdict(list)
-    for index, name in enumerate(names):
-        groups[name].append(index)
-    waiting = iter(groups.values())
-
-    async def clerk() -> None:
-        for group in waiting:
-            trajectories, known = [pairs[n][1] for n in group], [rows[n] for n in group]
-            await judge_client.complete(reward, pairs[group[0]][0], trajectories, known)
-
-    try:
-        await asyncio.gather(*(clerk() for _ in range(CONCURRENCY)))
-    finally:
-        await judge_client.close()
-    return break_down(reward, rows)
+def needs_runtime(harness: Harness, reward: Reward, items: Iterable[GradingItem]) -> bool:
+    return reward.needs_context or any(needs_sandbox_env(item.episode, harness) for item in items)
 
 
 def unscored_breakdown(reward: Reward, reason: str) -> Breakdown:

@@ -1,32 +1,25 @@
 """Running an environment's reward tests under any reward, saved or not."""
 
-import asyncio
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
-from typing import Any, Literal, get_args
+from dataclasses import dataclass
+from typing import Literal, get_args
 
 from django.core.cache import cache
 
 from environments.common import jsondata
 from environments.common.errors import InputError
 from environments.common.text import quoted
-from environments.episodes.loop import needs_sandbox_env
-from environments.policies.recorded import RecordedPolicy
 from environments.tasks import Task
-from rewards.breakdown import Breakdown, break_down
+from rewards.breakdown import break_down
 from rewards.combine import ValueMatrix, missing_cells
-from rewards.grading.judges import JudgeClient
-from rewards.grading.pipeline import score_episodes
-from rewards.grading.runner import RolloutRunner
+from rewards.grading.pipeline import GradingItem, needs_runtime
 from rewards.measurement import Measurement, Status
 from rewards.reward_tests import RewardTest, RewardTestResult
 from rewards.spec import Part, Reward
 from webapp.accounts.access import Access
-from webapp.catalog import judges, task_store
+from webapp.catalog import scoring, task_store
 from webapp.catalog.models import Environment, StoredRewardTest, Upload, Version
 from webapp.review.blinding import Visibility
-from webapp.work import worker_calls
-from webapp.work.runtime import get_runtime
 
 KEPT_SECONDS = 86_400
 Reach = Literal["text", "sandbox", "judge"]
@@ -44,7 +37,9 @@ class TestedRewardTest:
 
 
 def reach_of(access: Access, with_judge: bool = False) -> Reach:
-    return "text" if not access.can_edit else "judge" if with_judge else "sandbox"
+    if not access.can_edit:
+        return "text"
+    return "judge" if with_judge else "sandbox"
 
 
 def visible_tests(environment: Environment, visibility: Visibility) -> list[StoredRewardTest]:
@@ -79,7 +74,7 @@ def warning_for_version(version: Version, visibility: Visibility) -> str:
     said = []
     for holds, words in ((False, "not holding"), (None, "not run")):
         if names := [quoted(each.verdict.name) for each in tested if each.verdict.holds is holds]:
-            more = f" and {len(names) - 3} more" * (len(names) > 3)
+            more = f" and {len(names) - 3} more" if len(names) > 3 else ""
             said.append(f"Reward tests {words}: {', '.join(names[:3])}{more}.")
     return " ".join(said)
 
@@ -114,8 +109,11 @@ def run(
         ]
 
     refusal, unmeasured = "", list[StoredRewardTest]()
+    within = reward if can_reach else None
+    if not can_reach and reach == "sandbox":
+        within = _unjudged(reward)
     try:
-        if within := reward if can_reach else _unjudged(reward) if reach == "sandbox" else None:
+        if within:
             unmeasured = lacking(within) if lacking(reward) else []
             measured = _measure(version, within, unmeasured, tasks)
             for each, found in zip(unmeasured, measured, strict=True):
@@ -161,47 +159,22 @@ def _sound(rows: _Rows) -> _Rows:
 
 
 def _needs(version: Version, reward: Reward, due: Sequence[tuple[RewardTest, Task]]) -> Reach:
-    harness = version.harness
-    episodes = (script.episode(task, harness) for test, task in due for script in test.scripts)
-    uses_sandbox_env = reward.needs_context or any(
-        needs_sandbox_env(each, harness) for each in episodes
-    )
-    return "judge" if reward.judged_parts else "sandbox" if uses_sandbox_env else "text"
+    if reward.judged_parts:
+        return "judge"
+    items = (item for test, task in due for item in _items(version, test, task))
+    return "sandbox" if needs_runtime(version.harness, reward, items) else "text"
 
 
 def _measure(
     version: Version, reward: Reward, due: list[StoredRewardTest], tasks: dict[str, Task]
 ) -> list[_Rows]:
+    """Each test is a group of its own."""
     if not due:
         return []
-    if _needs(version, reward, [(each.test, tasks[each.test.task]) for each in due]) == "text":
-        return _scored(version, reward, [each.test for each in due], None)
-    order = {"version": version.pk, "reward": reward.plain(), "tests": [each.data for each in due]}
-    return [
-        [{key: Measurement.from_plain(data) for key, data in row.items()} for row in rows]
-        for rows in worker_calls.call_worker("reward_tests", order)
-    ]
+    groups = [_items(version, each.test, tasks[each.test.task], n) for n, each in enumerate(due)]
+    scoring.grade(version, reward, [item for group in groups for item in group], is_limited=False)
+    return [[item.result(reward).measurements for item in group] for group in groups]
 
 
-def in_worker(order: Any) -> list[list[dict[str, Any]]]:
-    version, reward = Version.objects.get(pk=order["version"]), Reward(**order["reward"])
-    judge_client = judges.make_judge_client(version.environment.project, reward.judged_parts)
-    found = _scored(version, reward, [RewardTest(**data) for data in order["tests"]], judge_client)
-    return [[{key: asdict(m) for key, m in row.items()} for row in rows] for rows in found]
-
-
-def _scored(
-    version: Version, reward: Reward, tests: list[RewardTest], judge_client: JudgeClient | None
-) -> list[_Rows]:
-    """Each test is a group of its own."""
-    tasks, harness = task_store.find(version, (test.task for test in tests)), version.harness
-    pairs = [(n, s.episode(tasks[t.task], harness)) for n, t in enumerate(tests) for s in t.scripts]
-    runner = RolloutRunner(get_runtime(), harness, reward, slots=worker_calls.sandbox_slots())
-    groups, episodes = zip(*pairs, strict=True)
-    results: list[Breakdown] = asyncio.run(
-        score_episodes(runner, episodes, groups, RecordedPolicy(), judge_client)
-    )
-    found: list[_Rows] = [[] for _ in tests]
-    for group, result in zip(groups, results, strict=True):
-        found[group].append(result.measurements)
-    return found
+def _items(version: Version, test: RewardTest, task: Task, group: int = 0) -> list[GradingItem]:
+    return [GradingItem(script.episode(task, version.harness), group) for script in test.scripts]

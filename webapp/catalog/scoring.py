@@ -1,18 +1,26 @@
-"""Scoring attempts against a stored environment. Nothing is stored."""
+"""Grading rollouts against a stored environment, for a request that waits. Nothing is stored.
 
-import asyncio
-from collections.abc import Sequence
+Text is graded in the web process. Whatever needs a sandbox or a judge goes to a worker.
+"""
+
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
-from typing import Any
+from typing import Any, Literal, TypedDict
 
 from environments.common.errors import InputError
 from environments.common.text import quoted
+from environments.episodes.loop import initial_trajectory
 from environments.formats.attempts import Attempt
+from environments.harness import Harness
+from environments.policies.base import EpisodeSpec, Policy
 from environments.policies.recorded import RecordedPolicy
 from environments.policies.reference import ReferencePolicy
-from environments.trajectory import Step
+from environments.tasks import Task
+from environments.trajectory import ImportedScore, Origin, Step, Stop, ToolSpec, Trajectory
 from rewards.breakdown import Breakdown, break_down
 from rewards.grading import pipeline
+from rewards.grading.judges import JudgeClient
+from rewards.grading.pipeline import GradingItem
 from rewards.grading.runner import RolloutRunner
 from rewards.measurement import Measurement
 from rewards.spec import Reward
@@ -24,6 +32,58 @@ from webapp.work import worker_calls
 from webapp.work.runtime import get_runtime
 
 MAX_IN_SANDBOXES = 1000
+
+
+class _TrainerPolicy(RecordedPolicy):
+    """A model that is being trained gets no tool and no turn that the harness would not give it."""
+
+    has_own_end = False
+    own_tools = ()
+
+
+PolicyName = Literal["recorded", "reference", "trainer"]
+_POLICIES: dict[PolicyName, type[Policy]] = {
+    "recorded": RecordedPolicy,
+    "reference": ReferencePolicy,
+    "trainer": _TrainerPolicy,
+}
+
+
+class _SentTrajectory(TypedDict):
+    steps: list[dict[str, Any]]
+    stop: str
+    error: str
+
+
+class _SentItem(TypedDict):
+    task: str
+    group: Any
+    recording: list[dict[str, Any]]
+    recorded_stop: str | None
+    origin: dict[str, Any] | None
+    environment_seed: int | None
+    own_tools: Sequence[str]
+    trajectory: _SentTrajectory | None
+
+
+class ScoringOrder(TypedDict):
+    version: int
+    reward: dict[str, Any]
+    seed: int
+    policy: PolicyName
+    judges: Mapping[str, int] | None
+    items: list[_SentItem]
+
+
+class _GradedItem(TypedDict):
+    trajectory: _SentTrajectory
+    log: str
+    measurements: dict[str, dict[str, Any]]
+
+
+class ScoringAnswer(TypedDict):
+    items: list[_GradedItem]
+    judge_tokens: int
 
 
 def score(
@@ -46,48 +106,133 @@ def score_steps(
     *,
     as_reference: bool = False,
 ) -> list[Breakdown]:
-    """Sandboxes and judges are left to a worker, and need the editor role if `access` is given."""
-    pairs = _with_tasks(version, steps)
-    if not needs_worker(version, reward, pairs):
-        return pipeline.score(version.harness, reward, pairs, get_runtime())
-    if access:
-        access.require(Role.EDITOR)
-    check_batch(len(steps))
-    plain = [(key, [step.plain() for step in each]) for key, each in steps]
-    order = {"version": version.pk, "reward": reward.plain(), "attempts": plain, "seed": seed}
-    answer = worker_calls.call_worker("score", {**order, "as_reference": as_reference})
-    found = [{key: Measurement.from_plain(data) for key, data in row.items()} for row in answer]
-    return break_down(reward, found)
-
-
-def check_batch(attempts: int) -> None:
-    """Of one that needs a worker."""
-    if attempts > MAX_IN_SANDBOXES:
-        most = f"{MAX_IN_SANDBOXES:,} attempts at most"
-        raise InputError(f"With sandboxes or judges, one request scores {most}.")
-
-
-def needs_worker(version: Version, reward: Reward, attempts: pipeline.Attempts) -> bool:
-    return bool(reward.judged_parts) or pipeline.needs_runtime(version.harness, reward, attempts)
-
-
-def in_worker(order: Any) -> list[dict[str, Any]]:
-    version, reward = Version.objects.get(pk=order["version"]), Reward(**order["reward"])
-    steps = [(key, list(map(Step.from_plain, each))) for key, each in order["attempts"]]
-    runner = RolloutRunner(
-        get_runtime(), version.harness, reward, order["seed"], slots=worker_calls.sandbox_slots()
-    )
-    policy = ReferencePolicy() if order["as_reference"] else RecordedPolicy()
-    judge_client = judges.make_judge_client(version.environment.project, reward.judged_parts)
-    results = asyncio.run(
-        pipeline.score_in(runner, _with_tasks(version, steps), policy, judge_client)
-    )
-    return [{key: asdict(found) for key, found in each.measurements.items()} for each in results]
-
-
-def _with_tasks(version: Version, steps: Sequence[tuple[str, list[Step]]]) -> pipeline.Attempts:
+    """If `access` is given, sandboxes and judges need the editor role."""
     tasks = task_store.find(version, (key for key, _ in steps))
     for key, _ in steps:
         if key not in tasks:
             raise InputError(f"There is no task {quoted(key)}.")
-    return [(tasks[key], each) for key, each in steps]
+    items = pipeline.items_of([(tasks[key], each) for key, each in steps])
+    if access and _needs_worker(version, reward, items):
+        access.require(Role.EDITOR)
+    grade(version, reward, items, seed=seed, policy="reference" if as_reference else "recorded")
+    return [item.result(reward) for item in items]
+
+
+def needs_worker(version: Version, reward: Reward, attempts: pipeline.Attempts) -> bool:
+    return _needs_worker(version, reward, pipeline.items_of(attempts))
+
+
+def _needs_worker(version: Version, reward: Reward, items: Sequence[GradingItem]) -> bool:
+    return bool(reward.judged_parts) or pipeline.needs_runtime(version.harness, reward, items)
+
+
+def grade(
+    version: Version,
+    reward: Reward,
+    items: Sequence[GradingItem],
+    *,
+    seed: int = 0,
+    policy: PolicyName = "recorded",
+    pinned_judges: Mapping[str, int] | None = None,
+    is_limited: bool = True,
+) -> int:
+    """Play and grade `items`, here or in a worker. Return the tokens that judges spent."""
+    if not _needs_worker(version, reward, items):
+        _grade_here(version, reward, items, seed, policy, JudgeClient(get_runtime(), {}))
+        return 0
+    if is_limited and len(items) > MAX_IN_SANDBOXES:
+        most = f"{MAX_IN_SANDBOXES:,} attempts at most"
+        raise InputError(f"With sandboxes or judges, one request scores {most}.")
+    order = ScoringOrder(
+        version=version.pk,
+        reward=reward.plain(),
+        seed=seed,
+        policy=policy,
+        judges=pinned_judges,
+        items=[_dump_item(item) for item in items],
+    )
+    answer: ScoringAnswer = worker_calls.call_worker("score", order)
+    rows = [
+        {key: Measurement.from_plain(data) for key, data in graded["measurements"].items()}
+        for graded in answer["items"]
+    ]
+    for item, graded, result in zip(items, answer["items"], break_down(reward, rows), strict=True):
+        item.trajectory = _load_trajectory(graded["trajectory"], version.harness, item.episode.task)
+        item.log, item.breakdown = graded["log"], result
+    return answer["judge_tokens"]
+
+
+def in_worker(order: ScoringOrder) -> ScoringAnswer:
+    version, reward = Version.objects.get(pk=order["version"]), Reward(**order["reward"])
+    tasks = task_store.find(version, (sent["task"] for sent in order["items"]))
+    items = [_load_item(sent, version.harness, tasks[sent["task"]]) for sent in order["items"]]
+    judge_client = judges.make_judge_client(
+        version.environment.project, reward.judged_parts, pinned=order["judges"]
+    )
+    _grade_here(version, reward, items, order["seed"], order["policy"], judge_client)
+    graded = []
+    for item in items:
+        assert item.trajectory is not None
+        found = {key: asdict(each) for key, each in item.result(reward).measurements.items()}
+        played = _dump_trajectory(item.trajectory)
+        graded.append(_GradedItem(trajectory=played, log=item.log, measurements=found))
+    return ScoringAnswer(items=graded, judge_tokens=judge_client.tokens)
+
+
+def _grade_here(
+    version: Version,
+    reward: Reward,
+    items: Sequence[GradingItem],
+    seed: int,
+    policy: PolicyName,
+    judge_client: JudgeClient,
+) -> None:
+    slots = worker_calls.sandbox_slots()
+    runner = RolloutRunner(get_runtime(), version.harness, reward, seed, slots=slots)
+    pipeline.grade_all(runner, items, _POLICIES[policy](), judge_client)
+
+
+def _dump_item(item: GradingItem) -> _SentItem:
+    episode = item.episode
+    recording = () if item.trajectory else episode.recording
+    return _SentItem(
+        task=episode.task.id,
+        group=item.group,
+        recording=[step.plain() for step in recording],
+        recorded_stop=episode.recorded_stop,
+        origin=asdict(episode.origin) if episode.origin else None,
+        environment_seed=episode.environment_seed,
+        own_tools=episode.own_tools,
+        trajectory=_dump_trajectory(item.trajectory) if item.trajectory else None,
+    )
+
+
+def _load_item(sent: _SentItem, harness: Harness, task: Task) -> GradingItem:
+    episode = EpisodeSpec(
+        task,
+        recording=[Step.from_plain(step) for step in sent["recording"]],
+        recorded_stop=Stop(sent["recorded_stop"]) if sent["recorded_stop"] else None,
+        origin=_load_origin(sent["origin"]) if sent["origin"] else None,
+        environment_seed=sent["environment_seed"],
+        own_tools=tuple(sent["own_tools"]),
+    )
+    played = _load_trajectory(sent["trajectory"], harness, task) if sent["trajectory"] else None
+    return GradingItem(episode, sent["group"], played)
+
+
+def _load_origin(sent: dict[str, Any]) -> Origin:
+    tools = [ToolSpec(**tool) for tool in sent["tools"]]
+    scores = {name: ImportedScore(*each) for name, each in sent["scores"].items()}
+    return Origin(sent["system"], sent["prompt"], tools, scores)
+
+
+def _dump_trajectory(trajectory: Trajectory) -> _SentTrajectory:
+    steps = [step.plain() for step in trajectory.steps]
+    return _SentTrajectory(steps=steps, stop=trajectory.stop, error=trajectory.error)
+
+
+def _load_trajectory(sent: _SentTrajectory, harness: Harness, task: Task) -> Trajectory:
+    steps = [Step.from_plain(step) for step in sent["steps"]]
+    trajectory = initial_trajectory(harness, task.prompt, steps)
+    trajectory.stop, trajectory.error = Stop(sent["stop"]), sent["error"]
+    return trajectory

@@ -10,15 +10,18 @@ from environments.common import jsondata
 from environments.common.errors import InputError, errors_at
 from environments.common.text import pluralize, quoted
 from environments.episodes.loop import initial_trajectory
+from environments.policies.base import EpisodeSpec
 from environments.trajectory import Stop
+from rewards.grading.pipeline import GradingItem
+from webapp.catalog import scoring as catalog_scoring
 from webapp.catalog import task_store
 from webapp.catalog.models import StoredTask
 from webapp.catalog.versions import Conflict
 from webapp.database import queued_transaction
 from webapp.runs.launch.launching import MAX_IN_GROUP
 from webapp.runs.models import Run
-from webapp.training import episodes, error_rates, grading, recording, schemas, trainings
-from webapp.training.grading import AttemptToGrade
+from webapp.runs.run_types import RunPlan
+from webapp.training import episodes, error_rates, recording, schemas, trainings
 from webapp.training.models import LiveEpisode, TrainingSession
 from webapp.training.recording import ScoredAttempt
 from webapp.training.schemas import TrainerAttempt, TrainerBatch
@@ -45,14 +48,26 @@ def score(training: TrainingSession, batch: TrainerBatch) -> Results:
         with errors_at(f"attempts.{index}"):
             episode = played.get(attempt.episode or 0)
             entries.append(_entry(training, attempt, stored[attempt.task_id], group, episode))
-    graded, judge_tokens = grading.grade(training, entries)
+    reward = training.version.reward.spec
+    judge_tokens = catalog_scoring.grade(
+        training.version,
+        reward,
+        entries,
+        seed=training.seed,
+        policy="trainer",
+        pinned_judges=training.run.plan_as(RunPlan).judges,
+    )
     arrivals, together = [], defaultdict(list)
-    for attempt, entry, (each, result) in zip(batch.attempts, entries, graded, strict=True):
-        log = played[attempt.episode].log if attempt.episode else each.log
+    for attempt, entry in zip(batch.attempts, entries, strict=True):
+        assert entry.trajectory is not None
         arrival = ScoredAttempt(
-            stored[attempt.task_id], str(attempt.group), each.trajectory, result, log
+            stored[attempt.task_id],
+            str(attempt.group),
+            entry.trajectory,
+            entry.result(reward),
+            log=played[attempt.episode].log if attempt.episode else entry.log,
+            seed=entry.episode.environment_seed,
         )
-        arrival.seed = entry.seed
         _ = arrival.sample  # its flags read snapshots, which is no work for a transaction
         arrivals.append(arrival)
         together[entry.group].append(arrival)
@@ -133,13 +148,15 @@ def _entry(
     stored: StoredTask,
     group: int,
     episode: LiveEpisode | None,
-) -> AttemptToGrade:
+) -> GradingItem:
     harness, task = training.version.harness, stored.task
     if episode is None:
         told = initial_trajectory(harness, task.prompt, attempt.turns(harness))
-        return AttemptToGrade(
-            task, group, told, brings_files=bool(attempt.files), seed=attempt.seed
+        tools = ("put_files",) if attempt.files else ()
+        spec = EpisodeSpec(
+            task, recording=told.steps, own_tools=tools, environment_seed=attempt.seed
         )
+        return GradingItem(spec, group)
     if episode.stored_id != stored.pk:
         raise InputError(f"episode {episode.pk} is not of the task {quoted(task.id)}")
     if episodes.reset_request_of(episode).by_call != bool(attempt.messages or attempt.completion):
@@ -149,7 +166,8 @@ def _entry(
     played = episodes.trajectory_of(training, episode)
     if episodes.reset_request_of(episode).by_call and played.stop != Stop.ERROR:
         played = schemas.regroup_into_turns(played, attempt.turns(harness), harness)
-    return AttemptToGrade(task, group, played, is_played=True, seed=episode.seed)
+    spec = EpisodeSpec(task, recording=played.steps, environment_seed=episode.seed)
+    return GradingItem(spec, group, played)
 
 
 def _result(attempt: TrainerAttempt, arrival: ScoredAttempt) -> dict[str, Any]:

@@ -225,18 +225,19 @@ def test_a_call_of_a_missing_tool_scores_the_same_live_and_recorded(
     standin.respond = lambda r: tool_call(name, arguments) if r.number == 1 else reply("A: 2")
     policy = connect(Endpoint("openai", "tiny", standin.url))
 
+    played = pipeline.GradingItem(EpisodeSpec(task))
+
     async def live(runtime):
         try:
-            return await pipeline.play_and_score(
-                RolloutRunner(runtime, harness, reward), [EpisodeSpec(task)], [1], policy
-            )
+            grading = pipeline.GradingPipeline(RolloutRunner(runtime, harness, reward))
+            await grading.run([played], policy)
         finally:
             await policy.close()
 
     with SandboxRuntime.temporary() as runtime:
-        [(played, result)] = asyncio.run(live(runtime))
+        asyncio.run(live(runtime))
         asked, calling, refusal, answer = to_messages(played.trajectory)
         recorded = [[asked, calling, refusal, answer], [calling, answer], [calling]]
         attempts = [(task, Attempt(task=1, messages=each).steps()) for each in recorded]
         results = pipeline.score(harness, reward, attempts, runtime)
-    assert [each.reward for each in (result, *results)] == [0, 0, 0, 0]
+    assert [each.reward for each in (played.breakdown, *results)] == [0, 0, 0, 0]

@@ -1,15 +1,14 @@
 """Working through a run: many rollouts on one event loop, graded and stored in batches.
 
-Players take rollouts from a queue and play them. The grader takes all that have finished to the
-guarded pool, and clerks take them on to any judges. The bookkeeper stores what is ready several
-times a second, and claims more. Where several workers do this, they share the run's concurrency.
+Player tasks take rollouts from a queue, play them and submit them to the grading pipeline. The
+main loop stores what is ready several times a second, and claims more. Where several workers do
+this, they share the run's concurrency.
 """
 
 import asyncio
 import logging
 import math
 import time
-from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -21,11 +20,10 @@ from environments.common.errors import ErrorKind
 from environments.policies.base import Policy, PolicyUnusable
 from environments.storage.snapshots import SnapshotMissing, StoreFailed
 from environments.trajectory import Stop, Trajectory
-from rewards.grading.measure import grade
-from rewards.grading.runner import RolloutResult, RolloutRunner
+from rewards.grading.pipeline import GradingPipeline
+from rewards.grading.runner import RolloutRunner
 from webapp.database import DatabaseThread, shrink_cache
 from webapp.runs.execution import helper_workers, policies
-from webapp.runs.execution.judge_queue import JudgeQueue
 from webapp.runs.execution.run_store import NewStep, RolloutJob, RunStore
 from webapp.runs.launch import control
 from webapp.runs.launch.launching import LaunchSettings
@@ -117,18 +115,18 @@ class _RunDriver:
             is_urgent=run.type.is_urgent,
         )
         self.judge_client, self.judge_tokens = policies.make_judge_client(run, launch), 0
-        self.judge_queue = JudgeQueue(self.reward, self.judge_client, Counter(), self._on_judged)
+        self.pipeline = GradingPipeline[RolloutJob](self.runner, self.judge_client, self._on_graded)
+        self.judge_queue = self.pipeline.judge_queue
         self.places = SharedLimit(run.work, launch.concurrency if run.type.is_shareable else None)
         self.at_once = self.runner.at_once(launch.concurrency)
         self.tick = workers.POLL_SECONDS if run.type.is_interactive else TICK_SECONDS
         self.token_limit, self.tokens = run.token_limit, run.tokens_spent
         self.waiting: asyncio.Queue[RolloutJob] = asyncio.Queue()
-        self.played: asyncio.Queue[RolloutJob] = asyncio.Queue()
         self.graded: list[RolloutJob] = []
         self.steps: list[NewStep] = []
         self.players: list[asyncio.Task[None]] = []
         self.moved: dict[int, str] = {}
-        self.unstarted = self.quick = self.in_hand = self.failures = self.unstored = 0
+        self.unstarted = self.quick = self.in_progress = self.failures = self.unstored = 0
         self.leave_by = math.inf
         self.has_answered = run.scored > 0
         self.ending: tuple[str, str] | None = None  # once set, no rollout starts
@@ -138,11 +136,9 @@ class _RunDriver:
         try:
             async with asyncio.TaskGroup() as group:
                 self.players = [group.create_task(self._play()) for _ in range(self.at_once)]
-                grader = group.create_task(self._grade())
-                desks = range(self.launch.concurrency if self.reward.judged_parts else 0)
-                clerks = [group.create_task(self.judge_queue.serve()) for _ in desks]
-                await self._keep_books()
-                for task in (*self.players, grader, *clerks):
+                grading = group.create_task(self.pipeline.serve(self.launch.concurrency))
+                await self._store_and_claim_until_done()
+                for task in (*self.players, grading):
                     task.cancel()
         except ExceptionGroup as errors:
             raise errors.exceptions[0] from None
@@ -154,12 +150,10 @@ class _RunDriver:
             await self.database.close()
         return self.ending or (Run.State.FINISHED, "")
 
-    async def _keep_books(self) -> None:
-        more, status_message, next_round = (
-            True,
-            self.run_store.run.status_message,
-            time.monotonic() + ROUND_SECONDS,
-        )
+    async def _store_and_claim_until_done(self) -> None:
+        more = True  # whether there may be rollouts to claim
+        status_message = self.run_store.run.status_message
+        next_round = time.monotonic() + ROUND_SECONDS
         await self.database.call(shrink_cache)
         self.places.keen = self.at_once
         if self.places.limit:
@@ -171,19 +165,22 @@ class _RunDriver:
                 await self.database.call(self.run_store.recover)
                 more, next_round = True, time.monotonic() + ROUND_SECONDS
             more = await self._exchange(more and not self.ending)
-            self.places.keen = self.at_once * more
-            if status_message != (status_message := self._status_message()):
+            self.places.keen = self.at_once if more else 0
+            if status_message != self._status_message():
+                status_message = self._status_message()
                 await self.database.call(
                     partial(self.run_store.note, status_message=status_message)
                 )
             is_over = self.ending or not (more or self.unstarted)
-            is_idle = self.in_hand == self.judge_queue.count + len(self.graded)
+            is_idle = self.in_progress == self.judge_queue.count + len(self.graded)
             if is_over and is_idle and self.leave_by == math.inf:
                 self.judge_queue.wait_no_longer()
             if time.monotonic() > self.leave_by:
                 return
-            if is_over and not self.in_hand and not (more := await self._must_stay()):
-                return
+            if is_over and not self.in_progress:
+                more = await self._must_stay()
+                if not more:
+                    return
             await asyncio.sleep(self.tick)
 
     async def _exchange(self, may_claim: bool) -> bool:
@@ -191,23 +188,19 @@ class _RunDriver:
         moved, steps, graded, quick = self.moved, self.steps, self.graded, self.quick
         self.moved, self.steps, self.graded, self.quick = {}, [], [], 0
         want = self._room(quick) if may_claim else 0
-        judged, self.judge_tokens = (
-            self.judge_client.tokens - self.judge_tokens,
-            self.judge_client.tokens,
-        )
+        judged = self.judge_client.tokens - self.judge_tokens
+        self.judge_tokens += judged
         self.tokens += judged
         stored = self.tokens
         claimed = await self.database.call(
             self.run_store.exchange, moved, steps, graded, want, judged
         )
         self.tokens += max(0, self.run_store.tokens_spent - stored)  # what other workers have spent
-        self.in_hand -= len(graded)
+        self.in_progress -= len(graded)
         self.unstarted += len(claimed)
         if claimed and self.reward.reads_groups:
             groups = {job.group for job in claimed}
-            self.judge_queue.to_come.update(
-                await self.database.call(self.run_store.open_in_groups, groups)
-            )
+            self.judge_queue.expect(await self.database.call(self.run_store.open_in_groups, groups))
         for job in claimed:
             self.waiting.put_nowait(job)
         return may_claim and bool(claimed or not want)
@@ -231,13 +224,13 @@ class _RunDriver:
 
     def _room(self, quick: int) -> int:
         """Claim one round ahead, and more for `quick` rollouts, of which a tick saw so many."""
-        if self.in_hand - self.judge_queue.gathering > self.launch.concurrency + MAX_UNGRADED:
+        if self.in_progress - self.judge_queue.gathering > self.launch.concurrency + MAX_UNGRADED:
             return 0
         share = max(1, int(min(self.at_once, self.places.granted)))
         return max(0, share + 3 * quick - self.unstarted)
 
     def _judges_are_behind(self) -> bool:
-        ahead = self.in_hand - len(self.graded) - self.judge_queue.gathering
+        ahead = self.in_progress - len(self.graded) - self.judge_queue.gathering
         return bool(self.reward.judged_parts) and ahead >= 2 * self.launch.concurrency
 
     async def _play(self) -> None:
@@ -257,30 +250,31 @@ class _RunDriver:
         began = time.monotonic()
         self.unstarted -= 1
         self.moved[job.rollout] = job.trajectory.stop.value if job.trajectory else ""
-        self.in_hand += 1
+        self.in_progress += 1
         try:
             played = await self._episode(job)
         except asyncio.CancelledError:
-            self.in_hand -= 1
+            self.in_progress -= 1
             raise
-        self.quick += time.monotonic() < began + 3 * self.tick and not played.trajectory.error
-        job.trajectory, job.examined = played.trajectory, played.examined
-        job.log = job.log or played.log
-        self._on_played(job.rollout, job.trajectory)
-        self.played.put_nowait(job)
-        self._watch(job.trajectory)
+        if time.monotonic() < began + 3 * self.tick and not played.error:
+            self.quick += 1
+        self._on_played(job.rollout, played)
+        self.pipeline.submit(job)
+        self._watch(played)
 
-    async def _episode(self, job: RolloutJob) -> RolloutResult:
-        on_step, on_played = (partial(on, job.rollout) for on in (self._on_step, self._on_played))
+    async def _episode(self, job: RolloutJob) -> Trajectory:
+        on_step = partial(self._on_step, job.rollout)
+        on_played = partial(self._on_played, job.rollout)
         try:
             policy = self.hooks.policy_for(job.label) or self.policy
-            return await self.runner.play(
-                job.episode, policy, on_step, on_played, job.trajectory, job.examined
-            )
+            await self.pipeline.play(job, policy, on_step, on_played)
+            assert job.trajectory is not None
+            return job.trajectory
         except INTERRUPTIONS:
             raise
         except PolicyUnusable as error:
-            self._abort(Run.State.FAILED, reason := str(error))
+            reason = str(error)
+            self._abort(Run.State.FAILED, reason)
         except SnapshotMissing as error:
             reason = str(error)
         except OSError as error:  # such as a full disk, or too many open files
@@ -288,7 +282,8 @@ class _RunDriver:
         except Exception as error:  # a fault in one rollout must not cost the run
             logger.exception("Rollout %s broke.", job.rollout)
             reason = f"The rollout broke, which is a fault in Rewardlab ({type(error).__name__})."
-        return RolloutResult(Trajectory("", "", stop=Stop.ERROR, error=reason))
+        job.trajectory, job.known = Trajectory("", "", stop=Stop.ERROR, error=reason), {}
+        return job.trajectory
 
     def _on_played(self, rollout: int, played: Trajectory) -> None:
         self.moved[rollout] = played.stop.value
@@ -318,25 +313,7 @@ class _RunDriver:
         for player in self.players:
             player.cancel()
 
-    async def _grade(self) -> None:
-        while True:
-            jobs = [await self.played.get()]
-            await asyncio.sleep(TICK_SECONDS / 2)  # let a batch gather
-            jobs += [self.played.get_nowait() for _ in range(self.played.qsize())]
-            whole = []
-            for job in jobs:
-                if job.trajectory and job.trajectory.stop != Stop.ERROR:
-                    whole.append((job, (job.episode.task, job.trajectory)))
-                else:
-                    self.judge_queue.take(job)
-            waiting, examined = iter(whole), [job.examined for job, _ in whole]
-            slices = grade(self.reward, [pair for _, pair in whole], examined)
-            while (ready := await asyncio.to_thread(next, slices, None)) is not None:
-                for breakdown, (job, _) in zip(ready, waiting, strict=False):
-                    job.breakdown = breakdown
-                    self.judge_queue.take(job)
-
-    def _on_judged(self, jobs: list[RolloutJob]) -> None:
+    def _on_graded(self, jobs: list[RolloutJob]) -> None:
         self.graded += jobs
         if self.judge_client.unusable:
             self._abort(Run.State.FAILED, self.judge_client.unusable)

@@ -3,10 +3,10 @@
 One worker leads a run, and others may help. Each holds the rollouts that it has claimed.
 """
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from django.db import transaction
@@ -18,9 +18,9 @@ from environments.common import jsondata
 from environments.episodes.loop import initial_trajectory
 from environments.policies.base import EpisodeSpec
 from environments.tasks import Task
-from environments.trajectory import Stop, Trajectory
-from rewards.breakdown import Breakdown
+from environments.trajectory import Stop
 from rewards.grading.measure import Examined
+from rewards.grading.pipeline import GradingItem
 from rewards.reward_tests import TestAttempt
 from webapp.catalog.models import RecordedAttempt, StoredTask
 from webapp.database import among
@@ -57,19 +57,14 @@ class _ClaimedRow(NamedTuple):
         return self.stop not in control.NO_TRAJECTORY
 
 
-@dataclass
-class RolloutJob:
+@dataclass(kw_only=True)
+class RolloutJob(GradingItem):
     """A rollout on its way through a worker."""
 
     rollout: int
     stored_task: int
-    episode: EpisodeSpec
-    trajectory: Trajectory | None = None  # there from the start where only grading is redone
-    breakdown: Breakdown | None = None
-    label: str = ""
-    examined: Examined = field(default_factory=dict)
-    log: str = ""
-    group: int = 0
+    label: str
+    group: int
 
     def finished(self) -> FinishedRollout:
         assert self.trajectory is not None
@@ -160,7 +155,7 @@ class RunStore:
             if not self.held.row().exists():
                 raise LeaseLost(self.held.work)
             return []
-        staleness.note_images(each for job in graded for each in job.examined.values())
+        staleness.note_images(each for job in graded for each in job.known.values())
         writer = RolloutWriter(self.run.pk)
         for rollout_id, stop in moved.items():
             writer.mark_running(rollout_id, stop)
@@ -226,10 +221,15 @@ class RunStore:
                     environment_seed=row.environment_seed,
                 )
             job = RolloutJob(
-                row.id, row.stored_id, episode, label=row.label, log=row.log, group=row.group
+                episode,
+                group=row.group,
+                log=row.log,
+                rollout=row.id,
+                stored_task=row.stored_id,
+                label=row.label,
             )
             own = kept.get((row.id, row.stored_id))
-            job.examined = own or inherited.get((row.parent or 0, row.stored_id), {})
+            job.known = own or inherited.get((row.parent or 0, row.stored_id), {})
             if row.is_played:
                 job.trajectory = initial_trajectory(
                     self.harness, task.prompt, played[row.id], episode.origin
@@ -259,10 +259,10 @@ class RunStore:
         graders = run.version.reward.spec.graders.items()
         return [key for key, spec in graders if not spec.is_judge and (is_alike or spec.reads_text)]
 
-    def open_in_groups(self, groups: Iterable[int] | None = None) -> Counter[int]:
-        found = self.run.rollouts.filter(state__in=Rollout.OPEN)
-        found = found if groups is None else found.filter(group__in=among(groups))
-        return Counter(found.values_list("group", flat=True))
+    def open_in_groups(self, groups: Iterable[int]) -> list[int]:
+        """The group of each rollout of these groups that is still open."""
+        found = self.run.rollouts.filter(state__in=Rollout.OPEN, group__in=among(groups))
+        return list(found.values_list("group", flat=True))
 
     def _unfinished_claims(self) -> QuerySet[Rollout]:
         return self.run.rollouts.filter(state__in=(Rollout.State.CLAIMED, Rollout.State.RUNNING))

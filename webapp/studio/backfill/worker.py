@@ -1,4 +1,4 @@
-"""A worker's side of an order: text graders first, then sandboxes and judges, group by group."""
+"""A worker's side of a backfill: text graders first, then sandboxes and judges, group by group."""
 
 import asyncio
 from collections.abc import Iterator, Sequence
@@ -17,6 +17,7 @@ from rewards.analysis.groups import Ints
 from rewards.combine import Flags
 from rewards.grading.judges import CONCURRENCY, JudgeClient
 from rewards.grading.measure import in_pool
+from rewards.grading.pipeline import GradingItem, GradingPipeline
 from rewards.grading.runner import RolloutRunner
 from rewards.measurement import Measurement, Status
 from rewards.spec import Reward
@@ -35,23 +36,22 @@ from webapp.work.runtime import get_runtime
 
 FIRST_BATCH, LARGEST_BATCH = 400, 3200
 WATCH_SECONDS = 0.25
-_LEFT_ALONE = Measurement(Status.SKIPPED, None, "")
 
 
-def measure(order_id: int, held: HeldLease) -> None:
-    if not (order := backfills.active_backfills().filter(pk=order_id).first()):
+def measure(backfill_id: int, held: HeldLease) -> None:
+    if not (order := backfills.active_backfills().filter(pk=backfill_id).first()):
         return
     _BackfillWorker(order, held).work()
-    _end(order_id, held, Backfill.State.DONE, "")
+    _end(backfill_id, held, Backfill.State.DONE, "")
 
 
-def fail(order_id: int, held: HeldLease, message: str) -> None:
-    _end(order_id, held, Backfill.State.FAILED, message)
+def fail(backfill_id: int, held: HeldLease, message: str) -> None:
+    _end(backfill_id, held, Backfill.State.FAILED, message)
 
 
-def _end(order_id: int, held: HeldLease, state: str, message: str) -> None:
+def _end(backfill_id: int, held: HeldLease, state: str, message: str) -> None:
     with held.writing():
-        backfills.active_backfills().filter(pk=order_id).update(state=state, message=message)
+        backfills.active_backfills().filter(pk=backfill_id).update(state=state, message=message)
 
 
 class _BackfillWorker:
@@ -82,7 +82,7 @@ class _BackfillWorker:
             parts = [p for r in self.rewards for p in r.judged_parts if p.grader.key in slow]
             judge_client = judges.make_judge_client(self.order.project, parts)
             judge_client.may_ask = self.order.scope != "free"
-            asyncio.run(self._go_slowly(slow, judge_client))
+            asyncio.run(self._run_sandboxes_and_judges(slow, judge_client))
 
     def _wanted(self) -> dict[str, Flags]:
         found = rollouts_to_measure(
@@ -126,9 +126,9 @@ class _BackfillWorker:
                 raise InputError(f"Run {run.pk} was retried or deleted meanwhile.")
             measurement_arrays.add(run, rows, self.specs)
             self.row.update(done=F("done") + sum(row[3] != Status.SKIPPED for row in rows))
-        self._look_up()
+        self._check_wanted()
 
-    def _look_up(self, status_message: str | None = None) -> None:
+    def _check_wanted(self, status_message: str | None = None) -> None:
         """Whether it is still wanted, and for which graders."""
         self.held.check()
         if not (order := self.row.only("graders", "message").first()):
@@ -138,25 +138,29 @@ class _BackfillWorker:
             with self.held.writing():
                 self.row.update(message=status_message)
 
-    async def _go_slowly(self, wanted: dict[str, Flags], judge_client: JudgeClient) -> None:
+    async def _run_sandboxes_and_judges(
+        self, wanted: dict[str, Flags], judge_client: JudgeClient
+    ) -> None:
         groups = iter(dict.fromkeys(self.selection.groups.of[self._queue(wanted)].tolist()))
         self.database = DatabaseThread()
         self._runners: dict[tuple[int, int], RolloutRunner] = {}
 
-        async def clerk() -> None:
+        async def grade_groups() -> None:
             for group in groups:
                 await self._do_group(wanted, group, judge_client)
                 if judge_client.unusable:
                     raise InputError(judge_client.unusable)
 
         try:
-            async with asyncio.TaskGroup() as team:
-                clerks = [team.create_task(clerk()) for _ in range(CONCURRENCY)]
-                while (await asyncio.wait(clerks, timeout=WATCH_SECONDS))[1]:
+            async with asyncio.TaskGroup() as tasks:
+                graders = [tasks.create_task(grade_groups()) for _ in range(CONCURRENCY)]
+                while (await asyncio.wait(graders, timeout=WATCH_SECONDS))[1]:
                     activity = max(
                         (runner.activity for runner in self._runners.values()), default=""
                     )
-                    await self.database.call(self._look_up, judge_client.status_message or activity)
+                    await self.database.call(
+                        self._check_wanted, judge_client.status_message or activity
+                    )
         except ExceptionGroup as errors:
             raise errors.exceptions[0] from None
         finally:
@@ -179,19 +183,15 @@ class _BackfillWorker:
             for (task, _), seed in zip(pairs, seeds, strict=True)
         ]
         for runner in runners:
-            spared = dict.fromkeys(runner.reward.graders.keys() - keys, _LEFT_ALONE)
-            played = await asyncio.gather(
-                *(
-                    runner.play(episode, NoopPolicy(), finished=done, known=spared | row)
-                    for episode, (_, done), row in zip(episodes, pairs, known, strict=True)
-                )
-            )
-            for row, each in zip(known, played, strict=True):
-                row |= {key: found for key, found in each.examined.items() if key in keys}
-            task, finished = pairs[0][0], [trajectory for _, trajectory in pairs]
-            await judge_client.complete(
-                runner.reward, task, finished, known, lambda s: s.key in keys
-            )
+            items = [
+                GradingItem(episode, trajectory=trajectory, known=row)
+                for episode, (_, trajectory), row in zip(episodes, pairs, known, strict=True)
+            ]
+            pipeline = GradingPipeline[GradingItem](runner, judge_client, only=keys)
+            await pipeline.run(items, NoopPolicy())
+            for row, item in zip(known, items, strict=True):
+                found = item.result(runner.reward).measurements
+                row |= {key: each for key, each in found.items() if key in keys}
         if not judge_client.unusable:
             new = (
                 {key: row[key] for key in keys & row.keys() if _is_news(row[key], old.get(key))}
