@@ -99,7 +99,8 @@ def main():
     asked, options = parser.parse_known_args()
     asked.options = options  # for the script
     with tempfile.TemporaryDirectory() as name:
-        (folder := (asked.keep or Path(name)).absolute()).mkdir(exist_ok=True)
+        folder = (asked.keep or Path(name)).absolute()
+        folder.mkdir(exist_ok=True)
         with Installation(folder) as site:
             site.serve()
             train(site, asked)

@@ -50,7 +50,8 @@ def main():
     parser.add_argument("--rollouts", type=int, default=20_000)
     count = parser.parse_args().rollouts
     with tempfile.TemporaryDirectory() as name, Installation(Path(name)) as site:
-        write(path := site.folder / "runs.json", count)
+        path = site.folder / "runs.json"
+        write(path, count)
         assert site.token
         start = time.perf_counter()
         assert site.start("import", path).wait() == 0, site.log.read_text()

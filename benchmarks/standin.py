@@ -14,12 +14,12 @@ from aiohttp import web
 WORKING = "First take the amounts that the question gives, then add them up with care. " * 3
 COMMANDS = {"bash": [f"echo {n} >>notes; wc -l notes" for n in range(10)], "sleeper": ["sleep 2"]}
 
-moments = []
+spans = []
 
 
 async def complete(request):
     asked, began = await request.json(), time.monotonic()
-    message = {"role": "assistant", "content": f"{WORKING}\nA: {len(moments) % 3}"}
+    message = {"role": "assistant", "content": f"{WORKING}\nA: {len(spans) % 3}"}
     made, finish = sum(each["role"] == "tool" for each in asked["messages"]), "stop"
     for command in COMMANDS.get(asked["model"], [])[made:][:1]:
         [name] = asked["tools"][0]["function"]["parameters"]["required"]
@@ -36,15 +36,15 @@ async def complete(request):
         "choices": [{"index": 0, "message": message, "finish_reason": finish}],
         "usage": {"prompt_tokens": 60, "completion_tokens": 55, "total_tokens": 115},
     }
-    moments.append((began, time.monotonic()))
+    spans.append((began, time.monotonic()))
     return web.Response(text=json.dumps(reply), content_type="application/json")
 
 
 async def tally(request):
     """Since it was last asked: the requests, and the seconds from the first to the last reply."""
-    seconds = moments[-1][1] - min(moments)[0] if moments else 0
-    answer = web.json_response({"requests": len(moments), "seconds": seconds})
-    moments.clear()
+    seconds = spans[-1][1] - min(spans)[0] if spans else 0
+    answer = web.json_response({"requests": len(spans), "seconds": seconds})
+    spans.clear()
     return answer
 
 

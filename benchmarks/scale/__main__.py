@@ -29,7 +29,8 @@ def main():
     if unknown := set(asked.sections) - set(SECTIONS):
         parser.error(f"there is no section {unknown.pop()}")
     with tempfile.TemporaryDirectory() as name:
-        (folder := (asked.keep or Path(name)).absolute()).mkdir(exist_ok=True)
+        folder = (asked.keep or Path(name)).absolute()
+        folder.mkdir(exist_ok=True)
         with Rig(folder, asked.repeats, asked.alone, asked.postgres) as rig:
             for section in asked.sections or SECTIONS:
                 print(f"\n## {section}", flush=True)

@@ -21,7 +21,8 @@ def _in_turns(rig, figure, *work):
     found = {rig.ours: [], rig.theirs: []}
     for _ in range(rig.repeats):
         for tool in [rig.ours] if rig.is_alone else found:
-            shutil.rmtree(folder := _folder(rig, tool, work[0]), ignore_errors=True)
+            folder = _folder(rig, tool, work[0])
+            shutil.rmtree(folder, ignore_errors=True)
             folder.mkdir()
             found[tool].append(figure(tool(folder, *work)))
     return found.values()

@@ -30,7 +30,7 @@ def benchmark(tasks, with_tools):
     told = system_message('End with a line "A: <number>".')
     return Task(
         dataset=json_dataset(tasks, FieldSpec(input="prompt")),
-        solver=[told, *[use_tools(bash())] * with_tools, generate()],
+        solver=[told, use_tools(bash()), generate()] if with_tools else [told, generate()],
         scorer=[has_format(), match(numeric=True), brevity()],
         sandbox="local" if with_tools else None,
     )

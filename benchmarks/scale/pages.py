@@ -151,7 +151,8 @@ def _ask(database, site):
             for name, address in addresses.items():
                 began = time.perf_counter()
                 server.request("GET", address, headers=headers)
-                (answer := server.getresponse()).read()
+                answer = server.getresponse()
+                answer.read()
                 assert answer.status == 200, address
                 times[kind, name].append(1000 * (time.perf_counter() - began))
     for (kind, name), own in times.items():

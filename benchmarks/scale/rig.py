@@ -55,7 +55,8 @@ class Rig:
 
     def environment(self, folder, rollouts, harness=None):
         """A folder that both tools read their tasks from."""
-        (folder := folder / "environment").mkdir()
+        folder = folder / "environment"
+        folder.mkdir()
         rows = (
             {"id": n, "prompt": f"{FILLER}What is {n} modulo 3?", "target": str(n % 3)}
             for n in range(1, rollouts // GROUP + 1)

@@ -171,7 +171,10 @@ class GradingPipeline(Generic[Item]):
                 self._pass_on(item)
         slices = grade(self.reward, pairs, [item.known for item in whole])
         waiting = iter(whole)
-        while (breakdowns := await asyncio.to_thread(next, slices, None)) is not None:
+        while True:
+            breakdowns = await asyncio.to_thread(next, slices, None)
+            if breakdowns is None:
+                return
             for breakdown, item in zip(breakdowns, waiting, strict=False):
                 item.breakdown = breakdown
                 self._pass_on(item)

@@ -67,7 +67,8 @@ class TrainerDownloads:
     keep_share: float = 1
 
     def open(self, name: str) -> IO[bytes]:
-        if name not in (writers := self._writers()):
+        writers = self._writers()
+        if name not in writers:
             raise InputError(f"There is no file {quoted(name)}. Files: {', '.join(writers)}.")
         return temporary_file(writers[name])
 

@@ -182,7 +182,7 @@ class EpisodeServer:
 
     async def _play(self, policy: RemotePolicy, episode: LiveEpisode) -> None:
         user_seed = int(jsondata.digest([self.seed, episode.pk])[:8], 16) >> 1
-        # One of its own, since an arena remembers a failed set-up, and a training lasts for days.
+        # One of its own, since a runner remembers a failed set-up, and a training lasts for days.
         runner = RolloutRunner(
             get_runtime(), self.harness, Reward(), self.seed, self.simulator, is_urgent=True
         )

@@ -130,7 +130,7 @@ def _wait(training: TrainingSession, unanswered: QuerySet[LiveEpisode]) -> None:
         if waited > worker_calls.MAX_SECONDS:
             raise workers.WorkerUnavailable("No worker has finished the step yet. Send it again.")
         with while_waiting():
-            _lookout.wait(ids, 5)
+            _poller.wait(ids, 5)
 
 
 class _StepPoller:
@@ -143,7 +143,8 @@ class _StepPoller:
     def wait(self, ids: set[int], seconds: float) -> None:
         """Until none of these episodes has a step to be answered, or the time is up."""
         deadline = time.monotonic() + seconds
-        self._waiting[done := threading.Event()] = ids
+        done = threading.Event()
+        self._waiting[done] = ids
         try:
             while not done.is_set() and time.monotonic() < deadline:
                 if not self._watch.acquire(blocking=False):
@@ -168,7 +169,7 @@ class _StepPoller:
                 done.set()
 
 
-_lookout = _StepPoller()
+_poller = _StepPoller()
 
 
 def end_for_scoring(training: TrainingSession, ids: Sequence[int]) -> dict[int, LiveEpisode]:

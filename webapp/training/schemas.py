@@ -198,7 +198,8 @@ def regroup_into_turns(played: Trajectory, turns: Sequence[Step], harness: Harne
     closing = waiting.pop() if waiting[-1].stop and not waiting[-1].characters else None
     snapshot = played.steps[0].before
     for turn in turns:
-        steps.append(step := _retold_turn(turn, waiting, snapshot))
+        step = _retold_turn(turn, waiting, snapshot)
+        steps.append(step)
         snapshot = step.after
         if not (waiting or closing):
             break  # the episode ended by itself here, and what the model went on to say is no part

@@ -64,7 +64,7 @@ else:
 
 
 def notify_workers(work: str) -> None:
-    """Tell the workers about `work`, once the transaction in hand is committed."""
+    """Tell the workers about `work`, once the current transaction is committed."""
     transaction.on_commit(partial(_send, work))
 
 

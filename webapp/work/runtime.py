@@ -1,4 +1,4 @@
-"""This process's lab. Only workers open sandboxes in it; the web app reads its snapshots."""
+"""This process's sandbox runtime. Only workers open sandboxes; the web app reads snapshots."""
 
 import shutil
 from functools import cache

@@ -1,4 +1,4 @@
-"""A shelf in S3. Django's storage sets it up, but would ask for each file's age one by one."""
+"""A blob store in S3. Django's storage sets it up, but would ask for files' ages one by one."""
 
 import time
 from collections.abc import Iterator
@@ -69,7 +69,8 @@ class CachingS3BlobStore(S3BlobStore):
         self.copies, self._tidied = copies, float("-inf")
 
     def read(self, name: str) -> bytes | None:
-        if self.copies.freshen(name) and (content := self.copies.read(name)):
+        content = self.copies.read(name) if self.copies.freshen(name) else None
+        if content:
             return content
         if content := super().read(name):
             self._copy(name, content)

@@ -143,7 +143,8 @@ class SharedLimit(RequestLimiter):
 
     def _leave(self) -> None:
         with suppress(DatabaseError, InterfaceError):  # then it runs out
-            if (own := LimitShare.objects.filter(holder=self.holder)).exists():
+            own = LimitShare.objects.filter(holder=self.holder)
+            if own.exists():
                 own.delete()
         _open.discard(self.holder)
         if not _open:

@@ -13,7 +13,7 @@ from webapp.work import leases
 from webapp.work.models import StoreStatus
 
 KINDS = ("snapshots", "trash", "verdicts", "pins")
-"""The shelves that hold data."""
+"""The blob stores that hold data."""
 
 
 @cache
@@ -34,8 +34,9 @@ def get_store_status() -> StoreStatus:
 
 def mark() -> None:
     """Write this database's name into the first store that it meets."""
-    with suppress(OSError):  # `trouble` tells
-        if not (own := get_store_status()).is_marked:
+    with suppress(OSError):  # `unavailable_reason` tells
+        own = get_store_status()
+        if not own.is_marked:
             open_blob_store("databases").write(own.name.hex, b"")
             StoreStatus.objects.update(is_marked=True)
 

@@ -24,7 +24,7 @@ POLL_SECONDS = 0.02  # for work that someone is waiting for
 RETRY_AFTER = {"Retry-After": "5"}  # the headers of an answer with the status 503
 
 stopping = threading.Event()
-"""Set when this process is asked to end. Work in hand goes back to the queue."""
+"""Set when this process is asked to end. Unfinished work goes back to the queue."""
 
 
 class WorkerUnavailable(InputError):

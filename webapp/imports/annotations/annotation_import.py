@@ -141,7 +141,11 @@ class AnnotationImport:
     def _annotation(
         self, row: AnnotationRow, rollout: Rollout, rival: Rollout | None
     ) -> Annotation:
-        verdicts = PREFERENCES if rival else ANSWERS if row.answers else (*OUTCOMES, None)
+        verdicts: tuple[str | None, ...] = (*OUTCOMES, None)
+        if rival:
+            verdicts = tuple(PREFERENCES)
+        elif row.answers:
+            verdicts = tuple(ANSWERS)
         if row.verdict not in verdicts:
             raise InputError(f"the verdict should be {' or '.join(filter(None, verdicts))}")
         if not (row.labels or row.verdict or row.text or row.root_cause):

@@ -96,7 +96,7 @@ class RolloutMatcher:
         ]
         if len(found) != 1:
             which = f"task {quoted(task)}" + (f", attempt {attempt}" if attempt is not None else "")
-            cause = "; add an “attempt” column, from 1" * (bool(found) and attempt is None)
+            cause = "; add an “attempt” column, from 1" if found and attempt is None else ""
             raise InputError(
                 f"run {self.run.pk} has {len(found) or 'no'} rollouts of {which}{cause}"
             )

@@ -87,7 +87,8 @@ class TableImportJob:
             recording = environment.recordings.create(name=options.name or self.upload.name)
             self.record(recording=recording)
         recordings.fill(recording, environment.head, options.attempts(self._rows()))
-        if options.is_in_order and self.rows_read != (wanted := environment.head.task_count):
+        wanted = environment.head.task_count
+        if options.is_in_order and self.rows_read != wanted:
             raise InputError(  # one empty row would have shifted all after it
                 f"The file has {pluralize(self.rows_read, 'row')} for "
                 f"{pluralize(wanted, 'task')}, so their order cannot be trusted. "

@@ -50,7 +50,8 @@ class ImportSpool:
         for each in found:
             if isinstance(each, SkippedEntry):
                 self.bad_count += 1
-                self.bad += [each.cause] * (self.bad_count <= MAX_NAMED)
+                if self.bad_count <= MAX_NAMED:
+                    self.bad.append(each.cause)
             elif isinstance(each, ImportedAnnotation):
                 self.remarks.append(each)
             else:
@@ -98,7 +99,8 @@ class ImportSpool:
         for spooled in spooled_records:
             self.spool.seek(spooled.offset)
             record: ImportedRollout = pickle.load(self.spool)
-            if len(named := self._collections[spooled.file]) == 1:  # a crashed trial may not say
+            named = self._collections[spooled.file]
+            if len(named) == 1:  # a crashed trial may not say
                 [record.collection] = named
             yield record
 

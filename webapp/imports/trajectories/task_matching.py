@@ -36,18 +36,19 @@ class ImportedTasks:
             self._numbered.add(key)
         else:
             has_prefix = self.is_mixed and record.collection
-            key = (f"{excerpt(record.collection, 40)}/" * bool(has_prefix) + record.task)[-180:]
+            prefix = f"{excerpt(record.collection, 40)}/" if has_prefix else ""
+            key = (prefix + record.task)[-180:]
             is_place = (
                 record.task.isdecimal() and not record.task_is_named
             ) or key in self._numbered
             known = self._marks.get(key, marks)
             differs = [bool(a and b and a != b) for a, b in zip(known, marks, strict=True)]
-            key += f"-{jsondata.digest(marks if is_place else marks[1])[:6]}" * (
-                differs[1] or (is_place and differs[0])
-            )
+            if differs[1] or (is_place and differs[0]):
+                key += f"-{jsondata.digest(marks if is_place else marks[1])[:6]}"
         overflow = self._attempts[key] // MAX_IN_GROUP
         self._attempts[key] += 1
-        key += f" ({overflow + 1})" * bool(overflow)
+        if overflow:
+            key += f" ({overflow + 1})"
         if key not in self._marks or (key in self.new and self.new[key].prompt == NO_PROMPT):
             self._marks[key], self.new[key] = marks, task.model_copy(update={"id": key})
         return key

@@ -163,11 +163,16 @@ def _figures(results: RunResults) -> dict[str, Any]:
         input_tokens=_total(results.input_tokens),
         output_tokens=_total(results.output_tokens),
         stops=dict(Counter(filter(None, results.stops)).most_common()),
-        flags={flag: count for flag in MEANINGS if (count := int(results.flagged(flag).sum()))},
+        flags=_count_flags(results),
         unscored_reasons=dict(Counter(results.reasons[results.unscored]).most_common(10)),
         parts=[_part(results, part) for part in results.reward.parts],
         labels=_labels(results),
     )
+
+
+def _count_flags(results: RunResults) -> dict[str, int]:
+    counts = {flag: int(results.flagged(flag).sum()) for flag in MEANINGS}
+    return {flag: count for flag, count in counts.items() if count}
 
 
 def _part(results: RunResults, part: Part) -> PartFigures:

@@ -56,7 +56,7 @@ class ArraySource(NamedTuple):
 
     @property
     def name(self) -> str:
-        return self.key + "+" * self.with_later
+        return f"{self.key}+" if self.with_later else self.key
 
 
 _cache = CacheSection[MeasurementArrays](1000, lambda each: each.values.nbytes + each.codes.nbytes)

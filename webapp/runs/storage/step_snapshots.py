@@ -29,11 +29,13 @@ class StepSnapshot:
     def at(cls, rollout: Rollout, number: int, *, since_start: bool = False) -> Self | None:
         """After step `number`, or at the start for 0. None where the rollout has no snapshots."""
         steps = {row.number: row.step for row in rollout.steps.filter(number__in=[1, number])}
-        if not (1 in steps and (start := steps[1].before)):
+        start = steps[1].before if 1 in steps else None
+        if not start:
             return None
         if not number:
             return cls(start, start)
-        if not (number in steps and (found := cls.of(steps[number]))):
+        found = cls.of(steps[number]) if number in steps else None
+        if not found:
             return None
         return cls(start, found.after) if since_start else found
 

@@ -152,7 +152,8 @@ def cancel(order: Backfill, access: Access) -> None:
 def discard_stale() -> None:
     """Old orders, and one grader's measurements that no saved reward or draft has a use for."""
     old = Backfill.objects.filter(created__lt=timezone.now() - ORDERS_KEPT)
-    if (old := old.exclude(state__in=Backfill.ACTIVE)).exists():
+    old = old.exclude(state__in=Backfill.ACTIVE)
+    if old.exists():
         old.delete()
     unsure = BackfilledGrader.objects.filter(
         is_kept=False, written__lt=timezone.now() - DRAFTS_KEPT

@@ -14,6 +14,7 @@ from environments.common import jsondata
 from environments.common.errors import InputError
 from environments.storage.snapshots import SnapshotMissing
 from rewards.combine import Flags, ValueMatrix, missing_cells
+from rewards.grader_spec import GraderSpec
 from rewards.grading import judges as grading_judges
 from rewards.measurement import GraderError, PolicyFault
 from rewards.spec import Part, Reward
@@ -103,7 +104,7 @@ def find_gaps(readings: Sequence[StoredMeasurements]) -> list[Gap]:
             if spec.key not in found and with_errors[spec.key].any():
                 found[spec.key] = Gap(
                     part=part.name,
-                    needs="judge" if spec.is_judge else "text" if spec.reads_text else "sandbox",
+                    needs=_needs(spec),
                     missing=wanted[spec.key].sum(),
                     all=_cost(reading, part, with_errors[spec.key]),
                     sample=_cost(reading, part, wanted[spec.key] & selection.in_sample),
@@ -111,6 +112,12 @@ def find_gaps(readings: Sequence[StoredMeasurements]) -> list[Gap]:
                     key=spec.key,
                 )
     return list(found.values())
+
+
+def _needs(grader: GraderSpec) -> Literal["text", "sandbox", "judge"]:
+    if grader.is_judge:
+        return "judge"
+    return "text" if grader.reads_text else "sandbox"
 
 
 def _cost(reading: StoredMeasurements, part: Part, wanted: Flags) -> GapCost:
