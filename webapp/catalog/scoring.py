@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from typing import Any, Literal, TypedDict
 
-from environments.common.errors import InputError
+from environments.common.errors import ErrorKind, InputError
 from environments.common.text import quoted
 from environments.episodes.loop import initial_trajectory
 from environments.formats.attempts import Attempt
@@ -53,6 +53,7 @@ class _SentTrajectory(TypedDict):
     steps: list[dict[str, Any]]
     stop: str
     error: str
+    error_kind: str
 
 
 class _SentItem(TypedDict):
@@ -228,11 +229,14 @@ def _load_origin(sent: dict[str, Any]) -> Origin:
 
 def _dump_trajectory(trajectory: Trajectory) -> _SentTrajectory:
     steps = [step.plain() for step in trajectory.steps]
-    return _SentTrajectory(steps=steps, stop=trajectory.stop, error=trajectory.error)
+    return _SentTrajectory(
+        steps=steps, stop=trajectory.stop, error=trajectory.error, error_kind=trajectory.error_kind
+    )
 
 
 def _load_trajectory(sent: _SentTrajectory, harness: Harness, task: Task) -> Trajectory:
     steps = [Step.from_plain(step) for step in sent["steps"]]
     trajectory = initial_trajectory(harness, task.prompt, steps)
     trajectory.stop, trajectory.error = Stop(sent["stop"]), sent["error"]
+    trajectory.error_kind = ErrorKind(sent["error_kind"])
     return trajectory
