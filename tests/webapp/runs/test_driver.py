@@ -269,7 +269,7 @@ def test_a_reply_that_was_paid_for_is_not_asked_for_again(
 ):
     run = launch(make_environment(sums(30)))
     monkeypatch.setattr(
-        "webapp.runs.execution.driver.grade", lambda *_: iter([])
+        "rewards.grading.pipeline.grade", lambda *_: iter([])
     )  # it never gets there
     with working():
         wait_for(lambda: run.rollouts.filter(stop="finished").count() == 30)
