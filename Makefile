@@ -2,13 +2,17 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python .venv --constraint constraints.txt
 
-.PHONY: run test check browser sandbox constraints
+.PHONY: run test quick check browser sandbox constraints
 
 run: .venv/app sandbox
 	@exec $(BIN)/rewardlab up $(ARGS)
 
 test: .venv/dev .venv/harbor .venv/openenv browser sandbox
 	$(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder $(ARGS)
+
+# The tests that need no browser, sandbox, server or public data, less a few slow ones.
+quick: .venv/dev
+	$(BIN)/pytest --quiet --numprocesses auto --dist loadfile -m "not needs_service and not slow" $(ARGS)
 
 # The checks load the settings, so they get a data folder of their own.
 check: export REWARDLAB_DATA := .venv/check-data

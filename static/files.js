@@ -125,8 +125,9 @@ class FileTree {
     const file = this.files.get(path);
     holder.hidden = textOf(file) === undefined;
     this.$("[data-about]").textContent = about(file);
-    const session = ace.createEditSession(textOf(file) ?? "", modeOf(path));
+    const session = ace.createEditSession(textOf(file) ?? "");
     session.setOptions({ useWorker: false, wrap: true });
+    session.setMode(modeOf(path)); // only now, or the mode would start a worker, which our policy forbids
     session.on("change", () => {
       const text = session.getValue();
       this.files.set(path, file.executable ? { ...file, text } : text);

@@ -7,6 +7,7 @@ from importlib import import_module
 from pathlib import Path
 
 import pytest
+from django.db.models.signals import post_migrate
 from hypothesis import HealthCheck, settings
 
 from environments.common import process_pool
@@ -25,10 +26,30 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+_CONTENT_TYPES = "django.contrib.contenttypes.management"
+_SERVICE_FIXTURES = {"runtime_on", "public_data", "harbor", "redis_with_tls"}
+
 
 @pytest.hookimpl(trylast=True)
+def pytest_configure(config):
+    for marker in (
+        "needs_service: needs a browser, a sandbox, a server or public data; set by itself",
+        "slow: takes over ten seconds, so `make quick` leaves it out",
+    ):
+        config.addinivalue_line("markers", marker)
+    # Django makes these rows anew after each test, which takes a quarter of it. We use neither.
+    post_migrate.disconnect(dispatch_uid="django.contrib.auth.management.create_permissions")
+    post_migrate.disconnect(import_module(_CONTENT_TYPES).create_contenttypes)
+
+
+@pytest.hookimpl(wrapper=True)
 def pytest_collection_modifyitems(items):
-    """The longest files go first, so that no process is left with one of them at the end."""
+    for item in items:
+        needs_more = _SERVICE_FIXTURES.intersection(item.fixturenames)
+        if needs_more or item.nodeid.startswith(("tests/system/", "tests/browser/")):
+            item.add_marker("needs_service")
+    yield
+    # The longest files go first, so that no process is left with one of them at the end.
     first = ("tests/system/", "tests/browser/", "tests/webapp/")
     items.sort(key=lambda item: [not item.nodeid.startswith(folder) for folder in first])
 
@@ -48,7 +69,7 @@ def public_data():
 
 @pytest.fixture(scope="session")
 def runtime_on():
-    """The one lab for a back end, so that what it has prepared is used again."""
+    """The one runtime for a back end, so that what it has prepared is used again."""
     with ExitStack() as stack:
 
         @cache

@@ -136,6 +136,7 @@ def test_two_runs_are_compared_without_scrolling_and_a_phone_has_a_menu(open_pag
 @pytest.mark.usefixtures("_first_day")
 def test_every_link_and_button_leads_to_a_page_that_fits_a_phone(open_page, site):
     """It deletes what it finds, so it stands last."""
+    del site.token  # the first is revoked on the way, so the test's own calls get a second
     page, too_wide = open_page(viewport={"width": 390, "height": 800}), []
 
     def measure(page):

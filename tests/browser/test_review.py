@@ -99,6 +99,7 @@ def test_the_panel_keeps_unsent_text_and_shows_a_refusal(page):
     )
     page.get_by_role("button", name="Send").click()
     expect(page.locator(".thread")).to_contain_text("Half a reply")
+    page.get_by_text("1 comment").click()
     page.get_by_role("button", name="Delete this reply").click()
     expect(page.locator(".thread")).to_have_count(0)
 

@@ -265,8 +265,12 @@ ROUTES = {  # a role, or a role and a body that the route accepts
 }
 METHODS = ("get", "post", "put", "patch", "delete")
 VISITORS = [
-    pytest.param(name, marks=[] if name == A else pytest.mark.either_database)
-    for name in (*RANKS, "outsider", "signed out")
+    pytest.param([A], id=A),
+    pytest.param(
+        [*(rank for rank in RANKS if rank != A), "outsider", "signed out"],
+        id="all others",
+        marks=pytest.mark.either_database,
+    ),
 ]
 
 
@@ -280,9 +284,16 @@ def test_the_tables_here_cover_every_route(table, urls):
     assert [p for p in urls.urlpatterns if not any(p.resolve(path) for path in paths)] == []
 
 
-@pytest.mark.parametrize("visitor", VISITORS)
-def test_pages(world, project, member, visitor):
-    user = None if visitor == "signed out" else member(visitor)
+@pytest.mark.slow
+@pytest.mark.parametrize("visitors", VISITORS)
+def test_each_visitor_gets_the_status_for_their_role(world, project, member, visitors):
+    for visitor in visitors:
+        user = None if visitor == "signed out" else member(visitor)
+        assert wrong_page_statuses(world, project, user, visitor) == {}, visitor
+        assert wrong_api_statuses(world, project, user, visitor) == {}, visitor
+
+
+def wrong_page_statuses(world, project, user, visitor):
     if visitor == "outsider":
         projects.create("Elsewhere", user)
     if visitor in RANKS:
@@ -314,15 +325,13 @@ def test_pages(world, project, member, visitor):
                 expected = {404} if visitor == "outsider" and "{" in pattern else {403}
             if found not in expected:
                 wrong[method, pattern] = found
-    assert wrong == {}
+    return wrong
 
 
-@pytest.mark.parametrize("visitor", VISITORS)
-def test_api(world, project, member, visitor):
+def wrong_api_statuses(world, project, user, visitor):
     """The outsider owns another project, and so is stopped by whose the object is, not by role."""
     headers, rank = {}, visitor
-    if visitor != "signed out":
-        user = member(visitor)
+    if user:
         if visitor == "outsider":
             project, rank = projects.create("Elsewhere", user), O
         else:
@@ -371,7 +380,7 @@ def test_api(world, project, member, visitor):
                 expected = {400} if lacks else {200, 201, 202, 204}
             if response.status_code not in expected:
                 wrong[method, pattern] = response.status_code
-    assert wrong == {}
+    return wrong
 
 
 def test_lists_hold_nothing_of_another_project(world, member):
@@ -389,6 +398,7 @@ def test_only_an_owner_revokes_another_s_token(world, editor):
     assert editor.post(f"/tokens/{world['token']}/revoke/").status_code == 404
 
 
+@pytest.mark.slow
 @pytest.mark.either_database
 def test_no_route_shows_a_blind_reviewer_a_reward(world, person, api):
     """Each scored rollout is given an unusual reward, which is then looked for."""

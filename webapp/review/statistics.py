@@ -216,14 +216,10 @@ def _accord(
         raters=len(raters),
         alpha=krippendorff_alpha(rated),
         unanimous=sum(len(set(ratings)) == 1 for ratings in rated),
-        pairs=[
-            RaterPair(
-                a=a,
-                b=b,
-                units=len(both := shared[a, b]),
-                same=sum(x == y for x, y in both) / len(both),
-                kappa=cohen_kappa(both),
-            )
-            for a, b in sorted(busiest)
-        ],
+        pairs=[_rater_pair(a, b, shared[a, b]) for a, b in sorted(busiest)],
     )
+
+
+def _rater_pair(a: str, b: str, ratings: list[tuple[Hashable, Hashable]]) -> RaterPair:
+    same = sum(by_a == by_b for by_a, by_b in ratings) / len(ratings)
+    return RaterPair(a=a, b=b, units=len(ratings), same=same, kappa=cohen_kappa(ratings))

@@ -184,18 +184,21 @@ def _groups(
             is_marked=shown.marks and bool(shown.rollouts[at]),
         )
 
-    return [
-        ListedGroup(
-            run=(first := rollouts[ids[places[0]]]).run_id,
+    groups = []
+    for members, places, pair in zip(everyone, kept, pairs, strict=True):
+        first = rollouts[ids[places[0]]]
+        task = task_of[first.stored_id]
+        group = ListedGroup(
+            run=first.run_id,
             task=first.task_key,
-            prompt=excerpt(task_of[first.stored_id].prompt, 200),
-            target=excerpt(task_of[first.stored_id].target, 40),
+            prompt=excerpt(task.prompt, 200),
+            target=excerpt(task.target, 40),
             size=len(members),
-            members=list(map(member, places)),
+            members=[member(place) for place in places],
             pair=pair and (ids[pair[0]], ids[pair[1]]),
         )
-        for members, places, pair in zip(everyone, kept, pairs, strict=True)
-    ]
+        groups.append(group)
+    return groups
 
 
 def _most_telling(members: Ints, pair: tuple[int, int] | None, gains: Floats) -> list[int]:
@@ -213,10 +216,14 @@ def _pair(
     shift = study.shift
     gains = np.nan_to_num(signal.advantages.totals[members])
     marked = shown.rollouts[members]
-    rivals = shown.rivals if shown.rivals is not None else shift.overtaken if shift else None
+    rivals = shown.rivals
+    if rivals is None and shift:
+        rivals = shift.overtaken
+    if rivals is not None:
+        has_rival = marked & (rivals[members] >= 0)
+        if has_rival.any():
+            first = int(np.where(has_rival, gains, -np.inf).argmax())
+            return int(members[first]), int(rivals[members[first]])
     first = int(np.where(marked, gains, -np.inf).argmax())
-    if rivals is not None and (has_rival := marked & (rivals[members] >= 0)).any():
-        first = int(np.where(has_rival, gains, -np.inf).argmax())
-        return int(members[first]), int(rivals[members[first]])
     distances = np.where(np.arange(len(members)) == first, -1, np.abs(gains - gains[first]))
     return int(members[first]), int(members[distances.argmax()])

@@ -21,6 +21,7 @@ OWNERS = {"reward-tests": "test", "queues": "queue"}
 WAITING = ("/test/", "/step/")  # for a model's server, or a worker
 
 
+@pytest.mark.slow
 @pytest.mark.either_database
 def test_no_request_breaks_and_every_answer_fits_its_schema(world, project, member):
     headers = {"Authorization": f"Bearer {tokens.create(project, member('administrator'), 'x')[1]}"}

@@ -160,7 +160,8 @@ class _ModelLabeler:
             if answer.status != Status.OK:
                 inquiry.failed.append(whole.rollout.pk)
                 inquiry.message = answer.explanation
-            elif (said := answer.details["criteria"][0])["met"]:
+            elif answer.details["criteria"][0]["met"]:
+                said = answer.details["criteria"][0]
                 found.append((whole.rollout, self._annotation(whole, said)))
             else:
                 inquiry.no += 1

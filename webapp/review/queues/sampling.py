@@ -125,7 +125,8 @@ def _pairs(
             free = (
                 r for r in rivals(each) if frozenset([each.trajectory, r.trajectory]) not in taken
             )
-            if len(drawn) < most and (rival := next((r for r in free if r != each), None)):
+            rival = next((r for r in free if r != each), None) if len(drawn) < most else None
+            if rival:
                 taken.add(frozenset([each.trajectory, rival.trajectory]))
                 drawn.append((each, rival) if lots.random() < 0.5 else (rival, each))
                 going.append(each)

@@ -28,11 +28,11 @@ class ActionForm:
 
     def action(self) -> Action:
         required = self.spec.parameters["required"] if self.spec else []
-        arguments = {
-            name: _value(schema, text)
-            for name, schema in self.properties.items()
-            if (text := self.typed.get(f"argument.{name}", "")) or name in required
-        }
+        arguments = {}
+        for name, schema in self.properties.items():
+            text = self.typed.get(f"argument.{name}", "")
+            if text or name in required:
+                arguments[name] = _value(schema, text)
         tool = self.spec.name if self.spec else ""
         return Action(say=self.typed.get("say", ""), tool=tool, arguments=arguments)
 
