@@ -50,7 +50,7 @@ class _StoredAttempt(Attempt):
         return self
 
 
-class TestAttempt(Config):
+class RewardTestAttempt(Config):
     """An attempt. Its calls are run anew, so it needs no snapshot."""
 
     completion: str | None = None
@@ -96,22 +96,24 @@ class TestAttempt(Config):
         return self.model_dump(include={"stop", "scores", "seed", "as_reference"}, mode="json")
 
     @classmethod
-    def of(cls, trajectory: Trajectory) -> "TestAttempt":
+    def of(cls, trajectory: Trajectory) -> "RewardTestAttempt":
         steps = [_kept(step.plain()) for step in trajectory.steps]
         if steps and steps[-1].get("stop") == Stop.FINISHED:
             del steps[-1]["stop"]
         stop = None if trajectory.stop == Stop.FINISHED else trajectory.stop
         scores = {name: s.value for name, s in trajectory.scores.items() if s.value is not None}
         if len(steps) == 1 and steps[0].keys() <= {"content"}:
-            return TestAttempt(completion=steps[0].get("content", ""), stop=stop, scores=scores)
-        return TestAttempt(steps=steps, stop=stop, scores=scores)
+            return RewardTestAttempt(
+                completion=steps[0].get("content", ""), stop=stop, scores=scores
+            )
+        return RewardTestAttempt(steps=steps, stop=stop, scores=scores)
 
 
 def _kept(step: dict[str, Any]) -> dict[str, Any]:
     return {name: step[name] for name in _KEPT if step.get(name) not in (None, "")}
 
 
-class RewardTest(TestAttempt):
+class RewardTest(RewardTestAttempt):
     """An attempt at a task, and what it must earn."""
 
     name: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=200)]
@@ -119,7 +121,9 @@ class RewardTest(TestAttempt):
     at_most: Amount | None = None
     at_least: Amount | None = None
     below: Amount | None = Field(None, description="Strictly. Below 0, a cheat has to cost.")
-    beats: TestAttempt | None = Field(None, description="Another attempt, which must earn less.")
+    beats: RewardTestAttempt | None = Field(
+        None, description="Another attempt, which must earn less."
+    )
 
     @model_validator(mode="after")
     def _expects_something(self) -> Self:
@@ -132,9 +136,9 @@ class RewardTest(TestAttempt):
         return self
 
     @property
-    def scripts(self) -> list[TestAttempt]:
-        own = TestAttempt.model_construct(
-            **{name: getattr(self, name) for name in TestAttempt.model_fields}
+    def scripts(self) -> list[RewardTestAttempt]:
+        own = RewardTestAttempt.model_construct(
+            **{name: getattr(self, name) for name in RewardTestAttempt.model_fields}
         )
         return [own, *filter(None, [self.beats])]
 

@@ -10,7 +10,7 @@ from environments.harness import Harness
 from environments.trajectory import Step, Trajectory
 from rewards.audit.report import AcceptedFinding
 from rewards.grading.pipeline import score
-from rewards.reward_tests import RewardTest, TestAttempt, read_tests
+from rewards.reward_tests import RewardTest, RewardTestAttempt, read_tests
 from rewards.spec import Reward
 from tests.samples import REWARD, sums
 
@@ -38,8 +38,8 @@ def test_bounds_include_their_end_and_beating_is_strict(results, own, other, bou
 
 @given(st.lists(st.text(st.characters(codec="utf-8", min_codepoint=1)), min_size=1, max_size=3))
 def test_a_stored_script_plays_what_was_said(replies):
-    script = TestAttempt.of(Trajectory("", "", [Step(each) for each in replies], "finished"))
-    assert [step.content for step in TestAttempt(**script.plain()).played()] == replies
+    script = RewardTestAttempt.of(Trajectory("", "", [Step(each) for each in replies], "finished"))
+    assert [step.content for step in RewardTestAttempt(**script.plain()).played()] == replies
 
 
 def read(tmp_path, text):

@@ -23,7 +23,7 @@ from rewards.audit.planning import ProbePolicy, ScriptedAttempt, TaskProbePlan
 from rewards.audit.probe_results import NOTHING, AttemptResult, TaskProbeResults
 from rewards.audit.report import TEST, AcceptedFinding, AuditReport, Finding
 from rewards.breakdown import break_down
-from rewards.reward_tests import RewardTest, RewardTestResult, TestAttempt
+from rewards.reward_tests import RewardTest, RewardTestAttempt, RewardTestResult
 from webapp.accounts.models import Connection, User
 from webapp.catalog import expectations, recordings, versions
 from webapp.catalog.models import (
@@ -184,7 +184,7 @@ def fit_probes(run_store: RunStore) -> None:
             steps = (ScriptedAttempt(TEST, test.name, script.played()) for script in test.scripts)
             groups.append((entry.stored, list(steps)))
             terms |= {f"{len(groups)} {n}": each.terms for n, each in enumerate(test.scripts, 1)}
-        bare = test.model_dump(exclude={*TestAttempt.model_fields, "beats"})
+        bare = test.model_dump(exclude={*RewardTestAttempt.model_fields, "beats"})
         bare |= {"completion": "", "beats": test.beats and {"completion": ""}}
         tests.append([len(groups) if entry else None, bare])
     noted = {"applied": sorted(applied), "reasons": reasons, "tests": tests, "terms": terms}

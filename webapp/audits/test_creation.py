@@ -9,7 +9,7 @@ from environments.common.errors import InputError
 from environments.common.text import excerpt
 from environments.trajectory import Stop
 from rewards.audit.report import TEST, Finding
-from rewards.reward_tests import RewardTest, TestAttempt
+from rewards.reward_tests import RewardTest, RewardTestAttempt
 from rewards.spec import Amount, Reward
 from webapp.catalog import expectations
 from webapp.catalog.models import StoredRewardTest
@@ -71,7 +71,7 @@ def from_rollout(rollout: Rollout, pin: TestSpec, visibility: Visibility) -> Sto
     return expectations.add_test(environment, test, visibility.access.user, *sources)
 
 
-def _script(rollout: Rollout) -> TestAttempt:
+def _script(rollout: Rollout) -> RewardTestAttempt:
     if rollout.is_open or rollout.stop in NO_TRAJECTORY:
         raise InputError("This rollout was not played to its end.")
     played = rollout.played([stored.step for stored in rollout.steps.all()])
@@ -82,7 +82,9 @@ def _script(rollout: Rollout) -> TestAttempt:
         "seed": rollout.seed,
         "as_reference": is_scripted or run.launch.get("policy") == "reference",
     }
-    return TestAttempt.of(played).model_copy(update=terms if run.harness.uses_sandbox_env else {})
+    return RewardTestAttempt.of(played).model_copy(
+        update=terms if run.harness.uses_sandbox_env else {}
+    )
 
 
 def _rollout(trajectory: int | None) -> Rollout:

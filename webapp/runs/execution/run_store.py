@@ -21,7 +21,7 @@ from environments.tasks import Task
 from environments.trajectory import Stop
 from rewards.grading.measure import Examined
 from rewards.grading.pipeline import GradingItem
-from rewards.reward_tests import TestAttempt
+from rewards.reward_tests import RewardTestAttempt
 from webapp.catalog.models import RecordedAttempt, StoredTask
 from webapp.database import among
 from webapp.runs.launch import control
@@ -208,7 +208,7 @@ class RunStore:
             task = tasks[row.stored_id].task
             script = scripts.get(row.recorded_id, fork.script)
             if terms := test_terms.get(f"{row.group} {row.attempt}"):
-                episode = TestAttempt(steps=script, **terms).episode(task, self.harness)
+                episode = RewardTestAttempt(steps=script, **terms).episode(task, self.harness)
             else:
                 episode = EpisodeSpec(
                     task,
