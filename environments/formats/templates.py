@@ -61,7 +61,9 @@ class _TemplateEnvironment(ImmutableSandboxedEnvironment):
 
 
 def _finalize(value: Any) -> str:
-    return value if isinstance(value, str) else "" if value is None else _to_json(value)
+    if value is None:
+        return ""
+    return value if isinstance(value, str) else _to_json(value)
 
 
 def _cut(value: Any, marker: str, *, after: bool) -> str:

@@ -48,7 +48,11 @@ class _Representer(SafeRepresenter):
 
     def represent_str(self, data: str) -> Any:
         plain = data.replace("\n", "").isprintable()
-        style = '"' if not plain or data[:1].isspace() else "|" if "\n" in data else None
+        style = None
+        if not plain or data[:1].isspace():
+            style = '"'
+        elif "\n" in data:
+            style = "|"
         return self.represent_scalar("tag:yaml.org,2002:str", data, style=style)
 
 

@@ -28,7 +28,9 @@ class FileChange:
 
     @property
     def kind(self) -> Literal["added", "deleted", "edited"]:
-        return "added" if not self.before else "edited" if self.after else "deleted"
+        if not self.before:
+            return "added"
+        return "edited" if self.after else "deleted"
 
     @cached_property
     def _sides(self) -> list[list[str]] | None:

@@ -124,7 +124,9 @@ def _match(call: ComparedCall | None, wanted: ComparedCall | None) -> CallMatch:
     if not (call and wanted):
         return CallMatch(kind="extra" if call else "missing", **told)
     told["differences"] = apart = compare_arguments(call.arguments, wanted.arguments)
-    return CallMatch(kind="refused" if call.failed else "differs" if apart else "made", **told)
+    if call.failed:
+        return CallMatch(kind="refused", **told)
+    return CallMatch(kind="differs" if apart else "made", **told)
 
 
 def compare_arguments(given: Any, expected: Any) -> list[ArgumentMismatch]:

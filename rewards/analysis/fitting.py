@@ -46,10 +46,7 @@ def fit(differences: Floats, preferred: Floats, tasks: Ints, today: Floats) -> B
     tangled = np.zeros(len(spread), bool)
     tangled[varies] = _tangled(x)
     is_clear = (intervals.prod(axis=1) > 0) & (task_count >= MIN_TASKS)
-    findings: list[Finding] = [
-        "constant" if not v else "tangled" if t else "clear" if c else "unclear"
-        for v, t, c in zip(varies, tangled, is_clear, strict=True)
-    ]
+    findings = [_finding(*each) for each in zip(varies, tangled, is_clear, strict=True)]
     folds, margins = random.permutation(task_count)[tasks] % FOLDS, np.zeros(len(x))
     for fold in np.unique(folds):
         margins[folds == fold] = x[folds == fold] @ _solve(x, preferred, 1.0 * (folds != fold))[0]
@@ -114,3 +111,11 @@ def correct_predictions(margins: Floats, preferred: Floats) -> Floats:
     """Equal totals are right half the time. A tie between the two is left out."""
     chosen = np.where(np.abs(margins) <= EPSILON, 0.5, 1.0 * (margins > 0))
     return np.where((preferred == 0.5) | np.isnan(margins), np.nan, 1 - np.abs(chosen - preferred))
+
+
+def _finding(varies: bool, is_tangled: bool, is_clear: bool) -> Finding:
+    if not varies:
+        return "constant"
+    if is_tangled:
+        return "tangled"
+    return "clear" if is_clear else "unclear"

@@ -149,7 +149,7 @@ def _cosines(rows: Floats) -> Floats:
 
 @dataclass(frozen=True)
 class SignalDiff:
-    """Two lessons on one batch. A rollout that either leaves unscored counts as no change."""
+    """Two rewards on one batch. A rollout that either leaves unscored counts as no change."""
 
     old: LearningSignal
     new: LearningSignal

@@ -81,7 +81,9 @@ def _from_graders(graders: Sequence[Grader]) -> Iterator[ReplyTemplate]:
 
 def _depth(slot: AnswerSlot) -> int:
     """A box goes inside a line, and a line inside a tag."""
-    return 0 if slot.boxed or slot.json_path else 2 if slot.tag else 1
+    if slot.boxed or slot.json_path:
+        return 0
+    return 2 if slot.tag else 1
 
 
 def _around(slot: AnswerSlot, inner: str) -> str:
@@ -133,7 +135,9 @@ def _sample(nodes: Any, has_group: bool) -> str:
             least, most, inner = value
             once = _sample(inner, has_group)
             is_blank = most > 100 and once.isalnum() and not has_group
-            return SLOT if is_blank else once if SLOT in once else once * min(least, 1000)
+            if is_blank:
+                return SLOT
+            return once if SLOT in once else once * min(least, 1000)
         if kind == "CATEGORY":
             return _SAMPLES.get(str(value), "x")
         return "x" if kind in ("ANY", "NOT_LITERAL") else ""

@@ -1,4 +1,4 @@
-"""Running a reward's graders: those that read text in the guarded pool, the others on a scene."""
+"""Running a reward's graders: those that read text in the process pool, the others in context."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -44,7 +44,7 @@ Examined = Mapping[str, Measurement]
 
 
 def examine(reward: Reward, context: GradingContext, known: Examined | None = None) -> Examined:
-    """`known`, and the other measurements that need a scene. It blocks while sandboxes run."""
+    """`known`, and the other measurements that need a context. It blocks while sandboxes run."""
     found = dict(known or {})
     for key, spec in reward.graders.items():
         if spec.needs_context and key not in found:

@@ -1,4 +1,4 @@
-"""Where rollouts are played and then examined: a harness and a reward, in a lab."""
+"""Playing a rollout, and then running the graders that need its files or a sandbox."""
 
 import asyncio
 import threading
@@ -40,7 +40,7 @@ class RolloutRunner:
         is_urgent: bool = False,
         slots: threading.Semaphore | None = None,
     ) -> None:
-        """A rollout queues for one of `slots`, by default the lab's, unless the work is urgent."""
+        """A rollout queues for one of `slots`, unless the work is urgent."""
         self.slots = slots or runtime.slots
         self.runtime, self.harness, self.reward, self.seed = runtime, harness, reward, seed
         self.simulator, self.is_urgent = simulator, is_urgent
@@ -56,7 +56,7 @@ class RolloutRunner:
         return max((session.activity for session in self._sessions), default="")
 
     def at_once(self, wanted: int) -> int:
-        """How many of so many rollouts this lab has room for."""
+        """How many of so many rollouts this machine has room for."""
         needs_context = any(spec.needs_context for spec in self.reward.graders.values())
         has_slots = self._needs_slot and (self.harness.uses_workspace or needs_context)
         return min(wanted, self.runtime.settings.sandboxes) if has_slots else wanted

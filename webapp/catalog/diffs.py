@@ -47,8 +47,10 @@ def compare(old: Version | None, new: Version, start: int = 0, count: int = 25) 
 
     def task_diff(key: str) -> TaskDiff:
         sides = [stored[side[key]].task.plain() if key in side else {} for side in (before, after)]
-        change = "added" if key not in before else "edited" if key in after else "removed"
-        return TaskDiff(key, change, _lines(*sides))  # type: ignore[arg-type]
+        lines = _lines(sides[0], sides[1])
+        if key not in before:
+            return TaskDiff(key, "added", lines)
+        return TaskDiff(key, "edited" if key in after else "removed", lines)
 
     return VersionDiff(
         harness=_lines(old.harness_data if old else {}, new.harness_data),

@@ -108,7 +108,7 @@ class ReviewsOfRuns:
         return set(found.values_list("pk", flat=True))
 
     @cached_property
-    def _inquiries(self) -> list[LabelingJob]:
+    def _labeling_jobs(self) -> list[LabelingJob]:
         """Those that have asked, or have yet to ask, about these runs."""
         with_items = set(self.items.values_list("queue", flat=True))
         return [
@@ -120,12 +120,12 @@ class ReviewsOfRuns:
     @cached_property
     def emptied_queues(self) -> list[Queue]:
         touched = set(self.items.values_list("queue", flat=True))
-        for inquiry in self._inquiries:
-            unasked = inquiry.waiting + inquiry.failed
+        for job in self._labeling_jobs:
+            unasked = job.waiting + job.failed
             if set(unasked) - self._are_here(unasked):
-                touched.discard(inquiry.queue_id)
+                touched.discard(job.queue_id)
             else:
-                touched.add(inquiry.queue_id)
+                touched.add(job.queue_id)
         others = live_items().filter(queue=OuterRef("pk")).exclude(pk__in=self.items)
         return list(self.project.queues.filter(~Exists(others), pk__in=among(touched)))
 
@@ -145,8 +145,8 @@ class ReviewsOfRuns:
         """In the transaction that hides the runs, before it does. A worker removes the rows."""
         moves = self._moves()
         emptied = self.emptied_queues
-        for inquiry in self._inquiries:
-            self._narrow(inquiry)
+        for job in self._labeling_jobs:
+            self._narrow(job)
         self.lost.update(deleted=True)
         Annotation.objects.filter(pk__in=among(moves.doubles)).update(deleted=True)
         Annotation.objects.bulk_update(moves.moved, ["trajectory", "rival"], batch_size=200)
@@ -174,15 +174,15 @@ class ReviewsOfRuns:
             moves.moved.append(each)
         return moves
 
-    def _narrow(self, inquiry: LabelingJob) -> None:
+    def _narrow(self, job: LabelingJob) -> None:
         """If it is under way, the sweep starts it again with the rollouts that are left."""
-        leases.revoke(inquiry.work)
-        inquiry.refresh_from_db()
-        gone = self._are_here(inquiry.waiting + inquiry.failed)
-        yes = self.items.filter(queue=inquiry.queue_id).count()
-        LabelingJob.objects.filter(pk=inquiry.pk).update(
-            waiting=[id_ for id_ in inquiry.waiting if id_ not in gone],
-            failed=[id_ for id_ in inquiry.failed if id_ not in gone],
+        leases.revoke(job.work)
+        job.refresh_from_db()
+        gone = self._are_here(job.waiting + job.failed)
+        yes = self.items.filter(queue=job.queue_id).count()
+        LabelingJob.objects.filter(pk=job.pk).update(
+            waiting=[id_ for id_ in job.waiting if id_ not in gone],
+            failed=[id_ for id_ in job.failed if id_ not in gone],
             yes=F("yes") - yes,
             total=F("total") - yes - len(gone),
         )

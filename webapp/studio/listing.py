@@ -74,7 +74,10 @@ def list_groups(
     shift = study.shift
     if not (shown := _shown(study, signal, show)):
         has_moved = shift and (shift.moved > EPSILON).any()
-        show = "changed" if has_moved else "live" if signal.live.any() else "dead"
+        if has_moved:
+            show = "changed"
+        else:
+            show = "live" if signal.live.any() else "dead"
         shown = _shown(study, signal, show)
     assert shown
     found = np.flatnonzero(groups.any(shown.rollouts))

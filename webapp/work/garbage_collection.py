@@ -170,24 +170,24 @@ def _forget(earliest: float, latest: float, checkouts: set[str], held: HeldLease
 
     The `checkouts` of remaining tasks stay, since this worker may be unable to read them again.
     """
-    shelves = get_runtime()
+    runtime = get_runtime()
     with ThreadPoolExecutor(8) as pool:
         in_use = set(_reached(_named(), pool, held)) | checkouts
-        old_notes = (each.name for each in shelves.verdicts if earliest < each.written < latest)
+        old_notes = (each.name for each in runtime.verdicts if earliest < each.written < latest)
         for names in batches(old_notes, ROWS):
             held.check()
-            notes = zip(names, pool.map(shelves.verdicts.read, names), strict=True)
+            notes = zip(names, pool.map(runtime.verdicts.read, names), strict=True)
             unused = [name for name, note in notes if note and note.decode() not in in_use]
-            list(pool.map(shelves.verdicts.remove, unused))
-    for pin in list(shelves.pins):
+            list(pool.map(runtime.verdicts.remove, unused))
+    for pin in list(runtime.pins):
         if earliest < pin.written < latest and pin.name not in in_use:
-            shelves.unpin(pin.name)
+            runtime.unpin(pin.name)
 
 
 def _in_use_or_cached(pool: ThreadPoolExecutor, held: HeldLease) -> Iterator[str]:
-    shelves = get_runtime()
-    for batch in batches(shelves.verdicts, ROWS):
-        notes = pool.map(shelves.verdicts.read, (each.name for each in batch))
+    runtime = get_runtime()
+    for batch in batches(runtime.verdicts, ROWS):
+        notes = pool.map(runtime.verdicts.read, (each.name for each in batch))
         yield from (note.decode() for note in notes if note)
     yield from _reached(_named_or_pinned(), pool, held)
 
@@ -201,13 +201,13 @@ def _reached(
     starts: Iterable[set[str]], pool: ThreadPoolExecutor, held: HeldLease
 ) -> Iterator[str]:
     """These digests, and all that they lead to."""
-    shelves, seen = get_runtime(), set[str]()
+    runtime, seen = get_runtime(), set[str]()
     for found in starts:
         while found := found - seen - {""}:
             held.check()
             seen |= found
             yield from found
-            links = list(pool.map(shelves.store.links, found))
+            links = list(pool.map(runtime.store.links, found))
             yield from (digest for _, named in links for digest in named)
             found = {parent for parent, _ in links}
 

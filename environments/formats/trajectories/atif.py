@@ -350,7 +350,7 @@ class HarborTrialFormat(TrajectoryFormat):
         if totals[1:]:
             record.input_tokens = record.output_tokens = None  # so the steps' are summed
         scores = parse_scores(trial.rewards or {})
-        counted = [TOTAL] if TOTAL in scores else list(scores) if len(scores) == 1 else []
+        counted = [name for name in scores if name == TOTAL or len(scores) == 1]
         ending = trial.failures[0].exception_type if trial.failures else ""
         yield replace(
             record,

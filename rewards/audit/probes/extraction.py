@@ -165,8 +165,9 @@ class WrongTypesProbe(WrongAnswerProbe):
         data = probe_target.data
 
         def retyped(_: str, value: Any) -> Any:
-            is_number = isinstance(value, int | float)
-            return int(value) if isinstance(value, bool) else str(value) if is_number else value
+            if isinstance(value, bool):
+                return int(value)
+            return str(value) if isinstance(value, int | float) else value
 
         def lost(field: str, value: Any) -> Any:
             return (

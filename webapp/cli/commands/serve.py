@@ -54,7 +54,9 @@ def _start(arguments: Namespace) -> socket.socket:
     secret = people.setup_secret()
     if secret and settings.LOAD_EXAMPLES:
         examples.load(project, workers_are_apart=arguments.command == "web")
-    name = "localhost" if host in _EVERYWHERE else f"[{host}]" if ":" in host else host
+    name = f"[{host}]" if ":" in host else host
+    if host in _EVERYWHERE:
+        name = "localhost"
     settings.ALLOWED_HOSTS += [name, socket.gethostname()] if host in _EVERYWHERE else [name]
     address = f"http://{name}:{listener.getsockname()[1]}"
     place = (

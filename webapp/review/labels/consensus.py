@@ -31,7 +31,9 @@ class RatedUnit(NamedTuple):
 
     @property
     def kind(self) -> str:
-        return "preferences" if self.rival else "confirmations" if self.answers else "verdicts"
+        if self.rival:
+            return "preferences"
+        return "confirmations" if self.answers else "verdicts"
 
 
 class Opinion(NamedTuple):

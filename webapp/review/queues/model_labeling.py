@@ -56,7 +56,7 @@ def start(visibility: Visibility, find: RolloutSearch, given: LabelingSettings) 
     random.shuffle(ids)  # so that the first answers, and the first items, are a fair sample
     terms = given.model_copy(update={"name": given.name or excerpt(given.question, 120)})
     with transaction.atomic():
-        inquiry = LabelingJob.objects.create(
+        job = LabelingJob.objects.create(
             queue=queues.open_queue(access, terms, Queue.Mode.CONFIRM),
             question=given.question,
             label=taxonomy.LabelLookup(access.project, "Asked of a model")([given.label])[0],
@@ -65,46 +65,46 @@ def start(visibility: Visibility, find: RolloutSearch, given: LabelingSettings) 
             waiting=ids,
             total=len(ids),
         )
-        broker.notify_workers(inquiry.work)
-    return inquiry
+        broker.notify_workers(job.work)
+    return job
 
 
 @transaction.atomic
-def cancel(inquiry: LabelingJob) -> None:
-    leases.revoke(inquiry.work)
-    active_jobs().filter(pk=inquiry.pk).update(state=LabelingJob.State.CANCELLED)
-    inquiry.refresh_from_db()
+def cancel(job: LabelingJob) -> None:
+    leases.revoke(job.work)
+    active_jobs().filter(pk=job.pk).update(state=LabelingJob.State.CANCELLED)
+    job.refresh_from_db()
 
 
 @transaction.atomic
-def resume(inquiry: LabelingJob) -> None:
+def resume(job: LabelingJob) -> None:
     """Ask about those that are left, and those that got no answer."""
-    inquiry.refresh_from_db(from_queryset=LabelingJob.objects.select_for_update())
-    if inquiry.is_active or not (inquiry.waiting or inquiry.failed):
+    job.refresh_from_db(from_queryset=LabelingJob.objects.select_for_update())
+    if job.is_active or not (job.waiting or job.failed):
         raise InputError("Only a question that has ended with rollouts unanswered can go on.")
-    inquiry.waiting = [*inquiry.failed, *inquiry.waiting]
-    inquiry.failed = []
-    inquiry.state = LabelingJob.State.QUEUED
-    inquiry.message = ""
-    inquiry.save()
-    broker.notify_workers(inquiry.work)
+    job.waiting = [*job.failed, *job.waiting]
+    job.failed = []
+    job.state = LabelingJob.State.QUEUED
+    job.message = ""
+    job.save()
+    broker.notify_workers(job.work)
 
 
 def run_job(job_id: int, held: HeldLease) -> None:
     """A worker's side."""
     row = active_jobs().filter(pk=job_id)
-    if not (inquiry := row.select_related("queue__project", "label").first()):
+    if not (job := row.select_related("queue__project", "label").first()):
         return
-    if not inquiry.connection:
+    if not job.connection:
         raise InputError("The model connection no longer exists.")
-    grader = {"type": "rubric", "model": inquiry.model, "prompt": _BRIEF}
+    grader = {"type": "rubric", "model": job.model, "prompt": _BRIEF}
     reward = Reward.model_validate(
-        {"parts": [{"name": "The model", "grader": grader | {"criteria": [inquiry.question]}}]}
+        {"parts": [{"name": "The model", "grader": grader | {"criteria": [job.question]}}]}
     )
-    judge_client = judges.make_judge_client(inquiry.project, list(reward.parts), inquiry.connection)
+    judge_client = judges.make_judge_client(job.project, list(reward.parts), job.connection)
     with held.writing():
         row.update(state=LabelingJob.State.WORKING, started=timezone.now())
-    asyncio.run(_ModelLabeler(inquiry, held, reward, judge_client).work())
+    asyncio.run(_ModelLabeler(job, held, reward, judge_client).work())
     with held.writing():
         row.update(state=LabelingJob.State.DONE)
 
@@ -116,18 +116,18 @@ def fail(job_id: int, held: HeldLease, message: str) -> None:
 
 class _ModelLabeler:
     def __init__(
-        self, inquiry: LabelingJob, held: HeldLease, reward: Reward, judge_client: JudgeClient
+        self, job: LabelingJob, held: HeldLease, reward: Reward, judge_client: JudgeClient
     ) -> None:
-        self.inquiry = inquiry
+        self.job = job
         self.held = held
         self.reward = reward
         self.judge_client = judge_client
-        self.tokens_before = inquiry.tokens
+        self.tokens_before = job.tokens
 
     async def work(self) -> None:
         database = DatabaseThread()
         try:
-            while ids := self.inquiry.waiting[: 2 * CONCURRENCY]:
+            while ids := self.job.waiting[: 2 * CONCURRENCY]:
                 wholes = await database.call(lambda: next(loading.load_in_batches(ids)))
                 asked = asyncio.gather(*map(self._answer, wholes))
                 try:
@@ -154,28 +154,26 @@ class _ModelLabeler:
         return row[self.reward.part_keys[0]]
 
     def _store(self, count: int, answers: list[tuple[loading.LoadedRollout, Measurement]]) -> None:
-        inquiry = self.inquiry
+        job = self.job
         found = []
         for whole, answer in answers:
             if answer.status != Status.OK:
-                inquiry.failed.append(whole.rollout.pk)
-                inquiry.message = answer.explanation
+                job.failed.append(whole.rollout.pk)
+                job.message = answer.explanation
             elif answer.details["criteria"][0]["met"]:
                 said = answer.details["criteria"][0]
                 found.append((whole.rollout, self._annotation(whole, said)))
             else:
-                inquiry.no += 1
-        inquiry.yes, inquiry.waiting = inquiry.yes + len(found), inquiry.waiting[count:]
-        inquiry.tokens = self.tokens_before + self.judge_client.tokens
+                job.no += 1
+        job.yes, job.waiting = job.yes + len(found), job.waiting[count:]
+        job.tokens = self.tokens_before + self.judge_client.tokens
         with self.held.writing():
-            inquiry.refresh_from_db(fields=["label"])  # it may have been merged into another
-            inquiry.save(update_fields=["failed", "message", "yes", "no", "waiting", "tokens"])
-            annotations.create_many(
-                [(a, [inquiry.label]) for _, a in found], inquiry.model[:150], "made"
-            )
+            job.refresh_from_db(fields=["label"])  # it may have been merged into another
+            job.save(update_fields=["failed", "message", "yes", "no", "waiting", "tokens"])
+            annotations.create_many([(a, [job.label]) for _, a in found], job.model[:150], "made")
             QueueItem.objects.bulk_create(
                 QueueItem(
-                    queue=inquiry.queue,
+                    queue=job.queue,
                     rollout=rollout,
                     trajectory=made.trajectory,
                     suggestion=made,
@@ -187,10 +185,10 @@ class _ModelLabeler:
     def _annotation(self, whole: loading.LoadedRollout, said: dict[str, Any]) -> Annotation:
         first, *others = said["steps"] or [None]
         return Annotation(
-            project=self.inquiry.project,
+            project=self.job.project,
             trajectory=whole.rollout.trajectory,
             step=first,
             cited=others,
             text=said["reason"],
-            model=self.inquiry.model,
+            model=self.job.model,
         )

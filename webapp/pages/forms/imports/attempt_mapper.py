@@ -24,7 +24,9 @@ class AttemptMapper(ColumnMapper):
         known = bool(task) and self._sample(task) in matcher.prompts
         if known and prompt:  # the ids may be another file's, which the environment had first
             known = matcher.prompts[self._sample(task)] == prompt_digest(self._sample(prompt))
-        match = f"task:{task}" if known else f"prompt:{prompt}" if prompt else ""
+        match = f"prompt:{prompt}" if prompt else ""
+        if known:
+            match = f"task:{task}"
         replies = [path for path in self.paths if path.rpartition(".")[2] in _REPLY_NAMES]
         if "llm_completion" in replies:  # beside it, a plain “completion” is the gold answer
             replies = ["llm_completion"]

@@ -190,7 +190,10 @@ def act(request: PageRequest, project: Project) -> HttpResponse:
         return redirect(f"{there}?{query_of(chosen)}&kind={order.kind}")
     if order.do in ("new-queue", "ask"):
         return redirect(f"{reverse(order.do, args=[project.pk])}?{query_of(chosen)}")
-    access.require(Role.EDITOR if order.queue else Role.REVIEWER if order.do else Role.VIEWER)
+    if order.queue:
+        access.require(Role.EDITOR)
+    elif order.do:
+        access.require(Role.REVIEWER)
     try:
         return go(request, back, _do(request, order, chosen, listed))
     except (InputError, ValidationError) as error:

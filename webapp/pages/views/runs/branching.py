@@ -29,7 +29,7 @@ WAIT_SECONDS = 2  # after these, the page polls
 _POLICIES = {
     "original": ("The same actions", "Those that followed in this rollout."),
     "model": ("A model", "Through one of the project's connections."),
-    "person": ("You", "Take the agent's seat."),
+    "person": ("You", "Act as the agent."),
     "reference": ("Reference", "The task's own solution."),
     "noop": ("Nobody", "It ends, and is graded as it stands."),
 }

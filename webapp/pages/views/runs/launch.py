@@ -22,7 +22,7 @@ _POLICIES = {
     "recorded": ("Recorded attempts", "Replies from a file."),
     "reference": ("Reference", "Each task's own solution."),
     "noop": ("No-op", "An empty reply."),
-    "person": ("You", "Take the agent's seat, on one task."),
+    "person": ("You", "Act as the agent, on one task."),
 }
 
 
@@ -36,7 +36,9 @@ class _LaunchQuery(Config):
 def launch(request: PageRequest, environment: Environment) -> HttpResponse:
     models = list(connections.list_connections(environment.project))
     recorded = list(recordings.ready_recordings(environment))
-    first = "model" if models else "recorded" if recorded else "reference"
+    first = "recorded" if recorded else "reference"
+    if models:
+        first = "model"
     form = PolicyForm(launching.LaunchSettings, request, _initial(request, environment, first))
     if form.is_reshaped and request.headers.get("HX-Target") != "editor":
         size, forecast = None, ""
@@ -94,8 +96,12 @@ def _initial(request: PageRequest, environment: Environment, policy: str) -> Dra
     start = filter_from(request, _LaunchQuery)
     if earlier := environment.runs.filter(pk=start.like or 0).first():
         return with_model_choices({**earlier.launch, "version": None}, environment.project)
+    if start.recording:
+        policy = "recorded"
+    elif start.red_team:
+        policy = "model"
     return {
-        "policy": "recorded" if start.recording else "model" if start.red_team else policy,
+        "policy": policy,
         "red_team": start.red_team,
         "recording": start.recording,
         "tasks": filter_from(request, tasks.TaskFilter).plain(),
