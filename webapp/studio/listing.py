@@ -74,10 +74,8 @@ def list_groups(
     shift = study.shift
     if not (shown := _shown(study, signal, show)):
         has_moved = shift and (shift.moved > EPSILON).any()
-        if has_moved:
-            show = "changed"
-        else:
-            show = "live" if signal.live.any() else "dead"
+        usual = "live" if signal.live.any() else "dead"
+        show = "changed" if has_moved else usual
         shown = _shown(study, signal, show)
     assert shown
     found = np.flatnonzero(groups.any(shown.rollouts))
