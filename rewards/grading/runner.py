@@ -106,7 +106,8 @@ class RolloutRunner:
             async with self._queue:  # the slots are shared with other threads' loops
                 while not self.slots.acquire(blocking=False):
                     await asyncio.sleep(0.01)
-        self._sessions.add(session := SandboxSession(self.runtime, self._failures))
+        session = SandboxSession(self.runtime, self._failures)
+        self._sessions.add(session)
         try:
             yield session
         finally:

@@ -241,7 +241,6 @@ class Upload(models.Model):
     file = models.FileField()
     options = JsonText(default=dict)
     state = models.CharField(max_length=10, choices=State, default=State.NEW, db_index=True)
-    tries = models.PositiveIntegerField(default=0)
     done = models.PositiveIntegerField(default=0)
     total = models.PositiveIntegerField(default=0)
     message = models.TextField(blank=True)  # the cause of a failure, or what was imported

@@ -177,7 +177,7 @@ def _figures(
         unscored_share=sums.mean("unscored"),
         flagged=sums.hits("flagged"),
         flagged_share=sums.mean("flagged"),
-        flags={flag: count for flag in MEANINGS if (count := sums.hits(f"flag:{flag}"))},
+        flags={flag: sums.hits(f"flag:{flag}") for flag in MEANINGS if sums.hits(f"flag:{flag}")},
     )
 
 

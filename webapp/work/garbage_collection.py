@@ -147,7 +147,8 @@ def _clear(
     freed = 0
     with ThreadPoolExecutor(8) as pool:
         for digest in _in_use_or_cached(pool, held) if old or trashed else ():
-            old.discard(name := f"{digest[:2]}/{digest[2:]}")
+            name = f"{digest[:2]}/{digest[2:]}"
+            old.discard(name)
             if name in trashed:
                 trashed.discard(name)
                 blobs.read(name)  # which brings it back

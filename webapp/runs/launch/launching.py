@@ -237,7 +237,8 @@ def _shape(version: Version, settings: LaunchSettings) -> tuple[int, int]:
     """The number of groups and their size, for any policy but the recorded one."""
     count = settings.tasks.to_run(version)[: settings.limit].count()
     group_size = settings.group_size or 1
-    if not count and (aside := settings.tasks.apply(version).first()):
+    aside = None if count else settings.tasks.apply(version).first()
+    if aside:
         raise InputError(f"All these tasks are set aside. {aside.key}: {aside.stored.set_aside}")
     check_count(count * group_size, "No task matches.")
     return count, group_size
