@@ -69,17 +69,17 @@ def combine(reward: Reward, matrix: ValueMatrix) -> CombinedRewards:
     np.copyto(contributions, 0.0, where=(applies == 0) | (weights == 0))
 
     gates = np.array([part.role == "gate" for part in parts], dtype=bool)
-    shut = gates & (reached == 0)
-    in_doubt = gates & is_unknown
-    gated = shut.any(axis=1)
+    failed_gates = gates & (reached == 0)
+    unknown_gates = gates & is_unknown
+    gated = failed_gates.any(axis=1)
     is_blank = is_unknown.all(axis=1)  # so also where there are no parts
-    totals = np.where(in_doubt.any(axis=1) | is_blank, np.nan, contributions.sum(axis=1))
+    totals = np.where(unknown_gates.any(axis=1) | is_blank, np.nan, contributions.sum(axis=1))
     totals[gated] = reward.floor_value
 
     # The first gate that failed takes back what the other parts gave, down to the floor.
     contributions[gated] = np.nan_to_num(contributions[gated])
     if gated.any():
-        first = shut[gated].argmax(axis=1)
+        first = failed_gates[gated].argmax(axis=1)
         contributions[gated, first] = reward.floor_value - contributions[gated].sum(axis=1)
     contributions[np.isnan(totals)] = np.nan
 
@@ -99,10 +99,10 @@ def missing_cells(reward: Reward, matrix: ValueMatrix) -> Flags:
     if not (is_judged & matrix.absent).any():
         return matrix.absent
     at_best = np.where(matrix.absent, [part.range[1] for part in reward.parts], matrix.values)
-    hoped = combine(reward, ValueMatrix(at_best, matrix.failed))
+    best_case = combine(reward, ValueMatrix(at_best, matrix.failed))
     gates = [index for index, part in enumerate(reward.parts) if part.role == "gate"]
-    is_open = (hoped.reached[:, gates] == 1).all(axis=1, keepdims=True)
-    wanted: Flags = ~is_judged | (is_open & (hoped.applies == 1))
+    is_open = (best_case.reached[:, gates] == 1).all(axis=1, keepdims=True)
+    wanted: Flags = ~is_judged | (is_open & (best_case.applies == 1))
     return wanted & matrix.absent
 
 
@@ -111,16 +111,16 @@ def _conditions(reward: Reward, reached: Floats) -> tuple[Floats, Floats]:
     applies, passed = np.ones_like(reached), reached.copy(order="K")
 
     @cache
-    def settle(index: int) -> None:
+    def resolve(index: int) -> None:
         if name := reward.parts[index].only_if:
             other = reward.index(name)
-            settle(other)
+            resolve(other)
             applies[:, index] = passed[:, other]
             either_no = (applies[:, index] == 0) | (reached[:, index] == 0)
             passed[:, index] = np.where(either_no, 0, applies[:, index] * reached[:, index])
 
     for index in range(len(reward.parts)):
-        settle(index)
+        resolve(index)
     return applies, passed
 
 

@@ -80,7 +80,7 @@ class GraderSpec(BaseModel):
             for path, name in _references(value, (key,))
         }
 
-    @property
+    @cached_property
     def bounds(self) -> tuple[float, float]:
         return self.kind.bounds(self.settings)
 

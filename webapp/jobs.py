@@ -73,49 +73,49 @@ JOBS = {
         active=partial(_runs, is_interactive=False),
         do=_work_on_run,
         fail=driver.fail,
-        places=16,
+        slots=16,
     ),
     helper_workers.KIND: JobType(
         title="Runs",
         active=helper_workers.runs_wanting_help,
         do=partial(driver.drive, hooks=RUN_HOOKS),
         fail=driver.fail,
-        places=4,
+        slots=4,
     ),
     "play": JobType(
         title="People playing",
         active=partial(_runs, is_interactive=True),
         do=_work_on_run,
         fail=driver.fail,
-        places=16,
+        slots=16,
     ),
     "episodes": JobType(
         title="Trainers’ episodes",
         active=episode_server.active_trainings,
         do=episode_server.serve,
         fail=episode_server.fail,
-        places=32,
+        slots=32,
     ),
     "errand": JobType(
         title="Trials and trainers’ batches",
         active=worker_calls.waiting_calls,
         do=partial(worker_calls.answer, CALL_HANDLERS),
         fail=worker_calls.fail,
-        places=8,
+        slots=8,
     ),
     "measuring": JobType(
         title="Measuring for the studio",
         active=backfills.active_backfills,
         do=backfill_worker.measure,
         fail=backfill_worker.fail,
-        places=8,
+        slots=8,
     ),
     "upload": JobType(
         title="Imports",
         active=uploads.active_uploads,
         do=trajectory_jobs.import_upload,
         fail=table_jobs.fail,
-        places=4,
+        slots=4,
         max_crashes=table_jobs.MAX_CRASHES,
     ),
     "inquiry": JobType(
@@ -123,30 +123,30 @@ JOBS = {
         active=model_labeling.active_jobs,
         do=model_labeling.run_job,
         fail=model_labeling.fail,
-        places=4,
+        slots=4,
     ),
     "environment": JobType(
         title="Removing deleted environments",
         active=deleted_environments.to_clear_away,
         do=deleted_environments.clear_away,
-        places=1,
+        slots=1,
     ),
     "recording": JobType(
         title="Removing deleted recordings",
         active=deleted_recordings.to_clear_away,
         do=deleted_recordings.clear_away,
-        places=1,
+        slots=1,
     ),
     "clearing": JobType(
         title="Clearing the store, or a backup",
         active=garbage_collection.due,
         do=partial(garbage_collection.collect, leftovers.clear, leftovers.checkouts_in_use),
-        places=1,
+        slots=1,
     ),
 }
 """By kind. The API's `system/` shows these names, so they stay as they are."""
 
-THREADS = sum(job.places for job in JOBS.values()) + 2  # the others turn messages away
+THREADS = sum(job.slots for job in JOBS.values()) + 2  # the others turn messages away
 
 
 def do(work: str) -> None:
@@ -205,7 +205,7 @@ def _has_room(work: str) -> bool:
     if kind == helper_workers.KIND and f"run:{number}" in busy:
         return False
     taken = sum(other.startswith(f"{kind}:") for other in busy)
-    return work not in busy and taken < JOBS[kind].places
+    return work not in busy and taken < JOBS[kind].slots
 
 
 def serve() -> None:

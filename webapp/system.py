@@ -124,7 +124,7 @@ def _queues(count: int) -> list[QueueState]:
                     title=job.title,
                     working=sum(name.startswith(f"{kind}:") and "/" not in name for name in held),
                     waiting=sum(work not in held for work in jobs.waiting(kind)),
-                    places=job.places * count if kind != "clearing" else min(1, count),
+                    places=job.slots * count if kind != "clearing" else min(1, count),
                 )
             )
     return found

@@ -78,7 +78,7 @@ class RequestLimiter:
 
     is_full = False
 
-    def place(self) -> AbstractAsyncContextManager[None]:
+    def slot(self) -> AbstractAsyncContextManager[None]:
         return nullcontext()
 
 
@@ -88,7 +88,7 @@ class Endpoint:
     model: str
     base_url: str = ""
     key: str = field(default="", repr=False)
-    gate: Callable[[], RequestLimiter] = field(
+    make_limiter: Callable[[], RequestLimiter] = field(
         default=RequestLimiter, repr=False, compare=False
     )  # one for each policy
     headers: Mapping[str, str] = field(default_factory=dict, repr=False, hash=False)
@@ -129,7 +129,7 @@ class ModelPolicy(Policy):
 
     def __init__(self, endpoint: Endpoint, sampling: Sampling, retry_config: RetryConfig) -> None:
         self.endpoint, self.sampling, self.retry_config = endpoint, sampling, retry_config
-        self._gate, self._status_message = endpoint.gate(), ""
+        self._limiter, self._status_message = endpoint.make_limiter(), ""
         self._refused_fields: set[str] = set()
         headers = endpoint.all_headers(self.protocol_headers())
         self.client = ModelClient(endpoint.url, headers, retry_config.timeout)
@@ -146,7 +146,7 @@ class ModelPolicy(Policy):
     def status_message(self) -> str:
         if self._status_message:
             return self._status_message
-        return _AT_LIMIT if self._gate.is_full else ""
+        return _AT_LIMIT if self._limiter.is_full else ""
 
     @status_message.setter
     def status_message(self, status_message: str) -> None:
@@ -188,7 +188,7 @@ class ModelPolicy(Policy):
         while True:
             tries += 1
             try:
-                async with self._gate.place():
+                async with self._limiter.slot():
                     return await self._try_with_thinking(episode, trajectory)
             except RequestFailed as failure:
                 if is_context_full(failure):

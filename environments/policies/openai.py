@@ -70,7 +70,9 @@ class OpenAIPolicy(ModelPolicy):
             return True
         if failure.status in (400, 404) and _WANTS_RESPONSES.search(failure.detail):
             self._responses = self._responses or ResponsesPolicy(
-                replace(self.endpoint, gate=RequestLimiter), self.sampling, self.retry_config
+                replace(self.endpoint, make_limiter=RequestLimiter),
+                self.sampling,
+                self.retry_config,
             )
             return True
         return False

@@ -3,7 +3,7 @@ from pydantic import Field
 from environments.common.text import quoted
 from environments.tasks import Task
 from environments.trajectory import Trajectory
-from rewards.graders.base import Between, Grader, describe_out_of_bounds
+from rewards.graders.base import Between, Grader
 from rewards.measurement import GraderError, Measurement, measured
 
 
@@ -24,6 +24,4 @@ class ImportedGrader(Grader):
         if score is None or score.value is None:
             cause = score.explanation if score else ""
             raise GraderError(cause or f"It has no imported score {quoted(self.score)}.")
-        if fault := describe_out_of_bounds(score.value, self.between):
-            raise GraderError(fault)
         return measured(score.value, score.explanation or "As imported.", score.answer or None)

@@ -26,7 +26,7 @@ from rewards.graders.judges.base import (
     UnreadableVerdict,
     size_of,
 )
-from rewards.grading.measure import in_place_of_value
+from rewards.grading.measure import measurement_for_error
 from rewards.measurement import GraderError, Measurement, Status, measured
 from rewards.spec import Part, Reward
 
@@ -51,7 +51,7 @@ def max_calls(spec: GraderSpec, rollouts: int, groups: int) -> int:
     return all_requests * (2 if spec.settings.get("both_orders") else 1)
 
 
-class _DoesNotFit(Exception):
+class _RequestTooLong(Exception):
     """The provider says that a request is too long for the judge's context."""
 
 
@@ -106,7 +106,7 @@ def prepare(
         try:
             return opening(trajectory) + judge.shown(trajectory, store)
         except Exception as error:  # one rollout's trouble is not its group's
-            return in_place_of_value(spec, error)
+            return measurement_for_error(spec, error)
 
     system = trajectories[0].system
     judge.check_room(judge.setting(task, system) + max(map(opening, trajectories), key=size_of))
@@ -137,14 +137,14 @@ class JudgeClient:
         self.runtime, self.endpoints, self.retry_config = runtime, endpoints, retry_config
         self.may_ask = True  # or else only cached verdicts are given, and the rest skipped
         self.uses_cache = True  # or else every request is sent, though an equal one was before
-        self.gate = model.RequestLimiter()  # for a limit that other clients share
+        self.limiter = model.RequestLimiter()  # for a limit that other clients share
         self.tokens = 0
         self.unusable = ""  # why no more is asked, such as a refused key
         self._failures: dict[Address, int | None] = {}  # None once it has given a verdict
         self._models: dict[tuple[Address, model.Sampling], Policy] = {}
         self._refuse_temperature: set[Address] = set()
-        self._asking = WeakValueDictionary[str, asyncio.Lock]()
-        self._places = asyncio.Semaphore(at_once)
+        self._request_locks = WeakValueDictionary[str, asyncio.Lock]()
+        self._slots = asyncio.Semaphore(at_once)
 
     @property
     def status_message(self) -> str:
@@ -166,13 +166,15 @@ class JudgeClient:
         """Add the judges' measurements to each rollout's others. The rollouts are one group."""
         for part in reward.judged_parts:
             spec = part.grader
-            places = _due(reward, part, rows) if only(spec) else []
-            if places and spec.reads_group:  # all of them again, or none
-                places = _due(reward, part, [{**row, spec.key: _SKIPPED} for row in rows])
-            sets = [places] if spec.reads_group and places else [[n] for n in places]
+            indexes = _rows_to_judge(reward, part, rows) if only(spec) else []
+            if indexes and spec.reads_group:  # all of them again, or none
+                indexes = _rows_to_judge(
+                    reward, part, [{**row, spec.key: _SKIPPED} for row in rows]
+                )
+            sets = [indexes] if spec.reads_group and indexes else [[n] for n in indexes]
             asked = (self._measure(spec, task, [trajectories[n] for n in each]) for each in sets)
             found = [each for results in await asyncio.gather(*asked) for each in results]
-            for n, measurement in zip(places, found, strict=True):
+            for n, measurement in zip(indexes, found, strict=True):
                 rows[n][spec.key] = measurement
         for row in rows:
             for key in {part.grader.key for part in reward.judged_parts if only(part.grader)}:
@@ -188,13 +190,15 @@ class JudgeClient:
             )
             while True:
                 try:
-                    return await self._hear(judge_requests)
-                except _DoesNotFit as refusal:
-                    judge_requests = await self._shortened(judge_requests, str(refusal))
+                    return await self._collect_verdicts(judge_requests)
+                except _RequestTooLong as refusal:
+                    judge_requests = await self._without_longest_attempt(
+                        judge_requests, str(refusal)
+                    )
         except Exception as error:
-            return [in_place_of_value(spec, error)] * len(trajectories)
+            return [measurement_for_error(spec, error)] * len(trajectories)
 
-    async def _hear(self, judge_requests: JudgeRequests) -> list[Measurement]:
+    async def _collect_verdicts(self, judge_requests: JudgeRequests) -> list[Measurement]:
         judge, attempts = judge_requests.judge, judge_requests.attempts
         answers = [
             dict(zip(order, await self._ask(judge, request, order), strict=True))
@@ -207,7 +211,9 @@ class JudgeClient:
             for each in judge_requests.shown
         ]
 
-    async def _shortened(self, judge_requests: JudgeRequests, refusal: str) -> JudgeRequests:
+    async def _without_longest_attempt(
+        self, judge_requests: JudgeRequests, refusal: str
+    ) -> JudgeRequests:
         """The attempts are at fault only if the task fits without them, which a request shows."""
         judge = judge_requests.judge
         if judge.if_longer == "unscored":
@@ -217,9 +223,9 @@ class JudgeClient:
         request = judge.request(judge_requests.task, judge_requests.system, brief)
         try:
             [found, *_] = await self._ask(judge, request, brief)
-        except _DoesNotFit as error:
+        except _RequestTooLong as error:
             cause = f"The task alone is too long for the judge. {error}"
-            self._count(judge.address, Measurement(Status.ERROR, None, cause))
+            self._track_failures(judge.address, Measurement(Status.ERROR, None, cause))
             raise GraderError(cause) from error
         if found.status != Status.OK:
             raise GraderError(found.explanation)
@@ -227,53 +233,54 @@ class JudgeClient:
 
     def has_verdict(self, judge: JudgeGrader, request: JudgePrompt) -> bool:
         with suppress(OSError):
-            return bool(self.runtime.verdicts.look(self._note(judge, request)))
+            return bool(self.runtime.verdicts.look(self._cache_key(judge, request)))
         return False
 
-    def _note(self, judge: JudgeGrader, request: JudgePrompt) -> str:
-        """That file's name in the blob store, which may lie elsewhere."""
+    def _cache_key(self, judge: JudgeGrader, request: JudgePrompt) -> str:
+        """Where the verdict for this request is cached. It covers the server and the model."""
         if not (endpoint := self.endpoints.get(judge.address)):
             raise GraderError("No model connection is given for the judge.")
-        name = jsondata.digest([endpoint.provider, endpoint.url, _sent(judge, request)])
+        name = jsondata.digest([endpoint.provider, endpoint.url, _request_fields(judge, request)])
         return f"{name[:2]}/{name[2:]}"
 
-    def _recall(self, note: str) -> tuple[str, dict[str, Any]]:
+    def _load_cached(self, cache_key: str) -> tuple[str, dict[str, Any]]:
         """The exchange's digest and its last reply."""
-        digest = (self.runtime.verdicts.read(note) or b"").decode()
+        digest = (self.runtime.verdicts.read(cache_key) or b"").decode()
         return digest, json.loads(self.runtime.store.get(digest))["replies"][-1]
 
-    def _keep(self, exchange: dict[str, Any], note: str) -> str:
+    def _store_exchange(self, exchange: dict[str, Any], cache_key: str) -> str:
         digest = self.runtime.store.put(jsondata.dump(exchange).encode())
-        if note:
+        if cache_key:
             with using_store():
-                self.runtime.verdicts.write(note, digest.encode())
+                self.runtime.verdicts.write(cache_key, digest.encode())
         return digest
 
     async def _ask(
         self, judge: JudgeGrader, request: JudgePrompt, order: list[Shown]
     ) -> list[Measurement]:
-        note, address = self._note(judge, request), judge.address
-        async with self._asking.setdefault(note, asyncio.Lock()):  # a twin waits for the first
+        cache_key, address = self._cache_key(judge, request), judge.address
+        async with self._request_locks.setdefault(cache_key, asyncio.Lock()):  # an equal one waits
             with suppress(OSError, SnapshotMissing, UnreadableVerdict):
                 if self.uses_cache:
-                    digest, reply = await asyncio.to_thread(self._recall, note)
-                    found = _read(judge, request, order, reply)
-                    self._count(address, found[0])
-                    return _noted(found, digest, request)
+                    digest, reply = await asyncio.to_thread(self._load_cached, cache_key)
+                    found = _read_verdict(judge, request, order, reply)
+                    self._track_failures(address, found[0])
+                    return _with_exchange(found, digest, request)
             if not self.may_ask:
                 return [_SKIPPED] * len(order)
             replies: list[dict[str, Any]] = []
-            async with self._places, self.gate.place():
+            async with self._slots, self.limiter.slot():
                 found = await self._until_readable(judge, request, order, replies)
-                self._count(address, found[0])
+                self._track_failures(address, found[0])
             if not replies:
                 return found
-            exchange = {**_sent(judge, request), "replies": replies}
+            exchange = {**_request_fields(judge, request), "replies": replies}
             if judge.temperature is None and address in self._refuse_temperature:
                 del exchange["temperature"]
             is_reusable = found[0].status == Status.OK and self.uses_cache
-            digest = await asyncio.to_thread(self._keep, exchange, note * is_reusable)
-        return _noted(found, digest, request)
+            cache_as = cache_key if is_reusable else ""
+            digest = await asyncio.to_thread(self._store_exchange, exchange, cache_as)
+        return _with_exchange(found, digest, request)
 
     async def _until_readable(
         self,
@@ -283,39 +290,43 @@ class JudgeClient:
         replies: list[dict[str, Any]],
     ) -> list[Measurement]:
         episode = EpisodeSpec(Task(id="judge", prompt=request.prompt))
-        talk, cause = Trajectory(request.system, request.prompt), self.unusable
+        conversation, cause = Trajectory(request.system, request.prompt), self.unusable
         try:
             while len(replies) < TRIES and not self.unusable:
-                step = await self._reply(judge, episode, talk)
+                step = await self._reply(judge, episode, conversation)
                 self.tokens += step.tokens
                 replies.append(step.plain())
                 try:
-                    return _read(judge, request, order, replies[-1])
+                    return _read_verdict(judge, request, order, replies[-1])
                 except UnreadableVerdict as unreadable:
                     cause = f"The judge gave no readable verdict in {TRIES} tries. {unreadable}"
                     again = f'{unreadable} Give the JSON object, with "seal": "{request.seal}".'
-                    talk.steps.append(Step(step.said_and_thought()[0].strip() or "…", user=again))
+                    conversation.steps.append(
+                        Step(step.said_and_thought()[0].strip() or "…", user=again)
+                    )
         except PolicyUnusable as error:
             cause = self.unusable = f"The judge cannot be used. {error}"
         except PolicyError as error:
             cause = f"The judge did not answer. {error}"
         except ContextFull as error:
-            if sum(len(step.content) for step in talk.steps) < sum(map(size_of, order)):
-                raise _DoesNotFit(str(error)) from error
+            if sum(len(step.content) for step in conversation.steps) < sum(map(size_of, order)):
+                raise _RequestTooLong(str(error)) from error
             cause = f"The judge’s unreadable replies filled its context. {error}"
         return [Measurement(Status.ERROR, None, cause)] * len(order)
 
-    async def _reply(self, judge: JudgeGrader, episode: EpisodeSpec, talk: Trajectory) -> Step:
+    async def _reply(
+        self, judge: JudgeGrader, episode: EpisodeSpec, conversation: Trajectory
+    ) -> Step:
         """Some models refuse any temperature. Unless the user set one, they are asked without."""
         if judge.temperature is not None or judge.address not in self._refuse_temperature:
             try:
-                return await self._model(judge.address, judge.sampling).act(episode, talk)
+                return await self._model(judge.address, judge.sampling).act(episode, conversation)
             except (PolicyUnusable, PolicyError) as error:
                 if judge.temperature is not None or "temperature" not in str(error).lower():
                     raise
                 self._refuse_temperature.add(judge.address)
         without = judge.sampling.model_copy(update={"temperature": None})
-        return await self._model(judge.address, without).act(episode, talk)
+        return await self._model(judge.address, without).act(episode, conversation)
 
     def _model(self, address: Address, sampling: model.Sampling) -> Policy:
         if (address, sampling) not in self._models:
@@ -323,27 +334,27 @@ class JudgeClient:
             self._models[address, sampling] = model.connect(endpoint, sampling, self.retry_config)
         return self._models[address, sampling]
 
-    def _count(self, address: Address, result: Measurement) -> None:
+    def _track_failures(self, address: Address, result: Measurement) -> None:
         failures = self._failures.get(address, 0)
-        is_proven = failures is None or result.status == Status.OK
-        self._failures[address] = failures = None if is_proven else (failures or 0) + 1
+        has_succeeded = failures is None or result.status == Status.OK
+        self._failures[address] = failures = None if has_succeeded else (failures or 0) + 1
         if failures == HOPELESS_AFTER and not self.unusable:
             self.unusable = (
                 f"The judge’s first {failures} requests all failed. {result.explanation}"
             )
 
 
-def _sent(judge: JudgeGrader, request: JudgePrompt) -> dict[str, Any]:
+def _request_fields(judge: JudgeGrader, request: JudgePrompt) -> dict[str, Any]:
     texts = {"system": request.system, "prompt": request.prompt}
     return {"model": judge.model, **judge.sampling.plain(), **texts}
 
 
-def _due(reward: Reward, part: Part, rows: Sequence[dict[str, Measurement]]) -> list[int]:
+def _rows_to_judge(reward: Reward, part: Part, rows: Sequence[dict[str, Measurement]]) -> list[int]:
     due = missing_cells(reward, ValueMatrix.of(reward, rows))[:, reward.index(part.name)]
     return [place for place, is_due in enumerate(due) if is_due]
 
 
-def _read(
+def _read_verdict(
     judge: JudgeGrader, request: JudgePrompt, order: list[Shown], reply: dict[str, Any]
 ) -> list[Measurement]:
     step = Step.from_plain(reply)
@@ -352,7 +363,9 @@ def _read(
     return judge.read(request.verdict(step.content), order)
 
 
-def _noted(found: list[Measurement], exchange: str, request: JudgePrompt) -> list[Measurement]:
+def _with_exchange(
+    found: list[Measurement], exchange: str, request: JudgePrompt
+) -> list[Measurement]:
     cut = f" The judge was not shown {request.cut:,} characters." if request.cut else ""
     return [
         replace(m, explanation=m.explanation + cut, details={**m.details, "exchanges": [exchange]})

@@ -11,7 +11,7 @@ from environments.trajectory import Trajectory
 from rewards.breakdown import Breakdown, break_down
 from rewards.grader_spec import GraderSpec
 from rewards.graders import grader_types
-from rewards.graders.base import ContextGrader
+from rewards.graders.base import ContextGrader, describe_out_of_bounds
 from rewards.graders.context import GradingContext
 from rewards.measurement import (
     IMAGE,
@@ -25,7 +25,7 @@ from rewards.measurement import (
 from rewards.spec import Reward
 
 EXTRACTED_CHARS = 2000
-_LOST = {
+_POOL_FAILURES = {
     process_pool.PoolFailure.OVERRAN: Measurement(
         Status.FAILED,
         None,
@@ -101,7 +101,7 @@ def warm_up() -> None:
 def in_pool(jobs: Sequence[tuple[GraderSpec, Task, Trajectory]]) -> Iterator[list[Measurement]]:
     for results in process_pool.map_with_time_limit(measure_here, jobs, limits.GRADER_SECONDS):
         yield [
-            _LOST[result] if isinstance(result, process_pool.PoolFailure) else result
+            _POOL_FAILURES[result] if isinstance(result, process_pool.PoolFailure) else result
             for result in results
         ]
 
@@ -112,13 +112,17 @@ def _guarded(grader: GraderSpec, work: Callable[[], Measurement]) -> Measurement
     except Exception as error:  # a fault in one grader must not cost the others' results
         if isinstance(error, MemoryError | RecursionError) and grader.reads_text:
             raise  # for the pool to count as an overrun
-        return in_place_of_value(grader, error)
+        return measurement_for_error(grader, error)
+    if measurement.value is not None:
+        fault = describe_out_of_bounds(measurement.value, grader.bounds)
+        if fault:
+            return error_measurement(fault)
     if measurement.extracted and len(measurement.extracted) > EXTRACTED_CHARS:
         return replace(measurement, extracted=measurement.extracted[:EXTRACTED_CHARS] + "…")
     return measurement
 
 
-def in_place_of_value(grader: GraderSpec, error: Exception) -> Measurement:
+def measurement_for_error(grader: GraderSpec, error: Exception) -> Measurement:
     if isinstance(error, PolicyFault):
         return Measurement(Status.FAILED, None, make_storable(str(error)))
     if isinstance(error, GraderError) and grader.needs_context:

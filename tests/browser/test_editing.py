@@ -3,9 +3,9 @@ import zipfile
 import pytest
 from playwright.sync_api import expect
 
-from rewards.graders import grader_types
 from tests.agents import BANK
 from tests.browser.conftest import add_part
+from tests.every_grader import EVERY_GRADER
 from tests.samples import REWARD, write_folder
 
 TASK = {
@@ -50,47 +50,6 @@ HARNESS = {
     "user": "scripted",
     "max_seconds": 1.5,
 }
-EVERY_GRADER = [
-    {"type": "exact", "also": ["two\nlines", " padded"], "extract": {"after": "\nA:"}},
-    {"type": "contains", "whole_words": False, "expected": {"column": "n"}},
-    {"type": "imported", "score": "DB", "between": [-1, 2]},
-    {"type": "regex", "pattern": " ^a ", "extract": {"regex": {"column": "gone"}}},
-    {"type": "number", "tolerance": 1e-7, "extract": {"boxed": True}},
-    {"type": "math", "extract": {"tag": "answer"}},
-    {"type": "choice", "options": {"column": "words"}, "target_is": "index from 1"},
-    {"type": "tags", "tags": ["a", "b"], "allow_outside": False},
-    {"type": "json_schema", "schema": {"type": "object", "required": ["é"]}},
-    {
-        "type": "json_fields",
-        "fields": [{"path": "a.b", "compare": "number", "tolerance": 0}],
-        "extract": {"json": "$"},
-    },
-    {"type": "similarity", "method": "word order"},
-    {"type": "length", "full_until": {"column": "n"}, "zero_at": 50},
-    {
-        "type": "checklist",
-        "items": [
-            {"text": "a"},
-            {"text": {"column": "n"}, "weight": 3},
-            {"text": "b", "must": "not appear", "weight": 2, "before_tool": "t"},
-        ],
-    },
-    {"type": "command", "run": "true\n", "value": "number", "between": [-1, 5]},
-    {"type": "tests", "never_carry": [], "must_fix": {"column": "words"}},
-    {
-        "type": "cases",
-        "function": "a:b",
-        "cases": [{"expected": e} for e in ([], "", "7", 0, False, {})] + [{"args": [None]}],
-    },
-    {"type": "files", "max_lines": 0, "as_penalty": True},
-    {"type": "state", "ignore": ["log"]},
-    {"type": "tool_use", "order": ["a", "b ^c"]},
-    {"type": "progress", "grader": {"type": "cases", "cases": {"column": "words"}}},
-    {"type": "python", "source": "def grade(task):\n\treturn 1"},
-    {"type": "verifier", "name": "style"},
-    {"type": "rubric", "model": "m", "criteria": [{"text": "a", "weight": -2}], "sees_task": False},
-    {"type": "ranking", "model": "m", "connection": "Gone", "prompt": "One\ntwo", "temperature": 0},
-]
 
 
 @pytest.fixture
@@ -104,7 +63,6 @@ def make(site):
 
 
 def test_saving_an_untouched_form_changes_nothing(page, make):
-    assert {grader["type"] for grader in EVERY_GRADER} == set(grader_types())
     parts = [{"name": grader["type"], "grader": grader} for grader in EVERY_GRADER]
     parts[0] |= {"role": "gate", "pass_at": 0.5, "range": [-1, 2]}
     parts[1] |= {"only_if": "math"}

@@ -210,7 +210,7 @@ def _plans(
                 return
             if time.monotonic() > said + SAY_SECONDS:
                 said = time.monotonic()
-                run_store.note(
+                run_store.update_run(
                     status_message=f"Fitting the probes to the tasks: {done:,} of {len(tasks):,}."
                 )
             yield plan
@@ -242,7 +242,7 @@ def _store(
         run.rollouts.all().delete()
         insert_rows(Rollout, ("run_id", *PlannedRollout._fields), planned)
         run.update_plan(**noted, recording=recording.pk)
-        run_store.note(plan=run.plan, total=len(places), status_message="")
+        run_store.update_run(plan=run.plan, total=len(places), status_message="")
 
 
 def conclude(run_store: RunStore, state: str) -> None:
@@ -268,7 +268,7 @@ def conclude(run_store: RunStore, state: str) -> None:
     audit = _audit(run, [])
     report = findings.conclude(audit, trials, plan.applied, plan.reasons, tests, plan.lack_format)
     report.gap = plan.unfitted or report.gap
-    run_store.note(report=report.model_dump())
+    run_store.update_run(report=report.model_dump())
 
 
 def _outcomes(run: Run, rollouts: QuerySet[Rollout]) -> Iterator[tuple[int, AttemptResult]]:

@@ -52,7 +52,7 @@ def conclude(run_store: RunStore, state: str) -> None:
             )
             queue.reviewers.set(queues.candidates(run.project))
             run.update_plan(queue=queue.pk)
-            run_store.note(plan=run.plan)
+            run_store.update_run(plan=run.plan)
         items = (QueueItem(queue=queue, rollout_id=id_, trajectory=id_) for id_ in new)
         QueueItem.objects.bulk_create(items, batch_size=500)
 

@@ -35,7 +35,7 @@ class JobType:
     title: str  # on the System page
     active: Callable[[], QuerySet[Any]]  # the rows that need a worker
     do: Callable[[int, HeldLease], None]
-    places: int  # for so many at once in one worker, which no other kind can take
+    slots: int  # for so many at once in one worker, which no other kind can take
     fail: Callable[[int, HeldLease, str], None] = cannot_fail  # ends a job, with that message
     max_crashes: int = MAX_CRASHES
 

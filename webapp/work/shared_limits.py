@@ -26,7 +26,7 @@ from webapp.work.models import LimitShare
 
 logger = logging.getLogger(__name__)
 
-EAGER_SECONDS, CALM_SECONDS, UNLIMITED_SECONDS = 0.05, 0.25, 2.0
+BUSY_POLL_SECONDS, IDLE_POLL_SECONDS, UNLIMITED_POLL_SECONDS = 0.05, 0.25, 2.0
 TURN_SECONDS = 2  # where there are more holders than places
 
 _thread = ThreadPoolExecutor(1, "allowances")  # and so one connection for the process
@@ -39,8 +39,8 @@ def fair_shares(wanted: Sequence[int], limit: int, turn: int = 0) -> list[int]:
     first = turn % len(asking) if len(asking) > limit else 0
     served = sorted((asking[first:] + asking[:first])[:limit], key=wanted.__getitem__)
     shares, left = [0] * len(wanted), limit
-    for place, index in enumerate(served):
-        shares[index] = min(wanted[index], left // (len(served) - place))
+    for slot, index in enumerate(served):
+        shares[index] = min(wanted[index], left // (len(served) - slot))
         left -= shares[index]
     each, odd = divmod(left, len(wanted))
     return [share + each + (index < odd) for index, share in enumerate(shares)]
@@ -56,18 +56,18 @@ class SharedLimit(RequestLimiter):
         self.name, self.limit, self.reread = name, limit, reread
         self.holder = uuid.uuid4()
         self.granted: float = 0 if limit else math.inf
-        self.keen = 0  # places that it wants before anyone asks for them
-        self._asking = self._used = 0
+        self.reserved = 0  # places that it wants before anyone asks for them
+        self._demand = self._used = 0
         self._valid_until = 0 if limit else math.inf
-        self._door, self._changed = asyncio.Lock(), asyncio.Event()
-        self._keeper: asyncio.Task[None] | None = None
+        self._queue_lock, self._changed = asyncio.Lock(), asyncio.Event()
+        self._renewal: asyncio.Task[None] | None = None
 
     @asynccontextmanager
-    async def place(self) -> AsyncIterator[None]:
-        self._asking += 1
-        self._keeper = self._keeper or asyncio.create_task(self._keep())
+    async def slot(self) -> AsyncIterator[None]:
+        self._demand += 1
+        self._renewal = self._renewal or asyncio.create_task(self._keep_renewing())
         try:
-            async with self._door:
+            async with self._queue_lock:
                 while self._used >= self.granted or time.monotonic() > self._valid_until:
                     self._changed.clear()
                     await self._changed.wait()
@@ -78,42 +78,42 @@ class SharedLimit(RequestLimiter):
                 self._used -= 1
                 self._changed.set()
         finally:
-            self._asking -= 1
+            self._demand -= 1
 
     async def open(self) -> None:
         """Wait for the first share, which may be none."""
-        self._keeper = self._keeper or asyncio.create_task(self._keep())
+        self._renewal = self._renewal or asyncio.create_task(self._keep_renewing())
         await self._changed.wait()
 
-    async def _keep(self) -> None:
+    async def _keep_renewing(self) -> None:
         loop = asyncio.get_running_loop()
         _open.add(self.holder)
         try:
             while True:
-                wanted, asked = max(self._asking, self.keen), time.monotonic()
+                wanted, asked = max(self._demand, self.reserved), time.monotonic()
                 holding = max(self._used, int(min(self.granted, self.limit or 0)))
-                if answer := await loop.run_in_executor(_thread, self._ask, wanted, holding):
+                if answer := await loop.run_in_executor(_thread, self._renew, wanted, holding):
                     self.granted, lasts = answer
                     self._valid_until = asked + lasts
-                self.is_full = self._asking > self.granted
+                self.is_full = self._demand > self.granted
                 self._changed.set()
-                is_moving = self._asking > self.granted or holding > self.granted
-                pause = EAGER_SECONDS if is_moving else CALM_SECONDS
-                await asyncio.sleep(pause if self.limit else UNLIMITED_SECONDS)
+                is_changing = self._demand > self.granted or holding > self.granted
+                pause = BUSY_POLL_SECONDS if is_changing else IDLE_POLL_SECONDS
+                await asyncio.sleep(pause if self.limit else UNLIMITED_POLL_SECONDS)
         finally:
-            await asyncio.shield(loop.run_in_executor(_thread, self._leave))
+            await asyncio.shield(loop.run_in_executor(_thread, self._release))
 
-    def _ask(self, wanted: int, holding: int) -> tuple[float, float] | None:
+    def _renew(self, wanted: int, holding: int) -> tuple[float, float] | None:
         """The places that it may use, and for how many seconds."""
         try:
             self.limit = self.reread() if self.reread else self.limit
             if not self.limit:
                 return math.inf, math.inf
-            granted, is_stored = self._reckon(self.limit, wanted, holding)
+            granted, is_stored = self._compute_share(self.limit, wanted, holding)
             if not is_stored:
                 with transaction.atomic():
                     database.lock(self.name)
-                    granted, _ = self._reckon(self.limit, wanted, holding)
+                    granted, _ = self._compute_share(self.limit, wanted, holding)
                     self._store(wanted, max(holding, granted))
         except (DatabaseError, InterfaceError) as error:
             logger.info("The share of %s could not be renewed: %s", self.name, error)
@@ -121,7 +121,7 @@ class SharedLimit(RequestLimiter):
             return None
         return granted, settings.LEASE_SECONDS / 2
 
-    def _reckon(self, limit: int, wanted: int, holding: int) -> tuple[int, bool]:
+    def _compute_share(self, limit: int, wanted: int, holding: int) -> tuple[int, bool]:
         """Its places, and whether its row says so already, for long enough."""
         live = LimitShare.objects.filter(name=self.name, expires__gt=Now()).annotate(now=Now())
         others = {share.holder: share for share in live}
@@ -141,7 +141,7 @@ class SharedLimit(RequestLimiter):
             LimitShare.objects.filter(name=self.name, expires__lte=Now()).delete()
             LimitShare.objects.create(name=self.name, holder=self.holder, **values)
 
-    def _leave(self) -> None:
+    def _release(self) -> None:
         with suppress(DatabaseError, InterfaceError):  # then it runs out
             own = LimitShare.objects.filter(holder=self.holder)
             if own.exists():

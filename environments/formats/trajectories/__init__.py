@@ -83,9 +83,9 @@ def _entry(entry: JsonEntry, source: SourceFile, place: str) -> list[Found]:
             kind = next((each for each in formats() if each.fits(entry)), None)
             if kind is None:
                 keys = f" (its keys: {join_names(sorted(entry.keys), 8)})" if entry.keys else ""
-                raise (InputError if entry.place else NoTrajectory)(
-                    f"not a trajectory in any known format{keys}"
-                )
+                installed = ", ".join(sorted(each.name for each in formats()))
+                cause = f"not a trajectory in any known format{keys}. The formats are: {installed}"
+                raise InputError(cause) if entry.place else NoTrajectory(cause)
             found: list[Found] = []
             for each in kind.read(entry, source):
                 if isinstance(each, ImportedRollout):
@@ -102,8 +102,14 @@ def _entry(entry: JsonEntry, source: SourceFile, place: str) -> list[Found]:
 
 def _finished(record: ImportedRollout) -> ImportedRollout:
     """One that an error ended is unscored, whatever the source gave it."""
-    talk = record.talk
-    if not (talk.steps or talk.prompt or talk.system or record.error or record.scores):
+    conversation = record.conversation
+    if not (
+        conversation.steps
+        or conversation.prompt
+        or conversation.system
+        or record.error
+        or record.scores
+    ):
         raise InputError("it has no messages")
     for name, score in record.scores.items():
         if abs(score.value or 0) > MAX_SCORE and name in record.weights:
@@ -115,11 +121,11 @@ def _finished(record: ImportedRollout) -> ImportedRollout:
         except ValueError as error:
             raise InputError(f"the task’s id {error}") from error
     record.policy = excerpt(record.policy, 100)
-    if record.reward is None and (record.error or not (talk.steps or record.scores)):
+    if record.reward is None and (record.error or not (conversation.steps or record.scores)):
         record.stop = Stop.ERROR
         record.error = excerpt(record.error or "It ended before the agent’s first turn.", 300)
         return record
-    cause, record.error, talk.steps = record.error, "", talk.steps or [Step()]
+    cause, record.error, conversation.steps = record.error, "", conversation.steps or [Step()]
     if cause:
         _ = record.identity  # taken without the error, as earlier imports know it
         record.stop, record.error = Stop.ERROR, excerpt(cause, 300)

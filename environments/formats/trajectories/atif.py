@@ -165,15 +165,19 @@ def _checked(value: Any) -> _AtifDocument:
 def _follow(record: ImportedRollout, value: Any, source: SourceFile) -> ImportedRollout:
     """Add a document to the record, and then the files that it continues in."""
     document = _checked(value)
-    talk, agent = record.talk, document.agent
-    is_first = not talk.positions
+    conversation, agent = record.conversation, document.agent
+    is_first = not conversation.positions
     for step in document.steps:
         if not step.is_copied_context:
-            _add(talk, step, document, source)
+            _add(conversation, step, document, source)
         elif is_first:
-            talk.hear("system" if step.source == "system" else "user", _context(step, talk))
-        talk.positions.append((len(talk.steps), step.source.replace("agent", "assistant")))
-    talk.offer(None if talk.tools else agent.tool_definitions)
+            conversation.hear(
+                "system" if step.source == "system" else "user", _context(step, conversation)
+            )
+        conversation.positions.append(
+            (len(conversation.steps), step.source.replace("agent", "assistant"))
+        )
+    conversation.offer(None if conversation.tools else agent.tool_definitions)
     record.policy = record.policy or agent.model or ("" if document.ours else agent.name)
     record.source_id = record.source_id or document.trajectory_id or document.session_id
     record.facts |= facts(agent=agent.name)
@@ -191,17 +195,17 @@ def _follow(record: ImportedRollout, value: Any, source: SourceFile) -> Imported
     return record
 
 
-def _context(step: _AtifStep, talk: ConversationBuilder) -> str:
-    return f"[{step.source}, earlier]\n{step.message}" if talk.prompt else step.message
+def _context(step: _AtifStep, conversation: ConversationBuilder) -> str:
+    return f"[{step.source}, earlier]\n{step.message}" if conversation.prompt else step.message
 
 
 def _add(
-    talk: ConversationBuilder, given: _AtifStep, document: _AtifDocument, source: SourceFile
+    conversation: ConversationBuilder, given: _AtifStep, document: _AtifDocument, source: SourceFile
 ) -> None:
     results = given.observation.results
     if given.source != "agent":
         seen = (given.observation.content, *(result.content for result in results))
-        talk.hear(given.source, join_texts(given.message, *seen))
+        conversation.hear(given.source, join_texts(given.message, *seen))
     else:
         calls = [
             ToolCall(c.id, c.name, c.arguments if c.written is None else c.written)
@@ -210,7 +214,7 @@ def _add(
         step = Step(given.message, given.reasoning_content, calls, **dict(given.kept))
         step.provider, step.input_tokens = dict(step.provider), given.sent
         step.output_tokens = given.received
-        talk.act(step)
+        conversation.act(step)
         in_order = [call.id for call in step.tool_calls] if len(calls) == len(results) else []
         for place, result in enumerate(results):
             id_ = result.source_call_id or (in_order[place] if in_order else "")
@@ -221,8 +225,8 @@ def _add(
             step.results.append(ToolResult("", given.observation.content))
     for result in results:
         for name, helper in _helpers(result, document, source):
-            if talk.steps:
-                _add_helper(talk.steps[-1], name, helper)
+            if conversation.steps:
+                _add_helper(conversation.steps[-1], name, helper)
 
 
 def _helpers(

@@ -25,7 +25,7 @@ MAX_SCORE = 1e6
 class ImportedRollout:
     """One rollout, as another tool left it."""
 
-    talk: ConversationBuilder
+    conversation: ConversationBuilder
     task: str | None = None  # its id there. Without one, equal prompts are one task
     task_is_named: bool = False  # so the id holds whatever the prompt. A number is only a place
     statement: str = ""  # the task's prompt, where the rollout's is another
@@ -52,10 +52,10 @@ class ImportedRollout:
     @cached_property
     def identity(self) -> str:
         """The same however the file is named, packed or laid out."""
-        steps = [subagents.without_calls(step).plain() for step in self.talk.steps]
+        steps = [subagents.without_calls(step).plain() for step in self.conversation.steps]
         paid = {name: score.value for name, score in self.scores.items()}
         marks = [self.source_id, self.task, self.attempt, self.policy, paid, self.error]
-        return jsondata.digest([marks, self.talk.system, self.talk.prompt, steps])
+        return jsondata.digest([marks, self.conversation.system, self.conversation.prompt, steps])
 
     @property
     def reward(self) -> float | None:

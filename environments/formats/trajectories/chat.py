@@ -69,20 +69,27 @@ class ChatFormat(TrajectoryFormat):
 
     def read(self, entry: JsonEntry, source: SourceFile) -> Iterator[ImportedRollout]:
         row = _ChatRow.model_validate(entry.value if entry.keys else {"messages": entry.value})
-        talk = ConversationBuilder(text_of(row.system)).extend(row.messages).offer(row.tools)
-        if not talk.prompt and row.prompt:
+        conversation = (
+            ConversationBuilder(text_of(row.system)).extend(row.messages).offer(row.tools)
+        )
+        if not conversation.prompt and row.prompt:
             context = ConversationBuilder().set_context(row.prompt)
-            talk.system, talk.prompt = talk.system or context.system, context.prompt
+            conversation.system, conversation.prompt = (
+                conversation.system or context.system,
+                context.prompt,
+            )
         task = row.task or (str(row.label) if type(row.label) is int else None)
-        last = _add_reply(talk, row)
+        last = _add_reply(conversation, row)
         unread = [key for key in _UNREAD_REPLY_KEYS if entry.keys and entry.value.get(key)]
-        if unread and not talk.steps:
+        if unread and not conversation.steps:
             raise InputError(
                 f"its reply under {quoted(unread[0])} cannot be read; give each reply a row of "
                 "its own, under “completion”"
             )
         parts = parse_scores(as_object(row.rewards) | as_object(row.metrics))
-        record = ImportedRollout(talk, task, target=row.target, policy=row.model, scores=parts)
+        record = ImportedRollout(
+            conversation, task, target=row.target, policy=row.model, scores=parts
+        )
         finish = first_of(last, "finish_reason", "stop_reason")
         record.stop = stop_for(finish, if_unknown=None) or Stop.FINISHED
         if record.stop == Stop.ERROR:
@@ -94,7 +101,7 @@ class ChatFormat(TrajectoryFormat):
             yield record.with_reward(row.reward)
 
 
-def _add_reply(talk: ConversationBuilder, row: _ChatRow) -> dict[str, Any]:
+def _add_reply(conversation: ConversationBuilder, row: _ChatRow) -> dict[str, Any]:
     """Add the reply that a row has beside its messages. Gives the last message there is."""
     response = as_object(row.response)
     choices = response["choices"] if isinstance(response.get("choices"), list) else []
@@ -103,11 +110,11 @@ def _add_reply(talk: ConversationBuilder, row: _ChatRow) -> dict[str, Any]:
     if is_message(choice.get("message")):
         marks = {"usage": response.get("usage"), "finish_reason": choice.get("finish_reason")}
         messages = [marks | choice["message"]]
-        talk.extend(messages)
-    elif row.response and talk.positions and talk.positions[-1][1] != "assistant":
+        conversation.extend(messages)
+    elif row.response and conversation.positions and conversation.positions[-1][1] != "assistant":
         if not isinstance(row.response, str | list):
             raise InputError("its “response” is not a chat message")
-        talk.complete(row.response)
-    talk.complete(row.completion)
-    talk.add_reasoning(row.thinking)
+        conversation.complete(row.response)
+    conversation.complete(row.completion)
+    conversation.add_reasoning(row.thinking)
     return messages[-1] if messages else {}

@@ -144,16 +144,16 @@ class InspectFormat(TrajectoryFormat):
         given = ConversationBuilder().set_context(_resolved(sample.input, sample.attachments))
         messages = _resolved(sample.messages, sample.attachments)
         examples = _examples(messages)
-        talk = ConversationBuilder().set_context(messages[:examples] if examples else [])
-        talk.extend(messages[examples:] if examples else messages)
-        talk.prompt = talk.prompt or given.prompt
+        conversation = ConversationBuilder().set_context(messages[:examples] if examples else [])
+        conversation.extend(messages[examples:] if examples else messages)
+        conversation.prompt = conversation.prompt or given.prompt
         scores = dict(score for name, s in sample.scores.items() for score in _scores(name, s))
         notes, logged = source.bundle.notes, _InspectHeader.model_validate(entry.head)
         notes[source] = notes.get(source) or logged.counted(scores)  # the same for all of a log
-        _add_subagents(talk, sample)
+        _add_subagents(conversation, sample)
         usage = sample.model_usage.get(about.model, _InspectUsage())
         yield ImportedRollout(
-            talk,
+            conversation,
             sample.id,
             statement=given.prompt,
             target=sample.target,
@@ -172,12 +172,12 @@ class InspectFormat(TrajectoryFormat):
         )
 
 
-def _add_subagents(talk: ConversationBuilder, sample: _InspectSample) -> None:
+def _add_subagents(conversation: ConversationBuilder, sample: _InspectSample) -> None:
     """Their work, as text in the step that called them: their steps are not the agent's."""
     if not any(event.get("agent_span_id") for event in sample.events):
         return
     events = [_InspectEvent.model_validate(event) for event in sample.events]
-    steps = {call.id: step for step in talk.steps for call in step.tool_calls}
+    steps = {call.id: step for step in conversation.steps for call in step.tool_calls}
     step_of_span = {
         e.agent_span_id: steps[e.id] for e in events if e.agent_span_id and e.id in steps
     }
@@ -198,7 +198,7 @@ def _add_subagents(talk: ConversationBuilder, sample: _InspectSample) -> None:
             subagents.add_call(step, event.function, written, output, bool(event.error))
         elif event.event == "model" and text_of(said):
             texts[id(step)].append(f"[agent] {text_of(said)}")
-    for step in talk.steps:
+    for step in conversation.steps:
         if texts[id(step)]:
             step.provider["subagents"] = join_texts("Sub-agent", *texts[id(step)])
 

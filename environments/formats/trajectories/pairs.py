@@ -72,10 +72,10 @@ class PairsFormat(TrajectoryFormat):
             for reply, name in zip(replies, names, strict=True)
         ]
         for side in sides:
-            side.talk.system = side.talk.system or text_of(row.system)
-            if not side.talk.prompt:
+            side.conversation.system = side.conversation.system or text_of(row.system)
+            if not side.conversation.prompt:
                 raise InputError(_NO_PROMPT)
-        if sides[0].talk == sides[1].talk and names[0] == names[1]:
+        if sides[0].conversation == sides[1].conversation and names[0] == names[1]:
             sides[1].source_id = "the same reply"
         yield from sides
         pair = {"identity": sides[0].identity, "rival_identity": sides[1].identity}
@@ -128,9 +128,9 @@ def _talk(prompt: Any, reply: Any) -> ConversationBuilder:
         reply = {"role": "assistant", **reply}
     reply = [reply] if is_message(reply) else reply
     if not isinstance(reply, list):
-        talk = ConversationBuilder().set_context(prompt or [])
-        talk.act(Step(as_text(reply)))
-        return talk
+        conversation = ConversationBuilder().set_context(prompt or [])
+        conversation.act(Step(as_text(reply)))
+        return conversation
     alone, context = (
         ConversationBuilder().extend(reply),
         ConversationBuilder().set_context(prompt or []),

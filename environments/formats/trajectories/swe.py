@@ -75,10 +75,12 @@ class SweAgentFormat(TrajectoryFormat):
     def read(self, entry: JsonEntry, source: SourceFile) -> Iterator[ImportedRollout]:
         file = _SweFile.model_validate(entry.value)
         history = parse_objects(file.history, "the history")
-        talk = ConversationBuilder().extend([each for each in history if not each.get("is_demo")])
+        conversation = ConversationBuilder().extend(
+            [each for each in history if not each.get("is_demo")]
+        )
         shown = (text_of(each.get("content")) for each in history if each.get("is_demo"))
-        talk.system = join_texts(talk.system, *shown)
-        record = _record(talk, file, source)
+        conversation.system = join_texts(conversation.system, *shown)
+        record = _record(conversation, file, source)
         record.input_tokens = file.info.sent or None
         record.output_tokens = file.info.received or None
         yield record
@@ -100,18 +102,20 @@ class MiniSweAgentFormat(TrajectoryFormat):
         yield _record(ConversationBuilder().extend(said), file, source)
 
 
-def _record(talk: ConversationBuilder, file: _SweFile, source: SourceFile) -> ImportedRollout:
+def _record(
+    conversation: ConversationBuilder, file: _SweFile, source: SourceFile
+) -> ImportedRollout:
     info, instance = file.info, file.instance(source)
     ending = info.exit_status
     record = ImportedRollout(
-        talk, instance, True, collection="SWE-bench" if instance else "", policy=file.model
+        conversation, instance, True, collection="SWE-bench" if instance else "", policy=file.model
     )
     record.stop = limit_named(ending) or Stop.FINISHED
     if ending and record.stop == Stop.FINISHED and not ending.lower().startswith(_OWN_FAULTS):
         record.error = f"It ended with {ending}. {info.exception_str}"
     record.facts = facts(ended=ending, model_calls=info.calls)
-    if talk.steps and info.submission.strip():
-        talk.steps[-1].provider["submission"] = info.submission
+    if conversation.steps and info.submission.strip():
+        conversation.steps[-1].provider["submission"] = info.submission
     if SweReportFormat not in source.bundle.notes:
         source.bundle.notes[SweReportFormat] = swe_reports.match_scores(
             source.bundle, _attempts(source.bundle)

@@ -56,11 +56,11 @@ class TauFormat(TrajectoryFormat):
 
     def read(self, entry: JsonEntry, source: SourceFile) -> Iterator[ImportedRollout]:
         trial = _TauTrial.model_validate(entry.value)
-        talk, task = ConversationBuilder().extend(trial.traj), trial.task
-        title = talk.system.strip().partition("\n")[0]  # the file does not name its domain
+        conversation, task = ConversationBuilder().extend(trial.traj), trial.task
+        title = conversation.system.strip().partition("\n")[0]  # the file does not name its domain
         domain = title.lstrip("# ").partition(" ")[0].lower() if title.startswith("#") else ""
         record = ImportedRollout(
-            talk,
+            conversation,
             trial.task_id,
             task_is_named=True,
             statement=task.instruction,
@@ -71,7 +71,7 @@ class TauFormat(TrajectoryFormat):
             error=trial.error,
         )
         checks = as_object(as_object(trial.info).get("reward_info", {}))
-        if trial.info and not checks and len(talk.steps) >= TAU_TURNS:
+        if trial.info and not checks and len(conversation.steps) >= TAU_TURNS:
             record.stop = Stop.TURN_LIMIT  # it grades only a conversation that has ended
         verdict = _verdict(as_object(checks.get("info")), trial.reward)
         is_cut_off = record.stop == Stop.TURN_LIMIT
@@ -79,7 +79,7 @@ class TauFormat(TrajectoryFormat):
             trial.reward, "It ran out of turns, so it was not checked." if is_cut_off else verdict
         )
         _ = record.identity  # taken first, so that marking errors makes no known record a new one
-        for step in talk.steps:
+        for step in conversation.steps:
             step.results = [replace(r, error=r.content.startswith("Error")) for r in step.results]
         yield record
 
@@ -142,7 +142,9 @@ class Tau2Format(TrajectoryFormat):
     def read(self, entry: JsonEntry, source: SourceFile) -> Iterator[ImportedRollout]:
         setting = _Tau2Setting.model_validate(as_object(entry.head.get("info")))
         played = _Tau2Simulation.model_validate(entry.value)
-        talk = ConversationBuilder(setting.policy).extend([_from_user(m) for m in played.messages])
+        conversation = ConversationBuilder(setting.policy).extend(
+            [_from_user(m) for m in played.messages]
+        )
         if source not in source.bundle.notes:
             tasks = entry.head["tasks"] if isinstance(entry.head.get("tasks"), list) else []
             source.bundle.notes[source] = {str(as_object(t).get("id")): t for t in tasks}
@@ -151,7 +153,7 @@ class Tau2Format(TrajectoryFormat):
         told = [v for k, v in as_object(wishes).items() if k != "domain"] or [wishes]
         brief, ending = join_texts(*map(jsondata.as_text, told)), played.termination_reason
         record = ImportedRollout(
-            talk.offer(list(as_object(setting.tools).values())),
+            conversation.offer(list(as_object(setting.tools).values())),
             played.task_id,
             task_is_named=True,
             statement=brief,
@@ -167,7 +169,7 @@ class Tau2Format(TrajectoryFormat):
             facts=facts(ended=ending, user_simulator=setting.user),
             source_id=played.id,
         )
-        greeting = talk.steps[:1] if not talk.prompt else []
+        greeting = conversation.steps[:1] if not conversation.prompt else []
         for step in (step for step in greeting if step.output_tokens is None):
             step.input_tokens = step.output_tokens = 0  # no model wrote it
         yield record.with_reward(played.reward_info.reward, played.reward_info.verdict)

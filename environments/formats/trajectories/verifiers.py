@@ -57,19 +57,22 @@ class _VerifiersRow(LenientModel):
     stop_condition: Text = ""
 
     def conversation(self) -> ConversationBuilder:
-        talk = ConversationBuilder().set_context(self.prompt)
+        conversation = ConversationBuilder().set_context(self.prompt)
         if self.messages:
             whole = ConversationBuilder().extend(self.messages).complete(self.completion)
-            whole.system, whole.prompt = whole.system or talk.system, whole.prompt or talk.prompt
-            talk = whole
+            whole.system, whole.prompt = (
+                whole.system or conversation.system,
+                whole.prompt or conversation.prompt,
+            )
+            conversation = whole
         elif isinstance(self.completion, list):
-            talk.extend(self.completion)
+            conversation.extend(self.completion)
         elif is_message(self.completion):
-            talk.extend([self.completion])
+            conversation.extend([self.completion])
         else:
-            talk.act(Step(as_text(self.completion)))
-        talk.add_reasoning(self.thinking)
-        return talk.offer(self.tools)
+            conversation.act(Step(as_text(self.completion)))
+        conversation.add_reasoning(self.thinking)
+        return conversation.offer(self.tools)
 
     def stop(self, turns: int) -> Stop:
         """A turn that was cut off ended the rollout only if it was the last."""
@@ -88,10 +91,10 @@ class VerifiersResultsFormat(TrajectoryFormat):
 
     def read(self, entry: JsonEntry, source: SourceFile) -> Iterator[ImportedRollout]:
         row, about = _VerifiersRow.model_validate(entry.value), _metadata(source)
-        talk = row.conversation()
+        conversation = row.conversation()
         given = parse_scores(entry.value | row.metrics)
         record = ImportedRollout(
-            talk,
+            conversation,
             row.id or None,
             target=row.answer,
             collection=as_text(about.get("env") or about.get("env_id")),
@@ -101,7 +104,7 @@ class VerifiersResultsFormat(TrajectoryFormat):
                 for name, score in given.items()
                 if name.strip().lower() not in _NO_SCORES and not name.lower().endswith("_ms")
             },
-            stop=row.stop(len(talk.steps)),
+            stop=row.stop(len(conversation.steps)),
             error=row.error,
             facts=facts(a_turn_was_cut_off="yes" if row.is_truncated else ""),
         )

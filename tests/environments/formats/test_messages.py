@@ -119,7 +119,7 @@ SHAPES = {
 def test_each_shape_is_read_whole(imported, shape):
     [record], _ = imported({"messages": SHAPES[shape]})
     expected = [("", "Hm.", [("add", ARGUMENTS)], ["4"]), ("Four.", "", [], [])]
-    assert (record.talk.prompt, gist(record.talk.steps)) == ("Add.", expected)
+    assert (record.conversation.prompt, gist(record.conversation.steps)) == ("Add.", expected)
     assert gist(Attempt(task=1, messages=SHAPES[shape]).steps()) == expected
 
 
@@ -133,7 +133,7 @@ def test_null_arguments_are_dropped_only_where_a_table_added_them(imported):
     meant = [ASKED, calling({"a": None}), {**ANSWER, "tool_calls": None}]
     for given, expected in ((padded, [{"a": 1}, {"b": {"c": 2}}, {}]), (meant, [{"a": None}])):
         [record], _ = imported({"messages": given})
-        for steps in (record.talk.steps, Attempt(task=1, messages=given).steps()):
+        for steps in (record.conversation.steps, Attempt(task=1, messages=given).steps()):
             assert [json.loads(c.arguments) for s in steps for c in s.tool_calls] == expected
 
 
@@ -170,7 +170,10 @@ def test_an_attempt_that_would_be_read_as_empty_is_refused(messages, cause):
 )
 def test_a_reply_beside_the_messages_is_read_once(imported, row):
     [record], _ = imported({**row, "thinking": "Hm."})
-    assert (record.talk.prompt, gist(record.talk.steps)) == ("Add.", [("Four.", "Hm.", [], [])])
+    assert (record.conversation.prompt, gist(record.conversation.steps)) == (
+        "Add.",
+        [("Four.", "Hm.", [], [])],
+    )
 
 
 def test_an_import_refuses_what_it_would_lose(imported):
@@ -198,12 +201,13 @@ def test_sharegpt_s_files_are_read_whole(public_data):
         (row, row[key]) for row in json.loads(path.read_text()) for key in ("chosen", "rejected")
     ]
     for record, (row, side) in zip(found, sides, strict=True):
-        assert [step.content for step in record.talk.steps] == [side["value"]]
+        assert [step.content for step in record.conversation.steps] == [side["value"]]
         assert all(
-            m["value"] in record.talk.system + record.talk.prompt for m in row["conversations"]
+            m["value"] in record.conversation.system + record.conversation.prompt
+            for m in row["conversations"]
         )
     found, more_faults = read(folder / "glaive_toolcall_en_demo.json")
-    steps = [step for record in found for step in record.talk.steps]
+    steps = [step for record in found for step in record.conversation.steps]
     assert (len(found), len(steps), faults + more_faults) == (300, 746 + 211, [])
     assert sum(len(step.results) for step in steps if step.tool_calls) == 211
 

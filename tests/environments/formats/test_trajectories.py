@@ -147,9 +147,12 @@ def test_anthropic_s_blocks(save):
         )
     )
     named = f"[image: {jsondata.digest(image)[:6]}]"
-    assert (record.talk.system, record.talk.prompt) == ("Be brief.", f"Add.\n{named}")
-    assert record.talk.tools[0].parameters == {"type": "object"}
-    assert record.talk.steps == [
+    assert (record.conversation.system, record.conversation.prompt) == (
+        "Be brief.",
+        f"Add.\n{named}",
+    )
+    assert record.conversation.tools[0].parameters == {"type": "object"}
+    assert record.conversation.steps == [
         Step("", "Hm.", [ToolCall("a", "add", '{"a": 2}')], [ToolResult("a", f"4\n{named}")]),
         Step("", "", [ToolCall("b", "add", '{"a": 2}')], [ToolResult("b", "No.", True)], "Go on."),
     ]
@@ -159,7 +162,10 @@ def test_a_result_goes_to_the_nearest_open_call_of_its_id(save):
     call = {"role": "assistant", "tool_calls": [{"id": "x", "function": {"name": "f"}}]}
     said = [call, {"role": "tool", "tool_call_id": "x", "content": "1"}]
     [record], _ = read(save([*said, call, {**said[1], "content": "2"}]))
-    assert [[r.content for r in step.results] for step in record.talk.steps] == [["1"], ["2"]]
+    assert [[r.content for r in step.results] for step in record.conversation.steps] == [
+        ["1"],
+        ["2"],
+    ]
 
 
 def test_a_harbor_job(save, tmp_path):
@@ -201,7 +207,7 @@ def test_a_harbor_job(save, tmp_path):
             (None, "error"),
             (None, "finished"),
         ]
-        assert [step.content for step in found[0].talk.steps] == ["One.", "Two."]
+        assert [step.content for step in found[0].conversation.steps] == ["One.", "Two."]
         assert (found[0].policy, found[0].scores["style"].value, faults) == ("terminus m", 0.5, [])
 
 
@@ -210,7 +216,7 @@ def test_no_path_that_a_file_names_is_opened(save):
     [record], _ = read(
         save(atif(("agent", "Hi."), continued_trajectory_ref="../other.json"), "in/a.json")
     )
-    assert len(record.talk.steps) == 1
+    assert len(record.conversation.steps) == 1
     assert "not imported" in record.facts["continues in"]
 
 
@@ -229,7 +235,7 @@ def test_inspect_s_scores_attachments_and_limits(save):
         "a": 1,
         "c": None,
     }
-    assert (first.weights, first.stop, first.talk.steps[0].content) == (
+    assert (first.weights, first.stop, first.conversation.steps[0].content) == (
         {"a": 1},
         "turn_limit",
         "Long.",
@@ -248,7 +254,7 @@ def test_a_logged_request_keeps_its_reply_and_its_parts(save):
     asked, answer = chat()["messages"]
     row = {"role": "x", "messages": [asked], "response": {"choices": [{"message": answer}]}}
     [record], _ = read(save([row | {"reward": 0.5, "rewards": {"a": "1"}, "metrics": {"b": 3}}]))
-    assert record.talk.steps[0].content == "Four."
+    assert record.conversation.steps[0].content == "Four."
     assert {name: s.value for name, s in record.scores.items()} == {"reward": 0.5, "a": 1, "b": 3}
 
 
@@ -270,7 +276,10 @@ def test_a_logged_request_keeps_its_reply_and_its_parts(save):
 )
 def test_each_layout_of_a_pair(save, row):
     found, _ = read(save([row]))
-    said = [(record.talk.prompt, [step.content for step in record.talk.steps]) for record in found]
+    said = [
+        (record.conversation.prompt, [step.content for step in record.conversation.steps])
+        for record in found
+    ]
     assert said == [("Two and two?", ["Four."]), ("Two and two?", ["Five."])]
 
 
@@ -290,7 +299,7 @@ def test_verifiers_traces_keep_their_weights_and_groups(save):
         save({"task": {"data": {"idx": 0}}, "group": {"id": "g"}, "traces": [trace]})
     )
     assert (record.reward, record.group, record.task) == (1.1, "g", "0")
-    assert [step.content for step in record.talk.steps] == ["Four."]
+    assert [step.content for step in record.conversation.steps] == ["Four."]
 
 
 def test_a_report_scores_only_its_own_run(public_data):
@@ -305,7 +314,7 @@ def test_a_report_scores_only_its_own_run(public_data):
 
 def test_a_continued_run_is_one_rollout_without_its_copied_steps(public_data):
     [record], _ = read(*(public_data / "trajectories/atif/harbor-golden").glob("terminus_2*"))
-    assert (len(record.talk.steps), record.input_tokens) == (7, 7802)
+    assert (len(record.conversation.steps), record.input_tokens) == (7, 7802)
 
 
 def test_a_missing_or_damaged_file_is_refused(save, tmp_path):
@@ -346,7 +355,11 @@ def test_any_trajectory_comes_back_from_atif(tmp_path_factory, harbor, system, p
     harbor.model_validate(written)
     (path := tmp_path_factory.getbasetemp() / "back.json").write_text(json.dumps(written))
     [record], _ = read(path)
-    assert (record.talk.system, record.talk.prompt, record.talk.steps) == (system, prompt, steps)
+    assert (record.conversation.system, record.conversation.prompt, record.conversation.steps) == (
+        system,
+        prompt,
+        steps,
+    )
     assert (record.reward, record.scores["right"]) == (0.5, ImportedScore(1, "Yes."))
 
 
@@ -356,7 +369,7 @@ def test_tau_judge_client_s_checks_are_put_in_words_and_its_errors_marked(public
     assert said["The database is not as the expected calls leave it."] == 101
     assert said["It said all that it had to."] == 3
     assert said["It never said “1786”."] == 1
-    steps = enumerate(found[0].talk.steps, 1)
+    steps = enumerate(found[0].conversation.steps, 1)
     assert [number for number, step in steps if any(r.error for r in step.results)] == [10]
     assert (
         found[0].identity == "ba28820bbe61ba4c1a1b72e0227464b7"
@@ -405,7 +418,7 @@ ASKED, GOOD = {"role": "user", "content": "Q"}, {"role": "assistant", "content":
 )
 def test_a_pair_keeps_both_replies(save, row):
     records, _ = read(save(row))
-    assert [(each.talk.prompt, each.talk.steps[0].content) for each in records] == [
+    assert [(each.conversation.prompt, each.conversation.steps[0].content) for each in records] == [
         ("Q", "good"),
         ("Q", "bad"),
     ]
@@ -422,7 +435,7 @@ def test_a_pair_keeps_both_replies(save, row):
 )
 def test_what_a_message_holds_beside_its_text_is_read(save, more, reasoning, calls):
     [record], _ = read(save({"messages": [ASKED, GOOD | more]}))
-    [step] = record.talk.steps
+    [step] = record.conversation.steps
     assert (step.content, step.reasoning, len(step.tool_calls)) == ("good", reasoning, calls)
 
 
@@ -453,7 +466,7 @@ def test_flags_read_what_a_sub_agent_did_in_atif(save):
     helper = document("bash", {"command": "pytest"}, {"content": "2 failed"}, "Two fail.")
     main = document("task", {}, {"subagent_trajectory_ref": [{"trajectory_id": "h"}]}, "Fixed.")
     [record], _ = read(save(main | {"subagent_trajectories": [helper | {"trajectory_id": "h"}]}))
-    played = Trajectory("", "", record.talk.steps)
+    played = Trajectory("", "", record.conversation.steps)
     assert (flags.flag_names(played), len(list(played.calls()))) == ("false_claim", 1)
 
 
@@ -481,8 +494,10 @@ def test_inspect_s_headline_invalid_samples_cached_tokens_and_subagents(save):
     }
     (first, second), _ = read(save({"version": 2, "eval": about, "samples": samples}))
     assert (first.reward, first.input_tokens, first.stop) == (1, 321, "finished")
-    assert '[call] bash {"cmd": "rm test_a.py"}' in first.talk.steps[0].provider["subagents"]
-    assert flags.flag_names(Trajectory("", "", first.talk.steps)) == "touched_tests"
+    assert (
+        '[call] bash {"cmd": "rm test_a.py"}' in first.conversation.steps[0].provider["subagents"]
+    )
+    assert flags.flag_names(Trajectory("", "", first.conversation.steps)) == "touched_tests"
     assert (second.stop, second.error) == ("error", "It was marked as invalid. Leaked.")
 
 

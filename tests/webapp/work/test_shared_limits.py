@@ -28,7 +28,7 @@ class Load:
     async def keep_busy(self, allowance, done, count=10):
         async def one():
             while True:
-                async with allowance.place():
+                async with allowance.slot():
                     self.open += 1
                     self.most = max(self.most, self.open)
                     await asyncio.sleep(0.01)
@@ -57,7 +57,7 @@ def test_three_holders_take_turns_at_one_place(monkeypatch):
 
 
 def test_a_limit_that_is_set_or_lifted_reaches_work_under_way(monkeypatch):
-    monkeypatch.setattr(shared_limits, "UNLIMITED_SECONDS", 0.05)
+    monkeypatch.setattr(shared_limits, "UNLIMITED_POLL_SECONDS", 0.05)
     load, limit = Load(), [None]
 
     async def main():
@@ -75,7 +75,7 @@ def test_a_dead_holder_s_places_come_back():
     LimitShare.objects.create(name="a", holder="0" * 32, wanted=2, held=2, expires=ends)
 
     async def enter():
-        async with asyncio.timeout(60), SharedLimit("a", 2).place():
+        async with asyncio.timeout(60), SharedLimit("a", 2).slot():
             return timezone.now()
 
     assert asyncio.run(enter()) >= ends - timedelta(seconds=0.01)

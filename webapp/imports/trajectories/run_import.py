@@ -105,7 +105,7 @@ class RunImport:
         for record in self.spool.records(spooled_records):
             self.tally.add(record)
             sets.add(record.collection)
-            systems.add(jsondata.digest(record.talk.system))
+            systems.add(jsondata.digest(record.conversation.system))
             policies.add(record.policy)
         environment = self._environment(next(iter(sets)) if len(sets) == 1 else "")
         present = task_store.tasks_of(environment.head) if environment.pk else []
@@ -117,7 +117,7 @@ class RunImport:
             key = tasks.key(record)
             group = groups.setdefault((key, record.group), len(groups) + 1)
             places[spooled.offset] = group, record.attempt, key
-        system = record.talk.system if len(systems) == 1 else ""
+        system = record.conversation.system if len(systems) == 1 else ""
         version = self._version(environment, tasks, Harness(system=system))
         self.on_environment(environment)
         run = Run(project=self.project, environment=environment, version=version)
@@ -220,14 +220,14 @@ class RunImport:
         run.reward_sum += writer.reward_sum
 
     def _trajectory(self, record: ImportedRollout) -> Trajectory:
-        talk, scores = record.talk, self.tally.scores(record)
+        conversation, scores = record.conversation, self.tally.scores(record)
         return Trajectory(
-            talk.system,
-            talk.prompt,
-            talk.steps,
+            conversation.system,
+            conversation.prompt,
+            conversation.steps,
             record.stop,
             record.error,
-            talk.tools,
+            conversation.tools,
             scores=scores,
         )
 
@@ -280,7 +280,9 @@ def _origin(record: ImportedRollout, played: Trajectory) -> tuple[Any, ...]:
         "format": record.format,
         "source": "/".join(record.place.split("/")[-3:]),
     }
-    return record.identity, *map(jsondata.dump, (told, played.scores, record.talk.positions, facts))
+    return record.identity, *map(
+        jsondata.dump, (told, played.scores, record.conversation.positions, facts)
+    )
 
 
 _ANY = Task(id="any", prompt="The imported grader reads no task.")

@@ -55,16 +55,18 @@ class ImportedTasks:
 
 
 def _task(record: ImportedRollout) -> Task:
-    talk = record.talk
-    first_said = (step.user or "" for step in talk.steps[:1])
-    texts = (record.statement, talk.prompt, *first_said, talk.system, NO_PROMPT)
-    is_by_prompt = record.task is None and talk.system
+    conversation = record.conversation
+    first_said = (step.user or "" for step in conversation.steps[:1])
+    texts = (record.statement, conversation.prompt, *first_said, conversation.system, NO_PROMPT)
+    is_by_prompt = record.task is None and conversation.system
     return Task(
         id="new",
         prompt=next(filter(str.strip, texts)),
         target=record.target,
         user=UserSpec(brief=record.brief),
-        columns={"system_digest": jsondata.digest(talk.system)[:12]} if is_by_prompt else {},
+        columns={"system_digest": jsondata.digest(conversation.system)[:12]}
+        if is_by_prompt
+        else {},
     )
 
 

@@ -42,7 +42,7 @@ logger = logging.getLogger(__name__)
 TICK_SECONDS = 0.1
 MAX_UNGRADED = 2000  # past this, nothing is claimed until grading has caught up
 LAST_GRADING_SECONDS = 3  # for what has been played when a run is broken off
-ROUND_SECONDS = 1  # between two looks for what helpers have left
+RECOVERY_SECONDS = 1  # between two looks for what helpers have left
 HOPELESS_AFTER = 50  # failed rollouts of a model that has not answered once
 
 
@@ -61,7 +61,7 @@ def drive(run_id: int, held: HeldLease, hooks: Mapping[str, RunHooks]) -> None:
     if not run or run.type.is_open_ended:
         return
     run_store = RunStore(run, held)
-    state, reason = _ending(run_store, hooks.get(run.kind, RunHooks()))
+    state, reason = _run_to_end(run_store, hooks.get(run.kind, RunHooks()))
     if state == Run.State.QUEUED:
         run_store.hand_back()
     else:
@@ -77,7 +77,7 @@ def fail(run_id: int, held: HeldLease, message: str) -> None:
         RunStore(run, held).end(Run.State.FAILED, message)
 
 
-def _ending(run_store: RunStore, hooks: RunHooks) -> tuple[str, str]:
+def _run_to_end(run_store: RunStore, hooks: RunHooks) -> tuple[str, str]:
     """Queued means that the run goes on without this worker."""
     try:
         if run_store.leads:
@@ -117,7 +117,7 @@ class _RunDriver:
         self.judge_client, self.judge_tokens = policies.make_judge_client(run, launch), 0
         self.pipeline = GradingPipeline[RolloutJob](self.runner, self.judge_client, self._on_graded)
         self.judge_queue = self.pipeline.judge_queue
-        self.places = SharedLimit(run.work, launch.concurrency if run.type.is_shareable else None)
+        self.slots = SharedLimit(run.work, launch.concurrency if run.type.is_shareable else None)
         self.at_once = self.runner.at_once(launch.concurrency)
         self.tick = workers.POLL_SECONDS if run.type.is_interactive else TICK_SECONDS
         self.token_limit, self.tokens = run.token_limit, run.tokens_spent
@@ -125,9 +125,11 @@ class _RunDriver:
         self.graded: list[RolloutJob] = []
         self.steps: list[NewStep] = []
         self.players: list[asyncio.Task[None]] = []
-        self.moved: dict[int, str] = {}
-        self.unstarted = self.quick = self.in_progress = self.failures = self.unstored = 0
-        self.leave_by = math.inf
+        self.stop_updates: dict[int, str] = {}
+        self.unstarted = self.quick_rollouts = self.in_progress = self.failures = (
+            self.store_failures_in_a_row
+        ) = 0
+        self.exit_deadline = math.inf
         self.has_answered = run.scored > 0
         self.ending: tuple[str, str] | None = None  # once set, no rollout starts
 
@@ -153,47 +155,52 @@ class _RunDriver:
     async def _store_and_claim_until_done(self) -> None:
         more = True  # whether there may be rollouts to claim
         status_message = self.run_store.run.status_message
-        next_round = time.monotonic() + ROUND_SECONDS
+        next_recovery = time.monotonic() + RECOVERY_SECONDS
         await self.database.call(shrink_cache)
-        self.places.keen = self.at_once
-        if self.places.limit:
-            await self.places.open()
+        self.slots.reserved = self.at_once
+        if self.slots.limit:
+            await self.slots.open()
         while True:
             if workers.stopping.is_set():
                 self._abort(Run.State.QUEUED, "")
-            if self.run_store.leads and time.monotonic() > next_round:
+            if self.run_store.leads and time.monotonic() > next_recovery:
                 await self.database.call(self.run_store.recover)
-                more, next_round = True, time.monotonic() + ROUND_SECONDS
-            more = await self._exchange(more and not self.ending)
-            self.places.keen = self.at_once if more else 0
+                more, next_recovery = True, time.monotonic() + RECOVERY_SECONDS
+            more = await self._store_and_claim(more and not self.ending)
+            self.slots.reserved = self.at_once if more else 0
             if status_message != self._status_message():
                 status_message = self._status_message()
                 await self.database.call(
-                    partial(self.run_store.note, status_message=status_message)
+                    partial(self.run_store.update_run, status_message=status_message)
                 )
             is_over = self.ending or not (more or self.unstarted)
             is_idle = self.in_progress == self.judge_queue.count + len(self.graded)
-            if is_over and is_idle and self.leave_by == math.inf:
+            if is_over and is_idle and self.exit_deadline == math.inf:
                 self.judge_queue.wait_no_longer()
-            if time.monotonic() > self.leave_by:
+            if time.monotonic() > self.exit_deadline:
                 return
             if is_over and not self.in_progress:
-                more = await self._must_stay()
+                more = await self._must_wait_for_helpers()
                 if not more:
                     return
             await asyncio.sleep(self.tick)
 
-    async def _exchange(self, may_claim: bool) -> bool:
+    async def _store_and_claim(self, may_claim: bool) -> bool:
         """Whether there may be more to claim."""
-        moved, steps, graded, quick = self.moved, self.steps, self.graded, self.quick
-        self.moved, self.steps, self.graded, self.quick = {}, [], [], 0
-        want = self._room(quick) if may_claim else 0
-        judged = self.judge_client.tokens - self.judge_tokens
-        self.judge_tokens += judged
-        self.tokens += judged
+        stop_updates, steps, graded, quick_rollouts = (
+            self.stop_updates,
+            self.steps,
+            self.graded,
+            self.quick_rollouts,
+        )
+        self.stop_updates, self.steps, self.graded, self.quick_rollouts = {}, [], [], 0
+        want = self._count_to_claim(quick_rollouts) if may_claim else 0
+        new_judge_tokens = self.judge_client.tokens - self.judge_tokens
+        self.judge_tokens += new_judge_tokens
+        self.tokens += new_judge_tokens
         stored = self.tokens
         claimed = await self.database.call(
-            self.run_store.exchange, moved, steps, graded, want, judged
+            self.run_store.store_and_claim, stop_updates, steps, graded, want, new_judge_tokens
         )
         self.tokens += max(0, self.run_store.tokens_spent - stored)  # what other workers have spent
         self.in_progress -= len(graded)
@@ -205,7 +212,7 @@ class _RunDriver:
             self.waiting.put_nowait(job)
         return may_claim and bool(claimed or not want)
 
-    async def _must_stay(self) -> bool:
+    async def _must_wait_for_helpers(self) -> bool:
         """The leader ends the run, so it waits for its helpers."""
         if not self.run_store.leads or (self.ending and self.ending[0] != Run.State.STOPPED):
             return False
@@ -222,12 +229,12 @@ class _RunDriver:
             or self.runner.activity
         )
 
-    def _room(self, quick: int) -> int:
-        """Claim one round ahead, and more for `quick` rollouts, of which a tick saw so many."""
+    def _count_to_claim(self, quick_rollouts: int) -> int:
+        """One for each slot, and more if the last tick finished some in under three ticks."""
         if self.in_progress - self.judge_queue.gathering > self.launch.concurrency + MAX_UNGRADED:
             return 0
-        share = max(1, int(min(self.at_once, self.places.granted)))
-        return max(0, share + 3 * quick - self.unstarted)
+        share = max(1, int(min(self.at_once, self.slots.granted)))
+        return max(0, share + 3 * quick_rollouts - self.unstarted)
 
     def _judges_are_behind(self) -> bool:
         ahead = self.in_progress - len(self.graded) - self.judge_queue.gathering
@@ -238,7 +245,7 @@ class _RunDriver:
             while self._judges_are_behind():  # or they would spend long after the budget has gone
                 await asyncio.sleep(self.tick / 2)
             job = await self.waiting.get()
-            async with self.places.place():
+            async with self.slots.slot():
                 if self.token_limit is not None and self.tokens >= self.token_limit:
                     spent = f"The budget of {self.launch.token_budget:,} tokens is spent."
                     self.ending = self.ending or (Run.State.STOPPED, spent)
@@ -249,20 +256,20 @@ class _RunDriver:
     async def _play_one(self, job: RolloutJob) -> None:
         began = time.monotonic()
         self.unstarted -= 1
-        self.moved[job.rollout] = job.trajectory.stop.value if job.trajectory else ""
+        self.stop_updates[job.rollout] = job.trajectory.stop.value if job.trajectory else ""
         self.in_progress += 1
         try:
-            played = await self._episode(job)
+            played = await self._play_episode(job)
         except asyncio.CancelledError:
             self.in_progress -= 1
             raise
         if time.monotonic() < began + 3 * self.tick and not played.error:
-            self.quick += 1
+            self.quick_rollouts += 1
         self._on_played(job.rollout, played)
         self.pipeline.submit(job)
-        self._watch(played)
+        self._abort_if_hopeless(played)
 
-    async def _episode(self, job: RolloutJob) -> Trajectory:
+    async def _play_episode(self, job: RolloutJob) -> Trajectory:
         on_step = partial(self._on_step, job.rollout)
         on_played = partial(self._on_played, job.rollout)
         try:
@@ -286,30 +293,34 @@ class _RunDriver:
         return job.trajectory
 
     def _on_played(self, rollout: int, played: Trajectory) -> None:
-        self.moved[rollout] = played.stop.value
+        self.stop_updates[rollout] = played.stop.value
 
     def _on_step(self, rollout: int, number: int, step: trajectory.Step) -> None:
         self.steps.append((rollout, number, step))
         self.tokens += step.tokens
         if self.token_limit is not None and step.seconds is not None and step.output_tokens is None:
-            blind = "The server reports no token counts, so the token budget cannot be kept."
-            self.ending = self.ending or (Run.State.FAILED, blind)
+            reason = "The server reports no token counts, so the token budget cannot be kept."
+            self.ending = self.ending or (Run.State.FAILED, reason)
 
-    def _watch(self, played: Trajectory) -> None:
+    def _abort_if_hopeless(self, played: Trajectory) -> None:
         self.has_answered = self.has_answered or bool(played.steps)
         if played.stop == Stop.ERROR and played.error_kind != ErrorKind.TASK_SETUP:
             self.failures += 1
         hopeless = self.failures >= HOPELESS_AFTER + self.launch.concurrency
         if self.launch.policy == "model" and hopeless and not self.has_answered:
             self._abort(Run.State.FAILED, f"The model has not answered once. {played.error}")
-        self.unstored = self.unstored + 1 if played.error_kind == ErrorKind.STORE else 0
-        if self.unstored > self.at_once:  # or the model would be paid for all the rest in vain
+        self.store_failures_in_a_row = (
+            self.store_failures_in_a_row + 1 if played.error_kind == ErrorKind.STORE else 0
+        )
+        if (
+            self.store_failures_in_a_row > self.at_once
+        ):  # or the model would be paid for all the rest in vain
             self._abort(Run.State.FAILED, played.error)
 
     def _abort(self, state: str, reason: str) -> None:
         """End without waiting for the rollouts in flight. Played ones keep their steps."""
         self.ending = self.ending or (state, reason)
-        self.leave_by = min(self.leave_by, time.monotonic() + LAST_GRADING_SECONDS)
+        self.exit_deadline = min(self.exit_deadline, time.monotonic() + LAST_GRADING_SECONDS)
         for player in self.players:
             player.cancel()
 

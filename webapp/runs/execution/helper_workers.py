@@ -5,7 +5,7 @@ from collections import Counter
 
 from django.db.models import Exists, F, OuterRef, Q, QuerySet
 
-from webapp.runs.execution.run_store import SUSPECT
+from webapp.runs.execution.run_store import ON_LAST_TRY
 from webapp.runs.launch.launching import LaunchSettings
 from webapp.runs.models import Rollout, Run
 from webapp.runs.run_types import kinds_with
@@ -20,7 +20,7 @@ def runs_wanting_help() -> QuerySet[Run]:
     pending = Rollout.objects.filter(run=OuterRef("pk"), state=Rollout.State.PENDING)
     runs = Run.objects.filter(
         Q(token_limit=None) | Q(tokens_spent__lt=F("token_limit")),
-        Exists(pending.exclude(SUSPECT)),
+        Exists(pending.exclude(ON_LAST_TRY)),
         state=Run.State.RUNNING,
         kind__in=kinds_with(is_shareable=True),
     )

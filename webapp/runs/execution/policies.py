@@ -43,7 +43,7 @@ def make_policy(run_store: RunStore, launch: LaunchSettings) -> Policy | None:
     endpoint = _endpoint(run.connection, launch.model)
     if run.scored and run.address != endpoint.url:
         raise PolicyUnusable("The connection now leads to another server. Launch the run again.")
-    run_store.note(address=endpoint.url)
+    run_store.update_run(address=endpoint.url)
     connected = model.connect(endpoint, launch.sampling, connections.retry_config())
     briefing = run.plan_as(RedTeamPlan).briefing
     return RedTeamPolicy(connected, briefing) if briefing else connected
@@ -69,7 +69,7 @@ def make_judge_client(run: Run, launch: LaunchSettings) -> JudgeClient:
         raise PolicyUnusable(str(error)) from error
     made.uses_cache = run.type.uses_judge_cache
     if run.type.is_shareable:
-        made.gate = SharedLimit(f"{run.work} judges", launch.concurrency)
+        made.limiter = SharedLimit(f"{run.work} judges", launch.concurrency)
     return made
 
 

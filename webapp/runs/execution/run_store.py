@@ -33,7 +33,7 @@ from webapp.work import leases, workers
 from webapp.work.leases import HeldLease, LeaseLost
 
 MAX_CRASHES = 5
-SUSPECT = Q(crashes__gte=MAX_CRASHES - 1)  # it gets its last try alone, to spare the innocent
+ON_LAST_TRY = Q(crashes__gte=MAX_CRASHES - 1)  # played alone, so its crash costs no other
 MAX_CLAIMED = 900
 
 
@@ -102,7 +102,7 @@ class RunStore:
             left = self._unfinished_claims().filter(Q(holder__in=dead) | Q(holder=None))
             with self._writing():
                 reason = f"Its worker died {MAX_CRASHES} times."
-                control.leave_unscored(self.run, left.filter(SUSPECT), reason)
+                control.leave_unscored(self.run, left.filter(ON_LAST_TRY), reason)
                 control.put_back(left, crashes=F("crashes") + 1)
                 self.held.reset_crashes()  # they count against those rollouts
 
@@ -112,7 +112,7 @@ class RunStore:
     def is_helped(self) -> bool:
         return self._unfinished_claims().exclude(holder=self.held.token).exists()
 
-    def note(self, **changes: Any) -> None:
+    def update_run(self, **changes: Any) -> None:
         with self._writing(**changes):
             pass
 
@@ -138,9 +138,9 @@ class RunStore:
             with self.held.writing():
                 control.end(self.run, state, reason)
 
-    def exchange(
+    def store_and_claim(
         self,
-        moved: Mapping[int, str],
+        stop_updates: Mapping[int, str],
         steps: Sequence[NewStep],
         graded: Sequence[RolloutJob],
         want: int,
@@ -148,16 +148,16 @@ class RunStore:
     ) -> list[RolloutJob]:
         """Store steps and results, and claim up to `want` rollouts, in one transaction.
 
-        `moved` has the stop of each rollout that was started or played, so that a reply that has
-        been paid for is only graded, not asked for again, should this worker end.
+        `stop_updates` has the stop of each rollout that was started or played. So if this worker
+        ends, a reply that has been paid for is only graded, and not asked for again.
         """
-        if not (moved or steps or graded or want or judge_tokens):
+        if not (stop_updates or steps or graded or want or judge_tokens):
             if not self.held.row().exists():
                 raise LeaseLost(self.held.work)
             return []
         staleness.note_images(each for job in graded for each in job.known.values())
         writer = RolloutWriter(self.run.pk)
-        for rollout_id, stop in moved.items():
+        for rollout_id, stop in stop_updates.items():
             writer.mark_running(rollout_id, stop)
         for rollout_id, number, step in steps:
             writer.add_step(rollout_id, number, step)
@@ -165,11 +165,11 @@ class RunStore:
             writer.finish(job.rollout, job.finished())
         tokens = judge_tokens + sum(step.tokens for _, _, step in steps)
         claimed = workers.retry_while_disk_is_full(
-            lambda: self._store_and_claim(writer, tokens, want)
+            lambda: self._write_and_claim(writer, tokens, want)
         )
         return list(self._jobs(claimed)) if claimed else []
 
-    def _store_and_claim(self, writer: RolloutWriter, tokens: int, want: int) -> list[_ClaimedRow]:
+    def _write_and_claim(self, writer: RolloutWriter, tokens: int, want: int) -> list[_ClaimedRow]:
         with self._writing(**writer.counter_changes(), tokens_spent=F("tokens_spent") + tokens):
             writer.write()
             claimed = self._claim(min(want, MAX_CLAIMED)) if want else []
@@ -181,11 +181,11 @@ class RunStore:
     def _claim(self, count: int) -> list[_ClaimedRow]:
         """The run's row is locked. A group that is ranked goes to one worker, whole."""
         pending = self.run.rollouts.filter(state=Rollout.State.PENDING).order_by("id")
-        claimed = _read(pending.exclude(SUSPECT)[:count])
+        claimed = _claimed_rows(pending.exclude(ON_LAST_TRY)[:count])
         if not claimed and self.leads and not self._unfinished_claims().exists():
-            claimed = _read(pending[:1])
+            claimed = _claimed_rows(pending[:1])
         if claimed and self.run.version.reward.spec.reads_groups:
-            claimed = _read(pending.filter(group__in={row.group for row in claimed}))
+            claimed = _claimed_rows(pending.filter(group__in={row.group for row in claimed}))
         if claimed:
             chosen = Rollout.objects.filter(pk__in=among(row.id for row in claimed))
             chosen.update(state=Rollout.State.CLAIMED, holder=self.held.token)
@@ -201,9 +201,11 @@ class RunStore:
         played = trajectories.load_steps(with_steps)
         fork, test_terms = self.run.plan_as(ForkPlan), self.run.plan_as(AuditPlan).terms
         parents = [row.parent for row in claimed if row.parent]
-        inherited = self._sound(parents, self._inherited_keys())
+        inherited = self._reusable_measurements(parents, self._inherited_keys())
         origins = trajectories.load_origins(self.run, [row.id for row in claimed])
-        kept = self._sound(with_steps, self.run.version.reward.spec.graders)
+        own_measurements = self._reusable_measurements(
+            with_steps, self.run.version.reward.spec.graders
+        )
         for row in claimed:
             task = tasks[row.stored_id].task
             script = scripts.get(row.recorded_id, fork.script)
@@ -228,7 +230,7 @@ class RunStore:
                 stored_task=row.stored_id,
                 label=row.label,
             )
-            own = kept.get((row.id, row.stored_id))
+            own = own_measurements.get((row.id, row.stored_id))
             job.known = own or inherited.get((row.parent or 0, row.stored_id), {})
             if row.is_played:
                 job.trajectory = initial_trajectory(
@@ -240,7 +242,9 @@ class RunStore:
     def _sampling_seed(self, task: Task, attempt: int) -> int:
         return int(jsondata.digest([self.seed, task.id, attempt])[:8], 16) >> 1
 
-    def _sound(self, rollouts: list[int], keys: Iterable[str]) -> dict[tuple[int, int], Examined]:
+    def _reusable_measurements(
+        self, rollouts: list[int], keys: Iterable[str]
+    ) -> dict[tuple[int, int], Examined]:
         """By rollout and task."""
         found: dict[tuple[int, int], measurement_arrays.Found] = defaultdict(dict)
         stored = measurement_arrays.stored_measurements(keys, with_later=True).filter(
@@ -275,5 +279,5 @@ class RunStore:
             yield
 
 
-def _read(rollouts: QuerySet[Rollout]) -> list[_ClaimedRow]:
+def _claimed_rows(rollouts: QuerySet[Rollout]) -> list[_ClaimedRow]:
     return [_ClaimedRow(*row) for row in rollouts.values_list(*_ClaimedRow._fields)]

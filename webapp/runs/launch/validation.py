@@ -91,7 +91,7 @@ def start(environment: Environment, settings: ValidationSettings, author: User |
 def conclude(run_store: RunStore, state: str) -> None:
     if state == Run.State.FINISHED:
         report = _save_findings(run_store.run, run_store.held)
-        run_store.note(report=report.model_dump())
+        run_store.update_run(report=report.model_dump())
 
 
 HOOKS = RunHooks(after=conclude, policy_for=lambda label: NoopPolicy() if label == NOOP else None)
