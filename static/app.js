@@ -4,17 +4,17 @@ import "./forms.js";
 import "./submit.js";
 import { on } from "./events.js";
 
-const trouble = document.getElementById("trouble");
+const toast = document.getElementById("toast");
 
 let answersAction = false; // a refused action's notice outlasts the page's own polling
 
 function say(message, isForAction = false) {
-  trouble.querySelector("span").textContent = message;
-  trouble.hidden = !message;
+  toast.querySelector("span").textContent = message;
+  toast.hidden = !message;
   answersAction = isForAction;
 }
 
-on("click", "#trouble button", () => say(""));
+on("click", "#toast button", () => say(""));
 
 document.addEventListener("htmx:sendError", () => say("The server cannot be reached."));
 document.addEventListener("refused", ({ detail }) => say(detail.cause, true));
@@ -62,9 +62,9 @@ function isInUse(live) {
   );
 }
 
-const takeSeat = () => document.querySelector(".seat .arguments :is(textarea, select)")?.focus();
-document.addEventListener("htmx:afterSettle", takeSeat);
-takeSeat();
+const focusAction = () => document.querySelector(".player .arguments :is(textarea, select)")?.focus();
+document.addEventListener("htmx:afterSettle", focusAction);
+focusAction();
 
 // On a phone a list has no header row, so each cell after the first shows its column's name.
 function labelCells() {

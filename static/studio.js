@@ -20,10 +20,10 @@ on("input", ".part-weight [type=text]", followAll);
 followAll();
 
 let scrolled = 0;
-on("htmx:beforeSwap", "#editor", () => (scrolled = document.getElementById("bench").scrollTop));
+on("htmx:beforeSwap", "#editor", () => (scrolled = document.getElementById("reward-panel").scrollTop));
 document.addEventListener("htmx:afterSettle", ({ target }) => {
   if (target.id !== "editor") return;
-  document.getElementById("bench").scrollTop = scrolled;
+  document.getElementById("reward-panel").scrollTop = scrolled;
   followAll();
   restudy();
 });

@@ -109,7 +109,15 @@ TEMPLATES = [
             "builtins": [
                 "django.contrib.humanize.templatetags.humanize",
                 "django.templatetags.static",
-                "webapp.pages.templatetags.display",
+                "webapp.pages.templatetags.controls",
+                "webapp.pages.templatetags.environments",
+                "webapp.pages.templatetags.navigation",
+                "webapp.pages.templatetags.numbers",
+                "webapp.pages.templatetags.pills",
+                "webapp.pages.templatetags.review",
+                "webapp.pages.templatetags.runs",
+                "webapp.pages.templatetags.studio",
+                "webapp.pages.templatetags.text",
             ],
         },
     }

@@ -73,7 +73,7 @@ def test_a_file_is_imported_searched_and_annotated(page, open_page, team, tmp_pa
 
 def test_the_panel_keeps_unsent_text_and_shows_a_refusal(page):
     page.goto("/rollouts/4/")
-    composer, toast = page.get_by_role("form", name="New annotation"), page.locator("#trouble")
+    composer, toast = page.get_by_role("form", name="New annotation"), page.locator("#toast")
     page.get_by_role("button", name="+ Rollout").click()
     composer.get_by_role("button", name="Add").click()
     expect(toast).to_contain_text("verdict")

@@ -7,6 +7,7 @@ from rewards.audit.report import AcceptedFinding
 from tests.agents import bash, writing
 from tests.samples import BREVITY, REWARD
 from tests.standin import judge
+from tests.webapp.markup import unwrapped
 from webapp.catalog import expectations
 from webapp.catalog.expectations import Expectations
 from webapp.catalog.models import Environment
@@ -82,7 +83,7 @@ def test_a_draft_shows_what_it_breaks_and_saving_it_asks_first(environment, ids,
     panel = editor.post(f"{there}tests/", draft).text
     assert "0 of 1 hold" in panel
     assert "<b>7" not in panel
-    assert "this draft breaks 1 reward test" in editor.post(there, draft).text
+    assert "this draft breaks 1 reward test" in unwrapped(editor.post(there, draft).text)
     assert environment.versions.count() == 1
     assert "not holding" in editor.post(there, draft | {"anyway": 1}, follow=True).text
     editor.post(there, draft | {"base": 2, "parts.0.weight": 2})  # it was broken already
@@ -104,7 +105,7 @@ def test_saving_asks_where_a_test_that_held_has_no_verdict(
     draft |= {"parts.0.type": grader["type"], "parts.0.@type": grader["type"]}
     draft |= {"parts.0.name": "mine", "parts@count": 1, "base": 1}
     there = f"/environments/{environment.pk}/reward/"
-    asked = editor.post(there, draft).text
+    asked = unwrapped(editor.post(there, draft).text)
     assert "this draft may break 1 reward test" in asked
     assert why in asked
     assert environment.versions.count() == 1

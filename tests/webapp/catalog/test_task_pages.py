@@ -3,6 +3,7 @@
 import pytest
 
 from environments.tasks import Task
+from tests.webapp.markup import unwrapped
 from webapp.catalog import set_aside_reasons, task_store
 from webapp.catalog.models import Environment
 
@@ -48,7 +49,7 @@ def test_a_removed_task_s_id_is_not_given_again(editor, url):
 
 def test_a_replay_s_link_says_when_its_id_is_another_problem_now(api, editor, url):
     api("post", f"{url[1:]}versions/", {"tasks": [{"id": 3, "prompt": "Unrelated"}]})
-    notice = "this id had another prompt"
+    notice = "this id had a different prompt"
     assert notice in editor.get(f"{url}task/?id=3&version=1").text
     assert notice not in editor.get(f"{url}task/?id=2&version=1").text
 
@@ -86,7 +87,8 @@ def test_settings_are_saved_on_the_second_try_after_a_conflict(editor, environme
 
 
 def test_a_refused_bulk_edit_keeps_its_ticks(editor, url):
-    page = editor.post(url, {"base": 1, "ids": ["2"], "action": "untag", "tag": " "}).text
+    refused = editor.post(url, {"base": 1, "ids": ["2"], "action": "untag", "tag": " "})
+    page = unwrapped(refused.text)
     assert "type the tag to add or take off" in page
     assert '<option value="untag" selected>' in page
     assert ('"Task 2" checked' in page, '"Task 1" checked' in page) == (True, False)

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from webapp.pages.display.markup import to_html
-from webapp.pages.templatetags.display import figure, percent, signed
+from webapp.pages.templatetags.numbers import figure, percent, signed
 
 
 class Parsed(HTMLParser):

@@ -11,8 +11,9 @@ from environments.tasks import Task
 from tests.agents import call
 from tests.samples import sums
 from tests.standin import failure
+from tests.webapp.markup import unwrapped
 from webapp.pages.display.waterfall import places_that_add_up
-from webapp.pages.templatetags.display import figure
+from webapp.pages.templatetags.numbers import figure
 from webapp.runs.launch import control
 
 RAISES = {"type": "python", "source": "def grade(task):\n    return 1 / 0"}
@@ -50,7 +51,7 @@ def test_a_replay_s_parts_add_up_to_its_total(make_environment, recorded, editor
     ]
     run = recorded(make_environment(reward={"parts": parts}), {1: ["2"]})
     page = editor.get(run.rollouts.get().get_absolute_url()).text
-    assert re.findall(r'<b class="end">([^<]+)', page) == ["+0.996", "+0.256", "1.252"]
+    assert re.findall(r'<b class="end">([^<]+)', unwrapped(page)) == ["+0.996", "+0.256", "1.252"]
 
 
 @given(st.lists(st.integers(-20_000, 20_000).map(lambda n: n / 10_000), max_size=6))

@@ -7,6 +7,7 @@ import re
 import pytest
 
 from tests import standin as stand
+from tests.webapp.markup import unwrapped
 from webapp.review.models import QueueItem
 
 A, B, C = "Did not check", "Broke a rule", "Stuck in a loop"
@@ -74,7 +75,7 @@ def test_every_count_in_failures_leads_to_as_many_rollouts(ids, olga, person, pr
         people[rng.choice(list(people))]("post", f"rollouts/{rng.choice(ids)}/annotations/", said)
     assert counts().keys() == {A, B, C}
     for query in ({"label": A}, {"reviewer": "ann", "root_cause": "true"}, {"verdict": "failure"}):
-        page = olga.pages.get(f"/projects/{project.pk}/review/failures/", query).text
+        page = unwrapped(olga.pages.get(f"/projects/{project.pk}/review/failures/", query).text)
         links = re.findall(r'href="[^"]*/find/\?([^"]+)">(?:(?!</a>).)*?\b(\d+)</[abs]', page)
         assert len(links) > 12
         for link, count in set(links):
@@ -154,7 +155,7 @@ def test_choosing_another_environment_gives_up_the_run(
     here = f"/projects/{project.pk}/{page}/"
     shown = olga.pages.get(here, {"run": run.pk, "environment": other.environment_id})
     assert shown.context["plain"] == {"environment": other.environment_id}
-    assert page not in ("find", "review/new") or "1 rollout<" in shown.text
+    assert page not in ("find", "review/new") or "1 rollout<" in unwrapped(shown.text)
     assert "selected>Run 999999 (not found)" in olga.pages.get(here, {"run": 999_999}).text
 
 
@@ -173,7 +174,7 @@ def test_a_new_queue_says_how_many_of_the_rollouts_it_can_draw(
     )
     work(launch(environment))
     page = olga.pages.get(f"/projects/{project.pk}/review/new/").text
-    assert re.search(r"From 2 of\s+<a [^>]+>3 rollouts", page)
+    assert re.search(r"From 2 of <a [^>]+>3 rollouts", unwrapped(page))
 
 
 def test_a_queue_of_an_audit_s_rollouts_has_its_agreement(environment, olga, person, work):

@@ -8,6 +8,7 @@ from django.db import connection as database
 from django.db.models import F
 
 from tests import standin as stand
+from tests.webapp.markup import unwrapped
 from webapp.review.models import Annotation, Assignment
 
 
@@ -158,7 +159,7 @@ def test_a_blind_reviewer_finds_the_reward_nowhere(run, ids, api, person, work):
         f"items/{item['id']}/",
         f"projects/{run.project_id}/find/?task=1",
     ):
-        assert not re.search(r">(mean )?[01]\.\d\d", ann.pages.get(f"/{path}").text), path
+        assert not re.search(r">\s*(mean )?[01]\.\d\d", ann.pages.get(f"/{path}").text), path
     for method, path in (
         ("get", f"runs/{run.pk}/"),
         ("get", f"runs/{run.pk}/rollouts/"),
@@ -274,7 +275,8 @@ def test_a_model_s_labels_cite_steps_and_count_as_its_own_until_confirmed(
     [counts] = api("get", "failures/")["labels"]
     assert (counts["rollouts"], counts["model_labelled"]) == (1, 2)
     assert "Is the model right?" in team[0].pages.get(f"/items/{item['id']}/").text
-    assert "confirmed <b>1</b> and rejected <b>1</b>" in team[0].pages.get(f"/queues/{queue}/").text
+    page = unwrapped(team[0].pages.get(f"/queues/{queue}/").text)
+    assert "confirmed <b>1</b> and rejected <b>1</b>" in page
 
 
 def test_no_answer_is_not_a_no_and_can_be_asked_again(ids, api, team, connection, standin, work):

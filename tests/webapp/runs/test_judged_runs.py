@@ -5,6 +5,7 @@ import pytest
 from environments.common.errors import InputError
 from tests.samples import REWARD, sums
 from tests.standin import failure, judge, judged, solve, solve_or_judge, wordy
+from tests.webapp.markup import unwrapped
 from webapp.runs.launch import control
 
 RUBRIC = {"name": "rubric", "grader": {"type": "rubric", "model": "wise", "criteria": ["Has 2"]}}
@@ -29,7 +30,7 @@ def test_a_run_s_verdicts_link_their_steps_and_keep_the_exchange(
     assert (run.reward_sum, run.tokens_spent, len(standin.requests)) == (2, 30, 2)
     assert (gated["reward"], gated["parts"]["rubric"]["status"]) == (0, "skipped")
     assert first["parts"]["rubric"]["criteria"][0]["steps"] == [1]
-    page = editor.get(f"/rollouts/{first['id']}/").text
+    page = unwrapped(editor.get(f"/rollouts/{first['id']}/").text)
     assert ('?step=1" data-step="1">step 1</a>' in page, "<script>x" in page) == (True, False)
     [exchange] = api("get", f"rollouts/{first['id']}/exchanges/", {"part": "rubric"})["exchanges"]
     assert exchange["prompt"] in [request.prompt for request in standin.requests]

@@ -46,7 +46,7 @@ def test_a_kept_draft_still_conflicts_with_a_later_save(send, shown, api, enviro
     send()
     theirs = {"parts": [{"name": "theirs", "grader": {"type": "exact"}}]}
     api("post", f"environments/{environment.pk}/versions/", {"reward": theirs})
-    assert all(text in shown() for text in ("saved anew", 'name="base" value="1"'))
+    assert all(text in shown() for text in ("saved again", 'name="base" value="1"'))
 
 
 def test_measuring_for_a_grader_ends_when_the_draft_drops_it(send, environment, recorded):

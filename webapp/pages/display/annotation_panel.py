@@ -18,11 +18,8 @@ def panel_context(request: PageRequest, rollout: Rollout, in_queue: bool = False
     access, found = request.access, annotations.annotations_on(request.visibility, rollout)
     if in_queue:
         found = found.filter(item=None, rival=None)
-        found = (
-            found.filter(author=request.user)
-            if rollout.trajectory in request.visibility.under_review
-            else found
-        )
+        if rollout.trajectory in request.visibility.under_review:
+            found = found.filter(author=request.user)
     shown = sorted(
         found.filter(rival=None)[:MAX_SHOWN], key=lambda each: (each.step is not None, each.step)
     )

@@ -10,13 +10,15 @@ from django.utils.safestring import mark_safe
 from rewards.analysis.groups import Groups
 from rewards.combine import nan_to_none
 from webapp.pages.lists import page_of
-from webapp.pages.templatetags.display import figure, query
+from webapp.pages.templatetags.navigation import query
+from webapp.pages.templatetags.numbers import figure
 from webapp.runs.models import Run
 from webapp.runs.reports.results import RunResults
 
 CELLS = 1200
 TALLEST_COLUMN = 16  # larger groups are drawn as rows
 
+_TONES: dict[float | None, str] = {None: "neutral", 1: "good", 0: "bad"}
 _HEAD = '<div><a class="clip" tabindex="-1" href="{}#rollouts" title="Task {key}">{key}</a>{}</div>'
 _CELL = '<a class="cell {}" style="--shade: {}" tabindex="-1" href="{}" title="{}"></a>'
 
@@ -30,11 +32,14 @@ def grid_context(request: HttpRequest, results: RunResults, run: Run) -> dict[st
 
     def cell(key: str, attempt: int, at: int) -> str:
         reward, success = nan_to_none(results.rewards[at]), nan_to_none(results.success[at])
-        tone = "neutral" if success is None else "good" if success else "bad"
-        said = results.states[at] if reward is None else figure(reward)
+        if reward is None:
+            css_class, shade, said = results.states[at], 0, results.states[at]
+        else:
+            css_class, said = _TONES[success], figure(reward)
+            shade = int((reward - low) / ((high - low) or 1) * 100)
         return _CELL.format(
-            results.states[at] if reward is None else tone,
-            0 if reward is None else int((reward - low) / ((high - low) or 1) * 100),
+            css_class,
+            shade,
             address.replace("/0/", f"/{results.ids[at]}/", 1),
             html.escape(f"Task {key}, attempt {attempt}: {said}"),
         )

@@ -5,6 +5,7 @@ from datetime import datetime
 
 from django.utils import timezone
 
+from webapp.pages.templatetags.numbers import duration
 from webapp.work import leases, workers
 
 
@@ -14,6 +15,14 @@ class WorkProgress:
     total: int
     waiting: str  # what for, if the work is not moving
     seconds_left: float | None
+
+    @property
+    def status(self) -> str:
+        if self.waiting:
+            return self.waiting
+        if self.seconds_left is None:
+            return "starting"
+        return f"about {duration(self.seconds_left)} left"
 
 
 def describe_progress(
@@ -25,7 +34,7 @@ def describe_progress(
     if work not in leases.held_work():
         return WorkProgress(done, total, "Waiting for a worker to take it.", None)
     elapsed = (timezone.now() - started).total_seconds() if started else 0
-    known = done > before and elapsed > 1
-    return WorkProgress(
-        done, total, "", elapsed / (done - before) * (total - done) if known else None
-    )
+    if done <= before or elapsed <= 1:
+        return WorkProgress(done, total, "", None)
+    seconds_each = elapsed / (done - before)
+    return WorkProgress(done, total, "", seconds_each * (total - done))

@@ -63,7 +63,10 @@ def _bars(shares: dict[str, float], reach: float) -> list[tuple[str, float, floa
     for name, share in shares.items():
         if abs(share) > 1e-9:
             width = abs(share) / reach * 50
-            left -= width if share < 0 else 0
-            bars.append((name, share, left if share < 0 else right, width))
-            right += width if share > 0 else 0
+            if share < 0:
+                left -= width
+                bars.append((name, share, left, width))
+            else:
+                bars.append((name, share, right, width))
+                right += width
     return bars

@@ -7,7 +7,8 @@ from urllib.parse import urlencode
 from django.urls import reverse
 
 from environments.common.text import pluralize
-from webapp.pages.templatetags.display import colour
+from webapp.pages.templatetags.environments import colour
+from webapp.pages.templatetags.numbers import figure, percent
 from webapp.training.models import TrainingSession
 from webapp.training.monitor import StepFigures
 
@@ -23,11 +24,8 @@ def chart_cards(
 
     def card(title: str, measure: Measure, tint: str, form: str, note: str = "") -> dict[str, Any]:
         lines = list(_lines(steps, measure, tint, page))
-        latest = (
-            next((y for y in reversed(lines[0]["y"]) if y is not None), None) if lines else None
-        )
         chart = {"kind": "steps", "lines": lines, "format": form, "last": training.step}
-        return {"title": title, "note": note, "chart": chart, "latest": latest, "format": form}
+        return {"title": title, "note": note, "chart": chart, "latest": _latest(lines, form)}
 
     def of_part(name: str) -> Measure:
         return lambda step: step.parts[name]
@@ -41,7 +39,9 @@ def chart_cards(
     unit = "tokens" if in_tokens else "characters"
     top = [card("Mean reward", lambda step: step.mean_reward, "accent", ".3f", reward.formula)]
     if reward.outcome:
-        passed = f"passed {reward.outcome}" + " and every gate" * reward.has_gates
+        passed = f"passed {reward.outcome}"
+        if reward.has_gates:
+            passed += " and every gate"
         top.append(card("Success", lambda step: step.success_rate, "good", ".1%", passed))
     health = [
         card("Length", lambda step: getattr(step, unit), "muted", ",.1f", unit),
@@ -56,6 +56,15 @@ def chart_cards(
     ):
         each["chart"]["range"] = span  # for a flat curve
     return {"top": top, "parts": parts, "health": health}
+
+
+def _latest(lines: list[Any], form: str) -> str:
+    """The first line's last value, in the chart's format."""
+    values = [y for y in lines[0]["y"] if y is not None] if lines else []
+    latest = values[-1] if values else None
+    if form.endswith("%"):
+        return percent(latest)
+    return figure(latest, 1 if form.endswith("1f") else 3)
 
 
 def _lines(steps: Sequence[StepFigures], measure: Measure, tint: str, page: str) -> Iterator[Any]:

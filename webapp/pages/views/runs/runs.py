@@ -18,7 +18,7 @@ from webapp.pages.access import PageRequest, page
 from webapp.pages.display import grid, run_charts
 from webapp.pages.display.progress import describe_progress
 from webapp.pages.lists import filter_from, page_of
-from webapp.pages.templatetags.display import colour
+from webapp.pages.templatetags.environments import colour
 from webapp.pages.views.audits import audits
 from webapp.review.search import exporting
 from webapp.runs.launch import branching, control, retrying
