@@ -152,7 +152,7 @@ THREADS = sum(job.slots for job in JOBS.values()) + 2  # the others turn message
 def do(work: str) -> None:
     kind, _, number = work.partition(":")
     lease = leases.helper_of(f"run:{number}") if kind == helper_workers.KIND else work
-    if not workers.stopping.is_set():
+    if not workers.stopping.is_set() and not leases.is_paused(lease):
         with leases.hold(lease) as held:
             if held:
                 run_job(JOBS[kind], int(number), held)

@@ -11,8 +11,9 @@ from datetime import timedelta
 from typing import Any
 
 from django.db.models import QuerySet
+from pydantic import ValidationError
 
-from environments.common.errors import InputError
+from environments.common.errors import InputError, explain_error
 from environments.common.text import make_storable
 from webapp.work.leases import INTERRUPTIONS, HeldLease
 
@@ -70,4 +71,6 @@ def _message_for(held: HeldLease, error: Exception) -> str:
     if isinstance(error, InputError):
         return make_storable(str(error))
     logger.error("%s broke.", held.work, exc_info=error)
+    if isinstance(error, ValidationError):  # as when it names a plugin that this worker lacks
+        return make_storable(f"The worker cannot read its settings: {explain_error(error)}")
     return f"That is a fault in Rewardlab ({type(error).__name__})."

@@ -123,6 +123,10 @@ def unavailable_work() -> set[str]:
     return set(found.values_list("work", flat=True))
 
 
+def is_paused(work: str) -> bool:
+    return Lease.objects.filter(work=work, paused_until__gt=Now()).exists()
+
+
 def fence_expired() -> None:
     """Keep the holders of expired leases from writing, should they wake up."""
     Lease.objects.filter(expires__lt=Now() - CRASHES_KEPT).delete()

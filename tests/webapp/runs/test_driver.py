@@ -1,3 +1,4 @@
+import errno
 import threading
 import time
 
@@ -5,11 +6,14 @@ import pytest
 
 from environments.common.errors import InputError
 from environments.harness import Harness
+from environments.storage.snapshots import using_store
 from environments.tasks import Task
+from rewards.grading.runner import RolloutRunner
 from tests.samples import sums, wait_for
 from tests.standin import failure, reply, solve, tool_call
 from webapp import jobs
 from webapp.catalog import task_store, versions
+from webapp.catalog.models import Version
 from webapp.catalog.versions import SaveInfo, VersionChange
 from webapp.runs.launch import control
 from webapp.runs.models import MeasurementRow, StepRow
@@ -227,6 +231,30 @@ def test_a_fault_of_ours_ends_the_run_and_is_not_tried_for_ever(
         ("failed", 0, 3),
         "That is a fault in Rewardlab (TypeError).",
     )
+
+
+def test_a_store_that_fails_during_set_up_stops_the_run(
+    make_environment, launch, work, monkeypatch
+):
+    async def play(*_, **__):
+        with using_store():
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(RolloutRunner, "play", play)
+    run = work(launch(make_environment(sums(30)), group_size=1, concurrency=1))
+    assert run.state == "failed"
+    assert "snapshot store cannot be used" in run.reason
+
+
+def test_a_run_that_names_a_missing_plugin_fails_and_says_so(environment, launch):
+    run = launch(environment)
+    Version.objects.update(harness_data={"tools": ["gone"]})
+    jobs.do(run.work)
+    run.refresh_from_db()
+    assert run.state == "failed"
+    assert "cannot read its settings" in run.reason
+    assert "gone" in run.reason
+    assert run.work not in jobs.unclaimed_work()
 
 
 def test_a_retry_never_mixes_two_servers(environment, launch, work, connection, standin):

@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from django.db import connection
 
-from webapp.runs.execution.run_store import RunStore
+from webapp.runs.execution.run_store import end_run
 from webapp.runs.launch import control
 from webapp.work import leases
 
@@ -30,6 +30,6 @@ def test_a_cancel_that_meets_a_worker_s_end_does_not_deadlock(environment, launc
         ThreadPoolExecutor() as pool,
     ):
         cancelled = pool.submit(cancel)
-        RunStore(run, held).end("failed", "The key was refused.")
+        end_run(run, held, "failed", "The key was refused.")
         cancelled.result()
     assert (run.state, run.unscored) == ("failed", 3)

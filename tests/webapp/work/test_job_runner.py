@@ -65,6 +65,7 @@ def test_removing_deleted_data_pauses_and_then_goes_on(environment, launch, work
     control.delete(run)
     crash(run.work, job_runner.MAX_CRASHES)
     work()
+    jobs.do(run.work)  # as a stray message would
     assert Run.with_deleted.exists()
     assert run.work not in jobs.unclaimed_work()
     Lease.objects.update(paused_until=timezone.now() - timedelta(seconds=1))

@@ -24,7 +24,7 @@ from rewards.grading.pipeline import GradingPipeline
 from rewards.grading.runner import RolloutRunner
 from webapp.database import DatabaseThread, shrink_cache
 from webapp.runs.execution import helper_workers, policies
-from webapp.runs.execution.run_store import NewStep, RolloutJob, RunStore
+from webapp.runs.execution.run_store import NewStep, RolloutJob, RunStore, end_run
 from webapp.runs.launch import control
 from webapp.runs.launch.launching import LaunchSettings
 from webapp.runs.live.playing import PersonPolicy
@@ -65,7 +65,7 @@ def drive(run_id: int, held: HeldLease, hooks: Mapping[str, RunHooks]) -> None:
     if state == Run.State.QUEUED:
         run_store.hand_back()
     else:
-        run_store.end(state, reason)
+        end_run(run, held, state, reason)
         shrink_cache()
         results.pack(run_store.run)
 
@@ -74,7 +74,7 @@ def fail(run_id: int, held: HeldLease, message: str) -> None:
     if Run.with_deleted.filter(pk=run_id, deleted=True).exists():
         raise CannotFail
     if run := control.active_runs().filter(pk=run_id).first():
-        RunStore(run, held).end(Run.State.FAILED, message)
+        end_run(run, held, Run.State.FAILED, message)
 
 
 def _run_to_end(run_store: RunStore, hooks: RunHooks) -> tuple[str, str]:
@@ -272,6 +272,7 @@ class _RunDriver:
     async def _play_episode(self, job: RolloutJob) -> Trajectory:
         on_step = partial(self._on_step, job.rollout)
         on_played = partial(self._on_played, job.rollout)
+        kind = ErrorKind.OTHER
         try:
             policy = self.hooks.policy_for(job.label) or self.policy
             await self.pipeline.play(job, policy, on_step, on_played)
@@ -283,13 +284,14 @@ class _RunDriver:
             reason = str(error)
             self._abort(Run.State.FAILED, reason)
         except SnapshotMissing as error:
-            reason = str(error)
+            reason, kind = str(error), error.kind
         except OSError as error:  # such as a full disk, or too many open files
             reason = f"The worker’s machine failed: {error.strerror or error}."
         except Exception as error:  # a fault in one rollout must not cost the run
             logger.exception("Rollout %s broke.", job.rollout)
             reason = f"The rollout broke, which is a fault in Rewardlab ({type(error).__name__})."
-        job.trajectory, job.known = Trajectory("", "", stop=Stop.ERROR, error=reason), {}
+        job.trajectory = Trajectory("", "", stop=Stop.ERROR, error=reason, error_kind=kind)
+        job.known = {}
         return job.trajectory
 
     def _on_played(self, rollout: int, played: Trajectory) -> None:

@@ -132,12 +132,6 @@ class RunStore:
         found = PlayAction.objects.filter(rollout__run_id=self.run.pk, number=number).first()
         return trajectory.Step.from_plain(found.body) if found else None
 
-    def end(self, state: str, reason: str) -> None:
-        with transaction.atomic():
-            control.take_turn_to_end(self.run)
-            with self.held.writing():
-                control.end(self.run, state, reason)
-
     def store_and_claim(
         self,
         stop_updates: Mapping[int, str],
@@ -277,6 +271,14 @@ class RunStore:
             if not control.touch(control.active_runs().filter(pk=self.run.pk), **changes):
                 raise LeaseLost(self.held.work)
             yield
+
+
+def end_run(run: Run, held: HeldLease, state: str, reason: str) -> None:
+    """It needs no `RunStore`, so a run whose harness cannot be read can still be failed."""
+    with transaction.atomic():
+        control.take_turn_to_end(run)
+        with held.writing():
+            control.end(run, state, reason)
 
 
 def _claimed_rows(rollouts: QuerySet[Rollout]) -> list[_ClaimedRow]:
