@@ -107,7 +107,7 @@ def test_why_tau_judge_client_s_unsolved_tasks_fail_and_a_good_attempt_beside_a_
     unsolved = page.url
 
     cause = page.get_by_test_id("task").first.get_by_role("listitem").first
-    expect(cause).to_contain_text("4 of 4Wrong arguments to book_reservation")
+    expect(cause).to_contain_text("4 of 4 Wrong arguments to book_reservation")
     mixed = page.get_by_test_id("task").filter(has=page.get_by_text("Task 10", exact=True))
     expect(mixed).to_contain_text("In 1 of them:")  # the others got other arguments wrong
     cause.get_by_role("link").click()
