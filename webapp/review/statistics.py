@@ -185,10 +185,12 @@ def measure_agreement(
     used = {label for unit in shared for each in unit for label in each.labels}
     return Agreement(
         kinds=[
-            _accord(kind, units, lambda o: o.verdict) for kind, units in by_kind.items() if units
+            _agreement_on(kind, units, lambda o: o.verdict)
+            for kind, units in by_kind.items()
+            if units
         ],
         labels=[
-            _accord(label.name, shared, lambda o, id_=label.pk: id_ in o.labels)  # type: ignore[misc]
+            _agreement_on(label.name, shared, lambda o, id_=label.pk: id_ in o.labels)  # type: ignore[misc]
             for label in taxonomy.labels_of(visibility.access.project)
             if label.pk in used
         ],
@@ -196,7 +198,7 @@ def measure_agreement(
     )
 
 
-def _accord(
+def _agreement_on(
     name: str, units: Iterable[list[Opinion]], said: Callable[[Opinion], Hashable]
 ) -> AgreementStats:
     shared: dict[tuple[str, str], list[tuple[Hashable, Hashable]]] = defaultdict(list)

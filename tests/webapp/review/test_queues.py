@@ -214,12 +214,15 @@ def test_an_adjudication_replaces_the_reviews_but_not_their_agreement(ids, api, 
     )
     ann("post", f"items/{item['id']}/settle/", {"verdict": "failure"}, 403)
     cy("post", f"items/{item['id']}/settle/", {"verdict": "failure", "labels": ["Did not check"]})
-    counts, [accord] = api("get", "failures/"), api("get", "agreement/", {"queue": queue})["kinds"]
+    counts, [agreement] = (
+        api("get", "failures/"),
+        api("get", "agreement/", {"queue": queue})["kinds"],
+    )
     assert ([each["label"] for each in counts["labels"]], counts["verdicts"]) == (
         ["Did not check"],
         {"failure": 1, "success": 1},
     )
-    assert (accord["raters"], accord["alpha"], accord["pairs"][0]["same"]) == (2, 0, 0.5)
+    assert (agreement["raters"], agreement["alpha"], agreement["pairs"][0]["same"]) == (2, 0, 0.5)
     api("delete", f"queues/{queue}/")
     cy("put", f"annotations/{Annotation.objects.get(is_final=True).pk}/", {"text": "Hm."}, 403)
     assert api("get", "failures/") == counts

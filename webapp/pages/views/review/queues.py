@@ -111,7 +111,7 @@ def queue(request: PageRequest, queue: Queue) -> HttpResponse:
         "queue": queue,
         "inquiry": inquiry,
         "figures": shares,
-        "accord": next(
+        "agreement": next(
             iter(statistics.measure_agreement(visibility, RolloutSearch(), queue).kinds), None
         ),
         "to_settle": reviewing.to_settle(visibility, queue).first(),
