@@ -89,7 +89,7 @@ STARTS = [
 
 
 @pytest.fixture(scope="module")
-def _first_day(site):
+def _first_day(site, administrator):
     add_review_data(site)
 
 
