@@ -261,7 +261,7 @@ def test_it_retries_and_nothing_is_recorded_twice(site, client):
     with unreliable(site) as url:
         training = module.configure(url=url)
         assert module.reward(completions=["A: 2", "A: 2"], task=["1", "1"]) == [1.1, 1.1]
-        proxy_gone = module.Training(url=url, retry_config=0.5)
+        proxy_gone = module.Training(url=url, patience=0.5)
     assert site.api("trainings/")["count"] == before + 1
     assert site.api(f"trainings/{training.id}/")["rollouts"] == 2
     with pytest.raises(module.RewardlabError, match=r"no answer in 0\.5 s"):
