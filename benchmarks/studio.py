@@ -68,7 +68,7 @@ def store_run(site, folder, rollouts):
 def until_whole(page, rollouts):
     line = f"{rollouts:,} scored"
     page.wait_for_function(
-        "(line) => document.querySelector('[data-testid=scored]')?.textContent.startsWith(line)",
+        "(line) => document.querySelector('[data-testid=scored]')?.innerText.startsWith(line)",
         arg=line,
     )
 

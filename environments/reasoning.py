@@ -57,9 +57,14 @@ _BARE_KIMI = re.compile(r"(?:think)?(.*)thinkresponse(.*?)(?:response(?:message)
 _GRANITE_OPENER = re.compile(r"\s*Here(?: is|['’]s) my thought process:")
 _GRANITE_CLOSER = re.compile(r"Here(?: is|['’]s) my response:")
 
+# Every pattern above that can start a split holds one of these.
+_HINTS = ("<", "THINK]", "◁", "analysis", "assistantfinal", "thinkresponse", "my thought process:")
+
 
 def split_reasoning(content: str) -> tuple[str, str]:
     """The text outside reasoning, and the reasoning. Text without any comes back as it is."""
+    if not any(hint in content for hint in _HINTS):  # most text, and this is much quicker
+        return content, ""
     said, thoughts = content, []
     for split in (_harmony, _bare_harmony, _bare_kimi, _granite, _between_markers):
         if parts := split(said):

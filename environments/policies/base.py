@@ -21,6 +21,13 @@ class ContextFull(Exception):
     """The conversation is too long for the model."""
 
 
+@dataclass
+class RequestFailed(Exception):
+    status: int | None  # None where no usable response came
+    detail: str
+    retry_after: str = ""
+
+
 @dataclass(frozen=True)
 class EpisodeSpec:
     """What sets one rollout apart from the others of its run."""

@@ -11,7 +11,6 @@ import time
 import urllib.request
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
 from functools import cached_property
 from typing import Any, Protocol
@@ -25,7 +24,7 @@ from environments.common import jsondata, limits
 from environments.common.errors import InputError
 from environments.common.text import excerpt
 from environments.policies.addresses import is_same_server
-from environments.policies.base import PolicyError, PolicyUnusable
+from environments.policies.base import PolicyError, PolicyUnusable, RequestFailed
 
 REPLY_BYTES = 16 * limits.MB  # after unpacking
 STREAM_BYTES = 8 * REPLY_BYTES  # with the wrapping of each token, which is not kept
@@ -33,13 +32,6 @@ ERROR_BYTES = 64 * 1024  # of a refusal, the rest of which is not read
 STREAM_TIMEOUTS = 12  # a stream that never falls silent may last so many times the timeout
 
 _HAS_KEYCHAIN = sys.platform == "darwin" and "SSL_CERT_FILE" not in os.environ
-
-
-@dataclass
-class RequestFailed(Exception):
-    status: int | None  # None where no usable response came
-    detail: str
-    retry_after: str = ""
 
 
 class StreamAssembler(Protocol):

@@ -21,8 +21,14 @@ from environments.formats.messages.chat import as_sent
 from environments.formats.messages.finish_reasons import stop_for
 from environments.policies import protocols, vendor_of
 from environments.policies.addresses import Vendor, key_header
-from environments.policies.base import ContextFull, EpisodeSpec, Policy, PolicyError, PolicyUnusable
-from environments.policies.http import ModelClient, RequestFailed
+from environments.policies.base import (
+    ContextFull,
+    EpisodeSpec,
+    Policy,
+    PolicyError,
+    PolicyUnusable,
+    RequestFailed,
+)
 from environments.trajectory import Step, Stop, Trajectory
 
 _AT_LIMIT = "Requests wait their turn, at the connection’s limit."
@@ -128,6 +134,8 @@ class ModelPolicy(Policy):
     optional_fields: tuple[str, ...] = ()  # of a request, left out for a server that refuses them
 
     def __init__(self, endpoint: Endpoint, sampling: Sampling, retry_config: RetryConfig) -> None:
+        from environments.policies.http import ModelClient  # aiohttp is slow to import
+
         self.endpoint, self.sampling, self.retry_config = endpoint, sampling, retry_config
         self._limiter, self._status_message = endpoint.make_limiter(), ""
         self._refused_fields: set[str] = set()

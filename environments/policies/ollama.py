@@ -10,8 +10,8 @@ from typing import Any
 from environments.common import jsondata
 from environments.formats.messages.chat import Message
 from environments.policies.addresses import with_path
-from environments.policies.base import PolicyError
-from environments.policies.http import ModelClient, RequestFailed
+from environments.policies.base import PolicyError, RequestFailed
+from environments.policies.http import ModelClient
 from environments.trajectory import Step
 
 FINGERPRINT = "fp_ollama"

@@ -8,8 +8,7 @@ from environments.common import jsondata
 from environments.formats.messages.chat import Message, assistant_step, to_messages, to_tools
 from environments.policies import ollama
 from environments.policies.addresses import OPENAI, with_path
-from environments.policies.base import EpisodeSpec
-from environments.policies.http import RequestFailed
+from environments.policies.base import EpisodeSpec, RequestFailed
 from environments.policies.model import (
     Endpoint,
     ModelPolicy,

@@ -11,8 +11,7 @@ from environments.formats.messages.chat import (
     with_valid_ids,
 )
 from environments.policies.addresses import OPENAI, with_path
-from environments.policies.base import EpisodeSpec
-from environments.policies.http import RequestFailed
+from environments.policies.base import EpisodeSpec, RequestFailed
 from environments.policies.model import ModelPolicy, checked_stop, parsing_reply, token_count
 from environments.trajectory import Step, Stop, ToolCall, Trajectory
 

@@ -85,6 +85,8 @@ def with_scale_inside_box(reply: str, target: str) -> str:
     A target of 2 is then itself in millions, since hardly any mistake is a factor of a million.
     A unit in \\text{} is moved too, if the target has one to compare it with.
     """
+    if "\\boxed" not in reply:
+        return reply
 
     def with_scale(box: re.Match[str]) -> str:
         is_in_that_scale = "%" not in box["scale"] and box["number"] == target

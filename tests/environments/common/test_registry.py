@@ -43,7 +43,7 @@ def test_a_plugin_that_cannot_be_used_is_named_with_the_cause(monkeypatch, entri
 
 def test_listing_protocols_and_back_ends_imports_nothing_slow():
     code = (
-        "import sys, webapp.cli.flags, environments.sandboxes.settings as settings;"
+        "import sys, webapp.cli.flags, rewards.spec, environments.sandboxes.settings as settings;"
         "webapp.cli.flags.build(); settings.SandboxSettings(sandbox='docker');"
         "assert not {'aiohttp', 'docker'} & set(sys.modules)"
     )
