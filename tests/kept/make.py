@@ -1,4 +1,4 @@
-"""Makes a small data folder with this release, which every later one must open.
+"""Makes a small data folder and its backup with this release, which every later one must open.
 
 Run it once for each release, from the checkout: python -m tests.kept.make
 """
@@ -82,6 +82,7 @@ def main():
             (into / "answers.json").write_text(json.dumps(fill(site, standin), indent=1))
             server.terminate()
             server.wait()
+            site.call("backup", into / "backup.zip").check_returncode()
         with closing(sqlite3.connect(site.data / "rewardlab.sqlite3")) as database:
             database.execute("VACUUM")
         with zipfile.ZipFile(into / "data.zip", "w", zipfile.ZIP_DEFLATED) as archive:

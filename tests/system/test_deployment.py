@@ -139,9 +139,20 @@ def unlike(site, expected):
     return [path for path in expected if not holds(value(found[path]), value(expected[path]))]
 
 
-@pytest.mark.parametrize(
-    "release", sorted(path.name for path in KEPT.glob("*/") if path.name[0].isdigit())
-)
+RELEASES = sorted(path.name for path in KEPT.glob("*/") if path.name[0].isdigit())
+
+
+@pytest.mark.parametrize("release", RELEASES)
+def test_a_backup_that_a_release_made_is_restored(release, tmp_path):
+    kept = json.loads((KEPT / release / "answers.json").read_text())
+    with Installation(tmp_path) as site:
+        site.token = kept["token"]
+        site.call("restore", KEPT / release / "backup.zip").check_returncode()
+        site.serve("web")
+        assert unlike(site, kept["answers"]) == []
+
+
+@pytest.mark.parametrize("release", RELEASES)
 def test_a_release_s_data_folder_opens_and_moves_to_postgresql_and_back(
     release, postgres, tmp_path, runtime
 ):
