@@ -6,6 +6,7 @@ from urllib.parse import urlencode
 
 from django import template
 from django.template.context import RequestContext
+from django.template.defaulttags import querystring
 from django.urls import reverse
 from django.utils.html import format_html, format_html_join
 from django.utils.safestring import SafeString
@@ -31,9 +32,8 @@ def find_link(context: RequestContext, base: Any = None, *more: Any, **values: A
 
 @register.simple_tag(takes_context=True)
 def page_link(context: RequestContext, name: str, number: int) -> str:
-    values = context.request.GET.copy()
-    values[name] = str(number)
-    return f"?{values.urlencode()}"
+    change: dict[str, Any] = {name: number}
+    return querystring(context, **change)
 
 
 @register.simple_tag
@@ -58,12 +58,10 @@ def replay_url(run: Run, rollout: int) -> str:
 
 @register.inclusion_tag("components/sort_header.html", takes_context=True)
 def sort_header(context: RequestContext, key: str, label: str, **options: Any) -> dict[str, Any]:
-    values = context.request.GET.copy()
     present = context["filter"].sort
-    values["sort"] = key if present == f"-{key}" else f"-{key}"
-    values.pop("page", None)
+    href = querystring(context, sort=key if present == f"-{key}" else f"-{key}", page=None)
     order = {key: "ascending", f"-{key}": "descending"}.get(present)
-    return {"label": label, "href": f"?{values.urlencode()}", "order": order, **options}
+    return {"label": label, "href": href, "order": order, **options}
 
 
 @register.simple_tag(takes_context=True)
