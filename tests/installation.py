@@ -49,7 +49,7 @@ class Installation:
         return self
 
     def migrated(self):
-        """Spares a test the seconds that the migrations of a new data folder take."""
+        """With tables and no rows, which is quicker to copy than to make."""
         self.data.mkdir(mode=0o700, exist_ok=True)
         (self.data / "rewardlab.sqlite3").write_bytes(_empty_database())
         return self
@@ -152,7 +152,9 @@ class Installation:
 @cache
 def _empty_database():
     with tempfile.TemporaryDirectory() as folder:
-        (site := Installation(Path(folder))).call("migrate").check_returncode()
+        site = Installation(Path(folder))
+        code = "from webapp.cli import install; install.migrate()"
+        site.call("shell", "--command", code).check_returncode()
         return (site.data / "rewardlab.sqlite3").read_bytes()
 
 

@@ -26,6 +26,7 @@ class Config(BaseModel):
         allow_inf_nan=False,
         coerce_numbers_to_str=True,
         serialize_by_alias=True,
+        defer_build=True,  # a command uses few of them, and so starts sooner
     )
 
     def plain(self) -> dict[str, Any]:

@@ -68,7 +68,7 @@ def clean(value: Any, *, allow_nan: bool = True, depth: int = 0) -> Any:
 
 
 def dump(value: Any) -> str:
-    return _ENCODER.encode(value)
+    return "{}" if value == {} else _ENCODER.encode(value)
 
 
 def as_text(value: Any) -> str:

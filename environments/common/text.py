@@ -9,6 +9,8 @@ TERMINAL_CODE = re.compile(r"\x1b(?:\[[\d;:?]{0,60}[A-Za-z]|\(B)")  # colours an
 
 def make_storable(text: str) -> str:
     """Swap, one for one, the characters that UTF-8 or PostgreSQL cannot hold for visible marks."""
+    if text.isascii() and "\x00" not in text:
+        return text
     return _UNSTORABLE.sub(lambda found: "␀" if found[0] == "\x00" else "\ufffd", text)
 
 
@@ -18,7 +20,10 @@ def without_terminal_codes(text: str) -> str:
 
 def excerpt(text: str, length: int = 80) -> str:
     """The start of `text` on one line."""
-    line = " ".join(without_terminal_codes(text[: length * 4]).split())
+    line = text[: length + 1]
+    is_tidy = line.isprintable() and "  " not in f" {line} "
+    if not is_tidy:
+        line = " ".join(without_terminal_codes(text[: length * 4]).split())
     whole = len(line) <= length and len(text) <= length * 4
     return line if whole else line[: length - 1].rstrip() + "…"
 

@@ -68,7 +68,7 @@ class ModelClient:
     ) -> aiohttp.ClientResponse:
         """A redirect would take the prompt and the headers along."""
         target = str(request.url.origin())
-        if not is_same_server(target, self._own_origin):
+        if target != self._own_origin and not is_same_server(target, self._own_origin):
             raise PolicyUnusable(
                 f"The server redirects to {excerpt(target, 200)}, and nothing is sent to another "
                 "server. If that is the right one, give its address."

@@ -3,7 +3,6 @@
 from functools import cached_property
 from typing import Any
 
-import jsonschema
 from pydantic import Field, field_validator
 
 from environments.common import jsondata, limits
@@ -57,6 +56,8 @@ class ToolSet(Config):
         seed: int,
     ) -> tuple[ToolOutput, Any]:
         """The result, and the state after the call."""
+        import jsonschema  # slow to import
+
         validator = jsonschema.Draft202012Validator(spec.parameters)
         if problem := jsonschema.exceptions.best_match(validator.iter_errors(arguments)):
             raise InputError(describe(tuple(problem.absolute_path), excerpt(problem.message, 300)))

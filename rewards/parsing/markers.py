@@ -48,6 +48,8 @@ def _pattern(marker: str) -> re.Pattern[str]:
     start = r"(?<![A-Za-z])" if word[0] in ascii_letters else ""
     is_phrase = " " in word and not has_colon  # "The answer is" may stand inside a sentence
     forms = [f"(?i:{start}{name}{ending})" if is_phrase else start + name + ending]
+    if start and len(word.split()) == 1:  # the same, but the search can skip to the word
+        forms = [f"{name}(?<![A-Za-z]{name}){ending}"]
     if len(word) > 2:  # at the start of a line, also in another case, or as a heading
         forms.append(rf"(?i:{_LINE_START}{name}(?:{ending}|{_EMPHASIS}[ \t\r]*$))")
     return re.compile("|".join(forms), re.MULTILINE)

@@ -83,14 +83,17 @@ class Number:
 
 def distance(expected: Number, given: Number) -> Fraction:
     """In the unit of `expected`, with which that of `given` must not clash."""
+    if not (expected.unit or given.unit):
+        return abs(given.value - expected.value)
     ways = conversion_factors(expected.unit, given.unit, is_share=0 < abs(expected.value) < 1)
     return min(abs(given.value * factor - expected.value) for factor in ways)
 
 
 def read_number(text: str) -> Number:
     """Raises `PolicyFault` if `text` holds no number, and `UnclearAnswer` if not just one."""
-    if text.isascii() and text.isdigit():
-        return Number(_exact(text), text)
+    digits = text.strip()
+    if digits.isascii() and digits.isdigit():
+        return Number(_exact(digits), digits)
     text = re.sub(r"~~[^~]*~~", " ", text)  # struck out
     text = strip_markup(re.sub("[¼-¾⅐-⅞]", _spelt_fraction, text))
     for pattern, replacement in _LATEX:
@@ -140,4 +143,6 @@ def _number(match: re.Match[str]) -> Number:
 
 
 def _exact(digits: str) -> Fraction:
+    if len(digits) < 20 and digits.isdecimal():
+        return Fraction(int(digits))
     return Fraction(Decimal(digits.replace(",", "")))

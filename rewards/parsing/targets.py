@@ -44,7 +44,8 @@ def accepted_answers(target: str, of_numbers: bool = False) -> list[str]:
 
 def with_implied_scale(target: str, question: str, answer: str) -> str:
     """Where the question asks how many dozen, "7 dozen" is right for a bare 7, and 84 is not."""
-    asked = _ASKS_IN_SCALE.search(question)
+    has_scale = any(word in answer.lower() for word in ("dozen", "hundred", "thousand", "illion"))
+    asked = _ASKS_IN_SCALE.search(question) if has_scale else None
     if not (asked and re.fullmatch(r"-?[\d,]+(\.\d+)?", target)):
         return target
     scale = asked[1].lower()
@@ -53,5 +54,5 @@ def with_implied_scale(target: str, question: str, answer: str) -> str:
 
 def with_implied_percent(target: str, question: str) -> str:
     """A bare 0.5 is a half, but half a percent where the question asks for a percentage."""
-    is_bare = re.fullmatch(r"-?0?\.\d+", target)
+    is_bare = "." in target and re.fullmatch(r"-?0?\.\d+", target)
     return f"{target}%" if is_bare and _ASKS_FOR_PERCENT.search(question) else target

@@ -12,7 +12,7 @@ import threading
 from array import array
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from io import BytesIO
@@ -502,7 +502,13 @@ def test_openenv_s_own_client_fixes_eight_bugs_at_once(site):
 
 def socket_to(site, path, token=None):
     headers = {"Authorization": f"Bearer {token or site.token}"}
-    return connect(f"ws{site.url[4:]}/openenv/{path}/ws", additional_headers=headers, proxy=None)
+    return connect(
+        f"ws{site.url[4:]}/openenv/{path}/ws",
+        additional_headers=headers,
+        proxy=None,
+        open_timeout=None,
+        ping_interval=None,
+    )
 
 
 def ask(socket, kind, **data):
@@ -582,12 +588,12 @@ def test_arguments_that_json_cannot_carry_are_the_model_s_mistake(client):
 
 
 def test_many_sockets_at_once_are_all_scored(site):
-    def play(_):
-        with socket_to(site, f"{SUMS}/1/crowd") as socket:
-            ask(socket, "reset", task=1, step=1)
-            everyone.wait(120)
-            return ask(socket, "step", say="A: 2").get("reward")
+    def begin(_):
+        socket = sockets.enter_context(socket_to(site, f"{SUMS}/1/crowd"))
+        assert "observation" in ask(socket, "reset", task=1, step=1)
+        return socket
 
-    everyone = threading.Barrier(128)
-    with ThreadPoolExecutor(128) as threads:
-        assert list(threads.map(play, range(128))) == [1.1] * 128
+    with ExitStack() as sockets, ThreadPoolExecutor(128) as threads:
+        opened = list(threads.map(begin, range(128)))
+        ends = list(threads.map(lambda socket: ask(socket, "step", say="A: 2"), opened))
+    assert [end.get("reward", end) for end in ends] == [1.1] * 128

@@ -25,6 +25,19 @@ from webapp.work.runtime import get_runtime
 PASSWORD = "a long enough password"
 
 
+@pytest.fixture(autouse=True, scope="session")
+def _flush_by_deleting():
+    """PostgreSQL's TRUNCATE makes new files for every table, which took a third of most tests."""
+
+    def statements(self, style, tables, **options):
+        return ["; ".join(f'DELETE FROM "{table}"' for table in tables)]
+
+    with pytest.MonkeyPatch.context() as patch:
+        if database.vendor == "postgresql":
+            patch.setattr(type(database.ops), "sql_flush", statements)
+        yield
+
+
 @pytest.fixture(autouse=True)
 def _database(transactional_db):
     """Real transactions, since a worker's threads have connections of their own."""

@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import Any, TypeVar, get_origin, get_type_hints
 
 from django.db.models import Model, QuerySet
-from django.http import FileResponse, Http404, QueryDict
+from django.http import FileResponse, Http404, HttpResponse, QueryDict
 from django.http.response import HttpResponseBase
 from django.urls import URLPattern, path
 from drf_spectacular.types import OpenApiTypes
@@ -102,7 +102,9 @@ def _method(function: Callable[..., Any], tag: str) -> Callable[..., HttpRespons
             )
         if isinstance(result, HttpResponseBase):
             return result
-        return Response(status=204) if result is None else Response(_json(result), status)
+        if result is None:
+            return Response(status=204)
+        return HttpResponse(result.model_dump_json(), "application/json", status)
 
     returned = hints["return"]
     return extend_schema(
@@ -113,10 +115,6 @@ def _method(function: Callable[..., Any], tag: str) -> Callable[..., HttpRespons
         parameters=_parameters(hints["query"]) if "query" in hints else [],
         responses=_OTHER_RESPONSES.get(returned, {status: returned}),
     )(method)
-
-
-def _json(result: BaseModel) -> Any:
-    return result.model_dump(mode="json")
 
 
 def _inputs(request: Request, hints: dict[str, Any]) -> dict[str, Any]:

@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib import import_module
 
+from django.apps import apps
 from django.conf import settings
 from django.core.management import call_command
 from django.db import OperationalError, connection
@@ -29,8 +31,21 @@ def prepare(*, needs_secret_key: bool = True) -> Project:
 
 def migrate() -> None:
     executor = MigrationExecutor(connection)
-    if executor.migration_plan(executor.loader.graph.leaf_nodes()):
+    if connection.vendor == "sqlite" and not connection.introspection.table_names():
+        _create_tables(executor)
+    elif executor.migration_plan(executor.loader.graph.leaf_nodes()):
         call_command("migrate", verbosity=0, skip_checks=True)
+
+
+def _create_tables(executor: MigrationExecutor) -> None:
+    """Straight from the models, which takes a tenth of the time of running every migration."""
+    with connection.schema_editor() as editor:
+        editor.create_model(executor.recorder.Migration)
+        for model in apps.get_models():
+            editor.create_model(model)
+        import_module("webapp.runs.migrations.0005_search").make(apps, editor)
+        for migration, _ in executor.migration_plan(executor.loader.graph.leaf_nodes()):
+            executor.record_migration(migration)
 
 
 @contextmanager

@@ -50,16 +50,16 @@ class NumberGrader(TargetGrader):
         gap = numbers.distance(expected, given)
         if gap == 0:
             return measured(1, f"{shown} equals the target.", given.text)
-        allowed = max(
-            Fraction(str(self.tolerance)),
-            Fraction(str(self.relative_tolerance)) * abs(expected.value),
-        )
-        if gap <= allowed:
+        if (self.tolerance or self.relative_tolerance) and gap <= self._allowed(expected):
             return measured(1, f"{shown} is close enough to the target, {wanted}.", given.text)
         return measured(0, f"{shown} is not the target, {wanted}.", given.text)
 
+    def _allowed(self, expected: numbers.Number) -> Fraction:
+        share = Fraction(str(self.relative_tolerance))
+        return max(Fraction(str(self.tolerance)), share * abs(expected.value))
 
-@lru_cache(maxsize=256)
+
+@lru_cache(maxsize=4096)
 def _target(target: str) -> numbers.Number:
     if _ACCOUNTING.fullmatch(target):
         raise GraderError(f"The target {quoted(target)} may be negative. If so, start it with -.")
