@@ -58,7 +58,7 @@ def main():
         seconds = time.perf_counter() - start
         memory = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024
         sizes = [each.stat().st_size / 2**20 for each in (path, site.data / "rewardlab.sqlite3")]
-        print(f"{count:,} rollouts, {sizes[0]:.0f} MB: {seconds:.0f} s, {memory:.0f} MB of memory")
+        print(f"{count:,} rollouts, {sizes[0]:.0f} MB: {seconds:.1f} s, {memory:.0f} MB of memory")
         print(f"the database: {sizes[1]:.0f} MB")
         site.serve("web")
         for title, query in QUERIES.items():

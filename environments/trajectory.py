@@ -34,6 +34,12 @@ class ToolResult:
     status: int | None = None  # a command's exit status
     trace: str = ""  # of a user's tool that raised: for the designer, never for the policy
 
+    def plain(self) -> dict[str, Any]:
+        data = {"call_id": self.call_id, "content": self.content, "error": self.error}
+        if self.trace:
+            data["trace"] = self.trace
+        return data if self.status is None else {**data, "status": self.status}
+
 
 @dataclass(frozen=True)
 class ToolSpec:
@@ -60,9 +66,6 @@ class Origin:
     prompt: str  # empty where the agent spoke first
     tools: Sequence[ToolSpec] = ()
     scores: Mapping[str, ImportedScore] = field(default_factory=dict)
-
-
-_ALWAYS = ("call_id", "content", "error")
 
 
 @dataclass
@@ -104,16 +107,15 @@ class Step:
 
     def plain(self) -> dict[str, Any]:
         """As JSON data, without the empty fields."""
-        data = {
-            **vars(self),
-            "tool_calls": [vars(call) for call in self.tool_calls],
-            "results": [
-                {key: value for key, value in vars(result).items() if key in _ALWAYS or value}
-                | ({} if result.status is None else {"status": result.status})
-                for result in self.results
-            ],
-        }
-        return {key: value for key, value in data.items() if value or value in (0, "")}
+        data = {key: value for key, value in vars(self).items() if value is not None}
+        if self.tool_calls:
+            data["tool_calls"] = [vars(call) for call in self.tool_calls]
+        if self.results:
+            data["results"] = [result.plain() for result in self.results]
+        for key in ("tool_calls", "results", "provider", "verdict"):
+            if not data.get(key, True):
+                del data[key]
+        return data
 
     @classmethod
     def from_plain(cls, data: dict[str, Any]) -> Self:

@@ -11,7 +11,7 @@ from rewards.spec import Part, Reward
 _NOT_MEASURED = Measurement(Status.SKIPPED, None, "Not measured.")
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)  # a frozen one takes four times as long to make
 class PartResult:
     part: Part
     measurement: Measurement
@@ -100,6 +100,8 @@ def break_down(reward: Reward, rollouts: Sequence[Mapping[str, Measurement]]) ->
 
 
 def _extras(measurement: Measurement) -> dict[str, Any]:
+    if not (measurement.credits or measurement.details):
+        return {}
     extras = {name: measurement.details.get(name) for name in ("tests", "criteria")}
     extras = {"credits": measurement.credits, **extras}
     return {name: extra for name, extra in extras.items() if extra}

@@ -84,11 +84,11 @@ class GraderSpec(BaseModel):
     def bounds(self) -> tuple[float, float]:
         return self.kind.bounds(self.settings)
 
-    @property
+    @cached_property
     def needs_context(self) -> bool:
         return issubclass(self.kind, ContextGrader)
 
-    @property
+    @cached_property
     def is_judge(self) -> bool:
         return issubclass(self.kind, JudgeGrader)
 

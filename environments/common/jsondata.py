@@ -43,7 +43,7 @@ def is_valid(text: str) -> bool:
     return True
 
 
-def clean(value: Any, *, allow_nan: bool = True, depth: int = 0) -> Any:
+def clean(value: Any, allow_nan: bool = True, depth: int = 0) -> Any:
     """`value` as plain JSON data. What JSON has no type for, such as a date, becomes text."""
     if isinstance(value, str):
         return make_storable(value)
@@ -59,11 +59,11 @@ def clean(value: Any, *, allow_nan: bool = True, depth: int = 0) -> Any:
         raise InputError(_TOO_DEEP)
     if isinstance(value, dict):
         return {
-            make_storable(str(key)): clean(item, allow_nan=allow_nan, depth=depth + 1)
+            make_storable(str(key)): clean(item, allow_nan, depth + 1)
             for key, item in value.items()
         }
-    if isinstance(value, list | tuple):
-        return [clean(item, allow_nan=allow_nan, depth=depth + 1) for item in value]
+    if isinstance(value, (list, tuple)):
+        return [clean(item, allow_nan, depth + 1) for item in value]
     return make_storable(str(value))
 
 

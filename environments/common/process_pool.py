@@ -171,19 +171,25 @@ def _run_slice(
 ) -> list[Result | PoolFailure]:
     results: list[Result | PoolFailure] = []
     deadline = time.monotonic() + SLICE_SECONDS
-    for item in items:
-        result: Result | PoolFailure
-        try:
-            try:
-                signal.setitimer(signal.ITIMER_PROF, seconds, 0.1)
-                signal.setitimer(signal.ITIMER_VIRTUAL, seconds + GRACE_SECONDS)
-                result = function(item)
-            finally:
-                signal.setitimer(signal.ITIMER_VIRTUAL, 0)
-                signal.setitimer(signal.ITIMER_PROF, 0)
-        except (_TimeLimitReached, MemoryError, RecursionError):
-            result = PoolFailure.OVERRAN
-        results.append(result)
-        if time.monotonic() > deadline:
-            break
+    signal.setitimer(signal.ITIMER_VIRTUAL, SLICE_SECONDS + seconds + GRACE_SECONDS)
+    try:
+        for item in items:
+            results.append(_run_item(function, item, seconds))
+            if time.monotonic() > deadline:
+                break
+    finally:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
     return results
+
+
+def _run_item(
+    function: Callable[[Item], Result], item: Item, seconds: float
+) -> Result | PoolFailure:
+    try:
+        try:
+            signal.setitimer(signal.ITIMER_PROF, seconds, 0.1)
+            return function(item)
+        finally:
+            signal.setitimer(signal.ITIMER_PROF, 0)
+    except (_TimeLimitReached, MemoryError, RecursionError):
+        return PoolFailure.OVERRAN

@@ -104,6 +104,8 @@ Calls = list[tuple[int, ToolCall, ToolResult | None]]
 
 def _calls(trajectory: Trajectory) -> Calls:
     """In order. Those of sub-agents follow the agent's own in the step that called on them."""
+    if not any(step.tool_calls or subagents.KEY in step.provider for step in trajectory.steps):
+        return []
     calls = list(trajectory.calls())
     for number, step in enumerate(trajectory.steps, 1):
         calls += [(number, call, result) for call, result in subagents.calls_in(step)]

@@ -80,7 +80,9 @@ class RolloutRunner:
         """
         known = known or {}
         graders = self.reward.graders.items()
-        needs_context = any(spec.needs_context and key not in known for key, spec in graders)
+        needs_context = self.reward.needs_context and any(
+            spec.needs_context and key not in known for key, spec in graders
+        )
         uses_sandbox_env = needs_sandbox_env(episode, self.harness)
         options: dict[str, Any] = {"simulator": self.simulator, "on_step": on_step}
         if not ((uses_sandbox_env and not finished) or needs_context):

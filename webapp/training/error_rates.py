@@ -63,10 +63,10 @@ def _outcomes(arrival: ScoredAttempt) -> Iterator[tuple[str, str | None]]:
             yield PLAYING, arrival.trajectory.error
         return
     yield PLAYING, None
-    conditions = {result.part.only_if for result in arrival.result.parts}
-    for result in arrival.result.parts:
+    results = arrival.result.parts
+    for result in results:
         part, measurement = result.part, result.measurement
-        if part.role == "metric" and part.name not in conditions:
+        if part.role == "metric" and all(each.part.only_if != part.name for each in results):
             continue
         if measurement.status == Status.ERROR and arrival.result.reward is None:
             yield part.name, measurement.explanation

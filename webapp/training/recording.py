@@ -4,11 +4,11 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 from django.db.models import F
 
 from environments.common import jsondata
+from environments.common.caching import unlocked_cached_property
 from environments.common.text import excerpt
 from environments.trajectory import Stop, Trajectory
 from rewards.analysis.curves import MetricSums, RolloutMetrics
@@ -42,15 +42,15 @@ class ScoredAttempt:
     attempt: int = 0
     rollout: int | None = None
 
-    @cached_property
+    @property
     def graded(self) -> Breakdown | None:
         return None if self.trajectory.stop == Stop.ERROR else self.result
 
-    @cached_property
+    @unlocked_cached_property
     def outcome(self) -> RolloutOutcome:
         return describe_outcome(self.trajectory, self.graded, self.log, self.stored.task)
 
-    @cached_property
+    @unlocked_cached_property
     def sample(self) -> RolloutMetrics:
         outcome, parts = self.outcome, self.result.parts
         return RolloutMetrics(

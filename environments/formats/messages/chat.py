@@ -23,6 +23,13 @@ from environments.formats.messages.normalize import Message as Message
 from environments.trajectory import Step, Stop, ToolCall, ToolResult, Trajectory
 
 DROPPED = "[This output was dropped to make room.]"
+_BESIDE_CONTENT = (
+    *REASONING_KEYS,
+    "thinking_blocks",
+    "reasoning_details",
+    "tool_calls",
+    "function_call",
+)
 
 
 def as_sent(trajectory: Trajectory) -> Trajectory:
@@ -126,7 +133,10 @@ def check_whole(messages: list[Message]) -> None:
 
 
 def assistant_step(message: Message) -> Step:
-    blocks = standard_blocks(message.get("content"))
+    content = message.get("content")
+    if content and isinstance(content, str) and not any(map(message.get, _BESIDE_CONTENT)):
+        return Step(content)  # the usual reply
+    blocks = standard_blocks(content)
     step = Step(_text(blocks), _reasoning(message, blocks))
     calls = [block for block in blocks if block["type"] == "tool_use"]
     listed = map(standard_call, _objects(message.get("tool_calls") or [], "tool_calls"))

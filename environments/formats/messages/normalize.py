@@ -48,7 +48,10 @@ _NO_CONTENT = (
 
 
 def first_of(source: Message, *keys: str) -> Any:
-    return next((source[key] for key in keys if source.get(key) is not None), None)
+    for key in keys:
+        if source.get(key) is not None:
+            return source[key]
+    return None
 
 
 def is_message(value: Any) -> bool:
@@ -87,6 +90,8 @@ def _with_parts(text: str, parts: Any) -> Any:
 
 def standard_blocks(content: Any) -> list[Message]:
     """Any content as a list of blocks, each with a type. One of an unknown type stays as it is."""
+    if isinstance(content, str):
+        return [{"type": "text", "text": content}]
     if isinstance(content, dict) and isinstance(content.get("parts"), list):
         content = content["parts"]
     if isinstance(content, dict) and _block(content)["type"] not in (*READ_BLOCKS, *_MEDIA):

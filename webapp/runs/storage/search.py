@@ -8,6 +8,7 @@ import re
 import unicodedata
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import pairwise
 
 from django.db import connection
@@ -41,6 +42,7 @@ def split_words(text: str) -> list[str]:
     return found if is_short else [word[:WORD_CHARS] for word in found]
 
 
+@lru_cache(maxsize=1024)
 def tool_word(name: str) -> str:
     """Stands for a call of the tool. No word of a text starts as it does."""
     return f"¤{jsondata.digest(name.strip().lower())[:16]}"
@@ -59,11 +61,15 @@ def searchable_texts(step: Step) -> Iterator[str]:
 
 def index_rows(trajectory: Trajectory) -> Iterator[tuple[int, str]]:
     """The step and the text of each `SearchText` row."""
-    for number, step in enumerate([Step(trajectory.prompt), *trajectory.steps]):
-        found = split_words("\n".join(searchable_texts(step)))
-        found += dict.fromkeys(tool_word(call.name) for call in step.tool_calls)
+    by_step = [split_words(trajectory.prompt), *map(_words_of, trajectory.steps)]
+    for number, found in enumerate(by_step):
         for start in range(0, len(found), ROW_WORDS):
             yield number, f" {' '.join(found[start : start + ROW_WORDS])} "
+
+
+def _words_of(step: Step) -> list[str]:
+    tools = dict.fromkeys(tool_word(call.name) for call in step.tool_calls)
+    return [*split_words("\n".join(searchable_texts(step))), *tools]
 
 
 def index(new: Iterable[Row]) -> None:
