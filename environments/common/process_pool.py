@@ -5,6 +5,7 @@ most overruns in place, and a second one kills a process that does not answer th
 clock only ends work that gets no CPU at all, which is never the item's fault.
 """
 
+import gc
 import math
 import multiprocessing
 import os
@@ -147,6 +148,7 @@ def _running_pool(modules: Sequence[str] = ()) -> pebble.ProcessPool:
 
 
 def _prepare_process(modules: Sequence[str]) -> None:
+    gc.set_threshold(50_000)  # at the usual 700, imports spend much of their time on collecting
     os.environ["OPENBLAS_NUM_THREADS"] = "1"  # each thread reserves address space
     with suppress(ValueError):  # macOS has no such limit
         resource.setrlimit(resource.RLIMIT_AS, (limits.POOL_MEMORY_BYTES,) * 2)

@@ -71,6 +71,7 @@ def _run(arguments: argparse.Namespace) -> None:
         sys.stdout = None
     finally:
         process_pool.shut_down()
+        gc.freeze()  # or Python would look for cycles among all objects as it exits
 
 
 def _allow_repositories_in(environment: Path) -> None:
