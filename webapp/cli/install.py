@@ -45,7 +45,7 @@ def _create_tables(executor: MigrationExecutor) -> None:
             editor.create_model(model)
         import_module("webapp.runs.migrations.0005_search").make(apps, editor)
         for migration, _ in executor.migration_plan(executor.loader.graph.leaf_nodes()):
-            executor.record_migration(migration)
+            executor.record_migration(migration)  # type: ignore[call-arg, arg-type]
 
 
 @contextmanager
