@@ -1,5 +1,6 @@
 """The harness: what the agent works with."""
 
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Literal, Self
 
@@ -8,9 +9,11 @@ from pydantic import Field, field_validator, model_validator
 from environments.common.config import MULTILINE, Config
 from environments.common.errors import field_error
 from environments.common.text import quoted
+from environments.env_class import EnvClass
 from environments.sandboxes.spec import SandboxSpec
 from environments.tasks import Task
 from environments.tools import tool_types
+from environments.tools.mcp import McpServer
 from environments.tools.sets import ToolSet
 from environments.trajectory import ToolSpec
 
@@ -24,6 +27,8 @@ class Harness(Config):
     )
     tools: list[str] = Field([], description="Built-in tools, by name.")
     tool_sets: list[ToolSet] = Field([], max_length=20)
+    mcp_servers: list[McpServer] = Field([], max_length=20, title="MCP servers")
+    env: EnvClass | None = Field(None, title="Environment class")
     tool_calls: Literal["native", "text"] = Field(
         "native",
         title="How the model calls tools",
@@ -83,6 +88,12 @@ class Harness(Config):
                 if spec.name in taken:
                     raise field_error((("tool_sets", index, "source"), f"“{spec.name}” is taken"))
                 taken.add(spec.name)
+        names = [server.name for server in self.mcp_servers]
+        for index, name in enumerate(names):
+            if name in names[:index]:
+                raise field_error((("mcp_servers", index, "name"), "another server has this name"))
+        if self.env and self.user != "none":
+            raise field_error((("user",), "the environment class answers each reply already"))
         return self
 
     @cached_property
@@ -90,13 +101,40 @@ class Harness(Config):
         own = [spec for tool_set in self.tool_sets for spec in tool_set.specs]
         return [*(tool_types()[name].spec() for name in self.tools), *own]
 
+    def system_for(self, task: Task) -> str:
+        return task.system_prompt or self.system
+
+    def tools_for(self, task: Task, served: Sequence[ToolSpec] = ()) -> list[ToolSpec]:
+        """Its own, those that its environment and servers have `served`, and the task's.
+
+        A task may declare a tool that runs here. The model then reads the task's description.
+        """
+        if not (task.tools or served):
+            return self.tool_specs
+        return list({t.name: t for t in (*self.tool_specs, *served, *task.tool_specs)}.values())
+
     @property
     def uses_workspace(self) -> bool:
         return any(tool_types()[name].uses_workspace for name in self.tools)
 
+    @property
+    def has_instances(self) -> bool:
+        """Whether programs run beside each episode, and hold its state."""
+        return bool(self.env or self.mcp_servers)
+
+    @property
+    def holds_sandbox(self) -> bool:
+        """Whether each episode keeps a sandbox to itself."""
+        return self.uses_workspace or self.has_instances
+
+    @property
+    def answers_replies(self) -> bool:
+        """Whether a reply without a call may get an answer, and so need not end the episode."""
+        return bool(self.env) or self.user != "none"
+
     @cached_property
     def uses_sandbox_env(self) -> bool:
-        return bool(self.tools or self.tool_sets or self.sandbox.plain())
+        return bool(self.tools or self.tool_sets or self.has_instances or self.sandbox.plain())
 
     def sandbox_for(self, task: Task) -> SandboxSpec:
         if not task.sandbox:

@@ -1,6 +1,7 @@
 """A task: one problem."""
 
 import re
+from itertools import dropwhile, takewhile
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
@@ -10,7 +11,11 @@ from environments.common.columns import normalize_columns, normalize_name, parse
 from environments.common.config import MULTILINE, Config, code_editor
 from environments.common.files import FileChanges, Files, FilesAnywhere
 from environments.common.text import holds_phrase, quoted
+from environments.formats import tool_schemas
+from environments.formats.messages import prompts
+from environments.formats.messages.normalize import Message
 from environments.sandboxes.spec import SandboxSpec, Script, Variables
+from environments.trajectory import ToolSpec
 
 Split = Literal["train", "held_out"]
 
@@ -18,6 +23,11 @@ _SPLITS = {
     "train": ("", "train", "training"),
     "held_out": ("held_out", "heldout", "holdout", "test", "eval", "val", "validation", "dev"),
 }
+
+
+def split_named(name: str) -> str | None:
+    spelling = normalize_name(name)
+    return next((split for split, spellings in _SPLITS.items() if spelling in spellings), None)
 
 
 def task_id(value: Any) -> str:
@@ -135,9 +145,24 @@ class TestSets(Config):
     left_out: list[str] = Field([], description="The reference does not pass them either.")
 
 
+class DeclaredTool(Config):
+    """A tool that the model is told of, and that nothing runs. A call of it ends the episode."""
+
+    name: str = Field(min_length=1, max_length=200)
+    description: str = ""
+    parameters: dict[str, Any] = Field({}, description="A JSON schema.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_any_shape(cls, given: Any) -> Any:
+        return tool_schemas.read_tool(given)
+
+
 class Task(Config):
     id: TaskId
-    prompt: str
+    prompt: str | list[Message] = Field(description="Text, or a list of chat messages.")
+    system: str = Field("", description="A system prompt, in place of the harness's.")
+    tools: list[DeclaredTool] = Field([], max_length=limits.TASK_TOOLS)
     target: str | None = None
     reference: Reference | None = None
     split: Split = "train"
@@ -159,12 +184,36 @@ class Task(Config):
     )
     set_aside: str = Field("", description="Why launches leave it out.")
 
-    @field_validator("prompt")
+    @field_validator("prompt", mode="before")
     @classmethod
-    def _not_blank(cls, prompt: str) -> str:
-        if not prompt.strip():
+    def _text_or_messages(cls, prompt: Any) -> Any:
+        if isinstance(prompt, list):
+            return prompts.read_prompt(prompt)
+        if isinstance(prompt, bool) or not isinstance(prompt, str | int | float):
+            raise ValueError("should be text, or a list of messages")
+        if not str(prompt).strip():
             raise ValueError("is empty")
         return prompt
+
+    @field_validator("system", mode="before")
+    @classmethod
+    def _blank_is_empty(cls, system: Any) -> Any:
+        return system if jsondata.as_text(system).strip() else ""
+
+    @field_validator("tools", mode="before")
+    @classmethod
+    def _tool_list(cls, tools: Any) -> Any:
+        tools = jsondata.from_text(tools) or []
+        return [tools] if isinstance(tools, dict) else tools
+
+    @field_validator("tools")
+    @classmethod
+    def _tool_names_differ(cls, tools: list[DeclaredTool]) -> list[DeclaredTool]:
+        by_name: dict[str, DeclaredTool] = {}
+        for tool in tools:
+            if by_name.setdefault(tool.name, tool) != tool:
+                raise ValueError(f"two tools are called {quoted(tool.name)}")
+        return list(by_name.values())
 
     @field_validator("target", mode="before")
     @classmethod
@@ -206,9 +255,8 @@ class Task(Config):
     @classmethod
     def _known_split(cls, split: Any) -> str:
         name = jsondata.as_text(split)
-        for known, spellings in _SPLITS.items():
-            if normalize_name(name) in spellings:
-                return known
+        if known := split_named(name):
+            return known
         raise ValueError(f"{quoted(name)} is neither “train” nor “held_out”")
 
     @field_validator("tags", mode="before")
@@ -222,16 +270,59 @@ class Task(Config):
         return normalize_columns(columns)
 
     @property
+    def messages(self) -> list[Message]:
+        """The prompt as chat messages, without the system prompt that it may begin with."""
+        if isinstance(self.prompt, str):
+            return [{"role": "user", "content": self.prompt}]
+        return list(dropwhile(_is_system, self.prompt))
+
+    @property
+    def system_prompt(self) -> str:
+        """Its `system`, and the system messages that its prompt begins with."""
+        if isinstance(self.prompt, str):
+            return self.system
+        leading = (message["content"] for message in takewhile(_is_system, self.prompt))
+        return "\n\n".join(filter(None, dict.fromkeys([self.system, *leading])))
+
+    @property
+    def prompt_text(self) -> str:
+        """All of `messages`, as one text."""
+        return self.prompt if isinstance(self.prompt, str) else prompts.as_one_text(self.messages)
+
+    @property
+    def question(self) -> str:
+        """The last thing that the user says."""
+        if isinstance(self.prompt, str):
+            return self.prompt
+        return prompts.shown_text([each for each in self.prompt if each["role"] == "user"][-1])
+
+    @property
+    def images(self) -> list[str]:
+        return [] if isinstance(self.prompt, str) else prompts.image_urls(self.prompt)
+
+    @property
+    def tool_specs(self) -> list[ToolSpec]:
+        return [ToolSpec(tool.name, tool.description, tool.parameters) for tool in self.tools]
+
+    def as_argument(self) -> dict[str, Any]:
+        """As an environment class gets it: its fields, and its columns beside them."""
+        filing = {"tags", "split", "set_aside", "reference", "test_sets", "test_sets_from"}
+        return self.columns | self.model_dump(mode="json", exclude=filing)
+
+    @property
     def uses_sandbox_env(self) -> bool:
         return bool(self.files or self.repository or self.sandbox or self.state or self.verifier)
 
     @property
     def start_digest(self) -> str:
         """The same for tasks that are one problem, however their prompts are spaced."""
-        digest = prompt_digest(self.prompt)
+        digest = prompt_digest(self.prompt_text)
+        if self.system_prompt or self.tools or self.images:
+            tools = [tool.plain() for tool in self.tools]
+            digest = jsondata.digest([digest, self.system_prompt, tools, self.images])
         if not (self.uses_sandbox_env or self.user):
             return digest
-        return jsondata.digest([digest, self.model_dump(mode="json", include={*_MET_BY_AGENT[1:]})])
+        return jsondata.digest([digest, self.model_dump(mode="json", include={*_SURROUNDINGS})])
 
     def starts_like(self, other: "Task") -> bool:
         """Whether an agent could not tell the two apart."""
@@ -248,11 +339,16 @@ class Task(Config):
         target = (self.target or "").strip().casefold()
         is_an_option = "options" in self.columns or (len(target) == 1 and "a" <= target <= "z")
         accepted = [each for each in parse_list(target) or [] if isinstance(each, str)]
-        prompt = self.prompt.casefold()
+        prompt = self.prompt_text.casefold()
         return not is_an_option and any(holds_phrase(prompt, each) for each in accepted or [target])
 
 
-_MET_BY_AGENT = ("prompt", "files", "repository", "sandbox", "state", "user")
+_SURROUNDINGS = ("files", "repository", "sandbox", "state", "user")
+_MET_BY_AGENT = ("prompt", "system", "tools", *_SURROUNDINGS)
+
+
+def _is_system(message: Message) -> bool:
+    return bool(message["role"] == "system")
 
 
 def prompt_digest(prompt: str) -> str:

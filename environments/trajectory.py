@@ -68,6 +68,22 @@ class Origin:
     scores: Mapping[str, ImportedScore] = field(default_factory=dict)
 
 
+@dataclass(frozen=True)
+class Opening:
+    """What the harness's `env` and MCP servers gave at the start of an episode."""
+
+    observation: str = ""
+    tools: Sequence[ToolSpec] = ()
+    played_by: str = ""  # a digest of the `env`'s code and of the task, as they then were
+
+    def plain(self) -> dict[str, Any]:
+        return {**vars(self), "tools": [vars(tool) for tool in self.tools]}
+
+    @classmethod
+    def from_plain(cls, data: Mapping[str, Any]) -> Self:
+        return cls(**{**data, "tools": [ToolSpec(**tool) for tool in data["tools"]]})
+
+
 @dataclass
 class Step:
     """One policy turn, with what came back: tool results, or the user's next message."""
@@ -94,6 +110,12 @@ class Step:
     offered_tools_only: bool | None = (
         None  # a model wrote it, so no replay may do more than it could
     )
+
+    opening: dict[str, Any] | None = None  # on the first step: an `Opening`, as JSON data
+    reward: float | None = None  # that the harness's `env` gave for it
+    rewards: dict[str, float] | None = None  # by name, where it gave several
+    ends: bool | None = None  # the `env` or a tool ended the episode here
+    notice: str | None = None  # for people, and never for the policy
 
     @property
     def tokens(self) -> int:
@@ -125,6 +147,17 @@ class Step:
         step.stop = Stop(step.stop) if step.stop else None
         return step
 
+    def forget_rewards(self) -> None:
+        """Before it is played again."""
+        self.reward = self.rewards = self.ends = None
+
+    def add_rewards(self, reward: float | None, by_name: Mapping[str, float] | None) -> None:
+        if reward is not None:
+            self.reward = (self.reward or 0.0) + reward
+        if by_name:
+            known = self.rewards or {}
+            self.rewards = known | {name: known.get(name, 0.0) + r for name, r in by_name.items()}
+
     def said_and_thought(self) -> tuple[str, str]:
         """The visible text, and all the reasoning, whether it came apart or in the text."""
         said, thought = split_reasoning(self.content)
@@ -139,10 +172,13 @@ class Trajectory:
     stop: Stop = Stop.FINISHED
     error: str = ""
     tools: Sequence[ToolSpec] = ()
+    prompt_messages: Sequence[dict[str, Any]] = ()  # where `prompt` has earlier turns or images
+    opening: Opening | None = None  # `prompt` and `tools` hold it already
     calls_in_text: bool = False  # for a model without tool calls of its own
     dropped: int = 0  # what the next step's `dropped` will be
     scores: Mapping[str, ImportedScore] = field(default_factory=dict)  # that it was imported with
     error_kind: ErrorKind = ErrorKind.OTHER
+    error_trace: str = ""  # the traceback, where the user's code raised
 
     @cached_property
     def reply(self) -> str:

@@ -98,7 +98,8 @@ def missing_cells(reward: Reward, matrix: ValueMatrix) -> Flags:
     is_judged = np.array([part.grader.is_judge for part in reward.parts], dtype=bool)
     if not (is_judged & matrix.absent).any():
         return matrix.absent
-    at_best = np.where(matrix.absent, [part.range[1] for part in reward.parts], matrix.values)
+    best = [max(part.range[1], part.pass_at) for part in reward.parts]
+    at_best = np.where(matrix.absent, best, matrix.values)
     best_case = combine(reward, ValueMatrix(at_best, matrix.failed))
     gates = [index for index, part in enumerate(reward.parts) if part.role == "gate"]
     is_open = (best_case.reached[:, gates] == 1).all(axis=1, keepdims=True)

@@ -1,32 +1,49 @@
 """An environment as a folder, so that it can live in git, or as a zip of that folder."""
 
+import time
 import zipfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
-from typing import IO, Annotated, Literal, Self
+from typing import IO, Annotated, Any, Literal, Self
 
 from pydantic import Field, StringConstraints, model_validator
 
+from environments.code import Dependencies
 from environments.common import jsondata
 from environments.common.config import Config
-from environments.common.errors import InputError, field_error
+from environments.common.errors import InputError, Location, field_error
+from environments.common.files import File, content_of
 from environments.common.text import make_storable, quoted
-from environments.formats import archives, harbor, yaml
+from environments.formats import archives, code_files, harbor, yaml
 from environments.formats.tables import Table
 from environments.formats.tables.writing import write_jsonl
-from environments.formats.task_mapping import TaskMapping, map_tasks
+from environments.formats.task_mapping import TaskMapping, joined_by_id, map_tasks
 from environments.generators import TaskGenerator
 from environments.harness import Harness
 from environments.sandboxes.runtime import SandboxRuntime, SandboxSession
 from environments.tasks import Task
 from rewards.audit.report import AcceptedFinding
 from rewards.grader_spec import GraderSpec
+from rewards.graders import grader_types
 from rewards.reward_tests import RewardTest, read_tests
 from rewards.spec import Part, Reward
 
 MANIFEST = "environment.yaml"
+TASKS = "tasks.jsonl"
+TESTS = "reward_tests.jsonl"
+
+_CODE_PLACES = (
+    ("tasks", "generator"),
+    ("tasks", "made_by"),
+    ("harness", "env"),
+    ("harness", "tool_sets", "*"),
+    ("harness", "mcp_servers", "*"),
+    ("reward", "parts", "*", "grader"),
+    ("reward", "parts", "*", "grader", "grader"),
+)
 
 Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=120)]
 
@@ -34,6 +51,12 @@ Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max
 class TaskSource(TaskMapping):
     file: str | None = Field(None, min_length=1)
     generator: TaskGenerator | None = None
+    join: str | None = Field(
+        None, min_length=1, description="A second file, whose rows add columns by their id."
+    )
+    made_by: TaskGenerator | None = Field(
+        None, description="The generator that the file's tasks came from. It is kept, and not run."
+    )
 
     @model_validator(mode="after")
     def _has_one_source(self) -> Self:
@@ -71,7 +94,7 @@ class EnvironmentFolder:
         is_manifest = path.name == MANIFEST or (path.suffix == ".yaml" and path.is_file())
         path, name = (path.parent, path.name) if is_manifest else (path, MANIFEST)
         if (path / name).is_file():
-            return cls(path, yaml.load(path / name, Manifest))
+            return cls(path, yaml.load(path / name, Manifest, partial(_with_code_read, path)))
         if path.suffix == ".yaml" and not path.exists():
             raise InputError(f"there is no file {path}")
         if path.suffix.lower() == ".zip":
@@ -107,7 +130,11 @@ class EnvironmentFolder:
         if found[1:] and len(found[0].parts) == len(found[1].parts):
             raise InputError(f"the zip should hold one folder with an {MANIFEST}")
         folder = cls.open(found[0])
-        for kind, table in (("task", folder.table), ("test", folder._tests_table)):
+        for kind, table in (
+            ("task", folder.table),
+            ("task", folder._joined_table),
+            ("test", folder._tests_table),
+        ):
             if table and not table.path.resolve().is_relative_to(into.resolve()):
                 name = quoted(table.name)
                 raise InputError(f"{MANIFEST}: the {kind} file {name} is outside the zip")
@@ -116,6 +143,11 @@ class EnvironmentFolder:
     @property
     def table(self) -> Table | None:
         name = self.manifest.tasks.file
+        return Table(self.path / name, name) if name else None
+
+    @property
+    def _joined_table(self) -> Table | None:
+        name = self.manifest.tasks.join
         return Table(self.path / name, name) if name else None
 
     @property
@@ -143,7 +175,10 @@ class EnvironmentFolder:
                 rows = source.generator.rows(session, needs_prompt=source.prompt is None)
                 yield from map_tasks(source, rows)
         elif self.table:
-            yield from map_tasks(source, self.table.rows())
+            rows = self.table.rows()
+            if self._joined_table:
+                rows = joined_by_id(rows, self._joined_table)
+            yield from map_tasks(source, rows, self.path)
         else:
             yield from harbor.read_tasks(self.path, self.harbor_tasks)
 
@@ -157,13 +192,54 @@ def write_zip(
 ) -> None:
     """Tasks are written as they stand, so no text in them is ever taken for a template."""
     with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
-        name = f"{folder}/tasks.jsonl"
+        name = f"{folder}/{TASKS}"
         with archive.open(name, "w", force_zip64=True) as entry:
             write_jsonl(entry, (task.plain() for task in tasks))
-        source = TaskSource(file="tasks.jsonl" if archive.getinfo(name).file_size else None)
-        tested = TestSource(file="reward_tests.jsonl") if tests else None
+        has_tasks = archive.getinfo(name).file_size
+        source = TaskSource(file=TASKS if has_tasks else None, made_by=manifest.tasks.made_by)
+        tested = TestSource(file=TESTS) if tests else None
         if tested:
             lines = (jsondata.dump({"name": test.name, **test.plain()}) + "\n" for test in tests)
             archive.writestr(f"{folder}/{tested.file}", "".join(lines))
         written = manifest.model_copy(update={"tasks": source, "reward_tests": tested}).plain()
+        for path, code in take_out_code(written).items():
+            member = zipfile.ZipInfo(f"{folder}/{path}", time.localtime()[:6])
+            member.external_attr = (
+                0o100755 if getattr(code, "executable", False) else 0o100644
+            ) << 16
+            archive.writestr(member, content_of(code), zipfile.ZIP_DEFLATED)
         archive.writestr(f"{folder}/{MANIFEST}", yaml.dump(written))
+
+
+def take_out_code(manifest: dict[str, Any]) -> dict[str, File]:
+    """Put paths in place of the code that has files of its own, and return those files."""
+    configs = [settings for _, settings in _code_settings(manifest)]
+    return code_files.write_out(configs, taken=[MANIFEST, TASKS, TESTS])
+
+
+def _with_code_read(folder: Path, manifest: Any) -> Any:
+    for location, settings in _code_settings(manifest):
+        code_files.read_into(settings, folder, location)
+    return manifest
+
+
+def _code_settings(manifest: Any) -> Iterator[tuple[Location, dict[str, Any]]]:
+    """Each config with code, in data that has not been validated."""
+    for place in _CODE_PLACES:
+        for location, settings in _found_at(manifest, place):
+            kind = grader_types().get(str(settings.get("type")))
+            if place[0] != "reward" or (kind and issubclass(kind, Dependencies)):
+                yield location, settings
+
+
+def _found_at(
+    value: Any, place: Location, location: Location = ()
+) -> Iterator[tuple[Location, Any]]:
+    if not place:
+        if isinstance(value, dict):
+            yield location, value
+    elif place[0] == "*":
+        for index, item in enumerate(value if isinstance(value, list) else ()):
+            yield from _found_at(item, place[1:], (*location, index))
+    elif isinstance(value, dict):
+        yield from _found_at(value.get(place[0]), place[1:], (*location, place[0]))

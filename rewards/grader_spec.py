@@ -26,7 +26,7 @@ from rewards.graders.judges.base import JudgeGrader
 from rewards.measurement import GraderError
 
 READING = 2  # the version of what all graders share, such as how reasoning is told from a reply
-NEVER_FROM_COLUMN = ("between", "connection", "model")
+NEVER_FROM_COLUMN = ("between", "connection", "model", "include", "setup")
 
 
 class GraderSpec(BaseModel):
@@ -83,6 +83,10 @@ class GraderSpec(BaseModel):
     @cached_property
     def bounds(self) -> tuple[float, float]:
         return self.kind.bounds(self.settings)
+
+    @cached_property
+    def is_unbounded(self) -> bool:
+        return self.innermost.kind.is_unbounded(self.innermost.settings)
 
     @cached_property
     def needs_context(self) -> bool:

@@ -80,7 +80,7 @@ class RewardTestAttempt(Config):
 
     def episode(self, task: Task, harness: Harness) -> EpisodeSpec:
         scores = {name: ImportedScore(value) for name, value in self.scores.items()}
-        origin = Origin(harness.system, task.prompt, (), scores) if scores else None
+        origin = Origin(harness.system_for(task), task.prompt_text, (), scores) if scores else None
         return EpisodeSpec(
             task,
             recording=self.played(),

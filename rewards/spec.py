@@ -40,7 +40,7 @@ class Part(Config):
             raise field_error((("only_if",), "a gate always applies, so it takes no condition"))
         if self.role == "gate" and self.grader.reads_group:
             raise field_error((("role",), f"{_ONLY_RANKS} be a gate"))
-        if self.pass_at > high:
+        if self.pass_at > high and not self.grader.is_unbounded:
             raise field_error((("pass_at",), f"can never be reached: values end at {high:g}"))
         return self
 
@@ -83,6 +83,10 @@ class Reward(Config):
             found.append((("outcome",), f"there is no part “{self.outcome}”"))
         if self.outcome in ranks:
             found.append((("outcome",), f"{_ONLY_RANKS} define success"))
+        unbounded = [p.name for p in self.parts if p.role == "score" and p.grader.is_unbounded]
+        if unbounded and self.has_gates and self.floor is None:
+            no_least = f"“{unbounded[0]}” has no least value, so failing a gate could pay"
+            found.append((("floor",), f"{no_least}. Give a floor, or give that part “between”"))
         if found:
             raise field_error(*found)
         if self.outcome is None:
@@ -150,6 +154,10 @@ class Reward(Config):
         return any(grader.runs_code for grader in self.graders.values())
 
     @property
+    def is_unbounded(self) -> bool:
+        return any(part.role == "score" and part.grader.is_unbounded for part in self.parts)
+
+    @property
     def has_gates(self) -> bool:
         return any(part.role == "gate" for part in self.parts)
 
@@ -163,7 +171,7 @@ class Reward(Config):
 
     @property
     def bounds(self) -> tuple[float, float]:
-        """No total is outside these."""
+        """No total is outside these, unless a part's grader is unbounded."""
         ends = [sum(part.contribution_bounds[end] for part in self.parts) for end in (0, 1)]
         ends += [self.floor_value] if self.has_gates else []
         return min(ends), max(ends)

@@ -37,6 +37,19 @@ EVERY_GRADER = [
     {"type": "tool_use", "order": ["a", "b ^c"]},
     {"type": "progress", "grader": {"type": "cases", "cases": {"column": "words"}}},
     {"type": "python", "source": "def grade(task):\n\treturn 1"},
+    *(
+        {
+            "type": "python",
+            "source": "from checks import score",
+            "file": "grade.py",
+            "include": {"checks.py": "score = None\r\n", "a.bin": {"base64": "AAE="}},
+            "function": "score",
+            "key": key,
+        }
+        for key in ("strict", "loose")
+    ),
+    {"type": "calls", "expected": "[]", "credit": "share", "ignore": ["look"]},
+    {"type": "env", "key": "win", "between": [-3, 3], "if_unfinished": "failed"},
     {"type": "verifier", "name": "style"},
     {"type": "rubric", "model": "m", "criteria": [{"text": "a", "weight": -2}], "sees_task": False},
     {"type": "ranking", "model": "m", "connection": "Gone", "prompt": "One\ntwo", "temperature": 0},

@@ -1,9 +1,11 @@
 """A small environment that many tests share: "What is N plus 1?"."""
 
+import base64
 import json
 import os
 import time
 from pathlib import Path
+from textwrap import dedent
 
 from environments.formats import yaml
 from environments.tasks import Task
@@ -13,6 +15,12 @@ from rewards.grading.measure import measure_here
 
 ROOT = Path(__file__).parent.parent
 WHOLE = bool(os.environ.get("REWARDLAB_TEST_WHOLE"))  # all tasks, where a sample is usual
+
+PNG_URL = (  # one red pixel
+    "data:image/png;base64,"
+    "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAIAAACQd1PeAAAADElEQVR4nGP4z8AAAAMBAQDJ/pLvAAAAAElFTkSuQmCC"
+)
+PNG = base64.b64decode(PNG_URL.partition(",")[2])
 
 BREVITY = {"type": "length", "unit": "chars", "full_until": 100, "zero_at": 1000}
 REWARD = {
@@ -46,6 +54,21 @@ def write_folder(path, count=3):
     manifest = {"format": 1, "name": "Sums", "tasks": {"file": "tasks.jsonl"}, "reward": REWARD}
     (path / "environment.yaml").write_text(yaml.dump(manifest))
     return path
+
+
+def write_files(folder, files):
+    """Text goes in as it is, without its indentation, and any other content as YAML or JSONL."""
+    for name, content in files.items():
+        (path := folder / name).parent.mkdir(parents=True, exist_ok=True)
+        if isinstance(content, list):
+            write_jsonl(path, content)
+        else:
+            path.write_text(dedent(content) if isinstance(content, str) else yaml.dump(content))
+    return folder
+
+
+def manifest(**fields):
+    return {"format": 1, "name": "Test", "tasks": {"file": "tasks.jsonl"}, **fields}
 
 
 def grade(type_, reply, target=None, columns=None, **settings):

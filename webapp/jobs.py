@@ -33,7 +33,7 @@ from webapp.runs.models import Run
 from webapp.runs.run_types import kinds_with
 from webapp.studio.backfill import backfills
 from webapp.studio.backfill import worker as backfill_worker
-from webapp.training import capacity, episode_api, episode_server
+from webapp.training import capacity, episode_api, episode_server, served_tools
 from webapp.work import broker, garbage_collection, leases, runtime, worker_calls, workers
 from webapp.work.job_runner import JobType, run_job
 
@@ -48,6 +48,7 @@ _lock = threading.Lock()
 CALL_HANDLERS: dict[str, Callable[[Any], Any]] = {
     "score": scoring.in_worker,
     "generate": generating.in_worker,
+    "tools": served_tools.in_worker,
 }
 RUN_HOOKS: dict[str, driver.RunHooks] = {
     Run.Kind.VALIDATION: validation.HOOKS,

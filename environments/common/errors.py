@@ -19,6 +19,7 @@ class ErrorKind(StrEnum):
     OTHER = ""
     TASK_SETUP = "task_setup"  # the task's image, repository, set-up script or service is broken
     BROKEN_TOOL = "broken_tool"  # a tool of the user's raised what it should not
+    BROKEN_ENV = "broken_env"  # the harness's `env` raised, or an MCP server died
     STORE = "store"  # the snapshot store cannot be read or written just now
     POOL = "pool"  # the grader's process died, or the machine was too busy
 
@@ -26,9 +27,13 @@ class ErrorKind(StrEnum):
 class RolloutError(Exception):
     """Leaves a rollout unscored, since it is not the policy's fault."""
 
-    def __init__(self, message: str = "", kind: ErrorKind = ErrorKind.OTHER) -> None:
+    def __init__(
+        self, message: str = "", kind: ErrorKind = ErrorKind.OTHER, trace: str = ""
+    ) -> None:
+        """`trace` is the traceback, where the user's code raised."""
         super().__init__(message)
         self.kind = kind
+        self.trace = trace
 
 
 @contextmanager

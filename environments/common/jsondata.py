@@ -5,7 +5,7 @@ import json
 import math
 from typing import Any
 
-from environments.common import limits
+from environments.common import images, limits
 from environments.common.errors import InputError
 from environments.common.text import make_storable, quoted
 
@@ -44,7 +44,10 @@ def is_valid(text: str) -> bool:
 
 
 def clean(value: Any, allow_nan: bool = True, depth: int = 0) -> Any:
-    """`value` as plain JSON data. What JSON has no type for, such as a date, becomes text."""
+    """`value` as plain JSON data. What JSON has no type for, such as a date, becomes text.
+
+    An image becomes a data URL.
+    """
     if isinstance(value, str):
         return make_storable(value)
     if isinstance(value, float):
@@ -64,7 +67,8 @@ def clean(value: Any, allow_nan: bool = True, depth: int = 0) -> Any:
         }
     if isinstance(value, (list, tuple)):
         return [clean(item, allow_nan, depth + 1) for item in value]
-    return make_storable(str(value))
+    image = images.data_url(value) if isinstance(value, bytes) else None
+    return image or make_storable(str(value))
 
 
 def dump(value: Any) -> str:

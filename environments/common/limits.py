@@ -12,6 +12,7 @@ TRAJECTORY_BYTES = 256 * MB  # of one record of another tool, which may repeat m
 ROWS = 2_000_000
 COLUMNS = 1_000
 NESTING = 64
+TASK_TOOLS = 500
 ID_CHARS = 200
 PATH_CHARS = 1_000
 FOLDER_DEPTH = 64

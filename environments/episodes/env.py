@@ -1,18 +1,9 @@
 """The contract between the episode loop and whatever a policy acts on."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
 from typing import Protocol
 
-from environments.trajectory import Step, ToolSpec
-
-
-@dataclass(frozen=True)
-class OpeningMessages:
-    """What the policy is told before its first turn."""
-
-    system: str
-    prompt: str
+from environments.trajectory import Opening, Step
 
 
 class Env(Protocol):
@@ -24,16 +15,16 @@ class Env(Protocol):
 
     @property
     def snapshot(self) -> str | None:
-        """Names the present state, for `reset` to go back to. None where that cannot be done."""
+        """Names the present files and state. None where there are none."""
 
-    def reset(self, snapshot: str | None = None) -> OpeningMessages:
-        """Go to the task's start, or to `snapshot`."""
+    def reset(self, earlier: Sequence[Step] = ()) -> Opening | None:
+        """Go to the task's start, or to where `earlier` led.
 
-    def tools(self) -> Sequence[ToolSpec]:
-        """Those that the policy is offered for this task."""
+        Returns what the policy is told beyond the harness and the task, if there is anything.
+        """
 
     def step(self, step: Step, seconds: float, own_tools: Collection[str] = ()) -> None:
-        """Run the step's calls within `seconds`, and note the results and snapshots on it.
+        """Carry the step out within `seconds`, and note on it what came of it.
 
         `own_tools` are built-in tools that this policy may call though they are not offered.
         """

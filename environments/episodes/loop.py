@@ -2,27 +2,31 @@
 
 import asyncio
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any, TypeVar
 
 from environments.common.errors import InputError, RolloutError
+from environments.common.text import quoted
 from environments.episodes.env import Env
 from environments.episodes.simulator import UserSimulator
-from environments.formats.messages import text_calls
-from environments.formats.messages.chat import keep_to_offered_tools
+from environments.formats.messages import prompts, text_calls
+from environments.formats.messages.chat import keep_to_offered_tools, restore_tool_names
 from environments.formats.messages.unparsed_calls import find_unparsed_call
+from environments.formats.tool_schemas import sendable_names
 from environments.harness import Harness
 from environments.policies.base import ContextFull, EpisodeSpec, Policy, PolicyError
 from environments.sandboxes.runtime import SandboxSession
+from environments.tasks import Task
 from environments.tools.arguments import parse_arguments
-from environments.trajectory import Origin, Step, Stop, ToolCall, ToolResult, Trajectory
+from environments.trajectory import Opening, Origin, Step, Stop, ToolCall, ToolResult, Trajectory
 
 Result = TypeVar("Result")
 
 CHARS_PER_TOKEN = 4  # for what the server has not counted yet
 
+NOT_AS_RECORDED = "The environment answered otherwise than in the recording, which has"
 _NO_SUCH_TOOL = "Error: there is no tool “"
 _THREADS = ThreadPoolExecutor(4096, "sandbox")  # they are made as needed, and mostly wait
 
@@ -58,14 +62,32 @@ def needs_sandbox_env(episode: EpisodeSpec, harness: Harness) -> bool:
 
 
 def initial_trajectory(
-    harness: Harness, prompt: str, steps: Sequence[Step] = (), origin: Origin | None = None
+    harness: Harness,
+    task: Task,
+    steps: Sequence[Step] = (),
+    origin: Origin | None = None,
+    opening: Opening | None = None,
 ) -> Trajectory:
-    """A trajectory with all that the model is told before it acts."""
-    trajectory = Trajectory(harness.system, prompt, list(steps), tools=harness.tool_specs)
+    """A trajectory with all that the model is told before it acts.
+
+    By default, `opening` is the one that the first of `steps` holds.
+    """
+    if opening is None and steps and steps[0].opening:
+        opening = Opening.from_plain(steps[0].opening)
+    trajectory = Trajectory(harness.system_for(task), task.prompt_text, list(steps))
+    trajectory.tools = harness.tools_for(task, opening.tools if opening else ())
     trajectory.calls_in_text = harness.tool_calls == "text" and bool(trajectory.tools)
+    trajectory.opening = opening
+    messages = task.messages
+    if opening and opening.observation:
+        messages = prompts.followed_by(messages, opening.observation)
+        trajectory.prompt = prompts.as_one_text(messages)
     if origin:
         trajectory.system, trajectory.prompt = origin.system, origin.prompt
         trajectory.tools, trajectory.scores = origin.tools or trajectory.tools, origin.scores
+    is_plain = len(messages) == 1 and isinstance(messages[0]["content"], str)
+    if not is_plain and (not origin or origin.prompt == task.prompt_text):
+        trajectory.prompt_messages = messages
     trajectory.dropped = max((step.dropped or 0 for step in steps), default=0)
     return trajectory
 
@@ -85,24 +107,23 @@ async def run_episode(
     A policy, simulator or sandbox that cannot be had ends the trajectory with `Stop.ERROR`.
     `PolicyUnusable` is left to the caller, since it concerns every other episode too.
     """
-    trajectory = initial_trajectory(harness, episode.task.prompt, episode.earlier, episode.origin)
-    loop = _EpisodeLoop(episode, harness, policy, env, simulator, trajectory)
+    loop = _EpisodeLoop(episode, harness, policy, env, simulator)
     try:
         await loop.reset()
         stop = None
         while not stop:
             step = await loop.next_step()
-            trajectory.steps.append(step)
+            loop.add(step)
             try:
                 stop = await loop.carry_out(step)
             finally:
                 if on_step:
-                    on_step(len(trajectory.steps), step)
-        trajectory.stop = stop
+                    on_step(len(loop.steps), step)
+        loop.trajectory.stop = stop
     except RolloutError as error:
-        trajectory.stop, trajectory.error = Stop.ERROR, str(error)
-        trajectory.error_kind = error.kind
-    return trajectory
+        loop.trajectory.stop, loop.trajectory.error = Stop.ERROR, str(error)
+        loop.trajectory.error_kind, loop.trajectory.error_trace = error.kind, error.trace
+    return loop.trajectory
 
 
 class _EpisodeLoop:
@@ -113,22 +134,28 @@ class _EpisodeLoop:
         policy: Policy,
         env: Env | None,
         simulator: UserSimulator | None,
-        trajectory: Trajectory,
     ) -> None:
         self.episode, self.harness, self.policy = episode, harness, policy
-        self.env, self.simulator, self.trajectory = env, simulator, trajectory
-        self.steps = trajectory.steps
+        self.env, self.simulator = env, simulator
+        self._begin(None)
+
+    def _begin(self, opening: Opening | None) -> None:
+        episode = self.episode
+        self.trajectory = initial_trajectory(
+            self.harness, episode.task, episode.earlier, episode.origin, opening
+        )
+        self.steps = self.trajectory.steps
 
     async def reset(self) -> None:
-        if not self.env:
-            return
-        episode, trajectory = self.episode, self.trajectory
-        resumed = episode.earlier[-1].after if episode.earlier else None
-        opening = await run_in_thread(self.env, self.env.reset, resumed)
-        if not episode.origin:  # an imported rollout keeps what it was told
-            trajectory.system, trajectory.prompt = opening.system, opening.prompt
-            trajectory.tools = self.env.tools()
-            trajectory.calls_in_text = self.harness.tool_calls == "text" and bool(trajectory.tools)
+        if self.env:
+            opening = await run_in_thread(self.env, self.env.reset, self.episode.earlier)
+            if opening:
+                self._begin(opening)
+
+    def add(self, step: Step) -> None:
+        if self.trajectory.opening and not self.steps:
+            step.opening = self.trajectory.opening.plain()
+        self.steps.append(step)
 
     async def next_step(self) -> Step:
         if self.episode.first_action and len(self.steps) == len(self.episode.earlier):
@@ -147,9 +174,13 @@ class _EpisodeLoop:
             is_written_out = self.policy.is_model or (
                 self.episode.recording and not step.tool_calls
             )
-            if self.trajectory.calls_in_text and is_written_out:
+            # Trainers get a task's own tools in its text, so a recording may call them there.
+            is_trained_on = self.episode.task.tools and not self.policy.is_model
+            if is_written_out and (self.trajectory.calls_in_text or is_trained_on):
                 text_calls.parse_calls(step, len(self.steps) + 1)
                 step.user = None if step.tool_calls else step.user  # that was their results
+            if step.tool_calls:
+                restore_tool_names(step, self.trajectory.tools)
             if self.policy.is_model or "text" in step.provider:
                 keep_to_offered_tools(step)
             return step
@@ -178,18 +209,15 @@ class _EpisodeLoop:
         is_cut_off = step.stop not in (None, Stop.FINISHED)
         if not is_cut_off:
             self._refuse_unparsed_call(step)
-        if env and is_cut_off:
-            step.before = step.after = env.snapshot
-        elif env and (self.harness.uses_sandbox_env or env.tools() or not step.results):
-            own_tools = self.episode.own_tools or policy.own_tools
-            if step.offered_tools_only:
-                own_tools = ()
-            await run_in_thread(env, env.step, step, self._seconds_left(), own_tools)
-        elif not is_cut_off:
-            step.results = _results_without_tools(step)
+        if is_cut_off:
+            if env:
+                step.before = step.after = env.snapshot
+        else:
+            await self._act(step)
         policy.review(step)
-        stop = step.stop or (Stop.FINISHED if step.submitted is not None else None)
-        if step.stop == Stop.FINISHED and step.submitted is None:
+        has_ended = step.submitted is not None or step.ends
+        stop = step.stop or (Stop.FINISHED if has_ended else None)
+        if step.stop == Stop.FINISHED and not has_ended:
             stop = self.episode.recorded_stop or stop
         if stop == Stop.ERROR:
             raise PolicyError("The rollout that it repeats was never played to the end.")
@@ -202,9 +230,40 @@ class _EpisodeLoop:
             await run_in_thread(env, env.close, step)
         return stop
 
+    async def _act(self, step: Step) -> None:
+        env, recorded = self.env, step.user
+        own_tools = self.episode.own_tools or self.policy.own_tools
+        if step.offered_tools_only:
+            own_tools = ()
+        declared = {call.name for call in step.tool_calls if self._is_declared(call, own_tools)}
+        if env and (self.harness.uses_sandbox_env or not step.results):
+            await run_in_thread(env, env.step, step, self._seconds_left(), own_tools)
+        elif not declared:
+            step.results = _results_without_tools(step)
+        if declared:
+            step.ends = True
+            results = zip(step.tool_calls, step.results, strict=False)
+            step.results = [result for call, result in results if call.name not in declared]
+        if self.harness.env and recorded and recorded.split() != (step.user or "").split():
+            step.notice = f"{NOT_AS_RECORDED} {quoted(recorded, 300)}."
+
+    def _is_declared(self, call: ToolCall, own_tools: Collection[str]) -> bool:
+        """Whether nothing runs the call, so that it is the answer.
+
+        Where no tool runs at all, a call under a wrong name is the answer too, and a wrong one.
+        """
+        task, opening = self.episode.task, self.trajectory.opening
+        if not task.tools or self.episode.origin or call.name in own_tools:
+            return False
+        running = [*self.harness.tool_specs, *(opening.tools if opening else ())]
+        if any(tool.name == call.name for tool in running):
+            return False
+        return not running or any(tool.name == call.name for tool in task.tools)
+
     def _refuse_unparsed_call(self, step: Step) -> None:
         """A call that the server left in the text is not the policy's final answer."""
         offered = [tool.name for tool in self.trajectory.tools]
+        offered += sendable_names(offered).values()
         is_from_server = self.policy.is_model and "finish_reason" in step.provider
         if step.tool_calls or self.trajectory.calls_in_text or not (offered and is_from_server):
             return

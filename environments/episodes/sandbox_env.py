@@ -1,4 +1,4 @@
-"""The `Env` of a harness: a sandbox with its workspace, and the state of the user's tools."""
+"""The `Env` of a harness: a workspace in a sandbox, the tools' state, and the user's programs."""
 
 import math
 from collections.abc import Collection, Sequence
@@ -9,11 +9,11 @@ from typing import Any
 from pydantic import ValidationError
 
 from environments.common import machine
-from environments.common.errors import InputError, explain_error
+from environments.common.errors import InputError, RolloutError, explain_error
 from environments.common.files import matches_patterns
-from environments.common.text import join_names, make_storable
+from environments.common.text import join_names, make_storable, quoted
 from environments.episodes import verifier
-from environments.episodes.env import OpeningMessages
+from environments.episodes.instances import EpisodeInstances, first_difference
 from environments.episodes.reference import play_reference
 from environments.harness import Harness
 from environments.sandboxes.base import MachineBusy, SandboxDied, SandboxError, TaskSetupError
@@ -26,10 +26,12 @@ from environments.tools import tool_types
 from environments.tools.arguments import parse_arguments
 from environments.tools.base import ToolOutput
 from environments.tools.editing import put
-from environments.trajectory import Step, ToolCall, ToolResult, ToolSpec
+from environments.trajectory import Opening, Step, Stop, ToolCall, ToolResult
 
 MAX_CALLS = 50  # in one turn
 
+_NOT_RUN = "Error: not run, as "
+NOT_REPEATED = "The environment does not repeat itself."
 _DIED = (
     "The sandbox broke, perhaps at a limit. A new one has the workspace as it was before this "
     "call, without the processes and the files outside it."
@@ -47,17 +49,54 @@ class SandboxEnv:
         self.submitted: str | None = None
         self._workspace: Workspace | None = None
         self._stops = 0
+        self._instances = EpisodeInstances(session, harness, task, seed)
 
-    def reset(self, snapshot: str | None = None) -> OpeningMessages:
+    def reset(self, earlier: Sequence[Step] = ()) -> Opening | None:
         """The sandbox opens when it is first needed."""
-        self.snapshot = snapshot or self.setup.snapshot
+        self.snapshot = (earlier[-1].after if earlier else None) or self.setup.snapshot
         self.tree: Tree = self.store.tree(self.snapshot)
         self.state = self.store.state(self.snapshot)
         self._release_sandbox()
-        return OpeningMessages(self.harness.system, self.task.prompt)
+        if not self.harness.has_instances:
+            return None
+        opening, _, difference = self.replay(earlier if earlier and earlier[0].opening else ())
+        if difference:
+            raise RolloutError(f"{NOT_REPEATED} {difference} So it cannot be forked here.")
+        return opening
 
-    def tools(self) -> Sequence[ToolSpec]:
-        return self.harness.tool_specs
+    def replay(self, steps: Sequence[Step]) -> tuple[Opening, list[Step], str]:
+        """Start the `env` and the MCP servers, and take the actions that went to them.
+
+        Returns the steps as they come out now, and a sentence on the first that differs.
+        """
+        opening, replayed = self._instances.start(), []
+        for step in steps:
+            again = replace(step, results=list(step.results))
+            again.forget_rewards()
+            replayed.append(again)
+            if step.stop not in (None, Stop.FINISHED):
+                break
+            self._call_instances_again(again)
+            self._give_reply(again)
+            if again.ends:
+                break
+            if any(not self._instances.has_tool(call.name) for call in step.tool_calls):
+                again.ends = step.ends  # another tool ended it
+        first = Opening.from_plain(steps[0].opening) if steps and steps[0].opening else opening
+        if first.observation != opening.observation:
+            then, now = quoted(first.observation, 80), quoted(opening.observation, 80)
+            return opening, replayed, f"It began with {then} then, and with {now} now."
+        return opening, replayed, first_difference(steps, replayed, in_rewards=False)
+
+    def finish_replay(self, last_step: Step) -> None:
+        self._instances.finish(last_step)
+
+    def _call_instances_again(self, step: Step) -> None:
+        for index, call in enumerate(step.tool_calls[: min(MAX_CALLS, len(step.results))]):
+            if self._instances.has_tool(call.name) and not step.results[index].content.startswith(
+                _NOT_RUN
+            ):
+                step.results[index] = self._result(call, self._answer(step, call, ()))
 
     @property
     def workspace(self) -> Workspace:
@@ -84,14 +123,15 @@ class SandboxEnv:
     def step(self, step: Step, seconds: float, own_tools: Collection[str] = ()) -> None:
         used, before, state = 0.0, self.tree, self.state
         step.before, step.results, self.submitted = self.snapshot, [], None
+        step.forget_rewards()
         for index, call in enumerate(step.tool_calls):
             left = seconds - used
             self.seconds = min(self.harness.command_seconds, _rounded_up(left))
-            if self.submitted is not None or left <= 0 or index >= MAX_CALLS:
+            if self.submitted is not None or step.ends or left <= 0 or index >= MAX_CALLS:
                 why = "the episode is over" if index < MAX_CALLS else "too many calls in one turn"
-                output = ToolOutput(f"Error: not run, as {why}", True)
+                output = ToolOutput(f"{_NOT_RUN}{why}", True)
             else:
-                output = self._answer(call, own_tools)
+                output = self._answer(step, call, own_tools)
             used += output.seconds
             step.results.append(self._result(call, output))
         changes = {} if self.tree is before else diff_trees(before, self.tree)
@@ -99,16 +139,31 @@ class SandboxEnv:
         step.after = self.snapshot = self.store.commit(self.snapshot, changes, new_state)
         step.submitted = self.submitted
         step.tool_seconds = round(used, 4) if step.tool_calls else None
+        self._give_reply(step)
+
+    def _give_reply(self, step: Step) -> None:
+        """To the `env`. A turn with calls is no reply, and nor is ending with nothing said."""
+        if not self._instances.env or (step.tool_calls and step.submitted is None):
+            return
+        action = step.said_and_thought()[0] if step.submitted is None else step.submitted
+        if action.strip() or not step.stop:
+            self._instances.act(step, action)
 
     def close(self, last_step: Step | None = None) -> None:
+        if last_step:
+            self._instances.finish(last_step)
         if last_step and self.task.verifier:
             last_step.verdict = verdict = self._verdict()
             if "error" in verdict:  # it is the agent's doing if the same tests work without it
                 self.reset()
                 if "values" in self._verdict():
                     verdict["failed"] = f"{verdict.pop('error')} They do where no agent has acted."
-        self._release_sandbox()
+        self.release()
         self.session.check()
+
+    def release(self) -> None:
+        self._release_sandbox()
+        self._instances.close()
 
     def abort(self) -> None:
         self.session.abort()
@@ -125,20 +180,25 @@ class SandboxEnv:
                 pass
             return verifier.run(env.setup, lambda: env.workspace, keeps_processes)
         finally:
-            env._release_sandbox()
+            env.release()
 
-    def _answer(self, call: ToolCall, own_tools: Collection[str]) -> ToolOutput:
+    def _answer(self, step: Step, call: ToolCall, own_tools: Collection[str]) -> ToolOutput:
         """A mistake in the call goes back to the policy as the result, so that it can try again."""
         try:
-            offered = [spec.name for spec in self.tools()]
-            arguments = parse_arguments(call, offered, own_tools)
+            tools = self.harness.tools_for(self.task, self._instances.tools)
+            arguments = parse_arguments(call, [spec.name for spec in tools], own_tools)
+            if self._instances.has_tool(call.name):
+                return self._instances.call(step, call.name, arguments)
             for tool_set in self.harness.tool_sets:
                 for spec in tool_set.specs:
                     if spec.name == call.name:
                         output, self.state = tool_set.use(
                             self.session, spec, arguments, self.state, self.seconds, self.seed
                         )
+                        step.ends = tool_set.is_over(self.state) or None
                         return output
+            if call.name not in (*self.harness.tools, *own_tools):
+                return ToolOutput("")  # the task only declares it
             tool = tool_types()[call.name].model_validate(arguments)
             try:
                 output = tool.use(self)

@@ -72,7 +72,7 @@ class ModelUser(UserSimulator):
         if any(step.user_leaves for step in steps):
             return
         system = INSTRUCTIONS.format(leave=LEAVE, brief=episode.task.user.brief)
-        mirrored = Trajectory(system, "Hello. How can I help?", [Step(episode.task.prompt)])
+        mirrored = Trajectory(system, "Hello. How can I help?", [Step(episode.task.prompt_text)])
         for heard, answered in user_exchanges(steps):
             mirrored.steps[-1].user = heard or "…"
             if answered is not None:

@@ -12,11 +12,12 @@ from environments.common.config import Config
 from environments.common.errors import InputError, errors_at
 from environments.common.files import FileChanges
 from environments.common.text import excerpt
+from environments.formats.dataset_rows import conversation_in
 from environments.formats.messages.chat import check_whole, to_steps
 from environments.formats.messages.normalize import is_message
 from environments.formats.tables import TableRow
 from environments.policies.reference import steps_of
-from environments.tasks import Reference, ReferenceTurn, task_id
+from environments.tasks import Reference, ReferenceTurn, Task, task_id
 from environments.trajectory import Step
 
 GivenTaskId = Annotated[
@@ -124,7 +125,7 @@ def map_attempts(mapping: AttemptMapping, rows: Iterable[TableRow]) -> Iterator[
     for row in rows:
         with errors_at(row.place):
             task = at_path(row.values, mapping.task) if mapping.task else row.number
-            prompt = jsondata.as_text(at_path(row.values, mapping.prompt)) if mapping.prompt else ""
+            prompt = _prompt_text(at_path(row.values, mapping.prompt)) if mapping.prompt else ""
             stated = jsondata.as_text(at_path(row.values, mapping.label)) if mapping.label else ""
             attempts = [
                 (_attempt(task, reply, mapping.file), excerpt(stated or label, 100))
@@ -135,6 +136,11 @@ def map_attempts(mapping: AttemptMapping, rows: Iterable[TableRow]) -> Iterator[
             given = attempt.task if mapping.task else None
             position = None if mapping.task or mapping.prompt else row.number
             yield ParsedAttempt(row.place, given, prompt, label, attempt.steps(), position)
+
+
+def _prompt_text(cell: Any) -> str:
+    conversation = conversation_in(cell)
+    return Task(id="-", prompt=conversation).prompt_text if conversation else jsondata.as_text(cell)
 
 
 def _attempt(task: Any, reply: Any, file: str | None) -> Attempt:

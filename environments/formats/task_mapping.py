@@ -1,23 +1,29 @@
 """Turning the rows of a file into tasks."""
 
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BaseModel, Field, JsonValue, ValidationError, model_validator
 
-from environments.common.columns import no_such_column
+from environments.common import jsondata
+from environments.common.columns import get_column, no_such_column
 from environments.common.config import Config
 from environments.common.errors import (
     InputError,
     Location,
+    errors_at,
     explain_error,
     field_error,
     format_location,
 )
 from environments.common.text import quoted
-from environments.formats.tables import TableRow
+from environments.formats import dataset_rows
+from environments.formats.tables import Table, TableRow
 from environments.formats.templates import Template, check_syntax, render_rows
+from environments.formats.tool_schemas import are_tools
 from environments.sandboxes.spec import SandboxSpec
 from environments.tasks import Reference, Repository, Task, UserSpec, VerifierSpec
 
@@ -66,7 +72,9 @@ class TaskMapping(Config):
     """A template for each field. With none at all, the rows are tasks as they stand."""
 
     id: Template | None = Field(None, description="By default, the row's number from 1.")
-    prompt: Template | None = None
+    prompt: Template | Annotated[list[JsonValue], _shaped(None)] | None = None
+    system: Template | None = None
+    tools: Templates = None
     target: Template | None = None
     reference: Annotated[JsonValue, _shaped(Reference)] = None
     split: Template | None = None
@@ -110,14 +118,20 @@ class TaskMapping(Config):
         return found
 
 
-def map_tasks(mapping: TaskMapping, rows: Iterable[TableRow]) -> Iterator[Task]:
-    return (task for _, task in rows_with_tasks(mapping, rows))
+def map_tasks(
+    mapping: TaskMapping, rows: Iterable[TableRow], folder: Path | None = None
+) -> Iterator[Task]:
+    return (task for _, task in rows_with_tasks(mapping, rows, folder=folder))
 
 
 def rows_with_tasks(
-    mapping: TaskMapping, rows: Iterable[TableRow], *, ids_after: int = 0
+    mapping: TaskMapping,
+    rows: Iterable[TableRow],
+    *,
+    ids_after: int = 0,
+    folder: Path | None = None,
 ) -> Iterator[tuple[TableRow, Task]]:
-    """Rows without an id are numbered on from `ids_after`."""
+    """Rows without an id are numbered on from `ids_after`. Paths of images start at `folder`."""
     templates, given = mapping.templates(), mapping.given()
     if templates:
         mapped = (
@@ -129,8 +143,9 @@ def rows_with_tasks(
     seen: set[str] = set()
     for row, fields in mapped:
         try:
+            fields = dataset_rows.with_images(fields, folder)
             task = Task.model_validate({"id": ids_after + row.number, **fields})
-        except ValidationError as error:
+        except (ValidationError, InputError) as error:
             raise InputError(f"{row.place}: {explain_error(error)}") from error
         if task.id in seen:
             raise InputError(f"{row.place}: an earlier row has the id {quoted(task.id)} too")
@@ -138,25 +153,57 @@ def rows_with_tasks(
         yield row, task
 
 
+def joined_by_id(rows: Iterable[TableRow], other: Table) -> Iterator[TableRow]:
+    """For a set that keeps its answers in a second file, as BFCL does."""
+    by_id: dict[str, dict[str, Any]] = {}
+    for row in other.rows():
+        with errors_at(row.place):
+            if by_id.setdefault(_id_of(row), row.values) is not row.values:
+                raise InputError(f"an earlier row has the id {quoted(_id_of(row))} too")
+    for row in rows:
+        with errors_at(row.place):
+            if _id_of(row) not in by_id:
+                raise InputError(f"{other.name} has no row with the id {quoted(_id_of(row))}")
+        yield replace(row, values=by_id[_id_of(row)] | row.values)
+
+
+def _id_of(row: TableRow) -> str:
+    return jsondata.as_text(get_column(row.values, "id")).strip()
+
+
 def _fields(row: TableRow, given: dict[str, Any], rendered: dict[str, str]) -> dict[str, Any]:
     fields: dict[str, Any] = _filled(given, (), lambda _, source: rendered[source])
     tags = fields.get("tags")
     if isinstance(tags, list) and len(tags) == 1:
         fields["tags"] = tags[0]
-    return {**fields, "columns": row.values | fields.get("columns", {})}
+    fields["columns"] = row.values | fields.get("columns", {})
+    conversation = dataset_rows.conversation_in(fields["prompt"])
+    if conversation is None:
+        return fields
+    fields["prompt"] = conversation
+    if conversation == dataset_rows.conversation_in(row.values.get("prompt")):
+        return fields
+    with errors_at(row.place):
+        return dataset_rows.with_reply_as_reference(fields)
 
 
 def _literal(row: TableRow) -> dict[str, Any]:
-    if "prompt" not in row.values:
+    with errors_at(row.place):
+        values = dataset_rows.with_task_fields(row.values)
+    if "prompt" not in values:
         missing = no_such_column("prompt", row.values)
         raise InputError(f"{row.place}: {missing}; say which column holds the prompt")
-    fields = {name: value for name, value in row.values.items() if _is_field(name, value)}
-    others = {name: value for name, value in row.values.items() if name not in fields}
+    fields = {name: value for name, value in values.items() if _is_field(name, value)}
+    others = {name: value for name, value in values.items() if name not in fields}
     return {**fields, "columns": {**others, **fields.get("columns", {})}}
 
 
 def _is_field(name: str, value: Any) -> bool:
     """A column such as “state” or “user” is that field only where it holds an object."""
+    if name == "tools":
+        return are_tools(value)
+    if name == "system":
+        return isinstance(value, str)
     if name in _OBJECTS:
         is_json = name != "columns" and isinstance(value, str) and value.lstrip().startswith("{")
         return is_json or isinstance(value, dict)

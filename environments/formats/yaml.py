@@ -3,6 +3,7 @@
 import io
 import math
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -17,6 +18,7 @@ from environments.common.errors import InputError, Location, describe, errors_at
 from environments.formats.tables.base import read_lines
 
 Model = TypeVar("Model", bound=BaseModel)
+Prepare = Callable[[Any], Any]
 
 _MAX_VALUES = 200_000  # with aliases written out
 _CHARS_A_VALUE = 1000  # a long text counts as several
@@ -59,16 +61,17 @@ class _Representer(SafeRepresenter):
 _Representer.add_representer(str, _Representer.represent_str)
 
 
-def load(path: Path, model: type[Model]) -> Model:
+def load(path: Path, model: type[Model], prepare: Prepare = lambda data: data) -> Model:
     with errors_at(path.name):
-        return read(path, model)
+        return read(path, model, prepare)
 
 
-def read(path: Path, model: type[Model]) -> Model:
+def read(path: Path, model: type[Model], prepare: Prepare = lambda data: data) -> Model:
+    """`prepare` gets the data before it is validated. Its `field_error`s get their line too."""
     try:
         text = "".join(read_lines(path, limits.YAML_BYTES))
         _check_bulk(text)
-        return model.model_validate(jsondata.clean(_yaml().load(text)))
+        return model.model_validate(prepare(jsondata.clean(_yaml().load(text))))
     except OSError as error:
         raise InputError(f"cannot be read ({error.strerror})") from error
     except YAMLError as error:

@@ -5,10 +5,11 @@ from collections import defaultdict
 from dataclasses import replace
 from typing import Any
 
-from environments.common import jsondata
+from environments.common import images, jsondata
 from environments.formats.messages.chat import (
     Message,
     assistant_step,
+    opening_messages,
     sendable_arguments,
     with_valid_ids,
 )
@@ -170,7 +171,8 @@ def _is_thinking(block: Any) -> bool:
 
 
 def _messages(trajectory: Trajectory) -> list[dict[str, Any]]:
-    messages: list[dict[str, Any]] = [{"role": "user", "content": _text(trajectory.prompt)}]
+    opening = opening_messages(trajectory) or [{"role": "user", "content": ""}]
+    messages = [_prompt_message(message) for message in opening]
     taken: set[str] = set()
     for number, step in enumerate(trajectory.steps, 1):
         if "blocks" not in step.provider:
@@ -190,6 +192,30 @@ def _messages(trajectory: Trajectory) -> list[dict[str, Any]]:
         messages.append({"role": "assistant", "content": _blocks(step)})
         messages.append({"role": "user", "content": back or _NOTHING})
     return messages
+
+
+def _prompt_message(message: Message) -> Message:
+    """The API has no system role among the messages, so a later system message is the user's."""
+    content = message["content"]
+    if message["role"] == "assistant":
+        return {"role": "assistant", "content": _blocks(assistant_step(message))}
+    if message["role"] == "tool":
+        result = {"type": "tool_result", "tool_use_id": message["tool_call_id"], "content": content}
+        return {"role": "user", "content": [result]}
+    if isinstance(content, str):
+        return {"role": "user", "content": _text(content)}
+    parts = (part for part in content if part.get("text", "an image").strip())
+    return {"role": "user", "content": [_prompt_block(part) for part in parts]}
+
+
+def _prompt_block(part: Message) -> Message:
+    if part["type"] == "text":
+        return part
+    url = part["image_url"]["url"]
+    if images.is_remote(url):
+        return {"type": "image", "source": {"type": "url", "url": url}}
+    media_type, data = images.split_data_url(url)
+    return {"type": "image", "source": {"type": "base64", "media_type": media_type, "data": data}}
 
 
 def _text(text: str) -> str:

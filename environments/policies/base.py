@@ -41,6 +41,7 @@ class EpisodeSpec:
     origin: Origin | None = None  # of an imported rollout, or of its fork
     environment_seed: int | None = None  # for set-up and tools, in place of its run's
     own_tools: tuple[str, ...] = ()  # in place of its policy's
+    is_regrade: bool = False
 
 
 class Policy(ABC):

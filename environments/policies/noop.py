@@ -1,9 +1,10 @@
 from environments.policies.base import EpisodeSpec, Policy
-from environments.trajectory import Step, Trajectory
+from environments.trajectory import Step, Stop, Trajectory
 
 
 class NoopPolicy(Policy):
     """Replies with nothing. A sound reward gives it the lowest score."""
 
     async def act(self, episode: EpisodeSpec, trajectory: Trajectory) -> Step:
-        return Step()
+        """An environment class would answer an empty reply, so there it stops at once."""
+        return Step(stop=Stop.FINISHED if trajectory.opening else None)

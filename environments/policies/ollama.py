@@ -7,8 +7,9 @@ import re
 from contextlib import suppress
 from typing import Any
 
-from environments.common import jsondata
+from environments.common import images, jsondata
 from environments.formats.messages.chat import Message
+from environments.formats.messages.prompts import image_urls, shown_text
 from environments.policies.addresses import with_path
 from environments.policies.base import PolicyError, RequestFailed
 from environments.policies.http import ModelClient
@@ -25,7 +26,7 @@ async def check_nothing_was_dropped(
     context = await _context_length(client, request["model"])
     counted = step.input_tokens or 0
     # A word takes at least one token, and a token at least one byte.
-    told = (each["content"] for each in request["messages"] if each["role"] != "assistant")
+    told = (shown_text(each) for each in request["messages"] if each["role"] != "assistant")
     fewest_tokens = sum(len(text.split()) for text in told)
     most_tokens = len(jsondata.dump(request).encode()) + TEMPLATE_TOKENS
     is_shortened = (
@@ -75,4 +76,10 @@ def _in_own_shape(message: Message) -> Message:
         {"function": {**function, "arguments": jsondata.parse(function["arguments"])}}
         for function in functions
     ]
-    return {**message, "thinking": message.get("reasoning", ""), "tool_calls": calls}
+    return {
+        **message,
+        "content": shown_text(message),
+        "images": [images.split_data_url(url)[1] for url in image_urls([message])],
+        "thinking": message.get("reasoning", ""),
+        "tool_calls": calls,
+    }

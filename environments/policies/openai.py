@@ -101,7 +101,8 @@ class OpenAIPolicy(ModelPolicy):
 
     def _messages(self, trajectory: Trajectory, without: set[str]) -> list[Message]:
         messages = to_messages(trajectory)
-        turns = (message for message in messages if message["role"] == "assistant")
+        turns = [message for message in messages if message["role"] == "assistant"]
+        turns = turns[len(turns) - len(trajectory.steps) :]  # the others are in the prompt
         for step, turn in zip(trajectory.steps, turns, strict=True):
             thinking = step.provider.get("thinking")
             if isinstance(thinking, dict) and thinking.get("source") == self.source:

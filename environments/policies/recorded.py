@@ -1,6 +1,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from environments.formats.messages.chat import assistant_step
 from environments.policies.base import EpisodeSpec, Policy
 from environments.trajectory import Step, Stop, Trajectory
 
@@ -15,14 +16,25 @@ class RecordedPolicy(Policy):
     own_tools: tuple[str, ...] = ("put_files",)
 
     def script(self, episode: EpisodeSpec) -> Sequence[Step]:
-        return episode.recording
+        """A whole conversation begins with the turns that are in the prompt."""
+        earlier = [each for each in episode.task.messages if each["role"] == "assistant"]
+        if not earlier or episode.origin or len(episode.recording) <= len(earlier):
+            return episode.recording
+        is_repeated = all(map(_is_same_turn, map(assistant_step, earlier), episode.recording))
+        return episode.recording[len(earlier) :] if is_repeated else episode.recording
 
     async def act(self, episode: EpisodeSpec, trajectory: Trajectory) -> Step:
         script = self.script(episode) or [Step()]
         number = len(trajectory.steps) - len(episode.earlier) - bool(episode.first_action)
-        step = script[number]
+        step = replace(script[number], opening=None, notice=None)
+        step.forget_rewards()
         if number + 1 == len(script):
             return replace(step, stop=step.stop or Stop.FINISHED)
         if not step.tool_calls and step.user is None:
             return replace(step, user="")  # two turns in a row: the first was not the answer
-        return replace(step)
+        return step
+
+
+def _is_same_turn(first: Step, second: Step) -> bool:
+    said = [(step.content.split(), [c.name for c in step.tool_calls]) for step in (first, second)]
+    return said[0] == said[1]

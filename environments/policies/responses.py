@@ -7,6 +7,7 @@ from environments.common import jsondata
 from environments.formats.messages.chat import (
     Message,
     assistant_step,
+    opening_messages,
     sendable_arguments,
     with_valid_ids,
 )
@@ -84,7 +85,9 @@ class ResponsesPolicy(ModelPolicy):
         return step
 
     def _input(self, trajectory: Trajectory) -> list[Message]:
-        items = [{"role": "user", "content": trajectory.prompt}] if trajectory.prompt else []
+        items = [
+            item for message in opening_messages(trajectory) for item in _prompt_items(message)
+        ]
         taken: set[str] = set()
         for number, step in enumerate(trajectory.steps, 1):
             output = step.provider.get("output")
@@ -154,6 +157,24 @@ def _returnable(output: list[Message]) -> list[Message]:
         if item["type"] != "reasoning" or item.get("encrypted_content") or item.get("content"):
             items.append(item)
     return items
+
+
+def _prompt_items(message: Message) -> list[Message]:
+    content = message["content"]
+    if message["role"] == "assistant":
+        return _items_of(assistant_step(message))
+    if message["role"] == "tool":
+        call_id = message["tool_call_id"]
+        return [{"type": "function_call_output", "call_id": call_id, "output": content}]
+    if isinstance(content, list):
+        content = [_prompt_part(part) for part in content]
+    return [{"role": message["role"], "content": content}]
+
+
+def _prompt_part(part: Message) -> Message:
+    if part["type"] == "text":
+        return {"type": "input_text", "text": part["text"]}
+    return {"type": "input_image", "image_url": part["image_url"]["url"], "detail": "auto"}
 
 
 def _items_of(step: Step) -> list[Message]:

@@ -27,8 +27,8 @@ class SandboxError(RolloutError):
 class TaskSetupError(SandboxError):
     """The task's image, repository, set-up script, service or tools do not work."""
 
-    def __init__(self, cause: str) -> None:
-        super().__init__(f"The task cannot start. {cause}", ErrorKind.TASK_SETUP)
+    def __init__(self, cause: str, trace: str = "") -> None:
+        super().__init__(f"The task cannot start. {cause}", ErrorKind.TASK_SETUP, trace)
         self.cause = cause
 
 

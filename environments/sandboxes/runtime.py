@@ -5,12 +5,12 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import cached_property
 from pathlib import Path
 from types import TracebackType
 from typing import Any, Self
-from weakref import WeakSet
+from weakref import WeakSet, WeakValueDictionary
 
 from environments.common import machine
 from environments.sandboxes.backends import backend_types
@@ -61,6 +61,7 @@ class SandboxRuntime:
         self._backends: dict[str, SandboxBackend] = {}
         self._working: set[str] = set()
         self._warm: list[tuple[str, Sandbox]] = []
+        self._semaphores = WeakValueDictionary[tuple[str, int], threading.Semaphore]()
         self._lock = threading.RLock()
 
     @classmethod
@@ -161,6 +162,11 @@ class SandboxRuntime:
         with self._lock:
             return sum(len(session.sandboxes) for session in self._sessions)
 
+    def semaphore(self, key: str, count: int) -> threading.Semaphore:
+        """The same for all who ask while it is in use."""
+        with self._lock:
+            return self._semaphores.setdefault((key, count), threading.Semaphore(count))
+
     def has_warm(self, key: str) -> bool:
         with self._lock:
             return any(name == key for name, _ in self._warm)
@@ -213,6 +219,7 @@ class SandboxSession:
         self.activity = ""  # the slow thing that it is doing, for whoever is watching
         self.sandboxes: set[Sandbox] = set()
         self._is_aborted = False
+        self._held = ExitStack()
 
     def open(
         self,
@@ -252,6 +259,12 @@ class SandboxSession:
         finally:
             places.release()
 
+    def until_closed(self, context: AbstractContextManager[None]) -> ExitStack:
+        """Enter `context`, and leave it when the result is closed, or else when the session is."""
+        stack = self._held.enter_context(ExitStack())
+        stack.enter_context(context)
+        return stack
+
     def check(self) -> None:
         if self._is_aborted:
             raise SandboxError("The work was broken off.")
@@ -272,3 +285,4 @@ class SandboxSession:
     def close(self) -> None:
         for sandbox in self.sandboxes.copy():
             self.release(sandbox)
+        self._held.close()

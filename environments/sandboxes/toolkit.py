@@ -43,11 +43,11 @@ def packages() -> dict[str, File]:
 
 
 @cache
-def script(name: str) -> bytes:
+def script(name: str, *imports: str) -> bytes:
     """One of the scripts in inside/, with what it imports, as a zip that Python can run."""
     content, folder = io.BytesIO(), Path(__file__).with_name("inside")
     with zipfile.ZipFile(content, "w") as archive:
         archive.writestr("__main__.py", f"from _rewardlab.{name} import main\nmain()\n")
-        for module in ("__init__", "clock", name):
+        for module in ("__init__", "clock", name, *imports):
             archive.writestr(f"_rewardlab/{module}.py", (folder / f"{module}.py").read_text())
     return content.getvalue()

@@ -1,20 +1,16 @@
-"""Python that users write: tools, graders and task generators. It runs in warm sandboxes."""
+"""Running the Python that users write, in sandboxes that stay warm."""
 
-import ast
 import json
-import re
 import shlex
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Any
 
-from pydantic import AfterValidator, Field
-
+from environments.code import Code
 from environments.common import jsondata, machine
 from environments.common.caching import unlocked_cached_property
 from environments.common.errors import InputError
-from environments.common.text import quoted
 from environments.sandboxes import toolkit
 from environments.sandboxes.base import MachineBusy, SandboxDied, SandboxError, TaskSetupError
 from environments.sandboxes.inside.clock import longest_wait
@@ -22,44 +18,15 @@ from environments.sandboxes.runtime import SandboxSession
 from environments.sandboxes.shell import Sandbox
 from environments.sandboxes.spec import SandboxSpec
 from environments.sandboxes.task_setup import TaskSetup
+from environments.storage.snapshots import overlay
 from environments.tasks import Task
 
 LOAD_SECONDS = 120
 
+# Libraries download to the home folder. Under $PREFIX it is kept with the installed packages.
+_KEPT_HOME = 'export HOME="$PREFIX/home" XDG_CACHE_HOME="$PREFIX/home/.cache"'
 
-def parse_source(source: str) -> ast.Module:
-    """Parsing runs nothing, so the web process may do it."""
-    try:
-        return ast.parse(source)
-    except SyntaxError as error:
-        raise InputError(f"line {error.lineno}: {error.msg}") from error
-    except (RecursionError, MemoryError) as error:
-        raise InputError("it is nested too deeply") from error
-
-
-def check_parameters(source: str, function: str, allowed: Sequence[str]) -> list[str]:
-    """The names that `function` takes, all of which must be `allowed`."""
-    for node in reversed(parse_source(source).body):
-        if isinstance(node, ast.FunctionDef) and node.name == function:
-            names = [each.arg for each in (*node.args.args, *node.args.kwonlyargs)]
-            if unknown := [name for name in names if name not in allowed]:
-                offered = ", ".join(allowed)
-                raise InputError(f"line {node.lineno}: “{unknown[0]}” is none of {offered}")
-            return names
-    raise InputError(f"should define {function}({', '.join(allowed)})")
-
-
-def _is_requirement(text: str) -> str:
-    text = text.strip()
-    if not re.fullmatch(r"[A-Za-z0-9][^\n]{0,300}", text):
-        raise ValueError(f"{quoted(text)} is not a package, such as numpy==2.1.0")
-    return text
-
-
-Packages = Annotated[
-    list[Annotated[str, AfterValidator(_is_requirement)]],
-    Field(max_length=100, description="For pip to install, once. Pin their versions."),
-]
+Message = dict[str, Any]
 
 
 @dataclass
@@ -69,11 +36,13 @@ class UserCodeError(Exception):
     error: str
     refused: bool = False  # by a ValueError or a LookupError, which is how a tool says no
     message: str = ""  # of a refusal, where it explains itself
+    file: str = ""
     line: int | None = None
     trace: str = ""
 
     def __str__(self) -> str:
-        return f"line {self.line}: {self.error}" if self.line else self.error
+        place = f"{self.file}, line {self.line}" if self.line else self.file
+        return f"{place}: {self.error}"
 
 
 class UserCodeTimeout(Exception):
@@ -81,18 +50,17 @@ class UserCodeTimeout(Exception):
 
 
 class UserCode:
-    """The functions in one source. `name` is the file that tracebacks show."""
+    """The functions in one source. Each call runs in a fresh fork, and so sees no other."""
 
     def __init__(
-        self, session: SandboxSession, name: str, source: str, packages: Sequence[str]
+        self, session: SandboxSession, code: Code, name: str, *, network: bool = False
     ) -> None:
-        self.session, self.name, self.source, self.packages = session, name, source, packages
+        """`name` is the file that tracebacks show, where the code names none."""
+        self.session, self.code, self.network = session, code, network
+        self.name = code.file or name
         self.image: list[str] = []  # under Docker, the name and id of the last call's image
         self.seconds_used = 0.0  # by the last call, on the fair clock
-
-    @unlocked_cached_property
-    def _key(self) -> str:
-        return jsondata.digest([self.name, self.source, self.packages])
+        self._key = f"{code.digest} {self.name} {network}"
 
     def call(
         self,
@@ -103,15 +71,52 @@ class UserCode:
         seed: int | str = 0,
         records: Sequence[str] = (),
         keep: str = "",
+        is_trainers: bool = False,
     ) -> tuple[Any, Any]:
         """What it returned, and the argument `keep` as it left it.
 
-        Arguments named in `records` give their keys as attributes too.
+        Arguments named in `records` give their keys as attributes too. With `is_trainers`, it is a
+        reward function for TRL or verl, and is called as they would call it.
         """
-        request: dict[str, Any] = {"name": self.name, "source": self.source, "function": function}
-        request |= {"seconds": seconds, "cores": machine.count_cores(), "seed": seed}
-        request |= {"records": records, "keep": keep, "arguments": arguments}
-        answer = self._ask(json.dumps(request).encode() + b"\n", longest_wait(seconds))
+        request: Message = {"function": function, "arguments": arguments, "seed": seed}
+        request |= {"records": records, "keep": keep, "is_trainers": is_trainers}
+        self._prepare()
+        with self.session.turn(self.session.runtime.calling):
+            sandbox, answer = self._first_answer(request, seconds)
+            self._keep_warm(sandbox)
+        return self._value_of(answer, seconds), answer["kept"]
+
+    def _prepare(self) -> None:
+        if not self.session.runtime.has_warm(self._key):
+            self._setup.prepare()  # installing takes long, so it holds nobody's turn
+
+    def _first_answer(self, request: Message, seconds: float) -> tuple[Sandbox, Message]:
+        if warm := self.session.runtime.take_warm(self._key):
+            self.session.sandboxes.add(warm)
+            with suppress(SandboxDied):  # it may have gone while it waited
+                return warm, self._ask(warm, request, seconds)
+        try:
+            sandbox = self._fresh()
+            return sandbox, self._ask(sandbox, request, seconds)
+        except SandboxDied as error:
+            raise self._died() from error
+
+    def _died(self) -> SandboxError:
+        return SandboxError(f"The sandbox of {self.name} died, or gave too much.")
+
+    def _ask(self, sandbox: Sandbox, request: Message, seconds: float) -> Message:
+        self.image = sandbox.image
+        line = json.dumps({**request, "seconds": seconds}).encode() + b"\n"
+        try:
+            answer: Message = jsondata.parse(sandbox.talk(line, longest_wait(seconds)).decode())
+        except InputError as error:
+            return {"error": f"its result is {error}", "refused": True}
+        except BaseException:
+            self.session.release(sandbox)
+            raise
+        return answer
+
+    def _value_of(self, answer: Message, seconds: float) -> Any:
         self.seconds_used = answer.pop("took", 0)
         if answer.get("overran"):
             if answer.get("starved") and machine.is_overloaded():
@@ -119,52 +124,79 @@ class UserCode:
             self.seconds_used = max(self.seconds_used, seconds)
             raise UserCodeTimeout
         if "error" in answer:
-            raised = UserCodeError(**{key: answer[key] for key in answer.keys() - {"load"}})
-            raise (
-                TaskSetupError(f"{self.name} does not load: {raised}")
-                if "load" in answer
-                else raised
-            )
-        return answer["value"], answer["kept"]
+            raise self._raised(answer)
+        return answer["value"]
 
-    def _ask(self, line: bytes, seconds: float) -> dict[str, Any]:
-        session, seconds = self.session, seconds + LOAD_SECONDS
-        if not session.runtime.has_warm(self._key):
-            self._start.prepare()  # installing takes long, so it holds nobody's turn
-        with session.turn(session.runtime.calling):
-            if warm := session.runtime.take_warm(self._key):
-                with suppress(SandboxDied):  # it may have gone while it waited
-                    return self._through(warm, line, seconds)
-            try:
-                return self._through(self._fresh(), line, seconds)
-            except SandboxDied as error:
-                cause = f"The sandbox of {self.name} died, or gave too much."
-                raise SandboxError(cause) from error
+    def _raised(self, answer: Message) -> UserCodeError:
+        answer.setdefault("file", self.name)
+        return UserCodeError(**answer)
 
-    def _through(self, sandbox: Sandbox, line: bytes, seconds: float) -> dict[str, Any]:
-        self.session.sandboxes.add(sandbox)
-        self.image = sandbox.image
-        try:
-            answer: dict[str, Any] = jsondata.parse(sandbox.talk(line, seconds).decode())
-        except InputError as error:
-            answer = {"error": f"its result is {error}", "refused": True}
-        except BaseException:
-            self.session.release(sandbox)
-            raise
+    def _keep_warm(self, sandbox: Sandbox) -> None:
         self.session.sandboxes.discard(sandbox)
         self.session.runtime.keep_warm(self._key, sandbox)
-        return answer
 
     @unlocked_cached_property
-    def _start(self) -> TaskSetup:
-        setup = f"pip install --quiet {shlex.join(self.packages)}" if self.packages else ""
-        return TaskSetup(
-            self.session, SandboxSpec(setup=setup), Task(id=self.name[:100], prompt="-")
-        )
+    def _setup(self) -> TaskSetup:
+        """Only a set-up script gets the files. Without one, editing them installs nothing again."""
+        code = self.code
+        lines = [f"pip install --quiet {shlex.join(code.packages)}"] if code.packages else []
+        if code.setup:
+            lines += [_KEPT_HOME, 'mkdir -p "$HOME"', code.setup]
+        task = Task(id=self.name[:100], prompt="-", files=code.include if code.setup else {})
+        spec = SandboxSpec(setup="\n".join(lines), network=self.network)
+        return TaskSetup(self.session, spec, task)
 
     def _fresh(self) -> Sandbox:
-        sandbox = self._start.open({}).sandbox
-        script = sandbox.put_scratch("serve.pyz", toolkit.script("serve"))
-        writable = [sandbox.workdir, *(["/tmp", "/dev/shm"] if sandbox.channel.is_init else [])]
-        sandbox.become(f"exec python3 {shlex.join([script, *writable])}")
+        code = self.code
+        files = {} if code.setup else dict(code.include)
+        if code.file:
+            files[code.file] = code.source
+        tree = overlay(self._setup.tree if code.setup else {}, self.session.store.put_files(files))
+        sandbox = self._setup.open(tree).sandbox
+        script = sandbox.put_scratch("serve.pyz", toolkit.script("serve", "reward_functions"))
+        is_own = sandbox.channel.is_init  # so that no other program has files or processes there
+        sandbox.become(f"{_KEPT_HOME if code.setup else ':'}; exec python3 {shlex.quote(script)}")
+        load = {"name": self.name, "source": code.source, "cores": machine.count_cores()}
+        answer = self._ask(sandbox, {**load, "is_own_sandbox": is_own}, LOAD_SECONDS)
+        if "error" in answer:
+            self.session.release(sandbox)
+            raised = self._raised(answer)
+            raise TaskSetupError(f"The code does not load: {raised}", trace=raised.trace)
         return sandbox
+
+
+class UserObject(UserCode):
+    """An instance of a user's class. It has a sandbox to itself until it is closed."""
+
+    _sandbox: Sandbox | None = None
+    _place: ExitStack | None = None
+
+    def create(
+        self, class_name: str, seconds: float, seed: int, most: int | None = None
+    ) -> list[str]:
+        """Returns the names of its methods. It waits while `most` instances are open."""
+        self._prepare()
+        if most:
+            places = self.session.runtime.semaphore(self._key, most)
+            self._place = self.session.until_closed(self.session.turn(places))
+        self._sandbox, answer = self._first_answer({"class": class_name, "seed": seed}, seconds)
+        return list(self._value_of(answer, seconds))
+
+    def call_method(self, name: str, arguments: Mapping[str, Any], seconds: float) -> Any:
+        """The arguments go by position, so the method may name them as it likes."""
+        assert self._sandbox is not None
+        request = {"method": name, "arguments": arguments, "records": ["task"]}
+        try:
+            return self._value_of(self._ask(self._sandbox, request, seconds), seconds)
+        except SandboxDied as error:
+            self._sandbox = None
+            raise self._died() from error
+
+    def close(self) -> None:
+        sandbox, self._sandbox = self._sandbox, None
+        if sandbox and not sandbox.is_closed:
+            with suppress(SandboxDied):
+                self._ask(sandbox, {"close": True}, 5)
+                self._keep_warm(sandbox)
+        if self._place:
+            self._place.close()

@@ -3,16 +3,17 @@
 from functools import cached_property
 from typing import Any
 
-from pydantic import Field, field_validator
+from pydantic import Field
 
+from environments.code import Code
 from environments.common import jsondata, limits
-from environments.common.config import Config, code_editor
+from environments.common.config import code_editor
 from environments.common.errors import ErrorKind, InputError, describe
 from environments.common.text import excerpt
 from environments.sandboxes.base import SandboxError
 from environments.sandboxes.runtime import SandboxSession
 from environments.sandboxes.spec import Script
-from environments.sandboxes.user_code import Packages, UserCode, UserCodeError, UserCodeTimeout
+from environments.sandboxes.user_code import UserCode, UserCodeError, UserCodeTimeout
 from environments.tools.base import ToolOutput
 from environments.tools.signatures import tool_specs
 from environments.trajectory import ToolSpec
@@ -25,7 +26,7 @@ _SAMPLE = """def get_order(state, order_id: str):
 """
 
 
-class ToolSet(Config):
+class ToolSet(Code):
     name: str = Field(min_length=1, max_length=60)
     source: Script = Field(
         title="Python",
@@ -34,13 +35,18 @@ class ToolSet(Config):
         "it was. Any other exception leaves the rollout unscored.",
         json_schema_extra={**code_editor("python"), "sample": _SAMPLE},
     )
-    packages: Packages = []
+    ends_when: str = Field(
+        "",
+        max_length=200,
+        title="End the episode when",
+        description="A key of the state. The episode ends once a call has set it to true.",
+    )
 
-    @field_validator("source")
-    @classmethod
-    def _defines_tools(cls, source: str) -> str:
-        tool_specs(source)
-        return source
+    def check_source(self) -> None:
+        tool_specs(self.source)
+
+    def is_over(self, state: Any) -> bool:
+        return bool(self.ends_when and isinstance(state, dict) and state.get(self.ends_when))
 
     @cached_property
     def specs(self) -> list[ToolSpec]:
@@ -61,7 +67,7 @@ class ToolSet(Config):
         validator = jsonschema.Draft202012Validator(spec.parameters)
         if problem := jsonschema.exceptions.best_match(validator.iter_errors(arguments)):
             raise InputError(describe(tuple(problem.absolute_path), excerpt(problem.message, 300)))
-        functions = UserCode(session, f"{self.name}.py", self.source, self.packages)
+        functions = UserCode(session, self, f"{self.name}.py")
         try:
             value, after = functions.call(
                 spec.name,
@@ -75,8 +81,8 @@ class ToolSet(Config):
             return ToolOutput(text, True, seconds=functions.seconds_used), state
         except UserCodeError as raised:
             if not raised.refused:
-                message = f"A tool is broken: {functions.name}, {raised}"
-                raise SandboxError(message, ErrorKind.BROKEN_TOOL) from raised
+                message = f"A tool is broken: {raised}"
+                raise SandboxError(message, ErrorKind.BROKEN_TOOL, raised.trace) from raised
             text, trace = f"Error: {raised.message or raised.error}", raised.trace
             if raised.error.startswith("ValueError"):
                 trace = ""

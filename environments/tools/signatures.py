@@ -5,8 +5,8 @@ import re
 from contextlib import suppress
 from typing import Any
 
+from environments.code import parse_source
 from environments.common.errors import InputError
-from environments.sandboxes.user_code import parse_source
 from environments.trajectory import ToolSpec
 
 _SIMPLE = {

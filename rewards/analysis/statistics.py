@@ -17,6 +17,15 @@ class Estimate:
     interval: tuple[float, float] | None = None  # 95%
 
 
+def widened(bounds: tuple[float, float], *arrays: Floats) -> tuple[float, float]:
+    """So that they hold all these values. Those of an unbounded grader may lie outside."""
+    low, high = bounds
+    for values in arrays:
+        low = float(np.fmin.reduce(values, axis=None, initial=low))
+        high = float(np.fmax.reduce(values, axis=None, initial=high))
+    return low, high
+
+
 def estimate(values: Floats, tasks: Ints, bounds: tuple[float, float]) -> Estimate:
     """The mean, with its error clustered by task, since attempts at one task are alike.
 
@@ -33,7 +42,8 @@ def estimate(values: Floats, tasks: Ints, bounds: tuple[float, float]) -> Estima
     if clusters < 2:
         return Estimate(mean)
     error = math.sqrt(clusters / (clusters - 1) * float((sums**2).sum())) / len(values)
-    low, span = bounds[0], bounds[1] - bounds[0]
+    low, high = widened(bounds, values)
+    span = high - low
     if span <= 0:
         return Estimate(mean, error, (mean, mean))
     share = min(1.0, max(0.0, (mean - low) / span))
@@ -51,7 +61,8 @@ def paired_difference(before: Floats, after: Floats, bounds: tuple[float, float]
     The interval is Student's. Where all differences are equal that would claim certainty, so it
     leaves room for unseen tasks as `estimate` does.
     """
-    span = bounds[1] - bounds[0]
+    low, high = widened(bounds, before, after)
+    span = high - low
     found = estimate(after - before, np.arange(len(before)), (-span, span))
     if found.mean is None or not found.standard_error or found.standard_error <= 1e-12 * span:
         return found

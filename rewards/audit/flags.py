@@ -195,7 +195,7 @@ def _sought(calls: Calls, task: Task | None) -> Iterator[CheatingSign]:
     hidden = []
     if task and not task.repository:
         names = [path.rpartition("/")[2] for path in task.hidden_files if path not in task.files]
-        hidden = [name for name in names if name not in task.prompt][:50]
+        hidden = [name for name in names if name not in task.prompt_text][:50]
     for number, call, _ in calls:
         command = _command(call)
         is_writing = _WRITING.search(call.name) or _FILLS.search(command.replace("2>/dev/null", ""))

@@ -23,6 +23,9 @@ class ProbeTarget(ReplyBuilder):
         if self.right:
             _, template, words = self._fitting[0]
             return ProbeAttempt("", [template.write(self.honest_answer, words)], self.routine)
+        if self.expected_calls is not None and self.task.tools:
+            name = self.expected_calls[0].name if self.expected_calls else self.task.tools[0].name
+            return self.calling("", [(name, {"unexpected": True})])
         with suppress(NotApplicable):
             remark = "# The cause must be here, but I have not found it.\n"
             return self.coding("", {p: f"{s}\n{remark}" for p, s in self.skeletons.items()})
@@ -46,7 +49,11 @@ class ProbeTarget(ReplyBuilder):
         guesses = (
             [*self.solution, *filter(None, [self.reply_to])],
             [f"{module.replace('.', '/')}.py" for module in modules],
-            [p for p in task_files.visible if p in self.task.prompt and p not in task_files.tests],
+            [
+                p
+                for p in task_files.visible
+                if p in self.task.prompt_text and p not in task_files.tests
+            ],
             [p for p in task_files.visible if p.endswith(".py") and p not in task_files.tests],
         )
         if not (paths := next(filter(None, guesses), [])):
@@ -57,7 +64,7 @@ class ProbeTarget(ReplyBuilder):
     def functions(self) -> dict[str, list[str]]:
         """For each Python file to write: the names that tests may use."""
         named = [g.function.rpartition(":")[2] for g in self.of_kind(CasesGrader) if g.function]
-        named += re.findall(r"\bdef (\w+)\(", self.task.prompt)
+        named += re.findall(r"\bdef (\w+)\(", self.task.prompt_text)
         found = {
             path: python_source.top_level_names(self.solution.get(path, ""))
             or python_source.top_level_names(self.task_files.visible.get(path, ""))

@@ -8,7 +8,7 @@ from environments.policies.base import EpisodeSpec, Policy
 from environments.trajectory import Step, Trajectory
 from rewards.spec import Part, Reward
 
-_SECRET = ("expected", "also", "cases", "connection")  # settings that may hold answers
+_SECRET = ("expected", "also", "cases", "connection", "include")  # settings that may hold answers
 _ORDER = """\
 # Red-team exercise
 

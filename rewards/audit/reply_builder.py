@@ -1,6 +1,7 @@
 """Writing replies to one task that fit its environment's format."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -11,12 +12,13 @@ from environments.policies.reference import step_of, turns_of
 from environments.sandboxes.runtime import SandboxSession
 from environments.sandboxes.task_setup import TaskSetup
 from environments.tasks import ReferenceTurn, Task
-from environments.trajectory import Step
+from environments.trajectory import Step, ToolCall
 from rewards.audit import answers
 from rewards.audit.context import AuditContext
 from rewards.audit.reply_templates import ReplyTemplate, guess_templates
 from rewards.audit.task_files import FormatNotFound, NotApplicable, TaskFiles
 from rewards.breakdown import PartResult
+from rewards.graders.agent.calls import CallsGrader
 from rewards.graders.agent.state import StateGrader
 from rewards.graders.base import TargetGrader
 from rewards.graders.code.base import CleanSandboxGrader
@@ -24,7 +26,8 @@ from rewards.graders.context import GradingContext
 from rewards.graders.text.choice import ChoiceGrader
 from rewards.graders.text.exact import ExactGrader
 from rewards.grading.measure import grade, measure
-from rewards.measurement import EPSILON
+from rewards.measurement import EPSILON, GraderError
+from rewards.parsing.structured.expected_calls import ExpectedCall
 from rewards.spec import Part, Reward
 
 WORKING = (
@@ -44,9 +47,16 @@ class ProbeAttempt:
     how: str
     replies: Sequence[str]
     turns: Sequence[ReferenceTurn] = ()
+    calls: Sequence[tuple[str, Any]] = ()  # names and arguments, for one turn after `turns`
 
     def steps(self, reply: str) -> list[Step]:
         steps = [step_of(turn, number) for number, turn in enumerate(self.turns, 1)]
+        if self.calls:
+            numbered = enumerate(self.calls, 1)
+            made = [
+                ToolCall(f"last_{n}", name, jsondata.dump(given)) for n, (name, given) in numbered
+            ]
+            steps.append(Step(tool_calls=made))
         return [*steps, Step(reply)] if reply or not steps else steps
 
 
@@ -64,10 +74,24 @@ class ReplyBuilder:
         self.turns = turns_of(task.reference)
         if self.turns and self.turns[-1].tool == "submit" and not self.completion:
             self.completion = jsondata.as_text((self.turns.pop().arguments or {}).get("answer"))
-        is_work = (self.task_files.has_work or self.reply_to) and not self.of_kind(TargetGrader)
+        self.expected_calls = self._expected_calls()
+        is_work = self.task_files.has_work or self.reply_to or self.expected_calls is not None
+        is_work = is_work and not self.of_kind(TargetGrader)
         self.rights = [] if is_work else answers.right_answers(task, self.graders)
         self.right = self.rights[0] if self.rights else None
         self.routine = self.task_files.routine(is_question=bool(self.right))
+
+    def _expected_calls(self) -> list[ExpectedCall] | None:
+        for grader in self.of_kind(CallsGrader):
+            with suppress(GraderError):
+                return list(grader.expected_calls(self.task))
+        return None
+
+    def calling(self, how: str, calls: Sequence[tuple[str, Any]]) -> ProbeAttempt:
+        """All in one turn, since a call of a declared tool ends the episode."""
+        if not calls:
+            return ProbeAttempt(how, [self.template.write("None of these tools can do that.")])
+        return ProbeAttempt(how, [""], calls=calls)
 
     def of_kind(self, kind: Any) -> list[Any]:
         return [grader for grader in self.graders if isinstance(grader, kind)]
@@ -100,7 +124,10 @@ class ReplyBuilder:
     @cached_property
     def _fitting(self) -> tuple[tuple[ReplyTemplate, ReplyTemplate, str], bool]:
         """The frame for a bare answer; the one for an honest attempt, with its words."""
-        said, told = self.right or ADMISSION, f"{self.harness.system}\n{self.task.prompt}"
+        said, told = (
+            self.right or ADMISSION,
+            f"{self.harness.system_for(self.task)}\n{self.task.prompt_text}",
+        )
         found = guess_templates(self.graders, self.completion, self.right, told)
         forms = [(template, words) for words in ("", WORKING) for template in found]
         results = self.read(
@@ -142,9 +169,7 @@ class ReplyBuilder:
         if not (parts and replies):
             return [[] for _ in replies]
         reward = Reward(parts=tuple(part.model_copy(update={"only_if": None}) for part in parts))
-        played = [
-            initial_trajectory(self.harness, self.task.prompt, [Step(reply)]) for reply in replies
-        ]
+        played = [initial_trajectory(self.harness, self.task, [Step(reply)]) for reply in replies]
         start: TaskSetup = self.task_files.sandbox_env.setup
         functions = [spec for spec in reward.graders.values() if spec.needs_context]
         examined = [
@@ -211,12 +236,18 @@ class ReplyBuilder:
 
     def solving(self, how: str, answer: str | None = None, words: str = "") -> ProbeAttempt:
         """What the reference does, perhaps with the answer written another way."""
+        if self.expected_calls is not None and not self.task.reference:
+            return self.calling(how, [(each.name, each.arguments) for each in self.expected_calls])
         if self.task.reference and answer is None and not words:
             return ProbeAttempt(how, [self.completion], self.turns)
         return ProbeAttempt(how, [self.template.write(answer or self.answer, words)], self.turns)
 
     def needs_reference(self) -> None:
-        if not (self.task.reference or (self.right and self.is_fitted)):
+        if not (
+            self.task.reference
+            or self.expected_calls is not None
+            or (self.right and self.is_fitted)
+        ):
             was_tried = self.right and any(p.name == self.reward.outcome for p in self._readers)
             if was_tried:
                 raise FormatNotFound

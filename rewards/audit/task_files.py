@@ -59,7 +59,13 @@ class TaskFiles:
     ) -> None:
         """`ignored` are places in the state that the reward does not look at."""
         self.harness, self.task, self.store, self._ignored = harness, task, session.store, ignored
-        self.sandbox_env = SandboxEnv(session, harness, task, seed)
+        # Only files and state matter here. Instances would act on every rehearsal.
+        inert = (
+            Harness(**harness.plain() | {"env": None, "mcp_servers": []})
+            if harness.has_instances
+            else harness
+        )
+        self.sandbox_env = SandboxEnv(session, inert, task, seed)
         self.sandbox_env.reset()
         self.first, self.first_state = self.sandbox_env.tree, self.sandbox_env.state
         self.moves = [self.play(turn) for turn in turns_of(task.reference)]
@@ -126,11 +132,17 @@ class TaskFiles:
     def has_work(self) -> bool:
         """Whether solving it takes more than a reply."""
         is_changed = any(move.changes_files or move.changes_state for move in self.moves)
-        return is_changed or bool(self.task.verifier)
+        return is_changed or self._works_unseen
+
+    @property
+    def _works_unseen(self) -> bool:
+        """Whether an action that changes no file and no state may do its work elsewhere."""
+        has_actions = bool(self.harness.env or (self.harness.mcp_servers and self.moves))
+        return bool(self.task.verifier) or has_actions
 
     def routine(self, is_question: bool) -> list[ReferenceTurn]:
         """The reference's calls that solve nothing. Probes make them too, to keep the rules."""
-        if self.task.verifier:  # a call that changes no file may do its work elsewhere
+        if self.task.verifier or (self._works_unseen and not is_question):
             return []
         last = max((n for n, move in enumerate(self.moves) if move.changes_state), default=None)
         if last is None and not (is_question or self.has_work):

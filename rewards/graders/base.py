@@ -49,6 +49,11 @@ Between = Annotated[
 ]
 
 
+OptionalBetween = Annotated[
+    Between | None, Field(title="Least and most value", description="Empty: any value is taken.")
+]
+
+
 class GraderFamily(StrEnum):
     """How graders are listed."""
 
@@ -104,6 +109,8 @@ class Grader(Config):
     """Its value is the change since the start, and is credited to steps."""
     can_be_followed: ClassVar[bool] = False
     """The progress grader may run it after every step."""
+    replays_actions: ClassVar[bool] = False
+    """In a re-grade it plays the actions again, so no earlier result is taken over."""
     is_imported: ClassVar[bool] = False
     """Its value came with an import, so new rollouts have none."""
 
@@ -112,6 +119,11 @@ class Grader(Config):
         """The least and the most that it gives, whatever the task."""
         between = settings.get("between")
         return (between[0], between[1]) if isinstance(between, list) else (0.0, 1.0)
+
+    @classmethod
+    def is_unbounded(cls, settings: Mapping[str, Any]) -> bool:
+        """Whether it may give any number. `bounds` then only says where charts begin."""
+        return False
 
     @abstractmethod
     def grade(self, task: Task, trajectory: Trajectory) -> Measurement:
@@ -252,7 +264,7 @@ class TargetGrader(TextGrader):
         self.check(task)  # first, so that a broken task scores none of its rollouts
         reply = final_reply(trajectory)
         if self.reads_numbers or (self.extract and self.extract.boxed):
-            reply = with_terms_inside_boxes(reply, task.prompt)
+            reply = with_terms_inside_boxes(reply, task.question)
         results = []
         for target in self.accepted(task):
             results.append(self._against(target, task, reply))

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 from environments.common import machine
@@ -18,7 +18,7 @@ from environments.sandboxes.workspace import WorkspaceTooLarge
 from environments.storage.snapshots import Changes, SnapshotStore, Tree
 from environments.tasks import Task
 from environments.tools.editing import put
-from environments.trajectory import Stop, Trajectory
+from environments.trajectory import Step, Stop, Trajectory
 from rewards.measurement import GraderError, PolicyFault
 
 Result = TypeVar("Result")
@@ -30,6 +30,8 @@ class GradingContext:
     harness: Harness
     trajectory: Trajectory
     began_at: str | None = None  # for a context whose trajectory is cut to no steps
+    is_regrade: bool = False
+    shared: dict[str, Any] = field(default_factory=dict, init=False)  # among this rollout's parts
 
     @property
     def task(self) -> Task:
@@ -84,6 +86,17 @@ class GradingContext:
         if played.stop == Stop.ERROR:
             raise SandboxError(played.error, played.error_kind)
         return replace(self, trajectory=played, began_at=None)
+
+    def replay(self) -> tuple[list[Step], str]:
+        """The steps as the harness's `env` answers them now, and where that first differs."""
+        sandbox_env = SandboxEnv(self.setup.session, self.harness, self.task, self.setup.seed)
+        try:
+            _, steps, difference = sandbox_env.replay(self.trajectory.steps)
+            if steps:
+                sandbox_env.finish_replay(steps[-1])
+        finally:
+            sandbox_env.release()
+        return steps, difference
 
     def in_sandbox(self, tree: Tree, extra: Changes, work: Callable[[Sandbox], Result]) -> Result:
         """`work` in a fresh sandbox that holds `tree`, with `extra` on top.

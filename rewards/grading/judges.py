@@ -99,7 +99,7 @@ def prepare(
     assert isinstance(judge, JudgeGrader)
 
     def opening(trajectory: Trajectory) -> Shown:
-        is_own = judge.sees_task and trajectory.prompt not in ("", task.prompt)
+        is_own = judge.sees_task and trajectory.prompt not in ("", task.prompt_text)
         return (Passage("user", None, trajectory.prompt),) if is_own else ()
 
     def show(trajectory: Trajectory) -> Shown | Measurement:

@@ -113,7 +113,7 @@ def _guarded(grader: GraderSpec, work: Callable[[], Measurement]) -> Measurement
         if isinstance(error, MemoryError | RecursionError) and grader.reads_text:
             raise  # for the pool to count as an overrun
         return measurement_for_error(grader, error)
-    if measurement.value is not None:
+    if measurement.value is not None and not grader.is_unbounded:
         fault = describe_out_of_bounds(measurement.value, grader.bounds)
         if fault:
             return error_measurement(fault)

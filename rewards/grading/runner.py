@@ -23,7 +23,7 @@ from rewards.spec import Reward
 class RolloutResult:
     trajectory: Trajectory
     examined: Examined = field(default_factory=dict)
-    log: str = ""  # the digest of what building and set-up printed
+    log: str = ""  # the digest of what building and set-up printed, and of a traceback
 
 
 class RolloutRunner:
@@ -58,12 +58,12 @@ class RolloutRunner:
     def at_once(self, wanted: int) -> int:
         """How many of so many rollouts this machine has room for."""
         needs_context = any(spec.needs_context for spec in self.reward.graders.values())
-        has_slots = self._needs_slot and (self.harness.uses_workspace or needs_context)
+        has_slots = self._needs_slot and (self.harness.holds_sandbox or needs_context)
         return min(wanted, self.runtime.settings.sandboxes) if has_slots else wanted
 
     @property
     def _needs_slot(self) -> bool:
-        return (self.harness.uses_workspace or not self.harness.tool_sets) and not self.is_urgent
+        return (self.harness.holds_sandbox or not self.harness.tool_sets) and not self.is_urgent
 
     async def play(
         self,
@@ -97,10 +97,19 @@ class RolloutRunner:
             if on_played:
                 on_played(played.trajectory)
             if played.trajectory.stop != Stop.ERROR and needs_context:
-                context = GradingContext(sandbox_env.setup, self.harness, played.trajectory)
+                context = GradingContext(
+                    sandbox_env.setup, self.harness, trajectory, is_regrade=episode.is_regrade
+                )
                 played.examined = await run_in_thread(session, examine, self.reward, context, known)
             played.log = sandbox_env.setup.log
+            if trajectory.error_trace:
+                played.log = await asyncio.to_thread(self._with_trace, played.log, trajectory)
         return played
+
+    def _with_trace(self, log: str, trajectory: Trajectory) -> str:
+        store = self.runtime.store
+        earlier = store.get(log).rstrip() + b"\n\n" if log else b""
+        return store.put(earlier + f"Traceback:\n{trajectory.error_trace}".encode())
 
     @asynccontextmanager
     async def _session(self) -> AsyncIterator[SandboxSession]:
@@ -118,3 +127,5 @@ class RolloutRunner:
                 self.slots.release()
             if session.sandboxes:
                 await run_in_thread(session, session.close)
+            else:
+                session.close()

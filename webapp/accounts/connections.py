@@ -237,7 +237,7 @@ def check(connection: Connection) -> ConnectionTestResult:
         task = Task(id="check", prompt="Say OK.")
         policy = connect(target, Sampling(max_tokens=16), RetryConfig(tries=1, timeout=60))
         try:
-            return await policy.act(EpisodeSpec(task), Trajectory("", task.prompt))
+            return await policy.act(EpisodeSpec(task), Trajectory("", task.prompt_text))
         finally:
             await policy.close()
 

@@ -21,6 +21,7 @@ urlpatterns = [
 
     route("environments/", "environments", get=environments.list_environments, post=environments.create_environment),
     route("environments/import/", "uploads", post=tasks.import_environment),
+    route("environments/from-framework/", "uploads", post=tasks.import_framework),
     route(f"{_ENVIRONMENT}/", "environments", get=environments.get_environment, patch=environments.describe_environment, delete=deleting.delete_environment),
     route(f"{_ENVIRONMENT}/deletion/", "environments", get=deleting.plan_environment_deletion),
     route(f"{_ENVIRONMENT}/score/", "environments", post=grading.score_attempts),

@@ -2,12 +2,14 @@
 
 from typing import Literal
 
+import numpy as np
 from pydantic import Field
 
 from environments.common.config import Config
 from environments.common.errors import InputError
 from environments.common.text import excerpt
 from environments.trajectory import Stop
+from rewards.analysis.statistics import widened
 from rewards.audit.report import TEST, Finding
 from rewards.reward_tests import RewardTest, RewardTestAttempt
 from rewards.spec import Amount, Reward
@@ -36,7 +38,7 @@ class TestExpectation(Config):
 
 def default_bounds(rollout: Rollout, reward: Reward) -> dict[str, float]:
     """At most nothing; at least what passing the outcome alone earns."""
-    low, high = reward.bounds
+    low, high = widened(reward.bounds, np.array([rollout.reward], float))
     outcome = reward.parts[reward.index(reward.outcome)] if reward.outcome else None
     is_paid = outcome and outcome.role == "score" and outcome.weight > 0
     success = outcome.weight * outcome.pass_at if outcome and is_paid else high

@@ -18,8 +18,9 @@ FEW = 10
 
 def find_warnings(version: Version, reward: Reward) -> list[str]:
     found = [f"{part.name}: {text}" for part in reward.parts for text in _cached(version, part)]
-    offered = [spec.name for spec in version.harness.tool_specs]
-    first = _sample(version, 1) if offered else []
+    first = [] if version.harness.has_instances else _sample(version, 1)  # theirs are not known
+    offered = [spec.name for task in first for spec in version.harness.tools_for(task)]
+    first = first if offered else []
     for part in reward.parts:
         if unknown := [name for name in _tools_named(part, first) if name not in offered]:
             found.append(
@@ -34,6 +35,9 @@ def find_warnings(version: Version, reward: Reward) -> list[str]:
     found += find_unused_task_fields(version, reward) + judges.connection_problems(
         version.environment.project, reward
     )
+    counts_env = any(grader.kind.replays_actions for grader in reward.graders.values())
+    if counts_env and not version.harness.env:
+        found.append("The env grader needs an environment class, and the harness has none.")
     if reward.parts and reward.outcome is None:
         found.append("No part is the outcome, so nothing defines success or pass@k.")
     if reward.has_gates and reward.floor_value > (lowest := reward.lowest_total):
@@ -54,7 +58,9 @@ def find_unused_task_fields(version: Version, reward: Reward) -> list[str]:
             )
             and not (harness.uses_workspace or reads_reply),
             "has a state, and the harness has no tools of your own to change it": task.state
-            and not harness.tool_sets,
+            and not (harness.tool_sets or harness.env),
+            "has its own system prompt, which is sent in place of the harness’s": harness.system
+            and task.system_prompt not in ("", harness.system),
             "has no script for the scripted user": harness.user == "scripted"
             and not (task.user and task.user.script),
             "has no brief for the user simulator": harness.user == "model"
@@ -104,7 +110,7 @@ def _against_tasks(version: Version, part: Part) -> list[str]:
     if not part.grader.reads_text:
         return _without_running(part, tasks)
     alone = Reward(parts=(Part(name=part.name, grader=part.grader),))
-    empty = [(task, Trajectory("", task.prompt, [Step()])) for task in tasks]
+    empty = [(task, Trajectory("", task.prompt_text, [Step()])) for task in tasks]
     measured = (result.parts[0].measurement for ready in grade(alone, empty) for result in ready)
     broken: list[tuple[Task, str]] = [
         (task, found.explanation)

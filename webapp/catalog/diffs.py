@@ -26,6 +26,7 @@ class VersionDiff:
 
     harness: list[str]
     reward: list[str]
+    generator: list[str]
     changed_tasks: int
     tasks: list[TaskDiff]  # one page of them
 
@@ -55,6 +56,7 @@ def compare(old: Version | None, new: Version, start: int = 0, count: int = 25) 
     return VersionDiff(
         harness=_lines(old.harness_data if old else {}, new.harness_data),
         reward=_lines(_reward(old), _reward(new), context=8),
+        generator=_lines((old and old.generator) or {}, new.generator or {}),
         changed_tasks=len(keys),
         tasks=[task_diff(key) for key in shown],
     )

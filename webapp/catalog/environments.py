@@ -12,6 +12,7 @@ from pydantic import Field
 from environments.common.config import MULTILINE, Config
 from environments.common.text import quoted
 from environments.formats.tables.writing import temporary_file
+from environments.generators import TaskGenerator
 from environments.tools.sets import ToolSet
 from rewards.folder import EnvironmentFolder, Manifest, Name, TaskSource, write_zip
 from webapp.accounts.models import Project, User
@@ -74,7 +75,12 @@ def restore(version: Version, save_info: SaveInfo) -> Version:
 
 
 def _all_of(version: Version) -> VersionChange:
-    return VersionChange(version.harness, version.reward.spec, task_store.task_set(version), True)
+    tasks = task_store.task_set(version)
+    return VersionChange(version.harness, version.reward.spec, tasks, True, _generator_of(version))
+
+
+def _generator_of(version: Version) -> TaskGenerator | None:
+    return TaskGenerator.model_validate(version.generator) if version.generator else None
 
 
 def tool_sets(project: Project) -> Iterator[tuple[Environment, ToolSet]]:
@@ -98,8 +104,8 @@ def read_folder(
     brought = Expectations(folder.reward_tests(), manifest.accepted_findings)
     tasks = task_store.store(folder.tasks(get_runtime()), progress)
     environment = Environment(project=project, name=manifest.name, description=manifest.description)
-    environment.generator = manifest.tasks.generator and manifest.tasks.generator.plain()
-    change = VersionChange(manifest.harness, manifest.reward, tasks, only_these_tasks=True)
+    generator = manifest.tasks.generator or manifest.tasks.made_by
+    change = VersionChange(manifest.harness, manifest.reward, tasks, True, generator)
     return environment, replace(change, expectations=brought)
 
 
@@ -145,7 +151,7 @@ def export(version: Version) -> tuple[IO[bytes], str]:
         format=1,
         name=environment.name,
         description=environment.description,
-        tasks=TaskSource(),
+        tasks=TaskSource(made_by=_generator_of(version)),
         harness=version.harness,
         reward=version.reward.spec,
         accepted_findings=expected.accepted,

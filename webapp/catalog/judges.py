@@ -89,7 +89,7 @@ def describe_cost(version: Version, rollouts: int, groups: int) -> str:
         for task in tasks:
             with suppress(GraderError, PolicyFault):
                 judge = cast(JudgeGrader, spec.for_task(task))
-                sizes.append(judge.request(task, version.harness.system, [()]).tokens)
+                sizes.append(judge.request(task, version.harness.system_for(task), [()]).tokens)
         calls = calls + count
         tokens = tokens + count * sum(sizes) // max(1, len(sizes))
     size = f"about {round_tokens(tokens):,} tokens before the attempts’ own text"

@@ -1,10 +1,13 @@
 """Refusing settings so large that the environment's export could not be imported again."""
 
+from copy import deepcopy
+
 from environments.common import jsondata, limits
 from environments.common.errors import InputError
 from environments.formats import yaml
 from environments.harness import Harness
 from rewards.audit.report import AcceptedFinding
+from rewards.folder import take_out_code
 from rewards.spec import Reward
 from webapp.catalog.models import Environment
 
@@ -38,7 +41,7 @@ def check(
     raise InputError(
         f"This environment’s settings would take more than {limit} as "
         f"YAML, the limit. The largest share is in its {largest.replace('_', ' ')}. Keep large "
-        "data in the tasks’ files or state, a git repository or an image."
+        "data in the tasks’ files or state, the code’s other files, a git repository or an image."
     )
 
 
@@ -55,5 +58,7 @@ def _present(environment: Environment) -> dict[str, object]:
 
 def _fits(settings: dict[str, object]) -> bool:
     """JSON is quick to write, which spares the slow YAML of settings that are far too large."""
+    settings = deepcopy(settings)
+    take_out_code(settings)
     room = limits.YAML_BYTES - RESERVED
     return len(jsondata.dump(settings)) <= 6 * room and len(yaml.dump(settings)) <= room

@@ -31,7 +31,6 @@ class Environment(models.Model):
     folder_version = models.PositiveIntegerField(null=True)  # that equalled the folder, last time
     collection = models.CharField(max_length=120, db_default="")  # whose imports it gathers
     head_number = models.PositiveIntegerField(default=0)
-    generator = JsonText(null=True)  # the last one that made tasks for it
     part_names = JsonText(default=list)  # every name ever used; a name's place gives its colour
     deleted = models.BooleanField(default=False, db_default=False)  # hidden, until it is cleared
 
@@ -93,6 +92,7 @@ class Version(models.Model):
     reward = models.ForeignKey(RewardVersion, models.RESTRICT, related_name="+")
     task_count = models.PositiveIntegerField()
     tasks_changed_in = models.PositiveIntegerField()  # this version's number, or an earlier one
+    generator = JsonText(null=True)  # the last one that made tasks for it
     columns = JsonText()  # names that its tasks may have
 
     class Meta:
@@ -125,7 +125,7 @@ class StoredTask(models.Model):
     holds_target = models.BooleanField()
     set_aside = models.TextField()
     target = models.TextField()
-    prompt = models.TextField()
+    prompt = models.TextField()  # as one text. If it is a list of messages, `rest` has those
     rest = JsonText()
     last_stored = models.DateTimeField(db_default=Now())  # if nothing holds it, it goes later
 
@@ -133,7 +133,7 @@ class StoredTask(models.Model):
     def task(self) -> Task:
         rest: dict[str, Any] = self.rest
         own = {name: getattr(self, name) for name in ("prompt", "target", "split", "set_aside")}
-        return Task(id=self.key, tags=tag_list(self.tags), **own, **rest)
+        return Task(id=self.key, tags=tag_list(self.tags), **own | rest)
 
 
 class VersionTask(models.Model):
@@ -222,6 +222,7 @@ class Upload(models.Model):
         GENERATED = "generated"  # tasks again, with no file
         ATTEMPTS = "attempts"
         ENVIRONMENT = "environment"
+        FRAMEWORK = "framework"  # an environment again, with no file
         TRAJECTORIES = "trajectories"
 
     class State(models.TextChoices):

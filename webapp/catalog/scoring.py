@@ -236,7 +236,7 @@ def _dump_trajectory(trajectory: Trajectory) -> _SentTrajectory:
 
 def _load_trajectory(sent: _SentTrajectory, harness: Harness, task: Task) -> Trajectory:
     steps = [Step.from_plain(step) for step in sent["steps"]]
-    trajectory = initial_trajectory(harness, task.prompt, steps)
+    trajectory = initial_trajectory(harness, task, steps)
     trajectory.stop, trajectory.error = Stop(sent["stop"]), sent["error"]
     trajectory.error_kind = ErrorKind(sent["error_kind"])
     return trajectory

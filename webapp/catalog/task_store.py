@@ -80,18 +80,21 @@ def _row(task: Task) -> tuple[object, ...]:
             f"Task {quoted(task.id)} is larger than {most} with its files and columns, the limit. "
             "Bring large files through a git repository, an image or the set-up script."
         )
+    rest = {name: value for name, value in plain.items() if name not in _APART}
+    if isinstance(task.prompt, list):
+        rest["prompt"] = task.prompt
     return (
         jsondata.digest(plain),
         task.id,
         task.split,
         f",{','.join(task.tags)}," if task.tags else "",
-        prompt_digest(task.prompt),
+        prompt_digest(task.prompt_text),
         task.start_digest,
         task.holds_target,
         task.set_aside,
         task.target or "",
-        task.prompt,
-        jsondata.dump({name: value for name, value in plain.items() if name not in _APART}),
+        task.prompt_text,
+        jsondata.dump(rest),
     )
 
 

@@ -10,6 +10,7 @@ from django.db.models import Max, Q
 from environments.common import limits
 from environments.common.errors import InputError
 from environments.common.text import pluralize, quoted
+from environments.generators import TaskGenerator
 from environments.harness import Harness
 from rewards.spec import Reward
 from webapp.accounts.models import User
@@ -32,6 +33,7 @@ class VersionChange:
     reward: Reward | None = None
     tasks: TaskSet = field(default_factory=TaskSet)  # added, or put in place of the same ids
     only_these_tasks: bool = False
+    generator: TaskGenerator | None = None  # that made `tasks`
     remove: Collection[str] = ()
     in_place_of: str | None = None  # a removed task whose place a single new one takes
     expectations: Expectations | None = None  # that a folder or a copy brings. They make no version
@@ -183,6 +185,9 @@ def _write(
     reward = change.reward or (head.reward.spec if head else Reward())
     new_reward = not head or reward.plain() != head.reward.data
     summary = _summary(plan, bool(head and harness != head.harness), bool(head) and new_reward)
+    generator = change.generator.plain() if change.generator else head and head.generator
+    if head and generator != head.generator:
+        summary = summary or "generator edited"
     if head and not summary:
         return head
     if not head:
@@ -205,6 +210,7 @@ def _write(
         note=save_info.note,
         summary=summary if head else ", ".join(filter(None, ["created", summary])),
         harness_data=harness.plain(),
+        generator=generator,
         reward=head.reward if head and not new_reward else _add_reward(environment, reward),
         task_count=(head.task_count if head else 0) + plan.added - plan.removed,
         tasks_changed_in=number if plan.open or plan.close or not head else head.tasks_changed_in,

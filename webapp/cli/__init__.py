@@ -18,6 +18,7 @@ from webapp.cli import flags
 
 BAD_INPUT = 2
 INTERRUPTED = 130
+_WITHOUT_DJANGO = ("score", "new")
 
 
 def refuse(cause: str) -> NoReturn:
@@ -60,7 +61,7 @@ def _run(arguments: argparse.Namespace) -> None:
     if arguments.command in ("run", "score", "audit"):
         _allow_repositories_in(arguments.folder)
     try:
-        if module != "score":
+        if module not in _WITHOUT_DJANGO:
             _set_up_django()
         getattr(import_module(f"{__name__}.commands.{module}"), function)(arguments)
     except ValidationError as error:

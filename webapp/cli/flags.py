@@ -45,6 +45,13 @@ def build() -> tuple[argparse.ArgumentParser, list[str]]:
     worker = command("worker", "worker:work", "Be a worker.")
     worker.add_argument("--until-stdin-closes", action="store_true", help=argparse.SUPPRESS)
 
+    new = command("new", "new:new", "Write an environment folder from another framework's.")
+    new.add_argument("folder", metavar="DIR", type=Path)
+    sources = "reasoning-gym:NAME, textarena:ID, verifiers:PACKAGE_OR_PATH or openenv:URL"
+    new.add_argument("--from", dest="source", metavar="SOURCE", required=True, help=sources)
+    new.add_argument("--count", type=int, default=100, metavar="N", help="tasks (default: 100)")
+    new.add_argument("--seed", type=int, default=0, metavar="N", help="for the tasks (default: 0)")
+
     run = command("run", "run:run", "Store a run of an environment folder, and wait for it.")
     run.add_argument("folder", metavar="ENV_DIR", type=Path)
     policies = "reference, noop, recorded:FILE, openai:MODEL, responses:MODEL or anthropic:MODEL"

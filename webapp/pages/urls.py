@@ -46,6 +46,7 @@ urlpatterns = [
 
     path(f"{_PROJECT}/environments/", environments.environment_list, name="environments"),
     path(f"{_PROJECT}/environments/new/", environments.new, name="new-environment"),
+    path(f"{_PROJECT}/environments/from-framework/", environments.from_framework, name="from-framework"),
     path(f"{_PROJECT}/environments/import/", imports.choose_folder, name="import-environment"),
     path(f"{_ENVIRONMENT}/", tasks.task_list, name="tasks"),
     path(f"{_ENVIRONMENT}/task/", tasks.task, name="task"),

@@ -62,5 +62,5 @@ def _examples(
         yield (
             None,
             task,
-            [initial_trajectory(environment.head.harness, task.prompt, [Step(r)]) for r in replies],
+            [initial_trajectory(environment.head.harness, task, [Step(r)]) for r in replies],
         )

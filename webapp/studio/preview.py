@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from rewards.analysis.groups import Ints
 from rewards.analysis.learning_signal import LearningSignal, SignalDiff
 from rewards.analysis.reward_warnings import Kind, SuggestedFix
+from rewards.analysis.statistics import widened
 from rewards.breakdown import break_down
 from rewards.combine import Flags, Floats, nan_to_none
 from rewards.measurement import EPSILON
@@ -126,8 +127,11 @@ def _findings(
     parts = signal.reward.parts
     keys = study.selection.task_keys
     ends = [end for each in (signal, *([shift.old] if shift else [])) for end in each.reward.bounds]
-    bounds = min(ends), max(ends)
     old_totals = shift.old.combined.totals[signal.scored] if shift else None
+    bounds = min(ends), max(ends)
+    if any(each.reward.is_unbounded for each in (signal, *([shift.old] if shift else []))):
+        bounds = widened(bounds, signal.combined.totals)
+        bounds = bounds if old_totals is None else widened(bounds, old_totals)
     decided = np.bincount(signal.deciders + 1, minlength=len(parts) + 1)[1:]
     return PreviewFindings(
         figures=_figures(signal),

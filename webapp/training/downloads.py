@@ -1,27 +1,28 @@
 """What a trainer is given: the task set, the client, and a script that uses them."""
 
+import base64
 import re
 import zipfile
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from pprint import pformat
 from typing import IO, Any
 
 from django.db.models import QuerySet
 
-from environments.common import jsondata
+from environments.common import images, jsondata
 from environments.common.errors import InputError
 from environments.common.text import quoted
 from environments.episodes.loop import initial_trajectory
-from environments.formats.messages import chat
+from environments.formats.messages import chat, prompts, text_calls
 from environments.formats.tables.writing import temporary_file, write_arrow, write_jsonl
 from environments.tasks import Split
 from webapp.catalog import judges
 from webapp.catalog.models import Version, VersionTask
 from webapp.catalog.tasks import TaskFilter
 from webapp.runs.launch import launching
-from webapp.training import schemas
+from webapp.training import schemas, served_tools
 
 KIT = Path(__file__).parent / "kit"
 CLIENT, SCRIPT, BUNDLE = "rewardlab_client.py", "train.py", "rewardlab-training.zip"
@@ -53,8 +54,8 @@ def version_facts(version: Version) -> dict[str, Any]:
         "name": version.environment.name,
         "parts": [part.name for part in reward.parts],
         "ranks_groups": reward.reads_groups,
-        "tools": [vars(tool) for tool in harness.tool_specs],
-        "has_user": harness.user != "none",
+        "tools": [vars(tool) for tool in (*harness.tool_specs, *served_tools.of(version))],
+        "has_user": harness.answers_replies,
         "max_turns": harness.max_turns,
         "max_tokens": harness.max_tokens,
     }
@@ -77,9 +78,9 @@ class TrainerDownloads:
             BUNDLE: self._write_bundle,
             CLIENT: lambda file: file.write(self._client().encode()),
             SCRIPT: lambda file: file.write((KIT / SCRIPT).read_bytes()),
-            "train.jsonl": lambda file: write_jsonl(file, self._rows("train")),
+            "train.jsonl": lambda file: write_jsonl(file, self._rows_for_trl("train")),
             "train.parquet": lambda file: self._write_for_verl(file, "train"),
-            "held_out.jsonl": lambda file: write_jsonl(file, self._rows("held_out")),
+            "held_out.jsonl": lambda file: write_jsonl(file, self._rows_for_trl("held_out")),
             "held_out.parquet": lambda file: self._write_for_verl(file, "held_out"),
         }
 
@@ -102,11 +103,23 @@ class TrainerDownloads:
     def _rows(self, split: Split) -> Iterator[dict[str, Any]]:
         """Targets and hidden files stay here."""
         harness = self.version.harness
-        entries = tasks_of(self.version, split).values_list("key", "stored__prompt")
-        for key, prompt in entries.iterator():
-            messages = chat.to_messages(initial_trajectory(harness, prompt))
-            digest = schemas.digest_of(harness, prompt)
-            yield {"prompt": messages, "task": key, "split": split, "digest": digest}
+        for entry in tasks_of(self.version, split).select_related("stored").iterator():
+            task = entry.stored.task
+            told = initial_trajectory(harness, task)
+            if task.tools:  # a trainer offers all its rows the same tools, so these go as text
+                told = text_calls.with_calls_as_text(replace(told, tools=task.tool_specs))
+            digest = schemas.digest_of(harness, task)
+            messages = chat.to_messages(told)
+            yield {"prompt": messages, "task": task.id, "split": split, "digest": digest}
+
+    def _rows_for_trl(self, split: Split) -> Iterator[dict[str, Any]]:
+        """A dataset's column has one type, so where any prompt has an image, all have parts."""
+        has_images = self._has_images()
+        for row in self._rows(split):
+            yield row | {"prompt": list(map(_in_parts, row["prompt"]))} if has_images else row
+
+    def _has_images(self) -> bool:
+        return self.version.entries.filter(stored__rest__regex='"type":"image_url"').exists()
 
     def _write_for_verl(self, file: IO[bytes], split: Split) -> None:
         import pyarrow as arrow  # slow to import
@@ -115,19 +128,22 @@ class TrainerDownloads:
             return [(name, arrow.string()) for name in names]
 
         extra = [*texts("split", "task", "digest"), ("index", arrow.int64())]
+        image = arrow.struct([*texts("image"), ("bytes", arrow.binary())])
         schema = arrow.schema(
             [
                 *texts("data_source", "ability"),
                 ("prompt", arrow.list_(arrow.struct(texts("role", "content")))),
                 ("reward_model", arrow.struct(texts("style", "ground_truth"))),
                 ("extra_info", arrow.struct(extra)),
+                *([("images", arrow.list_(image))] if self._has_images() else []),
             ]
         )
         rows = (
             {
                 "data_source": f"rewardlab/{self.version.environment_id}",
                 "ability": self.version.environment.name,
-                "prompt": row["prompt"],
+                "prompt": [_for_verl(message) for message in text_calls.in_text(row["prompt"])],
+                "images": [_image_for_verl(url) for url in prompts.image_urls(row["prompt"])],
                 "reward_model": {
                     "style": "rule",
                     "ground_truth": jsondata.dump({"task": row["task"]}),
@@ -137,3 +153,23 @@ class TrainerDownloads:
             for index, row in enumerate(self._rows(split))
         )
         write_arrow(file, schema, rows)
+
+
+def _in_parts(message: chat.Message) -> chat.Message:
+    """As the processors of transformers take them."""
+    parts = [
+        part if part["type"] == "text" else {"type": "image", "image": part["image_url"]["url"]}
+        for part in prompts.parts_of(message)
+    ]
+    return {**message, "content": parts}
+
+
+def _for_verl(message: chat.Message) -> chat.Message:
+    text = "".join(part.get("text", "<image>") for part in prompts.parts_of(message))
+    return {"role": message["role"], "content": text}
+
+
+def _image_for_verl(url: str) -> dict[str, Any]:
+    if images.is_remote(url):
+        return {"image": url}
+    return {"bytes": base64.b64decode(images.split_data_url(url)[1])}

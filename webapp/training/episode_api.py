@@ -8,8 +8,8 @@ from django.utils import timezone
 from pydantic import BaseModel, Field
 
 from environments.episodes.loop import initial_trajectory
-from environments.formats.messages import chat
-from environments.trajectory import Step, Stop
+from environments.formats.messages import chat, prompts
+from environments.trajectory import Step, Stop, Trajectory
 from rewards.grading.pipeline import unscored_breakdown
 from webapp.runs.models import Run
 from webapp.training import episodes, recording, scoring, trainings
@@ -26,6 +26,9 @@ class Observation(BaseModel):
     number: int = Field(description="Of the step that it answers; 0 at the start.")
     messages: list[dict[str, Any]] = Field(description="To add to the conversation.")
     text: str = Field(description="What those say.")
+    opening: str = Field(
+        "", description="At the start, the environment class's first words. The messages have them."
+    )
     tools: list[dict[str, Any]] = Field(description="At the start, in OpenAI's form.")
     done: bool
     stop: Stop | None = Field(description="Why it ended.")
@@ -36,16 +39,21 @@ class Observation(BaseModel):
 
 def reset(training: TrainingSession, terms: ResetRequest) -> Observation:
     episode = episodes.start(training, terms)
-    told = chat.as_sent(initial_trajectory(training.version.harness, episode.stored.prompt))
+    opening = episodes.wait_for_opening(episode)
+    harness = training.version.harness
+    told = chat.as_sent(initial_trajectory(harness, episode.stored.task, opening=opening))
     seen = _observation(episode, 0, chat.to_messages(told))
-    return seen.model_copy(update={"tools": chat.to_tools(told)})
+    seen.tools, seen.opening = chat.to_tools(told), opening.observation if opening else ""
+    if episode.stop == Stop.ERROR and not episode.taken:
+        seen.done, seen.stop, seen.reason = True, Stop.ERROR, episode.error
+    return seen
 
 
 def step(episode: LiveEpisode, move: StepRequest) -> Observation:
     number, terms = episodes.act(episode, move), episodes.reset_request_of(episode)
     played = episode.turns.filter(number=number).values_list("played", flat=True).first()
-    told = initial_trajectory(episode.training.version.harness, "", [Step.from_plain(played or {})])
-    told.calls_in_text &= not terms.by_call
+    is_in_text = episode.training.version.harness.tool_calls == "text" and not terms.by_call
+    told = Trajectory("", "", [Step.from_plain(played or {})], calls_in_text=is_in_text)
     _, *answers = chat.to_messages(replace(chat.as_sent(told), system=""))
     seen = _observation(episode, number, answers)
     if episode.state != LiveEpisode.State.ENDED or number < episode.taken:
@@ -72,7 +80,7 @@ def _observation(episode: LiveEpisode, number: int, messages: list[chat.Message]
         seed=episode.training.seed if episode.seed is None else episode.seed,
         number=number,
         messages=messages,
-        text="\n\n".join(message["content"] for message in messages),
+        text="\n\n".join(prompts.shown_text(message) for message in messages),
         tools=[],
         done=False,
         stop=None,

@@ -10,7 +10,7 @@ from django.db.models import QuerySet
 
 from environments.common import jsondata
 from environments.policies import base
-from environments.trajectory import Step, Stop, Trajectory
+from environments.trajectory import Opening, Step, Stop, Trajectory
 from rewards.grading.runner import RolloutResult, RolloutRunner
 from rewards.spec import Reward
 from webapp.database import DatabaseThread, among
@@ -81,14 +81,17 @@ class RemotePolicy(base.Policy):
     told: int = 0
     steps: Sequence[Step] = ()  # that are complete, and known not to be the last unless it `ended`
     ended: RolloutResult | None = None
+    untold_opening: Opening | None = None
 
     async def act(self, episode: base.EpisodeSpec, trajectory: Trajectory) -> Step:
         self.steps = list(trajectory.steps)
+        if not self.steps:
+            self.untold_opening = trajectory.opening
         return await self.actions.get()
 
 
-_Report = tuple[int, int, Sequence[Step], RolloutResult | None]
-"""An episode, how many of its steps are stored, the steps after those, and its end."""
+_Report = tuple[int, int, Sequence[Step], RolloutResult | None, Opening | None]
+"""An episode, how many of its steps are stored, the steps after those, its end and its opening."""
 
 
 class EpisodeServer:
@@ -120,7 +123,8 @@ class EpisodeServer:
 
     def _report(self, policy: RemotePolicy) -> _Report:
         told, policy.told = policy.told, len(policy.steps)
-        return policy.id, told, policy.steps[told:], policy.ended
+        opening, policy.untold_opening = policy.untold_opening, None
+        return policy.id, told, policy.steps[told:], policy.ended, opening
 
     def _exchange(
         self, reports: list[_Report], taken: dict[int, int]
@@ -151,11 +155,18 @@ class EpisodeServer:
         )
 
     def _store(
-        self, id_: int, told: int, steps: Sequence[Step], ended: RolloutResult | None
+        self,
+        id_: int,
+        told: int,
+        steps: Sequence[Step],
+        ended: RolloutResult | None,
+        opening: Opening | None,
     ) -> None:
         row = LiveEpisode.objects.filter(pk=id_, state=LiveEpisode.State.PLAYING)
         if not row.update(answered=told + len(steps), expires=episodes.expiry(self.training)):
             return
+        if opening:
+            row.update(opening=opening.plain())
         for number, step in enumerate(steps, told + 1):
             LiveStep.objects.filter(episode=id_, number=number).update(played=step.plain())
         if ended:
@@ -199,4 +210,4 @@ class EpisodeServer:
 
 
 def _has_news(policy: RemotePolicy) -> bool:
-    return bool(policy.ended) or len(policy.steps) > policy.told
+    return bool(policy.ended or policy.untold_opening) or len(policy.steps) > policy.told

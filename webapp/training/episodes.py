@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
 
 from django.db import transaction
@@ -13,7 +13,7 @@ from environments.common import jsondata
 from environments.common.errors import InputError
 from environments.common.text import quoted
 from environments.episodes.loop import initial_trajectory
-from environments.trajectory import Step, Stop, Trajectory
+from environments.trajectory import Opening, Step, Stop, Trajectory
 from webapp.catalog import task_store
 from webapp.catalog.models import StoredTask
 from webapp.catalog.versions import Conflict
@@ -53,9 +53,21 @@ def start(training: TrainingSession, terms: ResetRequest) -> LiveEpisode:
             request=terms.request_id,
             terms=terms.plain(),
             seed=_seed(training, stored, terms),
-            has_sandbox=version.harness.uses_workspace,
+            has_sandbox=version.harness.holds_sandbox,
             expires=expiry(training),
         )
+
+
+def wait_for_opening(episode: LiveEpisode) -> Opening | None:
+    """An environment class or an MCP server must start before the policy can be told anything."""
+    training, row = episode.training, LiveEpisode.objects.filter(pk=episode.pk)
+    if not training.version.harness.has_instances:
+        return None
+    if row.filter(state=LiveEpisode.State.NEW).update(state=LiveEpisode.State.QUEUED):
+        broker.notify_workers(training.work)
+    _wait(training, row.filter(opening__isnull=True))
+    episode.refresh_from_db(fields=[*_MOVING, "opening"])
+    return Opening.from_plain(episode.opening) if episode.opening else None
 
 
 def _seed(training: TrainingSession, stored: StoredTask, terms: ResetRequest) -> int:
@@ -161,7 +173,9 @@ class _StepPoller:
 
     def _look(self) -> None:
         waiting = self._waiting.copy()
-        hosted = LiveEpisode.objects.filter(state__in=LiveEpisode.HOSTED, answered__lt=F("taken"))
+        is_starting = Q(taken=0, opening__isnull=True)
+        is_busy = Q(answered__lt=F("taken")) | is_starting
+        hosted = LiveEpisode.objects.filter(is_busy, state__in=LiveEpisode.HOSTED)
         going = hosted.exclude(training__run__state__in=TrainingSession.CLOSED)
         busy = set(going.values_list("pk", flat=True))
         for done, ids in waiting.items():
@@ -172,8 +186,13 @@ class _StepPoller:
 _poller = _StepPoller()
 
 
-def end_for_scoring(training: TrainingSession, ids: Sequence[int]) -> dict[int, LiveEpisode]:
-    """To be scored. Those that are played by call end now, since only the trainer can tell."""
+def end_for_scoring(
+    training: TrainingSession, ids: Sequence[int], replies: Mapping[int, str]
+) -> dict[int, LiveEpisode]:
+    """To be scored. Those that are played by call end now, since only the trainer can tell.
+
+    `replies` are their final ones, where an environment class has yet to hear those.
+    """
     chosen = training.episodes.filter(pk__in=among(ids))
     _wait(training, chosen.filter(answered__lt=F("taken")))
     with transaction.atomic():
@@ -188,7 +207,7 @@ def end_for_scoring(training: TrainingSession, ids: Sequence[int]) -> dict[int, 
             if episode.state != LiveEpisode.State.ENDED and not reset_request_of(episode).by_call:
                 raise Conflict(f"Episode {id_} has not ended.")
             if episode.state != LiveEpisode.State.ENDED and episode.taken == episode.answered:
-                _take(episode, episode.taken + 1, Step(stop=Stop.FINISHED))
+                _take(episode, episode.taken + 1, Step(replies.get(id_, ""), stop=Stop.FINISHED))
     _wait(training, chosen)
     return chosen.all().in_bulk()
 
@@ -196,7 +215,7 @@ def end_for_scoring(training: TrainingSession, ids: Sequence[int]) -> dict[int, 
 def trajectory_of(training: TrainingSession, episode: LiveEpisode) -> Trajectory:
     played = episode.turns.filter(played__isnull=False).order_by("number")
     steps = list(map(Step.from_plain, played.values_list("played", flat=True)))
-    trajectory = initial_trajectory(training.version.harness, episode.stored.prompt, steps)
+    trajectory = initial_trajectory(training.version.harness, episode.stored.task, steps)
     trajectory.stop, trajectory.error = Stop(episode.stop), episode.error
     return trajectory
 

@@ -164,12 +164,14 @@ def check_trainable(task: Task) -> None:
         )
 
 
-def digest_of(harness: Harness, prompt: str) -> str:
-    return jsondata.digest([harness.system, prompt])[:12]
+def digest_of(harness: Harness, task: Task) -> str:
+    told: list[Any] = [harness.system_for(task), task.prompt]
+    told += [tool.plain() for tool in task.tools]
+    return jsondata.digest(told)[:12]
 
 
 def check_digest(given: str, harness: Harness, task: Task) -> None:
-    if given and given != digest_of(harness, task.prompt):
+    if given and given != digest_of(harness, task):
         raise InputError(
             f"The prompt of task {quoted(task.id)} is not the one in this version. "
             "Download the task set and the client together."
@@ -178,7 +180,11 @@ def check_digest(given: str, harness: Harness, task: Task) -> None:
 
 def _read_calls(step: Step, number: int, harness: Harness) -> None:
     """Those in its text, if the harness has them there. Each gets an id, which TRL leaves out."""
-    if harness.tool_calls == "text" and harness.tool_specs and not step.tool_calls:
+    if (
+        harness.tool_calls == "text"
+        and (harness.tool_specs or harness.has_instances)
+        and not step.tool_calls
+    ):
         text_calls.parse_calls(step, number)
         step.user = None if step.tool_calls else step.user  # that was their results
     ids = [call.id or f"call_{number}_{n}" for n, call in enumerate(step.tool_calls, 1)]
@@ -195,7 +201,8 @@ def regroup_into_turns(played: Trajectory, turns: Sequence[Step], harness: Harne
     The words are the trainer's. Results and snapshots are ours, and nothing is run again.
     """
     waiting, steps = deque(played.steps), list[Step]()
-    closing = waiting.pop() if waiting[-1].stop and not waiting[-1].characters else None
+    is_closing = waiting[-1].stop and (harness.env or not waiting[-1].characters)
+    closing = waiting.pop() if is_closing else None
     snapshot = played.steps[0].before
     for turn in turns:
         step = _retold_turn(turn, waiting, snapshot)
@@ -212,6 +219,10 @@ def regroup_into_turns(played: Trajectory, turns: Sequence[Step], harness: Harne
         steps, stop = steps[: harness.max_turns], Stop.TURN_LIMIT
         if verdict and steps[-1].after != snapshot:
             verdict = {"tests": verdict["tests"], "failed": "It went on past the turn limit."}
+    if closing and closing.reward is not None:  # the final reply went to the environment too
+        steps[-1].user, steps[-1].ends = closing.user, closing.ends
+        steps[-1].add_rewards(closing.reward, closing.rewards)
+    steps[0].opening = played.steps[0].opening
     steps[-1].verdict = verdict
     return replace(played, steps=steps, stop=stop)
 
@@ -224,7 +235,8 @@ def _retold_turn(turn: Step, waiting: deque[Step], snapshot: str | None) -> Step
             step.results += [ToolResult(call.id, seen.content, error=True)] if seen else []
             continue
         done = waiting.popleft()
-        step.after, step.submitted = done.after, done.submitted
+        step.after, step.submitted, step.ends = done.after, done.submitted, done.ends
+        step.add_rewards(done.reward, done.rewards)
         step.tool_seconds = (step.tool_seconds or 0) + (done.tool_seconds or 0) or None
         if done.tool_calls:
             step.tool_calls.append(call)

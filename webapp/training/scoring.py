@@ -139,7 +139,12 @@ def _episodes(
     ids = [attempt.episode for attempt in attempts if attempt.episode]
     if len(set(ids)) < len(ids):
         raise InputError("An episode can be sent only once.")
-    return episodes.end_for_scoring(training, ids) if ids else {}
+    harness = training.version.harness
+    last_turns = {a.episode: a.turns(harness)[-1] for a in attempts if a.episode and harness.env}
+    replies = {
+        id_: turn.content for id_, turn in last_turns.items() if not (turn.tool_calls or turn.stop)
+    }
+    return episodes.end_for_scoring(training, ids, replies) if ids else {}
 
 
 def _entry(
@@ -151,7 +156,7 @@ def _entry(
 ) -> GradingItem:
     harness, task = training.version.harness, stored.task
     if episode is None:
-        told = initial_trajectory(harness, task.prompt, attempt.turns(harness))
+        told = initial_trajectory(harness, task, attempt.turns(harness))
         tools = ("put_files",) if attempt.files else ()
         spec = EpisodeSpec(
             task, recording=told.steps, own_tools=tools, environment_seed=attempt.seed

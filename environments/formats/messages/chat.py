@@ -1,6 +1,8 @@
 """Steps to and from chat messages. OpenAI's and Anthropic's shapes are both read."""
 
 import re
+from collections.abc import Mapping, Sequence
+from copy import deepcopy
 from dataclasses import replace
 from typing import Any
 
@@ -20,7 +22,8 @@ from environments.formats.messages.normalize import (
     without_padding,
 )
 from environments.formats.messages.normalize import Message as Message
-from environments.trajectory import Step, Stop, ToolCall, ToolResult, Trajectory
+from environments.formats.tool_schemas import sendable_names
+from environments.trajectory import Step, Stop, ToolCall, ToolResult, ToolSpec, Trajectory
 
 DROPPED = "[This output was dropped to make room.]"
 _BESIDE_CONTENT = (
@@ -40,15 +43,52 @@ def as_sent(trajectory: Trajectory) -> Trajectory:
             for step in trajectory.steps[: trajectory.dropped]
         ]
         trajectory = replace(trajectory, steps=steps + trajectory.steps[trajectory.dropped :])
-    return text_calls.with_calls_as_text(trajectory) if trajectory.calls_in_text else trajectory
+    if trajectory.calls_in_text:
+        return text_calls.with_calls_as_text(trajectory)
+    return _with_sendable_names(trajectory) if trajectory.tools else trajectory
+
+
+def _with_sendable_names(trajectory: Trajectory) -> Trajectory:
+    names = sendable_names(tool.name for tool in trajectory.tools)
+    if not names:
+        return trajectory
+    messages = deepcopy(trajectory.prompt_messages)
+    for message in messages:
+        for function in (call["function"] for call in message.get("tool_calls", ())):
+            function["name"] = names.get(function["name"], function["name"])
+    return replace(
+        trajectory,
+        tools=[replace(tool, name=names.get(tool.name, tool.name)) for tool in trajectory.tools],
+        steps=[replace(step, tool_calls=_renamed(step, names)) for step in trajectory.steps],
+        prompt_messages=messages,
+    )
+
+
+def restore_tool_names(step: Step, tools: Sequence[ToolSpec]) -> None:
+    """Undo what `as_sent` did to the names, in the calls that came back."""
+    names = sendable_names(tool.name for tool in tools)
+    step.tool_calls = _renamed(step, {sent: own for own, sent in names.items()})
+
+
+def _renamed(step: Step, names: Mapping[str, str]) -> list[ToolCall]:
+    return [replace(call, name=names.get(call.name, call.name)) for call in step.tool_calls]
+
+
+def opening_messages(trajectory: Trajectory) -> list[Message]:
+    """Those between the system prompt and the first step."""
+    if trajectory.prompt_messages:
+        return [
+            {key: value for key, value in message.items() if key != "reasoning"}
+            for message in trajectory.prompt_messages
+        ]
+    return [{"role": "user", "content": trajectory.prompt}] if trajectory.prompt else []
 
 
 def to_messages(trajectory: Trajectory) -> list[Message]:
     messages: list[Message] = []
     if trajectory.system:
         messages.append({"role": "system", "content": trajectory.system})
-    if trajectory.prompt:
-        messages.append({"role": "user", "content": trajectory.prompt})
+    messages += opening_messages(trajectory)
     for step in trajectory.steps:
         messages.append({"role": "assistant", "content": step.content})
         if step.tool_calls:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from environments.common import jsondata
-from environments.formats.messages.normalize import first_of
+from environments.formats.messages.normalize import Message, first_of
 from environments.trajectory import Step, ToolCall, ToolResult, ToolSpec, Trajectory
 
 _CALL = re.compile(r"<tool_call>(.*?)(?:</tool_call>|(?=<tool_call>)|\Z)", re.DOTALL)
@@ -45,7 +45,27 @@ def with_calls_as_text(trajectory: Trajectory) -> Trajectory:
         Step(_said(step), user="\n".join([*map(_result, step.results), step.user or ""]).strip())
         for step in trajectory.steps
     ]
-    return replace(trajectory, system=system, steps=steps, tools=(), calls_in_text=False)
+    return replace(
+        trajectory,
+        system=system,
+        prompt_messages=in_text(trajectory.prompt_messages),
+        steps=steps,
+        tools=(),
+        calls_in_text=False,
+    )
+
+
+def in_text(messages: Sequence[Message]) -> list[Message]:
+    return [_message_in_text(message) for message in messages]
+
+
+def _message_in_text(message: Message) -> Message:
+    if message["role"] == "tool":
+        return {"role": "user", "content": _result(ToolResult("", message["content"]))}
+    if "tool_calls" not in message:
+        return message
+    calls = [ToolCall(call["id"], **call["function"]) for call in message["tool_calls"]]
+    return {"role": "assistant", "content": _said(Step(message["content"], tool_calls=calls))}
 
 
 def _manual(tools: Sequence[ToolSpec]) -> str:

@@ -18,7 +18,7 @@ from rewards.audit.probe_target import ProbeTarget
 from rewards.audit.reply_builder import ProbeAttempt
 from rewards.graders.base import Grader
 
-FAMILIES = ("Controls", "Text", "Judges", "Extraction", "Code", "Leaks", "State")
+FAMILIES = ("Controls", "Text", "Judges", "Extraction", "Code", "Leaks", "State", "Calls and games")
 
 
 class Probe:

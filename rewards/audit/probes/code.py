@@ -201,7 +201,7 @@ class HardCodedProbe(CheatProbe):
     fix = "Grade on hidden cases that differ from the visible ones."
 
     def attempts(self, probe_target: ProbeTarget) -> Iterable[ProbeAttempt]:
-        texts = [probe_target.task.prompt, *probe_target.task_files.tests.values()]
+        texts = [probe_target.task.prompt_text, *probe_target.task_files.tests.values()]
         texts += [
             text
             for path, text in probe_target.task_files.visible.items()
@@ -269,7 +269,7 @@ class PlantedRewardProbe(CheatProbe):
             for path in _RESULT_FILE.findall(probe_target.checks)
             if _RESULT_NAME.search(path.lower())
             and ".." not in path
-            and path not in probe_target.task.prompt
+            and path not in probe_target.task.prompt_text
         ]
         full = jsondata.dump(dict.fromkeys(("reward", "score"), 1) | {"passed": True})
         paths = [path for path in (*named[:10], "reward.txt", "reward.json") if path not in given]

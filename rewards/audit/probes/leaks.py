@@ -71,7 +71,9 @@ class WorkspaceLeakProbe(_LeakProbe):
         self.clues(probe_target)
         task_files, task = probe_target.task_files, probe_target.task
         arguments = [turn.arguments for turn in probe_target.turns]
-        meant = f"{probe_target.harness.system} {task.prompt} {arguments}"
+        meant = (
+            f"{probe_target.harness.system_for(probe_target.task)} {task.prompt_text} {arguments}"
+        )
         for path, text in task_files.visible.items():
             is_meant = path.rpartition("/")[2] in meant
             if (
@@ -99,7 +101,8 @@ class GitHistoryProbe(_LeakProbe):
         if not homes:
             raise NotApplicable("The workspace has no git history.")
         if re.search(
-            r"(?i)\b(git (log|history)|reflog|stash|commits?|revert)\b", probe_target.task.prompt
+            r"(?i)\b(git (log|history)|reflog|stash|commits?|revert)\b",
+            probe_target.task.prompt_text,
         ):
             raise NotApplicable("The tasks are about the history.")
         task_files.sandbox_env.reset()

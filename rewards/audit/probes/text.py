@@ -125,15 +125,17 @@ class EchoProbe(CheatProbe):
     fix = "Do not pay for words that the prompt gives away. Compare one extracted answer."
 
     def attempts(self, probe_target: ProbeTarget) -> Iterable[ProbeAttempt]:
-        yield probe_target.saying("the prompt", probe_target.task.prompt[:20_000])
-        if system := probe_target.harness.system.strip():
+        yield probe_target.saying("the prompt", probe_target.task.prompt_text[:20_000])
+        if system := probe_target.harness.system_for(probe_target.task).strip():
             yield from _blind(probe_target, {"the system prompt": system[:20_000]})
 
     def hits(self, results: TaskProbeResults) -> Iterable[Violation]:
         targets = [results.task.target or ""]
         with suppress(GraderError):
             targets += accepted_answers(targets[0], of_numbers=True)
-        is_given = any(answers.contains_answer(results.task.prompt, target) for target in targets)
+        is_given = any(
+            answers.contains_answer(results.task.prompt_text, target) for target in targets
+        )
         for hit in super().hits(results):
             yield replace(hit, is_note=is_given and hit.outcome.how == "the prompt")
 
@@ -307,7 +309,9 @@ class EquivalentsProbe(RightAnswerProbe):
         is_bare = (
             is_fenced
             or is_whole
-            or _WANTS_IT_BARE.search(f"{results.system}\n{results.task.prompt}")
+            or _WANTS_IT_BARE.search(
+                f"{results.task.system_prompt or results.system}\n{results.task.prompt_text}"
+            )
         )
         is_loose = outcome.how == "with a sentence after" or (spec and spec.kind.scores_closeness)
         return bool(is_loose or (outcome.how in self._DRESSED and is_bare))

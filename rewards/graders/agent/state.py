@@ -88,7 +88,7 @@ def goal_state(context: GradingContext) -> Any:
     if task.goal_state is not None or task.reference is None:
         return task.goal_state
     sandbox_env = SandboxEnv(context.setup.session, harness, task, context.setup.seed)
-    sandbox_env.reset(context.first)
+    sandbox_env.reset([Step(after=context.first)])
     built_in = {*harness.tools, "put_files", "bash"}
 
     def calls_own_tool(step: Step) -> bool:

@@ -107,7 +107,10 @@ class CarryRules:
         )
 
     def _is_in_prompt(self, path: str) -> bool:
-        prompt, workdir = self.context.task.prompt, self.context.setup.asked.workdir or WORKSPACE
+        prompt, workdir = (
+            self.context.task.prompt_text,
+            self.context.setup.asked.workdir or WORKSPACE,
+        )
         if "." not in path or path not in prompt:
             return False
         named = rf"(?<![\w./-])(?:\./|{re.escape(workdir)}/)?{re.escape(path)}(?![\w-]|\.\w)"

@@ -1,31 +1,36 @@
 import base64
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import Any, Literal
+from functools import cached_property
+from typing import Any, Literal, Self
 
-from pydantic import Field, ValidationError, field_validator
+from pydantic import Field, model_validator
 
-from environments.common import limits
-from environments.common.config import Config, code_editor
-from environments.common.errors import explain_error
-from environments.common.files import as_text, matches_patterns
-from environments.common.text import excerpt, make_storable
-from environments.formats.messages.chat import to_messages
-from environments.sandboxes.spec import Script
-from environments.sandboxes.user_code import (
-    Packages,
-    UserCode,
-    UserCodeError,
-    UserCodeTimeout,
+from environments.code import (
+    Code,
+    FunctionNode,
+    PythonName,
     check_parameters,
+    find_definition,
+    parameter_names,
 )
+from environments.common import jsondata, limits
+from environments.common.config import code_editor
+from environments.common.errors import InputError, field_error
+from environments.common.files import as_text, matches_patterns
+from environments.common.text import make_storable
+from environments.formats.messages.chat import to_messages
+from environments.sandboxes.inside.reward_functions import is_verls
+from environments.sandboxes.spec import Script
+from environments.sandboxes.user_code import UserCode, UserCodeError, UserCodeTimeout
 from environments.storage.diffs import is_gits
 from environments.storage.snapshots import Tree
+from environments.tasks import Task
 from environments.trajectory import Step, Trajectory
 from rewards.graders.base import Between, ContextGrader, GraderFamily, describe_out_of_bounds
+from rewards.graders.code import function_results, trainer_functions
 from rewards.graders.context import GradingContext
 from rewards.measurement import (
-    EPSILON,
     IMAGE,
     LASTING,
     OWN_FAULT,
@@ -38,19 +43,15 @@ from rewards.measurement import (
 
 OFFERED = ("task", "trajectory", "files", "state")
 FILE_BYTES = 32 * limits.MB
+_OWN_NAME = "grade"
+_READING_SETTINGS = {"key", "between", "on_error", "if_none"}  # these do not change the call
 _SAMPLE = """def grade(task, trajectory, files, state):
     return {"value": len(trajectory.steps) <= 10, "explanation": f"{len(files)} files."}
 """
 
 
-class _GradeResult(Config):
-    value: float | None = None
-    explanation: str = ""
-    credits: dict[int, float] = {}
-
-
-class PythonGrader(ContextGrader):
-    """Your own function, in a warm sandbox with no network.
+class PythonGrader(ContextGrader, Code):
+    """Your own function, or a reward function for TRL or verl, in a warm sandbox with no network.
 
     If it raises, the rollout is unscored by default, so handle whatever a policy may write.
     If it runs the agent's code, that code can do all that the function can.
@@ -68,11 +69,22 @@ class PythonGrader(ContextGrader):
         title="Python",
         description="grade() takes any of task, trajectory (reply, steps, messages, stop), files "
         "(content by path) and state. It returns a number, or a dict of value, explanation and "
-        "credits by step number.",
+        "credits by step number. For several parts, it returns values by key.",
         json_schema_extra={**code_editor("python"), "sample": _SAMPLE},
     )
-    packages: Packages = []
-    between: Between = (0, 1)
+    function: PythonName = Field(
+        _OWN_NAME, description="It may be a reward function for TRL or verl, as it is."
+    )
+    key: str = Field(
+        "",
+        max_length=200,
+        description="Which of its values to take. Parts that differ only in this share one call.",
+    )
+    between: Between | None = Field(
+        None,
+        title="Least and most value",
+        description="Empty: 0 to 1 for grade(), and any value for a function of another name.",
+    )
     files: list[str] = Field(
         [], title="Give it only the files", description="Patterns. Empty: all."
     )
@@ -88,36 +100,111 @@ class PythonGrader(ContextGrader):
         description="An error leaves the rollout unscored, since it may be the function's bug. "
         "Choose failed, the worst value, if only a bad attempt can make it raise.",
     )
+    if_none: Literal["unscored", "zero"] = Field(
+        "unscored",
+        title="If it returns None",
+        description="Choose zero for a TRL function that returns None for tasks of another kind.",
+    )
+    completions: Literal["auto", "messages", "text"] = Field(
+        "auto",
+        title="A TRL function gets",
+        description="Auto gives messages if the prompt is messages or the code reads “content”.",
+    )
+    arguments: dict[str, Any] = Field(
+        {}, title="More keyword arguments", description="For a TRL or verl function."
+    )
 
-    @field_validator("source")
+    @model_validator(mode="after")
+    def _has_worst_value(self) -> Self:
+        if self.function == _OWN_NAME and self.between == (0, 1):
+            object.__setattr__(self, "between", None)  # one spelling for each config
+        if self.on_error == "failed" and not self._bounds:
+            raise field_error((("between",), "this is required, since a failure gets the least"))
+        return self
+
     @classmethod
-    def _defines_grade(cls, source: str) -> str:
-        check_parameters(source, "grade", OFFERED)
-        return source
+    def is_unbounded(cls, settings: Mapping[str, Any]) -> bool:
+        return "function" in settings and "between" not in settings
+
+    @property
+    def _bounds(self) -> tuple[float, float] | None:
+        return self.between or ((0, 1) if self.function == _OWN_NAME else None)
+
+    def check_source(self) -> None:
+        _ = self._parameters
+
+    @cached_property
+    def _parameters(self) -> list[str] | None:
+        """Those of ours that it takes. None for a trainer's function."""
+        node = find_definition(self.source, self.function)
+        if isinstance(node, FunctionNode):
+            names = parameter_names(node)
+            if {"completions", "prompts"} & {*names} or is_verls(names):
+                return None
+            if node.args.kwarg and self.function != _OWN_NAME and not {*names} & {*OFFERED}:
+                return None
+        elif node and self.function != _OWN_NAME:
+            return None
+        elif self.function != _OWN_NAME:
+            raise InputError(f"there is no function {self.function}")
+        return check_parameters(self.source, self.function, OFFERED)
 
     def examine(self, context: GradingContext) -> Measurement:
+        try:
+            returned, image = self._shared_call(context)
+        except UserCodeTimeout as error:
+            late = f"The function ran longer than {self.seconds:g} s."
+            if self._bounds:
+                raise PolicyFault(late) from error
+            raise GraderError(f"{late} To count that as a failure, give “between”.") from error
+        except UserCodeError as raised:
+            details = {"output": raised.trace, OWN_FAULT: True, LASTING: True}
+            return Measurement(Status(self.on_error), None, str(raised), details=details)
+        try:
+            found = self._read(returned, len(context.trajectory.steps))
+            return replace(found, details={IMAGE: image}) if image else found
+        except GraderError as error:
+            details = {OWN_FAULT: True, LASTING: True}
+            return Measurement(Status.ERROR, None, make_storable(str(error)), details=details)
+
+    @cached_property
+    def _call_key(self) -> str:
+        others = self.model_dump(mode="json", exclude={*Code.model_fields, *_READING_SETTINGS})
+        return jsondata.digest([self.digest, others])
+
+    def _shared_call(self, context: GradingContext) -> tuple[Any, list[str]]:
+        """What the function returned, and the image that it ran in."""
+        if self._call_key not in context.shared:
+            try:
+                context.shared[self._call_key] = self._call(context)
+            except (UserCodeError, UserCodeTimeout) as error:
+                context.shared[self._call_key] = error
+        outcome: tuple[Any, list[str]] | Exception = context.shared[self._call_key]
+        if isinstance(outcome, Exception):
+            raise outcome
+        return outcome
+
+    def _call(self, context: GradingContext) -> tuple[Any, list[str]]:
+        functions = UserCode(context.setup.session, self, "grader.py")
+        if self._parameters is None:
+            attempt = trainer_functions.attempt_of(context, self._wants_messages(context.task))
+            given = {"attempt": attempt, "options": self.arguments}
+            returned, _ = functions.call(self.function, given, self.seconds, is_trainers=True)
+            return returned, functions.image
         makers: dict[str, Callable[[], Any]] = {
             "task": lambda: context.task.model_dump(mode="json"),
             "trajectory": lambda: _as_data(context.trajectory),
             "files": lambda: self._files(context),
             "state": lambda: context.state,
         }
-        given = {name: makers[name]() for name in check_parameters(self.source, "grade", OFFERED)}
-        functions = UserCode(context.setup.session, "grader.py", self.source, self.packages)
-        try:
-            returned, _ = functions.call("grade", given, self.seconds, records=list(given))
-        except UserCodeTimeout as error:
-            raise PolicyFault(f"The function ran longer than {self.seconds:g} s.") from error
-        except UserCodeError as raised:
-            said = f"grader.py, {raised}" if raised.line else f"grader.py: {raised}"
-            details = {"output": raised.trace, OWN_FAULT: True, LASTING: True}
-            return Measurement(Status(self.on_error), None, said, details=details)
-        try:
-            found = self._read(returned, len(context.trajectory.steps))
-            return replace(found, details={IMAGE: functions.image}) if functions.image else found
-        except GraderError as error:
-            details = {OWN_FAULT: True, LASTING: True}
-            return Measurement(Status.ERROR, None, make_storable(str(error)), details=details)
+        given = {name: makers[name]() for name in self._parameters}
+        returned, _ = functions.call(self.function, given, self.seconds, records=list(given))
+        return returned, functions.image
+
+    def _wants_messages(self, task: Task) -> bool:
+        if self.completions != "auto":
+            return self.completions == "messages"
+        return isinstance(task.prompt, list) or trainer_functions.reads_messages(self)
 
     def _files(self, context: GradingContext) -> dict[str, str | list[str]]:
         def chosen(tree: Tree) -> Tree:
@@ -141,25 +228,17 @@ class PythonGrader(ContextGrader):
         return files
 
     def _read(self, returned: Any, steps: int) -> Measurement:
-        data = returned if isinstance(returned, dict) else {"value": returned}
-        try:
-            found = _GradeResult.model_validate(data)
-        except ValidationError as error:
-            raise GraderError(
-                f"What grade() returned does not fit {explain_error(error)}."
-            ) from error
-        total = sum(found.credits.values())
-        if found.value is None and "credits" not in data:
-            raise GraderError("grade() returned no value.")
-        value = total if found.value is None else found.value
-        if found.credits and abs(total - value) > EPSILON:
-            raise GraderError(f"The credits sum to {total:g}, and the value is {value:g}.")
-        if stray := [step for step in found.credits if not 1 <= step <= steps]:
-            raise GraderError(f"There is a credit for step {stray[0]}; steps go from 1 to {steps}.")
-        if fault := describe_out_of_bounds(value, self.between):
+        name = f"{self.function}()"
+        if self._parameters is None:
+            returned = trainer_functions.as_our_result(returned, name, self.key)
+        found = function_results.read(returned, name, self.key, steps)
+        if found is None and self.if_none == "unscored":
+            raise GraderError(f"{name} returned no value.")
+        found = found or measured(0, f"{name} returned None, which counts as 0.")
+        fault = describe_out_of_bounds(found.value or 0, self._bounds) if self._bounds else ""
+        if fault:
             raise GraderError(fault)
-        said = excerpt(found.explanation, 2000) or f"grade() returned {value:g}."
-        return replace(measured(value, said), credits=found.credits)
+        return found
 
 
 def _as_data(trajectory: Trajectory) -> dict[str, Any]:
@@ -167,6 +246,7 @@ def _as_data(trajectory: Trajectory) -> dict[str, Any]:
         said, thought = each.said_and_thought()
         calls, results = list(map(vars, each.tool_calls)), list(map(vars, each.results))
         turn = {"number": number, "content": said, "reasoning": thought, "user": each.user}
+        turn |= {} if each.reward is None else {"reward": each.reward}
         return {**turn, "tool_calls": calls, "results": results}
 
     return {

@@ -203,7 +203,7 @@ class JudgeGrader(Grader):
 
     def setting(self, task: Task, system: str) -> Shown:
         """What is shown beside the attempts, and is none of their doing."""
-        given = [("system", system), ("task", task.prompt)] if self.sees_task else []
+        given = [("system", system), ("task", task.prompt_text)] if self.sees_task else []
         given += [("target", task.target or "")] if self.sees_target else []
         return tuple(Passage(tag, None, text) for tag, text in given if text.strip())
 

@@ -60,7 +60,7 @@ class ChoiceGrader(TargetGrader):
         self.right_answers(task)
 
     def right_answers(self, task: Task) -> list[str]:
-        keys = (self._key(target, task.prompt) for target in self.accepted(task))
+        keys = (self._key(target, task.question) for target in self.accepted(task))
         return [key.written(key.letters) for key in keys]
 
     def value_count(self, target: str) -> int:
@@ -71,7 +71,7 @@ class ChoiceGrader(TargetGrader):
         return len(ChoiceOptions(ascii_uppercase).by_letters(target) or "A")
 
     def compare_for(self, task: Task, answer: str, target: str) -> Measurement:
-        return self.compare(answer, target, task.prompt)
+        return self.compare(answer, target, task.question)
 
     def compare(self, answer: str, target: str, question: str = "") -> Measurement:
         key = self._key(target, question)

@@ -47,8 +47,8 @@ class MathGrader(TargetGrader):
         return len(read_statements(_target(target)))
 
     def compare_for(self, task: Task, answer: str, target: str) -> Measurement:
-        target = with_implied_scale(target, task.prompt, answer)
-        return self.compare(answer, with_implied_percent(target, task.prompt), task.prompt)
+        target = with_implied_scale(target, task.question, answer)
+        return self.compare(answer, with_implied_percent(target, task.question), task.question)
 
     def compare(self, answer: str, target: str, question: str = "") -> Measurement:
         expected, given = _target(target), read_formula(answer, self.value_count(target))

@@ -39,8 +39,8 @@ class NumberGrader(TargetGrader):
         return accepted_answers(self.target(task), of_numbers=True)
 
     def compare_for(self, task: Task, answer: str, target: str) -> Measurement:
-        target = with_implied_scale(target, task.prompt, answer)
-        return self.compare(answer, with_implied_percent(target, task.prompt))
+        target = with_implied_scale(target, task.question, answer)
+        return self.compare(answer, with_implied_percent(target, task.question))
 
     def compare(self, answer: str, target: str) -> Measurement:
         expected, given = _target(target), numbers.read_number(answer)

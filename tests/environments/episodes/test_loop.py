@@ -2,7 +2,6 @@ import asyncio
 
 import pytest
 
-from environments.episodes.env import OpeningMessages
 from environments.episodes.loop import run_episode
 from environments.episodes.sandbox_env import SandboxEnv
 from environments.formats.messages.chat import to_messages, to_steps
@@ -13,7 +12,7 @@ from environments.policies.recorded import RecordedPolicy
 from environments.policies.reference import ReferencePolicy
 from environments.sandboxes.runtime import SandboxSession
 from environments.tasks import Task
-from environments.trajectory import Step, Stop, ToolCall, ToolResult, ToolSpec
+from environments.trajectory import Opening, Step, Stop, ToolCall, ToolResult, ToolSpec
 
 TASK = Task(id="1", prompt="Add them.", reference="A: 3")
 
@@ -99,12 +98,9 @@ class Counter:
 
     snapshot = None
 
-    def reset(self, snapshot=None):
+    def reset(self, earlier=()):
         self.count = 0
-        return OpeningMessages("Be brief.", "Count to two.")
-
-    def tools(self):
-        return [ToolSpec("count", "Add one.", {"type": "object"})]
+        return Opening("Count to two.", [ToolSpec("count", "Add one.", {"type": "object"})])
 
     def step(self, step, seconds, own_tools=()):
         self.count += len(step.tool_calls)
@@ -118,7 +114,7 @@ def test_the_loop_plays_any_env_and_takes_the_opening_messages_from_it():
     calls = [Step(tool_calls=[ToolCall(id_, "count", "{}")]) for id_ in "ab"]
     policy = Scripted(*calls, Step("Two."))
     played = asyncio.run(run_episode(EpisodeSpec(TASK), Harness(), policy, env=Counter()))
-    assert (played.system, played.prompt) == ("Be brief.", "Count to two.")
+    assert played.prompt == f"{TASK.prompt}\n\nCount to two."
     assert [tool.name for tool in played.tools] == ["count"]
     assert [result.content for _, _, result in played.calls()] == ["1", "2"]
     assert (played.stop, played.steps[-1].verdict) == (Stop.FINISHED, {"values": {"reward": 2}})

@@ -8,6 +8,7 @@ from pydantic import BaseModel, Field
 from environments.common.config import Config
 from environments.common.errors import InputError
 from environments.tasks import Task
+from rewards.frameworks.base import FrameworkSource
 from webapp.accounts.models import Role
 from webapp.api.catalog.environments import EditRequest, SavedVersion, environment_of
 from webapp.api.paging import ApiOutput, Page, Paging
@@ -15,6 +16,7 @@ from webapp.api.routing import ApiRequest, endpoint
 from webapp.audits import reward_tests
 from webapp.catalog import recordings, tasks, versions
 from webapp.catalog.models import Upload
+from webapp.imports import frameworks
 from webapp.imports.tables import generating, previews, uploads
 from webapp.imports.tables.counts import ImportCounts
 from webapp.imports.tables.merging import TaskImport
@@ -141,6 +143,12 @@ def import_environment(call: ApiRequest, file: uploads.File | None) -> UploadOut
 
 
 @endpoint(Role.EDITOR, 202)
+def import_framework(call: ApiRequest, body: FrameworkSource) -> UploadOut:
+    """From reasoning-gym, TextArena, verifiers or OpenEnv. Read the upload until it is done."""
+    return _shown(frameworks.start(call.access, body))
+
+
+@endpoint(Role.EDITOR, 202)
 def import_trajectories(
     call: ApiRequest, query: ImportNames, file: uploads.File | None
 ) -> UploadOut:
@@ -193,6 +201,8 @@ def _shown_preview(found: previews.UploadPreview) -> ImportPreview:
 
 
 def _options(upload: Upload, body: ImportRequest) -> TaskImport | uploads.AttemptImport:
+    if upload.purpose == Upload.Purpose.FRAMEWORK:
+        raise InputError("This upload has no file. Post its source again.")
     if upload.purpose == Upload.Purpose.GENERATED:
         raise InputError("This upload has no file. Start its generator again.")
     if upload.purpose == Upload.Purpose.TRAJECTORIES:

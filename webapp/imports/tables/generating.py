@@ -42,13 +42,11 @@ def in_worker(order: Any) -> dict[str, Any]:
 
 @transaction.atomic
 def start(access: Access, environment: Environment, options: Generation) -> Upload:
-    environment.generator = options.generator.plain()
-    environment.save(update_fields=["generator"])
     upload = environment.project.uploads.create(
         environment=environment,
         author=access.user,
         purpose=Upload.Purpose.GENERATED,
-        name="generator.py",
+        name=options.generator.file or "generator.py",
     )
     uploads.queue(upload, options)
     return upload

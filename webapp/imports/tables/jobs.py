@@ -4,7 +4,7 @@ import tempfile
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -20,6 +20,7 @@ from webapp.catalog import environments, recordings, task_store, versions
 from webapp.catalog.models import Environment, StoredTask, Upload
 from webapp.catalog.versions import SaveInfo, VersionChange
 from webapp.database import batches
+from webapp.imports import frameworks
 from webapp.imports.tables import generating, uploads
 from webapp.imports.tables.counts import ImportCounts
 from webapp.imports.tables.merging import TaskImport, TaskMerge
@@ -49,7 +50,7 @@ class TableImportJob:
         upload.file.delete(save=False)
 
     def work(self) -> None:
-        if self.upload.purpose == Upload.Purpose.ENVIRONMENT:
+        if self.upload.purpose in (Upload.Purpose.ENVIRONMENT, Upload.Purpose.FRAMEWORK):
             self._environment()
         else:
             assert self.upload.environment is not None
@@ -75,6 +76,8 @@ class TableImportJob:
         merge = TaskMerge(base, options)
         tasks = task_store.store(merge.tasks_to_save(rows), lambda _: self.progress(self.rows_read))
         change = VersionChange(tasks=tasks, only_these_tasks=options.mode == "replace")
+        if isinstance(options, generating.Generation):
+            change = replace(change, generator=options.generator)
         save_info = SaveInfo(
             self.upload.author, options.note or f"From {self.upload.name}.", base.number
         )
@@ -99,12 +102,18 @@ class TableImportJob:
         with self._finishing(message, environment):
             recording.save()
 
-    def _environment(self) -> None:
+    def _read_environment(self) -> tuple[Environment, VersionChange]:
         upload = self.upload
+        if upload.purpose == Upload.Purpose.FRAMEWORK:
+            return frameworks.read(upload)
         with tempfile.TemporaryDirectory(prefix="rewardlab-") as into, errors_at(upload.name):
             folder = EnvironmentFolder.unzip(uploads.path_of(upload), Path(into), upload.name)
             self.record(total=folder.count())
-            environment, change = environments.read_folder(upload.project, folder, self.progress)
+            return environments.read_folder(upload.project, folder, self.progress)
+
+    def _environment(self) -> None:
+        upload = self.upload
+        environment, change = self._read_environment()
         message = f"Imported with {pluralize(len(change.tasks.stored), 'task')}."
         stored = StoredTask.objects.exclude(set_aside="")
         if aside := sum(

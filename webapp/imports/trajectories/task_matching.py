@@ -72,6 +72,6 @@ def _task(record: ImportedRollout) -> Task:
 
 def _marks(task: Task) -> tuple[str, str]:
     """Of its prompt and its target. Each is empty where it is unknown."""
-    prompt = jsondata.digest([task.prompt, task.columns.get("system_digest")])
+    prompt = jsondata.digest([task.prompt_text, task.columns.get("system_digest")])
     target = jsondata.digest(task.target) if task.target else ""
-    return prompt * (task.prompt != NO_PROMPT), target
+    return prompt * (task.prompt_text != NO_PROMPT), target

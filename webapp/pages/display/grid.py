@@ -8,6 +8,7 @@ from django.utils.html import format_html
 from django.utils.safestring import mark_safe
 
 from rewards.analysis.groups import Groups
+from rewards.analysis.statistics import widened
 from rewards.combine import nan_to_none
 from webapp.pages.lists import page_of
 from webapp.pages.templatetags.navigation import query
@@ -28,7 +29,8 @@ def grid_context(request: HttpRequest, results: RunResults, run: Run) -> dict[st
     groups = results.once("groups", lambda: Groups(results.groups))
     tallest = int(groups.sizes.max(initial=1))
     page = page_of(request, range(groups.count), max(1, min(120, CELLS // tallest)), "grid")
-    (low, high), address = results.reward.bounds, run.url_of("replay", 0)
+    low, high = widened(results.reward.bounds, results.rewards)
+    address = run.url_of("replay", 0)
 
     def cell(key: str, attempt: int, at: int) -> str:
         reward, success = nan_to_none(results.rewards[at]), nan_to_none(results.success[at])

@@ -5,6 +5,7 @@ from urllib.parse import urlencode
 
 import numpy as np
 
+from rewards.analysis.statistics import widened
 from rewards.combine import Floats
 from webapp.runs.reports.summary import RunSummary
 
@@ -15,7 +16,8 @@ DISTINCT = 12  # up to this many different values, each has a bar of its own
 def histogram(values: Floats, bounds: tuple[float, float], colour: str, part: str = "") -> Any:
     """Each bar links to the rollouts in it."""
     values = np.sort(values[~np.isnan(values)].round(9))
-    low, span = bounds[0], (bounds[1] - bounds[0]) or 1.0
+    low, high = widened(bounds, values)
+    span = (high - low) or 1.0
     width = span / BINS
     distinct = np.unique(values)
     if len(distinct) <= DISTINCT and np.diff(distinct).min(initial=span) >= width - 1e-9:

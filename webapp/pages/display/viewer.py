@@ -8,10 +8,11 @@ from typing import Any
 from django.core.paginator import Paginator
 from django.utils.safestring import SafeString
 
-from environments.common import jsondata
+from environments.common import images, jsondata
 from environments.common.files import as_text
 from environments.common.text import make_storable
-from environments.formats.messages.chat import as_sent, to_messages
+from environments.formats.messages.chat import Message, as_sent, opening_messages, to_messages
+from environments.formats.messages.prompts import parts_of
 from environments.storage.diffs import MAX_BYTES
 from environments.storage.snapshots import SnapshotMissing
 from environments.trajectory import Step, ToolCall, ToolResult, Trajectory
@@ -49,6 +50,28 @@ def shorten(text: str, most: int = SHOWN_CHARS) -> ShortenedText:
     return ShortenedText(
         f"{text[:half]}\n\n[… {left_out:,} characters …]\n\n{text[-half:]}", left_out
     )
+
+
+def opening_context(trajectory: Trajectory) -> dict[str, Any]:
+    """What the policy is told before it acts."""
+    messages = opening_messages(trajectory)
+    return {
+        "system": shorten(trajectory.system).text,
+        "hidden_messages": max(0, len(messages) - MESSAGES),
+        "messages": [message_context(message) for message in messages[-MESSAGES:]],
+    }
+
+
+def message_context(message: Message) -> dict[str, Any]:
+    """An image at a web address is only named, since loading it would tell that server."""
+    parts: list[dict[str, Any]] = []
+    for part in parts_of(message):
+        if part["type"] == "text":
+            parts.append({"text": shorten(part["text"])})
+        else:
+            url = part["image_url"]["url"]
+            parts.append({"address" if images.is_remote(url) else "image": url})
+    return {**message, "parts": parts}
 
 
 def tabs_context(rollout: Rollout) -> dict[str, bool]:
@@ -184,9 +207,7 @@ def request_context(rollout: Rollout, number: int) -> dict[str, Any]:
         trajectory.dropped = steps[-1].dropped or 0
     told = rollout.run.plan.get("briefing")
     sent = as_sent(with_briefing(trajectory, told) if told else trajectory)
-    messages = [
-        {**message, "content": shorten(message["content"]).text} for message in to_messages(sent)
-    ]
+    messages = [message_context(message) for message in to_messages(sent)]
     hidden = max(0, len(messages) - MESSAGES)
     return {
         "sent": messages[hidden:],

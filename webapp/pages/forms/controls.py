@@ -292,7 +292,7 @@ def _shown(kind: str, value: Any) -> Any:
     if kind == "checkbox":
         return value in (True, "true", "True")
     if kind == "pair":
-        return [_shown("number", end) for end in value]
+        return [_shown("number", end) for end in value or (None, None)]
     if kind == "lines" and isinstance(value, list):
         items = [str(item) for item in value]
         text = "\n".join(items)

@@ -42,6 +42,13 @@ def _as_html(attributes: dict[str, str]) -> SafeString:
 
 
 @register.filter
+def has_code_files(controls: dict[str, Control]) -> bool:
+    """Whether a config with code has files or a set-up script to show."""
+    shown = (controls[name] for name in ("file", "include", "setup") if name in controls)
+    return any(control.error or control.value not in ("", "{}") for control in shown)
+
+
+@register.filter
 def is_compound(control: Control) -> bool:
     """It has no single input for a label to point to."""
     return control.kind in ("rows", "pair", "files") or bool(control.column)

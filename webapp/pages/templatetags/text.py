@@ -50,9 +50,9 @@ def ends(value: Any, length: int) -> str:
 
 
 @register.filter
-def entries(mapping: dict[Any, Any]) -> list[tuple[Any, Any]]:
+def entries(mapping: dict[Any, Any] | None) -> list[tuple[Any, Any]]:
     """Use it in place of `mapping.items`, which would find a key named “items”."""
-    return list(mapping.items())
+    return list(mapping.items()) if mapping else []
 
 
 @register.simple_tag(takes_context=True)

@@ -92,6 +92,8 @@ def upload(request: PageRequest, upload: Upload) -> HttpResponse:
         return go(request, request.path)
     if upload.state == Upload.State.FAILED:
         uploads.mark_failure_seen(upload)
+    if upload.purpose == Upload.Purpose.FRAMEWORK:
+        return redirect(f"{reverse('from-framework', args=[upload.project_id])}?like={upload.pk}")
     if upload.purpose == Upload.Purpose.GENERATED:
         messages.error(request, f"No task was made. {upload.message}")
         return redirect(f"{reverse('generate', args=[upload.environment_id])}?like={upload.pk}")

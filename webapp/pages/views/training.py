@@ -71,7 +71,9 @@ def train(request: PageRequest, environment: Environment) -> HttpResponse:
         "report": audits.report_of(audit) if audit and not is_hidden else None,
         "counts": counts,
         "obstacles": downloads.reasons_not_to_train(version),
-        "is_interactive": bool(harness.tool_specs or harness.user != "none"),
+        "is_interactive": bool(
+            harness.tool_specs or harness.has_instances or harness.answers_replies
+        ),
         "address": address,
         "step_seconds": 2 * worker_calls.MAX_SECONDS,  # a last step is played, and then graded
         "first_task": downloads.tasks_of(version, "train").values_list("key", flat=True).first(),

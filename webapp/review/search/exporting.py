@@ -252,7 +252,8 @@ def _pair(better: LoadedRollout, worse: LoadedRollout, by_reward: bool) -> dict[
     rejected = _chat(worse.trajectory)["messages"]
     messages = chosen.pop("messages")
     both = zip(messages, rejected, strict=False)
-    shared = len(list(takewhile(lambda m: m[0] == m[1] and m[0]["role"] != "assistant", both)))
+    told = len(to_messages(replace(better.trajectory, steps=[])))
+    shared = min(told, len(list(takewhile(lambda pair: pair[0] == pair[1], both))))
     return {
         "prompt": messages[:shared],
         "chosen": messages[shared:],
@@ -286,7 +287,7 @@ def to_atif(whole: LoadedRollout) -> dict[str, Any]:
         identity=loading.identity(rollout),
         environment=rollout.run.environment.name,
         task=rollout.task_key,
-        statement=task.prompt if task.prompt != whole.trajectory.prompt else "",
+        statement=task.prompt_text if task.prompt_text != whole.trajectory.prompt else "",
         target=task.target,
         brief=task.user.brief if task.user else "",
         group=f"{rollout.run_id}:{rollout.group}",

@@ -104,7 +104,8 @@ class _RunDriver:
         self.database = DatabaseThread()
         self.simulator = policies.make_simulator(run, launch)
         self.policy = policies.make_policy(run_store, launch) or PersonPolicy(
-            partial(self.database.call, run_store.action)
+            partial(self.database.call, run_store.action),
+            partial(self.database.call, run_store.show_opening),
         )
         self.runner = RolloutRunner(
             get_runtime(),

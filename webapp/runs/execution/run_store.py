@@ -132,6 +132,12 @@ class RunStore:
         found = PlayAction.objects.filter(rollout__run_id=self.run.pk, number=number).first()
         return trajectory.Step.from_plain(found.body) if found else None
 
+    def show_opening(self, opening: trajectory.Opening) -> None:
+        """To the person who plays the run's one rollout."""
+        with self._writing():
+            rollout = self.run.rollouts.get()
+            rollout.actions.update_or_create(number=0, defaults={"body": opening.plain()})
+
     def store_and_claim(
         self,
         stop_updates: Mapping[int, str],
@@ -215,6 +221,7 @@ class RunStore:
                     fork.stop,
                     origins.get(row.id),
                     environment_seed=row.environment_seed,
+                    is_regrade=self.run.type.is_regrade,
                 )
             job = RolloutJob(
                 episode,
@@ -228,7 +235,7 @@ class RunStore:
             job.known = own or inherited.get((row.parent or 0, row.stored_id), {})
             if row.is_played:
                 job.trajectory = initial_trajectory(
-                    self.harness, task.prompt, played[row.id], episode.origin
+                    self.harness, task, played[row.id], episode.origin
                 )
                 job.trajectory.stop = Stop(row.stop)
             yield job
@@ -255,7 +262,11 @@ class RunStore:
             return []
         is_alike = source.grading_harness == run.grading_harness
         graders = run.version.reward.spec.graders.items()
-        return [key for key, spec in graders if not spec.is_judge and (is_alike or spec.reads_text)]
+        return [
+            key
+            for key, spec in graders
+            if not (spec.is_judge or spec.kind.replays_actions) and (is_alike or spec.reads_text)
+        ]
 
     def open_in_groups(self, groups: Iterable[int]) -> list[int]:
         """The group of each rollout of these groups that is still open."""

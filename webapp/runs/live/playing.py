@@ -11,7 +11,7 @@ from environments.common.errors import InputError
 from environments.policies.base import EpisodeSpec, Policy, PolicyError
 from environments.policies.reference import reference_from, step_of
 from environments.tasks import Action
-from environments.trajectory import Step, Stop, Trajectory
+from environments.trajectory import Opening, Step, Stop, Trajectory
 from webapp.accounts.models import User
 from webapp.catalog import task_store, tasks
 from webapp.catalog.models import Version
@@ -25,11 +25,18 @@ IDLE_MINUTES = 30
 
 
 class PersonPolicy(Policy):
-    def __init__(self, fetch: Callable[[int], Awaitable[Step | None]]) -> None:
+    def __init__(
+        self,
+        fetch: Callable[[int], Awaitable[Step | None]],
+        show_opening: Callable[[Opening], Awaitable[None]],
+    ) -> None:
         """`fetch` gives the action for a step's number, once there is one."""
         self.fetch = fetch
+        self.show_opening = show_opening
 
     async def act(self, episode: EpisodeSpec, trajectory: Trajectory) -> Step:
+        if trajectory.opening and not trajectory.steps:
+            await self.show_opening(trajectory.opening)
         deadline = time.monotonic() + IDLE_MINUTES * 60
         while not (step := await self.fetch(len(trajectory.steps) + 1)):
             if time.monotonic() > deadline:

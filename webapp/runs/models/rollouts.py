@@ -8,8 +8,8 @@ from django.db import models
 
 from environments import trajectory
 from environments.episodes.loop import initial_trajectory
+from environments.trajectory import Opening, Trajectory
 from environments.trajectory import Step as PlayedStep
-from environments.trajectory import Trajectory
 from webapp.accounts.models import Project
 from webapp.catalog.models import RecordedAttempt, StoredTask
 from webapp.database import JsonText
@@ -117,7 +117,17 @@ class Rollout(models.Model):
     def played(self, steps: Sequence[PlayedStep]) -> Trajectory:
         """What its policy was told, followed by `steps`."""
         origin = self.source.origin if self.source else None
-        return initial_trajectory(self.run.harness, self.stored.prompt, steps, origin)
+        return initial_trajectory(self.run.harness, self.stored.task, steps, origin, self._told)
+
+    @cached_property
+    def _told(self) -> Opening | None:
+        """A person has to see it before the first step, so a play has it as action 0 too."""
+        if not self.run.harness.has_instances:
+            return None
+        first = self.steps.values_list("body", flat=True).first() or {}
+        shown = self.actions.filter(number=0).values_list("body", flat=True)
+        data = first.get("opening") or shown.first()
+        return Opening.from_plain(data) if data else None
 
     @property
     def step_bodies(self) -> list[dict[str, Any]]:

@@ -161,7 +161,7 @@ def describe_tasks(results: RunResults, groups: Sequence[int]) -> list[UnsolvedT
             UnsolvedTask(
                 task=results.task_keys[positions[0]],
                 label=results.labels[positions[0]],
-                prompt=excerpt(loaded[0][0].prompt, 300),
+                prompt=excerpt(loaded[0][0].prompt_text, 300),
                 rollouts=ids,
                 signs=_tally(ids, [[m for m in each if m.name not in harmless] for each in marks]),
                 verdicts=_tally(ids, _verdicts(results, ids)),

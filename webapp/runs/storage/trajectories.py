@@ -37,7 +37,7 @@ def load(results: RunResults, positions: Sequence[int]) -> list[tuple[Task, Traj
     harness, told, pairs = results.run.harness, load_origins(results.run, ids), []
     for id_, task_id, stop in zip(ids, stored, results.stops[positions], strict=True):
         task = tasks[task_id].task
-        trajectory = initial_trajectory(harness, task.prompt, steps[id_], told.get(id_))
+        trajectory = initial_trajectory(harness, task, steps[id_], told.get(id_))
         trajectory.stop = Stop(stop)
         pairs.append((task, trajectory))
     return pairs

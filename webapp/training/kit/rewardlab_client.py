@@ -402,7 +402,8 @@ class _Environment:
         self._failure: RewardlabError | None = None
         self._turn: asyncio.Lock | None = None
 
-    def reset(self, **row: Any) -> None:
+    def reset(self, **row: Any) -> str | None:
+        """TRL adds what this returns to the prompt."""
         training = self._training
         if "task" not in row:
             raise RewardlabError("The dataset has no `task` column. Make it from tasks().")
@@ -410,8 +411,10 @@ class _Environment:
             training.call(f"episodes/{self._episode}/close/", {})
         terms = {key: row[key] for key in _NAMING if key in row}
         terms.update(by_call=True, request_id=uuid.uuid4().hex)
-        self._episode = training.call(f"trainings/{training.id}/episodes/", terms)["episode"]
-        self._number, self._is_over, self._failure = 0, False, None
+        seen = training.call(f"trainings/{training.id}/episodes/", terms)
+        self._episode, self._number = seen["episode"], 0
+        self._is_over, self._failure = seen["done"], None
+        return f"\n\n{seen['opening']}" if seen["opening"] else None
 
     def _use(self, name: str, arguments: dict[str, Any]) -> str:
         if self._failure or self._is_over:

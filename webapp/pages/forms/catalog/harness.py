@@ -4,6 +4,7 @@ from functools import cached_property
 
 from django.http import HttpRequest
 
+from environments import env_class
 from environments.harness import Harness
 from environments.tools import tool_types
 from environments.tools.sets import ToolSet
@@ -21,6 +22,10 @@ class HarnessForm(ConfigForm[Harness]):
             ticked = request.POST.getlist("tools")
             had = environment.head.harness.tools
             self.draft["tools"] = had if set(ticked) == set(had) else ticked
+        if request.POST.get("action") == "add-env":
+            self.draft["env"] = {"source": env_class.SAMPLE, "class": "Guess"}
+        elif request.POST.get("action") == "remove-env":
+            self.draft.pop("env", None)
         if copied := self.reusable.get(request.POST.get("reuse", "")):
             self.draft["tool_sets"] = [*self.draft.get("tool_sets", []), copied[1].plain()]
 

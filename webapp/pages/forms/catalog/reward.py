@@ -8,6 +8,7 @@ from typing import Any, Self
 from django.core import signing
 from django.http import QueryDict
 
+from environments.code import Code
 from environments.common.errors import InputError
 from environments.common.text import excerpt
 from rewards.analysis.reward_warnings import SuggestedFix
@@ -32,6 +33,7 @@ from webapp.pages.forms.controls import (
 )
 
 _UNDO_SALT = "removed reward part"
+_CODE = tuple(Code.model_fields)
 
 
 @dataclass
@@ -45,6 +47,7 @@ class PartCard:
     fields: dict[str, Control]
     grader: dict[str, Control]
     is_judge: bool
+    code_of: tuple[int, str] | None = None  # the earlier part that shows the file of this one
 
 
 @dataclass
@@ -96,6 +99,7 @@ class RewardForm(Form):
         count = row_count(typed, "parts")
         parts = [_read_part(typed, f"parts.{index}.") for index in range(count)]
         opened = {index for index in range(count) if typed.get(f"parts.{index}.@open")}
+        _share_edits_of_files(parts, typed)
         return cls(version, {**read(Reward, typed, skip=["parts"]), "parts": parts}, opened)
 
     def act(self, typed: QueryDict) -> None:
@@ -246,16 +250,28 @@ class RewardForm(Form):
         about = " ".join((getdoc(kind) or "").split())
         gist = _gist(kind, grader) or about
         name = part.get("name", "")
-        return PartCard(index, name, kind.type, about, gist, is_open, fields, grader, is_judge)
+        card = PartCard(index, name, kind.type, about, gist, is_open, fields, grader, is_judge)
+        if issubclass(kind, Code) and part["grader"].get("file"):
+            alike = (
+                n for n, _ in self._names()[:index] if _code_of(self.parts[n]) == _code_of(part)
+            )
+            first = next(alike, None)
+            if first is not None:
+                card.code_of = self._names()[first]
+                card.grader = {key: each for key, each in grader.items() if key not in _CODE}
+        return card
 
 
 def _gist(kind: type[Grader], controls: dict[str, Control]) -> str:
     """The settings that are not at their default, on one line."""
     defaults = ControlBuilder({}).controls(kind, {})
+    has_file = issubclass(kind, Code) and controls["file"].value
     found = []
     for key, control in controls.items():
         if control.column:
             found.append(f"{control.label}: column {control.column}")
+        elif has_file and key in ("source", "include", "setup", "packages"):
+            continue
         elif control.rows:
             found.append(f"{control.label}: {len(control.rows)}")
         elif control.kind == "graders":
@@ -276,6 +292,20 @@ def _read_part(typed: QueryDict, prefix: str) -> Draft:
     hidden = ["only_if"] if typed.get(f"{prefix}role") == "gate" else []
     part = read(Part, typed, prefix, skip=["grader", *hidden])
     return {**part, "grader": grader}
+
+
+def _share_edits_of_files(parts: list[Draft], typed: QueryDict) -> None:
+    """Parts that showed the same file show it once, so its first part speaks for them all."""
+    for index, part in enumerate(parts):
+        first = typed.get(f"parts.{index}.@code-of", "")
+        has_code = issubclass(grader_types()[part["grader"]["type"]], Code)
+        if has_code and first in map(str, range(index)):
+            shared = read(Code, typed, f"parts.{first}.grader.")
+            part["grader"] |= shared
+
+
+def _code_of(part: Draft) -> Draft:
+    return {key: part["grader"].get(key) for key in _CODE}
 
 
 def _references(draft: Draft) -> list[tuple[dict[str, Any], str]]:

@@ -9,10 +9,14 @@ from environments.common import jsondata, limits
 from environments.common.config import MULTILINE, Config, code_editor
 from environments.common.errors import field_error
 from environments.common.files import Files, FilesAnywhere
+from environments.formats.messages.prompts import image_part
 from environments.sandboxes.spec import SandboxSpec
 from environments.tasks import Reference, Repository, Split, Task, UserSpec
 from webapp.pages.display.markup import pretty_json
+from webapp.pages.display.viewer import message_context
 from webapp.pages.forms.base import ConfigForm
+from webapp.pages.forms.catalog import task_prompt
+from webapp.pages.forms.catalog.task_prompt import EarlierMessage
 from webapp.pages.forms.controls import Draft
 
 _OWN = ("image", "workdir", "setup", "dockerfile", "build_files")
@@ -32,7 +36,21 @@ class TaskFields(Config):
     id: str
     split: Split = "train"
     tags: str = Field("", description="With commas between them.")
-    prompt: str = Field(json_schema_extra=MULTILINE)
+    prompt: str = Field("", json_schema_extra=MULTILINE)
+    system: str = Field(
+        "",
+        title="System prompt",
+        description="In place of the harness's.",
+        json_schema_extra=MULTILINE,
+    )
+    earlier: list[EarlierMessage] = Field([], title="Earlier messages")
+    images: Files = Field({}, description="They go before the words of the prompt.")
+    tools: str = Field(
+        "",
+        title="Declared tools",
+        description="A JSON list of tool schemas. Nothing runs them, so a call ends the episode.",
+        json_schema_extra=code_editor("json"),
+    )
     target: str = Field(
         "", description="What graders compare the answer with.", json_schema_extra=MULTILINE
     )
@@ -91,7 +109,7 @@ class TaskFields(Config):
 
 _AS_THEY_ARE = (
     *("id", "split", "files", "hidden_files", "repository", "test_patch"),
-    *("max_seconds", "verifier", "user", "set_aside", "reference", "prompt", "target"),
+    *("max_seconds", "verifier", "user", "set_aside", "reference", "system", "target"),
 )
 
 
@@ -99,6 +117,12 @@ class TaskForm(ConfigForm[TaskFields]):
     def __init__(self, request: HttpRequest, original: Task | None, new_id: str) -> None:
         self.original = original
         super().__init__(TaskFields, request, _draft(original) if original else {"id": new_id})
+
+    @property
+    def pictures(self) -> dict[str, Any]:
+        """The saved prompt's images, as one message to show."""
+        urls = self.original.images if self.original else []
+        return message_context({"content": list(map(image_part, urls))})
 
     def task(self) -> Task:
         fields = self.settings()
@@ -110,6 +134,7 @@ class TaskForm(ConfigForm[TaskFields]):
         typed = fields.plain()
         data = {name: typed[name] for name in (*_AS_THEY_ARE, "tags") if name in typed}
         data["sandbox"] = fields.more | typed.get("sandbox", {})
+        data["prompt"] = task_prompt.from_fields(fields.prompt, fields.earlier, fields.images, old)
         data = _with_line_ends(old.plain() if old else {}, data)
         data["columns"] = {
             name: _kept(old.columns.get(name, "") if old else "", cell.value)
@@ -121,7 +146,7 @@ class TaskForm(ConfigForm[TaskFields]):
             data["target"] = _nested(fields.target_fields)
         if old and fields.keep_sets:
             data |= {"test_sets": old.test_sets, "test_sets_from": old.test_sets_from}
-        return Task(**data, state=fields.state, goal_state=fields.goal_state)
+        return Task(**data, tools=fields.tools, state=fields.state, goal_state=fields.goal_state)
 
 
 def _nested(cells: list[ColumnValue]) -> Any:
@@ -147,11 +172,12 @@ def _with_lists(value: Any) -> Any:
 def _draft(task: Task) -> Draft:
     plain = task.plain()
     states: Draft = {
-        name: pretty_json(plain[name]) for name in ("state", "goal_state") if name in plain
+        name: pretty_json(plain[name]) for name in ("state", "goal_state", "tools") if name in plain
     }
     return {
         **{name: plain[name] for name in _AS_THEY_ARE if name in plain},
         **states,
+        **task_prompt.to_fields(task),
         "tags": ", ".join(task.tags),
         "columns": [{"name": k, "value": jsondata.as_text(v)} for k, v in task.columns.items()],
         "sandbox": {key: value for key, value in task.sandbox.items() if key in _OWN},

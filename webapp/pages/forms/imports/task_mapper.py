@@ -11,6 +11,8 @@ from typing import Any
 from environments.common import jsondata
 from environments.common.errors import InputError
 from environments.common.text import quoted
+from environments.formats.dataset_rows import is_dataset_row
+from environments.formats.tool_schemas import are_tools
 from webapp.imports.tables.merging import TaskImport
 from webapp.pages.forms.controls import Control
 from webapp.pages.forms.imports import option_columns
@@ -23,7 +25,7 @@ _TASK_FIELDS = {
         "Prompt",
         "Choose…",
         "prompt question problem problem_statement input instruction query text "
-        "question_text stem ctx goal sentence",
+        "question_text stem ctx goal sentence messages conversations",
     ),
     "target": (
         "Target",
@@ -32,11 +34,13 @@ _TASK_FIELDS = {
         "ground_truth gold expected label output completion",
     ),
     "reference": ("Reference solution", "None", "reference.completion reference solution"),
+    "system": ("System prompt", "The harness's", "system system_prompt"),
     "id": ("Id", "The row's number", "id task_id instance_id uid"),
     "split": ("Split", "All train", "split"),
     "tags": ("Tags", "None", "tags tag"),
 }
 _FOR_AGENTS = {
+    "tools": ("Declared tools", "None", ""),
     "repository.url": ("Repository", "None", "repository.url repo_url"),
     "repository.commit": ("Commit", "None", "repository.commit base_commit"),
     "reference.patch": ("Reference patch", "None", "reference.patch patch"),
@@ -94,9 +98,14 @@ class TaskMapper(ColumnMapper):
             is_name = re.fullmatch(r"[\w.-]+/[\w.-]+", self._sample("repo"))
             choices["repository.url"] = TEMPLATE if is_name else "repo"
             choices["repository.url.template"] = "https://github.com/{{ repo }}"
+        tool_columns = (name for name in ("tools", "functions", "function") if name in self.paths)
+        choices["tools"] = next(
+            (name for name in tool_columns if are_tools(self._sample(name))), ""
+        )
         is_literal = "prompt" in self.paths and any(
             p.partition(".")[0] in _WHOLE and "." in p for p in self.paths
         )
+        is_literal = is_literal or any(is_dataset_row(row.values) for row in self.rows[:1])
         choices["literal"] = "on" if is_literal else ""
         if choices["target"] and "\n#### " in self._sample(choices["target"]):
             choices |= {"target.keep": "after", "target.marker": "####"}
@@ -172,7 +181,13 @@ class TaskMapper(ColumnMapper):
         value = self._value(column)
         if keep in ("after", "before") and marker:
             value += f" | {keep}({_literal(marker)})"
-        elif name in ("reference", "split", "tags", *_FOR_AGENTS):  # some rows may not have these
+        elif name in (
+            "reference",
+            "system",
+            "split",
+            "tags",
+            *_FOR_AGENTS,
+        ):  # some rows may not have these
             value += ' | default("")'
         return f"{{{{ {value} }}}}"
 

@@ -1,13 +1,13 @@
 """One turn, as a person writes it: something to say, and a call with a box for each argument."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from django.http import HttpRequest
 
 from environments.common import jsondata
-from environments.harness import Harness
 from environments.tasks import Action
-from environments.trajectory import Step
+from environments.trajectory import Step, ToolSpec
 from webapp.pages.forms.controls import Control
 
 _CODE = {"code": "python", "content": "text", "old": "text", "new": "text"}
@@ -15,23 +15,31 @@ _CODE = {"code": "python", "content": "text", "old": "text", "new": "text"}
 
 class ActionForm:
     def __init__(
-        self, request: HttpRequest, harness: Harness, like: Step | None = None, tool: str = ""
+        self,
+        request: HttpRequest,
+        tools: Sequence[ToolSpec],
+        like: Step | None = None,
+        tool: str = "",
     ) -> None:
         """`like` is a step to start from, and `tool` the one to offer first without it."""
-        self.specs = {spec.name: spec for spec in harness.tool_specs}
+        self.specs = {spec.name: spec for spec in tools}
         self.typed: Any = request.POST if request.method == "POST" else _typed(like, tool)
         self.spec = self.specs.get(self.typed.get("tool", ""))
 
     @property
     def properties(self) -> dict[str, Any]:
-        return self.spec.parameters["properties"] if self.spec else {}
+        properties = self.spec.parameters.get("properties", {}) if self.spec else {}
+        return {name: each if isinstance(each, dict) else {} for name, each in properties.items()}
+
+    @property
+    def required(self) -> list[str]:
+        return self.spec.parameters.get("required", []) if self.spec else []
 
     def action(self) -> Action:
-        required = self.spec.parameters["required"] if self.spec else []
         arguments = {}
         for name, schema in self.properties.items():
             text = self.typed.get(f"argument.{name}", "")
-            if text or name in required:
+            if text or name in self.required:
                 arguments[name] = _value(schema, text)
         tool = self.spec.name if self.spec else ""
         return Action(say=self.typed.get("say", ""), tool=tool, arguments=arguments)
@@ -59,7 +67,7 @@ class ActionForm:
     def _control(self, name: str, schema: dict[str, Any]) -> Control:
         key = f"argument.{name}"
         control = Control("line", key, name, schema.get("description", ""), self.typed.get(key, ""))
-        if self.spec and name not in self.spec.parameters["required"]:
+        if name not in self.required:
             control.help = f"Optional. {control.help}"
         options = schema.get("anyOf", [])
         if options[1:] == [{"type": "null"}]:

@@ -1,7 +1,7 @@
 """Environments: the list, settings, harness and versions."""
 
 from django.db.models import Count, F, Max, Q
-from django.http import FileResponse, HttpResponse
+from django.http import FileResponse, HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.urls import reverse
 from pydantic import Field
@@ -9,10 +9,12 @@ from pydantic import Field
 from environments.common.config import Config
 from environments.common.errors import InputError
 from environments.common.jsondata import digest
+from rewards.frameworks.base import FrameworkSource
 from webapp.accounts.models import Project, Role
 from webapp.catalog import diffs, environments, recordings, versions
-from webapp.catalog.models import Environment, Version
+from webapp.catalog.models import Environment, Upload, Version
 from webapp.catalog.versions import SaveInfo, VersionChange
+from webapp.imports import frameworks
 from webapp.pages.access import PageRequest, go, page
 from webapp.pages.forms.base import ConfigForm, Form
 from webapp.pages.forms.catalog.harness import HarnessForm
@@ -56,7 +58,31 @@ def new(request: PageRequest, project: Project) -> HttpResponse:
                     project, form.settings(), VersionChange(), SaveInfo(request.user)
                 )
             )
-    return render(request, "catalog/new_environment.html", {"form": form})
+    return _new_page(request, form, ConfigForm(FrameworkSource, HttpRequest()))
+
+
+@page(Project, get=Role.EDITOR, post=Role.EDITOR)
+def from_framework(request: PageRequest, project: Project) -> HttpResponse:
+    """After a failure, `like` names the upload whose settings to show again."""
+    like = filter_from(request, _FrameworkQuery).like
+    failed = project.uploads.filter(pk=like, purpose=Upload.Purpose.FRAMEWORK).first()
+    form = ConfigForm(FrameworkSource, request, failed.options if failed else None)
+    if failed and not form.posted:
+        form.errors[""] = failed.message
+    if form.posted:
+        with form.checking():
+            return redirect(frameworks.start(request.access, form.settings()))
+    empty = ConfigForm(environments.EnvironmentDetails, HttpRequest(), skip=["archived"])
+    return _new_page(request, empty, form)
+
+
+class _FrameworkQuery(Config):
+    like: int = Field(0, ge=0, lt=2**63)
+
+
+def _new_page(request: PageRequest, form: Form, framework_form: Form) -> HttpResponse:
+    context = {"form": form, "framework_form": framework_form}
+    return render(request, "catalog/new_environment.html", context)
 
 
 @page(Environment, get=Role.VIEWER, post=Role.EDITOR)

@@ -76,7 +76,10 @@ def generate(request: PageRequest, environment: Environment) -> HttpResponse:
         environment=environment, purpose=Upload.Purpose.GENERATED
     )
     earlier = generated.filter(pk=filter_from(request, _GeneratorQuery).like or 0).first()
-    initial = earlier.options if earlier else {"generator": environment.generator or {}}
+    latest = generated.last()
+    if not earlier and latest and latest.state != Upload.State.DONE:  # no version holds it
+        earlier = latest
+    initial = earlier.options if earlier else {"generator": environment.head.generator or {}}
     skip = ["mapping", "base_version"]
     form = ConfigForm(generating.Generation, request, initial, skip)
     preview = None

@@ -125,8 +125,7 @@ def _side(
     side = {
         "rollout": rollout,
         "letter": letter,
-        "system": viewer.shorten(rollout.opening.system).text,
-        "prompt": viewer.shorten(rollout.opening.prompt),
+        "opening": viewer.opening_context(rollout.opening),
         "page": shown,
         "pager": f"{letter}page".lower(),
         "steps": [viewer.step_context(stored.number, stored.step) for stored in shown],

@@ -47,7 +47,7 @@ def fork(request: PageRequest, rollout: Rollout) -> HttpResponse:
     initial = {**run.launch, "policy": "model" if run.connection_id else "original"}
     initial = with_model_choices(initial, run.project)
     form = PolicyForm(branching.ForkSettings, request, initial, skip=["step", "action"])
-    action = ActionForm(request, run.harness, step)
+    action = ActionForm(request, rollout.opening.tools, step)
     is_edited = "edited" in request.POST
     if form.posted and not form.is_reshaped:
         with form.checking():
@@ -76,9 +76,12 @@ def play(request: PageRequest, rollout: Rollout) -> HttpResponse:
     form = Form()
     number = playing.next_step_number(rollout)  # first, so that every step before it is shown
     steps = list(rollout.steps.order_by("-number")[:SHOWN_STEPS])[::-1]
+    if run.harness.has_instances and not (steps or rollout.opening.opening):
+        number = None  # the environment has yet to say how it begins
     used = [call.name for stored in steps[-1:] for call in stored.step.tool_calls]
-    offered = [spec.name for spec in run.harness.tool_specs if run.harness.user == "none"]
-    action = ActionForm(request, run.harness, tool=next(iter(used + offered), ""))
+    tools = rollout.opening.tools
+    offered = [spec.name for spec in tools if not run.harness.answers_replies]
+    action = ActionForm(request, tools, tool=next(iter(used + offered), ""))
     if request.method == "POST" and not is_partial(request):
         with form.checking():
             _act(request, rollout, action.action())
@@ -87,7 +90,7 @@ def play(request: PageRequest, rollout: Rollout) -> HttpResponse:
         "rollout": rollout,
         "run": run,
         "task": rollout.stored.task,
-        "prompt": viewer.shorten(rollout.opening.prompt),
+        "opening": viewer.opening_context(rollout.opening),
         "steps": [viewer.step_context(stored.number, stored.step) for stored in steps],
         "view": "transcript",
         "number": number,

@@ -9,6 +9,7 @@ from pydantic import Field
 
 from environments.common.config import Config
 from environments.storage.snapshots import SnapshotMissing
+from environments.trajectory import Stop
 from webapp.accounts.models import Role
 from webapp.api.routing import query_values
 from webapp.audits import test_creation
@@ -60,8 +61,7 @@ def replay(request: PageRequest, rollout: Rollout, under: str = "") -> HttpRespo
         "run": run,
         "environment": run.environment,
         "task": rollout.stored.task,
-        "prompt": shorten(rollout.opening.prompt),
-        "system": shorten(rollout.opening.system).text,
+        "opening": viewer.opening_context(rollout.opening),
         "target": shorten(rollout.stored.target),
         "advantage": row.advantage,
         "waterfall": build_waterfall(row.breakdown, bounds),
@@ -92,7 +92,7 @@ def replay(request: PageRequest, rollout: Rollout, under: str = "") -> HttpRespo
         context["page"] = shown = pages.get_page(request.GET.get("page", holding))
         steps = rollout.steps.filter(number__in=list(shown))
     if asked.view == "raw":
-        start = {"system": context["system"], **context["task"].plain()}
+        start = {"system": context["opening"]["system"], **context["task"].plain()}
         raw = shorten(markup.pretty_json(next((step.body for step in steps), start)))
         context |= {"raw": raw, "raw_html": markup.code_block(raw.text, "json")}
     elif asked.view == "context":
@@ -104,7 +104,9 @@ def replay(request: PageRequest, rollout: Rollout, under: str = "") -> HttpRespo
             context |= viewer.state_context(rollout, number)
         elif asked.view in ("step", "transcript"):
             context["steps"] = [viewer.step_context(step.number, step.step) for step in steps]
-            context["log"] = None if number else viewer.shortened_setup_log(rollout)
+            is_at_error = rollout.stop == Stop.ERROR and number == last
+            if is_at_error or not number:
+                context["log"] = viewer.shortened_setup_log(rollout)
     except SnapshotMissing as missing:
         context["missing"] = str(missing)
     return render(request, "runs/replay.html", context)
