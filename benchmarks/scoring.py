@@ -9,9 +9,9 @@ import time
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parent.parent))
+from rewardlab.client import Training
 from tests.installation import Installation
 from tests.samples import REWARD, sums
-from webapp.training.kit.rewardlab_client import Training
 
 WORDS = "so we add the two numbers and carry one to get a total of that many in all".split()  # noqa: SIM905
 

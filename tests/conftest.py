@@ -60,6 +60,12 @@ def _guarded_pool():
     process_pool.shut_down()
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _own_user_cache(tmp_path_factory):
+    """For `score`, `new` and `load`, also where a test starts them as commands."""
+    os.environ["REWARDLAB_CACHE"] = str(tmp_path_factory.mktemp("user-cache"))
+
+
 @pytest.fixture(scope="session")
 def public_data():
     if folder := os.environ.get("REWARDLAB_TEST_DATA"):

@@ -42,6 +42,7 @@ class Installation:
         self.variables = {k: v for k, v in os.environ.items() if not k.startswith(ours)}
         self.variables |= {"REWARDLAB_DATA": str(self.data), **variables}
         self.variables.setdefault("REWARDLAB_RETRY_WAIT_SECONDS", "0.001")
+        self.variables.setdefault("REWARDLAB_CACHE", str(folder / "cache"))
         self.variables.setdefault("REWARDLAB_EXAMPLES", "false")
         self.log, self.started = folder / "log.txt", []
 

@@ -9,7 +9,7 @@ import pytest
 
 from tests.samples import ROOT
 
-PACKAGES = ("environments", "rewards", "webapp")
+PACKAGES = ("environments", "rewardlab", "rewards", "webapp")
 MAX_MODULES = 18
 SOURCES = [
     path

@@ -35,6 +35,13 @@ class RecordedPolicy(Policy):
         return step
 
 
+class TrainerPolicy(RecordedPolicy):
+    """A model that is being trained gets no tool and no turn that the harness would not give it."""
+
+    has_own_end = False
+    own_tools = ()
+
+
 def _is_same_turn(first: Step, second: Step) -> bool:
     said = [(step.content.split(), [c.name for c in step.tool_calls]) for step in (first, second)]
     return said[0] == said[1]

@@ -26,10 +26,10 @@ from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
 from environments.formats.tables import Table
+from rewardlab import client as rewardlab_client
 from tests.agents import lacks
 from tests.installation import Installation
 from tests.samples import REWARD, ROOT, sums, wait_for
-from webapp.training.kit import rewardlab_client
 
 SUMS, BUGS, DESK, RANKED = 1, 2, 3, 4
 END = 2

@@ -13,7 +13,7 @@ from environments.episodes.loop import initial_trajectory
 from environments.formats.attempts import Attempt
 from environments.harness import Harness
 from environments.policies.base import EpisodeSpec, Policy
-from environments.policies.recorded import RecordedPolicy
+from environments.policies.recorded import RecordedPolicy, TrainerPolicy
 from environments.policies.reference import ReferencePolicy
 from environments.tasks import Task
 from environments.trajectory import ImportedScore, Origin, Step, Stop, ToolSpec, Trajectory
@@ -34,18 +34,11 @@ from webapp.work.runtime import get_runtime
 MAX_IN_SANDBOXES = 1000
 
 
-class _TrainerPolicy(RecordedPolicy):
-    """A model that is being trained gets no tool and no turn that the harness would not give it."""
-
-    has_own_end = False
-    own_tools = ()
-
-
 PolicyName = Literal["recorded", "reference", "trainer"]
 _POLICIES: dict[PolicyName, type[Policy]] = {
     "recorded": RecordedPolicy,
     "reference": ReferencePolicy,
-    "trainer": _TrainerPolicy,
+    "trainer": TrainerPolicy,
 }
 
 

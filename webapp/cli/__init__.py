@@ -59,7 +59,7 @@ def _dispatch() -> None:
 def _run(arguments: argparse.Namespace) -> None:
     module, _, function = arguments.handler.partition(":")
     if arguments.command in ("run", "score", "audit"):
-        _allow_repositories_in(arguments.folder)
+        allow_repositories_in(arguments.folder)
     try:
         if module not in _WITHOUT_DJANGO:
             _set_up_django()
@@ -75,7 +75,7 @@ def _run(arguments: argparse.Namespace) -> None:
         gc.freeze()  # or Python would look for cycles among all objects as it exits
 
 
-def _allow_repositories_in(environment: Path) -> None:
+def allow_repositories_in(environment: Path) -> None:
     """Tasks may name git repositories in their own folder, and none elsewhere on the machine."""
     folder = str((environment.parent if environment.is_file() else environment).resolve())
     if "," not in folder:  # it would be read as two folders

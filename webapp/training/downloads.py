@@ -4,7 +4,7 @@ import base64
 import re
 import zipfile
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from pprint import pformat
 from typing import IO, Any
@@ -14,17 +14,19 @@ from django.db.models import QuerySet
 from environments.common import images, jsondata
 from environments.common.errors import InputError
 from environments.common.text import quoted
-from environments.episodes.loop import initial_trajectory
 from environments.formats.messages import chat, prompts, text_calls
 from environments.formats.tables.writing import temporary_file, write_arrow, write_jsonl
 from environments.tasks import Split
+from rewardlab import client
+from rewards.training import dataset_row, with_prompt_in_parts
 from webapp.catalog import judges
 from webapp.catalog.models import Version, VersionTask
 from webapp.catalog.tasks import TaskFilter
 from webapp.runs.launch import launching
-from webapp.training import schemas, served_tools
+from webapp.training import served_tools
 
 KIT = Path(__file__).parent / "kit"
+CLIENT_SOURCE = Path(client.__file__)
 CLIENT, SCRIPT, BUNDLE = "rewardlab_client.py", "train.py", "rewardlab-training.zip"
 _BUNDLED = (CLIENT, SCRIPT, "train.jsonl", "train.parquet")  # a glob must find no held-out task
 
@@ -98,25 +100,17 @@ class TrainerDownloads:
             "keep_share": self.keep_share,
         }
         line = f"PINNED: dict[str, Any] = {pformat(pinned, sort_dicts=False, width=200)}"
-        return re.sub("(?m)^PINNED: .*$", lambda _: line, (KIT / CLIENT).read_text("utf-8"))
+        return re.sub("(?m)^PINNED: .*$", lambda _: line, CLIENT_SOURCE.read_text("utf-8"))
 
     def _rows(self, split: Split) -> Iterator[dict[str, Any]]:
         """Targets and hidden files stay here."""
         harness = self.version.harness
         for entry in tasks_of(self.version, split).select_related("stored").iterator():
-            task = entry.stored.task
-            told = initial_trajectory(harness, task)
-            if task.tools:  # a trainer offers all its rows the same tools, so these go as text
-                told = text_calls.with_calls_as_text(replace(told, tools=task.tool_specs))
-            digest = schemas.digest_of(harness, task)
-            messages = chat.to_messages(told)
-            yield {"prompt": messages, "task": task.id, "split": split, "digest": digest}
+            yield dataset_row(harness, entry.stored.task)
 
     def _rows_for_trl(self, split: Split) -> Iterator[dict[str, Any]]:
-        """A dataset's column has one type, so where any prompt has an image, all have parts."""
-        has_images = self._has_images()
-        for row in self._rows(split):
-            yield row | {"prompt": list(map(_in_parts, row["prompt"]))} if has_images else row
+        rows = self._rows(split)
+        return map(with_prompt_in_parts, rows) if self._has_images() else rows
 
     def _has_images(self) -> bool:
         return self.version.entries.filter(stored__rest__regex='"type":"image_url"').exists()
@@ -153,15 +147,6 @@ class TrainerDownloads:
             for index, row in enumerate(self._rows(split))
         )
         write_arrow(file, schema, rows)
-
-
-def _in_parts(message: chat.Message) -> chat.Message:
-    """As the processors of transformers take them."""
-    parts = [
-        part if part["type"] == "text" else {"type": "image", "image": part["image_url"]["url"]}
-        for part in prompts.parts_of(message)
-    ]
-    return {**message, "content": parts}
 
 
 def _for_verl(message: chat.Message) -> chat.Message:

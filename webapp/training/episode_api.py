@@ -11,10 +11,11 @@ from environments.episodes.loop import initial_trajectory
 from environments.formats.messages import chat, prompts
 from environments.trajectory import Step, Stop, Trajectory
 from rewards.grading.pipeline import unscored_breakdown
+from rewards.training import TrainerAttempt
 from webapp.runs.models import Run
 from webapp.training import episodes, recording, scoring, trainings
 from webapp.training.models import LiveEpisode, TrainingSession
-from webapp.training.schemas import ResetRequest, StepRequest, TrainerAttempt, TrainerBatch
+from webapp.training.schemas import ResetRequest, StepRequest, TrainerBatch
 
 TIDIED_AT_ONCE = 200
 

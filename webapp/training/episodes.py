@@ -14,6 +14,7 @@ from environments.common.errors import InputError
 from environments.common.text import quoted
 from environments.episodes.loop import initial_trajectory
 from environments.trajectory import Opening, Step, Stop, Trajectory
+from rewards.training import check_digest, check_trainable
 from webapp.catalog import task_store
 from webapp.catalog.models import StoredTask
 from webapp.catalog.versions import Conflict
@@ -31,9 +32,9 @@ def start(training: TrainingSession, terms: ResetRequest) -> LiveEpisode:
     version, key = training.version, str(terms.task)
     if not (stored := task_store.find_stored(version, [key]).get(key)):
         raise InputError(f"Version {version.number} has no task {quoted(key)}.")
-    schemas.check_digest(terms.digest, version.harness, stored.task)
+    check_digest(terms.digest, version.harness, stored.task)
     if terms.trains and not terms.is_deferred:  # else its batch says whether it trains
-        schemas.check_trainable(stored.task)
+        check_trainable(stored.task)
     if version.reward.spec.reads_groups and not terms.is_deferred:
         raise InputError(
             "This reward ranks the attempts of a group. Start its episodes as deferred, and then "

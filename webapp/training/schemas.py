@@ -5,18 +5,28 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Annotated, Any, Self
 
-from pydantic import BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import Field, model_validator
 
 from environments.common import jsondata
 from environments.common.config import Config
 from environments.common.errors import InputError
 from environments.common.text import quoted
-from environments.formats.attempts import Attempt, GivenTaskId
-from environments.formats.messages import chat, text_calls
+from environments.formats.attempts import GivenTaskId
+from environments.formats.messages import chat
 from environments.harness import Harness
 from environments.policies.reference import step_of
-from environments.tasks import Action, Task
+from environments.tasks import Action
 from environments.trajectory import Step, Stop, ToolCall, ToolResult, Trajectory
+from rewards.training import (
+    NOT_THE_POLICY,
+    Digest,
+    GroupName,
+    Seed,
+    Tokens,
+    TrainerAttempt,
+    Truncated,
+    read_calls,
+)
 from webapp.catalog.versions import Conflict
 from webapp.runs.launch.launching import MAX_IN_GROUP
 
@@ -24,67 +34,17 @@ MAX_ATTEMPTS = 10_000
 SPEAK = "message_user"
 """The tool that the client adds where a user answers, since TRL goes on only after a call."""
 
-_NOT_OURS = ("system", "developer", "user", "tool")
 StepNumber = Annotated[
     int | None, Field(ge=0, le=10**9, description="Of the training. Empty: it is counted.")
-]
-GroupName = Annotated[
-    str | int,
-    BeforeValidator(jsondata.as_text),
-    Field(max_length=200, description="Tells apart the groups of one task in one step."),
 ]
 GroupSize = Annotated[
     int | None, Field(ge=1, le=MAX_IN_GROUP, description="A group that has so many is full.")
 ]
-Tokens = Annotated[int | None, Field(ge=0, le=10**9, description="That the policy wrote.")]
-Truncated = Annotated[bool, Field(description="It was cut off at the token limit.")]
 Trains = Annotated[
     bool,
     Field(description="Held-out tasks are refused unless this is false, for an evaluation."),
 ]
-Seed = Annotated[int | None, Field(ge=0, lt=2**63)]
 RequestId = Annotated[str, Field(max_length=200)]
-Digest = Annotated[str, Field(description="From the task set. Another task or prompt is refused.")]
-
-
-class TrainerAttempt(Attempt):
-    """A completion, a conversation or files; or an episode, perhaps with its conversation."""
-
-    model_config = ConfigDict(extra="forbid")
-
-    episode: int | None = Field(None, ge=1, lt=2**63, description="One that was deferred.")
-    group: GroupName = ""
-    tokens: Tokens = None
-    truncated: Truncated = False
-    digest: Digest = ""
-    seed: Seed = Field(
-        None, description="For set-up scripts and tools. Empty: its episode's, or the training's."
-    )
-
-    @model_validator(mode="before")
-    @classmethod
-    def _has_content(cls, data: Any) -> Any:
-        keys = ("completion", "messages", "calls", "files", "episode")
-        if isinstance(data, dict) and all(data.get(key) is None for key in keys):
-            raise ValueError('needs “completion”, “messages”, “files” or “episode”; "" is a reply')
-        return data
-
-    @model_validator(mode="after")
-    def _has_reply(self) -> Self:
-        said = self.messages or self.completion
-        if isinstance(said, list) and said and all(m.get("role") in _NOT_OURS for m in said):
-            raise ValueError("has no message of the assistant")
-        return self
-
-    def turns(self, harness: Harness) -> list[Step]:
-        steps = self.steps()
-        for number, step in enumerate(steps, 1):
-            _read_calls(step, number, harness)
-            step.output_tokens = None if self.tokens is None else 0
-        steps[-1].output_tokens = self.tokens
-        if self.truncated or (self.tokens or 0) > (harness.max_tokens or self.tokens or 0):
-            steps[-1].stop = Stop.TOKEN_LIMIT
-        return steps
 
 
 class TrainerBatch(Config):
@@ -136,7 +96,8 @@ class StepRequest(Action):
         if self.message is not None and (self.say or self.tool):
             raise ValueError("has both “message” and “say” or “tool”; keep one")
         if self.message is not None and (
-            self.message.get("role") in _NOT_OURS or not {"content", "tool_calls"} & {*self.message}
+            self.message.get("role") in NOT_THE_POLICY
+            or not {"content", "tool_calls"} & {*self.message}
         ):
             raise ValueError("“message” should be the assistant’s, with “content” or “tool_calls”")
         if self.arguments and not self.tool:
@@ -145,7 +106,7 @@ class StepRequest(Action):
 
     def as_step(self, number: int, harness: Harness) -> Step:
         step = step_of(self, number) if self.message is None else chat.assistant_step(self.message)
-        _read_calls(step, number, harness)
+        read_calls(step, number, harness)
         step.output_tokens = self.tokens
         last = Stop.FINISHED if self.ends else None
         step.stop = Stop.TOKEN_LIMIT if self.truncated else step.stop or last
@@ -154,45 +115,6 @@ class StepRequest(Action):
 
 def reused_id_error(request: str) -> Conflict:
     return Conflict(f"The request_id {quoted(request)} was used for another request.")
-
-
-def check_trainable(task: Task) -> None:
-    if task.split == "held_out":
-        raise InputError(
-            f"Task {quoted(task.id)} is held out, so it cannot be trained on. "
-            "An evaluation has to say that it is one, with “trains”: false."
-        )
-
-
-def digest_of(harness: Harness, task: Task) -> str:
-    told: list[Any] = [harness.system_for(task), task.prompt]
-    told += [tool.plain() for tool in task.tools]
-    return jsondata.digest(told)[:12]
-
-
-def check_digest(given: str, harness: Harness, task: Task) -> None:
-    if given and given != digest_of(harness, task):
-        raise InputError(
-            f"The prompt of task {quoted(task.id)} is not the one in this version. "
-            "Download the task set and the client together."
-        )
-
-
-def _read_calls(step: Step, number: int, harness: Harness) -> None:
-    """Those in its text, if the harness has them there. Each gets an id, which TRL leaves out."""
-    if (
-        harness.tool_calls == "text"
-        and (harness.tool_specs or harness.has_instances)
-        and not step.tool_calls
-    ):
-        text_calls.parse_calls(step, number)
-        step.user = None if step.tool_calls else step.user  # that was their results
-    ids = [call.id or f"call_{number}_{n}" for n, call in enumerate(step.tool_calls, 1)]
-    step.tool_calls = [replace(c, id=id_) for c, id_ in zip(step.tool_calls, ids, strict=True)]
-    step.results[: len(ids)] = [
-        replace(result, call_id=result.call_id or id_)
-        for result, id_ in zip(step.results, ids, strict=False)
-    ]
 
 
 def regroup_into_turns(played: Trajectory, turns: Sequence[Step], harness: Harness) -> Trajectory:

@@ -1,6 +1,6 @@
 """Scoring a trainer's batch, and recording it once however often it is sent."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -8,11 +8,17 @@ from django.db.models import F
 
 from environments.common import jsondata
 from environments.common.errors import InputError, errors_at
-from environments.common.text import pluralize, quoted
-from environments.episodes.loop import initial_trajectory
+from environments.common.text import quoted
 from environments.policies.base import EpisodeSpec
 from environments.trajectory import Stop
 from rewards.grading.pipeline import GradingItem
+from rewards.training import (
+    TrainerAttempt,
+    check_digest,
+    check_trainable,
+    check_whole_groups,
+    number_groups,
+)
 from webapp.catalog import scoring as catalog_scoring
 from webapp.catalog import task_store
 from webapp.catalog.models import StoredTask
@@ -24,7 +30,7 @@ from webapp.runs.run_types import RunPlan
 from webapp.training import episodes, error_rates, recording, schemas, trainings
 from webapp.training.models import LiveEpisode, TrainingSession
 from webapp.training.recording import ScoredAttempt
-from webapp.training.schemas import TrainerAttempt, TrainerBatch
+from webapp.training.schemas import TrainerBatch
 
 Results = list[dict[str, Any]]
 
@@ -105,8 +111,8 @@ def _tasks(training: TrainingSession, batch: TrainerBatch) -> dict[str, StoredTa
         if key not in stored:
             raise InputError(f"Version {version.number} has no task {quoted(key)}.")
         if batch.trains:
-            schemas.check_trainable(stored[key].task)
-        schemas.check_digest(digest, version.harness, stored[key].task)
+            check_trainable(stored[key].task)
+        check_digest(digest, version.harness, stored[key].task)
     return stored
 
 
@@ -114,22 +120,15 @@ def _groups(
     training: TrainingSession, batch: TrainerBatch, stored: Mapping[str, StoredTask]
 ) -> list[int]:
     """A number for each attempt's group within this batch."""
-    seen, numbers, groups = Counter[Any](), dict[Any, int](), []
     per_step = training.rollouts_per_step if batch.step is None and not batch.group_size else None
-    for index, attempt in enumerate(batch.attempts, training.unnumbered):
-        name = attempt.task_id, attempt.group, per_step and index // per_step
-        place = *name, seen[name] // (batch.group_size or MAX_IN_GROUP)
-        seen[name] += 1
-        groups.append(numbers.setdefault(place, len(numbers)))
+    names = [
+        (attempt.task_id, attempt.group, per_step and index // per_step)
+        for index, attempt in enumerate(batch.attempts, training.unnumbered)
+    ]
+    groups = number_groups(names, batch.group_size or MAX_IN_GROUP)
     if training.version.reward.spec.reads_groups:
-        sizes = Counter(groups)
-        for (key, *_), number in numbers.items():
-            if stored[key].split != "held_out" and sizes[number] < (batch.group_size or 2):
-                has = pluralize(sizes[number], "attempt")
-                raise InputError(
-                    "This reward ranks the attempts of a group, so each group must come whole in "
-                    f"one request. That of task {quoted(key)} has {has}."
-                )
+        tasks = [stored[attempt.task_id].task for attempt in batch.attempts]
+        check_whole_groups(tasks, groups, batch.group_size)
     return groups
 
 
@@ -156,12 +155,7 @@ def _entry(
 ) -> GradingItem:
     harness, task = training.version.harness, stored.task
     if episode is None:
-        told = initial_trajectory(harness, task, attempt.turns(harness))
-        tools = ("put_files",) if attempt.files else ()
-        spec = EpisodeSpec(
-            task, recording=told.steps, own_tools=tools, environment_seed=attempt.seed
-        )
-        return GradingItem(spec, group)
+        return GradingItem(attempt.episode_spec(harness, task), group)
     if episode.stored_id != stored.pk:
         raise InputError(f"episode {episode.pk} is not of the task {quoted(task.id)}")
     if episodes.reset_request_of(episode).by_call != bool(attempt.messages or attempt.completion):

@@ -49,7 +49,7 @@ def test_the_bundle_has_only_the_training_split_and_no_target(api, sums):
 def test_the_client_is_our_source_with_one_line_filled_in(editor, sums):
     path = f"/environments/{sums.pk}/versions/1/train/{downloads.CLIENT}?keep_share=0.25"
     given = editor.get(path).getvalue().decode()
-    source = (downloads.KIT / downloads.CLIENT).read_text()
+    source = downloads.CLIENT_SOURCE.read_text()
     [line] = [a for a, b in zip(given.split("\n"), source.split("\n"), strict=True) if a != b]
     pinned = {"url": "http://testserver/", "environment": sums.pk, "version": 1, "keep_share": 0.25}
     assert ast.literal_eval(line.partition(" = ")[2]) == pinned

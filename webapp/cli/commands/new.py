@@ -8,7 +8,7 @@ from shutil import copytree
 from environments.common.errors import InputError
 from environments.common.text import pluralize
 from environments.formats import archives
-from environments.sandboxes.runtime import SandboxRuntime
+from environments.sandboxes import user_cache
 from rewards import frameworks
 from rewards.folder import write_zip
 from rewards.frameworks.base import FrameworkSource
@@ -19,7 +19,7 @@ def new(arguments: Namespace) -> None:
     if folder.exists() and not (folder.is_dir() and not any(folder.iterdir())):
         raise InputError(f"{folder} exists already. Name a new folder, or an empty one")
     asked = FrameworkSource(source=arguments.source, count=arguments.count, seed=arguments.seed)
-    with SandboxRuntime.temporary() as runtime:
+    with user_cache.open_runtime() as runtime:
         manifest, tasks = frameworks.wrap(asked, runtime, may_read_paths=True)
     with tempfile.TemporaryDirectory(prefix="rewardlab-") as name:
         scratch = Path(name)

@@ -2,15 +2,19 @@
 
 import json
 from argparse import Namespace
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 from environments.common.errors import InputError
 from environments.common.text import quoted
-from environments.formats.attempts import read_attempts
+from environments.formats.attempts import ParsedAttempt, read_attempts
 from environments.formats.tables import Table
 from environments.policies.model import Endpoint
+from environments.sandboxes import user_cache
 from environments.sandboxes.runtime import SandboxRuntime
-from rewards.folder import EnvironmentFolder
+from environments.tasks import Task
+from rewards.folder import EnvironmentFolder, Manifest
 from rewards.grading import pipeline
 from rewards.grading.judges import Address, address_of
 from rewards.spec import Reward
@@ -21,7 +25,7 @@ BATCH = 2000
 
 
 def score(arguments: Namespace) -> None:
-    with SandboxRuntime.temporary() as runtime:
+    with user_cache.open_runtime() as runtime:
         _score(arguments, runtime)
 
 
@@ -33,25 +37,37 @@ def _score(arguments: Namespace, runtime: SandboxRuntime) -> None:
     attempts = list(read_attempts(table.rows()))  # all first, so that bad input prints nothing
     wanted = {str(attempt.task) for attempt in attempts}
     tasks = {task.id: task for task in folder.tasks(runtime) if task.id in wanted}
+    judges = judges_of(arguments, folder.manifest.reward)
+    for record in records(folder.manifest, tasks, attempts, runtime, arguments.seed, judges):
+        print(json.dumps(record))
+
+
+def records(
+    manifest: Manifest,
+    tasks: Mapping[str, Task],
+    attempts: Sequence[ParsedAttempt],
+    runtime: SandboxRuntime,
+    seed: int,
+    judges: Mapping[Address, Endpoint],
+) -> Iterator[dict[str, Any]]:
+    """One for each attempt, in order. Bad input is refused before the first."""
     pairs = []
     for attempt in attempts:
         key = str(attempt.task)
         if key not in tasks:
             raise InputError(f"{attempt.place}: there is no task {quoted(key)}")
         pairs.append((tasks[key], attempt.steps))
-    manifest = folder.manifest
-    check_tasks(manifest.reward, tasks.values())
     reward = manifest.reward
-    judges = _judges(arguments, manifest.reward)
+    check_tasks(reward, {task.id: task for task, _ in pairs}.values())
     size = len(pairs) + 1 if reward.reads_groups else BATCH  # a group must not be split
     for start in range(0, len(pairs), size):
         batch = pairs[start : start + size]
-        results = pipeline.score(manifest.harness, reward, batch, runtime, arguments.seed, judges)
+        results = pipeline.score(manifest.harness, reward, batch, runtime, seed, judges)
         for attempt, breakdown in zip(attempts[start : start + size], results, strict=True):
-            print(json.dumps({"task": attempt.task, **breakdown.record()}))
+            yield {"task": attempt.task, **breakdown.record()}
 
 
-def _judges(arguments: Namespace, reward: Reward) -> dict[Address, Endpoint]:
+def judges_of(arguments: Namespace, reward: Reward) -> dict[Address, Endpoint]:
     if not reward.judged_parts:
         return {}
     addresses = [address_of(part.grader) for part in reward.judged_parts]

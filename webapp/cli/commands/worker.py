@@ -65,7 +65,7 @@ class ChildWorker:
             print("The worker died. Starting another.", file=sys.stderr, flush=True)
             workers.forget(workers.name_of(self.process.pid))
         self.process = subprocess.Popen(
-            [sys.executable, "-m", "webapp", "worker", "--until-stdin-closes"],
+            [sys.executable, "-m", "rewardlab", "worker", "--until-stdin-closes"],
             cwd=settings.DATA / "worker",
             env={**os.environ, "REWARDLAB_DATA": str(settings.DATA)},
             stdin=subprocess.PIPE,

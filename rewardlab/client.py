@@ -38,6 +38,7 @@ import time
 import urllib.error
 import urllib.request
 import uuid
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence, Sized
 from concurrent.futures import Future
 from pathlib import Path
@@ -49,6 +50,7 @@ BATCH = 512  # attempts in a request, or a few more so that no group is split
 PATIENCE = 600  # seconds for which a request is tried again
 BLANK_BATCHES = 3  # so many in a row without one score are an error
 NEAR_LIMIT = 0.01  # text may take this much fewer tokens when it is encoded anew than it did
+_JSON = "application/json"
 _RETRIED = (408, 429, 500, 502, 503, 504)
 _TYPES = {"string": str, "integer": int, "number": float, "boolean": bool, "array": list}
 _MARKER = re.compile(  # that opens or closes reasoning
@@ -85,15 +87,208 @@ class _Sample(NamedTuple):
     result: Future[dict[str, Any]]
 
 
-class Training:
-    """One training against one version of an environment. It is made when it is first needed.
+class ApiClient:
+    """Requests to a server's API. One that fails is tried again for `patience` seconds."""
 
-    `if_unscored` is for TRL: "auto" gives None where TRL leaves such a rollout out, and raises
-    where it would count it as 0; "group_mean" gives it its group's mean, and so no advantage;
-    "raise" always raises.
+    def __init__(self, url: str = "", token: str = "", patience: float = PATIENCE) -> None:
+        self.url = (url or os.environ.get("REWARDLAB_URL", "")).strip().rstrip("/")
+        if not self.url:
+            raise RewardlabError("Give the server's address, or set REWARDLAB_URL.")
+        if not self.url.lower().startswith(("http://", "https://")):
+            raise RewardlabError(f"The address {self.url} should start with http:// or https://.")
+        self._token, self.patience = token, patience
+
+    def request(self, path: str, body: Any = None, content_type: str = _JSON) -> bytes:
+        """A GET, or with `body` a POST. Each that we send can be repeated without harm."""
+        if not (token := (self._token or os.environ.get("REWARDLAB_TOKEN", "")).strip()):
+            raise RewardlabError("Set REWARDLAB_TOKEN. The Train tab makes a token.")
+        is_encoded = body is None or isinstance(body, bytes)
+        data = body if is_encoded else json.dumps(body, default=str).encode()
+        asked = urllib.request.Request(f"{self.url}/api/v1/{path}", data)
+        asked.add_header("Content-Type", content_type)
+        asked.add_unredirected_header("Authorization", f"Bearer {token}")
+        deadline, wait = math.inf, 0.25
+        while True:
+            try:
+                with urllib.request.urlopen(asked, timeout=1900) as response:
+                    return bytes(response.read())
+            except urllib.error.HTTPError as error:
+                cause = f"{error.code}: {_detail(error)}"
+                if error.code not in _RETRIED:
+                    raise Refused(f"{self.url} refused {path} with {cause}", error.code) from None
+            except (OSError, http.client.HTTPException) as error:
+                cause = str(getattr(error, "reason", "") or repr(error))
+            deadline = min(deadline, time.monotonic() + self.patience)
+            if time.monotonic() + wait > deadline:
+                waited = f" in {self.patience:g} s" if self.patience else ""
+                raise RewardlabError(f"{self.url} gave no answer{waited}. {cause}")
+            _log.warning("Rewardlab at %s: %s. Trying again in %g s.", self.url, cause, wait)
+            time.sleep(wait)
+            wait = min(2 * wait, 30)
+
+    def call(self, path: str, body: Any = None, content_type: str = _JSON) -> Any:
+        answer = self.request(path, body, content_type)
+        try:
+            return json.loads(answer or "null")
+        except ValueError:
+            raise RewardlabError(f"{self.url} did not answer as Rewardlab does.") from None
+
+
+class TaskRows(list[dict[str, Any]]):
+    """The training split, as rows for a dataset. Call it with "held_out" to get that split."""
+
+    def __init__(self, read: Callable[[str], list[dict[str, Any]]]) -> None:
+        super().__init__(read("train"))
+        self._read = read
+
+    def __call__(self, split: str = "train") -> list[dict[str, Any]]:
+        if split not in ("train", "held_out"):
+            raise ValueError('The split is "train" or "held_out".')
+        return self._read(split)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return list, (list(self),)
+
+
+class RewardSource(ABC):
+    """An environment's tasks and reward, as TRL and Unsloth take them. A subclass scores.
+
+    `if_unscored`: "auto" gives None where TRL leaves such a rollout out, and raises where it
+    would count it as 0; "group_mean" gives it its group's mean, and so no advantage; "raise"
+    always raises.
 
     `end_tokens` are the ids that a whole completion ends in. By default they are the trainer's.
     With an empty list, no completion counts as cut off for lack of one.
+    """
+
+    _WITHOUT_EPISODES = (
+        "This environment has tools or a user. Pass environment_factory to GRPOTrainer. "
+        "AsyncGRPOTrainer is not supported, as it shows the reward no environments."
+    )
+
+    def __init__(self, if_unscored: str, end_tokens: Sequence[int] | None) -> None:
+        if if_unscored not in ("auto", "group_mean", "raise"):
+            raise ValueError('if_unscored is "auto", "group_mean" or "raise".')
+        self.if_unscored, self._blanks = if_unscored, 0
+        self.end_tokens = None if end_tokens is None else set(end_tokens)
+        self.trainer: Any = None
+        self._tokenizer: Any = None  # in a process that cannot see the trainer
+
+    def __getstate__(self) -> dict[str, Any]:
+        """For a trainer that scores in another process. Its tokenizer and end tokens go along."""
+        state: dict[str, Any] = dict(vars(self), trainer=None)
+        state.pop("tasks", None)
+        state["_tokenizer"] = getattr(self.trainer, "processing_class", self._tokenizer)
+        if self.end_tokens is None:
+            state["end_tokens"] = _end_tokens(self.trainer) or None
+        return state
+
+    @abstractmethod
+    def _read_facts(self) -> dict[str, Any]: ...
+
+    @abstractmethod
+    def _read_tasks(self, split: str) -> list[dict[str, Any]]: ...
+
+    @abstractmethod
+    def _score_rollouts(
+        self, attempts: Sequence[dict[str, Any]], **terms: Any
+    ) -> list[dict[str, Any]]:
+        """A result for each, with its group and why it is unscored, if it is."""
+
+    @functools.cached_property
+    def facts(self) -> dict[str, Any]:
+        """Its name, parts, ranks_groups, tools, has_user, max_turns and max_tokens."""
+        return self._read_facts()
+
+    @functools.cached_property
+    def tasks(self) -> TaskRows:
+        return TaskRows(self._read_tasks)
+
+    @property
+    def is_interactive(self) -> bool:
+        return bool(self.facts["tools"] or self.facts["has_user"])
+
+    def attach(self, trainer: Any) -> None:
+        """For AsyncGRPOTrainer, which scores in a process that cannot see the trainer."""
+        self.trainer = trainer
+
+    def reward(self, completions: Sequence[Any], **columns: Any) -> list[float | None]:
+        """The reward function. The dataset needs the `task` column of `tasks()`."""
+        if "task" not in columns:
+            raise RewardlabError("The dataset has no `task` column. Make it from tasks().")
+        log_metric = columns.get("log_metric")
+        trainer = self.trainer or getattr(log_metric, "__self__", None) or _calling_trainer()
+        attempts = [self._attempt(c, n, columns, trainer) for n, c in enumerate(completions)]
+        results = self._score_rollouts(attempts, **_terms(columns, trainer))
+        for environment in columns.get("environments") or ():
+            environment._episode = None
+        if log_metric:
+            scored = [each["parts"] for each in results if each["reward"] is not None]
+            for name in self.facts["parts"]:
+                values = [parts[name]["value"] for parts in scored]
+                log_metric(f"rewardlab/{name}", _mean([v for v in values if v is not None]))
+        return self._for_trl(results, trainer)
+
+    def _attempt(
+        self, completion: Any, index: int, columns: dict[str, Any], trainer: Any
+    ) -> dict[str, Any]:
+        attempt = {key: columns[key][index] for key in _NAMING if key in columns}
+        attempt["completion"] = _sendable(completion)
+        if columns.get("environments"):
+            attempt["episode"] = columns["environments"][index]._to_score()
+        elif self.is_interactive:
+            raise RewardlabError(self._WITHOUT_EPISODES)
+        if columns.get("completion_ids"):
+            ids, ends = columns["completion_ids"][index], self._ends(trainer)
+            if ends:
+                attempt["truncated"] = bool(len(ids)) and int(ids[-1]) not in ends
+            if "episode" not in attempt:  # else the tools' output is among them
+                attempt["tokens"] = len(ids)
+                tokenizer = getattr(trainer, "processing_class", self._tokenizer)
+                attempt["completion"] = _with_markers(attempt["completion"], ids, tokenizer, ends)
+        return attempt
+
+    def _ends(self, trainer: Any) -> set[int]:
+        if self.end_tokens is not None:
+            return self.end_tokens
+        if found := _end_tokens(trainer):
+            return found
+        raise RewardlabError(
+            "The end tokens are unknown, so a completion that was cut off would be paid. "
+            "Call attach(trainer) before training, or give the setting end_tokens=[...]."
+        )
+
+    def _for_trl(self, results: list[dict[str, Any]], trainer: Any = None) -> list[float | None]:
+        rewards = [each["reward"] for each in results]
+        unscored = [each for each in results if each["reward"] is None]
+        self._blanks = self._blanks + 1 if unscored and len(unscored) == len(results) else 0
+        if not unscored:
+            return rewards
+        cause = f"{len(unscored)} of {len(results)} rollouts are unscored. {unscored[0]['reason']}"
+        if self.if_unscored == "raise" or self._blanks >= BLANK_BATCHES:
+            raise RewardlabError(cause)
+        if self.if_unscored == "auto" and _trl_counts_none_as_zero():
+            advice = 'Use TRL 1.6 or later, or give the setting if_unscored="group_mean".'
+            raise RewardlabError(f"{cause} This TRL would count them as 0. {advice}")
+        _log.warning("Rewardlab: %s", cause)
+        if self.if_unscored == "auto" and not _sums_with_other_rewards(trainer):
+            return rewards
+        scored = [each for each in results if each["reward"] is not None]
+        means = {
+            group: _mean([each["reward"] for each in scored if each["group"] == group])
+            for group in {each["group"] for each in unscored}
+        }
+        if self.if_unscored == "auto":  # a group that gets one value throughout learns nothing
+            means = {group: 0.0 if math.isnan(mean) else mean for group, mean in means.items()}
+        if any(map(math.isnan, means.values())):
+            raise RewardlabError(f"{cause} A whole group is among them, so it has no mean.")
+        return [
+            means[each["group"]] if each["reward"] is None else each["reward"] for each in results
+        ]
+
+
+class Training(RewardSource, ApiClient):
+    """One training against one version of an environment. It is made when it is first needed.
 
     `settings` go to Rewardlab: policy, keep_share, rollouts_per_step, seed, seed_count,
     max_error_share, idle_seconds, user_connection and user_model.
@@ -111,84 +306,32 @@ class Training:
         end_tokens: Sequence[int] | None = None,
         **settings: Any,
     ) -> None:
-        if if_unscored not in ("auto", "group_mean", "raise"):
-            raise ValueError('if_unscored is "auto", "group_mean" or "raise".')
+        RewardSource.__init__(self, if_unscored, end_tokens)
         self.settings = {**PINNED, **settings}
         pinned_url = self.settings.pop("url", "")
-        self.url = (url or os.environ.get("REWARDLAB_URL") or pinned_url).rstrip("/")
-        if not (self.url and self.settings.get("environment") and self.settings.get("version")):
+        url = url or os.environ.get("REWARDLAB_URL") or pinned_url
+        if not (url and self.settings.get("environment") and self.settings.get("version")):
             raise RewardlabError("Download this file from an environment's Train tab.")
-        if not self.url.lower().startswith(("http://", "https://")):
-            raise RewardlabError(f"The address {self.url} should start with http:// or https://.")
+        ApiClient.__init__(self, url, token, patience)
         run = str(run or os.environ.get("REWARDLAB_RUN", ""))
         self.settings.update(name=name or run, key=run or _launch_key())
-        self.if_unscored, self.patience = if_unscored, patience
-        self.end_tokens = None if end_tokens is None else set(end_tokens)
-        self.trainer: Any = None
-        self._tokenizer: Any = None  # in a process that cannot see the trainer
-        self._token, self._id, self._blanks = token, 0, 0
+        self._id = 0
         self._waiting: list[_Sample] = []
         self._sending = threading.Lock()
         self._classes: dict[bool, type] = {}
 
     def __getstate__(self) -> dict[str, Any]:
-        """For a trainer that scores in another process. Its tokenizer and end tokens go along."""
-        state: dict[str, Any] = dict(
-            vars(self), trainer=None, _waiting=[], _sending=None, _classes={}
-        )
-        state["_tokenizer"] = getattr(self.trainer, "processing_class", self._tokenizer)
-        if self.end_tokens is None:
-            state["end_tokens"] = _end_tokens(self.trainer) or None
-        return state
+        return dict(super().__getstate__(), _waiting=[], _sending=None, _classes={})
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _sending=threading.Lock())
-
-    def request(self, path: str, body: Any = None) -> bytes:
-        """A GET, or with `body` a POST. Each that we send can be repeated without harm."""
-        if not (token := (self._token or os.environ.get("REWARDLAB_TOKEN", "")).strip()):
-            raise RewardlabError("Set REWARDLAB_TOKEN. The Train tab makes a token.")
-        data = None if body is None else json.dumps(body, default=str).encode()
-        asked = urllib.request.Request(f"{self.url}/api/v1/{path}", data)
-        asked.add_header("Content-Type", "application/json")
-        asked.add_unredirected_header("Authorization", f"Bearer {token}")
-        deadline, wait = math.inf, 0.25
-        while True:
-            try:
-                with urllib.request.urlopen(asked, timeout=1900) as response:
-                    return bytes(response.read())
-            except urllib.error.HTTPError as error:
-                cause = f"{error.code}: {_detail(error)}"
-                if error.code not in _RETRIED:
-                    raise Refused(f"{self.url} refused {path} with {cause}", error.code) from None
-            except (OSError, http.client.HTTPException) as error:
-                cause = str(getattr(error, "reason", "") or repr(error))
-            deadline = min(deadline, time.monotonic() + self.patience)
-            if time.monotonic() + wait > deadline:
-                raise RewardlabError(f"{self.url} gave no answer in {self.patience:g} s. {cause}")
-            _log.warning("Rewardlab at %s: %s. Trying again in %g s.", self.url, cause, wait)
-            time.sleep(wait)
-            wait = min(2 * wait, 30)
-
-    def call(self, path: str, body: Any = None) -> Any:
-        answer = self.request(path, body)
-        try:
-            return json.loads(answer or "null")
-        except ValueError:
-            raise RewardlabError(f"{self.url} did not answer as Rewardlab does.") from None
 
     @property
     def _version(self) -> str:
         return "environments/{environment}/versions/{version}".format(**self.settings)
 
-    @functools.cached_property
-    def facts(self) -> dict[str, Any]:
-        """Its name, parts, ranks_groups, tools, has_user, max_turns, max_tokens and obstacles."""
+    def _read_facts(self) -> dict[str, Any]:
         return dict(self.call(f"{self._version}/train/"))
-
-    @property
-    def is_interactive(self) -> bool:
-        return bool(self.facts["tools"] or self.facts["has_user"])
 
     @property
     def id(self) -> int:
@@ -207,8 +350,7 @@ class Training:
     def link(self) -> str:
         return f"{self.url}/trainings/{self.id}/"
 
-    def tasks(self, split: str = "train") -> list[dict[str, Any]]:
-        """Rows for a dataset. The split "held_out" is for evaluation only."""
+    def _read_tasks(self, split: str) -> list[dict[str, Any]]:
         lines = self.request(f"{self._version}/train/{split}.jsonl").splitlines()
         return [json.loads(line) for line in lines]
 
@@ -221,94 +363,16 @@ class Training:
 
         Held-out tasks are refused unless `trains` is False.
         """
+        return self._score_rollouts(attempts, **terms)
+
+    def _score_rollouts(
+        self, attempts: Sequence[dict[str, Any]], **terms: Any
+    ) -> list[dict[str, Any]]:
         results = []
-        for batch in _batches(attempts):
+        for batch in batches(attempts):
             body = {"attempts": batch, "request_id": uuid.uuid4().hex, **terms}
             results += self.call(f"trainings/{self.id}/score/", body)["results"]
         return results
-
-    # TRL and Unsloth
-
-    def attach(self, trainer: Any) -> None:
-        """For AsyncGRPOTrainer, which scores in a process that cannot see the trainer."""
-        self.trainer = trainer
-
-    def reward(self, completions: Sequence[Any], **columns: Any) -> list[float | None]:
-        """The reward function. The dataset needs the `task` column of `tasks()`."""
-        if "task" not in columns:
-            raise RewardlabError("The dataset has no `task` column. Make it from tasks().")
-        log_metric = columns.get("log_metric")
-        trainer = self.trainer or getattr(log_metric, "__self__", None) or _calling_trainer()
-        attempts = [self._attempt(c, n, columns, trainer) for n, c in enumerate(completions)]
-        results = self.score(attempts, **_terms(columns, trainer))
-        for environment in columns.get("environments") or ():
-            environment._episode = None
-        if log_metric:
-            scored = [each["parts"] for each in results if each["reward"] is not None]
-            for name in self.facts["parts"]:
-                values = [parts[name]["value"] for parts in scored]
-                log_metric(f"rewardlab/{name}", _mean([v for v in values if v is not None]))
-        return self._for_trl(results, trainer)
-
-    def _attempt(
-        self, completion: Any, index: int, columns: dict[str, Any], trainer: Any
-    ) -> dict[str, Any]:
-        attempt = {key: columns[key][index] for key in _NAMING if key in columns}
-        attempt["completion"] = _sendable(completion)
-        if columns.get("environments"):
-            attempt["episode"] = columns["environments"][index]._to_score()
-        elif self.is_interactive:
-            raise RewardlabError(
-                "This environment has tools or a user. Pass environment_factory to GRPOTrainer. "
-                "AsyncGRPOTrainer is not supported, as it shows the reward no environments."
-            )
-        if columns.get("completion_ids"):
-            ids, ends = columns["completion_ids"][index], self._ends(trainer)
-            if ends:
-                attempt["truncated"] = bool(len(ids)) and int(ids[-1]) not in ends
-            if "episode" not in attempt:  # else the tools' output is among them
-                attempt["tokens"] = len(ids)
-                tokenizer = getattr(trainer, "processing_class", self._tokenizer)
-                attempt["completion"] = _with_markers(attempt["completion"], ids, tokenizer, ends)
-        return attempt
-
-    def _ends(self, trainer: Any) -> set[int]:
-        if self.end_tokens is not None:
-            return self.end_tokens
-        if found := _end_tokens(trainer):
-            return found
-        raise RewardlabError(
-            "The end tokens are unknown, so a completion that was cut off would be paid. "
-            "Call attach(trainer) before training, or configure(end_tokens=[...])."
-        )
-
-    def _for_trl(self, results: list[dict[str, Any]], trainer: Any = None) -> list[float | None]:
-        rewards = [each["reward"] for each in results]
-        unscored = [each for each in results if each["reward"] is None]
-        self._blanks = self._blanks + 1 if unscored and len(unscored) == len(results) else 0
-        if not unscored:
-            return rewards
-        cause = f"{len(unscored)} of {len(results)} rollouts are unscored. {unscored[0]['reason']}"
-        if self.if_unscored == "raise" or self._blanks >= BLANK_BATCHES:
-            raise RewardlabError(cause)
-        if self.if_unscored == "auto" and _trl_counts_none_as_zero():
-            advice = 'Use TRL 1.6 or later, or configure(if_unscored="group_mean").'
-            raise RewardlabError(f"{cause} This TRL would count them as 0. {advice}")
-        _log.warning("Rewardlab: %s", cause)
-        if self.if_unscored == "auto" and not _sums_with_other_rewards(trainer):
-            return rewards
-        scored = [each for each in results if each["reward"] is not None]
-        means = {
-            group: _mean([each["reward"] for each in scored if each["group"] == group])
-            for group in {each["group"] for each in unscored}
-        }
-        if self.if_unscored == "auto":  # a group that gets one value throughout learns nothing
-            means = {group: 0.0 if math.isnan(mean) else mean for group, mean in means.items()}
-        if any(map(math.isnan, means.values())):
-            raise RewardlabError(f"{cause} A whole group is among them, so it has no mean.")
-        return [
-            means[each["group"]] if each["reward"] is None else each["reward"] for each in results
-        ]
 
     def environment_factory(self, concurrent: bool = False) -> Any:
         """An environment for TRL. With `concurrent`, rollouts use their tools side by side."""
@@ -328,7 +392,7 @@ class Training:
         if obstacles := self.facts["obstacles"]:
             raise RewardlabError(" ".join(obstacles))
         self._check_single_replies()
-        digests = {row["task"]: row["digest"] for row in self.tasks()}
+        digests = {row["task"]: row["digest"] for row in self._read_tasks("train")}
         for path in train_files:
             parquet = importlib.import_module("pyarrow.parquet")  # verl has it
             for row in parquet.read_table(path, columns=["extra_info"]).to_pylist():
@@ -592,7 +656,7 @@ def _sums_with_other_rewards(trainer: Any) -> bool:
     return len(getattr(trainer, "reward_funcs", ())) > 1 and not centres_each
 
 
-def _batches(attempts: Sequence[dict[str, Any]]) -> Iterator[list[dict[str, Any]]]:
+def batches(attempts: Sequence[dict[str, Any]]) -> Iterator[list[dict[str, Any]]]:
     batch: list[dict[str, Any]] = []
     for attempt in attempts:
         if len(batch) >= BATCH and attempt.get("task") != batch[-1].get("task"):
@@ -644,7 +708,8 @@ def attach(trainer: Any) -> None:
 
 
 def tasks(split: str = "train") -> list[dict[str, Any]]:
-    return _training().tasks(split)
+    """Rows for a dataset. The split "held_out" is for evaluation only."""
+    return _training()._read_tasks(split)
 
 
 class _Reward:
