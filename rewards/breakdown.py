@@ -102,7 +102,7 @@ def break_down(reward: Reward, rollouts: Sequence[Mapping[str, Measurement]]) ->
 def _extras(measurement: Measurement) -> dict[str, Any]:
     if not (measurement.credits or measurement.details):
         return {}
-    extras = {name: measurement.details.get(name) for name in ("tests", "criteria")}
+    extras = {name: measurement.details.get(name) for name in ("tests", "criteria", "tags")}
     extras = {"credits": measurement.credits, **extras}
     return {name: extra for name, extra in extras.items() if extra}
 

@@ -22,7 +22,7 @@ from environments.common.errors import (
 from environments.tasks import Task
 from rewards.graders import grader_types
 from rewards.graders.base import ContextGrader, Grader
-from rewards.graders.judges.base import JudgeGrader
+from rewards.graders.judges.base import ModelGrader
 from rewards.measurement import GraderError
 
 READING = 2  # the version of what all graders share, such as how reasoning is told from a reply
@@ -94,7 +94,8 @@ class GraderSpec(BaseModel):
 
     @cached_property
     def is_judge(self) -> bool:
-        return issubclass(self.kind, JudgeGrader)
+        """Whether it asks a model, be that a chat model or a reward model."""
+        return issubclass(self.kind, ModelGrader)
 
     @property
     def reads_text(self) -> bool:
@@ -190,7 +191,8 @@ def _checked(annotation: Any, value: Any) -> Any:
     elif isinstance(value, list) and get_origin(annotation) is list:
         return [_checked(get_args(annotation)[0], item) for item in value]
     elif not column_name(value) and isclass(annotation) and issubclass(annotation, BaseModel):
-        return _checked_apart(annotation, value)
+        in_other_names = {k: item for k, item in value.items() if k not in _fields_of(annotation)}
+        return _checked_apart(annotation, value) | in_other_names
     return value
 
 

@@ -52,5 +52,13 @@ EVERY_GRADER = [
     {"type": "env", "key": "win", "between": [-3, 3], "if_unfinished": "failed"},
     {"type": "verifier", "name": "style"},
     {"type": "rubric", "model": "m", "criteria": [{"text": "a", "weight": -2}], "sees_task": False},
+    {
+        "type": "rubric",
+        "model": "m",
+        "criteria": [{"text": "a", "met_if": "no", "tags": ["axis:tone", "b"]}],
+        "between": [-1, 1],
+        "tag": "b",
+    },
+    {"type": "reward_model", "model": "m", "label": "1", "output": "logit", "between": [-9, 9]},
     {"type": "ranking", "model": "m", "connection": "Gone", "prompt": "One\ntwo", "temperature": 0},
 ]

@@ -1,6 +1,7 @@
 """A stand-in for a model server, on a loopback port. A test sets `respond`."""
 
 import json
+import math
 import re
 import threading
 import time
@@ -21,6 +22,11 @@ class Request:
     def prompt(self):
         messages = self.body.get("messages") or self.body["input"]
         return next(m["content"] for m in messages if m["role"] == "user")
+
+    @property
+    def text(self):
+        """The prompt's last text, whether or not it comes with images."""
+        return self.prompt if isinstance(self.prompt, str) else self.prompt[-1]["text"]
 
 
 def reply(content, finish="stop", usage=(10, 5), **message):
@@ -105,8 +111,8 @@ def wordy(request):
 
 def judged(request):
     """A judge's request: its seal, and each attempt's fenced text."""
-    seal = re.search(r'"seal": "(\w+)"', request.prompt.rpartition("\n")[2])[1]
-    return seal, re.findall(rf"<attempt-{seal} .*?>(.*?)</attempt-{seal}>", request.prompt, re.S)
+    seal = re.search(r'"seal": "(\w+)"', request.text.rpartition("\n")[2])[1]
+    return seal, re.findall(rf"<attempt-{seal} .*?>(.*?)</attempt-{seal}>", request.text, re.S)
 
 
 def judge(request):
@@ -133,6 +139,34 @@ def judge(request):
 
 def solve_or_judge(request):
     return judge(request) if '"seal"' in request.prompt else solve(request)
+
+
+def classifier(request, labels=("LABEL_0",), room=2000):
+    """As vLLM and TEI answer, for a model that takes `room` characters.
+
+    The last label's logit is the count of "please" less that of "NOW", and any other's is 0.
+    """
+    body, is_tei = request.body, request.path == "/predict"
+    if request.path not in ("/classify", "/pooling", "/predict"):
+        return 404, {"detail": "Not Found"}
+    text = json.dumps(body["inputs"] if is_tei else body.get("messages") or body["input"])
+    if len(text) > room and not is_tei:
+        return failure(400, f"This model's maximum context length is {room} tokens.")
+    if len(text) > room and not body.get("truncate", True):
+        said = f"Input validation error: `inputs` must have less than {room} tokens."
+        return 422, {"error": said, "error_type": "Validation"}
+    logit = text[:room].count("please") - text[:room].count("NOW")
+    scores = [0.0] * (len(labels) - 1) + [float(logit)]
+    if not body.get("raw_scores") and body.get("use_activation", True):
+        total = sum(map(math.exp, scores)) + (len(labels) == 1)
+        scores = [math.exp(score) / total for score in scores]
+    ranked = sorted(zip(scores, labels, strict=True), reverse=True)
+    if is_tei:
+        return 200, [{"score": score, "label": label} for score, label in ranked]
+    item = {"label": ranked[0][1], "probs": scores, "num_classes": len(labels)}
+    if request.path == "/pooling":
+        item = {"object": "pooling", "data": [[0.25] * len(labels), scores]}
+    return 200, {"data": [{"index": 0, **item}], "usage": {"prompt_tokens": 7, "total_tokens": 7}}
 
 
 class StandIn(ThreadingHTTPServer):

@@ -5,11 +5,11 @@ import random
 import re
 import time
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import AbstractAsyncContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
 from pydantic import Field
 
@@ -31,6 +31,8 @@ from environments.policies.base import (
 )
 from environments.trajectory import Step, Stop, Trajectory
 
+Reply = TypeVar("Reply")
+
 _AT_LIMIT = "Requests wait their turn, at the connection’s limit."
 _CONTEXT_FULL = re.compile(
     r"context.{0,12}(length|window|size|limit)|prompt is too long|than the maximum model length"
@@ -42,6 +44,7 @@ _CONTEXT_FULL = re.compile(
     r"|prompt exceeds max length"  # GLM
     r"|request_too_large"  # Anthropic, for more bytes than any context holds
     r"|input tokens exceed|range of input length should be"  # OpenAI, Alibaba
+    r"|`inputs` must have less than"  # TEI
     r"|`inputs` tokens \+ `max_new_tokens` must be",  # TGI, Together
     re.IGNORECASE,
 )
@@ -125,30 +128,21 @@ class RetryConfig:
     timeout: float = 600.0  # for one request, or for the silence in a streamed reply
 
 
-class ModelPolicy(Policy):
-    """Speaks one protocol. A subclass makes one request, and this class retries it."""
+class RetryingClient:
+    """Sends requests to one endpoint, within its limit, and again after a passing failure."""
 
-    protocol: ClassVar[str]
-    vendor: ClassVar[Vendor]
-    is_model = True
-    optional_fields: tuple[str, ...] = ()  # of a request, left out for a server that refuses them
+    not_found_hint = "The model name “{model}” or the address is wrong."
 
-    def __init__(self, endpoint: Endpoint, sampling: Sampling, retry_config: RetryConfig) -> None:
+    def __init__(self, endpoint: Endpoint, retry_config: RetryConfig) -> None:
         from environments.policies.http import ModelClient  # aiohttp is slow to import
 
-        self.endpoint, self.sampling, self.retry_config = endpoint, sampling, retry_config
+        self.endpoint, self.retry_config = endpoint, retry_config
         self._limiter, self._status_message = endpoint.make_limiter(), ""
-        self._refused_fields: set[str] = set()
         headers = endpoint.all_headers(self.protocol_headers())
         self.client = ModelClient(endpoint.url, headers, retry_config.timeout)
 
     def protocol_headers(self) -> dict[str, str]:
         return {}
-
-    @cached_property
-    def source(self) -> str:
-        """After a fork another server may have the turn, and some refuse fields of others."""
-        return jsondata.digest([self.endpoint.url, self.endpoint.model])[:12]
 
     @property
     def status_message(self) -> str:
@@ -159,6 +153,80 @@ class ModelPolicy(Policy):
     @status_message.setter
     def status_message(self, status_message: str) -> None:
         self._status_message = status_message
+
+    async def close(self) -> None:
+        await self.client.close()
+
+    async def with_retries(self, send: Callable[[], Awaitable[Reply]]) -> Reply:
+        """`send` makes one request, and may raise `RequestFailed`."""
+        tries = 0
+        while True:
+            tries += 1
+            try:
+                async with self._limiter.slot():
+                    reply = await send()
+                self.status_message = ""
+                return reply
+            except RequestFailed as failure:
+                if is_context_full(failure):
+                    raise ContextFull(self._said(failure)) from failure
+                self._raise_if_final(failure, tries)
+                self.status_message = (
+                    f"Retrying, up to {self.retry_config.tries} tries. {self._said(failure)}"
+                )
+                await asyncio.sleep(self._wait(failure, tries))
+
+    def _raise_if_final(self, failure: RequestFailed, tries: int) -> None:
+        status, model = failure.status, self.endpoint.model
+        if status == 401 or (status == 403 and not _MODERATED.search(failure.detail)):
+            raise PolicyUnusable(f"The key was refused. {self._said(failure)}")
+        if status == 402 or (status and _NO_CREDIT.search(failure.detail)):
+            raise PolicyUnusable(f"The account has no credit. {self._said(failure)}")
+        if status in (404, 405) or (status in (400, 422) and _NO_MODEL.search(failure.detail)):
+            hint = self.not_found_hint.format(model=model)
+            raise PolicyUnusable(f"{hint} {self._said(failure)}")
+        if status == 400 and _BAD_SAMPLING.search(failure.detail):
+            hint = "Leave the temperature and top p empty for this model."
+            raise PolicyUnusable(f"{hint} {self._said(failure)}")
+        if status and status < 500 and status not in (408, 409, 429):
+            raise PolicyError(self._said(failure))
+        if tries >= self.retry_config.tries:
+            after = f"Gave up after {tries} tries. " if tries > 1 else ""
+            raise PolicyError(after + self._said(failure))
+
+    def _wait(self, failure: RequestFailed, tries: int) -> float:
+        wait = self.retry_config.first_wait * 2.0 ** (tries - 1) * random.uniform(0.75, 1.25)
+        if re.fullmatch(r"\d+(\.\d+)?", failure.retry_after):
+            wait = max(wait, float(failure.retry_after))
+        return min(wait, self.retry_config.longest_wait)
+
+    def _said(self, failure: RequestFailed) -> str:
+        """The failure in words. Some servers quote keys back, so those are blanked out."""
+        detail = _message(failure.detail)
+        values = (value.removeprefix("Bearer ") for value in self.endpoint.headers.values())
+        for secret in (self.endpoint.key, *(value for value in values if len(value) >= 8)):
+            detail = detail.replace(secret, "[key]") if secret else detail
+        lead = f"The server answered {failure.status}" if failure.status else "The request failed"
+        return f"{lead}: {make_storable(excerpt(detail, 300))}"
+
+
+class ModelPolicy(RetryingClient, Policy):
+    """Speaks one protocol. A subclass makes one request, and this class retries it."""
+
+    protocol: ClassVar[str]
+    vendor: ClassVar[Vendor]
+    is_model = True
+    optional_fields: tuple[str, ...] = ()  # of a request, left out for a server that refuses them
+
+    def __init__(self, endpoint: Endpoint, sampling: Sampling, retry_config: RetryConfig) -> None:
+        self.sampling = sampling
+        self._refused_fields: set[str] = set()
+        super().__init__(endpoint, retry_config)
+
+    @cached_property
+    def source(self) -> str:
+        """After a fork another server may have the turn, and some refuse fields of others."""
+        return jsondata.digest([self.endpoint.url, self.endpoint.model])[:12]
 
     @abstractmethod
     async def request(
@@ -188,24 +256,9 @@ class ModelPolicy(Policy):
         """The step without the signed reasoning that would go back to the provider."""
         return replace(step, provider={})
 
-    async def close(self) -> None:
-        await self.client.close()
-
     async def act(self, episode: EpisodeSpec, trajectory: Trajectory) -> Step:
-        tries, trajectory = 0, as_sent(trajectory)
-        while True:
-            tries += 1
-            try:
-                async with self._limiter.slot():
-                    return await self._try_with_thinking(episode, trajectory)
-            except RequestFailed as failure:
-                if is_context_full(failure):
-                    raise ContextFull(self._said(failure)) from failure
-                self._raise_if_final(failure, tries)
-                self.status_message = (
-                    f"Retrying, up to {self.retry_config.tries} tries. {self._said(failure)}"
-                )
-                await asyncio.sleep(self._wait(failure, tries))
+        sent = as_sent(trajectory)
+        return await self.with_retries(lambda: self._try_with_thinking(episode, sent))
 
     async def _try_with_thinking(self, episode: EpisodeSpec, trajectory: Trajectory) -> Step:
         """Claude refuses its thinking once anything before it has changed, as by dropped output.
@@ -233,42 +286,8 @@ class ModelPolicy(Policy):
     async def _try(self, episode: EpisodeSpec, trajectory: Trajectory) -> Step:
         started = time.monotonic()
         step = await self.request_what_is_taken(episode, trajectory)
-        self.status_message = ""
         step.seconds = round(time.monotonic() - started, 4)
         return step
-
-    def _raise_if_final(self, failure: RequestFailed, tries: int) -> None:
-        status, model = failure.status, self.endpoint.model
-        if status == 401 or (status == 403 and not _MODERATED.search(failure.detail)):
-            raise PolicyUnusable(f"The key was refused. {self._said(failure)}")
-        if status == 402 or (status and _NO_CREDIT.search(failure.detail)):
-            raise PolicyUnusable(f"The account has no credit. {self._said(failure)}")
-        if status in (404, 405) or (status in (400, 422) and _NO_MODEL.search(failure.detail)):
-            hint = f"The model name “{model}” or the address is wrong."
-            raise PolicyUnusable(f"{hint} {self._said(failure)}")
-        if status == 400 and _BAD_SAMPLING.search(failure.detail):
-            hint = "Leave the temperature and top p empty for this model."
-            raise PolicyUnusable(f"{hint} {self._said(failure)}")
-        if status and status < 500 and status not in (408, 409, 429):
-            raise PolicyError(self._said(failure))
-        if tries >= self.retry_config.tries:
-            after = f"Gave up after {tries} tries. " if tries > 1 else ""
-            raise PolicyError(after + self._said(failure))
-
-    def _wait(self, failure: RequestFailed, tries: int) -> float:
-        wait = self.retry_config.first_wait * 2.0 ** (tries - 1) * random.uniform(0.75, 1.25)
-        if re.fullmatch(r"\d+(\.\d+)?", failure.retry_after):
-            wait = max(wait, float(failure.retry_after))
-        return min(wait, self.retry_config.longest_wait)
-
-    def _said(self, failure: RequestFailed) -> str:
-        """The failure in words. Some servers quote keys back, so those are blanked out."""
-        detail = _message(failure.detail)
-        values = (value.removeprefix("Bearer ") for value in self.endpoint.headers.values())
-        for secret in (self.endpoint.key, *(value for value in values if len(value) >= 8)):
-            detail = detail.replace(secret, "[key]") if secret else detail
-        lead = f"The server answered {failure.status}" if failure.status else "The request failed"
-        return f"{lead}: {make_storable(excerpt(detail, 300))}"
 
 
 def _message(body: str) -> str:

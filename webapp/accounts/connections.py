@@ -32,7 +32,14 @@ from environments.policies.addresses import (
     fits_header,
     is_same_server,
 )
-from environments.policies.base import ContextFull, EpisodeSpec, PolicyError, PolicyUnusable
+from environments.policies.base import (
+    ContextFull,
+    EpisodeSpec,
+    PolicyError,
+    PolicyUnusable,
+    RequestFailed,
+)
+from environments.policies.classifier import find_route
 from environments.policies.model import Endpoint, RetryConfig, Sampling, connect
 from environments.tasks import Task
 from environments.trajectory import Step, Trajectory
@@ -244,6 +251,11 @@ def check(connection: Connection) -> ConnectionTestResult:
     try:
         step = asyncio.run(ask(make_endpoint(connection)))
     except (ContextFull, PolicyError, PolicyUnusable) as error:
+        cause = error.__context__
+        has_no_chat = isinstance(cause, RequestFailed) and cause.status in (400, 404, 405, 501)
+        if has_no_chat and (route := asyncio.run(find_route(make_endpoint(connection)))):
+            said = f"It does not chat, but it serves a reward model on the route “{route}”."
+            return ConnectionTestResult(True, said)
         return ConnectionTestResult(False, str(error))
     return ConnectionTestResult(
         True, f"It answered {quoted(step.content)} in {step.seconds or 0:.1f} s."

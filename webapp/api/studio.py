@@ -100,7 +100,10 @@ class FiledOut(BaseModel):
 
 
 class Exchanges(Config):
-    exchanges: list[dict[str, Any]] = Field(description="Each has model, system, prompt, replies.")
+    exchanges: list[dict[str, Any]] = Field(
+        description="Each has model and replies. A judge's also has system, prompt and any images, "
+        "and a reward model's has route and request."
+    )
 
 
 @endpoint(Role.VIEWER)

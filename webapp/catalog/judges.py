@@ -2,13 +2,17 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import cast
 
+from environments.common import jsondata
 from environments.common.errors import InputError
 from environments.common.text import pluralize, quoted
+from environments.episodes.loop import initial_trajectory
 from environments.policies.base import PolicyUnusable
 from environments.policies.model import Endpoint
-from rewards.graders.judges.base import JudgeGrader
+from environments.trajectory import Step
+from rewards.grader_spec import GraderSpec
+from rewards.graders.judges.base import JudgeGrader, ModelGrader
+from rewards.graders.judges.reward_model import RewardModelGrader
 from rewards.grading.judges import CONCURRENCY, Address, JudgeClient, address_of, max_calls
 from rewards.measurement import GraderError, PolicyFault
 from rewards.spec import Part, Reward
@@ -77,19 +81,33 @@ def round_tokens(tokens: float) -> int:
     return int(float(f"{tokens:.2g}"))
 
 
+def _with_own_requests(reward: Reward) -> list[GraderSpec]:
+    """One of each set of judges that differ only in how they read the same reply."""
+    found = {}
+    for spec in (part.grader for part in reward.judged_parts):
+        ignored = spec.kind.reading_settings if issubclass(spec.kind, ModelGrader) else ()
+        sent = {key: value for key, value in spec.settings.items() if key not in ignored}
+        found[jsondata.digest([spec.type, sent]) if ignored else spec.key] = spec
+    return list(found.values())
+
+
 def describe_cost(version: Version, rollouts: int, groups: int) -> str:
     """What a run would ask of its judges, in a sentence, if it has any."""
     if not version.reward.spec.judged_parts:
         return ""
     calls = tokens = 0
     tasks = [entry.stored.task for entry in version.entries.select_related("stored")[:TRIED]]
-    for spec in (spec for spec in version.reward.spec.graders.values() if spec.is_judge):
+    for spec in _with_own_requests(version.reward.spec):
         count = max_calls(spec, rollouts, groups if rollouts > groups else 0)
         sizes = []
         for task in tasks:
             with suppress(GraderError, PolicyFault):
-                judge = cast(JudgeGrader, spec.for_task(task))
-                sizes.append(judge.request(task, version.harness.system_for(task), [()]).tokens)
+                grader = spec.for_task(task)
+                empty = initial_trajectory(version.harness, task, [Step(".")])
+                if isinstance(grader, JudgeGrader):
+                    sizes.append(grader.request(task, empty.system, [()]).tokens)
+                elif isinstance(grader, RewardModelGrader):
+                    sizes.append(grader.request(empty).tokens)
         calls = calls + count
         tokens = tokens + count * sum(sizes) // max(1, len(sizes))
     size = f"about {round_tokens(tokens):,} tokens before the attempts’ own text"

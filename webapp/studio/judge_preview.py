@@ -1,6 +1,7 @@
 """What a judge would be sent. Nothing is sent."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 from pydantic import BaseModel, Field
@@ -24,8 +25,11 @@ GROUPS_TRIED = 10
 class JudgePreview(BaseModel):
     task: str
     run: int | None = Field(description="That the attempts come from. Null: they are made up.")
-    system: str
-    prompt: str
+    system: str = Field("", description="For a judge.")
+    prompt: str = Field("", description="For a judge.")
+    images: list[str] = Field([], description="A name for each of the task's that a judge gets.")
+    route: str = Field("", description="For a reward model.")
+    request: dict[str, Any] = Field({}, description="For a reward model: the request's body.")
     tokens: int = Field(description="At four characters each.")
 
 
@@ -36,13 +40,12 @@ def preview_request(environment: Environment, spec: GraderSpec, choice: RunChoic
     for run, task, attempts in _examples(environment, choice):
         for chosen in [attempts] if spec.reads_group else ([each] for each in attempts):
             try:
-                requests = judges.prepare(spec, task, chosen, get_runtime().store).requests
+                requests = judges.planned_requests(spec, task, chosen, get_runtime().store)
             except (GraderError, PolicyFault) as error:
                 cause = f"Task {task.id}: {error}"
                 continue
-            for request, _ in requests:
-                texts = {"system": request.system, "prompt": request.prompt}
-                return JudgePreview(task=task.id, run=run, tokens=request.tokens, **texts)
+            for request in requests:
+                return JudgePreview(task=task.id, run=run, tokens=request.tokens, **request.fields)
     raise InputError(cause)
 
 

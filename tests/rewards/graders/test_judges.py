@@ -3,6 +3,7 @@ import json
 import pytest
 from pydantic import ValidationError
 
+from environments.common.images import data_url
 from environments.harness import Harness
 from environments.policies.model import Endpoint
 from environments.sandboxes.runtime import SandboxRuntime
@@ -12,6 +13,7 @@ from rewards.grading.judges import address_of, load_exchanges
 from rewards.grading.pipeline import score
 from rewards.spec import Reward
 from tests.agents import TOOLS, bash, call, task_with
+from tests.samples import PNG, PNG_URL
 from tests.standin import failure, judge, judged, reply
 
 RUBRIC = {"type": "rubric", "model": "wise", "criteria": ["It says please."]}
@@ -294,3 +296,23 @@ def test_a_rank_is_stored_apart_for_each_set_of_gates_and_is_no_outcome():
     ):
         with pytest.raises(ValidationError, match="a rank says nothing of one rollout alone"):
             Reward(**wrong)
+
+
+def test_a_judge_that_sees_the_task_gets_its_images_and_another_image_is_another_request(
+    ask, standin, bare_runtime
+):
+    def showing(url):
+        content = [
+            {"type": "image_url", "image_url": {"url": url}},
+            {"type": "text", "text": "Hm?"},
+        ]
+        return task_with(prompt=[{"role": "user", "content": content}])
+
+    other = data_url(PNG + b"\0")
+    found = [ask(RUBRIC, "please", task=showing(url))[0] for url in (PNG_URL, other, PNG_URL)]
+    assert [each.value for each in found] == [1, 1, 1]
+    assert [each.prompt[0]["image_url"]["url"] for each in standin.requests] == [PNG_URL, other]
+    [exchange] = load_exchanges(found[0], bare_runtime.store)
+    assert (len(exchange["images"]), PNG_URL in json.dumps(exchange)) == (1, False)
+    ask({**RUBRIC, "sees_task": False}, "please", task=showing(PNG_URL))
+    assert "data:image" not in json.dumps(standin.requests[-1].body)

@@ -38,6 +38,9 @@ class PartRecord(BaseModel):
     criteria: list[dict[str, Any]] = Field(
         [], description="A rubric's: text, weight, met, reason and steps.", exclude_if=not_
     )
+    tags: dict[str, float] = Field(
+        {}, description="A rubric's score for each tag of its criteria.", exclude_if=not_
+    )
 
 
 class ScoreRecord(BaseModel):

@@ -1,5 +1,6 @@
 """What pages say about a run, its rollouts' steps and how they were graded."""
 
+import json
 from typing import Any
 
 from django import template
@@ -71,13 +72,20 @@ def failing_first(tests: dict[str, str]) -> list[tuple[str, str]]:
 
 
 @register.filter
+def request_text(body: dict[str, Any]) -> str:
+    """What a reward model is sent, cut to what a page can show."""
+    return shorten(json.dumps(body, indent=2, ensure_ascii=False)).text
+
+
+@register.filter
 def exchanges(measurement: Measurement) -> list[dict[str, Any]]:
     """A judge's requests and replies, cut to what a page can show."""
     try:
         return [
             {
                 **each,
-                **{name: shorten(each[name]).text for name in ("system", "prompt")},
+                **{name: shorten(each.get(name, "")).text for name in ("system", "prompt")},
+                "request": request_text(each.get("request", {})),
                 "replies": [shorten(reply.get("content", "")).text for reply in each["replies"]],
                 "tokens": sum(Step.from_plain(reply).tokens for reply in each["replies"]),
             }

@@ -15,6 +15,7 @@ from environments.common.errors import InputError
 from environments.storage.snapshots import SnapshotMissing
 from rewards.combine import Flags, ValueMatrix, missing_cells
 from rewards.grader_spec import GraderSpec
+from rewards.graders.judges.base import ModelGrader
 from rewards.grading import judges as grading_judges
 from rewards.measurement import GraderError, PolicyFault
 from rewards.spec import Part, Reward
@@ -155,13 +156,12 @@ def _probe(reading: StoredMeasurements, part: Part) -> JudgeEstimate:
         pairs = trajectories.load(results, places if spec.reads_group else places[:4])
         for each in [pairs] if spec.reads_group else ([pair] for pair in pairs):
             with suppress(GraderError, PolicyFault, SnapshotMissing, InputError):
-                judge_requests = grading_judges.prepare(
-                    spec, each[0][0], [t for _, t in each], get_runtime().store
-                )
-                sizes += [request.tokens for request, _ in judge_requests.requests]
+                task, played = each[0][0], [trajectory for _, trajectory in each]
+                requests = grading_judges.planned_requests(spec, task, played, get_runtime().store)
+                sizes += [request.tokens for request in requests]
                 judge_client = judges.make_judge_client(results.run.project, [part])
-                asked = (request for request, _ in judge_requests.requests)
+                grader = cast(ModelGrader, spec.for_task(task))
                 has_cached = has_cached or any(
-                    judge_client.has_verdict(judge_requests.judge, r) for r in asked
+                    judge_client.has_verdict(grader, request) for request in requests
                 )
     return JudgeEstimate(sum(sizes) / max(1, len(sizes)), has_cached)

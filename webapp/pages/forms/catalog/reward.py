@@ -15,7 +15,7 @@ from rewards.analysis.reward_warnings import SuggestedFix
 from rewards.grader_spec import GraderSpec
 from rewards.graders import grader_types
 from rewards.graders.base import Grader
-from rewards.graders.judges.base import JudgeGrader
+from rewards.graders.judges.base import ModelGrader
 from rewards.spec import Part, Reward
 from webapp.accounts.connections import list_connections
 from webapp.accounts.models import Connection
@@ -151,7 +151,7 @@ class RewardForm(Form):
             for s in config_fields(grader_types()[type_])
             if s.hint("sample")
         }
-        if issubclass(grader_types()[type_], JudgeGrader) and self.connections:
+        if issubclass(grader_types()[type_], ModelGrader) and self.connections:
             grader |= {"connection": self.connections[0].name, "model": self.connections[0].model}
         self.parts.append({"name": name, "grader": grader})
 
@@ -234,7 +234,7 @@ class RewardForm(Form):
         kind = grader_types()[part["grader"]["type"]]
         with_columns = replace(self.builder, columns=self.version.columns)
         grader = with_columns.controls(kind, part["grader"], f"{prefix}grader.")
-        if is_judge := issubclass(kind, JudgeGrader):
+        if is_judge := issubclass(kind, ModelGrader):
             names = [*(each.name for each in self.connections), grader["connection"].value]
             choose(grader["connection"], [(n, n or "The only one") for n in dict.fromkeys(names)])
             grader["connection"].help = ""
