@@ -63,7 +63,9 @@ def make(site):
 
 
 def test_saving_an_untouched_form_changes_nothing(page, make):
-    parts = [{"name": grader["type"], "grader": grader} for grader in EVERY_GRADER]
+    types = [grader["type"] for grader in EVERY_GRADER]
+    names = [f"{type_} {n}" if type_ in types[:n] else type_ for n, type_ in enumerate(types)]
+    parts = [{"name": n, "grader": grader} for n, grader in zip(names, EVERY_GRADER, strict=True)]
     parts[0] |= {"role": "gate", "pass_at": 0.5, "range": [-1, 2]}
     parts[1] |= {"only_if": "math"}
     path = make({"parts": parts, "floor": -3, "outcome": "tags"}, TASK, harness=HARNESS)
