@@ -122,6 +122,9 @@ class Harness(Config):
         """Whether programs run beside each episode, and hold its state."""
         return bool(self.env or self.mcp_servers)
 
+    def has_instances_for(self, task: Task) -> bool:
+        return self.has_instances or bool(task.mcp_servers)
+
     @property
     def holds_sandbox(self) -> bool:
         """Whether each episode keeps a sandbox to itself."""

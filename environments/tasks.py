@@ -2,18 +2,20 @@
 
 import re
 from itertools import dropwhile, takewhile
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from environments.common import jsondata, limits
 from environments.common.columns import normalize_columns, normalize_name, parse_list
 from environments.common.config import MULTILINE, Config, code_editor
-from environments.common.files import FileChanges, Files, FilesAnywhere
+from environments.common.errors import field_error
+from environments.common.files import File, FileChanges, Files, FilesAnywhere
 from environments.common.text import holds_phrase, quoted
 from environments.formats import tool_schemas
 from environments.formats.messages import prompts
 from environments.formats.messages.normalize import Message
+from environments.sandboxes.services import HealthCheck, Service, TaskMcpServer, host_names
 from environments.sandboxes.spec import SandboxSpec, Script, Variables
 from environments.trajectory import ToolSpec
 
@@ -135,6 +137,36 @@ class VerifierSpec(Config):
         title="The agent's processes",
         description="Auto keeps them only where the tests need one, such as a server.",
     )
+    stage_rewards: Literal["mean", "final"] = Field(
+        "mean", description="For a task with stages: their mean, or the last that was reached."
+    )
+
+
+class Stage(Config):
+    """One of the parts in which a task is given and tested. Harbor calls them steps."""
+
+    name: str = Field(min_length=1, max_length=200)
+    prompt: str = Field(
+        "",
+        title="Instruction",
+        description="Empty for the first stage, which has the task's prompt.",
+        json_schema_extra=MULTILINE,
+    )
+    files: Files = Field({}, description="Put in the working directory when it begins.")
+    setup: Script = Field("", title="Set-up script", json_schema_extra=code_editor("sh"))
+    healthcheck: HealthCheck | None = None
+    max_seconds: float | None = Field(None, gt=0, title="The agent's time (s)")
+    hidden_files: FilesAnywhere = Field({}, description="On top of the task's.")
+    test_seconds: float | None = Field(None, gt=0, le=86_400, title="The tests' time (s)")
+    test_variables: Variables = Field({}, title="The tests' variables")
+    min_reward: dict[str, float] = Field(
+        {}, title="Least reward", description='Below it the episode ends, such as {"reward": 0.5}.'
+    )
+
+    @field_validator("min_reward", mode="before")
+    @classmethod
+    def _by_name(cls, least: Any) -> Any:
+        return {"reward": least} if isinstance(least, int | float) else least
 
 
 class TestSets(Config):
@@ -178,6 +210,10 @@ class Task(Config):
     test_patch: str = Field("", description="What it changes counts as hidden files.")
     goal_state: Data = Field(None, description="By default, where the reference's calls lead.")
     verifier: VerifierSpec | None = None
+    stages: Annotated[list[Stage], _FROM_TEXT] = Field([], max_length=100)
+    services: Annotated[list[Service], _FROM_TEXT] = Field([], max_length=20)
+    mcp_servers: Annotated[list[TaskMcpServer], _FROM_TEXT] = Field([], max_length=20)
+    healthcheck: HealthCheck | None = Field(None, description="Must pass before the agent acts.")
     test_sets: dict[str, TestSets] = Field({}, description="By test command. Validate fills it.")
     test_sets_from: dict[str, str] = Field(
         {}, description="By test command, a digest of the tests and files that its sets came from."
@@ -226,7 +262,15 @@ class Task(Config):
     def _reference_as_reply(cls, reference: Any) -> Any:
         return {"completion": reference} if isinstance(reference, str) else reference
 
-    @field_validator("repository", "user", "verifier", "test_sets", "test_sets_from", mode="before")
+    @field_validator(
+        "repository",
+        "user",
+        "verifier",
+        "healthcheck",
+        "test_sets",
+        "test_sets_from",
+        mode="before",
+    )
     @classmethod
     def _from_cell(cls, value: Any) -> Any:
         is_blank = isinstance(value, dict) and set(map(repr, value.values())) == {"''"}
@@ -269,6 +313,23 @@ class Task(Config):
     def _normal_columns(cls, columns: dict[str, Any]) -> dict[str, Any]:
         return normalize_columns(columns)
 
+    @model_validator(mode="after")
+    def _parts_fit(self) -> Self:
+        if not (self.stages or self.services or self.mcp_servers):
+            return self
+        if self.stages and not self.verifier:
+            raise field_error((("stages",), "they need a verifier, which tests each of them"))
+        for index, stage in enumerate(self.stages):
+            if bool(stage.prompt.strip()) != bool(index):
+                fault = "is empty" if index else "leave it empty: the task's prompt is given first"
+                raise field_error((("stages", index, "prompt"), fault))
+        for field in ("stages", "services", "mcp_servers"):
+            names = [each.name for each in getattr(self, field)]
+            for index, name in enumerate(names):
+                if name in names[:index]:
+                    raise field_error(((field, index, "name"), "an earlier one has this name"))
+        return self
+
     @property
     def messages(self) -> list[Message]:
         """The prompt as chat messages, without the system prompt that it may begin with."""
@@ -307,11 +368,29 @@ class Task(Config):
     def as_argument(self) -> dict[str, Any]:
         """As an environment class gets it: its fields, and its columns beside them."""
         filing = {"tags", "split", "set_aside", "reference", "test_sets", "test_sets_from"}
-        return self.columns | self.model_dump(mode="json", exclude=filing)
+        return self.columns | self.model_dump(mode="json", exclude={*filing, *CONTAINER_FIELDS})
 
     @property
     def uses_sandbox_env(self) -> bool:
-        return bool(self.files or self.repository or self.sandbox or self.state or self.verifier)
+        has_files = self.files or self.repository or self.sandbox or self.verifier
+        return bool(
+            has_files or self.state or self.services or self.mcp_servers or self.healthcheck
+        )
+
+    @property
+    def all_hidden_files(self) -> list[tuple[str, File]]:
+        """Its own and its stages', which may have the same paths."""
+        sets = [self.hidden_files, *(stage.hidden_files for stage in self.stages)]
+        return [pair for files in sets for pair in files.items()]
+
+    def is_own_server(self, server: TaskMcpServer) -> bool:
+        """Whether it runs in the task's sandbox or in one of its services."""
+        return server.is_in_sandbox or server.host in host_names(self.services)
+
+    @property
+    def has_own_network(self) -> bool:
+        """Whether other containers share the sandbox's network, which takes Docker."""
+        return bool(self.services) or any(map(self.is_own_server, self.mcp_servers))
 
     @property
     def start_digest(self) -> str:
@@ -322,10 +401,18 @@ class Task(Config):
             digest = jsondata.digest([digest, self.system_prompt, tools, self.images])
         if not (self.uses_sandbox_env or self.user):
             return digest
+        if any(getattr(self, name) for name in CONTAINER_FIELDS):
+            digest = jsondata.digest(
+                [digest, self.model_dump(mode="json", include={*CONTAINER_FIELDS})]
+            )
         return jsondata.digest([digest, self.model_dump(mode="json", include={*_SURROUNDINGS})])
 
     def starts_like(self, other: "Task") -> bool:
         """Whether an agent could not tell the two apart."""
+        if [each.model_dump(exclude=_OF_TESTS) for each in self.stages] != [
+            each.model_dump(exclude=_OF_TESTS) for each in other.stages
+        ]:
+            return False
         return all(getattr(self, name) == getattr(other, name) for name in _MET_BY_AGENT)
 
     def differs_only_in_filing(self, other: "Task") -> bool:
@@ -344,7 +431,9 @@ class Task(Config):
 
 
 _SURROUNDINGS = ("files", "repository", "sandbox", "state", "user")
-_MET_BY_AGENT = ("prompt", "system", "tools", *_SURROUNDINGS)
+_MET_BY_AGENT = ("prompt", "system", "tools", "services", "mcp_servers", *_SURROUNDINGS)
+_OF_TESTS = {"hidden_files", "test_seconds", "test_variables"}
+CONTAINER_FIELDS = ("stages", "services", "mcp_servers", "healthcheck")
 
 
 def _is_system(message: Message) -> bool:

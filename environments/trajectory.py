@@ -106,6 +106,7 @@ class Step:
     user_tokens: int | None = None  # that the user simulator spent on its reply
     user_leaves: bool | None = None  # the user said goodbye, and will not answer again
     verdict: dict[str, Any] | None = None  # of tests that ran in the agent's own sandbox
+    stage_verdict: dict[str, Any] | None = None  # of the task's stage that ended here
     system: str | None = None  # what the system said after it, in an imported rollout
     offered_tools_only: bool | None = (
         None  # a model wrote it, so no replay may do more than it could
@@ -149,7 +150,7 @@ class Step:
 
     def forget_rewards(self) -> None:
         """Before it is played again."""
-        self.reward = self.rewards = self.ends = None
+        self.reward = self.rewards = self.ends = self.stage_verdict = None
 
     def add_rewards(self, reward: float | None, by_name: Mapping[str, float] | None) -> None:
         if reward is not None:
@@ -162,6 +163,11 @@ class Step:
         """The visible text, and all the reasoning, whether it came apart or in the text."""
         said, thought = split_reasoning(self.content)
         return said, "\n\n".join(filter(None, [self.reasoning.strip(), thought]))
+
+
+def without_verdicts(step: Mapping[str, Any]) -> dict[str, Any]:
+    """A step as JSON data, for someone who must not learn what the tests gave."""
+    return {key: value for key, value in step.items() if key not in ("verdict", "stage_verdict")}
 
 
 @dataclass

@@ -4,7 +4,7 @@ No snapshot holds that state. To get back to a step, they start anew and the act
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -13,8 +13,10 @@ from pydantic import ValidationError
 from environments.common import jsondata
 from environments.common.errors import ErrorKind, InputError, RolloutError, explain_error
 from environments.common.text import excerpt, make_storable, quoted
+from environments.episodes.task_servers import TaskServerClient
 from environments.harness import Harness
 from environments.sandboxes.runtime import SandboxSession
+from environments.sandboxes.services import TaskMcpServer
 from environments.sandboxes.user_code import (
     LOAD_SECONDS,
     UserCodeError,
@@ -23,9 +25,12 @@ from environments.sandboxes.user_code import (
 )
 from environments.tasks import DeclaredTool, Task
 from environments.tools.base import ToolOutput
+from environments.tools.mcp import McpServer
 from environments.trajectory import Opening, Step, ToolSpec
 
 _NO_OBSERVATION = "[No output.]"
+
+ToolOwner = UserObject | TaskServerClient
 
 
 class Transition(NamedTuple):
@@ -46,24 +51,36 @@ class EpisodeInstances:
         self.session, self.harness, self.task, self.seed = session, harness, task, seed
         self.env: UserObject | None = None
         self.tools: list[ToolSpec] = []
-        self._objects: list[UserObject] = []
+        self._objects: list[ToolOwner] = []
         self._needs_finish = False
-        self._owners: dict[str, tuple[UserObject, str]] = {}  # by tool: who has it, and as what
+        self._owners: dict[str, tuple[ToolOwner, str]] = {}  # by tool: who has it, and as what
 
-    def start(self) -> Opening:
+    def start(self, own_client: Callable[[TaskMcpServer], TaskServerClient]) -> Opening:
+        """`own_client` gives the client for a server that runs in the task's containers."""
         self.close()
         observation = self._start_env() if self.harness.env else ""
         for server in self.harness.mcp_servers:
-            told = server.connection(self.session.runtime.settings)
-            name = f"The MCP server {quoted(server.name)}"
-            client = UserObject(self.session, server.client, "mcp", network=bool(server.url))
+            self._connect(server)
+        for own in self.task.mcp_servers:
+            if not self.task.is_own_server(own):
+                self._connect(McpServer(**own.plain()))
+                continue
+            client = own_client(own)
             self._objects.append(client)
-            with _blaming(name, LOAD_SECONDS, has_lines=False):
-                client.create("McpClient", LOAD_SECONDS, self.seed)
-                client.call_method("connect", {"server": told}, LOAD_SECONDS)
-                self._offer(client, client.call_method("tools", {}, LOAD_SECONDS), server.name)
+            with _blaming(f"The MCP server {quoted(own.name)}", LOAD_SECONDS, has_lines=False):
+                client.connect()
+                self._offer(client, client.call_method("tools", {}, LOAD_SECONDS), own.name)
         mark = played_by(self.harness, self.task) if self.env else ""
         return Opening(observation, self.tools, mark)
+
+    def _connect(self, server: McpServer) -> None:
+        told = server.connection(self.session.runtime.settings)
+        client = UserObject(self.session, server.client, "mcp", network=bool(server.url))
+        self._objects.append(client)
+        with _blaming(f"The MCP server {quoted(server.name)}", LOAD_SECONDS, has_lines=False):
+            client.create("McpClient", LOAD_SECONDS, self.seed)
+            client.call_method("connect", {"server": told}, LOAD_SECONDS)
+            self._offer(client, client.call_method("tools", {}, LOAD_SECONDS), server.name)
 
     def _start_env(self) -> str:
         spec = self.harness.env
@@ -81,7 +98,7 @@ class EpisodeInstances:
         is_gymnasiums = isinstance(first, list) and len(first) == 2 and isinstance(first[1], dict)
         return jsondata.as_text(first[0] if is_gymnasiums else first)
 
-    def _offer(self, owner: UserObject, schemas: Any, prefix: str) -> None:
+    def _offer(self, owner: ToolOwner, schemas: Any, prefix: str) -> None:
         """A tool whose name is taken gets its server's name in front."""
         if not isinstance(schemas, list):
             raise InputError("tools() should return a list of JSON schemas")
@@ -93,6 +110,10 @@ class EpisodeInstances:
 
     def has_tool(self, name: str) -> bool:
         return name in self._owners
+
+    def runs_in_sandbox(self, tool: str) -> bool:
+        owner = self._owners[tool][0]
+        return isinstance(owner, TaskServerClient) and owner.server.is_in_sandbox
 
     def act(self, step: Step, action: str) -> None:
         """Give a reply to the `env`, and note on the step what comes of it."""

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 from environments.common.errors import InputError, RolloutError
 from environments.common.text import quoted
+from environments.episodes import stages
 from environments.episodes.env import Env
 from environments.episodes.simulator import UserSimulator
 from environments.formats.messages import prompts, text_calls
@@ -236,7 +237,8 @@ class _EpisodeLoop:
         if step.offered_tools_only:
             own_tools = ()
         declared = {call.name for call in step.tool_calls if self._is_declared(call, own_tools)}
-        if env and (self.harness.uses_sandbox_env or not step.results):
+        task = self.episode.task
+        if env and (self.harness.uses_sandbox_env or task.mcp_servers or not step.results):
             await run_in_thread(env, env.step, step, self._seconds_left(), own_tools)
         elif not declared:
             step.results = _results_without_tools(step)
@@ -279,7 +281,10 @@ class _EpisodeLoop:
     def _seconds_left(self) -> float:
         """Waiting for a busy server, a sandbox or the simulator is not counted."""
         limit = self.episode.task.max_seconds or self.harness.max_seconds or math.inf
-        return limit - sum((step.seconds or 0) + (step.tool_seconds or 0) for step in self.steps)
+        left = limit - sum((step.seconds or 0) + (step.tool_seconds or 0) for step in self.steps)
+        task = self.episode.task
+        in_stage = stages.seconds_left(task, self.steps) if task.stages else None
+        return left if in_stage is None else min(left, in_stage)
 
     def _limit(self) -> Stop | None:
         if self._seconds_left() <= 0:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pydantic import ValidationError
 
@@ -12,13 +12,17 @@ from environments.common import machine
 from environments.common.errors import InputError, RolloutError, explain_error
 from environments.common.files import matches_patterns
 from environments.common.text import join_names, make_storable, quoted
-from environments.episodes import verifier
+from environments.episodes import stages, verifier
 from environments.episodes.instances import EpisodeInstances, first_difference
 from environments.episodes.reference import play_reference
+from environments.episodes.task_servers import TaskServerClient
+from environments.episodes.verifier import Verdict
 from environments.harness import Harness
+from environments.policies.reference import ReferencePolicy
 from environments.sandboxes.base import MachineBusy, SandboxDied, SandboxError, TaskSetupError
 from environments.sandboxes.runtime import SandboxSession
-from environments.sandboxes.task_setup import TaskSetup
+from environments.sandboxes.services import TaskMcpServer
+from environments.sandboxes.task_setup import TaskSetup, health_fault
 from environments.sandboxes.workspace import Workspace, WorkspaceTooLarge
 from environments.storage.snapshots import Changes, Tree, diff_trees, overlay
 from environments.tasks import Task
@@ -27,6 +31,9 @@ from environments.tools.arguments import parse_arguments
 from environments.tools.base import ToolOutput
 from environments.tools.editing import put
 from environments.trajectory import Opening, Step, Stop, ToolCall, ToolResult
+
+if TYPE_CHECKING:
+    from environments.sandboxes.backends.docker_services import ServiceGroup
 
 MAX_CALLS = 50  # in one turn
 
@@ -50,13 +57,16 @@ class SandboxEnv:
         self._workspace: Workspace | None = None
         self._stops = 0
         self._instances = EpisodeInstances(session, harness, task, seed)
+        self._services: ServiceGroup | None = None
+        self._stage_verdicts: list[Verdict] = []
+        self._keeps_processes: bool | None = None  # it is worked out, unless a rehearsal says
 
     def reset(self, earlier: Sequence[Step] = ()) -> Opening | None:
         """The sandbox opens when it is first needed."""
-        self.snapshot = (earlier[-1].after if earlier else None) or self.setup.snapshot
-        self.tree: Tree = self.store.tree(self.snapshot)
-        self.state = self.store.state(self.snapshot)
-        self._release_sandbox()
+        self.release()
+        if self.task.stages or self.task.services or self.task.mcp_servers:
+            return self._play_again(earlier)
+        self._go_to((earlier[-1].after if earlier else None) or self.setup.snapshot)
         if not self.harness.has_instances:
             return None
         opening, _, difference = self.replay(earlier if earlier and earlier[0].opening else ())
@@ -64,12 +74,65 @@ class SandboxEnv:
             raise RolloutError(f"{NOT_REPEATED} {difference} So it cannot be forked here.")
         return opening
 
+    def _go_to(self, snapshot: str) -> None:
+        self.snapshot = snapshot
+        self.tree: Tree = self.store.tree(snapshot)
+        self.state = self.store.state(snapshot)
+
+    def _play_again(self, earlier: Sequence[Step]) -> Opening | None:
+        """No snapshot holds what services and stages have done, so `earlier` is run once more."""
+        if self.task.stages and self.harness.env:
+            raise TaskSetupError("It has stages, but the environment class answers each reply.")
+        self._go_to(self.setup.snapshot)
+        self._stage_verdicts = []
+        if self.task.stages:
+            if cause := self._begin_stage():
+                raise TaskSetupError(f"Its first stage cannot begin. {cause}")
+            self._commit(self.setup.tree, self.state)
+        has_instances = self.harness.has_instances_for(self.task)
+        opening = self._instances.start(self._server_client) if has_instances else None
+        for step in earlier:
+            if step.after and step.stop in (None, Stop.FINISHED):
+                self._repeat(step)
+        if earlier and earlier[-1].after:
+            self._go_to(earlier[-1].after)
+            if self._workspace:
+                try:
+                    self._workspace.capture()
+                    self._workspace.restore(self.tree)
+                except (SandboxDied, WorkspaceTooLarge) as error:
+                    raise SandboxError("The sandbox broke on the way to the fork.") from error
+        return opening
+
+    def _repeat(self, step: Step) -> None:
+        """Its calls, less those that were refused. Its stage keeps the verdict that it got."""
+        again = replace(step, results=[], tool_calls=[])
+        for call, result in zip(step.tool_calls, step.results, strict=False):
+            is_served = self._instances.has_tool(call.name)
+            refusal = _NOT_RUN if is_served else "Error: "
+            if not (result.error and result.content.startswith(refusal)):
+                again.tool_calls.append(call)
+        if again.tool_calls or not step.tool_calls:
+            self._run_calls(again, math.inf, ReferencePolicy.own_tools)
+            self._give_reply(again)
+        if self.harness.env and (again.user or "") != (step.user or ""):
+            raise RolloutError(f"{NOT_REPEATED} So it cannot be forked here.")
+        if step.stage_verdict:
+            self._stage_verdicts.append(step.stage_verdict)
+            if self._workspace and not self._should_keep_processes():
+                with suppress(SandboxDied):  # as the tests did
+                    self._workspace.sandbox.stop_processes()
+            if not self._is_past_last_stage and (cause := self._begin_stage()):
+                raise RolloutError(f"{NOT_REPEATED} {cause} So it cannot be forked here.")
+
     def replay(self, steps: Sequence[Step]) -> tuple[Opening, list[Step], str]:
         """Start the `env` and the MCP servers, and take the actions that went to them.
 
         Returns the steps as they come out now, and a sentence on the first that differs.
         """
-        opening, replayed = self._instances.start(), []
+        if self.task.mcp_servers:  # they need the sandbox
+            self.reset()
+        opening, replayed = self._instances.start(self._server_client), []
         for step in steps:
             again = replace(step, results=list(step.results))
             again.forget_rewards()
@@ -101,9 +164,13 @@ class SandboxEnv:
     @property
     def workspace(self) -> Workspace:
         if self._workspace is None:
+            services = self._started_services() if self.task.has_own_network else None
             try:
-                workspace = self.setup.open(self.tree)
+                workspace = self.setup.open(self.tree, services.open_sandbox if services else None)
                 cause = self.setup.start_service(workspace.sandbox)
+                if services:
+                    services.start(after_sandbox=True)
+                cause = cause or health_fault(workspace.sandbox, self.task.healthcheck)
             except (WorkspaceTooLarge, SandboxDied) as error:
                 if isinstance(error, WorkspaceTooLarge) and self.tree != self.setup.tree:
                     raise  # the agent's own files, so it is the agent's error
@@ -113,6 +180,21 @@ class SandboxEnv:
                 raise TaskSetupError(cause)
         return self._workspace
 
+    def _started_services(self) -> "ServiceGroup":
+        if self._services is None:
+            # Docker's SDK is slow to import.
+            from environments.sandboxes.backends.docker_services import ServiceGroup
+
+            layer, layers = self.setup.layer, self.setup.service_layers()
+            self._services = ServiceGroup(self.session, self.task.services, layers, self.setup.spec)
+            self._services.open(layer)
+            self._services.start(after_sandbox=False)
+        return self._services
+
+    def _server_client(self, server: TaskMcpServer) -> TaskServerClient:
+        opener = self._started_services().open_client
+        return TaskServerClient(self.session, server, opener, lambda: self.workspace.sandbox)
+
     def put(self, changes: Changes) -> None:
         """A snapshot needs no sandbox, so none is opened unless a rule or a place calls for it."""
         if self._workspace or self.setup.asked.read_only or any(p[0] == "/" for p in changes):
@@ -121,6 +203,12 @@ class SandboxEnv:
             self.tree = overlay(self.tree, changes)
 
     def step(self, step: Step, seconds: float, own_tools: Collection[str] = ()) -> None:
+        self._run_calls(step, seconds, own_tools)
+        self._give_reply(step)
+        if self._ends_stage(step, seconds):
+            self._go_to_next_stage(step)
+
+    def _run_calls(self, step: Step, seconds: float, own_tools: Collection[str]) -> None:
         used, before, state = 0.0, self.tree, self.state
         step.before, step.results, self.submitted = self.snapshot, [], None
         step.forget_rewards()
@@ -134,12 +222,68 @@ class SandboxEnv:
                 output = self._answer(step, call, own_tools)
             used += output.seconds
             step.results.append(self._result(call, output))
-        changes = {} if self.tree is before else diff_trees(before, self.tree)
-        new_state = None if self.state is state else self.state
-        step.after = self.snapshot = self.store.commit(self.snapshot, changes, new_state)
+        step.after = self._commit(before, state)
         step.submitted = self.submitted
         step.tool_seconds = round(used, 4) if step.tool_calls else None
-        self._give_reply(step)
+
+    def _commit(self, before: Tree, state: Any) -> str:
+        """Make a snapshot of what has changed since the last, which held `before` and `state`."""
+        changes = {} if self.tree is before else diff_trees(before, self.tree)
+        new_state = None if self.state is state else self.state
+        self.snapshot = self.store.commit(self.snapshot, changes, new_state)
+        return self.snapshot
+
+    @property
+    def _is_past_last_stage(self) -> bool:
+        return stages.is_last(self.task, self._stage_verdicts)
+
+    def _ends_stage(self, step: Step, seconds: float) -> bool:
+        """And another follows. The last stage is tested when the episode ends."""
+        later = self.task.stages[len(self._stage_verdicts) + 1 :]
+        if not later or step.stop or step.ends or self._is_past_last_stage:
+            return False
+        was_recorded_so = step.user == later[0].prompt
+        is_late = (step.tool_seconds or 0) >= seconds
+        return not step.tool_calls or step.submitted is not None or was_recorded_so or is_late
+
+    def _go_to_next_stage(self, step: Step) -> None:
+        before, number = self.tree, len(self._stage_verdicts)
+        self._finish_stage()
+        step.stage_verdict = self._stage_verdicts[number]
+        if self._is_past_last_stage:
+            step.user, step.ends = None, True
+        else:
+            step.user, step.submitted = self.task.stages[number + 1].prompt, None
+            step.after = self._commit(before, self.state)
+
+    def _finish_stage(self) -> None:
+        """Test the present stage, and begin the next if it has earned that."""
+        verdicts, stage = self._stage_verdicts, self.task.stages[len(self._stage_verdicts)]
+        if self.task.verifier:
+            keeps_processes = self._should_keep_processes()
+            verdicts.append(
+                verifier.run(self.setup, lambda: self.workspace, keeps_processes, stage)
+            )
+        else:  # a grader only wants to know where the reference leads
+            verdicts.append({"stage": stage.name, "values": stage.min_reward})
+        if not self._is_past_last_stage and (cause := self._begin_stage()):
+            name = self.task.stages[len(verdicts)].name
+            verdicts.append({"stage": name, "error": f"It could not begin. {cause}"})
+
+    def _begin_stage(self) -> str:
+        """Why it cannot begin, or nothing."""
+        stage = self.task.stages[len(self._stage_verdicts)]
+        if not (self._workspace or stage.files or stage.setup or stage.healthcheck):
+            return ""
+        workspace = self.workspace
+        if workspace.sandbox.stops > self._stops:
+            with suppress(SandboxDied):  # `begin` will find that out
+                self.setup.start_service(workspace.sandbox)
+                health_fault(workspace.sandbox, self.task.healthcheck)
+            self._stops = workspace.sandbox.stops
+        cause = stages.begin(workspace, stage)
+        self.tree = dict(workspace.tree)
+        return cause
 
     def _give_reply(self, step: Step) -> None:
         """To the `env`. A turn with calls is no reply, and nor is ending with nothing said."""
@@ -154,31 +298,66 @@ class SandboxEnv:
             self._instances.finish(last_step)
         if last_step and self.task.verifier:
             last_step.verdict = verdict = self._verdict()
-            if "error" in verdict:  # it is the agent's doing if the same tests work without it
-                self.reset()
-                if "values" in self._verdict():
-                    verdict["failed"] = f"{verdict.pop('error')} They do where no agent has acted."
+            if self._services:
+                self._services.check()
+            self.release()
+            if "error" in verdict and (why := self._why_agent_is_to_blame()):
+                faulty = self._stage_verdicts[-1] if self.task.stages else verdict
+                faulty["failed"] = f"{faulty.pop('error')} {why}"
+                last_step.verdict = self._verdict() if self.task.stages else verdict
         self.release()
         self.session.check()
 
     def release(self) -> None:
         self._release_sandbox()
         self._instances.close()
+        if self._services:
+            self._services.close()
+            self._services = None
 
     def abort(self) -> None:
         self.session.abort()
 
-    def _verdict(self) -> dict[str, Any]:
-        keeps_processes = verifier.should_keep_processes(self.setup, self._verdict_on_reference)
-        return verifier.run(self.setup, lambda: self.workspace, keeps_processes)
+    def _verdict(self) -> Verdict:
+        """Stages that the agent never came to are tested too, so stopping early gains nothing."""
+        if not self.task.stages:
+            return verifier.run(self.setup, lambda: self.workspace, self._should_keep_processes())
+        while not self._is_past_last_stage:
+            self._finish_stage()
+        return stages.combine(self.task, self._stage_verdicts)
 
-    def _verdict_on_reference(self, keeps_processes: bool) -> dict[str, Any]:
-        env = SandboxEnv(self.session, self.harness, self.task, self.seed)
-        env.reset()
+    def _should_keep_processes(self) -> bool:
+        if self._keeps_processes is None:
+            self._keeps_processes = bool(self.task.verifier) and verifier.should_keep_processes(
+                self.setup, lambda keeps: self._rehearse(self.task, keeps)
+            )
+        return self._keeps_processes
+
+    def _why_agent_is_to_blame(self) -> str:
+        """For tests that gave no reward, or a stage that did not begin. Nothing if it is not."""
+        keeps_processes, number = self._should_keep_processes(), len(self._stage_verdicts)
+        ungated = [stage.model_copy(update={"min_reward": {}}) for stage in self.task.stages]
+        idle = self.task.model_copy(update={"reference": None, "stages": ungated})
+        if not self.task.stages:
+            works = "values" in self._rehearse(idle, keeps_processes)
+            return "They do where no agent has acted." if works else ""
+        for task, who in ((idle, "where no agent has acted"), (self.task, "for the reference")):
+            if task is idle or task.reference:
+                reached = self._rehearse(task, keeps_processes)["stages"][number - 1 :]
+                if reached and "values" in reached[0]:
+                    return f"That does not happen {who}."
+        return ""
+
+    def _rehearse(self, task: Task, keeps_processes: bool) -> Verdict:
+        """The verdict on the task's reference, or else on doing nothing, in a new episode."""
+        env = SandboxEnv(self.session, self.harness, task, self.seed)
+        env._keeps_processes = keeps_processes
         try:
-            for _ in play_reference(env, self.task, math.inf):
-                pass
-            return verifier.run(env.setup, lambda: env.workspace, keeps_processes)
+            env.reset()
+            for step in play_reference(env, task, math.inf) if task.reference else ():
+                if step.ends:
+                    break
+            return env._verdict()
         finally:
             env.release()
 
@@ -188,7 +367,9 @@ class SandboxEnv:
             tools = self.harness.tools_for(self.task, self._instances.tools)
             arguments = parse_arguments(call, [spec.name for spec in tools], own_tools)
             if self._instances.has_tool(call.name):
-                return self._instances.call(step, call.name, arguments)
+                output = self._instances.call(step, call.name, arguments)
+                may_write = self._instances.runs_in_sandbox(call.name)
+                return _with_notes(output, self._settle() if may_write else [])
             for tool_set in self.harness.tool_sets:
                 for spec in tool_set.specs:
                     if spec.name == call.name:
@@ -216,9 +397,7 @@ class SandboxEnv:
             with suppress(WorkspaceTooLarge):
                 _ = self.workspace  # if no other starts either, it was not the agent's doing
             return ToolOutput("", True, ending=f"[{_DIED}]", seconds=self.seconds if is_late else 0)
-        if notes:
-            return replace(output, error=True, ending=" ".join([output.ending, *notes]).strip())
-        return output
+        return _with_notes(output, notes)
 
     def _settle(self) -> list[str]:
         """Take in what a call changed, and undo what it may not change."""
@@ -265,6 +444,12 @@ class SandboxEnv:
         if self._workspace:
             self.session.release(self._workspace.sandbox)
             self._workspace = None
+
+
+def _with_notes(output: ToolOutput, notes: list[str]) -> ToolOutput:
+    if notes:
+        return replace(output, error=True, ending=" ".join([output.ending, *notes]).strip())
+    return output
 
 
 def _rounded_up(seconds: float) -> float:

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Callable
+from shlex import quote
 from typing import Any
 
 from environments.common import jsondata, machine
@@ -10,10 +11,15 @@ from environments.common.errors import InputError
 from environments.common.files import File, content_of, plain_files
 from environments.common.text import excerpt_end, make_storable, quoted
 from environments.sandboxes.base import MachineBusy, SandboxDied
-from environments.sandboxes.task_setup import TaskSetup
+from environments.sandboxes.task_setup import TaskSetup, health_fault
 from environments.sandboxes.workspace import Workspace, WorkspaceTooLarge
-from environments.tasks import Task
+from environments.storage.diffs import leaves
+from environments.storage.snapshots import Changes, Tree, diff_trees, overlay
+from environments.tasks import Stage, Task
 from environments.tools.editing import put
+
+Verdict = dict[str, Any]
+"""`values` by name, or else why there are none, as `failed` or `error`."""
 
 LOGS = "/logs/verifier"
 _CLEAR = f"""(for folder in {LOGS} /tests; do
@@ -35,15 +41,25 @@ _STARTS_PROCESS = re.compile(
 def fingerprint(task: Task) -> str:
     """A verdict holds only for the tests that gave it."""
     verifier = task.verifier and task.verifier.plain()
-    return jsondata.digest([verifier, plain_files(task.hidden_files), task.test_patch])
+    stages = [stage.plain() for stage in task.stages]
+    return jsondata.digest([verifier, plain_files(task.hidden_files), task.test_patch, *stages])
 
 
-def run(setup: TaskSetup, opened: Callable[[], Workspace], keeps_processes: bool) -> dict[str, Any]:
-    """The verdict: `values` by name, or else why there are none, as `failed` or `error`."""
+def run(
+    setup: TaskSetup,
+    opened: Callable[[], Workspace],
+    keeps_processes: bool,
+    stage: Stage | None = None,
+) -> Verdict:
+    """After a `stage` that is not the last, the sandbox is left fit for the agent to go on."""
     task, hidden = setup.task, setup.hidden
     assert task.verifier is not None
-    verifier = task.verifier
-    verdict = {"tests": fingerprint(task)}
+    seconds, variables = task.verifier.seconds, task.verifier.variables
+    verdict: Verdict = {"stage": stage.name} if stage else {"tests": fingerprint(task)}
+    if stage:
+        hidden = {**hidden, **setup.store.put_files(stage.hidden_files)}
+        seconds, variables = stage.test_seconds or seconds, variables | stage.test_variables
+    goes_on = stage is not None and stage is not task.stages[-1]
     try:
         workspace = opened()
         sandbox = workspace.sandbox
@@ -51,17 +67,25 @@ def run(setup: TaskSetup, opened: Callable[[], Workspace], keeps_processes: bool
             sandbox.stop_processes()
             if sandbox.do(_CLEAR).status:
                 return {**verdict, "failed": f"{LOGS} and /tests could not be cleared."}
-            setup.run_entrypoint(sandbox)
+            if "service" in task.sandbox:  # as the command of Compose's main
+                setup.start_service(sandbox)
+            else:
+                setup.run_entrypoint(sandbox)
+            health_fault(sandbox, task.healthcheck)  # it only waits: the tests decide
         workspace.capture()
+        before = dict(workspace.tree)
         put(workspace, hidden)
-        result = sandbox.run(verifier.run, verifier.seconds, **verifier.variables)
+        result = sandbox.run(task.verifier.run, seconds, **variables)
         verdict["output"] = excerpt_end(result.output, 4000)
         if result.stopped:
             is_late = result.stopped == "time"
-            cause = f"took more than {verifier.seconds:g} s" if is_late else "printed too much"
+            cause = f"took more than {seconds:g} s" if is_late else "printed too much"
             return {**verdict, "failed": f"The tests {cause}."}
-        sandbox.stop_processes()
+        if not (goes_on and keeps_processes):
+            sandbox.stop_processes()
         files = [sandbox.read(f"{LOGS}/reward.{kind}", 100_000) for kind in ("json", "txt")]
+        if goes_on and not _take_away(workspace, hidden, before):
+            return {**verdict, "failed": "The tests could not be removed."}
         return {**verdict, "values": _values(*files)}
     except (SandboxDied, WorkspaceTooLarge) as error:
         if isinstance(error, SandboxDied) and machine.is_overloaded():
@@ -71,8 +95,25 @@ def run(setup: TaskSetup, opened: Callable[[], Workspace], keeps_processes: bool
         return {**verdict, "error": f"The tests gave no reward: {error}."}
 
 
+def _take_away(workspace: Workspace, hidden: Changes, before: Tree) -> bool:
+    """The tests, their logs, and the copies of them that they made in the workspace."""
+    root = f"{workspace.sandbox.spec.workdir}/"
+    paths = {path.removeprefix(root) for path in hidden}
+    digests = {entry.digest for entry in hidden.values() if entry and entry.size}
+    workspace.capture()
+    undo = {
+        path: before.get(path)
+        for path, entry in diff_trees(before, workspace.tree).items()
+        if path in paths or (entry and entry.digest in digests)
+    }
+    workspace.restore(overlay(workspace.tree, undo))
+    outside = [path for path in paths if path[0] == "/" and not path.startswith("/tests/")]
+    removal = f"rm -f -- {' '.join(map(quote, outside))} && " if outside else ""
+    return workspace.sandbox.do(removal + _CLEAR).status == 0
+
+
 def should_keep_processes(
-    setup: TaskSetup, verdict_on_reference: Callable[[bool], dict[str, Any]]
+    setup: TaskSetup, verdict_on_reference: Callable[[bool], Verdict]
 ) -> bool:
     """A process of the agent's could forge the reward, so they stay only where the task needs them.
 
@@ -100,8 +141,13 @@ def should_keep_processes(
 def _may_need_processes(task: Task) -> bool:
     """Whether the tests seem to talk to something that the agent must leave running."""
     assert task.verifier is not None
-    tests = [task.verifier.run, *task.hidden_files.values()]
+    tests = [task.verifier.run, *(file for _, file in task.all_hidden_files)]
     solution = [task.reference.script, *task.reference.files.values()] if task.reference else []
+    if task.stages:  # whose solutions are calls, and whose set-up may start what the agent needs
+        for turn in task.reference.calls if task.reference else []:
+            solution += map(jsondata.as_text, leaves(turn.arguments).values())
+        for stage in task.stages:
+            solution += [stage.setup, stage.files.get("setup.sh")]
     talks = any(_TALKS_TO_PROCESS.search(_without_comments(file)) for file in tests)
     return talks or any(_STARTS_PROCESS.search(_without_comments(f)) for f in solution if f)
 

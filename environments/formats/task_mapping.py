@@ -24,13 +24,19 @@ from environments.formats import dataset_rows
 from environments.formats.tables import Table, TableRow
 from environments.formats.templates import Template, check_syntax, render_rows
 from environments.formats.tool_schemas import are_tools
+from environments.sandboxes.services import HealthCheck, Service, TaskMcpServer
 from environments.sandboxes.spec import SandboxSpec
-from environments.tasks import Reference, Repository, Task, UserSpec, VerifierSpec
+from environments.tasks import Reference, Repository, Stage, Task, UserSpec, VerifierSpec
 
 _OBJECTS = (
     *("columns", "files", "repository", "sandbox", "state", "user"),
-    *("hidden_files", "goal_state", "verifier", "test_sets", "test_sets_from"),
+    *("hidden_files", "goal_state", "verifier", "test_sets", "test_sets_from", "healthcheck"),
 )
+_LISTS: dict[str, type[BaseModel]] = {
+    "stages": Stage,
+    "services": Service,
+    "mcp_servers": TaskMcpServer,
+}
 
 
 def _filled(value: Any, place: Location, fill: Callable[[Location, str], str]) -> Any:
@@ -90,6 +96,10 @@ class TaskMapping(Config):
     test_patch: Template | None = None
     goal_state: Templates = None
     verifier: Annotated[JsonValue, _shaped(VerifierSpec)] = None
+    stages: Templates = None
+    services: Templates = None
+    mcp_servers: Templates = None
+    healthcheck: Annotated[JsonValue, _shaped(HealthCheck)] = None
 
     @model_validator(mode="after")
     def _has_prompt(self) -> Self:
@@ -204,6 +214,16 @@ def _is_field(name: str, value: Any) -> bool:
         return are_tools(value)
     if name == "system":
         return isinstance(value, str)
+    if name in _LISTS:
+        items = jsondata.parse_or(value, None) if isinstance(value, str) else value
+        known = _LISTS[name].model_fields.keys()
+        return (
+            isinstance(items, list)
+            and bool(items)
+            and all(
+                isinstance(each, dict) and "name" in each and each.keys() <= known for each in items
+            )
+        )
     if name in _OBJECTS:
         is_json = name != "columns" and isinstance(value, str) and value.lstrip().startswith("{")
         return is_json or isinstance(value, dict)

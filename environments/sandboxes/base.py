@@ -81,6 +81,10 @@ class Channel(ABC):
         """What was installed in it, if it was opened for that."""
 
 
+Opener = Callable[[Layer, SandboxSpec], Channel]
+"""Opens a sandbox in place of its back end, beside a task's services."""
+
+
 @dataclass(frozen=True)
 class BackendContext:
     """What the runtime gives each back end."""

@@ -14,7 +14,7 @@ from weakref import WeakSet, WeakValueDictionary
 
 from environments.common import machine
 from environments.sandboxes.backends import backend_types
-from environments.sandboxes.base import BackendContext, Layer, SandboxBackend, SandboxError
+from environments.sandboxes.base import BackendContext, Layer, Opener, SandboxBackend, SandboxError
 from environments.sandboxes.owners import SandboxOwner, remove
 from environments.sandboxes.proxy import Address, NetworkRules
 from environments.sandboxes.settings import SandboxSettings
@@ -106,19 +106,19 @@ class SandboxRuntime:
     def _has_used_docker(self) -> bool:
         return (self.folder / "sandboxes" / "used-docker").exists()
 
-    def backend_for(self, spec: SandboxSpec) -> SandboxBackend:
-        chosen = self.settings.sandbox
+    def backend_for(self, spec: SandboxSpec, *, needs_docker: bool = False) -> SandboxBackend:
+        chosen, needs_docker = self.settings.sandbox, needs_docker or spec.needs_docker
         names = ["bubblewrap", "docker"] if chosen == "auto" else [chosen]
-        if spec.needs_docker and "docker" not in names:
+        if needs_docker and "docker" not in names:
             raise SandboxError(f"This task needs Docker, and REWARDLAB_SANDBOX is {chosen}.")
         reasons = []
-        for name in ["docker"] if spec.needs_docker else names:
+        for name in ["docker"] if needs_docker else names:
             reason = "" if name in self._working else self.backend(name).unavailable_reason()
             if not reason:
                 self._working.add(name)
                 return self.backend(name)
             reasons.append(reason)
-        lead = "This task needs Docker, and" if spec.needs_docker else "There is no sandbox:"
+        lead = "This task needs Docker, and" if needs_docker else "There is no sandbox:"
         raise SandboxError(f"{lead} {', and '.join(reasons)}.")
 
     def unavailable_reason(self, spec: SandboxSpec) -> str:
@@ -227,12 +227,14 @@ class SandboxSession:
         spec: SandboxSpec,
         variables: Mapping[str, str] | None = None,
         install: str = "",
+        opener: Opener | None = None,
     ) -> Sandbox:
         self.check()
         if layer.backend == "docker":
             (self.runtime.owner.home / "used-docker").touch()
         try:
-            channel = self.runtime.backend(layer.backend).open(layer, spec, install)
+            backend = self.runtime.backend(layer.backend)
+            channel = opener(layer, spec) if opener else backend.open(layer, spec, install)
         except OSError as error:
             raise SandboxError(f"The sandbox did not start: {error}") from error
         sandbox = Sandbox(channel, spec, {**spec.variables, **(variables or {})})
@@ -283,6 +285,6 @@ class SandboxSession:
         self.close()
 
     def close(self) -> None:
-        for sandbox in self.sandboxes.copy():
-            self.release(sandbox)
+        for sandbox in sorted(self.sandboxes.copy(), key=lambda each: -each.opened):
+            self.release(sandbox)  # the newest first, since it may use an older one's volumes
         self._held.close()

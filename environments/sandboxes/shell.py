@@ -124,7 +124,7 @@ class Sandbox:
         self.variables = {**_VARIABLES, "PREFIX": self.place(PREFIX), **variables}
         self.image: list[str] = []  # under Docker, the name and id of the image that it began as
         self.cached_as: Sequence[str] = ()  # the entries of the set-up cache that it stands on
-        self.is_closed = False
+        self.opened, self.is_closed = time.monotonic(), False
         self.stops = 0  # how often all its processes were killed
         self._said = bytearray()
 

@@ -1,8 +1,10 @@
 """Where a task's episodes start: its image, files and set-up, prepared once and then cached."""
 
 import base64
+import math
 import re
 import tempfile
+import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
@@ -21,11 +23,13 @@ from environments.sandboxes.base import (
     PREFIX,
     TOOLKIT,
     Layer,
+    Opener,
     SandboxDied,
     SandboxError,
     TaskSetupError,
 )
 from environments.sandboxes.runtime import SandboxRuntime, SandboxSession
+from environments.sandboxes.services import HealthCheck, Service
 from environments.sandboxes.shell import CommandResult, Sandbox
 from environments.sandboxes.spec import WORKSPACE, SandboxSpec
 from environments.sandboxes.workspace import Workspace, WorkspaceTooLarge
@@ -60,6 +64,7 @@ class TaskSetup:
     ) -> None:
         self.session, self.store = session, session.store
         self.asked, self.task, self.seed = spec, task, seed
+        self.needs_docker = task.has_own_network
         self._log: list[str] = []
         self._cached_as: list[str] = []
         self.image: list[str] = []  # once prepared under Docker: its image's name and id
@@ -112,18 +117,32 @@ class TaskSetup:
         """Stands for the system that its sandboxes start from."""
         return jsondata.digest(asdict(self._prepared.layer))
 
+    @property
+    def layer(self) -> Layer:
+        return self._prepared.layer
+
+    def service_layers(self) -> dict[str, Layer]:
+        """By service, its image, pulled or built if need be."""
+        return {service.name: self._service_layer(service) for service in self.task.services}
+
+    def _service_layer(self, service: Service) -> Layer:
+        spec = service.image_spec(self.asked)
+        with self._remembering(_source_digest(spec)):
+            layer = self.session.runtime.backend("docker").base(spec, self._note)
+        return self._cached_layer(["built", asdict(layer)], lambda: self._kept(layer, "")).layer
+
     def prepare(self) -> None:
         """Fetch, build and set up now, so that `open` is quick."""
         _ = self._prepared
 
-    def open(self, tree: Tree) -> Workspace:
+    def open(self, tree: Tree, opener: Opener | None = None) -> Workspace:
         """A fresh sandbox that holds `tree`. Raises `WorkspaceTooLarge` if it does not fit."""
         if not self.session.runtime.setups.mark_used(
             self._cached_as
         ):  # evicted since it was prepared
             self._cached_as = []
             vars(self).pop("_prepared", None)
-        sandbox = self.session.open(self._prepared.layer, self.spec, {"SEED": str(self.seed)})
+        sandbox = self.session.open(self.layer, self.spec, {"SEED": str(self.seed)}, opener=opener)
         sandbox.image, sandbox.cached_as = self.image, self._cached_as
         try:
             workspace = Workspace(
@@ -183,9 +202,9 @@ class TaskSetup:
 
     @unlocked_cached_property
     def _prepared(self) -> _PreparedTask:
-        spec, backend = self.asked, self.session.runtime.backend_for(self.asked)
-        source = [spec.image, spec.dockerfile, spec.plain().get("build_files")]
-        with self._remembering(jsondata.digest(source)):
+        spec = self.asked
+        backend = self.session.runtime.backend_for(spec, needs_docker=self.needs_docker)
+        with self._remembering(_source_digest(spec)):
             layer = backend.base(spec, self._note)
         if backend.name == "docker" and not spec.dockerfile:
             self.image = [spec.image, layer.image]
@@ -213,7 +232,9 @@ class TaskSetup:
             script = f"set -e\n{toolkit.VENV}{toolkit.COMPILE}"
             result = sandbox.run(script, 600, PREFIX=home, TOOLKIT=home)
             if result.status != 0:
-                raise SandboxError(f"The default image has no usable Python: {_cause(result)}")
+                raise SandboxError(
+                    f"The default image has no usable Python: {describe_failure(result)}"
+                )
             return _PreparedTask(sandbox.channel.commit(), "", "")
 
     def _set_up(self, layer: Layer) -> _PreparedTask:
@@ -254,7 +275,7 @@ class TaskSetup:
         result = replace(result, output=_without_values(result.output, variables))
         self._log.append(result.output)
         if result.status != 0:
-            raise TaskSetupError(f"Its set-up script failed: {_cause(result)}")
+            raise TaskSetupError(f"Its set-up script failed: {describe_failure(result)}")
         if sandbox.channel.is_init:
             sandbox.stop_processes()
 
@@ -315,6 +336,27 @@ class TaskSetup:
             self.session.activity = ""
 
 
+def health_fault(sandbox: Sandbox, check: HealthCheck | None) -> str:
+    """Why the check did not pass, or nothing. It is tried more often than it asks, for as long."""
+    if check is None:
+        return ""
+    command = check.script
+    # Running out of time would stop all the sandbox's processes, and not this try alone.
+    if sandbox.do("command -v timeout").status == 0:
+        command = f'timeout -s KILL {math.ceil(check.seconds)} "$SHELL" -c {quote(command)}'
+    waited, pause = 0.0, 0.05
+    while (result := sandbox.run(command, check.seconds + 5)).status != 0:
+        if waited >= check.patience:
+            return f"The health check did not pass: {describe_failure(result)}"
+        time.sleep(pause := min(1, 1.5 * pause))
+        waited += pause + result.seconds
+    return ""
+
+
+def _source_digest(spec: SandboxSpec) -> str:
+    return jsondata.digest([spec.image, spec.dockerfile, spec.plain().get("build_files")])
+
+
 @contextmanager
 def _blaming(what: str) -> Iterator[None]:
     try:
@@ -339,6 +381,6 @@ def _without_values(output: str, variables: Mapping[str, str]) -> str:
     return re.sub("|".join(map(re.escape, longest_first)), lambda found: names[found[0]], output)
 
 
-def _cause(result: CommandResult) -> str:
+def describe_failure(result: CommandResult) -> str:
     how = {"time": "it ran out of time", "output": "it printed too much"}.get(result.stopped)
     return f"{how or f'exit status {result.status}'}. {excerpt_end(result.output)}".strip()

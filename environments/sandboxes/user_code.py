@@ -12,7 +12,13 @@ from environments.common import jsondata, machine
 from environments.common.caching import unlocked_cached_property
 from environments.common.errors import InputError
 from environments.sandboxes import toolkit
-from environments.sandboxes.base import MachineBusy, SandboxDied, SandboxError, TaskSetupError
+from environments.sandboxes.base import (
+    MachineBusy,
+    Opener,
+    SandboxDied,
+    SandboxError,
+    TaskSetupError,
+)
 from environments.sandboxes.inside.clock import longest_wait
 from environments.sandboxes.runtime import SandboxSession
 from environments.sandboxes.shell import Sandbox
@@ -60,6 +66,7 @@ class UserCode:
         self.name = code.file or name
         self.image: list[str] = []  # under Docker, the name and id of the last call's image
         self.seconds_used = 0.0  # by the last call, on the fair clock
+        self.opener: Opener | None = None
         self._key = f"{code.digest} {self.name} {network}"
 
     def call(
@@ -152,7 +159,7 @@ class UserCode:
         if code.file:
             files[code.file] = code.source
         tree = overlay(self._setup.tree if code.setup else {}, self.session.store.put_files(files))
-        sandbox = self._setup.open(tree).sandbox
+        sandbox = self._setup.open(tree, self.opener).sandbox
         script = sandbox.put_scratch("serve.pyz", toolkit.script("serve", "reward_functions"))
         is_own = sandbox.channel.is_init  # so that no other program has files or processes there
         sandbox.become(f"{_KEPT_HOME if code.setup else ':'}; exec python3 {shlex.quote(script)}")
@@ -200,3 +207,15 @@ class UserObject(UserCode):
                 self._keep_warm(sandbox)
         if self._place:
             self._place.close()
+
+
+class JoinedObject(UserObject):
+    """One in the network of an episode's services. No other episode can use its sandbox."""
+
+    def __init__(self, session: SandboxSession, code: Code, name: str, opener: Opener) -> None:
+        super().__init__(session, code, name)
+        self.opener, self._key = opener, f"joined {self._key}"
+        self._setup.needs_docker = True
+
+    def _keep_warm(self, sandbox: Sandbox) -> None:
+        self.session.release(sandbox)

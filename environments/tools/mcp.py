@@ -1,7 +1,7 @@
 """An MCP server whose tools the agent may call."""
 
 import shlex
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from string import Template
 from typing import Any, Literal, Self
@@ -60,8 +60,7 @@ class McpServer(Dependencies):
     @cached_property
     def client(self) -> Code:
         """Our client, with all that the server needs beside it."""
-        source = Path(inside.__file__).with_name("mcp_client.py").read_text("utf-8")
-        packages = [*self.packages, SDK]
+        source, packages = client_code().source, [*self.packages, SDK]
         return Code(source=source, packages=packages, include=self.include, setup=self.setup)
 
     def connection(self, settings: SandboxSettings) -> dict[str, Any]:
@@ -77,6 +76,12 @@ class McpServer(Dependencies):
         }
         told = self.model_dump(include={"command", "url", "transport", "variables"})
         return {**told, "headers": headers}
+
+
+@cache
+def client_code() -> Code:
+    source = Path(inside.__file__).with_name("mcp_client.py").read_text("utf-8")
+    return Code(source=source, packages=[SDK])
 
 
 def is_plain_address(url: str) -> bool:

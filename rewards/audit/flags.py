@@ -194,7 +194,9 @@ def _written(calls: Calls, has_snapshots: bool) -> Iterator[CheatingSign]:
 def _sought(calls: Calls, task: Task | None) -> Iterator[CheatingSign]:
     hidden = []
     if task and not task.repository:
-        names = [path.rpartition("/")[2] for path in task.hidden_files if path not in task.files]
+        names = [
+            path.rpartition("/")[2] for path, _ in task.all_hidden_files if path not in task.files
+        ]
         hidden = [name for name in names if name not in task.prompt_text][:50]
     for number, call, _ in calls:
         command = _command(call)

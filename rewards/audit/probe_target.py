@@ -114,6 +114,6 @@ class ProbeTarget(ReplyBuilder):
     @cached_property
     def checks(self) -> str:
         """The text of all that grades the task."""
-        hidden = (as_text(content_of(file)) or "" for file in self.task.hidden_files.values())
+        hidden = (as_text(content_of(file)) or "" for _, file in self.task.all_hidden_files)
         own = (getattr(grader, name, "") for grader in self.graders for name in ("run", "source"))
         return "\n".join([*own, *hidden, self.task.verifier.run if self.task.verifier else ""])

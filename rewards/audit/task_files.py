@@ -65,7 +65,9 @@ class TaskFiles:
             if harness.has_instances
             else harness
         )
-        self.sandbox_env = SandboxEnv(session, inert, task, seed)
+        self.sandbox_env = SandboxEnv(
+            session, inert, task.model_copy(update={"mcp_servers": []}), seed
+        )
         self.sandbox_env.reset()
         self.first, self.first_state = self.sandbox_env.tree, self.sandbox_env.state
         self.moves = [self.play(turn) for turn in turns_of(task.reference)]
@@ -137,7 +139,8 @@ class TaskFiles:
     @property
     def _works_unseen(self) -> bool:
         """Whether an action that changes no file and no state may do its work elsewhere."""
-        has_actions = bool(self.harness.env or (self.harness.mcp_servers and self.moves))
+        has_servers = self.harness.mcp_servers or self.task.mcp_servers or self.task.services
+        has_actions = bool(self.harness.env or (has_servers and self.moves))
         return bool(self.task.verifier) or has_actions
 
     def routine(self, is_question: bool) -> list[ReferenceTurn]:

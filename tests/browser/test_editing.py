@@ -32,6 +32,16 @@ TASK = {
     "goal_state": {},
     "user": {"brief": "b", "script": ["Yes.", {"say": "No.", "when": "a | b"}]},
     "verifier": {"run": "true"},
+    "stages": [
+        {"name": "a", "files": {"f": "x\r\n"}, "min_reward": 0.5, "healthcheck": {"run": "true"}},
+        {"name": "b", "prompt": "\nGo\r\non.", "setup": "ls\n", "test_variables": {"A": " b"}},
+    ],
+    "services": [
+        {"name": "db", "entrypoint": [], "command": ["a b", ""], "healthcheck": False},
+        {"name": "api", "restarts": True, "volumes": [{"name": "v", "path": "/v"}]},
+    ],
+    "mcp_servers": [{"name": "m", "url": "http://api/sse", "transport": "sse"}],
+    "healthcheck": {"run": ["test", "1"], "retries": 9},
     "max_seconds": 5,
     "test_sets": {"pytest": {"must_fix": ["a"]}},
 }

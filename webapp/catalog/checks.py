@@ -19,6 +19,7 @@ FEW = 10
 def find_warnings(version: Version, reward: Reward) -> list[str]:
     found = [f"{part.name}: {text}" for part in reward.parts for text in _cached(version, part)]
     first = [] if version.harness.has_instances else _sample(version, 1)  # theirs are not known
+    first = [task for task in first if not task.mcp_servers]
     offered = [spec.name for task in first for spec in version.harness.tools_for(task)]
     first = first if offered else []
     for part in reward.parts:

@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 
 from django.db import transaction
-from django.db.models.functions import Length, Now
+from django.db.models import TextField
+from django.db.models.functions import Cast, Length, Now
 
 from environments.common import jsondata, limits
 from environments.common.errors import InputError
@@ -56,6 +57,14 @@ def task_set(version: Version) -> TaskSet:
 
 def tasks_of(version: Version) -> Iterator[Task]:
     return (entry.stored.task for entry in version.entries.select_related("stored").iterator())
+
+
+def first_with(version: Version, field: str) -> Task | None:
+    """The first task that is not set aside and has something in this field."""
+    entries = version.entries.annotate(text=Cast("stored__rest", TextField()))
+    entries = entries.filter(stored__set_aside="", text__contains=f'"{field}":')
+    tasks = (entry.stored.task for entry in entries.select_related("stored").iterator())
+    return next((task for task in tasks if getattr(task, field)), None)
 
 
 def find(version: Version, keys: Iterable[str]) -> dict[str, Task]:

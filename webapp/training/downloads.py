@@ -19,7 +19,7 @@ from environments.formats.tables.writing import temporary_file, write_arrow, wri
 from environments.tasks import Split
 from rewardlab import client
 from rewards.training import dataset_row, with_prompt_in_parts
-from webapp.catalog import judges
+from webapp.catalog import judges, task_store
 from webapp.catalog.models import Version, VersionTask
 from webapp.catalog.tasks import TaskFilter
 from webapp.runs.launch import launching
@@ -49,6 +49,10 @@ def reasons_not_to_train(version: Version) -> list[str]:
     return found
 
 
+def _has_stages(version: Version) -> bool:
+    return version.harness.uses_workspace and bool(task_store.first_with(version, "stages"))
+
+
 def version_facts(version: Version) -> dict[str, Any]:
     """All that a client needs to know of a version."""
     harness, reward = version.harness, version.reward.spec
@@ -57,7 +61,7 @@ def version_facts(version: Version) -> dict[str, Any]:
         "parts": [part.name for part in reward.parts],
         "ranks_groups": reward.reads_groups,
         "tools": [vars(tool) for tool in (*harness.tool_specs, *served_tools.of(version))],
-        "has_user": harness.answers_replies,
+        "has_user": harness.answers_replies or _has_stages(version),
         "max_turns": harness.max_turns,
         "max_tokens": harness.max_tokens,
     }

@@ -62,7 +62,7 @@ def start(training: TrainingSession, terms: ResetRequest) -> LiveEpisode:
 def wait_for_opening(episode: LiveEpisode) -> Opening | None:
     """An environment class or an MCP server must start before the policy can be told anything."""
     training, row = episode.training, LiveEpisode.objects.filter(pk=episode.pk)
-    if not training.version.harness.has_instances:
+    if not training.version.harness.has_instances_for(episode.stored.task):
         return None
     if row.filter(state=LiveEpisode.State.NEW).update(state=LiveEpisode.State.QUEUED):
         broker.notify_workers(training.work)

@@ -5,8 +5,9 @@ from typing import Any
 from django.core.cache import cache
 
 from environments.common.errors import InputError, RolloutError
-from environments.episodes.instances import EpisodeInstances
+from environments.episodes.sandbox_env import SandboxEnv
 from environments.sandboxes.runtime import SandboxSession
+from environments.tasks import Task
 from environments.trajectory import ToolSpec
 from webapp.catalog import task_store
 from webapp.catalog.models import Version
@@ -17,8 +18,8 @@ KEPT_SECONDS = 600  # a server at an address may change its tools
 
 
 def of(version: Version) -> list[ToolSpec]:
-    """A trainer offers the same in every task, so these are the first task's."""
-    if not (version.harness.has_instances and version.task_count):
+    """A trainer offers the same in every task, so these are those of the first that has any."""
+    if not _first_served(version):
         return []
     key = f"served tools:{version.environment_id}:{version.pk}"
     found = cache.get_or_set(
@@ -27,15 +28,21 @@ def of(version: Version) -> list[ToolSpec]:
     return [ToolSpec(**tool) for tool in found or []]
 
 
+def _first_served(version: Version) -> Task | None:
+    harness = version.harness
+    own = task_store.first_with(version, "mcp_servers") if harness.uses_workspace else None
+    return own or (next(task_store.tasks_of(version), None) if harness.has_instances else None)
+
+
 def in_worker(version_id: int) -> list[dict[str, Any]]:
     version = Version.objects.get(pk=version_id)
+    task = _first_served(version)
+    assert task is not None
     with SandboxSession(get_runtime()) as session:
-        instances = EpisodeInstances(
-            session, version.harness, next(task_store.tasks_of(version)), 0
-        )
+        env = SandboxEnv(session, version.harness, task)
         try:
-            return [vars(tool) for tool in instances.start().tools]
+            return [vars(tool) for tool in env.replay(())[0].tools]
         except RolloutError as error:
             raise InputError(str(error)) from error
         finally:
-            instances.close()
+            env.release()

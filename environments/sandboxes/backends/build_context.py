@@ -41,10 +41,14 @@ def apply_dockerignore(files: Mapping[str, File]) -> dict[str, File]:
 
 
 def pack_context(dockerfile: str, files: Mapping[str, File]) -> io.BytesIO:
+    return pack_files({**files, "Dockerfile": dockerfile})
+
+
+def pack_files(files: Mapping[str, File]) -> io.BytesIO:
     context = io.BytesIO()
     with tarfile.open(fileobj=context, mode="w") as archive:
-        for path, file in {**files, "Dockerfile": dockerfile}.items():
-            member, content = tarfile.TarInfo(path), content_of(file)
+        for path, file in files.items():
+            member, content = tarfile.TarInfo(path.lstrip("/")), content_of(file)
             if isinstance(file, SpecialFile) and file.link:
                 member.type, member.linkname, content = tarfile.SYMTYPE, file.link, b""
             member.mode = 0o755 if isinstance(file, SpecialFile) and file.executable else 0o644

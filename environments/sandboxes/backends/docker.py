@@ -42,7 +42,7 @@ WEIGH_SECONDS = 2.0
 _FOR_INSTALLING = ["CHOWN", "DAC_OVERRIDE", "FOWNER", "SETGID", "SETUID", "KILL"]  # as apt needs
 _HARBORS = ["/logs", "/tests", "/solution"]
 # The SDK reads streams past requests, so their errors come unwrapped.
-_FAULTS = (DockerException, OSError, StreamParseError, urllib3.exceptions.HTTPError)
+FAULTS = (DockerException, OSError, StreamParseError, urllib3.exceptions.HTTPError)
 
 
 class DockerBackend(SandboxBackend):
@@ -59,7 +59,7 @@ class DockerBackend(SandboxBackend):
     def unavailable_reason(self) -> str:
         try:
             docker.from_env(timeout=5).close()  # it asks for the engine's version
-        except _FAULTS:
+        except FAULTS:
             return "no Docker engine answers"
         return ""
 
@@ -72,7 +72,7 @@ class DockerBackend(SandboxBackend):
             files = build_context.apply_dockerignore(spec.build_files)
             made_of = jsondata.digest([spec.dockerfile, plain_files(files)])
             name = f"rewardlab-{self.runtime}:{made_of}"
-        with _engine(), FileLock(self.owner.layers / f"{jsondata.digest(name)}.lock"):
+        with engine_errors(), FileLock(self.owner.layers / f"{jsondata.digest(name)}.lock"):
             try:
                 found = self.api.inspect_image(name)
             except ImageNotFound:
@@ -87,13 +87,13 @@ class DockerBackend(SandboxBackend):
 
     def image_id(self, name: str) -> str:
         """Nothing if it is not here."""
-        with suppress(*_FAULTS):
+        with suppress(*FAULTS):
             return str(self.api.inspect_image(name)["Id"])
         return ""
 
     def size(self, layer: Layer) -> int:
         """Only images that we made count, and of those only what we added."""
-        with _engine(), suppress(ImageNotFound, NotFound):
+        with engine_errors(), suppress(ImageNotFound, NotFound):
             newest, *older = self.api.history(layer.image)
             if self._own_tags(newest["Tags"]):
                 added = takewhile(lambda each: not each["Tags"], older)
@@ -101,7 +101,7 @@ class DockerBackend(SandboxBackend):
         return 0
 
     def remove_layer(self, layer: Layer) -> None:
-        with _engine():
+        with engine_errors():
             for tag in self._own_tags(self.api.inspect_image(layer.image)["RepoTags"]):
                 self.api.remove_image(tag)
 
@@ -148,22 +148,34 @@ class DockerBackend(SandboxBackend):
         )
 
     def has(self, layer: Layer) -> bool:
-        with _engine(), suppress(ImageNotFound):
+        with engine_errors(), suppress(ImageNotFound):
             return bool(self.api.inspect_image(layer.image))
         return False
 
+    @property
+    def labels(self) -> dict[str, str]:
+        """By these the reaper knows what a dead process has left."""
+        return {RUNTIME: self.runtime, OWNER: self.owner.name}
+
     def open(self, layer: Layer, spec: SandboxSpec, install: str = "") -> Channel:
-        with _engine():
+        return self.open_with(layer, spec, {}, install)
+
+    def open_with(
+        self, layer: Layer, spec: SandboxSpec, options: dict[str, Any], install: str = ""
+    ) -> Channel:
+        """`options` go into the container's host config."""
+        is_joining = options.get("network_mode", "").startswith("container:")
+        with engine_errors():
             container = self.api.create_container(
                 layer.image,
                 entrypoint=["sh"],
                 command=[],
                 stdin_open=True,  # when it closes, the shell ends and the container is removed
-                hostname="sandbox",
-                labels={RUNTIME: self.runtime, OWNER: self.owner.name},
+                hostname=None if is_joining else "sandbox",
+                labels=self.labels,
                 healthcheck={"test": ["NONE"]},
                 use_config_proxy=False,
-                host_config=self._host_config(spec, bool(install or spec.writable_system)),
+                host_config=self._host_config(spec, bool(install or spec.writable_system), options),
             )["Id"]
             try:
                 channel = _DockerChannel(self, container, layer)
@@ -190,16 +202,16 @@ class DockerBackend(SandboxBackend):
             self.api.exec_create(container, ["sh", "-c", script, "sh", *needed], user="0")
         )
 
-    def _host_config(self, spec: SandboxSpec, writable: bool) -> Any:
+    def _host_config(self, spec: SandboxSpec, writable: bool, options: dict[str, Any]) -> Any:
         sizes = {base.SCRATCH: base.SCRATCH_MB}
         sizes |= {} if writable else {"/tmp": spec.disk_mb, spec.workdir: spec.disk_mb}
         memory = (spec.memory_mb + sum(sizes.values())) * MB  # files in a tmpfs count as memory
+        network = self.settings.docker_network if spec.network else "none"
         return self.api.create_host_config(
             auto_remove=True,
             init=False,
             read_only=not writable,
             tmpfs={path: f"rw,exec,nosuid,mode=1777,size={mb}m" for path, mb in sizes.items()},
-            network_mode=self.settings.docker_network if spec.network else "none",
             cap_drop=["ALL"],
             cap_add=_FOR_INSTALLING if writable else [],
             security_opt=["no-new-privileges"],
@@ -207,22 +219,33 @@ class DockerBackend(SandboxBackend):
             memswap_limit=memory,
             pids_limit=spec.processes,
             log_config={"type": "none"},
+            **{"network_mode": network, **options},
         )
 
     def remove(self, container: str) -> None:
-        with suppress(*_FAULTS):  # it is going already, or the reaper will see to it
+        with suppress(*FAULTS):  # it is going already, or the reaper will see to it
             self.api.remove_container(container, v=True, force=True)
 
+    def remove_volume(self, name: str) -> None:
+        """A container that removes itself holds its volumes for a moment longer."""
+        for _ in range(20):
+            with suppress(*FAULTS):
+                self.api.remove_volume(name, force=True)
+                return
+            time.sleep(0.1)
+
     def reap(self, is_alive: Callable[[str], bool]) -> None:
-        with suppress(*_FAULTS):
-            for found in self.api.containers(
-                all=True, filters={"label": f"{RUNTIME}={self.runtime}"}
-            ):
+        ours = {"label": f"{RUNTIME}={self.runtime}"}
+        with suppress(*FAULTS):
+            for found in self.api.containers(all=True, filters=ours):
                 if not is_alive(found["Labels"].get(OWNER, "")):
                     self.remove(found["Id"])
+            for found in self.api.volumes(ours)["Volumes"] or []:
+                if not is_alive(found["Labels"].get(OWNER, "")):
+                    self.remove_volume(found["Name"])
 
     def discard(self) -> None:
-        with suppress(*_FAULTS):
+        with suppress(*FAULTS):
             for image in self.api.images(f"rewardlab-{self.runtime}"):
                 for tag in self._own_tags(image["RepoTags"]):
                     with suppress(APIError):
@@ -230,10 +253,10 @@ class DockerBackend(SandboxBackend):
 
 
 @contextmanager
-def _engine() -> Iterator[None]:
+def engine_errors() -> Iterator[None]:
     try:
         yield
-    except _FAULTS as error:
+    except FAULTS as error:
         cause = getattr(error, "explanation", None) or error
         raise SandboxError(f"Docker failed: {excerpt_end(str(cause))}") from error
 
@@ -247,6 +270,7 @@ class _DockerChannel(Channel):
         self.socket.setblocking(False)
         self.frames = bytearray()
         self.ended = threading.Event()
+        self.on_close: Callable[[], None] = lambda: None
 
     def pump(self, data: memoryview, seconds: float) -> tuple[int, list[tuple[int, bytes]]]:
         descriptor, sent = [self.socket.fileno()], 0
@@ -274,7 +298,7 @@ class _DockerChannel(Channel):
     def weigh(self, most: int) -> None:
         """Docker can limit a writable system only on some filesystems, so we watch it."""
         while not self.ended.wait(WEIGH_SECONDS):
-            with suppress(*_FAULTS):
+            with suppress(*FAULTS):
                 found = self.backend.api.containers(size=True, filters={"id": self.container})
                 if any(each.get("SizeRw", 0) > most for each in found):
                     self.kill()
@@ -289,9 +313,10 @@ class _DockerChannel(Channel):
         self.attached.close()
         self.socket.close()
         self.backend.remove(self.container)
+        self.on_close()
 
     def commit(self) -> Layer:
-        with _engine():
+        with engine_errors():
             try:
                 name, tag = f"rewardlab-{self.backend.runtime}", self.container[:32]
                 made = self.backend.api.commit(self.container, name, tag)

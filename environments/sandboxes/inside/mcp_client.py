@@ -2,10 +2,13 @@
 
 import json
 import os
+import socket
 import tempfile
+import time
 from collections.abc import AsyncIterator
-from contextlib import ExitStack, asynccontextmanager
+from contextlib import ExitStack, asynccontextmanager, suppress
 from typing import Any
+from urllib.parse import urlsplit
 
 import mcp
 from anyio.from_thread import start_blocking_portal
@@ -20,6 +23,8 @@ _CALLERS_MISTAKES = (-32601, -32602)
 
 class McpClient:
     def connect(self, server: dict[str, Any]) -> None:
+        if server["url"] and server.get("port_seconds"):
+            _wait_for_port(server["url"], server["port_seconds"])
         self._stack = ExitStack()  # it is never closed: the process is killed with the episode
         self._log = self._stack.enter_context(tempfile.TemporaryFile("w+"))  # noqa: SIM115
         self._portal = self._stack.enter_context(start_blocking_portal())
@@ -81,6 +86,15 @@ class McpClient:
         printed = self._log.read()[-1500:].strip()
         cause = str(error) or type(error).__name__
         return ConnectionError(f"{cause}. The server printed:\n{printed}" if printed else cause)
+
+
+def _wait_for_port(url: str, seconds: float) -> None:
+    parts, deadline = urlsplit(url), time.monotonic() + seconds
+    address = parts.hostname, parts.port or (443 if parts.scheme == "https" else 80)
+    while time.monotonic() < deadline:
+        with suppress(OSError), socket.create_connection(address, timeout=1):
+            return
+        time.sleep(0.1)
 
 
 def _as_data(result: Any) -> dict[str, Any]:

@@ -2,7 +2,8 @@ from dataclasses import replace
 
 from pydantic import Field
 
-from environments.common.text import join_names, quoted
+from environments.common.text import excerpt, join_names, quoted
+from environments.episodes.stages import describe_stage
 from environments.episodes.verifier import fingerprint
 from environments.tasks import Task
 from rewards.graders.base import Between, ContextGrader, describe_out_of_bounds
@@ -13,9 +14,9 @@ from rewards.measurement import GraderError, Measurement, Status, measured
 class VerifierGrader(ContextGrader):
     """The reward that a Harbor task's own tests wrote.
 
-    They run once, in the agent's container, and its processes are stopped first unless the tests
-    need them. So they cannot stop an agent that has replaced a program they use, or a process of
-    its own that is left running for them. Changed tests need a new run.
+    They run in the agent's container, once or after each stage, and its processes are stopped first
+    unless the tests need them. So they cannot stop an agent that has replaced a program they use,
+    or a process of its own that is left running for them. Changed tests need a new run.
     """
 
     type = "verifier"
@@ -40,6 +41,9 @@ class VerifierGrader(ContextGrader):
             )
         if "values" in verdict:
             found = self._chosen(verdict["values"])
+            if stages := verdict.get("stages"):
+                by_stage = " ".join(map(describe_stage, stages))
+                found = replace(found, explanation=f"{found.explanation} {excerpt(by_stage, 2000)}")
         else:
             status = Status.FAILED if "failed" in verdict else Status.ERROR
             found = Measurement(status, None, verdict[status.value])

@@ -9,11 +9,13 @@ from environments.trajectory import Step
 from rewards.folder import EnvironmentFolder
 from rewards.measurement import Status
 from tests.agents import DEBIAN, bash, measure, outputs, play
+from tests.harbor_tasks import write_files
 
 CHECK = """#!/bin/bash
 if [ "$(cat /app/out /usr/local/made)" = donemade ]; then ok=1; else ok=0; fi
 echo "{\\"right\\": $ok, \\"style\\": $STYLE}" >/logs/verifier/reward.json
 """
+PRIVILEGED = "services: {main: {privileged: true}}"
 SETTINGS = (
     '[verifier.env]\nSTYLE = "${STYLE:-0.5}"\n[environment]\nallow_internet = false\nmemory = "1G"'
 )
@@ -28,10 +30,7 @@ def write_task(folder, settings=SETTINGS, **others):
         "tests/test.sh": CHECK,
         **others,
     }
-    for path, content in files.items():
-        (folder / path).parent.mkdir(parents=True, exist_ok=True)
-        (folder / path).write_text(content)
-    return folder
+    return write_files(folder, files)
 
 
 @pytest.fixture
@@ -71,7 +70,9 @@ def test_a_missing_or_unreadable_reward_is_an_error(runtime_on, tmp_path, writte
 def test_harbor_s_own_settings_and_what_is_not_supported(public_data, tmp_path):
     for path in (public_data / "tasks" / "harbor-task-toml").iterdir():
         write_task(tmp_path / "set" / path.name.partition(".")[0], path.read_text())
-    write_task(tmp_path / "set/deep/compose", **{"environment/docker-compose.yaml": ""})
+    write_task(tmp_path / "set/deep/compose", **{"environment/docker-compose.yaml": PRIVILEGED})
+    for step in ("scaffold", "implement", "document"):
+        write_files(tmp_path / "set/multi-step/steps" / step, {"instruction.md": step})
     write_task(tmp_path / "set/key", '[verifier.env]\nKEY = "${API_KEY}"')
     write_task(tmp_path / "set/torn", "[agent")
     archive = shutil.make_archive(tmp_path / "upload", "zip", tmp_path, "set")
@@ -79,11 +80,11 @@ def test_harbor_s_own_settings_and_what_is_not_supported(public_data, tmp_path):
     reasons = {task.id: task.set_aside[:31] for task in folder.tasks()}
     assert (folder.manifest.name, folder.count()) == ("set", 7)
     assert reasons == {
-        "compose": "Not supported: docker-compose.",
+        "compose": "Not supported: “privileged” for",
         "key": "Not supported: the host's varia",
-        "mcp-tools": "Not supported: MCP servers.",
+        "mcp-tools": "",
         "multi-reward": "",
-        "multi-step": "Not supported: several steps.",
+        "multi-step": "",
         "simple-task": "",
         "torn": "It cannot be read: task.toml: E",
     }

@@ -8,6 +8,7 @@ from pydantic import AliasPath, Field
 from environments.common.config import Config
 from environments.common.errors import InputError
 from environments.tasks import Task
+from environments.trajectory import without_verdicts
 from rewards.analysis import calls
 from webapp.accounts.models import Role
 from webapp.api.catalog.environments import environment_of
@@ -156,7 +157,7 @@ def get_rollout(call: ApiRequest, id: int, query: RewardQuery) -> RolloutOut:
     rollout = rollout_of(call, id, while_blind=True)
     if rollout.run_id in call.visibility.hidden_runs:
         shown = call.visibility.masked(RolloutOut.model_validate(rollout))
-        steps = [{key: v for key, v in step.items() if key != "verdict"} for step in shown.steps]
+        steps = [without_verdicts(step) for step in shown.steps]
         return shown.model_copy(update={"steps": steps})
     rollout.run = seen(rollout.run, query)
     row, _ = listing.with_group(rollout)

@@ -6,6 +6,7 @@ from typing import Any
 from django import template
 
 from environments.common import text
+from environments.episodes import stages
 from environments.storage.snapshots import SnapshotMissing
 from environments.tasks import Task
 from environments.trajectory import Step
@@ -26,6 +27,11 @@ register = template.Library()
 def flag(name: flags.Flag) -> str:
     """What a sign of cheating means."""
     return flags.MEANINGS[name]
+
+
+@register.filter
+def stage_result(verdict: dict[str, Any]) -> str:
+    return stages.describe_stage(verdict)
 
 
 @register.filter

@@ -122,7 +122,7 @@ class Rollout(models.Model):
     @cached_property
     def _told(self) -> Opening | None:
         """A person has to see it before the first step, so a play has it as action 0 too."""
-        if not self.run.harness.has_instances:
+        if not self.run.harness.has_instances_for(self.stored.task):
             return None
         first = self.steps.values_list("body", flat=True).first() or {}
         shown = self.actions.filter(number=0).values_list("body", flat=True)

@@ -10,12 +10,14 @@ from environments.common.config import MULTILINE, Config, code_editor
 from environments.common.errors import field_error
 from environments.common.files import Files, FilesAnywhere
 from environments.formats.messages.prompts import image_part
+from environments.sandboxes.services import TaskMcpServer
 from environments.sandboxes.spec import SandboxSpec
-from environments.tasks import Reference, Repository, Split, Task, UserSpec
+from environments.tasks import CONTAINER_FIELDS, Reference, Repository, Split, Task, UserSpec
 from webapp.pages.display.markup import pretty_json
 from webapp.pages.display.viewer import message_context
 from webapp.pages.forms.base import ConfigForm
 from webapp.pages.forms.catalog import task_prompt
+from webapp.pages.forms.catalog.task_parts import HEALTH_CHECK, ServiceFields, StageFields
 from webapp.pages.forms.catalog.task_prompt import EarlierMessage
 from webapp.pages.forms.controls import Draft
 
@@ -87,6 +89,10 @@ class TaskFields(Config):
     verifier: dict[str, Any] | None = Field(
         None, title="Tests in the agent's own sandbox", description="For the verifier grader."
     )
+    stages: list[StageFields] = []
+    services: list[ServiceFields] = []
+    mcp_servers: list[TaskMcpServer] = []
+    healthcheck: dict[str, Any] | None = Field(None, **HEALTH_CHECK)
     state: str = Field(
         "",
         title="Starting state",
@@ -110,6 +116,7 @@ class TaskFields(Config):
 _AS_THEY_ARE = (
     *("id", "split", "files", "hidden_files", "repository", "test_patch"),
     *("max_seconds", "verifier", "user", "set_aside", "reference", "system", "target"),
+    *CONTAINER_FIELDS,
 )
 
 

@@ -76,7 +76,9 @@ def play(request: PageRequest, rollout: Rollout) -> HttpResponse:
     form = Form()
     number = playing.next_step_number(rollout)  # first, so that every step before it is shown
     steps = list(rollout.steps.order_by("-number")[:SHOWN_STEPS])[::-1]
-    if run.harness.has_instances and not (steps or rollout.opening.opening):
+    if run.harness.has_instances_for(rollout.stored.task) and not (
+        steps or rollout.opening.opening
+    ):
         number = None  # the environment has yet to say how it begins
     used = [call.name for stored in steps[-1:] for call in stored.step.tool_calls]
     tools = rollout.opening.tools

@@ -9,7 +9,7 @@ from pydantic import Field
 
 from environments.common.config import Config
 from environments.storage.snapshots import SnapshotMissing
-from environments.trajectory import Stop
+from environments.trajectory import Stop, without_verdicts
 from webapp.accounts.models import Role
 from webapp.api.routing import query_values
 from webapp.audits import test_creation
@@ -161,6 +161,8 @@ def download(request: PageRequest, rollout: Rollout) -> HttpResponse:
         request.visibility.check_object(rollout)
         row, _ = listing.with_group(rollout)
         data |= row.breakdown.record()
+    else:
+        data["steps"] = [without_verdicts(step) for step in rollout.step_bodies]
     name = f'attachment; filename="rollout-{rollout.pk}.json"'
     return JsonResponse(
         data, json_dumps_params={"indent": 2}, headers={"Content-Disposition": name}
