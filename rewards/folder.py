@@ -20,6 +20,7 @@ from environments.common.text import make_storable, quoted
 from environments.formats import archives, code_files, harbor, yaml
 from environments.formats.tables import Table
 from environments.formats.tables.writing import write_jsonl
+from environments.formats.task_edits import with_edits
 from environments.formats.task_mapping import TaskMapping, joined_by_id, map_tasks
 from environments.generators import TaskGenerator
 from environments.harness import Harness
@@ -53,6 +54,9 @@ class TaskSource(TaskMapping):
     generator: TaskGenerator | None = None
     join: str | None = Field(
         None, min_length=1, description="A second file, whose rows add columns by their id."
+    )
+    edits: str | None = Field(
+        None, min_length=1, description="A file of changes to single tasks, which `pull` writes."
     )
     made_by: TaskGenerator | None = Field(
         None, description="The generator that the file's tasks came from. It is kept, and not run."
@@ -133,6 +137,7 @@ class EnvironmentFolder:
         for kind, table in (
             ("task", folder.table),
             ("task", folder._joined_table),
+            ("task", folder._edits_table),
             ("test", folder._tests_table),
         ):
             if table and not table.path.resolve().is_relative_to(into.resolve()):
@@ -151,6 +156,11 @@ class EnvironmentFolder:
         return Table(self.path / name, name) if name else None
 
     @property
+    def _edits_table(self) -> Table | None:
+        name = self.manifest.tasks.edits
+        return Table(self.path / name, name) if name else None
+
+    @property
     def _tests_table(self) -> Table | None:
         source = self.manifest.reward_tests
         return Table(self.path / source.file, source.file) if source else None
@@ -166,6 +176,10 @@ class EnvironmentFolder:
 
     def tasks(self, runtime: SandboxRuntime | None = None) -> Iterator[Task]:
         """A generator runs in `runtime`, or else in one that is thrown away."""
+        tasks, edits = self._unedited_tasks(runtime), self._edits_table
+        return with_edits(tasks, edits.rows()) if edits else tasks
+
+    def _unedited_tasks(self, runtime: SandboxRuntime | None) -> Iterator[Task]:
         source = self.manifest.tasks
         if source.generator:
             with (
@@ -213,17 +227,17 @@ def write_zip(
 
 def take_out_code(manifest: dict[str, Any]) -> dict[str, File]:
     """Put paths in place of the code that has files of its own, and return those files."""
-    configs = [settings for _, settings in _code_settings(manifest)]
+    configs = [settings for _, settings in code_settings(manifest)]
     return code_files.write_out(configs, taken=[MANIFEST, TASKS, TESTS])
 
 
 def _with_code_read(folder: Path, manifest: Any) -> Any:
-    for location, settings in _code_settings(manifest):
+    for location, settings in code_settings(manifest):
         code_files.read_into(settings, folder, location)
     return manifest
 
 
-def _code_settings(manifest: Any) -> Iterator[tuple[Location, dict[str, Any]]]:
+def code_settings(manifest: Any) -> Iterator[tuple[Location, dict[str, Any]]]:
     """Each config with code, in data that has not been validated."""
     for place in _CODE_PLACES:
         for location, settings in _found_at(manifest, place):

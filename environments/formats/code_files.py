@@ -23,7 +23,7 @@ from environments.common.text import quoted
 Settings = dict[str, Any]
 """Of a grader, a tool set or any other config with code, as plain data."""
 
-_NEVER_INCLUDED = (*LITTER, ".git", ".venv", ".env", "node_modules")
+_NEVER_INCLUDED = (*LITTER, ".git", ".venv", ".env", "node_modules", ".rewardlab*")
 
 
 def read_into(settings: Settings, folder: Path, location: Location) -> None:
@@ -44,7 +44,7 @@ def read_into(settings: Settings, folder: Path, location: Location) -> None:
         return
     names = list(names) if isinstance(names, list) else [names]
     if "include" not in settings:
-        names += [word for word in _words(settings.get("command")) if _is_file(folder, word)]
+        names += files_in_command(folder, settings.get("command"))
     with _errors_at(*location, "include"):
         files = read_files(folder, [str(name) for name in names])
     files.pop(Path(str(file)).as_posix(), None)
@@ -60,6 +60,11 @@ def _errors_at(*location: str | int) -> Iterator[None]:
         raise field_error((location, str(error))) from error
     except OSError as error:
         raise field_error((location, f"cannot be read ({error.strerror})")) from error
+
+
+def files_in_command(folder: Path, command: Any) -> list[str]:
+    """These are included, unless the config has an `include`."""
+    return [word for word in _words(command) if _is_file(folder, word)]
 
 
 def _words(command: Any) -> list[str]:
@@ -121,7 +126,7 @@ def write_out(configs: Sequence[Settings], taken: Sequence[str]) -> dict[str, Fi
     written: dict[str, File | None] = dict.fromkeys(taken)
     moved = []
     for settings in configs:
-        include = _as_files(settings.get("include", {}))
+        include = as_files(settings.get("include", {}))
         if any(isinstance(file, SpecialFile) and file.link for file in include.values()):
             continue  # a link stays in the YAML
         has_file = isinstance(settings.get("file"), str) and isinstance(settings["source"], str)
@@ -141,7 +146,7 @@ def write_out(configs: Sequence[Settings], taken: Sequence[str]) -> dict[str, Fi
     return {path: file for path, file in written.items() if file is not None}
 
 
-def _as_files(plain: dict[str, Any]) -> dict[str, File]:
+def as_files(plain: dict[str, Any]) -> dict[str, File]:
     return {path: f if isinstance(f, str) else SpecialFile(**f) for path, f in plain.items()}
 
 
@@ -164,3 +169,21 @@ def _shortened(paths: Sequence[str], others: set[str]) -> list[str]:
         top, slash, _ = path.partition("/")
         names.append(path if top in mixed else top + slash)
     return list(dict.fromkeys(names))
+
+
+def as_prefix(name: str) -> str:
+    """What the paths below a folder of this name begin with."""
+    return f"{Path(name).as_posix()}/".removeprefix("./")
+
+
+def names_for(folder: Path, paths: Sequence[str], main: str, typed: Sequence[str]) -> list[str]:
+    """An `include` that reads just these files. Names that were `typed` before stay if they fit."""
+    names, left = [], dict.fromkeys(paths)
+    tops = [path.partition("/")[0] + "/" for path in paths if "/" in path]
+    for name in dict.fromkeys([*typed, *tops]):
+        with suppress(InputError, OSError):
+            read = read_files(folder, [name]).keys() - {main}
+            if read & left.keys() and read <= set(paths):
+                names.append(name)
+                left = {path: None for path in left if path not in read}
+    return [*names, *left]

@@ -71,7 +71,7 @@ def read(path: Path, model: type[Model], prepare: Prepare = lambda data: data) -
     try:
         text = "".join(read_lines(path, limits.YAML_BYTES))
         _check_bulk(text)
-        return model.model_validate(prepare(jsondata.clean(_yaml().load(text))))
+        return model.model_validate(prepare(parse(text)))
     except OSError as error:
         raise InputError(f"cannot be read ({error.strerror})") from error
     except YAMLError as error:
@@ -86,6 +86,11 @@ def read(path: Path, model: type[Model], prepare: Prepare = lambda data: data) -
         raise
     except (TypeError, ValueError) as error:  # from a tag such as !!int, or a list as a key
         raise InputError(f"not plain YAML data ({error})") from error
+
+
+def parse(text: str) -> Any:
+    """Plain data, with aliases written out, from a text that `read` has accepted."""
+    return jsondata.clean(_yaml().load(text))
 
 
 def dump(data: Any) -> str:

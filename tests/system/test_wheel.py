@@ -3,7 +3,13 @@ import subprocess
 import sys
 
 from tests.installation import Installation
-from tests.samples import ROOT, wait_for, write_folder
+from tests.samples import ROOT, wait_for, write_files, write_folder
+
+TRAINER = """
+import environments.mine, rewardlab
+sums = rewardlab.load("environments/pulled")
+print(len(sums.tasks), sums.score([{"task": "1", "completion": "A: 2"}])[0]["reward"])
+"""
 
 
 def test_the_wheel_works_in_a_clean_environment_from_an_empty_folder(tmp_path):
@@ -39,3 +45,12 @@ def test_the_wheel_works_in_a_clean_environment_from_an_empty_folder(tmp_path):
             "run", write_folder(empty / "sums"), "--policy", "reference", "--json"
         )
         assert json.loads(done.stdout)["scored"] == 3
+
+        shadowing = {"PYTHONPATH": str(empty), "REWARDLAB_TOKEN": installation.token}
+        write_files(empty, {"environments/mine.py": "", "train.py": TRAINER})
+        where = ("--url", installation.url, "--environment", "Sums")
+        done = installation.call("pull", "environments/pulled", *where, **shadowing)
+        assert done.returncode == 0, done.stderr
+        python = [tmp_path / "clean/bin/python", "train.py"]
+        variables = installation.variables | shadowing
+        assert subprocess.check_output(python, cwd=empty, env=variables, text=True) == "3 1.1\n"

@@ -151,6 +151,8 @@ ROUTES = {  # a role, or a role and a body that the route accepts
     "graders/": {"get": V},
     "environments/": {"get": V, "post": (E, NAMED)},
     "environments/import/": {"post": (E, FILE)},
+    "environments/contents/": {"post": (E, FILE)},
+    f"{ENV}/contents/": {"get": V, "post": (E, FILE)},
     "environments/from-framework/": {"post": (E, {"source": "textarena:Sudoku-v0"})},
     f"{ENV}/": {"get": V, "patch": (E, NAMED), "delete": O},
     f"{ENV}/deletion/": {"get": O},
@@ -375,6 +377,8 @@ def wrong_api_statuses(world, project, user, visitor):
                 expected = {409}  # it has annotations
             elif (method, pattern) in (("delete", "project/"), ("get", "project/deletion/")):
                 expected = {400}  # it is the first
+            elif method == "post" and pattern.endswith("contents/"):
+                expected = {400}  # the file holds tasks, and no first line for the rest
             elif pattern.endswith("generate/preview/"):
                 expected = {503}  # it needs a worker
             else:

@@ -2,7 +2,7 @@ from django.urls import path
 from drf_spectacular.views import SpectacularJSONAPIView, SpectacularSwaggerSplitView
 
 from webapp.api import accounts, audits, deleting, studio, system
-from webapp.api.catalog import environments, grading, tasks
+from webapp.api.catalog import contents, environments, grading, tasks
 from webapp.api.review import annotations, queues, search
 from webapp.api.routing import route
 from webapp.api.runs import rollouts, runs
@@ -21,9 +21,11 @@ urlpatterns = [
 
     route("environments/", "environments", get=environments.list_environments, post=environments.create_environment),
     route("environments/import/", "uploads", post=tasks.import_environment),
+    route("environments/contents/", "environments", post=contents.create_from_contents),
     route("environments/from-framework/", "uploads", post=tasks.import_framework),
     route(f"{_ENVIRONMENT}/", "environments", get=environments.get_environment, patch=environments.describe_environment, delete=deleting.delete_environment),
     route(f"{_ENVIRONMENT}/deletion/", "environments", get=deleting.plan_environment_deletion),
+    route(f"{_ENVIRONMENT}/contents/", "environments", get=contents.get_contents, post=contents.replace_contents),
     route(f"{_ENVIRONMENT}/score/", "environments", post=grading.score_attempts),
     route("tool-sets/", "environments", get=environments.list_tool_sets),
     route("graders/", "environments", get=grading.list_graders),

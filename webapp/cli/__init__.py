@@ -18,7 +18,7 @@ from webapp.cli import flags
 
 BAD_INPUT = 2
 INTERRUPTED = 130
-_WITHOUT_DJANGO = ("score", "new")
+_WITHOUT_DJANGO = ("score", "new", "sync")
 
 
 def refuse(cause: str) -> NoReturn:

@@ -90,6 +90,18 @@ def build() -> tuple[argparse.ArgumentParser, list[str]]:
         replaces = "store the folder as the latest version, though it was edited in the app since"
         stores.add_argument("--overwrite", action="store_true", help=replaces)
 
+    push = command("push", "sync:push", "Send a folder's edits to a server.")
+    pull = command("pull", "sync:pull", "Write a server's edits into a folder.")
+    for sync, side in ((push, "folder"), (pull, "server")):
+        sync.add_argument("folder", metavar="ENV_DIR", type=Path)
+        where = "of the server (default: REWARDLAB_URL). The token is read from REWARDLAB_TOKEN"
+        sync.add_argument("--url", default="", help=where)
+        which = "its name or id on the server (default: as last time, or the folder's name)"
+        sync.add_argument("--environment", metavar="NAME", default="", help=which)
+        wins = f"where both sides have edited the same thing, keep the {side}'s"
+        sync.add_argument("--overwrite", action="store_true", help=wins)
+    push.add_argument("--note", default="Pushed from its folder.", help="for the new version")
+
     bring = command("import", "importing:import_", "Store other tools' trajectories as one run.")
     bring.add_argument("paths", metavar="PATH", type=Path, nargs="+", help="a file, folder or zip")
     bring.add_argument("--name", default="", help="of the run (default: the file's)")
