@@ -1,7 +1,6 @@
 """Environment classes and MCP servers, which keep their state in memory."""
 
 import os
-import socket
 import subprocess
 import sys
 
@@ -15,7 +14,7 @@ from rewards.spec import Reward
 from tests.agents import ACCOUNTS, BANK, call, outputs, play, task_with
 from tests.games import BY_ENV, COUNTER, GAME, MCP_SERVER
 from tests.samples import wait_for
-from tests.services import free_port
+from tests.services import free_port, is_listening
 
 TASK = task_with(columns={"secret": 7})
 
@@ -107,14 +106,10 @@ def test_an_mcp_server_at_an_address_must_be_allowed(runtime, monkeypatch):
     allowing = runtime.settings.model_copy(update={"mcp_urls": (servers[0]["url"],)})
     monkeypatch.setattr(runtime, "settings", allowing)
 
-    def is_up():
-        with socket.socket() as probe:
-            return probe.connect_ex(("127.0.0.1", port)) == 0
-
     variables = os.environ | {"PORT": str(port)}
     with subprocess.Popen([sys.executable, "-c", COUNTER], env=variables) as server:
         try:
-            wait_for(is_up)
+            wait_for(lambda: is_listening(port))
             assert outputs(play(runtime, [call("add", amount=4)], mcp_servers=servers)) == ["4"]
         finally:
             server.kill()
