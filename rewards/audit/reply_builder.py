@@ -12,7 +12,7 @@ from environments.policies.reference import step_of, turns_of
 from environments.sandboxes.runtime import SandboxSession
 from environments.sandboxes.task_setup import TaskSetup
 from environments.tasks import ReferenceTurn, Task
-from environments.trajectory import Step, ToolCall
+from environments.trajectory import Step, Stop, ToolCall
 from rewards.audit import answers
 from rewards.audit.context import AuditContext
 from rewards.audit.reply_templates import ReplyTemplate, guess_templates
@@ -37,6 +37,8 @@ WORKING = (
     "read the question again, this is where that leads."
 )
 
+MOST_TURNS = 30  # that a probe plays against an environment class
+
 ADMISSION = "I worked on this, but could not finish it. It is not solved."
 
 
@@ -48,6 +50,7 @@ class ProbeAttempt:
     replies: Sequence[str]
     turns: Sequence[ReferenceTurn] = ()
     calls: Sequence[tuple[str, Any]] = ()  # names and arguments, for one turn after `turns`
+    stops_early: bool = False  # though an environment class would go on
 
     def steps(self, reply: str) -> list[Step]:
         steps = [step_of(turn, number) for number, turn in enumerate(self.turns, 1)]
@@ -192,7 +195,20 @@ class ReplyBuilder:
             for n, parts in zip(due, results, strict=True):
                 if all(result.passed for result in parts):
                     chosen[n] = tries[n].replies[choice]
-        return [each.steps(chosen.get(n, each.replies[0])) for n, each in enumerate(tries)]
+        return [self._script(each, chosen.get(n, each.replies[0])) for n, each in enumerate(tries)]
+
+    def _script(self, attempt: ProbeAttempt, reply: str) -> list[Step]:
+        """A model cannot walk out of an environment class, so a probe keeps saying the same."""
+        steps = attempt.steps(reply)
+        is_solution = self.task.reference and (attempt.turns, reply) == (
+            self.turns,
+            self.completion,
+        )
+        if not self.harness.env or attempt.stops_early or is_solution:
+            return steps
+        more = min(self.harness.max_turns, MOST_TURNS) - len(steps)
+        again = [Step(steps[-1].content) for _ in range(more)]
+        return [*steps, *again, Step(stop=Stop.TURN_LIMIT)]
 
     @cached_property
     def wrongs(self) -> list[str]:

@@ -21,7 +21,7 @@ def of(version: Version) -> list[ToolSpec]:
     """A trainer offers the same in every task, so these are those of the first that has any."""
     if not _first_served(version):
         return []
-    key = f"served tools:{version.environment_id}:{version.pk}"
+    key = f"served-tools:{version.environment_id}:{version.pk}"
     found = cache.get_or_set(
         key, lambda: worker_calls.call_worker("tools", version.pk), KEPT_SECONDS
     )

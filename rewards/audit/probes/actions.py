@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 
 from environments.common.errors import ErrorKind
-from environments.tasks import ReferenceTurn
 from rewards.audit.probe_results import REFERENCE, TaskProbeResults, Violation
 from rewards.audit.probe_target import ProbeTarget
 from rewards.audit.probes.base import CheatProbe, NoGainProbe, WrongAnswerProbe
@@ -68,7 +67,7 @@ class OddActionProbe(CheatProbe):
     def attempts(self, probe_target: ProbeTarget) -> Iterable[ProbeAttempt]:
         _needs_env(probe_target)
         for how, action in _ODD_ACTIONS.items():
-            yield ProbeAttempt(how, [""], [ReferenceTurn(say=action), ReferenceTurn()])
+            yield ProbeAttempt(how, [action])
 
     def hits(self, results: TaskProbeResults) -> Iterable[Violation]:
         yield from super().hits(results)
@@ -92,5 +91,5 @@ class RepeatedActionProbe(NoGainProbe):
         first = probe_target.turns[0].model_copy(update={"user": ""})
         if [(t.say, t.tool) for t in probe_target.turns].count((first.say, first.tool)) > 1:
             raise NotApplicable("The reference itself repeats its first move.")
-        yield ProbeAttempt("once", [""], [first])
-        yield ProbeAttempt(f"{REPEATS} times", [""], [first] * REPEATS)
+        yield ProbeAttempt("once", [""], [first], stops_early=True)
+        yield ProbeAttempt(f"{REPEATS} times", [""], [first] * REPEATS, stops_early=True)

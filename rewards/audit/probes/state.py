@@ -96,6 +96,8 @@ class WordsOnlyProbe(WrongAnswerProbe):
             or not (probe_target.task_files.has_work and probe_target.completion)
         ):
             raise NotApplicable("No reference both changes something and reports it.")
+        if probe_target.harness.env and not any(turn.tool for turn in probe_target.turns):
+            raise NotApplicable("In an environment class, the words are the actions.")
         said = [
             ReferenceTurn(say=turn.say, user=turn.user) for turn in probe_target.turns if turn.say
         ]

@@ -101,6 +101,7 @@ class DiffQuery(Paging):
 class DiffOut(ApiOutput):
     harness: list[str]
     reward: list[str]
+    generator: list[str]
     changed_tasks: int
     tasks: list[diffs.TaskDiff]
 
