@@ -19,7 +19,11 @@ class ReferencePolicy(RecordedPolicy):
     def script(self, episode: EpisodeSpec) -> list[Step]:
         if episode.task.reference is None:
             raise PolicyError("The task has no reference solution.")
-        return steps_of(episode.task.reference)
+        steps = steps_of(episode.task.reference)
+        # A fork goes on in the stage that it has come to, and each reply ends a stage.
+        starts = [0, *(number for number, step in enumerate(steps, 1) if not step.tool_calls)]
+        done = sum(bool(step.stage_verdict) for step in episode.earlier)
+        return steps[starts[min(done, len(starts) - 1)] :]
 
     def review(self, step: Step) -> None:
         for call, result in zip(step.tool_calls, step.results, strict=False):

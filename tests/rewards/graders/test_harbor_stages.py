@@ -11,7 +11,7 @@ from environments.formats import harbor
 from environments.formats.tables import TableRow
 from environments.formats.task_mapping import TaskMapping, map_tasks
 from environments.policies.base import EpisodeSpec
-from environments.policies.recorded import RecordedPolicy
+from environments.policies.reference import ReferencePolicy
 from environments.sandboxes.backends.docker import RUNTIME
 from environments.sandboxes.spec import SandboxSpec
 from environments.trajectory import Step
@@ -52,10 +52,9 @@ def test_stages_are_given_one_at_a_time_and_a_fork_finds_the_service_as_it_was(
     assert played.steps[2].stage_verdict["values"] == {"reward": 1}
     assert played.steps[-1].verdict["values"] == {"reward": 0.5}
 
-    finish = [bash('echo "$(cat amount) x $(bash ask)" >receipt'), Step("Done.")]
-    fork = EpisodeSpec(task, recording=finish, earlier=played.steps[:4])
+    fork = EpisodeSpec(task, earlier=played.steps[:4])
     runner = RolloutRunner(runtime, harbor.HARNESS, Reward())
-    forked = asyncio.run(runner.play(fork, RecordedPolicy())).trajectory
+    forked = asyncio.run(runner.play(fork, ReferencePolicy())).trajectory
     assert forked.steps[-1].verdict["values"] == {"reward": 1}
 
     docker = runtime.backend("docker")
