@@ -15,7 +15,13 @@ from environments.common.text import holds_phrase, quoted
 from environments.formats import tool_schemas
 from environments.formats.messages import prompts
 from environments.formats.messages.normalize import Message
-from environments.sandboxes.services import HealthCheck, Service, TaskMcpServer, host_names
+from environments.sandboxes.services import (
+    MAX_SERVICES,
+    HealthCheck,
+    Service,
+    TaskMcpServer,
+    host_names,
+)
 from environments.sandboxes.spec import SandboxSpec, Script, Variables
 from environments.trajectory import ToolSpec
 
@@ -211,7 +217,7 @@ class Task(Config):
     goal_state: Data = Field(None, description="By default, where the reference's calls lead.")
     verifier: VerifierSpec | None = None
     stages: Annotated[list[Stage], _FROM_TEXT] = Field([], max_length=100)
-    services: Annotated[list[Service], _FROM_TEXT] = Field([], max_length=20)
+    services: Annotated[list[Service], _FROM_TEXT] = Field([], max_length=MAX_SERVICES)
     mcp_servers: Annotated[list[TaskMcpServer], _FROM_TEXT] = Field([], max_length=20)
     healthcheck: HealthCheck | None = Field(None, description="Must pass before the agent acts.")
     test_sets: dict[str, TestSets] = Field({}, description="By test command. Validate fills it.")

@@ -16,7 +16,7 @@ from environments.common.errors import InputError
 from environments.common.files import File, content_of
 from environments.formats import yaml
 from environments.sandboxes.backends.build_context import NEEDS_BUILDKIT, needs_buildkit
-from environments.sandboxes.services import CAPABILITIES, MAIN
+from environments.sandboxes.services import CAPABILITIES, MAIN, MAX_SERVICES
 
 NAMES = ("docker-compose.yaml", "docker-compose.yml")
 
@@ -108,6 +108,8 @@ class ComposeFile:
         listed = {n: each or _ComposeService() for n, each in self.document.services.items()}
         self.all = {MAIN: _ComposeService()} | {n: s for n, s in listed.items() if not s.profiles}
         self.main = self.all[MAIN]
+        if len(self.all) - 1 > MAX_SERVICES:
+            raise InputError(f"{self.name}: more than {MAX_SERVICES} services, the limit")
         self.lacking += (
             ["Compose's “include”"] if "include" in (self.document.model_extra or {}) else []
         )
@@ -229,7 +231,8 @@ class ComposeFile:
         found = [service.hostname, service.container_name]
         if isinstance(service.networks, dict):
             for network in service.networks.values():
-                found += map(str, (network or {}).get("aliases") or [])
+                aliases = (network or {}).get("aliases")
+                found += map(str, aliases if isinstance(aliases, list) else [])
         for link in (link for each in self.all.values() for link in each.links):
             found += [link.partition(":")[2]] if link.partition(":")[0] == name else []
         return [
@@ -351,7 +354,7 @@ class ComposeFile:
         words = [self._filled(word) for word in words]
         return {
             "run": words if kind == "CMD" else " ".join(words),
-            "seconds": self._seconds(check.timeout),
+            "seconds": self._seconds(check.timeout) or 30,
             "interval": self._seconds(check.interval),
             "start_period": self._seconds(check.start_period),
             "retries": check.retries or 3,

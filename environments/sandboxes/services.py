@@ -12,6 +12,7 @@ from environments.common.errors import field_error
 from environments.common.files import Files, FilesAnywhere, clean_path
 from environments.sandboxes.spec import SandboxSpec, Script
 
+MAX_SERVICES = 20
 MAIN = "main"  # the host name of the agent's own sandbox
 LOOPBACK = ("localhost", "127.0.0.1", "0.0.0.0", "::1", MAIN)
 PIPES = "/run/rewardlab-mcp"  # where an MCP server in the sandbox and our client meet

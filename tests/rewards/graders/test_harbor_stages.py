@@ -14,7 +14,7 @@ from environments.policies.base import EpisodeSpec
 from environments.policies.reference import ReferencePolicy
 from environments.sandboxes.backends.docker import RUNTIME
 from environments.sandboxes.spec import SandboxSpec
-from environments.trajectory import Step
+from environments.trajectory import Step, without_verdicts
 from rewards.folder import EnvironmentFolder
 from rewards.grading.runner import RolloutRunner
 from rewards.spec import Reward
@@ -45,6 +45,7 @@ def test_stages_are_given_one_at_a_time_and_a_fork_finds_the_service_as_it_was(
     runtime, task = runtime_on("docker"), read(write_shop(tmp_path))
     look = bash("find . /tests /logs -type f 2>/dev/null | sort; cat /shared/opened")
     played = play(runtime, [look, bash("bash ask tea"), Step("Done."), look, Step("No.")], task)
+    assert "stage_verdict" not in without_verdicts(played.steps[2].plain())
     first, _, second = outputs(played)
     assert (first, second) == ("./ask\n./notes\nWelcome", "./amount\n./ask\n./notes\nWelcome")
     assert "receipt" not in played.prompt
