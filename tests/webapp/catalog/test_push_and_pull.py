@@ -7,6 +7,7 @@ from copy import deepcopy
 from textwrap import dedent
 
 import pytest
+from django.core.files.uploadedfile import SimpleUploadedFile
 
 import rewardlab
 from environments.common.errors import InputError
@@ -302,3 +303,18 @@ def test_connect_gives_the_tasks_and_the_records_that_load_gives(run, tmp_path):
         rewardlab.connect().environment("Other")
     with pytest.raises(rewardlab.Refused, match="401"):
         rewardlab.connect(token="wrong")
+
+
+def test_contents_are_refused_if_they_are_stale_or_bad(run, server, api, tmp_path):
+    run("push", write_folder(tmp_path / "sums"))
+    path = f"{server.path}contents/"
+    read = api("get", path).getvalue()
+
+    def refusal(content, status, to=path):
+        return api("post", to, status=status, file=SimpleUploadedFile("c.jsonl", content))["detail"]
+
+    assert refusal(read + b'{"id": "4"}\n', 400) == "line 5: prompt: this is required"
+    assert "already" in refusal(read, 409, "environments/contents/")
+    api("patch", server.path, {"description": "It makes no version."})
+    assert "has changed since" in refusal(read, 409)
+    assert (len(server.tasks), server.version) == (3, 1)
