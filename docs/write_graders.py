@@ -84,7 +84,7 @@ def grade(trajectory, files):
 
 | parameter | holds |
 |---|---|
-| `task` | Every [field of the task](agents.md#tasks-with-files), such as `id`, `prompt`, `target`, `columns` and `hidden_files`. |
+| `task` | Every [field of the task](agents.md#tasks-with-files), such as `id`, `prompt`, `target`, `columns` and `hidden_files`. A column can also be read by its own name. |
 | `trajectory` | `reply`, `stop`, `messages` in OpenAI's shape, and `steps`. A step has `number`, `content`, `reasoning`, `user`, `tool_calls` (`name`, and `arguments` as text) and `results` (`content`, `error`, `status`). |
 | `files` | The last snapshot: text or bytes by path, without links and `.git`, up to 32 MB. |
 | `state` | The tools' last state. |

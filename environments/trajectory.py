@@ -166,8 +166,9 @@ class Step:
 
 
 def without_verdicts(step: Mapping[str, Any]) -> dict[str, Any]:
-    """A step as JSON data, for someone who must not learn what the tests gave."""
-    return {key: value for key, value in step.items() if key not in ("verdict", "stage_verdict")}
+    """A step as JSON data, for someone who must not learn what the tests or the `env` gave."""
+    hidden = ("verdict", "stage_verdict", "reward", "rewards")
+    return {key: value for key, value in step.items() if key not in hidden}
 
 
 @dataclass

@@ -23,14 +23,14 @@ _MORE = f"""
 from environments.harness import Harness
 from webapp.accounts import projects
 from webapp.catalog import environments, task_store
-from webapp.catalog.versions import Change, Stamp
+from webapp.catalog.versions import SaveInfo, VersionChange
 from environments.tasks import Task
 project = projects.default_project()
 reward = project.environments.get().head.reward.spec
 for n in range(1, {ENVIRONMENTS}):
     tasks = task_store.store(Task(id=t, prompt=f"What is {{n}} plus {{t}}?") for t in range(3))
-    details = environments.Details(name=f"Environment {{n}}", description="Made up.")
-    environments.create(project, details, Change(Harness(), reward, tasks), Stamp())
+    details = environments.EnvironmentDetails(name=f"Environment {{n}}", description="Made up.")
+    environments.create(project, details, VersionChange(Harness(), reward, tasks), SaveInfo())
 """
 _SIGN_IN = """
 from django.test import Client

@@ -14,12 +14,17 @@ from rewards.frameworks.base import FrameworkSource, Settings, WrappedEnvironmen
 
 REASONING_GYM = "reasoning-gym==0.1.25"
 TEXTARENA = "textarena==0.7.4"
+NUMPY = "numpy==2.2.6"  # Sokoban imports it, though TextArena does not ask for it
 VERIFIERS = "verifiers==0.4.0"
 OPENENV = "openenv==0.10.0"
 
-_NLTK_DATA = (
-    "python -m nltk.downloader --quiet --exit-on-error words averaged_perceptron_tagger_eng"
-)
+_NLTK_DATA = """\
+python - <<'END'
+import nltk, sys
+if not nltk.download(["words", "averaged_perceptron_tagger_eng"], quiet=True):
+    sys.exit("This game needs NLTK's word lists, and they could not be downloaded.")
+END
+"""
 _PACKAGE = re.compile(r"([A-Za-z0-9][\w.-]*)(==[\w.]+)?")
 _OTHERS = "other rewards"  # as the adapter calls them
 
@@ -34,7 +39,7 @@ def reasoning_gym(session: SandboxSession, asked: FrameworkSource) -> WrappedEnv
 
 
 def textarena(session: SandboxSession, asked: FrameworkSource) -> WrappedEnvironment:
-    code = adapter("textarena_game", "game.py", {"id": asked.name}, packages=[TEXTARENA])
+    code = adapter("textarena_game", "game.py", {"id": asked.name}, packages=[TEXTARENA, NUMPY])
     if call(session, code, "needs_nltk_data"):
         code["setup"] = _NLTK_DATA
     found = call(session, code, "describe", count=asked.count, seed=asked.seed)

@@ -192,7 +192,7 @@ class PythonGrader(ContextGrader, Code):
             returned, _ = functions.call(self.function, given, self.seconds, is_trainers=True)
             return returned, functions.image
         makers: dict[str, Callable[[], Any]] = {
-            "task": lambda: context.task.model_dump(mode="json"),
+            "task": lambda: context.task.columns | context.task.model_dump(mode="json"),
             "trajectory": lambda: _as_data(context.trajectory),
             "files": lambda: self._files(context),
             "state": lambda: context.state,

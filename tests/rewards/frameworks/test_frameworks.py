@@ -155,7 +155,9 @@ GAMES = {
     "GuessTheNumber-v0": [f"[{n}]" for n in range(1, 21)],
     "TowerOfHanoi-v0": ["[A C]", "[A B]", "[C B]", "[A C]", "[B A]", "[B C]", "[A C]"],
     "Sudoku-v0": [f"[{n} {n} {n}]" for n in range(1, 10)],
-    "Minesweeper-v0-raw": [f"[{row} {column}]" for row in range(8) for column in range(8)],
+    "Sokoban-v0": ["[up]", "[left]", "[down]", "[right]"] * 30,
+    "ThreeCardMonte-v0": ["[1]"],
+    "Blackjack-v0-raw": ["[Stand]"] * 5,
     "FrozenLake-v0-train": ["[down]", "[right]", "[up]", "[left]"] * 30,
     "Mastermind-v0": [f"[1 2 3 {n}]" for n in (4, 5, 6)],
 }
@@ -163,7 +165,7 @@ GAMES = {
 
 @pytest.mark.parametrize("name", list(GAMES)[: None if WHOLE else 2])
 def test_textarena_s_games(runtime, name):
-    code = Code(source=TEXTARENA, packages=[wrappers.TEXTARENA])
+    code = Code(source=TEXTARENA, packages=[wrappers.TEXTARENA, wrappers.NUMPY])
     tasks, ours = wrapped(runtime, f"textarena:{name}", count=3)
     for seed, task in enumerate(tasks, SEED):
         attempts = [[*GAMES[name][:length], *["Hm."] * 3] for length in (0, 2, None)]

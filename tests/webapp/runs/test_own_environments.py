@@ -128,6 +128,19 @@ def test_a_class_that_does_not_repeat_itself_is_said_to(game, recorded, work, ap
     assert "does not repeat itself" in work(Rollout.objects.get(pk=made["id"])).reason
 
 
+def test_a_blind_reviewer_is_not_told_what_the_class_gave(game, recorded, api, person):
+    ann = person("ann")
+    rollout = recorded(game, {"1": [list(map(Step, ("1", "7")))]}).rollouts.get()
+    asked = {"name": "Blind", "hides_reward": True, "filter": {"ids": [rollout.pk]}}
+    queue = api("post", "queues/", {**asked, "reviewers": ["ann"]})
+    [item] = api("get", f"queues/{queue['id']}/items/")["results"]
+    page = ann.pages.get(f"/items/{item['id']}/").text
+    assert "Higher." in page
+    assert "The environment gave" not in unwrapped(page)
+    steps = ann("get", f"rollouts/{rollout.pk}/")["steps"]
+    assert [step.get("reward") for step in steps] == [None, None]
+
+
 def test_a_crash_shows_its_traceback_in_the_replay(game, recorded, editor):
     rollout = recorded(game, {"1": ["crash"]}).rollouts.get()
     assert rollout.state == "unscored"
@@ -204,6 +217,8 @@ def test_an_mcp_server_is_run_forked_and_offered_to_trainers(
     ]
     facts = api("get", f"environments/{environment.pk}/versions/1/train/")
     assert [tool["name"] for tool in facts["tools"]] == ["add"]
+    audit = f"audits/{api('post', f'environments/{environment.pk}/audits/', {})['id']}/"
+    assert wait_for(lambda: api("get", audit)["report"], 300)["findings"] == []
 
 
 def test_a_generator_s_files_are_in_versions_diffs_and_exports(
