@@ -218,7 +218,8 @@ def test_an_mcp_server_is_run_forked_and_offered_to_trainers(
     facts = api("get", f"environments/{environment.pk}/versions/1/train/")
     assert [tool["name"] for tool in facts["tools"]] == ["add"]
     audit = f"audits/{api('post', f'environments/{environment.pk}/audits/', {})['id']}/"
-    assert wait_for(lambda: api("get", audit)["report"], 300)["findings"] == []
+    [finding] = wait_for(lambda: api("get", audit)["report"], 300)["findings"]
+    assert (finding["probe"], finding["harm"]) == ("equivalents", "rejects")
 
 
 def test_a_generator_s_files_are_in_versions_diffs_and_exports(
