@@ -25,7 +25,11 @@ class Game:
         if not done:
             return self.news(), 0, False
         rewards, details = self.game.close()
-        return details[0].get("reason") or "The game is over.", rewards[0], True
+        reward, reason = rewards[0], details[0].get("reason")
+        if isinstance(reward, str) and details[0].get("invalid_move"):
+            # Countdown and a few others pass an invalid move's reason and reward the wrong way round.
+            reward, reason = float(reason.removeprefix("Invalid Move:")), reward
+        return reason or "The game is over.", reward, True
 
     def news(self) -> str:
         """Most games repeat their whole history each turn. The conversation has it already."""

@@ -156,7 +156,7 @@ GAMES = {
     "TowerOfHanoi-v0": ["[A C]", "[A B]", "[C B]", "[A C]", "[B A]", "[B C]", "[A C]"],
     "Sudoku-v0": [f"[{n} {n} {n}]" for n in range(1, 10)],
     "Sokoban-v0": ["[up]", "[left]", "[down]", "[right]"] * 30,
-    "ThreeCardMonte-v0": ["[1]"],
+    "Bandit-v0": ["[red]"] * 25,
     "Blackjack-v0-raw": ["[Stand]"] * 5,
     "FrozenLake-v0-train": ["[down]", "[right]", "[up]", "[left]"] * 30,
     "Mastermind-v0": [f"[1 2 3 {n}]" for n in (4, 5, 6)],
@@ -172,6 +172,12 @@ def test_textarena_s_games(runtime, name):
         expected = [theirs(runtime, code, name=name, seed=seed, moves=each) for each in attempts]
         assert ours([(task, list(map(Step, each))) for each in attempts]) == expected
         print(name, expected)
+
+
+def test_an_invalid_move_is_scored_where_a_game_swaps_its_reason_and_reward(runtime):
+    [task], ours = wrapped(runtime, "textarena:Countdown-v0", seed=0)
+    assert "Current progress score: 0.568" in task.prompt
+    assert ours([(task, [Step("Hm."), Step("Hm.")])]) == pytest.approx([0.568])
 
 
 def test_a_game_for_two_is_refused(runtime):
