@@ -114,6 +114,11 @@ class Harness(Config):
         return list({t.name: t for t in (*self.tool_specs, *served, *task.tool_specs)}.values())
 
     @property
+    def shows_whole_start(self) -> bool:
+        """Whether tasks that start alike are one problem. A class can make many of one prompt."""
+        return self.env is None
+
+    @property
     def uses_workspace(self) -> bool:
         return any(tool_types()[name].uses_workspace for name in self.tools)
 

@@ -116,6 +116,7 @@ class Step:
     reward: float | None = None  # that the harness's `env` gave for it
     rewards: dict[str, float] | None = None  # by name, where it gave several
     ends: bool | None = None  # the `env` or a tool ended the episode here
+    no_reply: bool | None = None  # the policy stopped without a turn, so the `env` hears nothing
     notice: str | None = None  # for people, and never for the policy
 
     @property

@@ -145,7 +145,7 @@ class EpisodeInstances:
             try:
                 value = owner.call_method("call", {"name": own_name, "args": arguments}, seconds)
             except UserCodeError as raised:
-                if not raised.error.startswith("ValueError"):
+                if not raised.is_value_error:
                     raise
                 return ToolOutput(f"Error: {raised.message}", True, seconds=owner.seconds_used)
             if is_env:

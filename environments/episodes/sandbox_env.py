@@ -286,12 +286,13 @@ class SandboxEnv:
         return cause
 
     def _give_reply(self, step: Step) -> None:
-        """To the `env`. A turn with calls is no reply, and nor is ending with nothing said."""
-        if not self._instances.env or (step.tool_calls and step.submitted is None):
+        """To the `env`. A turn with calls is no reply. An empty turn is one."""
+        if not self._instances.env or step.no_reply:
             return
-        action = step.said_and_thought()[0] if step.submitted is None else step.submitted
-        if action.strip() or not step.stop:
-            self._instances.act(step, action)
+        if step.submitted is not None:
+            self._instances.act(step, step.submitted)
+        elif not step.tool_calls:
+            self._instances.act(step, step.said_and_thought()[0])
 
     def close(self, last_step: Step | None = None) -> None:
         if last_step:

@@ -71,13 +71,13 @@ class TaskServerClient:
                 self.connect()
             return self._client.call_method(name, arguments, seconds)
         except UserCodeError as raised:
-            if raised.error.startswith("ValueError"):
+            if raised.is_value_error:
                 raise
             message = f"the MCP server failed. {raised.error}"
         except UserCodeTimeout:
             message = f"the MCP server gave no answer in {seconds:g} s."
         self._connected_to = None
-        raise UserCodeError("ValueError", refused=True, message=message)
+        raise UserCodeError("ValueError", refused=True, message=message, is_value_error=True)
 
     def close(self) -> None:
         self._client.close()

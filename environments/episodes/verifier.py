@@ -109,6 +109,8 @@ def _take_away(workspace: Workspace, hidden: Changes, before: Tree) -> bool:
     workspace.restore(overlay(workspace.tree, undo))
     outside = [path for path in paths if path[0] == "/" and not path.startswith("/tests/")]
     removal = f"rm -f -- {' '.join(map(quote, outside))} && " if outside else ""
+    caches = "-name __pycache__ -o -name .pytest_cache"  # they hold tests too, and no snapshot does
+    workspace.sandbox.do(rf"find {quote(root)} \( {caches} \) -prune -exec rm -rf {{}} +")
     return workspace.sandbox.do(removal + _CLEAR).status == 0
 
 

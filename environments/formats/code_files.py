@@ -23,7 +23,7 @@ from environments.common.text import quoted
 Settings = dict[str, Any]
 """Of a grader, a tool set or any other config with code, as plain data."""
 
-_NEVER_INCLUDED = (*LITTER, ".git", ".venv", ".env", "node_modules", ".rewardlab*")
+_NEVER_INCLUDED = (*LITTER, ".git", ".venv", ".env", ".env.*", "node_modules", ".rewardlab*")
 
 
 def read_into(settings: Settings, folder: Path, location: Location) -> None:
@@ -75,7 +75,8 @@ def _words(command: Any) -> list[str]:
 
 def _is_file(folder: Path, name: str) -> bool:
     with suppress(OSError, ValueError):
-        return not name.startswith("/") and (folder / name).is_file()
+        is_outside = name.startswith("/") or ".." in Path(name).parts
+        return not is_outside and (folder / name).is_file()
     return False
 
 

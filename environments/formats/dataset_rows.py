@@ -51,7 +51,8 @@ def with_task_fields(row: Row) -> Row:
     if tool_column := next((each for each in _TOOL_COLUMNS if are_tools(row.get(each))), None):
         row["tools"] = row.pop(tool_column)
     row = _verl_fields(row) | row
-    row["target"] = first_of(row, *_TARGET_COLUMNS)
+    targets = (row.get(each) for each in _TARGET_COLUMNS)
+    row["target"] = next((each for each in targets if each not in (None, "")), None)
     if name != "prompt" or completion:
         row["prompt"] = [*conversation, *completion]
         return with_reply_as_reference(row)
@@ -110,13 +111,16 @@ def with_reply_as_reference(fields: Row) -> Row:
     }
 
 
-def with_images(fields: Row, folder: Path | None) -> Row:
+def with_images(fields: Row, folder: Path | None, *, is_templated: bool) -> Row:
     """Move the images of the task's `images` or `image` column to their places in its prompt.
 
-    An image that is given as a path is read from `folder`.
+    An image that is given as a path is read from `folder`. A template says what the model is
+    sent, so there a path or an address is taken only if the prompt marks a place for it.
     """
     columns, prompt = dict(fields["columns"]), fields.get("prompt")
     name = next((each for each in _IMAGE_COLUMNS if _holds_images(columns.get(each))), None)
+    if name and is_templated and not (_has_place_for_image(prompt) or _is_data(columns[name])):
+        name = None
     if name is None and not isinstance(prompt, list):
         return fields
     cell = columns.pop(name) if name else []
@@ -131,10 +135,27 @@ def with_images(fields: Row, folder: Path | None) -> Row:
 
 def _holds_images(cell: Any) -> bool:
     """A column called “image” may name a Docker image instead."""
-    first = cell[0] if isinstance(cell, list) and cell else cell
-    address = prompts.image_address(first).lower()
-    is_file = address.partition("?")[0].endswith((".png", ".jpg", ".jpeg", ".gif", ".webp"))
-    return is_file or address.startswith("data:image/")
+    path = _first_address(cell).partition("?")[0]
+    return path.endswith((".png", ".jpg", ".jpeg", ".gif", ".webp")) or _is_data(cell)
+
+
+def _is_data(cell: Any) -> bool:
+    return _first_address(cell).startswith("data:image/")
+
+
+def _first_address(cell: Any) -> str:
+    return prompts.image_address(cell[0] if isinstance(cell, list) and cell else cell).lower()
+
+
+def _has_place_for_image(prompt: Any) -> bool:
+    """In text, a conversation, a message or one of its parts."""
+    if isinstance(prompt, list):
+        return any(map(_has_place_for_image, prompt))
+    if not isinstance(prompt, dict):
+        return isinstance(prompt, str) and _IMAGE_MARK in prompt
+    if prompt.get("type") in prompts.IMAGE_TYPES:
+        return not prompts.image_address(prompt)
+    return _has_place_for_image(first_of(prompt, "content", "value", "text"))
 
 
 def _placed(messages: list[Message], spare: list[str], folder: Path | None) -> list[Message]:

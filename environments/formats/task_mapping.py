@@ -153,7 +153,7 @@ def rows_with_tasks(
     seen: set[str] = set()
     for row, fields in mapped:
         try:
-            fields = dataset_rows.with_images(fields, folder)
+            fields = dataset_rows.with_images(fields, folder, is_templated=bool(templates))
             task = Task.model_validate({"id": ids_after + row.number, **fields})
         except (ValidationError, InputError) as error:
             raise InputError(f"{row.place}: {explain_error(error)}") from error

@@ -7,4 +7,4 @@ class NoopPolicy(Policy):
 
     async def act(self, episode: EpisodeSpec, trajectory: Trajectory) -> Step:
         """An environment class would answer an empty reply, so there it stops at once."""
-        return Step(stop=Stop.FINISHED if trajectory.opening else None)
+        return Step(stop=Stop.FINISHED, no_reply=True) if trajectory.opening else Step()

@@ -30,6 +30,7 @@ class SandboxSettings(Config):
     setup_variables: Names = ()  # of ours, that set-up scripts get too
     setup_hosts: Names = ()  # on this machine or link-local, that set-up may reach all the same
     mcp_urls: Names = ()  # of the MCP servers that harnesses may use
+    mcp_variables: Names = ()  # of ours, that may be sent to those in headers
     setup_cache_gb: float = Field(20, ge=0)
     repositories: Names = ()  # folders that local git repositories may lie in
 

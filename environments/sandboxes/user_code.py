@@ -45,6 +45,7 @@ class UserCodeError(Exception):
     file: str = ""
     line: int | None = None
     trace: str = ""
+    is_value_error: bool = False  # which is how a class or an MCP server says no
 
     def __str__(self) -> str:
         place = f"{self.file}, line {self.line}" if self.line else self.file

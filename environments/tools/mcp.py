@@ -1,5 +1,6 @@
 """An MCP server whose tools the agent may call."""
 
+import os
 import shlex
 from functools import cache, cached_property
 from pathlib import Path
@@ -38,7 +39,7 @@ class McpServer(Dependencies):
         "streamable-http", description="For an address."
     )
     headers: dict[str, str] = Field(
-        {}, description="For an address. $NAME stands for one of REWARDLAB_SETUP_VARIABLES."
+        {}, description="For an address. $NAME stands for one of REWARDLAB_MCP_VARIABLES."
     )
     variables: Variables = Field({}, title="Environment variables", description="For a command.")
 
@@ -70,7 +71,7 @@ class McpServer(Dependencies):
                 f"The MCP server {quoted(self.url, 200)} is not allowed. An administrator can add "
                 "its address to REWARDLAB_MCP_URLS."
             )
-        values = settings.variables_for_setup
+        values = {name: os.environ[name] for name in settings.mcp_variables if name in os.environ}
         headers = {
             key: Template(text).safe_substitute(values) for key, text in self.headers.items()
         }

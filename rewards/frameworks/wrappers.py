@@ -33,7 +33,7 @@ def reasoning_gym(session: SandboxSession, asked: FrameworkSource) -> WrappedEnv
     name = asked.name.lower().replace("-", "_")
     code = adapter("reasoning_gym_grader", "grade.py", {"name": name}, packages=[REASONING_GYM])
     found = call(session, code, "describe", count=asked.count, seed=asked.seed)
-    grader = {"type": "python", **code, "on_error": "failed"}  # some scorers raise on a bad answer
+    grader = {"type": "python", **code}
     parts = [{"name": "score", "grader": grader}]
     return WrappedEnvironment(name, {"system": found["system"]}, parts, found["tasks"])
 

@@ -77,12 +77,15 @@ class CodeWriter:
     def _place(self, code: Settings, known: _CodeInFolder | None) -> str | None:
         """Write its files, and return the folder that they are in. None: they stay in the YAML."""
         files = _files_read(code, _intended(code, known))
-        prefix, number = known.prefix if known else "", 1
+        prefix = known.prefix if known else ""
         if not all(self._may_be_file(prefix + path, file) for path, file in files.items()):
             return None
-        while not all(self._has_room(prefix + path, file) for path, file in files.items()):
-            number += 1
-            prefix = f"code-{number}/"
+        prefixes = [prefix, *(f"code-{number}/" for number in range(2, 100))]
+        for prefix in prefixes:
+            if all(self._has_room(prefix + path, file) for path, file in files.items()):
+                break
+        else:
+            return None
         before = {path: file for each in self.known for path, file in each.files.items()}
         for name, file in files.items():
             self.claimed[path := prefix + name] = file

@@ -43,9 +43,14 @@ class FolderWriter:
                 self._write_tests(before, after)
             self._edit_manifest(lambda manifest: _with_definition(manifest, after))
             is_same = list(digests_of(old.tasks).items()) == list(digests_of(new.tasks).items())
-            if is_same and before.generator == after.generator:
+            if not is_same or before.generator != after.generator:
+                order = self._write_tasks(old.tasks, new.tasks)
+            elif self.files.changed:  # a grader may include the file of tasks
+                order = self._checked_order(new.tasks)
+            else:
                 return list(new.tasks)
-            return self._write_tasks(old.tasks, new.tasks)
+            _check(set(_digests(self._open().reward_tests())) == set(_digests(after.reward_tests)))
+            return order
 
     def _start(self, new: SyncedContents) -> None:
         definition = new.definition
@@ -153,7 +158,9 @@ class FolderWriter:
             self.notes.append(f"{stays} stays as it is. The edits to its tasks are in {name}.")
 
     def _checked_order(self, wanted: dict[str, PlainTask]) -> list[str]:
-        found = {task.id: task.plain() for task in self._open().tasks(self.runtime)}
+        found: dict[str, PlainTask] = {}
+        with suppress(InputError):
+            found = {task.id: task.plain() for task in self._open().tasks(self.runtime)}
         _check(digests_of(found) == digests_of(wanted))
         return list(found)
 

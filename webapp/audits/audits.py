@@ -142,6 +142,8 @@ def _audit(run: Run, peers: list[Task]) -> AuditContext:
     top = targets.annotate(count=Count("id")).order_by("-count", "stored__target").first()
     common = entries.filter(stored__target=top[0]).order_by("position").first() if top else None
     trained = entries.filter(stored__split="train").values("stored__start_digest")
+    if not version.harness.shows_whole_start:
+        trained = trained.none()
     target_stats = TargetStats(
         tasks=entries.count(),
         common=common.stored.task if common else None,

@@ -59,14 +59,20 @@ def _literal(text: str) -> str:
     return "".join(f"\\{char}" if char in r".^$*+?()[]{}|\\" else char for char in text)
 
 
+def comparable_entries(version: Version) -> QuerySet[VersionTask]:
+    """Those for which the same start digest means the same problem."""
+    entries = version.entries.order_by()
+    return entries if version.harness.shows_whole_start else entries.none()
+
+
 def _shared_prompts(version: Version) -> QuerySet[VersionTask, object]:
-    prompts = version.entries.order_by().values("stored__start_digest")
+    prompts = comparable_entries(version).values("stored__start_digest")
     counted = prompts.annotate(splits=Count("stored__split", distinct=True))
     return counted.filter(splits=2).values("stored__start_digest")
 
 
 def is_in_both_splits(version: Version, task: Task) -> bool:
-    same = version.entries.order_by().filter(stored__start_digest=task.start_digest)
+    same = comparable_entries(version).filter(stored__start_digest=task.start_digest)
     return same.exclude(stored__split=task.split).exists()
 
 

@@ -208,7 +208,9 @@ def end_for_scoring(
             if episode.state != LiveEpisode.State.ENDED and not reset_request_of(episode).by_call:
                 raise Conflict(f"Episode {id_} has not ended.")
             if episode.state != LiveEpisode.State.ENDED and episode.taken == episode.answered:
-                _take(episode, episode.taken + 1, Step(replies.get(id_, ""), stop=Stop.FINISHED))
+                last = Step(replies.get(id_, ""), stop=Stop.FINISHED)
+                last.no_reply = None if id_ in replies else True
+                _take(episode, episode.taken + 1, last)
     _wait(training, chosen)
     return chosen.all().in_bulk()
 

@@ -138,7 +138,7 @@ def regroup_into_turns(played: Trajectory, turns: Sequence[Step], harness: Harne
     if closing and (steps[-1].stop or steps[-1].tool_calls):  # the trainer cut it short
         stop = Stop.TURN_LIMIT if len(steps) >= harness.max_turns else Stop.TOKEN_LIMIT
     if len(steps) > harness.max_turns:
-        steps, stop = steps[: harness.max_turns], Stop.TURN_LIMIT
+        steps, stop, closing = steps[: harness.max_turns], Stop.TURN_LIMIT, None
         if verdict and steps[-1].after != snapshot:
             verdict = {"tests": verdict["tests"], "failed": "It went on past the turn limit."}
     if closing and closing.reward is not None:  # the final reply went to the environment too

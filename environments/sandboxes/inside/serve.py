@@ -73,6 +73,7 @@ def fault(error: BaseException, name: str) -> dict[str, Any]:
         "error": said.strip()[-2000:],
         "message": str(error)[:2000] if is_refusal and not isinstance(error, KeyError) else "",
         "refused": is_refusal,
+        "is_value_error": isinstance(error, ValueError),
         "file": own[-1].filename.removeprefix(inside) if own else name,
         "line": own[-1].lineno if own else None,
         "trace": trace.replace(f'File "{inside}', 'File "')[-8000:],
@@ -195,10 +196,15 @@ class Cleaner:
     """Puts the sandbox back as it was when the source had been loaded."""
 
     def __init__(self, is_own_sandbox: bool) -> None:
+        """Before the source is loaded."""
         self.is_own_sandbox = is_own_sandbox
         self.folders = [WORKSPACE, *map(Path, ["/tmp", "/dev/shm"] if is_own_sandbox else [])]
         self.kept = self.listing()
-        self.given = list(WORKSPACE.rglob("*"))
+
+    def note_loaded(self) -> None:
+        made = self.listing() - self.kept
+        self.kept |= made
+        self.given = [*made, *(path for folder in (WORKSPACE, *made) for path in folder.rglob("*"))]
         self.times = self.change_times()
 
     def listing(self) -> set[Path]:
@@ -234,12 +240,13 @@ def main() -> None:
 
     send(b"ready\n")
     settings = json.loads(requests.readline())
+    cleaner = Cleaner(settings["is_own_sandbox"])
     try:
         module = load(settings["name"], settings["source"])
     except BaseException as error:
         send(json.dumps(fault(error, settings["name"])).encode() + b"\n")
         return
-    cleaner = Cleaner(settings["is_own_sandbox"])
+    cleaner.note_loaded()
     send(b"{}\n")
     child = None
     for line in requests:

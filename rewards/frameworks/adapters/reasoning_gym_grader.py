@@ -24,7 +24,10 @@ def grade(task: Any, trajectory: Any) -> dict[str, Any]:
     answer = extract_answer(trajectory.reply)
     scorer = reasoning_gym.get_score_answer_fn(SETTINGS["name"])
     said = "There is no <answer> block." if answer is None else f"The answer is “{answer[:200]}”."
-    return {"value": float(scorer(answer, entry)), "explanation": said}
+    try:
+        return {"value": float(scorer(answer, entry)), "explanation": said}
+    except Exception as error:  # some scorers raise on an answer that they cannot read
+        return {"value": 0, "explanation": f"{said} The scorer raised {type(error).__name__}."}
 
 
 def describe(count: int, seed: int) -> dict[str, Any]:

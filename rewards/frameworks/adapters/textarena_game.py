@@ -27,7 +27,7 @@ class Game:
         rewards, details = self.game.close()
         reward, reason = rewards[0], details[0].get("reason")
         if isinstance(reward, str) and details[0].get("invalid_move"):
-            # Countdown and a few others pass an invalid move's reason and reward the wrong way round.
+            # Countdown and a few others swap the reason and the reward of an invalid move.
             reward, reason = float(reason.removeprefix("Invalid Move:")), reward
         return reason or "The game is over.", reward, True
 

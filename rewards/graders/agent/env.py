@@ -56,15 +56,17 @@ class EnvGrader(ContextGrader):
         total = sum(credits.values())
         said = f"The environment gave {total:g} in {pluralize(len(steps), 'step')}"
         said += "." if is_done else ", and was not done."
+        names = _names_in(steps)
+        if self.key and names and self.key not in names:
+            others = join_names(map(quoted, names))
+            said += f" It gave nothing for {quoted(self.key)}, only for {others}."
         return replace(measured(total, f"{said} {remark}".strip()), credits=credits)
 
     def _rewards(self, steps: Sequence[Step]) -> list[float]:
         if not self.key:
             return [step.reward or 0 for step in steps]
-        names = dict.fromkeys(name for step in steps for name in step.rewards or ())
-        if self.key not in names and (names or any(step.reward for step in steps)):
-            given = f"rewards for {join_names(map(quoted, names))}" if names else "no names"
-            raise GraderError(f"The part’s key is {quoted(self.key)}, and the class gave {given}.")
+        if not _names_in(steps) and any(step.reward for step in steps):
+            raise GraderError(f"The part’s key is {quoted(self.key)}, and the class gave no names.")
         return [(step.rewards or {}).get(self.key, 0) for step in steps]
 
     def _steps_that_count(self, context: GradingContext) -> tuple[Sequence[Step], str]:
@@ -81,3 +83,7 @@ class EnvGrader(ContextGrader):
         if difference and opening:
             raise GraderError(f"The actions were taken in another environment. {difference}")
         return replayed, "Its actions were played again."
+
+
+def _names_in(steps: Sequence[Step]) -> list[str]:
+    return list(dict.fromkeys(name for step in steps for name in step.rewards or ()))

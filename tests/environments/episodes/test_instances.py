@@ -8,6 +8,8 @@ import pytest
 
 from environments.formats.messages.chat import to_messages
 from environments.harness import Harness
+from environments.sandboxes.settings import SandboxSettings
+from environments.tools.mcp import McpServer
 from environments.trajectory import Step, Stop
 from rewards.grading.pipeline import score
 from rewards.spec import Reward
@@ -36,7 +38,7 @@ def test_a_class_answers_each_reply_until_it_is_done(each_runtime):
 def test_the_env_grader_sums_and_credits_and_episodes_share_nothing(runtime):
     attempts = [moves("1", "x", "7"), moves("7"), moves("1", "2"), moves("")] * 3
     results = score(Harness(env=GAME), Reward(**BY_ENV), [(TASK, a) for a in attempts], runtime)
-    assert [each.reward for each in results] == [1.5, 2, -0.5, 0] * 3
+    assert [each.reward for each in results] == [1.5, 2, -0.5, -0.25] * 3
     assert results[0].parts[0].measurement.credits == {1: -0.25, 2: -0.25, 3: 2}
     assert results[2].parts[0].measurement.explanation.endswith("and was not done.")
 
@@ -61,6 +63,47 @@ def test_a_class_that_hangs_or_lacks_a_method_is_named(runtime):
     env = {"source": f"{source}    def step(self, a):\n        while True: pass", "class": "G"}
     played = play(runtime, moves("go"), tools=[], env=env, command_seconds=0.2)
     assert played.error == "The environment gave no answer in 0.2 s, the limit for a call."
+
+
+NOTES = """
+import pathlib, tempfile
+FOLDER = pathlib.Path(tempfile.mkdtemp())
+
+class Unknown(ValueError): pass
+
+class Notes:
+    def reset(self, task, seed): return "Go."
+    def tools(self): return [{"name": "read", "parameters": {"name": {"type": "string"}}}]
+    def call(self, name, arguments): raise Unknown(f"no note called {arguments['name']}")
+    def step(self, action):
+        with (FOLDER / "log").open("a") as log:
+            log.write("x")
+        return "", {action: len((FOLDER / "log").read_text())}, True
+"""
+
+
+def test_files_do_not_outlive_an_episode_and_a_name_that_was_not_earned_is_0(runtime):
+    harness = Harness(env={"source": NOTES, "class": "Notes"})
+    reward = Reward(parts=[{"name": "win", "grader": {"type": "env", "key": "win"}}])
+    found = [score(harness, reward, [(TASK, moves(a))], runtime)[0] for a in ("win", "win", "loss")]
+    assert [each.reward for each in found] == [1, 1, 0]
+    assert found[2].parts[0].measurement.explanation.endswith("nothing for “win”, only for “loss”.")
+
+
+def test_a_long_refusal_goes_to_the_model(runtime):
+    steps = [call("read", name="x" * 3000), Step("win")]
+    played = play(runtime, steps, tools=[], env={"source": NOTES, "class": "Notes"})
+    assert outputs(played)[0].startswith("Error: no note called xxx")
+    assert played.stop == Stop.FINISHED
+
+
+def test_only_variables_that_are_named_for_it_reach_an_mcp_server(monkeypatch):
+    monkeypatch.setenv("FOR_MCP", "a")
+    monkeypatch.setenv("FOR_SETUP", "b")
+    server = McpServer(name="far", url="https://example.org", headers={"K": "$FOR_MCP $FOR_SETUP"})
+    allowed = {"mcp_variables": ("FOR_MCP",), "setup_variables": ("FOR_SETUP",)}
+    settings = SandboxSettings(mcp_urls=(server.url,), **allowed)
+    assert server.connection(settings)["headers"] == {"K": "a $FOR_SETUP"}
 
 
 def test_a_recording_that_was_answered_otherwise_says_so(runtime):

@@ -116,6 +116,18 @@ def test_columns_that_only_share_a_name_stay_columns():
     )
 
 
+def test_with_a_template_an_image_s_address_is_sent_only_where_its_place_is_marked():
+    row = {"q": "Price?", "image": "https://shop.example/1.jpg"}
+    unmarked = task_of(row, prompt="{{ q }}")
+    assert (unmarked.prompt, unmarked.columns) == ("Price?", row)
+    assert task_of(row, prompt="<image>{{ q }}").images == [row["image"]]
+    assert task_of(row | {"image": PNG_URL}, prompt="{{ q }}").images == [PNG_URL]
+
+
+def test_an_empty_target_does_not_hide_the_answer():
+    assert task_of({"prompt": [ASKED], "target": "", "answer": "4"}).target == "4"
+
+
 def test_verl_s_parquet_gives_target_split_tag_and_images(tmp_path):
     row = {
         "data_source": "geo",

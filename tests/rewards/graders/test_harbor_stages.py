@@ -39,6 +39,15 @@ def write_plain(folder, settings, **others):
     return write_files(folder, files | others)
 
 
+def test_the_tests_compiled_modules_do_not_stay_for_the_next_stage(runtime_on, tmp_path):
+    steps = "".join(f'[[steps]]\nname = "{name}"\n' for name in "ab")
+    script = f"mkdir __pycache__; echo 42 >__pycache__/expected.pyc; echo 1 >{REWARD}"
+    task = read(write_plain(tmp_path, steps, **{"tests/test.sh": script}))
+    played = play(runtime_on("docker"), [Step("Done."), bash("ls -A; echo end"), Step("No.")], task)
+    assert played.steps[0].stage_verdict["values"] == {"reward": 1}
+    assert outputs(played) == ["end\n"]
+
+
 def test_stages_are_given_one_at_a_time_and_a_fork_finds_the_service_as_it_was(
     runtime_on, tmp_path
 ):

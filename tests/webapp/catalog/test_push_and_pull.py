@@ -13,7 +13,7 @@ import rewardlab
 from environments.common.errors import InputError
 from rewards.folder import EnvironmentFolder
 from rewards.sync.merge import digests_of, merge
-from tests.samples import ROOT, read_jsonl, write_files, write_folder
+from tests.samples import ROOT, manifest, read_jsonl, write_files, write_folder
 from webapp.accounts import tokens
 from webapp.catalog import versions
 from webapp.catalog.models import Environment
@@ -216,6 +216,36 @@ def test_pulled_code_never_replaces_other_files_or_enters_a_hidden_folder(run, s
     new = {"code-2/train.py", "code-2/grade.py", "code-2/checks/more.txt"}
     assert changed(folder, before) == {*new, "environment.yaml", ".rewardlab.json"}
     assert EnvironmentFolder.open(folder).manifest.reward.plain() == server.reward
+
+
+def with_included(tmp_path, included):
+    grader = {"type": "python", "file": "grade.py", "include": [included]}
+    reward = {"parts": [{"name": "own", "grader": grader}]}
+    written = {
+        "environment.yaml": manifest(tasks={"file": "data/t.jsonl"}, reward=reward),
+        "data/t.jsonl": [{"prompt": "Hi."}],
+        "data/words.txt": "please",
+        "grade.py": HAND_WRITTEN["grade.py"],
+    }
+    return write_files(tmp_path, written)
+
+
+def test_a_pull_never_takes_the_tasks_away_with_a_grader_s_files(run, server, tmp_path):
+    run("push", with_included(tmp_path, "data/"))
+    reward = server.reward
+    del reward["parts"][0]["grader"]["include"]["data/t.jsonl"]
+    server.save(reward=reward)
+    with pytest.raises(InputError, match="nothing was changed"):
+        run("pull", tmp_path)
+    assert read_jsonl(tmp_path / "data/t.jsonl") == [{"prompt": "Hi."}]
+
+
+def test_a_pull_ends_where_a_grader_includes_the_whole_folder(run, server, tmp_path):
+    run("push", with_included(tmp_path, "."))
+    grader = {"type": "python", "file": "other.py", "source": HAND_WRITTEN["grade.py"]}
+    server.save(reward={"parts": [*server.reward["parts"], {"name": "new", "grader": grader}]})
+    with pytest.raises(InputError, match="nothing was changed"):
+        run("pull", tmp_path)
 
 
 def test_what_belongs_to_no_version_travels_too(run, server, api, tmp_path):

@@ -3,13 +3,15 @@
 import io
 import json
 import zipfile
+from dataclasses import replace
 
 import pytest
 from pyarrow import parquet
 
+from environments.formats.tables import TableRow
 from environments.harness import Harness
-from environments.trajectory import Step
-from tests.agents import task_with
+from environments.trajectory import Step, Stop, ToolResult, Trajectory
+from tests.agents import call, task_with
 from tests.games import BY_ENV, GAME, GUESS, MCP_SERVER
 from tests.samples import PNG, PNG_URL, wait_for
 from tests.standin import reply, tool_call
@@ -17,7 +19,9 @@ from tests.webapp.markup import unwrapped
 from tests.webapp.training.conftest import Trainer
 from webapp.catalog import versions
 from webapp.catalog.versions import SaveInfo, VersionChange
+from webapp.imports.tables.merging import TaskImport, TaskMerge
 from webapp.runs.models import Rollout, Run
+from webapp.training.schemas import regroup_into_turns
 
 pytestmark = pytest.mark.either_database
 
@@ -139,6 +143,21 @@ def test_a_blind_reviewer_is_not_told_what_the_class_gave(game, recorded, api, p
     assert "The environment gave" not in unwrapped(page)
     steps = ann("get", f"rollouts/{rollout.pk}/")["steps"]
     assert [step.get("reward") for step in steps] == [None, None]
+
+
+def test_tasks_with_one_prompt_are_different_problems_to_a_class(game):
+    rows = [TableRow.of(n, "t", "", {"prompt": "Play.", "secret": n}) for n in range(1, 11)]
+    options = TaskImport(mode="replace", hold_out_percent=30)
+    merged = list(TaskMerge(game.head, options).tasks_to_save(rows))
+    assert sum(task.split == "held_out" for task in merged) == 3
+
+
+def test_a_class_pays_nothing_for_a_win_after_the_turn_limit():
+    turns = [*(call("look", at=n) for n in range(3)), Step("7")]
+    played = [replace(turn, results=[ToolResult("c", "")], reward=-0.1) for turn in turns[:3]]
+    played.append(Step("7", stop=Stop.FINISHED, reward=1, ends=True))
+    told = regroup_into_turns(Trajectory("", "", played), turns, Harness(env=GAME, max_turns=2))
+    assert [step.reward for step in told.steps] == [-0.1, -0.1]
 
 
 def test_a_crash_shows_its_traceback_in_the_replay(game, recorded, editor):

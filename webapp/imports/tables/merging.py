@@ -204,10 +204,11 @@ class TaskMerge:
     ) -> Iterator[tuple[MergedTask, str | None]]:
         """Each with its start digest, if it may move to the held-out split."""
         is_first_split = self._overwrites and not self._stored.held_out
+        shares_splits = self.version.harness.shows_whole_start
         for merged in matched:
             task, outcome = merged
             tally[outcome, task.split] += 1
-            start = task.start_digest
+            start = task.start_digest if shares_splits else jsondata.digest(task.id)
             is_added = outcome == "new" or self._replaces_all
             if task.split == "held_out":
                 self._candidates.held_out[start] += 1

@@ -29,6 +29,7 @@ class TaskIndex:
         self.split_by_start: dict[str, str] = {}
         self._unnamed: dict[str, list[str]] = defaultdict(list)  # ids that no row has, by start
         self._renamed: dict[tuple[str, str], str] = {}  # by the id without its suffix, and start
+        shares_splits = version.harness.shows_whole_start
         tasks = version.entries.values_list("key", "stored__start_digest", "stored__split")
         for key, start, split in tasks.iterator():
             if split == "held_out":
@@ -37,7 +38,7 @@ class TaskIndex:
                 self.start_by_id[key] = start
             if start not in starts:
                 continue
-            if self.split_by_start.get(start) != "held_out":
+            if shares_splits and self.split_by_start.get(start) != "held_out":
                 self.split_by_start[start] = split
             if key not in ids:
                 self._unnamed[start].append(key)

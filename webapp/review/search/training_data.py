@@ -63,7 +63,9 @@ class _ExclusionRules:
     def is_held_out(self, row: _ExportCandidate) -> bool:
         """When it was played, or today: under its own id, or as a copy under another."""
         keys, starts = self.held_out(row.environment)
-        return row.split == "held_out" or row.task_key in keys or row.start_digest in starts
+        if row.split == "held_out" or row.task_key in keys:
+            return True
+        return row.start_digest in starts and self.run(row.run).version.harness.shows_whole_start
 
     def is_adversarial(self, row: _ExportCandidate) -> bool:
         """A fork or a re-grade of such a run is too."""

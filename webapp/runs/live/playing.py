@@ -67,6 +67,8 @@ def act(rollout: Rollout, move: PlayMove, user: User | None, seconds: float) -> 
     """Take the step, and wait up to `seconds` for what comes of it."""
     number, step = move.step, step_of(move, move.step)
     step.stop = Stop.FINISHED if move.ends else None
+    if move.ends and rollout.run.version.harness.env and not (step.content or step.tool_calls):
+        step.no_reply = True
     if not is_player(rollout, user):
         raise InputError("Only the one who started a play can act in it, and only until it ends.")
     try:
