@@ -48,8 +48,15 @@ class EnvClass(Code):
         if node is None:
             raise InputError(f"should define the class {self.class_name}")
         if isinstance(node, ast.ClassDef) and not node.bases:
-            methods = {each.name for each in node.body if isinstance(each, FunctionNode)}
+            methods = {each.name: each for each in node.body if isinstance(each, FunctionNode)}
             for name, parameters in (("reset", "task, seed"), ("step", "action")):
-                if name not in methods:
+                if name not in methods or not _takes(methods[name], len(parameters.split(","))):
                     lacks = f"{self.class_name} should define {name}(self, {parameters})"
                     raise InputError(f"line {node.lineno}: {lacks}")
+
+
+def _takes(method: FunctionNode, count: int) -> bool:
+    """Whether it may take so many arguments by position."""
+    given = method.args
+    is_unknown = bool(given.vararg or method.decorator_list)
+    return is_unknown or len(given.posonlyargs) + len(given.args) > count

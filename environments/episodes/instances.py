@@ -89,7 +89,8 @@ class EpisodeInstances:
         self._objects.append(env)
         seconds = max(LOAD_SECONDS, self.harness.command_seconds)
         with _blaming("The environment", seconds):
-            methods = env.create(spec.class_name, seconds, self.seed, spec.max_concurrent)
+            seed = f"{self.seed} {self.task.id}"  # of `random`
+            methods = env.create(spec.class_name, seconds, seed, spec.max_concurrent)
             self._needs_finish = "finish" in methods
             arguments = {"task": self.task.as_argument(), "seed": self.seed}
             first = env.call_method("reset", arguments, seconds)
@@ -188,7 +189,8 @@ def _blaming(culprit: str, seconds: float, *, has_lines: bool = True) -> Iterato
     try:
         yield
     except UserCodeError as raised:
-        cause = str(raised) if has_lines else raised.error.partition("\n")[0]
+        first, *others = raised.error.splitlines() or [""]
+        cause = str(raised) if has_lines else " ".join([first, *others[-1:]])
         trace = raised.trace if has_lines else raised.error
         raise RolloutError(f"{culprit} broke: {cause}", ErrorKind.BROKEN_ENV, trace) from raised
     except UserCodeTimeout as error:

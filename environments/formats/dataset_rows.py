@@ -1,5 +1,7 @@
 """Rows in the layouts that trainers and benchmarks use, read as tasks with no template."""
 
+import re
+from contextlib import suppress
 from copy import deepcopy
 from pathlib import Path
 from typing import Any
@@ -18,6 +20,8 @@ Row = dict[str, Any]
 _CONVERSATION_COLUMNS = ("prompt", "messages", "conversations", "conversation", "question", "input")
 _TOOL_COLUMNS = ("tools", "functions", "function")
 _TARGET_COLUMNS = ("target", "ground_truth", "answer", "solution")
+_VERL_OBJECTS = ("reward_model", "extra_info")
+_BEGINS_MESSAGES = re.compile(r"""\s*\[\s*\{\s*["']role["']\s*:""")
 _IMAGE_COLUMNS = ("images", "image")
 _IMAGE_MARK = "<image>"  # verl's
 
@@ -25,6 +29,8 @@ _IMAGE_MARK = "<image>"  # verl's
 def conversation_in(cell: Any) -> list[Message] | None:
     """A template gives a list as JSON text, and pandas writes one into a CSV file as Python."""
     if isinstance(cell, str) and cell.lstrip().startswith(("[{", "[[", "[\n", "[ ")):
+        if not jsondata.is_valid(cell):
+            cell = cell.replace("}\n {", "}, {")  # NumPy leaves out the commas
         try:
             cell = parse_list(cell) or jsondata.parse_or(cell, None)
         except InputError:
@@ -38,25 +44,34 @@ def is_dataset_row(row: Row) -> bool:
 
 
 def with_task_fields(row: Row) -> Row:
-    """A row that has a conversation, with what it holds under the names of a task's fields."""
+    """The row, with what it holds under the names of a task's fields."""
     row = _unwrapped(row)
-    name = _conversation_column(row)
-    if name is None or "columns" in row:  # an export has its fields in place
+    if "columns" in row:  # an export has its fields in place
         return row
-    row = dict(row)
+    if _verl_fields(row):
+        row = row | {name: _as_object(row[name]) for name in _VERL_OBJECTS if name in row}
+    name = _conversation_column(row)
+    if name is None:
+        if _BEGINS_MESSAGES.match(jsondata.as_text(row.get("prompt"))):
+            raise InputError("the prompt begins as a list of messages, and cannot be read as one")
+        return _with_target(row) if "prompt" in row and "target" not in row else row
     conversation = conversation_in(row.pop(name))
     assert conversation is not None
     completion = conversation_in(row.get("completion")) or []
     row["prompt"] = conversation
     if tool_column := next((each for each in _TOOL_COLUMNS if are_tools(row.get(each))), None):
         row["tools"] = row.pop(tool_column)
-    row = _verl_fields(row) | row
-    targets = (row.get(each) for each in _TARGET_COLUMNS)
-    row["target"] = next((each for each in targets if each not in (None, "")), None)
+    row = _with_target(row)
     if name != "prompt" or completion:
         row["prompt"] = [*conversation, *completion]
         return with_reply_as_reference(row)
     return row
+
+
+def _with_target(row: Row) -> Row:
+    row = _verl_fields(row) | row
+    targets = (row.get(each) for each in _TARGET_COLUMNS)
+    return row | {"target": next((each for each in targets if each not in (None, "")), None)}
 
 
 def _unwrapped(row: Row) -> Row:
@@ -76,7 +91,7 @@ def _conversation_column(row: Row) -> str | None:
 
 
 def _verl_fields(row: Row) -> Row:
-    scoring, extra = (_as_object(row.get(name)) for name in ("reward_model", "extra_info"))
+    scoring, extra = (_as_object(row.get(name)) for name in _VERL_OBJECTS)
     if "ground_truth" not in scoring:
         return {}
     fields = {"target": scoring["ground_truth"], "tags": row.get("data_source")}
@@ -85,8 +100,11 @@ def _verl_fields(row: Row) -> Row:
 
 
 def _as_object(cell: Any) -> Row:
-    value = jsondata.parse_or(cell, None) if isinstance(cell, str) else cell
-    return value if isinstance(value, dict) else {}
+    """A CSV file holds it as JSON or as Python."""
+    if isinstance(cell, str) and cell.lstrip().startswith("{"):
+        with suppress(InputError):
+            cell = (parse_list(f"[{cell}]") or [None])[0]
+    return cell if isinstance(cell, dict) else {}
 
 
 def with_reply_as_reference(fields: Row) -> Row:

@@ -25,6 +25,8 @@ class RecordedPolicy(Policy):
 
     async def act(self, episode: EpisodeSpec, trajectory: Trajectory) -> Step:
         script = self.script(episode) or [Step()]
+        if self.has_own_end and episode.task.tools and not episode.origin:
+            script = _with_answer_as_one_turn(script, {tool.name for tool in episode.task.tools})
         number = len(trajectory.steps) - len(episode.earlier) - bool(episode.first_action)
         step = replace(script[number], opening=None, notice=None)
         step.forget_rewards()
@@ -40,6 +42,20 @@ class TrainerPolicy(RecordedPolicy):
 
     has_own_end = False
     own_tools = ()
+
+
+def _with_answer_as_one_turn(script: Sequence[Step], declared: set[str]) -> list[Step]:
+    """A call of a declared tool ends the episode, and `calls` lists parallel ones one by one."""
+    names = {*declared, *(name.replace(".", "_") for name in declared)}
+    steps = list(script[:1])
+    for step in script[1:]:
+        last = steps[-1]
+        is_answer = not last.results and any(call.name in names for call in last.tool_calls)
+        if is_answer and step.tool_calls and not step.content:
+            steps[-1] = replace(last, tool_calls=[*last.tool_calls, *step.tool_calls])
+        else:
+            steps.append(step)
+    return steps
 
 
 def _is_same_turn(first: Step, second: Step) -> bool:

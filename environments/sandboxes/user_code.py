@@ -169,7 +169,10 @@ class UserCode:
         if "error" in answer:
             self.session.release(sandbox)
             raised = self._raised(answer)
-            raise TaskSetupError(f"The code does not load: {raised}", trace=raised.trace)
+            message = f"The code does not load: {raised}"
+            if raised.error.startswith("ModuleNotFoundError"):
+                message += ". List your own modules under “include”, and others under “packages”."
+            raise TaskSetupError(message, trace=raised.trace)
         return sandbox
 
 
@@ -180,7 +183,7 @@ class UserObject(UserCode):
     _place: ExitStack | None = None
 
     def create(
-        self, class_name: str, seconds: float, seed: int, most: int | None = None
+        self, class_name: str, seconds: float, seed: int | str, most: int | None = None
     ) -> list[str]:
         """Returns the names of its methods. It waits while `most` instances are open."""
         self._prepare()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import json
 import types
 from collections.abc import Callable
 from typing import Any
@@ -43,7 +44,9 @@ def _as_verl_would(attempt: dict[str, Any], parameters: list[str]) -> dict[str, 
 
 def _as_trl_would(attempt: dict[str, Any], parameters: list[str]) -> dict[str, Any]:
     """A batch of one, so that a reward depends on its attempt alone."""
-    columns = dict.fromkeys(_TARGET_NAMES, attempt["ground_truth"]) | attempt["columns"]
+    truth = attempt["ground_truth"]
+    target = _Target(truth) if isinstance(truth, str) else truth
+    columns = dict.fromkeys(_TARGET_NAMES, target) | attempt["columns"]
     columns |= {name: columns[name.lower()] for name in parameters if name.lower() in columns}
     given: dict[str, Any] = {name: [value] for name, value in columns.items()}
     given |= {"prompts": [attempt["prompt"]], "completions": [attempt["completion"]]}
@@ -52,6 +55,23 @@ def _as_trl_would(attempt: dict[str, Any], parameters: list[str]) -> dict[str, A
     given["trainer_state"] = types.SimpleNamespace(global_step=0, epoch=0.0, max_steps=1)
     given["log_metric"] = given["log_extra"] = lambda *_, **__: None
     return given
+
+
+class _Target(str):
+    """The row may have held it as a number or a list, so it equals that too."""
+
+    __hash__ = str.__hash__
+
+    def __eq__(self, other: object) -> bool:
+        if isinstance(other, str):
+            return str(self) == other
+        try:
+            return bool(json.loads(self) == other)
+        except ValueError:
+            return False
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
 
 
 class _TokenCount:

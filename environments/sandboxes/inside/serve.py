@@ -19,7 +19,8 @@ import sys
 import traceback
 import types
 from base64 import b64decode
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -58,6 +59,19 @@ def load(name: str, source: str) -> types.ModuleType:
     linecache.cache[name] = (len(source), None, source.splitlines(True), name)
     exec(compile(source, name, "exec", dont_inherit=True), vars(module))
     return module
+
+
+@contextmanager
+def time_limit(seconds: float) -> Iterator[None]:
+    def stop(*_: Any) -> None:
+        raise TimeoutError(f"it was still loading after {seconds:g} s")
+
+    signal.signal(signal.SIGALRM, stop)
+    signal.setitimer(signal.ITIMER_REAL, seconds, 1)  # again each second, in case it is caught
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
 
 
 def fault(error: BaseException, name: str) -> dict[str, Any]:
@@ -242,7 +256,8 @@ def main() -> None:
     settings = json.loads(requests.readline())
     cleaner = Cleaner(settings["is_own_sandbox"])
     try:
-        module = load(settings["name"], settings["source"])
+        with time_limit(settings["seconds"]):
+            module = load(settings["name"], settings["source"])
     except BaseException as error:
         send(json.dumps(fault(error, settings["name"])).encode() + b"\n")
         return

@@ -25,7 +25,6 @@ from environments.sandboxes.spec import Script
 from environments.sandboxes.user_code import UserCode, UserCodeError, UserCodeTimeout
 from environments.storage.diffs import is_gits
 from environments.storage.snapshots import Tree
-from environments.tasks import Task
 from environments.trajectory import Step, Trajectory
 from rewards.graders.base import Between, ContextGrader, GraderFamily, describe_out_of_bounds
 from rewards.graders.code import function_results, trainer_functions
@@ -108,7 +107,7 @@ class PythonGrader(ContextGrader, Code):
     completions: Literal["auto", "messages", "text"] = Field(
         "auto",
         title="A TRL function gets",
-        description="Auto gives messages if the prompt is messages or the code reads “content”.",
+        description="Auto gives messages if the prompt is messages or the function needs them.",
     )
     arguments: dict[str, Any] = Field(
         {}, title="More keyword arguments", description="For a TRL or verl function."
@@ -147,6 +146,9 @@ class PythonGrader(ContextGrader, Code):
             return None
         elif self.function != _OWN_NAME:
             raise InputError(f"there is no function {self.function}")
+        elif node is None:
+            wanted = f"{_OWN_NAME}({', '.join(OFFERED)})"
+            raise InputError(f"should define {wanted}, unless “function” names another")
         return check_parameters(self.source, self.function, OFFERED)
 
     def examine(self, context: GradingContext) -> Measurement:
@@ -187,10 +189,7 @@ class PythonGrader(ContextGrader, Code):
     def _call(self, context: GradingContext) -> tuple[Any, list[str]]:
         functions = UserCode(context.setup.session, self, "grader.py")
         if self._parameters is None:
-            attempt = trainer_functions.attempt_of(context, self._wants_messages(context.task))
-            given = {"attempt": attempt, "options": self.arguments}
-            returned, _ = functions.call(self.function, given, self.seconds, is_trainers=True)
-            return returned, functions.image
+            return self._call_as_trainer(functions, context), functions.image
         makers: dict[str, Callable[[], Any]] = {
             "task": lambda: context.task.columns | context.task.model_dump(mode="json"),
             "trajectory": lambda: _as_data(context.trajectory),
@@ -201,10 +200,26 @@ class PythonGrader(ContextGrader, Code):
         returned, _ = functions.call(self.function, given, self.seconds, records=list(given))
         return returned, functions.image
 
-    def _wants_messages(self, task: Task) -> bool:
+    def _call_as_trainer(self, functions: UserCode, context: GradingContext) -> Any:
+        def call(as_messages: bool) -> Any:
+            attempt = trainer_functions.attempt_of(context, as_messages)
+            given = {"attempt": attempt, "options": self.arguments}
+            return functions.call(self.function, given, self.seconds, is_trainers=True)[0]
+
         if self.completions != "auto":
-            return self.completions == "messages"
-        return isinstance(task.prompt, list) or trainer_functions.reads_messages(self)
+            return call(as_messages=self.completions == "messages")
+        if isinstance(context.task.prompt, list) or self._reads_messages:
+            return call(as_messages=True)
+        try:
+            return call(as_messages=False)
+        except UserCodeError as raised:
+            if not trainer_functions.expected_messages(raised):
+                raise
+        return call(as_messages=True)
+
+    @cached_property
+    def _reads_messages(self) -> bool:
+        return trainer_functions.reads_messages(find_definition(self.source, self.function))
 
     def _files(self, context: GradingContext) -> dict[str, str | list[str]]:
         def chosen(tree: Tree) -> Tree:

@@ -1,24 +1,30 @@
 """Reward functions for TRL and verl: what they are given of a rollout, and what they return."""
 
+import ast
 import re
 from dataclasses import replace
 from typing import Any
 
-from environments.code import Code
 from environments.common import jsondata
 from environments.formats.messages.chat import to_messages
+from environments.sandboxes.user_code import UserCodeError
 from environments.tasks import Task
 from environments.trajectory import Step
 from rewards.graders.context import GradingContext
 from rewards.measurement import GraderError
 
-_READS_CONTENT = re.compile(r"""["']content["']|\btrl\.rewards\b""")
+_READS_CONTENT = re.compile(r"\[(0|-1)\](\['content'\]|\.get\('content')")
+_EXPECTED_MESSAGES = re.compile(r"(Type|Index)Error: string ind|AttributeError: 'str' object")
 
 
-def reads_messages(code: Code) -> bool:
-    modules = (file for path, file in code.include.items() if path.endswith(".py"))
-    texts = (text for text in (code.source, *modules) if isinstance(text, str))
-    return any(map(_READS_CONTENT.search, texts))
+def reads_messages(definition: ast.AST | None) -> bool:
+    """Whether the function itself has something like `completion[0]["content"]`."""
+    return bool(definition and _READS_CONTENT.search(ast.unparse(definition)))
+
+
+def expected_messages(raised: UserCodeError) -> bool:
+    """Whether it failed as code does that takes text for a list of messages."""
+    return bool(_EXPECTED_MESSAGES.match(raised.error))
 
 
 def attempt_of(context: GradingContext, as_messages: bool) -> dict[str, Any]:
@@ -36,9 +42,22 @@ def attempt_of(context: GradingContext, as_messages: bool) -> dict[str, Any]:
         "completion": completion if as_messages else text,
         "text": text,
         "tokens": sum(counts) if len(counts) == len(steps) else None,
-        "columns": task.columns,
+        "columns": _as_row(task),
         "ground_truth": _ground_truth(task),
     }
+
+
+def _as_row(task: Task) -> dict[str, Any]:
+    """Its columns, with those that became fields of the task."""
+    fields = {
+        "id": task.id,
+        "split": task.split,
+        "tags": task.tags,
+        "system": task.system,
+        "tools": [tool.plain() for tool in task.tools],
+        "reference": task.reference and task.reference.completion,
+    }
+    return {name: value for name, value in fields.items() if value} | task.columns
 
 
 def _as_decoded(step: Step) -> str:

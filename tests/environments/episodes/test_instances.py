@@ -8,6 +8,7 @@ import pytest
 
 from environments.formats.messages.chat import to_messages
 from environments.harness import Harness
+from environments.sandboxes import user_code
 from environments.sandboxes.settings import SandboxSettings
 from environments.tools.mcp import McpServer
 from environments.trajectory import Step, Stop
@@ -90,6 +91,22 @@ def test_files_do_not_outlive_an_episode_and_a_name_that_was_not_earned_is_0(run
     assert found[2].parts[0].measurement.explanation.endswith("nothing for “win”, only for “loss”.")
 
 
+def test_random_gives_each_task_its_own_game(runtime):
+    source = NOTES.replace('return "Go."', "import random; return random.random()")
+    env = {"source": source, "class": "Notes"}
+    one, again, two = (
+        play(runtime, moves("win"), task_with(id=id_), tools=[], env=env).prompt for id_ in "112"
+    )
+    assert one == again != two
+
+
+def test_a_file_that_never_loads_is_stopped(runtime, monkeypatch):
+    monkeypatch.setattr(user_code, "LOAD_SECONDS", 0.2)
+    env = {"source": f"while True: pass\n{NOTES}", "class": "Notes"}
+    played = play(runtime, moves("win"), tools=[], env=env)
+    assert "line 1: TimeoutError: it was still loading after 0.2 s" in played.error
+
+
 def test_a_long_refusal_goes_to_the_model(runtime):
     steps = [call("read", name="x" * 3000), Step("win")]
     played = play(runtime, steps, tools=[], env={"source": NOTES, "class": "Notes"})
@@ -138,7 +155,7 @@ def test_each_episode_gets_a_new_mcp_server(runtime):
     died = play(runtime, [call("add", amount=666)], mcp_servers=[MCP_SERVER])
     assert died.error.startswith("The MCP server of “add” broke")
     broken = play(runtime, [Step()], mcp_servers=[MCP_SERVER | {"command": "python gone.py"}])
-    assert "can't open file" in broken.error_trace
+    assert "can't open file" in broken.error
 
 
 def test_an_mcp_server_at_an_address_must_be_allowed(runtime, monkeypatch):

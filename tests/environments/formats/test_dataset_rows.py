@@ -124,6 +124,21 @@ def test_with_a_template_an_image_s_address_is_sent_only_where_its_place_is_mark
     assert task_of(row | {"image": PNG_URL}, prompt="{{ q }}").images == [PNG_URL]
 
 
+@pytest.mark.parametrize(
+    "answer",
+    [{"answer": 4}, {"ground_truth": "4"}, {"reward_model": "{'ground_truth': '4', 'n': None}"}],
+)
+def test_a_plain_prompt_gets_its_target_too(answer):
+    assert task_of({"prompt": "2 + 2?", **answer}).target == "4"
+
+
+def test_messages_as_numpy_prints_them_are_read_and_cut_ones_refused():
+    printed = "[" + "\n ".join(map(repr, CONVERSATION)) + "]"
+    assert task_of({"prompt": printed}).prompt == CONVERSATION
+    with pytest.raises(InputError, match="begins as a list of messages"):
+        task_of({"prompt": printed[:-9]})
+
+
 def test_an_empty_target_does_not_hide_the_answer():
     assert task_of({"prompt": [ASKED], "target": "", "answer": "4"}).target == "4"
 

@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import pytest
 from hypothesis import given
@@ -6,7 +7,7 @@ from hypothesis import strategies as st
 
 from environments.harness import Harness
 from environments.tasks import Task
-from environments.trajectory import Step, ToolCall
+from environments.trajectory import Step, ToolCall, ToolResult
 from rewards.folder import EnvironmentFolder
 from rewards.grading.pipeline import score
 from rewards.spec import Reward
@@ -75,16 +76,25 @@ def test_a_call_of_a_declared_tool_ends_the_episode_however_it_is_written():
     task = Task(id=1, prompt="Add.", tools=[{"name": "math.add"}], target=[ADD])
     right, wrong = turn(("math_add", ADD["arguments"])), turn(("sub", {}))
     in_text = Step(f"<tool_call>{json.dumps(ADD)}</tool_call>")
-    attempts = [[right, wrong], [wrong, right], [in_text]]
+    answered = replace(right, results=[ToolResult(right.tool_calls[0].id, "3")])
+    attempts = [[answered, wrong], [wrong, right], [in_text]]
     results = score(Harness(), REWARD, [(task, steps) for steps in attempts])
     assert [each.reward for each in results] == [1, 0, 1]
+
+
+def test_calls_that_are_listed_one_by_one_are_one_turn():
+    both = [{"name": "f", "arguments": {"a": a}} for a in (1, 2)]
+    steps = [turn(("f", each["arguments"])) for each in both]
+    tasks = [Task(id=1, prompt="Go.", tools=[{"name": "f"}], target=t) for t in (both, both[:1])]
+    assert [each.reward for each in score(Harness(), REWARD, [(t, steps) for t in tasks])] == [1, 0]
 
 
 def test_tools_that_run_go_on_and_a_declared_one_ends_it(runtime):
     task = Task(id=1, prompt="Add.", tools=[{"name": "math.add"}], target=[ADD])
     reward = Reward(parts=[{"name": "calls", "grader": {"type": "calls", "ignore": ["bash"]}}])
     look = ("bash", {"command": "true"})
-    steps = [turn(look), turn(look, ("math.add", ADD["arguments"])), turn(("math.add", {}))]
+    too_late = replace(turn(("math.add", {})), content="Once more.")
+    steps = [turn(look), turn(look, ("math.add", ADD["arguments"])), too_late]
     assert score(Harness(tools=["bash"]), reward, [(task, steps)], runtime)[0].reward == 1
 
 

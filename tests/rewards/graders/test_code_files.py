@@ -136,6 +136,15 @@ def in_text(completions, Level, log_metric, **kwargs):
     log_metric("seen", 1)
     return [-Level[0] * bool(re.match("<think>.*</think>", c, re.S)) for c in completions]
 
+def has_word(completions, id, **kwargs):
+    return ["It is" in c and id == ["1"] for c in completions]
+
+def text_of(messages):
+    return messages[0]["content"]
+
+def through_helper(completions, target, **kwargs):
+    return [int(text_of(c)[-1]) == t for c, t in zip(completions, target)]
+
 async def later(completions, completion_ids, **kwargs):
     return [len(ids) for ids in completion_ids]
 
@@ -158,7 +167,10 @@ generous = partial(compute_score, bonus=5)
     [
         ({"function": "in_messages"}, 2),
         ({"function": "in_messages", "between": [0, 1]}, None),
-        ({"function": "in_text", "completions": "text"}, -3),
+        ({"function": "in_text"}, -3),
+        ({"function": "has_word"}, 1),
+        ({"function": "has_word", "completions": "messages"}, 0),
+        ({"function": "through_helper"}, 1),
         ({"function": "later"}, 11),
         ({"function": "abstains"}, None),
         ({"function": "abstains", "if_none": "zero"}, 0),

@@ -95,7 +95,7 @@ def test_a_judge_without_its_connection_is_not_asked_elsewhere(project, monkeypa
     with pytest.raises(InputError, match=r"called “Local”.*--judge-base-url"):
         running.judge_connection(project, reward, arguments)
     with pytest.raises(InputError, match=r"connection “Local”.*--judge-base-url"):
-        score._judges(arguments, reward)
+        score.judges_of(arguments, reward)
 
 
 @pytest.mark.parametrize(
