@@ -159,7 +159,7 @@ def test_two_people_saving_at_once_get_a_conflict(open_page, make, site):
 def test_a_task_is_added_tagged_and_then_undone_by_restoring(page, make, site):
     page.goto(f"/{(path := make())}")
     page.get_by_role("link", name="Add a task").click()
-    page.get_by_label("Prompt").fill("Is it 7?")
+    page.get_by_label("Prompt", exact=True).fill("Is it 7?")
     page.get_by_label("Target", exact=True).fill("7")
     page.get_by_role("button", name="Add a row").last.click()
     page.get_by_label("Name").fill("Level")
@@ -205,7 +205,7 @@ def test_a_structured_target_needs_no_json(page, make, site, tmp_path):
     page.locator("[name=fields][value=city]").check()
     page.get_by_role("button", name="Import", exact=True).click()
     page.get_by_role("link", name="Add a task").click()
-    page.get_by_label("Prompt").fill("Two cups")
+    page.get_by_label("Prompt", exact=True).fill("Two cups")
     for row, (name, value) in enumerate({"items.1.name": "cup", "items.1.count": "2"}.items()):
         page.get_by_role("button", name="Add a row").first.click()
         page.get_by_label("Name").nth(row).fill(name)
