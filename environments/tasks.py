@@ -1,6 +1,7 @@
 """A task: one problem."""
 
 import re
+from functools import lru_cache
 from itertools import dropwhile, takewhile
 from typing import Annotated, Any, Literal, Self
 
@@ -200,29 +201,40 @@ class Task(Config):
     id: TaskId
     prompt: str | list[Message] = Field(description="Text, or a list of chat messages.")
     system: str = Field("", description="A system prompt, in place of the harness's.")
-    tools: list[DeclaredTool] = Field([], max_length=limits.TASK_TOOLS)
+    tools: list[DeclaredTool] = Field(default_factory=list, max_length=limits.TASK_TOOLS)
     target: str | None = None
     reference: Reference | None = None
     split: Split = "train"
     tags: tuple[str, ...] = ()
-    columns: dict[str, Any] = Field({}, description="The task's row; graders can read it.")
-    files: Files = {}
+    columns: dict[str, Any] = Field(
+        default_factory=dict, description="The task's row; graders can read it."
+    )
+    files: Files = Field(default_factory=dict)
     repository: Repository | None = None
-    sandbox: dict[str, Any] = Field({}, description="Settings that replace the harness's.")
+    sandbox: dict[str, Any] = Field(
+        default_factory=dict, description="Settings that replace the harness's."
+    )
     state: Data = Field(None, description="What the tools start from.")
     user: UserSpec | None = None
     max_seconds: float | None = Field(None, gt=0, description="Replaces the harness's limit.")
-    hidden_files: FilesAnywhere = {}
+    hidden_files: FilesAnywhere = Field(default_factory=dict)
     test_patch: str = Field("", description="What it changes counts as hidden files.")
     goal_state: Data = Field(None, description="By default, where the reference's calls lead.")
     verifier: VerifierSpec | None = None
-    stages: Annotated[list[Stage], _FROM_TEXT] = Field([], max_length=100)
-    services: Annotated[list[Service], _FROM_TEXT] = Field([], max_length=MAX_SERVICES)
-    mcp_servers: Annotated[list[TaskMcpServer], _FROM_TEXT] = Field([], max_length=20)
+    stages: Annotated[list[Stage], _FROM_TEXT] = Field(default_factory=list, max_length=100)
+    services: Annotated[list[Service], _FROM_TEXT] = Field(
+        default_factory=list, max_length=MAX_SERVICES
+    )
+    mcp_servers: Annotated[list[TaskMcpServer], _FROM_TEXT] = Field(
+        default_factory=list, max_length=20
+    )
     healthcheck: HealthCheck | None = Field(None, description="Must pass before the agent acts.")
-    test_sets: dict[str, TestSets] = Field({}, description="By test command. Validate fills it.")
+    test_sets: dict[str, TestSets] = Field(
+        default_factory=dict, description="By test command. Validate fills it."
+    )
     test_sets_from: dict[str, str] = Field(
-        {}, description="By test command, a digest of the tests and files that its sets came from."
+        default_factory=dict,
+        description="By test command, a digest of the tests and files that its sets came from.",
     )
     set_aside: str = Field("", description="Why launches leave it out.")
 
@@ -431,9 +443,13 @@ class Task(Config):
         """Whether a policy could find the target by reading the prompt."""
         target = (self.target or "").strip().casefold()
         is_an_option = "options" in self.columns or (len(target) == 1 and "a" <= target <= "z")
-        accepted = [each for each in parse_list(target) or [] if isinstance(each, str)]
+        if is_an_option:
+            return False
         prompt = self.prompt_text.casefold()
-        return not is_an_option and any(holds_phrase(prompt, each) for each in accepted or [target])
+        if not target.startswith("["):
+            return holds_phrase(prompt, target)
+        accepted = [each for each in parse_list(target) or [] if isinstance(each, str)]
+        return any(holds_phrase(prompt, each) for each in accepted or [target])
 
 
 _SURROUNDINGS = ("files", "repository", "sandbox", "state", "user")
@@ -446,6 +462,7 @@ def _is_system(message: Message) -> bool:
     return bool(message["role"] == "system")
 
 
+@lru_cache(maxsize=1)  # a task that is stored asks twice in a row
 def prompt_digest(prompt: str) -> str:
     """The same for prompts that differ only in letter case or spacing."""
     return jsondata.digest(" ".join(prompt.casefold().split()))

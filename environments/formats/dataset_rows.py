@@ -135,7 +135,10 @@ def with_images(fields: Row, folder: Path | None, *, is_templated: bool) -> Row:
     An image that is given as a path is read from `folder`. A template says what the model is
     sent, so there a path or an address is taken only if the prompt marks a place for it.
     """
-    columns, prompt = dict(fields["columns"]), fields.get("prompt")
+    prompt = fields.get("prompt")
+    if isinstance(prompt, str) and fields["columns"].keys().isdisjoint(_IMAGE_COLUMNS):
+        return fields
+    columns = dict(fields["columns"])
     name = next((each for each in _IMAGE_COLUMNS if _holds_images(columns.get(each))), None)
     if name and is_templated and not (_has_place_for_image(prompt) or _is_data(columns[name])):
         name = None
