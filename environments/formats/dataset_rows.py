@@ -49,7 +49,7 @@ def with_task_fields(row: Row) -> Row:
     if "columns" in row:  # an export has its fields in place
         return row
     if _verl_fields(row):
-        row = row | {name: _as_object(row[name]) for name in _VERL_OBJECTS if name in row}
+        row = row | {name: data for name in _VERL_OBJECTS if (data := _as_object(row.get(name)))}
     name = _conversation_column(row)
     if name is None:
         if _BEGINS_MESSAGES.match(jsondata.as_text(row.get("prompt"))):

@@ -139,6 +139,11 @@ def test_messages_as_numpy_prints_them_are_read_and_cut_ones_refused():
         task_of({"prompt": printed[:-9]})
 
 
+def test_verl_s_extra_info_is_kept_where_it_is_no_object():
+    row = {"prompt": [ASKED], "reward_model": {"ground_truth": "4"}, "extra_info": "from a book"}
+    assert task_of(row).columns["extra_info"] == "from a book"
+
+
 def test_an_empty_target_does_not_hide_the_answer():
     assert task_of({"prompt": [ASKED], "target": "", "answer": "4"}).target == "4"
 
