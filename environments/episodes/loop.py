@@ -265,10 +265,10 @@ class _EpisodeLoop:
     def _refuse_unparsed_call(self, step: Step) -> None:
         """A call that the server left in the text is not the policy's final answer."""
         offered = [tool.name for tool in self.trajectory.tools]
-        offered += sendable_names(offered).values()
         is_from_server = self.policy.is_model and "finish_reason" in step.provider
         if step.tool_calls or self.trajectory.calls_in_text or not (offered and is_from_server):
             return
+        offered += sendable_names(offered).values()
         if found := find_unparsed_call(step.said_and_thought()[0], offered):
             if self.env:
                 step.before = step.after = self.env.snapshot

@@ -2,6 +2,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from environments.formats.messages.chat import assistant_step
+from environments.formats.tool_schemas import sendable_names
 from environments.policies.base import EpisodeSpec, Policy
 from environments.trajectory import Step, Stop, Trajectory
 
@@ -26,7 +27,7 @@ class RecordedPolicy(Policy):
     async def act(self, episode: EpisodeSpec, trajectory: Trajectory) -> Step:
         script = self.script(episode) or [Step()]
         if self.has_own_end and episode.task.tools and not episode.origin:
-            script = _with_answer_as_one_turn(script, {tool.name for tool in episode.task.tools})
+            script = _with_answer_as_one_turn(script, [tool.name for tool in episode.task.tools])
         number = len(trajectory.steps) - len(episode.earlier) - bool(episode.first_action)
         step = replace(script[number], opening=None, notice=None)
         step.forget_rewards()
@@ -44,9 +45,9 @@ class TrainerPolicy(RecordedPolicy):
     own_tools = ()
 
 
-def _with_answer_as_one_turn(script: Sequence[Step], declared: set[str]) -> list[Step]:
+def _with_answer_as_one_turn(script: Sequence[Step], declared: list[str]) -> list[Step]:
     """A call of a declared tool ends the episode, and `calls` lists parallel ones one by one."""
-    names = {*declared, *(name.replace(".", "_") for name in declared)}
+    names = {*declared, *sendable_names(declared).values()}
     steps = list(script[:1])
     for step in script[1:]:
         last = steps[-1]

@@ -44,7 +44,11 @@ class SandboxSettings(Config):
 
     @property
     def variables_for_setup(self) -> dict[str, str]:
-        return {name: os.environ[name] for name in self.setup_variables if name in os.environ}
+        return _values_of(self.setup_variables)
+
+    @property
+    def variables_for_mcp(self) -> dict[str, str]:
+        return _values_of(self.mcp_variables)
 
     @classmethod
     def from_environment(cls) -> Self:
@@ -54,3 +58,7 @@ class SandboxSettings(Config):
         except ValidationError as error:
             (name, *_), message = first_problem(error)
             raise InputError(f"REWARDLAB_{str(name).upper()} {message}") from error
+
+
+def _values_of(variables: tuple[str, ...]) -> dict[str, str]:
+    return {name: os.environ[name] for name in variables if name in os.environ}

@@ -1,6 +1,5 @@
 """An MCP server whose tools the agent may call."""
 
-import os
 import shlex
 from functools import cache, cached_property
 from pathlib import Path
@@ -71,7 +70,7 @@ class McpServer(Dependencies):
                 f"The MCP server {quoted(self.url, 200)} is not allowed. An administrator can add "
                 "its address to REWARDLAB_MCP_URLS."
             )
-        values = {name: os.environ[name] for name in settings.mcp_variables if name in os.environ}
+        values = settings.variables_for_mcp
         headers = {
             key: Template(text).safe_substitute(values) for key, text in self.headers.items()
         }
