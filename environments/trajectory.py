@@ -16,6 +16,7 @@ class Stop(StrEnum):
     TURN_LIMIT = "turn_limit"
     TIME_LIMIT = "time_limit"
     REFUSED = "refused"
+    CRASHED = "crashed"  # an agent's own program failed, which its model can cause
     ERROR = "error"  # not the policy's doing: the rollout cannot be scored
 
 
@@ -119,6 +120,17 @@ class Step:
     no_reply: bool | None = None  # the policy stopped without a turn, so the `env` hears nothing
     notice: str | None = None  # for people, and never for the policy
 
+    # Of an agent with its own loop, whose steps are rebuilt from its calls to the model.
+    thread: int | None = None  # from 1: a sub-agent, or another conversation beside the main one
+    discarded: bool | None = None  # the agent sent the request again, and did not use this reply
+    rewritten: bool | None = None  # its request held a shortened or changed history
+    requests: list[dict[str, Any]] | None = None  # see `RequestLog`. Failed ones are among them
+
+    @property
+    def is_main(self) -> bool:
+        """Whether it belongs to the one conversation that leads to the final reply."""
+        return not (self.thread or self.discarded)
+
     @property
     def tokens(self) -> int:
         return (self.input_tokens or 0) + (self.output_tokens or 0) + (self.user_tokens or 0)
@@ -148,6 +160,15 @@ class Step:
         step.results = [ToolResult(**result) for result in data.get("results", [])]
         step.stop = Stop(step.stop) if step.stop else None
         return step
+
+    def calls(self) -> Iterator[tuple[ToolCall, ToolResult | None]]:
+        """Each call with its result. Some servers use an id twice."""
+        unclaimed = list(self.results)
+        for call in self.tool_calls:
+            result = next((each for each in unclaimed if each.call_id == call.id), None)
+            if result:
+                unclaimed.remove(result)
+            yield call, result
 
     def forget_rewards(self) -> None:
         """Before it is played again."""
@@ -191,16 +212,21 @@ class Trajectory:
     @cached_property
     def reply(self) -> str:
         """The final reply of a finished trajectory. It never includes reasoning."""
-        if not self.steps:
-            return ""
-        return self.steps[-1].submitted or self.steps[-1].said_and_thought()[0]
+        last = self.final_step
+        return (last.submitted or last.said_and_thought()[0]) if last else ""
+
+    @property
+    def main_steps(self) -> list[Step]:
+        return [step for step in self.steps if step.is_main]
+
+    @property
+    def final_step(self) -> Step | None:
+        """The last of the main conversation. A sub-agent or a side call may end after it."""
+        return next((step for step in reversed(self.steps) if step.is_main), None)
 
     def calls(self) -> Iterator[tuple[int, ToolCall, ToolResult | None]]:
-        """Each call, with its step's number and its result. Some servers use an id twice."""
+        """Each call that was made, with its step's number and its result."""
         for number, step in enumerate(self.steps, 1):
-            unclaimed = list(step.results)
-            for call in step.tool_calls:
-                result = next((each for each in unclaimed if each.call_id == call.id), None)
-                if result:
-                    unclaimed.remove(result)
-                yield number, call, result
+            if not step.discarded:
+                for call, result in step.calls():
+                    yield number, call, result

@@ -8,7 +8,7 @@ from environments.policies.base import EpisodeSpec, PolicyError
 from environments.policies.recorded import RecordedPolicy
 from environments.sandboxes.base import TaskSetupError
 from environments.tasks import Action, Reference, ReferenceTurn
-from environments.trajectory import Step, ToolCall, Trajectory
+from environments.trajectory import Step, ToolCall
 
 
 class ReferencePolicy(RecordedPolicy):
@@ -64,7 +64,7 @@ def reference_from(steps: Iterable[Step]) -> Reference:
     for step in steps:
         calls: list[dict[str, Any]] = [
             {"tool": call.name, "arguments": jsondata.parse(call.arguments or "{}")}
-            for _, call, result in Trajectory("", "", [step]).calls()
+            for call, result in step.calls()
             if result and (not result.error or result.status is not None)
         ] or [{}]
         calls[0]["say"], calls[-1]["user"] = step.said_and_thought()[0], step.user or ""

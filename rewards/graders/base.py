@@ -32,6 +32,7 @@ _LIMITS = {
     Stop.TOKEN_LIMIT: "The reply was cut off at the token limit.",
     Stop.TURN_LIMIT: "The turn limit was reached before a final reply.",
     Stop.TIME_LIMIT: "The time limit was reached before a final reply.",
+    Stop.CRASHED: "The agent crashed before a final reply.",
 }
 
 Fault = tuple[int | None, str]

@@ -151,7 +151,7 @@ def regroup_into_turns(played: Trajectory, turns: Sequence[Step], harness: Harne
 
 def _retold_turn(turn: Step, waiting: deque[Step], snapshot: str | None) -> Step:
     step = replace(turn, tool_calls=[], results=[], user=None, before=snapshot, after=snapshot)
-    for _, call, seen in Trajectory("", "", [turn]).calls():
+    for call, seen in turn.calls():
         if not (waiting and _is_same(call, waiting[0])):  # the trainer refused it
             step.tool_calls.append(call)
             step.results += [ToolResult(call.id, seen.content, error=True)] if seen else []

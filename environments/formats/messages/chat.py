@@ -37,6 +37,8 @@ _BESIDE_CONTENT = (
 
 def as_sent(trajectory: Trajectory) -> Trajectory:
     """What a model is given for its next turn. The replay shows the same."""
+    if not all(step.is_main for step in trajectory.steps):
+        trajectory = replace(trajectory, steps=trajectory.main_steps)
     if trajectory.dropped:
         steps = [
             replace(step, results=[replace(result, content=DROPPED) for result in step.results])
@@ -89,7 +91,7 @@ def to_messages(trajectory: Trajectory) -> list[Message]:
     if trajectory.system:
         messages.append({"role": "system", "content": trajectory.system})
     messages += opening_messages(trajectory)
-    for step in trajectory.steps:
+    for step in trajectory.main_steps:
         messages.append({"role": "assistant", "content": step.content})
         if step.tool_calls:
             messages[-1]["tool_calls"] = [
@@ -126,7 +128,7 @@ def with_valid_ids(step: Step, number: int, taken: set[str]) -> Step:
     if len(set(ids) - taken) == len(ids) and all(re.fullmatch(r"[\w-]+", i, re.ASCII) for i in ids):
         return step
     renamed = replace(step, tool_calls=[], results=[])
-    for place, (_, call, result) in enumerate(Trajectory("", "", [step]).calls(), 1):
+    for place, (call, result) in enumerate(step.calls(), 1):
         id_ = f"step_{number}_call_{place}"
         renamed.tool_calls.append(replace(call, id=id_))
         renamed.results += [replace(result, call_id=id_)] if result else []

@@ -77,6 +77,9 @@ class _RewardlabStepData(LenientModel):
     user_tokens: Count = None
     user_leaves: bool | None = None
     provider: dict[str, Any] = {}
+    thread: Count = None
+    discarded: bool | None = None
+    rewritten: bool | None = None
 
 
 KEPT_OF_STEP = tuple(_RewardlabStepData.model_fields)

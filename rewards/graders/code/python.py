@@ -262,6 +262,9 @@ def _as_data(trajectory: Trajectory) -> dict[str, Any]:
         calls, results = list(map(vars, each.tool_calls)), list(map(vars, each.results))
         turn = {"number": number, "content": said, "reasoning": thought, "user": each.user}
         turn |= {} if each.reward is None else {"reward": each.reward}
+        turn |= {"thread": each.thread} if each.thread else {}
+        if each.discarded:
+            turn["discarded"], calls = True, []
         return {**turn, "tool_calls": calls, "results": results}
 
     return {

@@ -30,7 +30,7 @@ def expected_messages(raised: UserCodeError) -> bool:
 def attempt_of(context: GradingContext, as_messages: bool) -> dict[str, Any]:
     """A trainer decodes all that the model wrote, so the text has its reasoning."""
     task, trajectory = context.task, context.trajectory
-    steps = [replace(step, content=_as_decoded(step)) for step in trajectory.steps]
+    steps = [replace(step, content=_as_decoded(step)) for step in trajectory.main_steps]
     prompt = to_messages(replace(trajectory, steps=[]))
     completion = to_messages(replace(trajectory, steps=steps))[len(prompt) :]
     for call in (call for message in completion for call in message.get("tool_calls", ())):

@@ -181,12 +181,14 @@ class JudgeGrader(ModelGrader):
 
     def _steps(self, trajectory: Trajectory) -> Iterator[Passage]:
         for number, step in enumerate(trajectory.steps, 1):
+            if step.discarded:
+                continue
             said, thought = step.said_and_thought()
             if self.sees_reasoning:
                 yield Passage("reasoning", number, thought)
             if self.sees_reply:
-                yield Passage("reply", number, said)
-            for _, call, result in Trajectory("", "", [step]).calls():
+                yield Passage("sub-agent-reply" if step.thread else "reply", number, said)
+            for call, result in step.calls():
                 if self.sees_tool_calls and call.name != "submit":  # that one holds the reply
                     yield Passage("tool-call", number, f"{call.name} {call.arguments}")
                     tag = "tool-error" if result and result.error else "tool-result"

@@ -117,7 +117,7 @@ class RewardModelGrader(ModelGrader):
             final_reply(trajectory)
         check_finished(trajectory)
         check_attempted(trajectory)
-        steps = [each for step in trajectory.steps for each in _visible(step)]
+        steps = [each for step in trajectory.main_steps for each in _visible(step)]
         system = trajectory.system if self.system_prompt else ""
         messages = to_messages(replace(trajectory, system=system, steps=steps))
         while messages[-1]["role"] != "assistant":  # a model scores the last message
@@ -154,11 +154,11 @@ class RewardModelGrader(ModelGrader):
 
 def _visible(step: Step) -> list[Step]:
     """The step without its reasoning, and with what it gave to `submit` as a reply."""
-    kept = [each for each in Trajectory("", "", [step]).calls() if each[1].name != "submit"]
+    kept = [(call, result) for call, result in step.calls() if call.name != "submit"]
     shown = Step(
         step.said_and_thought()[0],
-        tool_calls=[call for _, call, _ in kept],
-        results=[result for _, _, result in kept if result],
+        tool_calls=[call for call, _ in kept],
+        results=[result for _, result in kept if result],
         user=step.user,
         system=step.system,
     )

@@ -29,7 +29,7 @@ class TagsGrader(Grader):
 
     def grade(self, task: Task, trajectory: Trajectory) -> Measurement:
         final_reply(trajectory)
-        text = self._as_written(trajectory.steps[-1])
+        text = self._as_written(trajectory.final_step or Step())
         outside, position = "", 0
         for name in self.tags:
             opening, closing = f"<{name}>", f"</{name}>"

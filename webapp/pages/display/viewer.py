@@ -85,7 +85,7 @@ def tabs_context(rollout: Rollout) -> dict[str, bool]:
 
 def step_context(number: int, step: Step) -> dict[str, Any]:
     said, thought = step.said_and_thought()
-    pairs = [(call, result) for _, call, result in Trajectory("", "", [step]).calls()]
+    pairs = list(step.calls())
     claimed = {id(result) for _, result in pairs}
     pairs += [(ToolCall("", "", ""), each) for each in step.results if id(each) not in claimed]
     found: dict[str, Any] = {

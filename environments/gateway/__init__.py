@@ -1,0 +1,1 @@
+"""The gateway stands between an agent and its model, and records what passes."""
