@@ -151,6 +151,10 @@ class ContextGrader(Grader):
 
     family = GraderFamily.WORK
 
+    @property
+    def takes_code_from_reply(self) -> bool:
+        return False
+
     @abstractmethod
     def examine(self, context: GradingContext) -> Measurement:
         """May raise `PolicyFault` or `GraderError`."""

@@ -31,6 +31,7 @@ class GradingContext:
     trajectory: Trajectory
     began_at: str | None = None  # for a context whose trajectory is cut to no steps
     is_regrade: bool = False
+    is_imported: bool = False  # it was played elsewhere, so it may have no snapshots
     shared: dict[str, Any] = field(default_factory=dict, init=False)  # among this rollout's parts
 
     @property
@@ -49,7 +50,14 @@ class GradingContext:
 
     @property
     def last(self) -> str:
-        return next((s.after for s in reversed(self.trajectory.steps) if s.after), "") or self.first
+        steps = self.trajectory.steps
+        last = next((step.after for step in reversed(steps) if step.after), "")
+        if self.is_imported and steps and not last:
+            raise GraderError(
+                "This grader needs the files or the state that the agent left, and an imported "
+                "rollout has none."
+            )
+        return last or self.first
 
     @property
     def first_tree(self) -> Tree:
@@ -61,7 +69,8 @@ class GradingContext:
 
     @property
     def state(self) -> Any:
-        return self.store.state(self.last)
+        can_change = self.harness.tool_sets or self.harness.has_instances or self.task.state
+        return self.store.state(self.first if self.is_imported and not can_change else self.last)
 
     def at_each_step(self) -> Iterator[tuple[int, "GradingContext"]]:
         """The context before any step, as number 0, and then after each."""
@@ -85,7 +94,7 @@ class GradingContext:
         )
         if played.stop == Stop.ERROR:
             raise SandboxError(played.error, played.error_kind)
-        return replace(self, trajectory=played, began_at=None)
+        return replace(self, trajectory=played, began_at=None, is_imported=False)
 
     def replay(self) -> tuple[list[Step], str]:
         """The steps as the harness's `env` answers them now, and where that first differs."""

@@ -80,7 +80,11 @@ def measure(spec: GraderSpec, context: GradingContext) -> Measurement:
     def look() -> Measurement:
         grader = spec.for_task(context.task)
         assert isinstance(grader, ContextGrader)
-        found = grader.examine(context)
+        reads_only_reply = grader.takes_code_from_reply and not context.harness.uses_workspace
+        if context.is_imported and reads_only_reply:  # so it misses no files
+            found = grader.examine(replace(context, is_imported=False))
+        else:
+            found = grader.examine(context)
         if spec.runs_code and context.setup.image and IMAGE not in found.details:
             return replace(found, details={**found.details, IMAGE: context.setup.image})
         return found

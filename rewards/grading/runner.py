@@ -98,7 +98,11 @@ class RolloutRunner:
                 on_played(played.trajectory)
             if played.trajectory.stop != Stop.ERROR and needs_context:
                 context = GradingContext(
-                    sandbox_env.setup, self.harness, trajectory, is_regrade=episode.is_regrade
+                    sandbox_env.setup,
+                    self.harness,
+                    trajectory,
+                    is_regrade=episode.is_regrade,
+                    is_imported=bool(episode.origin),
                 )
                 played.examined = await run_in_thread(session, examine, self.reward, context, known)
             played.log = sandbox_env.setup.log

@@ -105,7 +105,9 @@ def build() -> tuple[argparse.ArgumentParser, list[str]]:
     bring = command("import", "importing:import_", "Store other tools' trajectories as one run.")
     bring.add_argument("paths", metavar="PATH", type=Path, nargs="+", help="a file, folder or zip")
     bring.add_argument("--name", default="", help="of the run (default: the file's)")
-    bring.add_argument("--environment", metavar="NAME", default="", help="to gather it under")
+    bring.add_argument(
+        "--environment", metavar="NAME", default="", help="a name, id or folder; its reward grades"
+    )
     bring.add_argument("--again", action="store_true", help="also what was imported before")
     bring.add_argument("--annotations-of", type=int, metavar="RUN", help="the files are labels")
     bring.add_argument("--model", default="", help="that made the files' labels, if one did")

@@ -89,7 +89,7 @@ class RunDeletion(RunsDeletion):
             yield f"What was forked or graded again from it stays: {pluralize(count, 'run')}."
         if count := self._tests().count():
             yield f"What was made from its rollouts stays: {pluralize(count, 'reward test')}."
-        if self.run.type.is_imported:
+        if self.run.type.is_imported and not self.run.plan.get("is_matched"):
             yield "Its environment stays, with the tasks that the import brought."
 
     def _tests(self) -> QuerySet[StoredRewardTest]:

@@ -30,6 +30,7 @@ class RegradePlan(RunPlan):
 
 class ImportPlan(RunPlan):
     left_out: list[str] = []  # why each record or annotation was
+    is_matched: bool = False  # to the tasks of an environment, whose own reward grades it
 
 
 class RedTeamPlan(RunPlan):
@@ -110,7 +111,7 @@ class ImportRun(RunType):
     plan_model = ImportPlan
     is_imported = True
     is_studio_default = True
-    retry_refusal = "Imported rollouts cannot be run again. Give them a reward in the studio."
+    retry_refusal = "Imported rollouts cannot be run again. Grade them again, or use the studio."
 
 
 class AuditRun(RunType):

@@ -80,7 +80,7 @@ class EnvGrader(ContextGrader):
         if is_same_env:
             difference = difference or first_difference(steps, replayed, in_rewards=True)
             return steps, difference and f"{NOT_REPEATED} {difference} The first rewards count."
-        if difference and opening:
+        if difference and (opening or context.is_imported):
             raise GraderError(f"The actions were taken in another environment. {difference}")
         return replayed, "Its actions were played again."
 

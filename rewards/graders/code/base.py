@@ -57,6 +57,10 @@ class CleanSandboxGrader(ContextGrader):
     def _is_path(cls, path: str) -> str:
         return clean_path(path) if path.strip() else ""
 
+    @property
+    def takes_code_from_reply(self) -> bool:
+        return bool(self.reply_to)
+
     def is_carried(self, path: str, rules: CarryRules) -> bool:
         return (not self.carry or matches_patterns(path, self.carry)) and not rules.bars(path)
 

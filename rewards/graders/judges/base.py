@@ -200,6 +200,9 @@ class JudgeGrader(ModelGrader):
 
     def _diff(self, trajectory: Trajectory, store: SnapshotStore) -> Iterator[Passage]:
         steps = [step for step in trajectory.steps if step.before and step.after]
+        sees_only_diff = not (self.sees_reply or self.sees_tool_calls or self.sees_reasoning)
+        if self.sees_diff and sees_only_diff and not steps:
+            raise GraderError("The judge sees only the diff, and this rollout has no files.")
         if not (self.sees_diff and steps):
             return
         ends = (store.tree(str(digest)) for digest in (steps[0].before, steps[-1].after))

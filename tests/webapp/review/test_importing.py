@@ -12,7 +12,7 @@ from webapp.accounts.access import Access
 from webapp.catalog import versions
 from webapp.catalog.models import Environment
 from webapp.catalog.versions import SaveInfo, VersionChange
-from webapp.imports.trajectories import jobs, run_import
+from webapp.imports.trajectories import jobs, rollout_writing, run_import
 from webapp.review.search import loading
 from webapp.runs.models import Rollout, Run
 from webapp.runs.reports.summary import summarize
@@ -400,7 +400,7 @@ def test_an_upload_is_imported_by_a_worker(api, work):
 
 
 def test_an_import_that_breaks_off_shows_nothing_and_is_cleared_away(bring, work, monkeypatch):
-    monkeypatch.setattr(run_import, "BATCH_ROLLOUTS", 1)
+    monkeypatch.setattr(rollout_writing, "BATCH_ROLLOUTS", 1)
     rows = [chat(f"{n}?", "x", reward=1) for n in range(3)]
     with monkeypatch.context() as patch:
         patch.setattr(run_import.RunImport, "_reveal", lambda *_: 1 / 0)

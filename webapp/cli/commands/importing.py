@@ -2,6 +2,7 @@
 
 import sys
 from argparse import Namespace
+from pathlib import Path
 
 from rich.console import Console
 from rich.progress import Progress
@@ -9,9 +10,12 @@ from rich.progress import Progress
 from environments.common.errors import InputError
 from environments.common.text import make_storable
 from environments.formats.tables import Table
+from rewards.folder import MANIFEST, EnvironmentFolder
 from webapp.accounts.access import Access
 from webapp.accounts.models import Role
-from webapp.cli import install
+from webapp.catalog import environments
+from webapp.cli import install, running
+from webapp.cli.commands.worker import ChildWorker
 from webapp.cli.printing import in_words, printable
 from webapp.imports.annotations.annotation_import import AnnotationImport
 from webapp.imports.trajectories import jobs
@@ -26,11 +30,14 @@ def import_(arguments: Namespace) -> None:
     texts = {
         name: make_storable(getattr(arguments, name)) for name in ("name", "environment", "model")
     }
-    names = ImportNames.model_validate({**texts, "again": arguments.again})
     access = Access(None, install.prepare(), Role.EDITOR)
     if arguments.annotations_of is not None:
         _annotations(access, arguments)
         return
+    if texts["environment"] and _is_environment_folder(Path(arguments.environment)):
+        folder = EnvironmentFolder.open(Path(arguments.environment))
+        texts["environment"] = str(environments.sync_folder(access.project, folder).environment_id)
+    names = ImportNames.model_validate({**texts, "again": arguments.again})
     paths = [(path, str(path).rstrip("/.") or path.resolve().name) for path in arguments.paths]
     console = Console(stderr=True)
     with Progress(console=console, disable=not console.is_terminal, transient=True) as bar:
@@ -40,8 +47,19 @@ def import_(arguments: Namespace) -> None:
         )
     left_out = [f"left out: {fault}" for fault in brought.faults[:MAX_SHOWN]]
     print(printable([brought.message.partition(" Left out: ")[0], *left_out]), file=sys.stderr)
+    if brought.run.is_active:
+        running.end_on_signals()
+        with ChildWorker() as worker:
+            running.wait(brought.run, worker)
     summary = summarize(brought.run)
     print(summary.model_dump_json() if arguments.json else in_words(summary))
+
+
+def _is_environment_folder(path: Path) -> bool:
+    try:
+        return (path / MANIFEST).is_file()
+    except OSError:  # a name that is too long for a path
+        return False
 
 
 def _annotations(access: Access, arguments: Namespace) -> None:

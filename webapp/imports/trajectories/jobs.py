@@ -10,7 +10,7 @@ from pathlib import Path
 from django.db import transaction
 from django.db.models import F
 
-from environments.common.text import make_storable, pluralize
+from environments.common.text import make_storable, pluralize, quoted
 from environments.formats import trajectories
 from webapp.accounts.access import Access
 from webapp.accounts.models import Role
@@ -52,7 +52,9 @@ def import_files(
         run = job.store(trajectories.read(bundle, lambda share: tell(READING * min(1, share))))
     known = f"These trajectories were imported before, as run {run.pk}."
     said = [f"Imported {pluralize(run.total, 'rollout')}." if job.is_new else known]
-    if not job.is_new and (names.name or names.environment):
+    if job.is_new and run.is_active:
+        said.append(f"The reward of {quoted(run.environment.name)} grades them.")
+    if not job.is_new and (names.name or (names.environment and not job.matched)):
         said.append("It keeps its names. For a copy, ask to store them again (--again).")
     intake = AnnotationImport(access, run, title, names.model, is_anew=names.again)
     if job.remarks:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import IO, Any
 
-from django.db.models import Count
+from django.db.models import Count, QuerySet
 
 from environments.common import jsondata
 from environments.common.errors import InputError
@@ -18,6 +18,7 @@ from environments.formats.trajectories import (
 )
 from rewards.measurement import EPSILON
 from webapp.accounts.models import Project
+from webapp.catalog.models import Environment
 from webapp.database import batches
 from webapp.runs.launch.launching import MAX_ROLLOUTS
 from webapp.runs.models import OriginRow, Rollout, Run
@@ -104,17 +105,16 @@ class ImportSpool:
                 [record.collection] = named
             yield record
 
-    def known(self, project: Project) -> dict[str, int]:
+    def known(self, project: Project, matched: Environment | None = None) -> dict[str, int]:
         """The run that holds each record that was imported before.
 
         Two evaluations may share some short answers. So a record without an id counts only where
         its whole file is known, or the whole of that run is here, as when a file has grown.
-        The two sides of a new pair stay together.
+        The two sides of a new pair stay together. Each environment whose tasks are `matched`
+        has its own rollouts, apart from those of any other import.
         """
         holders: dict[str, set[int]] = defaultdict(set)
-        stored = OriginRow.objects.filter(
-            rollout__run__in=project.runs.filter(kind=Run.Kind.IMPORT)
-        )
+        stored = OriginRow.objects.filter(rollout__run__in=earlier_imports(project, matched))
         for batch in batches(self.spooled_records):
             rewards = {spooled.identity: spooled.reward for spooled in batch}
             unscored = {spooled.identity for spooled in batch if spooled.has_error}
@@ -122,7 +122,8 @@ class ImportSpool:
                 "identity", "rollout__run_id", "rollout__reward"
             )
             for identity, run, reward in rows:
-                if _is_same(reward, rewards[identity]) or (reward is None and identity in unscored):
+                is_unscored = reward is None and identity in unscored
+                if matched or is_unscored or _is_same(reward, rewards[identity]):
                     holders[identity].add(run)
         overlaps = Counter(run for runs in holders.values() for run in runs)
         sizes = (
@@ -139,6 +140,13 @@ class ImportSpool:
         pairs = [(r.values.get("identity"), r.values.get("rival_identity")) for r in self.remarks]
         rivals = {side for pair in pairs if not found.keys() >= set(pair) for side in pair}
         return {identity: run for identity, run in found.items() if identity not in rivals}
+
+
+def earlier_imports(project: Project, matched: Environment | None) -> QuerySet[Run]:
+    imports = project.runs.filter(kind=Run.Kind.IMPORT)
+    if matched:
+        return imports.filter(environment=matched)
+    return imports.exclude(environment__collection="")
 
 
 def _is_same(a: float | None, b: float | None) -> bool:

@@ -26,6 +26,7 @@ class ImportedTasks:
         self._by_marks = {marks: key for key, marks in reversed(self._marks.items())}
         self._attempts, self._numbers = Counter[str](), map(str, count(1))
         self._numbered: set[str] = set()
+        self._without_prompt: set[str] = set()  # a later record may have it
 
     def key(self, record: ImportedRollout) -> str:
         task = _task(record)
@@ -49,8 +50,11 @@ class ImportedTasks:
         self._attempts[key] += 1
         if overflow:
             key += f" ({overflow + 1})"
-        if key not in self._marks or (key in self.new and self.new[key].prompt == NO_PROMPT):
+        if key not in self._marks or key in self._without_prompt:
             self._marks[key], self.new[key] = marks, task.model_copy(update={"id": key})
+            self._without_prompt.discard(key)
+            if task.prompt == NO_PROMPT:
+                self._without_prompt.add(key)
         return key
 
 

@@ -95,7 +95,9 @@ def success_pill(success: bool | None) -> str:
 
 @register.simple_tag
 def run_pill(run: Run) -> SafeString:
-    if run.type.is_imported:
+    if run.type.is_imported and run.is_active:
+        return _pill("accent", "imported, being graded")
+    if run.type.is_imported and run.state == "finished":
         return _pill("good", "imported")
     if run.state == "finished" and not run.unscored:
         return _pill("good", run.state)

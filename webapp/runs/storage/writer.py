@@ -116,6 +116,15 @@ class RolloutWriter:
         self._new.append((self.run_id, *place, *finished.outcome))
         self._new_children.append(children)
 
+    def add_ungraded(
+        self, place: RolloutPlace, played: Trajectory, outcome: RolloutOutcome, origin: Row
+    ) -> None:
+        """Add an imported rollout that is played to its end, for a worker to grade."""
+        steps = [_step_row(number, step) for number, step in enumerate(played.steps, 1)]
+        pending = outcome._replace(state=Rollout.State.PENDING.value)
+        self._new.append((self.run_id, *place, *pending))
+        self._new_children.append(_ChildRows(steps=steps, origins=[origin]))
+
     def counter_changes(self) -> dict[str, Any]:
         """For the update of the run's row, which belongs in the same transaction."""
         return {

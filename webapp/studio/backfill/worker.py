@@ -11,7 +11,7 @@ from django.utils import timezone
 from environments.common.errors import InputError
 from environments.policies.base import EpisodeSpec
 from environments.policies.noop import NoopPolicy
-from environments.tasks import Split, Task
+from environments.tasks import Split
 from environments.trajectory import Trajectory
 from rewards.analysis.groups import Ints
 from rewards.combine import Flags
@@ -173,19 +173,15 @@ class _BackfillWorker:
         members = self.selection.groups.members(group)
         [(results, own, places)] = self.selection.by_run(members[self.selection.is_played[members]])
         keys = {key for key in self.keys & wanted.keys() if wanted[key][own].any()}
-        pairs, seeds, stored, runners = await self.database.call(self._load, results, places)
+        episodes, played, stored, runners = await self.database.call(self._load, results, places)
         known = [
             {key: each for key, each in row.items() if not (key in keys and wanted[key][at])}
             for at, row in zip(own, stored, strict=True)
         ]
-        episodes = [
-            EpisodeSpec(task, environment_seed=seed)
-            for (task, _), seed in zip(pairs, seeds, strict=True)
-        ]
         for runner in runners:
             items = [
                 GradingItem(episode, trajectory=trajectory, known=row)
-                for episode, (_, trajectory), row in zip(episodes, pairs, known, strict=True)
+                for episode, trajectory, row in zip(episodes, played, known, strict=True)
             ]
             pipeline = GradingPipeline[GradingItem](runner, judge_client, only=keys)
             await pipeline.run(items, NoopPolicy())
@@ -201,7 +197,7 @@ class _BackfillWorker:
 
     def _load(
         self, results: RunResults, places: list[int]
-    ) -> tuple[list[tuple[Task, Trajectory]], list[int | None], list[Found], list[RolloutRunner]]:
+    ) -> tuple[list[EpisodeSpec], list[Trajectory], list[Found], list[RolloutRunner]]:
         run, runners = results.run, []
         for index, reward in enumerate(self.rewards):
             if (run.pk, index) not in self._runners:
@@ -213,7 +209,12 @@ class _BackfillWorker:
         ids = results.ids[places].tolist()
         seeds = dict(run.rollouts.filter(pk__in=among(ids)).values_list("id", "environment_seed"))
         stored = measurement_arrays.load_latest_measurements(ids, self.specs)
-        return trajectories.load(results, places), list(map(seeds.get, ids)), stored, runners
+        pairs, origins = trajectories.load(results, places), trajectories.load_origins(run, ids)
+        episodes = [
+            EpisodeSpec(task, origin=origins.get(id_), environment_seed=seeds.get(id_))
+            for id_, (task, _) in zip(ids, pairs, strict=True)
+        ]
+        return episodes, [trajectory for _, trajectory in pairs], stored, runners
 
 
 def _is_news(found: Measurement, old: Measurement | None) -> bool:
