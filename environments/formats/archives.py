@@ -1,8 +1,9 @@
-"""Zip files that users bring."""
+"""Zip and tar files that users bring."""
 
 import lzma
 import shutil
 import sys
+import tarfile
 import zlib
 from pathlib import Path, PureWindowsPath
 from typing import IO, Any
@@ -18,11 +19,19 @@ if sys.version_info >= (3, 14):
 else:  # which reads zstd, and unlike the older one unpacks every method a piece at a time
     from backports.zstd import ZstdError, zipfile
 
-__all__ = ["DAMAGED", "check_unpacked_size", "extract", "unwrap_folder", "zipfile"]
+__all__ = [
+    "DAMAGED",
+    "check_unpacked_size",
+    "extract",
+    "extract_tar",
+    "is_tar",
+    "unwrap_folder",
+    "zipfile",
+]
 
 MAX_ENTRIES = 500_000
 DAMAGED = (
-    *(zipfile.BadZipFile, zlib.error, lzma.LZMAError, ZstdError),
+    *(zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError, ZstdError),
     *(OSError, EOFError, RuntimeError, ValueError),
 )
 
@@ -56,6 +65,36 @@ def extract(archive: Path | IO[bytes], into: Path, most_bytes: int = 0) -> None:
     except DAMAGED as error:
         raise InputError(f"not a zip file, or a damaged or locked one ({error})") from error
     shutil.rmtree(into / "__MACOSX", ignore_errors=True)
+
+
+def is_tar(path: Path) -> bool:
+    """Also one that is compressed."""
+    try:
+        with tarfile.open(path) as archive:
+            return archive.next() is not None
+    except DAMAGED:
+        return False
+
+
+def extract_tar(path: Path, into: Path) -> None:
+    """Its plain files. Nothing lands outside `into`, and no links are made."""
+    into.mkdir(parents=True, exist_ok=True)
+    size, packed = 0, path.stat().st_size
+    with tarfile.open(path) as archive:
+        for count, member in enumerate(archive, 1):
+            size += member.size
+            check_size(size)
+            check_packing(size, packed)
+            if count > MAX_ENTRIES:
+                raise InputError(f"it holds more than {MAX_ENTRIES:,} files, the limit")
+            place = PureWindowsPath(member.name)
+            if place.root or ".." in place.parts:
+                raise InputError(f"{quoted(make_storable(member.name))} would lie outside it")
+            if member.isfile() and (content := archive.extractfile(member)):
+                target = into / member.name
+                target.parent.mkdir(parents=True, exist_ok=True)
+                with target.open("wb") as file:
+                    shutil.copyfileobj(content, file)
 
 
 def unwrap_folder(folder: Path) -> Path:

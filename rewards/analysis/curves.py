@@ -32,6 +32,7 @@ class RolloutMetrics(NamedTuple):
     stop: str
     flags: str
     reason: str  # why it is unscored
+    logged_advantage: float | None = None  # the trainer's own, where its log was imported
 
 
 @dataclass
@@ -89,7 +90,8 @@ def _measures(
             yield "flagged", bool(sample.flags)
             yield from ((f"flag:{flag}", True) for flag in MEANINGS if flag in sample.flags)
     scored = [sample for sample in group if sample.reward is not None]
-    for sample in scored:
+    has_total = any(part.role != "metric" for part in reward.parts)  # a trainer's log may lack it
+    for sample in scored if has_total else group:
         yield from (("reward", sample.reward), ("success", sample.success))
         cells = zip(reward.parts, sample.values, sample.contributions, strict=True)
         for part, value, paid in cells:
@@ -99,8 +101,11 @@ def _measures(
     series = {"reward": [sample.reward for sample in scored]}
     if reward.outcome:
         at = reward.index(reward.outcome)
-        found = (sample.values[at] for sample in scored)  # a judge is skipped where a gate fails
-        series["outcome"] = [reward.parts[at].range[0] if v is None else v for v in found]
+        outcome = reward.parts[at]
+        # A judge is skipped where a gate fails. In a trainer's log, no value means "not for this".
+        missing = None if outcome.grader.kind.is_imported else outcome.range[0]
+        found = (sample.values[at] for sample in scored)
+        series["outcome"] = [missing if value is None else value for value in found]
     for name, values in series.items():
         if known := [value for value in values if value is not None]:
             mean = sum(known) / len(known)

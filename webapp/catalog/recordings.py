@@ -26,7 +26,7 @@ def ready_recordings(environment: Environment) -> QuerySet[Recording]:
     return all_ready_recordings().filter(environment=environment)
 
 
-class TaskMatcher:
+class AttemptMatcher:
     """Finds the task that an attempt answers."""
 
     def __init__(self, version: Version) -> None:
@@ -62,17 +62,17 @@ class TaskMatcher:
         raise InputError(f"{attempt.place}: {count} the prompt {quoted(attempt.prompt)}")
 
 
-_matchers = CacheSection[TaskMatcher](1, lambda matcher: 300 * len(matcher.prompts))
+_matchers = CacheSection[AttemptMatcher](1, lambda matcher: 300 * len(matcher.prompts))
 
 
-def get_matcher(version: Version) -> TaskMatcher:
+def get_matcher(version: Version) -> AttemptMatcher:
     """Kept for the next call: a preview asks at every keystroke."""
-    return _matchers.get_or_make(version.pk, version.created, lambda: TaskMatcher(version))
+    return _matchers.get_or_make(version.pk, version.created, lambda: AttemptMatcher(version))
 
 
 def fill(recording: Recording, version: Version, attempts: Iterable[formats.ParsedAttempt]) -> None:
     """Store the attempts and set the counts. Saving `recording` then makes it visible."""
-    tasks, keys = TaskMatcher(version), set()
+    tasks, keys = AttemptMatcher(version), set()
 
     def rows() -> Iterator[tuple[object, ...]]:
         for attempt in attempts:

@@ -103,7 +103,9 @@ def build() -> tuple[argparse.ArgumentParser, list[str]]:
     push.add_argument("--note", default="Pushed from its folder.", help="for the new version")
 
     bring = command("import", "importing:import_", "Store other tools' trajectories as one run.")
-    bring.add_argument("paths", metavar="PATH", type=Path, nargs="+", help="a file, folder or zip")
+    bring.add_argument(
+        "paths", metavar="PATH", type=Path, nargs="+", help="a file, folder or archive"
+    )
     bring.add_argument("--name", default="", help="of the run (default: the file's)")
     bring.add_argument(
         "--environment", metavar="NAME", default="", help="a name, id or folder; its reward grades"

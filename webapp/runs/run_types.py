@@ -31,6 +31,9 @@ class RegradePlan(RunPlan):
 class ImportPlan(RunPlan):
     left_out: list[str] = []  # why each record or annotation was
     is_matched: bool = False  # to the tasks of an environment, whose own reward grades it
+    # Of a trainer's log, which has a `TrainingSession` too:
+    logged_reward: dict[str, Any] | None = None  # the trainer's, which its monitor shows
+    weights_found: str = ""  # how that reward was worked out, where the log lacks it
 
 
 class RedTeamPlan(RunPlan):

@@ -6,7 +6,7 @@ from datetime import datetime
 from itertools import groupby
 
 import numpy as np
-from django.db.models import QuerySet
+from django.db.models import Count, QuerySet, Sum
 from pydantic import BaseModel, Field
 
 from environments.common.config import Config
@@ -22,6 +22,7 @@ from webapp.catalog import task_store
 from webapp.database import batches
 from webapp.runs.models import Run
 from webapp.training.models import TrainingGroup, TrainingSession
+from webapp.training.recording import step_label
 
 MAX_POINTS = 400  # of one curve. Beyond that, a point stands for several steps
 
@@ -46,6 +47,10 @@ class StepFigures(BaseModel):
     flagged: int
     flagged_share: float | None
     flags: dict[str, int]
+    graded_reward: float | None = Field(
+        description="For a log that was imported into an environment: the mean of its reward."
+    )
+    graded: int = Field(description="The rollouts in that mean.")
 
 
 class TrainingWarning(BaseModel):
@@ -69,6 +74,8 @@ class TrainingBrief(BaseModel):
     rollouts: int
     kept: int
     last_heard: datetime
+    is_imported: bool = Field(description="From a trainer's log. Its figures are the logged ones.")
+    weights_found: str = Field(description="How the total was worked out, if the log has none.")
 
 
 class Curves(TrainingBrief):
@@ -82,6 +89,8 @@ class GroupAttempt(BaseModel):
     rollout: int | None = Field(description="Null where its trajectory was not kept.")
     reward: float | None
     advantage: float | None = Field(description="GRPO's, as TRL computes it.")
+    logged_advantage: float | None = Field(description="The trainer's own, from an imported log.")
+    graded_reward: float | None = Field(description="The environment's, for an imported log.")
     success: bool | None
     parts: dict[str, float | None]
     characters: int
@@ -96,7 +105,7 @@ class StepGroup(BaseModel):
     number: int
     step: int
     split: Split
-    task: str
+    task: str = Field(description="Empty for a group of an imported log that matches no task.")
     prompt: str = Field(description="Its start.")
     name: str
     dead: bool
@@ -116,10 +125,28 @@ class StepRange(Config):
         return {name: value for name, value in given.items() if value is not None}
 
 
+def reward_of(training: TrainingSession) -> Reward:
+    """That its figures are under. For an imported log that is the trainer's, and no version's."""
+    logged = training.run.plan.get("logged_reward")
+    return training.version.reward.spec if logged is None else Reward.model_validate(logged)
+
+
+def _graded_sums(training: TrainingSession) -> dict[str, tuple[float, int]]:
+    """By step label: the sum and the count of the environment's rewards for an imported log."""
+    if not training.run.plan.get("is_matched"):
+        return {}
+    rows = training.run.rollouts.order_by().values_list("label")
+    sums = rows.annotate(total=Sum("reward", default=0), count=Count("reward"))
+    return {label: (total, count) for label, total, count in sums}
+
+
 def make_brief(training: TrainingSession) -> TrainingBrief:
     run = training.run
     return TrainingBrief(
-        **{name: getattr(run, name) for name in ("id", "name", "policy", "state", "reason")},
+        **{name: getattr(run, name) for name in ("id", "name", "policy", "reason")},
+        state=Run.State.FINISHED if run.type.is_imported else Run.State(run.state),
+        is_imported=run.type.is_imported,
+        weights_found=run.plan.get("weights_found", ""),
         environment=run.environment_id,
         version=training.version.number,
         keep_share=training.keep_share,
@@ -132,31 +159,35 @@ def make_brief(training: TrainingSession) -> TrainingBrief:
 
 
 def curves_of(training: TrainingSession, most: int = MAX_POINTS) -> Curves:
-    reward, steps = training.version.reward.spec, []
+    reward, graded, steps = reward_of(training), _graded_sums(training), []
     rows = list(training.points.order_by("step").values_list("held_out", "step", "sums"))
     sides = [
         [(step, MetricSums(sums)) for own, step, sums in rows if own == side] for side in (0, 1)
     ]
     for held_out, points in enumerate(sides):
         for together in batches(points, max(1, math.ceil(len(points) / most))):
-            steps.append(_figures(reward, together, bool(held_out)))
+            steps.append(_figures(reward, together, bool(held_out), graded))
     return Curves(**dict(make_brief(training)), steps=steps, warning=_warning(reward, sides[0]))
 
 
 def figures_in(training: TrainingSession, stretch: StepRange) -> list[StepFigures]:
     """For each split, over all its steps."""
     points = training.points.filter(**stretch.lookups).order_by("held_out", "step")
+    reward, graded = reward_of(training), _graded_sums(training)
     return [
-        _figures(
-            training.version.reward.spec, [(p.step, MetricSums(p.sums)) for p in own], held_out
-        )
+        _figures(reward, [(p.step, MetricSums(p.sums)) for p in own], held_out, graded)
         for held_out, own in groupby(points, lambda point: point.held_out)
     ]
 
 
 def _figures(
-    reward: Reward, points: Sequence[tuple[int, MetricSums]], held_out: bool
+    reward: Reward,
+    points: Sequence[tuple[int, MetricSums]],
+    held_out: bool,
+    graded_sums: dict[str, tuple[float, int]],
 ) -> StepFigures:
+    graded = [graded_sums.get(step_label(step, held_out), (0.0, 0)) for step, _ in points]
+    graded_count = sum(count for _, count in graded)
     sums = MetricSums.of(each for _, each in points)
     return StepFigures(
         step=points[0][0],
@@ -178,6 +209,8 @@ def _figures(
         flagged=sums.hits("flagged"),
         flagged_share=sums.mean("flagged"),
         flags={flag: sums.hits(f"flag:{flag}") for flag in MEANINGS if sums.hits(f"flag:{flag}")},
+        graded_reward=sum(total for total, _ in graded) / graded_count if graded_count else None,
+        graded=graded_count,
     )
 
 
@@ -198,9 +231,10 @@ def groups_in(training: TrainingSession, stretch: StepRange) -> QuerySet[Trainin
 
 
 def describe_groups(training: TrainingSession, groups: Iterable[TrainingGroup]) -> list[StepGroup]:
-    groups, names = list(groups), [part.name for part in training.version.reward.spec.parts]
+    groups, names = list(groups), [part.name for part in reward_of(training).parts]
     rollouts = training.run.rollouts.filter(group__in=[g.number for g in groups if g.is_kept])
-    kept = {row[:2]: row[2:] for row in rollouts.values_list("group", "attempt", "id", "excerpt")}
+    rows = rollouts.values_list("group", "attempt", "id", "excerpt", "reward")
+    kept, is_matched = {row[:2]: row[2:] for row in rows}, training.run.plan.get("is_matched")
     tasks = task_store.find_stored(training.version, (group.task_key for group in groups))
 
     def members(group: TrainingGroup) -> Iterable[GroupAttempt]:
@@ -208,8 +242,13 @@ def describe_groups(training: TrainingSession, groups: Iterable[TrainingGroup]) 
         rewards = np.array([sample.reward for sample in samples], dtype=float)
         gains = compute_advantages(rewards, np.zeros(len(samples), dtype=np.int64))
         for attempt, (sample, gain) in enumerate(zip(samples, gains, strict=True), 1):
-            rollout, reply = kept.get((group.number, attempt), (None, ""))
-            own = {"flags": sample.flags.split(), "rollout": rollout, "excerpt": reply}
+            rollout, reply, graded = kept.get((group.number, attempt), (None, "", None))
+            own: dict[str, object] = {
+                "flags": sample.flags.split(),
+                "rollout": rollout,
+                "excerpt": reply,
+            }
+            own["graded_reward"] = graded if is_matched else None
             parts = dict(zip(names, sample.values, strict=True))
             yield GroupAttempt.model_validate(
                 {**sample._asdict(), **own, "parts": parts, "advantage": nan_to_none(gain)}
@@ -221,7 +260,7 @@ def describe_groups(training: TrainingSession, groups: Iterable[TrainingGroup]) 
             step=group.step,
             split="held_out" if group.held_out else "train",
             task=group.task_key,
-            prompt=excerpt(tasks[group.task_key].prompt, 200),
+            prompt=excerpt(tasks[group.task_key].prompt, 200) if group.task_key in tasks else "",
             name=group.name,
             dead=bool(curves.is_dead(group.samples)),
             members=list(members(group)),

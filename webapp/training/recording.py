@@ -187,8 +187,13 @@ def _store(run: Run, kept: Sequence[ScoredAttempt], everyone: Sequence[ScoredAtt
     )
 
 
+def step_label(step: int, held_out: bool) -> str:
+    """That the step's rollouts have in the training's run."""
+    return f"step {step}, held out" if held_out else f"step {step}"
+
+
 def _place(arrival: ScoredAttempt) -> RolloutPlace:
     group, stored = arrival.group, arrival.stored
     assert group
-    label = f"step {group.step}, held out" if group.held_out else f"step {group.step}"
+    label = step_label(group.step, group.held_out)
     return RolloutPlace(stored.pk, stored.key, group.number, arrival.attempt, label, arrival.seed)

@@ -127,7 +127,16 @@ def _cast_user(run: Run, settings: TrainingSettings) -> None:
         run.launch["user_model"] = settings.user_model.strip() or run.user_connection.model
 
 
+def _check_not_imported(training: TrainingSession) -> None:
+    if training.run.type.is_imported:
+        raise Conflict(
+            f"Training {training.pk} was imported from a log, so it takes no requests. "
+            "To add steps, import the log again."
+        )
+
+
 def check_open(training: TrainingSession) -> None:
+    _check_not_imported(training)
     found = Run.objects.filter(pk=training.pk).values_list("state", "reason").first()
     state, reason = found or (Run.State.CANCELLED, "")
     if state == Run.State.CANCELLED:
@@ -141,6 +150,7 @@ def check_open(training: TrainingSession) -> None:
 
 def hold(training: TrainingSession) -> None:
     """For a transaction that adds to it: locks it, makes it live, and reads its counts anew."""
+    _check_not_imported(training)
     going = Run.objects.filter(pk=training.pk).exclude(state__in=TrainingSession.CLOSED)
     if not going.update(state=Run.State.RUNNING, ended=None):
         check_open(training)
@@ -150,6 +160,7 @@ def hold(training: TrainingSession) -> None:
 
 
 def finish(training: TrainingSession) -> None:
+    _check_not_imported(training)
     control.end(training.run, Run.State.FINISHED)
 
 
@@ -162,6 +173,7 @@ def stop(training: TrainingSession, reason: str) -> None:
 @transaction.atomic
 def resume(training: TrainingSession) -> None:
     """Let one that has stopped take rollouts again. Its errors are counted afresh."""
+    _check_not_imported(training)
     stopped = Run.objects.filter(pk=training.pk, state=Run.State.FAILED)
     if control.touch(stopped, state=Run.State.RUNNING, reason="", ended=None):
         TrainingSession.objects.filter(pk=training.pk).update(recent_errors={}, seen=timezone.now())
@@ -176,6 +188,7 @@ class TrainingChange(Config):
 
 def change(training: TrainingSession, changed: TrainingChange) -> None:
     """From now on. What is left out stays as it is."""
+    _check_not_imported(training)
     given = changed.model_dump(exclude_none=True)
     for name, value in given.items():
         setattr(training, name, value)
@@ -185,7 +198,7 @@ def change(training: TrainingSession, changed: TrainingChange) -> None:
 def tidy() -> None:
     now = timezone.now()
     for training in undeleted_trainings().filter(
-        run__state=Run.State.RUNNING, seen__lt=now - QUIET
+        run__kind=Run.Kind.TRAINING, run__state=Run.State.RUNNING, seen__lt=now - QUIET
     ):
         finish(training)
     old = IdempotencyRecord.objects.filter(answer__isnull=False, created__lt=now - ANSWERS_KEPT)

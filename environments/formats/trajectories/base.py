@@ -32,6 +32,7 @@ class ImportedRollout:
     brief: str = ""  # of a simulated user
     target: Any = None
     collection: str = ""  # the name of the task set
+    is_held_out: bool = False  # the source kept its task out of training
     group: str = ""
     attempt: int = 0  # for the order within its group
     policy: str = ""

@@ -18,7 +18,7 @@ from environments.formats.trajectories.streaming import JsonEntry, parse_entry, 
 
 __all__ = ["JsonEntry", "SourceFile", "SourceFiles"]
 
-SUFFIXES = (".json", ".jsonl", ".ndjson", ".traj", ".eval", ".gz")
+SUFFIXES = (".json", ".jsonl", ".ndjson", ".traj", ".eval", ".gz", ".parquet")
 """Of the files that are looked at in a folder. What they hold decides their format."""
 _INSPECT_HEADS = ("header.json", "_journal/start.json")
 
@@ -39,6 +39,9 @@ class SourceFile:
         """`tell` gets the number of bytes that have been read."""
         with _readable():
             check_size(self.size)
+            if _starts_with(self.path, b"PAR1"):
+                yield from _parquet_rows(self)
+                return
             yield from (
                 _samples(self.path, tell) if _is_log(self.path) else read_entries(self.path, tell)
             )
@@ -70,15 +73,18 @@ class SourceFiles:
     notes: dict[Any, Any] = field(default_factory=dict)  # for a format to keep what it has read
 
     def add(self, path: Path, name: str, scratch: Path) -> None:
-        """A zip is unpacked under `scratch`."""
+        """A zip or a tar file is unpacked under `scratch`."""
         with errors_at(name), _readable():
             if path.is_dir():
                 self._add_folder(path.resolve(), name)
                 return
             check_size(path.stat().st_size)
+            into = scratch / jsondata.digest(str(path.resolve()))
             if _is_zip(path) and not _is_log(path):
-                into = scratch / jsondata.digest(str(path.resolve()))
                 archives.extract(path, into)
+                self._add_folder(into, name)
+            elif archives.is_tar(path):
+                archives.extract_tar(path, into)
                 self._add_folder(into, name)
             else:
                 self._add(path.resolve(), name, is_named=True)
@@ -126,9 +132,24 @@ def _readable() -> Iterator[None]:
         raise InputError(f"cannot be read ({getattr(error, 'strerror', None) or error})") from error
 
 
-def _is_zip(path: Path) -> bool:
+def _starts_with(path: Path, mark: bytes) -> bool:
     with path.open("rb") as file:
-        return file.read(2) == b"PK"
+        return file.read(len(mark)) == mark
+
+
+def _is_zip(path: Path) -> bool:
+    return _starts_with(path, b"PK")
+
+
+def _parquet_rows(source: SourceFile) -> Iterator[JsonEntry]:
+    """In a folder, one without completions is taken for a dataset, and passed over."""
+    from environments.formats.tables import parquet  # PyArrow is slow to import
+
+    for place, values in parquet.rows(source.path):
+        entry = JsonEntry(place, values)
+        if not (source.is_named or entry.has("completion")):
+            return
+        yield entry
 
 
 def _is_log(path: Path) -> bool:

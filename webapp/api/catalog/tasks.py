@@ -152,7 +152,8 @@ def import_framework(call: ApiRequest, body: FrameworkSource) -> UploadOut:
 def import_trajectories(
     call: ApiRequest, query: ImportNames, file: uploads.File | None
 ) -> UploadOut:
-    """Another tool's file, or a zip of many. Read the upload until it is done: it names the run."""
+    """Another tool's file, or an archive of many. Read the upload until it is done: it names the
+    run. A trainer's log also makes a training, which has the run's id."""
     return _shown(uploads.receive(call.access, Upload.Purpose.TRAJECTORIES, None, file, query))
 
 

@@ -22,6 +22,7 @@ from webapp.imports.trajectories import jobs
 from webapp.imports.trajectories.run_import import ImportNames
 from webapp.review.labels import annotation_files
 from webapp.runs.reports.summary import summarize
+from webapp.runs.run_types import ImportPlan
 
 MAX_SHOWN = 20
 
@@ -51,6 +52,10 @@ def import_(arguments: Namespace) -> None:
         running.end_on_signals()
         with ChildWorker() as worker:
             running.wait(brought.run, worker)
+    if brought.run.has_monitor:
+        found = brought.run.plan_as(ImportPlan).weights_found
+        said = [found, f"Its monitor is {brought.run.home} in the web app."]
+        print(printable(filter(None, said)), file=sys.stderr)
     summary = summarize(brought.run)
     print(summary.model_dump_json() if arguments.json else in_words(summary))
 

@@ -2,6 +2,7 @@
 
 import tempfile
 import time
+from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
@@ -17,7 +18,10 @@ from webapp.accounts.models import Role
 from webapp.catalog.models import Environment, Upload
 from webapp.imports.annotations.annotation_import import AnnotationImport
 from webapp.imports.tables import jobs, uploads
+from webapp.imports.trajectories.log_spool import LogSpool
 from webapp.imports.trajectories.run_import import ImportNames, RunImport
+from webapp.imports.trajectories.spool import MAX_NAMED, ImportSpool
+from webapp.imports.trajectories.training_import import TrainingImport
 from webapp.runs.models import Run
 from webapp.work.leases import HeldLease
 
@@ -45,11 +49,20 @@ def import_files(
     job = RunImport(access.project, title, names, access.user, finishing=finishing)
     job.on_environment = on_environment
     job.tell = lambda share: tell(READING + (1 - READING) * share)
-    with tempfile.TemporaryDirectory(prefix="rewardlab-") as scratch:
+    with (
+        tempfile.TemporaryDirectory(prefix="rewardlab-") as scratch,
+        tempfile.TemporaryFile() as log_file,
+        tempfile.TemporaryFile() as spool_file,
+    ):
         bundle = trajectories.SourceFiles()
         for path, name in paths:
             bundle.add(path, name, Path(scratch))
-        run = job.store(trajectories.read(bundle, lambda share: tell(READING * min(1, share))))
+        found = trajectories.read(bundle, lambda share: tell(READING * min(1, share)))
+        log = LogSpool(log_file)
+        spool = ImportSpool(spool_file, log.take_from(found))
+        if log.count:
+            return _import_training(job, log, spool)
+        run = job.store(spool)
     known = f"These trajectories were imported before, as run {run.pk}."
     said = [f"Imported {pluralize(run.total, 'rollout')}." if job.is_new else known]
     if job.is_new and run.is_active:
@@ -69,6 +82,24 @@ def import_files(
     faults = [*job.bad, *intake.faults]
     said += [f"Left out: {faults[0]}"] if faults and not job.is_new else []
     return ImportResult(run, " ".join(said), faults)
+
+
+def _import_training(job: RunImport, log: LogSpool, rest: ImportSpool) -> ImportResult:
+    """`rest` has what else the files hold, which is no part of the training."""
+    others = Counter(spooled.file for spooled in rest.spooled_records)
+    others.update(remark.place.rpartition(": ")[0] or remark.place for remark in rest.remarks)
+    causes = [
+        f"{file}: {pluralize(count, 'record')} of another format; import it on its own"
+        for file, count in others.most_common(MAX_NAMED)
+    ]
+    training = TrainingImport(job, log, [*rest.bad, *causes], rest.bad_count + others.total())
+    run = training.store()
+    said = [training.message]
+    if run.is_active:
+        said.append(f"The reward of {quoted(run.environment.name)} grades them.")
+    if training.bad and not training.new:
+        said.append(f"Left out: {training.bad[0]}")
+    return ImportResult(run, " ".join(said), training.bad)
 
 
 class _TrajectoryImportJob(jobs.TableImportJob):

@@ -10,7 +10,7 @@ from django.utils import timezone
 from environments.common import jsondata
 from environments.formats.trajectories import ImportedRollout
 from environments.tasks import Task
-from environments.trajectory import Stop, Trajectory
+from environments.trajectory import ImportedScore, Stop, Trajectory
 from rewards.breakdown import Breakdown, break_down
 from rewards.grading.measure import measure_here
 from rewards.imported_reward import ImportedRewardBuilder
@@ -93,7 +93,7 @@ class ImportWriter:
     def flush(self) -> None:
         run, batch, reward = self.run, self._batch, self.run.reward.spec
         self._batch, self._size = [], 0
-        played = [self._trajectory(record) for record, _ in batch]
+        played = [trajectory_of(record, self.tally.scores(record)) for record, _ in batch]
         is_graded_later = self._is_matched and bool(reward.parts)
         graded = [None] * len(played) if is_graded_later else _graded(reward, played)
         writer = RolloutWriter(run.pk)
@@ -112,18 +112,6 @@ class ImportWriter:
         run.unscored += writer.unscored
         run.reward_sum += writer.reward_sum
 
-    def _trajectory(self, record: ImportedRollout) -> Trajectory:
-        conversation, scores = record.conversation, self.tally.scores(record)
-        return Trajectory(
-            conversation.system,
-            conversation.prompt,
-            conversation.steps,
-            record.stop,
-            record.error,
-            conversation.tools,
-            scores=scores,
-        )
-
     def _origin(self, record: ImportedRollout, played: Trajectory) -> tuple[Any, ...]:
         tools = [vars(tool) for tool in played.tools]
         told = {"system": played.system, "prompt": played.prompt, "tools": tools}
@@ -135,6 +123,19 @@ class ImportWriter:
         }
         columns = told, played.scores, record.conversation.positions, facts
         return record.identity, *map(jsondata.dump, columns)
+
+
+def trajectory_of(record: ImportedRollout, scores: dict[str, ImportedScore]) -> Trajectory:
+    conversation = record.conversation
+    return Trajectory(
+        conversation.system,
+        conversation.prompt,
+        conversation.steps,
+        record.stop,
+        record.error,
+        conversation.tools,
+        scores=scores,
+    )
 
 
 def _logged_facts(record: ImportedRollout) -> dict[str, str]:

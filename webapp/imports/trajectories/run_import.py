@@ -1,8 +1,7 @@
 """Storing other tools' trajectories as a run. It is hidden until the last of them is in."""
 
-import tempfile
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 
@@ -13,7 +12,7 @@ from environments.common import jsondata
 from environments.common.config import Config
 from environments.common.errors import InputError
 from environments.common.text import join_names, pluralize
-from environments.formats.trajectories import Found, ImportedAnnotation
+from environments.formats.trajectories import ImportedAnnotation
 from rewards.imported_reward import ImportedRewardBuilder
 from webapp.accounts.models import Project, User
 from webapp.catalog import task_store
@@ -68,19 +67,17 @@ class RunImport:
     bad: list[str] = field(default_factory=list)
     is_new: bool = False
 
-    def store(self, found: Iterable[Found]) -> Run:
+    def store(self, spool: ImportSpool) -> Run:
         """The new run, or the one that has all of these already."""
         self.matched = environment_to_match(self.project, self.names.environment)
-        with tempfile.TemporaryFile() as spool_file:
-            self.spool = spool = ImportSpool(spool_file, found)
-            self.remarks, self.bad = spool.remarks, spool.bad
-            if not spool.spooled_records:
-                raise InputError(self._why_none())
-            self.known = {} if self.names.again else spool.known(self.project, self.matched)
-            spooled_records = [
-                spooled for spooled in spool.spooled_records if spooled.identity not in self.known
-            ]
-            run = self._store(spooled_records) if spooled_records else None
+        self.spool, self.remarks, self.bad = spool, spool.remarks, spool.bad
+        if not spool.spooled_records:
+            raise InputError(self._why_none())
+        self.known = {} if self.names.again else spool.known(self.project, self.matched)
+        spooled_records = [
+            spooled for spooled in spool.spooled_records if spooled.identity not in self.known
+        ]
+        run = self._store(spooled_records) if spooled_records else None
         if run is None:
             [(holder, _)] = Counter(self.known.values()).most_common(1)
             return self.project.runs.get(pk=holder)

@@ -67,6 +67,7 @@ def _task(record: ImportedRollout) -> Task:
         id="new",
         prompt=next(filter(str.strip, texts)),
         target=record.target,
+        split="held_out" if record.is_held_out else "train",
         user=UserSpec(brief=record.brief),
         columns={"system_digest": jsondata.digest(conversation.system)[:12]}
         if is_by_prompt

@@ -9,6 +9,7 @@ from django.urls import reverse
 from environments.common.text import pluralize
 from webapp.pages.templatetags.environments import colour
 from webapp.pages.templatetags.numbers import figure, percent
+from webapp.training import monitor
 from webapp.training.models import TrainingSession
 from webapp.training.monitor import StepFigures
 
@@ -19,7 +20,7 @@ _SPLITS = {"train": "training tasks", "held_out": "held-out tasks"}
 def chart_cards(
     training: TrainingSession, steps: Sequence[StepFigures]
 ) -> dict[str, list[dict[str, Any]]]:
-    reward, environment = training.version.reward.spec, training.run.environment
+    reward, environment = monitor.reward_of(training), training.run.environment
     page = reverse("training-step", args=[training.pk])
 
     def card(title: str, measure: Measure, tint: str, form: str, note: str = "") -> dict[str, Any]:
@@ -38,6 +39,13 @@ def chart_cards(
     in_tokens = all(step.tokens is not None for step in steps if step.characters is not None)
     unit = "tokens" if in_tokens else "characters"
     top = [card("Mean reward", lambda step: step.mean_reward, "accent", ".3f", reward.formula)]
+    if training.run.type.is_imported:
+        top[0]["title"] = "Logged reward"
+    if training.run.plan.get("is_matched"):
+        formula = training.version.reward.spec.formula
+        top.append(
+            card("Environment’s reward", lambda s: s.graded_reward, "accent", ".3f", formula)
+        )
     if reward.outcome:
         passed = f"passed {reward.outcome}"
         if reward.has_gates:
@@ -49,12 +57,16 @@ def chart_cards(
         card("Dead groups", lambda step: step.dead_share, "muted", ".1%", "equal rewards"),
         card("Unscored", lambda step: step.unscored_share, "warn", ".1%", "in no mean"),
     ]
+    if training.run.type.is_imported:  # a log does not say how a rollout ended
+        del health[1]
     if training.version.harness.tool_specs or any(step.flagged for step in steps):  # only calls
         health.append(card("Signs of cheating", lambda step: step.flagged_share, "bad", ".1%"))
     for each, span in zip(
         [top[0], *parts], [reward.bounds, *(p.range for p in reward.parts)], strict=True
     ):
         each["chart"]["range"] = span  # for a flat curve
+    if training.run.type.is_imported and all(part.role == "metric" for part in reward.parts):
+        del top[0]  # the log has no total
     return {"top": top, "parts": parts, "health": health}
 
 

@@ -23,6 +23,7 @@ from webapp.pages.forms.base import ConfigForm
 from webapp.pages.forms.imports.attempt_mapper import AttemptMapper
 from webapp.pages.forms.imports.task_mapper import TaskMapper
 from webapp.pages.refusals import is_partial
+from webapp.runs.models import Run
 
 
 @page(Environment, get=Role.EDITOR, post=Role.EDITOR)
@@ -73,7 +74,8 @@ def _chooser(request: PageRequest, **context: Any) -> HttpResponse:
 @page(Upload, get=Role.EDITOR, post=Role.EDITOR)
 def upload(request: PageRequest, upload: Upload) -> HttpResponse:
     if upload.run:
-        return go(request, reverse("run", args=[upload.run]), upload.message)
+        run = Run.objects.filter(pk=upload.run).first()
+        return go(request, run.home if run else reverse("run", args=[upload.run]), upload.message)
     if upload.state == Upload.State.DONE and upload.environment:
         url = upload.environment.get_absolute_url()
         if upload.recording:

@@ -126,12 +126,15 @@ def step(request: PageRequest, training: TrainingSession) -> HttpResponse:
     others = training.points.filter(**monitor.StepRange(split=stretch.split).lookups)
     numbers = others.values_list("step", flat=True)
     shown = page_of(request, monitor.groups_in(training, stretch), 20)
+    groups = monitor.describe_groups(training, shown)
+    members = [member for group in groups for member in group.members]
     context = {
         **_head(training),
         "stretch": stretch,
         "figures": monitor.figures_in(training, stretch),
         "page": shown,
-        "groups": monitor.describe_groups(training, shown),
+        "groups": groups,
+        "has_logged_advantages": any(each.logged_advantage is not None for each in members),
         "before": numbers.filter(step__lt=first).order_by("-step").first(),
         "after": numbers.filter(step__gt=last).order_by("step").first(),
     }
@@ -140,7 +143,10 @@ def step(request: PageRequest, training: TrainingSession) -> HttpResponse:
 
 def _head(training: TrainingSession) -> dict[str, Any]:
     run = training.run
-    reward = training.version.reward.spec
+    reward = monitor.reward_of(training)
+    # A log's parts get colours after the environment's own. This is not saved.
+    known = run.environment.part_names
+    known += [part.name for part in reward.parts if part.name not in known]
     return {"training": training, "run": run, "environment": run.environment, "reward": reward}
 
 

@@ -112,9 +112,14 @@ class Run(models.Model):
         self.plan = {**self.plan, **checked}
 
     @property
+    def has_monitor(self) -> bool:
+        """Whether it holds a training's rollouts, sent by the trainer or imported from its log."""
+        return self.type.is_open_ended or "logged_reward" in self.plan
+
+    @property
     def home(self) -> str:
         """Where lists lead: for a training, its monitor."""
-        return reverse("training" if self.type.is_open_ended else "run", args=[self.pk])
+        return reverse("training" if self.has_monitor else "run", args=[self.pk])
 
     def url_of(self, page: str, pk: int) -> str:
         """The page of the run or of one of its rollouts, under the same reward."""
