@@ -14,7 +14,8 @@ warnings.filterwarnings("ignore", "StreamingHttpResponse must consume synchronou
 
 _django = get_asgi_application()
 
-from webapp.api.training import openenv  # noqa: E402 - its models need Django to be set up
+from webapp.api import traces  # noqa: E402 - models need Django to be set up
+from webapp.api.training import openenv  # noqa: E402
 
 
 async def application(scope: Any, receive: Any, send: Any) -> None:
@@ -23,6 +24,8 @@ async def application(scope: Any, receive: Any, send: Any) -> None:
     length = headers.get(b"content-length", b"")
     if scope["type"] == "websocket":
         await openenv.serve(scope, receive, send)
+    elif scope["path"] == traces.PATH:  # JavaScript's exporter sends its body in chunks
+        await _django(scope, _cut_off(receive, traces.MAX_BYTES), send)
     elif length.isdigit() and int(length) > limits.FILE_BYTES + limits.MB:
         await _refuse(
             send,
@@ -35,6 +38,21 @@ async def application(scope: Any, receive: Any, send: Any) -> None:
         await _django(scope, _without_disconnect(receive), send)
     else:
         await _django(scope, receive, send)
+
+
+def _cut_off(receive: Any, limit: int) -> Any:
+    """What comes once the body is past the limit is not kept. The view refuses such a body."""
+    size = 0
+
+    async def received() -> Any:
+        nonlocal size
+        message = await receive()
+        if size > limit and message["type"] == "http.request":
+            return {**message, "body": b""}
+        size += len(message.get("body", b""))
+        return message
+
+    return received
 
 
 def _without_disconnect(receive: Any) -> Any:

@@ -33,6 +33,8 @@ from webapp.runs.models import Run
 from webapp.runs.run_types import kinds_with
 from webapp.studio.backfill import backfills
 from webapp.studio.backfill import worker as backfill_worker
+from webapp.traces import jobs as trace_jobs
+from webapp.traces import status as trace_status
 from webapp.training import capacity, episode_api, episode_server, served_tools
 from webapp.work import broker, garbage_collection, leases, runtime, worker_calls, workers
 from webapp.work.job_runner import JobType, run_job
@@ -118,6 +120,13 @@ JOBS = {
         fail=table_jobs.fail,
         slots=4,
         max_crashes=table_jobs.MAX_CRASHES,
+    ),
+    "traces": JobType(
+        title="Making rollouts of traces",
+        active=trace_jobs.projects_with_work,
+        do=trace_jobs.build_rollouts,
+        fail=trace_jobs.fail,
+        slots=2,
     ),
     "inquiry": JobType(
         title="Questions to a model",
@@ -255,6 +264,7 @@ def _sweep() -> None:
                 uploads.discard_stale()
                 worker_calls.discard_stale()
                 backfills.discard_stale()
+                trace_status.discard_stale()
                 episode_api.tidy()
             workers.stopping.wait(workers.BEAT_SECONDS)
 

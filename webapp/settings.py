@@ -75,6 +75,7 @@ INSTALLED_APPS = [
     "webapp.review",
     "webapp.studio",
     "webapp.training",
+    "webapp.traces",
     "webapp.pages",
 ]
 MIDDLEWARE = [

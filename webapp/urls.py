@@ -1,7 +1,10 @@
 from django.urls import include, path
 
+from webapp.api import traces
+
 urlpatterns = [
     path("api/v1/", include("webapp.api.urls")),
+    path("v1/traces", traces.receive, name="otlp-traces"),
     path("", include("webapp.pages.urls")),
 ]
 

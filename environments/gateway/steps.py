@@ -103,6 +103,10 @@ class StepBuilder:
         else:
             self._first_calls[node] = call
 
+    def continues(self, call: ModelCall) -> bool:
+        """Whether its request goes on from a step that has been added."""
+        return self._find_parent(_History.of(call))[0] is not None
+
     def finish(self, snapshot: str | None = None, is_cut_off: bool = False) -> list[Step]:
         """`snapshot` is the workspace after the agent ended, or after a limit cut it off."""
         if snapshot:

@@ -1,7 +1,7 @@
 from django.urls import path
 from drf_spectacular.views import SpectacularJSONAPIView, SpectacularSwaggerSplitView
 
-from webapp.api import accounts, audits, deleting, studio, system
+from webapp.api import accounts, audits, deleting, studio, system, traces
 from webapp.api.catalog import contents, environments, grading, tasks
 from webapp.api.review import annotations, queues, search
 from webapp.api.routing import route
@@ -56,6 +56,8 @@ urlpatterns = [
 
     route("runs/", "runs", get=runs.list_runs, post=runs.launch_run),
     route("runs/import/", "uploads", post=tasks.import_trajectories),
+    route("traces/", "uploads", get=traces.get_traces, delete=traces.discard_traces),
+    route("traces/retry/", "uploads", post=traces.retry_traces),
     route("runs/<int:id>/", "runs", get=runs.get_run, delete=deleting.delete_run),
     route("runs/<int:id>/deletion/", "runs", get=deleting.plan_run_deletion),
     route("runs/<int:id>/cancel/", "runs", post=runs.cancel_run),

@@ -13,6 +13,7 @@ from webapp.deleting.runs import RunsDeletion
 from webapp.review.deleting import ReviewsOfRuns
 from webapp.runs.launch import control
 from webapp.runs.models import Run
+from webapp.traces import status as trace_status
 from webapp.work import broker, garbage_collection, leases
 
 
@@ -70,6 +71,7 @@ class EnvironmentDeletion(RunsDeletion):
         super()._delete()
         for run in Run.with_deleted.filter(environment=environment, kind=Run.Kind.IMPORT):
             leases.revoke(run.work)  # one that is being imported counts as deleted already
+        trace_status.waiting_for(environment).delete()
         for upload in self._uploads:
             uploads.discard(upload)
         for order in environment.backfills.all():

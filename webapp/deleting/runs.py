@@ -15,6 +15,8 @@ from webapp.review.deleting import ReviewsOfRuns, orphans
 from webapp.review.models import Annotation
 from webapp.runs.launch import control
 from webapp.runs.models import Rollout, Run
+from webapp.traces import status as trace_status
+from webapp.traces.models import TraceRun
 from webapp.training.models import IdempotencyRecord, LiveEpisode, StepMetrics, TrainingGroup
 from webapp.work import leases
 
@@ -65,6 +67,8 @@ class RunsDeletion(Deletion):
             control.take_turn_to_end(run)
             leases.revoke(run.work)
         self.reviews.carry_out()
+        if TraceRun.objects.filter(run__in=among(self.reviews.run_ids)).exists():
+            trace_status.waiting_for(self.environment).delete()
         for run in runs:
             control.delete(run)
         for order in self.environment.backfills.all():

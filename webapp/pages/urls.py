@@ -1,7 +1,7 @@
 from django.contrib.auth.views import LogoutView
 from django.urls import path
 
-from webapp.pages.views import deleting, home, imports, system, training
+from webapp.pages.views import deleting, home, imports, system, traces, training
 from webapp.pages.views.accounts import connections, signing_in, team
 from webapp.pages.views.audits import audits, reward_tests
 from webapp.pages.views.catalog import environments, reward, task_preparation, tasks
@@ -82,6 +82,8 @@ urlpatterns = [
 
     path(f"{_PROJECT}/runs/", runs.run_list, name="runs"),
     path(f"{_PROJECT}/runs/import/", imports.choose_trajectories, name="import-run"),
+    path(f"{_PROJECT}/traces/retry/", traces.retry, name="retry-traces"),
+    path(f"{_PROJECT}/traces/discard/", traces.discard, name="discard-traces"),
     path(f"{_ENVIRONMENT}/runs/", runs.environment_runs, name="environment-runs"),
     path(f"{_ENVIRONMENT}/launch/", launch.launch, name="launch"),
     path("runs/<int:pk>/", runs.run, name="run"),

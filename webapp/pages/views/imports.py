@@ -24,6 +24,7 @@ from webapp.pages.forms.imports.attempt_mapper import AttemptMapper
 from webapp.pages.forms.imports.task_mapper import TaskMapper
 from webapp.pages.refusals import is_partial
 from webapp.runs.models import Run
+from webapp.traces.status import status_of
 
 
 @page(Environment, get=Role.EDITOR, post=Role.EDITOR)
@@ -66,6 +67,9 @@ def _chooser(request: PageRequest, **context: Any) -> HttpResponse:
         "most_rows": limits.ROWS,
     }
     is_run = context.get("purpose") == Upload.Purpose.TRAJECTORIES
+    if is_run:
+        context["address"] = request.build_absolute_uri("/").rstrip("/")
+        context["traces"] = status_of(request.access.project)
     return render(
         request, "imports/trajectories.html" if is_run else "imports/choose_file.html", context
     )

@@ -1,0 +1,1 @@
+"""OpenTelemetry spans with GenAI or OpenInference attributes, read as rollouts."""

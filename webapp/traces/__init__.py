@@ -1,0 +1,1 @@
+"""Taking OpenTelemetry spans as they arrive, and keeping rollouts in step with them."""
