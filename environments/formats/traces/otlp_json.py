@@ -74,7 +74,7 @@ def _id(given: dict[str, Any], name: str, size: int) -> str:
 def _time(given: dict[str, Any], name: str) -> int:
     value = _field(given, name)
     try:
-        time = int(value) if value else 0
+        time = int(value or 0)
     except (TypeError, ValueError):
         time = -1
     if not 0 <= time < 2**64:
@@ -95,7 +95,7 @@ def _value(typed: Any) -> Any:
     if kind.startswith("kvlist"):
         return _attributes(_object(value), "values")
     if kind.startswith("int") and re.fullmatch(r"-?[0-9]{1,19}", as_text(value)):
-        return int(value)
+        return int(as_text(value))
     return value
 
 
