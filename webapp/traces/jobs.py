@@ -1,6 +1,9 @@
 """A worker's side: making rollouts of a project's new spans."""
 
+import logging
 from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from django.db import transaction
@@ -22,14 +25,16 @@ from webapp.traces import grouping, leftovers, receiving, writing
 from webapp.traces.grouping import DEFAULT_NAME, RolloutTraces
 from webapp.traces.models import Trace, TraceRun
 from webapp.traces.placing import TraceDestination, TracedRollout, trace_runs
-from webapp.work.leases import HeldLease
+from webapp.work.leases import INTERRUPTIONS, HeldLease
+
+logger = logging.getLogger(__name__)
 
 BATCH_TRACES, BATCH_SIZE = 200, 8 * limits.MB
 _Names = tuple[str, bool, str]  # the environment's, whether spans name it outright, and the run's
 
 
-class _RunsAreBusy(Exception):
-    """Grading began since the job did."""
+class _RunsChanged(Exception):
+    """Since the batch was read, a run was deleted or its grading began. The sweep starts again."""
 
 
 def projects_with_work() -> QuerySet[Project]:
@@ -54,12 +59,14 @@ def projects_being_graded() -> QuerySet[Project]:
 def build_rollouts(project_id: int, held: HeldLease) -> None:
     started = timezone.now()  # what comes later waits for the next sweep, and so makes one batch
     while project := projects_with_work().filter(pk=project_id).first():
+        with held.writing():
+            project.traces.filter(due__lte=started, rollout__run__deleted=True).delete()
         if not (traces := _next_batch(project.traces.filter(due__lte=started))):
             return
         held.check()
         try:
             _TraceBatch(project, traces, held).build()
-        except _RunsAreBusy:
+        except _RunsChanged:
             return
 
 
@@ -89,17 +96,20 @@ class _TraceBatch:
     problems: dict[int, str] = field(default_factory=dict)  # by trace. Empty where there is none
 
     def build(self) -> None:
+        traces = []
         for trace in self.traces:
-            grouping.read_summary(trace)
-        traces = [trace for trace in self.traces if trace.summary_data]
+            with self._setting_aside([trace]):
+                grouping.read_summary(trace)
+                traces += [trace] if trace.summary_data else []
         with self.held.writing():
             for trace in traces:
                 columns = {name: getattr(trace, name) for name in grouping.SUMMARY_FIELDS}
                 Trace.objects.filter(pk=trace.pk).update(**columns)
         by_names: dict[_Names, list[TracedRollout]] = defaultdict(list)
         for group in grouping.affected_groups(self.project, traces):
-            if found := self._read(group):
-                by_names[found[0]].append(found[1])
+            with self._setting_aside(group.traces):
+                if found := self._read(group):
+                    by_names[found[0]].append(found[1])
         with self.held.writing():
             self._lock()
             for names, rollouts in by_names.items():
@@ -112,21 +122,30 @@ class _TraceBatch:
         receiving.lock_traces(self.project.pk)
         list(trace_runs(self.project.pk).select_for_update().order_by("pk").values_list("pk"))
         if projects_being_graded().filter(pk=self.project.pk).exists():
-            raise _RunsAreBusy
+            raise _RunsChanged
+
+    @contextmanager
+    def _setting_aside(self, traces: list[Trace]) -> Iterator[None]:
+        """Traces that cannot be read stop no others."""
+        try:
+            yield
+        except INTERRUPTIONS:
+            raise
+        except InputError as error:
+            self._note(traces, str(error))
+        except Exception as error:
+            logger.exception("Trace %s could not be read.", traces[0].trace_id)
+            self._note(traces, f"That is a fault in Rewardlab ({type(error).__name__}).")
 
     def _read(self, group: RolloutTraces) -> tuple[_Names, TracedRollout] | None:
         self._note(group.traces, "")
-        try:
-            if sum(trace.size for trace in group.traces) > limits.TRAJECTORY_BYTES:
-                most = limits.format_size(limits.TRAJECTORY_BYTES)
-                raise InputError(f"The spans of one rollout are larger than {most}, the limit.")
-            spans = grouping.load_spans(group.traces)
-            if not (record := read_rollout(spans)):
-                return None
-            record = trajectories._finished(record)
-        except InputError as error:
-            self._note(group.traces, str(error))
+        if sum(trace.size for trace in group.traces) > limits.TRAJECTORY_BYTES:
+            most = limits.format_size(limits.TRAJECTORY_BYTES)
+            raise InputError(f"The spans of one rollout are larger than {most}, the limit.")
+        spans = grouping.load_spans(group.traces)
+        if not (record := read_rollout(spans)):
             return None
+        record = trajectories._finished(record)
         record.format, record.place = "otlp", "OTLP"
         record.facts |= {"task": record.task} if record.task else {}
         name = excerpt(environment_name(spans) or DEFAULT_NAME, 120)
@@ -139,7 +158,8 @@ class _TraceBatch:
         ids = [id_ for each in rollouts for id_ in each.earlier_ids]
         present = Rollout.objects.filter(pk__in=among(ids), run__deleted=False)
         earlier = {each.pk: each for each in present.select_related("run__version__reward")}
-        rollouts = [each for each in rollouts if earlier.keys() >= set(each.earlier_ids)]
+        if earlier.keys() != set(ids):
+            raise _RunsChanged
         for each in rollouts:
             each.earlier = [earlier[id_] for id_ in each.earlier_ids]
         try:

@@ -10,7 +10,7 @@ class Trace(models.Model):
     project = models.ForeignKey(Project, models.CASCADE, related_name="traces")
     trace_id = models.CharField(max_length=32)
     rollout = models.ForeignKey(Rollout, models.CASCADE, null=True, related_name="traces")
-    received = models.DateTimeField(db_index=True)  # when its latest new span came
+    received = models.DateTimeField()  # when its latest new span came
     revision = models.PositiveIntegerField(default=0)  # counts the requests that added to it
     size = models.PositiveBigIntegerField(default=0)  # of its spans, in characters
     due = models.DateTimeField(null=True, db_index=True)  # when a worker is to read its new spans
@@ -26,6 +26,13 @@ class Trace(models.Model):
 
     class Meta:
         constraints = [models.UniqueConstraint("project", "trace_id", name="one_trace")]
+        indexes = [
+            models.Index(
+                fields=["received"],
+                condition=models.Q(has_calls=False, rollout=None),
+                name="trace_without_calls",
+            )
+        ]
 
     @property
     def summary(self) -> TraceSummary:

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from environments.common.errors import errors_at
@@ -10,7 +10,7 @@ from environments.common.text import quoted
 from environments.formats.messages.chat import assistant_step
 from environments.formats.messages.finish_reasons import stop_for
 from environments.formats.messages.normalize import Message
-from environments.formats.traces import messages
+from environments.formats.traces import bodies, messages
 from environments.formats.traces.spans import Span, SpanKind
 from environments.trajectory import Step, ToolSpec
 
@@ -41,6 +41,11 @@ class TracedCall:
     @classmethod
     def of(cls, span: Span) -> "TracedCall":
         with errors_at(f"span {span.id} ({quoted(span.name)})"):
+            if bodies.has_lost_messages(span):
+                span = replace(span, attributes=bodies.lost_attributes(span) | span.attributes)
+                sent = bodies.request_messages(span)
+                replies = bodies.response_messages(span) if sent and not span.error else []
+                return cls(span, sent, replies, messages.offered_tools(span))
             replies = [] if span.error else messages.output_messages(span)
             return cls(span, messages.input_messages(span), replies, messages.offered_tools(span))
 
@@ -48,6 +53,10 @@ class TracedCall:
     def model(self) -> str:
         keys = ("gen_ai.request.model", "llm.model_name", "gen_ai.response.model")
         return next(filter(None, (span.text(*keys) for span in (self.span, *self.repeats))), "")
+
+    @property
+    def is_cut_short(self) -> bool:
+        return bodies.has_lost_messages(self.span) and self.completeness < 2
 
     @property
     def completeness(self) -> int:

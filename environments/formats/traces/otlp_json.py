@@ -41,6 +41,7 @@ def _span(given: dict[str, Any], resource: dict[str, Any]) -> Span:
     span.began, span.ended = _time(given, "startTimeUnixNano"), _time(given, "endTimeUnixNano")
     span.ended = max(span.began, span.ended)
     span.attributes = _attributes(given)
+    span.has_dropped = _field(given, "droppedAttributesCount") not in (None, 0, "0")
     span.events = [(as_text(e.get("name")), _attributes(e)) for e in _objects(given, "events")]
     status = _object(given.get("status"))
     if as_text(status.get("code")).upper() in _FAILED:

@@ -23,6 +23,10 @@ NO_CONTENT = (
     "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT=SPAN_ONLY where the agent runs, "
     "or for OpenInference unset OPENINFERENCE_HIDE_INPUTS, OPENINFERENCE_HIDE_OUTPUTS and the like."
 )
+CUT_SHORT = (
+    "A span lost messages, as it had more attributes than its SDK keeps. "
+    "Raise OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT where the agent runs."
+)
 _UNNAMED_SERVICE = "unknown_service"
 
 
@@ -32,7 +36,7 @@ def read_rollout(spans: list[Span]) -> ImportedRollout | None:
     if not tree.calls:
         return None
     if not any(call.messages for call in tree.calls):
-        raise InputError(NO_CONTENT)
+        raise InputError(CUT_SHORT if tree.calls[0].is_cut_short else NO_CONTENT)
     steps, opening = build_steps(tree)
     conversation = ConversationBuilder().set_context(opening.messages)
     conversation.steps, conversation.tools = steps, list(opening.tools)
@@ -90,6 +94,8 @@ def _add_ending(record: ImportedRollout, tree: SpanTree, final: Step | None) -> 
         record.error = f"Its last call to the model failed: {last.span.error}"
     elif ended_it:
         record.error = f"The span {quoted(ended_it[0].name)} failed: {ended_it[0].error}"
+    elif any(call.is_cut_short for call in tree.calls):
+        record.error = CUT_SHORT
     elif not (last.messages and last.replies):
         record.error = f"Its last reply is missing. {NO_CONTENT}"
     elif final and final.stop == Stop.ERROR:

@@ -50,6 +50,7 @@ class Span:
     attributes: dict[str, Any] = field(default_factory=dict)
     resource: dict[str, Any] = field(default_factory=dict)  # attributes of the process that sent it
     events: list[tuple[str, dict[str, Any]]] = field(default_factory=list)  # name and attributes
+    has_dropped: bool = False  # attributes, as it had more than its SDK keeps
 
     @property
     def kind(self) -> SpanKind:

@@ -158,3 +158,21 @@ def test_which_traces_are_one_rollout():
     ]
     tasks = [first(n, session__id="a", rewardlab__task=task) for n, task in enumerate("xyx", 1)]
     assert groups_of(*tasks) == [[1, 3], [2]]
+
+
+def test_a_span_that_lost_attributes_is_read_from_its_bodies():
+    kept = {
+        "llm.input_messages.0.message.role": "user",
+        "llm.input_messages.0.message.content": "Go",
+    }
+    turns = [{"role": role, "content": role} for role in ("user", "assistant", "user")]
+    choice = {"message": {"role": "assistant", "content": "Done"}, "finish_reason": "stop"}
+    bodies = {
+        "input.value": json.dumps({"model": "tiny", "messages": turns}),
+        "output.value": json.dumps({"choices": [choice], "usage": {"prompt_tokens": 7}}),
+    }
+    record = rollout_of({**span(1, 2, 2, **kept, **bodies), "droppedAttributesCount": 9})
+    assert outline(record) == [(None, "assistant", []), (None, "Done", [])]
+    assert (record.policy, record.input_tokens, record.error) == ("tiny", 7, "")
+    bare = {**span(1, 2, 2, **kept), "droppedAttributesCount": 9}
+    assert "ATTRIBUTE_COUNT_LIMIT" in rollout_of(chat(1, 1, 1, [ASK], says("So")), bare).error

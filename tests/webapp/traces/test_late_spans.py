@@ -4,11 +4,12 @@ import pytest
 
 from tests import standin as stand
 from tests.mutation import ROUNDS
-from tests.spans import agent, calls, chat, returns, says, span, tool, user
+from tests.samples import BREVITY
+from tests.spans import agent, calls, chat, export, returns, says, span, tool, user
 from tests.webapp.deleting.test_no_trace import dangling_ids, rows_holding
 from webapp.catalog.models import Environment
 from webapp.review.models import Annotation
-from webapp.runs.models import MeasurementRow, Rollout, Run, SearchText
+from webapp.runs.models import Rollout, Run, SearchText
 from webapp.traces.models import SpanRow
 
 ASK, LOOK = user("What is 1 plus 1?"), calls("look", "call_looking")
@@ -65,7 +66,7 @@ def everything():
     return rollouts, sorted(runs), tasks, SpanRow.objects.count()
 
 
-@pytest.mark.parametrize("seed", range(3 * ROUNDS))
+@pytest.mark.parametrize("seed", range(1, 3 * ROUNDS + 1))
 def test_any_order_with_repeats_gives_what_one_delivery_does(
     seed, environment, send, api, owner, build
 ):
@@ -111,7 +112,8 @@ def test_an_annotation_stays_with_its_step_and_old_measurements_go(send, api, bu
     build()
     copy = Rollout.objects.get(run=again)
     assert copy.reward is not None
-    MeasurementRow.objects.filter(rollout=copy).update(rollout=rollout, is_later=True)
+    api("post", f"{here}/reward/measure/", {"runs": [rollout.run_id]})
+    build()
 
     send(SECOND)
     assert rollout.measurements.count() == 1
@@ -136,6 +138,19 @@ def test_an_annotation_stays_with_its_step_and_old_measurements_go(send, api, bu
     assert [each["id"] for each in api("get", "rollouts/", {"q": "sums"})["results"]] == [
         rollout.pk
     ]
+
+
+def test_spans_wait_while_the_studio_measures(send, api, work):
+    send(FIRST)
+    run = Run.objects.get()
+    asked = {"runs": [run.pk], "reward": {"parts": [{"name": "brief", "grader": BREVITY}]}}
+    api("post", f"environments/{run.environment_id}/reward/measure/", asked)
+    api.client.post("/v1/traces", export([SECOND]), "application/json")
+    assert api("get", "traces/")["waits_for_grading"]
+    work()
+    assert Rollout.objects.get().measurements.count() == 1
+    work()
+    assert (Rollout.objects.get().step_count, Rollout.objects.get().measurements.count()) == (2, 0)
 
 
 def test_two_rollouts_that_a_late_trace_joins_keep_their_annotations(send, api, owner):
