@@ -1,6 +1,6 @@
 """Other tools' trajectories. A format is one class in this package, known by what a file holds."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 
 from environments.common.errors import InputError, errors_at
@@ -15,6 +15,7 @@ from environments.formats.trajectories.base import (
     TrajectoryFormat,
     facts,
 )
+from environments.formats.trajectories.logs import LogFormat, LogReader
 from environments.formats.trajectories.sources import JsonEntry, SourceFile, SourceFiles
 from environments.tasks import task_id
 from environments.trajectory import Step, Stop
@@ -60,12 +61,33 @@ def read(bundle: SourceFiles, tell: Callable[[float], None] = lambda _: None) ->
 
 
 def _file(source: SourceFile, tell: Callable[[int], None]) -> Iterator[Found]:
+    readers: dict[LogFormat, LogReader] = {}
+    has_found = False
+    for found in _entries(source, tell, readers):
+        has_found = True
+        yield found
+    for kind, reader in list(readers.items()):
+        for part in reader.take_files(source):
+            try:
+                yield from _entries(part, lambda _: None, readers)
+            except NoTrajectory as error:
+                yield SkippedEntry(str(error))
+        for record in reader.finish():
+            has_found = True
+            yield _from_log(record, kind, source)
+    if readers and not has_found:
+        raise NoTrajectory(f"{source.name}: it has no messages")
+
+
+def _entries(
+    source: SourceFile, tell: Callable[[int], None], readers: dict[LogFormat, LogReader]
+) -> Iterator[Found]:
     has_entries = False
     try:
         for entry in source.entries(tell):
-            has_entries, place = True, ": ".join(filter(None, [source.name, entry.place]))
+            has_entries = True
             if entry.value not in (None, {}, []) or entry.fault:
-                yield from _entry(entry, source, place)
+                yield from _entry(entry, source, readers)
     except NoTrajectory:
         raise
     except InputError as error:
@@ -75,17 +97,19 @@ def _file(source: SourceFile, tell: Callable[[int], None]) -> Iterator[Found]:
         raise NoTrajectory(f"{source.name}: it is empty")
 
 
-def _entry(entry: JsonEntry, source: SourceFile, place: str) -> list[Found]:
+def _entry(
+    entry: JsonEntry, source: SourceFile, readers: dict[LogFormat, LogReader]
+) -> list[Found]:
+    place = source.place_of(entry)
     try:
         with errors_at(place):
             if entry.fault:
                 raise InputError(entry.fault)
-            kind = next((each for each in formats() if each.fits(entry)), None)
-            if kind is None:
-                keys = f" (its keys: {join_names(sorted(entry.keys), 8)})" if entry.keys else ""
-                installed = ", ".join(sorted(each.name for each in formats()))
-                cause = f"not a trajectory in any known format{keys}. The formats are: {installed}"
-                raise InputError(cause) if entry.place else NoTrajectory(cause)
+            kind = _format_of(entry, source, likely=readers)
+            if isinstance(kind, LogFormat):
+                if kind not in readers:
+                    readers[kind] = kind.reader()
+                return [_from_log(each, kind, source) for each in readers[kind].add(entry, source)]
             found: list[Found] = []
             for each in kind.read(entry, source):
                 if isinstance(each, ImportedRollout):
@@ -98,6 +122,26 @@ def _entry(entry: JsonEntry, source: SourceFile, place: str) -> list[Found]:
         if isinstance(error.__cause__, NoTrajectory):
             raise NoTrajectory(str(error)) from error
         return [SkippedEntry(str(error))]
+
+
+def _format_of(
+    entry: JsonEntry, source: SourceFile, likely: Iterable[TrajectoryFormat]
+) -> TrajectoryFormat:
+    for kind in (*likely, *formats()):
+        if kind.fits_in(entry, source):
+            return kind
+    keys = f" (its keys: {join_names(sorted(entry.keys), 8)})" if entry.keys else ""
+    installed = ", ".join(sorted(each.name for each in formats()))
+    cause = f"not a trajectory in any known format{keys}. The formats are: {installed}"
+    raise InputError(cause) if entry.place else NoTrajectory(cause)
+
+
+def _from_log(record: ImportedRollout, kind: LogFormat, source: SourceFile) -> Found:
+    record.format, record.file = kind.name, source.name
+    try:
+        return _finished(record)
+    except InputError as error:
+        return SkippedEntry(f"{record.place}: {error}")
 
 
 def _finished(record: ImportedRollout) -> ImportedRollout:

@@ -80,6 +80,7 @@ class _RewardlabStepData(LenientModel):
     thread: Count = None
     discarded: bool | None = None
     rewritten: bool | None = None
+    notice: str | None = None
 
 
 KEPT_OF_STEP = tuple(_RewardlabStepData.model_fields)

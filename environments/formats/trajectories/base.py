@@ -102,6 +102,10 @@ class TrajectoryFormat(ABC):
     @abstractmethod
     def fits(self, entry: JsonEntry) -> bool: ...
 
+    def fits_in(self, entry: JsonEntry, source: SourceFile) -> bool:
+        """For a format that also goes by the file's name."""
+        return self.fits(entry)
+
     @abstractmethod
     def read(
         self, entry: JsonEntry, source: SourceFile

@@ -75,9 +75,9 @@ class ConversationBuilder:
         results = [block for block in standard_blocks(content) if block["type"] == "tool_result"]
         number = None
         if role == "assistant":
-            self.act(_step(message))
+            self.act(read_step(message))
         for result in results or ([message] if role == "tool" else []):
-            number = self.answer(_result(result))
+            number = self.answer(read_result(result))
         if role in ("system", "user"):
             self.hear(role, text_of(content))
         self.positions.append((number or len(self.steps), role))
@@ -171,10 +171,10 @@ def text_of(content: Any) -> str:
 def _as_context(message: Message) -> str:
     """A message of the prompt as text, with any calls and results in it."""
     blocks = standard_blocks(message["content"])
-    results = (_result(block).content for block in blocks if block["type"] == "tool_result")
+    results = (read_result(block).content for block in blocks if block["type"] == "tool_result")
     if message["role"] != "assistant":
         return join_texts(*results, text_of(blocks))
-    step = _step(message)
+    step = read_step(message)
     return join_texts(step.content, *(f"{call.name}({call.arguments})" for call in step.tool_calls))
 
 
@@ -194,26 +194,33 @@ def _end_alike(steps: list[Step], last: list[Step], with_results: bool = False) 
     return bool(last) and said(steps[-len(last) :]) == said(last)
 
 
-def _step(message: Message) -> Step:
+def read_step(message: Message) -> Step:
     calls = parse_objects(message.get("tool_calls") or [], "its tool calls")
     calls = [*calls, *parse_objects(list(filter(None, [message.get("function_call")])), "its call")]
     step = assistant_step({**message, "tool_calls": calls})
     step.content = text_of(message["content"]) or step.content
     step.provider = {}  # blocks of other types are in the text here
     response = as_object(as_object(message.get("extra")).get("response"))
-    usage = as_object(message.get("usage") or response.get("usage"))
-    step.input_tokens = _tokens(usage.get("prompt_tokens", usage.get("input_tokens")))
-    if step.input_tokens is not None and "prompt_tokens" not in usage:
-        step.input_tokens += sum(_tokens(usage.get(key)) or 0 for key in _CACHED_TOKENS)
-    step.output_tokens = _tokens(usage.get("completion_tokens", usage.get("output_tokens")))
+    step.input_tokens, step.output_tokens = read_usage(
+        message.get("usage") or response.get("usage")
+    )
     return step
+
+
+def read_usage(given: Any) -> tuple[int | None, int | None]:
+    """The input tokens, with those that were cached, and the output tokens, as any API has them."""
+    usage = as_object(given)
+    sent = _tokens(usage.get("prompt_tokens", usage.get("input_tokens")))
+    if sent is not None and "prompt_tokens" not in usage:
+        sent += sum(_tokens(usage.get(key)) or 0 for key in _CACHED_TOKENS)
+    return sent, _tokens(usage.get("completion_tokens", usage.get("output_tokens")))
 
 
 def _tokens(value: Any) -> int | None:
     return value if type(value) is int and 0 <= value < 10**12 else None
 
 
-def _result(message: Message) -> ToolResult:
+def read_result(message: Message) -> ToolResult:
     listed = message.get("tool_call_ids")
     ids = [message.get(key) for key in ("tool_call_id", "tool_use_id")]
     ids += listed if isinstance(listed, list) else []

@@ -46,6 +46,9 @@ class SourceFile:
                 _samples(self.path, tell) if _is_log(self.path) else read_entries(self.path, tell)
             )
 
+    def place_of(self, entry: JsonEntry) -> str:
+        return ": ".join(filter(None, [self.name, entry.place]))
+
     def document(self) -> Any:
         """Of a file that holds one value."""
         with errors_at(self.name):
@@ -61,6 +64,13 @@ class SourceFile:
             return None
         found.is_taken = True
         return found
+
+    def take_siblings(self, pattern: re.Pattern[str]) -> Iterator["SourceFile"]:
+        """The other files of its folder whose names match, in the order of their names."""
+        names = [path.name for path in self.bundle.by_path if path.parent == self.path.parent]
+        for name in sorted(filter(pattern.fullmatch, names), key=natural_sort_key):
+            if found := self.take(name):
+                yield found
 
     def take_folder(self) -> None:
         self.bundle.taken_folders.add(self.path.parent)
@@ -103,7 +113,7 @@ class SourceFiles:
 
         def order(source: SourceFile) -> tuple[Any, ...]:
             name = source.path.name
-            is_part = bool(re.search(r"\.(cont|summarization)-", name))
+            is_part = bool(re.search(r"\.(cont|summarization)-|^agent-.*\.jsonl", name))
             return (
                 len(source.path.parts),
                 is_part,

@@ -48,6 +48,7 @@ class _SweFile(LenientModel):
     messages: Any = None
     instance_id: Text = ""
     replay_config: Any = None
+    openhands_model: Text = Field("", validation_alias=AliasPath("metadata", "llm_config", "model"))
     info: _SweInfo = _SweInfo()
 
     @property
@@ -55,12 +56,12 @@ class _SweFile(LenientModel):
         config = self.replay_config
         config = as_object(jsondata.parse_or(config, {}) if isinstance(config, str) else config)
         named = as_object(as_object(config.get("agent")).get("model")).get("name")
-        return jsondata.as_text(named) or self.info.model
+        return jsondata.as_text(named) or self.info.model or self.openhands_model
 
     def instance(self, source: SourceFile) -> str | None:
         """SWE-agent stores no id, but names the file after it."""
         stem = source.name.rpartition("/")[2].partition(".traj")[0]
-        if self.history is None:
+        if self.history is None or self.instance_id:
             return self.instance_id or None
         return stem if re.fullmatch(r"[\w.-]+__[\w.-]+-\d+", stem) else None
 
@@ -116,15 +117,20 @@ def _record(
     record.facts = facts(ended=ending, model_calls=info.calls)
     if conversation.steps and info.submission.strip():
         conversation.steps[-1].provider["submission"] = info.submission
+    add_reported_score(record, source)
+    return record
+
+
+def add_reported_score(record: ImportedRollout, source: SourceFile) -> None:
+    """What a SWE-bench report in the same import says of it."""
     if SweReportFormat not in source.bundle.notes:
         source.bundle.notes[SweReportFormat] = swe_reports.match_scores(
             source.bundle, _attempts(source.bundle)
         )
     if score := source.bundle.notes[SweReportFormat].get(
-        swe_reports.SweAttempt(source, instance, file.model)
+        swe_reports.SweAttempt(source, record.task, record.policy)
     ):
         record.scores, record.weights = {"resolved": score}, {"resolved": 1}
-    return record
 
 
 class SweReportFormat(TrajectoryFormat):

@@ -65,6 +65,24 @@ PUBLIC = {
     "verifiers/mmmu-69203f4b/results.jsonl": (15, 15, 0, 1),
     "verifiers/tool_test-5cde0948/results.jsonl": (15, 15, 0, 1),
 }
+AGENT_LOGS = {
+    "anthropic-messages": (2, 4, 1, None),
+    "anthropic-messages/tool_with_thinking.request.json": (1, 1, 1, None),
+    "anthropic-messages/tool_with_thinking.response.json": (1, 1, 0, None),
+    "claude-code/claude-code-with-thinking.jsonl": (1, 2, 1, None),
+    "claude-code/example-claude-code.jsonl": (1, 13, 13, None),
+    "codex/codex_session.jsonl": (1, 7, 5, None),
+    "nemo-gym/blackjack.example_rollouts.jsonl": (5, 7, 0, 0.2),
+    "nemo-gym/example_tool_call_multireward.example_rollouts.jsonl": (5, 10, 5, 2),
+    "nemo-gym/math_with_code.example_rollouts.jsonl": (5, 36, 31, 0.2),
+    "nemo-gym/reasoning_gym.example_rollouts.jsonl": (5, 5, 0, 0.4),
+    "nemo-gym/workplace_assistant.example_rollouts.jsonl": (5, 13, 8, 0.8),
+    "openai-responses": (1, 2, 1, None),
+    "openhands/basic.json": (1, 2, 2, None),
+    "openhands/multi_swe_bench.output.jsonl": (3, 105, 105, None),
+    "sharegpt/dpo_en_demo_first100.json": (200, 200, 0, None),
+    "sharegpt/glaive_toolcall_en_demo.json": (300, 957, 211, None),
+}
 
 
 def contents(run):
@@ -141,6 +159,20 @@ def test_every_public_file_imports_opens_and_comes_back_from_atif(
     assert found == {name: counts for name, counts in PUBLIC.items() if not isinstance(counts, str)}
     published = {"1": 0.420, "2": 0.273, "3": 0.220, "4": 0.200}
     assert pass_all["tau-bench/gpt-4o-airline.json"] == pytest.approx(published, abs=5e-4)
+
+
+@pytest.mark.either_database
+def test_agents_public_logs_import_with_their_counts(public_data, bring, editor):
+    found = {}
+    for name in AGENT_LOGS:
+        summary = summarize(run := bring(public_data / "more-trajectories" / name))
+        steps = sum(run.rollouts.values_list("step_count", flat=True))
+        mean = summary.mean_reward and round(summary.mean_reward, 4)
+        found[name] = summary.rollouts, steps, summary.tool_calls, mean
+        assert not run.plan.get("left_out"), name
+        assert editor.get(run.rollouts.first().get_absolute_url()).status_code == 200, name
+    assert found == AGENT_LOGS
+    assert run.project.annotations.count() == 100
 
 
 def test_pandalm_s_annotators_agree_as_published(public_data, bring, api):

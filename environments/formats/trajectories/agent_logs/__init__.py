@@ -1,0 +1,1 @@
+"""What agents write about their own runs, and logs of their requests to a model."""
