@@ -102,6 +102,7 @@ class _Row:
     def __init__(self, entry: JsonEntry) -> None:
         self.values: dict[str, Any] = dict(entry.value)
         self.keys = {key.strip().lower(): key for key in self.values}
+        self.has_numbers_as_text = any(isinstance(self.get(n), str) for n in ("score", "advantage"))
 
     def get(self, name: str) -> Any:
         return self.values.get(self.keys.get(name, name))
@@ -135,8 +136,8 @@ class _Row:
         extras, is_past_text = set(), False  # TRL puts its reward functions first
         for key, value in self.values.items():
             name = "reward function" if key.strip() == TOTAL else excerpt(key, 60)
-            number = _as_number(key, value)
-            if name and (number is not None or value is None):
+            number = parse_number(value) if self.has_numbers_as_text else _as_number(value)
+            if name not in ("", "pred") and (number is not None or value is None):
                 record.scores[name] = ImportedScore(number)
                 if is_past_text or not isinstance(value, float | None):
                     extras.add(name)
@@ -146,11 +147,11 @@ class _Row:
         record.extras = frozenset(extras)
 
 
-def _as_number(key: str, value: Any) -> float | None:
+def _as_number(value: Any) -> float | None:
     """verl writes NumPy's booleans as text. Other text, such as a predicted "42", is no score."""
     if isinstance(value, str):
-        return {"True": 1.0, "False": 0.0}.get(value) if key != "pred" else None
-    return parse_number(value) if key != "pred" else None
+        return {"True": 1.0, "False": 0.0}.get(value)
+    return parse_number(value)
 
 
 def _conversation(prompt: Any, completion: Any) -> ConversationBuilder:
