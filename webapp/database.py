@@ -130,7 +130,7 @@ def _messages(texts: Iterable[str]) -> Iterator[list[str]]:
 
 
 def shrink_cache() -> None:
-    """For this thread's connection. SQLite's large cache is for imports, and would fill up."""
+    """For this thread's connection. SQLite's large cache is for task imports, and would fill up."""
     if connection.vendor == "sqlite":
         with connection.cursor() as cursor:
             cursor.execute("PRAGMA cache_size = -8192")

@@ -16,6 +16,7 @@ from environments.formats import trajectories
 from webapp.accounts.access import Access
 from webapp.accounts.models import Role
 from webapp.catalog.models import Environment, Upload
+from webapp.database import shrink_cache
 from webapp.imports.annotations.annotation_import import AnnotationImport
 from webapp.imports.tables import jobs, uploads
 from webapp.imports.trajectories.log_spool import LogSpool
@@ -44,6 +45,7 @@ def import_files(
     on_environment: Callable[[Environment], None] = lambda _: None,
 ) -> ImportResult:
     """Each path comes with what the user calls it. `tell` gets the share that is done."""
+    shrink_cache()  # or memory would grow with the size of the files
     others = f" and {len(paths) - 1:,} more" if paths[1:] else ""
     title = make_storable(paths[0][1].rpartition("/")[2])[:200] + others
     job = RunImport(access.project, title, names, access.user, finishing=finishing)
