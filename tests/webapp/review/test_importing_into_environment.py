@@ -36,6 +36,7 @@ def match(prompt, system="", **more):
         ("what is 1  plus 1?", {}, "1"),
         ("system\nBe brief.\nuser\nWhat is 1 plus 1?\nassistant\n", {}, "1"),
         ("<|im_start|>user\nCompute 1 + 1<|im_end|>", {}, "3"),
+        ("Please answer this What is 1 plus 1?<｜Assistant｜>", {}, "1"),
         ("Question: Compute 1 + 1 Let's think step by step.", {}, "3"),
         ("Solve this. What is 1 plus 1? Now double it. Be brief.", {}, "2"),
         ("<task>Fix the parser.\r\nIt drops the last line.</task>\nUse bash.", {}, "fix"),

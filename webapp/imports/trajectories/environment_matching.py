@@ -14,11 +14,15 @@ from environments.tasks import Task
 from webapp.accounts.models import Project
 from webapp.catalog.models import Environment
 
-MIN_WORDS = 3  # a shorter text counts only where it has a line to itself
+SHORT_CHARS = 12  # a shorter text counts only where it has a line to itself
+LONG_WORDS = 10  # a text of so many is not part of another by chance, so any words may surround it
 _WORD = re.compile(r"\w+")
 # What may stand on either side of a task's text. "1 + 1" is not the task of "1 + 1 + 5".
 _ENDS_WRAPPER = re.compile(r"""(?:\n|[.:!?>\]"'`“#|] ?|\*\* ?)\Z""")
-_STARTS_WRAPPER = re.compile(r"""\n| ?(?:<[/|A-Za-z]|["`”]|\[/|\*\*)|[.?!](?:\s|\Z)| [A-Z][a-z]""")
+_STARTS_WRAPPER = re.compile(
+    r"""\n| ?(?:<[/|｜A-Za-z]|["`”]|\[/|\*\*)|[.?!](?:\s|\Z)| [A-Z][a-z]"""
+)
+_CONTINUES = re.compile(r"\w|[.,]\d| ?[-+*/^=] ?\w")
 _ENDS_SENTENCE = re.compile(r"""[.?!。？！]["')\]$]*\Z""")
 
 
@@ -141,13 +145,22 @@ def _places(task: str, lowered: str, text: str) -> Iterator[tuple[int, int]]:
     while start >= 0:
         end = start + len(task)
         before, after = text[max(0, start - 4) : start] or "\n", text[end : end + 4] or "\n"
-        if before.endswith("\n") and after.startswith("\n"):
+        if _is_set_off(before, text[start:end], after):
             yield start, end
-        elif len(task.split()) >= MIN_WORDS and _ENDS_WRAPPER.search(before):
-            is_closed = _ENDS_SENTENCE.search(task[-8:]) and not after[0].isdigit()
-            if is_closed or _STARTS_WRAPPER.match(after):
-                yield start, end
         start = lowered.find(task, start + 1)
+
+
+def _is_set_off(before: str, task: str, after: str) -> bool:
+    if before.endswith("\n") and after.startswith("\n"):
+        return True
+    is_long = len(task.split()) >= LONG_WORDS
+    begins = _ENDS_WRAPPER.search(before) or (before[-1] == " " and (is_long or task[0].isupper()))
+    ends = (
+        _STARTS_WRAPPER.match(after)
+        or (_ENDS_SENTENCE.search(task[-8:]) and not after[0].isdigit())
+        or (is_long and not _CONTINUES.match(after))
+    )
+    return bool(len(task) >= SHORT_CHARS and begins and ends)
 
 
 def _prefer(tasks: list[_TaskTexts], fits: Callable[[_TaskTexts], bool]) -> list[_TaskTexts]:
