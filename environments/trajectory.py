@@ -71,11 +71,12 @@ class Origin:
 
 @dataclass(frozen=True)
 class Opening:
-    """What the harness's `env` and MCP servers gave at the start of an episode."""
+    """What the harness's `env` and MCP servers gave at the start of an episode, or an agent."""
 
     observation: str = ""
     tools: Sequence[ToolSpec] = ()
     played_by: str = ""  # a digest of the `env`'s code and of the task, as they then were
+    agent: str = ""  # the name of one with its own loop. Then `tools` are its own, and all it has
 
     def plain(self) -> dict[str, Any]:
         return {**vars(self), "tools": [vars(tool) for tool in self.tools]}
@@ -125,6 +126,7 @@ class Step:
     discarded: bool | None = None  # the agent sent the request again, and did not use this reply
     rewritten: bool | None = None  # its request held a shortened or changed history
     requests: list[dict[str, Any]] | None = None  # see `RequestLog`. Failed ones are among them
+    agent_output: str | None = None  # on the last step: the end of what its program printed
 
     @property
     def is_main(self) -> bool:
@@ -208,6 +210,7 @@ class Trajectory:
     scores: Mapping[str, ImportedScore] = field(default_factory=dict)  # that it was imported with
     error_kind: ErrorKind = ErrorKind.OTHER
     error_trace: str = ""  # the traceback, where the user's code raised
+    error_output: str = ""  # of an agent that ended before it had a step
 
     @cached_property
     def reply(self) -> str:

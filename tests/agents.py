@@ -7,8 +7,10 @@ import subprocess
 
 import pytest
 
+from environments.agents.spec import AgentSpec
 from environments.harness import Harness
 from environments.policies.base import EpisodeSpec
+from environments.policies.model import Endpoint, RetryConfig, connect
 from environments.policies.recorded import RecordedPolicy
 from environments.sandboxes.settings import SandboxSettings
 from environments.tasks import Task
@@ -18,6 +20,7 @@ from rewards.grading.runner import RolloutRunner
 from rewards.spec import Reward
 
 DEBIAN, BUSYBOX = "rewardlab-test-debian", "rewardlab-test-busybox"
+REAL_KEY = "sk-real-0123456789"
 TOOLS = ["bash", "python", "read_file", "write_file", "edit_file", "submit"]
 
 BANK = """
@@ -37,6 +40,30 @@ def pay(state, account: str, amount: float, speed: Literal["slow", "fast"] = "sl
     if state["accounts"][account] < 0:
         raise ValueError("not enough money")
     state["log"].append({"account": account, "amount": amount})
+"""
+# A small agent with its own loop, in Python's standard library alone.
+SHELL_AGENT = """
+import json, os, subprocess, urllib.request
+
+def ask(messages, **more):
+    body = json.dumps({"model": "any", "messages": messages, **more}).encode()
+    key = {"Authorization": "Bearer " + os.environ["OPENAI_API_KEY"]}
+    request = urllib.request.Request(os.environ["OPENAI_BASE_URL"] + "/chat/completions", body, key)
+    return json.load(urllib.request.urlopen(request))["choices"][0]["message"]
+
+def solve(prompt, system="Use the shell."):
+    messages = [{"role": "system", "content": system}, {"role": "user", "content": prompt}]
+    tools = [{"type": "function", "function": {"name": "shell", "parameters": {"type": "object"}}}]
+    while True:
+        messages.append(ask(messages, tools=tools))
+        if not messages[-1].get("tool_calls"):
+            return messages[-1]["content"]
+        for call in messages[-1]["tool_calls"]:
+            output = subprocess.getoutput(json.loads(call["function"]["arguments"])["command"])
+            messages.append({"role": "tool", "tool_call_id": call["id"], "content": output})
+
+if __name__ == "__main__":
+    print(solve(open(os.environ["REWARDLAB_PROMPT_FILE"]).read()))
 """
 ACCOUNTS = {"accounts": {"a": 10, "b": 20}, "log": []}
 
@@ -83,6 +110,22 @@ def play(runtime, steps, task=None, seed=0, policy=None, simulator=None, **harne
                 await simulator.close()
 
     return asyncio.run(play_and_close()).trajectory
+
+
+def play_agent(runtime, standin, agent, task=None, reward=None, protocol="openai", **harness):
+    """Gives the played rollout. `agent` is an agent's spec, or else its command."""
+    agent = AgentSpec(name="own", command=agent) if isinstance(agent, str) else agent
+    runner = RolloutRunner(runtime, Harness(**harness), reward or Reward(), agent=agent)
+    endpoint = Endpoint(protocol, "acme/tiny", standin.url, REAL_KEY)
+    policy = connect(endpoint, retry_config=RetryConfig(tries=2, first_wait=0))
+
+    async def play_and_close():
+        try:
+            return await runner.play(EpisodeSpec(task or task_with(), 7), policy)
+        finally:
+            await policy.close()
+
+    return asyncio.run(play_and_close())
 
 
 def outputs(trajectory):

@@ -58,6 +58,62 @@ def streamed(*events):
     return 200, chunks(), {"Content-Type": "text/event-stream"}
 
 
+def chunks(answer, *, cut_after=None):
+    """What `reply` gave, as a stream of three characters at a time. It may break off."""
+    [choice], usage = answer[1]["choices"], answer[1]["usage"]
+    message, deltas = choice["message"], [{"role": "assistant"}]
+    for key in ("reasoning_content", "content"):
+        text = message.get(key) or ""
+        deltas += [{key: text[n : n + 3]} for n in range(0, len(text), 3)]
+    for index, call in enumerate(message.get("tool_calls", ())):
+        text, name = call["function"]["arguments"], call["function"]["name"]
+        pieces = [{**call, "function": {"name": name, "arguments": ""}}]
+        pieces += [{"function": {"arguments": text[n : n + 3]}} for n in range(0, len(text), 3)]
+        deltas += [{"tool_calls": [{"index": index, **piece}]} for piece in pieces]
+    choices = [{"index": 0, "delta": delta, "finish_reason": None} for delta in deltas]
+    choices.append({"index": 0, "delta": {}, "finish_reason": choice["finish_reason"]})
+    head = {"id": "c", "object": "chat.completion.chunk", "created": 0, "model": "tiny"}
+    events = [{**head, "choices": [each]} for each in choices]
+    events.append({**head, "choices": [], "usage": usage})
+    lines = [f"data: {data}\n\n".encode() for data in [*map(json.dumps, events), "[DONE]"]]
+    return 200, iter(lines[:cut_after]), {"Content-Type": "text/event-stream"}
+
+
+def turn(request, said="", *calls, thought=""):
+    """A reply in the protocol of `request`. Each call is a tool's name and its arguments."""
+    named = [(f"call_{request.number}_{n}", *call) for n, call in enumerate(calls)]
+    if request.path.endswith("/messages"):
+        blocks = [{"type": "thinking", "thinking": thought, "signature": "s"}] * bool(thought)
+        blocks += [{"type": "text", "text": said}] * bool(said)
+        blocks += [{"type": "tool_use", "id": i, "name": n, "input": a} for i, n, a in named]
+        return streamed(*message_events(blocks, "tool_use" if calls else "end_turn"))
+    if request.path.endswith("/responses"):
+        summary = [{"type": "summary_text", "text": thought}]
+        reasoning = {"id": "rs_1", "type": "reasoning", "summary": summary}
+        items = [{**reasoning, "encrypted_content": "s"}] * bool(thought)
+        items += [output_text(said)] * bool(said)
+        items += [
+            {"type": "function_call", "call_id": i, "name": n, "arguments": json.dumps(a)}
+            for i, n, a in named
+        ]
+        first, last = response_events(items)
+        first["response"]["id"] = last["response"]["id"] = f"resp_{request.number}"
+        done = [
+            {"type": f"response.output_item.{stage}", "output_index": index, "item": item}
+            for index, item in enumerate(items)
+            for stage in ("added", "done")
+        ]
+        return streamed(first, *done, last)
+    listed = [
+        {"id": i, "type": "function", "function": {"name": n, "arguments": json.dumps(a)}}
+        for i, n, a in named
+    ]
+    more = {"tool_calls": listed} if calls else {}
+    more |= {"reasoning_content": thought} if thought else {}
+    answer = reply(said or None, "tool_calls" if calls else "stop", **more)
+    return chunks(answer) if request.body.get("stream") else answer
+
+
 def message_events(blocks, finish="end_turn"):
     """Anthropic's events for a message with these content blocks, three characters at a time."""
     usage = {"input_tokens": 4, "cache_read_input_tokens": 6, "output_tokens": 1}

@@ -19,6 +19,7 @@ FOLDER_DEPTH = 64
 WORKSPACE_FILES = 100_000
 SOURCE_CHARS = 200_000  # of one script or Python source
 STATE_BYTES = 16 * MB
+REQUEST_BYTES = 32 * MB  # of an agent's request to the gateway
 OUTPUT_BYTES = 256 * MB  # a command that prints more is stopped
 
 GRADER_SECONDS = 3.0  # of CPU, for one grader on one rollout

@@ -21,7 +21,16 @@ from environments.policies.base import ContextFull, EpisodeSpec, Policy, PolicyE
 from environments.sandboxes.runtime import SandboxSession
 from environments.tasks import Task
 from environments.tools.arguments import parse_arguments
-from environments.trajectory import Opening, Origin, Step, Stop, ToolCall, ToolResult, Trajectory
+from environments.trajectory import (
+    Opening,
+    Origin,
+    Step,
+    Stop,
+    ToolCall,
+    ToolResult,
+    ToolSpec,
+    Trajectory,
+)
 
 Result = TypeVar("Result")
 
@@ -79,6 +88,8 @@ def initial_trajectory(
     trajectory.tools = harness.tools_for(task, opening.tools if opening else ())
     trajectory.calls_in_text = harness.tool_calls == "text" and bool(trajectory.tools)
     trajectory.opening = opening
+    if opening and opening.agent:
+        trajectory.tools, trajectory.calls_in_text = opening.tools, False
     messages = task.messages
     if opening and opening.observation:
         messages = prompts.followed_by(messages, opening.observation)
@@ -263,20 +274,12 @@ class _EpisodeLoop:
         return not running or any(tool.name == call.name for tool in task.tools)
 
     def _refuse_unparsed_call(self, step: Step) -> None:
-        """A call that the server left in the text is not the policy's final answer."""
-        offered = [tool.name for tool in self.trajectory.tools]
-        is_from_server = self.policy.is_model and "finish_reason" in step.provider
-        if step.tool_calls or self.trajectory.calls_in_text or not (offered and is_from_server):
+        if not self.policy.is_model or self.trajectory.calls_in_text:
             return
-        offered += sendable_names(offered).values()
-        if found := find_unparsed_call(step.said_and_thought()[0], offered):
+        if cause := describe_unparsed_call(step, self.trajectory.tools):
             if self.env:
                 step.before = step.after = self.env.snapshot
-            raise PolicyError(
-                f"The server left a tool call in the reply’s text, in the format of {found}. Start "
-                "it with that model’s tool call parser (in vLLM, --enable-auto-tool-choice and "
-                "--tool-call-parser), or set the harness’s tool calls to text."
-            )
+            raise PolicyError(cause)
 
     def _seconds_left(self) -> float:
         """Waiting for a busy server, a sandbox or the simulator is not counted."""
@@ -296,6 +299,21 @@ class _EpisodeLoop:
         if len(self.steps) >= self.harness.max_turns and not self.policy.has_own_end:
             return Stop.TURN_LIMIT
         return None
+
+
+def describe_unparsed_call(step: Step, tools: Sequence[ToolSpec]) -> str:
+    """A call that the server left in the text is not the policy's final answer."""
+    if step.tool_calls or not tools or "finish_reason" not in step.provider:
+        return ""
+    offered = [tool.name for tool in tools]
+    offered += sendable_names(offered).values()
+    if found := find_unparsed_call(step.said_and_thought()[0], offered):
+        return (
+            f"The server left a tool call in the reply’s text, in the format of {found}. Start "
+            "it with that model’s tool call parser (in vLLM, --enable-auto-tool-choice and "
+            "--tool-call-parser), or set the harness’s tool calls to text."
+        )
+    return ""
 
 
 def _results_without_tools(step: Step) -> list[ToolResult]:

@@ -19,7 +19,13 @@ from environments.episodes.task_servers import TaskServerClient
 from environments.episodes.verifier import Verdict
 from environments.harness import Harness
 from environments.policies.reference import ReferencePolicy
-from environments.sandboxes.base import MachineBusy, SandboxDied, SandboxError, TaskSetupError
+from environments.sandboxes.base import (
+    MachineBusy,
+    Opener,
+    SandboxDied,
+    SandboxError,
+    TaskSetupError,
+)
 from environments.sandboxes.runtime import SandboxSession
 from environments.sandboxes.services import TaskMcpServer
 from environments.sandboxes.task_setup import TaskSetup, health_fault
@@ -166,7 +172,7 @@ class SandboxEnv:
         if self._workspace is None:
             services = self._started_services() if self.task.has_own_network else None
             try:
-                workspace = self.setup.open(self.tree, services.open_sandbox if services else None)
+                workspace = self.setup.open(self.tree, self._opener(services))
                 cause = self.setup.start_service(workspace.sandbox)
                 if services:
                     services.start(after_sandbox=True)
@@ -179,6 +185,9 @@ class SandboxEnv:
             if cause and self.tree == self.setup.tree:  # or else the agent broke it
                 raise TaskSetupError(cause)
         return self._workspace
+
+    def _opener(self, services: "ServiceGroup | None") -> Opener | None:
+        return services.open_sandbox if services else None
 
     def _started_services(self) -> "ServiceGroup":
         if self._services is None:

@@ -1,7 +1,7 @@
 """Anthropic's Messages API."""
 
-import re
 from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -16,12 +16,14 @@ from environments.formats.messages.chat import (
 from environments.policies.addresses import ANTHROPIC, with_path
 from environments.policies.base import EpisodeSpec, RequestFailed
 from environments.policies.model import (
+    ABOUT_MAX_TOKENS,
     ModelPolicy,
     checked_stop,
     is_context_full,
     parsing_reply,
     token_count,
 )
+from environments.policies.relaying import RequestSettings, given
 from environments.trajectory import Step, Trajectory
 
 # The API demands a limit for each reply. Where nobody set one, it is the first of these it takes.
@@ -29,9 +31,6 @@ DEFAULT_MAX_TOKENS = (64_000, 32_000, 16_384, 8_192, 4_096)
 
 _VERSION = "2026-10-21"
 _VERSION_WITH_SAMPLING = "2023-06-01"  # the last to take temperature and top_p
-_ABOUT_MAX_TOKENS = re.compile(
-    r"max_?(\w+_)?tokens|(output|completion|maximum) tokens", re.IGNORECASE
-)
 _CACHED_TOKENS = ("cache_creation_input_tokens", "cache_read_input_tokens")
 _THINKING = ("thinking", "redacted_thinking")
 _NOTHING = "…"  # the API refuses a message without text
@@ -59,39 +58,37 @@ class AnthropicPolicy(ModelPolicy):
     async def request(
         self, episode: EpisodeSpec, trajectory: Trajectory, without: set[str]
     ) -> Step:
-        body: dict[str, Any] = {
-            "model": self.endpoint.model,
-            "max_tokens": self._most_tokens,
-            "messages": _messages(trajectory),
-            "stream": True,  # a long reply would outlast any timeout
-            **({"system": trajectory.system} if trajectory.system else {}),
+        settings, own = self.settings_for(episode), self.own_body(episode)
+        body = {
+            **(own or _translated(trajectory, settings, without)),
             **self.sampling.plain(),
+            "model": self.endpoint.model,
+            "max_tokens": settings.max_tokens or self._most_tokens,
+            "stream": True,  # a long reply would outlast any timeout
         }
-        if trajectory.tools:
-            body["tools"] = [
-                {"name": t.name, "description": t.description, "input_schema": t.parameters}
-                for t in trajectory.tools
-            ]
-        # Writing to the cache costs extra, which only a later turn earns back.
-        if (trajectory.tools or trajectory.steps) and "cache_control" not in without:
-            body["cache_control"] = {"type": "ephemeral"}
-        reply = await self._post(body)
+        reply = await self._post(episode, body)
         with parsing_reply(reply):
             return _step(reply)
 
-    async def _post(self, body: dict[str, Any]) -> Any:
-        """Our own limit on the reply gives way, to the model's or to the room that is left."""
+    def headers_for(self, episode: EpisodeSpec) -> Mapping[str, str]:
+        asked = self.settings_for(episode)
+        samples = asked.temperature is not None or asked.top_p is not None
+        version = {"Anthropic-Version": _VERSION_WITH_SAMPLING} if samples else {}
+        return {**super().headers_for(episode), **version}
+
+    async def _post(self, episode: EpisodeSpec, body: dict[str, Any]) -> Any:
+        """Any limit on the reply but the run's gives way, to the model's or to the room left."""
         url = with_path(self.endpoint.url, "/v1/messages", without="/v1")
         try:
-            return await self.client.fetch(url, body, _MessageAssembler)
+            return await self.post(episode, url, body, _MessageAssembler)
         except RequestFailed as failure:
             lower = [tokens for tokens in DEFAULT_MAX_TOKENS if tokens < body["max_tokens"]]
-            is_too_high = failure.status in (400, 422) and _ABOUT_MAX_TOKENS.search(failure.detail)
+            is_too_high = failure.status in (400, 422) and ABOUT_MAX_TOKENS.search(failure.detail)
             if self.sampling.max_tokens or not (lower and is_too_high):
                 raise
             if not is_context_full(failure):
                 self._most_tokens = min(self._most_tokens, lower[0])
-        return await self._post({**body, "max_tokens": lower[0]})
+        return await self._post(episode, {**body, "max_tokens": lower[0]})
 
     def without_thinking(self, step: Step) -> Step:
         blocks = step.provider.get("blocks")
@@ -117,9 +114,9 @@ class _MessageAssembler:
                     status = _STATUS_OF_ERROR.get(event["error"].get("type"))
                     raise RequestFailed(status, jsondata.dump(event))
                 case "message_start":
-                    self._message = event["message"]
+                    self._message = dict(event["message"])
                 case "content_block_start":
-                    self._blocks[event["index"]] = event["content_block"]
+                    self._blocks[event["index"]] = dict(event["content_block"])
                     self.size += len(jsondata.dump(event))
                 case "content_block_delta":
                     for key in ("text", "thinking", "signature", "partial_json"):
@@ -129,9 +126,12 @@ class _MessageAssembler:
                 case "message_delta":
                     counts = {k: n for k, n in (event.get("usage") or {}).items() if n is not None}
                     self._message["usage"] = {**self._message.get("usage", {}), **counts}
-                    self._message["stop_reason"] = event["delta"].get("stop_reason")
+                    self._message |= {"stop_reason": None, **event["delta"]}
                 case "message_stop":
                     return self._whole()
+        return None
+
+    def end(self) -> None:
         return None
 
     def _whole(self) -> Message:
@@ -142,6 +142,35 @@ class _MessageAssembler:
             else:
                 block[key] = (block.get(key) or "") + text
         return {**self._message, "content": list(self._blocks.values())}
+
+
+def _translated(trajectory: Trajectory, settings: RequestSettings, without: set[str]) -> Message:
+    stops = [stop for stop in settings.stop if stop.strip()]
+    body = given(system=trajectory.system, messages=_messages(trajectory), stop_sequences=stops)
+    if settings.temperature is not None:  # many models refuse to have both
+        body["temperature"] = min(settings.temperature, 1)
+    elif settings.top_p is not None:
+        body["top_p"] = settings.top_p
+    if trajectory.tools:
+        body["tools"] = [
+            {"name": t.name, "description": t.description, "input_schema": t.parameters}
+            for t in trajectory.tools
+        ]
+        body |= given(tool_choice=_tool_choice(settings))
+    if settings.schema:
+        body["output_config"] = {"format": {"type": "json_schema", "schema": settings.schema}}
+    # Writing to the cache costs extra, which only a later turn earns back.
+    if (trajectory.tools or trajectory.steps) and "cache_control" not in without:
+        body["cache_control"] = {"type": "ephemeral"}
+    return body
+
+
+def _tool_choice(settings: RequestSettings) -> Message:
+    if settings.tool_choice == "none":
+        return {"type": "none"}
+    kind = "tool" if settings.tool else "any" if settings.tool_choice else "auto"
+    choice = given(name=settings.tool, disable_parallel_tool_use=settings.one_call or None)
+    return {"type": kind, **choice} if choice or kind != "auto" else {}
 
 
 def _step(reply: Any) -> Step:

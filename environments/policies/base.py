@@ -5,12 +5,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from environments.common.errors import RolloutError
+from environments.policies.relaying import RelayedRequest
 from environments.tasks import Task
 from environments.trajectory import Origin, Step, Stop, Trajectory
 
 
 class PolicyError(RolloutError):
     """This turn could not be had, through no fault of the policy. The rollout is unscored."""
+
+
+class RequestRefused(PolicyError):
+    """The server will not take this request, however often it is sent."""
 
 
 class PolicyUnusable(Exception):
@@ -42,6 +47,8 @@ class EpisodeSpec:
     environment_seed: int | None = None  # for set-up and tools, in place of its run's
     own_tools: tuple[str, ...] = ()  # in place of its policy's
     is_regrade: bool = False
+    wants_token_ids: bool = False  # so the gateway asks the server for them, and for logprobs
+    relayed: RelayedRequest | None = None  # for one request that the gateway passes on
 
 
 class Policy(ABC):

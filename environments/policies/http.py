@@ -25,6 +25,7 @@ from environments.common.errors import InputError
 from environments.common.text import excerpt
 from environments.policies.addresses import is_same_server
 from environments.policies.base import PolicyError, PolicyUnusable, RequestFailed
+from environments.policies.relaying import EventListener
 
 REPLY_BYTES = 16 * limits.MB  # after unpacking
 STREAM_BYTES = 8 * REPLY_BYTES  # with the wrapping of each token, which is not kept
@@ -41,6 +42,9 @@ class StreamAssembler(Protocol):
 
     def add(self, event: Any) -> Any:
         """The whole reply if this event completes it, or else None."""
+
+    def end(self) -> Any:
+        """The whole reply if the stream may end here, or else None."""
 
 
 class ModelClient:
@@ -80,7 +84,12 @@ class ModelClient:
         return str(URL(self.url).origin())
 
     async def fetch(
-        self, url: str, body: Any = None, assembler: Callable[[], StreamAssembler] | None = None
+        self,
+        url: str,
+        body: Any = None,
+        assembler: Callable[[], StreamAssembler] | None = None,
+        on_event: EventListener | None = None,
+        headers: Mapping[str, str] | None = None,
     ) -> Any:
         """The decoded reply to a POST of `body`, or to a GET without one.
 
@@ -90,13 +99,13 @@ class ModelClient:
         try:
             async with (
                 asyncio.timeout(self.timeout) as deadline,
-                self._session.request(method, url, data=data) as response,
+                self._session.request(method, url, data=data, headers=headers) as response,
             ):
                 if response.status >= 300:
                     detail = (await _read(response, ERROR_BYTES)).decode(errors="replace")
                     raise RequestFailed(response.status, detail, retry_after(response.headers))
                 if assembler and response.content_type == "text/event-stream":
-                    return await self._assemble(response, assembler(), deadline)
+                    return await self._assemble(response, assembler(), deadline, on_event)
                 content = await _read(response, REPLY_BYTES)
         except TimeoutError as error:
             raise RequestFailed(None, f"no reply in {self.timeout:g} s") from error
@@ -110,6 +119,7 @@ class ModelClient:
         response: aiohttp.ClientResponse,
         assembler: StreamAssembler,
         deadline: asyncio.Timeout,
+        on_event: EventListener | None,
     ) -> Any:
         """The timeout is for silence here: a long reply may take longer than that."""
         clock = asyncio.get_running_loop().time
@@ -119,11 +129,16 @@ class ModelClient:
             deadline.reschedule(min(clock() + self.timeout, latest))
             received += len(chunk)
             for data in events.feed(chunk):
-                reply = assembler.add(_decode(data))
+                if data.strip() == b"[DONE]":
+                    return _ended(assembler)
+                event = _decode(data)
+                reply = assembler.add(event)
+                if on_event:
+                    on_event(event)
                 if reply is not None:
                     return reply
             _check_size(max(assembler.size, events.size), received)
-        raise RequestFailed(None, "the stream ended before the reply did")
+        return _ended(assembler)
 
     async def close(self) -> None:
         if "_session" in vars(self):
@@ -153,6 +168,13 @@ class _EventSplitter:
                     yield bytes(self._data)
                 self._data.clear()
         self._line += rest
+
+
+def _ended(assembler: StreamAssembler) -> Any:
+    reply = assembler.end()
+    if reply is None:
+        raise RequestFailed(None, "the stream ended before the reply did")
+    return reply
 
 
 async def _read(response: aiohttp.ClientResponse, most: int) -> bytearray:

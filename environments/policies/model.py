@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import AbstractAsyncContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, ClassVar, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 from pydantic import Field
 
@@ -28,8 +28,13 @@ from environments.policies.base import (
     PolicyError,
     PolicyUnusable,
     RequestFailed,
+    RequestRefused,
 )
+from environments.policies.relaying import RequestSettings, StreamBroken
 from environments.trajectory import Step, Stop, Trajectory
+
+if TYPE_CHECKING:
+    from environments.policies.http import StreamAssembler
 
 Reply = TypeVar("Reply")
 
@@ -47,6 +52,9 @@ _CONTEXT_FULL = re.compile(
     r"|`inputs` must have less than"  # TEI
     r"|`inputs` tokens \+ `max_new_tokens` must be",  # TGI, Together
     re.IGNORECASE,
+)
+ABOUT_MAX_TOKENS = re.compile(
+    r"max_?(\w+_)?tokens|(output|completion|maximum) tokens|in the completion", re.IGNORECASE
 )
 _MODERATED = re.compile(r"moderation|flagged", re.IGNORECASE)  # of one prompt, not the key
 _NO_CREDIT = re.compile(
@@ -189,7 +197,7 @@ class RetryingClient:
             hint = "Leave the temperature and top p empty for this model."
             raise PolicyUnusable(f"{hint} {self._said(failure)}")
         if status and status < 500 and status not in (408, 409, 429):
-            raise PolicyError(self._said(failure))
+            raise RequestRefused(self._said(failure))
         if tries >= self.retry_config.tries:
             after = f"Gave up after {tries} tries. " if tries > 1 else ""
             raise PolicyError(after + self._said(failure))
@@ -234,6 +242,36 @@ class ModelPolicy(RetryingClient, Policy):
     ) -> Step:
         """One call to the provider, without some optional fields. Raises `RequestFailed`."""
 
+    def own_body(self, episode: EpisodeSpec) -> dict[str, Any] | None:
+        """An agent's request, if it is in this protocol and so needs no translation."""
+        relayed = episode.relayed
+        return relayed.body if relayed and relayed.protocol == self.protocol else None
+
+    def headers_for(self, episode: EpisodeSpec) -> Mapping[str, str]:
+        """For an agent's request, beside the connection's."""
+        return episode.relayed.headers if episode.relayed and self.own_body(episode) else {}
+
+    def settings_for(self, episode: EpisodeSpec) -> RequestSettings:
+        """An agent's own, where the run sets none. Of two limits on a reply, the lower holds."""
+        asked = episode.relayed.settings if episode.relayed else RequestSettings()
+        limits = filter(None, (asked.max_tokens, self.sampling.max_tokens))
+        return replace(asked, **{**self.sampling.plain(), "max_tokens": min(limits, default=None)})
+
+    async def post(
+        self,
+        episode: EpisodeSpec,
+        url: str,
+        body: dict[str, Any],
+        assembler: "Callable[[], StreamAssembler]",
+    ) -> Any:
+        """The server's reply. An agent whose request this is gets that too, as it comes."""
+        if not (relayed := episode.relayed):
+            return await self.client.fetch(url, body, assembler)
+        listener = relayed.listen(self.protocol) if relayed.listen else None
+        reply = await self.client.fetch(url, body, assembler, listener, self.headers_for(episode))
+        relayed.reply, relayed.reply_protocol = reply, self.protocol
+        return reply
+
     async def request_what_is_taken(self, episode: EpisodeSpec, trajectory: Trajectory) -> Step:
         """An optional field that the server refuses is left out, and for good if that helps."""
         without = set(self._refused_fields)
@@ -242,6 +280,8 @@ class ModelPolicy(RetryingClient, Policy):
                 step = await self.request(episode, trajectory, without)
                 break
             except RequestFailed as failure:
+                if episode.relayed and episode.relayed.has_begun:
+                    raise StreamBroken(self._said(failure)) from failure
                 left = (name for name in self.optional_fields if name not in without)
                 named = {name for name in left if re.search(rf"\b{name}\b", failure.detail)}
                 if failure.status not in (400, 422) or not named or is_context_full(failure):
@@ -330,7 +370,7 @@ def token_count(value: Any) -> int | None:
 
 def connect(
     endpoint: Endpoint, sampling: Sampling | None = None, retry_config: RetryConfig | None = None
-) -> Policy:
+) -> ModelPolicy:
     """The policy that speaks the protocol of `endpoint`."""
     kind: type[ModelPolicy] = protocols()[endpoint.provider]
     return kind(endpoint, sampling or Sampling(), retry_config or RetryConfig())

@@ -11,12 +11,16 @@ from environments.formats.messages.chat import (
     sendable_arguments,
     with_valid_ids,
 )
+from environments.formats.messages.requests import from_responses
 from environments.policies.addresses import OPENAI, with_path
 from environments.policies.base import EpisodeSpec, RequestFailed
 from environments.policies.model import ModelPolicy, checked_stop, parsing_reply, token_count
+from environments.policies.relaying import RequestSettings, given
 from environments.trajectory import Step, Stop, ToolCall, Trajectory
 
-_LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed")
+_ENCRYPTED_REASONING = "reasoning.encrypted_content"
+_AGENTS_CALLS = ("custom_tool", "local_shell", "shell", "apply_patch", "computer", "tool_search")
+LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed")
 # A failure inside a 200 has a code in place of a status. Any other code is retried.
 _STATUS_OF_ERROR = {
     "context_length_exceeded": 400,
@@ -31,32 +35,44 @@ _REFUSALS = ("bio_policy", "misalignment_policy_violation")
 class ResponsesPolicy(ModelPolicy):
     protocol = "responses"
     vendor = OPENAI
-    optional_fields = ("include", "stream")
+    optional_fields = ("include", "stream", "parallel_tool_calls")
 
     async def request(
         self, episode: EpisodeSpec, trajectory: Trajectory, without: set[str]
     ) -> Step:
-        body: dict[str, Any] = {
+        settings = self.settings_for(episode)
+        body = {
+            **(self.own_body(episode) or self._translated(trajectory, settings)),
+            **given(temperature=settings.temperature, top_p=settings.top_p),
+            **given(max_output_tokens=settings.max_tokens),
             "model": self.endpoint.model,
-            "input": self._input(trajectory),
             "store": False,  # so the reasoning comes to us, encrypted, and goes back from here
-            "include": ["reasoning.encrypted_content"],
             "stream": True,
-            **self.sampling.plain(),
         }
-        if "max_tokens" in body:
-            body["max_output_tokens"] = body.pop("max_tokens")
-        if trajectory.system:
-            body["instructions"] = trajectory.system
+        body["include"] = list(dict.fromkeys([*body.get("include", ()), _ENCRYPTED_REASONING]))
+        body = {key: value for key, value in body.items() if key not in without}
+        reply = await self.post(episode, self._url, body, _ResponseAssembler)
+        with parsing_reply(reply):
+            return self._step(reply, settings.max_tokens)
+
+    def _translated(self, trajectory: Trajectory, settings: RequestSettings) -> Message:
+        body = {"input": self._input(trajectory), **given(instructions=trajectory.system)}
+        if settings.effort:
+            body["reasoning"] = {"effort": settings.effort}
         if trajectory.tools:
             # A strict tool, which is the default here, makes every argument a required one.
             body["tools"] = [
                 {"type": "function", **vars(tool), "strict": False} for tool in trajectory.tools
             ]
-        body = {key: value for key, value in body.items() if key not in without}
-        reply = await self.client.fetch(self._url, body, _ResponseAssembler)
-        with parsing_reply(reply):
-            return self._step(reply)
+            named = settings.tool and {"type": "function", "name": settings.tool}
+            body |= given(tool_choice=named or settings.tool_choice)
+            body |= given(parallel_tool_calls=False if settings.one_call else None)
+        if settings.schema:
+            shape = {"name": "reply", "schema": settings.schema, "strict": False}
+            body["text"] = {"format": {"type": "json_schema", **shape}}
+        elif settings.schema is not None:
+            body["text"] = {"format": {"type": "json_object"}}
+        return body
 
     @property
     def _url(self) -> str:
@@ -66,7 +82,7 @@ class ResponsesPolicy(ModelPolicy):
             return f"{base}/openai/v1/responses"
         return with_path(self.endpoint.url, "/responses")
 
-    def _step(self, reply: Any) -> Step:
+    def _step(self, reply: Any, max_tokens: int | None) -> Step:
         error = reply.get("error") or {}
         is_refused = error.get("code") in _REFUSALS
         if error and not is_refused:
@@ -77,7 +93,7 @@ class ResponsesPolicy(ModelPolicy):
         step.stop = stop or step.stop
         step.input_tokens = token_count(usage.get("input_tokens"))
         step.output_tokens = token_count(usage.get("output_tokens"))
-        if not step.stop and (step.output_tokens or 0) >= (self.sampling.max_tokens or math.inf):
+        if not step.stop and (step.output_tokens or 0) >= (max_tokens or math.inf):
             step.stop = Stop.TOKEN_LIMIT  # Ollama calls such a reply completed
         step.provider = {"model": reply.get("model"), "finish_reason": error.get("code", finish)}
         if any(item["type"] == "reasoning" or item.get("phase") for item in reply["output"]):
@@ -117,7 +133,10 @@ class _ResponseAssembler:
             if event["type"] == "error":
                 raise _failure(event.get("error") or event)
             self.size += len(event.get("delta") or "")
-            return event["response"] if event["type"] in _LAST_EVENTS else None
+            return event["response"] if event["type"] in LAST_EVENTS else None
+
+    def end(self) -> None:
+        return None
 
 
 def _failure(error: Message) -> RequestFailed:
@@ -141,6 +160,8 @@ def _step_of(output: list[Message]) -> Step:
         elif item["type"] == "function_call":
             texts = (jsondata.as_text(item[key]) for key in ("call_id", "name", "arguments"))
             step.tool_calls.append(ToolCall(*texts))
+        elif item["type"].removesuffix("_call") in _AGENTS_CALLS:
+            step.tool_calls += assistant_step(from_responses([item])[0]).tool_calls
     step.content, step.reasoning = "\n\n".join(said), "\n\n".join(thoughts)
     return step
 

@@ -2,6 +2,7 @@
 
 import os
 import select
+import socket
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -16,6 +17,7 @@ from environments.sandboxes.spec import SandboxSpec
 OUT, ERR = 1, 2
 TOOLKIT = "/opt/rewardlab"  # Python, pip and pytest, for a task that names no image
 PREFIX = "/opt/env"  # what a set-up script installs
+AGENT = "/opt/rewardlab-agent"  # what an agent with its own loop installs
 SCRATCH = "/run/rewardlab"
 SCRATCH_MB = 160
 
@@ -60,6 +62,9 @@ class Channel(ABC):
     limits = ""  # shell commands that limit one command, where the back end has no other way
     variables: Mapping[str, str] = {}  # that its commands need, such as a proxy's address
     paths: Mapping[str, str] = {}  # where a place really is, if not under its own name
+    # The two ways for the worker to serve a port on the sandbox's own loopback.
+    listener: socket.socket | None = None  # from `open_listening`
+    open_neighbour: "Opener | None" = None  # opens another sandbox in the same network
 
     @abstractmethod
     def pump(self, data: memoryview, seconds: float) -> tuple[int, list[tuple[int, bytes]]]:
@@ -68,6 +73,10 @@ class Channel(ABC):
     @abstractmethod
     def kill(self) -> None:
         """End all that runs in it. Any thread may call this. `pump` then raises `SandboxDied`."""
+
+    def fileno(self) -> int:
+        """To wait on before `pump`. Only a channel that `open_neighbour` gives needs it."""
+        raise NotImplementedError
 
     def was_killed(self) -> bool:
         """After `SandboxDied`: whether it was ended from outside, and not by its own code."""
@@ -123,6 +132,14 @@ class SandboxBackend(ABC):
     @abstractmethod
     def open(self, layer: Layer, spec: SandboxSpec, install: str = "") -> Channel:
         """With `install`, that folder is writable, and `commit` keeps what is put in it."""
+
+    def open_listening(self, layer: Layer, spec: SandboxSpec) -> Channel:
+        """For an agent that calls the gateway. It needs `listener` or `open_neighbour`."""
+        return self.open(layer, spec)
+
+    def with_agent(self, layer: Layer, install: Callable[[Layer], Layer]) -> Layer:
+        """`layer` with what `install` adds under `AGENT`. Its results are cached."""
+        return install(layer)
 
     def image_id(self, name: str) -> str:
         """What an image's name stands for just now, where the back end has images."""

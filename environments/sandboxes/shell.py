@@ -182,6 +182,10 @@ class Sandbox:
                     is_sampling = False
         return ""
 
+    def sample(self) -> ClockSample:
+        """For a `FairClock` that times what was spawned."""
+        return _sample_in(self._request(_SAMPLE, PATIENCE_SECONDS, is_quiet=True).data)
+
     def spawn(self, command: str, log: str) -> None:
         self.do(f"({self._limited(command, {})}) </dev/null >{quote(log)} 2>&1 &\n:")
 

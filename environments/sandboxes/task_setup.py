@@ -16,10 +16,11 @@ from urllib.parse import unquote
 from environments.common import jsondata
 from environments.common.caching import unlocked_cached_property
 from environments.common.errors import InputError
-from environments.common.files import content_of
+from environments.common.files import File, content_of, plain_files
 from environments.common.text import excerpt, excerpt_end, make_storable
 from environments.sandboxes import git, toolkit
 from environments.sandboxes.base import (
+    AGENT,
     PREFIX,
     TOOLKIT,
     Layer,
@@ -66,6 +67,7 @@ class TaskSetup:
         self.asked, self.task, self.seed = spec, task, seed
         self.needs_docker = task.has_own_network
         self._log: list[str] = []
+        self._agent_has_failed = False  # so that the log shows its installation
         self._cached_as: list[str] = []
         self.image: list[str] = []  # once prepared under Docker: its image's name and id
 
@@ -82,7 +84,7 @@ class TaskSetup:
     @property
     def log(self) -> str:
         """The digest of what building and set-up printed, if they have been asked for."""
-        if "_prepared" in vars(self):
+        if "_prepared" in vars(self) and not self._agent_has_failed:
             return self._prepared.log
         return self.store.put("".join(self._log).encode()) if self._log else ""
 
@@ -224,11 +226,7 @@ class TaskSetup:
         self.session.activity = "Preparing Python for the sandboxes."
         with self._installing(layer, SandboxSpec(workdir=WORKSPACE), TOOLKIT) as sandbox:
             home = sandbox.place(TOOLKIT)
-            files = {f"{home}/packages/{path}": file for path, file in toolkit.packages().items()}
-            with tempfile.TemporaryDirectory(dir=self.session.runtime.owner.folder) as scratch:
-                store = SnapshotStore(Path(scratch))  # no rollout refers to these
-                entries = {path: entry for path, entry in store.put_files(files).items() if entry}
-                Workspace(sandbox, store).unpack(entries)
+            self.write_files(sandbox, f"{home}/packages", toolkit.packages())
             script = f"set -e\n{toolkit.VENV}{toolkit.COMPILE}"
             result = sandbox.run(script, 600, PREFIX=home, TOOLKIT=home)
             if result.status != 0:
@@ -237,16 +235,51 @@ class TaskSetup:
                 )
             return _PreparedTask(sandbox.channel.commit(), "", "")
 
-    def _set_up(self, layer: Layer) -> _PreparedTask:
-        asked, self.session.activity = self.asked, f"Setting up task {self.task.id}."
+    def write_files(self, sandbox: Sandbox, folder: str, files: Mapping[str, File]) -> None:
+        """Outside the workspace. No rollout refers to them, so they stay out of the store."""
+        with tempfile.TemporaryDirectory(dir=self.session.runtime.owner.folder) as scratch:
+            store = SnapshotStore(Path(scratch))
+            placed = store.put_files({f"{folder}/{path}": file for path, file in files.items()})
+            Workspace(sandbox, store).unpack({path: each for path, each in placed.items() if each})
+
+    def layer_with_agent(self, files: Mapping[str, File], script: str) -> Layer:
+        """The task's system, in which `script` has run once in the folder `AGENT`, with `files`."""
+
+        def install(base: Layer) -> Layer:
+            key = ["agent", asdict(base), plain_files(files), script, toolkit.version()]
+            return self._cached_layer(key, lambda: self._install_agent(base, files, script)).layer
+
+        backend, self._agent_has_failed = self.session.runtime.backend(self.layer.backend), True
+        layer = backend.with_agent(self.layer, install)
+        self._agent_has_failed = False
+        return layer
+
+    def _install_agent(self, layer: Layer, files: Mapping[str, File], script: str) -> _PreparedTask:
+        self.session.activity = "Installing the agent."
+        with self._installing(layer, self._roomy(layer, network=True), AGENT) as sandbox:
+            home = sandbox.place(AGENT)
+            self.write_files(sandbox, f"{home}/packages", toolkit.packages())
+            self.write_files(sandbox, f"{home}/files", files)
+            start = 'mkdir -p "$PREFIX/files"; cd "$PREFIX/files"; export PATH="$PREFIX/bin:$PATH"'
+            venv = f'if command -v "${{PYTHON:-python3}}" >/dev/null; then {toolkit.VENV}\nfi'
+            script = f"{start}\n{venv}\nhash -r\n{script}"
+            self._run_script(sandbox, script, "The agent’s set-up", PREFIX=home, TOOLKIT=home)
+            return self._kept(sandbox.channel.commit(), "")
+
+    def _roomy(self, layer: Layer, network: bool) -> SandboxSpec:
+        asked = self.asked
         roomy = {
             "workdir": asked.workdir or layer.workdir or WORKSPACE,
-            "network": bool(asked.setup),
+            "network": network,
             "memory_mb": max(asked.memory_mb, 4096),
             "disk_mb": max(asked.disk_mb, 4096),
             "processes": max(asked.processes, 1024),
         }
-        with self._installing(layer, asked.model_copy(update=roomy), PREFIX) as sandbox:
+        return asked.model_copy(update=roomy)
+
+    def _set_up(self, layer: Layer) -> _PreparedTask:
+        asked, self.session.activity = self.asked, f"Setting up task {self.task.id}."
+        with self._installing(layer, self._roomy(layer, bool(asked.setup)), PREFIX) as sandbox:
             workspace = Workspace(sandbox, self.store)
             workspace.capture()  # what the image has there
             workspace.restore(overlay(workspace.tree, self.store.tree(self._given)))
@@ -265,17 +298,17 @@ class TaskSetup:
         return prepared
 
     def _run_setup(self, sandbox: Sandbox) -> None:
-        variables = self.session.runtime.settings.variables_for_setup
         venv = "" if self.asked.has_image else f"{toolkit.VENV}\nhash -r\n"
-        result = sandbox.run(
-            f"set -e\n{venv}{self.asked.setup}",
-            self.asked.setup_seconds,
-            **{**variables, "SEED": str(self.seed), "TOOLKIT": sandbox.place(TOOLKIT)},
-        )
+        own = {"SEED": str(self.seed), "TOOLKIT": sandbox.place(TOOLKIT)}
+        self._run_script(sandbox, f"{venv}{self.asked.setup}", "Its set-up script", **own)
+
+    def _run_script(self, sandbox: Sandbox, script: str, name: str, /, **own: str) -> None:
+        variables = self.session.runtime.settings.variables_for_setup
+        result = sandbox.run(f"set -e\n{script}", self.asked.setup_seconds, **{**variables, **own})
         result = replace(result, output=_without_values(result.output, variables))
         self._log.append(result.output)
         if result.status != 0:
-            raise TaskSetupError(f"Its set-up script failed: {describe_failure(result)}")
+            raise TaskSetupError(f"{name} failed: {describe_failure(result)}")
         if sandbox.channel.is_init:
             sandbox.stop_processes()
 

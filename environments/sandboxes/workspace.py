@@ -44,11 +44,16 @@ class WorkspaceTooLarge(Exception):
     """The workspace is past a limit. The message says which."""
 
 
+class WorkspaceBusy(Exception):
+    """Its files could only be read with nothing else running."""
+
+
 class Workspace:
     def __init__(self, sandbox: Sandbox, store: SnapshotStore, tree: Tree | None = None) -> None:
         """`tree` is what the sandbox holds already."""
         self.sandbox, self.store = sandbox, store
         self.tree: dict[str, FileEntry] = dict(tree or {})
+        self.may_stop_processes = True  # to read the files. If not, it raises `WorkspaceBusy`
         self._lines: set[bytes] = set()  # of the last listing
         self._racy: set[bytes] = set()
         self._starts: dict[str, WholeChunks] = {}  # of the large files that have been read
@@ -193,6 +198,8 @@ class Workspace:
         script = f"{_GIVE_READ_ACCESS}; {script}"
         result = self.sandbox.do(script, most=most)
         if result.status:
+            if not self.may_stop_processes:
+                raise WorkspaceBusy
             self.sandbox.stop_processes()
             result = self.sandbox.do(script, most=most)
         if result.status:

@@ -89,6 +89,12 @@ class BubblewrapBackend(LocalBackend):
         return f"bubblewrap does not start here ({said}){_cure(said)}" if tried.returncode else ""
 
     def open(self, layer: Layer, spec: SandboxSpec, install: str = "") -> Channel:
+        return self._open(layer, spec, install, listens=False)
+
+    def open_listening(self, layer: Layer, spec: SandboxSpec) -> Channel:
+        return self._open(layer, spec, "", listens=True)
+
+    def _open(self, layer: Layer, spec: SandboxSpec, install: str, listens: bool) -> Channel:
         channel = _BubblewrapChannel(self.owner, layer, install)
         channel.limits = (
             f"ulimit -d {spec.memory_mb * 1024}; "
@@ -100,6 +106,8 @@ class BubblewrapBackend(LocalBackend):
             os.chown(channel.new_folder, NOBODY, NOBODY)
         if install and spec.network and not self.network.is_open:
             self._start_behind_proxy(channel, spec, install)
+        elif listens:
+            channel.listener = self._start_listening(channel, spec, install)
         else:
             self._start(channel, spec, install, [], _SHELL)
         if is_root():
@@ -133,16 +141,22 @@ class BubblewrapBackend(LocalBackend):
         self, channel: "_BubblewrapChannel", spec: SandboxSpec, install: str
     ) -> None:
         """It has no network but its own loopback, where our proxy listens."""
+        offline = spec.model_copy(update={"network": False})
+        if listener := self._start_listening(channel, offline, install):
+            channel.variables = proxy.variables_for(listener.getsockname()[1], self.network)
+            channel.cleanup.enter_context(proxy.serving(listener, self.network))
+
+    def _start_listening(
+        self, channel: "_BubblewrapChannel", spec: SandboxSpec, install: str
+    ) -> socket.socket | None:
+        """Gives a socket that listens on the sandbox's loopback, unless it did not start."""
         ours, theirs = socket.socketpair()
         with ours:
             with theirs:
                 program = [str(PYTHON_PROGRAM), "-ISc", _SEND_LISTENER, str(theirs.fileno())]
-                offline = spec.model_copy(update={"network": False})
-                self._start(channel, offline, install, [theirs.fileno()], program)
-            for descriptor in socket.recv_fds(ours, 1, 1)[1]:
-                listener = socket.socket(fileno=descriptor)
-                channel.variables = proxy.variables_for(listener.getsockname()[1], self.network)
-                channel.cleanup.enter_context(proxy.serving(listener, self.network))
+                self._start(channel, spec, install, [theirs.fileno()], program)
+            descriptors = socket.recv_fds(ours, 1, 1)[1]
+        return socket.socket(fileno=descriptors[0]) if descriptors else None
 
     def _command(
         self,

@@ -193,7 +193,7 @@ class DockerBackend(SandboxBackend):
     def _make_room(self, container: str, spec: SandboxSpec, writable: bool) -> None:
         """For a user who could neither create these folders nor write to a tmpfs over one."""
         mounts = [base.SCRATCH] if writable else [base.SCRATCH, "/tmp", spec.workdir]
-        needed = [spec.workdir, base.PREFIX, base.TOOLKIT] if writable else []
+        needed = [spec.workdir, base.PREFIX, base.TOOLKIT, base.AGENT] if writable else []
         needed += _HARBORS if spec.writable_system else []
         script = (
             f'chmod 1777 {shlex.join(mounts)}; for d; do [ -e "$d" ] || mkdir -pm 777 "$d"; done'
@@ -271,6 +271,11 @@ class _DockerChannel(Channel):
         self.frames = bytearray()
         self.ended = threading.Event()
         self.on_close: Callable[[], None] = lambda: None
+        joining = {"network_mode": f"container:{container}"}
+        self.open_neighbour = lambda layer, spec: backend.open_with(layer, spec, joining)
+
+    def fileno(self) -> int:
+        return self.socket.fileno()
 
     def pump(self, data: memoryview, seconds: float) -> tuple[int, list[tuple[int, bytes]]]:
         descriptor, sent = [self.socket.fileno()], 0

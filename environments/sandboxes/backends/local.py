@@ -11,9 +11,11 @@ from pathlib import Path
 from typing import IO, cast
 
 from environments.sandboxes.base import (
+    AGENT,
     ERR,
     OUT,
     PREFIX,
+    TOOLKIT,
     Channel,
     Layer,
     SandboxBackend,
@@ -39,8 +41,7 @@ class LocalBackend(SandboxBackend):
         return all(folder.is_dir() for folder in self.folders(layer).values())
 
     def size(self, layer: Layer) -> int:
-        """Only a set-up's own folder counts. The toolkit is shared by all."""
-        own = self.folders(layer).get(PREFIX)
+        own = self._own_folder(layer)
         if own is None:
             return 0
         paths = (Path(parent, name) for parent, _, names in os.walk(own) for name in names)
@@ -49,7 +50,18 @@ class LocalBackend(SandboxBackend):
         return 4096
 
     def remove_layer(self, layer: Layer) -> None:
-        remove(self.folders(layer)[PREFIX])
+        if own := self._own_folder(layer):
+            remove(own)
+
+    def _own_folder(self, layer: Layer) -> Path | None:
+        """Of a set-up or of an agent. The toolkit is shared by all."""
+        folders = self.folders(layer)
+        return folders.get(AGENT) or folders.get(PREFIX)
+
+    def with_agent(self, layer: Layer, install: Callable[[Layer], Layer]) -> Layer:
+        """One installation serves every task, since it is only a folder."""
+        installed = install(replace(layer, folders={TOOLKIT: layer.folders[TOOLKIT]}))
+        return replace(layer, folders={**layer.folders, AGENT: installed.folders[AGENT]})
 
     def folders(self, layer: Layer) -> dict[str, Path]:
         return {place: self.owner.layers / name for place, name in layer.folders.items()}
@@ -100,6 +112,8 @@ class ProcessChannel(Channel):
         self.process.wait()
         for pipe in self.pipes:
             pipe.close()
+        if self.listener:
+            self.listener.close()
         if self.new_folder:
             self.owner.end_layer(self.new_folder, keep=self.is_committed)
 

@@ -5,6 +5,7 @@ Commands run as the worker's user, and can read its data and keys. It is never c
 
 import os
 import signal
+import socket
 import tempfile
 from contextlib import suppress
 from pathlib import Path
@@ -29,6 +30,11 @@ class UnisolatedBackend(LocalBackend):
             place: str(folder) for place, folder in (self.folders(channel.layer) | own).items()
         }
         channel.start(["/bin/sh"], str(channel.folder))
+        return channel
+
+    def open_listening(self, layer: Layer, spec: SandboxSpec) -> Channel:
+        channel = self.open(layer, spec)
+        channel.listener = socket.create_server(("127.0.0.1", 0))
         return channel
 
 
