@@ -1,7 +1,8 @@
 """A stand-in for a model server, in OpenAI's shape. It prints its port.
 
 The model's name says how it behaves: "slow" takes a second, "bash" makes ten calls before it
-answers, "sleeper" makes one that takes two seconds, and any other answers at once.
+answers, "sleeper" makes one that takes two seconds, "brisk" takes 20 ms, and any other answers at
+once. A streamed reply has 100 chunks, over five seconds.
 """
 
 import asyncio
@@ -19,6 +20,8 @@ spans = []
 
 async def complete(request):
     asked, began = await request.json(), time.monotonic()
+    if asked.get("stream"):
+        return await stream(request)
     message = {"role": "assistant", "content": f"{WORKING}\nA: {len(spans) % 3}"}
     made, finish = sum(each["role"] == "tool" for each in asked["messages"]), "stop"
     for command in COMMANDS.get(asked["model"], [])[made:][:1]:
@@ -28,6 +31,8 @@ async def complete(request):
         message, finish = {**message, "content": None, "tool_calls": [call]}, "tool_calls"
     if asked["model"] == "slow":
         await asyncio.sleep(1)
+    if asked["model"] == "brisk":
+        await asyncio.sleep(0.02)
     reply = {
         "id": "1",
         "object": "chat.completion",
@@ -38,6 +43,18 @@ async def complete(request):
     }
     spans.append((began, time.monotonic()))
     return web.Response(text=json.dumps(reply), content_type="application/json")
+
+
+async def stream(request):
+    response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
+    await response.prepare(request)
+    for number in range(100):
+        finish = "stop" if number == 99 else None
+        choice = {"index": 0, "delta": {"content": "word "}, "finish_reason": finish}
+        await response.write(f"data: {json.dumps({'choices': [choice]})}\n\n".encode())
+        await asyncio.sleep(0.05)
+    await response.write(b"data: [DONE]\n\n")
+    return response
 
 
 async def tally(request):

@@ -127,6 +127,7 @@ class Step:
     rewritten: bool | None = None  # its request held a shortened or changed history
     requests: list[dict[str, Any]] | None = None  # see `RequestLog`. Failed ones are among them
     agent_output: str | None = None  # on the last step: the end of what its program printed
+    files: dict[str, Any] | None = None  # to play it again: put in place, and no call is run
 
     @property
     def is_main(self) -> bool:

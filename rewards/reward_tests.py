@@ -41,6 +41,7 @@ _KEPT = (
     "stop",
     "output_tokens",
 )
+_KEPT_OF_AGENTS = ("files", "thread", "discarded", "submitted")
 
 
 class _StoredAttempt(Attempt):
@@ -110,7 +111,8 @@ class RewardTestAttempt(Config):
 
 
 def _kept(step: dict[str, Any]) -> dict[str, Any]:
-    return {name: step[name] for name in _KEPT if step.get(name) not in (None, "")}
+    names = (*_KEPT, *_KEPT_OF_AGENTS) if "files" in step else _KEPT
+    return {name: step[name] for name in names if step.get(name) not in (None, "")}
 
 
 class RewardTest(RewardTestAttempt):

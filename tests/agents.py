@@ -112,11 +112,13 @@ def play(runtime, steps, task=None, seed=0, policy=None, simulator=None, **harne
     return asyncio.run(play_and_close()).trajectory
 
 
-def play_agent(runtime, standin, agent, task=None, reward=None, protocol="openai", **harness):
+def play_agent(
+    runtime, standin, agent, task=None, reward=None, protocol="openai", model="acme/tiny", **harness
+):
     """Gives the played rollout. `agent` is an agent's spec, or else its command."""
     agent = AgentSpec(name="own", command=agent) if isinstance(agent, str) else agent
     runner = RolloutRunner(runtime, Harness(**harness), reward or Reward(), agent=agent)
-    endpoint = Endpoint(protocol, "acme/tiny", standin.url, REAL_KEY)
+    endpoint = Endpoint(protocol, model, standin.url, REAL_KEY)
     policy = connect(endpoint, retry_config=RetryConfig(tries=2, first_wait=0))
 
     async def play_and_close():

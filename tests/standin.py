@@ -86,7 +86,9 @@ def turn(request, said="", *calls, thought=""):
         blocks = [{"type": "thinking", "thinking": thought, "signature": "s"}] * bool(thought)
         blocks += [{"type": "text", "text": said}] * bool(said)
         blocks += [{"type": "tool_use", "id": i, "name": n, "input": a} for i, n, a in named]
-        return streamed(*message_events(blocks, "tool_use" if calls else "end_turn"))
+        events = message_events(blocks, "tool_use" if calls else "end_turn")
+        events[0]["message"]["id"] = f"msg_{request.number}"
+        return streamed(*events)
     if request.path.endswith("/responses"):
         summary = [{"type": "summary_text", "text": thought}]
         reasoning = {"id": "rs_1", "type": "reasoning", "summary": summary}

@@ -15,7 +15,7 @@ warnings.filterwarnings("ignore", "StreamingHttpResponse must consume synchronou
 _django = get_asgi_application()
 
 from webapp.api import traces  # noqa: E402 - models need Django to be set up
-from webapp.api.training import openenv  # noqa: E402
+from webapp.api.training import gateway, openenv  # noqa: E402
 
 
 async def application(scope: Any, receive: Any, send: Any) -> None:
@@ -26,6 +26,8 @@ async def application(scope: Any, receive: Any, send: Any) -> None:
         await openenv.serve(scope, receive, send)
     elif scope["path"] == traces.PATH:  # JavaScript's exporter sends its body in chunks
         await _django(scope, _cut_off(receive, traces.MAX_BYTES), send)
+    elif scope["path"].startswith("/gateway/"):
+        await gateway.serve(scope, receive, send)
     elif length.isdigit() and int(length) > limits.FILE_BYTES + limits.MB:
         await _refuse(
             send,

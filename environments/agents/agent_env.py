@@ -47,7 +47,13 @@ class AgentEnv(SandboxEnv):
         self, session: SandboxSession, harness: Harness, task: Task, seed: int, agent: AgentSpec
     ) -> None:
         super().__init__(session, harness, task, seed)
-        self.agent = agent
+        # A command may name a test script, which must not come along if the task hides it.
+        shown = {
+            path: file
+            for path, file in agent.include.items()
+            if task.hidden_files.get(path) != file
+        }
+        self.agent = agent.model_copy(update={"include": shown})
         self.notes: list[str] = []  # on what was undone
         self._exit: AgentExit | None = None
         self._turn = threading.Lock()

@@ -15,6 +15,7 @@ from environments.common.text import excerpt_end, without_terminal_codes
 from environments.episodes.loop import initial_trajectory, run_in_thread
 from environments.gateway.gateway import Gateway
 from environments.gateway.outcome import FINISHED, Ending, conclude
+from environments.gateway.request_log import Record
 from environments.gateway.server import GatewayServer
 from environments.gateway.steps import ModelCall, StepBuilder
 from environments.policies.base import EpisodeSpec
@@ -68,12 +69,13 @@ class _AgentEpisode(Gateway):
             self.failure = error
             return None
 
-    def note_arrival(self) -> None:
+    def note_arrival(self, now: float) -> None:
         if self._clock:
             self.usage.seconds += self._clock.stop()
             self._clock = None
 
-    async def keep(self, call: ModelCall) -> None:
+    async def keep(self, call: ModelCall, record: Record) -> None:
+        call.record = self.log.add(**record)
         self.builder.add(call)
         if len(self.in_flight) == 1:  # this one
             self._start_clock()

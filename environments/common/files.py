@@ -135,13 +135,13 @@ def matches_patterns(path: str, patterns: Iterable[str]) -> bool:
     return False
 
 
-def read_folder(folder: Path) -> dict[str, File]:
+def read_folder(folder: Path, left_out: tuple[str, ...] = ()) -> dict[str, File]:
     """Links are kept as links, and never followed."""
     files: dict[str, File] = {}
     size = 0
     for path in sorted(folder.rglob("*")):
         name = path.relative_to(folder).as_posix()
-        if matches_patterns(name, LITTER):
+        if matches_patterns(name, LITTER + left_out):
             continue
         if path.is_symlink():
             files[name] = SpecialFile(link=str(path.readlink()))

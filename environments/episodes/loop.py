@@ -68,6 +68,8 @@ def needs_sandbox_env(episode: EpisodeSpec, harness: Harness) -> bool:
         or episode.task.uses_sandbox_env
         or (reference and (reference.files or reference.patch or reference.script))
         or any(call.name == "put_files" for call in calls)
+        or any(step.files for step in episode.recording)
+        or episode.needs_workspace
     )
 
 
@@ -249,11 +251,12 @@ class _EpisodeLoop:
             own_tools = ()
         declared = {call.name for call in step.tool_calls if self._is_declared(call, own_tools)}
         task = self.episode.task
-        if env and (self.harness.uses_sandbox_env or task.mcp_servers or not step.results):
+        is_run_here = self.harness.uses_sandbox_env or task.mcp_servers or not step.results
+        if env and (is_run_here or step.files is not None):
             await run_in_thread(env, env.step, step, self._seconds_left(), own_tools)
-        elif not declared:
+        elif not declared and step.files is None:
             step.results = _results_without_tools(step)
-        if declared:
+        if declared and step.files is None:
             step.ends = True
             results = zip(step.tool_calls, step.results, strict=False)
             step.results = [result for call, result in results if call.name not in declared]

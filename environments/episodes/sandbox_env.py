@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import ValidationError
 
-from environments.common import machine
+from environments.common import jsondata, machine
 from environments.common.errors import InputError, RolloutError, explain_error
 from environments.common.files import matches_patterns
 from environments.common.text import join_names, make_storable, quoted
@@ -212,10 +212,21 @@ class SandboxEnv:
             self.tree = overlay(self.tree, changes)
 
     def step(self, step: Step, seconds: float, own_tools: Collection[str] = ()) -> None:
+        if step.files is not None:
+            self._put_changes(step, step.files)
+            return
         self._run_calls(step, seconds, own_tools)
         self._give_reply(step)
         if self._ends_stage(step, seconds):
             self._go_to_next_stage(step)
+
+    def _put_changes(self, step: Step, files: dict[str, Any]) -> None:
+        before, step.before = self.tree, self.snapshot
+        if files:
+            call = ToolCall("", "put_files", jsondata.dump({"files": files}))
+            if (output := self._answer(step, call, [call.name])).error:
+                step.notice = f"{output.text} {output.ending}".strip()
+        step.after = self._commit(before, self.state)
 
     def _run_calls(self, step: Step, seconds: float, own_tools: Collection[str]) -> None:
         used, before, state = 0.0, self.tree, self.state

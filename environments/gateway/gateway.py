@@ -21,7 +21,7 @@ from environments.gateway.exchange import Exchange, refusal_of
 from environments.gateway.http import GatewayReply, Refusal, api_for, json_reply
 from environments.gateway.outcome import Ending
 from environments.gateway.records import tokens_in
-from environments.gateway.request_log import RequestLog
+from environments.gateway.request_log import Record, RequestLog
 from environments.gateway.steps import ModelCall
 from environments.gateway.usage import AgentUsage
 from environments.harness import Harness
@@ -63,15 +63,15 @@ class Gateway:
         self._providers: dict[str, dict[str, Any]] = {}
         self._arrived = self._failed = 0
 
-    def note_arrival(self) -> None:
+    def note_arrival(self, now: float) -> None:
         """Of a request, before the limits are checked."""
 
     async def take_snapshot(self) -> str | None:
         """Of the workspace. It runs while the model writes, and the reply waits for it."""
         return None
 
-    async def keep(self, call: ModelCall) -> None:
-        """The agent gets the end of its reply only after this."""
+    async def keep(self, call: ModelCall, record: Record) -> None:
+        """Put `record` in the log. The agent gets the end of its reply only after this."""
         raise NotImplementedError
 
     def count(self, call: ModelCall) -> None:
@@ -108,7 +108,7 @@ class Gateway:
             body = {"unreadable": excerpt(content[:2000].decode(errors="replace"), 2000)}
         exchange = Exchange(api, body, api.writer(body, self.model))
         exchange.headers = {name: headers[name] for name in ("anthropic-beta",) if name in headers}
-        self.note_arrival()
+        self.note_arrival(time.time())
         task = asyncio.create_task(self._answer(exchange))  # it goes on if the agent hangs up
         self.in_flight.add(task)
         task.add_done_callback(self.in_flight.discard)
@@ -161,18 +161,18 @@ class Gateway:
 
     async def _record(self, exchange: Exchange, call: ModelCall, refusal: Refusal | None) -> None:
         call.snapshot = await exchange.snapshot_taken()
-        call.record = self.log.add(
-            exchange.api.protocol,
-            exchange.body,
-            began=call.began,
-            ended=call.ended,
-            reply=exchange.reply and exchange.api.kept_of(exchange.reply),
-            tokens=tokens_in(exchange.relayed and exchange.relayed.reply),
-            withheld=exchange.withheld or None,
-            error=refusal and refusal.message,
-            stop=refusal and refusal.stop.value,
-        )
-        await self.keep(call)
+        record = {
+            "protocol": exchange.api.protocol,
+            "body": exchange.body,
+            "began": call.began,
+            "ended": call.ended,
+            "reply": exchange.reply and exchange.api.kept_of(exchange.reply),
+            "tokens": tokens_in(exchange.relayed and exchange.relayed.reply),
+            "withheld": exchange.withheld or None,
+            "error": refusal and refusal.message,
+            "stop": refusal and refusal.stop.value,
+        }
+        await self.keep(call, record)
 
     async def _ask(self, exchange: Exchange, call: ModelCall) -> Step:
         api = exchange.api

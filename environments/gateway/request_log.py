@@ -31,15 +31,21 @@ class RequestLog:
 
     def add(self, protocol: str, body: dict[str, Any], **more: Any) -> Record:
         """Gives the record in the form that is stored."""
-        record: Record = {"number": len(self.records) + 1, "protocol": protocol, "body": body}
-        record |= {key: value for key, value in more.items() if value is not None}
+        stored = self.compacted({"protocol": protocol, "body": body, **more})
+        self.load(stored)
+        return stored
+
+    def compacted(self, whole: Record) -> Record:
+        """As it would be stored as the next one."""
+        record: Record = {"number": len(self.records) + 1}
+        record |= {key: value for key, value in whole.items() if value is not None}
+        body = record["body"]
         latest = [self.records[n] for n in range(1, len(self.records) + 1)[-_CANDIDATES:]]
         base = max(reversed(latest), key=lambda other: _likeness(body, other["body"]), default={})
         for key in record.keys() & _COMPACTED:
             record[key] = _changes(record[key], base.get(key, {}))
         if base:
             record["base"] = base["number"]
-        self.load(record)
         return record
 
     def load(self, stored: Record) -> None:

@@ -47,6 +47,7 @@ class EpisodeSpec:
     environment_seed: int | None = None  # for set-up and tools, in place of its run's
     own_tools: tuple[str, ...] = ()  # in place of its policy's
     is_regrade: bool = False
+    needs_workspace: bool = False  # whatever the harness and the task have
     wants_token_ids: bool = False  # so the gateway asks the server for them, and for logprobs
     relayed: RelayedRequest | None = None  # for one request that the gateway passes on
 

@@ -98,6 +98,9 @@ class RequestLimiter:
     def slot(self) -> AbstractAsyncContextManager[None]:
         return nullcontext()
 
+    def close(self) -> None:
+        """Give up its share of the limit."""
+
 
 @dataclass(frozen=True)
 class Endpoint:
@@ -163,6 +166,7 @@ class RetryingClient:
         self._status_message = status_message
 
     async def close(self) -> None:
+        self._limiter.close()
         await self.client.close()
 
     async def with_retries(self, send: Callable[[], Awaitable[Reply]]) -> Reply:

@@ -46,6 +46,10 @@ PAGES = {
     "models/{connection}/": {"get": A, "post": A},
     "models/{connection}/delete/": {"post": A},
     "models/{connection}/test/": {"post": E},
+    f"{P}/agents/new/": {"get": E, "post": E},
+    f"{P}/agents/unpack/": {"post": E},
+    "agents/{agent}/": {"get": V, "post": E},
+    "agents/{agent}/delete/": {"post": E},
     f"{P}/environments/": {"get": V},
     f"{P}/environments/new/": {"get": E, "post": E},
     f"{P}/environments/from-framework/": {"get": E, "post": E},
@@ -258,6 +262,7 @@ ROUTES = {  # a role, or a role and a body that the route accepts
     "trainings/{training}/score/": {"post": (E, {"attempts": [{"task": 1, "completion": ""}]})},
     "trainings/{training}/episodes/": {"post": (E, {"task": 1})},
     "episodes/{episode}/step/": {"post": (E, {"number": 9})},
+    "episodes/{episode}/finish/": {"post": E},
     "episodes/{episode}/close/": {"post": E},
     "project/": {"get": V, "patch": (O, NAMED), "delete": A},
     "projects/": {"post": (A, NAMED)},
@@ -270,6 +275,9 @@ ROUTES = {  # a role, or a role and a body that the route accepts
     "connections/": {"get": V, "post": (A, MODEL)},
     "connections/{connection}/": {"put": (A, {**MODEL, "key": ""}), "delete": A},
     "connections/{connection}/test/": {"post": E},
+    "agents/": {"get": V, "post": (E, {"name": "New", "command": "true"})},
+    "agents/{agent}/": {"put": (E, {"name": "New", "command": "true"}), "delete": E},
+    "rollouts/{rollout}/requests/": {"get": V},
 }
 METHODS = ("get", "post", "put", "patch", "delete")
 VISITORS = [
@@ -375,8 +383,8 @@ def wrong_api_statuses(world, project, user, visitor):
                 visitor == "outsider" and "export/" in pattern
             ):
                 expected = {400}
-            elif pattern.endswith("step/"):
-                expected = {409}  # it is out of turn, so that no worker is waited for
+            elif pattern.startswith("episodes/") and pattern.endswith(("step/", "finish/")):
+                expected = {409}  # it is out of turn, so no worker is waited for
             elif method == "delete" and pattern in ("runs/{run}/", f"{ENV}/"):
                 expected = {409}  # it has annotations
             elif (method, pattern) in (("delete", "project/"), ("get", "project/deletion/")):

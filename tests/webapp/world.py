@@ -33,6 +33,7 @@ def world(project, member, environment, make_environment, connection, standin, l
         "project": project,
         "environment": environment,
         "connection": connection,
+        "agent": project.agents.create(name="Own", settings={"command": "true"}),
         "run": run,
         "rollout": run.rollouts.filter(state="scored").first(),
         "member": member("viewer", "colleague").memberships.get(),

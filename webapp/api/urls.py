@@ -5,7 +5,7 @@ from webapp.api import accounts, audits, deleting, studio, system, traces
 from webapp.api.catalog import contents, environments, grading, tasks
 from webapp.api.review import annotations, queues, search
 from webapp.api.routing import route
-from webapp.api.runs import rollouts, runs
+from webapp.api.runs import agents, rollouts, runs
 from webapp.api.training import trainings
 
 _ENVIRONMENT = "environments/<int:id>"
@@ -70,6 +70,7 @@ urlpatterns = [
     route("rollouts/<int:id>/snapshot/", "runs", get=rollouts.get_snapshot),
     route("rollouts/<int:id>/file/", "runs", get=rollouts.get_file),
     route("rollouts/<int:id>/log/", "runs", get=rollouts.get_setup_log),
+    route("rollouts/<int:id>/requests/", "runs", get=agents.list_requests),
     route("rollouts/<int:id>/fork/", "runs", post=rollouts.fork_rollout),
     route("rollouts/<int:id>/act/", "runs", post=rollouts.act),
     route("rollouts/<int:id>/reference/", "runs", post=rollouts.save_as_reference),
@@ -107,6 +108,7 @@ urlpatterns = [
     route("trainings/<int:id>/score/", "training", post=trainings.score_batch),
     route("trainings/<int:id>/episodes/", "training", post=trainings.reset_episode),
     route("episodes/<int:id>/step/", "training", post=trainings.step_episode),
+    route("episodes/<int:id>/finish/", "training", post=trainings.finish_episode),
     route("episodes/<int:id>/close/", "training", post=trainings.close_episode),
 
     route("rollouts/", "find", get=search.find_rollouts),
@@ -155,5 +157,7 @@ urlpatterns = [
     route("connections/", "models", get=accounts.list_connections, post=accounts.create_connection),
     route("connections/<int:id>/", "models", put=accounts.change_connection, delete=accounts.delete_connection),
     route("connections/<int:id>/test/", "models", post=accounts.test_connection),
+    route("agents/", "models", get=agents.list_agents, post=agents.create_agent),
+    route("agents/<int:id>/", "models", put=agents.change_agent, delete=agents.delete_agent),
 ]
 # fmt: on

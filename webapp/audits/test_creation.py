@@ -19,6 +19,7 @@ from webapp.review.blinding import Visibility
 from webapp.review.models import Annotation
 from webapp.runs.launch.control import NO_TRAJECTORY
 from webapp.runs.models import Rollout, Run
+from webapp.runs.storage import trajectories
 
 Bound = Literal["below", "at_most", "at_least"]
 
@@ -76,7 +77,7 @@ def from_rollout(rollout: Rollout, pin: TestSpec, visibility: Visibility) -> Sto
 def _script(rollout: Rollout) -> RewardTestAttempt:
     if rollout.is_open or rollout.stop in NO_TRAJECTORY:
         raise InputError("This rollout was not played to its end.")
-    played = rollout.played([stored.step for stored in rollout.steps.all()])
+    played = rollout.played(trajectories.replayable_steps(rollout))
     played.stop = Stop(rollout.stop)
     run = rollout.run
     is_scripted = run.kind in (Run.Kind.AUDIT, Run.Kind.VALIDATION)

@@ -66,6 +66,18 @@ def build() -> tuple[argparse.ArgumentParser, list[str]]:
         "--token-budget": "start no rollout once this many are spent",
     }.items():
         run.add_argument(flag, type=int, metavar="N", help=help_)
+    run.add_argument("--agent", metavar="NAME", default="", help="a saved agent, or a preset")
+    own = "runs your own agent in the task's workspace, such as 'python3 agent.py'"
+    run.add_argument("--agent-command", metavar="COMMAND", help=own)
+    more = "a file or folder that it needs beside its script; may be repeated"
+    run.add_argument(
+        "--agent-file", metavar="PATH", type=Path, action="append", default=[], help=more
+    )
+    pip = "that pip installs for it; may be repeated"
+    run.add_argument("--agent-package", metavar="PACKAGE", action="append", default=[], help=pip)
+    run.add_argument("--save-agent", metavar="NAME", default="", help="keep it under this name")
+    ids = "ask the server for token ids and logprobs of an agent's replies"
+    run.add_argument("--token-ids", action="store_true", help=ids)
     run.add_argument("--user-policy", metavar="P", help="the model that simulates the user")
     _add_server(run, "user-", "its server's")
     run.add_argument("--temperature", type=float, metavar="T")

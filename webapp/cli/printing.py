@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from environments.common.text import pluralize
+from environments.trajectory import Stop
 from webapp.runs.reports.summary import RunSummary
 
 
@@ -21,6 +22,11 @@ def in_words(summary: RunSummary) -> str:
         *(f"{f'pass@{k}':<12} {rate:.4f}" for k, rate in rates[:1] + rates[1:][-1:]),
         *(f"{f'pass^{k}':<12} {summary.pass_all_k[k]:.4f}" for k, _ in rates[1:][-1:]),
         *(f"part {part.name}: mean {figure(part.mean)}" for part in summary.parts),
+        *(
+            f"stopped {stop.replace('_', ' ')}: {pluralize(count, 'rollout')}"
+            for stop, count in summary.stops.items()
+            if summary.agent and stop not in (Stop.FINISHED, Stop.ERROR)
+        ),
         *(f"flag {flag}: {pluralize(count, 'rollout')}" for flag, count in summary.flags.items()),
         *(
             f"unscored ({count:,}): {reason}"

@@ -6,7 +6,7 @@ from webapp.pages.views.accounts import connections, signing_in, team
 from webapp.pages.views.audits import audits, reward_tests
 from webapp.pages.views.catalog import environments, reward, task_preparation, tasks
 from webapp.pages.views.review import annotations, items, queues, search, statistics, taxonomy
-from webapp.pages.views.runs import branching, changes, launch, replay, runs, unsolved
+from webapp.pages.views.runs import agents, branching, changes, launch, replay, runs, unsolved
 from webapp.pages.views.studio import comparing, preview, reviewer_agreement
 
 _PROJECT = "projects/<int:pk>"
@@ -43,6 +43,10 @@ urlpatterns = [
     path("models/<int:pk>/", connections.edit, name="model"),
     path("models/<int:pk>/delete/", connections.delete, name="delete-model"),
     path("models/<int:pk>/test/", connections.test, name="test-model"),
+    path(f"{_PROJECT}/agents/new/", agents.add, name="new-agent"),
+    path(f"{_PROJECT}/agents/unpack/", task_preparation.unpack_for_agent, name="unpack-agent"),
+    path("agents/<int:pk>/", agents.edit, name="agent"),
+    path("agents/<int:pk>/delete/", agents.delete, name="delete-agent"),
 
     path(f"{_PROJECT}/environments/", environments.environment_list, name="environments"),
     path(f"{_PROJECT}/environments/new/", environments.new, name="new-environment"),

@@ -8,6 +8,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from environments.agents.spec import AgentSpec
 from environments.trajectory import Stop
 
 
@@ -16,6 +17,10 @@ class RunPlan(BaseModel):
 
     judges: dict[str, int] | None = None  # the id that each connection's name had at the launch
     has_own_judge: bool = False  # `Run.judge_connection` was set, and may have been deleted since
+
+
+class LaunchPlan(RunPlan):
+    agent: AgentSpec | None = None  # as it was at the launch
 
 
 class ForkPlan(RunPlan):
@@ -77,6 +82,7 @@ class RunType:
 
 class LaunchRun(RunType):
     kind = "launch"
+    plan_model = LaunchPlan
     is_shareable = True
     may_have_origins = False
     is_studio_default = True

@@ -48,6 +48,8 @@ class ComparedRun(BaseModel):
     """Means are over the shared tasks, each weighing the same."""
 
     run: int
+    agent: str = Field(description="Empty for Rewardlab’s own loop.")
+    policy: str
     scored: int
     unscored: int = Field(description="In this split, on any of its tasks.")
     mean_reward: float
@@ -71,6 +73,10 @@ class SplitComparison(BaseModel):
     split: Split
     tasks: int
     agents: list[ComparedRun]
+
+    @property
+    def has_own_loops(self) -> bool:
+        return any(each.agent for each in self.agents)
 
     @property
     def rates_to_show(self) -> list[tuple[int, list[tuple[float | None, float | None]]]]:
@@ -178,10 +184,13 @@ class _ComparisonTable:
         rates = pass_rates(self.success[counted], chosen.tasks[counted])
         rates = {k: rate for k, rate in rates.items() if rate.tasks == tasks.sum()}
         tokens = [mean(chosen.column(name)) for name in ("input_tokens", "output_tokens")]
-        prices = Run.with_deleted.get(pk=run.pk).token_prices
+        named = Run.with_deleted.get(pk=run.pk)
+        prices = named.token_prices
         stumbled = counted & (chosen.column("tool_errors") > 0)
         found = ComparedRun(
             run=run.pk,
+            agent=named.agent,
+            policy=named.policy,
             scored=counted.sum(),
             unscored=(is_own & ~self.scored & in_split[chosen.tasks]).sum(),
             mean_reward=mean(self.rewards),

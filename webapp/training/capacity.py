@@ -38,12 +38,12 @@ def _memory() -> int:
     return memory
 
 
-def check_room(training: TrainingSession) -> None:
+def check_room(training: TrainingSession, holds_sandbox: bool = True) -> None:
     """For one more episode of `training`."""
     own = training.episodes.filter(state__in=LiveEpisode.OPEN).count()
     if own >= MAX_OPEN:
         raise TooManyEpisodes(f"A training has {MAX_OPEN:,} open episodes at most. Close some.")
-    if not training.version.harness.holds_sandbox:
+    if not (holds_sandbox and training.version.harness.holds_sandbox):
         return
     reported = workers.alive_workers().values_list("facts", flat=True)
     sizes = [facts["episode_places"] for facts in reported if "episode_places" in facts]

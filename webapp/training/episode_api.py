@@ -13,9 +13,11 @@ from environments.trajectory import Step, Stop, Trajectory
 from rewards.grading.pipeline import unscored_breakdown
 from rewards.training import TrainerAttempt
 from webapp.runs.models import Run
-from webapp.training import episodes, recording, scoring, trainings
+from webapp.runs.reports.requests import StepTokens, sent_requests
+from webapp.training import episodes, gateway_episodes, recording, scoring, trainings
+from webapp.training.gateway_episodes import GatewayAccess
 from webapp.training.models import LiveEpisode, TrainingSession
-from webapp.training.schemas import ResetRequest, StepRequest, TrainerBatch
+from webapp.training.schemas import FinishRequest, ResetRequest, StepRequest, TrainerBatch
 
 TIDIED_AT_ONCE = 200
 
@@ -36,15 +38,22 @@ class Observation(BaseModel):
     reward: float | None = Field(description="Null until it is done, if deferred, or if unscored.")
     reason: str = Field(description="Why it is unscored.")
     result: dict[str, Any] | None = Field(description="With its parts, as a batch gives it.")
+    gateway: GatewayAccess | None = Field(None, description="At the start, if it was asked for.")
+    tokens: list[StepTokens] = Field(
+        [], description="Once it is finished, if its server gave token ids or logprobs."
+    )
 
 
-def reset(training: TrainingSession, terms: ResetRequest) -> Observation:
+def reset(training: TrainingSession, terms: ResetRequest, site: str = "") -> Observation:
+    """`site` is the address at which the caller has reached us."""
     episode = episodes.start(training, terms)
     opening = episodes.wait_for_opening(episode)
     harness = training.version.harness
     told = chat.as_sent(initial_trajectory(harness, episode.stored.task, opening=opening))
     seen = _observation(episode, 0, chat.to_messages(told))
     seen.tools, seen.opening = chat.to_tools(told), opening.observation if opening else ""
+    if terms.gateway:
+        seen.gateway, seen.tools = gateway_episodes.access_to(episode, terms.gateway, site), []
     if episode.stop == Stop.ERROR and not episode.taken:
         seen.done, seen.stop, seen.reason = True, Stop.ERROR, episode.error
     return seen
@@ -59,7 +68,21 @@ def step(episode: LiveEpisode, move: StepRequest) -> Observation:
     seen = _observation(episode, number, answers)
     if episode.state != LiveEpisode.State.ENDED or number < episode.taken:
         return seen
-    end = {"done": True, "stop": Stop(episode.stop), "reason": episode.error}
+    return _ended(episode, seen, Stop(episode.stop), episode.error)
+
+
+def finish(episode: LiveEpisode, request: FinishRequest) -> Observation:
+    """The end of an episode that an agent has played through the gateway."""
+    episodes.finish(episode, request)
+    played = episodes.trajectory_of(episode.training, episode)
+    seen = _observation(episode, len(played.steps), [])
+    seen.tokens = [sent.tokens for sent in sent_requests(played.steps) if sent.tokens]
+    return _ended(episode, seen, played.stop, played.error)
+
+
+def _ended(episode: LiveEpisode, seen: Observation, stop: Stop, error: str) -> Observation:
+    terms = episodes.reset_request_of(episode)
+    end: dict[str, Any] = {"done": True, "stop": stop, "reason": error}
     if not terms.is_deferred:
         attempt = TrainerAttempt(task=terms.task, episode=episode.pk, group=terms.group)
         batch = TrainerBatch(
@@ -102,7 +125,11 @@ def close(
         if not row.update(is_settled=True, expires=episodes.expiry(training)):
             return
         episode.refresh_from_db()
-        if episode.taken and run and run.state not in TrainingSession.CLOSED:
+        if (
+            (episode.taken or episode.call_count)
+            and run
+            and run.state not in TrainingSession.CLOSED
+        ):
             training.refresh_from_db()
             terms, played = (
                 episodes.reset_request_of(episode),

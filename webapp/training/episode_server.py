@@ -4,7 +4,7 @@ import asyncio
 import logging
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from django.db.models import QuerySet
 
@@ -199,6 +199,8 @@ class EpisodeServer:
         )
         try:
             start = base.EpisodeSpec(episode.stored.task, user_seed, environment_seed=episode.seed)
+            if episodes.reset_request_of(episode).gateway:  # its one step brings the agent's files
+                start = replace(start, own_tools=("put_files",), needs_workspace=True)
             played = await runner.play(start, policy)
         except Exception as error:  # a fault in one episode must not cost the others
             reason = str(error)

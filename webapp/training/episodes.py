@@ -19,9 +19,9 @@ from webapp.catalog import task_store
 from webapp.catalog.models import StoredTask
 from webapp.catalog.versions import Conflict
 from webapp.database import among, while_waiting
-from webapp.training import capacity, schemas, trainings
+from webapp.training import capacity, gateway_episodes, schemas, trainings
 from webapp.training.models import LiveEpisode, TrainingSession
-from webapp.training.schemas import ResetRequest, StepRequest
+from webapp.training.schemas import FinishRequest, ResetRequest, StepRequest
 from webapp.work import broker, worker_calls, workers
 
 RESTART_SECONDS = 15  # for which a step waits though no worker is alive
@@ -42,19 +42,23 @@ def start(training: TrainingSession, terms: ResetRequest) -> LiveEpisode:
         )
     if version.harness.user == "model" and not training.run.user_connection_id:
         raise InputError("A model plays the user here. Start the training with a user_connection.")
+    connection = None
+    if terms.gateway:
+        connection = gateway_episodes.choose_connection(training, stored.task, terms.gateway)
     with transaction.atomic():
         trainings.hold(training)
         if found := training.episodes.exclude(request="").filter(request=terms.request_id).first():
             if found.terms != terms.plain():
                 raise schemas.reused_id_error(found.request)
             return found
-        capacity.check_room(training)
+        capacity.check_room(training, holds_sandbox=not terms.gateway)
         return training.episodes.create(
             stored=stored,
             request=terms.request_id,
             terms=terms.plain(),
             seed=_seed(training, stored, terms),
-            has_sandbox=version.harness.holds_sandbox,
+            has_sandbox=version.harness.holds_sandbox and not terms.gateway,
+            connection=connection,
             expires=expiry(training),
         )
 
@@ -96,6 +100,8 @@ def reset_request_of(episode: LiveEpisode) -> ResetRequest:
 def act(episode: LiveEpisode, move: StepRequest) -> int:
     """Take a step, or find that it was taken, and wait for what comes of it. Gives its number."""
     training = episode.training
+    if reset_request_of(episode).gateway:
+        raise Conflict(f"Episode {episode.pk} is played through the gateway. Finish it instead.")
     with transaction.atomic():
         trainings.hold(training)
         episode.refresh_from_db(fields=_MOVING)
@@ -111,6 +117,29 @@ def act(episode: LiveEpisode, move: StepRequest) -> int:
     _wait(training, LiveEpisode.objects.filter(pk=episode.pk, answered__lt=number))
     episode.refresh_from_db(fields=_MOVING)
     return number
+
+
+def finish(episode: LiveEpisode, request: FinishRequest) -> None:
+    """Close an episode's gateway, and wait for a worker to put the agent's files in place."""
+    training, task = episode.training, episode.stored.task
+    if not reset_request_of(episode).gateway:
+        raise Conflict(f"Episode {episode.pk} has no gateway. Its last step ends it.")
+    has_workspace = task.files or task.repository or training.version.harness.uses_workspace
+    if has_workspace and not request.has_changes:
+        raise InputError(
+            "This task has a workspace. Send what the agent changed as “files” or “patch”, or "
+            "“files”: {} if it changed nothing."
+        )
+    with transaction.atomic():
+        trainings.hold(training)
+        episode.refresh_from_db(fields=_MOVING)
+        action = request.as_step()
+        if not episode.taken:
+            _take(episode, 1, action)
+        elif episode.turns.get().action != action.plain():
+            raise Conflict(f"Episode {episode.pk} was finished already, in another way.")
+    _wait(training, LiveEpisode.objects.filter(pk=episode.pk))
+    episode.refresh_from_db(fields=_MOVING)
 
 
 _MOVING = ["state", "taken", "answered", "stop", "error", "log", "is_settled"]
@@ -218,6 +247,8 @@ def end_for_scoring(
 def trajectory_of(training: TrainingSession, episode: LiveEpisode) -> Trajectory:
     played = episode.turns.filter(played__isnull=False).order_by("number")
     steps = list(map(Step.from_plain, played.values_list("played", flat=True)))
+    if reset_request_of(episode).gateway:
+        return gateway_episodes.trajectory_of(training, episode, steps[0] if steps else Step())
     trajectory = initial_trajectory(training.version.harness, episode.stored.task, steps)
     trajectory.stop, trajectory.error = Stop(episode.stop), episode.error
     return trajectory

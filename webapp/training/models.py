@@ -2,7 +2,7 @@ from django.db import models
 from django.urls import reverse
 
 from rewards.analysis.curves import RolloutMetrics
-from webapp.accounts.models import Project
+from webapp.accounts.models import Connection, Project
 from webapp.catalog.models import StoredTask, Version
 from webapp.database import JsonText
 from webapp.runs.models import Run
@@ -145,6 +145,9 @@ class LiveEpisode(models.Model):
     log = models.CharField(max_length=40, blank=True)
     is_settled = models.BooleanField(default=False)  # recorded, or given up with nothing to record
     expires = models.DateTimeField(db_index=True)
+    # Of an episode that an agent plays through the gateway.
+    connection = models.ForeignKey(Connection, models.SET_NULL, null=True, related_name="+")
+    call_count = models.PositiveIntegerField(db_default=0)
 
     class Meta:
         indexes = [models.Index(fields=["state", "training"], name="episode_by_state")]
@@ -153,6 +156,17 @@ class LiveEpisode(models.Model):
                 "training", "request", condition=~models.Q(request=""), name="one_episode_request"
             )
         ]
+
+
+class GatewayCall(models.Model):
+    episode = models.ForeignKey(LiveEpisode, models.CASCADE, related_name="+", db_index=False)
+    number = models.PositiveIntegerField()
+    record = JsonText()  # of the request, as a `RequestLog` stores it
+    reply = JsonText(null=True)  # a step
+    ending = JsonText(null=True)  # the stop and its cause, once the gateway has ended the episode
+
+    class Meta:
+        constraints = [models.UniqueConstraint("episode", "number", name="one_gateway_call")]
 
 
 class LiveStep(models.Model):

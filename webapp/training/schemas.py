@@ -5,15 +5,17 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Annotated, Any, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from environments.common import jsondata
 from environments.common.config import Config
 from environments.common.errors import InputError
+from environments.common.files import FileChanges, plain_files
 from environments.common.text import quoted
 from environments.formats.attempts import GivenTaskId
 from environments.formats.messages import chat
 from environments.harness import Harness
+from environments.policies.model import Sampling
 from environments.policies.reference import step_of
 from environments.tasks import Action
 from environments.trajectory import Step, Stop, ToolCall, ToolResult, Trajectory
@@ -57,6 +59,32 @@ class TrainerBatch(Config):
     )
 
 
+class GatewayTerms(Config):
+    connection: int | None = Field(None, description="By default, the project's only one.")
+    model: str = Field("", max_length=200, description="Empty: the connection's.")
+    sampling: Sampling = Field(Sampling(), description="What is set here replaces the agent's own.")
+    token_ids: bool = Field(False, description="Ask the server for token ids and logprobs.")
+    agent: str = Field("agent", min_length=1, max_length=100, description="Its name, to show.")
+
+
+class FinishRequest(Config):
+    answer: str = Field("", description="Empty: the model's last reply.")
+    files: FileChanges | None = Field(None, description="That the agent wrote. Null deletes one.")
+    patch: str | None = Field(None, description="Or its changes, as `git diff` gives them.")
+    crash: str = Field("", max_length=2000, description="Why the agent failed, if it did.")
+
+    @property
+    def has_changes(self) -> bool:
+        return self.files is not None or self.patch is not None
+
+    def as_step(self) -> Step:
+        step = Step(self.answer, stop=Stop.FINISHED, notice=self.crash or None)
+        if self.files or self.patch:
+            changes = {"files": plain_files(self.files or {}), "patch": self.patch or ""}
+            step.tool_calls = [ToolCall("changes", "put_files", jsondata.dump(changes))]
+        return step
+
+
 class ResetRequest(Config):
     task: GivenTaskId
     digest: Digest = ""
@@ -73,7 +101,21 @@ class ResetRequest(Config):
         description="Each step is one call of a turn, as TRL makes them. It is deferred, and its "
         "turns are read from the messages that come with it in the batch.",
     )
+    gateway: GatewayTerms | None = Field(
+        None, description="With it, an agent of your own plays the episode through the gateway."
+    )
     request_id: RequestId = Field("", description="A repeat gets the same episode.")
+
+    @field_validator("gateway", mode="before")
+    @classmethod
+    def _may_be_true(cls, gateway: Any) -> Any:
+        return ({} if gateway else None) if isinstance(gateway, bool) else gateway
+
+    @model_validator(mode="after")
+    def _is_one_way(self) -> Self:
+        if self.gateway and self.by_call:
+            raise ValueError("has both “gateway” and “by_call”; keep one")
+        return self
 
     @property
     def is_deferred(self) -> bool:

@@ -85,6 +85,11 @@ class SharedLimit(RequestLimiter):
         self._renewal = self._renewal or asyncio.create_task(self._keep_renewing())
         await self._changed.wait()
 
+    def close(self) -> None:
+        if self._renewal:
+            self._renewal.cancel()
+            self._renewal = None
+
     async def _keep_renewing(self) -> None:
         loop = asyncio.get_running_loop()
         _open.add(self.holder)

@@ -33,7 +33,8 @@ class Recorder(Gateway):
         super().__init__(*arguments, has_network=False)
         self.builder = StepBuilder()
 
-    async def keep(self, call):
+    async def keep(self, call, record):
+        call.record = self.log.add(**record)
         self.builder.add(call)
 
     def trajectory(self):

@@ -17,7 +17,7 @@ from webapp.training import downloads, episode_api, monitor, scoring, trainings
 from webapp.training.episode_api import Observation
 from webapp.training.models import LiveEpisode, TrainingSession
 from webapp.training.monitor import Curves, StepGroup, TrainingBrief
-from webapp.training.schemas import ResetRequest, StepRequest, TrainerBatch
+from webapp.training.schemas import FinishRequest, ResetRequest, StepRequest, TrainerBatch
 
 
 class NewTraining(trainings.TrainingSettings):
@@ -146,7 +146,7 @@ def score_batch(call: ApiRequest, id: int, body: TrainerBatch) -> TrainingScores
 @endpoint(Role.EDITOR, 201)
 @limited_concurrency()
 def reset_episode(call: ApiRequest, id: int, body: ResetRequest) -> Observation:
-    return episode_api.reset(_training(call, id), body)
+    return episode_api.reset(_training(call, id), body, call.request.build_absolute_uri("/"))
 
 
 @endpoint(Role.EDITOR)
@@ -154,6 +154,13 @@ def reset_episode(call: ApiRequest, id: int, body: ResetRequest) -> Observation:
 def step_episode(call: ApiRequest, id: int, body: StepRequest) -> Observation:
     """A turn without a call is the answer, unless a simulated user replies to it."""
     return episode_api.step(_episode(call, id), body)
+
+
+@endpoint(Role.EDITOR)
+@limited_concurrency()
+def finish_episode(call: ApiRequest, id: int, body: FinishRequest) -> Observation:
+    """For an episode with a gateway: its key stops working, and it gets its reward."""
+    return episode_api.finish(_episode(call, id), body)
 
 
 @endpoint(Role.EDITOR)

@@ -18,12 +18,13 @@ from webapp.accounts.models import Project, Role
 from webapp.audits import reward_tests
 from webapp.catalog import environments, recordings
 from webapp.catalog.models import Version
-from webapp.cli import install, local_repositories, running
+from webapp.cli import agent_flags, install, local_repositories, running
 from webapp.cli.commands.worker import ChildWorker
 from webapp.cli.printing import in_words, printable
 from webapp.review.blinding import Visibility
+from webapp.runs.launch import agents
 from webapp.runs.launch.launching import LaunchSettings, launch
-from webapp.runs.models import Run
+from webapp.runs.models import Run, SavedAgent
 from webapp.runs.reports.summary import summarize
 
 
@@ -40,7 +41,15 @@ def run(arguments: Namespace) -> None:
         raise InputError("--user-policy should be openai:MODEL, responses:MODEL or anthropic:MODEL")
     settings = _settings(arguments, "model" if kind in protocols() else kind)
     folder = EnvironmentFolder.open(arguments.folder)
+    agent = agent_flags.own_agent(arguments)
+    if (agent or arguments.agent) and kind not in protocols():
+        raise InputError("an agent needs a model as the policy, such as openai:MODEL")
     project = install.prepare()
+    if agent and arguments.save_agent:
+        saved = project.agents.filter(name=agent.name).first() or SavedAgent(project=project)
+        agents.save(saved, agent)
+    elif arguments.agent:
+        agent = agents.find(project, arguments.agent)
     if folder.manifest.harness.user == "model" and kind in protocols() and not user_model:
         raise InputError("a model simulates the user here: name it with --user-policy")
     with (
@@ -59,7 +68,7 @@ def run(arguments: Namespace) -> None:
         settings = settings.model_copy(update=chosen)
         limit = None if kind == "recorded" else settings.limit
         local_repositories.read_for_other_workers(settings.tasks.to_run(version)[:limit])
-        launched = launch(version.environment, settings, None, connection, user, judge)
+        launched = launch(version.environment, settings, None, connection, user, judge, agent)
         running.wait(launched, worker)
     summary = summarize(launched)
     print(summary.model_dump_json() if arguments.json else in_words(summary))
@@ -84,6 +93,7 @@ def _settings(arguments: Namespace, policy: str) -> LaunchSettings:
         values = {name: getattr(arguments, name) for name in names}
         return {name: value for name, value in values.items() if value is not None}
 
-    options = given("group_size", "limit", "concurrency", "seed", "token_budget", "red_team")
+    options = given("group_size", "limit", "concurrency", "seed", "token_budget")
+    options |= given("red_team", "token_ids")
     sampling = given("temperature", "max_tokens")
     return LaunchSettings.model_validate({"policy": policy, "sampling": sampling, **options})

@@ -77,9 +77,11 @@ def message_context(message: Message) -> dict[str, Any]:
 def tabs_context(rollout: Rollout) -> dict[str, bool]:
     harness, task = rollout.run.harness, rollout.stored.task
     return {
-        "has_files": bool(harness.uses_workspace or task.files or task.repository),
+        "has_files": bool(
+            harness.uses_workspace or task.files or task.repository or rollout.run.agent
+        ),
         "has_state": bool(harness.tool_sets or task.state),
-        "has_context": bool(rollout.opening.tools),
+        "has_context": bool(rollout.opening.tools) or rollout.has_requests,
     }
 
 
@@ -99,6 +101,7 @@ def step_context(number: int, step: Step) -> dict[str, Any]:
             name: shorten(jsondata.as_text(step.provider.get(name)))
             for name in ("subagents", "submission")
         },
+        "agent_output": shorten(step.agent_output or ""),
         "calls": [_call(call, result) for call, result in pairs],
     }
     try:

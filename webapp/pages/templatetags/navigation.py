@@ -179,6 +179,7 @@ def viewer_tabs(context: RequestContext) -> list[ViewerTab]:
 def _view_link(context: RequestContext, view: str) -> str:
     values = context.request.GET.copy()
     values["view"] = view
+    values.pop("request", None)
     if view == "step":  # the default
         del values["view"]
     if view != "transcript":

@@ -21,6 +21,7 @@ from environments.formats.tables.writing import (
 )
 from environments.formats.trajectories.atif import AtifExtra
 from environments.formats.trajectories.conversation import join_texts
+from environments.gateway.records import as_the_model_saw_it
 from environments.trajectory import ImportedScore, Stop, Trajectory
 from rewards.breakdown import Breakdown
 from rewards.measurement import EPSILON
@@ -252,7 +253,7 @@ def _pair(better: LoadedRollout, worse: LoadedRollout, by_reward: bool) -> dict[
     rejected = _chat(worse.trajectory)["messages"]
     messages = chosen.pop("messages")
     both = zip(messages, rejected, strict=False)
-    told = len(to_messages(replace(better.trajectory, steps=[])))
+    told = len(to_messages(replace(as_the_model_saw_it(better.trajectory), steps=[])))
     shared = min(told, len(list(takewhile(lambda pair: pair[0] == pair[1], both))))
     return {
         "prompt": messages[:shared],
@@ -266,7 +267,7 @@ def _pair(better: LoadedRollout, worse: LoadedRollout, by_reward: bool) -> dict[
 
 def _chat(trajectory: Trajectory) -> dict[str, Any]:
     """It ends on the assistant's turn. Output that answers no call is the user's."""
-    steps = []
+    trajectory, steps = as_the_model_saw_it(trajectory), []
     for step in trajectory.steps:
         ids = {call.id for call in step.tool_calls}
         loose = [result.content for result in step.results if result.call_id not in ids]

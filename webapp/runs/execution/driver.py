@@ -30,6 +30,7 @@ from webapp.runs.launch.launching import LaunchSettings
 from webapp.runs.live.playing import PersonPolicy
 from webapp.runs.models import Run
 from webapp.runs.reports import results
+from webapp.runs.run_types import LaunchPlan
 from webapp.work import workers
 from webapp.work.job_runner import CannotFail
 from webapp.work.leases import INTERRUPTIONS, HeldLease
@@ -114,6 +115,7 @@ class _RunDriver:
             launch.seed,
             self.simulator,
             is_urgent=run.type.is_urgent,
+            agent=run.plan_as(LaunchPlan).agent,
         )
         self.judge_client, self.judge_tokens = policies.make_judge_client(run, launch), 0
         self.pipeline = GradingPipeline[RolloutJob](self.runner, self.judge_client, self._on_graded)
@@ -271,7 +273,7 @@ class _RunDriver:
         self._abort_if_hopeless(played)
 
     async def _play_episode(self, job: RolloutJob) -> Trajectory:
-        on_step = partial(self._on_step, job.rollout)
+        on_step = partial(self._on_step, job.rollout, set())
         on_played = partial(self._on_played, job.rollout)
         kind = ErrorKind.OTHER
         try:
@@ -298,15 +300,18 @@ class _RunDriver:
     def _on_played(self, rollout: int, played: Trajectory) -> None:
         self.stop_updates[rollout] = played.stop.value
 
-    def _on_step(self, rollout: int, number: int, step: trajectory.Step) -> None:
-        self.steps.append((rollout, number, step))
+    def _on_step(self, rollout: int, seen: set[int], number: int, step: trajectory.Step) -> None:
+        self.steps.append(NewStep(rollout, number, step, is_revision=number in seen))
+        if number in seen:
+            return
+        seen.add(number)
         self.tokens += step.tokens
         if self.token_limit is not None and step.seconds is not None and step.output_tokens is None:
             reason = "The server reports no token counts, so the token budget cannot be kept."
             self.ending = self.ending or (Run.State.FAILED, reason)
 
     def _abort_if_hopeless(self, played: Trajectory) -> None:
-        self.has_answered = self.has_answered or bool(played.steps)
+        self.has_answered = self.has_answered or any(not step.no_reply for step in played.steps)
         if played.stop == Stop.ERROR and played.error_kind != ErrorKind.TASK_SETUP:
             self.failures += 1
         hopeless = self.failures >= HOPELESS_AFTER + self.launch.concurrency

@@ -72,8 +72,11 @@ class RolloutJob(GradingItem):
         return FinishedRollout(self.stored_task, self.trajectory, self.breakdown, outcome)
 
 
-NewStep = tuple[int, int, trajectory.Step]
-"""Rollout id, step number, step."""
+class NewStep(NamedTuple):
+    rollout: int
+    number: int
+    step: trajectory.Step
+    is_revision: bool = False  # more has become known of an agent's step that was given before
 
 
 class RunStore:
@@ -159,11 +162,11 @@ class RunStore:
         writer = RolloutWriter(self.run.pk)
         for rollout_id, stop in stop_updates.items():
             writer.mark_running(rollout_id, stop)
-        for rollout_id, number, step in steps:
-            writer.add_step(rollout_id, number, step)
+        for new in {(new.rollout, new.number): new for new in steps}.values():
+            writer.add_step(new.rollout, new.number, new.step, replaces=new.is_revision)
         for job in graded:
             writer.finish(job.rollout, job.finished())
-        tokens = judge_tokens + sum(step.tokens for _, _, step in steps)
+        tokens = judge_tokens + sum(new.step.tokens for new in steps if not new.is_revision)
         claimed = workers.retry_while_disk_is_full(
             lambda: self._write_and_claim(writer, tokens, want)
         )
@@ -222,6 +225,7 @@ class RunStore:
                     origins.get(row.id),
                     environment_seed=row.environment_seed,
                     is_regrade=self.run.type.is_regrade,
+                    wants_token_ids=self.run.launch.get("token_ids", False),
                 )
             job = RolloutJob(
                 episode,

@@ -22,6 +22,7 @@ from webapp.catalog.models import StoredTask
 from webapp.runs.launch import control, launching
 from webapp.runs.launch.launching import LaunchSettings, PlannedRollout
 from webapp.runs.models import OriginRow, Rollout, Run
+from webapp.runs.storage import trajectories
 
 
 class ForkSettings(Config):
@@ -55,11 +56,15 @@ def fork(rollout: Rollout, settings: ForkSettings, author: User | None) -> Rollo
     if settings.policy == "original":
         run.policy = "original actions"
         first_repeated = settings.step + 1 if settings.action else settings.step
-        script = [_action_of(step).plain() for step in steps[first_repeated - 1 :]]
+        repeated = trajectories.replayable_steps(rollout)[first_repeated - 1 :]
+        script = [_action_of(step).plain() for step in repeated]
         run.update_plan(script=script, stop=_ending_of(rollout))
     row = PlannedRollout(rollout.stored_id, rollout.task_key, 1, 1, parent=rollout.pk)
     with transaction.atomic():
         child = launching.start(run, [row._replace(inherited=settings.step - 1)]).rollouts.get()
+        if rollout.agent and settings.step > 1:  # our own loop goes on, with its own tools
+            first = replace(steps[0], opening=None)
+            child.steps.filter(number=1).update(body=first.plain())
         if origin := rollout.source:  # its tools and its scores stay behind
             OriginRow.objects.create(rollout=child, told={**origin.told, "tools": []})
     return child
@@ -74,8 +79,11 @@ def _ending_of(rollout: Rollout) -> str | None:
 
 def _action_of(step: trajectory.Step) -> trajectory.Step:
     """What was done, without what came of it. Results from elsewhere cannot be had again."""
+    if step.files is not None:
+        return step
     action = trajectory.Step(step.content, step.reasoning, step.tool_calls, user=step.user)
     action.offered_tools_only = step.offered_tools_only
+    action.thread, action.discarded = step.thread, step.discarded
     stop = None if step.stop == trajectory.Stop.FINISHED else step.stop
     return replace(action, results=[] if step.after else step.results, stop=stop)
 

@@ -10,6 +10,7 @@ from django.db import connection as database
 from django.db import transaction
 from pydantic import Field
 
+from environments.agents.spec import AgentSpec, check_harness
 from environments.common.config import Config
 from environments.common.errors import InputError, field_error
 from environments.common.text import pluralize, quoted
@@ -23,6 +24,7 @@ from webapp.catalog import judges, recordings, versions
 from webapp.catalog.models import Environment, Recording, StoredTask, Version
 from webapp.catalog.tasks import TaskFilter
 from webapp.database import batches, insert_rows
+from webapp.runs.launch import agents
 from webapp.runs.models import OriginRow, Rollout, Run, StepRow
 from webapp.work import broker
 
@@ -41,6 +43,14 @@ class LaunchSettings(Config):
     connection: int | None = Field(None, description="For the model policy.")
     model: str = Field("", max_length=200, description="Empty: the connection's.")
     sampling: Sampling = Sampling()
+    agent: str = Field(
+        "", max_length=100, description="A saved agent or a preset. Empty: Rewardlab’s own loop."
+    )
+    token_ids: bool = Field(
+        False,
+        title="Ask for token ids and logprobs",
+        description="Of an agent’s replies, from a server such as vLLM. Trainers can use them.",
+    )
     red_team: bool = Field(
         False,
         title="Red team",
@@ -90,11 +100,15 @@ def launch(
     connection: Connection | None = None,
     user_connection: Connection | None = None,
     judge_connection: Connection | None = None,
+    agent: AgentSpec | None = None,
 ) -> Run:
-    """The connections are for a caller that brings its own in place of listed ones."""
+    """The connections and the agent are for a caller that brings its own."""
     version = versions.version_of(environment, settings.version)
     check_not_imported(version)
     run = prepare(version, settings, author, connection, user_connection, judge_connection)
+    run.launch.pop("agent", None)
+    if settings.policy == "model" and (agent or settings.agent.strip()):
+        _use_agent(run, settings, agent or agents.find(run.project, settings.agent))
     if settings.policy == "recorded":
         recording = _recording(environment, settings)
         run.policy = f"recorded:{recording.name}"
@@ -115,6 +129,15 @@ def launch(
             raise task_checks.refusal(faults)
         run.notice = f"{task_checks.in_words(faults)} {run.notice}".strip()
     return start(run, planned)
+
+
+def _use_agent(run: Run, settings: LaunchSettings, agent: AgentSpec) -> None:
+    if settings.red_team:
+        raise field_error((("red_team",), "needs Rewardlab’s own loop, and no agent"))
+    check_harness(run.version.harness)
+    run.launch["agent"] = agent.name
+    run.update_plan(agent=agent)
+    run.name = run.name or f"{agent.name} with {run.launch['model']}"[:255]
 
 
 def check_gradable(version: Version) -> None:

@@ -7,10 +7,11 @@ from collections.abc import Awaitable, Callable
 from django.db import IntegrityError, transaction
 from pydantic import Field
 
+from environments.agents.replaying import changed_files
 from environments.common.errors import InputError
 from environments.policies.base import EpisodeSpec, Policy, PolicyError
 from environments.policies.reference import reference_from, step_of
-from environments.tasks import Action
+from environments.tasks import Action, Reference
 from environments.trajectory import Opening, Step, Stop, Trajectory
 from webapp.accounts.models import User
 from webapp.catalog import task_store, tasks
@@ -20,6 +21,7 @@ from webapp.runs.launch import control
 from webapp.runs.models import Rollout
 from webapp.runs.run_types import ForkPlan
 from webapp.work import workers
+from webapp.work.runtime import get_runtime
 
 IDLE_MINUTES = 30
 
@@ -93,6 +95,11 @@ def save_as_reference(rollout: Rollout, author: User | None) -> Version:
     task = task_store.find(environment.head, [key]).get(key)
     if task is None or not task.starts_like(rollout.stored.task):
         raise InputError("Since this attempt, the task has been removed or starts differently.")
-    reference = reference_from(stored.step for stored in rollout.steps.all())
+    steps = [stored.step for stored in rollout.steps.all()]
+    if rollout.agent:  # only it could run its calls
+        files = changed_files(steps[0].before, steps[-1].after, get_runtime().store)
+        reference = Reference(files=files, completion=rollout.played(steps).reply)
+    else:
+        reference = reference_from(steps)
     save_info = SaveInfo(author, f"Reference from rollout {rollout.pk}.", environment.head_number)
     return tasks.put(environment, task.model_copy(update={"reference": reference}), save_info, key)

@@ -1,3 +1,4 @@
+from webapp.runs.models.agents import SavedAgent
 from webapp.runs.models.measurements import (
     BackfilledGrader,
     CachedArrays,
@@ -17,6 +18,7 @@ __all__ = [
     "Rollout",
     "Run",
     "SandboxImage",
+    "SavedAgent",
     "SearchText",
     "StepRow",
 ]

@@ -122,12 +122,23 @@ class Rollout(models.Model):
     @cached_property
     def _told(self) -> Opening | None:
         """A person has to see it before the first step, so a play has it as action 0 too."""
-        if not self.run.harness.has_instances_for(self.stored.task):
-            return None
-        first = self.steps.values_list("body", flat=True).first() or {}
-        shown = self.actions.filter(number=0).values_list("body", flat=True)
-        data = first.get("opening") or shown.first()
+        data = self._first_step.get("opening")
+        if not data and self.run.type.is_interactive:
+            data = self.actions.filter(number=0).values_list("body", flat=True).first()
         return Opening.from_plain(data) if data else None
+
+    @cached_property
+    def _first_step(self) -> dict[str, Any]:
+        return self.steps.values_list("body", flat=True).first() or {}
+
+    @property
+    def agent(self) -> str:
+        """The name of the agent with its own loop that played it, if one did."""
+        return self.run.agent or (self._told.agent if self._told else "")
+
+    @property
+    def has_requests(self) -> bool:
+        return "requests" in self._first_step
 
     @property
     def step_bodies(self) -> list[dict[str, Any]]:

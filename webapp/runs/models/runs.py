@@ -117,6 +117,11 @@ class Run(models.Model):
         return self.type.is_open_ended or "logged_reward" in self.plan
 
     @property
+    def agent(self) -> str:
+        """The name of the agent that played it. Empty for our own loop."""
+        return str(self.launch.get("agent", ""))
+
+    @property
     def home(self) -> str:
         """Where lists lead: for a training, its monitor."""
         return reverse("training" if self.has_monitor else "run", args=[self.pk])

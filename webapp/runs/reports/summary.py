@@ -61,6 +61,7 @@ class RunBrief(BaseModel):
     kind: Run.Kind
     source: int | None = Field(description="The run that it forks or grades again.")
     policy: str
+    agent: str = Field(description="That played it. Empty for Rewardlab’s own loop.")
     state: Run.State
     reason: str = Field(description="Why the run ended early, if it did.")
     notice: str = Field(description="What the launch left out, if anything.")
@@ -106,6 +107,7 @@ def make_brief(run: Run) -> RunBrief:
     same = ("id", "name", "kind", "policy", "state", "reason", "notice", "created", "ended")
     return RunBrief(
         **{name: getattr(run, name) for name in same},
+        agent=run.agent,
         environment=run.environment_id,
         source=run.source_id,
         version=run.version.number,

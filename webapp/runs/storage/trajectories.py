@@ -4,6 +4,8 @@ import json
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
+from environments.agents.replaying import as_script
+from environments.common.errors import InputError
 from environments.episodes.loop import initial_trajectory
 from environments.tasks import Task
 from environments.trajectory import Origin, Step, Stop, Trajectory
@@ -11,6 +13,7 @@ from webapp.catalog.models import StoredTask
 from webapp.database import batches, plain_rows
 from webapp.runs import models
 from webapp.runs.reports.results import RunResults
+from webapp.work.runtime import get_runtime
 
 
 def load_origins(run: models.Run, ids: Sequence[int]) -> dict[int, Origin]:
@@ -28,6 +31,19 @@ def load_steps(ids: Iterable[int]) -> defaultdict[int, list[Step]]:
         for id_, body in plain_rows(found.values_list("rollout_id", "body")):
             steps[id_].append(Step.from_plain(json.loads(body)))
     return steps
+
+
+def replayable_steps(rollout: models.Rollout) -> list[Step]:
+    """Its steps, in a form that our own loop can play again."""
+    steps = [stored.step for stored in rollout.steps.all()]
+    if not rollout.agent:
+        return steps
+    if rollout.stored.task.verifier:
+        raise InputError(
+            "This task’s tests see all that the agent did to its system, and only the agent could "
+            "do that again."
+        )
+    return as_script(steps, get_runtime().store)
 
 
 def load(results: RunResults, positions: Sequence[int]) -> list[tuple[Task, Trajectory]]:

@@ -3,6 +3,7 @@
 Runs, imports and trainings all store their rollouts through `RolloutWriter`.
 """
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -16,7 +17,7 @@ from environments.tasks import Task
 from environments.trajectory import Step, Trajectory
 from rewards.audit import flags
 from rewards.breakdown import Breakdown
-from webapp.database import insert_rows, update_rows
+from webapp.database import among, insert_rows, update_rows
 from webapp.runs.models import OriginRow, Rollout, StepRow
 from webapp.runs.storage import measurement_arrays, search
 from webapp.work.runtime import get_runtime
@@ -90,13 +91,16 @@ class RolloutWriter:
         self._running: list[Row] = []
         self._finished: list[Row] = []
         self._children: dict[int, _ChildRows] = {}
+        self._replaced: dict[int, list[int]] = defaultdict(list)  # steps' numbers, by rollout
         self._new: list[Row] = []
         self._new_children: list[_ChildRows] = []
 
     def mark_running(self, rollout_id: int, stop: str) -> None:
         self._running.append((Rollout.State.RUNNING.value, stop, rollout_id))
 
-    def add_step(self, rollout_id: int, number: int, step: Step) -> None:
+    def add_step(self, rollout_id: int, number: int, step: Step, replaces: bool = False) -> None:
+        if replaces:
+            self._replaced[rollout_id].append(number)
         self._children_of(rollout_id).steps.append(_step_row(number, step))
 
     def finish(self, rollout_id: int, finished: FinishedRollout) -> None:
@@ -141,6 +145,8 @@ class RolloutWriter:
         steps = [(id_, *row) for id_, rows in owners for row in rows.steps]
         origins = [(id_, *row) for id_, rows in owners for row in rows.origins]
         update_rows(Rollout, ("state", "stop"), self._running)
+        for id_, numbers in self._replaced.items():
+            StepRow.objects.filter(rollout=id_, number__in=among(numbers)).delete()
         insert_rows(StepRow, _STEP_COLUMNS, steps)
         insert_rows(OriginRow, _ORIGIN_COLUMNS, origins)
         measurement_arrays.insert((id_, *row) for id_, rows in owners for row in rows.measurements)
@@ -187,7 +193,7 @@ def describe_outcome(
         error_kind=played.error_kind.value,
         stop=played.stop.value,
         step_count=len(steps),
-        tool_calls=sum(len(step.tool_calls) for step in steps),
+        tool_calls=sum(len(step.tool_calls) for step in steps if not step.discarded),
         input_tokens=_total([step.input_tokens for step in steps]),
         output_tokens=_total([step.output_tokens for step in steps]),
         seconds=_seconds(steps),
@@ -201,7 +207,11 @@ def describe_outcome(
 
 def _step_row(number: int, step: Step) -> Row:
     calls = step.tool_calls
-    title = ", ".join(call.name for call in calls) or "Reply"
+    title = ", ".join(call.name for call in calls) or (
+        "No reply" if step.requests and step.no_reply else "Reply"
+    )
+    if not step.is_main:
+        title = f"{'Unused' if step.discarded else f'Side {step.thread}'}: {title}"
     summary = summarize_arguments(calls[0].arguments) if calls else step.said_and_thought()[0]
     has_error = any(result.error for result in step.results)
     return number, excerpt(title), excerpt(summary), has_error, jsondata.dump(step.plain())

@@ -4,6 +4,7 @@ from django.http import Http404, HttpResponse
 from django.shortcuts import render
 from django.urls import reverse
 
+from environments.agents.presets import presets
 from webapp.accounts import connections
 from webapp.accounts.access import ADMINISTRATOR
 from webapp.accounts.models import Connection, Project, Role
@@ -13,9 +14,12 @@ from webapp.pages.forms.connection import ConnectionForm
 
 @page(Project, get=Role.VIEWER)
 def connection_list(request: PageRequest, project: Project) -> HttpResponse:
-    return render(
-        request, "accounts/models.html", {"connections": connections.list_connections(project)}
-    )
+    context = {
+        "connections": connections.list_connections(project),
+        "agents": project.agents.all(),
+        "presets": presets().values(),
+    }
+    return render(request, "accounts/models.html", context)
 
 
 @page(Project, get=ADMINISTRATOR, post=ADMINISTRATOR)

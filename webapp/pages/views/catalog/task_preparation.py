@@ -20,7 +20,7 @@ from environments.common.files import (
 )
 from environments.common.text import make_storable
 from environments.formats import archives
-from webapp.accounts.models import Role
+from webapp.accounts.models import Project, Role
 from webapp.catalog import judges, tasks
 from webapp.catalog.models import Environment, Upload
 from webapp.imports.tables import generating, uploads
@@ -34,6 +34,15 @@ from webapp.runs.models import Run
 
 @page(Environment, post=Role.EDITOR)
 def unpack(request: PageRequest, environment: Environment) -> HttpResponse:
+    return _unpacked(request)
+
+
+@page(Project, post=Role.EDITOR)
+def unpack_for_agent(request: PageRequest, project: Project) -> HttpResponse:
+    return _unpacked(request)
+
+
+def _unpacked(request: PageRequest) -> HttpResponse:
     """Files and zips, as the file tree takes them: each by itself, since their paths may clash."""
     unpacked = []
     size = 0

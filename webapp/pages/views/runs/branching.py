@@ -47,7 +47,10 @@ def fork(request: PageRequest, rollout: Rollout) -> HttpResponse:
     initial = {**run.launch, "policy": "model" if run.connection_id else "original"}
     initial = with_model_choices(initial, run.project)
     form = PolicyForm(branching.ForkSettings, request, initial, skip=["step", "action"])
-    action = ActionForm(request, rollout.opening.tools, step)
+    if rollout.agent:
+        action = ActionForm(request, run.harness.tools_for(rollout.stored.task), None)
+    else:
+        action = ActionForm(request, rollout.opening.tools, step)
     is_edited = "edited" in request.POST
     if form.posted and not form.is_reshaped:
         with form.checking():

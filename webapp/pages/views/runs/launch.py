@@ -15,7 +15,7 @@ from webapp.pages.forms.controls import Draft
 from webapp.pages.forms.runs.policy import PolicyForm, choose_models, with_model_choices
 from webapp.pages.lists import filter_from
 from webapp.pages.views.catalog.tasks import OVERVIEW_AT_ONCE
-from webapp.runs.launch import launching
+from webapp.runs.launch import agents, launching
 
 _POLICIES = {
     "model": ("A model", "Through one of the project's connections."),
@@ -60,6 +60,9 @@ def launch(request: PageRequest, environment: Environment) -> HttpResponse:
     fields = form.fields
     version = _chosen_version(environment, form.draft)
     choose_models(fields, version.harness, models)
+    agent_names = dict.fromkeys([*agents.names(environment.project), fields["agent"].value])
+    own_loop = ("", "None: Rewardlab’s own loop, with the harness’s tools")
+    choose(fields["agent"], [own_loop, *((name, name) for name in agent_names if name)])
     named = [(r.pk, f"{r.name} ({pluralize(r.attempt_count, 'attempt')})") for r in recorded]
     if fields["recording"].value not in ("", *(str(each.pk) for each in recorded)):
         named.insert(0, (0, "Choose one: the run’s own is gone"))
@@ -70,7 +73,7 @@ def launch(request: PageRequest, environment: Environment) -> HttpResponse:
         tag = fields["tasks"].children["tag"]
         known = dict.fromkeys([*tasks.count_tasks(version).tags, tag.value])
         choose(tag, [("", "any"), *((name, name) for name in known if name)])
-    for name in ("connection", "recording", "version"):
+    for name in ("connection", "recording", "version", "agent"):
         fields[name].help = ""
     warnings = checks.find_warnings(version, version.reward.spec)
     is_ready = version.task_count and version.reward.spec.parts

@@ -16,6 +16,7 @@ from webapp.audits import test_creation
 from webapp.pages import studio_query
 from webapp.pages.access import PageRequest, page
 from webapp.pages.display import annotation_panel, markup, viewer
+from webapp.pages.display.requests import requests_context
 from webapp.pages.display.viewer import shorten
 from webapp.pages.display.waterfall import build_curve, build_waterfall, step_rewards
 from webapp.pages.lists import filter_from, filter_in
@@ -39,6 +40,7 @@ class _ReplayQuery(Config):
     path: str = ""  # of a file, or with a closing slash of a folder
     among: str = ""  # the query string of the run page's list that led here
     found: str = ""  # or of the Find page's
+    request: int | None = None  # of an agent, in “As sent”
 
 
 @page(VISIBLE_ROLLOUTS, get=Role.VIEWER)
@@ -95,6 +97,9 @@ def replay(request: PageRequest, rollout: Rollout, under: str = "") -> HttpRespo
         start = {"system": context["opening"]["system"], **context["task"].plain()}
         raw = shorten(markup.pretty_json(next((step.body for step in steps), start)))
         context |= {"raw": raw, "raw_html": markup.code_block(raw.text, "json")}
+    elif asked.view == "context" and rollout.has_requests and number <= (rollout.inherited or last):
+        every_step = [stored.step for stored in rollout.steps.all()]
+        context |= requests_context(every_step, number, asked.request, request.GET.get("page"))
     elif asked.view == "context":
         context |= viewer.request_context(rollout, number)
     try:

@@ -1,0 +1,152 @@
+"""Episodes that an agent on the user's machine plays through the gateway, as rows."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from django.conf import settings
+from django.db import transaction
+from django.utils.crypto import constant_time_compare, salted_hmac
+from pydantic import BaseModel, Field
+
+from environments.agents import spec
+from environments.common.errors import InputError, field_error
+from environments.common.files import Files
+from environments.gateway.outcome import FINISHED, Ending, conclude
+from environments.gateway.records import call_in
+from environments.gateway.request_log import RequestLog
+from environments.gateway.steps import ModelCall, StepBuilder
+from environments.tasks import Repository, Task
+from environments.trajectory import Step, Stop, Trajectory
+from webapp.accounts import connections
+from webapp.accounts.models import Connection
+from webapp.training.models import GatewayCall, LiveEpisode, TrainingSession
+from webapp.training.schemas import GatewayTerms, ResetRequest
+
+PATH = "/gateway"
+_KEY_START = "sk-episode-"
+
+
+class GatewayAccess(BaseModel):
+    openai_base_url: str
+    anthropic_base_url: str
+    key: str = Field(description="For either. It works until this episode ends.")
+    model: str
+    prompt: str = Field(description="The system prompt and the task, as one text.")
+    files: Files = Field(description="That the task starts with, before any set-up script.")
+    repository: Repository | None
+
+
+@dataclass(frozen=True)
+class StoredCall:
+    """A `GatewayCall`, less its episode."""
+
+    record: dict[str, Any]
+    reply: dict[str, Any] | None
+    ending: list[str] | None
+
+    def as_call(self) -> ModelCall:
+        reply = Step.from_plain(self.reply) if self.reply is not None else None
+        return ModelCall([], (), reply, self.record["began"], self.record["ended"])
+
+
+def terms_of(episode: LiveEpisode) -> GatewayTerms | None:
+    return ResetRequest.model_validate(episode.terms).gateway
+
+
+def choose_connection(training: TrainingSession, task: Task, terms: GatewayTerms) -> Connection:
+    """Raises `InputError` unless an agent can play the task."""
+    spec.check_harness(training.version.harness)
+    spec.check_task(task)
+    listed = connections.list_connections(training.project)
+    if terms.connection is None and listed.count() == 1:
+        return listed.get()
+    if found := listed.filter(pk=terms.connection or 0).first():
+        return found
+    raise field_error((("gateway", "connection"), "choose one of this project's model connections"))
+
+
+def access_to(episode: LiveEpisode, terms: GatewayTerms, site: str) -> GatewayAccess:
+    """`site` is the address at which the caller has reached us."""
+    address, task = (settings.PUBLIC_URL or site).rstrip("/") + PATH, episode.stored.task
+    return GatewayAccess(
+        openai_base_url=f"{address}/v1",
+        anthropic_base_url=address,
+        key=key_of(episode),
+        model=terms.model or (episode.connection.model if episode.connection else ""),
+        prompt=spec.prompt_for(episode.training.version.harness, task),
+        files=task.files,
+        repository=task.repository,
+    )
+
+
+def key_of(episode: LiveEpisode) -> str:
+    """It is worked out, so that a repeated request gets the same one, and none is stored."""
+    named = f"{episode.pk} {episode.training.run.created.isoformat()}"
+    signature = salted_hmac("gateway", named, algorithm="sha256").hexdigest()[:40]
+    return f"{_KEY_START}{episode.pk}-{signature}"
+
+
+def find_by_key(key: str) -> LiveEpisode | None:
+    number = key.removeprefix(_KEY_START).partition("-")[0]
+    if not (number.isascii() and number.isdecimal() and len(number) < 18):
+        return None
+    related = ("stored", "connection", "training__run", "training__version")
+    episode = LiveEpisode.objects.select_related(*related).filter(pk=number).first()
+    is_right = episode and terms_of(episode) and constant_time_compare(key, key_of(episode))
+    return episode if is_right else None
+
+
+def stored_calls(episode_id: int, after: int = 0) -> list[StoredCall]:
+    rows = GatewayCall.objects.filter(episode=episode_id, number__gt=after).order_by("number")
+    return [StoredCall(*row) for row in rows.values_list("record", "reply", "ending")]
+
+
+@transaction.atomic
+def store_call(episode: LiveEpisode, call: StoredCall, expires: datetime) -> bool:
+    """False if another process has stored a call under its number."""
+    number = call.record["number"]
+    own = LiveEpisode.objects.filter(pk=episode.pk, call_count=number - 1)
+    if not own.update(call_count=number, expires=expires):
+        return False
+    GatewayCall.objects.create(episode=episode, number=number, **vars(call))
+    return True
+
+
+def trajectory_of(training: TrainingSession, episode: LiveEpisode, closing: Step) -> Trajectory:
+    """`closing` is the one step that a worker played: the agent's answer, and its files."""
+    stored, terms = stored_calls(episode.pk), terms_of(episode)
+    assert terms is not None
+    log, builder = RequestLog(each.record for each in stored), StepBuilder(closing.before)
+    for each in stored:
+        call = each.as_call()
+        try:
+            read = call_in(log.records[each.record["number"]], log)
+            call.messages, call.tools = read.messages, read.tools
+        except InputError:
+            call.messages = []  # it was refused for that, and is still listed
+        call.record = each.record
+        builder.add(call)
+    trajectory = conclude(
+        training.version.harness,
+        episode.stored.task,
+        terms.agent,
+        builder,
+        log,
+        _ending(episode, stored, closing),
+        snapshot=closing.after,
+        answer=closing.content or None,
+    )
+    if trajectory.steps:
+        trajectory.steps[-1].verdict = closing.verdict
+    return trajectory
+
+
+def _ending(episode: LiveEpisode, stored: list[StoredCall], closing: Step) -> Ending:
+    if episode.stop == Stop.ERROR:
+        return Ending(Stop.ERROR, episode.error)
+    if failed := next((result for result in closing.results if result.error), None):
+        return Ending(Stop.ERROR, f"Its files could not be put in place. {failed.content}")
+    if ending := next((each.ending for each in stored if each.ending), None):
+        return Ending(Stop(ending[0]), ending[1])
+    return Ending(Stop.CRASHED, closing.notice) if closing.notice else FINISHED
