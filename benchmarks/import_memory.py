@@ -13,6 +13,7 @@ import time
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parent.parent))
+from tests import spans
 from tests.installation import Installation
 
 STEPS = 10
@@ -89,6 +90,15 @@ def request_log(n):
         yield {"request": {"model": "m", "input": history[:place]}, "response": response}
 
 
+def otlp(n):
+    """As the Collector writes them. Each call's span repeats the history."""
+    history = [spans.user(text(30))]
+    for step in range(STEPS):
+        reply = spans.calls("shell", id_ := f"call_{n}_{step}")
+        yield spans.export([spans.chat(n + 1, step + 1, step, history, reply)])
+        history += [reply, spans.returns(text(), id_)]
+
+
 FORMATS = {
     "nemo-gym": nemo_gym,
     "claude-code": claude_code,
@@ -99,6 +109,7 @@ FORMATS = {
     "sharegpt": sharegpt,
     "sharegpt-pairs": sharegpt_pairs,
     "request-log": request_log,
+    "otlp": otlp,
 }
 
 

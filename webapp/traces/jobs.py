@@ -145,7 +145,7 @@ class _TraceBatch:
         spans = grouping.load_spans(group.traces)
         if not (record := read_rollout(spans)):
             return None
-        record = trajectories._finished(record)
+        record = trajectories.finished(record)
         record.format, record.place = "otlp", "OTLP"
         record.facts |= {"task": record.task} if record.task else {}
         name = excerpt(environment_name(spans) or DEFAULT_NAME, 120)

@@ -26,6 +26,7 @@ __all__ = [
     "ImportedRollout",
     "SkippedEntry",
     "SourceFiles",
+    "finished",
     "format_types",
     "formats",
     "read",
@@ -114,7 +115,7 @@ def _entry(
             for each in kind.read(entry, source):
                 if isinstance(each, ImportedRollout):
                     each.format, each.file, each.place = kind.name, source.name, place
-                    found.append(_finished(each))
+                    found.append(finished(each))
                 else:
                     found.append(ImportedAnnotation(place, each.values))
             return found
@@ -136,15 +137,17 @@ def _format_of(
     raise InputError(cause) if entry.place else NoTrajectory(cause)
 
 
-def _from_log(record: ImportedRollout, kind: LogFormat, source: SourceFile) -> Found:
+def _from_log(record: ImportedRollout | SkippedEntry, kind: LogFormat, source: SourceFile) -> Found:
+    if isinstance(record, SkippedEntry):
+        return record
     record.format, record.file = kind.name, source.name
     try:
-        return _finished(record)
+        return finished(record)
     except InputError as error:
         return SkippedEntry(f"{record.place}: {error}")
 
 
-def _finished(record: ImportedRollout) -> ImportedRollout:
+def finished(record: ImportedRollout) -> ImportedRollout:
     """One that an error ended is unscored, whatever the source gave it."""
     conversation = record.conversation
     if not (

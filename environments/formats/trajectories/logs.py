@@ -3,7 +3,8 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 
-from environments.formats.trajectories.base import ImportedRollout, TrajectoryFormat
+from environments.common.errors import InputError
+from environments.formats.trajectories.base import ImportedRollout, SkippedEntry, TrajectoryFormat
 from environments.formats.trajectories.sources import JsonEntry, SourceFile
 
 
@@ -19,7 +20,7 @@ class LogReader(ABC):
         return ()
 
     @abstractmethod
-    def finish(self) -> Iterable[ImportedRollout]: ...
+    def finish(self) -> Iterable[ImportedRollout | SkippedEntry]: ...
 
 
 class LogFormat(TrajectoryFormat):
@@ -30,4 +31,7 @@ class LogFormat(TrajectoryFormat):
         """Of a log that has this entry alone."""
         reader = self.reader()
         yield from reader.add(entry, source)
-        yield from reader.finish()
+        for found in reader.finish():
+            if isinstance(found, SkippedEntry):
+                raise InputError(found.cause)
+            yield found

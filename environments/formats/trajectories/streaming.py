@@ -20,7 +20,7 @@ from environments.common import jsondata, limits
 from environments.common.errors import InputError
 from environments.formats.tables.base import UNDECODED, check_row_size, check_size, open_unpacked
 
-LISTS = ("samples", "simulations", "data")
+LISTS = ("samples", "simulations", "data", "resourceSpans")
 """Keys under which a document may list its records."""
 CHUNK = 1 << 20
 _DECODER = json.JSONDecoder()

@@ -4,6 +4,7 @@ import pytest
 
 from environments import subagents
 from environments.common.errors import InputError
+from environments.formats import trajectories
 from environments.formats.traces.grouping import group_traces, summarize
 from environments.formats.traces.otlp_json import read_export
 from environments.formats.traces.rollouts import read_rollout
@@ -176,3 +177,44 @@ def test_a_span_that_lost_attributes_is_read_from_its_bodies():
     assert (record.policy, record.input_tokens, record.error) == ("tiny", 7, "")
     bare = {**span(1, 2, 2, **kept), "droppedAttributesCount": 9}
     assert "ATTRIBUTE_COUNT_LIMIT" in rollout_of(chat(1, 1, 1, [ASK], says("So")), bare).error
+
+
+def read_files(*paths):
+    files = trajectories.SourceFiles()
+    for path in paths:
+        files.add(path, path.name, path.parent)
+    return list(trajectories.read(files))
+
+
+def test_the_collector_s_lines_in_several_files(tmp_path):
+    first = chat(1, 1, 1, [ASK], calls("look"))
+    last = chat(1, 2, 2, [ASK, calls("look"), returns("Seen")], says("Done"))
+    bad = {**first, "spanId": "?"}
+    lines = {
+        "a.json": [export([last, bad]), {"resourceLogs": [{}]}, export([chat(2, 1, 1, [])])],
+        "b.json": [export([first]), export([last])],
+    }
+    for name, exports in lines.items():
+        (tmp_path / name).write_text("".join(f"{json.dumps(each)}\n" for each in exports))
+    unread, record, empty = read_files(tmp_path)
+    assert outline(record) == [(None, "look", ["Seen"]), (None, "Done", [])]
+    assert record.input_tokens == 20
+    assert "a.json: line 1: the span “work”: its “spanId”" in unread.cause
+    assert "a.json: line 3: trace 0" in empty.cause
+    assert "CAPTURE_MESSAGE_CONTENT" in empty.cause
+
+
+@pytest.mark.parametrize(
+    ("name", "replies", "in_threads", "tool_calls", "tokens"),
+    [
+        ("genai_semconv_openai_chat.json", 4, 0, 1, (202, 29)),
+        ("smol_deep_research_agent.json", 6, 3, 2, (17952, 7122)),
+        ("tempo_export_with_batches.json", 2, 0, 1, (4648, 129)),
+    ],
+)
+def test_published_traces(public_data, name, replies, in_threads, tool_calls, tokens):
+    [record] = read_files(public_data / "more-trajectories/otel" / name)
+    steps = record.conversation.steps
+    assert (len(steps), sum(bool(step.thread) for step in steps)) == (replies, in_threads)
+    assert sum(len(step.tool_calls) for step in steps) == tool_calls
+    assert ((record.input_tokens, record.output_tokens), record.error) == (tokens, "")
