@@ -11,7 +11,7 @@ from environments.agents.relay import RelayClient
 from environments.agents.spec import check_task
 from environments.common import machine
 from environments.common.errors import ErrorKind, InputError, RolloutError
-from environments.common.text import excerpt_end, without_terminal_codes
+from environments.common.text import excerpt, without_terminal_codes
 from environments.episodes.loop import initial_trajectory, run_in_thread
 from environments.gateway.gateway import Gateway
 from environments.gateway.outcome import FINISHED, Ending, conclude
@@ -160,11 +160,10 @@ class _AgentEpisode(Gateway):
         if not self.failure and env.loss:
             ending = ending if ending.stop == Stop.ERROR else Ending(Stop.CRASHED, env.loss)
         if ending.stop == Stop.CRASHED or not (self.builder.nodes or ending.stop == Stop.ERROR):
-            last_words = excerpt_end(without_terminal_codes(output).strip(), 300)
             cause = ending.cause or "It ended with exit status 0."
-            ending = Ending(
-                ending.stop, f"{cause} It printed: {last_words}" if last_words else cause
-            )
+            ending = Ending(ending.stop, f"{cause} {_last_words(output)}".strip())
+            if self.builder.nodes:
+                ending = Ending(ending.stop, f"The agent crashed. {ending.cause}")
         trajectory = conclude(
             env.harness,
             env.task,
@@ -193,6 +192,13 @@ class _AgentEpisode(Gateway):
                 await run_in_thread(self.env, self.env.close, last)
             except RolloutError as error:
                 self.failure = error
+
+
+def _last_words(output: str) -> str:
+    """The line that names an error is not always the last, as with Node."""
+    lines = without_terminal_codes(output).strip().splitlines()[-20:]
+    line = next((each for each in reversed(lines) if "error" in each.lower()), "".join(lines[-1:]))
+    return f"It printed: {excerpt(line, 300)}" if line else ""
 
 
 def _ending_of(ended: AgentExit) -> Ending:

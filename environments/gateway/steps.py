@@ -80,7 +80,7 @@ class StepBuilder:
         parent, start, is_rewritten = self._find_parent(history)
         answers = history.turns[start:] if parent else []
         if parent:
-            self._give_answers(parent, answers, call.began)
+            self._give_answers(parent, answers, call)
         if call.snapshot and call.began > self._snapshot_time:
             self._snapshot_time = call.began
             self._note_snapshot(call.snapshot, parent)
@@ -143,10 +143,11 @@ class StepBuilder:
             return _likeliest(alike, history.setup), last + 1, True
         return None, 0, False
 
-    def _give_answers(self, node: StepNode, answers: list[Message], time: float) -> None:
+    def _give_answers(self, node: StepNode, answers: list[Message], call: ModelCall) -> None:
         step = node.step
-        if not node.is_answered and step.tool_calls and node.ended:
-            step.tool_seconds = round(max(0.0, time - node.ended), 4)
+        is_at_work = step.tool_calls or call.snapshot  # in a log, it may be waiting for a person
+        if not node.is_answered and is_at_work and node.ended:
+            step.tool_seconds = round(max(0.0, call.began - node.ended), 4)
         if not (node.is_answered and (step.results or not step.tool_calls)):
             _tell(step, answers)
             self.changed.add(node.place)

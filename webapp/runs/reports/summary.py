@@ -94,7 +94,7 @@ class RunSummary(RunBrief):
     labels: list[LabelFigures]
     validation: ValidationReport | None
     left_out: list[str] = Field(description="An import's bad records, each with its cause.")
-    warning: str = Field(description="Where many replies met a token limit that nobody set.")
+    warning: str = Field(description="Of many crashes, or a token limit that nobody set.")
 
     @property
     def usual_k(self) -> str | None:
@@ -124,9 +124,19 @@ def summarize(run: Run) -> RunSummary:
     figures = results.once("figures", lambda: _figures(results))
     return RunSummary(
         **{**dict(make_brief(run)), **figures},
-        warning=_cut_off_warning(run, figures["stops"]),
+        warning=_crash_warning(figures["stops"]) or _cut_off_warning(run, figures["stops"]),
         validation=run.report if run.kind == Run.Kind.VALIDATION else None,
         left_out=run.plan_as(ImportPlan).left_out,
+    )
+
+
+def _crash_warning(stops: dict[str, int]) -> str:
+    count = stops.get(Stop.CRASHED, 0)
+    if count <= MANY_CUT_OFF * sum(stops.values()):
+        return ""
+    return (
+        f"The agent crashed in {pluralize(count, 'rollout')}. Those are graded as they stood, so "
+        "a fault in the agent counts against it. Their last steps say why."
     )
 
 
