@@ -80,7 +80,7 @@ class AnthropicPolicy(ModelPolicy):
         """Any limit on the reply but the run's gives way, to the model's or to the room left."""
         url = with_path(self.endpoint.url, "/v1/messages", without="/v1")
         try:
-            return await self.post(episode, url, body, _MessageAssembler)
+            return await self.post(episode, url, body, MessageAssembler)
         except RequestFailed as failure:
             lower = [tokens for tokens in DEFAULT_MAX_TOKENS if tokens < body["max_tokens"]]
             is_too_high = failure.status in (400, 422) and ABOUT_MAX_TOKENS.search(failure.detail)
@@ -98,7 +98,7 @@ class AnthropicPolicy(ModelPolicy):
         return replace(step, provider={"blocks": kept})
 
 
-class _MessageAssembler:
+class MessageAssembler:
     """Puts the events together as the message that would have come whole."""
 
     def __init__(self) -> None:

@@ -39,7 +39,7 @@ if TYPE_CHECKING:
 Reply = TypeVar("Reply")
 
 _AT_LIMIT = "Requests wait their turn, at the connection’s limit."
-_CONTEXT_FULL = re.compile(
+CONTEXT_FULL = re.compile(
     r"context.{0,12}(length|window|size|limit)|prompt is too long|than the maximum model length"
     r"|exceeds the maximum number of tokens allowed"  # Gemini
     r"|input (is )?too long|too many input tokens"  # Bedrock
@@ -347,7 +347,7 @@ def _message(body: str) -> str:
 
 
 def is_context_full(failure: RequestFailed) -> bool:
-    return failure.status in (400, 413, 422) and bool(_CONTEXT_FULL.search(failure.detail))
+    return failure.status in (400, 413, 422) and bool(CONTEXT_FULL.search(failure.detail))
 
 
 @contextmanager

@@ -51,7 +51,7 @@ class ResponsesPolicy(ModelPolicy):
         }
         body["include"] = list(dict.fromkeys([*body.get("include", ()), _ENCRYPTED_REASONING]))
         body = {key: value for key, value in body.items() if key not in without}
-        reply = await self.post(episode, self._url, body, _ResponseAssembler)
+        reply = await self.post(episode, self._url, body, ResponseAssembler)
         with parsing_reply(reply):
             return self._step(reply, settings.max_tokens)
 
@@ -123,7 +123,7 @@ class ResponsesPolicy(ModelPolicy):
         return items
 
 
-class _ResponseAssembler:
+class ResponseAssembler:
     """The last event holds the whole reply, so the others are only counted."""
 
     size = 0

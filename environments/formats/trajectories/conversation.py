@@ -217,7 +217,9 @@ def read_usage(given: Any) -> tuple[int | None, int | None]:
 
 
 def _tokens(value: Any) -> int | None:
-    return value if type(value) is int and 0 <= value < 10**12 else None
+    if isinstance(value, str) and value.isdecimal() and len(value) < 13:
+        value = int(value)
+    return int(value) if type(value) in (int, float) and 0 <= value < 10**12 else None
 
 
 def read_result(message: Message) -> ToolResult:

@@ -386,6 +386,35 @@ def test_every_layout_of_a_request_log_gives_the_same_steps(load, protocol):
     assert (told(asked), asked.stop, told(answered)) == (WHOLE[:1], Stop.ERROR, WHOLE[1:])
 
 
+STREAMS = {
+    "openai": [
+        {"choices": [{"delta": {"content": "Fix"}}]},
+        {"choices": [{"delta": {"content": "ed."}, "finish_reason": "stop"}]},
+    ],
+    "responses": [
+        {"type": "response.created"},
+        {"type": "response.completed", "response": {"output": [ITEMS[-1]]}},
+    ],
+    "anthropic": [
+        {"type": "message_start", "message": {"type": "message"}},
+        {"type": "content_block_start", "index": 0, "content_block": {"type": "text"}},
+        {"type": "content_block_delta", "index": 0, "delta": {"text": "Fixed."}},
+        {"type": "message_stop"},
+    ],
+}
+
+
+@each_protocol
+def test_a_logged_stream_is_put_together(load, protocol):
+    (first, second), events = exchanges(protocol, "A"), STREAMS[protocol]
+    text = "".join(f"data: {json.dumps(event)}\n\n" for event in events) + "data: [DONE]\n\n"
+    for response in (events, {"status_code": 200, "body_raw": text}):
+        [record] = load([first, second | {"response": response}])
+        assert told(record) == WHOLE
+    [broken] = load([first, second | {"response": events[:-1]}])
+    assert (told(broken), broken.error) == (WHOLE[:1], "The stream broke off.")
+
+
 def test_a_request_may_go_on_from_a_response_s_id(load):
     first, second = exchanges("responses", "A")
     second["request"] |= {"previous_response_id": "call_A_0", "input": [returned("no", "call_A")]}

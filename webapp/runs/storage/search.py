@@ -9,7 +9,7 @@ import unicodedata
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import pairwise
+from itertools import chain, pairwise
 
 from django.db import connection
 from django.db.models import BooleanField, Q, QuerySet
@@ -61,7 +61,7 @@ def searchable_texts(step: Step) -> Iterator[str]:
 
 def index_rows(trajectory: Trajectory) -> Iterator[tuple[int, str]]:
     """The step and the text of each `SearchText` row."""
-    by_step = [split_words(trajectory.prompt), *map(_words_of, trajectory.steps)]
+    by_step = chain([split_words(trajectory.prompt)], map(_words_of, trajectory.steps))
     for number, found in enumerate(by_step):
         for start in range(0, len(found), ROW_WORDS):
             yield number, f" {' '.join(found[start : start + ROW_WORDS])} "

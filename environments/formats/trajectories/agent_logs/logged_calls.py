@@ -10,6 +10,7 @@ from environments.common.jsondata import as_text
 from environments.formats.messages.finish_reasons import stop_for
 from environments.formats.messages.normalize import Message, first_of
 from environments.formats.messages.requests import from_chat, from_responses, tools_in
+from environments.formats.trajectories.agent_logs.logged_streams import is_stream, whole_response
 from environments.formats.trajectories.agent_logs.session import extend_step
 from environments.formats.trajectories.conversation import (
     as_object,
@@ -69,6 +70,9 @@ def is_response(body: Any) -> bool:
 def read_call(place: str, request: Any, response: Any, line: Message) -> LoggedCall:
     """`line` has whatever else the log says of the call."""
     call, body, answer = LoggedCall(place), body_of(request), body_of(response)
+    if is_stream(answer):
+        with errors_at("the response"):
+            answer = whole_response(answer)
     if request is not None:
         with errors_at("the request"):
             _read_request(call, body, as_object(answer))
@@ -118,7 +122,7 @@ def _without_credentials(body: Message) -> Message:
 
 def _read_response(call: LoggedCall, response: Any) -> None:
     if not isinstance(response, dict):
-        raise InputError("it should be an object. A stream of events is not read")
+        raise InputError("it should be an object, or a stream of events")
     if choices := parse_objects(response.get("choices") or [], "its “choices”"):
         if not isinstance(choices[0].get("message"), dict):
             raise InputError("its first choice has no “message”")

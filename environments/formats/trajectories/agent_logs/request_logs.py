@@ -31,6 +31,7 @@ from environments.formats.trajectories.logs import LogFormat, LogReader
 from environments.formats.trajectories.sources import JsonEntry, SourceFile
 from environments.gateway.request_log import RequestLog
 from environments.gateway.steps import ModelCall, StepBuilder
+from environments.policies.model import CONTEXT_FULL
 from environments.trajectory import Stop
 
 _REQUEST_FILE = re.compile(r"(.*[._-]|)request(\.json(?:\.gz)?)")
@@ -171,7 +172,7 @@ class _LoggedConversation:
         models = [steps[place].provider.get("model") for place in reversed(main)]
         record.policy = str(next(filter(None, [*models, last.body.get("model")]), ""))
         record.stop = self.stops.get(main[-1], Stop.FINISHED) if main else Stop.FINISHED
-        if last.error and _is_too_long(last.error):
+        if CONTEXT_FULL.search(last.error):
             record.stop = Stop.TOKEN_LIMIT
         elif last.reply is None:
             record.error = last.error or "The log has no response to its last request."
@@ -179,7 +180,3 @@ class _LoggedConversation:
             record.error = "The provider broke off its last reply."
         record.facts = facts(requests=self.count, conversation=first.conversation)
         return record.with_reward(self.reward)
-
-
-def _is_too_long(error: str) -> bool:
-    return bool(re.search(r"context (length|window)|prompt is too long", error, re.IGNORECASE))
