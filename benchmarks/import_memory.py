@@ -4,9 +4,11 @@ To add a format, add a function to `FORMATS`. It gives the lines of rollout numb
 """
 
 import argparse
+import itertools
 import json
 import os
 import random
+import statistics
 import sys
 import tempfile
 import time
@@ -99,6 +101,34 @@ def otlp(n):
         history += [reply, spans.returns(text(), id_)]
 
 
+def verl(n):
+    """A group of 8, and 64 groups to a step."""
+    shared = {"input": f"user\n{text(30)}\nassistant\n", "gts": "1", "step": n // 64 + 1}
+    for _ in range(8):
+        yield {**shared, "output": text(100), "score": float(LOTS.randrange(2))}
+
+
+def trl(n):
+    rows = list(verl(n))
+    scores = [row["score"] for row in rows]
+    mean, scale = statistics.mean(scores), statistics.stdev(scores) + 1e-4
+    for row in rows:
+        texts = {"step": row["step"], "prompt": row["input"], "completion": row["output"]}
+        yield {**texts, "accuracy": row["score"], "advantage": (row["score"] - mean) / scale}
+
+
+def as_parquet_files(path):
+    """A folder with a file for each step, as TRL writes it."""
+    import pyarrow.parquet
+
+    (folder := path.with_suffix(".completions")).mkdir()
+    with path.open() as file:
+        for step, rows in itertools.groupby(map(json.loads, file), lambda row: row["step"]):
+            table = pyarrow.Table.from_pylist(list(rows))
+            pyarrow.parquet.write_table(table, folder / f"completions_{step:05d}.parquet")
+    return folder
+
+
 FORMATS = {
     "nemo-gym": nemo_gym,
     "claude-code": claude_code,
@@ -110,6 +140,8 @@ FORMATS = {
     "sharegpt-pairs": sharegpt_pairs,
     "request-log": request_log,
     "otlp": otlp,
+    "verl": verl,
+    "trl": trl,
 }
 
 
@@ -140,7 +172,7 @@ def main():
             peaks = []
             for megabytes in (options.megabytes, 10 * options.megabytes):
                 write(path := site.folder / f"{megabytes}.jsonl", FORMATS[name], megabytes)
-                seconds, peak = measure(site, path)
+                seconds, peak = measure(site, as_parquet_files(path) if name == "trl" else path)
                 peaks.append(peak)
             small, large = peaks
             print(f"{name}: {small:.0f} MB, then {large:.0f} MB in {seconds:.0f} s")
