@@ -18,6 +18,7 @@ from environments.trajectory import ToolSpec
 _HIDDEN = "__REDACTED__"  # OpenInference writes it in place of content
 _DETAILS_EVENT = "gen_ai.client.inference.operation.details"
 _MESSAGE_EVENTS = {f"gen_ai.{r}.message": r for r in ("system", "user", "assistant", "tool")}
+_READ_PARTS = ("reasoning", "thinking", "blob", "tool_call", "tool_call_response", "tool_result")
 _ROLE_ALIASES = {"tool-call": "assistant", "tool-response": "user"}  # of smolagents
 
 
@@ -172,6 +173,9 @@ def _message(given: Any, default_role: str) -> Message:
 def _part(part: Any) -> Message:
     if not isinstance(part, dict):
         return {"type": "text", "text": as_text(part)}
+    text = first_of(part, "text", "content")
+    if isinstance(text, str) and part.get("type") not in _READ_PARTS:  # such as a summary
+        return {"type": "text", "text": text}
     address = part.get("uri")
     if part.get("type") == "image" and isinstance(part.get("image"), dict):
         address = _inner(part["image"], "image").get("url")

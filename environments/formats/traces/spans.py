@@ -22,6 +22,7 @@ _KINDS = {
     **dict.fromkeys(
         ("llm", "chat", "generate_content", "text_completion", "completion"), SpanKind.MODEL
     ),
+    **dict.fromkeys(("chain", "embedding", "embeddings", "invoke_workflow"), SpanKind.OTHER),
     **dict.fromkeys(("tool", "execute_tool"), SpanKind.TOOL),
     **dict.fromkeys(("agent", "invoke_agent"), SpanKind.AGENT),
 }
@@ -54,10 +55,13 @@ class Span:
 
     @property
     def kind(self) -> SpanKind:
-        if named := self.text(*_KIND_KEYS):
-            return _KINDS.get(named.lower(), SpanKind.OTHER)
+        """Some instrumentations have their own name for a call, which then shows by its content."""
+        named = self.text(*_KIND_KEYS).lower()
+        if named in _KINDS:
+            return _KINDS[named]
         has_messages = any(key in self.attributes for key in _MESSAGE_KEYS)
-        return SpanKind.MODEL if has_messages else SpanKind.OTHER
+        has_model = not named or self.get("gen_ai.request.model", "llm.model_name")
+        return SpanKind.MODEL if has_messages and has_model else SpanKind.OTHER
 
     @property
     def order(self) -> tuple[int, int, str, str]:

@@ -116,6 +116,13 @@ def test_only_a_failure_that_ended_it_is_an_error():
     assert (cut.stop, cut.error) == (Stop.TOKEN_LIMIT, "")
 
 
+def test_names_outside_the_conventions_lose_no_call_and_no_text():
+    told = {"role": "user", "parts": [{"type": "compaction", "content": "So far"}]}
+    call = chat(1, 1, 1, [told], says("Done"))
+    call["attributes"][0]["value"] = {"stringValue": "responses"}
+    assert rollout_of(call).conversation.prompt == "So far"
+
+
 def test_messages_in_events():
     given = span(1, 1, 1, gen_ai__operation__name="chat")
     events = [
