@@ -100,7 +100,7 @@ def _read_message(message: Message) -> list[Message]:
 
 def _read_item(item: Message) -> list[Message]:
     kind = as_text(item.get("type")) or "message"
-    if kind == "message":
+    if kind == "message" or item.keys() >= {"role", "content"}:
         return _read_message(standard_message(item))
     if kind == "reasoning":
         parts = _objects(item.get("content") or item.get("summary") or [], "summary")

@@ -328,7 +328,7 @@ def test_the_openhands_sdk_s_events_are_read(load):
 
 def exchanges(protocol, task, tag=""):
     """The two calls of an agent that uses one tool."""
-    id_, user = f"call_{task}{tag}", {"role": "user", "content": task}
+    id_, user = f"call_of_one_reply_{task}{tag}", {"role": "user", "content": task}
     if protocol == "responses":
         replies = [{"object": "response", "output": [each]} for each in (called(id_), ITEMS[-1])]
         requests = [{"input": [user]}, {"input": [user, called(id_), returned("no", id_)]}]
@@ -386,6 +386,21 @@ def test_every_layout_of_a_request_log_gives_the_same_steps(load, protocol):
     assert (told(asked), asked.stop, told(answered)) == (WHOLE[:1], Stop.ERROR, WHOLE[1:])
 
 
+def test_attempts_with_the_same_short_call_id_are_told_apart_by_their_arguments(load):
+    def attempt(n):
+        text = json.dumps(exchanges("openai", "A")).replace("call_of_one_reply_A", "call_0")
+        text = text.replace('"{}"', f'"[{n}]"').replace('"no"', f'"{n}"')
+        return json.loads(text.replace("call_0_", f"reply_{n}_"))
+
+    one, two = attempt(1), attempt(2)
+    found = load([one[0], two[0], one[1], two[1]])
+    made = [next(record.conversation.steps[0].calls()) for record in found]
+    assert [(call.arguments, result.content) for call, result in made] == [
+        ("[1]", "1"),
+        ("[2]", "2"),
+    ]
+
+
 STREAMS = {
     "openai": [
         {"choices": [{"delta": {"content": "Fix"}}]},
@@ -417,7 +432,8 @@ def test_a_logged_stream_is_put_together(load, protocol):
 
 def test_a_request_may_go_on_from_a_response_s_id(load):
     first, second = exchanges("responses", "A")
-    second["request"] |= {"previous_response_id": "call_A_0", "input": [returned("no", "call_A")]}
+    second["request"] |= {"previous_response_id": first["response"]["id"]}
+    second["request"]["input"] = second["request"]["input"][-1:]
     [record] = load([first, second | {"reward": 0.5, "task_id": "a"}])
     assert (told(record), record.reward, record.task) == (WHOLE, 0.5, "a")
 

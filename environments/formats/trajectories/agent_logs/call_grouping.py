@@ -6,20 +6,33 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from environments.common import jsondata
 from environments.formats.messages.normalize import Message
 from environments.formats.messages.prompts import shown_text
 from environments.formats.messages.requests import assistant_message
 from environments.formats.trajectories.agent_logs.logged_calls import LoggedCall
 from environments.reasoning import split_reasoning
 
+_UNIQUE_ID_CHARS = 16
+
 
 def turn_digest(message: Message) -> int:
     """Of what stays the same when an agent sends a turn back."""
     if calls := message.get("tool_calls"):
-        return hash(tuple((call["id"], call["function"]["name"]) for call in calls))
+        return hash(tuple(map(_call_mark, calls)))
     text = shown_text(message)
     said = split_reasoning(text)[0] if message["role"] == "assistant" else text
     return hash((message["role"], said.strip()))
+
+
+def _call_mark(call: Message) -> object:
+    """A short id, such as “call_0”, may come in every reply."""
+    if len(call["id"]) >= _UNIQUE_ID_CHARS:
+        return call["id"]
+    arguments = call["function"]["arguments"]
+    return call["function"]["name"], jsondata.digest(
+        jsondata.parse_or(arguments or "{}", arguments)
+    )
 
 
 def prefix_digests(messages: list[Message]) -> list[int]:
@@ -116,5 +129,5 @@ def _earlier_keys(call: LoggedCall, prefixes: list[int]) -> Iterator[tuple[objec
 
 def _anchor(reply: Message, prefixes: list[int]) -> int:
     """What must still be the same where the history has changed: a call's id, or the first turn."""
-    has_own_id = any(len(call["id"]) > 16 for call in reply.get("tool_calls", ()))
+    has_own_id = any(len(call["id"]) >= _UNIQUE_ID_CHARS for call in reply.get("tool_calls", ()))
     return 0 if has_own_id else next(filter(None, prefixes), 0)
