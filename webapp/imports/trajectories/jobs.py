@@ -16,7 +16,7 @@ from environments.formats import trajectories
 from webapp.accounts.access import Access
 from webapp.accounts.models import Role
 from webapp.catalog.models import Environment, Upload
-from webapp.database import shrink_cache
+from webapp.database import batches, shrink_cache
 from webapp.imports.annotations.annotation_import import AnnotationImport
 from webapp.imports.tables import jobs, uploads
 from webapp.imports.trajectories.log_spool import LogSpool
@@ -73,7 +73,10 @@ def import_files(
         said.append("It keeps its names. For a copy, ask to store them again (--again).")
     intake = AnnotationImport(access, run, title, names.model, is_anew=names.again)
     if job.remarks:
-        intake.take(job.remarks, is_strict=False)
+        # Taking a row loads its rollouts. No pair depends on another, so they can go in batches.
+        are_pairs = all("rival_identity" in remark.values for remark in job.remarks)
+        for remarks in batches(job.remarks) if are_pairs else [job.remarks]:
+            intake.take(remarks, is_strict=False)
         said.append(intake.message)
     if intake.faults and job.is_new:
         run.update_plan(left_out=[*job.bad, *intake.faults[:1000]])

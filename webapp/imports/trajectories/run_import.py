@@ -8,7 +8,6 @@ from dataclasses import dataclass, field
 from django.db import transaction
 from pydantic import Field
 
-from environments.common import jsondata
 from environments.common.config import Config
 from environments.common.errors import InputError
 from environments.common.text import join_names, pluralize
@@ -95,14 +94,7 @@ class RunImport:
 
     def _store(self, spooled_records: list[SpooledRecord]) -> Run | None:
         """None if all that match a task were imported before."""
-        self.tally = ImportedRewardBuilder()
-        sets, systems, policies = set[str](), dict[str, str](), set[str]()
-        for record in self.spool.records(spooled_records):
-            self.tally.add(record)
-            sets.add(record.collection)
-            policies.add(record.policy)
-            if len(systems) < 2:
-                systems[jsondata.digest(record.conversation.system)] = record.conversation.system
+        sets, systems, policies = self._survey(spooled_records)
         self.destination = destination = self._destination(sets)
         places = self._places(spooled_records)
         self.bad += destination.unmatched
@@ -112,7 +104,7 @@ class RunImport:
             raise destination.refusal()
         spooled_records = [spooled for spooled in spooled_records if spooled.offset in places]
         spooled_records.sort(key=lambda spooled: places[spooled.offset][:2])
-        system = next(iter(systems.values())) if len(systems) == 1 else ""
+        system = next(iter(systems)) if len(systems) == 1 else ""
         save_info = SaveInfo(self.author, f"From {self.title}.")
         version = destination.version(self.tally, system, save_info)
         self.on_environment(version.environment)
@@ -127,6 +119,18 @@ class RunImport:
             with self.finishing(), held.writing():
                 self._reveal(run)
         return run
+
+    def _survey(self, spooled_records: list[SpooledRecord]) -> tuple[set[str], set[str], set[str]]:
+        """Tally the scores. Gives the task sets, up to two system prompts, and the policies."""
+        self.tally = ImportedRewardBuilder()
+        sets, systems, policies = set[str](), set[str](), set[str]()
+        for record in self.spool.records(spooled_records):
+            self.tally.add(record)
+            sets.add(record.collection)
+            policies.add(record.policy)
+            if len(systems) < 2:
+                systems.add(record.conversation.system)
+        return sets, systems, policies
 
     def _destination(self, sets: set[str]) -> ImportDestination:
         if self.matched:

@@ -75,7 +75,8 @@ class ImportSpool:
             (record.identity, record.file, bool(record.source_id), record.reward),
             self.spool.tell(),
         )
-        size = self.spool.write(pickle.dumps(record))
+        pickle.dump(record, self.spool)
+        size = self.spool.tell() - offset
         self.spooled_records.append(SpooledRecord(offset, *marks, size, bool(record.error)))
 
     def _drop_repeated_files(self) -> None:
