@@ -86,7 +86,7 @@ class AnthropicPolicy(ModelPolicy):
             is_too_high = failure.status in (400, 422) and ABOUT_MAX_TOKENS.search(failure.detail)
             if self.sampling.max_tokens or not (lower and is_too_high):
                 raise
-            if not is_context_full(failure):
+            if not (is_context_full(failure) or self.settings_for(episode).max_tokens):
                 self._most_tokens = min(self._most_tokens, lower[0])
         return await self._post(episode, {**body, "max_tokens": lower[0]})
 

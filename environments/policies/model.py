@@ -286,15 +286,30 @@ class ModelPolicy(RetryingClient, Policy):
             except RequestFailed as failure:
                 if episode.relayed and episode.relayed.has_begun:
                     raise StreamBroken(self._said(failure)) from failure
+                if episode.relayed and self._refuses_agents_sampling(failure):
+                    raise RequestRefused(self._said(failure)) from failure
                 left = (name for name in self.optional_fields if name not in without)
                 named = {name for name in left if re.search(rf"\b{name}\b", failure.detail)}
                 if failure.status not in (400, 422) or not named or is_context_full(failure):
                     raise
                 without |= named
-        self._refused_fields |= without
+        self._refused_fields |= without - self._agents_fields(episode)
         if without:
             step.provider["not_sent"] = sorted(without)
         return step
+
+    def _refuses_agents_sampling(self, failure: RequestFailed) -> bool:
+        """That concerns one request. Only the run's own settings concern every rollout."""
+        run_sets_none = self.sampling.temperature is None and self.sampling.top_p is None
+        return (
+            run_sets_none and failure.status == 400 and bool(_BAD_SAMPLING.search(failure.detail))
+        )
+
+    def _agents_fields(self, episode: EpisodeSpec) -> set[str]:
+        """The server may refuse one for its value, and take it in another request."""
+        if not episode.relayed:
+            return set()
+        return {"reasoning_effort", "parallel_tool_calls", *(self.own_body(episode) or ())}
 
     def without_thinking(self, step: Step) -> Step:
         """The step without the signed reasoning that would go back to the provider."""
