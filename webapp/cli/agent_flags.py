@@ -1,11 +1,14 @@
 """The agent that the flags of `rewardlab run` describe."""
 
+import glob
 import re
 import shlex
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
+
+from django.conf import settings
 
 from environments.agents.spec import AgentSpec
 from environments.common import limits
@@ -17,7 +20,7 @@ _BEFORE_SCRIPT = re.compile(
     r"(.*/)?(python[\d.]*|node|deno|bun|bash|sh|ruby|perl|uv|run|env|exec|timeout)|-.*|\w+=.*|\d+",
     re.DOTALL,
 )
-_NOT_THE_AGENTS = (".git", ".venv", "venv", "node_modules", "__pycache__", ".env")
+_NOT_THE_AGENTS = (".git", ".venv", "venv", "node_modules", "__pycache__", ".env", ".env.*")
 
 
 def own_agent(arguments: Namespace) -> AgentSpec | None:
@@ -31,7 +34,7 @@ def own_agent(arguments: Namespace) -> AgentSpec | None:
         raise InputError("give --agent or --agent-command, not both")
     name, files = arguments.save_agent or excerpt(command, 100), dict[str, File]()
     for path in arguments.agent_file:
-        files |= _files_at(path)
+        files |= _files_at(path, arguments.folder)
     for word in _programs(command):
         if word not in files and (script := _script_named(word, arguments.folder)):
             is_inside = not (word.startswith(("/", "~")) or ".." in Path(word).parts)
@@ -67,16 +70,28 @@ def _script_named(word: str, folder: Path) -> Path | None:
     return None
 
 
-def _files_at(path: Path) -> dict[str, File]:
+def _files_at(path: Path, environment: Path) -> dict[str, File]:
     """A folder keeps its name, so that it can be imported. “.” gives what is in it."""
     if path.is_file():
         return {path.name: _file(path)}
     if not path.is_dir():
         raise InputError(f"there is no file or folder {quoted(str(path))}")
     with errors_at(str(path)):
-        files = read_folder(path, left_out=_NOT_THE_AGENTS)
+        files = read_folder(path, left_out=(*_NOT_THE_AGENTS, *_secrets_in(path, environment)))
     prefix = f"{path.name}/" if path.name not in ("", "..") else ""
     return {prefix + name: file for name, file in files.items()}
+
+
+def _secrets_in(folder: Path, environment: Path) -> Iterator[str]:
+    """Patterns for the folders that hold the tasks' answers and Rewardlab's own keys."""
+    folder = folder.resolve()
+    for secret, what in ((environment.resolve(), "the environment"), (settings.DATA, "the data")):
+        if secret == folder:
+            raise InputError(
+                f"this is {what} folder, which the model must not read. Name the agent’s own files"
+            )
+        if secret.is_relative_to(folder):
+            yield f"./{glob.escape(secret.relative_to(folder).as_posix())}"
 
 
 def _file(path: Path) -> File:

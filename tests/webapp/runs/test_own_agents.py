@@ -1,9 +1,14 @@
 """Runs that an agent with its own loop plays."""
 
+from argparse import Namespace
+
 import pytest
 
+from environments.common.errors import InputError
 from tests.agents import SHELL_AGENT, task_with
+from tests.samples import write_files
 from tests.standin import turn
+from webapp.cli.agent_flags import own_agent
 from webapp.runs.models import Run
 
 pytestmark = pytest.mark.usefixtures("runtime")
@@ -124,3 +129,14 @@ def test_a_saved_agent_s_name_is_its_own_and_its_form_keeps_what_was_typed(api, 
     )
     keys = {**AGENT, "name": "Other", "variables": {"OPENAI_API_KEY": "sk"}}
     assert "is set for each rollout" in api("post", "agents/", keys, status=400)["detail"]
+
+
+def test_a_folder_of_files_brings_no_answers_or_keys_along(tmp_path, settings):
+    names = ("lib/tools.py", "envs/sums[1]/tasks.jsonl", "data/secret-key", ".env.local")
+    root = write_files(tmp_path / "project", dict.fromkeys(names, "x"))
+    settings.DATA, environment = root / "data", root / "envs/sums[1]"
+    flags = {"agent": None, "agent_command": "true", "agent_package": [], "save_agent": None}
+    agent = own_agent(Namespace(**flags, folder=environment, agent_file=[root]))
+    assert list(agent.include) == ["project/lib/tools.py"]
+    with pytest.raises(InputError, match="this is the environment folder"):
+        own_agent(Namespace(**flags, folder=environment, agent_file=[environment]))
