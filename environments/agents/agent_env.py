@@ -63,6 +63,11 @@ class AgentEnv(SandboxEnv):
         """Why its sandbox has gone, if it has."""
         return self._exit.cause if self._exit else ""
 
+    @property
+    def was_killed(self) -> bool:
+        """By a signal or with its sandbox, which a command of the model's can bring about."""
+        return self._exit is not None and (self._exit.status is None or self._exit.status > 128)
+
     def _opener(self, services: "ServiceGroup | None") -> Opener:
         files = self.agent.include if self.agent.setup else {}
         script = self.agent.install_script

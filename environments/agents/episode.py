@@ -14,7 +14,7 @@ from environments.common.errors import ErrorKind, InputError, RolloutError
 from environments.common.text import excerpt, without_terminal_codes
 from environments.episodes.loop import initial_trajectory, run_in_thread
 from environments.gateway.gateway import Gateway
-from environments.gateway.outcome import FINISHED, Ending, conclude
+from environments.gateway.outcome import FINISHED, Ending, conclude, ends_with_unanswered_request
 from environments.gateway.request_log import Record
 from environments.gateway.server import GatewayServer
 from environments.gateway.steps import ModelCall, StepBuilder
@@ -173,6 +173,7 @@ class _AgentEpisode(Gateway):
             ending,
             snapshot=snapshot,
             answer=answer,
+            was_waiting=ends_with_unanswered_request(self.log) and not env.was_killed,
         )
         if trajectory.steps:
             await self._close(trajectory, output, ended)

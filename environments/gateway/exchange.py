@@ -12,8 +12,8 @@ from environments.trajectory import Step
 
 
 class Exchange:
-    def __init__(self, api: ModelApi, body: Body, writer: ReplyWriter) -> None:
-        self.api, self.body, self.writer = api, body, writer
+    def __init__(self, api: ModelApi, path: str, body: Body, writer: ReplyWriter) -> None:
+        self.api, self.path, self.body, self.writer = api, path, body, writer
         self.headers: dict[str, str] = {}
         self.withheld: list[str] = []
         self.chunks: asyncio.Queue[bytes | None] = asyncio.Queue()  # for the agent. None is last

@@ -17,6 +17,7 @@ from environments.episodes.loop import CHARS_PER_TOKEN
 from environments.formats.messages.requests import tools_in
 from environments.gateway import translation
 from environments.gateway.apis import APIS
+from environments.gateway.apis.base import UnsupportedRequest
 from environments.gateway.exchange import Exchange, refusal_of
 from environments.gateway.http import GatewayReply, Refusal, api_for, json_reply
 from environments.gateway.outcome import Ending
@@ -39,6 +40,7 @@ from environments.trajectory import Step, Stop
 logger = logging.getLogger(__name__)
 
 MAX_FAILED = 50  # requests of one rollout
+_OTHER_MODEL_PATHS = ("/embeddings", "/completions", "/moderations", "/responses/compact")
 _LIMITS = {Stop.TIME_LIMIT: "time", Stop.TOKEN_LIMIT: "token", Stop.TURN_LIMIT: "turn"}
 
 
@@ -98,15 +100,14 @@ class Gateway:
             return json_reply({"object": "list", "data": [listed]})
         if method == "POST" and path.endswith(("/count_tokens", "/input_tokens")):
             return json_reply({"input_tokens": len(content) // CHARS_PER_TOKEN})
-        if method != "POST" or not path.endswith(api.path):
-            known = ", ".join(f"/v1{each.path}" for each in APIS.values())
-            return Refusal(404, f"The gateway serves {known}, and not {quoted(path)}.").reply(api)
+        if method != "POST" or not path.endswith((api.path, *_OTHER_MODEL_PATHS)):
+            return _not_served(path).reply(api)  # such as telemetry, which is not worth a record
         if self.ending:
             return _over(self.ending).reply(api)
         body = jsondata.parse_or(content.decode(errors="replace"), None)
         if not isinstance(body, dict):
             body = {"unreadable": excerpt(content[:2000].decode(errors="replace"), 2000)}
-        exchange = Exchange(api, body, api.writer(body, self.model))
+        exchange = Exchange(api, path, body, api.writer(body, self.model))
         exchange.headers = {name: headers[name] for name in ("anthropic-beta",) if name in headers}
         self.note_arrival(time.time())
         task = asyncio.create_task(self._answer(exchange))  # it goes on if the agent hangs up
@@ -130,7 +131,7 @@ class Gateway:
         except InputError as error:
             stop = Stop.CRASHED if self.usage.turns else Stop.ERROR
             refusal = Refusal(400, str(error), stop=stop)
-        except RequestRefused as error:
+        except (RequestRefused, UnsupportedRequest) as error:
             refusal = Refusal(400, str(error))
         except ContextFull as error:
             stop = Stop.TOKEN_LIMIT if self.usage.turns else Stop.ERROR
@@ -176,6 +177,8 @@ class Gateway:
 
     async def _ask(self, exchange: Exchange, call: ModelCall) -> Step:
         api = exchange.api
+        if not exchange.path.endswith(api.path):
+            raise _not_served(exchange.path)
         if "unreadable" in exchange.body:
             raise InputError("The request’s body is not a JSON object.")
         body = api.complete(exchange.body, self.log)
@@ -205,6 +208,11 @@ class Gateway:
             raise _over(self.ending)
         self._asking.add(done)
         done.add_done_callback(self._asking.discard)
+
+
+def _not_served(path: str) -> Refusal:
+    known = ", ".join(f"/v1{each.path}" for each in APIS.values())
+    return Refusal(404, f"The gateway serves {known}, and not {quoted(path)}.")
 
 
 def _over(ending: Ending) -> Refusal:

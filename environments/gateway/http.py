@@ -19,7 +19,8 @@ class GatewayReply:
         if not isinstance(self.content, bytes):
             kind = {"Content-Type": "text/event-stream", "Cache-Control": "no-cache"}
             return {**kind, "X-Accel-Buffering": "no"}
-        retry = {"X-Should-Retry": "false"} if self.status >= 400 else {}  # we have done that
+        is_final = self.status >= 400 and self.status != 503  # the server has had its retries
+        retry = {"X-Should-Retry": "false"} if is_final else {}
         return {"Content-Type": "application/json", **retry}
 
 

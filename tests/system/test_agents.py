@@ -175,3 +175,21 @@ def test_a_second_web_process_carries_an_episode_on_with_its_token_ids(site, sta
     assert [(each["step"], each["prompt_token_ids"], each["token_ids"]) for each in tokens] == [
         (number, [5, 6], [number]) for number in (1, 2, 3)
     ]
+
+
+def test_a_reply_that_the_agent_gave_up_on_is_no_zero_and_changes_nothing(site, start, standin):
+    def hangs(request):
+        if request.number > 1:
+            standin.gate.wait(60)
+        return solve(request)
+
+    standin.respond = hangs
+    path, _, ask = start()
+    ask()
+    with pytest.raises(openai.APITimeoutError):
+        ask(stop="x", timeout=0.5)
+    ended = site.api(f"{path}/finish/", {"crash": "It timed out."})
+    standin.gate.set()
+    start()[2]()  # by now the late reply has come too
+    assert site.api(f"{path}/finish/", {"crash": "It timed out."}) == ended
+    assert (ended["reward"], "still waiting" in ended["reason"]) == (None, True)

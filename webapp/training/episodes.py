@@ -142,7 +142,7 @@ def finish(episode: LiveEpisode, request: FinishRequest) -> None:
     episode.refresh_from_db(fields=_MOVING)
 
 
-_MOVING = ["state", "taken", "answered", "stop", "error", "log", "is_settled"]
+_MOVING = ["state", "taken", "answered", "stop", "error", "log", "is_settled", "hung_up"]
 
 
 def _take(episode: LiveEpisode, number: int, action: Step) -> None:

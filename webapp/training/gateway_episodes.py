@@ -104,19 +104,25 @@ def stored_calls(episode_id: int, after: int = 0) -> list[StoredCall]:
 
 @transaction.atomic
 def store_call(episode: LiveEpisode, call: StoredCall, expires: datetime) -> bool:
-    """False if another process has stored a call under its number."""
+    """False if another process has stored a call under its number, or the episode is over."""
     number = call.record["number"]
-    own = LiveEpisode.objects.filter(pk=episode.pk, call_count=number - 1)
-    if not own.update(call_count=number, expires=expires):
+    own = LiveEpisode.objects.filter(pk=episode.pk, state=LiveEpisode.State.NEW)
+    if not own.filter(call_count=number - 1).update(call_count=number, expires=expires):
         return False
     GatewayCall.objects.create(episode=episode, number=number, **vars(call))
     return True
+
+
+def note_hang_up(episode_id: int, at: float) -> None:
+    """The agent's request to finish may have overtaken this. Once it has ended, nothing changes."""
+    LiveEpisode.objects.filter(pk=episode_id, state__in=LiveEpisode.OPEN).update(hung_up=at)
 
 
 def trajectory_of(training: TrainingSession, episode: LiveEpisode, closing: Step) -> Trajectory:
     """`closing` is the one step that a worker played: the agent's answer, and its files."""
     stored, terms = stored_calls(episode.pk), terms_of(episode)
     assert terms is not None
+    hung_up = episode.hung_up
     log, builder = RequestLog(each.record for each in stored), StepBuilder(closing.before)
     for each in stored:
         call = each.as_call()
@@ -136,6 +142,7 @@ def trajectory_of(training: TrainingSession, episode: LiveEpisode, closing: Step
         _ending(episode, stored, closing),
         snapshot=closing.after,
         answer=closing.content or None,
+        was_waiting=all(each.record["began"] < hung_up for each in stored) if hung_up else False,
     )
     if trajectory.steps:
         trajectory.steps[-1].verdict = closing.verdict

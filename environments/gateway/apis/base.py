@@ -18,6 +18,10 @@ TextKind = Literal["content", "reasoning"]
 _WEB_TOOLS = ("web_search", "web_fetch")
 
 
+class UnsupportedRequest(Exception):
+    """The request is sound, so it is no fault of the agent that the gateway cannot record it."""
+
+
 class ReplyWriter(ABC):
     """Writes one reply that came in another protocol, whole or as a stream of events."""
 
@@ -70,7 +74,7 @@ class ModelApi(ABC):
 
     @abstractmethod
     def settings(self, body: Body) -> RequestSettings:
-        """Raises `InputError` for what the gateway cannot record."""
+        """Raises `UnsupportedRequest`."""
 
     @abstractmethod
     def is_agents_tool(self, tool: Body) -> bool:

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from typing import Literal
 
 from environments.common import jsondata
-from environments.common.errors import InputError
 from environments.formats.messages.normalize import Message, first_of
 from environments.formats.messages.requests import assistant_message, from_chat
 from environments.gateway.apis.base import (
@@ -13,6 +12,7 @@ from environments.gateway.apis.base import (
     ModelApi,
     ReplyWriter,
     TextKind,
+    UnsupportedRequest,
     add_openai_choices,
     common_settings,
     field,
@@ -76,7 +76,7 @@ class ChatApi(ModelApi):
 
     def settings(self, body: Body) -> RequestSettings:
         if body.get("n") not in (None, 1):
-            raise InputError("The gateway records one reply for each request, so “n” must be 1.")
+            raise UnsupportedRequest("The gateway records one reply to a request. “n” must be 1.")
         limit = first_of(body, "max_completion_tokens", "max_tokens")
         settings = common_settings(body, body.get("stop"), limit)
         add_openai_choices(settings, body, body.get("response_format"))

@@ -15,6 +15,7 @@ from environments.gateway.apis.base import (
     ModelApi,
     ReplyWriter,
     TextKind,
+    UnsupportedRequest,
     add_openai_choices,
     common_settings,
     field,
@@ -176,7 +177,7 @@ class ResponsesApi(ModelApi):
     def settings(self, body: Body) -> RequestSettings:
         for key in ("conversation", "prompt", "background"):
             if body.get(key):
-                raise InputError(f"The gateway cannot record a request that has {quoted(key)}.")
+                raise UnsupportedRequest(f"The gateway cannot record a request with {quoted(key)}.")
         settings = common_settings(body, None, body.get("max_output_tokens"))
         add_openai_choices(settings, body, field(body, "text", "format"))
         settings.effort = jsondata.as_text(field(body, "reasoning", "effort"))

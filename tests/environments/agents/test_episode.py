@@ -183,3 +183,24 @@ def test_a_task_with_tests_of_its_own_is_tested_in_the_agent_s_sandbox(runtime_o
     sandbox = {"image": DEBIAN, "writable_system": True}
     played = play_agent(runtime_on("docker"), standin, agent(), task, sandbox=sandbox).trajectory
     assert (played.error, played.steps[-1].verdict["values"]) == ("", {"reward": 1})
+
+
+@pytest.mark.parametrize(
+    ("ends", "stop"),
+    [("", Stop.ERROR), ("|| true", Stop.ERROR), ("|| kill -9 $$", Stop.CRASHED)],
+)
+def test_one_that_gives_up_waiting_for_the_server_gets_no_zero(runtime, standin, ends, stop):
+    script(standin, "touch a")
+    works = standin.respond
+
+    def hangs(request):
+        if request.number > 1:
+            standin.gate.wait(60)
+        return works(request)
+
+    standin.respond = hangs
+    impatient = SHELL_AGENT.replace("(request))", "(request, timeout=0.5 if messages[2:] else 60))")
+    spec = AgentSpec(name="own", command=f"python3 a.py {ends}", include={"a.py": impatient})
+    played = play_agent(runtime, standin, spec).trajectory
+    standin.gate.set()
+    assert (played.stop, "still waiting" in played.error) == (stop, stop == Stop.ERROR)

@@ -375,3 +375,54 @@ def test_a_bad_request_gets_its_cause_and_reaches_no_server(serve, standin, path
     with pytest.raises(openai.APIStatusError, match=cause):
         serve().openai.post(path, body=body, cast_to=object)
     assert not standin.requests
+
+
+@pytest.mark.parametrize(
+    ("path", "body"),
+    [
+        ("/chat/completions", {"messages": ASK, "n": 2}),
+        ("/responses", {"input": "Hi", "background": True}),
+        ("/responses/compact", {"input": "Hi"}),
+        ("/embeddings", {"input": "Hi"}),
+    ],
+)
+def test_a_request_that_the_gateway_cannot_serve_is_no_zero(serve, standin, path, body):
+    standin.respond, gateway = lambda _: reply("A plan."), serve()
+    chat(gateway)
+    with pytest.raises(openai.APIStatusError, match="The gateway"):
+        gateway.openai.post(path, body=body, cast_to=object)
+    assert (gateway.trajectory().stop, len(gateway.log.records)) == (Stop.ERROR, 2)
+
+
+def test_a_temperature_that_only_the_agent_set_does_not_end_the_run(serve, standin):
+    refused = failure(400, "Unsupported parameter: 'temperature' is not supported.")
+    standin.respond = lambda request: refused if "temperature" in request.body else reply("Yes.")
+    gateway = serve()
+    with pytest.raises(openai.BadRequestError, match="'temperature' is not supported"):
+        chat(gateway, temperature=0)
+    chat(gateway)
+    assert (gateway.unusable, gateway.trajectory().reply) == (None, "Yes.")
+
+
+@pytest.mark.parametrize(
+    "field", [{"parallel_tool_calls": False}, {"stream_options": {"include_usage": True}}]
+)
+def test_a_field_that_was_refused_in_one_request_still_goes_with_others(serve, standin, field):
+    refused = failure(400, f"{next(iter(field))} is not allowed in this request.")
+    standin.respond = lambda request: refused if request.number == 1 else turn(request, "Yes.")
+    gateway = serve()
+    chat(gateway, **field)
+    list(chat(gateway, **field, stream=True))
+    assert {name: standin.requests[-1].body.get(name) for name in field} == field
+
+
+def test_a_thinking_budget_does_not_lower_the_limit_of_later_replies(serve, standin):
+    refused = failure(400, "`max_tokens` must be greater than `thinking.budget_tokens`.")
+    standin.respond = lambda request: refused if "thinking" in request.body else turn(request, "Y")
+    gateway, thinking = serve("anthropic"), {"type": "enabled", "budget_tokens": 9000}
+    with pytest.raises(anthropic.BadRequestError):
+        gateway.anthropic.messages.create(
+            model="m", max_tokens=9000, messages=ASK, extra_body={"thinking": thinking}
+        )
+    chat(gateway)
+    assert standin.requests[-1].body["max_tokens"] == 64_000

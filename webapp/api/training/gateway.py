@@ -5,8 +5,10 @@ on where another process has added calls.
 """
 
 import asyncio
+import time
 from collections import Counter
 from collections.abc import Callable
+from contextlib import ExitStack, suppress
 from typing import Any, TypeVar
 
 from django.db import DatabaseError, InterfaceError, connection
@@ -95,9 +97,18 @@ class _EpisodeGateway(Gateway):
                     self.log.load(stored.record)
                     break
                 await self._read_on()
-                if len(self.log.records) == known:  # the episode has been deleted
+                if len(self.log.records) == known:  # the episode is over, or deleted
                     break
         self._last_reply = call.ended
+
+    async def note_hang_up(self, receive: Any) -> None:
+        """An agent that stops waiting for the server, and then fails, must not get a zero."""
+        await receive()
+        if self.in_flight:
+            with suppress(DatabaseError, InterfaceError):
+                await asyncio.shield(
+                    _query(gateway_episodes.note_hang_up, self.row.pk, time.time())
+                )
 
     async def _forget_when_idle(self) -> None:
         clock = asyncio.get_running_loop().time
@@ -111,13 +122,22 @@ class _EpisodeGateway(Gateway):
 
 
 async def serve(scope: Any, receive: Any, send: Any) -> None:
-    try:
-        reply = await _reply(scope, receive)
-    except Refusal as refusal:
-        reply = refusal.reply(api_for(scope["path"]))
-    except (DatabaseError, InterfaceError):
-        outage = Refusal(503, "The gateway cannot reach its database. Try again.")
-        reply = outage.reply(api_for(scope["path"]))
+    headers = {name.decode("latin-1"): value.decode("latin-1") for name, value in scope["headers"]}
+    with ExitStack() as stack:
+        try:
+            gateway = await _gateway_for(keys_in(headers))
+            content = await _read_body(receive)
+            stack.callback(asyncio.create_task(gateway.note_hang_up(receive)).cancel)
+            reply = await gateway.handle(scope["method"], scope["path"], headers, content)
+        except Refusal as refusal:
+            reply = refusal.reply(api_for(scope["path"]))
+        except (DatabaseError, InterfaceError):
+            outage = Refusal(503, "The gateway cannot reach its database. Try again.")
+            reply = outage.reply(api_for(scope["path"]))
+        await _send_reply(reply, send)
+
+
+async def _send_reply(reply: GatewayReply, send: Any) -> None:
     headers = [(name.lower().encode(), value.encode()) for name, value in reply.headers.items()]
     if isinstance(reply.content, bytes):
         headers.append((b"content-length", b"%d" % len(reply.content)))
@@ -130,9 +150,7 @@ async def serve(scope: Any, receive: Any, send: Any) -> None:
     await send({"type": "http.response.body"})
 
 
-async def _reply(scope: Any, receive: Any) -> GatewayReply:
-    headers = {name.decode("latin-1"): value.decode("latin-1") for name, value in scope["headers"]}
-    gateway = await _gateway_for(keys_in(headers))
+async def _read_body(receive: Any) -> bytes:
     content, has_more = bytearray(), True
     while has_more:
         message = await receive()
@@ -142,7 +160,7 @@ async def _reply(scope: Any, receive: Any) -> GatewayReply:
         has_more = message.get("more_body", False)
         if len(content) > limits.REQUEST_BYTES:
             raise Refusal(TOO_LARGE.status, TOO_LARGE.message)
-    return await gateway.handle(scope["method"], scope["path"], headers, bytes(content))
+    return bytes(content)
 
 
 async def _gateway_for(keys: list[str]) -> _EpisodeGateway:
