@@ -16,6 +16,7 @@ from environments.formats.traces.spans import (
 from environments.formats.traces.steps import build_steps
 from environments.formats.trajectories.base import MAX_SCORE, ImportedRollout, facts, parse_number
 from environments.formats.trajectories.conversation import ConversationBuilder
+from environments.policies.model import CONTEXT_FULL
 from environments.trajectory import Step, Stop
 
 NO_CONTENT = (
@@ -90,7 +91,9 @@ def _add_ending(record: ImportedRollout, tree: SpanTree, final: Step | None) -> 
     last = tree.main_calls[-1]
     around = [span for span in tree.ancestors(last.span) if span.error]
     ended_it = [s for s in around if s.kind == SpanKind.AGENT or not any(tree.ancestors(s))]
-    if last.span.error:
+    if CONTEXT_FULL.search(last.span.error) and any(call.replies for call in tree.calls):
+        record.stop = Stop.TOKEN_LIMIT
+    elif last.span.error:
         record.error = f"Its last call to the model failed: {last.span.error}"
     elif ended_it:
         record.error = f"The span {quoted(ended_it[0].name)} failed: {ended_it[0].error}"

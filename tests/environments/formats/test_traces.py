@@ -100,6 +100,15 @@ def test_requests_without_the_history_lose_no_turn():
     assert record.conversation.steps[1].user == "Thanks"
 
 
+def test_a_context_that_the_agent_filled_is_a_limit_and_no_error():
+    full = "This model's maximum context length is 10 tokens."
+    first = chat(1, 2, 1, [ASK], calls("look"), parent=1)
+    second = chat(1, 3, 2, [ASK, calls("look"), returns("Long")], error=full, parent=1)
+    record = rollout_of(first, second, span(1, 1, 0.5, 3, error=full))
+    assert (record.stop, record.error) == (Stop.TOKEN_LIMIT, "")
+    assert full in rollout_of(chat(1, 1, 1, [ASK], error=full)).error  # the task is too long
+
+
 def test_only_a_failure_that_ended_it_is_an_error():
     failed, retried = (
         chat(1, 2, 1, [ASK], error="Overloaded"),
