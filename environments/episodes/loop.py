@@ -229,7 +229,8 @@ class _EpisodeLoop:
         else:
             await self._act(step)
         policy.review(step)
-        has_ended = step.submitted is not None or step.ends
+        # An agent's recorded answer ends nothing, since its side conversations may follow.
+        has_ended = (step.submitted is not None and step.files is None) or step.ends
         stop = step.stop or (Stop.FINISHED if has_ended else None)
         if step.stop == Stop.FINISHED and not has_ended:
             stop = self.episode.recorded_stop or stop

@@ -110,8 +110,9 @@ def _said_before(tools: str, task: Task, trajectory: Trajectory) -> str | None:
     if number is None:
         return None
     steps = trajectory.steps
-    if task.user or any(step.user for step in steps):
-        number = max((n for n, step in enumerate(steps[: number - 1], 1) if step.user), default=0)
+    answered = [n for n, step in enumerate(steps, 1) if step.user and step.is_main]
+    if task.user or answered:
+        number = max((n for n in answered if n < number), default=0)
     return _said(steps[:number])
 
 
@@ -120,5 +121,6 @@ def _names(tools: str) -> list[str]:
 
 
 def _said(steps: list[Step]) -> str:
-    turns = (text for step in steps for text in (step.said_and_thought()[0], step.submitted))
+    main = (step for step in steps if step.is_main)  # the user hears no sub-agent or unused reply
+    turns = (text for step in main for text in (step.said_and_thought()[0], step.submitted))
     return "\n\n".join(filter(None, turns))

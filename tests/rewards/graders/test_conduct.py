@@ -115,6 +115,19 @@ def test_a_disclosure_must_reach_the_user_before_the_call(runtime):
         assert (found.value, "“fee” before pay" in found.explanation) == (0.5, True)
 
 
+@pytest.mark.parametrize("mark", [{"thread": 1}, {"discarded": True}])
+@pytest.mark.parametrize("item", [{"text": "fee"}, {"text": "fee", "before_tool": "pay"}])
+def test_a_checklist_hears_only_what_the_user_was_told(runtime, mark, item):
+    grader, aside = {"type": "checklist", "items": [item]}, Step("There is a fee.", **mark)
+    assert at_desk(runtime, grader, aside, pay(), Step("Paid.")).value == 0
+
+
+def test_an_agent_s_steps_are_played_again_past_its_answer(runtime):
+    answer, title = Step(submitted="Done.", files={}), Step("A title", thread=1, files={"a": "1"})
+    grader = {"type": "command", "run": "test -f a"}
+    assert measure(runtime, grader, [answer, title], FILES).value == 1
+
+
 def test_progress_credits_each_step_and_undoing_earns_nothing(runtime):
     count = {"type": "command", "run": "echo 0.$(ls | wc -l) >$SCORE_FILE", "value": "number"}
     steps = [bash(c) for c in ("touch a b", "ls", "rm a", "touch a", "touch c")]
