@@ -5,7 +5,7 @@ import time
 from collections import deque
 from urllib.parse import parse_qsl, urlsplit
 
-from playwright.sync_api import Error, expect
+from playwright.sync_api import Error
 
 # These choose what a page shows, so each of their values is followed.
 _CHOICES = {"view", "way", "show", "policy", "mode", "reward", "by"}
@@ -32,6 +32,8 @@ _PRESS = """(place) => {
     button.click();
     return sends;
 }"""
+# A locator would load Playwright's own script into each page, which is slow.
+_IS_READING = "document.body?.textContent.includes('Reading the rollouts…') ?? true"
 _REMOVES = re.compile(r"delete|remove|revoke|withdraw|archive|close|finish|cancel", re.IGNORECASE)
 
 
@@ -138,13 +140,20 @@ class Crawler:
     def _settle(self):
         self._wait_until(lambda: not self.requests)
         self.page.wait_for_load_state()
-        expect(self.page.get_by_text("Reading the rollouts…")).to_have_count(0)
+        self._wait_until(self._is_filled)
+
+    def _is_filled(self):
+        try:
+            return not self.page.evaluate(_IS_READING)
+        except Error:  # it is moving on
+            return False
 
     def _wait_until(self, is_done):
-        deadline = time.monotonic() + 60
+        began = time.monotonic()
         while not is_done():
-            assert time.monotonic() < deadline, self.doing
-            self.page.wait_for_timeout(10)
+            waited = time.monotonic() - began
+            assert waited < 60, self.doing
+            self.page.wait_for_timeout(10 + 300 * min(waited, 1))  # asking takes CPU too
 
     def _evaluate(self, script):
         """A page that waits for work moves on by itself when the work is done."""

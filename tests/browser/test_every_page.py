@@ -137,7 +137,8 @@ def test_two_runs_are_compared_without_scrolling_and_a_phone_has_a_menu(open_pag
 def test_every_link_and_button_leads_to_a_page_that_fits_a_phone(open_page, site):
     """It deletes what it finds, so it stands last."""
     del site.token  # the first is revoked on the way, so the test's own calls get a second
-    page, too_wide = open_page(viewport={"width": 390, "height": 800}), []
+    page = open_page(viewport={"width": 390, "height": 800}, permissions=["clipboard-write"])
+    too_wide = []
 
     def measure(page):
         if page.evaluate("document.documentElement.scrollWidth > innerWidth"):
