@@ -97,6 +97,7 @@ def test_a_draft_shows_what_it_breaks_and_saving_it_asks_first(environment, ids,
         ({"type": "ranking", "model": "wise"}, "It needs a judge"),
     ],
 )
+@pytest.mark.either_database
 def test_saving_asks_where_a_test_that_held_has_no_verdict(
     environment, ids, editor, api, connection, grader, why
 ):

@@ -201,6 +201,7 @@ def test_a_hand_written_folder_survives_a_pull(run, server, api, tmp_path):
         run("push", folder)
 
 
+@pytest.mark.either_database
 def test_pulled_code_never_replaces_other_files_or_enters_a_hidden_folder(run, server, tmp_path):
     folder = write_files(tmp_path / "sums", HAND_WRITTEN | {"train.py": "ours"})
     run("push", folder)
@@ -280,6 +281,7 @@ def test_what_belongs_to_no_version_travels_too(run, server, api, tmp_path):
         ),
     ],
 )
+@pytest.mark.either_database
 def test_plain_task_files_are_edited_in_place(run, server, tmp_path, name, typed, pulled):
     first = "    - {name: first, grader: {type: exact}}  # the outcome, by default\n"
     manifest = f"format: 1\nname: T\ntasks: {{file: {name}}}\nreward:\n  parts:\n{first}"
@@ -321,6 +323,7 @@ def test_the_order_of_tasks_is_merged(source, target, merged):
     assert ("".join(result.items.values()), result.conflicts) == (merged, [])
 
 
+@pytest.mark.either_database
 def test_connect_gives_the_tasks_and_the_records_that_load_gives(run, tmp_path):
     run("push", folder := write_folder(tmp_path / "sums"))
     remote = rewardlab.connect().environment("Sums")

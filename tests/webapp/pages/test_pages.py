@@ -80,6 +80,7 @@ def test_users_and_models_text_stays_text_on_every_page(make_environment, play, 
             assert "default-src 'self'" in response["Content-Security-Policy"].split("; ")
 
 
+@pytest.mark.either_database
 def test_a_huge_step_and_a_long_rollout_give_small_pages(
     environment, play, editor, django_assert_max_num_queries
 ):
@@ -101,6 +102,7 @@ def test_a_huge_step_and_a_long_rollout_give_small_pages(
     )
 
 
+@pytest.mark.either_database
 def test_lists_need_no_more_queries_as_they_grow(
     make_environment, launch, work, editor, project, django_assert_max_num_queries
 ):

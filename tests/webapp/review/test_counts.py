@@ -148,6 +148,7 @@ def test_a_queue_can_be_changed_and_closed_once_a_reviewer_has_left(ids, olga, p
 
 
 @pytest.mark.parametrize("page", ["find", "review/failures", "review/agreement", "review/new"])
+@pytest.mark.either_database
 def test_choosing_another_environment_gives_up_the_run(
     run, make_environment, recorded, olga, project, page
 ):

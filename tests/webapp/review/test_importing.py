@@ -175,6 +175,7 @@ def test_agents_public_logs_import_with_their_counts(public_data, bring, editor)
     assert run.project.annotations.count() == 100
 
 
+@pytest.mark.either_database
 def test_pandalm_s_annotators_agree_as_published(public_data, bring, api):
     run = bring(public_data / "labels/preferences/pandalm_testset-v1.json")
     [found] = api("get", "agreement/", {"run": run.pk})["kinds"]

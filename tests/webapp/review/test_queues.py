@@ -133,6 +133,7 @@ def test_reviews_are_hidden_until_the_item_has_them_all(run, ids, api, team, per
     )
 
 
+@pytest.mark.either_database
 def test_a_blind_reviewer_finds_the_reward_nowhere(run, ids, api, person, work):
     ann, environment = person("ann", "editor"), f"environments/{run.environment_id}"
     again = api("post", f"runs/{run.pk}/regrade/")["id"]
@@ -282,6 +283,7 @@ def test_a_model_s_labels_cite_steps_and_count_as_its_own_until_confirmed(
     assert "confirmed <b>1</b> and rejected <b>1</b>" in page
 
 
+@pytest.mark.either_database
 def test_no_answer_is_not_a_no_and_can_be_asked_again(ids, api, team, connection, standin, work):
     standin.respond = lambda request: (
         stand.reply("Hm.") if "A: 10" in request.prompt else stand.judge(request)

@@ -66,6 +66,7 @@ def test_the_files_the_diff_and_the_log_of_each_step(api, editor, rollout):
         assert text in editor.get(f"/{path}/?{query}").text
 
 
+@pytest.mark.either_database
 def test_a_lost_snapshot_is_said_and_never_scored(api, editor, rollout, work):
     digest = get_runtime().store.tree(rollout.steps.last().step.after)["calc.py"].digest
     (get_runtime().store.folder / digest[:2] / digest[2:]).unlink()
@@ -105,6 +106,7 @@ def test_an_old_run_is_graded_with_a_new_hidden_test_and_no_call(
         ({"step": 3, "policy": "model"}, 4, 1),
     ],
 )
+@pytest.mark.either_database
 def test_a_fork_goes_on_from_the_snapshot(api, rollout, connection, work, settings, steps, reward):
     made = api("post", f"rollouts/{rollout.pk}/fork/", {**settings, "connection": connection.pk})
     work()
@@ -115,6 +117,7 @@ def test_a_fork_goes_on_from_the_snapshot(api, rollout, connection, work, settin
         assert fork["steps"][2]["results"][0]["content"] == "seen\n"
 
 
+@pytest.mark.either_database
 def test_the_same_actions_end_at_the_same_limit(api, make_environment, standin, launch, work):
     standin.respond = lambda _: tool_call("bash", '{"command": "true"}')
     run = work(launch(make_environment([TASK], TESTS, tools=["bash"], max_turns=2)))
@@ -182,6 +185,7 @@ def test_a_person_plays_and_saves_the_reference(api, editor, environment, worker
     assert task["reference"]["completion"] == "Done."
 
 
+@pytest.mark.either_database
 def test_validate_derives_the_sets_and_sets_bad_tasks_aside(
     api, make_environment, launch, work, tmp_path
 ):

@@ -105,6 +105,7 @@ def test_a_wrong_key_or_model_stops_the_run_at_once(
     assert len(standin.requests) <= 4
 
 
+@pytest.mark.either_database
 def test_a_model_that_never_answers_is_given_up_on(make_environment, launch, work, standin):
     standin.respond = lambda _: failure(400, "Unknown setting.")
     run = work(launch(make_environment(sums(500)), concurrency=4))

@@ -3,6 +3,7 @@
 import uuid
 
 import numpy as np
+import pytest
 
 from tests import standin as models
 from tests.agents import BUSYBOX, DEBIAN, task_with
@@ -33,6 +34,7 @@ def test_verdicts_of_a_judge_that_has_moved_are_missing_but_stay_with_their_run(
     assert api("get", f"rollouts/{run.rollouts.get().pk}/")["parts"]["good"]["value"] == 1
 
 
+@pytest.mark.either_database
 def test_results_from_an_image_that_has_moved_are_not_reused(
     make_environment, recorded, api, work, runtime_on
 ):

@@ -58,6 +58,7 @@ def test_measuring_for_a_grader_ends_when_the_draft_drops_it(send, environment, 
     assert not Backfill.objects.exists()
 
 
+@pytest.mark.either_database
 def test_trying_an_answer_in_another_tab_leaves_the_draft(send, shown, editor):
     send(pattern="first tab")
     editor.defaults["HTTP_HX_TARGET"] = "preview"
@@ -111,6 +112,7 @@ def links_through_the_draft(html):
 
 
 @pytest.mark.parametrize("is_kept", [True, False])
+@pytest.mark.either_database
 def test_each_link_of_a_preview_shows_its_own_tab_s_draft(
     send, editor, environment, recorded, api, work, is_kept
 ):
