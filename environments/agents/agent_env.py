@@ -2,6 +2,7 @@
 
 import re
 import threading
+from collections.abc import Iterable
 from dataclasses import dataclass
 from shlex import quote
 from typing import TYPE_CHECKING
@@ -32,6 +33,13 @@ KILLED = 137  # the status of one that went without leaving any
 _USE_OWN_PYTHON = """if [ -x {home}/bin/python3 ]; then
 python3() {{ {home}/bin/python3 "$@"; }}; python() {{ {home}/bin/python3 "$@"; }}
 fi; export PATH="$PATH":{home}/bin"""
+
+# In place of `python -m`. PYTHONPATH would reach the commands that the model runs, too.
+_RUN_OWN_MODULE = """import os, runpy, sys
+sys.path[0] = os.environ["REWARDLAB_AGENT_DIR"]
+runpy.run_module(sys.argv.pop(1), run_name="__main__", alter_sys=True)
+"""
+_MODULE_FLAG = re.compile(r"(\bpython[\d.]*(?:[ \t]+-\w+)*?[ \t]+)-m[ \t]*(?=(\w+))")
 
 
 @dataclass(frozen=True)
@@ -133,6 +141,7 @@ class AgentEnv(SandboxEnv):
         texts = {
             "run.sh": "\n".join(lines) + "\n",
             "prompt.txt": prompt_for(self.harness, self.task),
+            "module.py": _RUN_OWN_MODULE,
             "status": "-   \n",  # it has its room, should the agent's output fill the disk
         }
         own = {} if self.agent.setup else self.agent.include
@@ -149,7 +158,11 @@ class AgentEnv(SandboxEnv):
 
     def _command(self) -> str:
         """It runs in the workspace, so the name of one of its own files gets that file's path."""
-        command = self.agent.command
+        own = _modules_in(self.agent.include) - _modules_in(self.tree)
+        launcher = quote(f"{self._folder}/module.py")
+        command = _MODULE_FLAG.sub(
+            lambda flag: f"{flag[1]}{launcher} " if flag[2] in own else flag[0], self.agent.command
+        )
         for path in self.agent.include.keys() - self.tree.keys():
             word = rf"""(?<!\S)(["']?)(\./)?{re.escape(path)}\1(?![^\s;|&)])"""
             full = f'"$REWARDLAB_AGENT_DIR"/{quote(path)}'
@@ -225,6 +238,10 @@ class AgentEnv(SandboxEnv):
                 self._lose_sandbox()
                 return "", None
         return _text(printed), None if answer is None else _text(answer).strip()
+
+
+def _modules_in(paths: Iterable[str]) -> set[str]:
+    return {path.partition("/")[0].removesuffix(".py") for path in paths if path.endswith(".py")}
 
 
 def _text(content: bytes) -> str:

@@ -13,12 +13,13 @@ from environments.common import machine
 from environments.common.errors import ErrorKind, InputError, RolloutError
 from environments.common.text import excerpt, without_terminal_codes
 from environments.episodes.loop import initial_trajectory, run_in_thread
+from environments.gateway.exchange import Exchange
 from environments.gateway.gateway import Gateway
 from environments.gateway.outcome import FINISHED, Ending, conclude, ends_with_unanswered_request
 from environments.gateway.request_log import Record
 from environments.gateway.server import GatewayServer
 from environments.gateway.steps import ModelCall, StepBuilder
-from environments.policies.base import EpisodeSpec
+from environments.policies.base import EpisodeSpec, PolicyUnusable
 from environments.policies.model import ModelPolicy
 from environments.sandboxes.base import MachineBusy, SandboxError
 from environments.sandboxes.inside.clock import FairClock
@@ -26,6 +27,8 @@ from environments.trajectory import Step, Stop, Trajectory
 
 POLL_SECONDS = 0.1
 EXIT_SECONDS = 5  # that it has for ending after a final reply, even past the time limit
+MAX_WAITING = 8  # of the requests that wait side by side, so many are stored meanwhile
+_WAITING = "No reply has come."
 
 OnStep = Callable[[int, Step], None]
 
@@ -61,6 +64,8 @@ class _AgentEpisode(Gateway):
         self.failure: RolloutError | None = None  # of the sandbox or the store
         self._clock: FairClock | None = None  # of the agent's own time, since its last request
         self._relay: RelayClient | None = None
+        self._noted: list[Exchange] = []  # of the unanswered, those that the builder has seen
+        self._shows_waiting: list[int] = []  # the place of the step that was reported with them
 
     async def take_snapshot(self) -> str | None:
         try:
@@ -82,16 +87,52 @@ class _AgentEpisode(Gateway):
         self._report()
 
     def _report(self) -> None:
-        steps = self.builder.steps
-        for place in sorted(self.builder.changed) if self.on_step else ():
+        steps, changed = self.builder.steps, self.builder.changed
+        waiting = self._waiting_records() if steps else []
+        changed.update(self._shows_waiting)
+        self._shows_waiting = [len(steps) - 1] if waiting else []
+        for place in sorted({*changed, *self._shows_waiting}) if self.on_step else ():
             assert self.on_step is not None
-            self.on_step(place + 1, replace(steps[place]))
-        self.builder.changed.clear()
+            step = replace(steps[place])
+            if place in self._shows_waiting:
+                step.requests = [*(step.requests or ()), *waiting]
+            self.on_step(place + 1, step)
+        changed.clear()
+
+    def _report_waiting(self) -> None:
+        """A run that is cancelled stores nothing more, so a slow request is stored as it waits."""
+        is_new = False
+        for exchange, call in self.unanswered.items():
+            if exchange.snapshot and exchange.snapshot.done() and exchange not in self._noted:
+                call.snapshot, is_new = exchange.snapshot.result(), True
+                self.builder.note_request(call)
+                self._noted.append(exchange)
+        if is_new:
+            self._report()
+
+    def _waiting_records(self) -> list[Record]:
+        self._noted = [each for each in self._noted if each in self.unanswered]
+        records = []
+        for number, exchange in enumerate(self._noted[:MAX_WAITING], len(self.log.records) + 1):
+            sent = {"protocol": exchange.api.protocol, "body": exchange.body, "error": _WAITING}
+            times = dict.fromkeys(("began", "ended"), self.unanswered[exchange].began)
+            records.append(self.log.compacted(sent | times) | {"number": number})
+        return records
 
     async def play(self) -> Trajectory:
+        try:
+            ending = await self._play_to_end()
+        except (asyncio.CancelledError, PolicyUnusable) as error:  # the whole run is ending
+            env, ending = self.env, Ending(Stop.ERROR, str(error))
+            conclude(env.harness, env.task, env.agent.name, self.builder, self.log, ending)
+            self._report()
+            raise
+        return await self._conclude(ending)
+
+    async def _play_to_end(self) -> Ending:
         env = self.env
         channel, port = await run_in_thread(env, env.open)
-        self.builder = StepBuilder(env.snapshot)
+        self.builder = StepBuilder(env.snapshot, env.task.prompt_text)
         server = GatewayServer(self)
         async with AsyncExitStack() as stack:
             stack.push_async_callback(server.close)
@@ -108,7 +149,7 @@ class _AgentEpisode(Gateway):
                 self.failure, self.ending = error, Ending(Stop.ERROR, str(error))
         if self.unusable:
             raise self.unusable
-        return await self._conclude(self.ending)
+        return self.ending
 
     def _start_clock(self) -> None:
         steps = self.builder.nodes
@@ -136,6 +177,7 @@ class _AgentEpisode(Gateway):
                 ending = self.ending = self.ending or self._ending_in_time(clock)
                 await run_in_thread(env, env.stop)
                 return ending
+            self._report_waiting()
             await asyncio.sleep(POLL_SECONDS)
 
     def _ending_in_time(self, clock: FairClock | None) -> Ending:
@@ -173,7 +215,9 @@ class _AgentEpisode(Gateway):
             ending,
             snapshot=snapshot,
             answer=answer,
-            was_waiting=ends_with_unanswered_request(self.log) and not env.was_killed,
+            output=output,
+            was_waiting=ends_with_unanswered_request(self.log),
+            was_killed=env.was_killed,
         )
         if trajectory.steps:
             await self._close(trajectory, output, ended)

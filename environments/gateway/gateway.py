@@ -20,7 +20,7 @@ from environments.gateway.apis import APIS
 from environments.gateway.apis.base import UnsupportedRequest
 from environments.gateway.exchange import Exchange, refusal_of
 from environments.gateway.http import GatewayReply, Refusal, api_for, json_reply
-from environments.gateway.outcome import Ending
+from environments.gateway.outcome import MAX_FAILED, Ending
 from environments.gateway.records import tokens_in
 from environments.gateway.request_log import Record, RequestLog
 from environments.gateway.steps import ModelCall
@@ -39,7 +39,6 @@ from environments.trajectory import Step, Stop
 
 logger = logging.getLogger(__name__)
 
-MAX_FAILED = 50  # requests of one rollout
 _OTHER_MODEL_PATHS = ("/embeddings", "/completions", "/moderations", "/responses/compact")
 _LIMITS = {Stop.TIME_LIMIT: "time", Stop.TOKEN_LIMIT: "token", Stop.TURN_LIMIT: "turn"}
 
@@ -61,6 +60,7 @@ class Gateway:
         self.ending: Ending | None = None  # once it is set, every request is refused
         self.unusable: PolicyUnusable | None = None
         self.in_flight: set[asyncio.Task[Any]] = set()
+        self.unanswered: dict[Exchange, ModelCall] = {}  # those that are yet to be kept
         self._asking: set[asyncio.Future[None]] = set()  # one for each request at the server
         self._providers: dict[str, dict[str, Any]] = {}
         self._arrived = self._failed = 0
@@ -71,6 +71,10 @@ class Gateway:
     async def take_snapshot(self) -> str | None:
         """Of the workspace. It runs while the model writes, and the reply waits for it."""
         return None
+
+    async def take_turn(self, call: ModelCall) -> bool:
+        """False if requests that this gateway does not see have taken all the turns."""
+        return True
 
     async def keep(self, call: ModelCall, record: Record) -> None:
         """Put `record` in the log. The agent gets the end of its reply only after this."""
@@ -122,6 +126,7 @@ class Gateway:
     async def _answer(self, exchange: Exchange) -> Refusal | None:
         call = ModelCall([], began=time.time())
         exchange.snapshot = asyncio.ensure_future(self.take_snapshot())
+        self.unanswered[exchange] = call
         refusal, last_chunk = None, b""
         try:
             call.reply = await self._ask(exchange, call)
@@ -154,7 +159,9 @@ class Gateway:
         exchange.done.set_result(None)
         if refusal and self._failed >= MAX_FAILED:
             cause = f"{MAX_FAILED} of the agent’s requests failed. The last: {refusal.message}"
-            self.ending = self.ending or Ending(refusal.stop, cause)
+            # `conclude` leaves it unscored if they were the agent's own, and not its model's.
+            stop = Stop.CRASHED if refusal.stop == Stop.ERROR and self.usage.turns else refusal.stop
+            self.ending = self.ending or Ending(stop, cause)
         await _uninterrupted(self._record(exchange, call, refusal))
         if not refusal:
             exchange.chunks.put_nowait(last_chunk)
@@ -162,6 +169,7 @@ class Gateway:
 
     async def _record(self, exchange: Exchange, call: ModelCall, refusal: Refusal | None) -> None:
         call.snapshot = await exchange.snapshot_taken()
+        del self.unanswered[exchange]
         record = {
             "protocol": exchange.api.protocol,
             "body": exchange.body,
@@ -189,7 +197,7 @@ class Gateway:
         protocol = "" if sent.calls_in_text else api.protocol
         relayed = RelayedRequest(protocol, passed_on, api.settings(body), exchange.headers)
         exchange.begin(relayed)
-        await self._wait_for_turn(exchange.done)
+        await self._wait_for_turn(call, exchange.done)
         # With one seed for all, an agent that asks again would get the same reply.
         self._arrived += 1
         seed = self.episode.seed and (self.episode.seed + self._arrived - 1) % 2**31
@@ -198,7 +206,7 @@ class Gateway:
             translation.adapt_reply(step, sent, relayed.settings.stop)
         return step
 
-    async def _wait_for_turn(self, done: asyncio.Future[None]) -> None:
+    async def _wait_for_turn(self, call: ModelCall, done: asyncio.Future[None]) -> None:
         """A request in flight may take the last turn, or fail and leave it."""
         while self._asking and self.usage.turns + len(self._asking) >= self.harness.max_turns:
             await asyncio.wait(self._asking, return_when=asyncio.FIRST_COMPLETED)
@@ -208,6 +216,9 @@ class Gateway:
             raise _over(self.ending)
         self._asking.add(done)
         done.add_done_callback(self._asking.discard)
+        if not await self.take_turn(call):
+            self.ending = self.ending or Ending(Stop.TURN_LIMIT)
+            raise _over(self.ending)
 
 
 def _not_served(path: str) -> Refusal:

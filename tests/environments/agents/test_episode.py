@@ -83,6 +83,16 @@ def test_what_it_installs_is_its_own_and_not_the_task_s(runtime_on, standin, san
     assert changes(runtime, played) == [[], []]
 
 
+def test_its_own_package_runs_as_a_module_and_the_model_s_commands_do_not_find_it(runtime, standin):
+    files = {"mine/__init__.py": "", "mine/core.py": SHELL_AGENT}
+    files["mine/__main__.py"] = "import sys; from .core import solve; solve(sys.argv[1])"
+    script(standin, "python3 -c 'import mine'")
+    spec = AgentSpec(name="own", command="python3 -u -m mine Go", include=files)
+    played = play_agent(runtime, standin, spec).trajectory
+    assert (played.error, standin.requests[0].prompt) == ("", "Go")
+    assert "No module named 'mine'" in outputs(played)[0]
+
+
 def test_a_set_up_that_fails_says_why(runtime, standin):
     result = play_agent(runtime, standin, agent(setup="echo no such thing; exit 4"))
     assert result.trajectory.error.endswith("set-up failed: exit status 4. no such thing")
