@@ -99,6 +99,17 @@ def test_the_environments_reward_grades_an_import(bring, environment, api, work)
     assert Environment.objects.count() == 2
 
 
+def test_a_mistyped_name_makes_an_environment_and_says_so(environment, api, work):
+    def message(answer):
+        file = SimpleUploadedFile("log.jsonl", json.dumps(chat("Hi.", answer)).encode())
+        queued = api("post", "runs/import/?environment=Sum", file=file)
+        work()
+        return api("get", f"uploads/{queued['id']}/")["message"]
+
+    assert "called “Sum”, so the import made one. If you meant “Sums”" in message("Hello.")
+    assert message("Good day.") == "Imported 1 rollout."
+
+
 def test_an_import_that_matches_nothing_is_refused(bring, environment, make_environment):
     with pytest.raises(InputError, match=r"No task of “Sums” matches the 1 rollout\. .*river"):
         bring([chat("Name a river.", "Nile")], environment="Sums")

@@ -4,6 +4,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from difflib import get_close_matches
 
 from environments.common import jsondata
 from environments.common.errors import InputError
@@ -41,6 +42,18 @@ def find_environment(project: Project, name: str) -> Environment | None:
         ids = join_names(str(each.pk) for each in found)
         raise InputError(f"Several environments are named {quoted(name)}. Give its id: {ids}.")
     return max(found, key=lambda each: each.pk, default=None)
+
+
+def describe_unknown_name(project: Project, name: str) -> str:
+    """For an import that makes an environment of that name, which may be a slip. Else empty."""
+    if not name.strip() or find_environment(project, name):
+        return ""
+    names = project.environments.values_list("name", flat=True)
+    by_lower_case = {each.lower(): each for each in names}
+    said = f"No environment was called {quoted(name.strip())}, so the import made one."
+    if near := get_close_matches(name.strip().lower(), by_lower_case, 1):
+        said += f" If you meant {quoted(by_lower_case[near[0]])}, import again with that name."
+    return said
 
 
 class NoMatchingTask(InputError):

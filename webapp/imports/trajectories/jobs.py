@@ -19,6 +19,7 @@ from webapp.catalog.models import Environment, Upload
 from webapp.database import batches, shrink_cache
 from webapp.imports.annotations.annotation_import import AnnotationImport
 from webapp.imports.tables import jobs, uploads
+from webapp.imports.trajectories.environment_matching import describe_unknown_name
 from webapp.imports.trajectories.log_spool import LogSpool
 from webapp.imports.trajectories.run_import import ImportNames, RunImport
 from webapp.imports.trajectories.spool import MAX_NAMED, ImportSpool
@@ -50,6 +51,7 @@ def import_files(
     title = make_storable(paths[0][1].rpartition("/")[2])[:200] + others
     job = RunImport(access.project, title, names, access.user, finishing=finishing)
     job.on_environment = on_environment
+    unknown_name = describe_unknown_name(access.project, names.environment)
     job.tell = lambda share: tell(READING + (1 - READING) * share)
     with (
         tempfile.TemporaryDirectory(prefix="rewardlab-") as scratch,
@@ -63,10 +65,11 @@ def import_files(
         log = LogSpool(log_file)
         spool = ImportSpool(spool_file, log.take_from(found))
         if log.count:
-            return _import_training(job, log, spool)
+            return _import_training(job, log, spool, unknown_name)
         run = job.store(spool)
     known = f"These trajectories were imported before, as run {run.pk}."
     said = [f"Imported {pluralize(run.total, 'rollout')}." if job.is_new else known]
+    said += _if_made(run, names, unknown_name)
     if job.is_new and run.is_active:
         said.append(f"The reward of {quoted(run.environment.name)} grades them.")
     if not job.is_new and (names.name or (names.environment and not job.matched)):
@@ -89,7 +92,15 @@ def import_files(
     return ImportResult(run, " ".join(said), faults)
 
 
-def _import_training(job: RunImport, log: LogSpool, rest: ImportSpool) -> ImportResult:
+def _if_made(run: Run, names: ImportNames, unknown_name: str) -> list[str]:
+    """What was imported before may be in another environment, and then none was made."""
+    is_made = unknown_name and run.environment.name == names.environment.strip()
+    return [unknown_name] if is_made else []
+
+
+def _import_training(
+    job: RunImport, log: LogSpool, rest: ImportSpool, unknown_name: str
+) -> ImportResult:
     """`rest` has what else the files hold, which is no part of the training."""
     others = Counter(spooled.file for spooled in rest.spooled_records)
     others.update(remark.place.rpartition(": ")[0] or remark.place for remark in rest.remarks)
@@ -99,7 +110,7 @@ def _import_training(job: RunImport, log: LogSpool, rest: ImportSpool) -> Import
     ]
     training = TrainingImport(job, log, [*rest.bad, *causes], rest.bad_count + others.total())
     run = training.store()
-    said = [training.message]
+    said = [training.message, *_if_made(run, job.names, unknown_name)]
     if run.is_active:
         said.append(f"The reward of {quoted(run.environment.name)} grades them.")
     if training.bad and not training.new:
