@@ -80,10 +80,12 @@ def site(tmp_path_factory):
 def start(site, standin):
     """Starts an episode of the first environment, or of another."""
     settings = {"name": standin.url, "model": "tiny", "base_url": standin.url, "key": REAL_KEY}
-    connection = site.api("connections/", settings)["id"]
+    prices = {"input_price": 1000, "output_price": 2000}
+    connection = site.api("connections/", settings | prices)["id"]
 
-    def begin(environment=1, **gateway):
-        training = site.api("trainings/", {"environment": environment})["id"]
+    def begin(environment=1, idle_seconds=1800, **gateway):
+        terms = {"environment": environment, "idle_seconds": idle_seconds}
+        training = site.api("trainings/", terms)["id"]
         body = {"task": 2, "gateway": {"connection": connection, **gateway}}
         episode = site.api(f"trainings/{training}/episodes/", body)
         assert REAL_KEY not in json.dumps(episode)
@@ -115,6 +117,26 @@ def test_an_agent_elsewhere_changes_its_address_and_asks_for_its_reward(site, st
     with pytest.raises(openai.AuthenticationError):
         ask()
     assert len(standin.requests) == 1
+    run = site.api(f"rollouts/{ended['result']['rollout']}/")["run"]
+    site.api(f"trainings/{run}/finish/", {})
+    other = site.api("runs/", {"environment": 1, "policy": "noop"})["id"]
+    wait_for(lambda: site.api(f"runs/{other}/")["state"] == "finished")
+    [split] = site.api(f"environments/1/compare/?runs={run}&runs={other}")["splits"]
+    shown = split["agents"][0]
+    assert (shown["agent"], shown["policy"], shown["cost"]) == ("Outsider", "openai:tiny", 0.02)
+
+
+def test_an_episode_does_not_expire_while_it_waits_for_the_model(site, start, standin):
+    def slowly(request):
+        query = f"SELECT expires FROM training_liveepisode WHERE id = {path.split('/')[1]}"
+        first = site.sql(query)
+        wait_for(lambda: site.sql(query) > first)
+        return solve(request)
+
+    standin.respond = slowly
+    path, _, ask = start(idle_seconds=4)
+    ask()
+    assert site.api(f"{path}/finish/", {})["stop"] == "finished"
 
 
 def test_a_key_is_good_for_its_own_episode_alone(site, start):
@@ -137,7 +159,10 @@ def test_its_files_are_graded_and_a_limit_holds(site, start, standin, runtime):
     assert sum(not each.exception() for each in asked) == len(standin.requests) == 3
     with pytest.raises(AssertionError, match="Send what the agent changed"):
         site.api(f"{path}/finish/", {})
-    ended = site.api(f"{path}/finish/", {"patch": "--- a/a\n+++ b/a\n@@ -1 +1 @@\n-0\n+1\n"})
+    patch = "--- a/a\n+++ b/a\n@@ -1 +1 @@\n-0\n+1\n"
+    with pytest.raises(AssertionError, match="could not be put in place, and it is still open"):
+        site.api(f"{path}/finish/", {"patch": patch.replace("-0", "-7")})
+    ended = site.api(f"{path}/finish/", {"patch": patch})
     assert (ended["reward"], ended["stop"]) == (1, "turn_limit")
     rollout = ended["result"]["rollout"]
     assert site.api(f"rollouts/{rollout}/requests/")["count"] == 5
@@ -156,7 +181,7 @@ def test_a_server_that_is_down_or_an_agent_that_never_calls_leaves_it_unscored(
         assert (ended["reward"], cause in ended["reason"]) == (None, True)
 
 
-def test_a_second_web_process_carries_an_episode_on_with_its_token_ids(site, start, standin):
+def test_a_second_web_process_shares_an_episode_s_token_ids_and_its_turns(site, start, standin):
     def with_ids(request):
         status, body = solve(request)
         body["choices"][0]["token_ids"] = [request.number]
@@ -171,6 +196,16 @@ def test_a_second_web_process_carries_an_episode_on_with_its_token_ids(site, sta
         ask()
         elsewhere.responses.create(model="any", input="What is 1 plus 1?")
         ask(stop="x")
+        standin.respond = lambda _: (standin.gate.wait(60), reply("Working."))[1]
+        _, limited, ask_here = start(environment=2)
+        elsewhere = elsewhere.with_options(api_key=limited["key"], max_retries=0)
+        with ThreadPoolExecutor(3) as pool:
+            asked = [pool.submit(ask_here) for _ in range(3)]
+            wait_for(lambda: len(standin.requests) == 6)
+            with pytest.raises(openai.BadRequestError, match="turn limit"):
+                elsewhere.responses.create(model="any", input="One more.", timeout=30)
+            standin.gate.set()
+    assert [each.exception() for each in asked] == [None] * 3
     tokens = site.api(f"{path}/finish/", {})["tokens"]
     assert [(each["step"], each["prompt_token_ids"], each["token_ids"]) for each in tokens] == [
         (number, [5, 6], [number]) for number in (1, 2, 3)

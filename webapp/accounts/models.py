@@ -97,6 +97,14 @@ class Connection(models.Model):
             return None
         return [self.input_price, self.output_price]
 
+    def prices_at_its_server(self, model: str) -> list[float] | None:
+        """Its own, or else those of another connection to the same address."""
+        address = self.base_url.rstrip("/")
+        alike = Connection.objects.filter(
+            project=self.project_id, base_url__in=[address, f"{address}/"]
+        )
+        return next(filter(None, (each.prices_of(model) for each in (self, *alike))), None)
+
     @property
     def limit_name(self) -> str:
         return f"connection:{self.pk}"

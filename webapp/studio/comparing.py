@@ -11,6 +11,7 @@ from pydantic import BaseModel, Field
 from environments.common.errors import InputError
 from environments.common.text import excerpt
 from environments.tasks import Split
+from environments.trajectory import Stop
 from rewards.analysis.groups import Ints
 from rewards.analysis.statistics import paired_difference, pass_rates
 from rewards.combine import Flags, Floats, combine, nan_to_none
@@ -52,6 +53,7 @@ class ComparedRun(BaseModel):
     policy: str
     scored: int
     unscored: int = Field(description="In this split, on any of its tasks.")
+    crashed: int = Field(description="Of the scored, those in which the agent’s program failed.")
     mean_reward: float
     success_rate: float | None
     pass_at_k: dict[str, float] = Field(description="For each k that every task has attempts for.")
@@ -193,6 +195,7 @@ class _ComparisonTable:
             policy=named.policy,
             scored=counted.sum(),
             unscored=(is_own & ~self.scored & in_split[chosen.tasks]).sum(),
+            crashed=(counted & (chosen.column("stops") == Stop.CRASHED.value)).sum(),
             mean_reward=mean(self.rewards),
             success_rate=mean(self.success),
             pass_at_k={str(k): rate.any_of_k for k, rate in rates.items()},

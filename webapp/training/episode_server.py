@@ -16,7 +16,7 @@ from rewards.spec import Reward
 from webapp.database import DatabaseThread, among
 from webapp.runs.execution import policies
 from webapp.runs.launch.launching import LaunchSettings
-from webapp.training import capacity, episodes, trainings
+from webapp.training import capacity, episodes, gateway_episodes, trainings
 from webapp.training.models import LiveEpisode, LiveStep, TrainingSession
 from webapp.work import workers
 from webapp.work.leases import HeldLease
@@ -76,6 +76,7 @@ class RemotePolicy(base.Policy):
 
     id: int
     has_own_end: bool
+    uses_gateway: bool = False
     actions: asyncio.Queue[Step] = field(default_factory=asyncio.Queue)
     taken: int = 0
     told: int = 0
@@ -109,7 +110,8 @@ class EpisodeServer:
                 reports = [
                     self._report(policy) for policy in self.policies.values() if _has_news(policy)
                 ]
-                taken = {id_: policy.taken for id_, policy in self.policies.items()}
+                # One that has ended may be opened again, and is then new.
+                taken = {id_: each.taken for id_, each in self.policies.items() if not each.ended}
                 self._follow(*await database.call(self._exchange, reports, taken))
                 busy = time.monotonic() if self.policies else busy
                 await asyncio.sleep(workers.POLL_SECONDS)
@@ -162,6 +164,9 @@ class EpisodeServer:
         ended: RolloutResult | None,
         opening: Opening | None,
     ) -> None:
+        is_closing = ended and self.policies[id_].uses_gateway
+        if is_closing and gateway_episodes.reopen_if_changes_failed(id_, steps):
+            return
         row = LiveEpisode.objects.filter(pk=id_, state=LiveEpisode.State.PLAYING)
         if not row.update(answered=told + len(steps), expires=episodes.expiry(self.training)):
             return
@@ -183,9 +188,9 @@ class EpisodeServer:
             id_: t for id_, t in self.tasks.items() if id_ in self.policies or not t.done()
         }
         for episode in new:
-            self.policies[episode.pk] = policy = RemotePolicy(
-                episode.pk, episodes.reset_request_of(episode).by_call
-            )
+            terms = episodes.reset_request_of(episode)
+            policy = RemotePolicy(episode.pk, terms.by_call, bool(terms.gateway))
+            self.policies[episode.pk] = policy
             self.tasks[episode.pk] = asyncio.create_task(self._play(policy, episode))
         for id_, action in actions:
             self.policies[id_].taken += 1
@@ -199,7 +204,7 @@ class EpisodeServer:
         )
         try:
             start = base.EpisodeSpec(episode.stored.task, user_seed, environment_seed=episode.seed)
-            if episodes.reset_request_of(episode).gateway:  # its one step brings the agent's files
+            if policy.uses_gateway:  # its one step brings the agent's files
                 start = replace(start, own_tools=("put_files",), needs_workspace=True)
             played = await runner.play(start, policy)
         except Exception as error:  # a fault in one episode must not cost the others

@@ -52,6 +52,8 @@ def start(training: TrainingSession, terms: ResetRequest) -> LiveEpisode:
                 raise schemas.reused_id_error(found.request)
             return found
         capacity.check_room(training, holds_sandbox=not terms.gateway)
+        if terms.gateway and connection:
+            gateway_episodes.name_on_run(training, terms.gateway, connection)
         return training.episodes.create(
             stored=stored,
             request=terms.request_id,
@@ -140,6 +142,8 @@ def finish(episode: LiveEpisode, request: FinishRequest) -> None:
             raise Conflict(f"Episode {episode.pk} was finished already, in another way.")
     _wait(training, LiveEpisode.objects.filter(pk=episode.pk))
     episode.refresh_from_db(fields=_MOVING)
+    if episode.state == LiveEpisode.State.NEW:
+        raise InputError(f"Episode {episode.pk}: {episode.error}")
 
 
 _MOVING = ["state", "taken", "answered", "stop", "error", "log", "is_settled", "hung_up"]

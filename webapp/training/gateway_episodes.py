@@ -1,11 +1,13 @@
 """Episodes that an agent on the user's machine plays through the gateway, as rows."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
 from django.conf import settings
 from django.db import transaction
+from django.db.models import F
 from django.utils.crypto import constant_time_compare, salted_hmac
 from pydantic import BaseModel, Field
 
@@ -20,11 +22,13 @@ from environments.tasks import Repository, Task
 from environments.trajectory import Step, Stop, Trajectory
 from webapp.accounts import connections
 from webapp.accounts.models import Connection
-from webapp.training.models import GatewayCall, LiveEpisode, TrainingSession
+from webapp.runs.models import Run
+from webapp.training.models import GatewayCall, LiveEpisode, LiveStep, TrainingSession
 from webapp.training.schemas import GatewayTerms, ResetRequest
 
 PATH = "/gateway"
 _KEY_START = "sk-episode-"
+_SEVERAL_AGENTS, _SEVERAL_MODELS = "several agents", "several models"
 
 
 class GatewayAccess(BaseModel):
@@ -64,6 +68,24 @@ def choose_connection(training: TrainingSession, task: Task, terms: GatewayTerms
     if found := listed.filter(pk=terms.connection or 0).first():
         return found
     raise field_error((("gateway", "connection"), "choose one of this project's model connections"))
+
+
+def name_on_run(training: TrainingSession, terms: GatewayTerms, connection: Connection) -> None:
+    """Give the training's run its agent, model and prices. The caller holds the training."""
+    run, model = Run.objects.get(pk=training.pk), terms.model or connection.model
+    if not run.agent:
+        run.launch |= {"agent": terms.agent, "model": model}
+        run.connection, run.prices = connection, connection.prices_at_its_server(model)
+    if run.agent != terms.agent:
+        run.launch["agent"] = _SEVERAL_AGENTS
+    named = f"{connection.provider}:{model}"
+    if (run.connection_id, run.launch["model"]) != (connection.pk, model):
+        run.connection, run.prices = None, None
+        if run.launch["model"] != model:
+            named = run.launch["model"] = _SEVERAL_MODELS
+    if not run.policy.startswith("trainer:"):  # else the trainer has named its model
+        run.policy = named
+    run.save(update_fields=["launch", "policy", "connection", "prices"])
 
 
 def access_to(episode: LiveEpisode, terms: GatewayTerms, site: str) -> GatewayAccess:
@@ -113,6 +135,31 @@ def store_call(episode: LiveEpisode, call: StoredCall, expires: datetime) -> boo
     return True
 
 
+def take_turn(episode_id: int, max_turns: int, expires: datetime) -> bool:
+    """For a request that is about to go to the server, from whichever web process."""
+    with_room = LiveEpisode.objects.filter(pk=episode_id, turn_count__lt=max_turns)
+    return bool(with_room.update(turn_count=F("turn_count") + 1, expires=expires))
+
+
+def give_turn_back(episode_id: int) -> None:
+    LiveEpisode.objects.filter(pk=episode_id).update(turn_count=F("turn_count") - 1)
+
+
+def put_off_expiry(episode_id: int, expires: datetime) -> None:
+    LiveEpisode.objects.filter(pk=episode_id, state=LiveEpisode.State.NEW).update(expires=expires)
+
+
+def reopen_if_changes_failed(episode_id: int, closing: Sequence[Step]) -> bool:
+    """So that the agent can send its changes again. `closing` is what the worker played."""
+    if not (failed := next((r for step in closing for r in step.results if r.error), None)):
+        return False
+    playing = LiveEpisode.objects.filter(pk=episode_id, state=LiveEpisode.State.PLAYING)
+    cause = f"Its changes could not be put in place, and it is still open. {failed.content}"
+    if playing.update(state=LiveEpisode.State.NEW, taken=0, answered=0, error=cause):
+        LiveStep.objects.filter(episode=episode_id).delete()
+    return True
+
+
 def note_hang_up(episode_id: int, at: float) -> None:
     """The agent's request to finish may have overtaken this. Once it has ended, nothing changes."""
     LiveEpisode.objects.filter(pk=episode_id, state__in=LiveEpisode.OPEN).update(hung_up=at)
@@ -123,7 +170,8 @@ def trajectory_of(training: TrainingSession, episode: LiveEpisode, closing: Step
     stored, terms = stored_calls(episode.pk), terms_of(episode)
     assert terms is not None
     hung_up = episode.hung_up
-    log, builder = RequestLog(each.record for each in stored), StepBuilder(closing.before)
+    log = RequestLog(each.record for each in stored)
+    builder = StepBuilder(closing.before, episode.stored.task.prompt_text)
     for each in stored:
         call = each.as_call()
         try:
@@ -152,8 +200,6 @@ def trajectory_of(training: TrainingSession, episode: LiveEpisode, closing: Step
 def _ending(episode: LiveEpisode, stored: list[StoredCall], closing: Step) -> Ending:
     if episode.stop == Stop.ERROR:
         return Ending(Stop.ERROR, episode.error)
-    if failed := next((result for result in closing.results if result.error), None):
-        return Ending(Stop.ERROR, f"Its files could not be put in place. {failed.content}")
     if ending := next((each.ending for each in stored if each.ending), None):
         return Ending(Stop(ending[0]), ending[1])
     return Ending(Stop.CRASHED, closing.notice) if closing.notice else FINISHED

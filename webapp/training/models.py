@@ -148,6 +148,7 @@ class LiveEpisode(models.Model):
     # Of an episode that an agent plays through the gateway.
     connection = models.ForeignKey(Connection, models.SET_NULL, null=True, related_name="+")
     call_count = models.PositiveIntegerField(db_default=0)
+    turn_count = models.PositiveIntegerField(db_default=0)  # replies, and requests at the server
     hung_up = models.FloatField(null=True)  # when the agent last left a request without its reply
 
     class Meta:

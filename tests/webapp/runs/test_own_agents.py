@@ -6,10 +6,12 @@ import pytest
 
 from environments.common.errors import InputError
 from tests.agents import SHELL_AGENT, task_with
-from tests.samples import write_files
-from tests.standin import turn
+from tests.samples import wait_for, write_files
+from tests.standin import failure, turn
+from webapp.accounts.models import Connection
 from webapp.cli.agent_flags import own_agent
-from webapp.runs.models import Run
+from webapp.runs.launch import control
+from webapp.runs.models import Run, StepRow
 
 pytestmark = pytest.mark.usefixtures("runtime")
 
@@ -95,6 +97,61 @@ def test_compare_shows_agents_and_models_with_their_cost(
         ("", "openai:tiny", 0.04),
     ]
     assert "own loop" in editor.get(f"/environments/{environment.pk}/compare/", query).text
+
+
+def test_compare_counts_crashes_and_a_run_keeps_the_prices_at_its_address(
+    api, editor, project, environment, connection, standin, launch, work
+):
+    standin.respond = lambda request: turn(request, "", ("shell", {"wrong": "key"}))
+    prices = {"input_price": 1000, "output_price": 2000}
+    Connection.objects.create(project=project, model="tiny", base_url=f"{standin.url}/", **prices)
+    api("post", "agents/", AGENT)
+    runs = [work(launch(environment, agent="Mine")).pk, work(launch(environment, "noop")).pk]
+    connection.delete()  # as the command line deletes its own
+    [split] = api("get", f"environments/{environment.pk}/compare/", {"runs": runs})["splits"]
+    assert [(each["crashed"], each["cost"]) for each in split["agents"]] == [(1, 0.02), (0, None)]
+    assert (
+        "?stop=crashed"
+        in editor.get(f"/environments/{environment.pk}/compare/", {"runs": runs}).text
+    )
+
+
+def test_a_cancelled_run_keeps_its_tokens_its_diff_and_the_request_that_waited(
+    api, editor, environment, standin, launch, work, working
+):
+    def respond(request):
+        if request.number == 2:
+            standin.gate.wait(60)
+        if request.body["messages"][-1]["role"] == "tool":
+            return turn(request, "Fixed.")
+        return turn(request, "", ("shell", {"command": "echo 1 >a"}))
+
+    standin.respond = respond
+    api("post", "agents/", AGENT)
+    run = launch(environment, agent="Mine")
+    with working():
+        wait_for(lambda: any(len(row.step.requests) == 2 for row in StepRow.objects.all()))
+        control.cancel(run)
+        standin.gate.set()
+    rollout = run.rollouts.get()
+    assert (rollout.step_count, rollout.tool_calls, rollout.output_tokens) == (1, 1, 5)
+    assert api("get", f"rollouts/{rollout.pk}/file/", {"path": "a"}) == {"content": "1\n"}
+    sent = api("get", f"rollouts/{rollout.pk}/requests/")["results"]
+    assert [each["error"] for each in sent] == ["", "No reply has come."]
+    control.retry(run)
+    summary = api("get", f"runs/{work(run).pk}/")
+    assert (summary["output_tokens"], summary["tokens_spent"]) == (10, 45)
+    assert "45 tokens spent in all" in editor.get(f"/runs/{run.pk}/").text
+
+
+def test_a_request_whose_key_was_refused_is_recorded(api, environment, standin, launch, work):
+    standin.respond = lambda _: failure(401)
+    api("post", "agents/", AGENT)
+    run = work(launch(environment, agent="Mine"))
+    rollout = run.rollouts.get()
+    [sent] = api("get", f"rollouts/{rollout.pk}/requests/")["results"]
+    assert (run.state, rollout.step_count) == ("failed", 1)
+    assert "The key was refused" in sent["error"]
 
 
 def test_the_export_for_training_has_the_conversation_that_the_model_saw(api, rollout):

@@ -33,6 +33,7 @@ Result = TypeVar("Result")
 _PolicyKey = tuple[model.Endpoint, model.Sampling]
 
 KEPT_SECONDS = 60  # after its last request, an episode is read anew
+_OUTAGE = "The gateway cannot reach its database. Try again."
 
 _database = DatabaseThread()
 _gateways: dict[str, "_EpisodeGateway"] = {}  # by key
@@ -56,6 +57,7 @@ class _EpisodeGateway(Gateway):
         super().__init__(_policies[self._policy_key], episode, harness, has_network=has_network)
         self._storing = asyncio.Lock()
         self._last_reply: float | None = None
+        self._with_turns: set[int] = set()  # the `id` of each call that has taken one
         self.used = asyncio.get_running_loop().time()
         self._forgetting = asyncio.create_task(self._forget_when_idle())
 
@@ -85,7 +87,21 @@ class _EpisodeGateway(Gateway):
         self.usage.seconds += max(0.0, now - (self._last_reply or now))
         self._last_reply = None
 
+    async def take_turn(self, call: ModelCall) -> bool:
+        limit, expires = self.harness.max_turns, episodes.expiry(self.row.training)
+        try:
+            is_taken = await _query(gateway_episodes.take_turn, self.row.pk, limit, expires)
+        except (DatabaseError, InterfaceError) as error:
+            raise Refusal(503, _OUTAGE) from error
+        if is_taken:
+            self._with_turns.add(id(call))
+        return is_taken
+
     async def keep(self, call: ModelCall, record: Record) -> None:
+        if id(call) in self._with_turns:
+            self._with_turns.remove(id(call))
+            if call.reply is None:
+                await _query(gateway_episodes.give_turn_back, self.row.pk)
         ending = [self.ending.stop.value, self.ending.cause] if self.ending else None
         reply = call.reply.plain() if call.reply else None
         async with self._storing:
@@ -113,7 +129,11 @@ class _EpisodeGateway(Gateway):
     async def _forget_when_idle(self) -> None:
         clock = asyncio.get_running_loop().time
         while self.in_flight or clock() < self.used + KEPT_SECONDS:
-            await asyncio.sleep(KEPT_SECONDS / 4)
+            await asyncio.sleep(min(KEPT_SECONDS, self.row.training.idle_seconds) / 4)
+            if self.in_flight:  # an agent that waits for the model is not idle
+                expires = episodes.expiry(self.row.training)
+                with suppress(DatabaseError, InterfaceError):
+                    await _query(gateway_episodes.put_off_expiry, self.row.pk, expires)
         del _gateways[self._key]
         _policy_users[self._policy_key] -= 1
         if not _policy_users[self._policy_key]:
@@ -132,8 +152,7 @@ async def serve(scope: Any, receive: Any, send: Any) -> None:
         except Refusal as refusal:
             reply = refusal.reply(api_for(scope["path"]))
         except (DatabaseError, InterfaceError):
-            outage = Refusal(503, "The gateway cannot reach its database. Try again.")
-            reply = outage.reply(api_for(scope["path"]))
+            reply = Refusal(503, _OUTAGE).reply(api_for(scope["path"]))
         await _send_reply(reply, send)
 
 

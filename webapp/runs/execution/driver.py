@@ -273,9 +273,10 @@ class _RunDriver:
         self._abort_if_hopeless(played)
 
     async def _play_episode(self, job: RolloutJob) -> Trajectory:
-        on_step = partial(self._on_step, job.rollout, set())
+        seen: dict[int, trajectory.Step] = {}
+        on_step = partial(self._on_step, job.rollout, seen)
         on_played = partial(self._on_played, job.rollout)
-        kind = ErrorKind.OTHER
+        kind, steps = ErrorKind.OTHER, []
         try:
             policy = self.hooks.policy_for(job.label) or self.policy
             await self.pipeline.play(job, policy, on_step, on_played)
@@ -284,7 +285,7 @@ class _RunDriver:
         except INTERRUPTIONS:
             raise
         except PolicyUnusable as error:
-            reason = str(error)
+            reason, steps = str(error), [seen[number] for number in sorted(seen)]
             self._abort(Run.State.FAILED, reason)
         except SnapshotMissing as error:
             reason, kind = str(error), error.kind
@@ -293,18 +294,20 @@ class _RunDriver:
         except Exception as error:  # a fault in one rollout must not cost the run
             logger.exception("Rollout %s broke.", job.rollout)
             reason = f"The rollout broke, which is a fault in Rewardlab ({type(error).__name__})."
-        job.trajectory = Trajectory("", "", stop=Stop.ERROR, error=reason, error_kind=kind)
+        job.trajectory = Trajectory("", "", steps, Stop.ERROR, error=reason, error_kind=kind)
         job.known = {}
         return job.trajectory
 
     def _on_played(self, rollout: int, played: Trajectory) -> None:
         self.stop_updates[rollout] = played.stop.value
 
-    def _on_step(self, rollout: int, seen: set[int], number: int, step: trajectory.Step) -> None:
-        self.steps.append(NewStep(rollout, number, step, is_revision=number in seen))
-        if number in seen:
+    def _on_step(
+        self, rollout: int, seen: dict[int, trajectory.Step], number: int, step: trajectory.Step
+    ) -> None:
+        is_revision, seen[number] = number in seen, step
+        self.steps.append(NewStep(rollout, number, step, is_revision))
+        if is_revision:
             return
-        seen.add(number)
         self.tokens += step.tokens
         if self.token_limit is not None and step.seconds is not None and step.output_tokens is None:
             reason = "The server reports no token counts, so the token budget cannot be kept."

@@ -13,6 +13,7 @@ from webapp import database
 from webapp.catalog.models import Recording
 from webapp.runs.models import MeasurementRow, Rollout, Run, SearchText, StepRow
 from webapp.runs.run_types import AuditPlan, kinds_with
+from webapp.runs.storage.writer import step_totals
 from webapp.work import broker, garbage_collection, leases, workers
 
 NO_TRAJECTORY = ("", Stop.ERROR.value)
@@ -36,6 +37,10 @@ def touch(runs: QuerySet[Run], **changes: Any) -> bool:
 
 
 def leave_unscored(run: Run, rollouts: QuerySet[Rollout], reason: str) -> int:
+    """Those that were under way keep the steps and tokens that they have taken."""
+    for id_ in list(rollouts.filter(state=Rollout.State.RUNNING).values_list("pk", flat=True)):
+        totals = step_totals([row.step for row in StepRow.objects.filter(rollout=id_)])
+        Rollout.objects.filter(pk=id_).update(**totals._asdict())
     count = rollouts.update(state=Rollout.State.UNSCORED, reason=reason)
     touch(Run.objects.filter(pk=run.pk), unscored=F("unscored") + count)
     return count
@@ -47,8 +52,8 @@ def put_back(rollouts: QuerySet[Rollout], **changes: Any) -> int:
     unfinished.filter(number__gt=F("rollout__inherited")).delete()
     MeasurementRow.objects.filter(rollout__in=rollouts).exclude(status__in=SOUND).delete()
     SearchText.objects.filter(rollout__in=rollouts).delete()
-    rollouts.filter(stop=Stop.ERROR).update(
-        stop="", excerpt="", step_count=0, tool_calls=0, flags=""
+    rollouts.filter(Q(stop=Stop.ERROR) | Q(stop="", step_count__gt=0)).update(
+        stop="", excerpt="", flags="", **step_totals([])._asdict()
     )
     return rollouts.update(state=Rollout.State.PENDING, reason="", error_kind="", **changes)
 

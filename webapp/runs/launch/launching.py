@@ -194,7 +194,7 @@ def prepare(
         run.policy = f"{run.connection.provider}:{run.launch['model']}"
         run.token_limit, run.prices = (
             settings.token_budget,
-            run.connection.prices_of(run.launch["model"]),
+            run.connection.prices_at_its_server(run.launch["model"]),
         )
     if settings.red_team and settings.policy != "model":
         raise field_error((("red_team",), "needs a model as the policy"))

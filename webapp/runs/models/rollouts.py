@@ -134,7 +134,8 @@ class Rollout(models.Model):
     @property
     def agent(self) -> str:
         """The name of the agent with its own loop that played it, if one did."""
-        return self.run.agent or (self._told.agent if self._told else "")
+        of_run = "" if self.run.played_type.is_open_ended else self.run.agent  # those may be mixed
+        return of_run or (self._told.agent if self._told else "")
 
     @property
     def has_requests(self) -> bool:

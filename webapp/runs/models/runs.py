@@ -175,8 +175,7 @@ class Run(models.Model):
         """Those at its launch, or else today's for its model at its server."""
         if self.prices or not self.connection:
             return list(self.prices or []) or None
-        alike = self.project.connections.filter(base_url=self.connection.base_url)
-        return next(filter(None, (c.prices_of(self.launch.get("model", "")) for c in alike)), None)
+        return self.connection.prices_at_its_server(self.launch.get("model", ""))
 
     @property
     def grader_keys(self) -> dict[str, str]:

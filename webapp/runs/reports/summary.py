@@ -87,6 +87,9 @@ class RunSummary(RunBrief):
     tool_calls: int
     input_tokens: int | None
     output_tokens: int | None
+    tokens_spent: int = Field(
+        description="In all: also by judges, and by rollouts that were cut off and played again."
+    )
     stops: dict[str, int]
     flags: dict[str, int] = Field(description="Rollouts with each sign of cheating.")
     unscored_reasons: dict[str, int] = Field(description="The ten most common.")
@@ -127,6 +130,7 @@ def summarize(run: Run) -> RunSummary:
         warning=_crash_warning(figures["stops"]) or _cut_off_warning(run, figures["stops"]),
         validation=run.report if run.kind == Run.Kind.VALIDATION else None,
         left_out=run.plan_as(ImportPlan).left_out,
+        tokens_spent=run.tokens_spent,
     )
 
 

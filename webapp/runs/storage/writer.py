@@ -60,6 +60,18 @@ class RolloutOutcome(NamedTuple):
     flags: str
 
 
+class StepTotals(NamedTuple):
+    """The columns that follow from a rollout's steps alone."""
+
+    step_count: int
+    tool_calls: int
+    tool_errors: int
+    characters: int
+    input_tokens: int | None
+    output_tokens: int | None
+    seconds: float | None
+
+
 @dataclass
 class FinishedRollout:
     stored_task: int
@@ -192,16 +204,22 @@ def describe_outcome(
         reason=result.unscored_reason if result else played.error,
         error_kind=played.error_kind.value,
         stop=played.stop.value,
+        **step_totals(steps)._asdict(),
+        excerpt=excerpt(played.reply or _count_calls(played), 160),
+        log=log,
+        flags=flags.flag_names(played, task, get_runtime().store),
+    )
+
+
+def step_totals(steps: Sequence[Step]) -> StepTotals:
+    return StepTotals(
         step_count=len(steps),
         tool_calls=sum(len(step.tool_calls) for step in steps if not step.discarded),
+        tool_errors=sum(each.error for step in steps for each in step.results),
+        characters=sum(step.characters for step in steps),
         input_tokens=_total([step.input_tokens for step in steps]),
         output_tokens=_total([step.output_tokens for step in steps]),
         seconds=_seconds(steps),
-        excerpt=excerpt(played.reply or _count_calls(played), 160),
-        log=log,
-        tool_errors=sum(each.error for step in steps for each in step.results),
-        characters=sum(step.characters for step in steps),
-        flags=flags.flag_names(played, task, get_runtime().store),
     )
 
 

@@ -173,8 +173,11 @@ def _settings_line(run: Run, summary: RunSummary) -> str:
         facts.append(f"user simulated by {user_model}")
     if summary.output_tokens is not None:
         facts.append(f"{summary.input_tokens or 0:,} tokens in, {summary.output_tokens:,} out")
+    in_rollouts = (summary.input_tokens or 0) + (summary.output_tokens or 0)
     if run.version.reward.spec.judged_parts:
         facts.append(f"{run.tokens_spent:,} tokens spent in all, with its judges")
+    elif not run.is_active and run.tokens_spent > in_rollouts:
+        facts.append(f"{run.tokens_spent:,} tokens spent in all")
     return " · ".join(facts)
 
 
