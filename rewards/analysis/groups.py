@@ -18,15 +18,15 @@ class Groups:
     def __init__(self, ids: Ints) -> None:
         _, self.first, self.of, self.sizes = np.unique(ids, True, True, True)
         self.count = len(self.sizes)
-        self._order = np.argsort(self.of, kind="stable")
+        self.order = np.argsort(self.of, kind="stable")
         self._starts = np.cumsum(self.sizes) - self.sizes
         self._is_in_order = bool((np.diff(self.of) >= 0).all())
 
     def _grouped(self, values: NDArray[Any]) -> NDArray[Any]:
-        return values if self._is_in_order else values[self._order]
+        return values if self._is_in_order else values[self.order]
 
     def members(self, group: int) -> Ints:
-        return self._order[self._starts[group] :][: self.sizes[group]]
+        return self.order[self._starts[group] :][: self.sizes[group]]
 
     def sum(self, values: Floats | Flags) -> Floats:
         """For each group. `values` holds no NaN."""
@@ -72,6 +72,6 @@ class Groups:
     def _blocks(self) -> list[Ints]:
         """For each size, a column of positions for each group of that size."""
         return [
-            self._order[self._starts[self.sizes == size] + np.arange(size)[:, None]]
+            self.order[self._starts[self.sizes == size] + np.arange(size)[:, None]]
             for size in np.unique(self.sizes[self.sizes > 1])
         ]

@@ -47,7 +47,7 @@ def estimate(values: Floats, tasks: Ints, bounds: tuple[float, float]) -> Estima
     if span <= 0:
         return Estimate(mean, error, (mean, mean))
     share = min(1.0, max(0.0, (mean - low) / span))
-    t = _t_quantile(clusters - 1)
+    t = t_quantile(clusters - 1)
     size = share * (1 - share) / (error / span) ** 2 if error > 1e-12 * span else 0
     start, end = _wilson(share, size, t) if size else (share, share)
     unseen = 1 - 0.05 ** (1 / clusters)  # about 3/n
@@ -66,7 +66,7 @@ def paired_difference(before: Floats, after: Floats, bounds: tuple[float, float]
     found = estimate(after - before, np.arange(len(before)), (-span, span))
     if found.mean is None or not found.standard_error or found.standard_error <= 1e-12 * span:
         return found
-    margin = _t_quantile(len(before) - 1) * found.standard_error
+    margin = t_quantile(len(before) - 1) * found.standard_error
     interval = max(-span, found.mean - margin), min(span, found.mean + margin)
     return Estimate(found.mean, found.standard_error, interval)
 
@@ -78,7 +78,7 @@ def _wilson(share: float, size: float, z: float) -> tuple[float, float]:
     return max(0.0, (centre - margin) / scale), min(1.0, (centre + margin) / scale)
 
 
-def _t_quantile(degrees: int) -> float:
+def t_quantile(degrees: int) -> float:
     from scipy.special import stdtrit  # a slow import that workers never need
 
     return float(stdtrit(degrees, 0.975))

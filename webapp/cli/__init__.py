@@ -18,7 +18,7 @@ from webapp.cli import flags
 
 BAD_INPUT = 2
 INTERRUPTED = 130
-_WITHOUT_DJANGO = ("score", "new", "sync")
+_WITHOUT_DJANGO = ("score", "forecast", "new", "sync")
 
 
 def refuse(cause: str) -> NoReturn:
@@ -58,7 +58,7 @@ def _dispatch() -> None:
 
 def _run(arguments: argparse.Namespace) -> None:
     module, _, function = arguments.handler.partition(":")
-    if arguments.command in ("run", "score", "audit"):
+    if arguments.command in ("run", "score", "forecast", "audit"):
         allow_repositories_in(arguments.folder)
     try:
         if module not in _WITHOUT_DJANGO:

@@ -85,9 +85,16 @@ def build() -> tuple[argparse.ArgumentParser, list[str]]:
     run.add_argument("--json", action="store_true", help="print the summary as JSON")
 
     score = command("score", "score:score", "Score attempts. Needs no server, and stores nothing.")
-    score.add_argument("folder", metavar="ENV_DIR", type=Path)
-    score.add_argument("attempts", metavar="ATTEMPTS.jsonl", type=Path, help="or any table")
-    score.add_argument("--seed", type=int, default=0, metavar="N", help="for set-up and tools")
+    forecast = command(
+        "forecast", "forecast:forecast", "Say what training on attempts would teach."
+    )
+    for each in (score, forecast):
+        each.add_argument("folder", metavar="ENV_DIR", type=Path)
+        each.add_argument("attempts", metavar="ATTEMPTS.jsonl", type=Path, help="or any table")
+        each.add_argument("--seed", type=int, default=0, metavar="N", help="for set-up and tools")
+    methods = ("grpo", "grpo_verl", "dr_grpo", "rloo", "gdpo")
+    forecast.add_argument("--method", choices=methods, default="grpo", help="of advantages")
+    forecast.add_argument("--json", action="store_true", help="print it as JSON")
     audit = command("audit", "audit:audit", "Try to cheat a reward. Exits with 1 on a finding.")
     audit.add_argument("folder", metavar="ENV_DIR", type=Path)
     drawn = "tasks to draw (default: 50, or 10 with a sandbox or a judge)"
@@ -95,7 +102,7 @@ def build() -> tuple[argparse.ArgumentParser, list[str]]:
     audit.add_argument("--all", action="store_true", help="all the tasks")
     audit.add_argument("--seed", type=int, default=0, metavar="N", help="for the draw and set-up")
     audit.add_argument("--json", action="store_true", help="print the report as JSON")
-    for asks in (run, score, audit):
+    for asks in (run, score, forecast, audit):
         asks.add_argument("--judge", choices=list(protocols()), help="the judges' protocol")
         _add_server(asks, "judge-", "their server's")
     for stores in (run, audit):

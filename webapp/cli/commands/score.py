@@ -30,6 +30,16 @@ def score(arguments: Namespace) -> None:
 
 
 def _score(arguments: Namespace, runtime: SandboxRuntime) -> None:
+    manifest, tasks, attempts = read_files(arguments, runtime)
+    judges = judges_of(arguments, manifest.reward)
+    for record in records(manifest, tasks, attempts, runtime, arguments.seed, judges):
+        print(json.dumps(record))
+
+
+def read_files(
+    arguments: Namespace, runtime: SandboxRuntime
+) -> tuple[Manifest, dict[str, Task], list[ParsedAttempt]]:
+    """The environment, the tasks that are attempted, and the attempts."""
     folder = EnvironmentFolder.open(arguments.folder)
     table = Table.at(arguments.attempts)
     folder.count()
@@ -37,9 +47,20 @@ def _score(arguments: Namespace, runtime: SandboxRuntime) -> None:
     attempts = list(read_attempts(table.rows()))  # all first, so that bad input prints nothing
     wanted = {str(attempt.task) for attempt in attempts}
     tasks = {task.id: task for task in folder.tasks(runtime) if task.id in wanted}
-    judges = judges_of(arguments, folder.manifest.reward)
-    for record in records(folder.manifest, tasks, attempts, runtime, arguments.seed, judges):
-        print(json.dumps(record))
+    return folder.manifest, tasks, attempts
+
+
+def with_tasks(
+    reward: Reward, tasks: Mapping[str, Task], attempts: Sequence[ParsedAttempt]
+) -> pipeline.Attempts:
+    pairs = []
+    for attempt in attempts:
+        key = str(attempt.task)
+        if key not in tasks:
+            raise InputError(f"{attempt.place}: there is no task {quoted(key)}")
+        pairs.append((tasks[key], attempt.steps))
+    check_tasks(reward, {task.id: task for task, _ in pairs}.values())
+    return pairs
 
 
 def records(
@@ -51,14 +72,8 @@ def records(
     judges: Mapping[Address, Endpoint],
 ) -> Iterator[dict[str, Any]]:
     """One for each attempt, in order. Bad input is refused before the first."""
-    pairs = []
-    for attempt in attempts:
-        key = str(attempt.task)
-        if key not in tasks:
-            raise InputError(f"{attempt.place}: there is no task {quoted(key)}")
-        pairs.append((tasks[key], attempt.steps))
     reward = manifest.reward
-    check_tasks(reward, {task.id: task for task, _ in pairs}.values())
+    pairs = with_tasks(reward, tasks, attempts)
     size = len(pairs) + 1 if reward.reads_groups else BATCH  # a group must not be split
     for start in range(0, len(pairs), size):
         batch = pairs[start : start + size]

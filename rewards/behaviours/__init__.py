@@ -1,0 +1,1 @@
+"""What training on a reward would make more or less common, and finding such behaviours."""

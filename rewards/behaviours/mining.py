@@ -1,0 +1,148 @@
+"""Finds the patterns that go with a signal, such as the advantage, failure, or a late step.
+
+Rollouts are compared within their stratum, which is usually their group. The pattern that goes
+most with the signal is taken, and then what it explains is taken out of the signal. So its
+near-duplicates, and whatever merely comes along with it, are not listed again.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from statistics import NormalDist
+
+import numpy as np
+from scipy import sparse
+
+from rewards.analysis.groups import Groups, Ints
+from rewards.behaviours.pattern_table import PatternTable
+from rewards.behaviours.patterns import Pattern
+from rewards.combine import Flags, Floats
+from rewards.measurement import EPSILON
+
+FALSE_DISCOVERY_RATE = 0.02
+MAX_FOUND = 10
+MAX_CHECKED = 40  # candidates for one place in the list
+MAX_VARIANTS = 3
+_ALIKE = 0.7  # of the rollouts that show either of two patterns, the share that show both
+
+
+@dataclass(frozen=True)
+class Discovery:
+    pattern: Pattern
+    shown: Flags  # for each rollout
+    z: float  # positive where it goes with more of the signal
+    variants: list[Pattern]  # that nearly the same rollouts show
+
+
+class Miner:
+    def __init__(self, table: PatternTable, strata: Ints, tasks: Ints, usable: Flags) -> None:
+        """Rollouts that are not `usable`, such as unscored ones, are left out of everything."""
+        self.table, self.tasks, self.usable = table, tasks, usable
+        self.strata = Groups(strata)
+        self._sizes = self.strata.sum(usable)
+
+    def centred(self, values: Floats | Flags) -> Floats:
+        return self.strata.centred(np.where(self.usable, values, np.nan))
+
+    @cached_property
+    def _spreads(self) -> sparse.csr_array:
+        """By pattern and stratum: the pattern's sample variance there."""
+        places = self.strata.of, np.arange(len(self.usable))
+        members = sparse.csr_array((self.usable.astype(float), places))
+        counts = sparse.csr_array(self.table.matrix.T @ members.T)
+        sizes = self._sizes[counts.indices]
+        counts.data *= (1 - counts.data / np.maximum(sizes, 1)) / np.maximum(sizes - 1, 1)
+        return counts
+
+    def mine(
+        self, signal: Floats, explained_by: Sequence[Floats] = (), only_up: bool = False
+    ) -> list[Discovery]:
+        """The strongest first. What `explained_by` accounts for in the signal does not count."""
+        basis: list[Floats] = []
+        whole = self.centred(signal)
+        left = whole
+        for values in explained_by:
+            left = _take_out(self.centred(values), left, basis)
+        found: list[Discovery] = []
+        while len(found) < MAX_FOUND and _square(left) > EPSILON * _square(whole):
+            scores = self._scores(left)
+            scores = np.maximum(scores, 0) if only_up else scores
+            if not (discovery := next(self._confirmed(scores, left, whole, basis, found), None)):
+                break
+            found.append(discovery)
+            left = _take_out(self.centred(discovery.shown), left, basis)
+        return found
+
+    def _scores(self, signal: Floats) -> Floats:
+        """Each pattern's z against shuffling the signal within each stratum."""
+        variances = self._spreads @ self.strata.sum(signal**2)
+        sums = self.table.matrix.T @ signal
+        is_tested = variances > EPSILON * _square(signal) / len(signal)
+        return np.divide(sums, np.sqrt(np.abs(variances)), np.zeros(len(sums)), where=is_tested)
+
+    def _confirmed(
+        self,
+        scores: Floats,
+        signal: Floats,
+        whole: Floats,
+        basis: list[Floats],
+        found: list[Discovery],
+    ) -> Iterator[Discovery]:
+        """Of the best, those that hold over tasks too, since attempts at one task are alike."""
+        if not (tested := np.count_nonzero(scores)):
+            return
+        # Benjamini and Hochberg's bound for the next place in the list.
+        needed = -NormalDist().inv_cdf(FALSE_DISCOVERY_RATE * (len(found) + 1) / tested / 2)
+        best = np.argsort(-np.abs(scores).round(6), kind="stable")[:MAX_CHECKED]
+        for column in best[np.abs(scores[best]) >= needed].tolist():
+            shown = self.table.rollouts_with(column)
+            own, sign = self.centred(shown), np.sign(scores[column])
+            # One that only corrects an earlier find does not go with the signal by itself.
+            over_tasks = self._over_tasks(_without(own, basis) * signal)
+            if sign * over_tasks >= needed and sign * (own * whole).sum() > 0:
+                pattern, exact = self.table.describe(column)
+                if not any(_overlap(exact, each.shown) >= _ALIKE for each in found):
+                    z = sign * min(abs(over_tasks), abs(scores[column]))
+                    yield Discovery(pattern, exact, z, self._variants(pattern, shown, best))
+
+    def _over_tasks(self, products: Floats) -> float:
+        sums = np.bincount(self.tasks, products)
+        return float(sums.sum() / np.sqrt(_square(sums))) if sums.any() else 0.0
+
+    def _variants(self, pattern: Pattern, shown: Flags, others: Ints) -> list[Pattern]:
+        variants: list[Pattern] = []
+        for column in others.tolist():
+            if len(variants) < MAX_VARIANTS and (
+                _overlap(shown, self.table.rollouts_with(column)) >= _ALIKE
+            ):
+                other = self.table.describe(column)[0]
+                if not any(_is_part(other, known) for known in (pattern, *variants)):
+                    variants.append(other)
+        return variants
+
+
+def _square(values: Floats) -> float:
+    return float(np.einsum("i,i", values, values))
+
+
+def _without(values: Floats, basis: list[Floats]) -> Floats:
+    for unit in basis:
+        values = values - unit * np.einsum("i,i", unit, values)
+    return values
+
+
+def _take_out(values: Floats, signal: Floats, basis: list[Floats]) -> Floats:
+    """The signal less what `values` explain of it. They join the `basis`."""
+    new = _without(values, basis)
+    if _square(new) <= EPSILON * _square(values):
+        return signal
+    basis.append(new / np.sqrt(_square(new)))
+    return _without(signal, basis[-1:])
+
+
+def _overlap(one: Flags, two: Flags) -> float:
+    return np.count_nonzero(one & two) / max(1, np.count_nonzero(one | two))
+
+
+def _is_part(one: Pattern, two: Pattern) -> bool:
+    return one.kind == two.kind and (one.text in two.text or two.text in one.text)
