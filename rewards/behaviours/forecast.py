@@ -4,7 +4,6 @@ A behaviour is any number for each rollout. NaN stands for unknown.
 """
 
 import math
-from collections.abc import Mapping
 from functools import cached_property, lru_cache
 from typing import Literal
 
@@ -17,6 +16,7 @@ from rewards.analysis.statistics import t_quantile
 from rewards.combine import Flags, Floats
 from rewards.measurement import EPSILON
 
+MOST_GROUPS = 0.8
 MIN_TASKS = 5  # that push it at all. With fewer, no direction is beyond noise
 
 Direction = Literal["up", "down", "unclear", "none"]
@@ -37,6 +37,10 @@ class BehaviourForecast(BaseModel):
     @property
     def strength(self) -> float:
         return abs(self.push or 0) / self.spread if self.spread else 0.0
+
+    @property
+    def is_clear(self) -> bool:
+        return self.direction in ("up", "down")
 
     @property
     def source(self) -> str:
@@ -66,8 +70,11 @@ class Forecaster:
         at_least = np.cumsum(np.bincount(self.sizes)[::-1])[::-1]
         return {str(n): int(at_least[n]) for n in range(2, len(at_least))}
 
-    def forecast_all(self, behaviours: Mapping[str, Floats]) -> dict[str, BehaviourForecast]:
-        return {name: self.forecast(values) for name, values in behaviours.items()}
+    @property
+    def comparable_sizes(self) -> list[str]:
+        """The n that most groups reach. Beyond them, best of n would be about other tasks."""
+        least = MOST_GROUPS * np.count_nonzero(self.sizes)
+        return [n for n, count in self.group_counts.items() if count >= least]
 
     def forecast(self, behaviour: Floats) -> BehaviourForecast:
         known = self.scored & ~np.isnan(behaviour)

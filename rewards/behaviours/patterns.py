@@ -13,6 +13,7 @@ from environments.trajectory import ToolCall, Trajectory
 
 PatternKind = Literal["phrase", "command", "tools", "file"]
 
+VERBS = {"phrase": "says", "command": "runs", "tools": "calls", "file": "touches"}
 BREAK = "\n"  # a word between two steps' texts, which no phrase spans
 THEN = " > "
 LONGEST = 3  # of a command in words, and of a sequence of tools
@@ -34,8 +35,7 @@ class Pattern(NamedTuple):
 
     @property
     def name(self) -> str:
-        verb = {"phrase": "says", "command": "runs", "tools": "calls", "file": "touches"}
-        return f"{verb[self.kind]} {self.text}"
+        return f"{VERBS[self.kind]} {self.text}"
 
 
 def split_words(text: str) -> list[str]:

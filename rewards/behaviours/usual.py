@@ -48,7 +48,7 @@ def observed(
         found["cut off"] = Behaviour("cut_off", was_cut_off.astype(float))
     seen = {flag for each in set(flags) for flag in each.split()}
     for flag in (flag for flag in MEANINGS if flag in seen):
-        shown = np.array([flag in each.split() for each in flags], dtype=float)
+        shown = np.array([flag in each for each in flags], dtype=float)
         found[MEANINGS[flag]] = Behaviour("flag", shown)
     return found
 

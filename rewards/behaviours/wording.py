@@ -25,7 +25,7 @@ def sentence(
     outcome: str | None,
 ) -> str:
     """The outcome comes first, and then the behaviours that are pushed hardest."""
-    clear = [name for name, each in forecasts.items() if each.direction in ("up", "down")]
+    clear = [name for name, each in forecasts.items() if each.is_clear]
     if not clear:
         if all(each.direction == "none" for each in forecasts.values()):
             return "These rollouts teach nothing: in no group does the reward tell them apart."

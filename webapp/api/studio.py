@@ -109,7 +109,9 @@ class Exchanges(Config):
 @endpoint(Role.VIEWER)
 def preview_reward(call: ApiRequest, id: int, body: PreviewRequest) -> RewardPreview:
     """What a reward would teach on stored runs, and its diff against another. No grader runs."""
-    return build_preview(body.study(call, environment_of(call, id)), body.show, body.page)
+    study = body.study(call, environment_of(call, id))
+    reviewed = ReviewedRollouts(call.visibility, study.readings[0])
+    return build_preview(study, reviewed, body.show, body.page)
 
 
 @endpoint(Role.VIEWER)

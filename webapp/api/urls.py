@@ -1,7 +1,7 @@
 from django.urls import path
 from drf_spectacular.views import SpectacularJSONAPIView, SpectacularSwaggerSplitView
 
-from webapp.api import accounts, audits, deleting, studio, system, traces
+from webapp.api import accounts, audits, behaviours, deleting, studio, system, traces
 from webapp.api.catalog import contents, environments, grading, tasks
 from webapp.api.review import annotations, queues, search
 from webapp.api.routing import route
@@ -81,6 +81,9 @@ urlpatterns = [
     route(f"{_ENVIRONMENT}/reward/request/", "studio", post=studio.preview_judge_request),
     route(f"{_ENVIRONMENT}/reward/check/", "studio", post=studio.check_reward),
     route(f"{_ENVIRONMENT}/reward/fit/", "studio", post=studio.fit_weights),
+    route(f"{_ENVIRONMENT}/reward/behaviours/", "studio", post=behaviours.find_behaviours),
+    route(f"{_ENVIRONMENT}/reward/failures/", "studio", post=behaviours.sort_failures),
+    route(f"{_ENVIRONMENT}/reward/failures/adopt/", "studio", post=behaviours.adopt_failure_kind),
     route(f"{_ENVIRONMENT}/compare/", "studio", get=studio.compare_runs),
     route("measurings/<int:id>/", "studio", get=studio.get_measuring),
     route("measurings/<int:id>/cancel/", "studio", post=studio.cancel_measuring),

@@ -7,7 +7,7 @@ from webapp.pages.views.audits import audits, reward_tests
 from webapp.pages.views.catalog import environments, reward, task_preparation, tasks
 from webapp.pages.views.review import annotations, items, queues, search, statistics, taxonomy
 from webapp.pages.views.runs import agents, branching, changes, launch, replay, runs, unsolved
-from webapp.pages.views.studio import comparing, preview, reviewer_agreement
+from webapp.pages.views.studio import behaviours, comparing, preview, reviewer_agreement
 
 _PROJECT = "projects/<int:pk>"
 _ENVIRONMENT = "environments/<int:pk>"
@@ -69,6 +69,10 @@ urlpatterns = [
     path(f"{_ENVIRONMENT}/reward/solved/", preview.file_solved, name="file-solved"),
     path(f"{_ENVIRONMENT}/reward/diff/", preview.diff, name="reward-diff"),
     path(f"{_ENVIRONMENT}/reward/reviewers/", reviewer_agreement.check, name="reward-check"),
+    path(f"{_ENVIRONMENT}/reward/behaviours/", behaviours.behaviours, name="behaviours"),
+    path(f"{_ENVIRONMENT}/reward/behaviours/keep/", behaviours.keep, name="keep-behaviour"),
+    path(f"{_ENVIRONMENT}/reward/failures/adopt/", behaviours.adopt, name="adopt-failure-kind"),
+    path(f"{_ENVIRONMENT}/reward/failures/name/", behaviours.name_kinds, name="name-failure-kinds"),
     path("measurings/<int:pk>/cancel/", preview.cancel, name="cancel-measuring"),
     path(f"{_ENVIRONMENT}/settings/", environments.settings, name="environment-settings"),
     path(f"{_ENVIRONMENT}/delete/", deleting.environment, name="delete-environment"),

@@ -225,6 +225,7 @@ class LabelingJob(models.Model):
     model = models.CharField(max_length=200)
     waiting = JsonText()  # the rollouts that are still to be asked about
     failed = JsonText(default=list)  # those that got no answer
+    denied = JsonText(default=list, db_default=[])  # the trajectories for which it said no
     state = models.CharField(max_length=10, choices=State, default=State.QUEUED, db_index=True)
     message = models.TextField(blank=True)  # why it failed, or why the last of `failed` did
     total = models.PositiveIntegerField()

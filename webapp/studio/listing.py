@@ -14,13 +14,14 @@ from webapp.catalog.models import StoredTask
 from webapp.runs.models import Rollout
 from webapp.runs.storage import measurement_arrays
 from webapp.studio.analysis import RewardAnalysis
+from webapp.studio.behaviours.forecasting import StudioForecast
 
 GROUPS, ROWS = 5, 24  # on a page, at most
 MEMBERS = 8  # of a group
 SHOW = (
     "Which groups: live, dead, unscored, pushed_up, outranks, always, never, decided:PART, "
-    "reward:LOW:HIGH or a warning's key; against another reward also changed, signs, flips, "
-    "gained or lost."
+    "behaviour:NAME, reward:LOW:HIGH or a warning's key; against another reward also changed, "
+    "signs, flips, gained or lost."
 )
 
 
@@ -64,22 +65,23 @@ class _GroupChoice:
     rollouts: Flags
     marks: bool = False  # whether some of a group's rollouts stand out
     rivals: Ints | None = None
+    weights: Floats | None = None  # for each group. The heaviest is listed first
 
 
-def list_groups(
-    study: RewardAnalysis, signal: LearningSignal, show: str, page: int
-) -> GroupListing:
+def list_groups(forecast: StudioForecast, show: str, page: int) -> GroupListing:
     """A `show` that no longer applies, such as a warning that is fixed, gives the default."""
-    groups = signal.batch.groups
-    shift = study.shift
-    if not (shown := _shown(study, signal, show)):
+    study, signal = forecast.study, forecast.signal
+    groups, shift = signal.batch.groups, study.shift
+    if not (shown := _pushing(forecast, show) or _shown(study, signal, show)):
         has_moved = shift and (shift.moved > EPSILON).any()
         usual = "live" if signal.live.any() else "dead"
         show = "changed" if has_moved else usual
         shown = _shown(study, signal, show)
     assert shown
     found = np.flatnonzero(groups.any(shown.rollouts))
-    if shift:
+    if shown.weights is not None:
+        found = found[np.argsort(-shown.weights[found].round(9), kind="stable")]
+    elif shift:
         found = found[np.argsort(-groups.sum(shift.moved)[found].round(9), kind="stable")]
     size = min(GROUPS, ROWS // min(MEMBERS, int(groups.sizes.max())))
     page = max(1, min(page, -(-len(found) // size)))
@@ -88,6 +90,18 @@ def list_groups(
     return GroupListing(
         show=show, title=shown.title, count=len(found), page=page, first=first + 1, groups=listed
     )
+
+
+def _pushing(forecast: StudioForecast, show: str) -> _GroupChoice | None:
+    """The groups that push a behaviour the way that it goes in all, with their winners marked."""
+    name = show.removeprefix("behaviour:")
+    if name == show or name not in forecast.behaviours:
+        return None
+    pushes = forecast.forecaster.group_pushes(forecast.behaviours[name].values)
+    way, signal = "down" if pushes.sum() < 0 else "up", forecast.signal
+    weights = -pushes if way == "down" else pushes
+    winners = (weights > EPSILON)[signal.batch.groups.of] & (signal.signs > 0)
+    return _GroupChoice(f"Groups that push {quoted(name)} {way}", winners, True, None, weights)
 
 
 def _shown(study: RewardAnalysis, signal: LearningSignal, show: str) -> _GroupChoice | None:

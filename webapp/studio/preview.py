@@ -16,7 +16,9 @@ from rewards.measurement import EPSILON
 from webapp.runs.storage import measurement_arrays
 from webapp.studio.analysis import RewardAnalysis
 from webapp.studio.backfill.gaps import Gap, find_gaps
+from webapp.studio.behaviours.forecasting import RewardForecast, StudioForecast
 from webapp.studio.listing import GroupListing, list_groups
+from webapp.studio.reviewer_agreement import ReviewedRollouts
 
 BINS = 36
 MAX_TASKS = 100
@@ -79,6 +81,7 @@ class SolvedTasks(BaseModel):
 
 
 class PreviewFindings(BaseModel):
+    forecast: RewardForecast
     figures: PreviewFigures
     old: PreviewFigures | None
     change: PreviewChange | None
@@ -110,19 +113,21 @@ class RewardPreview(BaseModel):
     findings: PreviewFindings | None
 
 
-def build_preview(study: RewardAnalysis, show: str = "", page: int = 1) -> RewardPreview:
+def build_preview(
+    study: RewardAnalysis, reviewed: ReviewedRollouts, show: str = "", page: int = 1
+) -> RewardPreview:
     return RewardPreview(
         runs=[run.pk for run in study.selection.runs],
         rollouts=len(study.selection.ids),
         previewed=len(study.positions),
         gaps=find_gaps(study.readings),
-        findings=study.signal and _findings(study, study.signal, show, page),
+        findings=study.signal
+        and _findings(StudioForecast(study, study.signal, reviewed), show, page),
     )
 
 
-def _findings(
-    study: RewardAnalysis, signal: LearningSignal, show: str, page: int
-) -> PreviewFindings:
+def _findings(forecast: StudioForecast, show: str, page: int) -> PreviewFindings:
+    study, signal = forecast.study, forecast.signal
     shift = study.shift
     parts = signal.reward.parts
     keys = study.selection.task_keys
@@ -134,6 +139,7 @@ def _findings(
         bounds = bounds if old_totals is None else widened(bounds, old_totals)
     decided = np.bincount(signal.deciders + 1, minlength=len(parts) + 1)[1:]
     return PreviewFindings(
+        forecast=forecast.report(),
         figures=_figures(signal),
         old=shift and _figures(shift.old),
         change=shift and _change(shift),
@@ -158,7 +164,7 @@ def _findings(
             how: SolvedTasks(count=f.sum(), tasks=[keys[n] for n in np.flatnonzero(f)[:MAX_TASKS]])
             for how, f in study.solved.items()
         },
-        listing=list_groups(study, signal, show, page),
+        listing=list_groups(forecast, show, page),
     )
 
 

@@ -15,6 +15,8 @@ from environments.tasks import Split
 from environments.trajectory import Stop
 from rewards.analysis.groups import Groups, Ints
 from rewards.analysis.learning_signal import RolloutBatch
+from rewards.behaviours import usual
+from rewards.behaviours.usual import Behaviour
 from rewards.combine import Flags, ValueMatrix
 from rewards.spec import Reward
 from webapp.catalog.models import Environment
@@ -165,6 +167,16 @@ class RunSelection:
         by_itself = (stops == Stop.FINISHED.value) | (stops == Stop.REFUSED.value)
         return RolloutBatch(
             self.groups, lengths.astype(float), self.column("tool_calls"), ~by_itself
+        )
+
+    @cached_property
+    def observed(self) -> dict[str, Behaviour]:
+        """The behaviours that need no grader."""
+        stops = self.column("stops")
+        was_cut_off = np.isin(stops, list(filter(usual.is_cut_off, set(stops))))
+        counts = (self.column(name).astype(float) for name in ("characters", "tool_calls"))
+        return usual.observed(
+            next(counts), next(counts), was_cut_off, self.column("flags").tolist()
         )
 
     def table(self, reward: Reward) -> PartTable:

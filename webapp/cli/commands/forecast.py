@@ -67,7 +67,7 @@ def _table(forecasts: dict[str, BehaviourForecast]) -> list[str]:
     for name, each in forecasts.items():
         interval = "{:+.3g} to {:+.3g}".format(*each.interval) if each.interval else ""
         push = "" if each.push is None else f"{each.push:+.4g}"
-        source = each.source if each.direction in ("up", "down") else ""
+        source = each.source if each.is_clear else ""
         levels = [each.now, *map(each.best_of.get, shown)]
         now, *best = ("" if level is None else f"{level:.4g}" for level in levels)
         rows.append([name, now, push, interval, source, *best])

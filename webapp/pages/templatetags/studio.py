@@ -3,6 +3,8 @@
 from django import template
 
 from environments.common import text
+from rewards.behaviours.forecast import BehaviourForecast
+from rewards.behaviours.patterns import VERBS
 from webapp.pages.templatetags.numbers import figure, signed
 from webapp.runs.models import Run
 from webapp.studio.backfill.gaps import Gap
@@ -76,3 +78,17 @@ def run_under_reward(run: Run) -> str:
         return f"run {run.pk}"
     article = "" if reward.pk else "the "
     return f"run {run.pk} under {article}{reward.label}"
+
+
+@register.filter
+def push_in_words(forecast: BehaviourForecast) -> str:
+    if forecast.direction == "none" or forecast.push is None:
+        return "No group pushes it."
+    within = " (95%: {:+.3g} to {:+.3g})".format(*forecast.interval) if forecast.interval else ""
+    shares = (f"{name} {push:+.3g}" for name, push in forecast.push_by_part.items() if push)
+    return f"Push {forecast.push:+.3g}{within}, from {', '.join(shares)}."
+
+
+@register.filter
+def pattern_verb(kind: str) -> str:
+    return VERBS[kind]

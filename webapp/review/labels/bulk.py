@@ -13,23 +13,34 @@ from webapp.review.models import Annotation
 from webapp.review.search.filters import TRAJECTORY, RolloutSearch
 from webapp.runs.models import Rollout
 
-MAX_CONCURRENCY = 10_000
+MAX_ANNOTATED = 10_000
 
 
 def reviewable_rollouts(visibility: Visibility, find: RolloutSearch) -> QuerySet[Rollout]:
     found = find.apply(visibility).filter(REVIEWABLE)
     if not (count := found.count()):
         raise InputError("The filter finds no rollout that was played to its end.")
-    if count > MAX_CONCURRENCY:
+    if count > MAX_ANNOTATED:
         raise InputError(
-            f"The filter finds {count:,} rollouts, and the limit is {MAX_CONCURRENCY:,}."
+            f"The filter finds {count:,} rollouts, and the limit is {MAX_ANNOTATED:,}."
         )
     return found
 
 
-@transaction.atomic
 def annotate(visibility: Visibility, find: RolloutSearch, given: AnnotationContent) -> int:
+    found = reviewable_rollouts(visibility, find).values_list(TRAJECTORY, flat=True)
+    return annotate_trajectories(visibility, list(found), given)
+
+
+@transaction.atomic
+def annotate_trajectories(
+    visibility: Visibility, trajectories: list[int], given: AnnotationContent
+) -> int:
     """How many got it. One that has the same from me already does not."""
+    if len(trajectories) > MAX_ANNOTATED:
+        raise InputError(
+            f"That is {len(trajectories):,} rollouts, and the limit is {MAX_ANNOTATED:,}."
+        )
     access = visibility.access
     labels = taxonomy.LabelLookup(access.project)(given.labels)
     if not (labels or given.verdict or given.text):
@@ -37,10 +48,9 @@ def annotate(visibility: Visibility, find: RolloutSearch, given: AnnotationConte
     values = _values(given)
     alike = _mine(visibility).filter(**values).prefetch_related("labels")
     had = {each.trajectory for each in alike if set(each.labels.all()) == set(labels)}
-    wanted = dict.fromkeys(reviewable_rollouts(visibility, find).values_list(TRAJECTORY, flat=True))
     new = [
         (annotations.new_annotation(access, id_, **values), labels)
-        for id_ in wanted
+        for id_ in dict.fromkeys(trajectories)
         if id_ not in had
     ]
     annotations.create_many(new, access.author_name, "made")

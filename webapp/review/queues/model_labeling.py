@@ -165,11 +165,14 @@ class _ModelLabeler:
                 found.append((whole.rollout, self._annotation(whole, said)))
             else:
                 job.no += 1
+                job.denied.append(whole.rollout.trajectory)
         job.yes, job.waiting = job.yes + len(found), job.waiting[count:]
         job.tokens = self.tokens_before + self.judge_client.tokens
         with self.held.writing():
             job.refresh_from_db(fields=["label"])  # it may have been merged into another
-            job.save(update_fields=["failed", "message", "yes", "no", "waiting", "tokens"])
+            job.save(
+                update_fields=["failed", "message", "yes", "no", "denied", "waiting", "tokens"]
+            )
             annotations.create_many([(a, [job.label]) for _, a in found], job.model[:150], "made")
             QueueItem.objects.bulk_create(
                 QueueItem(

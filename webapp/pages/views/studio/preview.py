@@ -15,6 +15,7 @@ from webapp.catalog import diffs
 from webapp.catalog.models import Environment
 from webapp.pages import studio_query
 from webapp.pages.access import PageRequest, go, page
+from webapp.pages.display.forecast_chart import forecast_rows
 from webapp.pages.display.studio_charts import chart_context
 from webapp.pages.lists import filter_in
 from webapp.pages.studio_query import StudioQuery
@@ -61,7 +62,8 @@ def _shown(request: PageRequest, question: StudioQuery) -> dict[str, Any]:
         found = question.study()
     except InputError as error:
         return {**context, "refusal": str(error)}
-    shown = build_preview(found, question.asked.show, question.asked.page)
+    reviewed = ReviewedRollouts(request.visibility, found.readings[0])
+    shown = build_preview(found, reviewed, question.asked.show, question.asked.page)
     reward = found.reward
     runs = found.selection.runs
     changed_in = question.environment.head.tasks_changed_in
@@ -78,7 +80,8 @@ def _shown(request: PageRequest, question: StudioQuery) -> dict[str, Any]:
         "waiting": studio_query.backfill_context(request, found.readings, shown.gaps),
     }
     if shown.findings:
-        reviewed = ReviewedRollouts(request.visibility, found.readings[0])
+        context["forecast"] = shown.findings.forecast
+        context["forecast_rows"] = forecast_rows(shown.findings.forecast, reward.outcome)
         context["check"] = reviewed.check() if reviewed.places else None
         listing = shown.findings.listing
         context |= chart_context(

@@ -1,0 +1,1 @@
+"""The forecast and the miner, on stored runs."""
