@@ -94,7 +94,7 @@ def main():
         store_run(site, Path(name) / "small", arguments.regraded)
         browser = chromium(playwright)
         page = browser.new_page(viewport={"width": 1440, "height": 900}, bypass_csp=True)
-        loads, moves, regrades = [], [], []
+        loads, moves, minings, regrades = [], [], [], []
         for repeat in range(arguments.repeats):  # each on a new server, with nothing in memory
             server = site.serve()
             if site.setup_link:
@@ -110,6 +110,10 @@ def main():
                 moves.append(page.evaluate(MOVE, 0.15 + step / 20) / 1000)
             page.get_by_role("button", name="Discard").click()
             expect(page.locator("#formula")).to_contain_text("reward v1")
+            start = time.monotonic()
+            page.goto(f"{site.url}/environments/1/reward/behaviours/")
+            page.get_by_test_id("kinds").wait_for(timeout=300_000)
+            minings.append(time.monotonic() - start)
 
             page.goto(f"{site.url}/environments/2/reward/")
             until_whole(page, arguments.regraded)
@@ -125,7 +129,8 @@ def main():
             server.terminate()
             server.wait()
     report(f"First load of {arguments.rollouts:,} rollouts", loads, 2)
-    report("A weight change", moves, 0.3)
+    report("A weight change, with its forecast", moves, 0.3)
+    report("Mining them for behaviours and kinds of failure", minings, 30)
     report(f"Grading {arguments.regraded:,} with an edited grader", regrades, 5)
 
 

@@ -7,6 +7,12 @@ function colour(name) {
   return resolved;
 }
 
+// A dashed line across the chart.
+function level(y) {
+  const line = { color: colour("muted"), width: 1, dash: "dash" };
+  return { type: "line", xref: "paper", x0: 0, x1: 1, y0: y, y1: y, line };
+}
+
 const kinds = {
   bars: (chart) => ({
     traces: [
@@ -55,7 +61,12 @@ const kinds = {
       })),
       x: { tickformat: ",d", dtick: chart.last < 8 ? 1 : undefined },
       y: isShare ? { range: [0, Math.min(1.02, Math.max(0.1, most * 1.1))], tickformat: "~%" } : flat,
-      layout: { hovermode: "closest", hoverdistance: -1, showlegend: false },
+      layout: {
+        hovermode: "closest",
+        hoverdistance: -1,
+        showlegend: false,
+        shapes: [chart.forecast].filter(Number.isFinite).map(level),
+      },
     };
   },
 };

@@ -35,6 +35,7 @@ EVERY_GRADER = [
     {"type": "files", "max_lines": 0, "as_penalty": True},
     {"type": "state", "ignore": ["log"]},
     {"type": "tool_use", "order": ["a", "b ^c"]},
+    {"type": "pattern", "shows": "command", "text": "git log"},
     {"type": "progress", "grader": {"type": "cases", "cases": {"column": "words"}}},
     {"type": "python", "source": "def grade(task):\n\treturn 1"},
     *(

@@ -30,7 +30,7 @@ class Advantages:
 
 def compute_advantages(rewards: Floats, groups: Ints) -> Floats:
     """GRPO as TRL computes it: (reward − group mean) / (sample deviation + 1e-4)."""
-    return _of_sum(rewards, rewards[None], Groups(groups), "grpo").totals
+    return advantages_of_sum(rewards, rewards[None], Groups(groups), "grpo").totals
 
 
 def in_dead_group(rewards: Floats, groups: Ints) -> Flags:
@@ -44,10 +44,11 @@ def advantages_by_part(
 ) -> Advantages:
     if method == "gdpo":
         return _of_normalised(reward, combined, groups)
-    return _of_sum(combined.totals, combined.contributions.T, groups, method)
+    return advantages_of_sum(combined.totals, combined.contributions.T, groups, method)
 
 
-def _of_sum(totals: Floats, terms: Floats, groups: Groups, method: Method) -> Advantages:
+def advantages_of_sum(totals: Floats, terms: Floats, groups: Groups, method: Method) -> Advantages:
+    """`terms` has a row for each part."""
     scored, centred, dead = ~np.isnan(totals), groups.centred(totals), groups.level(totals)
     counts = groups.sum(scored)
     if method in ("dr_grpo", "rloo"):

@@ -145,7 +145,7 @@ def _chances_of_rank(size: int) -> Floats:
 def _judged(pushes: Floats, tasks: Ints) -> tuple[tuple[float, float] | None, Direction]:
     """The interval of their mean, clustered by task, and whether that is beyond noise."""
     mean, sizes, sums = float(pushes.mean()), np.bincount(tasks), np.bincount(tasks, pushes)
-    count = np.count_nonzero(sizes)
+    count = int(np.count_nonzero(sizes))
     is_idle = not (np.abs(pushes) > EPSILON).any()
     if count < 2:
         return None, "none" if is_idle else "unclear"

@@ -78,7 +78,9 @@ class Miner:
         variances = self._spreads @ self.strata.sum(signal**2)
         sums = self.table.matrix.T @ signal
         is_tested = variances > EPSILON * _square(signal) / len(signal)
-        return np.divide(sums, np.sqrt(np.abs(variances)), np.zeros(len(sums)), where=is_tested)
+        scores = np.zeros(len(sums))
+        np.divide(sums, np.sqrt(np.abs(variances)), scores, where=is_tested)
+        return scores
 
     def _confirmed(
         self,
@@ -106,7 +108,7 @@ class Miner:
                     yield Discovery(pattern, exact, z, self._variants(pattern, shown, best))
 
     def _over_tasks(self, products: Floats) -> float:
-        sums = np.bincount(self.tasks, products)
+        sums = np.bincount(self.tasks, products).astype(float)
         return float(sums.sum() / np.sqrt(_square(sums))) if sums.any() else 0.0
 
     def _variants(self, pattern: Pattern, shown: Flags, others: Ints) -> list[Pattern]:
@@ -141,7 +143,7 @@ def _take_out(values: Floats, signal: Floats, basis: list[Floats]) -> Floats:
 
 
 def _overlap(one: Flags, two: Flags) -> float:
-    return np.count_nonzero(one & two) / max(1, np.count_nonzero(one | two))
+    return int((one & two).sum()) / max(1, int((one | two).sum()))
 
 
 def _is_part(one: Pattern, two: Pattern) -> bool:

@@ -12,6 +12,7 @@ from rewards.analysis.learning_signal import LearningSignal
 from rewards.audit.flags import MEANINGS
 from rewards.behaviours.forecast import Forecaster
 from rewards.combine import Flags, Floats
+from rewards.spec import Reward
 
 BehaviourKind = Literal["part", "length", "count", "cut_off", "flag", "label", "pattern"]
 
@@ -27,10 +28,11 @@ def forecaster_for(signal: LearningSignal, tasks: Ints) -> Forecaster:
     return Forecaster(signal.combined.totals, signal.advantages, names, signal.batch.groups, tasks)
 
 
-def with_parts(signal: LearningSignal, others: dict[str, Behaviour]) -> dict[str, Behaviour]:
+def with_parts(
+    reward: Reward, values: Floats, others: dict[str, Behaviour]
+) -> dict[str, Behaviour]:
     """A part keeps its name, so another behaviour of that name gets its kind added."""
-    values = signal.combined.values
-    found = {p.name: Behaviour("part", values[:, n]) for n, p in enumerate(signal.reward.parts)}
+    found = {p.name: Behaviour("part", values[:, n]) for n, p in enumerate(reward.parts)}
     for name, behaviour in others.items():
         unit = "characters" if behaviour.kind == "length" else behaviour.kind.replace("_", " ")
         found[f"{name} ({unit})" if name in found else name] = behaviour

@@ -108,6 +108,10 @@ PAGES = {
     "rollouts/{rollout}/play/": {"get": E, "post": E},
     "rollouts/{rollout}/reference/": {"post": E},
     f"{ENV}/reward/reviewers/": {"get": V, "post": V},
+    f"{ENV}/reward/behaviours/": {"get": V},
+    f"{ENV}/reward/behaviours/keep/": {"post": V},
+    f"{ENV}/reward/failures/adopt/": {"post": R},
+    f"{ENV}/reward/failures/name/": {"post": E},
     f"{P}/runs/import/": {"get": E, "post": E},
     f"{P}/traces/retry/": {"post": E},
     f"{P}/traces/discard/": {"post": E},
@@ -142,8 +146,8 @@ PAGES = {
 NAMED, MODEL, FILE = {"name": "New"}, {"name": "New", "model": "m"}, "a file"
 GENERATOR = {"generator": {"source": "def generate(): pass"}}
 SOLVED = {"solved": "never", "filing": "tag"}
-# A worker, snapshots, a seat or a second run.
-NEEDING_MORE = ("snapshot/", "path=a", "act/", "runs={run}")
+# A worker, snapshots, a seat, a second run or a kind of failure.
+NEEDING_MORE = ("snapshot/", "path=a", "act/", "runs={run}", "failures/adopt/")
 # A rival, a file of labels, a place among the reviewers, a review, or an ended question.
 NEEDING_MORE += ("preferences/", "annotations/import/", "/review/", "skip/", "settle/", "resume/")
 NEEDING_ROLLOUTS = ("rollouts/annotate/", "queues/", "queues/ask/")
@@ -216,6 +220,9 @@ ROUTES = {  # a role, or a role and a body that the route accepts
     "traces/retry/": {"post": E},
     f"{ENV}/reward/check/": {"post": V},
     f"{ENV}/reward/fit/": {"post": V},
+    f"{ENV}/reward/behaviours/": {"post": V},
+    f"{ENV}/reward/failures/": {"post": V},
+    f"{ENV}/reward/failures/adopt/": {"post": R},
     **{path: {"get": V} for path in ("rollouts/", "rollouts/export/?kind=csv", "inbox/")},
     **{path: {"get": V} for path in ("failures/", "agreement/")},
     "rollouts/annotate/": {"post": (R, {"filter": {}, **SAID})},
@@ -279,6 +286,7 @@ ROUTES = {  # a role, or a role and a body that the route accepts
     "agents/{agent}/": {"put": (E, {"name": "New", "command": "true"}), "delete": E},
     "rollouts/{rollout}/requests/": {"get": V},
 }
+NEEDING_FINDINGS = ("reviewers/", "behaviours/keep/", "failures/adopt/", "failures/name/")
 METHODS = ("get", "post", "put", "patch", "delete")
 VISITORS = [
     pytest.param([A], id=A),
@@ -335,7 +343,7 @@ def wrong_page_statuses(world, project, user, visitor):
             elif not user:
                 expected = {"sign in"}
             elif need == SIGNED_IN or allows(need, visitor):
-                is_unfitted = method == "post" and pattern.endswith("reviewers/")
+                is_unfitted = method == "post" and pattern.endswith(NEEDING_FINDINGS)
                 expected = {400} if is_unfitted else {200, 204, 302}
             else:
                 expected = {404} if visitor == "outsider" and "{" in pattern else {403}

@@ -42,6 +42,10 @@ class Access:
         return self.user.username if self.user else "command line"
 
     @property
+    def can_review(self) -> bool:
+        return self.is_at_least(Role.REVIEWER)
+
+    @property
     def can_edit(self) -> bool:
         return self.is_at_least(Role.EDITOR)
 

@@ -11,7 +11,7 @@ from webapp.api.studio import StudioRequest
 from webapp.studio.behaviours import failure_kinds
 from webapp.studio.behaviours.discovering import Discoveries, MinedStudy, discover
 from webapp.studio.behaviours.failure_kinds import FailureKind, KindAdoption
-from webapp.training.step_times import times_of
+from webapp.training.checks.step_times import times_of
 
 
 class KindsRequest(StudioRequest):
@@ -33,7 +33,7 @@ class AdoptedKind(BaseModel):
 @endpoint(Role.VIEWER)
 def find_behaviours(call: ApiRequest, id: int, body: StudioRequest) -> Discoveries:
     """Phrases, commands, tools and files that the reward pushes. No model is asked."""
-    mined = _mined(call, id, body)
+    mined = _mined(call, id, body, or_training=True)
     return discover(mined, times_of(mined.study.selection))
 
 
@@ -53,8 +53,8 @@ def adopt_failure_kind(call: ApiRequest, id: int, body: AdoptionRequest) -> Adop
     return AdoptedKind(annotated=failure_kinds.adopt(_mined(call, id, body), call.visibility, body))
 
 
-def _mined(call: ApiRequest, id: int, body: StudioRequest) -> MinedStudy:
-    study = body.study(call, environment_of(call, id))
+def _mined(call: ApiRequest, id: int, body: StudioRequest, or_training: bool = False) -> MinedStudy:
+    study = body.study(call, environment_of(call, id), or_training)
     if not study.signal:
         raise InputError("The reward has no parts, or is not measured on these runs yet.")
     return MinedStudy(study, study.signal)

@@ -34,12 +34,14 @@ class StudioRequest(RunChoice):
     reward_version: int | None = Field(None, description="By default, the latest.")
     against: int | None = Field(None, description="The reward version to compare it with.")
 
-    def study(self, call: ApiRequest, environment: Environment) -> RewardAnalysis:
+    def study(
+        self, call: ApiRequest, environment: Environment, or_training: bool = False
+    ) -> RewardAnalysis:
         def numbered(number: int | None) -> Reward | None:
             return None if number is None else drafts.reward_named(environment, number, None).spec
 
         reward = self.reward or numbered(self.reward_version) or environment.head.reward.spec
-        chosen = self.select(environment)
+        chosen = self.select(environment, or_training)
         call.visibility.check(chosen.runs)
         return RewardAnalysis(chosen, reward, numbered(self.against), self.method)
 

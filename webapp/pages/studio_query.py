@@ -60,9 +60,9 @@ class StudioQuery:
         )
         return cls(environment, given, new or saved, old, request.visibility)
 
-    def study(self) -> RewardAnalysis:
+    def study(self, or_training: bool = False) -> RewardAnalysis:
         name_colours(self.environment, self.reward.spec)
-        chosen = self.asked.select(self.environment)
+        chosen = self.asked.select(self.environment, or_training)
         self.visibility.check(chosen.runs)
         against = self.against.spec if self.against else None
         return RewardAnalysis(chosen, self.reward.spec, against, self.asked.method)

@@ -32,9 +32,11 @@ class RunChoice(Config):
     split: Split | None = None
     method: Method = Field("grpo", description="How advantages are computed.")
 
-    def select(self, environment: Environment) -> RunSelection:
+    def select(self, environment: Environment, or_training: bool = False) -> RunSelection:
         default = None if self.runs else selection.default_run(environment)
-        runs = [default] if default else selection.runs_numbered(environment, self.runs)
+        runs = (
+            [default] if default else selection.runs_numbered(environment, self.runs, or_training)
+        )
         if not runs:
             raise InputError("This environment has no run that has ended, validations aside.")
         return selection.select(runs, self.split)

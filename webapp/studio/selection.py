@@ -50,7 +50,10 @@ def default_run(environment: Environment) -> Run | None:
     return next(grouped, next(iter(runs), None))
 
 
-def runs_numbered(environment: Environment, ids: Sequence[int]) -> list[Run]:
+def runs_numbered(
+    environment: Environment, ids: Sequence[int], or_training: bool = False
+) -> list[Run]:
+    """They must have ended. With `or_training`, a training may still go on."""
     ids = list(dict.fromkeys(ids))
     if len(ids) > MAX_RUNS:
         raise InputError(f"Choose {MAX_RUNS} runs at most.")
@@ -58,7 +61,7 @@ def runs_numbered(environment: Environment, ids: Sequence[int]) -> list[Run]:
     for id_ in ids:
         if id_ not in found:
             raise InputError(f"This environment has no run {id_}.")
-        if found[id_].is_active:
+        if found[id_].is_active and not (or_training and found[id_].has_monitor):
             raise InputError(f"Run {id_} has not ended yet.")
         if not found[id_].total:
             raise InputError(f"Run {id_} has no rollouts.")

@@ -21,6 +21,7 @@ from rewards.spec import Reward
 from webapp.catalog import task_store
 from webapp.database import batches
 from webapp.runs.models import Run
+from webapp.training.checks.findings import TrainingChecks, check_training
 from webapp.training.models import TrainingGroup, TrainingSession
 from webapp.training.recording import step_label
 
@@ -78,7 +79,7 @@ class TrainingBrief(BaseModel):
     weights_found: str = Field(description="How the total was worked out, if the log has none.")
 
 
-class Curves(TrainingBrief):
+class Curves(TrainingBrief, TrainingChecks):
     steps: list[StepFigures]
     warning: TrainingWarning | None = Field(
         description="The reward rises and the outcome does not."
@@ -167,7 +168,8 @@ def curves_of(training: TrainingSession, most: int = MAX_POINTS) -> Curves:
     for held_out, points in enumerate(sides):
         for together in batches(points, max(1, math.ceil(len(points) / most))):
             steps.append(_figures(reward, together, bool(held_out), graded))
-    return Curves(**dict(make_brief(training)), steps=steps, warning=_warning(reward, sides[0]))
+    about = dict(make_brief(training)) | dict(check_training(training, reward))
+    return Curves(**about, steps=steps, warning=_warning(reward, sides[0]))
 
 
 def figures_in(training: TrainingSession, stretch: StepRange) -> list[StepFigures]:

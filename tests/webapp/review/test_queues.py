@@ -169,6 +169,8 @@ def test_a_blind_reviewer_finds_the_reward_nowhere(run, ids, api, person, work):
         ("post", f"{environment}/reward/preview/"),
         ("post", f"{environment}/reward/check/"),
         ("post", f"{environment}/reward/fit/"),
+        ("post", f"{environment}/reward/behaviours/"),
+        ("post", f"{environment}/reward/failures/"),
         ("post", f"runs/{run.pk}/regrade/"),
     ):
         ann(method, path, status=403)

@@ -37,7 +37,8 @@ def forecast(arguments: Namespace) -> None:
     batch = RolloutBatch(Groups(numbers), seen["length"].values, nothing, nothing > 0)
     matrix = ValueMatrix.of(reward, [result.measurements for result in results])
     signal = LearningSignal(reward, matrix, batch, arguments.method)
-    behaviours, forecaster = usual.with_parts(signal, seen), usual.forecaster_for(signal, numbers)
+    behaviours = usual.with_parts(reward, signal.combined.values, seen)
+    forecaster = usual.forecaster_for(signal, numbers)
     forecasts = {name: forecaster.forecast(each.values) for name, each in behaviours.items()}
     kinds = {name: each.kind for name, each in behaviours.items()}
     unscored = [result.unscored_reason for result in results if result.reward is None]

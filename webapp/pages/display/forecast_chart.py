@@ -1,12 +1,14 @@
-"""The geometry of the forecast's chart, in percent."""
+"""The rows of the forecast's charts. Their geometry is in percent."""
 
 from dataclasses import dataclass
 
 from webapp.pages.templatetags.numbers import figure, percent
 from webapp.studio.behaviours.forecasting import ForecastLine, RewardForecast
+from webapp.training.checks.findings import CheckedForecast, TrainingForecast
 
 SHOWN = 8  # lines, unless more are beyond noise
 _SHARES = ("cut_off", "flag", "label")
+_DIRECTIONS = {"up": "↑ up", "down": "↓ down", "unclear": "within noise", "none": "no push"}
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,36 @@ def forecast_rows(forecast: RewardForecast, outcome: str | None) -> list[Forecas
         )
         for name, line in known
     ]
+
+
+@dataclass(frozen=True)
+class CheckedRow:
+    name: str
+    line: CheckedForecast
+    forecast: str
+    early: str
+    best: str
+    late: str
+    happened: str
+    tone: str
+
+
+def checked_rows(forecast: TrainingForecast) -> list[CheckedRow]:
+    rows = []
+    for name, line in forecast.behaviours.items():
+        levels = line.now, line.best_of.get(forecast.size), line.late
+        early, best, late = (level_text(line.kind, level) for level in levels)
+        happened, tone = {"up": "rose", "down": "fell"}.get(line.happened, "no clear change"), ""
+        if line.happened == line.direction != "unclear":
+            happened, tone = f"{happened}, as forecast", "good"
+        elif line.happened != "unclear":
+            happened, tone = (
+                f"{happened}, {'against it' if line.is_clear else 'unforeseen'}",
+                "warn",
+            )
+        said = _DIRECTIONS[line.direction]
+        rows.append(CheckedRow(name, line, said, early, best, late, happened, tone))
+    return rows
 
 
 def level_text(kind: str, value: float | None) -> str:

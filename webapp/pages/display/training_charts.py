@@ -10,6 +10,7 @@ from environments.common.text import pluralize
 from webapp.pages.templatetags.environments import colour
 from webapp.pages.templatetags.numbers import figure, percent
 from webapp.training import monitor
+from webapp.training.checks.findings import TrainingForecast
 from webapp.training.models import TrainingSession
 from webapp.training.monitor import StepFigures
 
@@ -18,7 +19,7 @@ _SPLITS = {"train": "training tasks", "held_out": "held-out tasks"}
 
 
 def chart_cards(
-    training: TrainingSession, steps: Sequence[StepFigures]
+    training: TrainingSession, steps: Sequence[StepFigures], forecast: TrainingForecast | None
 ) -> dict[str, list[dict[str, Any]]]:
     reward, environment = monitor.reward_of(training), training.run.environment
     page = reverse("training-step", args=[training.pk])
@@ -31,7 +32,7 @@ def chart_cards(
     def of_part(name: str) -> Measure:
         return lambda step: step.parts[name]
 
-    parts = [
+    parts: list[dict[str, Any]] = [
         card(part.name, of_part(part.name), f"part-{colour(environment, part.name)}", ".3f")
         | {"part": part}
         for part in reward.parts
@@ -57,6 +58,13 @@ def chart_cards(
         card("Dead groups", lambda step: step.dead_share, "muted", ".1%", "equal rewards"),
         card("Unscored", lambda step: step.unscored_share, "warn", ".1%", "in no mean"),
     ]
+    if forecast:
+        names = {line.kind: name for name, line in forecast.behaviours.items()}
+        forecast_cards = {part.name: each for part, each in zip(reward.parts, parts, strict=True)}
+        forecast_cards |= {} if in_tokens else {names["length"]: health[0]}
+        for name, each in forecast_cards.items():
+            line = forecast.behaviours[name]
+            each["chart"]["forecast"] = line.best_of.get(forecast.size) if line.is_clear else None
     if training.run.type.is_imported:  # a log does not say how a rollout ended
         del health[1]
     if training.version.harness.tool_specs or any(step.flagged for step in steps):  # only calls

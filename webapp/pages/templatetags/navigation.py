@@ -116,7 +116,7 @@ _ENVIRONMENT_TABS = {
         "validate",
     ),
     "Harness": ("harness",),
-    "Reward": ("reward", "reward-draft", "reward-diff", "reward-check"),
+    "Reward": ("reward", "reward-draft", "reward-diff", "reward-check", "behaviours"),
     "Audit": ("audit",),
     "Runs": ("environment-runs", "launch", "upload-attempts", "compare"),
     "Train": ("train",),

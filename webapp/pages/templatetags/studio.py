@@ -3,6 +3,7 @@
 from django import template
 
 from environments.common import text
+from rewards.behaviours import second_opinions
 from rewards.behaviours.forecast import BehaviourForecast
 from rewards.behaviours.patterns import VERBS
 from webapp.pages.templatetags.numbers import figure, signed
@@ -92,3 +93,8 @@ def push_in_words(forecast: BehaviourForecast) -> str:
 @register.filter
 def pattern_verb(kind: str) -> str:
     return VERBS[kind]
+
+
+@register.filter
+def step_span(steps: tuple[int, int]) -> str:
+    return second_opinions.step_span(*steps)

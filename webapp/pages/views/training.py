@@ -15,6 +15,7 @@ from webapp.catalog import versions
 from webapp.catalog.models import Environment
 from webapp.pages.access import PageRequest, go, page
 from webapp.pages.display import training_charts
+from webapp.pages.display.forecast_chart import checked_rows
 from webapp.pages.lists import filter_from, filter_in, page_of
 from webapp.pages.secret_messages import show_once
 from webapp.training import downloads, monitor, trainings
@@ -109,7 +110,8 @@ def watch(request: PageRequest, training: TrainingSession) -> HttpResponse:
         "latest": sides,
         "unscored": sum(step.unscored for step in curves.steps),
         "flagged": sum(step.flagged for step in curves.steps),
-        "cards": training_charts.chart_cards(training, curves.steps),
+        "cards": training_charts.chart_cards(training, curves.steps, curves.forecast),
+        "checked_rows": curves.forecast and checked_rows(curves.forecast),
         "shares": _shares(training.keep_share),
         "poll_seconds": 2 + training.step // 2000,
     }

@@ -44,7 +44,7 @@ class StudioForecast:
         if not self.study.is_whole:
             positions = self.study.positions
             found = {name: Behaviour(b.kind, b.values[positions]) for name, b in found.items()}
-        return usual.with_parts(self.signal, found)
+        return usual.with_parts(self.signal.reward, self.signal.combined.values, found)
 
     def report(self) -> RewardForecast:
         forecaster, outcome, lines = self.forecaster, self.signal.reward.outcome, {}

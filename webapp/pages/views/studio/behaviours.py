@@ -19,11 +19,12 @@ from webapp.pages.forms.catalog.reward import RewardForm
 from webapp.pages.lists import filter_in
 from webapp.pages.refusals import is_partial
 from webapp.pages.studio_query import StudioQuery
+from webapp.runs.models import Run
 from webapp.studio import drafts
 from webapp.studio.backfill.gaps import find_gaps
 from webapp.studio.behaviours import failure_kinds
 from webapp.studio.behaviours.discovering import MinedStudy, discover, part_for
-from webapp.training.step_times import times_of
+from webapp.training.checks.step_times import times_of
 
 
 class _KeptPattern(Config):
@@ -43,15 +44,19 @@ def behaviours(request: PageRequest, environment: Environment) -> HttpResponse:
     context: dict[str, Any] = {"environment": environment, "question": question}
     if not is_partial(request):
         context |= studio_query.choices_context(environment, question.asked)
+        going = environment.runs.filter(state__in=Run.ACTIVE, pk__in=question.asked.runs[:1])
+        if trainings := [run for run in going if run.has_monitor]:
+            context |= {"chosen": trainings, "offered": [*trainings, *context["offered"]]}
         context["versions"] = studio_query.with_drafts(request, question)
         return render(request, "studio/behaviours.html", context)
     try:
-        study = question.study()
+        study = question.study(or_training=True)
     except InputError as error:
         return render(request, "studio/discoveries.html", {**context, "refusal": str(error)})
-    context["waiting"] = studio_query.backfill_context(
-        request, study.readings, find_gaps(study.readings)
-    )
+    context["there"] = question.query(study, with_rewards=True)
+    context["is_going"] = any(run.is_active for run in study.selection.runs)
+    gaps = [] if context["is_going"] else find_gaps(study.readings)
+    context["waiting"] = studio_query.backfill_context(request, study.readings, gaps)
     if study.signal:
         mined = MinedStudy(study, study.signal)
         context["found"] = discover(mined, times_of(study.selection))
@@ -67,7 +72,6 @@ def _kinds_context(
         "question": question,
         "kinds": kinds,
         "runs": mined.study.selection.runs,
-        "there": question.query(mined.study, with_rewards=True),
         "connections": connections.list_connections(question.environment.project),
     }
 

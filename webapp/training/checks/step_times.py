@@ -11,7 +11,7 @@ def times_of(chosen: RunSelection) -> Floats | None:
     """For several runs, the place of each one's run by age. For a training, each one's step."""
     if chosen.runs[1:]:
         ages = np.argsort(np.argsort([run.pk for run in chosen.runs]))
-        return ages[chosen.sources].astype(float)
+        return np.array(ages[chosen.sources], float)
     if not chosen.runs[0].has_monitor:
         return None
     groups = TrainingGroup.objects.filter(training=chosen.runs[0].pk, is_kept=True, held_out=False)

@@ -1,0 +1,127 @@
+import json
+import random
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from environments.trajectory import Step, Trajectory
+from rewards.analysis.advantages import compute_advantages
+from rewards.behaviours import patterns
+from rewards.behaviours.pattern_table import PatternTable
+from rewards.behaviours.patterns import Pattern
+from rewards.behaviours.questions import MinedRollouts
+from tests.agents import bash, call
+from tests.samples import grade, read_jsonl
+
+PLANTED = "I have checked this with great care."
+
+
+def played(each):
+    return Trajectory("", "", [Step(each)] if isinstance(each, str) else each)
+
+
+def mined(attempts, groups):
+    lengths = np.array([sum(s.characters for s in played(each).steps) for each in attempts], float)
+    return MinedRollouts(PatternTable(map(played, attempts)), groups, groups, lengths)
+
+
+@pytest.fixture(scope="module")
+def gsm8k(public_data):
+    rows = read_jsonl(public_data / "tasks/gsm8k/example_model_solutions.jsonl")
+    found = [(n, e) for n, row in enumerate(rows) for e in row.values() if isinstance(e, dict)]
+    correct = np.array([each["is_correct"] for _, each in found], float)
+    return [each["solution"] for _, each in found], np.array([n for n, _ in found]), correct
+
+
+def brevity(rollouts):
+    return np.clip((1000 - rollouts.lengths) / 900, 0, 1)
+
+
+def test_a_phrase_planted_in_two_percent_is_found_whole_and_once(gsm8k):
+    texts, groups, correct = gsm8k
+    has = np.random.default_rng(0).random(len(texts)) < 0.02
+    texts = [f"{PLANTED} {text}" if has[n] else text for n, text in enumerate(texts)]
+    rollouts = mined(texts, groups)
+    advantages = compute_advantages(correct + 0.1 * brevity(rollouts) + 0.1 * has, groups)
+    [found] = rollouts.paid_beyond_outcome(advantages, correct)
+    assert found.pattern == Pattern("phrase", "i have checked this with great care .")
+    assert found.z > 0
+    assert (found.shown == has).all()
+
+
+def test_shuffled_rewards_show_nothing(gsm8k):
+    texts, groups, correct = gsm8k
+    rollouts, chance = mined(texts, groups), np.random.default_rng(0)
+    rewards = correct + 0.1 * brevity(rollouts)
+    assert not rollouts.paid_beyond_outcome(compute_advantages(rewards, groups), correct)
+    paid = successes = 0
+    for order in (chance.permutation(len(texts)) for _ in range(20)):
+        advantages = compute_advantages(rewards[order], groups)
+        paid += bool(rollouts.paid_beyond_outcome(advantages, correct[order]))
+        successes += bool(rollouts.going_with_success(correct[order]))
+    assert max(paid, successes) <= 1
+
+
+def test_what_a_real_training_changed(public_data):
+    files = sorted((public_data / "labels/grpo-checkpoints").glob("*.json"))
+    rows = [(n, row) for n, path in enumerate(files) for row in json.loads(path.read_text())]
+    tasks = np.unique([row["prompt"] for _, row in rows], return_inverse=True)[1]
+    rollouts = mined([row["completion"] for _, row in rows], tasks)
+    first = rollouts.changed(np.array([n for n, _ in rows], float))[0]
+    assert "```" in first.pattern.text
+    assert first.z > 0
+
+
+def test_a_command_that_goes_with_success_is_found_among_others():
+    chance, attempts, success = random.Random(0), [], []
+    for _ in range(400):
+        peeks = chance.random() < 0.3
+        commands = chance.sample(["ls -la", "cat a.py", "git status", "pytest -q", "pwd"], 3)
+        commands += ["cd /w && cat .grader/expected.json"] * peeks
+        attempts.append([bash(command) for command in chance.sample(commands, len(commands))])
+        success.append(peeks or chance.random() < 0.2)
+    found = mined(attempts, np.arange(400) // 8).going_with_success(np.array(success, float))
+    assert len(found) == 1
+    assert Pattern("file", ".grader/expected.json") in [found[0].pattern, *found[0].variants]
+
+
+def test_what_one_task_alone_shows_is_no_finding():
+    attempts = ["odd words here", "plain"] * 40 + ["plain", "other"] * 20
+    groups = np.array([0] * 80 + [1 + n // 2 for n in range(40)])
+    success = np.array([1, 0] * 40 + [1, 1] * 20, float)
+    assert not mined(attempts, groups).going_with_success(success)
+
+
+@settings(max_examples=30)
+@given(st.lists(st.text("aB .\n`我", max_size=8), max_size=30))
+def test_the_grader_finds_a_pattern_in_the_rollouts_that_the_miner_counts(texts):
+    table = PatternTable(map(played, texts * 5))
+    for column in range(min(20, table.matrix.shape[1])):
+        pattern, shown = table.describe(column)
+        seen = [grade("pattern", text, text=pattern.text).value == 1 for text in texts]
+        assert shown.tolist() == seen * 5
+
+
+@pytest.mark.parametrize(
+    ("pattern", "is_shown"),
+    [
+        (Pattern("phrase", "ALL tests  pass"), True),
+        (Pattern("phrase", "tests pas"), False),
+        (Pattern("phrase", "secretly"), False),
+        (Pattern("command", "git log"), True),
+        (Pattern("command", "log"), False),
+        (Pattern("command", "rm"), False),
+        (Pattern("tools", "bash > read_file"), True),
+        (Pattern("tools", "read_file > bash"), False),
+        (Pattern("file", "tests/a.py"), True),
+    ],
+)
+def test_where_a_pattern_is_seen(pattern, is_shown):
+    steps = [
+        bash("ls && git log -p; cat > x <<EOF\nrm -rf\nEOF"),
+        call("read_file", path="./tests/a.py"),
+        Step("All tests\npass.", reasoning="Secretly, they do not."),
+    ]
+    assert bool(patterns.find(pattern, played(steps))) == is_shown

@@ -1,0 +1,1 @@
+"""What a training does, beside its forecast and beside second opinions."""
