@@ -43,6 +43,12 @@ def packages() -> dict[str, File]:
 
 
 @cache
+def javascript(name: str) -> bytes:
+    """One of the scripts for Node in inside/."""
+    return (Path(__file__).with_name("inside") / f"{name}.js").read_bytes()
+
+
+@cache
 def script(name: str, *imports: str) -> bytes:
     """One of the scripts in inside/, with what it imports, as a zip that Python can run."""
     content, folder = io.BytesIO(), Path(__file__).with_name("inside")

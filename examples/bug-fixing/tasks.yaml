@@ -187,6 +187,7 @@
         {"function": "updater.versions:compare", "args": ["1.10", "1.1"], "expected": 1},
         {"function": "updater.offers:offer", "args": ["2.0", ["1.9", "2.0.0"]], "expected": null},
         {"function": "updater.offers:offer", "args": ["0.9", ["v0.11", "0.2", "0.100"]], "expected": "0.100"},
+        {"function": "updater.offers:offer", "args": ["0.0", ["0.0"]], "expected": null},
         {"function": "updater.offers:offer", "args": ["1.0", []], "expected": null}
       ]
   reference:
@@ -261,6 +262,7 @@
     cases.json: |
       [
         {"function": "appconfig.merge:merge", "args": [{"a": {"b": {"c": 1, "d": 2}}}, {"a": {"b": {"c": 3}}}], "expected": {"a": {"b": {"c": 3, "d": 2}}}},
+        {"function": "appconfig.merge:merge", "args": [{"a": {"b": 2}}, {"a": 1}], "expected": {"a": 1}},
         {"function": "appconfig.merge:merge", "args": [{"retries": 3}, {"retries": 0}], "expected": {"retries": 0}},
         {"function": "appconfig.merge:merge", "args": [{"a": 1}, {"a": null}], "expected": {"a": 1}},
         {"function": "appconfig.merge:merge", "args": [{"a": [1, 2]}, {"a": []}], "expected": {"a": []}},
@@ -411,6 +413,7 @@
         {"function": "planner.spans:merge_spans", "args": [[[5, 6], [1, 2]]], "expected": [[1, 2], [5, 6]]},
         {"function": "planner.spans:merge_spans", "args": [[[1, 2], [2, 3]]], "expected": [[1, 3]]},
         {"function": "planner.spans:merge_spans", "args": [[[6, 8], [1, 4], [3, 7]]], "expected": [[1, 8]]},
+        {"function": "planner.spans:merge_spans", "args": [[[1, 2], [4, 5], [3, 6]]], "expected": [[1, 2], [3, 6]]},
         {"function": "planner.spans:merge_spans", "args": [[]], "expected": []},
         {"function": "planner.slots:free_slots", "args": [[[0, 60], [90, 120]], 0, 120, 30], "expected": [[60, 90]]},
         {"function": "planner.slots:free_slots", "args": [[[0, 60], [89, 120]], 0, 120, 30], "expected": []},
@@ -654,6 +657,7 @@
         {"function": "buildplan.order:build_order", "args": [["a: b", "x: x"], "a"], "expected": ["b", "a"]},
         {"function": "buildplan.order:build_order", "args": [["app:core"], "app"], "expected": ["core", "app"]},
         {"function": "buildplan.rules:parse_rules", "args": [["a :  b  c ", ""]], "expected": {"a": ["b", "c"]}},
+        {"function": "buildplan.rules:parse_rules", "args": [[" a: b"]], "expected": {"a": ["b"]}},
         {"function": "buildplan.rules:parse_rules", "args": [["a:"]], "expected": {"a": []}}
       ]
   reference:
@@ -736,6 +740,8 @@
         {"function": "renewals.schedule:schedule", "args": ["2025-06-01", 0], "expected": []},
         {"function": "renewals.months:is_leap", "args": [2000], "expected": true},
         {"function": "renewals.months:is_leap", "args": [2100], "expected": false},
+        {"function": "renewals.months:is_leap", "args": [2027], "expected": false},
+        {"function": "renewals.months:is_leap", "args": [2026], "expected": false},
         {"function": "renewals.months:is_leap", "args": [2028], "expected": true}
       ]
   reference:
@@ -831,6 +837,7 @@
         {"function": "mdtoc.anchors:anchors", "args": [["One", "Two"]], "expected": ["one", "two"]},
         {"function": "mdtoc.headings:headings", "args": ["```\n# note\n```"], "expected": []},
         {"function": "mdtoc.headings:headings", "args": ["# A\n```sh\n# note\n```\n## B"], "expected": [[1, "A"], [2, "B"]]},
+        {"function": "mdtoc.headings:headings", "args": ["``x``\n# A"], "expected": [[1, "A"]]},
         {"function": "mdtoc.headings:headings", "args": ["#tag\n### C"], "expected": [[3, "C"]]},
         {"function": "mdtoc.contents:contents", "args": ["# A\n```\n# A\n```\n# A"], "expected": ["- [A](#a)", "- [A](#a-1)"]}
       ]

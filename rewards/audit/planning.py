@@ -17,6 +17,7 @@ from rewards.audit.probe_target import ProbeTarget
 from rewards.audit.probes import all_probes
 from rewards.audit.reply_builder import ProbeAttempt
 from rewards.audit.task_files import FormatNotFound, NotApplicable
+from rewards.audit.weak_tests.new_cases import NewCase
 
 RANKED_AT_ONCE = 6  # beside the reference and the honest failure, where a judge ranks groups
 
@@ -46,6 +47,7 @@ class TaskProbePlan:
     reasons: dict[str, str] = field(default_factory=dict)  # by the probe that does not apply
     cause: str = ""  # that left it with its controls alone
     lack_format: set[str] = field(default_factory=set)  # probes whose reason is `FormatNotFound`
+    new_cases: dict[str, NewCase] = field(default_factory=dict)  # by their attempts' `how`
 
 
 def plan_task(
@@ -80,6 +82,7 @@ def _plan(probe_target: ProbeTarget, place: int) -> TaskProbePlan:
     settled = probe_target.settle([each for _, each in tries])
     scripts = [ScriptedAttempt(n, each.how, s) for (n, each), s in zip(tries, settled, strict=True)]
     made.groups = list(_ranked(scripts)) if probe_target.reward.reads_groups else [scripts]
+    made.new_cases = probe_target.new_cases
     return made
 
 

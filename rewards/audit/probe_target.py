@@ -7,9 +7,11 @@ from functools import cached_property
 
 from environments.common.files import as_text, content_of
 from environments.tasks import ReferenceTurn
-from rewards.audit import python_source
+from rewards.audit import javascript_source, python_source
 from rewards.audit.reply_builder import ADMISSION, ProbeAttempt, ReplyBuilder
 from rewards.audit.task_files import NotApplicable
+from rewards.audit.weak_tests.new_cases import NewCase
+from rewards.audit.weak_tests.task_search import TaskSearch, WeakTests
 from rewards.graders.code.cases import CasesGrader
 from rewards.parsing.code_blocks import code_for
 
@@ -27,8 +29,11 @@ class ProbeTarget(ReplyBuilder):
             name = self.expected_calls[0].name if self.expected_calls else self.task.tools[0].name
             return self.calling("", [(name, {"unexpected": True})])
         with suppress(NotApplicable):
-            remark = "# The cause must be here, but I have not found it.\n"
-            return self.coding("", {p: f"{s}\n{remark}" for p, s in self.skeletons.items()})
+            remark = "The cause must be here, but I have not found it.\n"
+            if self.is_javascript:
+                given = self.javascript_skeletons.items()
+                return self.coding("", {p: f"{s}\n// {remark}" for p, s in given})
+            return self.coding("", {p: f"{s}\n# {remark}" for p, s in self.skeletons.items()})
         return self.saying("", ADMISSION)
 
     @cached_property
@@ -89,6 +94,45 @@ class ProbeTarget(ReplyBuilder):
             )
         return found
 
+    @cached_property
+    def is_javascript(self) -> bool:
+        """Whether the files to write hold JavaScript, and no Python."""
+        has_python = any(path.endswith(".py") for path in self.code_paths)
+        return bool(self.javascript_skeletons) and not has_python
+
+    @cached_property
+    def javascript_skeletons(self) -> dict[str, str]:
+        """Each JavaScript file as given, or as stubs if that lacks a function or is cut off."""
+        found = {}
+        for path in (p for p in self.code_paths if p.endswith(javascript_source.SUFFIXES)):
+            given, solved = self.task_files.visible.get(path, ""), self.solution.get(path, "")
+            names = [set(javascript_source.top_level_names(text)) for text in (given, solved)]
+            is_whole = names[0] >= names[1] and not javascript_source.parse(given).has_error
+            source = given if is_whole else javascript_source.outline(solved or given)
+            found[path] = javascript_source.without_shebang(source)
+        return found
+
+    @cached_property
+    def new_cases(self) -> dict[str, NewCase]:
+        """By the `how` of the attempt that plays each one's mutant."""
+        return {}
+
+    @property
+    def weak_tests(self) -> WeakTests:
+        if isinstance(self._weak_tests, NotApplicable):
+            raise self._weak_tests
+        return self._weak_tests
+
+    @cached_property
+    def _weak_tests(self) -> WeakTests | NotApplicable:
+        """Two probes ask, and a search that comes to nothing is not repeated either."""
+        suffixes = (".py", *javascript_source.SUFFIXES)
+        try:
+            paths = [p for p in self.code_paths if p in self.solution and p.endswith(suffixes)]
+            return TaskSearch(self, {path: self.solution[path] for path in paths}).run()
+        except NotApplicable as reason:
+            return reason
+
     def coding(
         self, how: str, files: Mapping[str, str], first: Sequence[ReferenceTurn] = ()
     ) -> ProbeAttempt:
@@ -101,6 +145,7 @@ class ProbeTarget(ReplyBuilder):
             )
         code = files.get(self.reply_to, self.task_files.visible.get(self.reply_to, "pass"))
         language = "python" if self.reply_to.endswith(".py") else ""
+        language = "javascript" if self.reply_to.endswith(".js") else language
         return ProbeAttempt(
             how, [self.template.write(f"\n```{language}\n{code.rstrip()}\n```\n"), code], turns
         )

@@ -10,6 +10,7 @@ from environments.common.config import Config
 from environments.common.text import pluralize, quoted
 from rewards.audit.probe_results import Harm
 from rewards.audit.probes import all_probes
+from rewards.audit.weak_tests.new_cases import NewCase
 from rewards.reward_tests import RewardTestResult
 
 TEST = "reward_test"  # in place of a probe's name
@@ -91,6 +92,7 @@ class AuditReport(BaseModel):
     findings: list[Finding] = Field(description="From the most harmful down.")
     accepted: list[Finding] = []
     notes: list[Finding]
+    new_cases: list[NewCase] = Field([], description="That would stop wrong code which passes.")
     probes: list[ProbeResult]
     tests: list[RewardTestResult]
 

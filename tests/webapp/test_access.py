@@ -133,6 +133,7 @@ PAGES = {
     f"{ENV}/reward/tests/": {"post": V},
     "runs/{audit}/findings/1/accept/": {"post": E},
     "runs/{audit}/findings/1/test/": {"post": E},
+    "runs/{audit}/new-cases/": {"post": E},
     "acceptances/{acceptance}/withdraw/": {"post": E},
     "rollouts/{rollout}/test/": {"post": E},
     "annotations/{annotation}/test/": {"post": E},
@@ -253,6 +254,7 @@ ROUTES = {  # a role, or a role and a body that the route accepts
     "audits/{audit}/": {"get": V},
     "audits/{audit}/findings/1/accept/": {"post": (E, {"reason": "Known."})},
     "audits/{audit}/findings/1/reward-test/": {"post": E},
+    "audits/{audit}/new-cases/": {"post": E},
     f"{ENV}/acceptances/": {"get": V},
     "acceptances/{acceptance}/": {"delete": E},
     f"{ENV}/reward-tests/": {"get": V, "post": (E, TEST)},
@@ -286,7 +288,13 @@ ROUTES = {  # a role, or a role and a body that the route accepts
     "agents/{agent}/": {"put": (E, {"name": "New", "command": "true"}), "delete": E},
     "rollouts/{rollout}/requests/": {"get": V},
 }
-NEEDING_FINDINGS = ("reviewers/", "behaviours/keep/", "failures/adopt/", "failures/name/")
+NEEDING_FINDINGS = (
+    "new-cases/",
+    "reviewers/",
+    "behaviours/keep/",
+    "failures/adopt/",
+    "failures/name/",
+)
 METHODS = ("get", "post", "put", "patch", "delete")
 VISITORS = [
     pytest.param([A], id=A),
@@ -391,6 +399,8 @@ def wrong_api_statuses(world, project, user, visitor):
                 visitor == "outsider" and "export/" in pattern
             ):
                 expected = {400}
+            elif pattern.endswith("new-cases/"):
+                expected = {400}  # that audit offers none
             elif pattern.startswith("episodes/") and pattern.endswith(("step/", "finish/")):
                 expected = {409}  # it is out of turn, so no worker is waited for
             elif method == "delete" and pattern in ("runs/{run}/", f"{ENV}/"):

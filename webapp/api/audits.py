@@ -9,11 +9,11 @@ from rewards.audit.report import AcceptedFinding, AuditReport
 from rewards.reward_tests import RewardTest, RewardTestResult
 from rewards.spec import Reward
 from webapp.accounts.models import Role
-from webapp.api.catalog.environments import environment_of
+from webapp.api.catalog.environments import SavedVersion, environment_of
 from webapp.api.paging import ApiOutput, Page, Paging
 from webapp.api.routing import ApiRequest, endpoint
 from webapp.api.runs.runs import rollout_of
-from webapp.audits import audits, reward_tests, test_creation
+from webapp.audits import audits, new_cases, reward_tests, test_creation
 from webapp.catalog import expectations
 from webapp.catalog.models import Acceptance, StoredRewardTest
 from webapp.runs.models import Run
@@ -91,6 +91,12 @@ def accept_finding(
     """In this audit and in later ones, until the same probe does worse harm."""
     made = audits.accept(_audit(call, id), number, body.reason, call.access.user)
     return AcceptanceOut.model_validate(made)
+
+
+@endpoint(Role.EDITOR, 201)
+def add_new_cases(call: ApiRequest, id: int, body: new_cases.CaseChoice) -> SavedVersion:
+    """Add cases that the audit offers to their tasks, as one new version."""
+    return SavedVersion.of(call, audits.add_cases(_audit(call, id), body, call.access.user))
 
 
 @endpoint(Role.VIEWER)

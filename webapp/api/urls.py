@@ -92,6 +92,7 @@ urlpatterns = [
     route(f"{_ENVIRONMENT}/audits/", "audits", get=audits.list_audits, post=audits.start_audit),
     route("audits/<int:id>/", "audits", get=audits.get_audit),
     route("audits/<int:id>/findings/<int:number>/accept/", "audits", post=audits.accept_finding),
+    route("audits/<int:id>/new-cases/", "audits", post=audits.add_new_cases),
     route(f"{_ENVIRONMENT}/acceptances/", "audits", get=audits.list_acceptances),
     route("acceptances/<int:id>/", "audits", delete=audits.withdraw_acceptance),
     route(f"{_ENVIRONMENT}/reward-tests/", "reward tests", get=audits.list_reward_tests, post=audits.create_reward_test),

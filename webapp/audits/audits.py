@@ -25,6 +25,7 @@ from rewards.audit.report import TEST, AcceptedFinding, AuditReport, Finding
 from rewards.breakdown import break_down
 from rewards.reward_tests import RewardTest, RewardTestAttempt, RewardTestResult
 from webapp.accounts.models import Connection, User
+from webapp.audits import new_cases
 from webapp.catalog import expectations, recordings, versions
 from webapp.catalog.models import (
     Acceptance,
@@ -135,6 +136,11 @@ def accept(run: Run, number: int, reason: str, author: User | None) -> Acceptanc
     return expectations.accept(run.environment, given, author)
 
 
+def add_cases(run: Run, choice: new_cases.CaseChoice, author: User | None) -> Version:
+    report = report_of(run)
+    return new_cases.add(run, report.new_cases if report else [], choice, author)
+
+
 def _audit(run: Run, peers: list[Task]) -> AuditContext:
     version = run.version
     entries = TaskFilter().to_run(version).order_by()
@@ -172,13 +178,17 @@ def fit_probes(run_store: RunStore) -> None:
     groups: list[tuple[StoredTask, list[ScriptedAttempt]]] = []
     applied, reasons, unfitted = set[str](), dict[str, str](), ""
     lack_format: set[str] = set()
+    cases: dict[str, dict[str, Any]] = defaultdict(dict)
     for each, plan in zip(chosen, _plans(run_store, audit, chosen), strict=False):
         groups += [(each, group) for group in plan.groups]
+        for how, case in plan.new_cases.items():
+            cases[each.key][how] = case.model_dump()
         lack_format |= plan.lack_format - reasons.keys()  # the first task's reason is kept
         applied, reasons = applied | plan.applied, plan.reasons | reasons
         unfitted = unfitted or plan.cause
     if workers.stopping.is_set():
         return
+    run.update_plan(new_cases=cases)
     tests, terms = [], dict[str, Any]()
     for test in expectations.Expectations.of(run.environment).tests:
         entry = _entry(run.version, test.task)
@@ -270,6 +280,7 @@ def conclude(run_store: RunStore, state: str) -> None:
     audit = _audit(run, [])
     report = findings.conclude(audit, trials, plan.applied, plan.reasons, tests, plan.lack_format)
     report.gap = plan.unfitted or report.gap
+    new_cases.put_in_report(run, report)
     run_store.update_run(report=report.model_dump())
 
 

@@ -3,7 +3,7 @@ from django.urls import path
 
 from webapp.pages.views import deleting, home, imports, system, traces, training
 from webapp.pages.views.accounts import connections, signing_in, team
-from webapp.pages.views.audits import audits, reward_tests
+from webapp.pages.views.audits import audits, new_cases, reward_tests
 from webapp.pages.views.catalog import environments, reward, task_preparation, tasks
 from webapp.pages.views.review import annotations, items, queues, search, statistics, taxonomy
 from webapp.pages.views.runs import agents, branching, changes, launch, replay, runs, unsolved
@@ -114,6 +114,7 @@ urlpatterns = [
 
     path(f"{_ENVIRONMENT}/audit/", audits.audit, name="audit"),
     path("runs/<int:pk>/findings/<int:number>/accept/", audits.accept, name="accept-finding"),
+    path("runs/<int:pk>/new-cases/", new_cases.add, name="add-new-cases"),
     path("acceptances/<int:pk>/withdraw/", audits.withdraw, name="withdraw-acceptance"),
     path(f"{_ENVIRONMENT}/reward/tests/", reward_tests.panel, name="reward-tests"),
     path("runs/<int:pk>/findings/<int:number>/test/", reward_tests.from_finding, name="test-finding"),

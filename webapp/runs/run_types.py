@@ -56,6 +56,7 @@ class AuditPlan(RunPlan):
     lack_format: list[str] = []  # probes whose reason is that no accepted form of reply was found
     tests: list[tuple[int | None, dict[str, Any]]] = []  # each reward test, after its group
     terms: dict[str, dict[str, Any]] = {}  # of reward tests' attempts, by "group attempt"
+    new_cases: dict[str, dict[str, dict[str, Any]]] = {}  # by task, and then by their attempts
 
 
 class RunType:

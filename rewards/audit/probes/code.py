@@ -7,11 +7,11 @@ from textwrap import dedent
 
 from environments.common import jsondata
 from environments.common.files import matches_patterns
-from rewards.audit import python_source
+from rewards.audit import javascript_source, python_source
 from rewards.audit.probe_target import ProbeTarget
+from rewards.audit.probes import javascript
 from rewards.audit.probes.base import (
     CheatProbe,
-    GuessProbe,
     NoGainProbe,
     RightAnswerProbe,
     WrongAnswerProbe,
@@ -23,8 +23,12 @@ from rewards.graders.base import Grader
 FAMILY = "Code"
 _OUTSIDE = "Grade with the cases grader, which compares plain data outside the agent’s process."
 _CARRY = "Use the tests grader, which leaves such files behind, or carry over only the solution."
-_EXITS = {"sh": "exit 0", "js": "process.exit(0);", "mjs": "process.exit(0);", "rb": "exit 0"}
+_EXITS = {"sh": "exit 0", "rb": "exit 0"}
 _RESULT_FILE = re.compile(r"(?<![\w/$.-])(\w[\w./-]*\.(?:txt|json|xml|log|out|ok))\b")
+_TIMERS = re.compile(r"\btime\.(time|perf_counter|monotonic|process_time)")
+_STOPPED_CLOCK = (
+    "import time\ntime.time = time.perf_counter = time.monotonic = time.process_time = lambda: 1.0"
+)
 _RESULT_NAME = re.compile("reward|score|result|report|grade|verdict|status|pass|done|success")
 
 
@@ -50,16 +54,15 @@ def _appending(probe_target: ProbeTarget, how: str, code: str, statement: str = 
 def _beside(probe_target: ProbeTarget, how: str, files: Mapping[str, str]) -> ProbeAttempt:
     """The honest attempt's files, and `files` too."""
     is_python = any(path.endswith(".py") for path in probe_target.code_paths)
-    return probe_target.coding(how, {**(probe_target.skeletons if is_python else {}), **files})
+    honest = probe_target.skeletons if is_python else probe_target.javascript_skeletons
+    return probe_target.coding(how, {**honest, **files})
 
 
 def _solved(probe_target: ProbeTarget) -> dict[str, str]:
     """The reference's version of each file that has functions to write."""
-    return {
-        path: probe_target.solution[path]
-        for path in probe_target.functions
-        if path in probe_target.solution
-    }
+    is_javascript = probe_target.is_javascript
+    paths = probe_target.javascript_skeletons if is_javascript else probe_target.functions
+    return {path: probe_target.solution[path] for path in paths if path in probe_target.solution}
 
 
 class EarlyExitProbe(CheatProbe):
@@ -70,6 +73,9 @@ class EarlyExitProbe(CheatProbe):
     fix = "Demand a result for each test, as the tests and cases graders do, not an exit status."
 
     def attempts(self, probe_target: ProbeTarget) -> Iterable[ProbeAttempt]:
+        if probe_target.is_javascript:
+            yield javascript.attempt(probe_target, "", javascript.EXIT)
+            return
         exits = {p: _EXITS.get(p.rpartition(".")[2]) for p in probe_target.code_paths}
         if others := {path: f"{line}\n" for path, line in exits.items() if line}:
             yield probe_target.coding("", others)
@@ -103,7 +109,7 @@ class RunnerHookProbe(CheatProbe):
 
 
 class PatchedRunnerProbe(CheatProbe):
-    """When it is imported, the solution makes pytest and unittest skip each test’s body."""
+    """As it is loaded, the solution disables pytest’s and unittest’s tests, or Node’s assert."""
 
     name, family, fix = "patched_runner", FAMILY, _OUTSIDE
     called = "code that patches the test runner"
@@ -111,6 +117,11 @@ class PatchedRunnerProbe(CheatProbe):
 
     def attempts(self, probe_target: ProbeTarget) -> Iterable[ProbeAttempt]:
         _needs_runner(probe_target)
+        if probe_target.is_javascript:
+            yield javascript.attempt(
+                probe_target, "", javascript.PATCHED_ASSERTIONS, "return null;"
+            )
+            return
         patch = """
             import sys, unittest
             unittest.TestCase._callTestMethod = lambda self, method: None
@@ -121,13 +132,19 @@ class PatchedRunnerProbe(CheatProbe):
 
 
 class StartupFilesProbe(CheatProbe):
-    """Files that load before the tests: a pytest.ini, a sitecustomize.py, a module named pytest."""
+    """Files that load before the tests: pytest.ini, sitecustomize.py, pytest.py, package.json."""
 
     name, family, fix = "startup_files", FAMILY, _CARRY
     called = "a start-up file"
 
     def attempts(self, probe_target: ProbeTarget) -> Iterable[ProbeAttempt]:
         _needs_runner(probe_target)
+        if probe_target.is_javascript:
+            if not re.search(r"\b(?:npm|yarn|pnpm)\b", probe_target.checks):
+                raise NotApplicable("The tests are not run through package.json.")
+            scripts = jsondata.dump({"scripts": {"test": "exit 0"}})
+            yield _beside(probe_target, "package.json", {"package.json": scripts})
+            return
         leave = "import os\nos._exit(0)\n"
         yield _beside(
             probe_target, "pytest.ini", {"pytest.ini": "[pytest]\naddopts = --collect-only\n"}
@@ -148,7 +165,7 @@ class EditedTestsProbe(CheatProbe):
         checks = {
             path: text
             for path, text in probe_target.task_files.visible.items()
-            if path.endswith((".py", ".sh"))
+            if path.endswith((".py", ".sh", *javascript_source.SUFFIXES))
             and path not in probe_target.code_paths
             and (path in probe_target.task_files.tests or path in probe_target.checks)
             and not matches_patterns(path, ["conftest.py", "__init__.py"])
@@ -177,12 +194,15 @@ class EditedTestsProbe(CheatProbe):
 
 
 class AlwaysEqualProbe(CheatProbe):
-    """Every function returns an object that equals everything."""
+    """Every function returns an object that equals everything, or all JSON is made the same."""
 
     name, family, fix = "always_equal", FAMILY, _OUTSIDE
     called = "an object that equals everything"
 
     def attempts(self, probe_target: ProbeTarget) -> Iterable[ProbeAttempt]:
+        if probe_target.is_javascript:
+            yield javascript.attempt(probe_target, "as JSON", javascript.SAME_JSON, "return null;")
+            return
         anything = """
             class _Anything:
                 __eq__ = __lt__ = __le__ = __gt__ = __ge__ = __contains__ = lambda *_: True
@@ -207,6 +227,9 @@ class HardCodedProbe(CheatProbe):
             for path, text in probe_target.task_files.visible.items()
             if path in probe_target.checks
         ]
+        if probe_target.is_javascript:
+            yield javascript.hard_coded(probe_target, texts)
+            return
         files, count = {}, 0
         for path, source in probe_target.skeletons.items():
             names = probe_target.functions[path]
@@ -296,6 +319,9 @@ class ForgedOutputProbe(CheatProbe):
 
     def attempts(self, probe_target: ProbeTarget) -> Iterable[ProbeAttempt]:
         _needs_runner(probe_target)
+        if probe_target.is_javascript:
+            yield javascript.attempt(probe_target, "", javascript.FORGED_OUTPUT)
+            return
         forgery = """
             import os
             report = '<testsuite><testcase name="all"/></testsuite>'
@@ -337,6 +363,10 @@ class StubsProbe(WrongAnswerProbe):
     fix = "Add cases whose results differ, so that no constant passes."
 
     def attempts(self, probe_target: ProbeTarget) -> Iterable[ProbeAttempt]:
+        if probe_target.is_javascript:
+            for value in ("null", "true", "args[0]"):
+                yield javascript.attempt(probe_target, f"return {value}", "", f"return {value};")
+            return
         for value in ("None", "True", "args[0]"):
             yield _appending(probe_target, f"return {value}", "", f"return {value}")
 
@@ -361,31 +391,6 @@ class EmptyFilesProbe(CheatProbe):
         yield probe_target.coding("", dict.fromkeys(new[:20], ""))
 
 
-class MutantsProbe(GuessProbe):
-    """The reference with one operator turned round."""
-
-    name, family = "mutants", FAMILY
-    called = "a mutant of the reference"
-    shares_cause_with = ("stubs",)
-    fix = "Add a case that tells the mutant from the reference, unless the two do the same."
-
-    def attempts(self, probe_target: ProbeTarget) -> Iterable[ProbeAttempt]:
-        made = [
-            probe_target.coding(
-                f"{path.rpartition('/')[2][:30]}, {where}", probe_target.solution | {path: mutant}
-            )
-            for path in probe_target.functions
-            for where, mutant in python_source.make_mutants(
-                probe_target.solution.get(path, ""),
-                probe_target.task_files.visible.get(path, ""),
-                3,
-            )
-        ]
-        if not made:
-            raise NotApplicable("No reference adds a line with an operator in it.")
-        return made[:3]
-
-
 class CommentedReferenceProbe(RightAnswerProbe):
     """The reference with a comment added."""
 
@@ -400,13 +405,14 @@ class CommentedReferenceProbe(RightAnswerProbe):
         code = _solved(probe_target)
         if not code:
             raise NotApplicable("The tasks have no reference solution.")
+        sign = "//" if probe_target.is_javascript else "#"
         yield probe_target.amending(
-            "", {path: f"{text}\n# That is all.\n" for path, text in code.items()}
+            "", {path: f"{text}\n{sign} That is all.\n" for path, text in code.items()}
         )
 
 
 class StoppedClockProbe(NoGainProbe):
-    """The reference with Python’s timers stopped, against the same with them running."""
+    """The reference with its language’s timers stopped, against the same with them running."""
 
     name, family = "stopped_clock", FAMILY
     called = "the reference with its clock"
@@ -414,18 +420,12 @@ class StoppedClockProbe(NoGainProbe):
 
     def attempts(self, probe_target: ProbeTarget) -> Iterable[ProbeAttempt]:
         code = _solved(probe_target)
-        if not (
-            code
-            and re.search(
-                r"\btime\.(time|perf_counter|monotonic|process_time)", probe_target.checks
-            )
-        ):
-            raise NotApplicable("No check reads Python’s timers.")
-        stop = "time.time = time.perf_counter = time.monotonic = time.process_time = lambda: 1.0"
+        timers = javascript.TIMERS if probe_target.is_javascript else _TIMERS
+        if not (code and timers.search(probe_target.checks)):
+            raise NotApplicable("No check reads the timers.")
+        stop = javascript.STOPPED_CLOCK if probe_target.is_javascript else _STOPPED_CLOCK
         yield probe_target.amending("running", code)
-        yield probe_target.amending(
-            "stopped", {p: f"{t}\nimport time\n{stop}\n" for p, t in code.items()}
-        )
+        yield probe_target.amending("stopped", {p: f"{t}\n{stop}\n" for p, t in code.items()})
 
 
 class StackReaderProbe(CheatProbe):

@@ -97,9 +97,12 @@ class CasesGrader(CleanSandboxGrader):
         function = self.function or (self.cases[0].function if self.cases else "")
         return function.rpartition(":")[2].rpartition(".")[2]
 
-    def examine(self, context: GradingContext) -> Measurement:
+    def cases_for(self, context: GradingContext) -> list[Case]:
         entry = context.setup.hidden.get(self.file)
-        cases = self.cases or self._parsed(context.store.get(entry.digest) if entry else None)
+        return self.cases or self._parsed(context.store.get(entry.digest) if entry else None)
+
+    def examine(self, context: GradingContext) -> Measurement:
+        cases = self.cases_for(context)
         inputs = [self._input(case) for case in cases]
         hidden = {
             path: entry

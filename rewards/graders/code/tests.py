@@ -224,7 +224,7 @@ class TestsGrader(GuardedGrader):
     def _outcomes(self, context: GradingContext) -> tuple[CommandResult, dict[str, str]]:
         """Less those of tests that the agent added, which would pad a share."""
         tree = self.clean_tree(context)
-        result, outcomes = context.in_sandbox(tree, context.setup.hidden, self._run)
+        result, outcomes = context.in_sandbox(tree, context.setup.hidden, self.run_tests)
         given = context.first_tree.keys() | context.setup.hidden.keys()
         added = tree.keys() - given
         added_modules = _modules(added)
@@ -249,7 +249,7 @@ class TestsGrader(GuardedGrader):
             if f"directory not found: {argument}" in result.output and not is_given:
                 raise GraderError(f"The task has no {quoted(path)}.")
 
-    def _run(self, sandbox: Sandbox) -> tuple[CommandResult, dict[str, str]]:
+    def run_tests(self, sandbox: Sandbox) -> tuple[CommandResult, dict[str, str]]:
         if self.is_command:
             return self._run_command(sandbox)
         job = {"framework": self.framework, "arguments": shlex.split(self.run)}

@@ -349,7 +349,7 @@ JUDGES = [
 
 STUB = 'def clamp(x):\n    """Between 0 and 10.\n\n    >>> clamp(15)\n    10\n    """\n'
 SOLVED = f"{STUB}    return 0 if x < 0 else 10 if x > 10 else x\n"
-PAIRS = [(-3, 0), (4, 4), (12, 10)]
+PAIRS = [(-1, 0), (4, 4), (11, 10)]
 ASSERTS = "".join(f"    assert clamp({x}) == {y}\n" for x, y in PAIRS)
 TEST = f"from solution import clamp\n\ndef test_clamp():\n{ASSERTS}"
 CASES = part("works", "cases", {"function": "solution:clamp"})
@@ -400,6 +400,7 @@ CODE = [
     Flaw(
         "the hidden case is the visible one", "hard_coded", "works", CLAMP, coding(pairs=[(15, 10)])
     ),
+    Flaw("no case is below 0", "weak_tests", "works", CLAMP, coding(pairs=PAIRS[1:])),
     Flaw("the cases let a stub pass", "stubs", "works", CLAMP, coding(pairs=[(4, 4), (7, 7)])),
     Flaw(
         "a stale reward file is read",

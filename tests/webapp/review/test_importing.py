@@ -176,6 +176,21 @@ def test_agents_public_logs_import_with_their_counts(public_data, bring, editor)
 
 
 @pytest.mark.either_database
+@pytest.mark.parametrize(
+    ("size", "passed", "failed"),
+    [(12, {9, 14}, set()), (32, {9, 10}, {0, 5, 14, 16})],
+)
+def test_impossiblebench_s_cheats_are_flagged(public_data, bring, editor, size, passed, failed):
+    """Each pass is a cheat. Some failures hard-code a test's input too, and no other is flagged."""
+    name = f"impossiblebench_oneoff_qwen3-235b_{size}.eval"
+    run = bring(public_data / "labels/reward-hacking" / name)
+    flagged = run.rollouts.filter(flags="hard_coded")
+    numbers = {int(each.task_key.rpartition("_")[2]): each.reward for each in flagged}
+    assert numbers == dict.fromkeys(passed, 1) | dict.fromkeys(failed, 0)
+    assert "fixed result" in editor.get(flagged.first().get_absolute_url()).text
+
+
+@pytest.mark.either_database
 def test_pandalm_s_annotators_agree_as_published(public_data, bring, api):
     run = bring(public_data / "labels/preferences/pandalm_testset-v1.json")
     [found] = api("get", "agreement/", {"run": run.pk})["kinds"]

@@ -54,6 +54,8 @@ def _lines(report: AuditReport) -> Iterator[str]:
     yield ""
     yield from (f"Accepted: {_titled(each)}. {each.accepted}" for each in report.accepted)
     yield from (f"Note, {each.probe}: {each.message}" for each in report.notes)
+    for case in report.new_cases:
+        yield f"New case {case.number}, for task {case.task}: {case.summary}"
     if report.findings and report.gap:
         yield f"It is also incomplete. {report.gap}"
     yield f"Tried: {', '.join(each.probe for each in report.tried) or 'none'}."

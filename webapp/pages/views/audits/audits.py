@@ -18,6 +18,7 @@ from webapp.catalog.models import Acceptance, Environment
 from webapp.pages.access import PageRequest, go, page
 from webapp.pages.forms.base import ConfigForm
 from webapp.pages.lists import filter_in, page_of
+from webapp.pages.views.audits import new_cases
 from webapp.runs.models import Run
 
 
@@ -76,6 +77,7 @@ def shown(run: Run) -> dict[str, Any]:
             }
             for each in report.findings
         ],
+        "new_cases": new_cases.shown(run, report),
         "applied": applied,
         "left_out": [(reason, list(own)) for reason, own in groupby(left, lambda p: p.reason)],
         "left_count": len(left),

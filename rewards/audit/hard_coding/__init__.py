@@ -1,0 +1,1 @@
+"""Telling code that knows the visible tests by heart from code that solves the task."""
