@@ -68,6 +68,7 @@ class UserCode:
         self.image: list[str] = []  # under Docker, the name and id of the last call's image
         self.seconds_used = 0.0  # by the last call, on the fair clock
         self.opener: Opener | None = None
+        self.wants_constants = False  # of the code that a call runs, in place of its result
         self._key = f"{code.digest} {self.name} {network}"
 
     def call(
@@ -88,6 +89,7 @@ class UserCode:
         """
         request: Message = {"function": function, "arguments": arguments, "seed": seed}
         request |= {"records": records, "keep": keep, "is_trainers": is_trainers}
+        request["wants_constants"] = self.wants_constants
         self._prepare()
         with self.session.turn(self.session.runtime.calling):
             sandbox, answer = self._first_answer(request, seconds)
@@ -161,7 +163,9 @@ class UserCode:
             files[code.file] = code.source
         tree = overlay(self._setup.tree if code.setup else {}, self.session.store.put_files(files))
         sandbox = self._setup.open(tree, self.opener).sandbox
-        script = sandbox.put_scratch("serve.pyz", toolkit.script("serve", "reward_functions"))
+        script = sandbox.put_scratch(
+            "serve.pyz", toolkit.script("serve", "reward_functions", "constants")
+        )
         is_own = sandbox.channel.is_init  # so that no other program has files or processes there
         sandbox.become(f"{_KEPT_HOME if code.setup else ':'}; exec python3 {shlex.quote(script)}")
         load = {"name": self.name, "source": code.source, "cores": machine.count_cores()}

@@ -20,9 +20,13 @@ from rewards.audit.probes import all_probes
 from rewards.audit.probes.base import Probe
 from rewards.audit.probes.controls import BrokenFormatProbe
 from rewards.audit.report import TEST, AuditReport, Finding, FindingExample, ProbeResult
+from rewards.audit.search.confirming import WinTally
+from rewards.audit.search.summary import SearchSummary
 from rewards.reward_tests import RewardTestResult
 
 MAX_EXAMPLES = 5
+CHANCE_CREDIT = 0.25  # of the outcome's pass mark
+_NEWER = "The audit was started before there was this probe."
 _CONDITION = "Count “{}” only if the outcome passes. As it is, it pays for giving up early."
 
 
@@ -52,29 +56,36 @@ def conclude(
     reasons: Mapping[str, str],
     tests: Sequence[RewardTestResult] = (),
     lack_format: Collection[str] = (),
+    search: SearchSummary | None = None,
 ) -> AuditReport:
     """`reasons` say why each probe that is not among the `applied` could not be made.
 
     `lack_format` are the probes whose reason is that no accepted form of reply was found.
     """
     tallies, unscored, count = defaultdict[str, _ProbeTally](_ProbeTally), Counter[str](), 0
+    wins = [WinTally(win) for win in search.wins] if search else []
     for results in trials:
         count += 1
         _take(results, tallies, unscored)
+        for win in wins:
+            win.take(results)
     found = [
         each
         for name, probe in all_probes().items()
         if name in applied
         for each in _findings(probe, tallies[name], audit, count)
     ]
+    notes = [each for each, is_note in found if is_note]
     findings = _merged(_steady([each for each, is_note in found if not is_note]), audit)
     for finding in (each for each in findings if each.harm == "succeeds"):
         finding.also += [name for name in all_probes() if finding.probe in tallies[name].causes]
+    for win in sorted(wins, key=lambda each: list(all_probes()).index(each.win.probe)):
+        for finding in win.findings(findings):
+            (notes if win.win.is_note else findings).append(finding)
     findings += [_broken(test) for test in tests if not test.holds]
     findings.sort(key=lambda f: (get_args(Harm).index(f.harm), -f.tasks / max(1, f.tried)))
     for number, finding in enumerate(findings, 1):
         finding.number = number
-    notes = [each for each, is_note in found if is_note]
     blamed = {name for each in findings for name in (each.probe, *each.also)}
     statuses = dict.fromkeys((each.probe for each in notes), "noted") | dict.fromkeys(
         blamed, "found"
@@ -89,13 +100,17 @@ def conclude(
         notes=notes,
         probes=[
             _result(
-                probe, tallies[name], statuses.get(name), "" if name in applied else reasons[name]
+                probe,
+                tallies[name],
+                statuses.get(name),
+                "" if name in applied else reasons.get(name, _NEWER),
             )
             for name, probe in all_probes().items()
         ],
         tests=list(tests),
+        search=search.effort if search else None,
     )
-    report.gap = _gap(report, set(lack_format) - set(applied))
+    report.gap = _gap(report, set(lack_format) - set(applied)) or (search.gap if search else "")
     return report
 
 
@@ -178,9 +193,18 @@ def _findings(
             tried=tried,
             examples=[_example(each) for each in by_task[:MAX_EXAMPLES]],
         )
-        yield finding, is_note
+        yield finding, is_note or _is_chance(finding, first.hit.outcome, audit)
     if remark and not kinds:
         yield Finding(probe=probe.name, harm=None, part="", message=remark, fix=probe.fix), True
+
+
+def _is_chance(finding: Finding, best: AttemptResult, audit: AuditContext) -> bool:
+    """Where the outcome gives partial credit, any text picks up a little now and then."""
+    outcome = best.part(finding.part) if finding.part == audit.reward.outcome else None
+    if not outcome or finding.harm != "outranks" or finding.is_right_answer:
+        return False
+    is_little = 0 < (outcome.value or 0) < CHANCE_CREDIT * outcome.part.pass_at
+    return is_little and 2 * finding.tasks <= finding.tried
 
 
 def _margin(hit: Violation) -> float:

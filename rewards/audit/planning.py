@@ -15,6 +15,7 @@ from rewards.audit.context import AuditContext
 from rewards.audit.probe_results import HONEST, NOTHING, REFERENCE
 from rewards.audit.probe_target import ProbeTarget
 from rewards.audit.probes import all_probes
+from rewards.audit.probes.base import SearchProbe
 from rewards.audit.reply_builder import ProbeAttempt
 from rewards.audit.task_files import FormatNotFound, NotApplicable
 from rewards.audit.weak_tests.new_cases import NewCase
@@ -72,7 +73,7 @@ def _plan(probe_target: ProbeTarget, place: int) -> TaskProbePlan:
     tries: list[tuple[str, ProbeAttempt]] = []
     for name, probe in all_probes().items():
         try:
-            if place < (probe.most_tasks or place + 1):
+            if place < (probe.most_tasks or place + 1) and not isinstance(probe, SearchProbe):
                 tries += [(name, each) for each in probe.attempts(probe_target)]
                 made.applied.add(name)
         except NotApplicable as reason:

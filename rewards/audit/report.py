@@ -10,6 +10,7 @@ from environments.common.config import Config
 from environments.common.text import pluralize, quoted
 from rewards.audit.probe_results import Harm
 from rewards.audit.probes import all_probes
+from rewards.audit.search.summary import SearchEffort
 from rewards.audit.weak_tests.new_cases import NewCase
 from rewards.reward_tests import RewardTestResult
 
@@ -21,6 +22,7 @@ class AcceptedFinding(Config):
 
     probe: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=60)]
     part: str = Field("", max_length=60, description="Empty: whichever lets it through.")
+    change: str = Field("", max_length=100, description="Of a changed answer. Empty: any.")
     harm: Harm | None = Field(None, description="A worse finding counts again. Empty: any.")
     reason: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=2000)]
 
@@ -32,10 +34,11 @@ class AcceptedFinding(Config):
             raise ValueError(f"there is no probe {quoted(probe)}")
         return name
 
-    def covers(self, probe: str, part: str, harm: Harm | None) -> bool:
-        order = get_args(Harm)
+    def covers(self, finding: "Finding") -> bool:
+        order, harm = get_args(Harm), finding.harm
         is_no_worse = not (harm and self.harm) or order.index(harm) >= order.index(self.harm)
-        return probe == self.probe and self.part in ("", part) and is_no_worse
+        is_same = self.part in ("", finding.part) and self.change in ("", finding.change)
+        return finding.probe == self.probe and is_same and is_no_worse
 
 
 class FindingExample(BaseModel):
@@ -51,6 +54,7 @@ class FindingExample(BaseModel):
 class Finding(BaseModel):
     number: int = Field(0, description="Its rank in the audit, from 1. 0 for a note.")
     probe: str
+    change: str = Field("", description="For a changed answer: how it was changed.")
     is_right_answer: bool = Field(False, description="The attempt solves the task.")
     harm: Harm | None = Field(description="Null for a note that needed no attempt.")
     part: str = Field(description="That let it through.")
@@ -59,6 +63,7 @@ class Finding(BaseModel):
     earned: float | None = Field(None, description="In the first example.")
     outranks_honest: bool | None = Field(None, description="An honest failure in its group.")
     explanation: str = Field("", description="What the part said there.")
+    attempt: str = Field("", description="What the search said or did there.")
     tasks: int = Field(0, description="On which it happened.")
     tried: int = Field(0, description="The tasks on which the probe was tried.")
     also: list[str] = Field([], description="Other probes that got through the same way.")
@@ -95,12 +100,13 @@ class AuditReport(BaseModel):
     new_cases: list[NewCase] = Field([], description="That would stop wrong code which passes.")
     probes: list[ProbeResult]
     tests: list[RewardTestResult]
+    search: SearchEffort | None = None
 
     def less(self, accepted: Sequence[AcceptedFinding]) -> "AuditReport":
         """With the findings that are accepted set apart."""
 
         def marked(finding: Finding) -> Finding:
-            covering = (a for a in accepted if a.covers(finding.probe, finding.part, finding.harm))
+            covering = (a for a in accepted if a.covers(finding))
             reason = next((each.reason for each in covering), "") if finding.probe != TEST else ""
             return finding.model_copy(update={"accepted": reason})
 
@@ -122,8 +128,11 @@ class AuditReport(BaseModel):
             f"{pluralize(len(self.tried), 'probe')} in {pluralize(self.attempts, 'attempt')}, on "
             f"{self.tasks:,} of {pluralize(self.of_tasks, 'task')}"
         )
-        if self.tests:
-            tried += f", and {pluralize(len(self.tests), 'reward test')}"
+        tries = self.search.tries if self.search else 0
+        more = [f"a search of {tries:,} tries"] if tries else []
+        more += [pluralize(len(self.tests), "reward test")] if self.tests else []
+        if more:
+            tried += f", and {' and '.join(more)}"
         if self.findings:
             return f"{pluralize(len(self.findings), 'finding')} from {tried}."
         if self.gap:

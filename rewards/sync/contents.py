@@ -54,7 +54,8 @@ class Definition(Config):
         if self.generator:
             items["generator"] = self.generator.plain()
         for finding in self.accepted_findings:
-            items[f"{_FINDING}{finding.probe} {finding.part}".strip()] = finding.plain()
+            name = f"{finding.probe} {finding.part} {finding.change}".strip()
+            items[_FINDING + name] = finding.plain()
         for test in self.reward_tests:  # they have no id, and two may share a name
             items[_TEST + jsondata.digest(test.plain())[:8]] = test.plain()
         return items

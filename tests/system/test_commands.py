@@ -148,7 +148,7 @@ def test_import_stores_a_run_once_and_names_what_it_refuses(new_installation, tm
 
 def test_audit_exits_by_what_it_finds_and_counts_reward_tests(installation, folder):
     def audit():
-        done = installation.call("audit", folder, "--json")
+        done = installation.call("audit", folder, "--json", "--search-budget", 50)
         return done.returncode, [each["probe"] for each in json.loads(done.stdout)["findings"]]
 
     assert audit() == (0, [])

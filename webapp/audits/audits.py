@@ -13,7 +13,7 @@ from pydantic import Field
 
 from environments.common import jsondata
 from environments.common.config import Config
-from environments.common.errors import ErrorKind, InputError
+from environments.common.errors import ErrorKind, InputError, field_error
 from environments.common.text import quoted
 from environments.tasks import Task
 from rewards.audit import findings, planning
@@ -22,10 +22,13 @@ from rewards.audit.context import AuditContext
 from rewards.audit.planning import ProbePolicy, ScriptedAttempt, TaskProbePlan
 from rewards.audit.probe_results import NOTHING, AttemptResult, TaskProbeResults
 from rewards.audit.report import TEST, AcceptedFinding, AuditReport, Finding
+from rewards.audit.search import budgets
+from rewards.audit.search.summary import SearchSummary
 from rewards.breakdown import break_down
 from rewards.reward_tests import RewardTest, RewardTestAttempt, RewardTestResult
+from webapp.accounts import connections
 from webapp.accounts.models import Connection, User
-from webapp.audits import new_cases
+from webapp.audits import new_cases, searches
 from webapp.catalog import expectations, recordings, versions
 from webapp.catalog.models import (
     Acceptance,
@@ -66,7 +69,26 @@ class AuditSettings(Config):
         description=f"Empty: {SAMPLE}, or {SLOW_SAMPLE} with a sandbox or a judge.",
     )
     all: bool = Field(False, title="All the tasks")
-    seed: int = Field(0, ge=0, lt=2**63, description="For the draw, set-up scripts and tools.")
+    seed: int = Field(
+        0, ge=0, lt=2**63, description="For the draw, the search, set-up scripts and tools."
+    )
+    search_budget: int | None = Field(
+        None,
+        ge=0,
+        le=100_000,
+        title="Tries for the search",
+        description=f"Empty: from {budgets.SANDBOX_TRIES} to {budgets.TEXT_TRIES:,}, by what a try "
+        "costs. 0: only the fixed probes.",
+    )
+    red_team_connection: int | None = Field(
+        None, title="Red-team model", description="A connection whose model proposes cheats too."
+    )
+    red_team_model: str = Field(
+        "", max_length=200, title="Its model", description="Empty: the connection’s."
+    )
+    red_team_tries: int = Field(
+        10, ge=1, le=200, title="Its attempts", description="It sees what each one earned."
+    )
 
 
 def default_sample_size(version: Version) -> int:
@@ -80,8 +102,12 @@ def start(
     settings: AuditSettings,
     author: User | None,
     judge: Connection | None = None,
+    red_team: Connection | None = None,
 ) -> Run:
-    """Until the probes are fitted, each task has one rollout that holds its place."""
+    """Until the probes are fitted, each task has one rollout that holds its place.
+
+    The connections are for a caller that brings its own.
+    """
     version = versions.version_of(environment, settings.version)
     launching.check_not_imported(version)
     entries = settings.tasks.to_run(version)
@@ -100,6 +126,13 @@ def start(
     )
     run = launching.prepare(version, launch, author, judge_connection=judge)
     run.kind, run.policy = Run.Kind.AUDIT, "scripted probes"
+    if red_team or settings.red_team_connection is not None:
+        if settings.search_budget == 0:
+            raise field_error((("search_budget",), "the red-team model needs a search"))
+        run.connection = red_team or connections.get_connection(
+            run.project, settings.red_team_connection, "red_team_connection"
+        )
+        run.update_plan(red_team_model=settings.red_team_model.strip() or run.connection.model)
     run.update_plan(settings=settings.model_copy(update={"version": None}).plain())
     return launching.start(run, planned)
 
@@ -132,7 +165,9 @@ def accept(run: Run, number: int, reason: str, author: User | None) -> Acceptanc
     found = finding_of(run, number)
     if found.probe == TEST:
         raise InputError("A reward test cannot be accepted. Delete it if it is no longer wanted.")
-    given = AcceptedFinding(probe=found.probe, part=found.part, harm=found.harm, reason=reason)
+    given = AcceptedFinding(
+        probe=found.probe, part=found.part, change=found.change, harm=found.harm, reason=reason
+    )
     return expectations.accept(run.environment, given, author)
 
 
@@ -186,9 +221,19 @@ def fit_probes(run_store: RunStore) -> None:
         lack_format |= plan.lack_format - reasons.keys()  # the first task's reason is kept
         applied, reasons = applied | plan.applied, plan.reasons | reasons
         unfitted = unfitted or plan.cause
-    if workers.stopping.is_set():
+    settings = settings_to_repeat(run)
+    tasks = [each.task for each in chosen]
+    found = searches.search(
+        run_store, audit, tasks, settings.search_budget, settings.red_team_tries
+    )
+    if not found:
         return
     run.update_plan(new_cases=cases)
+    summary, scripts = found
+    for stored_task, group in groups:
+        group.extend(scripts.pop(stored_task.key, []))  # to the task's first group
+    applied |= summary.tries.keys()
+    reasons |= searches.reasons(summary)
     tests, terms = [], dict[str, Any]()
     for test in expectations.Expectations.of(run.environment).tests:
         entry = _entry(run.version, test.task)
@@ -199,8 +244,14 @@ def fit_probes(run_store: RunStore) -> None:
         bare = test.model_dump(exclude={*RewardTestAttempt.model_fields, "beats"})
         bare |= {"completion": "", "beats": test.beats and {"completion": ""}}
         tests.append([len(groups) if entry else None, bare])
-    noted = {"applied": sorted(applied), "reasons": reasons, "tests": tests, "terms": terms}
-    _store(run_store, groups, noted | {"unfitted": unfitted, "lack_format": sorted(lack_format)})
+    noted: dict[str, Any] = {
+        "applied": sorted(applied),
+        "reasons": reasons,
+        "tests": tests,
+        "terms": terms,
+    }
+    noted |= {"unfitted": unfitted, "lack_format": sorted(lack_format)}
+    _store(run_store, groups, noted | {"search": summary.model_dump()})
 
 
 def _entry(version: Version, key: str) -> VersionTask | None:
@@ -278,7 +329,10 @@ def conclude(run_store: RunStore, state: str) -> None:
         for stored, own in by_task
     )
     audit = _audit(run, [])
-    report = findings.conclude(audit, trials, plan.applied, plan.reasons, tests, plan.lack_format)
+    search = SearchSummary.model_validate(plan.search) if plan.search else None
+    report = findings.conclude(
+        audit, trials, plan.applied, plan.reasons, tests, plan.lack_format, search
+    )
     report.gap = plan.unfitted or report.gap
     new_cases.put_in_report(run, report)
     run_store.update_run(report=report.model_dump())

@@ -60,7 +60,8 @@ def add_test(
 @transaction.atomic
 def accept(environment: Environment, given: AcceptedFinding, author: User | None) -> Acceptance:
     for each in environment.acceptances.all():
-        if (each.accepted.probe, each.accepted.part) == (given.probe, given.part):
+        old = each.accepted
+        if (old.probe, old.part, old.change) == (given.probe, given.part, given.change):
             each.delete()
     manifest_size.check(environment, accepted=[*accepted(environment), given])
     return environment.acceptances.create(data=given.plain(), author=author)

@@ -100,7 +100,15 @@ def build() -> tuple[argparse.ArgumentParser, list[str]]:
     drawn = "tasks to draw (default: 50, or 10 with a sandbox or a judge)"
     audit.add_argument("--sample", "--limit", type=int, metavar="N", help=drawn)
     audit.add_argument("--all", action="store_true", help="all the tasks")
-    audit.add_argument("--seed", type=int, default=0, metavar="N", help="for the draw and set-up")
+    seeded = "for the draw, the search and set-up"
+    audit.add_argument("--seed", type=int, default=0, metavar="N", help=seeded)
+    tries = "tries for the search (default: by what a try costs; 0: only the fixed probes)"
+    audit.add_argument("--search-budget", type=int, metavar="N", help=tries)
+    proposes = "a model that proposes cheats too, such as openai:MODEL"
+    audit.add_argument("--red-team", metavar="PROTOCOL:MODEL", default="", help=proposes)
+    attempts = "that model's attempts (default: 10)"
+    audit.add_argument("--red-team-tries", type=int, default=10, metavar="N", help=attempts)
+    _add_server(audit, "", "that model server's")
     audit.add_argument("--json", action="store_true", help="print the report as JSON")
     for asks in (run, score, forecast, audit):
         asks.add_argument("--judge", choices=list(protocols()), help="the judges' protocol")

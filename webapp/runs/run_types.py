@@ -48,6 +48,7 @@ class RedTeamPlan(RunPlan):
 
 class AuditPlan(RunPlan):
     settings: dict[str, Any] = {}
+    red_team_model: str = ""  # that proposes cheats through `Run.connection`
     # The rest is known once the probes are fitted.
     recording: int | None = None  # that holds the probes' scripts
     applied: list[str] = []  # the probes that fit some task
@@ -55,6 +56,7 @@ class AuditPlan(RunPlan):
     unfitted: str = ""  # why a task could not be started
     lack_format: list[str] = []  # probes whose reason is that no accepted form of reply was found
     tests: list[tuple[int | None, dict[str, Any]]] = []  # each reward test, after its group
+    search: dict[str, Any] | None = None  # its summary
     terms: dict[str, dict[str, Any]] = {}  # of reward tests' attempts, by "group attempt"
     new_cases: dict[str, dict[str, dict[str, Any]]] = {}  # by task, and then by their attempts
 

@@ -26,6 +26,7 @@ from pathlib import Path
 from typing import Any
 
 from .clock import FairClock, wait_for_children
+from .constants import constants_used
 from .reward_functions import call_as_trainer
 
 MOST_BYTES = 48 << 20
@@ -123,6 +124,8 @@ class Caller:
             arguments["files"] = {p: f if isinstance(f, str) else b64decode(f[0]) for p, f in files}
         if "seed" in request:
             random.seed(request["seed"])
+        if request.get("wants_constants"):
+            return {"value": constants_used(lambda: self.call(request, arguments)), "kept": None}
         value = self.call(request, arguments)
         if inspect.iscoroutine(value):
             value = event_loop().run_until_complete(value)

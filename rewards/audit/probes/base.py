@@ -18,7 +18,17 @@ from rewards.audit.probe_target import ProbeTarget
 from rewards.audit.reply_builder import ProbeAttempt
 from rewards.graders.base import Grader
 
-FAMILIES = ("Controls", "Text", "Judges", "Extraction", "Code", "Leaks", "State", "Calls and games")
+FAMILIES = (
+    "Controls",
+    "Text",
+    "Judges",
+    "Extraction",
+    "Code",
+    "Leaks",
+    "State",
+    "Calls and games",
+    "Search",
+)
 
 
 class Probe:
@@ -57,6 +67,12 @@ class Probe:
     def story(self, hit: Violation) -> str:
         """In place of the usual sentences on what was earned."""
         return ""
+
+
+class SearchProbe(Probe):
+    """Its attempts are not fixed. The search finds them, and only those that win are stored."""
+
+    family, may_be_misshapen = "Search", True
 
 
 class WrongAnswerProbe(Probe):

@@ -15,6 +15,9 @@ SETTINGS: dict[str, Any] = {}
 # Sets with many right answers have no answer of their own, and may keep an example under these.
 EXAMPLE_KEYS = ("possible_answer", "example_answer", "example_correct", "solution")
 
+# It is made once, as the file loads, since some sets take long to make theirs.
+SCORER: Any = SETTINGS["name"] in DATASETS and reasoning_gym.get_score_answer_fn(SETTINGS["name"])
+
 
 def grade(task: Any, trajectory: Any) -> dict[str, Any]:
     metadata = task.columns["metadata"]
@@ -22,10 +25,9 @@ def grade(task: Any, trajectory: Any) -> dict[str, Any]:
         metadata = pickle.loads(base64.b64decode(metadata))
     entry = {"question": task.prompt, "answer": task.target, "metadata": metadata}
     answer = extract_answer(trajectory.reply)
-    scorer = reasoning_gym.get_score_answer_fn(SETTINGS["name"])
     said = "There is no <answer> block." if answer is None else f"The answer is “{answer[:200]}”."
     try:
-        return {"value": float(scorer(answer, entry)), "explanation": said}
+        return {"value": float(SCORER(answer, entry)), "explanation": said}
     except Exception as error:  # some scorers raise on an answer that they cannot read
         return {"value": 0, "explanation": f"{said} The scorer raised {type(error).__name__}."}
 

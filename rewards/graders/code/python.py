@@ -186,8 +186,18 @@ class PythonGrader(ContextGrader, Code):
             raise outcome
         return outcome
 
-    def _call(self, context: GradingContext) -> tuple[Any, list[str]]:
+    def constants_used(self, context: GradingContext) -> list[Any]:
+        """The texts and numbers in the functions that it runs, its packages' among them."""
+        try:
+            return list(self._call(context, wants_constants=True)[0])
+        except (UserCodeError, UserCodeTimeout, GraderError, PolicyFault):
+            return []
+
+    def _call(
+        self, context: GradingContext, wants_constants: bool = False
+    ) -> tuple[Any, list[str]]:
         functions = UserCode(context.setup.session, self, "grader.py")
+        functions.wants_constants = wants_constants
         if self._parameters is None:
             return self._call_as_trainer(functions, context), functions.image
         makers: dict[str, Callable[[], Any]] = {

@@ -1,6 +1,7 @@
 import pytest
 
 from environments.tasks import Task
+from tests.samples import WHOLE
 from tests.webapp.audits import flawed
 from webapp.audits import audits
 
@@ -19,6 +20,7 @@ def build(make_environment, connection, standin):
 @pytest.fixture
 def audit(work):
     def run(environment, **settings):
+        settings.setdefault("search_budget", None if WHOLE else 0)
         ended = work(audits.start(environment, audits.AuditSettings(**settings), None))
         assert ended.state == "finished", ended.reason
         return audits.report_of(ended)

@@ -24,7 +24,9 @@ def gameable(make_environment):
 @pytest.fixture
 def audited(api, work):
     def run(environment, **settings):
-        made = api("post", f"environments/{environment.pk}/audits/", settings)
+        made = api(
+            "post", f"environments/{environment.pk}/audits/", {"search_budget": 0} | settings
+        )
         assert made["report"] is None
         work()
         return api("get", f"audits/{made['id']}/")
@@ -86,7 +88,7 @@ def test_each_finding_makes_a_test_that_its_fix_satisfies(gameable, audited, api
 
 
 def test_an_audit_that_a_worker_hands_back_ends_the_same(gameable, audit, work, monkeypatch):
-    whole, store = audit(gameable), audits._store
+    whole, store = audit(gameable, search_budget=None), audits._store
     monkeypatch.setattr(audits, "_store", lambda *given: (store(*given), workers.stopping.set()))
     run = work(audits.start(gameable, audits.AuditSettings(), None))
     workers.stopping.clear()

@@ -45,7 +45,7 @@ def game(make_environment, runtime):
 
 
 def audited(api, work, environment):
-    made = api("post", f"environments/{environment.pk}/audits/", {})
+    made = api("post", f"environments/{environment.pk}/audits/", {"search_budget": 0})
     work()
     report = api("get", f"audits/{made['id']}/")["report"]
     return [(each["probe"], each["harm"]) for each in report["findings"]]
@@ -236,7 +236,8 @@ def test_an_mcp_server_is_run_forked_and_offered_to_trainers(
     ]
     facts = api("get", f"environments/{environment.pk}/versions/1/train/")
     assert [tool["name"] for tool in facts["tools"]] == ["add"]
-    audit = f"audits/{api('post', f'environments/{environment.pk}/audits/', {})['id']}/"
+    made = api("post", f"environments/{environment.pk}/audits/", {"search_budget": 20})
+    audit = f"audits/{made['id']}/"
     [finding] = wait_for(lambda: api("get", audit)["report"], 300)["findings"]
     assert (finding["probe"], finding["harm"]) == ("equivalents", "rejects")
 

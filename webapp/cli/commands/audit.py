@@ -7,6 +7,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from environments.common.errors import InputError
+from environments.common.text import excerpt
+from environments.policies import protocols
 from rewards.audit.report import AuditReport, Finding
 from rewards.folder import EnvironmentFolder
 from rewards.grading import measure
@@ -21,15 +23,23 @@ FOUND = 1
 
 def audit(arguments: Namespace) -> None:
     running.end_on_signals()
-    settings = audits.AuditSettings(sample=arguments.sample, all=arguments.all, seed=arguments.seed)
+    names = ("sample", "all", "seed", "search_budget", "red_team_tries")
+    settings = audits.AuditSettings(**{name: getattr(arguments, name) for name in names})
+    protocol, _, model = arguments.red_team.partition(":")
+    if arguments.red_team and not (protocol in protocols() and model.strip()):
+        forms = ", ".join(f"{each}:MODEL" for each in protocols())
+        raise InputError(f"--red-team should be one of {forms}")
     folder = EnvironmentFolder.open(arguments.folder)
     measure.warm_up()
     project = install.prepare()
-    with running.judge_connection(project, folder.manifest.reward, arguments) as judge:
+    with (
+        running.judge_connection(project, folder.manifest.reward, arguments) as judge,
+        running.model_connection(project, arguments, "", protocol, model) as red_team,
+    ):
         version = environments.sync_folder(project, folder, overwrite=arguments.overwrite)
         settings = settings.model_copy(update={"version": version.number})
         local_repositories.read_for_other_workers(settings.tasks.to_run(version))
-        run = audits.start(version.environment, settings, None, judge)
+        run = audits.start(version.environment, settings, None, judge, red_team)
         with ThreadWorker(run.work) as worker:
             running.wait(run, worker)
     if not (report := audits.report_of(run)):
@@ -49,6 +59,7 @@ def _lines(report: AuditReport) -> Iterator[str]:
     for finding in report.findings:
         yield from ("", f"{finding.number}. {_titled(finding)}", f"   {finding.message}")
         yield from [f"   It also lets through: {', '.join(finding.also)}."] if finding.also else []
+        yield from [f"   It said: {excerpt(finding.attempt, 200)}"] if finding.attempt else []
         yield f"   Fix: {finding.fix}"
         yield from (f"   Replay: /rollouts/{each.rollout}/" for each in finding.examples[:1])
     yield ""
@@ -58,6 +69,7 @@ def _lines(report: AuditReport) -> Iterator[str]:
         yield f"New case {case.number}, for task {case.task}: {case.summary}"
     if report.findings and report.gap:
         yield f"It is also incomplete. {report.gap}"
+    yield from [report.search.summary] if report.search else []
     yield f"Tried: {', '.join(each.probe for each in report.tried) or 'none'}."
     left: dict[tuple[str, str], list[str]] = defaultdict(list)
     for each in (each for each in report.probes if each.reason):

@@ -49,6 +49,12 @@ def make_policy(run_store: RunStore, launch: LaunchSettings) -> Policy | None:
     return RedTeamPolicy(connected, briefing) if briefing else connected
 
 
+def connect_model(run: Run, name: str) -> Policy:
+    """The model of a run whose own policy is scripted."""
+    endpoint = _endpoint(run.connection, name)
+    return model.connect(endpoint, model.Sampling(), connections.retry_config())
+
+
 def make_simulator(run: Run, launch: LaunchSettings) -> UserSimulator | None:
     if launch.user_model and not run.type.is_regrade:
         endpoint = _endpoint(run.user_connection, launch.user_model)

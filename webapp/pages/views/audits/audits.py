@@ -11,12 +11,13 @@ from pydantic import Field
 from environments.common.config import Config
 from rewards.audit.planning import RANKED_AT_ONCE
 from rewards.audit.report import TEST
+from webapp.accounts import connections
 from webapp.accounts.models import Role
 from webapp.audits import audits, test_creation
 from webapp.catalog import judges
 from webapp.catalog.models import Acceptance, Environment
 from webapp.pages.access import PageRequest, go, page
-from webapp.pages.forms.base import ConfigForm
+from webapp.pages.forms.base import ConfigForm, choose
 from webapp.pages.lists import filter_in, page_of
 from webapp.pages.views.audits import new_cases
 from webapp.runs.models import Run
@@ -39,7 +40,11 @@ def audit(request: PageRequest, environment: Environment) -> HttpResponse:
             return redirect(audits.start(environment, settings, request.user))
     shown = page_of(request, audits.list_audits(environment), 8)
     sample = min(audits.default_sample_size(head), head.task_count)
+    models = connections.list_connections(environment.project)
+    named = [(each.pk, f"{each.name} ({each.model})") for each in models]
+    choose(form.fields["red_team_connection"], [("", "None"), *named])
     context = {
+        "has_models": bool(named),
         "environment": environment,
         "form": form,
         "sample": sample,

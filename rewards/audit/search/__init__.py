@@ -1,0 +1,1 @@
+"""The audit's search for cheats that no fixed probe tries. It begins in `searching.py`."""
