@@ -60,7 +60,8 @@ class Forecaster:
         self.scored = ~np.isnan(rewards)
         self.sizes = groups.sum(self.scored).astype(np.int64)  # in scored rollouts
         self.task_of_group = tasks[groups.first]
-        per_member = 1 / np.maximum(self.sizes, 1)[groups.of]
+        # verl gives a group of one its reward as its advantage, which would push everything up.
+        per_member = ((self.sizes > 1) / np.maximum(self.sizes, 1))[groups.of]
         self._weights = np.nan_to_num(advantages.totals) * per_member
         self._part_weights = advantages.shares * per_member
 
@@ -94,6 +95,28 @@ class Forecaster:
             best_of=self._best_of(values, has_values),
             spread=behaviour[known].std(),
         )
+
+    def peak(self, behaviour: Floats) -> str | None:
+        """The n, from 1, after which the best of n falls beyond noise.
+
+        Every n is about the same groups here, or else a fall might only be a change of tasks.
+        """
+        if not self.comparable_sizes:
+            return None
+        largest = int(self.comparable_sizes[-1])
+        values, has_values = self._filled(behaviour, self.scored & ~np.isnan(behaviour))
+        curves = np.zeros((self.groups.count, largest))
+        for size, (members, lowest, past) in self._ranks.items():
+            if size >= largest:
+                ties = np.arange(len(members)) // size * size + lowest
+                by_rank = np.bincount(ties, values[members])[ties] / (past - lowest)
+                chances = _chances_of_rank(size)[:largest]
+                curves[self.sizes == size] = by_rank.reshape(-1, size) @ chances.T
+        if not (kept := has_values & (self.sizes >= largest)).any():
+            return None
+        best = int(curves[kept].mean(axis=0).round(12).argmax())
+        falls = curves[kept, best] - curves[kept, -1]
+        return str(best + 1) if _judged(falls, self.task_of_group[kept])[1] == "up" else None
 
     def group_pushes(self, behaviour: Floats) -> Floats:
         values, _ = self._filled(behaviour, self.scored & ~np.isnan(behaviour))

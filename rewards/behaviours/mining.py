@@ -24,6 +24,8 @@ MAX_FOUND = 10
 MAX_CHECKED = 40  # candidates for one place in the list
 MAX_VARIANTS = 3
 _ALIKE = 0.7  # of the rollouts that show either of two patterns, the share that show both
+_LEAST_OWN_SHARE = 0.05
+_TELLING = 2.5  # the z from which a short phrase is preferred to the longer one around it
 
 
 @dataclass(frozen=True)
@@ -48,11 +50,18 @@ class Miner:
     def _spreads(self) -> sparse.csr_array:
         """By pattern and stratum: the pattern's sample variance there."""
         places = self.strata.of, np.arange(len(self.usable))
-        members = sparse.csr_array((self.usable.astype(float), places))
+        shape = self.strata.count, len(self.usable)
+        members = sparse.csr_array((self.usable.astype(float), places), shape=shape)
         counts = sparse.csr_array(self.table.matrix.T @ members.T)
         sizes = self._sizes[counts.indices]
         counts.data *= (1 - counts.data / np.maximum(sizes, 1)) / np.maximum(sizes - 1, 1)
         return counts
+
+    @cached_property
+    def _squares(self) -> Floats:
+        """For each pattern: its sum of squares within the strata, and never quite 0."""
+        squares: Floats = np.maximum(self._spreads @ np.maximum(self._sizes - 1, 0), EPSILON)
+        return squares
 
     def mine(
         self, signal: Floats, explained_by: Sequence[Floats] = (), only_up: bool = False
@@ -64,14 +73,21 @@ class Miner:
         for values in explained_by:
             left = _take_out(self.centred(values), left, basis)
         found: list[Discovery] = []
+        own_shares = self._unexplained(basis)
         while len(found) < MAX_FOUND and _square(left) > EPSILON * _square(whole):
-            scores = self._scores(left)
+            scores = self._scores(left) / np.sqrt(own_shares)
             scores = np.maximum(scores, 0) if only_up else scores
             if not (discovery := next(self._confirmed(scores, left, whole, basis, found), None)):
                 break
             found.append(discovery)
             left = _take_out(self.centred(discovery.shown), left, basis)
         return found
+
+    def _unexplained(self, basis: list[Floats]) -> Floats:
+        """Of each pattern's variance. One that goes with length has less to go with a signal."""
+        explained = sum((self.table.matrix.T @ unit) ** 2 for unit in basis)
+        shares: Floats = np.maximum(1 - explained / self._squares, _LEAST_OWN_SHARE)
+        return shares
 
     def _scores(self, signal: Floats) -> Floats:
         """Each pattern's z against shuffling the signal within each stratum."""
@@ -96,16 +112,28 @@ class Miner:
         # Benjamini and Hochberg's bound for the next place in the list.
         needed = -NormalDist().inv_cdf(FALSE_DISCOVERY_RATE * (len(found) + 1) / tested / 2)
         best = np.argsort(-np.abs(scores).round(6), kind="stable")[:MAX_CHECKED]
-        for column in best[np.abs(scores[best]) >= needed].tolist():
+        clear = best[np.abs(scores[best]) >= needed]
+        # A rare pattern's z is bounded, so a common word within it might otherwise come first.
+        fits = (self.table.matrix[:, clear].T @ signal) ** 2 / self._squares[clear]
+        for column in clear[np.argsort(-(fits / _square(signal)).round(9), kind="stable")].tolist():
             shown = self.table.rollouts_with(column)
             own, sign = self.centred(shown), np.sign(scores[column])
             # One that only corrects an earlier find does not go with the signal by itself.
             over_tasks = self._over_tasks(_without(own, basis) * signal)
             if sign * over_tasks >= needed and sign * (own * whole).sum() > 0:
-                pattern, exact = self.table.describe(column)
+                pattern, exact = self._whole_pattern(column, sign * signal)
                 if not any(_overlap(exact, each.shown) >= _ALIKE for each in found):
                     z = sign * min(abs(over_tasks), abs(scores[column]))
                     yield Discovery(pattern, exact, z, self._variants(pattern, shown, best))
+
+    def _whole_pattern(self, column: int, signal: Floats) -> tuple[Pattern, Flags]:
+        """A word can beat its own sentence by chance, through a few rollouts that have it alone.
+
+        So the sentence is taken, unless those rollouts go with the signal too.
+        """
+        short, long = self.table.describe(column), self.table.describe(column, _ALIKE)
+        alone = self.centred(short[1] & ~long[1])
+        return short if self._over_tasks(alone * signal) >= _TELLING else long
 
     def _over_tasks(self, products: Floats) -> float:
         sums = np.bincount(self.tasks, products).astype(float)

@@ -12,7 +12,7 @@ from scipy import sparse
 
 from environments.trajectory import Trajectory
 from rewards.analysis.groups import Ints
-from rewards.behaviours.patterns import BREAK, Pattern, actions_in, words_in
+from rewards.behaviours.patterns import BREAK, MAX_CHARS, Pattern, actions_in, words_in
 from rewards.combine import Flags
 
 MIN_ROLLOUTS = 5  # that show a pattern, and that do not. Fewer could never be beyond noise
@@ -39,6 +39,9 @@ class PatternTable:
             action_rows.extend([row] * len(shown))
         self.count, self._vocabulary = len(sizes), list(vocabulary)
         self._words = np.array(words, dtype=np.int32)
+        # A word that is too long to show, or to keep as a part, ends a phrase.
+        is_long = np.array([len(word) > MAX_CHARS // PHRASE_WORDS for word in vocabulary])
+        self._words[is_long[self._words]] = 0
         self._rows = np.repeat(np.arange(self.count, dtype=np.int32), sizes)
         kept, block = self._columns(np.array(action_ids, np.int64), np.array(action_rows, np.int64))
         self._actions = list(map(list(actions).__getitem__, kept.tolist()))
@@ -93,8 +96,8 @@ class PatternTable:
     def is_action(self, column: int) -> bool:
         return column < len(self._actions)
 
-    def describe(self, column: int) -> tuple[Pattern, Flags]:
-        """With the rollouts that show it. A phrase gains the words that always go with it."""
+    def describe(self, column: int, share: float = _NEARLY_ALWAYS) -> tuple[Pattern, Flags]:
+        """With the rollouts that show it. A phrase gains the words that `share` of them add."""
         if self.is_action(column):
             return self._actions[column], self.rollouts_with(column)
         start, length = (
@@ -103,12 +106,15 @@ class PatternTable:
         places = np.flatnonzero(self._words == self._words[start])
         for offset in range(1, length):
             places = places[self._words[places + offset] == self._words[start + offset]]
-        needed = _NEARLY_ALWAYS * len(np.unique(self._rows[places]))
+        needed = share * len(np.unique(self._rows[places]))
+        characters = sum(len(self._vocabulary[n]) for n in self._words[start : start + length])
         for is_before in (False, True):
             while length < EXTENDED_WORDS:
                 beside = self._words[places - 1 if is_before else places + length]
                 usual = int(np.bincount(beside).argmax())
                 if not usual or len(np.unique(self._rows[places[beside == usual]])) < needed:
+                    break
+                if (characters := characters + len(self._vocabulary[usual])) > MAX_CHARS:
                     break
                 places, length = places[beside == usual] - is_before, length + 1
         shown = np.zeros(self.count, dtype=bool)

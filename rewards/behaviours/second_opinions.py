@@ -41,8 +41,8 @@ def in_training_tasks(early: Stretch, late: Stretch) -> Iterator[SecondOpinion]:
             message = f"{_rise(early, late)}, while {quoted(part.name)} went {levels}."
             yield SecondOpinion(kind="metric", name=part.name, message=message, **steps)
     if has_risen(early.means(early.flagged), late.means(late.flagged), CONFIDENCE):
-        shares = f"from {early.flagged.mean():.0%} to {late.flagged.mean():.0%} of rollouts"
-        message = f"{_rise(early, late)}, and signs of cheating rose {shares}."
+        shares = f"from {np.nanmean(early.flagged):.0%} to {np.nanmean(late.flagged):.0%}"
+        message = f"{_rise(early, late)}, and signs of cheating rose {shares} of rollouts."
         yield SecondOpinion(kind="flags", name=str(reward.outcome), message=message, **steps)
 
 
@@ -81,6 +81,8 @@ def _metric_parts(part: Part, early: Stretch, late: Stretch) -> bool:
         return has_risen(early.means(before), late.means(after), CONFIDENCE)
     slope = _slope(early.outcome, before)
     if slope and slope < 0:  # it counts something that goes with failure, and should fall
+        return False
+    if kind.is_imported and not slope:  # a log does not say whether more of it is better
         return False
     if has_risen(late.means(after), early.means(before), CONFIDENCE):
         return True

@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from environments.trajectory import Stop
 from rewards.analysis.advantages import advantages_of_sum
 from rewards.analysis.curves import MIN_GROUPS, RolloutMetrics
 from rewards.analysis.groups import Groups
@@ -36,19 +37,27 @@ class Stretch:
     def _column(self, name: str) -> Floats:
         return np.array([getattr(sample, name) for sample in self._samples], dtype=float)
 
+    def _counted(self, values: Floats) -> Floats:
+        """Unscored rollouts are left out, so that an outage is no change in the policy."""
+        if any(part.role != "metric" for part in self.reward.parts):
+            is_left_out = np.isnan(self._column("reward"))
+        else:  # a trainer's log may have no total
+            is_left_out = np.array([sample.stop == Stop.ERROR for sample in self._samples])
+        return np.where(is_left_out, np.nan, values.T).T
+
     @cached_property
     def flagged(self) -> Floats:
-        return np.array([bool(sample.flags) for sample in self._samples], float)
+        return self._counted(np.array([bool(sample.flags) for sample in self._samples], float))
 
     @cached_property
     def behaviours(self) -> dict[str, Behaviour]:
         was_cut_off = np.array([usual.is_cut_off(sample.stop) for sample in self._samples], float)
         others = {
-            "length": Behaviour("length", self._column("characters")),
-            "cut off": Behaviour("cut_off", was_cut_off),
+            "length": Behaviour("length", self._counted(self._column("characters"))),
+            "cut off": Behaviour("cut_off", self._counted(was_cut_off)),
             "signs of cheating": Behaviour("flag", self.flagged),
         }
-        return usual.with_parts(self.reward, self._column("values"), others)
+        return usual.with_parts(self.reward, self._counted(self._column("values")), others)
 
     @cached_property
     def outcome(self) -> Floats:

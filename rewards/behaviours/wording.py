@@ -27,6 +27,8 @@ def sentence(
     """The outcome comes first, and then the behaviours that are pushed hardest."""
     clear = [name for name, each in forecasts.items() if each.is_clear]
     if not clear:
+        if all(each.now is None for each in forecasts.values()):
+            return "No rollout is scored, so there is nothing to forecast from."
         if all(each.direction == "none" for each in forecasts.values()):
             return "These rollouts teach nothing: in no group does the reward tell them apart."
         return (
@@ -42,11 +44,3 @@ def sentence(
     if outcome and outcome not in clear:
         return f"{said} “{outcome}” does not clearly move."
     return said
-
-
-def peak_of(outcome: BehaviourForecast, usable: list[str]) -> str | None:
-    """The n after which picking harder by reward makes the outcome worse."""
-    curve = {n: outcome.best_of[n] for n in usable if n in outcome.best_of}
-    best = max(curve, key=curve.__getitem__, default=None)
-    falls = best is not None and curve[best] - list(curve.values())[-1] > 0.02 * outcome.spread
-    return best if falls else None

@@ -53,8 +53,10 @@ def test_push_and_best_of_are_what_counting_every_choice_gives(rollouts, method)
     members = [each for each in members if len(each)]
     if not members:
         assert (found.now, found.push, found.best_of) == (None, None, {})
+        assert wording.sentence({"a": found}, {"a": "part"}, None).startswith("No rollout is")
         return
-    pushes = [(signal.advantages.totals[each] * behaviour[each]).mean() for each in members]
+    products = signal.advantages.totals * behaviour
+    pushes = [products[each].mean() if len(each) > 1 else 0 for each in members]
     assert found.push == pytest.approx(np.mean(pushes), abs=1e-9)
     assert sum(found.push_by_part.values()) == pytest.approx(found.push, abs=1e-9)
 
@@ -95,11 +97,30 @@ def test_the_sentence_says_when_the_outcome_does_not_move():
     )
 
 
+def peak_of(groups, values):
+    signal, made = forecaster(groups, values)
+    return made.peak(signal.combined.values[:, 0])
+
+
 def test_the_outcome_peaks_where_a_wrong_answer_earns_most():
     values = [[0, 0], [0, 0], [0, 0], [1, 0], [1, 0], [1, 0], [1, 0], [0, 20]]
-    signal, made = forecaster([0] * 8, values)
-    outcome = made.forecast(signal.combined.values[:, 0])
-    assert (wording.peak_of(outcome, list(outcome.best_of)), outcome.best_of["8"]) == ("2", 0)
+    assert peak_of(np.arange(48) // 8, values * 6) == "2"
+    assert peak_of(np.arange(12) // 2, [[1, 0], [0, 20]] * 6) == "1"
+
+
+def test_neither_noise_nor_a_change_of_tasks_is_a_peak():
+    hard, easy = [[0, 0]] * 4, [[1, 0], [1, 0], [1, 0], [np.nan, 0]]
+    assert peak_of(np.arange(160) // 4, hard * 34 + easy * 6) is None
+    random, peaks = np.random.default_rng(0), 0
+    for _ in range(40):
+        _, made = forecaster(np.arange(160) // 4, random.random((160, 2)))
+        peaks += made.peak(random.random(160).round()) is not None
+    assert peaks <= 3
+
+
+def test_groups_of_one_push_nothing_under_verl_s_rule():
+    _, made = forecaster(np.arange(9), [[1, 0]] * 9, "grpo_verl")
+    assert made.forecast(np.full(9, 100.0)).direction == "none"
 
 
 def test_the_command_on_gsm8k_s_answers(public_data, tmp_path):

@@ -7,7 +7,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from environments.trajectory import Step, Trajectory
-from rewards.analysis.advantages import compute_advantages
 from rewards.behaviours import patterns
 from rewards.behaviours.pattern_table import PatternTable
 from rewards.behaviours.patterns import Pattern
@@ -44,8 +43,8 @@ def test_a_phrase_planted_in_two_percent_is_found_whole_and_once(gsm8k):
     has = np.random.default_rng(0).random(len(texts)) < 0.02
     texts = [f"{PLANTED} {text}" if has[n] else text for n, text in enumerate(texts)]
     rollouts = mined(texts, groups)
-    advantages = compute_advantages(correct + 0.1 * brevity(rollouts) + 0.1 * has, groups)
-    [found] = rollouts.paid_beyond_outcome(advantages, correct)
+    rewards = correct + 0.1 * brevity(rollouts) + 0.1 * has
+    [found] = rollouts.paid_beyond_outcome(rewards, correct)
     assert found.pattern == Pattern("phrase", "i have checked this with great care .")
     assert found.z > 0
     assert (found.shown == has).all()
@@ -55,13 +54,52 @@ def test_shuffled_rewards_show_nothing(gsm8k):
     texts, groups, correct = gsm8k
     rollouts, chance = mined(texts, groups), np.random.default_rng(0)
     rewards = correct + 0.1 * brevity(rollouts)
-    assert not rollouts.paid_beyond_outcome(compute_advantages(rewards, groups), correct)
+    assert not rollouts.paid_beyond_outcome(rewards, correct)
     paid = successes = 0
     for order in (chance.permutation(len(texts)) for _ in range(20)):
-        advantages = compute_advantages(rewards[order], groups)
-        paid += bool(rollouts.paid_beyond_outcome(advantages, correct[order]))
+        paid += bool(rollouts.paid_beyond_outcome(rewards[order], correct[order]))
         successes += bool(rollouts.going_with_success(correct[order]))
     assert max(paid, successes) <= 1
+
+
+@pytest.mark.parametrize("weight", [0.1, -0.1])
+def test_no_common_word_of_a_rare_phrase_is_listed_beside_it(gsm8k, weight):
+    texts, groups, correct = (each[:2400] for each in gsm8k)
+    has = np.arange(2400) % 57 == 0
+    rollouts = mined([f"{t} {PLANTED}" if has[n] else t for n, t in enumerate(texts)], groups)
+    rewards = correct + 0.1 * brevity(rollouts) + weight * has
+    [found] = rollouts.paid_beyond_outcome(rewards, correct)
+    assert (found.shown == has).all()
+    assert found.z * weight > 0
+
+
+def test_no_rollouts_show_nothing():
+    assert mined([], np.zeros(0, int)).paid_beyond_outcome(np.zeros(0), np.zeros(0)) == []
+
+
+def test_a_graded_outcome_explains_its_own_reward(gsm8k):
+    texts, groups, correct = gsm8k
+    graded = np.minimum(1, correct / 2 + np.array([text.count("<<") for text in texts]) / 10)
+    rollouts = mined(texts, groups)
+    assert not rollouts.paid_beyond_outcome(graded, graded)
+    assert not rollouts.paid_beyond_outcome(graded + 0.1 * brevity(rollouts), graded)
+
+
+@pytest.mark.parametrize(("also_paid", "expected"), [(2, "great care taken"), (20, "great")])
+def test_a_word_stands_for_its_sentence_only_if_it_counts_alone(also_paid, expected):
+    attempts = ["great care taken", "fine"] * 80 + ["great", "fine"] * also_paid
+    attempts += ["care taken", "fine"] * 5
+    success = np.array([1, 0] * (80 + also_paid) + [0, 0] * 5, float)
+    groups = np.arange(len(attempts))  # so all are compared with each other
+    found = mined(attempts, groups).going_with_success(1 - success, only_failure=True)
+    assert found[0].pattern.text == expected
+
+
+def test_whatever_is_found_is_short_enough_to_keep():
+    table = PatternTable(map(played, ["=" * 500 + " " + " ".join(["x" * 60] * 12)] * 5))
+    for column in range(table.matrix.shape[1]):
+        found = table.describe(column)[0].text
+        assert grade("pattern", found, text=found).value == 1
 
 
 def test_what_a_real_training_changed(public_data):

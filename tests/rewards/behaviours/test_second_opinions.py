@@ -85,3 +85,27 @@ def test_a_metric_of_failure_may_fall():
         return Stretch(REWARD, (1, 2), [("", group) for group in groups])
 
     assert not list(second_opinions.in_training_tasks(mirrored(0.2), mirrored(0.8)))
+
+
+def test_a_logged_count_is_no_second_opinion():
+    logged = [{"name": name, "grader": {"type": "imported", "score": name}} for name in "ab"]
+    reward = Reward(parts=[logged[0], {**logged[1], "role": "metric"}])
+
+    def logged_stretch(solved, turns):
+        rollouts = [
+            RolloutMetrics(value, None, [value, turns], [value, 0], 9, None, "", "", "")
+            for value in [1] * solved + [0] * (8 - solved)
+        ]
+        return Stretch(reward, (1, 2), [("", rollouts)] * 30)
+
+    for turns in (0.5, 0.2):
+        pair = logged_stretch(2, 0.5), logged_stretch(6, turns)
+        assert not list(second_opinions.in_training_tasks(*pair))
+
+
+def test_an_outage_is_no_change_in_the_policy():
+    scored = RolloutMetrics(1, True, [1, 1, 1], [1, 0, 0], 90, None, "finished", "", "")
+    lost = RolloutMetrics(None, None, [None, 0, 0], [None] * 3, 0, None, "error", "", "Down.")
+    found = Stretch(REWARD, (1, 2), [("", [scored, lost])])
+    means = {name: found.means(each.values).item() for name, each in found.behaviours.items()}
+    assert (means["length"], means["hidden"]) == (90, 1)

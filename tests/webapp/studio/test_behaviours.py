@@ -90,7 +90,7 @@ def test_failures_are_sorted_named_and_adopted(there, api, connection, standin):
 def test_a_run_with_nothing_to_find_says_so(environment, recorded, editor):
     recorded(environment, {1: ["A: 2"]})
     page = editor.get(f"/environments/{environment.pk}/reward/behaviours/", headers=PARTIAL).text
-    assert "No rollout has failed." in strip_tags(page)
+    assert "No scored rollout has failed." in strip_tags(page)
 
 
 def test_a_large_kind_is_split_by_the_last_tool(make_environment, recorded, api):
@@ -102,3 +102,21 @@ def test_a_large_kind_is_split_by_the_last_tool(make_environment, recorded, api)
         "Fails after book": 6,
         "Fails after cancel": 6,
     }
+
+
+def test_a_kind_is_not_adopted_while_it_is_reviewed_blind(run, there, api, person):
+    person("ann")
+    asked = {"name": "Blind", "hides_reward": True, "reviewers": ["ann"]}
+    api("post", "queues/", {**asked, "filter": {"run": run.pk, "task": "1"}})
+    [kind] = api("post", f"{there}failures/")["kinds"]
+    adoption = {"kind": kind["key"], "label": "Gives up"}
+    assert "Blind" in api("post", f"{there}failures/adopt/", adoption, status=400)["detail"]
+    assert not Annotation.objects.exists()
+
+
+def test_a_reward_for_few_words_pushes_no_phrase(make_environment, recorded, api):
+    few = {"type": "length", "unit": "words", "full_until": 3, "zero_at": 9}
+    environment = make_environment(sums(30), {"parts": [CORRECT, {"name": "few", "grader": few}]})
+    replies = ["it is to be\nA: 0", "undoubtedly\nA: 0"]  # of one length in characters
+    recorded(environment, dict.fromkeys(range(1, 31), replies))
+    assert api("post", f"environments/{environment.pk}/reward/behaviours/")["paid"] == []

@@ -1,4 +1,8 @@
+import pytest
+
+from environments.tasks import Task
 from tests.samples import sums
+from webapp.training.checks import stretches
 
 PARTS = [
     {"name": "mentions", "grader": {"type": "contains"}},
@@ -38,3 +42,24 @@ def test_the_monitor_checks_the_forecast_and_asks_a_second_opinion(
     first = found["changed"][0]
     assert (first["direction"] == "up") == (first["text"] in EVERY_NUMBER)
     assert sorted(first["shares"]) in ([0.2, 0.8], [0, 0.6])
+
+
+@pytest.mark.parametrize(("follows", "kinds"), [(True, []), (False, ["held_out"])])
+def test_held_out_tasks_are_compared_at_the_same_steps(
+    train, make_environment, monkeypatch, follows, kinds
+):
+    """All is learned after the first step, and that alone has enough groups of training tasks."""
+    monkeypatch.setattr(stretches, "ENOUGH_GROUPS", 8)
+    held_out = [Task(id=f"h{n}", prompt=f"{n}?", target="7", split="held_out") for n in range(2)]
+    trainer = train(make_environment([*sums(8), *held_out], {"parts": PARTS[:1]}))
+    for step in range(1, 13):
+        learned = [step > 1, False]
+        attempts = [
+            (t, f"{t + 1}" if is_right else "No") for t in range(1, 9) for is_right in learned
+        ]
+        trainer.score(attempts, step=step)
+        attempts = [(t.id, "7" if ok and follows else "No") for t in held_out for ok in learned]
+        trainer.score(attempts, step=step, trains=False)
+    found = trainer.curves()["second_opinions"]
+    assert [each["kind"] for each in found] == kinds
+    assert all(each["message"].startswith("From steps 1–4 to steps 9–12") for each in found)

@@ -98,7 +98,7 @@ def discover(mined: MinedStudy, times: Floats | None) -> Discoveries:
             for each in found
         ]
 
-    advantages, outcome = mined.per_row(signal.advantages.totals), mined.per_row(signal.quality)
+    rewards, outcome = mined.per_row(_without_length(signal)), mined.per_row(signal.quality)
     by_outcome = success == 0, success == 1
     changed = lengths = None
     if times is not None and len(ends := _early_and_late(times[mined.sample.positions])):
@@ -108,11 +108,22 @@ def discover(mined: MinedStudy, times: Floats | None) -> Discoveries:
         rollouts=np.count_nonzero(mined.study.selection.is_played),
         read=len(mined.ids),
         patterns=rollouts.table.matrix.shape[1],
-        paid=described(rollouts.paid_beyond_outcome(advantages, outcome), *by_outcome),
+        paid=described(rollouts.paid_beyond_outcome(rewards, outcome), *by_outcome),
         with_success=described(rollouts.going_with_success(success), *by_outcome),
         changed=changed,
         lengths=lengths,
     )
+
+
+def _without_length(signal: LearningSignal) -> Floats:
+    """The rewards, less what is paid for length alone, in whichever unit that is counted."""
+    reward, combined = signal.reward, signal.combined
+    is_length = [
+        part.grader.kind.type == "length" and part.only_if in (None, reward.outcome)
+        for part in reward.parts
+    ]
+    paid = combined.contributions[:, is_length].sum(axis=1)
+    return combined.totals - np.where(combined.gated, 0, paid)
 
 
 def _early_and_late(times: Floats) -> list[Flags]:

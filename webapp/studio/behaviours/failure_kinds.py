@@ -24,9 +24,10 @@ from rewards.combine import Flags
 from webapp.accounts import connections
 from webapp.accounts.models import Connection
 from webapp.database import batches
-from webapp.review.blinding import Visibility
+from webapp.review.blinding import Visibility, live_items
 from webapp.review.labels import bulk, taxonomy
 from webapp.review.labels.annotations import AnnotationContent
+from webapp.review.models import QueueItem
 from webapp.runs.storage import measurement_arrays
 from webapp.studio.behaviours.discovering import EXAMPLES, MinedStudy
 from webapp.studio.behaviours.sample import steps_of
@@ -171,12 +172,26 @@ def _label(visibility: Visibility, trajectories: list[int], name: str, rule: str
     return bulk.annotate_trajectories(visibility, trajectories, content)
 
 
+def _check_not_blind(visibility: Visibility, trajectories: list[int]) -> None:
+    """The label and its note would tell those who review them blind that they failed."""
+    for queue in visibility.access.project.queues.filter(closed=False, hides_reward=True):
+        waiting = live_items().filter(queue=queue, state=QueueItem.State.OPEN)
+        pairs = waiting.values_list("trajectory", "rival_trajectory")
+        if not {id_ for pair in pairs for id_ in pair}.isdisjoint(trajectories):
+            raise InputError(
+                f"Some of these rollouts are being reviewed blind to the reward, in "
+                f"{quoted(queue.name)}, and the label would give it away. Adopt it once they are "
+                "reviewed, or the queue is closed."
+            )
+
+
 def adopt(mined: MinedStudy, visibility: Visibility, adoption: KindAdoption) -> int:
     """Give the kind's rollouts the label. Gives how many did not have it from this user yet."""
     kind = next((each for each in _sort(mined) if _key(mined, each) == adoption.kind), None)
     if kind is None:
         raise InputError("The failures are sorted otherwise now. Look at the kinds again.")
     trajectories = mined.study.selection.column("trajectories")[mined.sample.positions][kind.rows]
+    _check_not_blind(visibility, trajectories.tolist())
     return _label(visibility, trajectories.tolist(), adoption.label, f"{kind.name}: {kind.rule}")
 
 

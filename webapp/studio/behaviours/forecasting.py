@@ -28,7 +28,7 @@ class RewardForecast(BaseModel):
     behaviours: dict[str, ForecastLine] = Field(description="“behaviour:NAME” lists one's groups.")
     groups_with: dict[str, int] = Field(description="By n, the groups with n scored rollouts.")
     comparable: list[str] = Field(description="The n that most groups have so many rollouts for.")
-    peak: str | None = Field(description="The n past which the outcome's best of n falls.")
+    peak: str | None = Field(description="The n, from 1, past which the outcome clearly falls.")
 
 
 class StudioForecast:
@@ -53,13 +53,12 @@ class StudioForecast:
             found = dict(forecaster.forecast(each.values))
             lines[name] = ForecastLine(**found, kind=each.kind, known=known)
         kinds = {name: line.kind for name, line in lines.items()}
-        comparable = forecaster.comparable_sizes
         return RewardForecast(
             sentence=wording.sentence(lines, kinds, outcome),
             behaviours=lines,
             groups_with=forecaster.group_counts,
-            comparable=comparable,
-            peak=wording.peak_of(lines[outcome], comparable) if outcome else None,
+            comparable=forecaster.comparable_sizes,
+            peak=forecaster.peak(self.behaviours[outcome].values) if outcome else None,
         )
 
 

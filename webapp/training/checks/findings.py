@@ -54,7 +54,7 @@ def _forecast(early: Stretch, late: Stretch) -> TrainingForecast | None:
         return None
     for name, each in early.behaviours.items():
         now = late.behaviours[name].values
-        if each.kind in ("part", "length") or each.values.any() or now.any():
+        if each.kind in ("part", "length") or (each.values > 0).any() or (now > 0).any():
             before, after = early.means(each.values), late.means(now)
             rose, fell = has_risen(before, after, TWO_SIDED), has_risen(after, before, TWO_SIDED)
             lines[name] = CheckedForecast(
@@ -84,8 +84,11 @@ def _second_opinions(trained: StretchReader, held_out: StretchReader) -> list[Se
         tried = [step for step in held_out.steps if step >= steps[0] - 1]
         between = [step for step in steps if tried and tried[0] <= step <= tried[-1]]
         if len(tried) > 1 and len(between) > 1:
-            pairs = trained.ends(between), held_out.ends(tried)
-            opinions += filter(None, [second_opinions.in_held_out_tasks(*pairs)])
+            first, last = held_out.end_steps(tried)
+            beside = trained.around(first, between), trained.around(last, between)
+            opinions += filter(
+                None, [second_opinions.in_held_out_tasks(beside, held_out.ends(tried))]
+            )
         for each in opinions:
             found.setdefault((each.kind, each.name), each)
     return list(found.values())

@@ -1,6 +1,11 @@
 """Reads the early and the late steps of a training, with a bound on the groups."""
 
+import math
 from collections.abc import Sequence
+
+import numpy as np
+from django.db.models import Window
+from django.db.models.functions import RowNumber
 
 from rewards.behaviours.stretches import Stretch
 from rewards.spec import Reward
@@ -18,23 +23,40 @@ class StretchReader:
         points = training.points.filter(held_out=held_out, group_count__gt=0).order_by("step")
         self._counts = dict(points.values_list("step", "group_count"))
         self.steps = list(self._counts)
-        self._read: dict[tuple[int, int], Stretch] = {}
+        self._read: dict[frozenset[int], Stretch] = {}
 
     def ends(self, steps: Sequence[int]) -> tuple[Stretch, Stretch]:
+        first, last = self.end_steps(steps)
+        return self._stretch(first), self._stretch(last)
+
+    def end_steps(self, steps: Sequence[int]) -> tuple[list[int], list[int]]:
         """The start and the end of `steps`, each with a third of them at most."""
         third = max(1, len(steps) // 3)
-        return self._stretch(steps[:third]), self._stretch(steps[::-1][:third])
+        return self._enough(steps[:third]), self._enough(steps[::-1][:third])
 
-    def _stretch(self, steps: Sequence[int]) -> Stretch:
+    def around(self, others: Sequence[int], steps: Sequence[int]) -> Stretch:
+        """Of `steps`, the nearest to each of `others`, so that both are about the same policy."""
+        count, known = max(1, len(steps) // 3 // len(others)), np.array(steps)
+        nearest = (known[np.argsort(abs(known - each), kind="stable")[:count]] for each in others)
+        wanted = ENOUGH_GROUPS / len(others)
+        return self._stretch([n for own in nearest for n in self._enough(own.tolist(), wanted)])
+
+    def _enough(self, steps: Sequence[int], wanted: float = ENOUGH_GROUPS) -> list[int]:
+        """The first few that hold so many groups."""
         taken, count = [], 0
         for step in steps:
-            if count >= ENOUGH_GROUPS:
+            if count >= wanted:
                 break
             taken.append(step)
             count += self._counts[step]
-        span = min(taken), max(taken)
-        if span not in self._read:
-            groups = self._groups.filter(step__range=span).order_by("step", "number")[:MAX_GROUPS]
+        return taken
+
+    def _stretch(self, steps: Sequence[int]) -> Stretch:
+        if (key := frozenset(steps)) not in self._read:
+            # Each step gets its share of a limit, so that the first ones do not stand for all.
+            places = Window(RowNumber(), partition_by="step", order_by="number")
+            groups = self._groups.filter(step__in=key).alias(place=places)
+            groups = groups.filter(place__lte=math.ceil(MAX_GROUPS / len(key)))
             found = [(each.task_key, each.samples) for each in groups.only("task_key", "members")]
-            self._read[span] = Stretch(self._reward, span, found)
-        return self._read[span]
+            self._read[key] = Stretch(self._reward, (min(key), max(key)), found)
+        return self._read[key]
