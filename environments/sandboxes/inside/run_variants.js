@@ -52,6 +52,7 @@ async function runVariant(number, variant) {
   }
   const functions = globalThis.rewardlabFunctions;
   const expected = variant.expected;
+  const start = process.cpuUsage();
   let misses = 0;
   for (const [at, index] of variant.calls.entries()) {
     const [called, text] = job.calls[index];
@@ -59,6 +60,7 @@ async function runVariant(number, variant) {
     fs.writeSync(report, JSON.stringify([number, outcome]) + "\n");
     if (expected ? outcome !== expected[at] : outcome === UNKNOWN) misses += 1;
     if (misses >= variant.most_misses || (expected && outcome === UNKNOWN)) return;
+    if (process.cpuUsage(start).user > job.variant_seconds * 1e6) return;
   }
 }
 

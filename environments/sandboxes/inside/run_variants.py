@@ -2,7 +2,8 @@
 
 An outcome is a line of text: "=" and the result, "!" and the exception's name, or "?" where
 nothing is known, as after too long a time. A version stops after `most_misses` outcomes that are
-unknown or unexpected. run_variants.js does the same for JavaScript functions.
+unknown or unexpected, or when its CPU time is used up. run_variants.js does the same for
+JavaScript functions.
 """
 
 from __future__ import annotations
@@ -18,6 +19,7 @@ import signal
 import sys
 import tempfile
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -138,6 +140,7 @@ def run_variant(job: dict[str, Any], number: int, variant: dict[str, Any]) -> No
         limit_time(0)
         limit_memory()
     expected, misses = variant["expected"], 0
+    deadline = time.process_time() + job["variant_seconds"]
     with Path(job["report"]).open("a") as report:
         for at, (function, text) in enumerate(calls):
             outcome = (run_program if job["command"] else call)(job, function, text)
@@ -146,6 +149,8 @@ def run_variant(job: dict[str, Any], number: int, variant: dict[str, Any]) -> No
             report.flush()
             misses += outcome != expected[at] if expected else outcome == UNKNOWN
             if misses >= variant["most_misses"] or (expected and outcome == UNKNOWN):
+                return
+            if time.process_time() > deadline:
                 return
 
 

@@ -19,6 +19,7 @@ from rewards.graders.code.base import PYTHON, fresh_path
 UNKNOWN = "?"
 TOLERANCE = 1e-6
 BATCH_SECONDS = 60
+VARIANT_SECONDS = 0.5  # of CPU time for all the calls of a variant, beside five slow ones
 MAX_RESTARTS = 3  # of Node, which one version of the solution can end for all
 _UNREADABLE = (ValueError, SyntaxError, TypeError, RecursionError, MemoryError)
 
@@ -133,6 +134,7 @@ class VariantRunner:
         job = {
             "report": report,
             "seconds": seconds,
+            "variant_seconds": VARIANT_SECONDS + 5 * seconds,
             "as_json": style.as_json,
             "command": style.command,
             "script": style.script,
