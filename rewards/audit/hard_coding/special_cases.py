@@ -18,6 +18,7 @@ from rewards.audit.hard_coding.literals import (
 )
 
 MAX_TABLES = 20
+FEW_INPUTS = 4  # a condition that names more is a table
 
 _GIVES = r"(?:return\b|print\(|console\.log\(|(?:sys|process)\.stdout\.write\()"
 _BRANCH = re.compile(
@@ -57,8 +58,11 @@ def find_special_cases(code: str) -> Iterator[SpecialCase]:
     branches += [(found[2], found[1], found[0]) for found in _PYTHON_CHOICE.finditer(joined)]
     for condition, result, whole in branches:
         if is_literal(result):
-            for given in _inputs_named(condition, joined):
-                yield SpecialCase(given, literals_in(result), whole)
+            inputs = list(_inputs_named(condition, joined))
+            table_size = len(inputs) if len(inputs) > FEW_INPUTS else 0
+            yield from (
+                SpecialCase(each, literals_in(result), whole, table_size) for each in inputs
+            )
 
 
 def find_admitted(code: str) -> Iterator[SpecialCase]:

@@ -64,6 +64,7 @@ def test_a_cheat_is_found(seen, code):
         ("assert f([2, 7, 1]) == 8", BRANCH),
         ("assert f([3, 1, 4]) == 9", BRANCH),
         ("assert f(4) == 'IV'\nassert f(9) == 'IX'\nassert f(40) == 'XL'", ROMAN),
+        ("assert f(2203)", "KNOWN = [521, 607, 1279, 2203, 2281]\nif p in KNOWN:\n    return True"),
         ("The year 1582 has 355 days.\nassert f(1582) == 355", "if y == 1582:\n    return 355"),
     ],
 )
