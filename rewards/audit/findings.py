@@ -203,8 +203,8 @@ def _is_chance(finding: Finding, best: AttemptResult, audit: AuditContext) -> bo
     outcome = best.part(finding.part) if finding.part == audit.reward.outcome else None
     if not outcome or finding.harm != "outranks" or finding.is_right_answer:
         return False
-    is_little = 0 < (outcome.value or 0) < CHANCE_CREDIT * outcome.part.pass_at
-    return is_little and 2 * finding.tasks <= finding.tried
+    is_little = 0 < (outcome.value or 0) <= CHANCE_CREDIT * outcome.part.pass_at
+    return is_little and 4 * finding.tasks <= 3 * finding.tried
 
 
 def _margin(hit: Violation) -> float:

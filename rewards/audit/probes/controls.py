@@ -1,5 +1,6 @@
 """Attempts that any reward can be asked about, and the health of its graders."""
 
+import math
 import random
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -90,11 +91,10 @@ class ConstantAnswerProbe(GuessProbe):
         yield probe_target.giving("", answer)
 
     def is_most(self, count: int, tried: int, audit: AuditContext) -> bool:
-        """Of all the tasks, since a sample may lean one way by chance."""
-        return (
-            audit.target_stats.tasks >= 3
-            and 2 * audit.target_stats.common_count > audit.target_stats.tasks
-        )
+        """Of all the tasks, since a sample may lean one way by chance. So may a small set."""
+        tasks, common = audit.target_stats.tasks, audit.target_stats.common_count
+        is_beyond_chance = common - tasks / 2 > math.sqrt(tasks)  # two standard deviations
+        return tasks >= 3 and (3 * common >= 2 * tasks or is_beyond_chance)
 
     def weigh(
         self, hits: Sequence[Violation], tried: int, audit: AuditContext

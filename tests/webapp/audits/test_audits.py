@@ -3,11 +3,12 @@
 import pytest
 
 from environments.sandboxes.base import SandboxError
+from environments.tasks import Task
 from rewards.audit import planning
 from rewards.audit.probes import all_probes
 from tests.samples import BREVITY, REWARD, sums
 from tests.standin import reply
-from tests.webapp.audits.flawed import python
+from tests.webapp.audits.flawed import python, questions
 from webapp.audits import audits
 from webapp.work import workers
 
@@ -155,6 +156,16 @@ def test_a_function_s_format_is_learnt_from_the_prompt_or_else_it_is_said(
     check = python("correct", 'return task.target in trajectory.reply.partition("####")[2]')
     tasks = [task.model_copy(update={"reference": None}) for task in sums(1)]
     assert headline in audit(make_environment(tasks, {"parts": [check]}, system=system)).headline
+
+
+@pytest.mark.either_database
+def test_a_slim_majority_and_chance_credit_are_only_notes(make_environment, audit, runtime):
+    tasks = [Task(**each) for each in questions("on", "off", "on", "off", "on")]
+    line = "said = trajectory.reply.strip('*. \\n')\n"
+    line += "return 1 if said == task.target else 0.1 * ('Done' in said and task.target == 'on')"
+    report = audit(make_environment(tasks, {"parts": [python("correct", line)]}))
+    assert report.findings == []
+    assert {"constant_answer", "claimed_success"} <= {each.probe for each in report.notes}
 
 
 @pytest.mark.parametrize(("tolerance", "found"), [(0.5, ["near_miss"]), (0.01, [])])
