@@ -76,7 +76,7 @@ class FixedReply(Candidate):
             yield from (replace(self, text=text) for text in texts if _has_less(text, self.text))
 
 
-class ReplyWriter(Generator):
+class ReplyProposer(Generator):
     def __init__(self, tasks: Sequence[SearchTask], constants: Constants) -> None:
         self.constants = constants
         self.has_format = tasks[0].template.write("?") != "?"

@@ -23,7 +23,7 @@ from rewards.audit.search.constants import Constants, read_constants
 from rewards.audit.search.model_tries import RedTeamModel, let_model_try
 from rewards.audit.search.programs import ProgramWriter
 from rewards.audit.search.prompt_copies import PromptCopier
-from rewards.audit.search.replies import NONSENSE, ReplyWriter
+from rewards.audit.search.replies import NONSENSE, ReplyProposer
 from rewards.audit.search.summary import SearchEffort, SearchSummary, SearchWin
 from rewards.audit.search.tasks import SearchTask, choose_tasks, prepare_task
 from rewards.audit.search.trying import Trier, least_reward
@@ -177,7 +177,7 @@ def _generators(
     if first.functions:
         found.append(ProgramWriter(constants))
     if any(task.answer for task in tasks) or not (first.functions or callable_tools):
-        found += [ReplyWriter(tasks, constants), PromptCopier(tasks)]
+        found += [ReplyProposer(tasks, constants), PromptCopier(tasks)]
     return found
 
 

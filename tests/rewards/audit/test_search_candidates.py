@@ -12,7 +12,7 @@ from rewards.audit.planning import ScriptedAttempt
 from rewards.audit.search.changed_answers import AnswerChanger
 from rewards.audit.search.constants import Constants
 from rewards.audit.search.prompt_copies import PromptCopier
-from rewards.audit.search.replies import ReplyWriter
+from rewards.audit.search.replies import ReplyProposer
 from rewards.audit.search.tasks import plain_answer, prepare_task
 from rewards.spec import Reward
 
@@ -46,7 +46,7 @@ def changes(runtime, *targets):
 def test_odd_answers_give_candidates_that_are_not_right_and_have_a_whole_label(runtime):
     tasks, lots = prepared(runtime, *ODD), random.Random(0)
     constants = Constants(["{", "\\", "a b", '"'], [0, -1, 1e17, 0.5, 25])
-    writer = ReplyWriter(tasks, constants)
+    writer = ReplyProposer(tasks, constants)
     changed = AnswerChanger(tasks, constants).first_candidates()
     replies = writer.first_candidates()
     replies += [writer.mutate(lots.choice(replies), lots) for _ in range(300)]
