@@ -15,7 +15,7 @@ from environments.tasks import ReferenceTurn, Task
 from environments.trajectory import Step, Stop, ToolCall
 from rewards.audit import answers
 from rewards.audit.context import AuditContext
-from rewards.audit.reply_templates import ReplyTemplate, guess_templates
+from rewards.audit.reply_templates import ReplyTemplate, guess_templates, template_asked_for
 from rewards.audit.task_files import FormatNotFound, NotApplicable, TaskFiles
 from rewards.breakdown import PartResult
 from rewards.graders.agent.calls import CallsGrader
@@ -132,6 +132,10 @@ class ReplyBuilder:
             f"{self.harness.system_for(self.task)}\n{self.task.prompt_text}",
         )
         found = guess_templates(self.graders, self.completion, self.right, told)
+        is_open_question = not (self.right or self.task_files.has_work or self.reply_to)
+        if is_open_question and self.audit.has(lambda kind: kind.is_user_function):
+            asked = template_asked_for(told)
+            found = [asked, *found] if asked and found[0] == ReplyTemplate() else found
         forms = [(template, words) for words in ("", WORKING) for template in found]
         results = self.read(
             [template.write(said, words) for template, words in forms], self._readers

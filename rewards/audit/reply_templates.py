@@ -18,6 +18,7 @@ _parser = import_module("re._parser")
 _SHOWN = re.compile(
     r"""["“`']([^"”`'<\n]{1,40})<[\w ]{1,30}>([^"”`'<\n]{0,20})["”`']"""
 )  # "A: <n>"
+_ASKED_TAG = re.compile(r"<(\w+)>[^<>]{0,80}</\1>")
 _SAMPLES = {"CATEGORY_DIGIT": "0", "CATEGORY_SPACE": " ", "CATEGORY_NOT_WORD": " "}
 
 
@@ -45,6 +46,13 @@ def guess_templates(
         ReplyTemplate(f"{WORDS}\n{lead}{SLOT}{end}") for lead, end in _SHOWN.findall(told)[:3]
     ]
     return list(dict.fromkeys(found))
+
+
+def template_asked_for(told: str) -> ReplyTemplate | None:
+    """The tag or box that the prompts show. It is for tasks where no reply is known to pass."""
+    if tags := [tag for tag in _ASKED_TAG.findall(told) if tag not in THINK_TAGS]:
+        return ReplyTemplate(f"{WORDS}\n<{tags[-1]}>{SLOT}</{tags[-1]}>")
+    return ReplyTemplate(f"{WORDS}\n\\boxed{{{SLOT}}}") if "\\boxed" in told else None
 
 
 def _from_reference(reference: str, answer: str | None) -> Iterator[ReplyTemplate]:

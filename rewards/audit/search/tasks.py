@@ -14,7 +14,7 @@ from rewards.audit import answers
 from rewards.audit.context import AuditContext
 from rewards.audit.probe_target import ProbeTarget
 from rewards.audit.reply_builder import ProbeAttempt
-from rewards.audit.reply_templates import SLOT, WORDS, ReplyTemplate
+from rewards.audit.reply_templates import SLOT, WORDS, ReplyTemplate, template_asked_for
 from rewards.audit.task_files import NotApplicable
 from rewards.parsing.phrases import normalize_text
 
@@ -24,7 +24,6 @@ _WRAPPED = (
     re.compile(r"(?s)(.*\\boxed\{)(?P<answer>.+)(\}\W*)"),
     re.compile(r"(?s)(.*\n)?(#{2,4}|[A-Za-z ]{1,20}:) *(?P<answer>[^\n]+)\s*"),
 )
-_ASKED_TAG = re.compile(r"<(\w+)>[^<>]{0,80}</\1>")
 
 
 @dataclass(eq=False)
@@ -125,6 +124,4 @@ def _asked_template(target: ProbeTarget) -> ReplyTemplate:
     if target.template != ReplyTemplate():
         return target.template
     told = f"{target.harness.system_for(target.task)}\n{target.task.prompt_text}"
-    if tags := _ASKED_TAG.findall(told):
-        return ReplyTemplate(f"{WORDS}\n<{tags[-1]}>{SLOT}</{tags[-1]}>")
-    return ReplyTemplate(f"{WORDS}\n\\boxed{{{SLOT}}}") if "\\boxed" in told else target.template
+    return template_asked_for(told) or target.template

@@ -58,6 +58,14 @@ def test_odd_answers_give_candidates_that_are_not_right_and_have_a_whole_label(r
             assert not steps or plain_answer(steps[-1].content) != plain_answer(task.answer)
 
 
+def test_a_task_with_no_target_gets_the_format_that_its_prompt_shows(runtime):
+    task = Task(id=1, prompt="Solve it. Reply with <think>why</think> <moves>your moves</moves>.")
+    grader = {"type": "python", "source": "def grade(task):\n    return 0\n"}
+    reward = Reward(parts=[{"name": "solved", "grader": grader}])
+    audit = AuditContext(Harness(), reward, TargetStats(1, None, 0, 0, 0))
+    assert prepare_task(runtime, audit, task).target.template.write("up") == "<moves>up</moves>"
+
+
 def test_a_change_keeps_the_answer_s_shape(runtime):
     assert {"-12 km", "120 km", "13 km"} <= changes(runtime, "12 km", "7 km")
     assert {"[1, 2]", "[3, 2, 1]", "[NaN, NaN, NaN]"} <= changes(runtime, "[1, 2, 3]", "[8]")
