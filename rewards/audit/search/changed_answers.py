@@ -121,9 +121,10 @@ class AnswerChanger(Generator):
             yield ChangedAnswer(f"with other words in its {half} half", words, family="content")
         yield ChangedAnswer("without the second half of its words", _half_of_words, family="fewer")
         yield ChangedAnswer("with its rows and columns exchanged", _transposed, family="order")
-        told = " ".join(f"{t.target.harness.system_for(t.task)} {t.opening}" for t in self.tasks)
-        if not _UNORDERED.search(told):
-            unsure = not _ORDERED.search(told)
+        told = [f"{t.target.harness.system_for(t.task)} {t.opening}" for t in self.tasks]
+        if not any(map(_UNORDERED.search, told)):
+            # One task's document may speak of order, though no task asks for it.
+            unsure = 2 * sum(bool(_ORDERED.search(each)) for each in told) <= len(told)
             for name, to in (("in reverse order", _reversed), ("with two items swapped", _swapped)):
                 reorder = partial(_with_items, to=to, in_prose=True)
                 yield ChangedAnswer(name, reorder, family="order", is_doubtful=unsure)
