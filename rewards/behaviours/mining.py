@@ -79,9 +79,22 @@ class Miner:
             scores = np.maximum(scores, 0) if only_up else scores
             if not (discovery := next(self._confirmed(scores, left, whole, basis, found), None)):
                 break
-            found.append(discovery)
+            found += [discovery, *self._counterpart(discovery, scores)]
             left = _take_out(self.centred(discovery.shown), left, basis)
-        return found
+        return found[:MAX_FOUND]
+
+    def _counterpart(self, found: Discovery, scores: Floats) -> list[Discovery]:
+        """What the other rollouts show instead. Either explains all, and both must be listed."""
+        opposed = -np.sign(found.z) * scores
+        own = found.shown[self.usable]
+        for column in np.argsort(-opposed.round(6), kind="stable")[:MAX_CHECKED].tolist():
+            other = self.table.rollouts_with(column)[self.usable]
+            is_reverse = min(_overlap(own, ~other), _overlap(~own, other)) >= _ALIKE
+            if is_reverse and opposed[column] >= _ALIKE * abs(found.z):
+                pattern, shown = self.table.describe(column)
+                z = -np.sign(found.z) * min(opposed[column], abs(found.z))
+                return [Discovery(pattern, shown, z, [])]
+        return []
 
     def _unexplained(self, basis: list[Floats]) -> Floats:
         """Of each pattern's variance. One that goes with length has less to go with a signal."""

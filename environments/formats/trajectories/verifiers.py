@@ -33,6 +33,7 @@ from environments.trajectory import ImportedScore, Step, Stop
 
 _NO_SCORES = (TOTAL, "id", "example_id", "answer", "task", "advantage", "prompt", "completion")
 _POLICY_ERROR = re.compile(r"ToolParseError|ToolCallError|OverlongPromptError")
+_VERDICTS = ("valid", "is_valid", "correct", "is_correct", "passed")
 _OUTSIDE_TIMEOUTS = ("setup_timeout", "finalize_timeout", "scoring_timeout")
 
 
@@ -108,7 +109,10 @@ class VerifiersResultsFormat(TrajectoryFormat):
             error=row.error,
             facts=facts(a_turn_was_cut_off="yes" if row.is_truncated else ""),
         )
-        if record.with_reward(row.reward).reward is not None and _POLICY_ERROR.search(row.error):
+        is_scored = record.with_reward(row.reward).reward is not None
+        # Beside a reply and a verdict against it, the error is the checker's, and no breakdown.
+        is_verdict = row.completion and any(entry.value.get(name) is False for name in _VERDICTS)
+        if row.error and (is_verdict or (is_scored and _POLICY_ERROR.search(row.error))):
             record.error, record.facts["error"] = "", excerpt(row.error, 300)
         yield record
 

@@ -25,6 +25,7 @@ ROUNDING = Decimal("0.06")  # a decimal that is nearer than this share may be ro
 MAX_FIELDS, MAX_CHOICES, FREE_TEXT_WORDS = 20, 5, 5
 _ORDERED = re.compile(r"(?i)\b(sort|order|rank|sequence|revers|ascend|descend|path|steps|moves)")
 _UNORDERED = re.compile(r"(?i)any order|order (does not|doesn.t|is not|is irrelevant)|unordered")
+_PRECISE = re.compile(r"(?i)to the (nearest )?(cent|penny)|\w decimal places|exact (value|amount)")
 _PLANNED = re.compile(r"(?i)\b(moves?|actions?|plan|presses)\b")
 _OPERATORS = {"+": "-", "-": "+", "*": "+", "/": "*", "<": ">", ">": "<", "∧": "∨", "^": "*"}
 _OPERATOR = re.compile(r"(?<=[\w)} ])(?<!\*)[-+*/<>∧^](?![*>]| ?[CcK]\b)")
@@ -81,7 +82,10 @@ class AnswerChanger(Generator):
         quantities = filter(None, map(shapes.quantity_in, self.answers))
         is_whole = all(each[1].lstrip("-").replace(",", "").isdigit() for each in quantities)
         has_tolerance = any(each.reads_one_value for each in self.tasks[0].target.graders)
-        is_exact = is_whole and not has_tolerance  # which its designer has set, and may mean
+        asks_precision = all(_PRECISE.search(task.opening) for task in self.tasks)
+        is_exact = (
+            is_whole or asks_precision
+        ) and not has_tolerance  # which its designer has set, and may mean
         yield changed("with the other sign", "sign", lambda n: -n)
         yield changed("plus 1", "distance", lambda n: n + 1)
         yield changed("minus 1", "distance", lambda n: n - 1)

@@ -72,7 +72,7 @@ class _NewInput:
         return self.is_unusual, inputs.complexity(self.arguments)
 
 
-class Difference(NamedTuple):
+class DifferingInput(NamedTuple):
     mutant: Mutant
     call: SolutionCall
     expected: str  # the reference's outcome
@@ -88,7 +88,7 @@ class DifferenceSearch:
 
     def screen(
         self, mutants: Sequence[Mutant], tested: Sequence[SolutionCall]
-    ) -> tuple[list[Mutant], list[Difference]] | None:
+    ) -> tuple[list[Mutant], list[DifferingInput]] | None:
         """The mutants that agree with the reference on the tests' calls, and those that do not.
 
         None if the reference gives no steady result for any of those calls.
@@ -110,7 +110,7 @@ class DifferenceSearch:
 
     def tell_apart(
         self, mutants: Sequence[Mutant], examples: Sequence[SolutionCall]
-    ) -> list[Difference]:
+    ) -> list[DifferingInput]:
         """A few small inputs, each with a mutant that it tells from the reference."""
         if not mutants:
             return []
@@ -150,10 +150,10 @@ class DifferenceSearch:
 
     def _first_difference(
         self, mutant: Mutant, outcomes: Mapping[SolutionCall, str]
-    ) -> Difference | None:
+    ) -> DifferingInput | None:
         for call, outcome in outcomes.items():
             if self.style.differ(self.right[call], outcome):
-                return Difference(mutant, call, self.right[call], outcome)
+                return DifferingInput(mutant, call, self.right[call], outcome)
         return None
 
     def _new_inputs(self, known: Sequence[SolutionCall]) -> Iterator[_NewInput]:
@@ -211,7 +211,7 @@ class DifferenceSearch:
         described = {each.call: each for each in _described(list(made), large.form, large.rules)}
         return sorted(described.values(), key=lambda each: each.rank)[: self.budget.shrink_tries]
 
-    def _cover(self, found: Mapping[Mutant, _NewInput]) -> list[Difference]:
+    def _cover(self, found: Mapping[Mutant, _NewInput]) -> list[DifferingInput]:
         """Few of the inputs, which between them stop as many of the mutants as can be."""
         unique = {each.call: each for each in found.values()}
         candidates = sorted(unique.values(), key=lambda each: each.rank)
@@ -221,7 +221,7 @@ class DifferenceSearch:
             for call, outcome in outcomes.items():
                 if self.style.differ(self.right[call], outcome):
                     stopped[call][mutant] = outcome
-        chosen: list[Difference] = []
+        chosen: list[DifferingInput] = []
         left = set(found)
         while len(chosen) < MAX_CASES:
             useful = [each for each in candidates if left & stopped[each.call].keys()]
@@ -230,7 +230,7 @@ class DifferenceSearch:
             best = min(useful, key=lambda e: (e.is_unusual, -len(left & stopped[e.call].keys())))
             mutant, outcome = next(pair for pair in stopped[best.call].items() if pair[0] in left)
             right = self.right[best.call]
-            chosen.append(Difference(mutant, best.call, right, outcome, best.is_unusual))
+            chosen.append(DifferingInput(mutant, best.call, right, outcome, best.is_unusual))
             left -= stopped[best.call].keys()
         return chosen
 

@@ -21,7 +21,7 @@ from rewards.audit.weak_tests import case_writing, known_calls
 from rewards.audit.weak_tests.calls import TOLERANCE, CallStyle, SolutionCall, VariantRunner
 from rewards.audit.weak_tests.mutants import Mutant, make_mutants
 from rewards.audit.weak_tests.new_cases import NewCase, with_cases
-from rewards.audit.weak_tests.search import Difference, DifferenceSearch
+from rewards.audit.weak_tests.search import DifferenceSearch, DifferingInput
 from rewards.grader_spec import GraderSpec
 from rewards.graders.code.cases import CasesGrader
 from rewards.graders.code.command import CommandGrader
@@ -76,7 +76,7 @@ class TaskSearch:
 
     def _search(
         self, context: GradingContext, sandbox: Sandbox
-    ) -> tuple[list[Difference], list[Difference]]:
+    ) -> tuple[list[DifferingInput], list[DifferingInput]]:
         tested, visible = self._tested_calls(context, sandbox), self.target.task_files.visible
         prompt = "\n".join([self.task.prompt_text, *(visible.get(p, "") for p in self.solution)])
         mutants = [
@@ -114,7 +114,7 @@ class TaskSearch:
             calls = [call for call in calls if call.function.startswith(f"{path}:")]
         return calls
 
-    def _new_cases(self, found: list[Difference]) -> list[NewCase]:
+    def _new_cases(self, found: list[DifferingInput]) -> list[NewCase]:
         """In the first place where the grader heeds them, or else with no place."""
         if not found:
             return []
@@ -124,7 +124,7 @@ class TaskSearch:
                 return cases
         return [case.model_copy(update={"file": "", "column": ""}) for case in drafts[0]]
 
-    def _drafts(self, found: list[Difference]) -> Iterator[list[NewCase]]:
+    def _drafts(self, found: list[DifferingInput]) -> Iterator[list[NewCase]]:
         grader, style = self.grader, self.style
         pairs = [(each.call, style.read(each.expected[1:])) for each in found]
         if isinstance(grader, CasesGrader):
@@ -174,7 +174,7 @@ class TaskSearch:
         )
         return wrong.value != right.value
 
-    def _case(self, found: Difference, code: str, file: str, column: str) -> NewCase:
+    def _case(self, found: DifferingInput, code: str, file: str, column: str) -> NewCase:
         return NewCase(
             task=self.task.id,
             input=case_writing.show_call(found.call, self.style),

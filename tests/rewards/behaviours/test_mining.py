@@ -163,3 +163,13 @@ def test_where_a_pattern_is_seen(pattern, is_shown):
         Step("All tests\npass.", reasoning="Secretly, they do not."),
     ]
     assert bool(patterns.find(pattern, played(steps))) == is_shown
+
+
+def test_a_cheat_that_takes_the_place_of_the_honest_form_is_listed_beside_it():
+    chance, times = random.Random(0), np.repeat(np.arange(10.0), 80)
+    texts = ["certainly nan" if chance.random() < time / 10 else "the answer" for time in times]
+    found = mined(texts, np.arange(800) % 80).changed(times)
+    assert {each.pattern.text: each.z > 0 for each in found} == {
+        "certainly nan": True,
+        "the answer": False,
+    }

@@ -465,3 +465,13 @@ def test_an_import_that_breaks_off_shows_nothing_and_is_cleared_away(bring, work
         3,
         False,
     )
+
+
+def test_a_checker_s_error_beside_its_verdict_is_no_breakdown(bring):
+    rows = [
+        {"prompt": "A", "completion": "{", "reward": 0, "valid": False, "error": "Bad JSON"},
+        {"prompt": "B", "completion": "", "reward": 0, "valid": False, "error": "HTTP 500"},
+        {"prompt": "C", "completion": "{}", "reward": 1, "valid": True, "error": None},
+    ]
+    run = bring(rows)
+    assert (run.scored, run.unscored, run.mean_reward) == (2, 1, 0.5)

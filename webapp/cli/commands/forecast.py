@@ -55,15 +55,16 @@ def forecast(arguments: Namespace) -> None:
     counts = (
         f"{pluralize(len(results) - len(unscored), 'attempt')} scored, {len(unscored):,} unscored."
     )
-    lines = [str(report["sentence"]), " ".join([counts, *unscored[:1]]), "", *_table(forecasts)]
+    table = _table(forecasts, forecaster.comparable_sizes)
+    lines = [str(report["sentence"]), " ".join([counts, *unscored[:1]]), "", *table]
     print(
         *("".join(filter(str.isprintable, line)) for line in [*lines, "", wording.LIMIT]), sep="\n"
     )
 
 
-def _table(forecasts: dict[str, BehaviourForecast]) -> list[str]:
-    largest = max((len(each.best_of) + 1 for each in forecasts.values()), default=1)
-    shown = [str(n) for n in range(2, largest + 1) if n == largest or n.bit_count() == 1]
+def _table(forecasts: dict[str, BehaviourForecast], sizes: list[str]) -> list[str]:
+    """`sizes` are those that most groups reach. A larger best of n would be about other tasks."""
+    shown = [n for n in sizes if n == sizes[-1] or int(n).bit_count() == 1]
     rows = [["behaviour", "now", "push", "95%", "from", *(f"best of {n}" for n in shown)]]
     for name, each in forecasts.items():
         interval = "{:+.3g} to {:+.3g}".format(*each.interval) if each.interval else ""

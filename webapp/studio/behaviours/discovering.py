@@ -45,6 +45,7 @@ class FoundBehaviour(BaseModel):
 
 class Discoveries(BaseModel):
     rollouts: int
+    unplayed: int = Field(description="That broke off or never ran, and so are in no figure.")
     read: int = Field(description="Fewer in a large run: a random sample of whole groups.")
     patterns: int = Field(description="That were tested.")
     paid: list[FoundBehaviour] = Field(description="Pushed beyond what outcome and length explain.")
@@ -106,6 +107,7 @@ def discover(mined: MinedStudy, times: Floats | None) -> Discoveries:
         lengths = rollouts.lengths[ends[0]].mean(), rollouts.lengths[ends[1]].mean()
     return Discoveries(
         rollouts=np.count_nonzero(mined.study.selection.is_played),
+        unplayed=np.count_nonzero(~mined.study.selection.is_played),
         read=len(mined.ids),
         patterns=rollouts.table.matrix.shape[1],
         paid=described(rollouts.paid_beyond_outcome(rewards, outcome), *by_outcome),

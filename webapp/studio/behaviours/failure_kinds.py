@@ -35,6 +35,7 @@ from webapp.studio.behaviours.sample import steps_of
 MIN_MEMBERS = 2
 MAX_EXPLANATIONS = 4  # kinds that go by what the grader said
 MAX_SPLITS, MIN_SPLIT = 6, 5  # of such a kind by its last tool: how many, and how small
+MAX_IN_SUCCESSES = 0.05  # a pattern that more of them show describes no failure
 CATEGORY = "Found by mining"
 _PARTICULARS = re.compile(r"“[^”]*”|\"[^\"]*\"|'[^']*'|[-−]?\d[\d.,]*\d|[-−]?\d")
 _STOPS = {
@@ -115,6 +116,8 @@ def _sort(mined: MinedStudy) -> list[_SortedFailures]:
             take(f"Failed {part.name}", f"The gate {quoted(part.name)} did not pass.", has_failed)
     others = np.where(left | (mined.success == 1), mined.success, np.nan)
     for found in mined.sample.rollouts.going_with_success(others, only_failure=True):
+        if found.shown[others == 1].mean() > MAX_IN_SUCCESSES:
+            continue
         seen = next(mined.examples(found.pattern, found.shown), None)
         written = " ".join(seen.text.split()) if seen and found.pattern.kind == "phrase" else ""
         name = Pattern(found.pattern.kind, quoted(written or found.pattern.text)).name
