@@ -40,7 +40,7 @@ import urllib.request
 import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence, Sized
-from concurrent.futures import Future
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -48,6 +48,7 @@ PINNED: dict[str, Any] = {}
 
 BATCH = 512  # attempts in a request, or a few more so that no group is split
 PATIENCE = 600  # seconds for which a request is tried again
+MEMBERS_AT_ONCE = 8  # of a suite, whose shares of a batch are scored side by side
 BLANK_BATCHES = 3  # so many in a row without one score are an error
 NEAR_LIMIT = 0.01  # text may take this much fewer tokens when it is encoded anew than it did
 _JSON = "application/json"
@@ -339,8 +340,9 @@ class Training(RewardSource, ApiClient):
             if not self._id:
                 found = self.call("trainings/", self.settings)
                 self._id = found["id"]
-                print(f"Rewardlab: watch this training at {self.link}", flush=True)
-                if found["step"] > 1:
+                if "suite_run" not in self.settings:
+                    print(f"Rewardlab: watch this training at {self.link}", flush=True)
+                if found["step"] > 1 and "suite_run" not in self.settings:
                     _log.warning(
                         "Rewardlab: it goes on from step %(step)s of an earlier launch.", found
                     )
@@ -385,6 +387,12 @@ class Training(RewardSource, ApiClient):
             self._classes[concurrent] = type("RewardlabEnvironment", (_Environment,), tools)
         return self._classes[concurrent](self)
 
+    def environment_factories(self, concurrent: bool = False) -> Any:
+        """What TRL takes as `environment_factory`. None where there are no tools and no user."""
+        return (
+            functools.partial(self.environment_factory, concurrent) if self.is_interactive else None
+        )
+
     # verl
 
     def check(self, *train_files: str) -> None:
@@ -394,14 +402,7 @@ class Training(RewardSource, ApiClient):
         self._check_single_replies()
         digests = {row["task"]: row["digest"] for row in self._read_tasks("train")}
         for path in train_files:
-            parquet = importlib.import_module("pyarrow.parquet")  # verl has it
-            for row in parquet.read_table(path, columns=["extra_info"]).to_pylist():
-                task, digest = (row["extra_info"].get(key) for key in _NAMING)
-                if task not in digests or digests[task] != digest:
-                    raise RewardlabError(
-                        f"{path}: task {task} is held out, or is not this version's. "
-                        "Train on the train.parquet that was downloaded with this client."
-                    )
+            _check_file(path, lambda row: digests.get(row.get("task")))
 
     def _check_single_replies(self) -> None:
         if self.facts["ranks_groups"]:
@@ -455,6 +456,178 @@ class Training(RewardSource, ApiClient):
         else:
             for sample, result in zip(samples, results, strict=True):
                 sample.result.set_result(result)
+
+
+class SuiteTraining(RewardSource, ApiClient):
+    """One training on a suite. A row's `environment` names the member that scores it.
+
+    It takes what `Training` takes. The members stay at the versions that `as_of` pins.
+    """
+
+    def __init__(
+        self,
+        name: str = "",
+        *,
+        url: str = "",
+        token: str = "",
+        run: str = "",
+        if_unscored: str = "auto",
+        patience: float = PATIENCE,
+        end_tokens: Sequence[int] | None = None,
+        **settings: Any,
+    ) -> None:
+        RewardSource.__init__(self, if_unscored, end_tokens)
+        self.settings = {**PINNED, **settings}
+        pinned_url = self.settings.pop("url", "")
+        ApiClient.__init__(
+            self, url or os.environ.get("REWARDLAB_URL") or pinned_url, token, patience
+        )
+        self._suite = f"suites/{self.settings.pop('suite')}"
+        run = str(run or os.environ.get("REWARDLAB_RUN", ""))
+        self._own = {key: self.settings.pop(key) for key in ("version", "as_of")}
+        self._own.update(name=name or run, key=run or _launch_key())
+        self._id, self._members = 0, dict[str, Training]()
+
+    def _file(self, name: str = "") -> str:
+        return "{}/versions/{version}/train/{}?as_of={as_of}".format(self._suite, name, **self._own)
+
+    def _read_facts(self) -> dict[str, Any]:
+        facts: dict[str, Any] = dict(self.call(self._file()), parts=[])
+        return dict(facts, members={str(each["environment"]): each for each in facts["members"]})
+
+    def _read_tasks(self, split: str) -> list[dict[str, Any]]:
+        return [
+            json.loads(line) for line in self.request(self._file(f"{split}.jsonl")).splitlines()
+        ]
+
+    @property
+    def is_interactive(self) -> bool:
+        return bool(self.facts["is_interactive"])
+
+    @property
+    def id(self) -> int:
+        with _lock:
+            if not self._id:
+                self._id = self.call(f"{self._suite}/trainings/", self._own)["id"]
+                print(f"Rewardlab: watch this training at {self.link}", flush=True)
+            return self._id
+
+    @property
+    def link(self) -> str:
+        return f"{self.url}/suite-runs/{self.id}/"
+
+    def finish(self) -> None:
+        if self._id:
+            self.call(f"suite-runs/{self._id}/finish/", {})
+
+    def member(self, environment: Any) -> Training:
+        """By a row's `environment`."""
+        with _lock:
+            if str(environment) not in self._members:
+                if not (known := self.facts["members"].get(str(environment))):
+                    raise RewardlabError(
+                        f"A row’s `environment` is {environment!r}, which is no member of this "
+                        "suite. Make the dataset from tasks()."
+                    )
+                settings = {**self.settings, **{k: known[k] for k in ("environment", "version")}}
+                if per_step := settings.get("rollouts_per_step"):
+                    settings["rollouts_per_step"] = max(1, round(per_step * known["share"]))
+                made = Training(url=self.url, token=self._token, patience=self.patience, **settings)
+                made.settings = {
+                    k: v for k, v in made.settings.items() if k not in ("suite", "as_of")
+                }
+                made.end_tokens = self.end_tokens
+                self._members[str(environment)] = made
+            return self._members[str(environment)]
+
+    def _joined(self, environment: Any) -> Training:
+        member = self.member(environment)
+        member.settings["suite_run"] = self.id
+        return member
+
+    def _attempt(
+        self, completion: Any, index: int, columns: dict[str, Any], trainer: Any
+    ) -> dict[str, Any]:
+        environment = columns["environment"][index] if "environment" in columns else None
+        member = self.member(environment)
+        member.end_tokens, member._tokenizer = self.end_tokens, self._tokenizer
+        own = columns if member.is_interactive else {**columns, "environments": None}
+        return {**member._attempt(completion, index, own, trainer), "environment": environment}
+
+    def score(self, attempts: Sequence[dict[str, Any]], **terms: Any) -> list[dict[str, Any]]:
+        """As `Training.score`. Each attempt also has its row's `environment`."""
+        return self._score_rollouts(attempts, **terms)
+
+    def _score_rollouts(
+        self, attempts: Sequence[dict[str, Any]], **terms: Any
+    ) -> list[dict[str, Any]]:
+        places: dict[Training, list[int]] = {}
+        for place, attempt in enumerate(attempts):
+            places.setdefault(self._joined(attempt.get("environment")), []).append(place)
+
+        def score(member: Training) -> list[dict[str, Any]]:
+            own = (
+                {k: v for k, v in attempts[n].items() if k != "environment"} for n in places[member]
+            )
+            return member._score_rollouts(list(own), **terms)
+
+        results = {}
+        with ThreadPoolExecutor(MEMBERS_AT_ONCE) as threads:
+            for member, scored in zip(places, threads.map(score, places), strict=True):
+                for place, result in zip(places[member], scored, strict=True):
+                    group = f"{member.settings['environment']}/{result['group']}"
+                    results[place] = {**result, "group": group}
+        return [results[place] for place in range(len(attempts))]
+
+    def environment_factory(self, concurrent: bool = False) -> Any:
+        raise RewardlabError("Give TRL environment_factory=configure().environment_factories().")
+
+    def environment_factories(self, concurrent: bool = False) -> Any:
+        """What TRL takes as `environment_factory`: one for each member, by its id."""
+        if not self.is_interactive:
+            return None
+        members = self.facts["members"]
+        return {
+            key: self._joined(key).environment_factories(concurrent) or _NoTools for key in members
+        }
+
+    def check(self, *train_files: str) -> None:
+        """Raise now for whatever would make verl's calls fail. It starts no training."""
+        digests = {(row["environment"], row["task"]): row["digest"] for row in self.tasks}
+        for environment in self.facts["members"]:
+            self.member(environment).check()
+        for path in train_files:
+            _check_file(path, lambda row: digests.get((row.get("environment"), row.get("task"))))
+
+    def compute_score(
+        self,
+        solution_str: str,
+        extra_info: dict[str, Any],
+        group_size: int | None = None,
+        **length: Any,
+    ) -> dict[str, float]:
+        """Without the parts, since verl needs the same keys for every sample."""
+        member = self._joined((extra_info or {}).get("environment"))
+        result = member.compute_score(solution_str, extra_info, group_size, **length)
+        return {key: result[key] for key in ("score", "acc")}
+
+
+def _check_file(path: str, digest_of: Callable[[dict[str, Any]], str | None]) -> None:
+    parquet = importlib.import_module("pyarrow.parquet")  # verl has it
+    for row in parquet.read_table(path, columns=["extra_info"]).to_pylist():
+        info = row["extra_info"]
+        if not info.get("digest") or digest_of(info) != info["digest"]:
+            raise RewardlabError(
+                f"{path}: task {info.get('task')} is held out, or is not this version's. "
+                "Train on the train.parquet that was downloaded with this client."
+            )
+
+
+class _NoTools:
+    """For a member that has none, in a suite where another has."""
+
+    def reset(self, **row: Any) -> None:
+        pass
 
 
 class _Environment:
@@ -689,16 +862,17 @@ def _mean(values: Sequence[float]) -> float:
     return sum(values) / len(values) if values else math.nan
 
 
-_shared: list[Training] = []
+_shared: list[Training | SuiteTraining] = []
 
 
-def configure(name: str = "", **settings: Any) -> Training:
+def configure(name: str = "", **settings: Any) -> Training | SuiteTraining:
     """Choose the training that the functions below use. It takes what `Training` takes."""
-    _shared[:] = [Training(name, **settings)]
+    kind = SuiteTraining if "suite" in {**PINNED, **settings} else Training
+    _shared[:] = [kind(name, **settings)]
     return _shared[0]
 
 
-def _training(**settings: Any) -> Training:
+def _training(**settings: Any) -> Training | SuiteTraining:
     with _lock:
         return _shared[0] if _shared else configure(**settings)
 
@@ -842,7 +1016,7 @@ def __getattr__(name: str) -> type:
 
 if __name__ == "__main__":
     try:
-        Training().check(*sys.argv[1:])
+        configure().check(*sys.argv[1:])
     except (RewardlabError, OSError, ValueError) as problem:
         sys.exit(f"Rewardlab: {problem}")
     print("Rewardlab: ready to train.")

@@ -5,9 +5,9 @@ from itertools import count
 from typing import Any
 
 from rewardlab.attempts import as_rows
-from rewardlab.client import PATIENCE, ApiClient, RewardlabError, Training, batches
+from rewardlab.client import PATIENCE, ApiClient, RewardlabError, SuiteTraining, Training, batches
 
-PAGE_SIZE = 100
+PAGE_SIZE = 500
 
 
 class RemoteEnvironment(Training):
@@ -45,9 +45,12 @@ class Server(ApiClient):
 
     def environments(self) -> list[dict[str, Any]]:
         """The id, name, description and latest version of each that is not archived."""
+        return self.list_all("environments/")
+
+    def list_all(self, path: str) -> list[dict[str, Any]]:
         found: list[dict[str, Any]] = []
         for page in count(1):
-            answer = self.call(f"environments/?page={page}&page_size={PAGE_SIZE}")
+            answer = self.call(f"{path}?page={page}&page_size={PAGE_SIZE}")
             found += answer["results"]
             if not answer["next"]:
                 break
@@ -78,6 +81,20 @@ class Server(ApiClient):
         settings = {"patience": PATIENCE, **settings}
         pinned = {"environment": found["id"], "version": version or found["version"]}
         return RemoteEnvironment(url=self.url, token=self._token, **pinned, **settings)
+
+    def suite(self, name: str | int, /, **settings: Any) -> SuiteTraining:
+        """By its name or id. Its members stay at the versions that they have now."""
+        listed = self.list_all("suites/")
+        found = [each for each in listed if each["name"] == name]
+        found = found or [each for each in listed if str(each["id"]) == str(name)]
+        if len(found) != 1:
+            names = ", ".join(f"“{each['name']}” ({each['id']})" for each in listed[:20]) or "none"
+            raise RewardlabError(f"“{name}” names {len(found)} suites. {self.url} has: {names}.")
+        pinned = {"suite": found[0]["id"], "version": found[0]["version"]}
+        pinned["as_of"] = self.call("suites/{suite}/versions/{version}/train/".format(**pinned))[
+            "as_of"
+        ]
+        return SuiteTraining(url=self.url, token=self._token, **pinned, **settings)
 
 
 def connect(url: str = "", token: str = "") -> Server:

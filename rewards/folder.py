@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import IO, Annotated, Any, Literal, Self
 
-from pydantic import Field, StringConstraints, model_validator
+from pydantic import AfterValidator, Field, StringConstraints, model_validator
 
 from environments.code import Dependencies
 from environments.common import jsondata
@@ -25,7 +25,7 @@ from environments.formats.task_mapping import TaskMapping, joined_by_id, map_tas
 from environments.generators import TaskGenerator
 from environments.harness import Harness
 from environments.sandboxes.runtime import SandboxRuntime, SandboxSession
-from environments.tasks import Task
+from environments.tasks import Task, tag_list
 from rewards.audit.report import AcceptedFinding
 from rewards.grader_spec import GraderSpec
 from rewards.graders import grader_types
@@ -47,6 +47,11 @@ _CODE_PLACES = (
 )
 
 Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=120)]
+Tags = Annotated[
+    list[Name],
+    AfterValidator(lambda tags: list(tag_list(tags))),
+    Field(max_length=50, description="By which a suite can take it in. One on each line."),
+]
 
 
 class TaskSource(TaskMapping):
@@ -79,6 +84,7 @@ class Manifest(Config):
     format: Literal[1]
     name: Name
     description: str = ""
+    tags: Tags = []
     tasks: TaskSource
     harness: Harness = Harness()
     reward: Reward = Reward()
@@ -99,6 +105,8 @@ class EnvironmentFolder:
         path, name = (path.parent, path.name) if is_manifest else (path, MANIFEST)
         if (path / name).is_file():
             return cls(path, yaml.load(path / name, Manifest, partial(_with_code_read, path)))
+        if (path / "suite.yaml").is_file():
+            raise InputError(f"{path} is a suite: name one of its environments")
         if path.suffix == ".yaml" and not path.exists():
             raise InputError(f"there is no file {path}")
         if path.suffix.lower() == ".zip":
@@ -134,16 +142,20 @@ class EnvironmentFolder:
         if found[1:] and len(found[0].parts) == len(found[1].parts):
             raise InputError(f"the zip should hold one folder with an {MANIFEST}")
         folder = cls.open(found[0])
+        folder.check_inside(into)
+        return folder
+
+    def check_inside(self, unpacked: Path) -> None:
+        """For a folder that came in a zip."""
         for kind, table in (
-            ("task", folder.table),
-            ("task", folder._joined_table),
-            ("task", folder._edits_table),
-            ("test", folder._tests_table),
+            ("task", self.table),
+            ("task", self._joined_table),
+            ("task", self._edits_table),
+            ("test", self._tests_table),
         ):
-            if table and not table.path.resolve().is_relative_to(into.resolve()):
+            if table and not table.path.resolve().is_relative_to(unpacked.resolve()):
                 name = quoted(table.name)
                 raise InputError(f"{MANIFEST}: the {kind} file {name} is outside the zip")
-        return folder
 
     @property
     def table(self) -> Table | None:

@@ -19,6 +19,7 @@ from rewards.grading import measure
 from webapp import health
 from webapp.audits import audits, red_team
 from webapp.catalog import scoring
+from webapp.catalog.models import Upload
 from webapp.deleting import environments as deleted_environments
 from webapp.deleting import leftovers
 from webapp.deleting import recordings as deleted_recordings
@@ -33,6 +34,12 @@ from webapp.runs.models import Run
 from webapp.runs.run_types import kinds_with
 from webapp.studio.backfill import backfills
 from webapp.studio.backfill import worker as backfill_worker
+from webapp.suites import folders as suite_folders
+from webapp.suites.overlap import searches as overlap_searches
+from webapp.suites.overlap import worker as overlap_worker
+from webapp.suites.reports import checks
+from webapp.suites.running import coordinator, suite_runs
+from webapp.suites.training import trainings as suite_trainings
 from webapp.traces import jobs as trace_jobs
 from webapp.traces import status as trace_status
 from webapp.training import capacity, episode_api, episode_server, served_tools
@@ -64,6 +71,14 @@ def _work_on_run(run_id: int, held: leases.HeldLease) -> None:
         deleted_runs.clear_away(deleted, held)
     else:
         driver.drive(run_id, held, RUN_HOOKS)
+        checks.note(run_id)
+
+
+def _import_upload(upload_id: int, held: leases.HeldLease) -> None:
+    if suite := uploads.active_uploads().filter(pk=upload_id, purpose=Upload.Purpose.SUITE).first():
+        suite_folders.import_upload(suite, held)
+    else:
+        trajectory_jobs.import_upload(upload_id, held)
 
 
 def _runs(*, is_interactive: bool) -> QuerySet[Run]:
@@ -85,6 +100,20 @@ JOBS = {
         fail=driver.fail,
         slots=4,
     ),
+    "suite": JobType(
+        title="Suites",
+        active=suite_runs.active,
+        do=coordinator.coordinate,
+        fail=coordinator.fail,
+        slots=4,
+    ),
+    "overlap": JobType(
+        title="Searches for overlap",
+        active=overlap_searches.active,
+        do=overlap_worker.search,
+        fail=overlap_worker.fail,
+        slots=1,
+    ),
     "play": JobType(
         title="People playing",
         active=partial(_runs, is_interactive=True),
@@ -101,10 +130,17 @@ JOBS = {
     ),
     "errand": JobType(
         title="Trials and trainers’ batches",
-        active=worker_calls.waiting_calls,
+        active=partial(worker_calls.waiting_calls, are_shares=False),
         do=partial(worker_calls.answer, CALL_HANDLERS),
         fail=worker_calls.fail,
         slots=8,
+    ),
+    worker_calls.SHARE_KIND: JobType(
+        title="Shares of large batches",
+        active=partial(worker_calls.waiting_calls, are_shares=True),
+        do=partial(worker_calls.answer, CALL_HANDLERS),
+        fail=worker_calls.fail,
+        slots=2,  # so that the rest of a batch is left to other workers
     ),
     "measuring": JobType(
         title="Measuring for the studio",
@@ -116,7 +152,7 @@ JOBS = {
     "upload": JobType(
         title="Imports",
         active=uploads.active_uploads,
-        do=trajectory_jobs.import_upload,
+        do=_import_upload,
         fail=table_jobs.fail,
         slots=4,
         max_crashes=table_jobs.MAX_CRASHES,
@@ -156,12 +192,15 @@ JOBS = {
 }
 """By kind. The API's `system/` shows these names, so they stay as they are."""
 
+_SHARED = {helper_workers.KIND: "run:{}", "episodes": "episodes:{}"}
+"""The kinds in which every worker may take part, and the work that they are a part of."""
+
 THREADS = sum(job.slots for job in JOBS.values()) + 2  # the others turn messages away
 
 
 def do(work: str) -> None:
     kind, _, number = work.partition(":")
-    lease = leases.helper_of(f"run:{number}") if kind == helper_workers.KIND else work
+    lease = leases.helper_of(_SHARED[kind].format(number)) if kind in _SHARED else work
     if not workers.stopping.is_set() and not leases.is_paused(lease):
         with leases.hold(lease) as held:
             if held:
@@ -203,7 +242,7 @@ def _pass_on(done: str) -> None:
     kind, held = done.partition(":")[0], leases.unavailable_work() | {done}
     others = (work for work in waiting(kind, len(held) + 1) if work not in held)
     work = next(others, "")
-    if work and kind != helper_workers.KIND:
+    if work and kind not in _SHARED:
         broker.notify_workers(work)
 
 
@@ -266,6 +305,7 @@ def _sweep() -> None:
                 backfills.discard_stale()
                 trace_status.discard_stale()
                 episode_api.tidy()
+                suite_trainings.tidy()
             workers.stopping.wait(workers.BEAT_SECONDS)
 
 

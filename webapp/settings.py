@@ -76,6 +76,7 @@ INSTALLED_APPS = [
     "webapp.studio",
     "webapp.training",
     "webapp.traces",
+    "webapp.suites",
     "webapp.pages",
 ]
 MIDDLEWARE = [
@@ -118,6 +119,7 @@ TEMPLATES = [
                 "webapp.pages.templatetags.review",
                 "webapp.pages.templatetags.runs",
                 "webapp.pages.templatetags.studio",
+                "webapp.pages.templatetags.suites",
                 "webapp.pages.templatetags.text",
             ],
         },

@@ -115,14 +115,14 @@ def _worker(row: Worker, is_alive: bool) -> WorkerState:
 
 
 def _queues(count: int) -> list[QueueState]:
-    held, found = leases.held_work(), []
+    held, found = {name.partition("/")[0] for name in leases.held_work()}, []
     for kind, job in jobs.JOBS.items():
         if kind != helper_workers.KIND:
             found.append(
                 QueueState(
                     kind=kind,
                     title=job.title,
-                    working=sum(name.startswith(f"{kind}:") and "/" not in name for name in held),
+                    working=sum(name.startswith(f"{kind}:") for name in held),
                     waiting=sum(work not in held for work in jobs.waiting(kind)),
                     places=job.slots * count if kind != "clearing" else min(1, count),
                 )

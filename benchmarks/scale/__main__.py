@@ -13,6 +13,7 @@ SECTIONS = {
     "tools": beside.tools,
     "latency": beside.latency,
     "workers": growth.workers,
+    "episodes": growth.episodes,
     "memory": growth.memory,
     "pages": pages.measure,
 }

@@ -3,6 +3,8 @@
 import json
 import re
 import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
@@ -10,11 +12,11 @@ import psutil
 
 from benchmarks.scale.rig import GROUP, cpu, verdict
 from tests.installation import Installation
-from tests.samples import wait_for
+from tests.samples import REWARD, sums, wait_for
 from tests.services import Postgres, Redis
 from tests.team import Team, connect, ended, launch
 
-SANDBOXES, ROLLOUTS = 8, 480
+SANDBOXES, ROLLOUTS, EPISODES = 8, 480, 96
 
 
 def workers(rig):
@@ -37,6 +39,42 @@ def workers(rig):
                     f"{count} workers: {seconds[count]:.1f} s, {gain:.2f} times as fast", flush=True
                 )
     print(f"the target of 3.5 is {verdict(gain >= 3.5)}")
+
+
+def episodes(rig):
+    """A trainer's episodes that each wait four seconds. A worker has room for eight of those."""
+    seconds = {}
+    with Postgres() as postgres, Redis() as redis, rig.scratch() as folder:
+        addresses = postgres.new_database(), redis.url
+        with Team(folder, *addresses, REWARDLAB_EPISODES=str(SANDBOXES)) as team:
+            tasks, harness = [task.plain() for task in sums(1)], {"tools": ["bash"]}
+            made = {"name": "Sums", "tasks": tasks, "reward": REWARD, "harness": harness}
+            environment = team.begin().api("environments/", made)["id"]
+            training = team.api("trainings/", {"environment": environment})["id"]
+
+            def play(_):
+                episode = team.api(f"trainings/{training}/episodes/", {"task": 1})["episode"]
+                for _ in range(2):
+                    move = {"tool": "bash", "arguments": {"command": "sleep 2"}}
+                    team.api(f"episodes/{episode}/step/", move)
+                return team.api(f"episodes/{episode}/step/", {"say": "A: 2"})["reward"]
+
+            for count in (1, 4):
+                team.have_workers(count)
+                with ThreadPoolExecutor(SANDBOXES * count) as trainer:
+                    list(trainer.map(play, range(SANDBOXES * count)))  # to warm each worker up
+                    began = time.monotonic()
+                    assert set(trainer.map(play, range(EPISODES))) == {1.1}
+                seconds[count] = time.monotonic() - began
+                print(f"{count} workers: {seconds[count]:.1f} s", flush=True)
+            with ThreadPoolExecutor(3 * SANDBOXES) as trainer:
+                rewards = trainer.map(play, range(3 * SANDBOXES))
+                time.sleep(3)
+                team.holder_of(f"episodes:{training}").kill()
+                print(f"With a worker killed, the rewards were {Counter(rewards)}")
+            [(lost,)] = team.sql("SELECT count(*) FROM training_liveepisode WHERE losses > 0")
+    gain = seconds[1] / seconds[4]
+    print(f"{lost} had lost their worker. {gain:.2f} times as fast; 3 is {verdict(gain >= 3)}")
 
 
 def memory(rig):

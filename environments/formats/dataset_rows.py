@@ -17,6 +17,11 @@ from environments.tasks import split_named
 
 Row = dict[str, Any]
 
+PROMPT_COLUMNS = (
+    *("prompt", "question", "problem", "problem_statement", "input", "instruction", "query"),
+    *("text", "question_text", "stem", "ctx", "goal", "sentence", "messages", "conversations"),
+)
+"""The names that a column of prompts usually has, the likeliest first."""
 _CONVERSATION_COLUMNS = ("prompt", "messages", "conversations", "conversation", "question", "input")
 _TOOL_COLUMNS = ("tools", "functions", "function")
 _TARGET_COLUMNS = ("target", "ground_truth", "answer", "solution")

@@ -38,5 +38,10 @@ def wrap(
         return manifest, list(map_tasks(TaskMapping(), rows))
 
 
+def reasoning_gym_sets(runtime: SandboxRuntime) -> list[str]:
+    with errors_at("reasoning-gym"), SandboxSession(runtime) as session:
+        return wrappers.reasoning_gym_sets(session)
+
+
 def _given(row: dict[str, object]) -> dict[str, object]:
     return {name: value for name, value in row.items() if value is not None}

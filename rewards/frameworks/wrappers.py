@@ -38,6 +38,13 @@ def reasoning_gym(session: SandboxSession, asked: FrameworkSource) -> WrappedEnv
     return WrappedEnvironment(name, {"system": found["system"]}, parts, found["tasks"])
 
 
+def reasoning_gym_sets(session: SandboxSession) -> list[str]:
+    code = adapter(
+        "reasoning_gym_grader", "grade.py", {"name": "chain_sum"}, packages=[REASONING_GYM]
+    )
+    return list(call(session, code, "list_sets"))
+
+
 def textarena(session: SandboxSession, asked: FrameworkSource) -> WrappedEnvironment:
     code = adapter("textarena_game", "game.py", {"id": asked.name}, packages=[TEXTARENA, NUMPY])
     if call(session, code, "needs_nltk_data"):

@@ -13,7 +13,7 @@ from environments.generators import TaskGenerator
 from environments.harness import Harness
 from environments.sandboxes.runtime import SandboxRuntime
 from rewards.audit.report import AcceptedFinding
-from rewards.folder import EnvironmentFolder, Name
+from rewards.folder import EnvironmentFolder, Name, Tags
 from rewards.reward_tests import MAX_TESTS, RewardTest
 from rewards.spec import Reward
 
@@ -29,6 +29,7 @@ class Definition(Config):
 
     name: Name
     description: str = ""
+    tags: Tags = []
     harness: Harness = Harness()
     reward: Reward = Reward()
     generator: TaskGenerator | None = None
@@ -41,6 +42,7 @@ class Definition(Config):
         return cls(
             name=manifest.name,
             description=manifest.description,
+            tags=manifest.tags,
             harness=manifest.harness,
             reward=manifest.reward,
             generator=manifest.tasks.generator or manifest.tasks.made_by,
@@ -51,6 +53,8 @@ class Definition(Config):
     def items(self) -> Items:
         items: Items = {"name": self.name, "description": self.description}
         items |= {"harness": self.harness.plain(), "reward": self.reward.plain()}
+        if self.tags:
+            items["tags"] = self.tags
         if self.generator:
             items["generator"] = self.generator.plain()
         for finding in self.accepted_findings:

@@ -166,7 +166,7 @@ class FolderWriter:
 
 
 def _with_definition(manifest: dict[str, Any], definition: Definition) -> None:
-    plain = definition.model_dump(mode="json", include={"name", "description"})
+    plain = definition.model_dump(mode="json", include={"name", "description", "tags"})
     manifest.update(plain, harness=definition.harness.plain(), reward=definition.reward.plain())
     manifest["accepted_findings"] = [finding.plain() for finding in definition.accepted_findings]
     if "generator" not in manifest["tasks"]:

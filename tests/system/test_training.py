@@ -547,7 +547,7 @@ def test_a_socket_outlives_bad_messages_but_not_its_token(site):
         assert ask(socket, "reset")["code"] == "SESSION_ERROR"
 
 
-def test_a_dropped_socket_and_a_killed_worker_leave_no_sandbox_and_no_zero(site):
+def test_a_dropped_socket_and_a_killed_worker_leave_no_sandbox_and_no_false_zero(site):
     def sleepers(seconds):
         return [
             p for p in psutil.process_iter(["cmdline"]) if p.info["cmdline"] == ["sleep", seconds]
@@ -569,10 +569,9 @@ def test_a_dropped_socket_and_a_killed_worker_leave_no_sandbox_and_no_zero(site)
         children = psutil.Process(site.server.pid).children()
         next(child for child in children if "worker" in child.cmdline()).kill()
         end = ask(socket, "step", say="Done.")
-    assert (end["done"], end["reward"]) == (True, None)
-    assert end["observation"]["reason"] == "Its worker ended, and its sandbox with it."
-    assert not sleepers("912")
-    assert site.api(f"trainings/{training}/")["steps"][0]["unscored"] == 2
+    assert (end["done"], end["observation"]["reason"]) == (True, "")  # the next worker went on
+    wait_for(lambda: not sleepers("912"))
+    assert site.api(f"trainings/{training}/")["steps"][0]["unscored"] == 1
 
 
 def test_arguments_that_json_cannot_carry_are_the_model_s_mistake(client):

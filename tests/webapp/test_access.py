@@ -21,7 +21,26 @@ V, R, E, O, A = "viewer", "reviewer", "editor", "owner", "administrator"  # noqa
 ANYONE, SIGNED_IN = "anyone", "signed in"
 
 P, ENV = "projects/{project}", "environments/{environment}"
+SUITE, SUITE_RUN = "suites/{suite}", "suite-runs/{suite_run}"
+SUITE_PAGES = {
+    f"{P}/suites/": {"get": V},
+    **{f"{P}/suites/{page}/": {"get": E, "post": E} for page in ("new", "import")},
+    **{f"{SUITE}/{page}": {"get": V} for page in ("", "compare/", "parts/", "runs/", "train/")},
+    **{f"{SUITE}/{page}/": {"get": V, "post": E} for page in ("difficulty", "members", "settings")},
+    f"{SUITE}/overlap/": {"get": V, "post": E},
+    **{f"{SUITE}/overlap/{page}/": {"post": E} for page in ("set-aside", "cancel")},
+    f"{SUITE}/parts/share/": {"get": V, "post": E},
+    f"{SUITE}/launch/": {"get": E, "post": E},
+    **{f"{SUITE}/{page}/": {"post": E} for page in ("audit", "validate", "versions/1/restore")},
+    **{f"{SUITE}/difficulty/{page}/": {"post": E} for page in ("attempts", "undo")},
+    f"{SUITE}/versions/1/train/train.py": {"get": V},
+    f"{SUITE}/delete/": {"get": O, "post": O},
+    f"{SUITE_RUN}/": {"get": V},
+    **{f"{SUITE_RUN}/{page}/": {"post": E} for page in ("cancel", "retry")},
+    "suite-runs/{suite_training}/finish/": {"post": E},
+}
 PAGES = {
+    **SUITE_PAGES,
     "": {"get": SIGNED_IN},
     "healthz": {"get": ANYONE},
     "setup/x/": {"get": ANYONE, "post": ANYONE},
@@ -153,7 +172,33 @@ NEEDING_MORE = ("snapshot/", "path=a", "act/", "runs={run}", "failures/adopt/")
 NEEDING_MORE += ("preferences/", "annotations/import/", "/review/", "skip/", "settle/", "resume/")
 NEEDING_ROLLOUTS = ("rollouts/annotate/", "queues/", "queues/ask/")
 SAID, VERDICT = {"text": "Hm."}, {"verdict": "success"}
+MEMBERS = {"environments": [{"environment": 10**9}]}  # which no project has
+SHARING = {"part": "correct", "variant": "gone"}
+SUITE_ROUTES = {
+    "suites/": {"get": V, "post": (E, {**NAMED, **MEMBERS})},
+    "suites/import/": {"post": (E, FILE)},
+    f"{SUITE}/": {"get": V, "patch": E, "delete": O},
+    f"{SUITE}/deletion/": {"get": O},
+    f"{SUITE}/versions/": {"get": V, "post": (E, MEMBERS)},
+    **{f"{SUITE}/{each}/": {"get": V} for each in ("board", "heatmap", "versions/1/train")},
+    f"{SUITE}/versions/1/train/train.py": {"get": V},
+    f"{SUITE}/runs/": {"get": V, "post": (E, {"policy": "noop"})},
+    **{f"{SUITE}/{each}/": {"post": E} for each in ("audits", "validate", "trainings")},
+    f"{SUITE}/overlap/": {"get": V, "post": E, "delete": E},
+    f"{SUITE}/overlap/benchmark/": {"post": (E, FILE)},
+    f"{SUITE}/overlap/pairs/": {"get": V},
+    f"{SUITE}/overlap/set-aside/": {"post": E},
+    f"{SUITE}/band/": {"get": V, "post": E},
+    **{f"{SUITE}/band/{each}/": {"post": E} for each in ("attempts", "undo")},
+    f"{SUITE}/parts/": {"get": V, "post": (E, SHARING)},
+    f"{SUITE}/parts/preview/": {"post": (V, SHARING)},
+    **{f"{SUITE_RUN}/{each}": {"get": V} for each in ("", "report/", "curves/")},
+    **{f"{SUITE_RUN}/{each}/": {"post": E} for each in ("cancel", "retry")},
+    "suite-runs/{suite_training}/finish/": {"post": E},
+}
+REFUSED_POSTS = ("suites/", f"{SUITE}/versions/", f"{SUITE}/parts/", f"{SUITE}/parts/preview/")
 ROUTES = {  # a role, or a role and a body that the route accepts
+    **SUITE_ROUTES,
     "": {"get": ANYONE},
     "schema/": {"get": ANYONE},
     "system/": {"get": A},
@@ -223,7 +268,7 @@ ROUTES = {  # a role, or a role and a body that the route accepts
     f"{ENV}/reward/fit/": {"post": V},
     f"{ENV}/reward/behaviours/": {"post": V},
     f"{ENV}/reward/failures/": {"post": V},
-    f"{ENV}/reward/failures/adopt/": {"post": R},
+    f"{ENV}/reward/failures/adopt/": {"post": (R, {"kind": "gone", "label": "New"})},
     **{path: {"get": V} for path in ("rollouts/", "rollouts/export/?kind=csv", "inbox/")},
     **{path: {"get": V} for path in ("failures/", "agreement/")},
     "rollouts/annotate/": {"post": (R, {"filter": {}, **SAID})},
@@ -352,6 +397,7 @@ def wrong_page_statuses(world, project, user, visitor):
                 expected = {"sign in"}
             elif need == SIGNED_IN or allows(need, visitor):
                 is_unfitted = method == "post" and pattern.endswith(NEEDING_FINDINGS)
+                is_unfitted = is_unfitted or pattern.endswith("parts/share/")
                 expected = {400} if is_unfitted else {200, 204, 302}
             else:
                 expected = {404} if visitor == "outsider" and "{" in pattern else {403}
@@ -409,6 +455,8 @@ def wrong_api_statuses(world, project, user, visitor):
                 expected = {400}  # it is the first
             elif method == "post" and pattern.endswith("contents/"):
                 expected = {400}  # the file holds tasks, and no first line for the rest
+            elif method == "post" and pattern in REFUSED_POSTS:
+                expected = {400}  # its member or variant does not exist
             elif pattern.endswith("generate/preview/"):
                 expected = {503}  # it needs a worker
             else:

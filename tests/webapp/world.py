@@ -8,10 +8,14 @@ from tests.standin import failure, reply
 from webapp.accounts import projects, tokens
 from webapp.accounts.access import Access
 from webapp.audits import audits
+from webapp.catalog.versions import SaveInfo
 from webapp.imports.tables import uploads
 from webapp.review.blinding import Visibility
 from webapp.review.queues import model_labeling, queues
 from webapp.review.search.filters import RolloutSearch
+from webapp.suites import suites
+from webapp.suites.models import SuiteRun
+from webapp.suites.training import trainings as suite_trainings
 from webapp.training import episodes, trainings
 from webapp.training.schemas import ResetRequest
 
@@ -74,6 +78,18 @@ def world(project, member, environment, make_environment, connection, standin, l
         "training": (training := trainings.start(environment, trainings.TrainingSettings(), None)),
         "episode": episodes.start(training, ResetRequest(task=1)),
     }
+    suite = suites.create(project, suites.SuiteDetails(name="All"), {environment.pk: 1}, SaveInfo())
+    own = {"suite": suite, "version": suite.head, "name": "Theirs", "settings": {"policy": "model"}}
+    made |= {
+        "suite": suite,
+        "suite_run": SuiteRun.objects.create(**own, kind="launch", state="finished"),
+    }
+    member_run = {"environment": environment, "version": environment.head, "weight": 1, "run": run}
+    made["suite_run"].members.create(**member_run, state="ended")
+    made["suite_training"] = suite_trainings.start(
+        suite, suite_trainings.SuiteTrainingSettings(), None
+    )
+    suite.overlap_searches.create(threshold=0.5, state="finished")
     return {name: each.pk for name, each in made.items()}
 
 

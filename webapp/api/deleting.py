@@ -7,6 +7,7 @@ from webapp.accounts.access import ADMINISTRATOR
 from webapp.accounts.models import Role
 from webapp.api.catalog.environments import environment_of
 from webapp.api.routing import ApiRequest, endpoint
+from webapp.api.suites.suites import suite_of
 from webapp.catalog import recordings
 from webapp.deleting.base import DeletionPlan
 from webapp.deleting.environments import EnvironmentDeletion
@@ -14,6 +15,7 @@ from webapp.deleting.projects import ProjectDeletion
 from webapp.deleting.recordings import RecordingDeletion
 from webapp.deleting.review import LabelDeletion, QueueDeletion
 from webapp.deleting.runs import RunDeletion, RunsDeletion
+from webapp.deleting.suites import SuiteDeletion
 from webapp.deleting.uploads import UploadDeletion
 
 
@@ -51,6 +53,18 @@ def delete_run(call: ApiRequest, id: int, query: ForceQuery) -> None:
     _delete_runs(
         RunDeletion(call.load(call.access.project.runs.all(), pk=id, while_blind=True)), query
     )
+
+
+@endpoint(Role.OWNER)
+def plan_suite_deletion(call: ApiRequest, id: int) -> DeletionPlan:
+    """What deleting it would delete. Nothing changes."""
+    return SuiteDeletion(suite_of(call, id)).plan()
+
+
+@endpoint(Role.OWNER)
+def delete_suite(call: ApiRequest, id: int) -> None:
+    """Its environments stay, and so do their runs."""
+    SuiteDeletion(suite_of(call, id)).carry_out()
 
 
 def _recording(call: ApiRequest, id: int) -> RecordingDeletion:

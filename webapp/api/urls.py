@@ -6,6 +6,9 @@ from webapp.api.catalog import contents, environments, grading, tasks
 from webapp.api.review import annotations, queues, search
 from webapp.api.routing import route
 from webapp.api.runs import agents, rollouts, runs
+from webapp.api.suites import curating, overlap, suites
+from webapp.api.suites import runs as suite_runs
+from webapp.api.suites import training as suite_training
 from webapp.api.training import trainings
 
 _ENVIRONMENT = "environments/<int:id>"
@@ -85,6 +88,40 @@ urlpatterns = [
     route(f"{_ENVIRONMENT}/reward/failures/", "studio", post=behaviours.sort_failures),
     route(f"{_ENVIRONMENT}/reward/failures/adopt/", "studio", post=behaviours.adopt_failure_kind),
     route(f"{_ENVIRONMENT}/compare/", "studio", get=studio.compare_runs),
+    route("suites/", "suites", get=suites.list_suites, post=suites.create_suite),
+    route("suites/import/", "suites", post=suites.import_suite),
+    route(
+        "suites/<int:id>/",
+        "suites",
+        get=suites.get_suite,
+        patch=suites.describe_suite,
+        delete=deleting.delete_suite,
+    ),
+    route("suites/<int:id>/deletion/", "suites", get=deleting.plan_suite_deletion),
+    route("suites/<int:id>/versions/", "suites", get=suites.list_suite_versions, post=suites.save_suite),
+    route("suites/<int:id>/board/", "suites", get=suite_runs.get_board),
+    route("suites/<int:id>/heatmap/", "suites", get=suite_runs.get_heatmap),
+    route("suites/<int:id>/runs/", "suites", get=suite_runs.list_suite_runs, post=suite_runs.launch_suite),
+    route("suites/<int:id>/audits/", "suites", post=suite_runs.audit_suite),
+    route("suites/<int:id>/validate/", "suites", post=suite_runs.validate_suite),
+    route("suites/<int:id>/overlap/", "suites", get=overlap.get_overlap, post=overlap.search_overlap, delete=overlap.discard_overlap),
+    route("suites/<int:id>/overlap/benchmark/", "suites", post=overlap.search_benchmark),
+    route("suites/<int:id>/overlap/pairs/", "suites", get=overlap.list_overlap_pairs),
+    route("suites/<int:id>/overlap/set-aside/", "suites", post=overlap.set_overlap_aside),
+    route("suites/<int:id>/band/", "suites", get=curating.get_band, post=curating.keep_band),
+    route("suites/<int:id>/band/attempts/", "suites", post=curating.try_doubtful_tasks),
+    route("suites/<int:id>/band/undo/", "suites", post=curating.bring_tasks_back),
+    route("suites/<int:id>/parts/", "suites", get=curating.list_shared_parts, post=curating.share_part),
+    route("suites/<int:id>/parts/preview/", "suites", post=curating.preview_shared_part),
+    route("suites/<int:id>/trainings/", "suites", post=suite_training.start_suite_training),
+    route("suites/<int:id>/versions/<int:number>/train/", "suites", get=suite_training.get_mixture),
+    route("suites/<int:id>/versions/<int:number>/train/<str:name>", "suites", get=suite_training.get_suite_handout),
+    route("suite-runs/<int:id>/", "suites", get=suite_runs.get_suite_run),
+    route("suite-runs/<int:id>/report/", "suites", get=suite_runs.get_suite_audit),
+    route("suite-runs/<int:id>/curves/", "suites", get=suite_training.list_member_curves),
+    route("suite-runs/<int:id>/cancel/", "suites", post=suite_runs.cancel_suite_run),
+    route("suite-runs/<int:id>/retry/", "suites", post=suite_runs.retry_suite_run),
+    route("suite-runs/<int:id>/finish/", "suites", post=suite_training.finish_suite_training),
     route("measurings/<int:id>/", "studio", get=studio.get_measuring),
     route("measurings/<int:id>/cancel/", "studio", post=studio.cancel_measuring),
     route("rollouts/<int:id>/exchanges/", "studio", get=studio.get_exchanges),

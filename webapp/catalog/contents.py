@@ -21,12 +21,15 @@ from webapp.catalog.models import Acceptance, Environment, StoredRewardTest, Ver
 from webapp.catalog.task_store import TaskSet
 from webapp.catalog.versions import Conflict, SaveInfo, VersionChange
 
+_DETAILS = {"name", "description", "tags"}
+
 
 def export(environment: Environment) -> IO[bytes]:
     head, expected = environment.head, Expectations.of(environment)
     header = ContentsHeader(
         name=environment.name,
         description=environment.description,
+        tags=environment.tags,
         harness=head.harness,
         reward=head.reward.spec,
         generator=head.generator or None,
@@ -41,7 +44,7 @@ def export(environment: Environment) -> IO[bytes]:
 def create(project: Project, lines: Iterable[bytes], author: User | None) -> Version:
     """It refuses a name that is taken, so that two first pushes at once make one environment."""
     header, rows = read_contents(lines)
-    environment = Environment(project=project, name=header.name, description=header.description)
+    environment = Environment(project=project, **header.model_dump(include=_DETAILS))
 
     @contextmanager
     def unless_taken() -> Iterator[None]:
@@ -72,7 +75,7 @@ def update(environment: Environment, lines: Iterable[bytes], author: User | None
         with transaction.atomic():
             stored.update(name=F("name"))  # which locks its row
             check_unchanged()
-            stored.update(name=header.name, description=header.description)
+            stored.update(**header.model_dump(include=_DETAILS))
             _replace(environment, StoredRewardTest, "test", header.reward_tests, author)
             _replace(environment, Acceptance, "accepted", header.accepted_findings, author)
             yield
@@ -91,7 +94,8 @@ def update(environment: Environment, lines: Iterable[bytes], author: User | None
 
 def _revision(environment: Environment, number: int, expected: Expectations) -> str:
     unversioned = [each.plain() for each in (*expected.tests, *expected.accepted)]
-    return jsondata.digest([number, environment.name, environment.description, unversioned])
+    details = [environment.name, environment.description, environment.tags]
+    return jsondata.digest([number, *details, unversioned])
 
 
 def _change(

@@ -14,7 +14,7 @@ from environments.common.text import quoted
 from environments.formats.tables.writing import temporary_file
 from environments.generators import TaskGenerator
 from environments.tools.sets import ToolSet
-from rewards.folder import EnvironmentFolder, Manifest, Name, TaskSource, write_zip
+from rewards.folder import EnvironmentFolder, Manifest, Name, Tags, TaskSource, write_zip
 from webapp.accounts.models import Project, User
 from webapp.catalog import manifest_size, task_store, versions
 from webapp.catalog.expectations import Expectations
@@ -26,6 +26,7 @@ from webapp.work.runtime import get_runtime
 class EnvironmentDetails(Config):
     name: Name
     description: str = Field("", json_schema_extra=MULTILINE)
+    tags: Tags = []
     archived: bool = Field(False, description="Hidden from the list. Its runs and versions stay.")
 
 
@@ -63,7 +64,8 @@ def describe(environment: Environment, details: EnvironmentDetails) -> None:
 
 def duplicate(version: Version, author: User | None) -> Environment:
     source = version.environment
-    details = EnvironmentDetails(name=f"{source.name[:110]} (copy)", description=source.description)
+    name = f"{source.name[:110]} (copy)"
+    details = EnvironmentDetails(name=name, description=source.description, tags=source.tags)
     note = f"Copied from {source.name}, version {version.number}."
     change = replace(_all_of(version), expectations=Expectations.of(source))
     return create(source.project, details, change, SaveInfo(author, note))
@@ -103,7 +105,8 @@ def read_folder(
     manifest = folder.manifest
     brought = Expectations(folder.reward_tests(), manifest.accepted_findings)
     tasks = task_store.store(folder.tasks(get_runtime()), progress)
-    environment = Environment(project=project, name=manifest.name, description=manifest.description)
+    details = manifest.model_dump(include={"name", "description", "tags"})
+    environment = Environment(project=project, **details)
     generator = manifest.tasks.generator or manifest.tasks.made_by
     change = VersionChange(manifest.harness, manifest.reward, tasks, True, generator)
     return environment, replace(change, expectations=brought)
@@ -124,7 +127,8 @@ def sync_folder(project: Project, folder: EnvironmentFolder, *, overwrite: bool 
         _check_unedited(environment)
         save_info = replace(save_info, base=environment.head_number)
     version = versions.save(environment, change, save_info)
-    Environment.objects.filter(pk=environment.pk).update(folder_version=version.number)
+    tags = list(dict.fromkeys([*environment.tags, *fresh.tags]))
+    Environment.objects.filter(pk=environment.pk).update(folder_version=version.number, tags=tags)
     return version
 
 
@@ -151,6 +155,7 @@ def export(version: Version) -> tuple[IO[bytes], str]:
         format=1,
         name=environment.name,
         description=environment.description,
+        tags=environment.tags,
         tasks=TaskSource(made_by=_generator_of(version)),
         harness=version.harness,
         reward=version.reward.spec,

@@ -26,6 +26,7 @@ class Environment(models.Model):
     project = models.ForeignKey(Project, models.CASCADE, related_name="environments")
     name = models.CharField(max_length=120)
     description = models.TextField(blank=True)
+    tags = JsonText(default=list)
     archived = models.BooleanField(default=False)
     folder = models.TextField(blank=True)  # where `rewardlab run` read it from
     folder_version = models.PositiveIntegerField(null=True)  # that equalled the folder, last time
@@ -222,6 +223,7 @@ class Upload(models.Model):
         GENERATED = "generated"  # tasks again, with no file
         ATTEMPTS = "attempts"
         ENVIRONMENT = "environment"
+        SUITE = "suite"
         FRAMEWORK = "framework"  # an environment again, with no file
         TRAJECTORIES = "trajectories"
 

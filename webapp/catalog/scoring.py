@@ -3,6 +3,8 @@
 Text is graded in the web process. Whatever needs a sandbox or a judge goes to a worker.
 """
 
+import math
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from typing import Any, Literal, TypedDict
@@ -28,10 +30,12 @@ from webapp.accounts.access import Access
 from webapp.accounts.models import Role
 from webapp.catalog import judges, task_store
 from webapp.catalog.models import Version
-from webapp.work import worker_calls
+from webapp.work import worker_calls, workers
 from webapp.work.runtime import get_runtime
 
 MAX_IN_SANDBOXES = 1000
+SMALLEST_SHARE = 4  # attempts, of a batch that is spread over workers
+SHARES_A_WORKER = 2  # that one works on at once
 
 
 PolicyName = Literal["recorded", "reference", "trainer"]
@@ -137,23 +141,48 @@ def grade(
     if is_limited and len(items) > MAX_IN_SANDBOXES:
         most = f"{MAX_IN_SANDBOXES:,} attempts at most"
         raise InputError(f"With sandboxes or judges, one request scores {most}.")
-    order = ScoringOrder(
-        version=version.pk,
-        reward=reward.plain(),
-        seed=seed,
-        policy=policy,
-        judges=pinned_judges,
-        items=[_dump_item(item) for item in items],
-    )
-    answer: ScoringAnswer = worker_calls.call_worker("score", order)
+    shares = _shares(version, reward, items)
+    orders = [
+        ScoringOrder(
+            version=version.pk,
+            reward=reward.plain(),
+            seed=seed,
+            policy=policy,
+            judges=pinned_judges,
+            items=[_dump_item(item) for item in share],
+        )
+        for share in shares
+    ]
+    answers: list[ScoringAnswer] = worker_calls.call_workers("score", orders)
+    sent = [item for share in shares for item in share]
+    found = [graded for answer in answers for graded in answer["items"]]
     rows = [
         {key: Measurement.from_plain(data) for key, data in graded["measurements"].items()}
-        for graded in answer["items"]
+        for graded in found
     ]
-    for item, graded, result in zip(items, answer["items"], break_down(reward, rows), strict=True):
+    for item, graded, result in zip(sent, found, break_down(reward, rows), strict=True):
         item.trajectory = _load_trajectory(graded["trajectory"], version.harness, item.episode.task)
         item.log, item.breakdown = graded["log"], result
-    return answer["judge_tokens"]
+    return sum(answer["judge_tokens"] for answer in answers)
+
+
+def _shares(
+    version: Version, reward: Reward, items: Sequence[GradingItem]
+) -> list[list[GradingItem]]:
+    """For several workers, where sandboxes are needed. A group that is ranked stays whole."""
+    count = workers.alive_workers().count()
+    if count < 2 or not pipeline.needs_runtime(version.harness, reward, items):
+        return [list(items)]
+    size = max(SMALLEST_SHARE, math.ceil(len(items) / (SHARES_A_WORKER * count)))
+    together = defaultdict(list)
+    for place, item in enumerate(items):
+        together[item.group if reward.reads_groups else place].append(item)
+    shares: list[list[GradingItem]] = [[]]
+    for group in together.values():
+        if len(shares[-1]) >= size:
+            shares.append([])
+        shares[-1] += group
+    return shares
 
 
 def in_worker(order: ScoringOrder) -> ScoringAnswer:

@@ -18,7 +18,13 @@ from webapp.cli import flags
 
 BAD_INPUT = 2
 INTERRUPTED = 130
-_WITHOUT_DJANGO = ("score", "forecast", "new", "sync")
+_WITHOUT_DJANGO = ("score", "forecast", "new", "sync", "suite_sync")
+_TAKE_SUITES = {
+    "run": "suite_runs",
+    "audit": "suite_runs",
+    "push": "suite_sync",
+    "pull": "suite_sync",
+}
 
 
 def refuse(cause: str) -> NoReturn:
@@ -61,6 +67,8 @@ def _run(arguments: argparse.Namespace) -> None:
     if arguments.command in ("run", "score", "forecast", "audit"):
         allow_repositories_in(arguments.folder)
     try:
+        if arguments.command in _TAKE_SUITES and _find_suite(arguments):
+            module = _TAKE_SUITES[arguments.command]
         if module not in _WITHOUT_DJANGO:
             _set_up_django()
         getattr(import_module(f"{__name__}.commands.{module}"), function)(arguments)
@@ -73,6 +81,17 @@ def _run(arguments: argparse.Namespace) -> None:
     finally:
         process_pool.shut_down()
         gc.freeze()  # or Python would look for cycles among all objects as it exits
+
+
+def _find_suite(arguments: argparse.Namespace) -> bool:
+    from rewards.suite_folder import SuiteFolder  # slow to import
+
+    arguments.suite_folder = suite = SuiteFolder.find(arguments.folder)
+    if suite and os.environ.get("REWARDLAB_REPOSITORIES") == str(own := suite.path.resolve()):
+        places = ((own / member.path).resolve() for member in suite.manifest.environments)
+        outside = (str(p) for p in places if not p.is_relative_to(own) and "," not in str(p))
+        os.environ["REWARDLAB_REPOSITORIES"] = ",".join([str(own), *outside])
+    return bool(suite or getattr(arguments, "suite", ""))
 
 
 def allow_repositories_in(environment: Path) -> None:

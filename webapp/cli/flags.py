@@ -127,6 +127,8 @@ def build() -> tuple[argparse.ArgumentParser, list[str]]:
         sync.add_argument("--environment", metavar="NAME", default="", help=which)
         wins = f"where both sides have edited the same thing, keep the {side}'s"
         sync.add_argument("--overwrite", action="store_true", help=wins)
+        whole = "for a suite: its name or id on the server (default: as last time, or its name)"
+        sync.add_argument("--suite", metavar="NAME", default="", help=whole)
     push.add_argument("--note", default="Pushed from its folder.", help="for the new version")
 
     bring = command("import", "importing:import_", "Store other tools' trajectories as one run.")

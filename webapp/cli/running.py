@@ -4,7 +4,7 @@ import signal
 import sys
 import time
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 from rich.console import Console
@@ -81,13 +81,20 @@ def wait(run: Run, worker: ChildWorker | ThreadWorker) -> None:
         raise
 
 
-def _watch(run: Run, worker: ChildWorker | ThreadWorker) -> None:
+@contextmanager
+def progress_bar(title: str) -> Iterator[Callable[[int, int], None]]:
+    """Call it with what is done, and the total. Only a terminal shows it."""
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())
     console = Console(stderr=True)
     with Progress(
         *columns, console=console, auto_refresh=False, disable=not console.is_terminal
     ) as bar:
-        task = bar.add_task("Rollouts", total=run.total)
+        task = bar.add_task(title, total=None)
+        yield lambda done, total: bar.update(task, completed=done, total=total, refresh=True)
+
+
+def _watch(run: Run, worker: ChildWorker | ThreadWorker) -> None:
+    with progress_bar("Rollouts") as show:
         while run.is_active:
             if worker.is_started or not workers.any_alive():
                 worker.ensure()
@@ -96,5 +103,5 @@ def _watch(run: Run, worker: ChildWorker | ThreadWorker) -> None:
                 run.refresh_from_db(fields=["state", "total", "scored", "unscored"])
             except Run.DoesNotExist as error:
                 raise InputError("the run was deleted") from error
-            bar.update(task, completed=run.done, total=run.total, refresh=True)
+            show(run.done, run.total)
     run.refresh_from_db()

@@ -36,6 +36,7 @@ class ProjectDeletion(Deletion):
         yield DeletedItems(kind="invitation", count=project.invitations.count())
         yield DeletedItems(kind="token", count=project.tokens.count())
         yield DeletedItems.named("model connection", connections.list_connections(project))
+        yield DeletedItems.named("suite", project.suites.all())
         yield DeletedItems.named("agent", project.agents.all())
         yield DeletedItems.named("uploaded file", project.uploads.exclude(file=""))
         yield DeletedItems(kind="label", count=project.labels.count())

@@ -25,6 +25,7 @@ Subject = TypeVar("Subject", bound=Model)
 
 SECTIONS = (
     ("environments", "Environments"),
+    ("suites", "Suites"),
     ("runs", "Runs"),
     ("find", "Find"),
     ("review", "Review"),

@@ -8,7 +8,11 @@ from webapp.pages.views.catalog import environments, reward, task_preparation, t
 from webapp.pages.views.review import annotations, items, queues, search, statistics, taxonomy
 from webapp.pages.views.runs import agents, branching, changes, launch, replay, runs, unsolved
 from webapp.pages.views.studio import behaviours, comparing, preview, reviewer_agreement
+from webapp.pages.views.suites import boards, curating, overlap, suites
+from webapp.pages.views.suites import runs as suite_runs
+from webapp.pages.views.suites import training as suite_training
 
+_SUITE = "suites/<int:pk>"
 _PROJECT = "projects/<int:pk>"
 _ENVIRONMENT = "environments/<int:pk>"
 _VERSION = f"{_ENVIRONMENT}/versions/<int:number>"
@@ -73,6 +77,33 @@ urlpatterns = [
     path(f"{_ENVIRONMENT}/reward/behaviours/keep/", behaviours.keep, name="keep-behaviour"),
     path(f"{_ENVIRONMENT}/reward/failures/adopt/", behaviours.adopt, name="adopt-failure-kind"),
     path(f"{_ENVIRONMENT}/reward/failures/name/", behaviours.name_kinds, name="name-failure-kinds"),
+    path(f"{_PROJECT}/suites/", suites.suite_list, name="suites"),
+    path(f"{_PROJECT}/suites/new/", suites.new, name="new-suite"),
+    path(f"{_PROJECT}/suites/import/", imports.choose_suite, name="import-suite"),
+    path(f"{_SUITE}/", boards.health, name="suite"),
+    path(f"{_SUITE}/compare/", boards.compare, name="suite-compare"),
+    path(f"{_SUITE}/difficulty/", curating.band, name="suite-difficulty"),
+    path(f"{_SUITE}/difficulty/attempts/", curating.try_doubtful, name="try-doubtful"),
+    path(f"{_SUITE}/difficulty/undo/", curating.bring_back, name="bring-back-band"),
+    path(f"{_SUITE}/overlap/", overlap.overlap, name="suite-overlap"),
+    path(f"{_SUITE}/overlap/set-aside/", overlap.set_aside, name="set-overlap-aside"),
+    path(f"{_SUITE}/overlap/cancel/", overlap.cancel, name="cancel-overlap"),
+    path(f"{_SUITE}/parts/", curating.parts, name="suite-parts"),
+    path(f"{_SUITE}/parts/share/", curating.share, name="share-part"),
+    path(f"{_SUITE}/runs/", suite_runs.run_list, name="suite-runs"),
+    path(f"{_SUITE}/launch/", suite_runs.launch, name="launch-suite"),
+    path(f"{_SUITE}/audit/", suite_runs.audit, name="audit-suite"),
+    path(f"{_SUITE}/validate/", suite_runs.validate, name="validate-suite"),
+    path(f"{_SUITE}/train/", suite_training.train, name="suite-train"),
+    path(f"{_SUITE}/versions/<int:number>/train/<str:name>", suite_training.handout, name="suite-handout"),
+    path(f"{_SUITE}/versions/<int:number>/restore/", suites.restore, name="restore-suite"),
+    path(f"{_SUITE}/members/", suites.members, name="suite-members"),
+    path(f"{_SUITE}/settings/", suites.settings, name="suite-settings"),
+    path(f"{_SUITE}/delete/", deleting.suite, name="delete-suite"),
+    path("suite-runs/<int:pk>/", suite_runs.suite_run, name="suite-run"),
+    path("suite-runs/<int:pk>/cancel/", suite_runs.cancel, name="cancel-suite-run"),
+    path("suite-runs/<int:pk>/retry/", suite_runs.retry, name="retry-suite-run"),
+    path("suite-runs/<int:pk>/finish/", suite_training.finish, name="finish-suite-training"),
     path("measurings/<int:pk>/cancel/", preview.cancel, name="cancel-measuring"),
     path(f"{_ENVIRONMENT}/settings/", environments.settings, name="environment-settings"),
     path(f"{_ENVIRONMENT}/delete/", deleting.environment, name="delete-environment"),

@@ -21,6 +21,8 @@ class RunPlan(BaseModel):
 
 class LaunchPlan(RunPlan):
     agent: AgentSpec | None = None  # as it was at the launch
+    shares_limit_of: str = ""  # the suite's work, whose members' rollouts in flight count together
+    attempts_before: int = 0  # that earlier runs made at these tasks, whose seeds are not repeated
 
 
 class ForkPlan(RunPlan):
@@ -82,6 +84,10 @@ class RunType:
     retry_refusal = ""  # why it cannot be retried
     regrade_refusal = ""  # why it cannot be graded again
 
+    def has_its_rollouts(self, plan: dict[str, Any]) -> bool:
+        """Until then, no other worker may help."""
+        return True
+
 
 class LaunchRun(RunType):
     kind = "launch"
@@ -129,11 +135,15 @@ class ImportRun(RunType):
 class AuditRun(RunType):
     kind = "audit"
     plan_model = AuditPlan
+    is_shareable = True
     needs_conclusion = True
     uses_judge_cache = False  # it asks whether a verdict repeats
     tries_to_solve = False
     has_mean = False
     regrade_refusal = "Probes are fitted to one reward. Start another audit."
+
+    def has_its_rollouts(self, plan: dict[str, Any]) -> bool:
+        return bool(plan.get("recording"))  # before the probes are fitted, others hold their places
 
 
 class RedTeamRun(RunType):

@@ -5,7 +5,6 @@ episode that queued for a place could wait for ever. One that does not fit is re
 """
 
 import os
-from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -49,20 +48,15 @@ def check_room(training: TrainingSession, holds_sandbox: bool = True) -> None:
     sizes = [facts["episode_places"] for facts in reported if "episode_places" in facts]
     sizes = sizes or [episode_capacity()]
     advice = "Use a smaller batch, or set REWARDLAB_EPISODES on a worker that has the memory."
-    if own >= max(sizes):  # one worker hosts them all
+    if own >= sum(sizes):
         raise TooManyEpisodes(
-            f"A worker has room for {max(sizes):,} episodes with a sandbox. {advice}"
+            f"The workers have room for {sum(sizes):,} episodes with a sandbox. {advice}"
         )
     if _in_sandboxes().count() >= sum(sizes):
         raise TooManyEpisodes(
             f"The workers have room for {sum(sizes):,} episodes with a sandbox, and other "
             f"trainings hold {sum(sizes) - own:,}. Cancel any whose trainer has gone. {advice}"
         )
-
-
-def fit_here(training_ids: Iterable[int]) -> bool:
-    """Whether this worker has room for the open episodes of all these trainings."""
-    return _in_sandboxes().filter(training__in=training_ids).count() <= episode_capacity()
 
 
 def _in_sandboxes() -> QuerySet[LiveEpisode]:

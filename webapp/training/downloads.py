@@ -3,6 +3,7 @@
 import base64
 import re
 import zipfile
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -53,6 +54,13 @@ def _has_stages(version: Version) -> bool:
     return version.harness.uses_workspace and bool(task_store.first_with(version, "stages"))
 
 
+def is_interactive(version: Version) -> bool:
+    """Whether its episodes have tools or a user."""
+    harness = version.harness
+    has_turns = harness.tool_specs or harness.has_instances or harness.answers_replies
+    return bool(has_turns) or _has_stages(version)
+
+
 def version_facts(version: Version) -> dict[str, Any]:
     """All that a client needs to know of a version."""
     harness, reward = version.harness, version.reward.spec
@@ -67,11 +75,19 @@ def version_facts(version: Version) -> dict[str, Any]:
     }
 
 
-@dataclass(frozen=True)
-class TrainerDownloads:
-    version: Version
-    url: str  # at which the one who asks reaches us
-    keep_share: float = 1
+class Downloads(ABC):
+    """The files for one environment, or for a suite."""
+
+    @abstractmethod
+    def versions(self) -> list[Version]: ...
+
+    @abstractmethod
+    def pinned(self) -> dict[str, Any]:
+        """The client's settings."""
+
+    @abstractmethod
+    def rows(self, split: Split) -> Iterator[tuple[Version, dict[str, Any]]]:
+        """Targets and hidden files stay here."""
 
     def open(self, name: str) -> IO[bytes]:
         writers = self._writers()
@@ -97,27 +113,16 @@ class TrainerDownloads:
                     self._writers()[name](member)
 
     def _client(self) -> str:
-        pinned = {
-            "url": self.url,
-            "environment": self.version.environment_id,
-            "version": self.version.number,
-            "keep_share": self.keep_share,
-        }
-        line = f"PINNED: dict[str, Any] = {pformat(pinned, sort_dicts=False, width=200)}"
+        line = f"PINNED: dict[str, Any] = {pformat(self.pinned(), sort_dicts=False, width=200)}"
         return re.sub("(?m)^PINNED: .*$", lambda _: line, CLIENT_SOURCE.read_text("utf-8"))
 
-    def _rows(self, split: Split) -> Iterator[dict[str, Any]]:
-        """Targets and hidden files stay here."""
-        harness = self.version.harness
-        for entry in tasks_of(self.version, split).select_related("stored").iterator():
-            yield dataset_row(harness, entry.stored.task)
-
     def _rows_for_trl(self, split: Split) -> Iterator[dict[str, Any]]:
-        rows = self._rows(split)
+        rows = (row for _, row in self.rows(split))
         return map(with_prompt_in_parts, rows) if self._has_images() else rows
 
     def _has_images(self) -> bool:
-        return self.version.entries.filter(stored__rest__regex='"type":"image_url"').exists()
+        shown = '"type":"image_url"'
+        return any(v.entries.filter(stored__rest__regex=shown).exists() for v in self.versions())
 
     def _write_for_verl(self, file: IO[bytes], split: Split) -> None:
         import pyarrow as arrow  # slow to import
@@ -126,6 +131,7 @@ class TrainerDownloads:
             return [(name, arrow.string()) for name in names]
 
         extra = [*texts("split", "task", "digest"), ("index", arrow.int64())]
+        extra += texts("environment") if "suite" in self.pinned() else []
         image = arrow.struct([*texts("image"), ("bytes", arrow.binary())])
         schema = arrow.schema(
             [
@@ -138,8 +144,8 @@ class TrainerDownloads:
         )
         rows = (
             {
-                "data_source": f"rewardlab/{self.version.environment_id}",
-                "ability": self.version.environment.name,
+                "data_source": f"rewardlab/{version.environment_id}",
+                "ability": version.environment.name,
                 "prompt": [_for_verl(message) for message in text_calls.in_text(row["prompt"])],
                 "images": [_image_for_verl(url) for url in prompts.image_urls(row["prompt"])],
                 "reward_model": {
@@ -148,9 +154,31 @@ class TrainerDownloads:
                 },
                 "extra_info": {**row, "index": index},
             }
-            for index, row in enumerate(self._rows(split))
+            for index, (version, row) in enumerate(self.rows(split))
         )
         write_arrow(file, schema, rows)
+
+
+@dataclass(frozen=True)
+class TrainerDownloads(Downloads):
+    version: Version
+    url: str  # at which the one who asks reaches us
+    keep_share: float = 1
+
+    def versions(self) -> list[Version]:
+        return [self.version]
+
+    def pinned(self) -> dict[str, Any]:
+        return {
+            "url": self.url,
+            "environment": self.version.environment_id,
+            "version": self.version.number,
+            "keep_share": self.keep_share,
+        }
+
+    def rows(self, split: Split) -> Iterator[tuple[Version, dict[str, Any]]]:
+        for entry in tasks_of(self.version, split).select_related("stored").iterator():
+            yield self.version, dataset_row(self.version.harness, entry.stored.task)
 
 
 def _for_verl(message: chat.Message) -> chat.Message:

@@ -1,4 +1,4 @@
-"""A worker's side of a training's episodes: all on one event loop, played and not graded."""
+"""A worker's side of a training's episodes: its share on one event loop, played and not graded."""
 
 import asyncio
 import logging
@@ -6,9 +6,10 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 
 from environments.common import jsondata
+from environments.harness import Harness
 from environments.policies import base
 from environments.trajectory import Opening, Step, Stop, Trajectory
 from rewards.grading.runner import RolloutResult, RolloutRunner
@@ -16,7 +17,7 @@ from rewards.spec import Reward
 from webapp.database import DatabaseThread, among
 from webapp.runs.execution import policies
 from webapp.runs.launch.launching import LaunchSettings
-from webapp.training import capacity, episodes, gateway_episodes, trainings
+from webapp.training import episodes, gateway_episodes, hosting, trainings
 from webapp.training.models import LiveEpisode, LiveStep, TrainingSession
 from webapp.work import workers
 from webapp.work.leases import HeldLease
@@ -25,43 +26,17 @@ from webapp.work.runtime import get_runtime
 logger = logging.getLogger(__name__)
 
 LINGER_SECONDS = 2  # with no episode, in case another comes
-
-_served: set[int] = set()  # the trainings that this worker hosts
-
-
-def _hosted() -> QuerySet[LiveEpisode]:
-    found = LiveEpisode.objects.filter(state__in=LiveEpisode.HOSTED, training__run__deleted=False)
-    return found.exclude(training__run__state__in=TrainingSession.CLOSED)
+SHARED_LINGER_SECONDS = 30  # beside other workers, since coming back waits for a sweep
 
 
 def active_trainings() -> QuerySet[TrainingSession]:
-    return TrainingSession.objects.filter(pk__in=_hosted().values("training"))
+    return TrainingSession.objects.filter(pk__in=hosting.hosted().values("training"))
 
 
 def serve(training_id: int, held: HeldLease) -> None:
+    """Every worker does this, each under a lease of its own."""
     if not (training := trainings.undeleted_trainings().filter(pk=training_id).first()):
         return
-    _served.add(training_id)
-    try:
-        together = _served.copy()
-        if len(together) == 1 or capacity.fit_here(together):  # else another worker takes it
-            _serve(training, held)
-    finally:
-        _served.discard(training_id)
-
-
-def fail(training_id: int, held: HeldLease, message: str) -> None:
-    hosted = LiveEpisode.objects.filter(training=training_id, state__in=LiveEpisode.HOSTED)
-    with held.writing():
-        episodes.abort(hosted, message)
-
-
-def _serve(training: TrainingSession, held: HeldLease) -> None:
-    lost = training.episodes.filter(state=LiveEpisode.State.PLAYING)
-    with held.writing():
-        if lost.exists():
-            episodes.abort(lost, episodes.LOST)
-            held.reset_crashes()  # whichever of them caused the crash has ended
     try:
         server = EpisodeServer(training, held)
     except base.PolicyUnusable as error:
@@ -70,11 +45,20 @@ def _serve(training: TrainingSession, held: HeldLease) -> None:
         asyncio.run(server.serve())
 
 
+def fail(training_id: int, held: HeldLease, message: str) -> None:
+    hosted = LiveEpisode.objects.filter(training=training_id, state__in=LiveEpisode.HOSTED)
+    with held.writing():
+        episodes.abort(
+            hosted.filter(Q(holder=held.token) | Q(state=LiveEpisode.State.QUEUED)), message
+        )
+
+
 @dataclass
 class RemotePolicy(base.Policy):
     """The trainer, as the policy of one episode."""
 
     id: int
+    harness: Harness
     has_own_end: bool
     uses_gateway: bool = False
     actions: asyncio.Queue[Step] = field(default_factory=asyncio.Queue)
@@ -83,16 +67,28 @@ class RemotePolicy(base.Policy):
     steps: Sequence[Step] = ()  # that are complete, and known not to be the last unless it `ended`
     ended: RolloutResult | None = None
     untold_opening: Opening | None = None
+    earlier: Sequence[Step] = ()  # that a lost worker has played, and that are played again
+
+    def repeat(self, turns: Sequence[LiveStep]) -> None:
+        self.earlier = [Step.from_plain(turn.played) for turn in turns]
+        self.taken = self.told = len(turns)
+        for turn in turns:
+            self.actions.put_nowait(Step.from_plain(turn.action))
 
     async def act(self, episode: base.EpisodeSpec, trajectory: Trajectory) -> Step:
         self.steps = list(trajectory.steps)
-        if not self.steps:
+        if not self.steps and not self.earlier:
             self.untold_opening = trajectory.opening
+        is_repeating = 0 < len(self.steps) <= len(self.earlier)
+        if is_repeating and not hosting.leads_to_same_state(self.steps, self.earlier, self.harness):
+            raise base.PolicyError(episodes.LOST)
         return await self.actions.get()
 
 
 _Report = tuple[int, int, Sequence[Step], RolloutResult | None, Opening | None]
 """An episode, how many of its steps are stored, the steps after those, its end and its opening."""
+_NewEpisode = tuple[LiveEpisode, list[LiveStep]]
+"""With the steps that a lost worker has played."""
 
 
 class EpisodeServer:
@@ -100,13 +96,16 @@ class EpisodeServer:
         self.training, self.held, launch = training, held, LaunchSettings(**training.run.launch)
         self.simulator = policies.make_simulator(training.run, launch)
         self.harness, self.seed = training.version.harness, launch.seed
+        self.claims = hosting.EpisodeClaims(training, held)
         self.policies: dict[int, RemotePolicy] = {}
         self.tasks: dict[int, asyncio.Task[None]] = {}
 
     async def serve(self) -> None:
         database, busy = DatabaseThread(), time.monotonic()
         try:
-            while time.monotonic() < busy + LINGER_SECONDS and not workers.stopping.is_set():
+            while (
+                time.monotonic() < busy + self._linger_seconds() and not workers.stopping.is_set()
+            ):
                 reports = [
                     self._report(policy) for policy in self.policies.values() if _has_news(policy)
                 ]
@@ -116,6 +115,7 @@ class EpisodeServer:
                 busy = time.monotonic() if self.policies else busy
                 await asyncio.sleep(workers.POLL_SECONDS)
         finally:
+            self.claims.close()
             for id_ in self.policies:
                 self.tasks[id_].cancel()
             await asyncio.gather(*self.tasks.values(), return_exceptions=True)
@@ -123,38 +123,34 @@ class EpisodeServer:
                 await self.simulator.close()
             await database.close()
 
+    def _linger_seconds(self) -> float:
+        return SHARED_LINGER_SECONDS if self.claims.worker_count > 1 else LINGER_SECONDS
+
     def _report(self, policy: RemotePolicy) -> _Report:
-        told, policy.told = policy.told, len(policy.steps)
+        told, policy.told = policy.told, max(policy.told, len(policy.steps))
         opening, policy.untold_opening = policy.untold_opening, None
         return policy.id, told, policy.steps[told:], policy.ended, opening
 
     def _exchange(
         self, reports: list[_Report], taken: dict[int, int]
-    ) -> tuple[set[int], list[LiveEpisode], list[tuple[int, Step]]]:
-        """Store `reports`. Gives the open episodes, those that are new, and the new actions."""
-        own = _hosted().filter(training=self.training)
+    ) -> tuple[set[int], list[_NewEpisode], list[tuple[int, Step]]]:
+        """Store `reports`. Gives its open episodes, those that are new, and the new actions."""
         if reports:
             with self.held.writing():
                 for report in reports:
                     self._store(*report)
-        counts = dict(own.values_list("id", "taken"))
-        if new := [id_ for id_ in counts if id_ not in taken]:
-            with self.held.writing():
-                queued = LiveEpisode.objects.filter(
-                    pk__in=among(new), state=LiveEpisode.State.QUEUED
-                )
-                queued.update(state=LiveEpisode.State.PLAYING)
+        counts = self.claims.update()
+        new = []
+        if ids := [id_ for id_ in counts if id_ not in taken]:
+            for episode in LiveEpisode.objects.filter(pk__in=among(ids)).select_related("stored"):
+                played = episode.turns.filter(played__isnull=False).order_by("number")
+                new.append((episode, list(played) if episode.answered else []))
         moved = [id_ for id_, count in counts.items() if count > taken.get(id_, 0)]
-        turns = (
-            LiveStep.objects.filter(episode__in=among(moved), played__isnull=True) if moved else ()
+        turns = LiveStep.objects.filter(episode__in=among(moved), played__isnull=True)
+        actions = (
+            [(turn.episode_id, Step.from_plain(turn.action)) for turn in turns] if moved else []
         )
-        return (
-            set(counts),
-            list(LiveEpisode.objects.filter(pk__in=among(new)).select_related("stored"))
-            if new
-            else [],
-            [(turn.episode_id, Step.from_plain(turn.action)) for turn in turns],
-        )
+        return set(counts), new, actions
 
     def _store(
         self,
@@ -167,7 +163,9 @@ class EpisodeServer:
         is_closing = ended and self.policies[id_].uses_gateway
         if is_closing and gateway_episodes.reopen_if_changes_failed(id_, steps):
             return
-        row = LiveEpisode.objects.filter(pk=id_, state=LiveEpisode.State.PLAYING)
+        row = LiveEpisode.objects.filter(
+            pk=id_, state=LiveEpisode.State.PLAYING, holder=self.held.token
+        )
         if not row.update(answered=told + len(steps), expires=episodes.expiry(self.training)):
             return
         if opening:
@@ -179,7 +177,7 @@ class EpisodeServer:
             row.update(state=LiveEpisode.State.ENDED, stop=stop, error=error, log=ended.log)
 
     def _follow(
-        self, open_: set[int], new: list[LiveEpisode], actions: list[tuple[int, Step]]
+        self, open_: set[int], new: list[_NewEpisode], actions: list[tuple[int, Step]]
     ) -> None:
         for id_ in self.policies.keys() - open_:
             del self.policies[id_]
@@ -187,9 +185,10 @@ class EpisodeServer:
         self.tasks = {
             id_: t for id_, t in self.tasks.items() if id_ in self.policies or not t.done()
         }
-        for episode in new:
+        for episode, played in new:
             terms = episodes.reset_request_of(episode)
-            policy = RemotePolicy(episode.pk, terms.by_call, bool(terms.gateway))
+            policy = RemotePolicy(episode.pk, self.harness, terms.by_call, bool(terms.gateway))
+            policy.repeat(played)
             self.policies[episode.pk] = policy
             self.tasks[episode.pk] = asyncio.create_task(self._play(policy, episode))
         for id_, action in actions:
@@ -213,6 +212,10 @@ class EpisodeServer:
                 logger.exception("Episode %s broke.", policy.id)
                 reason = f"It broke, which is a fault in Rewardlab ({type(error).__name__})."
             played = RolloutResult(Trajectory("", "", list(policy.steps), Stop.ERROR, reason))
+        if policy.earlier and len(played.trajectory.steps) <= len(
+            policy.earlier
+        ):  # it went on before
+            played.trajectory.stop, played.trajectory.error = Stop.ERROR, episodes.LOST
         policy.steps, policy.ended = played.trajectory.steps, played
 
 

@@ -6,6 +6,7 @@ from datetime import datetime
 from typing import Any
 
 from django.conf import settings
+from django.db import connection as database
 from django.db import transaction
 from django.db.models import F
 from django.utils.crypto import constant_time_compare, salted_hmac
@@ -128,8 +129,10 @@ def stored_calls(episode_id: int, after: int = 0) -> list[StoredCall]:
 def store_call(episode: LiveEpisode, call: StoredCall, expires: datetime) -> bool:
     """False if another process has stored a call under its number, or the episode is over."""
     number = call.record["number"]
-    own = LiveEpisode.objects.filter(pk=episode.pk, state=LiveEpisode.State.NEW)
-    if not own.filter(call_count=number - 1).update(call_count=number, expires=expires):
+    is_next = "state = %s AND call_count = %s"
+    if not _count(
+        episode.pk, "call_count", expires, is_next, LiveEpisode.State.NEW.value, number - 1
+    ):
         return False
     GatewayCall.objects.create(episode=episode, number=number, **vars(call))
     return True
@@ -137,8 +140,18 @@ def store_call(episode: LiveEpisode, call: StoredCall, expires: datetime) -> boo
 
 def take_turn(episode_id: int, max_turns: int, expires: datetime) -> bool:
     """For a request that is about to go to the server, from whichever web process."""
-    with_room = LiveEpisode.objects.filter(pk=episode_id, turn_count__lt=max_turns)
-    return bool(with_room.update(turn_count=F("turn_count") + 1, expires=expires))
+    return _count(episode_id, "turn_count", expires, "turn_count < %s", max_turns)
+
+
+def _count(episode_id: int, column: str, expires: datetime, condition: str, *values: Any) -> bool:
+    """Add 1 to `column` if `condition` holds. The ORM would add a millisecond to each request."""
+    with database.cursor() as cursor:
+        cursor.execute(
+            f"UPDATE {LiveEpisode._meta.db_table} SET {column} = {column} + 1, expires = %s "
+            f"WHERE id = %s AND {condition}",
+            [database.ops.adapt_datetimefield_value(expires), episode_id, *values],
+        )
+        return bool(cursor.rowcount)
 
 
 def give_turn_back(episode_id: int) -> None:

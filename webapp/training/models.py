@@ -137,6 +137,8 @@ class LiveEpisode(models.Model):
     seed = models.BigIntegerField(null=True)  # for set-up and tools, in place of the training's
     has_sandbox = models.BooleanField(db_default=False)
     state = models.CharField(max_length=10, choices=State, default=State.NEW)
+    holder = models.UUIDField(null=True)  # the lease of the worker that hosts it
+    losses = models.PositiveSmallIntegerField(db_default=0)  # of the workers that hosted it
     opening = JsonText(null=True)  # what the harness's `env` and MCP servers gave at the start
     taken = models.PositiveIntegerField(default=0)  # steps that the trainer has sent
     answered = models.PositiveIntegerField(default=0)  # and that the worker has carried out

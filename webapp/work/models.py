@@ -65,10 +65,11 @@ class WorkerCall(models.Model):
     """Short work that needs a sandbox, and that a request is waiting for."""
 
     kind = models.CharField(max_length=20)
+    is_share = models.BooleanField(db_default=False)  # of a batch that all workers work on
     order = JsonText()
     answer = JsonText(null=True)
     created = models.DateTimeField(auto_now_add=True)
 
     @property
     def work(self) -> str:
-        return f"errand:{self.pk}"
+        return f"{'share' if self.is_share else 'errand'}:{self.pk}"

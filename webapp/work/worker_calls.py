@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from datetime import timedelta
 from functools import cache
 from typing import Any
@@ -18,14 +18,22 @@ from webapp.work.models import WorkerCall
 from webapp.work.runtime import get_runtime
 
 MAX_SECONDS = 1800
+SHARE_KIND = "share"
 
 
 def call_worker(kind: str, order: Any) -> Any:
-    worker_call = WorkerCall.objects.create(kind=kind, order=order)
-    row, began = WorkerCall.objects.filter(pk=worker_call.pk), time.monotonic()
+    return call_workers(kind, [order])[0]
+
+
+def call_workers(kind: str, orders: Sequence[Any]) -> list[Any]:
+    """Several orders are the shares of one batch, and spread over the workers."""
+    calls = [WorkerCall(kind=kind, order=order, is_share=len(orders) > 1) for order in orders]
+    rows = WorkerCall.objects.filter(pk__in=[c.pk for c in WorkerCall.objects.bulk_create(calls)])
+    began = time.monotonic()
     try:
-        broker.notify_workers(worker_call.work)
-        while not (answer := row.values_list("answer", flat=True).first()):
+        for each in calls:
+            broker.notify_workers(each.work)
+        while rows.filter(answer__isnull=True).exists():
             workers.require()
             if time.monotonic() > began + MAX_SECONDS:
                 raise workers.WorkerUnavailable(
@@ -33,11 +41,14 @@ def call_worker(kind: str, order: Any) -> Any:
                 )
             with while_waiting():
                 time.sleep(min(0.25, max(workers.POLL_SECONDS, (time.monotonic() - began) / 20)))
+        answers = dict(rows.values_list("pk", "answer"))
     finally:
-        row.delete()
-    if "error" in answer:
-        raise InputError(answer["error"])
-    return answer["value"]
+        rows.delete()
+    if len(answers) < len(calls):
+        raise workers.WorkerUnavailable("The work was lost. Send it again.")
+    if error := next((each["error"] for each in answers.values() if "error" in each), None):
+        raise InputError(error)
+    return [answers[each.pk]["value"] for each in calls]
 
 
 @cache
@@ -46,8 +57,9 @@ def sandbox_slots() -> threading.Semaphore:
     return threading.Semaphore(get_runtime().settings.sandboxes)
 
 
-def waiting_calls() -> QuerySet[WorkerCall]:
-    return WorkerCall.objects.filter(answer__isnull=True).only("id")
+def waiting_calls(are_shares: bool | None = None) -> QuerySet[WorkerCall]:
+    waiting = WorkerCall.objects.filter(answer__isnull=True).only("id")
+    return waiting if are_shares is None else waiting.filter(is_share=are_shares)
 
 
 def answer(

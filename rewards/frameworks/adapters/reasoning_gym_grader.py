@@ -32,6 +32,10 @@ def grade(task: Any, trajectory: Any) -> dict[str, Any]:
         return {"value": 0, "explanation": f"{said} The scorer raised {type(error).__name__}."}
 
 
+def list_sets() -> list[str]:
+    return sorted(DATASETS.keys() - {"composite"})  # which only mixes the others
+
+
 def describe(count: int, seed: int) -> dict[str, Any]:
     name = SETTINGS["name"]
     if name not in DATASETS:

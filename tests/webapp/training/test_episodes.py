@@ -9,10 +9,13 @@ from tests import standin as models
 from tests.agents import task_with
 from tests.samples import wait_for
 from tests.webapp.training.test_scoring import RANKED, with_held_out
+from webapp import jobs
+from webapp.catalog import scoring
 from webapp.runs.models import Rollout
 from webapp.training import capacity, episode_api
 from webapp.training.models import LiveEpisode
 from webapp.work import leases, workers
+from webapp.work.models import Worker
 from webapp.work.runtime import get_runtime
 
 COUNTED = {
@@ -255,6 +258,34 @@ def test_an_episode_is_played_and_graded_with_its_own_seed(api, train, make_envi
     assert rollout.seed == test["seed"] == 77
 
 
+@pytest.mark.parametrize(("command", "reward"), [("echo 1 >a", 1), ("date +%N >a", None)])
+def test_another_worker_goes_on_only_from_the_same_state(train, make_environment, command, reward):
+    made = {"parts": [{"name": "both", "grader": {"type": "command", "run": "test -f a -a -f b"}}]}
+    trainer = train(make_environment([task_with()], made, tools=["bash"]))
+    episode = trainer.reset()
+    trainer.step(episode, tool="bash", arguments={"command": command})
+    leases.revoke(f"episodes:{trainer.id}")
+    seen = trainer.step(episode, tool="bash", arguments={"command": "cp a b"})
+    end = seen if seen["done"] else trainer.step(episode, say="Done.")
+    assert (end["reward"], "Its worker ended" in end["reason"]) == (reward, reward is None)
+
+
+def test_a_batch_is_shared_among_workers_in_order(train, make_environment, monkeypatch):
+    made = {"parts": [{"name": "made", "grader": {"type": "command", "run": "test -f a"}}]}
+    trainer, sizes, in_worker = train(make_environment([task_with()], made)), [], scoring.in_worker
+    Worker.objects.create(name="another", seen=timezone.now() + timedelta(minutes=1))
+    wait_for(lambda: workers.alive_workers().count() > 1)
+
+    def counting(order):
+        sizes.append(len(order["items"]))
+        return in_worker(order)
+
+    monkeypatch.setitem(jobs.CALL_HANDLERS, "score", counting)
+    attempts = [{"task": 1, "files": {"a" if n % 3 else "b": ""}} for n in range(6)]
+    assert [each["reward"] for each in trainer.score(attempts)] == [0, 1, 1] * 2
+    assert sorted(sizes) == [2, 4]
+
+
 def test_an_episode_that_the_workers_have_no_room_for_is_refused_at_its_start(
     api, train, trainer, environment, make_environment, settings
 ):
@@ -266,10 +297,5 @@ def test_an_episode_that_the_workers_have_no_room_for_is_refused_at_its_start(
     assert train(environment).reset()["episode"]  # it needs no sandbox
     api("post", f"episodes/{first['episode']}/close/")
     other.reset()
-    both = [trainer.id, other.id]
-    assert capacity.fit_here(both)
-    settings.EPISODES = 1  # a smaller worker would leave the second training to another
-    assert not capacity.fit_here(both)
-    settings.EPISODES = 2
     api("post", f"runs/{trainer.id}/cancel/")
     assert other.reset()["episode"]

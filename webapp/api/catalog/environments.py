@@ -51,6 +51,7 @@ class EnvironmentBrief(ApiOutput):
     id: int
     name: str
     description: str
+    tags: list[str]
     archived: bool
     version: int = Field(validation_alias="head_number")
 

@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Any
 
-from pydantic import BaseModel, Field
+from pydantic import AliasPath, BaseModel, Field
 
 from environments.common.config import Config
 from environments.common.errors import InputError
@@ -64,6 +64,7 @@ class UploadOut(ApiOutput):
     environment: int | None = Field(validation_alias="environment_id")
     recording: int | None = Field(validation_alias="recording_id")
     run: int | None = Field(description="That holds the imported trajectories.")
+    suite: int | None = Field(None, validation_alias=AliasPath("options", "suite"))
     warning: str = Field(
         "", description="Once it is done: the reward tests that do not hold, or did not run."
     )
@@ -114,14 +115,14 @@ def list_recordings(call: ApiRequest, id: int, query: Paging) -> Page[RecordingO
 def upload_tasks(call: ApiRequest, id: int, file: uploads.File | None) -> UploadOut:
     """Keeps the file for a day. Start its import next."""
     environment = environment_of(call, id)
-    return _shown(uploads.receive(call.access, Upload.Purpose.TASKS, environment, file))
+    return show_upload(uploads.receive(call.access, Upload.Purpose.TASKS, environment, file))
 
 
 @endpoint(Role.EDITOR, 201)
 def upload_attempts(call: ApiRequest, id: int, file: uploads.File | None) -> UploadOut:
     """Keeps the file for a day. Start its import next."""
     environment = environment_of(call, id)
-    return _shown(uploads.receive(call.access, Upload.Purpose.ATTEMPTS, environment, file))
+    return show_upload(uploads.receive(call.access, Upload.Purpose.ATTEMPTS, environment, file))
 
 
 @endpoint(Role.EDITOR)
@@ -133,19 +134,19 @@ def preview_generator(call: ApiRequest, id: int, body: generating.Generation) ->
 @endpoint(Role.EDITOR, 202)
 def generate_tasks(call: ApiRequest, id: int, body: generating.Generation) -> UploadOut:
     """Read the upload until it is done or failed."""
-    return _shown(generating.start(call.access, environment_of(call, id), body))
+    return show_upload(generating.start(call.access, environment_of(call, id), body))
 
 
 @endpoint(Role.EDITOR, 202)
 def import_environment(call: ApiRequest, file: uploads.File | None) -> UploadOut:
     """From a zipped folder, or zipped Harbor tasks. Read the upload until it is done or failed."""
-    return _shown(uploads.receive(call.access, Upload.Purpose.ENVIRONMENT, None, file))
+    return show_upload(uploads.receive(call.access, Upload.Purpose.ENVIRONMENT, None, file))
 
 
 @endpoint(Role.EDITOR, 202)
 def import_framework(call: ApiRequest, body: FrameworkSource) -> UploadOut:
     """From reasoning-gym, TextArena, verifiers or OpenEnv. Read the upload until it is done."""
-    return _shown(frameworks.start(call.access, body))
+    return show_upload(frameworks.start(call.access, body))
 
 
 @endpoint(Role.EDITOR, 202)
@@ -154,14 +155,14 @@ def import_trajectories(
 ) -> UploadOut:
     """Another tool's file, or an archive of many. Read the upload until it is done: it names the
     run. A trainer's log also makes a training, which has the run's id."""
-    return _shown(uploads.receive(call.access, Upload.Purpose.TRAJECTORIES, None, file, query))
+    return show_upload(uploads.receive(call.access, Upload.Purpose.TRAJECTORIES, None, file, query))
 
 
 @endpoint(Role.EDITOR)
 def get_upload(call: ApiRequest, id: int) -> UploadOut:
     upload = _upload(call, id)
     warning = reward_tests.warning_for_upload(upload, call.visibility)
-    return _shown(upload).model_copy(update={"warning": warning})
+    return show_upload(upload).model_copy(update={"warning": warning})
 
 
 @endpoint(Role.EDITOR)
@@ -176,14 +177,14 @@ def start_import(call: ApiRequest, id: int, body: ImportRequest) -> UploadOut:
     """Read the upload until it is done or failed. A failed one can be started again."""
     upload = _upload(call, id)
     uploads.queue(upload, _options(upload, body))
-    return _shown(upload)
+    return show_upload(upload)
 
 
 @endpoint(Role.EDITOR)
 def cancel_import(call: ApiRequest, id: int) -> UploadOut:
     upload = _upload(call, id)
     uploads.cancel(upload)
-    return _shown(upload)
+    return show_upload(upload)
 
 
 def _shown_preview(found: previews.UploadPreview) -> ImportPreview:
@@ -217,5 +218,5 @@ def _upload(call: ApiRequest, id: int) -> Upload:
     return call.load(call.access.project.uploads.all(), pk=id)
 
 
-def _shown(upload: Upload) -> UploadOut:
+def show_upload(upload: Upload) -> UploadOut:
     return UploadOut.model_validate(upload)

@@ -11,8 +11,10 @@ from webapp.api.catalog.environments import environment_of
 from webapp.api.catalog.grading import ScoreRecord
 from webapp.api.paging import Page, Paging
 from webapp.api.routing import ApiRequest, endpoint
+from webapp.api.suites.runs import suite_run_of
 from webapp.catalog import versions
 from webapp.database import limited_concurrency
+from webapp.suites.training import trainings as suite_trainings
 from webapp.training import downloads, episode_api, monitor, scoring, trainings
 from webapp.training.episode_api import Observation
 from webapp.training.models import LiveEpisode, TrainingSession
@@ -22,6 +24,7 @@ from webapp.training.schemas import FinishRequest, ResetRequest, StepRequest, Tr
 
 class NewTraining(trainings.TrainingSettings):
     environment: int
+    suite_run: int | None = Field(None, description="The suite's training that it is a member of.")
 
 
 class TrainingQuery(Paging):
@@ -97,7 +100,10 @@ def list_trainings(call: ApiRequest, query: TrainingQuery) -> Page[TrainingBrief
 def start_training(call: ApiRequest, body: NewTraining) -> TrainingBrief:
     """It pins one version. Cancel and delete it as a run."""
     environment = environment_of(call, body.environment)
-    return monitor.make_brief(trainings.start(environment, body, call.access.user))
+    if body.suite_run is None:
+        return monitor.make_brief(trainings.start(environment, body, call.access.user))
+    whole = suite_run_of(call, body.suite_run)
+    return monitor.make_brief(suite_trainings.join(whole, environment, body, call.access.user))
 
 
 @endpoint(Role.VIEWER)

@@ -23,12 +23,7 @@ FOUND = 1
 
 def audit(arguments: Namespace) -> None:
     running.end_on_signals()
-    names = ("sample", "all", "seed", "search_budget", "red_team_tries")
-    settings = audits.AuditSettings(**{name: getattr(arguments, name) for name in names})
-    protocol, _, model = arguments.red_team.partition(":")
-    if arguments.red_team and not (protocol in protocols() and model.strip()):
-        forms = ", ".join(f"{each}:MODEL" for each in protocols())
-        raise InputError(f"--red-team should be one of {forms}")
+    settings, (protocol, model) = settings_of(arguments)
     folder = EnvironmentFolder.open(arguments.folder)
     measure.warm_up()
     project = install.prepare()
@@ -54,16 +49,27 @@ def audit(arguments: Namespace) -> None:
         raise InputError(report.headline)
 
 
+def settings_of(arguments: Namespace) -> tuple[audits.AuditSettings, tuple[str, str]]:
+    """With the protocol and the model of the red team, if there is one."""
+    names = ("sample", "all", "seed", "search_budget", "red_team_tries")
+    settings = audits.AuditSettings(**{name: getattr(arguments, name) for name in names})
+    protocol, _, model = arguments.red_team.partition(":")
+    if arguments.red_team and not (protocol in protocols() and model.strip()):
+        forms = ", ".join(f"{each}:MODEL" for each in protocols())
+        raise InputError(f"--red-team should be one of {forms}")
+    return settings, (protocol, model)
+
+
 def _lines(report: AuditReport) -> Iterator[str]:
     yield report.headline
     for finding in report.findings:
-        yield from ("", f"{finding.number}. {_titled(finding)}", f"   {finding.message}")
+        yield from ("", f"{finding.number}. {titled(finding)}", f"   {finding.message}")
         yield from [f"   It also lets through: {', '.join(finding.also)}."] if finding.also else []
         yield from [f"   It said: {excerpt(finding.attempt, 200)}"] if finding.attempt else []
         yield f"   Fix: {finding.fix}"
         yield from (f"   Replay: /rollouts/{each.rollout}/" for each in finding.examples[:1])
     yield ""
-    yield from (f"Accepted: {_titled(each)}. {each.accepted}" for each in report.accepted)
+    yield from (f"Accepted: {titled(each)}. {each.accepted}" for each in report.accepted)
     yield from (f"Note, {each.probe}: {each.message}" for each in report.notes)
     for case in report.new_cases:
         yield f"New case {case.number}, for task {case.task}: {case.summary}"
@@ -79,7 +85,7 @@ def _lines(report: AuditReport) -> Iterator[str]:
         yield f"{lead}: {', '.join(names)}. {reason}"
 
 
-def _titled(finding: Finding) -> str:
+def titled(finding: Finding) -> str:
     return f"{finding.probe} ({finding.harm})" + (
         f", through “{finding.part}”" if finding.part else ""
     )

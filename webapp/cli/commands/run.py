@@ -7,6 +7,7 @@ from typing import Any
 
 from django.utils import timezone
 
+from environments.agents.spec import AgentSpec
 from environments.common.errors import InputError
 from environments.common.text import make_storable, quoted
 from environments.formats.attempts import read_attempts
@@ -30,26 +31,10 @@ from webapp.runs.reports.summary import summarize
 
 def run(arguments: Namespace) -> None:
     running.end_on_signals()
-    kind, _, name = arguments.policy.partition(":")
-    if kind not in (("recorded", *protocols()) if name else ("reference", "noop")):
-        raise InputError(
-            f"the policy {quoted(arguments.policy)} is none of reference, noop, recorded:FILE, "
-            "openai:MODEL, responses:MODEL and anthropic:MODEL"
-        )
-    user_kind, _, user_model = (arguments.user_policy or "").partition(":")
-    if arguments.user_policy and not (user_model and user_kind in protocols()):
-        raise InputError("--user-policy should be openai:MODEL, responses:MODEL or anthropic:MODEL")
-    settings = _settings(arguments, "model" if kind in protocols() else kind)
+    (kind, name), (user_kind, user_model) = policies_of(arguments)
+    settings = settings_of(arguments)
     folder = EnvironmentFolder.open(arguments.folder)
-    agent = agent_flags.own_agent(arguments)
-    if (agent or arguments.agent) and kind not in protocols():
-        raise InputError("an agent needs a model as the policy, such as openai:MODEL")
-    project = install.prepare()
-    if agent and arguments.save_agent:
-        saved = project.agents.filter(name=agent.name).first() or SavedAgent(project=project)
-        agents.save(saved, agent)
-    elif arguments.agent:
-        agent = agents.find(project, arguments.agent)
+    project, agent = prepare(arguments)
     if folder.manifest.harness.user == "model" and kind in protocols() and not user_model:
         raise InputError("a model simulates the user here: name it with --user-policy")
     with (
@@ -61,10 +46,7 @@ def run(arguments: Namespace) -> None:
         version = _store(project, folder, arguments.overwrite)
         chosen: dict[str, Any] = {"version": version.number}
         if kind == "recorded":
-            table = Table.at(Path(name).expanduser())
-            table.count()
-            attempts = read_attempts(table.rows())
-            chosen["recording"] = recordings.create(version, make_storable(table.name), attempts).pk
+            chosen["recording"] = store_recording(version, Path(name).expanduser())
         settings = settings.model_copy(update=chosen)
         limit = None if kind == "recorded" else settings.limit
         local_repositories.read_for_other_workers(settings.tasks.to_run(version)[:limit])
@@ -74,6 +56,40 @@ def run(arguments: Namespace) -> None:
     print(summary.model_dump_json() if arguments.json else in_words(summary))
     if launched.state == Run.State.FAILED:
         raise InputError(launched.reason)
+
+
+def policies_of(arguments: Namespace) -> tuple[tuple[str, str], tuple[str, str]]:
+    """The kind and the name of the policy, and of the one that simulates the user."""
+    kind, _, name = arguments.policy.partition(":")
+    if kind not in (("recorded", *protocols()) if name else ("reference", "noop")):
+        raise InputError(
+            f"the policy {quoted(arguments.policy)} is none of reference, noop, recorded:FILE, "
+            "openai:MODEL, responses:MODEL and anthropic:MODEL"
+        )
+    user_kind, _, user_model = (arguments.user_policy or "").partition(":")
+    if arguments.user_policy and not (user_model and user_kind in protocols()):
+        raise InputError("--user-policy should be openai:MODEL, responses:MODEL or anthropic:MODEL")
+    return (kind, name), (user_kind, user_model)
+
+
+def prepare(arguments: Namespace) -> tuple[Project, AgentSpec | None]:
+    kind = arguments.policy.partition(":")[0]
+    agent = agent_flags.own_agent(arguments)
+    if (agent or arguments.agent) and kind not in protocols():
+        raise InputError("an agent needs a model as the policy, such as openai:MODEL")
+    project = install.prepare()
+    if agent and arguments.save_agent:
+        saved = project.agents.filter(name=agent.name).first() or SavedAgent(project=project)
+        agents.save(saved, agent)
+    elif arguments.agent:
+        agent = agents.find(project, arguments.agent)
+    return project, agent
+
+
+def store_recording(version: Version, path: Path) -> int:
+    table = Table.at(path)
+    table.count()
+    return recordings.create(version, make_storable(table.name), read_attempts(table.rows())).pk
 
 
 def _store(project: Project, folder: EnvironmentFolder, overwrite: bool) -> Version:
@@ -88,7 +104,10 @@ def _store(project: Project, folder: EnvironmentFolder, overwrite: bool) -> Vers
     return version
 
 
-def _settings(arguments: Namespace, policy: str) -> LaunchSettings:
+def settings_of(arguments: Namespace) -> LaunchSettings:
+    kind = arguments.policy.partition(":")[0]
+    policy = "model" if kind in protocols() else kind
+
     def given(*names: str) -> dict[str, Any]:
         values = {name: getattr(arguments, name) for name in names}
         return {name: value for name, value in values.items() if value is not None}

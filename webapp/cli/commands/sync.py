@@ -24,25 +24,38 @@ from rewards.sync.state import SyncLink, SyncState
 from webapp.cli.remote_contents import RemoteContents, send_contents
 
 CONFLICT = 1  # the exit status
+ADVICE = (
+    "To keep the folder’s side of these, push with --overwrite. To keep the server’s, pull with "
+    "--overwrite."
+)
 TRIES = 8  # of a push, while others keep saving first
 
 
 def push(arguments: Namespace) -> None:
-    with _opened(arguments) as sync:
-        sync.push()
+    with opened(arguments) as (server, runtime):
+        FolderSync(server, runtime, arguments).push()
 
 
 def pull(arguments: Namespace) -> None:
-    with _opened(arguments) as sync:
-        sync.pull()
+    with opened(arguments) as (server, runtime):
+        FolderSync(server, runtime, arguments).pull()
+
+
+class SyncConflict(Exception):
+    """Both sides have edited the same thing, and nothing was changed."""
+
+
+def _manifest_at(path: Path) -> Path:
+    return path if path.suffix == ".yaml" and not path.is_dir() else path / MANIFEST
 
 
 @contextmanager
-def _opened(arguments: Namespace) -> Iterator["FolderSync"]:
+def opened(arguments: Namespace) -> Iterator[tuple[rewardlab.Server, SandboxRuntime]]:
+    """It exits on a conflict."""
     if not (arguments.url or os.environ.get("REWARDLAB_URL")):
         raise InputError("give the server’s address with --url, or set REWARDLAB_URL")
     path: Path = arguments.folder
-    manifest = path if path.suffix == ".yaml" and not path.is_dir() else path / MANIFEST
+    manifest = _manifest_at(path)
     try:
         with ExitStack() as stack:
             server = rewardlab.connect(arguments.url)
@@ -50,7 +63,10 @@ def _opened(arguments: Namespace) -> Iterator["FolderSync"]:
                 stack.callback(os.close, lock := os.open(manifest.parent, os.O_DIRECTORY))
                 fcntl.flock(lock, fcntl.LOCK_EX)
             runtime = stack.enter_context(user_cache.open_runtime())
-            yield FolderSync(server, manifest, runtime, arguments)
+            yield server, runtime
+    except SyncConflict as conflict:
+        print(_printable(f"rewardlab: Conflict. {conflict} {ADVICE}"), file=sys.stderr)
+        sys.exit(CONFLICT)
     except rewardlab.RewardlabError as error:
         raise InputError(str(error)) from error
     except BrokenPipeError:
@@ -61,10 +77,17 @@ def _opened(arguments: Namespace) -> Iterator["FolderSync"]:
 
 class FolderSync:
     def __init__(
-        self, server: rewardlab.Server, manifest: Path, runtime: SandboxRuntime, flags: Namespace
+        self,
+        server: rewardlab.Server,
+        runtime: SandboxRuntime,
+        flags: Namespace,
+        listed: list[dict[str, Any]] | None = None,
     ) -> None:
-        self.server, self.manifest, self.runtime, self.flags = server, manifest, runtime, flags
-        self.state = SyncState.read(manifest)
+        """`listed` holds the server's environments, for a caller that has read them."""
+        self.server, self.runtime, self.flags, self._listed = server, runtime, flags, listed
+        self.manifest = _manifest_at(flags.folder)
+        self.state = SyncState.read(self.manifest)
+        self.environment_id = 0  # on the server, once that is known
 
     def push(self) -> None:
         local = SyncedContents.of_folder(EnvironmentFolder.open(self.flags.folder), self.runtime)
@@ -75,6 +98,7 @@ class FolderSync:
             except rewardlab.Refused as error:
                 if error.status != 409 or not tries_left:
                     raise
+                self._listed = None
         return None
 
     def _create(self, local: SyncedContents) -> None:
@@ -151,11 +175,13 @@ class FolderSync:
 
     def _find(self, name: str | None) -> RemoteContents | None:
         """By the flag, by the last time, or by its name. A new folder goes by its own name."""
+        if isinstance(self.flags.environment, int):
+            return RemoteContents.at(self.server, self.flags.environment)
         if self.flags.environment:
             return RemoteContents.at(self.server, self.server.find(self.flags.environment)["id"])
         if linked := RemoteContents.linked(self.server, self.state):
             return linked
-        listed = self.server.environments()
+        listed = self.server.environments() if self._listed is None else self._listed
         if name is None:
             own = _letters(self.manifest.resolve().parent.name)
             found = [each for each in listed if _letters(each["name"]) == own]
@@ -171,7 +197,7 @@ class FolderSync:
     def _merge(
         self, remote: RemoteContents, source: Items, target: Items, *, is_push: bool
     ) -> merge.MergeResult:
-        """It exits on a conflict."""
+        self.environment_id = remote.id
         link = self.state.find(remote.id, remote.created)
         base = link.digests if link else None
         result = merge.merge(base, source, target, overwrite=self.flags.overwrite)
@@ -183,16 +209,11 @@ class FolderSync:
         cause = f"The folder and the server both have edits to: {what}."
         if link is None:
             cause = f"The folder was never in step with {remote.link}, and they differ in: {what}."
-        advice = (
-            "Nothing was changed. To keep the folder’s side of these, push with --overwrite. "
-            "To keep the server’s, pull with --overwrite."
-        )
-        print(_printable(f"rewardlab: Conflict. {cause} {advice}"), file=sys.stderr)
-        sys.exit(CONFLICT)
+        raise SyncConflict(f"{cause} Nothing was changed.")
 
     def _record(self, remote: RemoteContents, items: Items) -> None:
         """The other side now has these items, or its own later edits of them."""
-        digests = merge.digests_of(items)
+        self.environment_id, digests = remote.id, merge.digests_of(items)
         self.state.record(SyncLink(environment=remote.id, created=remote.created, digests=digests))
 
 

@@ -75,7 +75,11 @@ def receive(
     )
     upload.file.save(uuid.uuid4().hex, file)
     try:
-        if purpose in (Upload.Purpose.ENVIRONMENT, Upload.Purpose.TRAJECTORIES):
+        if purpose in (
+            Upload.Purpose.ENVIRONMENT,
+            Upload.Purpose.SUITE,
+            Upload.Purpose.TRAJECTORIES,
+        ):
             queue(upload, options or Config())
         else:
             open_table(upload).head(SAMPLE_ROWS)

@@ -90,6 +90,7 @@ _SECTION_OF = {
     "items": "review",
     "rollouts": "runs",
     "trainings": "runs",
+    "suite-runs": "suites",
 }
 
 
@@ -99,6 +100,8 @@ def section(context: RequestContext) -> str:
     upload = context.get("upload")
     if upload and upload.purpose == "trajectories":
         return "runs"
+    if upload and upload.purpose == "suite":
+        return "suites"
     segments = context.request.path.strip("/").split("/")
     first = segments[2] if segments[0] == "projects" and segments[2:] else segments[0]
     return _SECTION_OF.get(first, first)
@@ -133,6 +136,26 @@ def environment_tabs(context: RequestContext) -> list[tuple[str, str, bool]]:
     if upload := context.get("upload"):
         here = f"upload-{upload.purpose}"
     return [(routes[0], label, here in routes) for label, routes in _ENVIRONMENT_TABS.items()]
+
+
+_SUITE_TABS = {
+    "Health": ("suite",),
+    "Compare": ("suite-compare",),
+    "Difficulty": ("suite-difficulty",),
+    "Overlap": ("suite-overlap",),
+    "Reward parts": ("suite-parts", "share-part"),
+    "Runs": ("suite-runs", "launch-suite", "suite-run"),
+    "Train": ("suite-train",),
+    "Members": ("suite-members",),
+    "Settings": ("suite-settings",),
+}
+
+
+@register.simple_tag(takes_context=True)
+def suite_tabs(context: RequestContext) -> list[tuple[str, str, bool]]:
+    match = context.request.resolver_match
+    here = match.url_name if match else None
+    return [(routes[0], label, here in routes) for label, routes in _SUITE_TABS.items()]
 
 
 _REVIEW_TABS = {

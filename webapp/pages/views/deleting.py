@@ -18,10 +18,12 @@ from webapp.deleting.projects import ProjectDeletion
 from webapp.deleting.recordings import RecordingDeletion
 from webapp.deleting.review import LabelDeletion, QueueDeletion
 from webapp.deleting.runs import RunDeletion
+from webapp.deleting.suites import SuiteDeletion
 from webapp.deleting.uploads import UploadDeletion
 from webapp.pages.access import PageRequest, go, page
 from webapp.review.models import Label, Queue
 from webapp.runs.models import Run
+from webapp.suites.models import Suite
 
 GROWING = ("rollout", "training step", "queue item")  # while work is under way, which then stops
 
@@ -53,6 +55,13 @@ def environment(request: PageRequest, environment: Environment) -> HttpResponse:
     back = reverse("environment-settings", args=[environment.pk])
     afterwards = reverse("environments", args=[environment.project_id])
     return _confirm(request, EnvironmentDeletion(environment), back, afterwards)
+
+
+@never_cache
+@page(Suite, get=Role.OWNER, post=Role.OWNER)
+def suite(request: PageRequest, suite: Suite) -> HttpResponse:
+    back = reverse("suite-settings", args=[suite.pk])
+    return _confirm(request, SuiteDeletion(suite), back, reverse("suites", args=[suite.project_id]))
 
 
 @never_cache

@@ -42,6 +42,11 @@ def choose_trajectories(request: PageRequest, project: Project) -> HttpResponse:
     return _choose(request, Upload.Purpose.TRAJECTORIES, None)
 
 
+@page(Project, get=Role.EDITOR, post=Role.EDITOR)
+def choose_suite(request: PageRequest, project: Project) -> HttpResponse:
+    return _choose(request, Upload.Purpose.SUITE, None)
+
+
 def _choose(request: PageRequest, purpose: str, environment: Environment | None) -> HttpResponse:
     form = ConfigForm(ImportNames if purpose == Upload.Purpose.TRAJECTORIES else Config, request)
     if request.method == "POST":
@@ -80,6 +85,8 @@ def upload(request: PageRequest, upload: Upload) -> HttpResponse:
     if upload.run:
         run = Run.objects.filter(pk=upload.run).first()
         return go(request, run.home if run else reverse("run", args=[upload.run]), upload.message)
+    if upload.state == Upload.State.DONE and upload.purpose == Upload.Purpose.SUITE:
+        return go(request, reverse("suite", args=[upload.options["suite"]]), upload.message)
     if upload.state == Upload.State.DONE and upload.environment:
         url = upload.environment.get_absolute_url()
         if upload.recording:
@@ -109,7 +116,7 @@ def upload(request: PageRequest, upload: Upload) -> HttpResponse:
             request, failure=upload.message, purpose=upload.purpose, form=form, upload=upload
         )
     if upload.environment is None or upload.purpose == Upload.Purpose.TRAJECTORIES:
-        return _chooser(request, failure=upload.message, upload=upload)
+        return _chooser(request, failure=upload.message, purpose=upload.purpose, upload=upload)
     return _map(request, upload, upload.environment)
 
 

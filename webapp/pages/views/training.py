@@ -58,7 +58,6 @@ def train(request: PageRequest, environment: Environment) -> HttpResponse:
     audit = audits.list_audits(environment).filter(version=version).first()
     is_hidden = audit and audit.pk in request.visibility.hidden_runs
     counts = {split: downloads.tasks_of(version, split).count() for split in ("train", "held_out")}
-    harness = version.harness
     address = request.build_absolute_uri("/").rstrip("/")
     context = {
         "environment": environment,
@@ -72,9 +71,7 @@ def train(request: PageRequest, environment: Environment) -> HttpResponse:
         "report": audits.report_of(audit) if audit and not is_hidden else None,
         "counts": counts,
         "obstacles": downloads.reasons_not_to_train(version),
-        "is_interactive": bool(
-            harness.tool_specs or harness.has_instances or harness.answers_replies
-        ),
+        "is_interactive": downloads.is_interactive(version),
         "address": address,
         "step_seconds": 2 * worker_calls.MAX_SECONDS,  # a last step is played, and then graded
         "first_task": downloads.tasks_of(version, "train").values_list("key", flat=True).first(),

@@ -120,7 +120,9 @@ class _RunDriver:
         self.judge_client, self.judge_tokens = policies.make_judge_client(run, launch), 0
         self.pipeline = GradingPipeline[RolloutJob](self.runner, self.judge_client, self._on_graded)
         self.judge_queue = self.pipeline.judge_queue
-        self.slots = SharedLimit(run.work, launch.concurrency if run.type.is_shareable else None)
+        self.slots = SharedLimit(
+            run.limit_name, launch.concurrency if run.type.is_shareable else None
+        )
         self.at_once = self.runner.at_once(launch.concurrency)
         self.tick = workers.POLL_SECONDS if run.type.is_interactive else TICK_SECONDS
         self.token_limit, self.tokens = run.token_limit, run.tokens_spent

@@ -24,7 +24,10 @@ def runs_wanting_help() -> QuerySet[Run]:
         state=Run.State.RUNNING,
         kind__in=kinds_with(is_shareable=True),
     )
-    if not (found := list(runs.only("kind", "launch"))):
+    found = [
+        run for run in runs.only("kind", "launch", "plan") if run.type.has_its_rollouts(run.plan)
+    ]
+    if not found:
         return runs.none()
     taking_part = Counter(name.partition("/")[0] for name in leases.held_work())
     return runs.filter(
@@ -34,7 +37,7 @@ def runs_wanting_help() -> QuerySet[Run]:
 
 def call_for_help(run: Run) -> None:
     """So that others need not wait for their next sweep."""
-    if not run.type.is_shareable:
+    if not (run.type.is_shareable and run.type.has_its_rollouts(run.plan)):
         return
     wanted = min(_max_workers(run), workers.alive_workers().count())
     if wanted > 1:

@@ -75,7 +75,7 @@ def make_judge_client(run: Run, launch: LaunchSettings) -> JudgeClient:
         raise PolicyUnusable(str(error)) from error
     made.uses_cache = run.type.uses_judge_cache
     if run.type.is_shareable:
-        made.limiter = SharedLimit(f"{run.work} judges", launch.concurrency)
+        made.limiter = SharedLimit(f"{run.limit_name} judges", launch.concurrency)
     return made
 
 

@@ -245,6 +245,7 @@ class RunStore:
             yield job
 
     def _sampling_seed(self, task: Task, attempt: int) -> int:
+        attempt += self.run.plan.get("attempts_before", 0)
         return int(jsondata.digest([self.seed, task.id, attempt])[:8], 16) >> 1
 
     def _reusable_measurements(

@@ -104,13 +104,27 @@ def launch(
 ) -> Run:
     """The connections and the agent are for a caller that brings its own."""
     version = versions.version_of(environment, settings.version)
+    own = connection, user_connection, judge_connection
+    return start(*plan_launch(version, settings, author, *own, agent))
+
+
+def plan_launch(
+    version: Version,
+    settings: LaunchSettings,
+    author: User | None,
+    connection: Connection | None = None,
+    user_connection: Connection | None = None,
+    judge_connection: Connection | None = None,
+    agent: AgentSpec | None = None,
+) -> tuple[Run, list[PlannedRollout]]:
+    """It stores nothing."""
     check_not_imported(version)
     run = prepare(version, settings, author, connection, user_connection, judge_connection)
     run.launch.pop("agent", None)
     if settings.policy == "model" and (agent or settings.agent.strip()):
         _use_agent(run, settings, agent or agents.find(run.project, settings.agent))
     if settings.policy == "recorded":
-        recording = _recording(environment, settings)
+        recording = _recording(version.environment, settings)
         run.policy = f"recorded:{recording.name}"
         planned, run.notice = _plan_recorded(version, settings, recording)
     else:
@@ -128,7 +142,7 @@ def launch(
         if len(faults) == len(ids) and settings.policy == "model":
             raise task_checks.refusal(faults)
         run.notice = f"{task_checks.in_words(faults)} {run.notice}".strip()
-    return start(run, planned)
+    return run, planned
 
 
 def _use_agent(run: Run, settings: LaunchSettings, agent: AgentSpec) -> None:

@@ -162,6 +162,11 @@ class Run(models.Model):
         return f"{'play' if self.type.is_interactive else 'run'}:{self.pk}"
 
     @property
+    def limit_name(self) -> str:
+        """Of the limit on its rollouts in flight."""
+        return self.plan.get("shares_limit_of") or self.work
+
+    @property
     def harness(self) -> Harness:
         """That its policy met. A re-grade's version may have another."""
         return (self.played_version or self.version).harness

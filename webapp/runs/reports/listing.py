@@ -27,6 +27,7 @@ class RunFilter(Config):
     search: str = Field("", max_length=500)
     environment: int | None = None
     state: Run.State | None = None
+    with_suites: bool = Field(True, description="Also the runs of a suite's members.")
     sort: Literal["id", "-id", "name", "-name", "total", "-total", "mean", "-mean"] = "-id"
 
     def apply(self, project: Project, hidden: Collection[int] = ()) -> QuerySet[Run]:
@@ -34,6 +35,8 @@ class RunFilter(Config):
         runs = project.runs.select_related("environment", "version__reward", "author")
         if self.environment is not None:
             runs = runs.filter(environment__pk=self.environment)
+        if not self.with_suites:
+            runs = runs.filter(suite_members=None)
         if self.state:
             runs = runs.filter(state=self.state)
         runs = runs.filter(

@@ -1,4 +1,4 @@
-"""Train a model with TRL's GRPO against the environment that rewardlab_client.py is pinned to.
+"""Train a model with TRL's GRPO on the environment or suite that rewardlab_client.py is pinned to.
 
 pip install trl
 REWARDLAB_TOKEN=... python train.py
@@ -71,7 +71,7 @@ def main() -> None:
         reward_funcs=training.reward,
         train_dataset=Dataset.from_list(tasks),
         eval_dataset=Dataset.from_list(held_out) if held_out else None,
-        environment_factory=(lambda: training.environment_factory(True)) if has_tools else None,
+        environment_factory=training.environment_factories(concurrent=True),
     )
     trainer.train()
     trainer.save_model()

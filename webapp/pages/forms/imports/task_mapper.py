@@ -11,7 +11,7 @@ from typing import Any
 from environments.common import jsondata
 from environments.common.errors import InputError
 from environments.common.text import quoted
-from environments.formats.dataset_rows import is_dataset_row
+from environments.formats.dataset_rows import PROMPT_COLUMNS, is_dataset_row
 from environments.formats.tool_schemas import are_tools
 from webapp.imports.tables.merging import TaskImport
 from webapp.pages.forms.controls import Control
@@ -24,8 +24,7 @@ _TASK_FIELDS = {
     "prompt": (
         "Prompt",
         "Choose…",
-        "prompt question problem problem_statement input instruction query text "
-        "question_text stem ctx goal sentence messages conversations",
+        " ".join(PROMPT_COLUMNS),
     ),
     "target": (
         "Target",

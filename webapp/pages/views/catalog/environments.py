@@ -92,6 +92,7 @@ def settings(request: PageRequest, environment: Environment) -> HttpResponse:
     seen = digest(present)
     if form.posted:
         form.draft.setdefault("description", "")
+        form.draft.setdefault("tags", [])
         with form.checking():
             if request.POST.get("seen") != seen:  # these have no versions to fall back on
                 raise InputError(

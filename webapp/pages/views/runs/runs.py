@@ -42,7 +42,9 @@ _HAS_CONTROL = {"outcome", "groups", "stop", "task", "sort", "flag"}
 
 @page(Project, get=Role.VIEWER)
 def run_list(request: PageRequest, project: Project) -> HttpResponse:
-    return _list(request, filter_from(request, listing.RunFilter))
+    """A suite's run may have thousands of members, so theirs are listed only in a search."""
+    chosen = filter_from(request, listing.RunFilter)
+    return _list(request, chosen.model_copy(update={"with_suites": bool(chosen.search)}))
 
 
 @page(Environment, get=Role.VIEWER)
@@ -61,6 +63,7 @@ def _list(
         "page": shown,
         "hidden": request.visibility.hidden_runs,
         "states": Run.State.values,
+        "has_suite_runs": not chosen.with_suites and request.access.project.suites.exists(),
         "is_live": any(run.is_active for run in shown),
     }
     return render(request, "runs/runs.html", context)

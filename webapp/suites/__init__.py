@@ -1,0 +1,1 @@
+"""Suites: environments with weights, which are run, audited and trained on together."""

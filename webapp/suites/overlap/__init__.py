@@ -1,0 +1,1 @@
+"""Near-duplicate prompts: across members, across splits, and against a benchmark."""

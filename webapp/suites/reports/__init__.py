@@ -1,0 +1,1 @@
+"""What the runs of a suite show: totals, the board and the heatmap."""

@@ -1,0 +1,1 @@
+"""Running, auditing and validating all members of a suite."""

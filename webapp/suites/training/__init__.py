@@ -1,0 +1,1 @@
+"""Training on a suite: its export, and its monitor."""

@@ -1,0 +1,133 @@
+"""Which worker hosts which of a training's episodes.
+
+Each worker claims a fair share of those that are queued. If a worker is lost, another plays its
+episodes' actions again in a fresh sandbox, and goes on only if they lead to the same state.
+"""
+
+import math
+import time
+from collections.abc import Sequence
+from typing import NamedTuple
+from uuid import UUID
+
+from django.db.models import F, Q, QuerySet
+
+from environments.harness import Harness
+from environments.trajectory import Step
+from webapp.database import among
+from webapp.training import capacity, episodes
+from webapp.training.models import LiveEpisode, TrainingSession
+from webapp.work import leases, workers
+from webapp.work.leases import HeldLease
+
+SMALLEST_SHARE = 4  # fewer are not worth waiting for another worker
+LEFT_TO_OTHERS_SECONDS = workers.BEAT_SECONDS + 0.5  # by then each has swept, and taken its share
+OVERBOOKED_SECONDS = 15  # then one that no worker has room for is taken, since its trainer waits
+RECOVERY_SECONDS = 1
+MAX_LOSSES = 1  # an episode that has met more may be what kills the workers
+
+_in_sandboxes: set[int] = set()  # the episodes that this worker hosts, of all trainings
+
+
+class _HostedRow(NamedTuple):
+    id: int
+    taken: int
+    state: str
+    holder: UUID | None
+    has_sandbox: bool
+
+
+def hosted() -> QuerySet[LiveEpisode]:
+    found = LiveEpisode.objects.filter(state__in=LiveEpisode.HOSTED, training__run__deleted=False)
+    return found.exclude(training__run__state__in=TrainingSession.CLOSED)
+
+
+class EpisodeClaims:
+    """One worker's part in one training."""
+
+    def __init__(self, training: TrainingSession, held: HeldLease) -> None:
+        self.training, self.held = training, held
+        self.worker_count = 1
+        self._first_seen: dict[int, float] = {}  # of those that are queued
+        self._own_sandboxes: set[int] = set()
+        self._next_recovery = 0.0
+
+    def update(self) -> dict[int, int]:
+        """Claims its share. Gives the steps that were sent to each episode that it now hosts."""
+        if time.monotonic() >= self._next_recovery:
+            self._recover()
+        rows = self._rows()
+        if wanted := self._to_claim(rows):
+            with self.held.writing():
+                queued = LiveEpisode.objects.filter(
+                    pk__in=among(wanted), state=LiveEpisode.State.QUEUED
+                )
+                queued.update(state=LiveEpisode.State.PLAYING, holder=self.held.token)
+            rows = self._rows()
+        own = [row for row in rows if self._is_own(row)]
+        self._note_sandboxes({row.id for row in own if row.has_sandbox})
+        return {row.id: row.taken for row in own}
+
+    def close(self) -> None:
+        self._note_sandboxes(set())
+
+    def _note_sandboxes(self, ids: set[int]) -> None:
+        _in_sandboxes.difference_update(self._own_sandboxes - ids)
+        _in_sandboxes.update(ids)
+        self._own_sandboxes = ids
+
+    def _rows(self) -> list[_HostedRow]:
+        own = hosted().filter(training=self.training).order_by("id")
+        return [_HostedRow(*row) for row in own.values_list(*_HostedRow._fields)]
+
+    def _is_own(self, row: _HostedRow) -> bool:
+        return row.state == LiveEpisode.State.PLAYING and row.holder == self.held.token
+
+    def _to_claim(self, rows: list[_HostedRow]) -> list[int]:
+        now, wanted = time.monotonic(), []
+        queued = [row for row in rows if row.state == LiveEpisode.State.QUEUED]
+        self._first_seen = {row.id: self._first_seen.get(row.id, now) for row in queued}
+        share = max(SMALLEST_SHARE, math.ceil(len(rows) / self.worker_count))
+        share -= sum(map(self._is_own, rows))
+        room = capacity.episode_capacity() - len(_in_sandboxes) if queued else 0
+        for row in queued:
+            waited = now - self._first_seen[row.id]
+            is_due = share > 0 or waited > LEFT_TO_OTHERS_SECONDS
+            if not row.has_sandbox or (is_due and room > 0) or waited > OVERBOOKED_SECONDS:
+                wanted.append(row.id)
+                share, room = share - 1, room - row.has_sandbox
+        return wanted
+
+    def _recover(self) -> None:
+        """Queue again what lost workers had, where that can be played again."""
+        self._next_recovery = time.monotonic() + RECOVERY_SECONDS
+        self.worker_count = max(1, workers.alive_workers().count())
+        self.held.check()
+        playing = self.training.episodes.filter(state=LiveEpisode.State.PLAYING)
+        holders = set(playing.values_list("holder", flat=True).distinct())
+        if dead := holders - leases.holders(self.training.work):
+            lost = playing.filter(Q(holder__in=dead) | Q(holder=None))
+            with self.held.writing():
+                if _can_be_repeated(self.training.version.harness):
+                    again = lost.filter(losses__lt=MAX_LOSSES)
+                    again.update(state=LiveEpisode.State.QUEUED, losses=F("losses") + 1)
+                episodes.abort(lost, episodes.LOST)
+
+
+def _can_be_repeated(harness: Harness) -> bool:
+    """Not where an action may have reached the outside, or a model has played the user."""
+    has_network = harness.sandbox.network or (harness.env and harness.env.network)
+    has_remote = any(server.url for server in harness.mcp_servers)
+    return not (has_network or has_remote or harness.user == "model")
+
+
+def leads_to_same_state(again: Sequence[Step], first: Sequence[Step], harness: Harness) -> bool:
+    """For the latest of the steps that were played `again`.
+
+    Commands may print other times. Only what a class or a server says shows its state.
+    """
+    new, old = again[-1], first[len(again) - 1]
+    if harness.has_instances and (new.results, new.user) != (old.results, old.user):
+        return False
+    statuses = [[result.status for result in step.results] for step in (new, old)]
+    return new.after == old.after and statuses[0] == statuses[1]
