@@ -68,8 +68,11 @@ class RemotePolicy(base.Policy):
     ended: RolloutResult | None = None
     untold_opening: Opening | None = None
     earlier: Sequence[Step] = ()  # that a lost worker has played, and that are played again
+    earlier_opening: Opening | None = None  # that the trainer was told by that worker
 
-    def repeat(self, turns: Sequence[LiveStep]) -> None:
+    def repeat(self, episode: LiveEpisode, turns: Sequence[LiveStep]) -> None:
+        if episode.losses and episode.opening:
+            self.earlier_opening = Opening.from_plain(episode.opening)
         self.earlier = [Step.from_plain(turn.played) for turn in turns]
         self.taken = self.told = len(turns)
         for turn in turns:
@@ -77,12 +80,21 @@ class RemotePolicy(base.Policy):
 
     async def act(self, episode: base.EpisodeSpec, trajectory: Trajectory) -> Step:
         self.steps = list(trajectory.steps)
+        if not self._is_as_before(episode, trajectory):
+            raise base.PolicyError(episodes.LOST)
         if not self.steps and not self.earlier:
             self.untold_opening = trajectory.opening
-        is_repeating = 0 < len(self.steps) <= len(self.earlier)
-        if is_repeating and not hosting.leads_to_same_state(self.steps, self.earlier, self.harness):
-            raise base.PolicyError(episodes.LOST)
         return await self.actions.get()
+
+    def _is_as_before(self, episode: base.EpisodeSpec, trajectory: Trajectory) -> bool:
+        """Or else the trainer would be graded on an episode that it never saw."""
+        if not self.steps:
+            then, now = self.earlier_opening, trajectory.opening
+            return not (then and now) or then.observation == now.observation
+        if len(self.steps) > len(self.earlier):
+            return True
+        has_instances = self.harness.has_instances_for(episode.task)
+        return hosting.leads_to_same_state(self.steps, self.earlier, has_instances)
 
 
 _Report = tuple[int, int, Sequence[Step], RolloutResult | None, Opening | None]
@@ -188,7 +200,7 @@ class EpisodeServer:
         for episode, played in new:
             terms = episodes.reset_request_of(episode)
             policy = RemotePolicy(episode.pk, self.harness, terms.by_call, bool(terms.gateway))
-            policy.repeat(played)
+            policy.repeat(episode, played)
             self.policies[episode.pk] = policy
             self.tasks[episode.pk] = asyncio.create_task(self._play(policy, episode))
         for id_, action in actions:
@@ -212,9 +224,8 @@ class EpisodeServer:
                 logger.exception("Episode %s broke.", policy.id)
                 reason = f"It broke, which is a fault in Rewardlab ({type(error).__name__})."
             played = RolloutResult(Trajectory("", "", list(policy.steps), Stop.ERROR, reason))
-        if policy.earlier and len(played.trajectory.steps) <= len(
-            policy.earlier
-        ):  # it went on before
+        ends_sooner = len(played.trajectory.steps) <= len(policy.earlier)
+        if policy.earlier and ends_sooner:
             played.trajectory.stop, played.trajectory.error = Stop.ERROR, episodes.LOST
         policy.steps, policy.ended = played.trajectory.steps, played
 

@@ -13,6 +13,7 @@ from uuid import UUID
 from django.db.models import F, Q, QuerySet
 
 from environments.harness import Harness
+from environments.tasks import Task
 from environments.trajectory import Step
 from webapp.database import among
 from webapp.training import capacity, episodes
@@ -62,7 +63,10 @@ class EpisodeClaims:
                 queued = LiveEpisode.objects.filter(
                     pk__in=among(wanted), state=LiveEpisode.State.QUEUED
                 )
-                queued.update(state=LiveEpisode.State.PLAYING, holder=self.held.token)
+                # Workers that waited for each other's rows could deadlock.
+                free = queued.select_for_update(skip_locked=True, no_key=True)
+                claimed = queued.filter(pk__in=among(list(free.values_list("pk", flat=True))))
+                claimed.update(state=LiveEpisode.State.PLAYING, holder=self.held.token)
             rows = self._rows()
         own = [row for row in rows if self._is_own(row)]
         self._note_sandboxes({row.id for row in own if row.has_sandbox})
@@ -107,27 +111,32 @@ class EpisodeClaims:
         holders = set(playing.values_list("holder", flat=True).distinct())
         if dead := holders - leases.holders(self.training.work):
             lost = playing.filter(Q(holder__in=dead) | Q(holder=None))
+            harness = self.training.version.harness
+            found = lost.select_related("stored")
+            ids = [each.pk for each in found if _can_be_repeated(harness, each.stored.task)]
             with self.held.writing():
-                if _can_be_repeated(self.training.version.harness):
-                    again = lost.filter(losses__lt=MAX_LOSSES)
-                    again.update(state=LiveEpisode.State.QUEUED, losses=F("losses") + 1)
+                again = lost.filter(pk__in=among(ids), losses__lt=MAX_LOSSES)
+                again.update(state=LiveEpisode.State.QUEUED, losses=F("losses") + 1)
                 episodes.abort(lost, episodes.LOST)
 
 
-def _can_be_repeated(harness: Harness) -> bool:
+def _can_be_repeated(harness: Harness, task: Task) -> bool:
     """Not where an action may have reached the outside, or a model has played the user."""
-    has_network = harness.sandbox.network or (harness.env and harness.env.network)
-    has_remote = any(server.url for server in harness.mcp_servers)
+    has_network = task.sandbox.get("network", harness.sandbox.network)
+    has_network = has_network or (harness.env and harness.env.network)
+    has_remote = any(server.url for server in harness.mcp_servers) or not all(
+        map(task.is_own_server, task.mcp_servers)
+    )
     return not (has_network or has_remote or harness.user == "model")
 
 
-def leads_to_same_state(again: Sequence[Step], first: Sequence[Step], harness: Harness) -> bool:
+def leads_to_same_state(again: Sequence[Step], first: Sequence[Step], has_instances: bool) -> bool:
     """For the latest of the steps that were played `again`.
 
     Commands may print other times. Only what a class or a server says shows its state.
     """
     new, old = again[-1], first[len(again) - 1]
-    if harness.has_instances and (new.results, new.user) != (old.results, old.user):
+    if has_instances and (new.results, new.user) != (old.results, old.user):
         return False
     statuses = [[result.status for result in step.results] for step in (new, old)]
     return new.after == old.after and statuses[0] == statuses[1]

@@ -8,7 +8,10 @@ from django.utils.html import strip_tags
 
 from tests.samples import REWARD, write_files, write_folder
 from tests.standin import failure
+from webapp.runs.launch.launching import LaunchSettings
 from webapp.runs.models import Run
+from webapp.suites.models import Suite
+from webapp.suites.running import suite_runs
 
 CORRECT = REWARD["parts"][1]
 LOOSE = {"name": "correct", "grader": {"type": "contains"}}
@@ -100,6 +103,26 @@ def test_a_model_that_cannot_be_used_ends_it_early(make_suite, api, finish, conn
     body = {"policy": "model", "connection": connection.pk, "concurrency": 1}
     found = finish(api("post", f"{suite}runs/", body))
     assert (found["state"], found["members_ended"]) == ("failed", 5)
+
+
+def test_no_other_judge_takes_the_place_of_one_that_is_gone(make_suite, finish, connection):
+    judged = {"name": "tone", "grader": {"type": "rubric", "model": "m", "criteria": ["Polite."]}}
+    make_suite(judged=(1, [judged]), plain=(1, [CORRECT]))
+    own = suite_runs.OwnConnections(judge=connection)
+    started = suite_runs.launch(Suite.objects.get(), LaunchSettings(policy="noop"), None, own)
+    connection.delete()
+    errors = [each["error"] for each in finish({"id": started.pk})["environments"]]
+    assert errors == ["The judge’s connection no longer exists. Launch the suite again.", ""]
+
+
+def test_a_suite_without_tasks_has_empty_reports(make_suite, launch_model, api, work, editor):
+    suite, _ = make_suite(tasks=0, a=(1, [CORRECT]))
+    assert launch_model(suite, lambda *_: True)["members_broken"] == 1
+    api("post", f"{suite}overlap/", {})
+    work()
+    assert api("get", f"{suite}overlap/")["state"] == "finished"
+    for tab in ("", "compare/", "difficulty/", "overlap/", "train/"):
+        assert editor.get(f"/{suite}{tab}").status_code == 200
 
 
 def test_an_audit_repeats_only_what_has_changed(make_suite, api, finish):

@@ -1,3 +1,4 @@
+import shutil
 import sys
 from collections import Counter
 
@@ -9,6 +10,8 @@ import rewardlab
 from tests.samples import REWARD, manifest, write_files
 from webapp import cli
 from webapp.accounts import tokens
+from webapp.cli.commands.sync import FolderSync
+from webapp.suites.training import trainings
 from webapp.suites.training.mixture import interleave
 
 CORRECT = REWARD["parts"][1]
@@ -54,6 +57,10 @@ def test_one_task_set_and_one_reward_serve_all_members(make_suite, server, api, 
         assert "75.0%" in editor.get(f"/{path}").text
     with pytest.raises(rewardlab.RewardlabError, match="no member"):
         training.reward(["A: 1"], task=["1"])
+    training.finish()
+    training.reward(replies, **columns)
+    trainings.tidy()
+    assert api("get", f"suite-runs/{training.id}/")["state"] == "running"
     api("post", f"suite-runs/{training.id}/cancel/")
     with pytest.raises(rewardlab.Refused, match="cancelled"):
         training.reward(replies, **columns)
@@ -89,6 +96,15 @@ def test_push_and_pull_keep_a_folder_in_step(server, api, tmp_path, monkeypatch,
     c = api("post", "environments/", {"name": "C d"})["id"]
     weights = [{"environment": id_, "weight": w} for id_, w in ((a, 2), (b, 0.5), (c, 1))]
     api("post", f"{path}versions/", {"environments": weights})
+
+    def refuse(_):
+        raise cli.InputError("not now")
+
+    with monkeypatch.context() as failing:
+        failing.setattr(FolderSync, "pull", refuse)
+        assert "not now" in command("pull", folder)
+    assert command("push", folder) == 0
+    assert len(api("get", path)["environments"]) == 3
     assert command("pull", folder) == 0
     pulled = text.replace("- b\n", "- path: b\n    weight: 0.5\n  - path: c-d\n")
     assert (folder / "suite.yaml").read_text() == pulled
@@ -104,3 +120,8 @@ def test_push_and_pull_keep_a_folder_in_step(server, api, tmp_path, monkeypatch,
     assert f"the weight of environment {a}" in capsys.readouterr().err
     assert command("push", folder, "--overwrite") == 0
     assert [each["weight"] for each in api("get", path)["environments"]] == [3, 0.5, 1]
+    shutil.copytree(folder / "a", folder / "twin")
+    write_files(folder, {"twin/environment.yaml": manifest(name="Twin")})
+    (folder / "suite.yaml").write_text(pulled.replace("  - path: a", "  - twin\n  - path: a"))
+    assert command("push", folder).startswith("twin: it leads to the same environment")
+    assert api("get", f"environments/{a}/")["name"] == "A"

@@ -270,6 +270,30 @@ def test_another_worker_goes_on_only_from_the_same_state(train, make_environment
     assert (end["reward"], "Its worker ended" in end["reason"]) == (reward, reward is None)
 
 
+def test_a_task_with_the_network_is_not_played_again(train, make_environment):
+    task = task_with().model_copy(update={"sandbox": {"network": True}})
+    trainer = train(make_environment([task], COUNTED, tools=["bash"]))
+    episode = trainer.reset()
+    trainer.step(episode, **APPEND)
+    leases.revoke(f"episodes:{trainer.id}")
+    end = trainer.step(episode, say="Done.")
+    assert (end["reward"], "Its worker ended" in end["reason"]) == (None, True)
+
+
+def test_an_episode_that_opens_otherwise_after_a_loss_is_unscored(train, make_environment):
+    source = (
+        "import uuid\n"
+        "class Echo:\n"
+        "    def reset(self, task, seed): return uuid.uuid4().hex\n"
+        "    def step(self, action): return '', 0, True\n"
+    )
+    trainer = train(make_environment([task_with()], env={"source": source, "class": "Echo"}))
+    episode = trainer.reset()
+    leases.revoke(f"episodes:{trainer.id}")
+    end = trainer.step(episode, say="Done.")
+    assert (end["reward"], "Its worker ended" in end["reason"]) == (None, True)
+
+
 def test_a_batch_is_shared_among_workers_in_order(train, make_environment, monkeypatch):
     made = {"parts": [{"name": "made", "grader": {"type": "command", "run": "test -f a"}}]}
     trainer, sizes, in_worker = train(make_environment([task_with()], made)), [], scoring.in_worker

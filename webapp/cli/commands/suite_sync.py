@@ -53,7 +53,10 @@ class _SuiteSync:
         self.links = self._read_links()
         self.remote = self._find()
         self.link = self.links.get(_identity(self.remote)) if self.remote else None
-        self.ids = dict(self.link.environments) if self.link else {}
+        paths = {each.path for each in self.folder.manifest.environments} if self.folder else set()
+        linked = self.link.environments.items() if self.link else ()
+        self.ids = {p: id_ for p, id_ in linked if p in paths or (self.path / p).exists()}
+        self.owners = {id_: self.path / path for path, id_ in self.ids.items() if path in paths}
         self.listed = server.environments()
         self.errors: list[str] = []
         self.conflicts: list[str] = []
@@ -64,8 +67,9 @@ class _SuiteSync:
         for member in self.folder.manifest.environments:
             self._sync_member(member.path, is_push=True)
         local = self._local_items()
-        if not any(key.startswith(_MEMBER) for key in local):
-            self._finish()
+        is_unknown = any(each.path not in self.ids for each in self.folder.manifest.environments)
+        if not _weights(local) or (is_unknown and self.remote and not self.link):
+            self._finish()  # or a member that could not be read would count as removed
         if self.remote is None:
             self.remote = self.server.call("suites/", self._body(local) | _details(local))
         else:
@@ -92,7 +96,11 @@ class _SuiteSync:
                 path = self._free_path(member["name"])
                 self._sync_member(path, is_push=False, environment=member["environment"])
         self._write(merged)
-        self._record(theirs)
+        # One that could not be fetched is no part of what both sides had, or it would count as
+        # removed from the folder.
+        missing = _weights(merged).keys() - set(self.ids.values())
+        unfetched = {f"{_MEMBER}{id_}" for id_ in missing}
+        self._record({key: value for key, value in theirs.items() if key not in unfetched})
         self._finish()
 
     def _sync_member(self, path: str, is_push: bool, environment: int | str = "") -> None:
@@ -100,7 +108,7 @@ class _SuiteSync:
         flags = Namespace(**vars(self.flags) | {"folder": self.path / path})
         flags.environment, own = environment, None
         try:
-            own = FolderSync(self.server, self.runtime, flags, self.listed)
+            own = FolderSync(self.server, self.runtime, flags, self.listed, self.owners)
             print(f"{path}:", end=" ", flush=True)
             own.push() if is_push else own.pull()
         except SyncConflict as conflict:
@@ -109,7 +117,9 @@ class _SuiteSync:
             print("It is left as it was.")
             self.errors.append(f"{path}: {error}")
         if own and own.environment_id:
-            self.ids[path] = own.environment_id
+            if self.owners.get(self.ids.get(path, 0)) == flags.folder:
+                del self.owners[self.ids[path]]
+            self.ids[path], self.owners[own.environment_id] = own.environment_id, flags.folder
 
     def _local_items(self) -> Items:
         assert self.folder

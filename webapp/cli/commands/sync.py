@@ -82,8 +82,10 @@ class FolderSync:
         runtime: SandboxRuntime,
         flags: Namespace,
         listed: list[dict[str, Any]] | None = None,
+        owners: dict[int, Path] | None = None,
     ) -> None:
-        """`listed` holds the server's environments, for a caller that has read them."""
+        """For a suite: `listed` holds the server's environments, and `owners` their folders."""
+        self._owners = owners or {}
         self.server, self.runtime, self.flags, self._listed = server, runtime, flags, listed
         self.manifest = _manifest_at(flags.folder)
         self.state = SyncState.read(self.manifest)
@@ -197,6 +199,11 @@ class FolderSync:
     def _merge(
         self, remote: RemoteContents, source: Items, target: Items, *, is_push: bool
     ) -> merge.MergeResult:
+        if (owner := self._owners.get(remote.id, self.flags.folder)) != self.flags.folder:
+            raise InputError(
+                f"it leads to the same environment as {owner}. If it is a copy, give it a name "
+                f"of its own and delete its {self.state.path.name}"
+            )
         self.environment_id = remote.id
         link = self.state.find(remote.id, remote.created)
         base = link.digests if link else None

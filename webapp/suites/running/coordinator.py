@@ -30,12 +30,16 @@ HOPELESS_AFTER = 5  # members that all fail for one reason, before any has worke
 def coordinate(suite_run_id: int, held: HeldLease) -> None:
     if not (suite_run := suite_runs.active().filter(pk=suite_run_id).first()):
         return
+    own = suite_runs.active().filter(pk=suite_run_id)
     with held.writing():
-        suite_runs.active().filter(pk=suite_run_id).update(state=Run.State.RUNNING)
+        if not own.update(state=Run.State.RUNNING):
+            return
     coordinator = _SuiteCoordinator(suite_run, held)
     while not (ending := coordinator.advance()):
         time.sleep(TICK_SECONDS)
         held.check()
+        if not own.exists():  # its project is gone, or a cancel came before the lease was taken
+            return
     with held.writing():
         suite_runs.end(suite_run, *ending)
     figures.refresh(suite_run)

@@ -25,6 +25,9 @@ def start(suite_run: SuiteRun, member: MemberRun, budget: int | None, held: Held
     version.environment = member.environment
     version.environment.project = suite_run.project
     settings = suite_run.settings | member.settings
+    needs_own_judge = settings.pop("has_own_judge", False) and version.reward.spec.judged_parts
+    if needs_own_judge and not suite_run.judge_connection:
+        raise InputError("The judge’s connection no longer exists. Launch the suite again.")
     earlier = Run.objects.filter(pk=member.run_id).first() if member.run_id else None
     is_launch = suite_run.kind in (SuiteRun.Kind.LAUNCH, SuiteRun.Kind.MORE_ATTEMPTS)
     planned = _plan(suite_run, version, settings, budget) if is_launch and not earlier else None
@@ -37,7 +40,7 @@ def start(suite_run: SuiteRun, member: MemberRun, budget: int | None, held: Held
             asked = validation.ValidationSettings.model_validate(settings)
             run = validation.start(version.environment, asked, suite_run.author)
         else:
-            run = _audit(suite_run, member, version)
+            run = _audit(suite_run, member, version, settings)
         member.run, member.state = run, MemberRun.State.RUNNING
         member.save(update_fields=["run", "state", "fingerprint", "is_reused"])
 
@@ -71,23 +74,23 @@ def _retry(run: Run, budget: int | None) -> Run:
     return run
 
 
-def _audit(suite_run: SuiteRun, member: MemberRun, version: Version) -> Run:
+def _audit(
+    suite_run: SuiteRun, member: MemberRun, version: Version, settings: dict[str, object]
+) -> Run:
     """An earlier audit of all the same things, if it was complete."""
-    member.fingerprint = _fingerprint(suite_run, version)
+    member.fingerprint = _fingerprint(suite_run, version, settings)
     same = MemberRun.objects.filter(version=version, fingerprint=member.fingerprint)
     earlier = Run.objects.filter(suite_members__in=same, state=Run.State.FINISHED).first()
     report = earlier and audits.report_of(earlier)
     if earlier and report and not (report.gap or report.unscored):
         member.is_reused = True
         return earlier
-    settings = audits.AuditSettings(**suite_run.settings, version=version.number)
+    asked = audits.AuditSettings.model_validate(settings | {"version": version.number})
     judge = suite_run.judge_connection if version.reward.spec.judged_parts else None
-    return audits.start(
-        version.environment, settings, suite_run.author, judge, suite_run.connection
-    )
+    return audits.start(version.environment, asked, suite_run.author, judge, suite_run.connection)
 
 
-def _fingerprint(suite_run: SuiteRun, version: Version) -> str:
+def _fingerprint(suite_run: SuiteRun, version: Version, settings: dict[str, object]) -> str:
     """Of what an audit reads beside the version."""
     reward, project = version.reward.spec, suite_run.project
     servers = [
@@ -97,7 +100,7 @@ def _fingerprint(suite_run: SuiteRun, version: Version) -> str:
     servers += filter(None, [suite_run.connection])
     return jsondata.digest(
         [
-            suite_run.settings,
+            settings,
             reward.part_keys,
             list(version.environment.reward_tests.values_list("data", flat=True)),
             [[each.provider, each.base_url, each.model] for each in servers],

@@ -114,6 +114,8 @@ def _prepare(
 ) -> SuiteRun:
     if settings.get("version") is not None:
         raise InputError("A suite runs each member’s latest version, so leave “version” out.")
+    if own.judge:
+        settings = settings | {"has_own_judge": True}
     return SuiteRun(
         suite=suite,
         version=suite.head,

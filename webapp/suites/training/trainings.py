@@ -10,6 +10,7 @@ from environments.common.errors import InputError
 from webapp.accounts.models import User
 from webapp.catalog.models import Environment
 from webapp.catalog.versions import Conflict
+from webapp.runs.launch import control
 from webapp.runs.models import Run
 from webapp.suites import suites
 from webapp.suites.models import MemberRun, Suite, SuiteRun
@@ -95,8 +96,12 @@ def finish(suite_run: SuiteRun) -> None:
 
 
 def tidy() -> None:
-    """One whose members have all gone quiet has finished."""
+    """One whose members have all gone quiet has finished. It goes on if one of them does."""
+    finished = SuiteRun.objects.filter(kind=SuiteRun.Kind.TRAINING, state=Run.State.FINISHED)
+    resumed = finished.filter(members__run__in=control.active_runs())
+    if ids := set(resumed.values_list("pk", flat=True)):
+        finished.filter(pk__in=ids).update(state=Run.State.RUNNING, ended=None)
     going = SuiteRun.objects.filter(kind=SuiteRun.Kind.TRAINING, state=Run.State.RUNNING)
     for suite_run in going.filter(created__lt=timezone.now() - trainings.QUIET):
-        if not suite_run.members.filter(run__state__in=Run.ACTIVE).exists():
+        if not suite_run.members.filter(run__in=control.active_runs()).exists():
             finish(suite_run)
