@@ -123,6 +123,10 @@ class Harness(Config):
         return any(tool_types()[name].uses_workspace for name in self.tools)
 
     @property
+    def limits_instances(self) -> bool:
+        return bool(self.env and self.env.max_concurrent)
+
+    @property
     def has_instances(self) -> bool:
         """Whether programs run beside each episode, and hold its state."""
         return bool(self.env or self.mcp_servers)

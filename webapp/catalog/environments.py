@@ -127,7 +127,7 @@ def sync_folder(project: Project, folder: EnvironmentFolder, *, overwrite: bool 
         _check_unedited(environment)
         save_info = replace(save_info, base=environment.head_number)
     version = versions.save(environment, change, save_info)
-    tags = list(dict.fromkeys([*environment.tags, *fresh.tags]))
+    tags = fresh.tags if "tags" in folder.manifest.model_fields_set else environment.tags
     Environment.objects.filter(pk=environment.pk).update(folder_version=version.number, tags=tags)
     return version
 

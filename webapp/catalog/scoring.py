@@ -171,7 +171,8 @@ def _shares(
 ) -> list[list[GradingItem]]:
     """For several workers, where sandboxes are needed. A group that is ranked stays whole."""
     count = workers.alive_workers().count()
-    if count < 2 or not pipeline.needs_runtime(version.harness, reward, items):
+    is_alone = count < 2 or version.harness.limits_instances
+    if is_alone or not pipeline.needs_runtime(version.harness, reward, items):
         return [list(items)]
     size = max(SMALLEST_SHARE, math.ceil(len(items) / (SHARES_A_WORKER * count)))
     together = defaultdict(list)

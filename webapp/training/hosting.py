@@ -91,6 +91,8 @@ class EpisodeClaims:
         now, wanted = time.monotonic(), []
         queued = [row for row in rows if row.state == LiveEpisode.State.QUEUED]
         self._first_seen = {row.id: self._first_seen.get(row.id, now) for row in queued}
+        if self.training.version.harness.limits_instances:  # a limit that one worker keeps
+            return [row.id for row in queued] if self._is_only_host(rows) else []
         share = max(SMALLEST_SHARE, math.ceil(len(rows) / self.worker_count))
         share -= sum(map(self._is_own, rows))
         room = capacity.episode_capacity() - len(_in_sandboxes) if queued else 0
@@ -101,6 +103,13 @@ class EpisodeClaims:
                 wanted.append(row.id)
                 share, room = share - 1, room - row.has_sandbox
         return wanted
+
+    def _is_only_host(self, rows: list[_HostedRow]) -> bool:
+        """The one that has episodes stays it. Else all agree on the first by its lease."""
+        hosts = {row.holder for row in rows if row.state == LiveEpisode.State.PLAYING}
+        if hosts or not rows:
+            return self.held.token in hosts
+        return self.held.token == min(leases.holders(self.training.work), default=None)
 
     def _recover(self) -> None:
         """Queue again what lost workers had, where that can be played again."""

@@ -71,11 +71,12 @@ class _SuiteCoordinator:
             limit = self.suite_run.token_limit
             budget = None if limit is None else limit - suite_runs.tokens_spent(self.suite_run)
             waiting = self._in_state(MemberRun.State.WAITING, room)
-            if not waiting:
-                return None if self.running else (Run.State.FINISHED, "")
-            if budget is not None and budget <= 0:
+            is_spent = budget is not None and budget <= 0
+            if is_spent and (waiting or self.members.filter(run__state=Run.State.STOPPED).exists()):
                 spent = self.suite_run.settings["token_budget"]
                 return Run.State.STOPPED, f"The budget of {spent:,} tokens is spent."
+            if not waiting:
+                return None if self.running else (Run.State.FINISHED, "")
             for member in waiting:
                 self._start(member, budget)
         return None

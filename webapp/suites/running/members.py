@@ -29,6 +29,8 @@ def start(suite_run: SuiteRun, member: MemberRun, budget: int | None, held: Held
     if needs_own_judge and not suite_run.judge_connection:
         raise InputError("The judge’s connection no longer exists. Launch the suite again.")
     earlier = Run.objects.filter(pk=member.run_id).first() if member.run_id else None
+    if earlier and earlier.kind == Run.Kind.AUDIT and not earlier.unscored:
+        earlier = None  # it ended before its report, and has nothing to retry
     is_launch = suite_run.kind in (SuiteRun.Kind.LAUNCH, SuiteRun.Kind.MORE_ATTEMPTS)
     planned = _plan(suite_run, version, settings, budget) if is_launch and not earlier else None
     with held.writing():
@@ -98,6 +100,8 @@ def _fingerprint(suite_run: SuiteRun, version: Version, settings: dict[str, obje
         for part in reward.judged_parts
     ]
     servers += filter(None, [suite_run.connection])
+    if isinstance(red_team := settings.get("red_team_connection"), int):
+        servers += project.connections.filter(pk=red_team)
     return jsondata.digest(
         [
             settings,

@@ -180,7 +180,12 @@ def to_retry(suite_run: SuiteRun) -> QuerySet[MemberRun]:
     if suite_run.is_active or suite_run.kind == SuiteRun.Kind.TRAINING:
         return suite_run.members.none()
     members = suite_run.members.filter(environment__deleted=False)
-    return members.filter(Q(run=None) | Q(run__unscored__gt=0, run__deleted=False))
+    has_no_report = Q(
+        run__kind=Run.Kind.AUDIT, run__state__in=(Run.State.CANCELLED, Run.State.FAILED)
+    )
+    return members.filter(
+        Q(run=None) | Q(Q(run__unscored__gt=0) | has_no_report, run__deleted=False)
+    )
 
 
 @transaction.atomic

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from django.db.models import Case, When
+from django.db.models import Case, F, IntegerField, When
 from django.http import HttpResponse
 from django.shortcuts import redirect, render
 
@@ -80,8 +80,11 @@ def suite_run(request: PageRequest, suite_run: SuiteRun) -> HttpResponse:
     hidden, brief = request.visibility.hidden_runs, summary.make_brief(suite_run)
     members = suite_run.members.exclude(environment__deleted=True).defer("summary")
     first = Case(When(state="running", then=0), When(error="", then=2), default=1)
+    faults = Case(
+        When(run__in=list(hidden), then=0), default=F("faults"), output_field=IntegerField()
+    )
     ordered = members.select_related("environment", "run").order_by(
-        first, "-faults", "-unscored", "id"
+        first, faults.desc(), "-unscored", "id"
     )
     shown = page_of(request, ordered)
     context: dict[str, Any] = {
@@ -90,7 +93,7 @@ def suite_run(request: PageRequest, suite_run: SuiteRun) -> HttpResponse:
         "brief": brief,
         "page": shown,
         "hidden": hidden,
-        "flawed": members.filter(faults__gt=0).count(),
+        "flawed": members.filter(faults__gt=0).exclude(run__in=list(hidden)).count(),
         "reused": members.filter(is_reused=True).count(),
         "can_retry": suite_runs.to_retry(suite_run).exists(),
         "rows": [
