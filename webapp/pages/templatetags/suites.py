@@ -7,7 +7,7 @@ from django.utils.html import format_html
 from django.utils.safestring import SafeString
 
 from webapp.suites.models import SuiteRun
-from webapp.suites.reports.board import CONCERNS, Concern
+from webapp.suites.reports.board import CONCERNS, CheckBrief, Concern
 from webapp.training.monitor import StepFigures
 
 register = template.Library()
@@ -23,6 +23,13 @@ def concern_words(concern: Concern) -> str:
 @register.filter
 def concern_tone(concern: Concern) -> str:
     return "bad" if concern in _FAULTS else "warn"
+
+
+@register.filter
+def check_tone(check: CheckBrief) -> str:
+    if check.faults or check.is_incomplete:
+        return "bad" if check.faults else "warn"
+    return "" if check.is_outdated else "good"
 
 
 @register.simple_tag
