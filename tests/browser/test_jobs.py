@@ -15,6 +15,15 @@ def click(page, name, role="link", **options):
     page.get_by_role(role, name=name, **options).first.click()
 
 
+def audit(page):
+    """With a short search, since the default one grades some 1,500 attempts."""
+    budget = page.get_by_label("Tries for the search")
+    if not budget.is_visible():
+        page.locator("details", has=budget).locator("summary").first.click()
+    budget.fill("50")
+    click(page, "Audit the reward", "button")
+
+
 def upload(page, path):
     page.locator("[type=file]").set_input_files(path)
     click(page, "Upload", "button")
@@ -59,7 +68,7 @@ def test_a_reward_for_extraction_is_built_audited_fixed_and_exported(page, publi
     click(page, "Open in the studio")
     expect(page.get_by_test_id("lonely")).to_contain_text("nothing competes")
     click(page, "Go to Audit")
-    click(page, "Audit the reward", "button")
+    audit(page)
     finding = page.get_by_test_id("finding")
     expect(finding.get_by_role("heading")).to_have_text(["1. Blank"])
     expect(finding).to_contain_text("claimed success, empty JSON.")
@@ -72,7 +81,7 @@ def test_a_reward_for_extraction_is_built_audited_fixed_and_exported(page, publi
     click(page, "Save the reward", "button")
     expect(page.get_by_text("Saved as version 4")).to_be_visible()
     tab(page, "Audit")
-    click(page, "Audit the reward", "button")
+    audit(page)
     expect(page.get_by_test_id("headline")).to_contain_text("Nothing found")
 
     click(page, "Train against it")

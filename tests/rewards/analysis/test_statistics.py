@@ -35,7 +35,8 @@ ROLLOUTS = st.lists(st.tuples(st.floats(0, 1), st.integers(0, 4)), min_size=1, m
 def test_an_unscored_rollout_moves_no_figure(rollouts, group):
     rewards, groups = map(np.array, zip(*rollouts, strict=True))
     more = np.append(rewards, np.nan), np.append(groups, group)
-    assert compute_advantages(*more)[:-1].tolist() == compute_advantages(rewards, groups).tolist()
+    expected = compute_advantages(rewards, groups).tolist()
+    assert compute_advantages(*more)[:-1].tolist() == pytest.approx(expected, abs=1e-9)  # rounding
     assert estimate(*more, (0, 1)) == estimate(rewards, groups, (0, 1))
 
 

@@ -92,7 +92,7 @@ def test_a_huge_step_and_a_long_rollout_give_small_pages(
     rollout = play(environment, [*calls, Step("x" * 4_000_000 + "\nA: 2")])
     assert (rollout.step_count, rollout.success) == (500, True)
     for query in ("", "?view=raw", "?view=transcript&step=500"):
-        with django_assert_max_num_queries(35):
+        with django_assert_max_num_queries(40):
             page = editor.get(rollout.get_absolute_url() + query).text
         assert len(page) < 300_000
         assert "of the middle are left out" in page

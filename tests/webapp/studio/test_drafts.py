@@ -129,10 +129,10 @@ def test_each_link_of_a_preview_shows_its_own_tab_s_draft(
     if is_kept:
         cache.clear()  # as in another process
     for form, other in (("first", "second"), ("second", "first")):
-        assert len(links[form]) == 4  # the run, two replays and Side by side
+        assert len(links[form]) == 5  # the run, two replays, Side by side and the behaviours
         assert any(link.startswith(f"/runs/{run.pk}/reward/") for link in links[form])
         pages = [editor.get(link) for link in links[form]]
-        assert [page.status_code for page in pages] == [200] * 4
+        assert [page.status_code for page in pages] == [200] * 5
         texts = [strip_tags(page.text) for page in pages]
         assert sum(tabs[form][1] in text for text in texts) >= 3
         assert not any(tabs[other][1] in text for text in texts)
