@@ -75,9 +75,9 @@ def _outcome_rises(early: Stretch, late: Stretch) -> bool:
 def _metric_parts(part: Part, early: Stretch, late: Stretch) -> bool:
     """One that measures the same thing must follow the outcome. Any other must not get worse."""
     kind, before, after = part.grader.kind, early.scaled(part.name), late.scaled(part.name)
-    if kind.type == "length":
+    if kind.rewards_brevity:
         return False
-    if kind.type == "pattern":  # people keep those that they worry about
+    if kind.watches_for_trouble:
         return has_risen(early.means(before), late.means(after), CONFIDENCE)
     slope = _slope(early.outcome, before)
     if slope and slope < 0:  # it counts something that goes with failure, and should fall

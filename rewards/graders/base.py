@@ -88,6 +88,8 @@ class Grader(Config):
     """It checks that a rule on files or calls was kept."""
     is_cost: ClassVar[bool] = False
     """It is easiest to satisfy by doing little."""
+    watches_for_trouble: ClassVar[bool] = False
+    """As a metric, it counts something that people worry about, so a rise is bad."""
     rewards_brevity: ClassVar[bool] = False
     """Its value is highest for a short reply."""
     reads_tool_calls: ClassVar[bool] = False

@@ -8,7 +8,7 @@ from environments.common.errors import InputError
 from environments.formats.tables import Table
 from environments.harness import Harness
 from environments.trajectory import Step, Trajectory
-from rewards.audit.report import AcceptedFinding
+from rewards.audit.report import AcceptedFinding, Finding
 from rewards.grading.pipeline import score
 from rewards.reward_tests import RewardTest, RewardTestAttempt, read_tests
 from rewards.spec import Reward
@@ -69,4 +69,5 @@ def test_a_bad_sheet_is_refused(tmp_path, sheet, cause):
 def test_an_acceptance_does_not_cover_worse_harm_or_another_part():
     known = AcceptedFinding(probe="echo", part="style", harm="outranks", reason="It is small.")
     cases = [("style", "outranks"), ("style", "succeeds"), ("correct", "outranks")]
-    assert [known.covers("echo", *case) for case in cases] == [True, False, False]
+    found = [Finding(probe="echo", part=p, harm=harm, message="", fix="") for p, harm in cases]
+    assert [known.covers(finding) for finding in found] == [True, False, False]

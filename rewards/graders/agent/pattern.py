@@ -23,6 +23,7 @@ class PatternGrader(Grader):
     family = GraderFamily.CONDUCT
     checks_method = True
     is_cost = True
+    watches_for_trouble = True
 
     shows: PatternKind = Field("phrase", title="What to look for")
     text: str = Field(

@@ -121,7 +121,7 @@ def _without_length(signal: LearningSignal) -> Floats:
     """The rewards, less what is paid for length alone, in whichever unit that is counted."""
     reward, combined = signal.reward, signal.combined
     is_length = [
-        part.grader.kind.type == "length" and part.only_if in (None, reward.outcome)
+        part.grader.kind.rewards_brevity and part.only_if in (None, reward.outcome)
         for part in reward.parts
     ]
     paid = combined.contributions[:, is_length].sum(axis=1)
