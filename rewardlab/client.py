@@ -288,6 +288,19 @@ class RewardSource(ABC):
         ]
 
 
+def _with_pinned(url: str, settings: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+    """The server's address and the settings. What the download pinned fills the gaps."""
+    settings = {**PINNED, **settings}
+    pinned_url = settings.pop("url", "")
+    return url or os.environ.get("REWARDLAB_URL") or pinned_url, settings
+
+
+def _name_and_key(name: str, run: str) -> dict[str, str]:
+    """Processes that have the same key report to one training."""
+    run = str(run or os.environ.get("REWARDLAB_RUN", ""))
+    return {"name": name or run, "key": run or _launch_key()}
+
+
 class Training(RewardSource, ApiClient):
     """One training against one version of an environment. It is made when it is first needed.
 
@@ -308,14 +321,11 @@ class Training(RewardSource, ApiClient):
         **settings: Any,
     ) -> None:
         RewardSource.__init__(self, if_unscored, end_tokens)
-        self.settings = {**PINNED, **settings}
-        pinned_url = self.settings.pop("url", "")
-        url = url or os.environ.get("REWARDLAB_URL") or pinned_url
+        url, self.settings = _with_pinned(url, settings)
         if not (url and self.settings.get("environment") and self.settings.get("version")):
             raise RewardlabError("Download this file from an environment's Train tab.")
         ApiClient.__init__(self, url, token, patience)
-        run = str(run or os.environ.get("REWARDLAB_RUN", ""))
-        self.settings.update(name=name or run, key=run or _launch_key())
+        self.settings.update(_name_and_key(name, run))
         self._id = 0
         self._waiting: list[_Sample] = []
         self._sending = threading.Lock()
@@ -477,15 +487,11 @@ class SuiteTraining(RewardSource, ApiClient):
         **settings: Any,
     ) -> None:
         RewardSource.__init__(self, if_unscored, end_tokens)
-        self.settings = {**PINNED, **settings}
-        pinned_url = self.settings.pop("url", "")
-        ApiClient.__init__(
-            self, url or os.environ.get("REWARDLAB_URL") or pinned_url, token, patience
-        )
+        url, self.settings = _with_pinned(url, settings)
+        ApiClient.__init__(self, url, token, patience)
         self._suite = f"suites/{self.settings.pop('suite')}"
-        run = str(run or os.environ.get("REWARDLAB_RUN", ""))
         self._own = {key: self.settings.pop(key) for key in ("version", "as_of")}
-        self._own.update(name=name or run, key=run or _launch_key())
+        self._own.update(_name_and_key(name, run))
         self._id, self._members = 0, dict[str, Training]()
 
     def _file(self, name: str = "") -> str:

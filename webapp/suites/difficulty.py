@@ -165,9 +165,8 @@ class BandStudy:
 
     def report(self) -> BandReport:
         def saving(tasks: list[_MeasuredTask]) -> BandSaving:
-            dead, tokens = (
-                sum(getattr(t, name) for t in tasks) for name in ("dead_groups", "tokens")
-            )
+            dead = sum(task.dead_groups for task in tasks)
+            tokens = sum(task.tokens for task in tasks)
             return BandSaving(tasks=len(tasks), dead_groups=dead, tokens=tokens)
 
         sides: tuple[Side, ...] = ("too_hard", "inside", "too_easy")
