@@ -15,7 +15,6 @@ from django.db import connection
 from django.db.models import QuerySet
 
 from environments.common import process_pool
-from rewards.grading import measure
 from webapp import health
 from webapp.audits import audits, red_team
 from webapp.catalog import scoring
@@ -263,7 +262,6 @@ def serve() -> None:
     health.stands_back.set()  # until its first report
 
     def start(**_: Any) -> None:
-        measure.warm_up()
         gc.freeze()  # what is loaded by now stays, so collecting need not walk it
         sweeper.start()
         threading.Thread(target=_reap, daemon=True).start()
@@ -319,10 +317,15 @@ def _reap() -> None:
     while not workers.stopping.is_set():
         with _outliving("The reaper"):
             health.examine()
-            runtime.get_runtime().reap()
+            reap_sandboxes()
             garbage_collection.drop_local_caches()
         connection.close()
         workers.stopping.wait(REAP_SECONDS)
+
+
+def reap_sandboxes() -> None:
+    with _outliving("Removing old sandboxes"):
+        runtime.get_runtime().reap()
 
 
 @contextmanager

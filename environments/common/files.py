@@ -2,10 +2,10 @@
 
 import base64
 import binascii
+import fnmatch
 import re
 from collections.abc import Iterable, Mapping
-from fnmatch import fnmatchcase
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path, PurePosixPath
 from typing import Annotated, Any, Self, TypeVar
 
@@ -121,18 +121,29 @@ FileChanges = Annotated[dict[str, File | None], BeforeValidator(_given), _ANYWHE
 
 def matches_patterns(path: str, patterns: Iterable[str]) -> bool:
     """Much as in .gitignore: a name matches at any depth, and a folder matches all inside it."""
-    places = [path, *parent_folders(path)]
+    for_names, for_places = _compiled(tuple(patterns))
+    if any(map(for_names.match, path.split("/"))):
+        return True
+    return any(map(for_places.match, [path, *parent_folders(path)]))
+
+
+@lru_cache(maxsize=256)
+def _compiled(patterns: tuple[str, ...]) -> tuple[re.Pattern[str], re.Pattern[str]]:
+    """One expression for the patterns without a slash, and one for the others."""
+    names, places = [], []
     for pattern in patterns:
         pattern = pattern.strip().rstrip("/")
         if pattern.startswith("./"):
             pattern = pattern[1:]
         if "/" in pattern:
-            spellings = {pattern.lstrip("/"), pattern.lstrip("/").replace("**/", "")}
-            if any(fnmatchcase(place, each) for place in places for each in spellings):
-                return True
-        elif any(fnmatchcase(name, pattern) for name in path.split("/")):
-            return True
-    return False
+            places += [pattern.lstrip("/"), pattern.lstrip("/").replace("**/", "")]
+        else:
+            names.append(pattern)
+    return _any_of(names), _any_of(places)
+
+
+def _any_of(patterns: list[str]) -> re.Pattern[str]:
+    return re.compile("|".join(map(fnmatch.translate, patterns)) or "(?!)")
 
 
 def read_folder(folder: Path, left_out: tuple[str, ...] = ()) -> dict[str, File]:

@@ -7,10 +7,11 @@ clock only ends work that gets no CPU at all, which is never the item's fault.
 
 import gc
 import math
-import multiprocessing
+import multiprocessing.context
 import os
 import resource
 import signal
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -19,7 +20,8 @@ from concurrent.futures.process import BrokenProcessPool
 from contextlib import contextmanager, suppress
 from enum import Enum
 from importlib import import_module
-from typing import NoReturn, TypeVar
+from multiprocessing.process import BaseProcess
+from typing import Any, NoReturn, TypeVar
 
 import pebble
 
@@ -46,6 +48,17 @@ class PoolFailure(Enum):
 
 class _TimeLimitReached(BaseException):
     """Not an `Exception`, so that no library's catch-all swallows it."""
+
+
+class _PoolContext(multiprocessing.context.SpawnContext):
+    """A process that replaces a dead one is never forked, since threads are running by then."""
+
+    may_fork = False
+
+    def Process(self, **options: Any) -> BaseProcess:  # type: ignore[override]
+        method = "fork" if self.may_fork else "spawn"
+        process: BaseProcess = multiprocessing.get_context(method).Process(**options)  # type: ignore[attr-defined]
+        return process
 
 
 _pool: pebble.ProcessPool | None = None
@@ -123,8 +136,17 @@ def pause_time_limit() -> Iterator[None]:
 
 
 def warm_up(*modules: str) -> None:
-    """Start the processes now, with these imported, so that the first work need not wait."""
-    _ = _running_pool(modules).active  # asking starts it
+    """Start the processes now, with these imported, so that the first work need not wait.
+
+    Call it before opening anything or starting a thread. The processes are then copies of this
+    one, and need not import it all again.
+    """
+    for name in modules:
+        import_module(name)
+    context = _PoolContext()
+    context.may_fork = sys.platform == "linux" and threading.active_count() == 1
+    _ = _running_pool(modules, context).active  # asking starts it
+    context.may_fork = False
 
 
 def shut_down() -> None:
@@ -134,7 +156,9 @@ def shut_down() -> None:
             _pool.join()
 
 
-def _running_pool(modules: Sequence[str] = ()) -> pebble.ProcessPool:
+def _running_pool(
+    modules: Sequence[str] = (), context: _PoolContext | None = None
+) -> pebble.ProcessPool:
     global _pool
     with _lock:
         if _pool is None or not _pool.active:
@@ -142,7 +166,7 @@ def _running_pool(modules: Sequence[str] = ()) -> pebble.ProcessPool:
                 max_workers=PROCESSES,
                 initializer=_prepare_process,
                 initargs=[modules],
-                context=multiprocessing.get_context("spawn"),
+                context=context or _PoolContext(),
             )
         return _pool
 

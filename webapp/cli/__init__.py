@@ -19,6 +19,7 @@ from webapp.cli import flags
 BAD_INPUT = 2
 INTERRUPTED = 130
 _WITHOUT_DJANGO = ("score", "forecast", "new", "sync", "suite_sync")
+_USE_POOL = ("score", "forecast", "run", "audit", "import", "up", "web", "worker")
 _TAKE_SUITES = {
     "run": "suite_runs",
     "audit": "suite_runs",
@@ -34,6 +35,7 @@ def refuse(cause: str) -> NoReturn:
 
 def main() -> None:
     os.environ["DJANGO_SETTINGS_MODULE"] = "webapp.settings"
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"  # more only cost time to start, and address space
     gc.set_threshold(50_000)  # at the usual 700, imports and migrations spend a third on collecting
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
@@ -67,6 +69,8 @@ def _run(arguments: argparse.Namespace) -> None:
     if arguments.command in ("run", "score", "forecast", "audit"):
         allow_repositories_in(arguments.folder)
     try:
+        if arguments.command in _USE_POOL:
+            import_module("rewards.grading.measure").warm_up()
         if arguments.command in _TAKE_SUITES and _find_suite(arguments):
             module = _TAKE_SUITES[arguments.command]
         if module not in _WITHOUT_DJANGO:

@@ -17,7 +17,7 @@ from webapp.accounts import connections
 from webapp.accounts.models import Connection, Project
 from webapp.catalog import judges
 from webapp.cli import servers
-from webapp.cli.commands.worker import ChildWorker, ThreadWorker
+from webapp.cli.commands.worker import ThreadWorker
 from webapp.runs.launch import control
 from webapp.runs.models import Run
 from webapp.work import workers
@@ -71,14 +71,15 @@ def model_connection(
             made.delete()
 
 
-def wait(run: Run, worker: ChildWorker | ThreadWorker) -> None:
-    """An interrupt cancels the run."""
-    try:
-        _watch(run, worker)
-    except KeyboardInterrupt:
-        control.cancel(run)
-        print(f"Run {run.pk} is cancelled.", file=sys.stderr)
-        raise
+def wait(run: Run) -> None:
+    """Where no worker is alive, this process does the work. An interrupt cancels the run."""
+    with ThreadWorker(run.work) as worker:
+        try:
+            _watch(run, worker)
+        except KeyboardInterrupt:
+            control.cancel(run)
+            print(f"Run {run.pk} is cancelled.", file=sys.stderr)
+            raise
 
 
 @contextmanager
@@ -93,7 +94,7 @@ def progress_bar(title: str) -> Iterator[Callable[[int, int], None]]:
         yield lambda done, total: bar.update(task, completed=done, total=total, refresh=True)
 
 
-def _watch(run: Run, worker: ChildWorker | ThreadWorker) -> None:
+def _watch(run: Run, worker: ThreadWorker) -> None:
     with progress_bar("Rollouts") as show:
         while run.is_active:
             if worker.is_started or not workers.any_alive():

@@ -11,11 +11,9 @@ from environments.common.text import excerpt
 from environments.policies import protocols
 from rewards.audit.report import AuditReport, Finding
 from rewards.folder import EnvironmentFolder
-from rewards.grading import measure
 from webapp.audits import audits
 from webapp.catalog import environments
 from webapp.cli import install, local_repositories, running
-from webapp.cli.commands.worker import ThreadWorker
 from webapp.cli.printing import printable
 
 FOUND = 1
@@ -25,7 +23,6 @@ def audit(arguments: Namespace) -> None:
     running.end_on_signals()
     settings, (protocol, model) = settings_of(arguments)
     folder = EnvironmentFolder.open(arguments.folder)
-    measure.warm_up()
     project = install.prepare()
     with (
         running.judge_connection(project, folder.manifest.reward, arguments) as judge,
@@ -35,8 +32,7 @@ def audit(arguments: Namespace) -> None:
         settings = settings.model_copy(update={"version": version.number})
         local_repositories.read_for_other_workers(settings.tasks.to_run(version))
         run = audits.start(version.environment, settings, None, judge, red_team)
-        with ThreadWorker(run.work) as worker:
-            running.wait(run, worker)
+        running.wait(run)
     if not (report := audits.report_of(run)):
         raise InputError(run.reason)
     if arguments.json:

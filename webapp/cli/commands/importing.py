@@ -15,7 +15,6 @@ from webapp.accounts.access import Access
 from webapp.accounts.models import Role
 from webapp.catalog import environments
 from webapp.cli import install, running
-from webapp.cli.commands.worker import ChildWorker
 from webapp.cli.printing import in_words, printable
 from webapp.imports.annotations.annotation_import import AnnotationImport
 from webapp.imports.trajectories import jobs
@@ -50,8 +49,7 @@ def import_(arguments: Namespace) -> None:
     print(printable([brought.message.partition(" Left out: ")[0], *left_out]), file=sys.stderr)
     if brought.run.is_active:
         running.end_on_signals()
-        with ChildWorker() as worker:
-            running.wait(brought.run, worker)
+        running.wait(brought.run)
     if brought.run.has_monitor:
         found = brought.run.plan_as(ImportPlan).weights_found
         said = [found, f"Its monitor is {brought.run.home} in the web app."]

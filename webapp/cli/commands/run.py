@@ -20,7 +20,6 @@ from webapp.audits import reward_tests
 from webapp.catalog import environments, recordings
 from webapp.catalog.models import Version
 from webapp.cli import agent_flags, install, local_repositories, running
-from webapp.cli.commands.worker import ChildWorker
 from webapp.cli.printing import in_words, printable
 from webapp.review.blinding import Visibility
 from webapp.runs.launch import agents
@@ -38,7 +37,6 @@ def run(arguments: Namespace) -> None:
     if folder.manifest.harness.user == "model" and kind in protocols() and not user_model:
         raise InputError("a model simulates the user here: name it with --user-policy")
     with (
-        ChildWorker() as worker,
         running.model_connection(project, arguments, "", kind, name) as connection,
         running.model_connection(project, arguments, "user-", user_kind, user_model) as user,
         running.judge_connection(project, folder.manifest.reward, arguments) as judge,
@@ -51,7 +49,7 @@ def run(arguments: Namespace) -> None:
         limit = None if kind == "recorded" else settings.limit
         local_repositories.read_for_other_workers(settings.tasks.to_run(version)[:limit])
         launched = launch(version.environment, settings, None, connection, user, judge, agent)
-        running.wait(launched, worker)
+        running.wait(launched)
     summary = summarize(launched)
     print(summary.model_dump_json() if arguments.json else in_words(summary))
     if launched.state == Run.State.FAILED:

@@ -14,7 +14,6 @@ from django.db import connection
 from django.urls import reverse
 
 from environments.common.errors import InputError
-from rewards.grading import measure
 from webapp.accounts import people
 from webapp.cli import install
 from webapp.cli.commands.worker import ChildWorker
@@ -71,7 +70,6 @@ def _start(arguments: Namespace) -> socket.socket:
 
 
 def _serve(listener: socket.socket) -> None:
-    measure.warm_up()
     if connection.vendor == "postgresql":  # each request has a thread, which would connect anew
         connection.close()
         connection.settings_dict["CONN_HEALTH_CHECKS"] = True

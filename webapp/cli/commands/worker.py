@@ -103,6 +103,8 @@ class ThreadWorker:
     def ensure(self) -> None:
         from webapp import jobs
 
+        if not self.is_started:  # a command that was killed may have left containers
+            threading.Thread(target=jobs.reap_sandboxes, daemon=True).start()
         if not self.thread.is_alive():
             self.thread = threading.Thread(target=jobs.task, args=[self.work], daemon=True)
             self.thread.start()
