@@ -35,6 +35,9 @@ class ToolResult:
     status: int | None = None  # a command's exit status
     trace: str = ""  # of a user's tool that raised: for the designer, never for the policy
 
+    def answering(self, call_id: str) -> "ToolResult":
+        return ToolResult(call_id, self.content, self.error, self.status, self.trace)
+
     def plain(self) -> dict[str, Any]:
         data = {"call_id": self.call_id, "content": self.content, "error": self.error}
         if self.trace:

@@ -1,4 +1,4 @@
-// Draws each [data-chart] with Plotly, in the page's own colours.
+// Draws the training monitor's charts with Plotly, in the page's own colours.
 function colour(name) {
   const probe = document.body.appendChild(document.createElement("i"));
   probe.style.color = `var(--${name})`;
@@ -13,67 +13,30 @@ function level(y) {
   return { type: "line", xref: "paper", x0: 0, x1: 1, y0: y, y1: y, line };
 }
 
-const kinds = {
-  bars: (chart) => ({
-    traces: [
-      {
-        type: "bar",
-        x: chart.x,
-        y: chart.y,
-        width: chart.width,
-        customdata: chart.labels,
-        marker: { color: colour(chart.colour) },
-        hovertemplate: "%{y:,} at %{customdata}<extra></extra>",
-      },
-    ],
-    x: { range: chart.range },
-    y: { tickformat: ",d", dtick: Math.max(...chart.y) < 5 ? 1 : undefined },
-  }),
-  lines: (chart) => ({
+function curves(chart) {
+  const isShare = chart.format.endsWith("%");
+  const values = chart.lines.flatMap((line) => line.y).filter((value) => value !== null);
+  const most = values.reduce((a, b) => Math.max(a, b), 0);
+  const flat = new Set(values).size < 2 ? { range: chart.range, rangemode: "tozero" } : {};
+  return {
     traces: chart.lines.map((line) => ({
-      mode: "lines+markers",
-      name: line.name,
-      x: chart.x,
+      mode: line.x.length > 60 ? "lines" : "lines+markers",
+      x: line.x,
       y: line.y,
-      customdata: chart.labels,
-      line: { color: colour(line.colour) },
+      customdata: line.labels,
+      line: { color: colour(line.colour), width: line.apart ? 1.25 : 1.75, dash: line.apart ? "dot" : "solid" },
+      marker: line.apart ? { symbol: "diamond", size: 8 } : { size: 4 },
       cliponaxis: false,
-      hovertemplate: `${line.name} %{y:.1%}, over %{customdata}<extra></extra>`,
+      hovertemplate: `<b>%{y:${chart.format}}</b> on ${line.name}<br>%{customdata}<extra></extra>`,
     })),
-    x: { dtick: chart.x.length <= 10 ? 1 : undefined },
-    y: { range: [0, 1.02], tickformat: ".0%" },
-  }),
-  steps: (chart) => {
-    const isShare = chart.format.endsWith("%");
-    const values = chart.lines.flatMap((line) => line.y).filter((value) => value !== null);
-    const most = values.reduce((a, b) => Math.max(a, b), 0);
-    const flat = new Set(values).size < 2 ? { range: chart.range, rangemode: "tozero" } : {};
-    return {
-      traces: chart.lines.map((line) => ({
-        mode: line.x.length > 60 ? "lines" : "lines+markers",
-        x: line.x,
-        y: line.y,
-        customdata: line.labels,
-        line: { color: colour(line.colour), width: line.apart ? 1.25 : 1.75, dash: line.apart ? "dot" : "solid" },
-        marker: line.apart ? { symbol: "diamond", size: 8 } : { size: 4 },
-        cliponaxis: false,
-        hovertemplate: `<b>%{y:${chart.format}}</b> on ${line.name}<br>%{customdata}<extra></extra>`,
-      })),
-      x: { tickformat: ",d", dtick: chart.last < 8 ? 1 : undefined },
-      y: isShare ? { range: [0, Math.min(1.02, Math.max(0.1, most * 1.1))], tickformat: "~%" } : flat,
-      layout: {
-        hovermode: "closest",
-        hoverdistance: -1,
-        showlegend: false,
-        shapes: [chart.forecast].filter(Number.isFinite).map(level),
-      },
-    };
-  },
-};
+    x: { tickformat: ",d", dtick: chart.last < 8 ? 1 : undefined },
+    y: isShare ? { range: [0, Math.min(1.02, Math.max(0.1, most * 1.1))], tickformat: "~%" } : flat,
+  };
+}
 
 function draw(holder) {
   const chart = JSON.parse(holder.dataset.chart);
-  const { traces, x, y, layout: own } = kinds[chart.kind](chart);
+  const { traces, x, y } = curves(chart);
   const axis = { fixedrange: true, zeroline: false, automargin: true, gridcolor: colour("line") };
   const plot = holder.firstElementChild;
   const layout = {
@@ -81,18 +44,18 @@ function draw(holder) {
     font: { family: getComputedStyle(document.body).fontFamily, size: 11, color: colour("muted") },
     paper_bgcolor: "rgba(0,0,0,0)",
     plot_bgcolor: "rgba(0,0,0,0)",
-    hovermode: "x",
+    hovermode: "closest",
+    hoverdistance: -1,
     hoverlabel: { bgcolor: colour("card"), bordercolor: colour("edge"), font: { color: colour("text") } },
-    showlegend: traces.length > 1,
-    legend: { orientation: "h", y: -0.12, x: 0.5, xanchor: "center" },
+    showlegend: false,
     xaxis: { ...axis, showgrid: false, showline: true, linecolor: colour("edge"), ...x },
     yaxis: { ...axis, nticks: 5, ...y },
-    ...own,
+    shapes: [chart.forecast].filter(Number.isFinite).map(level),
   };
   Plotly.react(plot, traces, layout, { displayModeBar: false, responsive: true });
   plot.removeAllListeners("plotly_click");
   plot.on("plotly_click", ({ points: [point] }) => {
-    const { links } = chart.lines?.[point.curveNumber] ?? chart;
+    const { links } = chart.lines[point.curveNumber];
     if (links) location = links[point.pointIndex];
   });
 }

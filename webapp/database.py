@@ -241,6 +241,14 @@ def lock(name: str) -> None:
 
 def among(ids: Iterable[int]) -> RawSQL:
     """For `__in`, however many there are."""
+    return _listed(list(ids), "bigint")
+
+
+def among_texts(texts: Iterable[str]) -> RawSQL:
+    return _listed(list(texts), "text")
+
+
+def _listed(values: list[Any], sql_type: str) -> RawSQL:
     if connection.vendor == "sqlite":
-        return RawSQL("SELECT value FROM json_each(%s)", [json.dumps(list(ids))])
-    return RawSQL("SELECT unnest(%s::bigint[])", [list(ids)])
+        return RawSQL("SELECT value FROM json_each(%s)", [json.dumps(values)])
+    return RawSQL(f"SELECT unnest(%s::{sql_type}[])", [values])

@@ -46,7 +46,7 @@ def cost(rig):
 
 
 def tools(rig):
-    _tell(*_in_turns(rig, lambda cpu: 1000 * cpu / 100, "bash", 100, 16), "ms of CPU", 2)
+    _tell(*_in_turns(rig, lambda cpu: 1000 * cpu / 100, "bash", 100, 16), "ms of CPU", 3)
 
 
 def latency(rig):
@@ -57,12 +57,12 @@ def latency(rig):
 
 
 def opening(rig):
-    """From asking for the address until the first rows are drawn, below the run's figures.
+    """From asking for the address until the first rows are drawn, below our figures and charts.
 
     Each time the server is new, and the browser's cache is empty.
     """
     servers = {rig.ours: _our_page, rig.theirs: _their_page}
-    found, charts = {tool: [] for tool in servers}, []
+    found = {tool: [] for tool in servers}
     tools = [rig.ours] if rig.is_alone else list(servers)
     if not all(_folder(rig, tool, "instant").exists() for tool in tools):
         cost(rig)
@@ -83,11 +83,8 @@ def opening(rig):
                     "new Promise((done) => requestAnimationFrame(() => setTimeout(done)))"
                 )
                 found[tool].append(time.perf_counter() - began)
-                if tool == rig.ours:
-                    page.wait_for_function("() => document.querySelector('[data-chart] svg')")
-                    charts.append(time.perf_counter() - began)
-    _tell(*found.values(), "s", 5)
-    print(f"With our charts, which Inspect has none of: {spread(charts, 's')}")
+                assert tool != rig.ours or page.locator(".plot a").first.is_visible()
+    _tell(*found.values(), "s", 2)
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
 from itertools import chain, islice
 from string import ascii_uppercase
@@ -18,6 +19,8 @@ from environments.common.columns import get_column, no_such_column, normalize_na
 from environments.common.errors import InputError
 from environments.common.text import make_storable, quoted
 from environments.formats.tables import TableRow
+
+_Rendered = dict[str, str] | str | process_pool.PoolFailure  # text is the cause of a fault
 
 
 class _RowContext(Context):
@@ -133,18 +136,34 @@ def render_rows(
     templates: dict[str, str], rows: Iterable[TableRow]
 ) -> Iterator[tuple[TableRow, dict[str, str]]]:
     """Each row with its rendered templates. The first fault names its row and template."""
-    rows = iter(rows)
-    while batch := list(islice(rows, process_pool.BATCH)):
-        jobs = [(templates, row.values) for row in batch]
-        results = chain.from_iterable(
-            process_pool.map_with_time_limit(_render, jobs, limits.TEMPLATE_SECONDS)
-        )
+    for batch, results in _rendered_ahead(templates, iter(rows)):
         for row, result in zip(batch, results, strict=True):
             if isinstance(result, process_pool.PoolFailure):
                 raise InputError(f"{row.place}: a template was stopped, as {result.value}")
             if isinstance(result, str):
                 raise InputError(f"{row.place}: {result}")
             yield row, result
+
+
+def _rendered_ahead(
+    templates: dict[str, str], rows: Iterator[TableRow]
+) -> Iterator[tuple[list[TableRow], Iterable[_Rendered]]]:
+    """While the caller uses one batch, the pool starts on the next."""
+
+    def start(batch: list[TableRow]) -> Iterable[_Rendered]:
+        """Only its first slice is waited for, since each row may take the whole time limit."""
+        jobs = [(templates, row.values) for row in batch]
+        slices = process_pool.map_with_time_limit(_render, jobs, limits.TEMPLATE_SECONDS)
+        return chain(next(slices, []), chain.from_iterable(slices))
+
+    with ThreadPoolExecutor(1) as thread:
+        batch = list(islice(rows, process_pool.BATCH))
+        started = thread.submit(start, batch)
+        while batch:
+            following = list(islice(rows, process_pool.BATCH))
+            results, started = started.result(), thread.submit(start, following)
+            yield batch, results
+            batch = following
 
 
 def _render(job: tuple[dict[str, str], dict[str, Any]]) -> dict[str, str] | str:

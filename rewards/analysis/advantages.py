@@ -58,7 +58,9 @@ def advantages_of_sum(totals: Floats, terms: Floats, groups: Groups, method: Met
         scale = 1 / (_deviation(centred, counts, groups) + epsilon)
     scale = np.where(dead, 0, scale)[groups.of]  # not the dust that rounding leaves
     result = np.where(scored, centred * scale, np.nan)
-    shares = np.array([groups.centred(term) * scale for term in terms]).reshape(terms.shape)
+    shares = np.empty(terms.shape)
+    for term, share in zip(terms, shares, strict=True):
+        np.multiply(groups.centred(term), scale, out=share)
     if method == "grpo_verl":  # it takes a group of one to have mean 0 and deviation 1
         alone = scored & (counts == 1)[groups.of]
         result[alone] = totals[alone] / (1 + VERL_EPSILON)

@@ -21,6 +21,7 @@ class Groups:
         self.order = np.argsort(self.of, kind="stable")
         self._starts = np.cumsum(self.sizes) - self.sizes
         self._is_in_order = bool((np.diff(self.of) >= 0).all())
+        self._are_rows = self._is_in_order and self.count > 0 and np.ptp(self.sizes) == 0
 
     def _grouped(self, values: NDArray[Any]) -> NDArray[Any]:
         return values if self._is_in_order else values[self.order]
@@ -30,7 +31,14 @@ class Groups:
 
     def sum(self, values: Floats | Flags) -> Floats:
         """For each group. `values` holds no NaN."""
+        if self._are_rows:  # the usual case, and several times quicker
+            sums: Floats = values.reshape(self.count, -1) @ np.ones(self.sizes[0])
+            return sums
         return np.add.reduceat(self._grouped(values), self._starts, dtype=float)
+
+    def spread(self, values: NDArray[Any]) -> NDArray[Any]:
+        """For each rollout, its group's value."""
+        return np.repeat(values, self.sizes[0]) if self._are_rows else values[self.of]
 
     def any(self, flags: Flags) -> Flags:
         return self.sum(flags) > 0
@@ -52,7 +60,7 @@ class Groups:
         """Less the group's mean, and 0 in place of NaN."""
         known = ~np.isnan(values)
         if known.all():
-            return values - (self.sum(values) / self.sizes)[self.of]
+            return values - self.spread(self.sum(values) / self.sizes)
         filled = np.where(known, values, 0.0)
         means = self.sum(filled) / np.maximum(self.sum(known), 1)
         return np.where(known, filled - means[self.of], 0.0)

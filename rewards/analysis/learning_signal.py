@@ -60,16 +60,15 @@ class LearningSignal:
     @cached_property
     def pull(self) -> Floats:
         """By part, then group: how far the part's share goes the way of the whole advantage."""
-        totals, groups = np.nan_to_num(self.advantages.totals), self.batch.groups
+        totals, groups = np.where(self.scored, self.advantages.totals, 0.0), self.batch.groups
         pulls = [groups.sum(share * totals) for share in self.advantages.shares]
         return np.array(pulls).reshape(len(pulls), groups.count) * self.live
 
     @cached_property
     def signal(self) -> Floats:
         """By part: the sizes of its shares, summed. A share counts whichever way it points."""
-        in_live_group = self.live[self.batch.groups.of]
-        sizes: Floats = np.abs(self.advantages.shares).sum(axis=1, where=in_live_group)
-        return sizes
+        in_live_group = self.batch.groups.spread(self.live).astype(float)
+        return np.array([np.abs(share) @ in_live_group for share in self.advantages.shares])
 
     @cached_property
     def deciders(self) -> Ints:

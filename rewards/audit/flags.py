@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import lru_cache
 from itertools import islice
 from typing import Literal, NamedTuple
 
@@ -160,7 +161,12 @@ def _targets(call: ToolCall) -> tuple[list[str], list[str]]:
 
 
 def _arguments(call: ToolCall) -> dict[str, str]:
-    given = jsondata.parse_or(call.arguments, call.arguments)
+    return _texts_in(call.arguments)
+
+
+@lru_cache(maxsize=64)  # each kind of sign reads every call
+def _texts_in(arguments: str) -> dict[str, str]:
+    given = jsondata.parse_or(arguments, arguments)
     return {str(at[-1]) if at else "": v for at, v in leaves(given).items() if isinstance(v, str)}
 
 

@@ -61,9 +61,9 @@ class Forecaster:
         self.sizes = groups.sum(self.scored).astype(np.int64)  # in scored rollouts
         self.task_of_group = tasks[groups.first]
         # verl gives a group of one its reward as its advantage, which would push everything up.
-        per_member = ((self.sizes > 1) / np.maximum(self.sizes, 1))[groups.of]
-        self._weights = np.nan_to_num(advantages.totals) * per_member
-        self._part_weights = advantages.shares * per_member
+        self._per_member = groups.spread((self.sizes > 1) / np.maximum(self.sizes, 1))
+        self._weights = np.where(self.scored, advantages.totals, 0.0) * self._per_member
+        self._shares = advantages.shares
 
     @cached_property
     def group_counts(self) -> dict[str, int]:
@@ -84,16 +84,17 @@ class Forecaster:
             return BehaviourForecast(**nothing, direction="none", push_by_part={}, best_of={})
         values, has_values = self._filled(behaviour, known)
         pushes = self.groups.sum(self._weights * values)[has_values]
-        by_part = np.einsum("ij,j->i", self._part_weights, values) / len(pushes)
+        by_part = self._shares @ (values * self._per_member) / len(pushes)
         interval, direction = _judged(pushes, self.task_of_group[has_values])
+        seen = behaviour if known.all() else behaviour[known]
         return BehaviourForecast(
-            now=behaviour[known].mean(),
+            now=seen.mean(),
             push=pushes.mean() + 0.0,
             interval=interval,
             direction=direction,
             push_by_part=dict(zip(self.parts, (by_part + 0.0).tolist(), strict=True)),
             best_of=self._best_of(values, has_values),
-            spread=behaviour[known].std(),
+            spread=seen.std(),
         )
 
     def peak(self, behaviour: Floats) -> str | None:

@@ -56,7 +56,7 @@ def test_a_new_user_scores_gsm8k_s_published_answers_with_forms_alone(open_page,
     expect(page.locator(".heading")).to_contain_text("finished", timeout=180_000)
     for figure in ("5,276 scored · 0 unscored", "2,001 passed correct", "435 of 1,319"):
         expect(page.locator(".stats")).to_contain_text(figure)
-    expect(page.locator(".js-plotly-plot")).to_have_count(5)
+    expect(page.locator(".plot")).to_have_count(5)
     run = page.url.split("/")[-2]
     page.get_by_role("link", name="1 · 4", exact=True).click()
     expect(page.locator("#viewer")).to_contain_text("A: 18")

@@ -46,7 +46,7 @@ def test_replay_by_keys_scrubber_play_and_back(page, site):
 def test_a_bar_of_a_chart_leads_to_its_rollouts(page, site):
     multi_step_rollout(site)
     page.goto("/runs/1/")
-    page.locator("#chart-part-2 .point").last.click(force=True)
+    page.locator("#chart-part-2 a").last.click()
     page.wait_for_url(re.compile("part=correct"))
     right = round(site.api("runs/1/")["parts"][1]["mean"] * 128)
     expect(page.locator("#rollouts h2")).to_have_text(f"{right} rollouts")

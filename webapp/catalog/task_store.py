@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from django.db import transaction
 from django.db.models import TextField
@@ -12,13 +13,25 @@ from environments.common.errors import InputError
 from environments.common.text import quoted
 from environments.tasks import Task, prompt_digest
 from webapp.catalog.models import StoredTask, Version
-from webapp.database import batches, insert_rows
+from webapp.database import among_texts, batches, insert_rows, plain_rows
 
 _APART = ("id", "split", "tags", "set_aside", "target", "prompt")
-_COLUMNS = (
-    *("digest", "key", "split", "tags", "prompt_digest"),
-    *("start_digest", "holds_target", "set_aside", "target", "prompt", "rest"),
-)
+# Digests are scattered, so each transaction rewrites much of their index, however few it adds.
+BATCH_ROWS, BATCH_CHARS = 30_000, 16_000_000
+
+
+class _Row(NamedTuple):
+    digest: str
+    key: str
+    split: str
+    tags: str
+    prompt_digest: str
+    start_digest: str
+    holds_target: bool
+    set_aside: str
+    target: str
+    prompt: str
+    rest: str
 
 
 @dataclass
@@ -30,25 +43,40 @@ class TaskSet:
 
 
 def store(tasks: Iterable[Task], progress: Callable[[int], None] | None = None) -> TaskSet:
-    result = TaskSet()
-    columns = dict[str, None]()
-    for batch in batches(tasks):
-        rows = [_row(task) for task in batch]
-        found = StoredTask.objects.filter(digest__in=[row[0] for row in rows])
-        with transaction.atomic():
-            found.update(last_stored=Now())  # so that they are not cleared away just now
-            insert_rows(StoredTask, _COLUMNS, rows, skip_existing=True)
-        ids = dict(found.values_list("key", "id"))
-        for task in batch:
-            if task.id in result.stored:
-                raise InputError(f"Two tasks have the id {quoted(task.id)}.")
-            result.stored[task.id] = ids[task.id]
-            if len(columns) < limits.COLUMNS:
-                columns.update(dict.fromkeys(task.columns))
+    result, columns = TaskSet(), dict[str, None]()
+    rows: list[_Row] = []
+    size = 0
+
+    def write() -> None:
+        result.stored |= _write(rows)
+        rows.clear()
         if progress:
             progress(len(result.stored))
+
+    for task in tasks:
+        if task.id in result.stored:
+            raise InputError(f"Two tasks have the id {quoted(task.id)}.")
+        result.stored[task.id] = 0  # which keeps its place, until its row is written
+        if len(columns) < limits.COLUMNS:
+            columns.update(dict.fromkeys(task.columns))
+        rows.append(row := _row(task))
+        size += len(row.prompt) + len(row.target) + len(row.rest)
+        if len(rows) >= BATCH_ROWS or size > BATCH_CHARS:
+            write()
+            size = 0
+    if rows:
+        write()
     result.columns = list(columns)
     return result
+
+
+def _write(rows: list[_Row]) -> dict[str, int]:
+    """The rows' ids, by their tasks' own."""
+    found = StoredTask.objects.filter(digest__in=among_texts(sorted(row.digest for row in rows)))
+    with transaction.atomic():
+        found.update(last_stored=Now())  # so that they are not cleared away just now
+        insert_rows(StoredTask, _Row._fields, rows, skip_existing=True)
+    return dict(plain_rows(found.values_list("key", "id")))
 
 
 def task_set(version: Version) -> TaskSet:
@@ -80,31 +108,38 @@ def find_stored(version: Version, keys: Iterable[str]) -> dict[str, StoredTask]:
     }
 
 
-def _row(task: Task) -> tuple[object, ...]:
-    plain = task.plain()
-    line = len(jsondata.dump(plain)) + 1  # in the export, which has to be fit to import
+def _row(task: Task) -> _Row:
+    plain, prompt = task.plain(), task.prompt_text
+    rest = {name: value for name, value in plain.items() if name not in _APART}
+    if isinstance(task.prompt, list):
+        rest["prompt"] = task.prompt
+    row = _Row(
+        jsondata.digest(plain),
+        task.id,
+        task.split,
+        f",{','.join(task.tags)}," if task.tags else "",
+        prompt_digest(prompt),
+        task.start_digest,
+        task.holds_target,
+        task.set_aside,
+        task.target or "",
+        prompt,
+        jsondata.dump(rest),
+    )
+    texts = len(prompt) + len(row.target) + len(row.tags) + len(row.set_aside) + 500
+    if 6 * texts + len(row.rest) > limits.ROW_BYTES:  # JSON spells a character with six at most
+        _check_size(task)
+    return row
+
+
+def _check_size(task: Task) -> None:
+    line = len(jsondata.dump(task.plain())) + 1  # in the export, which has to be fit to import
     if line > limits.ROW_BYTES and not _was_too_large_already(task):
         most = limits.format_size(limits.ROW_BYTES)
         raise InputError(
             f"Task {quoted(task.id)} is larger than {most} with its files and columns, the limit. "
             "Bring large files through a git repository, an image or the set-up script."
         )
-    rest = {name: value for name, value in plain.items() if name not in _APART}
-    if isinstance(task.prompt, list):
-        rest["prompt"] = task.prompt
-    return (
-        jsondata.digest(plain),
-        task.id,
-        task.split,
-        f",{','.join(task.tags)}," if task.tags else "",
-        prompt_digest(task.prompt_text),
-        task.start_digest,
-        task.holds_target,
-        task.set_aside,
-        task.target or "",
-        task.prompt_text,
-        jsondata.dump(rest),
-    )
 
 
 def _was_too_large_already(task: Task) -> bool:

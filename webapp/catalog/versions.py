@@ -166,7 +166,7 @@ def _plan(head: Version | None, change: VersionChange) -> _TaskChanges:
 
 def _present(head: Version | None, change: VersionChange) -> dict[str, tuple[int, int, int]]:
     """The entries that the change concerns: entry id, stored id and position."""
-    if head is None:
+    if head is None or not head.task_count:
         return {}
     entries = head.entries.order_by().values_list("key", "id", "stored_id", "position")
     keys = batches([*change.tasks.stored, *change.remove])

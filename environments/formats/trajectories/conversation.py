@@ -1,10 +1,12 @@
 """From any tool's chat messages to steps."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
+from pydantic import ValidationError
+
 from environments.common import jsondata
-from environments.common.errors import InputError, errors_at
+from environments.common.errors import InputError, explain_error
 from environments.common.jsondata import as_text
 from environments.formats.messages.chat import Message, assistant_step
 from environments.formats.messages.normalize import (
@@ -15,7 +17,7 @@ from environments.formats.messages.normalize import (
     standard_message,
     without_padding,
 )
-from environments.trajectory import Step, ToolResult, ToolSpec
+from environments.trajectory import Step, ToolCall, ToolResult, ToolSpec
 
 _CACHED_TOKENS = ("cache_creation_input_tokens", "cache_read_input_tokens")  # Anthropic's
 _REACH = 50  # steps back to the call that a result answers
@@ -39,7 +41,7 @@ class ConversationBuilder:
     def act(self, step: Step) -> None:
         number = len(self.steps) + 1
         step.tool_calls = [
-            replace(call, id=call.id or f"call_{number}_{place}")
+            call if call.id else ToolCall(f"call_{number}_{place}", call.name, call.arguments)
             for place, call in enumerate(step.tool_calls, 1)
         ]
         self.steps.append(step)
@@ -56,7 +58,7 @@ class ConversationBuilder:
                 if given.call_id in waiting:
                     waiting.remove(given.call_id)
             if waiting and (result.call_id or waiting[0]) in waiting:
-                step.results.append(replace(result, call_id=result.call_id or waiting[0]))
+                step.results.append(result if result.call_id else result.answering(waiting[0]))
                 return number
         self.steps[-1].results.append(result)
         return last
@@ -65,8 +67,10 @@ class ConversationBuilder:
         for number, message in enumerate(
             without_padding(parse_objects(messages, "the messages")), 1
         ):
-            with errors_at(f"message {number}"):
+            try:
                 self._add(standard_message(message))
+            except (InputError, ValidationError) as error:
+                raise InputError(f"message {number}: {explain_error(error)}") from error
         return self
 
     def _add(self, message: Message) -> None:
@@ -155,6 +159,8 @@ def parse_objects(value: Any, name: str) -> list[Message]:
 
 def text_of(content: Any) -> str:
     """Media are named, by their path or else a digest, and never opened."""
+    if isinstance(content, str):
+        return content
     texts = []
     for block in standard_blocks(content):
         kind = as_text(block["type"]).removeprefix("input_").removeprefix("output_")
@@ -196,7 +202,8 @@ def _end_alike(steps: list[Step], last: list[Step], with_results: bool = False) 
 
 def read_step(message: Message) -> Step:
     calls = parse_objects(message.get("tool_calls") or [], "its tool calls")
-    calls = [*calls, *parse_objects(list(filter(None, [message.get("function_call")])), "its call")]
+    if old_style := message.get("function_call"):
+        calls = [*calls, *parse_objects([old_style], "its call")]
     step = assistant_step({**message, "tool_calls": calls})
     step.content = text_of(message["content"]) or step.content
     step.provider = {}  # blocks of other types are in the text here

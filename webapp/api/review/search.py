@@ -14,6 +14,7 @@ from webapp.review.labels import bulk
 from webapp.review.labels.annotations import AnnotationContent
 from webapp.review.search import exporting, filters, saved_views
 from webapp.review.search.filters import Id, RolloutSearch
+from webapp.review.search.paging import find_first
 
 
 class FindQuery(RolloutSearch, Paging):
@@ -76,7 +77,8 @@ def find_rollouts(call: ApiRequest, query: FindQuery) -> Page[FoundOut]:
             hits=[HitOut(step=hit.step, text="".join(hit.pieces)) for hit in row.hits],
         )
 
-    found = query.apply(call.visibility).prefetch_related("run")
+    end = query.page * query.page_size
+    found = find_first(query, call.visibility, end, must_count=True, skip=end - query.page_size)
     return Page[FoundOut].of(
         call,
         query,

@@ -129,7 +129,7 @@ class TableImportJob:
     def _watched(self, rows: Iterable[TableRow]) -> Iterator[TableRow]:
         told = time.monotonic()
         for row in rows:
-            if row.number % 1000 == 0 or time.monotonic() > told + 1:
+            if time.monotonic() > told + 0.5:
                 self.progress(row.number)
                 told = time.monotonic()
             self.rows_read = row.number

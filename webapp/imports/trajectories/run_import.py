@@ -124,7 +124,7 @@ class RunImport:
         """Tally the scores. Gives the task sets, up to two system prompts, and the policies."""
         self.tally = ImportedRewardBuilder()
         sets, systems, policies = set[str](), set[str](), set[str]()
-        for record in self.spool.records(spooled_records):
+        for record in self.spool.outlines(spooled_records):
             self.tally.add(record)
             sets.add(record.collection)
             policies.add(record.policy)
@@ -144,7 +144,7 @@ class RunImport:
         """Of the records that have a task."""
         places: _Places = {}
         groups, sizes = dict[tuple[str, str, int], int](), Counter[tuple[str, str]]()
-        records = self.spool.records(spooled_records)
+        records = self.spool.outlines(spooled_records)
         for spooled, record in zip(spooled_records, records, strict=True):
             if key := self.destination.task_key(record):
                 overflow = sizes[key, record.group] // MAX_IN_GROUP

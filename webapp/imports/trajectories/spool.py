@@ -1,9 +1,10 @@
 """An import's records, read to the end and kept on disk before anything is stored."""
 
+import copy
 import pickle
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import IO, Any
 
 from django.db.models import Count, QuerySet
@@ -16,6 +17,7 @@ from environments.formats.trajectories import (
     ImportedRollout,
     SkippedEntry,
 )
+from environments.trajectory import Step
 from rewards.measurement import EPSILON
 from webapp.accounts.models import Project
 from webapp.catalog.models import Environment
@@ -75,7 +77,8 @@ class ImportSpool:
             (record.identity, record.file, bool(record.source_id), record.reward),
             self.spool.tell(),
         )
-        pickle.dump(record, self.spool)
+        pickle.dump(_outline(record), self.spool)
+        pickle.dump(record.conversation.steps, self.spool)
         size = self.spool.tell() - offset
         self.spooled_records.append(SpooledRecord(offset, *marks, size, bool(record.error)))
 
@@ -98,6 +101,12 @@ class ImportSpool:
         return found
 
     def records(self, spooled_records: Iterable[SpooledRecord]) -> Iterator[ImportedRollout]:
+        for record in self.outlines(spooled_records):
+            record.conversation.steps = pickle.load(self.spool)
+            yield record
+
+    def outlines(self, spooled_records: Iterable[SpooledRecord]) -> Iterator[ImportedRollout]:
+        """Much quicker to read: their steps hold only what the user said."""
         for spooled in spooled_records:
             self.spool.seek(spooled.offset)
             record: ImportedRollout = pickle.load(self.spool)
@@ -141,6 +150,14 @@ class ImportSpool:
         pairs = [(r.values.get("identity"), r.values.get("rival_identity")) for r in self.remarks]
         rivals = {side for pair in pairs if not found.keys() >= set(pair) for side in pair}
         return {identity: run for identity, run in found.items() if identity not in rivals}
+
+
+def _outline(record: ImportedRollout) -> ImportedRollout:
+    steps = enumerate(record.conversation.steps)
+    said = [Step(user=step.user) for index, step in steps if step.user or index == 0]
+    outline = copy.copy(record)  # which keeps the identity of the whole
+    outline.conversation = replace(record.conversation, steps=said)
+    return outline
 
 
 def earlier_imports(project: Project, matched: Environment | None) -> QuerySet[Run]:

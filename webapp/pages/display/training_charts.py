@@ -26,7 +26,7 @@ def chart_cards(
 
     def card(title: str, measure: Measure, tint: str, form: str, note: str = "") -> dict[str, Any]:
         lines = list(_lines(steps, measure, tint, page))
-        chart = {"kind": "steps", "lines": lines, "format": form, "last": training.step}
+        chart = {"lines": lines, "format": form, "last": training.step}
         return {"title": title, "note": note, "chart": chart, "latest": _latest(lines, form)}
 
     def of_part(name: str) -> Measure:

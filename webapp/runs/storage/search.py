@@ -1,7 +1,7 @@
 """Full-text search over steps: FTS5 on SQLite, and a GIN index on PostgreSQL.
 
 The two would split paths, numbers and Chinese differently, so we split the words and they only
-index them. The index finds the steps that hold every word, and LIKE then checks any phrases.
+index them. The index finds the steps that hold every word, and their text is then read for phrases.
 """
 
 import re
@@ -12,8 +12,10 @@ from functools import lru_cache
 from itertools import chain, pairwise
 
 from django.db import connection
-from django.db.models import BooleanField, Q, QuerySet
+from django.db.models import BooleanField, Q, QuerySet, Value
 from django.db.models.expressions import RawSQL
+from django.db.models.functions import StrIndex
+from django.db.models.lookups import GreaterThan
 
 from environments.common import jsondata
 from environments.common.errors import InputError
@@ -75,7 +77,7 @@ def _words_of(step: Step) -> list[str]:
 def index(new: Iterable[Row]) -> None:
     """Many rows a statement, since FTS5 writes out its buffer after each."""
     with connection.cursor() as cursor:
-        for batch in batches(new, 300):
+        for batch in batches(new, 5000):
             marks = ", ".join(["(%s, %s, %s)"] * len(batch))
             statement = f"INSERT INTO runs_words (rollout_id, step, text) VALUES {marks}"
             cursor.execute(statement, [value for row in batch for value in row])
@@ -131,7 +133,8 @@ def matching_among(query: Query, rollouts: Iterable[int]) -> QuerySet[SearchText
 
 def _holds(term: SearchTerm) -> Q:
     ending = "" if term.is_start else " "
-    holds = Q(text__contains=f" {' '.join(term.words)}{ending}")
+    place = StrIndex("text", Value(f" {' '.join(term.words)}{ending}"))  # quicker than LIKE
+    holds = Q(GreaterThan(place, 0))
     return ~holds if term.is_absent else holds
 
 

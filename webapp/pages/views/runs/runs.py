@@ -18,7 +18,6 @@ from webapp.pages.access import PageRequest, page
 from webapp.pages.display import grid, run_charts
 from webapp.pages.display.progress import describe_progress
 from webapp.pages.lists import filter_from, page_of
-from webapp.pages.templatetags.environments import colour
 from webapp.pages.views.audits import audits
 from webapp.review.search import exporting
 from webapp.runs.launch import branching, control, retrying
@@ -96,7 +95,7 @@ def run(request: PageRequest, run: Run, under: str = "") -> HttpResponse:
         {
             "part": part,
             "figures": figures,
-            "chart": _histogram(results, part.name, f"part-{colour(run.environment, part.name)}"),
+            "chart": _histogram(results, part.name),
         }
         for part, figures in zip(reward.parts, summary.parts, strict=True)
     ]
@@ -120,7 +119,7 @@ def run(request: PageRequest, run: Run, under: str = "") -> HttpResponse:
         "unsolved_url": run.url_of("unsolved", run.pk),
         "is_one_part": [(part.role, part.weight) for part in reward.parts] == [("score", 1)],
         "settings_line": _settings_line(run, summary),
-        "total_chart": _histogram(results, "", "accent"),
+        "total_chart": _histogram(results, ""),
         "pass_chart": run_charts.pass_curves(summary),
         "parts": parts,
         "filter": chosen,
@@ -148,16 +147,16 @@ def run(request: PageRequest, run: Run, under: str = "") -> HttpResponse:
     return render(request, "runs/run.html", context)
 
 
-def _histogram(results: RunResults, name: str, tint: str) -> Any:
+def _histogram(results: RunResults, name: str) -> run_charts.Histogram:
     """Of a part, or of the total."""
 
-    def make() -> Any:
+    def make() -> run_charts.Histogram:
         if not name:
-            return run_charts.histogram(results.rewards, results.reward.bounds, tint)
+            return run_charts.histogram(results.rewards, results.reward.bounds)
         part = results.reward.parts[results.reward.index(name)]
-        return run_charts.histogram(results.part_values(name), part.range, tint, name)
+        return run_charts.histogram(results.part_values(name), part.range, name)
 
-    return results.once(("histogram", name, tint), make)
+    return results.once(("histogram", name), make)
 
 
 def _annotation_count(request: PageRequest, run: Run) -> int:
