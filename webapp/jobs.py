@@ -66,11 +66,15 @@ RUN_HOOKS: dict[str, driver.RunHooks] = {
 
 
 def _work_on_run(run_id: int, held: leases.HeldLease) -> None:
-    if deleted := Run.with_deleted.filter(pk=run_id, deleted=True).first():
+    if run := driver.drive(run_id, held, RUN_HOOKS):
+        if run.kind in checks.KINDS:
+            checks.note(run_id)
+    elif deleted := Run.with_deleted.filter(pk=run_id, deleted=True).first():
         deleted_runs.clear_away(deleted, held)
-    else:
-        driver.drive(run_id, held, RUN_HOOKS)
-        checks.note(run_id)
+
+
+def _help_with_run(run_id: int, held: leases.HeldLease) -> None:
+    driver.drive(run_id, held, RUN_HOOKS)
 
 
 def _import_upload(upload_id: int, held: leases.HeldLease) -> None:
@@ -95,7 +99,7 @@ JOBS = {
     helper_workers.KIND: JobType(
         title="Runs",
         active=helper_workers.runs_wanting_help,
-        do=partial(driver.drive, hooks=RUN_HOOKS),
+        do=_help_with_run,
         fail=driver.fail,
         slots=4,
     ),

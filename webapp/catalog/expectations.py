@@ -29,7 +29,8 @@ class Expectations:
             present = {row.pk: row.data for row in rows}
             wanted = [each.plain() for each in given]
             gone = [pk for pk, data in present.items() if data not in wanted]
-            rows.filter(pk__in=gone, from_folder=True).delete()
+            if gone:
+                rows.filter(pk__in=gone, from_folder=True).delete()
             for data in (data for data in wanted if data not in present.values()):
                 model.objects.create(environment=environment, data=data, from_folder=True)
 

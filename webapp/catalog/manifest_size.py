@@ -57,8 +57,11 @@ def _present(environment: Environment) -> dict[str, object]:
 
 
 def _fits(settings: dict[str, object]) -> bool:
-    """JSON is quick to write, which spares the slow YAML of settings that are far too large."""
+    """JSON is quick to write, which spares the slow YAML unless settings are near the limit."""
     settings = deepcopy(settings)
     take_out_code(settings)
     room = limits.YAML_BYTES - RESERVED
-    return len(jsondata.dump(settings)) <= 6 * room and len(yaml.dump(settings)) <= room
+    size = len(jsondata.dump(settings))
+    if size * 4 * limits.NESTING <= room:  # even if each character got a line, indented in full
+        return True
+    return size <= 6 * room and len(yaml.dump(settings)) <= room

@@ -50,8 +50,15 @@ class TaskFilter(Config):
     def to_run(self, version: Version) -> QuerySet[VersionTask]:
         """A task that is set aside runs only where it is asked for by id, or as such."""
         entries = self.apply(version)
-        is_asked_for = self.ids or self.warning == "set_aside"
-        return entries if is_asked_for else entries.filter(stored__set_aside="")
+        return entries if self._takes_set_aside else entries.filter(stored__set_aside="")
+
+    def left_out(self, version: Version) -> QuerySet[VersionTask]:
+        entries = self.apply(version)
+        return entries.none() if self._takes_set_aside else entries.exclude(stored__set_aside="")
+
+    @property
+    def _takes_set_aside(self) -> bool:
+        return bool(self.ids) or self.warning == "set_aside"
 
 
 def _literal(text: str) -> str:

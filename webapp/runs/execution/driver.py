@@ -10,6 +10,7 @@ import logging
 import math
 import time
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
@@ -40,7 +41,7 @@ from webapp.work.shared_limits import SharedLimit
 logger = logging.getLogger(__name__)
 
 
-TICK_SECONDS = 0.1
+TICK_SECONDS, SLOW_TICK_SECONDS = 0.1, 0.5
 MAX_UNGRADED = 2000  # past this, nothing is claimed until grading has caught up
 LAST_GRADING_SECONDS = 3  # for what has been played when a run is broken off
 RECOVERY_SECONDS = 1  # between two looks for what helpers have left
@@ -56,19 +57,23 @@ class RunHooks:
     policy_for: Callable[[str], Policy | None] = lambda _: None  # by label, in place of the run's
 
 
-def drive(run_id: int, held: HeldLease, hooks: Mapping[str, RunHooks]) -> None:
-    """Lead the run or help with it, whichever the lease is for. `hooks` go by the run's kind."""
-    run = control.active_runs().select_related("version__reward").filter(pk=run_id).first()
+def drive(run_id: int, held: HeldLease, hooks: Mapping[str, RunHooks]) -> Run | None:
+    """Lead the run or help with it, whichever the lease is for. `hooks` go by the run's kind.
+
+    Gives the run, unless there was nothing to play.
+    """
+    runs = control.active_runs().select_related("version__reward", "connection", "project")
+    run = runs.filter(pk=run_id).first()
     if not run or run.type.is_open_ended:
-        return
+        return None
     run_store = RunStore(run, held)
     state, reason = _run_to_end(run_store, hooks.get(run.kind, RunHooks()))
     if state == Run.State.QUEUED:
         run_store.hand_back()
     else:
         end_run(run, held, state, reason)
-        shrink_cache()
-        results.pack(run_store.run)
+        results.pack(run)
+    return run
 
 
 def fail(run_id: int, held: HeldLease, message: str) -> None:
@@ -86,7 +91,8 @@ def _run_to_end(run_store: RunStore, hooks: RunHooks) -> tuple[str, str]:
             hooks.before(run_store)
             helper_workers.call_for_help(run_store.run)
         driver = _RunDriver(run_store, LaunchSettings.model_validate(run_store.run.launch), hooks)
-        connection.close()  # it has a thread with its own
+        if connection.vendor == "postgresql":
+            connection.close()  # it has a thread with its own, and the server has only so many
         state, reason = asyncio.run(driver.drive())
         if not run_store.leads and state != Run.State.FAILED:
             return Run.State.QUEUED, ""
@@ -125,6 +131,11 @@ class _RunDriver:
         )
         self.at_once = self.runner.at_once(launch.concurrency)
         self.tick = workers.POLL_SECONDS if run.type.is_interactive else TICK_SECONDS
+        # Other workers take a suite's other members, so a small one need not be shared with them.
+        self.is_taken_whole = run.is_small_member and self.at_once >= launch.concurrency
+        if self.is_taken_whole:
+            self.tick = SLOW_TICK_SECONDS
+        self.all_are_graded = asyncio.Event()  # of those that were claimed
         self.token_limit, self.tokens = run.token_limit, run.tokens_spent
         self.waiting: asyncio.Queue[RolloutJob] = asyncio.Queue()
         self.graded: list[RolloutJob] = []
@@ -188,7 +199,9 @@ class _RunDriver:
                 more = await self._must_wait_for_helpers()
                 if not more:
                     return
-            await asyncio.sleep(self.tick)
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self.all_are_graded.wait(), self.tick)
+            self.all_are_graded.clear()
 
     async def _store_and_claim(self, may_claim: bool) -> bool:
         """Whether there may be more to claim."""
@@ -215,7 +228,7 @@ class _RunDriver:
             self.judge_queue.expect(await self.database.call(self.run_store.open_in_groups, groups))
         for job in claimed:
             self.waiting.put_nowait(job)
-        return may_claim and bool(claimed or not want)
+        return may_claim and bool(claimed or not want) and len(claimed) < self.run_store.run.total
 
     async def _must_wait_for_helpers(self) -> bool:
         """The leader ends the run, so it waits for its helpers."""
@@ -238,6 +251,8 @@ class _RunDriver:
         """One for each slot, and more if the last tick finished some in under three ticks."""
         if self.in_progress - self.judge_queue.gathering > self.launch.concurrency + MAX_UNGRADED:
             return 0
+        if self.is_taken_whole and not self.unstarted:
+            return self.run_store.run.total
         share = max(1, int(min(self.at_once, self.slots.granted)))
         return max(0, share + 3 * quick_rollouts - self.unstarted)
 
@@ -339,5 +354,7 @@ class _RunDriver:
 
     def _on_graded(self, jobs: list[RolloutJob]) -> None:
         self.graded += jobs
+        if len(self.graded) == self.in_progress and not self.unstarted:
+            self.all_are_graded.set()
         if self.judge_client.unusable:
             self._abort(Run.State.FAILED, self.judge_client.unusable)

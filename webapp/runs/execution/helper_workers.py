@@ -37,7 +37,7 @@ def runs_wanting_help() -> QuerySet[Run]:
 
 def call_for_help(run: Run) -> None:
     """So that others need not wait for their next sweep."""
-    if not (run.type.is_shareable and run.type.has_its_rollouts(run.plan)):
+    if run.is_small_member or not (run.type.is_shareable and run.type.has_its_rollouts(run.plan)):
         return
     wanted = min(_max_workers(run), workers.alive_workers().count())
     if wanted > 1:

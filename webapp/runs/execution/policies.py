@@ -43,7 +43,8 @@ def make_policy(run_store: RunStore, launch: LaunchSettings) -> Policy | None:
     endpoint = _endpoint(run.connection, launch.model)
     if run.scored and run.address != endpoint.url:
         raise PolicyUnusable("The connection now leads to another server. Launch the run again.")
-    run_store.update_run(address=endpoint.url)
+    if run.address != endpoint.url:
+        run_store.update_run(address=endpoint.url)
     connected = model.connect(endpoint, launch.sampling, connections.retry_config())
     briefing = run.plan_as(RedTeamPlan).briefing
     return RedTeamPolicy(connected, briefing) if briefing else connected

@@ -96,7 +96,8 @@ class RunStore:
             state=Run.State.RUNNING, started=timezone.now(), done_at_start=done, graders=graders
         ):
             self._end_play()
-        self.recover()
+        if self.run.started:  # before this time
+            self.recover()
 
     def recover(self) -> None:
         """Put back what workers that died had claimed."""
@@ -197,9 +198,9 @@ class RunStore:
     def _jobs(self, claimed: list[_ClaimedRow]) -> Iterator[RolloutJob]:
         tasks = StoredTask.objects.in_bulk({row.stored_id for row in claimed})
         recorded = [row.recorded_id for row in claimed if row.recorded_id]
-        scripts: dict[int | None, list[dict[str, Any]]] = dict(
-            RecordedAttempt.objects.filter(pk__in=recorded).values_list("id", "steps")
-        )
+        scripts: dict[int | None, list[dict[str, Any]]] = {}
+        if recorded:
+            scripts |= RecordedAttempt.objects.filter(pk__in=recorded).values_list("id", "steps")
         with_steps = [row.id for row in claimed if row.is_played or row.inherited]
         played = trajectories.load_steps(with_steps)
         fork, test_terms = self.run.plan_as(ForkPlan), self.run.plan_as(AuditPlan).terms
@@ -252,6 +253,8 @@ class RunStore:
         self, rollouts: list[int], keys: Iterable[str]
     ) -> dict[tuple[int, int], Examined]:
         """By rollout and task."""
+        if not rollouts:
+            return {}
         found: dict[tuple[int, int], measurement_arrays.Found] = defaultdict(dict)
         stored = measurement_arrays.stored_measurements(keys, with_later=True).filter(
             rollout__in=rollouts

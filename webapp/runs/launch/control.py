@@ -63,7 +63,7 @@ def take_turn_to_end(run: Run) -> None:
     database.lock(f"ending {run.work}")
 
 
-@transaction.atomic
+@transaction.atomic(savepoint=False)
 def end(run: Run, state: str, reason: str = "") -> None:
     """Rollouts that are still open become unscored, so that a retry picks them up."""
     take_turn_to_end(run)
@@ -74,7 +74,8 @@ def end(run: Run, state: str, reason: str = "") -> None:
         ended=timezone.now(),
         status_message="",
     ):
-        left = leave_unscored(run, run.rollouts.filter(state__in=Rollout.OPEN), reason)
+        still_open = run.rollouts.filter(state__in=Rollout.OPEN)
+        left = still_open.exists() and leave_unscored(run, still_open, reason)
         is_unconcluded = run.type.needs_conclusion and state == Run.State.CANCELLED
         if left or is_unconcluded or state == Run.State.FAILED:
             touch(Run.objects.filter(pk=run.pk), state=state, reason=reason)

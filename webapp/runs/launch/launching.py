@@ -135,7 +135,7 @@ def plan_launch(
         entries = settings.tasks.to_run(version).select_related("stored")[: settings.limit]
         if not any(entry.stored.task.reference for entry in entries.iterator()):
             raise InputError("None of these tasks has a reference solution.")
-    if aside := settings.tasks.apply(version).count() - settings.tasks.to_run(version).count():
+    if aside := settings.tasks.left_out(version).count():
         run.notice = f"{run.notice} Left out, as set aside: {pluralize(aside, 'task')}.".strip()
     ids = dict.fromkeys(row.stored_id for row in planned)
     if faults := task_checks.check_tasks(version.reward.spec, _stored_tasks(ids)):
@@ -230,7 +230,7 @@ def prepare(
 def start(run: Run, planned: Sequence[PlannedRollout]) -> Run:
     """A rollout with a parent gets the steps that it inherits, or all if it is played already."""
     run.name, run.total = run.name or run.policy.split(":", 1)[-1], len(planned)
-    with transaction.atomic():
+    with transaction.atomic(savepoint=False):
         run.save()
         insert_rows(
             Rollout, ("run_id", *PlannedRollout._fields), ((run.pk, *row) for row in planned)

@@ -13,6 +13,7 @@ from webapp.catalog.models import Environment, RewardVersion, Version
 from webapp.database import JsonText
 from webapp.runs.run_types import RUN_TYPES, RegradePlan, RunPlan, RunType
 
+SMALL_MEMBER = 256  # rollouts
 UNNAMED_POLICY = "unnamed policy"  # of an import that names none
 
 Plan = TypeVar("Plan", bound=RunPlan)
@@ -165,6 +166,11 @@ class Run(models.Model):
     def limit_name(self) -> str:
         """Of the limit on its rollouts in flight."""
         return self.plan.get("shares_limit_of") or self.work
+
+    @property
+    def is_small_member(self) -> bool:
+        """Of a suite's run."""
+        return "shares_limit_of" in self.plan and self.total <= SMALL_MEMBER
 
     @property
     def harness(self) -> Harness:

@@ -16,7 +16,7 @@ from rewards.analysis.groups import Ints
 from rewards.breakdown import break_down
 from rewards.combine import CombinedRewards, Flags, Floats, ValueMatrix, combine, missing_cells
 from rewards.spec import Reward
-from webapp.database import plain_rows, row_batches
+from webapp.database import plain_rows, row_batches, shrink_cache
 from webapp.runs.models import Rollout, Run
 from webapp.runs.storage import measurement_arrays, packing
 from webapp.work.memory_cache import CacheSection
@@ -210,6 +210,7 @@ def _arrays(run: Run) -> packing.Arrays:
 def pack(run: Run) -> None:
     """For a worker, so that the first to open a large run need not wait."""
     if packing.is_worth_it(run):
+        shrink_cache()
         measurement_arrays.read(
             run,
             _arrays(run)["id"],

@@ -10,12 +10,12 @@ from webapp.runs.launch.validation import ValidationReport
 from webapp.runs.models import Run
 from webapp.suites.models import LatestCheck
 
-_KINDS = (Run.Kind.AUDIT, Run.Kind.VALIDATION)
+KINDS = (Run.Kind.AUDIT, Run.Kind.VALIDATION)
 
 
 def note(run_id: int) -> None:
-    """After a worker has led a run of any kind."""
-    runs = Run.objects.filter(pk=run_id, kind__in=_KINDS, state=Run.State.FINISHED)
+    """After a worker has led a run."""
+    runs = Run.objects.filter(pk=run_id, kind__in=KINDS, state=Run.State.FINISHED)
     if not (run := runs.select_related("version").first()) or not run.report:
         return
     own = LatestCheck.objects.filter(environment=run.environment_id, kind=run.kind)
@@ -44,7 +44,7 @@ def count_faults(run: Run) -> tuple[int, bool]:
 def catch_up(environments: Collection[int]) -> None:
     """For those that join a suite, whose checks may be from before any were noted."""
     runs = Run.objects.filter(
-        environment__in=among(environments), kind__in=_KINDS, state=Run.State.FINISHED
+        environment__in=among(environments), kind__in=KINDS, state=Run.State.FINISHED
     )
     latest = runs.order_by().values("environment", "kind").annotate(last=Max("pk"))
     noted = LatestCheck.objects.filter(environment__in=among(environments))

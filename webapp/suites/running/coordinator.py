@@ -6,7 +6,9 @@ thousands keeps nobody else waiting, and is cancelled at once.
 
 import logging
 import time
+from datetime import timedelta
 
+from django.utils import timezone
 from pydantic import ValidationError
 
 from environments.common.errors import InputError, explain_error
@@ -24,6 +26,7 @@ logger = logging.getLogger(__name__)
 
 TICK_SECONDS = 0.2
 RUNS_A_WORKER, AUDITS_A_WORKER = 12, 3  # a worker leads 16 runs at most
+QUICK_RUNS_A_WORKER, SLOW_AFTER = 6, timedelta(seconds=2)
 HOPELESS_AFTER = 5  # members that all fail for one reason, before any has worked
 
 
@@ -56,6 +59,8 @@ class _SuiteCoordinator:
         self.suite_run, self.held = suite_run, held
         self.members = suite_run.members.select_related("environment")
         self.failures: list[str] | None = []  # None once a member's run has not failed
+        self.waiting: list[MemberRun] = []  # the next few
+        self.workers = 1
         self.running = {each.pk: each for each in self._in_state(MemberRun.State.RUNNING)}
 
     def _in_state(self, state: str, most: int | None = None) -> list[MemberRun]:
@@ -64,31 +69,37 @@ class _SuiteCoordinator:
     def advance(self) -> tuple[str, str] | None:
         """The state that the suite's run ends in, and why, once it has come to that."""
         self._note_ended()
+        self.workers = max(1, workers.alive_workers().count())
         latest = (self.failures or [])[-HOPELESS_AFTER:]
         if len(latest) == HOPELESS_AFTER and len(set(latest)) == 1:
             return Run.State.FAILED, latest[0]
-        while (room := self._at_once() - len(self.running)) > 0:
+        while self._has_room():
             limit = self.suite_run.token_limit
             budget = None if limit is None else limit - suite_runs.tokens_spent(self.suite_run)
-            waiting = self._in_state(MemberRun.State.WAITING, room)
+            waiting = self.waiting = self.waiting or self._in_state(MemberRun.State.WAITING, 50)
             is_spent = budget is not None and budget <= 0
             if is_spent and (waiting or self.members.filter(run__state=Run.State.STOPPED).exists()):
                 spent = self.suite_run.settings["token_budget"]
                 return Run.State.STOPPED, f"The budget of {spent:,} tokens is spent."
             if not waiting:
                 return None if self.running else (Run.State.FINISHED, "")
-            for member in waiting:
-                self._start(member, budget)
+            self._start(waiting.pop(0), budget)
         return None
 
-    def _at_once(self) -> int:
+    def _has_room(self) -> bool:
         if self.suite_run.token_limit is not None:  # so that each can be given all that is left
-            return 1
-        count = max(1, workers.alive_workers().count())
+            return not self.running
         if self.suite_run.kind == SuiteRun.Kind.AUDIT:
-            return AUDITS_A_WORKER * count
+            return len(self.running) < AUDITS_A_WORKER * self.workers
         usual = LaunchSettings.model_fields["concurrency"].default
-        return min(RUNS_A_WORKER * count, int(self.suite_run.settings.get("concurrency", usual)))
+        concurrency = int(self.suite_run.settings.get("concurrency", usual))
+        if len(self.running) >= min(RUNS_A_WORKER * self.workers, concurrency):
+            return False
+        # Runs that only wait for each other cost CPU. But a slow one must not hold up the rest.
+        since = timezone.now() - SLOW_AFTER
+        runs = [member.run for member in self.running.values()]
+        recent = [run.total for run in runs if run and run.created > since]
+        return len(recent) < QUICK_RUNS_A_WORKER * self.workers or sum(recent) < 2 * concurrency
 
     def _note_ended(self) -> None:
         ids = [member.run_id or 0 for member in self.running.values()]
@@ -105,6 +116,8 @@ class _SuiteCoordinator:
                 assert member.version
                 if run.version_id == member.version_id:
                     run.version = member.version  # whose reward is parsed already
+                if run.connection_id and run.connection_id == self.suite_run.connection_id:
+                    run.connection = self.suite_run.connection
                 changes[member.pk] = figures.of_run(run)
                 is_failed = run.state == Run.State.FAILED and self.failures is not None
                 self.failures = [*(self.failures or ()), run.reason] if is_failed else None
