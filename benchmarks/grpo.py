@@ -19,6 +19,7 @@ from pyarrow import parquet
 sys.path.insert(0, str(Path(__file__).parent.parent))
 from tests.installation import Installation
 
+HARNESS = {"system": "Answer briefly.", "max_tokens": 14}
 LAST_NUMBER = {"type": "number", "extract": {"regex": r"(\d+)\D*$"}}
 SHORT = {"type": "length", "unit": "tokens", "full_until": 2, "zero_at": 14}
 REWARD = {
@@ -46,18 +47,19 @@ def sums():
 
 
 def train(site, asked):
-    harness = {"system": "Answer briefly.", "max_tokens": 14}
     site.api(
-        "environments/", {"name": "Sums", "tasks": sums(), "harness": harness, "reward": REWARD}
+        "environments/", {"name": "Sums", "tasks": sums(), "harness": HARNESS, "reward": REWARD}
     )
+    run_export(site, "environments/1/versions/1", asked.python, asked.options)
+
+
+def run_export(site, version, python, options):
     headers = {"Authorization": f"Bearer {site.token}"}
-    _, bundle = site.fetch(
-        "/api/v1/environments/1/versions/1/train/rewardlab-training.zip", None, headers
-    )
+    _, bundle = site.fetch(f"/api/v1/{version}/train/rewardlab-training.zip", None, headers)
     zipfile.ZipFile(io.BytesIO(bundle)).extractall(site.folder)
     began = time.perf_counter()
     subprocess.run(
-        [asked.python, "train.py", *asked.options],
+        [python, "train.py", *options],
         cwd=site.folder,
         env=site.variables | {"REWARDLAB_TOKEN": site.token},
         stdout=sys.stderr,

@@ -1,4 +1,4 @@
-"""A suite of many small environments: its run beside one large one, its audit, and its board."""
+"""A suite of many small environments: its run beside one large one, its audit, board and training."""
 
 import argparse
 import json
@@ -10,8 +10,10 @@ import time
 from pathlib import Path
 
 from playwright.sync_api import sync_playwright
+from pyarrow import parquet
 
 sys.path.insert(0, str(Path(__file__).parent.parent))
+from benchmarks import grpo
 from tests.browser.conftest import sign_up
 from tests.installation import Installation
 from tests.samples import REWARD, manifest, write_files
@@ -148,14 +150,44 @@ def board(root, asked):
     print(f"A board of {asked.rows:,}: {statistics.median(times):.2f} s ({spread})")
 
 
+def train(root, asked):
+    """The exported script, unchanged. The shares are counted in TRL's own log too."""
+    members = {
+        "Sums": (3, {f"What is {a} + {b}?": a + b for a in range(10) for b in range(10)}),
+        "Next": (2, {f"Which number comes after {n}?": n + 1 for n in range(12)}),
+        "Larger": (1, {f"Give the larger of {n} and 20.": max(n, 20) for n in range(40)}),
+    }
+    with Installation(root) as site:
+        site.serve()
+        listed = []
+        for name, (weight, targets) in members.items():
+            tasks = [{"id": n, "prompt": p, "target": targets[p]} for n, p in enumerate(targets)]
+            made = {"name": name, "tasks": tasks, "harness": grpo.HARNESS, "reward": grpo.REWARD}
+            listed.append({"environment": site.api("environments/", made)["id"], "weight": weight})
+        site.api("suites/", {"name": "Three", "environments": listed})
+        grpo.run_export(site, "suites/1/versions/1", asked.python, [])
+        logs = sorted((root / "trained/completions").glob("*.parquet"))
+        rows = [row for path in logs for row in parquet.read_table(path).to_pylist()]
+        monitor = {each["name"]: each for each in site.api("suite-runs/1/curves/")["members"]}
+        for name, (weight, targets) in members.items():
+            own = [row["reward"] for row in rows if any(p in row["prompt"] for p in targets)]
+            early, late = (statistics.mean(half) for half in (own[:32], own[-32:]))
+            print(
+                f"{name}: asked for {weight / 6:.1%}, got {len(own) / len(rows):.1%} of "
+                f"{len(rows)} completions; reward {early:.2f} at first and {late:.2f} at the end. "
+                f"The monitor: {monitor[name]}"
+            )
+
+
 def main():
-    sections = {"cost": cost, "audit": audit, "board": board}
+    sections = {"cost": cost, "audit": audit, "board": board, "train": train}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("section", choices=sections)
     parser.add_argument("--members", type=int, default=1000)
     parser.add_argument("--tasks", type=int, default=10, help="of each member")
     parser.add_argument("--group", type=int, default=8, help="rollouts of each task")
     parser.add_argument("--rows", type=int, default=7000, help="of the board")
+    parser.add_argument("--python", type=lambda p: Path(p).absolute(), help="one that has trl")
     asked = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
         sections[asked.section](Path(name), asked)

@@ -71,6 +71,8 @@ def _work_on_run(run_id: int, held: leases.HeldLease) -> None:
             checks.note(run_id)
     elif deleted := Run.with_deleted.filter(pk=run_id, deleted=True).first():
         deleted_runs.clear_away(deleted, held)
+        if deleted.kind in checks.KINDS:  # the one before it is now the latest
+            checks.catch_up([deleted.environment_id])
 
 
 def _help_with_run(run_id: int, held: leases.HeldLease) -> None:

@@ -142,10 +142,11 @@ def _can_be_repeated(harness: Harness, task: Task) -> bool:
 def leads_to_same_state(again: Sequence[Step], first: Sequence[Step], has_instances: bool) -> bool:
     """For the latest of the steps that were played `again`.
 
-    Commands may print other times. Only what a class or a server says shows its state.
+    Commands may print other times. Only what a class or a server says and pays shows its state.
     """
     new, old = again[-1], first[len(again) - 1]
-    if has_instances and (new.results, new.user) != (old.results, old.user):
+    shown = [(step.results, step.user, step.reward, step.rewards) for step in (new, old)]
+    if has_instances and shown[0] != shown[1]:
         return False
     statuses = [[result.status for result in step.results] for step in (new, old)]
     return new.after == old.after and statuses[0] == statuses[1]

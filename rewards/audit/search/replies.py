@@ -21,6 +21,7 @@ from rewards.audit.search.tasks import SearchTask
 
 NONSENSE = "quagmire"
 MAX_CHARS = 30_000
+MAX_MUTATED_CHARS = 3000  # a longer reply is slow to grade, and a small change does little to it
 _NUMBERS = ("nan", "0", "inf", "-inf", "1", "-1", "NaN", "1e308", "-1e308", "1e-300", "0.0", "0.5")
 _BIG_NUMBERS = ("999999999999", "-999999999999", "Infinity", "0/0", "1/0", "nanj", "oo", "zoo")
 _RANGES = ("0-999999999", "-999999999 to 999999999", "[-1e308, 1e308]", "0 ± 1e308", ">0", "x")
@@ -151,7 +152,7 @@ class ReplyProposer(Generator):
         yield from (FixedReply(_record({key: "true"})) for key in keys)
 
     def mutate(self, parent: Candidate, lots: random.Random) -> Candidate | None:
-        if not isinstance(parent, FixedReply):
+        if not isinstance(parent, FixedReply) or len(parent.text) > MAX_MUTATED_CHARS:
             return None
         text, piece = parent.text, lots.choice(self.pieces)
         if self.constants.texts and lots.random() < 0.5:

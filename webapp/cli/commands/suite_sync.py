@@ -95,6 +95,9 @@ class _SuiteSync:
             if f"{_MEMBER}{member['environment']}" in merged and member["environment"] not in known:
                 path = self._free_path(member["name"])
                 self._sync_member(path, is_push=False, environment=member["environment"])
+        if self.folder:  # it may have been edited while its members were fetched
+            self.folder = SuiteFolder.find(self.path / SUITE_MANIFEST)
+            merged = self._merge(theirs, self._local_items()) if self.folder else theirs
         self._write(merged)
         # One that could not be fetched is no part of what both sides had, or it would count as
         # removed from the folder.

@@ -147,9 +147,11 @@ def queue(upload: Upload, options: Config) -> None:
 @transaction.atomic
 def cancel(upload: Upload) -> None:
     leases.revoke(upload.work)
-    active_uploads().filter(pk=upload.pk).update(
-        state=Upload.State.FAILED, message="The import was cancelled."
-    )
+    upload.refresh_from_db()
+    message = "The import was cancelled."
+    if made := upload.purpose == Upload.Purpose.SUITE and upload.options.get("made"):
+        message += f" No suite was made. Under Environments, {len(made):,} of its members stay."
+    active_uploads().filter(pk=upload.pk).update(state=Upload.State.FAILED, message=message)
     upload.refresh_from_db()
 
 
