@@ -1,4 +1,4 @@
-"""A suite of many small environments: its run beside one large one, its audit, board and training."""
+"""A suite of many small environments: its cost beside a large one, audit, board and training."""
 
 import argparse
 import json
@@ -168,14 +168,14 @@ def train(root, asked):
         grpo.run_export(site, "suites/1/versions/1", asked.python, [])
         logs = sorted((root / "trained/completions").glob("*.parquet"))
         rows = [row for path in logs for row in parquet.read_table(path).to_pylist()]
-        monitor = {each["name"]: each for each in site.api("suite-runs/1/curves/")["members"]}
+        monitor = {each["name"]: each for each in site.api("suite-runs/1/curves/")["results"]}
         for name, (weight, targets) in members.items():
             own = [row["reward"] for row in rows if any(p in row["prompt"] for p in targets)]
             early, late = (statistics.mean(half) for half in (own[:32], own[-32:]))
             print(
                 f"{name}: asked for {weight / 6:.1%}, got {len(own) / len(rows):.1%} of "
                 f"{len(rows)} completions; reward {early:.2f} at first and {late:.2f} at the end. "
-                f"The monitor: {monitor[name]}"
+                f"The monitor says {monitor[name]['share']:.1%}."
             )
 
 
@@ -184,7 +184,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("section", choices=sections)
     parser.add_argument("--members", type=int, default=1000)
-    parser.add_argument("--tasks", type=int, default=10, help="of each member")
+    parser.add_argument("--tasks", type=int, default=25, help="of each member")
     parser.add_argument("--group", type=int, default=8, help="rollouts of each task")
     parser.add_argument("--rows", type=int, default=7000, help="of the board")
     parser.add_argument("--python", type=lambda p: Path(p).absolute(), help="one that has trl")

@@ -32,8 +32,7 @@ class Groups:
     def sum(self, values: Floats | Flags) -> Floats:
         """For each group. `values` holds no NaN."""
         if self._are_rows:  # the usual case, and several times quicker
-            sums: Floats = values.reshape(self.count, -1) @ np.ones(self.sizes[0])
-            return sums
+            return np.asarray(values.reshape(self.count, -1) @ np.ones(self.sizes[0]), float)
         return np.add.reduceat(self._grouped(values), self._starts, dtype=float)
 
     def spread(self, values: NDArray[Any]) -> NDArray[Any]:
@@ -60,7 +59,7 @@ class Groups:
         """Less the group's mean, and 0 in place of NaN."""
         known = ~np.isnan(values)
         if known.all():
-            return values - self.spread(self.sum(values) / self.sizes)
+            return np.asarray(values - self.spread(self.sum(values) / self.sizes))
         filled = np.where(known, values, 0.0)
         means = self.sum(filled) / np.maximum(self.sum(known), 1)
         return np.where(known, filled - means[self.of], 0.0)

@@ -20,7 +20,7 @@ _APART = ("id", "split", "tags", "set_aside", "target", "prompt")
 BATCH_ROWS, BATCH_CHARS = 30_000, 16_000_000
 
 
-class _Row(NamedTuple):
+class _TaskRow(NamedTuple):
     digest: str
     key: str
     split: str
@@ -44,7 +44,7 @@ class TaskSet:
 
 def store(tasks: Iterable[Task], progress: Callable[[int], None] | None = None) -> TaskSet:
     result, columns = TaskSet(), dict[str, None]()
-    rows: list[_Row] = []
+    rows: list[_TaskRow] = []
     size = 0
 
     def write() -> None:
@@ -70,12 +70,12 @@ def store(tasks: Iterable[Task], progress: Callable[[int], None] | None = None) 
     return result
 
 
-def _write(rows: list[_Row]) -> dict[str, int]:
+def _write(rows: list[_TaskRow]) -> dict[str, int]:
     """The rows' ids, by their tasks' own."""
     found = StoredTask.objects.filter(digest__in=among_texts(sorted(row.digest for row in rows)))
     with transaction.atomic():
         found.update(last_stored=Now())  # so that they are not cleared away just now
-        insert_rows(StoredTask, _Row._fields, rows, skip_existing=True)
+        insert_rows(StoredTask, _TaskRow._fields, rows, skip_existing=True)
     return dict(plain_rows(found.values_list("key", "id")))
 
 
@@ -108,12 +108,12 @@ def find_stored(version: Version, keys: Iterable[str]) -> dict[str, StoredTask]:
     }
 
 
-def _row(task: Task) -> _Row:
+def _row(task: Task) -> _TaskRow:
     plain, prompt = task.plain(), task.prompt_text
     rest = {name: value for name, value in plain.items() if name not in _APART}
     if isinstance(task.prompt, list):
         rest["prompt"] = task.prompt
-    row = _Row(
+    row = _TaskRow(
         jsondata.digest(plain),
         task.id,
         task.split,

@@ -125,7 +125,7 @@ def test_a_suite_without_tasks_has_empty_reports(make_suite, launch_model, api, 
         assert editor.get(f"/{suite}{tab}").status_code == 200
 
 
-def test_an_audit_repeats_only_what_has_changed(make_suite, api, finish):
+def test_an_audit_repeats_only_what_has_changed(make_suite, api, finish, work):
     suite, ids = make_suite(sound=(1, REWARD["parts"][:2]), flawed=(1, [LOOSE]))
 
     def audit():
@@ -148,6 +148,9 @@ def test_an_audit_repeats_only_what_has_changed(make_suite, api, finish):
     )
     assert board(api, suite)["flawed"]["audit"]["is_outdated"]
     assert audit()[:2] == (set(), [True, False])
+    api("delete", f"runs/{board(api, suite)['flawed']['audit']['run']}/")
+    work()
+    assert board(api, suite)["flawed"]["audit"]["faults"] == count - 1
 
 
 def test_the_heatmap_marks_only_a_regression_beyond_noise(make_suite, launch_model, api):

@@ -108,6 +108,14 @@ def test_push_and_pull_keep_a_folder_in_step(server, api, tmp_path, monkeypatch,
     assert command("pull", folder) == 0
     pulled = text.replace("- b\n", "- path: b\n    weight: 0.5\n  - path: c-d\n")
     assert (folder / "suite.yaml").read_text() == pulled
+
+    def edit_meanwhile(_):
+        (folder / "suite.yaml").write_text(pulled.replace("weight: 2", "weight: 7"))
+
+    with monkeypatch.context() as editing:
+        editing.setattr(FolderSync, "pull", edit_meanwhile)
+        assert command("pull", folder) == 0
+    assert "weight: 7" in (folder / "suite.yaml").read_text()
     assert command("pull", tmp_path / "copy", "--suite", "Mix") == 0
     assert "x" in (tmp_path / "copy/a/environment.yaml").read_text()
     (folder / "suite.yaml").write_text(pulled.replace("weight: 2", "weight: 3"))

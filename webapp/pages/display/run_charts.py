@@ -33,7 +33,7 @@ class Histogram(NamedTuple):
     ticks: list[Mark]
 
 
-class Curve(NamedTuple):
+class PassCurve(NamedTuple):
     name: str
     points: list[Mark]
 
@@ -43,7 +43,7 @@ class Curve(NamedTuple):
 
 
 class PassCurves(NamedTuple):
-    curves: list[Curve]
+    curves: list[PassCurve]
     ticks: list[Mark]
 
 
@@ -92,6 +92,6 @@ def pass_curves(summary: RunSummary) -> PassCurves:
             tasks = pluralize(summary.pass_k_tasks[k], "task")
             title = f"{name[:-1]}{k} is {rate:.1%}, over {tasks}"
             points.append(Mark(x_of(int(k)), _percent(1 - rate), title))
-        curves.append(Curve(name, points))
+        curves.append(PassCurve(name, points))
     step = -(-last // 10)
     return PassCurves(curves, [Mark(x_of(k), title=str(k)) for k in range(step, last + 1, step)])

@@ -96,7 +96,7 @@ class RunStore:
             state=Run.State.RUNNING, started=timezone.now(), done_at_start=done, graders=graders
         ):
             self._end_play()
-        if self.run.started:  # before this time
+        if self.run.started or self.held.crashes:  # or else no worker has had it yet
             self.recover()
 
     def recover(self) -> None:
