@@ -7,7 +7,7 @@ INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python .venv --con
 run: .venv/app sandbox
 	@exec $(BIN)/rewardlab up $(ARGS)
 
-test: .venv/dev .venv/harbor .venv/openenv browser sandbox
+test: .venv/dev .venv/harbor .venv/openenv .venv/oidc browser sandbox
 	$(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 # The tests that need no browser, sandbox, server or public data, less a few slow ones.
@@ -61,6 +61,10 @@ $(BIN)/uv:
 .venv/openenv: | $(BIN)/uv
 	$(BIN)/uv venv --quiet --no-project --python $(BIN)/python $@
 	echo gradio | $(BIN)/uv pip install --quiet --python $@ --excludes - openenv==0.10.0 || { rm -r $@; false; }
+
+# An OpenID Connect provider. Without npm, its tests skip.
+.venv/oidc: | $(BIN)/uv
+	! command -v npm >/dev/null || npm install --silent --ignore-scripts --no-audit --prefix $@ oidc-provider@8.8.1
 
 # For the benchmark that runs beside it.
 .venv/inspect: | $(BIN)/uv

@@ -1,6 +1,7 @@
 // What every page does.
 import "./files.js";
 import "./forms.js";
+import "./palette.js";
 import "./submit.js";
 import { on } from "./events.js";
 

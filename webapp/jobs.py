@@ -42,6 +42,7 @@ from webapp.suites.training import trainings as suite_trainings
 from webapp.traces import jobs as trace_jobs
 from webapp.traces import status as trace_status
 from webapp.training import capacity, episode_api, episode_server, served_tools
+from webapp.webhooks import sending, training_watch
 from webapp.work import broker, garbage_collection, leases, runtime, worker_calls, workers
 from webapp.work.job_runner import JobType, run_job
 
@@ -175,6 +176,19 @@ JOBS = {
         do=model_labeling.run_job,
         fail=model_labeling.fail,
         slots=4,
+    ),
+    "webhook": JobType(
+        title="Messages to webhooks",
+        active=sending.due_webhooks,
+        do=sending.send_due,
+        fail=sending.fail,
+        slots=4,
+    ),
+    "watch": JobType(
+        title="Checking trainings for warnings",
+        active=training_watch.due_trainings,
+        do=training_watch.check,
+        slots=1,
     ),
     "environment": JobType(
         title="Removing deleted environments",

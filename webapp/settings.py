@@ -1,5 +1,6 @@
 """Settings. docs/deployment.md lists the environment variables."""
 
+import os
 import warnings
 from importlib.util import find_spec
 from pathlib import Path
@@ -77,6 +78,7 @@ INSTALLED_APPS = [
     "webapp.training",
     "webapp.traces",
     "webapp.suites",
+    "webapp.webhooks",
     "webapp.pages",
 ]
 MIDDLEWARE = [
@@ -173,6 +175,19 @@ AXES_COOLOFF_TIME = 0.25  # hours
 AXES_LOCKOUT_PARAMETERS = [["username", "ip_address"]]
 AXES_LOCKOUT_TEMPLATE = "accounts/locked.html"
 AXES_RESET_ON_SUCCESS = True
+
+OIDC_ISSUER = env.str("REWARDLAB_OIDC_ISSUER", default="").strip()
+OIDC_CLIENT_ID = env.str("REWARDLAB_OIDC_CLIENT_ID", default="").strip()
+OIDC_CLIENT_SECRET = os.environ.get("REWARDLAB_OIDC_CLIENT_SECRET", "")  # it may start with a $
+OIDC_NAME = env.str("REWARDLAB_OIDC_NAME", default="") or "single sign-on"
+if OIDC_ISSUER or OIDC_CLIENT_ID:
+    _issuer = urlsplit(OIDC_ISSUER)
+    _is_local = _issuer.scheme == "http" and _issuer.hostname in ("localhost", "127.0.0.1")
+    if not (_is_local or (_issuer.scheme == "https" and _issuer.hostname)):
+        raise InputError("REWARDLAB_OIDC_ISSUER should be like https://login.example.org")
+    if not OIDC_CLIENT_ID:
+        raise InputError("REWARDLAB_OIDC_ISSUER needs REWARDLAB_OIDC_CLIENT_ID too")
+    _need("authlib", "OpenID Connect", "oidc")
 
 CAN_SEND_EMAIL = bool(env.str("EMAIL_URL", default=""))
 if CAN_SEND_EMAIL:

@@ -52,7 +52,7 @@ def sign_up(page, link, name):
     page.get_by_label("Password", exact=True).fill(PASSWORD)
     page.get_by_label("Password confirmation").fill(PASSWORD)
     page.get_by_role("button", name="Create the account").click()
-    expect(page.get_by_role("heading", name="Environments", exact=True)).to_be_visible()
+    expect(page.get_by_role("heading", name="Latest runs")).to_be_visible()
 
 
 def invite(owner, page, name, role="reviewer"):

@@ -3,12 +3,14 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from tests.browser.conftest import serious_faults
+from tests.browser.conftest import press, serious_faults
 from tests.browser.crawler import Crawler
 from tests.samples import wait_for
 
 VARIABLES = {"REWARDLAB_EXAMPLES": "true"}
 PROJECT = [
+    "",
+    "start/dataset/",
     "environments/",
     "runs/import/",
     "runs/",
@@ -70,6 +72,18 @@ def test_no_page_has_a_serious_axe_finding_or_scrolls_sideways(open_page, site, 
     assert faults == {}
 
 
+def test_the_palette_is_used_by_keys_alone(page):
+    page.goto("/rollouts/257/?step=2")
+    page.keyboard.press("Control+k")
+    page.keyboard.type("duplicate-anch")  # these letters are the replay's keys too
+    expect(page.get_by_role("option").first).to_contain_text("duplicate-anchors")
+    assert (page.url.endswith("?step=2"), serious_faults(page)) == (True, {})
+    page.keyboard.press("Escape")
+    page.keyboard.press("Control+k")
+    press(page, "word prob\n")
+    expect(page.get_by_role("heading", name="Word problems")).to_be_visible()
+
+
 def test_the_openapi_page_works_under_the_content_security_policy(open_page):
     page = open_page(color_scheme="dark")
     page.goto("/api/v1/")
@@ -84,7 +98,7 @@ STARTS = [
     "/environments/4/harness/",
     "/rollouts/257/?step=4",
     "/rollouts/257/changes/?step=4",
-    "/environments/1/compare/?runs=1&runs=6",
+    "/environments/1/compare/?runs=1&runs=7",
 ]
 
 
@@ -118,7 +132,7 @@ def stop_new_runs(site):
 @pytest.mark.usefixtures("_first_day")
 def test_two_runs_are_compared_without_scrolling_and_a_phone_has_a_menu(open_page):
     page = open_page(viewport={"width": 1280, "height": 800})
-    page.goto("/environments/1/compare/?runs=1&runs=6")
+    page.goto("/environments/1/compare/?runs=1&runs=7")
     figures = page.get_by_role("group", name="Figures for").first
     expect(figures.locator("thead th")).to_have_count(2)
     assert figures.evaluate("(box) => box.scrollWidth <= box.clientWidth")

@@ -47,6 +47,11 @@ PAGES = {
     "join/x/": {"get": ANYONE, "post": ANYONE},
     "sign-in/": {"get": ANYONE, "post": ANYONE},
     "sign-out/": {"post": ANYONE},
+    **{f"oidc/{page}": {"get": ANYONE} for page in ("", "callback/")},
+    **{f"{P}/{page}": {"get": V} for page in ("", "palette/")},
+    **{f"{P}/start/{has}/": {"get": E, "post": E} for has in ("dataset", "reward")},
+    f"{P}/webhooks/": {"get": A, "post": A},
+    **{f"webhooks/{{webhook}}/{action}/": {"post": A} for action in ("test", "delete")},
     "reset/": {"get": ANYONE, "post": ANYONE},
     "reset/x/x/": {"get": ANYONE, "post": ANYONE},
     "account/": {"get": SIGNED_IN, "post": SIGNED_IN},
@@ -326,6 +331,9 @@ ROUTES = {  # a role, or a role and a body that the route accepts
     "invitations/{invitation}/": {"delete": O},
     "tokens/": {"get": V, "post": (V, NAMED)},
     "tokens/{token}/": {"delete": V},
+    "webhooks/": {"get": A, "post": (A, {**NAMED, "url": "https://hooks.example.org/a"})},
+    "webhooks/{webhook}/": {"delete": A},
+    "webhooks/{webhook}/test/": {"post": A},
     "connections/": {"get": V, "post": (A, MODEL)},
     "connections/{connection}/": {"put": (A, {**MODEL, "key": ""}), "delete": A},
     "connections/{connection}/test/": {"post": E},
@@ -392,7 +400,8 @@ def wrong_page_statuses(world, project, user, visitor):
             if need is None:
                 expected = {405, 403} if pattern == "healthz" else {405}
             elif need == ANYONE:
-                expected = {200, 302, 404, 503} if "x" in pattern or "z" in pattern else {200, 302}
+                may_lack = re.search("/x/|healthz|oidc", pattern)
+                expected = {200, 302, 404, 503} if may_lack else {200, 302}
             elif not user:
                 expected = {"sign in"}
             elif need == SIGNED_IN or allows(need, visitor):

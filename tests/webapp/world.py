@@ -18,6 +18,7 @@ from webapp.suites.models import SuiteRun
 from webapp.suites.training import trainings as suite_trainings
 from webapp.training import episodes, trainings
 from webapp.training.schemas import ResetRequest
+from webapp.webhooks import webhooks
 
 TEST = {"name": "New", "task": 1, "completion": "A: 2", "at_least": 1}
 
@@ -89,6 +90,8 @@ def world(project, member, environment, make_environment, connection, standin, l
     made["suite_training"] = suite_trainings.start(
         suite, suite_trainings.SuiteTrainingSettings(), None
     )
+    hook = webhooks.WebhookSettings(name="Lab", url=f"{standin.url}/hook")
+    made["webhook"] = webhooks.create(project, hook, "http://testserver")
     suite.overlap_searches.create(threshold=0.5, state="finished")
     return {name: each.pk for name, each in made.items()}
 

@@ -9,6 +9,17 @@ class User(AbstractUser):
     """An administrator is a user with `is_superuser`."""
 
 
+class Identity(models.Model):
+    """Who a user is to an OpenID Connect provider."""
+
+    user = models.ForeignKey(User, models.CASCADE, related_name="identities")
+    issuer = models.TextField()
+    subject = models.TextField()
+
+    class Meta:
+        constraints = [models.UniqueConstraint("issuer", "subject", name="one_identity")]
+
+
 class Role(models.TextChoices):
     VIEWER = "viewer"
     REVIEWER = "reviewer"
@@ -25,7 +36,7 @@ class Project(models.Model):
         ordering = ["id"]
 
     def get_absolute_url(self) -> str:
-        return reverse("environments", args=[self.pk])
+        return reverse("project-home", args=[self.pk])
 
     @property
     def project(self) -> "Project":

@@ -1,7 +1,7 @@
 from django.urls import path
 from drf_spectacular.views import SpectacularJSONAPIView, SpectacularSwaggerSplitView
 
-from webapp.api import accounts, audits, behaviours, deleting, studio, system, traces
+from webapp.api import accounts, audits, behaviours, deleting, studio, system, traces, webhooks
 from webapp.api.catalog import contents, environments, grading, tasks
 from webapp.api.review import annotations, queues, search
 from webapp.api.routing import route
@@ -195,6 +195,9 @@ urlpatterns = [
     route("invitations/<int:id>/", "project", delete=accounts.withdraw_invitation),
     route("tokens/", "project", get=accounts.list_tokens, post=accounts.create_token),
     route("tokens/<int:id>/", "project", delete=accounts.revoke_token),
+    route("webhooks/", "project", get=webhooks.list_webhooks, post=webhooks.create_webhook),
+    route("webhooks/<int:id>/", "project", delete=webhooks.delete_webhook),
+    route("webhooks/<int:id>/test/", "project", post=webhooks.test_webhook),
     route("connections/", "models", get=accounts.list_connections, post=accounts.create_connection),
     route("connections/<int:id>/", "models", put=accounts.change_connection, delete=accounts.delete_connection),
     route("connections/<int:id>/test/", "models", post=accounts.test_connection),

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import cache, wraps
 from typing import Any, Concatenate, TypeVar
 
+from django.conf import settings
 from django.contrib import messages
 from django.contrib.auth.decorators import login_required
 from django.db.models import Model, QuerySet
@@ -16,24 +17,12 @@ from django_htmx.http import HttpResponseClientRedirect
 from webapp.accounts.access import Access, projects_of
 from webapp.accounts.models import User
 from webapp.api import errors
-from webapp.pages import refusals
+from webapp.pages import refusals, sections
 from webapp.pages.refusals import is_partial
 from webapp.review.blinding import Visibility
 from webapp.review.labels import inbox
 
 Subject = TypeVar("Subject", bound=Model)
-
-SECTIONS = (
-    ("environments", "Environments"),
-    ("suites", "Suites"),
-    ("runs", "Runs"),
-    ("find", "Find"),
-    ("review", "Review"),
-    ("inbox", "Inbox"),
-    ("models", "Models"),
-    ("team", "Team"),
-    ("tokens", "API"),
-)
 
 
 class PageRequest(HttpRequest):
@@ -106,7 +95,8 @@ def navigation(request: HttpRequest) -> dict[str, Any]:
     access = current_access(request)
     context: dict[str, Any] = {
         "access": access,
-        "sections": SECTIONS,
+        "sections": sections.MAIN.items(),
+        "provider_name": settings.OIDC_ISSUER and settings.OIDC_NAME,
         "back_url": refusals.back_url(request),
     }
     if not access:

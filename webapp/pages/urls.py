@@ -1,10 +1,10 @@
 from django.contrib.auth.views import LogoutView
 from django.urls import path
 
-from webapp.pages.views import deleting, home, imports, system, traces, training
-from webapp.pages.views.accounts import connections, signing_in, team
+from webapp.pages.views import deleting, home, imports, palette, system, traces, training
+from webapp.pages.views.accounts import connections, oidc, signing_in, team, webhooks
 from webapp.pages.views.audits import audits, new_cases, reward_tests
-from webapp.pages.views.catalog import environments, reward, task_preparation, tasks
+from webapp.pages.views.catalog import environments, reward, starting, task_preparation, tasks
 from webapp.pages.views.review import annotations, items, queues, search, statistics, taxonomy
 from webapp.pages.views.runs import agents, branching, changes, launch, replay, runs, unsolved
 from webapp.pages.views.studio import behaviours, comparing, preview, reviewer_agreement
@@ -25,6 +25,8 @@ urlpatterns = [
     path("setup/<str:secret>/", signing_in.setup, name="setup"),
     path("join/<str:secret>/", signing_in.join, name="join"),
     path("sign-in/", signing_in.SignIn.as_view(), name="sign-in"),
+    path("oidc/", oidc.start, name="oidc"),
+    path("oidc/callback/", oidc.callback, name="oidc-callback"),
     path("sign-out/", LogoutView.as_view(), name="sign-out"),
     path("account/", signing_in.account, name="account"),
     path("account/password/", signing_in.ChangePassword.as_view(), name="password"),
@@ -32,6 +34,10 @@ urlpatterns = [
     path("reset/<uidb64>/<token>/", signing_in.ResetPassword.as_view(), name="password_reset_confirm"),
 
     path("projects/new/", home.new_project, name="new-project"),
+    path(f"{_PROJECT}/", home.project_home, name="project-home"),
+    path(f"{_PROJECT}/palette/", palette.entries, name="palette"),
+    path(f"{_PROJECT}/start/dataset/", starting.start, {"has": "dataset"}, name="start-dataset"),
+    path(f"{_PROJECT}/start/reward/", starting.start, {"has": "reward function"}, name="start-reward"),
     path(f"{_PROJECT}/rename/", team.rename, name="rename-project"),
     path(f"{_PROJECT}/delete/", deleting.project, name="delete-project"),
     path(f"{_PROJECT}/team/", team.team, name="team"),
@@ -42,6 +48,9 @@ urlpatterns = [
     path("tokens/<int:pk>/revoke/", team.revoke, name="revoke"),
 
     path(f"{_PROJECT}/system/", system.show, name="system"),
+    path(f"{_PROJECT}/webhooks/", webhooks.webhook_list, name="webhooks"),
+    path("webhooks/<int:pk>/test/", webhooks.test, name="test-webhook"),
+    path("webhooks/<int:pk>/delete/", webhooks.delete, name="delete-webhook"),
     path(f"{_PROJECT}/models/", connections.connection_list, name="models"),
     path(f"{_PROJECT}/models/new/", connections.add, name="new-model"),
     path("models/<int:pk>/", connections.edit, name="model"),

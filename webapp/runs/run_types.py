@@ -21,7 +21,7 @@ class RunPlan(BaseModel):
 
 class LaunchPlan(RunPlan):
     agent: AgentSpec | None = None  # as it was at the launch
-    shares_limit_of: str = ""  # the suite's work, whose members' rollouts in flight count together
+    shares_limit_of: str = ""  # such as a suite's work, whose rollouts in flight count together
     attempts_before: int = 0  # that earlier runs made at these tasks, whose seeds are not repeated
 
 

@@ -117,7 +117,9 @@ class MemberRun(models.Model):
     error = models.TextField(blank=True)  # why it did not start, or failed
     run = models.ForeignKey(Run, models.SET_NULL, null=True, related_name="suite_members")
     fingerprint = models.CharField(max_length=32, blank=True)  # of all that an audit read
-    is_reused = models.BooleanField(default=False)  # its run is an earlier audit's
+    is_reused = models.BooleanField(
+        default=False
+    )  # it did not start its run, as with an earlier audit
 
     revision = models.PositiveBigIntegerField(null=True)  # of the run, when these were copied
     scored = models.PositiveIntegerField(default=0)

@@ -16,6 +16,7 @@ from webapp.catalog.models import Environment
 from webapp.catalog.versions import Conflict
 from webapp.runs.launch import control, launching
 from webapp.runs.models import Run
+from webapp.runs.signals import run_ended
 from webapp.training.models import IdempotencyRecord, TrainingSession
 
 QUIET = timedelta(minutes=30)  # after this it counts as finished, until more arrives
@@ -168,6 +169,7 @@ def stop(training: TrainingSession, reason: str) -> None:
     """In a transaction that holds it. It refuses its trainer until it is resumed."""
     run = Run.objects.filter(pk=training.pk)
     control.touch(run, state=Run.State.FAILED, reason=reason, ended=timezone.now())
+    run_ended.send(Run, run=run.get())
 
 
 @transaction.atomic

@@ -7,7 +7,8 @@ from environments.trajectory import Step
 from tests.samples import sums
 from webapp.catalog import recordings, task_store, versions
 from webapp.catalog.versions import SaveInfo, VersionChange
-from webapp.runs.launch import examples, launching
+from webapp.cli import examples
+from webapp.runs.launch import launching
 from webapp.runs.models import Run
 from webapp.runs.reports import listing
 from webapp.runs.reports.results import results_of
@@ -131,4 +132,4 @@ def test_the_examples_are_loaded_once_and_without_a_sandbox_some_wait(project, w
     examples.load(project)
     work()
     assert list(project.runs.values_list("state", "scored")) == [("finished", 128)] * 2
-    assert project.environments.count() == 4
+    assert project.environments.count() == len(project.suites.get().head.weights) == 5

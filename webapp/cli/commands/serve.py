@@ -15,9 +15,8 @@ from django.urls import reverse
 
 from environments.common.errors import InputError
 from webapp.accounts import people
-from webapp.cli import install
+from webapp.cli import examples, install
 from webapp.cli.commands.worker import ChildWorker
-from webapp.runs.launch import examples
 
 _EVERYWHERE = ("0.0.0.0", "::")
 

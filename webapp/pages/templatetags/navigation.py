@@ -11,6 +11,7 @@ from django.urls import reverse
 from django.utils.html import format_html, format_html_join
 from django.utils.safestring import SafeString
 
+from webapp.pages import sections
 from webapp.runs.models import Rollout, Run
 
 register = template.Library()
@@ -85,7 +86,11 @@ def every(seconds: float) -> str:
 
 _SECTION_OF = {
     "uploads": "environments",
-    "members": "team",
+    "members": "settings",
+    "agents": "settings",
+    **dict.fromkeys([*sections.SETTINGS, *sections.FOR_ADMINISTRATORS], "settings"),
+    "projects": "project-home",
+    "start": "project-home",
     "queues": "review",
     "items": "review",
     "rollouts": "runs",
@@ -156,6 +161,14 @@ def suite_tabs(context: RequestContext) -> list[tuple[str, str, bool]]:
     match = context.request.resolver_match
     here = match.url_name if match else None
     return [(routes[0], label, here in routes) for label, routes in _SUITE_TABS.items()]
+
+
+@register.simple_tag(takes_context=True)
+def settings_tabs(context: RequestContext) -> list[tuple[str, str, bool]]:
+    match = context.request.resolver_match
+    here = match.url_name if match else None
+    tabs = sections.settings_for(context["access"])
+    return [(route, label, route == here) for route, label in tabs.items()]
 
 
 _REVIEW_TABS = {

@@ -1,4 +1,4 @@
-"""The front door, the health check, and new projects."""
+"""The home page, the health check, and new projects."""
 
 from django.contrib.auth.decorators import login_required
 from django.core.exceptions import PermissionDenied
@@ -8,10 +8,13 @@ from django.shortcuts import redirect, render
 from django.views.decorators.http import require_http_methods, require_safe
 
 from webapp.accounts import projects
-from webapp.accounts.models import User
-from webapp.pages.access import current_access
+from webapp.accounts.models import Project, Role, User
+from webapp.pages.access import PageRequest, current_access, page
 from webapp.pages.forms.base import ConfigForm
+from webapp.runs.reports.listing import RunFilter
 from webapp.work import workers
+
+LATEST = 7
 
 
 @require_safe
@@ -19,6 +22,20 @@ from webapp.work import workers
 def home(request: HttpRequest) -> HttpResponse:
     access = current_access(request)
     return redirect(access.project) if access else render(request, "accounts/no_project.html")
+
+
+@page(Project, get=Role.VIEWER)
+def project_home(request: PageRequest, project: Project) -> HttpResponse:
+    runs = list(RunFilter(with_suites=False).apply(project, ())[:LATEST])
+    environments = list(project.environments.filter(archived=False).order_by("-id")[:LATEST])
+    examples = (each for each in environments if each.name == "Word problems")
+    context = {
+        "runs": runs,
+        "is_live": any(run.is_active for run in runs),
+        "environments": environments,
+        "example": next(examples, None) if project.has_examples else None,
+    }
+    return render(request, "home/home.html", context)
 
 
 @require_safe

@@ -13,6 +13,7 @@ from webapp import database
 from webapp.catalog.models import Recording
 from webapp.runs.models import MeasurementRow, Rollout, Run, SearchText, StepRow
 from webapp.runs.run_types import AuditPlan, kinds_with
+from webapp.runs.signals import run_ended
 from webapp.runs.storage.writer import step_totals
 from webapp.work import broker, garbage_collection, leases, workers
 
@@ -68,18 +69,16 @@ def end(run: Run, state: str, reason: str = "") -> None:
     """Rollouts that are still open become unscored, so that a retry picks them up."""
     take_turn_to_end(run)
     leases.revoke(run.work)
-    if touch(
-        active_runs().filter(pk=run.pk),
-        state=Run.State.FINISHED,
-        ended=timezone.now(),
-        status_message="",
-    ):
+    ending = {"state": Run.State.FINISHED, "ended": timezone.now(), "status_message": ""}
+    if was_active := touch(active_runs().filter(pk=run.pk), **ending):
         still_open = run.rollouts.filter(state__in=Rollout.OPEN)
         left = still_open.exists() and leave_unscored(run, still_open, reason)
         is_unconcluded = run.type.needs_conclusion and state == Run.State.CANCELLED
         if left or is_unconcluded or state == Run.State.FAILED:
             touch(Run.objects.filter(pk=run.pk), state=state, reason=reason)
     run.refresh_from_db()
+    if was_active:
+        run_ended.send(Run, run=run)
 
 
 @transaction.atomic

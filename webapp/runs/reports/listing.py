@@ -27,7 +27,7 @@ class RunFilter(Config):
     search: str = Field("", max_length=500)
     environment: int | None = None
     state: Run.State | None = None
-    with_suites: bool = Field(True, description="Also the runs of a suite's members.")
+    with_suites: bool = Field(True, description="Also the runs that a suite has started.")
     sort: Literal["id", "-id", "name", "-name", "total", "-total", "mean", "-mean"] = "-id"
 
     def apply(self, project: Project, hidden: Collection[int] = ()) -> QuerySet[Run]:
@@ -36,7 +36,7 @@ class RunFilter(Config):
         if self.environment is not None:
             runs = runs.filter(environment__pk=self.environment)
         if not self.with_suites:
-            runs = runs.filter(suite_members=None)
+            runs = runs.exclude(suite_members__is_reused=False)
         if self.state:
             runs = runs.filter(state=self.state)
         runs = runs.filter(

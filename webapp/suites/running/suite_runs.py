@@ -21,6 +21,7 @@ from webapp.runs.launch import agents, control
 from webapp.runs.launch.launching import MAX_IN_GROUP, LaunchSettings
 from webapp.runs.launch.validation import ValidationSettings
 from webapp.runs.models import Run
+from webapp.runs.signals import run_ended
 from webapp.suites import suites
 from webapp.suites.folders import ReadMember
 from webapp.suites.models import MemberRun, Suite, SuiteRun, SuiteVersion
@@ -163,12 +164,14 @@ def end(suite_run: SuiteRun, state: str, reason: str = "") -> None:
     """Members that are under way are cancelled. Those that wait are left for a retry."""
     leases.revoke(suite_run.work)
     going = SuiteRun.objects.filter(pk=suite_run.pk, state__in=Run.ACTIVE)
-    if going.update(state=state, reason=reason, ended=timezone.now()):
+    if was_active := going.update(state=state, reason=reason, ended=timezone.now()):
         running = suite_run.members.filter(state=MemberRun.State.RUNNING)
         for run in Run.objects.filter(suite_members__in=running):
             control.cancel(run)
         running.update(state=MemberRun.State.ENDED)
     suite_run.refresh_from_db()
+    if was_active:
+        run_ended.send(SuiteRun, run=suite_run)
 
 
 def cancel(suite_run: SuiteRun) -> None:

@@ -12,6 +12,7 @@ from webapp.catalog.models import Environment
 from webapp.catalog.versions import Conflict
 from webapp.runs.launch import control
 from webapp.runs.models import Run
+from webapp.runs.signals import run_ended
 from webapp.suites import suites
 from webapp.suites.models import MemberRun, Suite, SuiteRun
 from webapp.suites.running import suite_runs
@@ -91,8 +92,11 @@ def finish(suite_run: SuiteRun) -> None:
     for training in own.filter(run__state__in=Run.ACTIVE):
         trainings.finish(training)
     going = SuiteRun.objects.filter(pk=suite_run.pk, state__in=Run.ACTIVE)
-    going.update(state=Run.State.FINISHED, ended=timezone.now())
-    suite_run.refresh_from_db()
+    with transaction.atomic():
+        was_active = going.update(state=Run.State.FINISHED, ended=timezone.now())
+        suite_run.refresh_from_db()
+        if was_active:
+            run_ended.send(SuiteRun, run=suite_run)
 
 
 def tidy() -> None:

@@ -19,6 +19,7 @@ from django.views.decorators.http import require_http_methods
 from environments.common.errors import InputError
 from webapp.accounts import people, projects
 from webapp.accounts.models import User
+from webapp.pages.views.accounts.oidc import connect_key
 
 
 class NewUserForm(UserCreationForm):  # type: ignore[type-arg]
@@ -134,4 +135,5 @@ def account(request: HttpRequest) -> HttpResponse:
         form.save()
         messages.success(request, "Saved.")
         return redirect("account")
-    return render(request, "accounts/account.html", {"form": form})
+    context = {"form": form, "connect_key": connect_key(request)}
+    return render(request, "accounts/account.html", context)
