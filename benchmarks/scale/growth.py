@@ -16,7 +16,7 @@ from tests.samples import REWARD, sums, wait_for
 from tests.services import Postgres, Redis
 from tests.team import Team, connect, ended, launch
 
-SANDBOXES, ROLLOUTS, EPISODES = 8, 480, 96
+SANDBOXES, ROLLOUTS, EPISODES = 8, 480, 192
 
 
 def workers(rig):

@@ -121,7 +121,8 @@ def needs_worker(version: Version, reward: Reward, attempts: pipeline.Attempts) 
 
 
 def _needs_worker(version: Version, reward: Reward, items: Sequence[GradingItem]) -> bool:
-    return bool(reward.judged_parts) or pipeline.needs_runtime(version.harness, reward, items)
+    unplayed = (item for item in items if item.trajectory is None)
+    return bool(reward.judged_parts) or pipeline.needs_runtime(version.harness, reward, unplayed)
 
 
 def grade(

@@ -25,6 +25,7 @@ from webapp.work.runtime import get_runtime
 
 logger = logging.getLogger(__name__)
 
+BUSY_POLL_SECONDS = 0.15
 LINGER_SECONDS = 2  # with no episode, in case another comes
 SHARED_LINGER_SECONDS = 30  # beside other workers, since coming back waits for a sweep
 
@@ -125,7 +126,7 @@ class EpisodeServer:
                 taken = {id_: each.taken for id_, each in self.policies.items() if not each.ended}
                 self._follow(*await database.call(self._exchange, reports, taken))
                 busy = time.monotonic() if self.policies else busy
-                await asyncio.sleep(workers.POLL_SECONDS)
+                await self._pause()
         finally:
             self.claims.close()
             for id_ in self.policies:
@@ -134,6 +135,16 @@ class EpisodeServer:
             if self.simulator:
                 await self.simulator.close()
             await database.close()
+
+    async def _pause(self) -> None:
+        """While all its episodes are at work, only a new one could be missed, so it asks seldom."""
+        until = time.monotonic() + BUSY_POLL_SECONDS
+        while True:
+            await asyncio.sleep(workers.POLL_SECONDS)
+            own = self.policies.values()
+            is_alone = not own and self.claims.worker_count == 1
+            if is_alone or time.monotonic() >= until or any(map(_needs_exchange, own)):
+                return
 
     def _linger_seconds(self) -> float:
         return SHARED_LINGER_SECONDS if self.claims.worker_count > 1 else LINGER_SECONDS
@@ -228,6 +239,10 @@ class EpisodeServer:
         if policy.earlier and ends_sooner:
             played.trajectory.stop, played.trajectory.error = Stop.ERROR, episodes.LOST
         policy.steps, policy.ended = played.trajectory.steps, played
+
+
+def _needs_exchange(policy: RemotePolicy) -> bool:
+    return _has_news(policy) or len(policy.steps) >= policy.taken
 
 
 def _has_news(policy: RemotePolicy) -> bool:

@@ -104,9 +104,11 @@ def act(episode: LiveEpisode, move: StepRequest) -> int:
     training = episode.training
     if reset_request_of(episode).gateway:
         raise Conflict(f"Episode {episode.pk} is played through the gateway. Finish it instead.")
+    trainings.keep_live(training)
     with transaction.atomic():
-        trainings.hold(training)
-        episode.refresh_from_db(fields=_MOVING)
+        episode.refresh_from_db(
+            fields=_MOVING, from_queryset=LiveEpisode.objects.select_for_update()
+        )
         # The last step may be sent again where its scoring failed.
         is_unscored = episode.stop not in ("", Stop.ERROR) and not episode.is_settled
         is_repeat = is_unscored and not reset_request_of(episode).is_deferred
@@ -156,11 +158,11 @@ def _take(episode: LiveEpisode, number: int, action: Step) -> None:
         raise Conflict(f"Episode {episode.pk} is over. {episode.error}".strip())
     if episode.state == LiveEpisode.State.ENDED:
         return  # it was lost between two steps, which the answer to this one says
-    if number != episode.answered + 1:
+    row = LiveEpisode.objects.filter(pk=episode.pk)
+    is_next = row.filter(answered=number - 1, taken=number - 1)
+    if not is_next.update(taken=number, expires=expiry(episode.training)):
         raise Conflict(f"Step {episode.answered + 1} has to be answered first.")
     episode.turns.create(number=number, action=action.plain())
-    row = LiveEpisode.objects.filter(pk=episode.pk)
-    row.update(taken=number, expires=expiry(episode.training))
     if row.filter(state=LiveEpisode.State.NEW).update(state=LiveEpisode.State.QUEUED):
         broker.notify_workers(episode.training.work)
 

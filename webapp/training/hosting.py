@@ -16,6 +16,7 @@ from environments.harness import Harness
 from environments.tasks import Task
 from environments.trajectory import Step
 from webapp.database import among
+from webapp.runs.models import Run
 from webapp.training import capacity, episodes
 from webapp.training.models import LiveEpisode, TrainingSession
 from webapp.work import leases, workers
@@ -52,6 +53,9 @@ class EpisodeClaims:
         self._first_seen: dict[int, float] = {}  # of those that are queued
         self._own_sandboxes: set[int] = set()
         self._next_recovery = 0.0
+        self._is_open = True
+        own = training.episodes.filter(state__in=LiveEpisode.HOSTED)
+        self._hosted = own.order_by("id").values_list(*_HostedRow._fields)
 
     def update(self) -> dict[int, int]:
         """Claims its share. Gives the steps that were sent to each episode that it now hosts."""
@@ -81,8 +85,8 @@ class EpisodeClaims:
         self._own_sandboxes = ids
 
     def _rows(self) -> list[_HostedRow]:
-        own = hosted().filter(training=self.training).order_by("id")
-        return [_HostedRow(*row) for row in own.values_list(*_HostedRow._fields)]
+        """It is asked many times a second, so whether the training is closed is asked apart."""
+        return [_HostedRow(*row) for row in self._hosted.all()] if self._is_open else []
 
     def _is_own(self, row: _HostedRow) -> bool:
         return row.state == LiveEpisode.State.PLAYING and row.holder == self.held.token
@@ -116,6 +120,8 @@ class EpisodeClaims:
         self._next_recovery = time.monotonic() + RECOVERY_SECONDS
         self.worker_count = max(1, workers.alive_workers().count())
         self.held.check()
+        run = Run.objects.filter(pk=self.training.pk)
+        self._is_open = run.exclude(state__in=TrainingSession.CLOSED).exists()
         playing = self.training.episodes.filter(state=LiveEpisode.State.PLAYING)
         holders = set(playing.values_list("holder", flat=True).distinct())
         if dead := holders - leases.holders(self.training.work):
