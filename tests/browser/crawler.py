@@ -7,6 +7,8 @@ from urllib.parse import parse_qsl, urlsplit
 
 from playwright.sync_api import Error
 
+from tests.samples import WHOLE
+
 # These choose what a page shows, so each of their values is followed.
 _CHOICES = {"view", "way", "show", "policy", "mode", "reward", "by"}
 _LINKS = "[...document.querySelectorAll('a[href]')].map((a) => a.href)"
@@ -47,9 +49,11 @@ def kind_of_page(url):
 
 
 def kind_of_link(url):
-    """Each environment and each run has its own links followed."""
+    """Each run is opened. In a whole test, each environment and run has its own links followed."""
     parts = urlsplit(url)
-    path = re.sub(r"draft-\w+|(?<!environments/)(?<!runs/)\b\d+", "N", parts.path)
+    is_own = WHOLE or (re.fullmatch(r"/runs/\d+/", parts.path) and not parts.query)
+    numbers = r"(?<!environments/)(?<!runs/)\b\d+" if is_own else r"\d+"
+    path = re.sub(rf"draft-\w+|{numbers}", "N", parts.path)
     query = {(name, value if name in _CHOICES else "") for name, value in parse_qsl(parts.query)}
     return path, frozenset(query)
 

@@ -54,8 +54,8 @@ print(json.dumps([(c['name'], json.loads(c['arguments'])) for c in calls]))" """
     "claude-code": (("Bash", "command"), None, ""),
     "codex": (("exec_command", "cmd"), None, ""),
 }
-CASES = [("mini-swe-agent", "anthropic"), ("smolagents", "openai"), ("openai-agents", "openai")]
-if WHOLE:  # these two are 300 MB each
+CASES = [("openai-agents", "openai")]
+if WHOLE:  # each of the others takes a minute or more to install
     CASES = [(name, each) for name in AGENTS for each in ("openai", "responses", "anthropic")]
 
 

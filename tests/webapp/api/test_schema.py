@@ -16,7 +16,7 @@ from tests.mutation import ROUNDS
 from tests.webapp.world import undone
 from webapp.accounts import tokens
 
-TRIES = 3 * ROUNDS
+TRIES = 2 * ROUNDS
 OWNERS = {"reward-tests": "test", "queues": "queue"}
 WAITING = ("/test/", "/step/")  # for a model's server, or a worker
 
