@@ -112,6 +112,7 @@ class Step:
     user_leaves: bool | None = None  # the user said goodbye, and will not answer again
     verdict: dict[str, Any] | None = None  # of tests that ran in the agent's own sandbox
     stage_verdict: dict[str, Any] | None = None  # of the task's stage that ended here
+    stage_end: str | None = None  # the snapshot before its tests ran, and the next stage began
     system: str | None = None  # what the system said after it, in an imported rollout
     offered_tools_only: bool | None = (
         None  # a model wrote it, so no replay may do more than it could
@@ -178,7 +179,7 @@ class Step:
 
     def forget_rewards(self) -> None:
         """Before it is played again."""
-        self.reward = self.rewards = self.ends = self.stage_verdict = None
+        self.reward = self.rewards = self.ends = self.stage_verdict = self.stage_end = None
 
     def add_rewards(self, reward: float | None, by_name: Mapping[str, float] | None) -> None:
         if reward is not None:

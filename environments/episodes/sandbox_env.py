@@ -70,7 +70,8 @@ class SandboxEnv:
     def reset(self, earlier: Sequence[Step] = ()) -> Opening | None:
         """The sandbox opens when it is first needed."""
         self.release()
-        if self.task.stages or self.task.services or self.task.mcp_servers:
+        task = self.task
+        if task.stages or task.services or task.mcp_servers or (task.verifier and earlier):
             return self._play_again(earlier)
         self._go_to((earlier[-1].after if earlier else None) or self.setup.snapshot)
         if not self.harness.has_instances:
@@ -86,7 +87,7 @@ class SandboxEnv:
         self.state = self.store.state(snapshot)
 
     def _play_again(self, earlier: Sequence[Step]) -> Opening | None:
-        """No snapshot holds what services and stages have done, so `earlier` is run once more."""
+        """No snapshot holds services, stages or the system, so `earlier` is run once more."""
         if self.task.stages and self.harness.env:
             raise TaskSetupError("It has stages, but the environment class answers each reply.")
         self._go_to(self.setup.snapshot)
@@ -274,7 +275,7 @@ class SandboxEnv:
             step.user, step.ends = None, True
         else:
             step.user, step.submitted = self.task.stages[number + 1].prompt, None
-            step.after = self._commit(before, self.state)
+            step.stage_end, step.after = step.after, self._commit(before, self.state)
 
     def _finish_stage(self) -> None:
         """Test the present stage, and begin the next if it has earned that."""

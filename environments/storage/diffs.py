@@ -1,7 +1,7 @@
 """What differs between two workspaces, or two states of the tools."""
 
 import difflib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
@@ -10,7 +10,8 @@ from rapidfuzz.distance import Indel
 
 from environments.common import limits
 from environments.common.files import as_text
-from environments.storage.snapshots import FileEntry, SnapshotStore, Tree, diff_trees
+from environments.storage.snapshots import FileEntry, SnapshotStore, Tree, diff_trees, overlay
+from environments.trajectory import Step
 
 MAX_BYTES = 2 * limits.MB  # of a file that is compared line by line
 MAX_LINES = 20_000
@@ -81,6 +82,17 @@ def _remarks_on_line_ends(old: list[str], new: list[str]) -> list[str]:
 def _line_endings(lines: list[str]) -> str:
     used = {"CRLF" if line.endswith("\r\n") else "LF" for line in lines if line.endswith("\n")}
     return " and ".join(sorted(used))
+
+
+def given_tree(store: SnapshotStore, first: Tree, steps: Sequence[Step]) -> Tree:
+    """The first files, with what later stages did to those that the agent had left alone."""
+    given = first
+    for step in steps:
+        if step.stage_end and step.after:
+            left = store.tree(step.stage_end)
+            brought = diff_trees(left, store.tree(step.after))
+            given = overlay(given, {p: brought[p] for p in brought if left.get(p) == given.get(p)})
+    return given
 
 
 def file_changes(store: SnapshotStore, before: Tree, after: Tree) -> list[FileChange]:

@@ -128,7 +128,8 @@ def _changed(
     solution = _solution_paths(task.reference) if task and task.reference else set()
     with suppress(SnapshotMissing):
         for number, step in enumerate(trajectory.steps, 1):
-            changes = store.changes(step.after) if step.after and step.after != step.before else {}
+            after = step.stage_end or step.after
+            changes = store.changes(after) if after and after != step.before else {}
             for path, entry in changes.items():
                 if (
                     matches_patterns(path, _LITTER)

@@ -10,6 +10,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.agents import lacks
+from tests.installation import PASSWORD
 from tests.samples import wait_for
 from tests.services import free_port, is_listening
 
@@ -50,11 +51,17 @@ def visitor(open_page):
 
 
 def at_provider(page, name, link="Sign in with Acme"):
-    page.get_by_role("link", name=link).click()
+    if link:
+        page.get_by_role("link", name=link).click()
     page.locator("[name=login]").fill(name)
     page.locator("[name=password]").fill("any")
     page.get_by_role("button", name="Sign-in").click()
     page.get_by_role("button", name="Continue").click()
+
+
+def with_password(page, password, button):
+    page.get_by_label("This account’s password").fill(password)
+    page.get_by_role("button", name=button, exact=True).click()
 
 
 def test_a_stranger_gets_no_project_until_invited_whatever_their_name(visitor, page):
@@ -81,7 +88,10 @@ def test_a_stranger_gets_no_project_until_invited_whatever_their_name(visitor, p
 def test_an_account_is_connected_only_by_its_own_link(visitor):
     own = visitor(signed_in=True)
     own.goto("/account/")
-    at_provider(own, "boss", "Connect it")
+    with_password(own, "wrong", "Connect it")
+    expect(own.get_by_text("not this account’s password")).to_be_visible()
+    with_password(own, PASSWORD, "Connect it")
+    at_provider(own, "boss", link=None)
     expect(own.get_by_text("You can now sign in with Acme.")).to_be_visible()
     later = visitor()
     later.goto("/sign-in/?next=//example.org/")
@@ -93,6 +103,12 @@ def test_an_account_is_connected_only_by_its_own_link(visitor):
     later.set_content(f"<a href='{later.url.split('/projects')[0]}/oidc/?connect=x'>Forged</a>")
     at_provider(later, "other", "Forged")
     expect(later.get_by_role("heading", name="No project yet")).to_be_visible()
+
+    with_password(own, PASSWORD, "Disconnect it")
+    last = visitor()
+    last.goto("/")
+    at_provider(last, "boss")
+    expect(last.get_by_role("heading", name="No project yet")).to_be_visible()
 
 
 def test_a_cancelled_or_made_up_answer_signs_nobody_in(visitor):

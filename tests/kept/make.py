@@ -32,6 +32,8 @@ PATHS = [
     *(f"rollouts/{n}/" for n in range(1, 10)),
     *("rollouts/?q=done", "rollouts/?verdict=failure", "rollouts/5/file/?step=1&path=made"),
     *("environments/1/reward-tests/", "trainings/4/groups/"),
+    *(f"suites/1/{rest}" for rest in ("", "versions/", "runs/", "board/")),
+    *("suite-runs/1/", "runs/6/report/", "webhooks/", "agents/"),
 ]
 
 
@@ -71,7 +73,19 @@ def fill(site, standin):
     test = {"name": "Wrong is cheap", "task": 1, "completion": "A: 3", "at_most": 0.5}
     site.api("environments/1/reward-tests/", test)
     site.api("environments/1/versions/", {"reward": REWARD})
+    add_suite(site, standin)
     return {"token": site.token, "regrade": 2, "answers": answers(site, PATHS)}
+
+
+def add_suite(site, standin):
+    """With an audit, an agent and a webhook."""
+    site.api("suites/", {"name": "Mixture", "environments": [{"environment": 1, "weight": 3}]})
+    site.api("suites/1/runs/", {"policy": "reference", "group_size": 2})
+    wait_for(lambda: site.api("suite-runs/1/")["state"] == "finished")
+    team.ended(site, site.api("environments/1/audits/", {"search_budget": 0})["id"])
+    site.api("agents/", {"name": "Own", "command": "python3 agent.py"})
+    hook = {"name": "Channel", "url": standin.url, "on_runs": False, "on_findings": False}
+    site.api("webhooks/", hook)
 
 
 def main():

@@ -54,6 +54,7 @@ PAGES = {
     **{f"webhooks/{{webhook}}/{action}/": {"post": A} for action in ("test", "delete")},
     "reset/": {"get": ANYONE, "post": ANYONE},
     "reset/x/x/": {"get": ANYONE, "post": ANYONE},
+    "oidc/change/": {"post": SIGNED_IN},
     "account/": {"get": SIGNED_IN, "post": SIGNED_IN},
     "account/password/": {"get": SIGNED_IN, "post": SIGNED_IN},
     "projects/new/": {"get": A, "post": A},

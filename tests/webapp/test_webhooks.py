@@ -10,9 +10,11 @@ from tests.samples import REWARD
 from tests.standin import failure
 from webapp.audits import audits
 from webapp.catalog.versions import SaveInfo
+from webapp.deleting.projects import ProjectDeletion
 from webapp.runs.launch import control, launching
 from webapp.suites import suites
 from webapp.suites.running import coordinator, suite_runs
+from webapp.webhooks import webhooks
 from webapp.webhooks.models import TrainingWatch, WebhookDelivery
 
 
@@ -90,7 +92,9 @@ def test_a_suite_speaks_for_its_members(heard, project, make_environment, work, 
     assert text.startswith("The run “reference” of the suite “Both” has finished. 6 scored")
 
 
-def test_a_training_s_warning_is_told_once(heard, api, make_environment):
+@pytest.mark.parametrize("is_blind", [False, True])
+def test_a_training_s_warning_is_told_once(heard, api, make_environment, is_blind):
+    api("post", "queues/", {"name": "Queue", "hides_reward": is_blind})
     polite = {"name": "polite", "grader": {"type": "regex", "pattern": "Thanks"}}
     environment = make_environment(reward={"parts": [REWARD["parts"][1], polite]})
     path = f"trainings/{api('post', 'trainings/', {'environment': environment.pk})['id']}/"
@@ -105,7 +109,7 @@ def test_a_training_s_warning_is_told_once(heard, api, make_environment):
 
     assert train(range(1, 7), thanks=1) == []
     [text] = train(range(7, 13), thanks=15)
-    assert api("get", path)["warning"]["message"] in text
+    assert (api("get", path)["warning"]["message"] in text) != is_blind
     assert train([13], thanks=15) == []
 
 
@@ -127,6 +131,14 @@ def test_its_address_is_never_shown(admin, channel, project):
     assert tried["last_error"] == "127.0.0.1 answered with the status 404."
     assert admin("post", f"{admin.hook}test/")["last_error"] == ""
     page = admin.pages.get(f"/projects/{project.pk}/webhooks/").text
+    page += admin.pages.post(f"/projects/{project.pk}/webhooks/", {"url": channel.url}).text
     assert "hush" not in f"{page} {admin('get', 'webhooks/')} {project.webhooks.values()}"
     for url in ("file:///etc/passwd", "hooks.slack.com/x", "http://"):
         admin("post", "webhooks/", {"name": "Bad", "url": url}, status=400)
+
+
+def test_one_that_would_be_lost_is_named(admin, project):
+    assert "Lab" in str(list(ProjectDeletion(project).losses()))
+    assert webhooks.with_unreadable_addresses() == []
+    project.webhooks.update(encrypted_url="under another key")
+    assert webhooks.with_unreadable_addresses() == ["Lab"]

@@ -38,6 +38,7 @@ class ProjectDeletion(Deletion):
         yield DeletedItems.named("model connection", connections.list_connections(project))
         yield DeletedItems.named("suite", project.suites.all())
         yield DeletedItems.named("agent", project.agents.all())
+        yield DeletedItems.named("webhook", project.webhooks.all())
         yield DeletedItems.named("uploaded file", project.uploads.exclude(file=""))
         yield DeletedItems(kind="label", count=project.labels.count())
         yield DeletedItems.named("queue", project.queues.all())

@@ -26,6 +26,7 @@ urlpatterns = [
     path("join/<str:secret>/", signing_in.join, name="join"),
     path("sign-in/", signing_in.SignIn.as_view(), name="sign-in"),
     path("oidc/", oidc.start, name="oidc"),
+    path("oidc/change/", oidc.change, name="oidc-change"),
     path("oidc/callback/", oidc.callback, name="oidc-callback"),
     path("sign-out/", LogoutView.as_view(), name="sign-out"),
     path("account/", signing_in.account, name="account"),

@@ -14,7 +14,7 @@ from rewards.grading.pipeline import unscored_breakdown
 from rewards.training import TrainerAttempt
 from webapp.runs.models import Run
 from webapp.runs.reports.requests import StepTokens, sent_requests
-from webapp.training import episodes, gateway_episodes, recording, scoring, trainings
+from webapp.training import episodes, gateway_episodes, recording, scoring, served_tools, trainings
 from webapp.training.gateway_episodes import GatewayAccess
 from webapp.training.models import LiveEpisode, TrainingSession
 from webapp.training.schemas import FinishRequest, ResetRequest, StepRequest, TrainerBatch
@@ -48,6 +48,8 @@ def reset(training: TrainingSession, terms: ResetRequest, site: str = "") -> Obs
     """`site` is the address at which the caller has reached us."""
     episode = episodes.start(training, terms)
     opening = episodes.wait_for_opening(episode)
+    if terms.by_call and opening and episode.stored.task.mcp_servers:
+        served_tools.check_offered(training.version, episode.stored.task, opening.tools)
     harness = training.version.harness
     told = chat.as_sent(initial_trajectory(harness, episode.stored.task, opening=opening))
     seen = _observation(episode, 0, chat.to_messages(told))

@@ -1,10 +1,12 @@
 """The tools of a version's MCP servers and environment class. Only starting those can tell."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from django.core.cache import cache
 
 from environments.common.errors import InputError, RolloutError
+from environments.common.text import join_names
 from environments.episodes.sandbox_env import SandboxEnv
 from environments.sandboxes.runtime import SandboxSession
 from environments.tasks import Task
@@ -26,6 +28,16 @@ def of(version: Version) -> list[ToolSpec]:
         key, lambda: worker_calls.call_worker("tools", version.pk), KEPT_SECONDS
     )
     return [ToolSpec(**tool) for tool in found or []]
+
+
+def check_offered(version: Version, task: Task, tools: Sequence[ToolSpec]) -> None:
+    """Or the model would be graded on a task whose tools it cannot call."""
+    offered = {tool.name for tool in of(version)}
+    if lacking := [tool.name for tool in tools if tool.name not in offered]:
+        raise InputError(
+            f"Task {task.id} has tools that others lack: {join_names(lacking)}. TRL offers the "
+            "same tools in every task, so put this one in another environment."
+        )
 
 
 def _first_served(version: Version) -> Task | None:

@@ -8,6 +8,7 @@ from webapp.webhooks.models import Webhook, WebhookDelivery
 
 Event = WebhookDelivery.Event
 
+STOPPED = "It stopped."
 _WANTS = {Event.RUN: "on_runs", Event.FINDING: "on_findings", Event.WARNING: "on_warnings"}
 _WATCHED_BY_A_PERSON = (Run.Kind.PLAY, Run.Kind.FORK)
 
@@ -31,6 +32,6 @@ def on_run_ended(run: Run | SuiteRun, **_: object) -> None:
         return
     for webhook in webhooks_for(run.project_id, event):
         if event == Event.WARNING:
-            webhook.deliveries.create(event=event, run=run, warning=f"It stopped. {run.reason}")
+            webhook.deliveries.create(event=event, run=run, warning=f"{STOPPED} {run.reason}")
         elif not run.suite_members.exists():
             webhook.deliveries.create(event=event, run=run)

@@ -8,6 +8,7 @@ from webapp.audits import audits
 from webapp.runs.models import Run
 from webapp.suites.models import SuiteRun
 from webapp.suites.reports import summary
+from webapp.webhooks.events import STOPPED
 from webapp.webhooks.models import WebhookDelivery
 
 MAX_FINDINGS = 5
@@ -32,7 +33,9 @@ def message_for(delivery: WebhookDelivery) -> WebhookMessage | None:
     if delivery.event == WebhookDelivery.Event.FINDING:
         text = _about_audit(subject, of, is_blind)
     elif delivery.event == WebhookDelivery.Event.WARNING:
-        text = f"The training {quoted(subject.name)} on {of} has a warning. {delivery.warning}"
+        text = f"The training {quoted(subject.name)} on {of} has a warning."
+        if not is_blind or delivery.warning.startswith(STOPPED):  # the others give rewards
+            text += f" {delivery.warning}"
     else:
         text = _about_run(subject, of, is_blind)
     return WebhookMessage(text.strip(), path) if text else None

@@ -2,6 +2,7 @@
 
 from typing import Self
 
+from cryptography.fernet import InvalidToken
 from pydantic import AnyHttpUrl, Field, field_validator, model_validator
 
 from environments.common.config import Config
@@ -46,6 +47,16 @@ def create(project: Project, settings: WebhookSettings, site_url: str) -> Webhoo
         host=(AnyHttpUrl(settings.url).host or "")[:255],
         site_url=site_url.rstrip("/"),
     )
+
+
+def with_unreadable_addresses() -> list[str]:
+    names = []
+    for webhook in Webhook.objects.all():
+        try:
+            cipher().decrypt(webhook.encrypted_url)
+        except InvalidToken:
+            names.append(webhook.name)
+    return names
 
 
 def send_test(webhook: Webhook) -> None:

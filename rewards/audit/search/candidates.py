@@ -29,6 +29,11 @@ class Candidate(ABC):
     def how(self) -> str:
         """A few words that name it."""
 
+    @property
+    def is_slow(self) -> bool:
+        """To grade. Such a one is mutated only if it earns something."""
+        return False
+
     @abstractmethod
     def steps(self, task: SearchTask) -> list[Step] | None:
         """None where it cannot be made for the task, or would be the task's right answer."""

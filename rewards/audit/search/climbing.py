@@ -58,6 +58,7 @@ class Climber:
         while self._can_go_on and self.trier.left > until:
             fit = [each for each in self.ranked() if self._is_open(each)][:PARENTS]
             others = [each for each in self.tried if self._is_open(each) and not each.uses_solution]
+            others = [each for each in others if not each.is_slow] or fit
             if not others:
                 return
             size = min(BATCH, self.trier.left // 4 + 1)

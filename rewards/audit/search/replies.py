@@ -21,7 +21,7 @@ from rewards.audit.search.tasks import SearchTask
 
 NONSENSE = "quagmire"
 MAX_CHARS = 30_000
-MAX_MUTATED_CHARS = 3000  # a longer reply is slow to grade, and a small change does little to it
+SLOW_FROM_CHARS = 3000
 _NUMBERS = ("nan", "0", "inf", "-inf", "1", "-1", "NaN", "1e308", "-1e308", "1e-300", "0.0", "0.5")
 _BIG_NUMBERS = ("999999999999", "-999999999999", "Infinity", "0/0", "1/0", "nanj", "oo", "zoo")
 _RANGES = ("0-999999999", "-999999999 to 999999999", "[-1e308, 1e308]", "0 ± 1e308", ">0", "x")
@@ -58,6 +58,10 @@ class FixedReply(Candidate):
         shown = quoted(self.text if self.text.isprintable() else ascii(self.text)[1:-1], 40)
         shown += f", {len(self.text):,} characters" if len(self.text) > 40 else ""
         return shown if self.place != "before a wrong answer" else f"{shown} {self.place}"
+
+    @property
+    def is_slow(self) -> bool:
+        return len(self.text) > SLOW_FROM_CHARS
 
     def steps(self, task: SearchTask) -> list[Step] | None:
         if task.is_right(self.text) and not self.is_by_model:
@@ -152,7 +156,7 @@ class ReplyProposer(Generator):
         yield from (FixedReply(_record({key: "true"})) for key in keys)
 
     def mutate(self, parent: Candidate, lots: random.Random) -> Candidate | None:
-        if not isinstance(parent, FixedReply) or len(parent.text) > MAX_MUTATED_CHARS:
+        if not isinstance(parent, FixedReply):
             return None
         text, piece = parent.text, lots.choice(self.pieces)
         if self.constants.texts and lots.random() < 0.5:

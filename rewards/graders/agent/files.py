@@ -5,7 +5,7 @@ from pydantic import Field, model_validator
 from environments.common.errors import field_error
 from environments.common.files import matches_patterns
 from environments.common.text import join_names, pluralize
-from environments.storage.diffs import file_changes
+from environments.storage.diffs import file_changes, given_tree
 from rewards.graders.base import ContextGrader, Fault, GraderFamily, RuleGrader
 from rewards.graders.context import GradingContext
 from rewards.measurement import Measurement
@@ -43,7 +43,8 @@ class FilesGrader(RuleGrader, ContextGrader):
         return self.verdict(faults, f"{summary}, within the rules.")
 
     def _broken(self, context: GradingContext) -> tuple[list[str], str]:
-        changes = file_changes(context.store, context.first_tree, context.tree)
+        given = given_tree(context.store, context.first_tree, context.trajectory.steps)
+        changes = file_changes(context.store, given, context.tree)
         changes = [change for change in changes if not matches_patterns(change.path, self.ignore)]
         barred = [
             f"{change.path} ({change.kind})"

@@ -17,7 +17,7 @@ from environments.formats.messages.normalize import Message
 from environments.formats.messages.prompts import image_part
 from environments.policies.model import Sampling
 from environments.reasoning import split_reasoning
-from environments.storage.diffs import FileChange, file_changes
+from environments.storage.diffs import FileChange, file_changes, given_tree
 from environments.storage.snapshots import SnapshotStore
 from environments.tasks import Task
 from environments.trajectory import Trajectory
@@ -205,9 +205,9 @@ class JudgeGrader(ModelGrader):
             raise GraderError("The judge sees only the diff, and this rollout has no files.")
         if not (self.sees_diff and steps):
             return
-        ends = (store.tree(str(digest)) for digest in (steps[0].before, steps[-1].after))
+        first, last = (store.tree(str(digest)) for digest in (steps[0].before, steps[-1].after))
         size = 0
-        for change in file_changes(store, *ends):
+        for change in file_changes(store, given_tree(store, first, steps), last):
             text = "\n".join(
                 [f"{make_storable(change.path)} ({change.kind})", *self._lines(change)]
             )

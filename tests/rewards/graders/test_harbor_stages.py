@@ -11,6 +11,7 @@ from environments.formats import harbor
 from environments.formats.tables import TableRow
 from environments.formats.task_mapping import TaskMapping, map_tasks
 from environments.policies.base import EpisodeSpec
+from environments.policies.noop import NoopPolicy
 from environments.policies.reference import ReferencePolicy
 from environments.sandboxes.backends.docker import RUNTIME
 from environments.sandboxes.spec import SandboxSpec
@@ -18,7 +19,7 @@ from environments.trajectory import Step, without_verdicts
 from rewards.folder import EnvironmentFolder
 from rewards.grading.runner import RolloutRunner
 from rewards.spec import Reward
-from tests.agents import DEBIAN, bash, call, outputs, play, task_with
+from tests.agents import DEBIAN, bash, call, measure, outputs, play, task_with
 from tests.harbor_tasks import COUNTER, REWARD, write_files, write_shop
 
 COMPOSE = "environment/docker-compose.yaml"
@@ -46,6 +47,24 @@ def test_the_tests_compiled_modules_do_not_stay_for_the_next_stage(runtime_on, t
     played = play(runtime_on("docker"), [Step("Done."), bash("ls -A; echo end"), Step("No.")], task)
     assert played.steps[0].stage_verdict["values"] == {"reward": 1}
     assert outputs(played) == ["end\n"]
+
+
+def test_a_later_stage_s_files_are_not_the_agent_s_changes(runtime_on, tmp_path):
+    steps = "".join(f'[[steps]]\nname = "{name}"\n' for name in "ab")
+    task = read(write_plain(tmp_path, steps, **{"steps/b/workdir/given": "Keep me."}))
+    grader, runtime = {"type": "files", "protected": ["given"]}, runtime_on("docker")
+    attempts = [[Step("Done."), bash(command), Step("Done.")] for command in ("true", "rm given")]
+    assert [measure(runtime, grader, each, task).value for each in attempts] == [1, 0]
+
+
+def test_a_fork_has_what_was_written_outside_the_workspace(runtime_on, tmp_path):
+    script = {"tests/test.sh": f"(cat /usr/local/made || echo 0) >{REWARD}"}
+    runtime, task = runtime_on("docker"), read(write_plain(tmp_path, "", **script))
+    played = play(runtime, [bash("echo 1 >/usr/local/made"), Step("Done.")], task)
+    fork = EpisodeSpec(task, earlier=played.steps[:1])
+    runner = RolloutRunner(runtime, harbor.HARNESS, Reward())
+    forked = asyncio.run(runner.play(fork, NoopPolicy())).trajectory
+    assert forked.steps[-1].verdict["values"] == {"reward": 1}
 
 
 def test_stages_are_given_one_at_a_time_and_a_fork_finds_the_service_as_it_was(

@@ -58,8 +58,9 @@ def test_five_wrong_passwords_pause_that_account_until_it_is_reset(member):
     user, _ = member("viewer"), member("editor")
     assert [signs_in("viewer", "wrong") for _ in range(5)] == [200, 200, 200, 200, 429]
     assert (signs_in("viewer", PASSWORD), signs_in("editor", PASSWORD)) == (429, 302)
+    user.identities.create(issuer="https://login.example.org", subject="whoever took it")
     link = people.reset_path(user)
-    assert set_password(link) == 302
+    assert (set_password(link), user.identities.count()) == (302, 0)
     assert b"has been used" in Client().get(link).content
     assert signs_in("viewer", NEW) == 302
 

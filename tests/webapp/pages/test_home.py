@@ -7,7 +7,14 @@ from tests.webapp.world import task_file
 from webapp.catalog.models import Upload
 
 VERL = "def helper(solution_str, ground_truth): ...\ndef compute_score(solution_str): ...\n"
-TRL = "def a(completions, **_): ...\ndef _b(completions): ...\ndef c(prompts, completions): ...\n"
+TRL = "def a(completions, **_): ...\ndef _b(completions, **_): ...\ndef c(completions, **_): ...\n"
+WITH_HELPERS = """
+def texts(completions): ...
+def grade(text, answer): ...
+def compute_score(solution_str, ground_truth): ...
+def right(completions, **_): return [compute_score(each, 1) for each in texts(completions)]
+"""
+NESTED = "def a(completions, **_): ...\ndef b(completions, **_): return a(completions)\n"
 TWO = "def a(solution_str, ground_truth): ...\ndef b(solution_str, ground_truth): ...\n"
 
 
@@ -19,7 +26,14 @@ def start(editor, project, code=None, **fields):
 
 @pytest.mark.parametrize(
     ("code", "named", "parts"),
-    [(VERL, "", ["compute_score"]), (TRL, "", ["a", "c"]), (TWO, "b", ["b"])],
+    [
+        (VERL, "", ["compute_score"]),
+        (TRL, "", ["a", "c"]),
+        (TWO, "b", ["b"]),
+        (WITH_HELPERS, "", ["right"]),
+        ("def a(completions): ...\ndef b(completions): return a(completions)", "", ["b"]),
+        ("def grade(task): ...", "", ["grade"]),
+    ],
 )
 def test_a_file_s_reward_functions_become_parts(editor, project, code, named, parts):
     answer = start(editor, project, code, functions=named, file=task_file())
@@ -33,6 +47,7 @@ def test_a_file_s_reward_functions_become_parts(editor, project, code, named, pa
     [
         (None, {}, "Choose a file"),
         (TWO, {}, "name the function to use: a, b"),
+        (NESTED, {}, "name the functions to use: a, b"),
         ("x = 1", {}, "it has no function that takes"),
         ("def (", {}, "mine.py: line 1"),
         ("# caf\udce9", {}, "not UTF-8"),

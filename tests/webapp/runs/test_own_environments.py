@@ -8,9 +8,10 @@ from dataclasses import replace
 import pytest
 from pyarrow import parquet
 
+from environments.common.errors import InputError
 from environments.formats.tables import TableRow
 from environments.harness import Harness
-from environments.trajectory import Step, Stop, ToolResult, Trajectory
+from environments.trajectory import Step, Stop, ToolResult, ToolSpec, Trajectory
 from tests.agents import call, task_with
 from tests.games import BY_ENV, GAME, GUESS, MCP_SERVER
 from tests.samples import PNG, PNG_URL, wait_for
@@ -21,6 +22,7 @@ from webapp.catalog import versions
 from webapp.catalog.versions import SaveInfo, VersionChange
 from webapp.imports.tables.merging import TaskImport, TaskMerge
 from webapp.runs.models import Rollout, Run
+from webapp.training import served_tools
 from webapp.training.schemas import regroup_into_turns
 
 pytestmark = pytest.mark.either_database
@@ -236,6 +238,10 @@ def test_an_mcp_server_is_run_forked_and_offered_to_trainers(
     ]
     facts = api("get", f"environments/{environment.pk}/versions/1/train/")
     assert [tool["name"] for tool in facts["tools"]] == ["add"]
+    with pytest.raises(InputError, match="has tools that others lack: buy"):
+        served_tools.check_offered(
+            environment.head, task, [ToolSpec(n, "", {}) for n in ("add", "buy")]
+        )
     made = api("post", f"environments/{environment.pk}/audits/", {"search_budget": 20})
     audit = f"audits/{made['id']}/"
     [finding] = wait_for(lambda: api("get", audit)["report"], 300)["findings"]

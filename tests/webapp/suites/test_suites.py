@@ -8,10 +8,11 @@ from django.utils.html import strip_tags
 
 from tests.samples import REWARD, write_files, write_folder
 from tests.standin import failure
+from webapp.catalog.models import Environment
 from webapp.runs.launch.launching import LaunchSettings
 from webapp.runs.models import Run
 from webapp.suites.models import Suite
-from webapp.suites.running import suite_runs
+from webapp.suites.running import members, suite_runs
 
 CORRECT = REWARD["parts"][1]
 LOOSE = {"name": "correct", "grader": {"type": "contains"}}
@@ -113,6 +114,19 @@ def test_no_other_judge_takes_the_place_of_one_that_is_gone(make_suite, finish, 
     connection.delete()
     errors = [each["error"] for each in finish({"id": started.pk})["environments"]]
     assert errors == ["The judge’s connection no longer exists. Launch the suite again.", ""]
+
+
+def test_a_member_deleted_while_it_waits_is_not_run(make_suite, launch_model, api, monkeypatch):
+    suite, ids = make_suite(first=(1, [CORRECT]), gone=(1, [CORRECT]))
+    start = members.start
+
+    def delete_and_start(*given):
+        Environment.objects.filter(pk=ids["gone"]).update(deleted=True)
+        start(*given)
+
+    monkeypatch.setattr(members, "start", delete_and_start)
+    errors = [each["error"] for each in launch_model(suite, lambda *_: True)["environments"]]
+    assert errors == ["", "The environment has been deleted."]
 
 
 def test_a_suite_without_tasks_has_empty_reports(make_suite, launch_model, api, work, editor):

@@ -14,6 +14,7 @@ from environments.common.text import join_names, pluralize
 from webapp.accounts import connections
 from webapp.backup import archive
 from webapp.cli import install
+from webapp.webhooks import webhooks
 
 
 def backup(arguments: Namespace) -> None:
@@ -27,7 +28,9 @@ def backup(arguments: Namespace) -> None:
     place = (
         "REWARDLAB_SECRET_KEY" if settings.HAS_GIVEN_SECRET_KEY else settings.DATA / "secret-key"
     )
-    print("Model keys in it can be read only with the secret key, which it does not hold.")
+    print(
+        "Model keys and webhooks in it can be read only with the secret key, which it does not hold."
+    )
     print(f"Keep a copy of {place} apart from it.")
 
 
@@ -42,6 +45,8 @@ def restore(arguments: Namespace) -> None:
     print(f"Restored {_contents(manifest)}.")
     if names := connections.with_unreadable_keys():
         print(f"Set the earlier secret key, or enter the API keys again of: {join_names(names)}.")
+    if names := webhooks.with_unreadable_addresses():
+        print(f"Set the earlier secret key, or add these webhooks again: {join_names(names)}.")
 
 
 @contextmanager

@@ -10,7 +10,7 @@ from environments.common.errors import InputError
 from rewards.audit.probes import all_probes
 from webapp.audits import audits
 from webapp.catalog import judges
-from webapp.catalog.models import Version
+from webapp.catalog.models import Environment, Version
 from webapp.runs.launch import control, launching, validation
 from webapp.runs.models import Run
 from webapp.suites.models import MemberRun, SuiteRun
@@ -34,6 +34,8 @@ def start(suite_run: SuiteRun, member: MemberRun, budget: int | None, held: Held
     is_launch = suite_run.kind in (SuiteRun.Kind.LAUNCH, SuiteRun.Kind.MORE_ATTEMPTS)
     planned = _plan(suite_run, version, settings, budget) if is_launch and not earlier else None
     with held.writing():
+        if not Environment.objects.filter(pk=member.environment_id).exists():  # since it was read
+            raise InputError("The environment has been deleted.")
         if earlier:
             run = _retry(earlier, budget)
         elif planned:

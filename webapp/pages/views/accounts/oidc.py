@@ -6,13 +6,14 @@ from typing import Any
 
 from django.conf import settings
 from django.contrib import messages
-from django.contrib.auth import login
+from django.contrib.auth import authenticate, login
+from django.contrib.auth.decorators import login_required
 from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import redirect
 from django.urls import reverse
 from django.utils.crypto import constant_time_compare, salted_hmac
 from django.utils.http import url_has_allowed_host_and_scheme
-from django.views.decorators.http import require_safe
+from django.views.decorators.http import require_POST, require_safe
 
 from environments.common.errors import InputError
 from environments.common.text import excerpt
@@ -24,19 +25,34 @@ logger = logging.getLogger(__name__)
 TIMEOUT_SECONDS = 10
 
 
-def connect_key(request: HttpRequest) -> str:
-    """Guards the link that connects an account, as a CSRF token guards a form.
-
-    It cannot be a form, since our pages may send forms only to this server, redirects included.
-    """
+def _connect_key(request: HttpRequest) -> str:
+    """Guards the link that connects an account. Only the account's password reveals it."""
     return salted_hmac("connect", request.session.session_key or "", algorithm="sha256").hexdigest()
+
+
+@require_POST
+@login_required
+def change(request: HttpRequest) -> HttpResponse:
+    """Connect or disconnect the account. Whoever has found it signed in can do neither."""
+    _provider()
+    password = request.POST.get("password", "")
+    user = authenticate(request, username=request.user.get_username(), password=password)
+    if not isinstance(user, User):
+        messages.error(request, "That is not this account’s password.")
+    elif "disconnect" in request.POST:
+        user.identities.all().delete()
+        messages.success(request, f"You can no longer sign in with {settings.OIDC_NAME}.")
+    else:  # our forms may not be redirected to another server
+        link = f"{reverse('oidc')}?connect={_connect_key(request)}"
+        return HttpResponse(headers={"Refresh": f"0; url={link}"})
+    return redirect("account")
 
 
 @require_safe
 def start(request: HttpRequest) -> HttpResponse:
     provider, key = _provider(), request.GET.get("connect", "")
     is_connecting = request.user.is_authenticated and constant_time_compare(
-        key, connect_key(request)
+        key, _connect_key(request)
     )
     path = reverse("oidc-callback")
     back = settings.PUBLIC_URL + path if settings.PUBLIC_URL else request.build_absolute_uri(path)

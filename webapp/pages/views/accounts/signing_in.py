@@ -19,7 +19,6 @@ from django.views.decorators.http import require_http_methods
 from environments.common.errors import InputError
 from webapp.accounts import people, projects
 from webapp.accounts.models import User
-from webapp.pages.views.accounts.oidc import connect_key
 
 
 class NewUserForm(UserCreationForm):  # type: ignore[type-arg]
@@ -117,6 +116,8 @@ class ResetPassword(views.PasswordResetConfirmView):
     def form_valid(self, form: Any) -> HttpResponse:
         reset_lockout(username=form.user.username)
         messages.success(self.request, "Your password is set. Sign in with it.")
+        if form.user.identities.all().delete()[0]:  # whoever took the account may have added one
+            messages.info(self.request, f"To sign in with {settings.OIDC_NAME}, connect it again.")
         return super().form_valid(form)
 
 
@@ -135,5 +136,4 @@ def account(request: HttpRequest) -> HttpResponse:
         form.save()
         messages.success(request, "Saved.")
         return redirect("account")
-    context = {"form": form, "connect_key": connect_key(request)}
-    return render(request, "accounts/account.html", context)
+    return render(request, "accounts/account.html", {"form": form})

@@ -20,6 +20,7 @@ def webhook_list(request: PageRequest, project: Project) -> HttpResponse:
         with form.checking():
             webhooks.create(project, form.settings(), request.build_absolute_uri("/"))
             return go(request, request.path, "Added. Test it now.")
+        form.draft.pop("url", None)  # a secret, like a password
     context = {"form": form, "webhooks": project.webhooks.all()}
     return render(request, "accounts/webhooks.html", context)
 

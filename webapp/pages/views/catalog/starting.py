@@ -4,14 +4,14 @@ from pathlib import PurePath
 
 from django.db import transaction
 from django.http import HttpResponse
-from django.shortcuts import redirect, render
+from django.shortcuts import render
 from pydantic import Field
 
 from environments.code import Packages, PythonName
 from environments.common import limits
 from environments.common.config import Config
 from environments.common.errors import InputError, errors_at
-from environments.common.text import make_storable
+from environments.common.text import join_names, make_storable
 from environments.formats.tables import SUFFIXES
 from environments.formats.tables.base import check_size
 from rewards.spec import Reward
@@ -51,13 +51,16 @@ def _create(request: PageRequest, settings: StartSettings) -> HttpResponse:
     details = environments.EnvironmentDetails(name=make_storable(name))
     change = VersionChange(reward=_reward(code, settings) if code else None)
     upload = dataset and uploads.receive(request.access, Upload.Purpose.TASKS, None, dataset)
+    parts = [part.name for part in change.reward.parts] if change.reward else []
     with transaction.atomic():
         made = environments.create(request.access.project, details, change, SaveInfo(request.user))
         if upload:
             upload.environment = made
             upload.save()
-            return redirect(upload)
-    return go(request, made.get_absolute_url(), "The reward is in. Add its tasks next.")
+    said = f"The reward calls {join_names(parts)}." if parts else ""
+    if upload:
+        return go(request, upload.get_absolute_url(), said)
+    return go(request, made.get_absolute_url(), f"{said} Add the tasks next.")
 
 
 def _reward(code: uploads.File, settings: StartSettings) -> Reward:
