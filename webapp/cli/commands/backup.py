@@ -28,9 +28,7 @@ def backup(arguments: Namespace) -> None:
     place = (
         "REWARDLAB_SECRET_KEY" if settings.HAS_GIVEN_SECRET_KEY else settings.DATA / "secret-key"
     )
-    print(
-        "Model keys and webhooks in it can be read only with the secret key, which it does not hold."
-    )
+    print("Its model keys and webhooks can be read only with the secret key, which it lacks.")
     print(f"Keep a copy of {place} apart from it.")
 
 
