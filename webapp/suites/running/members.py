@@ -34,7 +34,7 @@ def start(suite_run: SuiteRun, member: MemberRun, budget: int | None, held: Held
     is_launch = suite_run.kind in (SuiteRun.Kind.LAUNCH, SuiteRun.Kind.MORE_ATTEMPTS)
     planned = _plan(suite_run, version, settings, budget) if is_launch and not earlier else None
     with held.writing():
-        if not Environment.objects.filter(pk=member.environment_id).exists():  # since it was read
+        if not Environment.objects.filter(pk=version.environment_id).exists():  # since it was read
             raise InputError("The environment has been deleted.")
         if earlier:
             run = _retry(earlier, budget)
