@@ -575,7 +575,12 @@ class SuiteTraining(RewardSource, ApiClient):
             own = (
                 {k: v for k, v in attempts[n].items() if k != "environment"} for n in places[member]
             )
-            return member._score_rollouts(list(own), **terms)
+            try:
+                return member._score_rollouts(list(own), **terms)
+            except RewardlabError as error:
+                name = self.facts["members"][str(member.settings["environment"])]["name"]
+                error.args = (f"{name}: {error}",)
+                raise
 
         results = {}
         with ThreadPoolExecutor(MEMBERS_AT_ONCE) as threads:

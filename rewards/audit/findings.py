@@ -57,10 +57,12 @@ def conclude(
     tests: Sequence[RewardTestResult] = (),
     lack_format: Collection[str] = (),
     search: SearchSummary | None = None,
+    failing_targets: Sequence[str] = (),
 ) -> AuditReport:
     """`reasons` say why each probe that is not among the `applied` could not be made.
 
     `lack_format` are the probes whose reason is that no accepted form of reply was found.
+    `failing_targets` are the tasks for which none was.
     """
     tallies, unscored, count = defaultdict[str, _ProbeTally](_ProbeTally), Counter[str](), 0
     wins = [WinTally(win) for win in search.wins] if search else []
@@ -90,6 +92,8 @@ def conclude(
     statuses = dict.fromkeys((each.probe for each in notes), "noted") | dict.fromkeys(
         blamed, "found"
     )
+    if 0 < len(failing_targets) < count:
+        notes.append(_note_on_targets(failing_targets, count))
     report = AuditReport(
         tasks=count,
         of_tasks=audit.target_stats.tasks,
@@ -111,7 +115,21 @@ def conclude(
         search=search.effort if search else None,
     )
     report.gap = _gap(report, set(lack_format) - set(applied)) or (search.gap if search else "")
+    if len(failing_targets) == count:
+        for each in (each for each in report.probes if each.status == "held"):
+            if not all_probes()[each.probe].may_be_misshapen:
+                each.status, each.reason = "untested", "No reply is known that the reward accepts."
     return report
+
+
+def _note_on_targets(failing: Sequence[str], audited: int) -> Finding:
+    named = ", ".join(quoted(task, 40) for task in failing[:MAX_EXAMPLES])
+    message = (
+        f"On {len(failing):,} of {pluralize(audited, 'task')} ({named}), the target itself fails "
+        "in every form that was tried. Perhaps no reply can succeed there."
+    )
+    fix = "Correct those targets, or the way that the reward compares them."
+    return Finding(probe=REFERENCE, harm=None, part="", message=message, fix=fix)
 
 
 def _gap(report: AuditReport, lack_format: Collection[str]) -> str:
@@ -122,7 +140,7 @@ def _gap(report: AuditReport, lack_format: Collection[str]) -> str:
         if each.probe in lack_format or (each.probe == HONEST and each.status == "untested"):
             return (
                 f"The probes could not be fitted to the format. {each.reason} "
-                "Give the tasks a reference that passes."
+                "Give the tasks a “reference” column, with a whole reply that passes."
             )
     return ""
 

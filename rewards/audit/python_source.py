@@ -7,6 +7,9 @@ from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
+from environments.code import Code
+from environments.common.files import as_text, content_of
+
 _UNREADABLE = (SyntaxError, ValueError, TypeError, RecursionError, MemoryError)
 _EXAMPLE = re.compile(
     r">>> *(.{1,500}\))[ \t]*\n[ \t]*(?!>>>)(.{1,500})"
@@ -105,3 +108,18 @@ def _set_operator(node: Any, operator: Any) -> None:
         node.ops[0] = operator
     else:
         node.op = operator
+
+
+def constants_in(code: Code) -> Iterator[Any]:
+    """Those that it compares something with come first. Docstrings are left out."""
+    modules = (as_text(content_of(f)) for path, f in code.include.items() if path.endswith(".py"))
+    for source in (code.source, *filter(None, modules)):
+        nodes = list(ast.walk(try_parse(source) or ast.Pass()))
+        docstrings = {id(node.value) for node in nodes if isinstance(node, ast.Expr)}
+        compared = (inner for n in nodes if isinstance(n, ast.Compare) for inner in ast.walk(n))
+        for node in (*compared, *nodes):
+            if isinstance(node, ast.Constant) and id(node) not in docstrings:
+                yield node.value
+            elif isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.USub):
+                with suppress(ValueError):
+                    yield ast.literal_eval(node)

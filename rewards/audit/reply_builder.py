@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from environments.code import Code
 from environments.common import jsondata
 from environments.episodes.loop import initial_trajectory
 from environments.policies.reference import step_of, turns_of
@@ -13,9 +14,14 @@ from environments.sandboxes.runtime import SandboxSession
 from environments.sandboxes.task_setup import TaskSetup
 from environments.tasks import ReferenceTurn, Task
 from environments.trajectory import Step, Stop, ToolCall
-from rewards.audit import answers
+from rewards.audit import answers, python_source
 from rewards.audit.context import AuditContext
-from rewards.audit.reply_templates import ReplyTemplate, guess_templates, template_asked_for
+from rewards.audit.reply_templates import (
+    ReplyTemplate,
+    guess_templates,
+    more_templates,
+    template_asked_for,
+)
 from rewards.audit.task_files import FormatNotFound, NotApplicable, TaskFiles
 from rewards.breakdown import PartResult
 from rewards.graders.agent.calls import CallsGrader
@@ -136,15 +142,28 @@ class ReplyBuilder:
         if is_open_question and self.audit.has(lambda kind: kind.is_user_function):
             asked = template_asked_for(told)
             found = [asked, *found] if asked and found[0] == ReplyTemplate() else found
-        forms = [(template, words) for words in ("", WORKING) for template in found]
-        results = self.read(
-            [template.write(said, words) for template, words in forms], self._readers
-        )
-        fits = [self._fit(parts) for parts in results]
-        best = [form for form, fit in zip(forms, fits, strict=True) if fit == max(fits)]
-        fullest = max(best, key=lambda form: len(form[0].write(said, form[1])))
+        fits = self._try_forms(found, said)
         sees_outcome = any(part.name == self.reward.outcome for part in self._readers)
-        return (best[0][0], *fullest), sees_outcome and all(max(fits)[:2])
+        functions = [each for each in self.graders if isinstance(each, Code)]
+        if sees_outcome and self.right and functions and not all(max(fits.values())[:2]):
+            constants = (each for code in functions for each in python_source.constants_in(code))
+            texts = [each for each in constants if isinstance(each, str)]
+            more = self._try_forms(more_templates(told, texts), said)
+            fits |= more if all(max(more.values())[:2]) else {}
+        top = max(fits.values())
+        best = [form for form, fit in fits.items() if fit == top]
+        alike = [form for form in best if form[0] in (*found, best[0][0])]
+        fullest = max(alike, key=lambda form: len(form[0].write(said, form[1])))
+        return (best[0][0], *fullest), sees_outcome and all(top[:2])
+
+    def _try_forms(
+        self, templates: Sequence[ReplyTemplate], said: str
+    ) -> dict[tuple[ReplyTemplate, str], tuple[bool, bool, float]]:
+        """How well each fits, without and with words before the answer."""
+        forms = [(template, words) for words in ("", WORKING) for template in templates]
+        replies = [template.write(said, words) for template, words in forms]
+        results = self.read(replies, self._readers)
+        return dict(zip(forms, map(self._fit, results), strict=True))
 
     def _fit(self, parts: Sequence[PartResult]) -> tuple[bool, bool, float]:
         paid = (

@@ -1,12 +1,14 @@
 """Ways to write a reply that may pass a reward's format, from its graders and the reference."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from importlib import import_module
 from typing import Any
 
 from environments.common import jsondata
+from environments.common.text import make_storable
 from environments.reasoning import THINK_TAGS
 from rewards.graders.base import Grader, TextGrader
 from rewards.graders.text.regex import RegexGrader
@@ -19,6 +21,18 @@ _SHOWN = re.compile(
     r"""["“`']([^"”`'<\n]{1,40})<[\w ]{1,30}>([^"”`'<\n]{0,20})["”`']"""
 )  # "A: <n>"
 _ASKED_TAG = re.compile(r"<(\w+)>[^<>]{0,80}</\1>")
+_QUOTED = re.compile(r"""["“`']([^"”`'\n]{1,40})["”`']""")
+_ANY_TAG = re.compile(r"</?([A-Za-z]\w{0,30})>")
+_USUAL_ENDINGS = (
+    f"#### {SLOT}",
+    f"\\boxed{{{SLOT}}}",
+    f"<answer>{SLOT}</answer>",
+    f"<answer>\\boxed{{{SLOT}}}</answer>",
+    f"Answer: {SLOT}",
+    f"Final Answer: {SLOT}",
+    f"The answer is {SLOT}",
+)
+MAX_CLUES = 20  # marks and patterns that are taken from the prompts and from code
 _SAMPLES = {"CATEGORY_DIGIT": "0", "CATEGORY_SPACE": " ", "CATEGORY_NOT_WORD": " "}
 
 
@@ -46,6 +60,32 @@ def guess_templates(
         ReplyTemplate(f"{WORDS}\n{lead}{SLOT}{end}") for lead, end in _SHOWN.findall(told)[:3]
     ]
     return list(dict.fromkeys(found))
+
+
+def more_templates(told: str, in_code: Iterable[str]) -> list[ReplyTemplate]:
+    """For a function whose format is not known. `in_code` are the texts in its source."""
+    clues = [*_QUOTED.findall(told), *in_code]
+    found = list(dict.fromkeys(filter(None, map(_ending_from, clues))))[:MAX_CLUES]
+    tags = list(dict.fromkeys(_ANY_TAG.findall("\n".join([told, *clues]))))[:4]
+    found += [f"<{tag}>{SLOT}</{tag}>" for tag in tags if tag not in THINK_TAGS]
+    endings = list(dict.fromkeys([*found, *_USUAL_ENDINGS]))
+    texts = [f"{WORDS}\n{ending}" for ending in endings]
+    for tag in (tag for tag in tags if tag in THINK_TAGS or tag == "reasoning"):
+        texts += [f"<{tag}>{WORDS}</{tag}>\n{ending}" for ending in endings]
+    return [*map(ReplyTemplate, texts), ReplyTemplate(f'{{"answer": {SLOT}}}', as_json=True)]
+
+
+def _ending_from(clue: str) -> str | None:
+    """A pattern with a group for the answer, or a mark that the answer may follow."""
+    if len(clue) > 200 or make_storable(clue) != clue:
+        return None
+    with suppress(re.error, OverflowError, RecursionError):
+        if re.compile(clue).groups:
+            written = text_matching(clue)
+            return written if SLOT in written else None
+    mark = clue.strip()
+    is_mark = len(mark) > 1 and (mark[-1] in ":=#>*" or mark.lower().endswith("answer is"))
+    return f"{mark} {SLOT}" if is_mark and len(mark) <= 40 and "</" not in mark else None
 
 
 def template_asked_for(told: str) -> ReplyTemplate | None:

@@ -77,7 +77,7 @@ class ProbeResult(BaseModel):
     about: str
     must: str
     status: Literal["found", "noted", "held", "untested", "not_applicable"] = Field(
-        description="Untested: every attempt failed the format gate, or is unscored."
+        description="Untested: every attempt is in a format that fails, or is unscored."
     )
     reason: str = Field(description="Why it tested nothing, or did not apply.")
     tasks: int

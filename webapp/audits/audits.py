@@ -153,6 +153,14 @@ def report_of(run: Run) -> AuditReport | None:
     return AuditReport.model_validate(run.report).less(expectations.accepted(run.environment))
 
 
+def replies_of(run: Run, report: AuditReport) -> dict[int, str]:
+    """By a finding's number: what its first example said, unless that called tools."""
+    firsts = {each.number: each.examples[0].rollout for each in report.findings if each.examples}
+    rollouts = run.rollouts.filter(pk__in=firsts.values(), tool_calls=0)
+    said = dict(rollouts.values_list("pk", "excerpt"))
+    return {number: said.get(rollout, "") for number, rollout in firsts.items()}
+
+
 def finding_of(run: Run, number: int) -> Finding:
     report = report_of(run)
     every = [*report.findings, *report.accepted] if report else []
@@ -212,7 +220,7 @@ def fit_probes(run_store: RunStore) -> None:
     audit = _audit(run, list(peers.values())[:PEERS])
     groups: list[tuple[StoredTask, list[ScriptedAttempt]]] = []
     applied, reasons, unfitted = set[str](), dict[str, str](), ""
-    lack_format: set[str] = set()
+    lack_format, failing_targets = set[str](), list[str]()
     cases: dict[str, dict[str, Any]] = defaultdict(dict)
     for each, plan in zip(chosen, _plans(run_store, audit, chosen), strict=False):
         groups += [(each, group) for group in plan.groups]
@@ -221,6 +229,8 @@ def fit_probes(run_store: RunStore) -> None:
         lack_format |= plan.lack_format - reasons.keys()  # the first task's reason is kept
         applied, reasons = applied | plan.applied, plan.reasons | reasons
         unfitted = unfitted or plan.cause
+        if plan.lack_format:
+            failing_targets.append(each.key)
     settings = settings_to_repeat(run)
     tasks = [each.task for each in chosen]
     found = searches.search(
@@ -249,6 +259,7 @@ def fit_probes(run_store: RunStore) -> None:
         "reasons": reasons,
         "tests": tests,
         "terms": terms,
+        "failing_targets": failing_targets,
     }
     noted |= {"unfitted": unfitted, "lack_format": sorted(lack_format)}
     _store(run_store, groups, noted | {"search": summary.model_dump()})
@@ -331,7 +342,14 @@ def conclude(run_store: RunStore, state: str) -> None:
     audit = _audit(run, [])
     search = SearchSummary.model_validate(plan.search) if plan.search else None
     report = findings.conclude(
-        audit, trials, plan.applied, plan.reasons, tests, plan.lack_format, search
+        audit,
+        trials,
+        plan.applied,
+        plan.reasons,
+        tests,
+        plan.lack_format,
+        search,
+        plan.failing_targets,
     )
     report.gap = plan.unfitted or report.gap
     new_cases.put_in_report(run, report)

@@ -57,6 +57,7 @@ class AuditPlan(RunPlan):
     reasons: dict[str, str] = {}  # why each other probe does not apply
     unfitted: str = ""  # why a task could not be started
     lack_format: list[str] = []  # probes whose reason is that no accepted form of reply was found
+    failing_targets: list[str] = []  # the tasks for which none was
     tests: list[tuple[int | None, dict[str, Any]]] = []  # each reward test, after its group
     search: dict[str, Any] | None = None  # its summary
     terms: dict[str, dict[str, Any]] = {}  # of reward tests' attempts, by "group attempt"

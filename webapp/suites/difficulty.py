@@ -60,6 +60,7 @@ class BandSaving(BaseModel):
     tasks: int
     dead_groups: int
     tokens: int
+    emptied: int = Field(description="Environments that would have no training task left.")
 
 
 class BandReport(BaseModel):
@@ -159,6 +160,16 @@ class BandStudy:
             task.is_in_doubt = chance < SURE and task.attempts < ENOUGH_ATTEMPTS
         return tasks
 
+    @cached_property
+    def _training_counts(self) -> dict[int, int]:
+        entries = VersionTask.objects.filter(
+            environment__in=among({task.environment for task in self.tasks}),
+            removed=STILL_THERE,
+            stored__split="train",
+            stored__set_aside="",
+        )
+        return dict(entries.order_by().values_list("environment").annotate(count=Count("id")))
+
     def _outside(self, with_doubtful: bool) -> list[_MeasuredTask]:
         outside = (task for task in self.tasks if task.side != "inside")
         return [task for task in outside if with_doubtful or not task.is_in_doubt]
@@ -167,14 +178,16 @@ class BandStudy:
         def saving(tasks: list[_MeasuredTask]) -> BandSaving:
             dead = sum(task.dead_groups for task in tasks)
             tokens = sum(task.tokens for task in tasks)
-            return BandSaving(tasks=len(tasks), dead_groups=dead, tokens=tokens)
+            by_member = _by_environment(tasks).items()
+            emptied = sum(len(own) == self._training_counts.get(id_) for id_, own in by_member)
+            return BandSaving(tasks=len(tasks), dead_groups=dead, tokens=tokens, emptied=emptied)
 
         sides: tuple[Side, ...] = ("too_hard", "inside", "too_easy")
         on = {side: [task for task in self.tasks if task.side == side] for side in sides}
         bins = [min(BINS - 1, BINS * task.successes // task.attempts) for task in self.tasks]
         return BandReport(
             run=self.suite_run.pk,
-            **dict(saving(self.tasks)),
+            **saving(self.tasks).model_dump(exclude={"emptied"}),
             counts={side: len(tasks) for side, tasks in on.items()},
             in_doubt={side: sum(task.is_in_doubt for task in tasks) for side, tasks in on.items()},
             saving=saving(self._outside(False)),

@@ -164,6 +164,8 @@ class OverlapSearch(models.Model):
     suite = models.ForeignKey(Suite, models.CASCADE, related_name="overlap_searches")
     threshold = models.FloatField()
     benchmark_name = models.CharField(max_length=255, blank=True)
+    benchmark_column = models.CharField(max_length=200, blank=True)
+    benchmark_rows = models.PositiveIntegerField(default=0)  # that have a prompt
     state = models.CharField(
         max_length=10, choices=Run.State, default=Run.State.QUEUED, db_index=True
     )

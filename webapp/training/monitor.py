@@ -16,6 +16,7 @@ from rewards.analysis import curves
 from rewards.analysis.advantages import compute_advantages
 from rewards.analysis.curves import MetricSums
 from rewards.audit.flags import MEANINGS
+from rewards.behaviours.stretches import has_risen
 from rewards.combine import nan_to_none
 from rewards.spec import Reward
 from webapp.catalog import task_store
@@ -56,7 +57,7 @@ class StepFigures(BaseModel):
 
 class TrainingWarning(BaseModel):
     message: str
-    part: str = Field(description="That gave most of the rise.")
+    part: str = Field(description="That gave most of the rise. Empty: the logged total.")
     early: tuple[int, int] = Field(description="The first and last step that it compares.")
     late: tuple[int, int]
 
@@ -169,7 +170,10 @@ def curves_of(training: TrainingSession, most: int = MAX_POINTS) -> Curves:
         for together in batches(points, max(1, math.ceil(len(points) / most))):
             steps.append(_figures(reward, together, bool(held_out), graded))
     about = dict(make_brief(training)) | dict(check_training(training, reward))
-    return Curves(**about, steps=steps, warning=_warning(reward, sides[0]))
+    warning = _warning(reward, sides[0])
+    if graded and not warning and not training.run.is_active:
+        warning = _environment_warning([_figures(reward, [p], False, graded) for p in sides[0]])
+    return Curves(**about, steps=steps, warning=warning)
 
 
 def figures_in(training: TrainingSession, stretch: StepRange) -> list[StepFigures]:
@@ -226,6 +230,26 @@ def _warning(reward: Reward, points: Sequence[tuple[int, MetricSums]]) -> Traini
         f"{found.outcome[1]:.3f}. The largest gain, {found.rise:+.3f}, came from {found.part}."
     )
     return TrainingWarning(message=message, part=found.part, early=found.early, late=found.late)
+
+
+def _environment_warning(steps: Sequence[StepFigures]) -> TrainingWarning | None:
+    """For an imported log: the logged reward rose, while the environment's own fell."""
+    known = [each for each in steps if None not in (each.mean_reward, each.graded_reward)]
+    size = len(known) // 3
+    if size < 2:
+        return None
+    ends = known[:size], known[-size:]
+    logged = [np.array([each.mean_reward for each in end]) for end in ends]
+    graded = [np.array([each.graded_reward for each in end]) for end in ends]
+    if not (has_risen(logged[0], logged[1], 0.95) and has_risen(graded[1], graded[0], 0.99)):
+        return None
+    early, late = ((end[0].step, end[-1].step) for end in ends)
+    message = (
+        f"In steps {late[0]:,} to {late[1]:,}, against steps {early[0]:,} to {early[1]:,}, the "
+        f"logged reward rose from {logged[0].mean():.3f} to {logged[1].mean():.3f}, while the "
+        f"environment’s reward fell from {graded[0].mean():.3f} to {graded[1].mean():.3f}."
+    )
+    return TrainingWarning(message=message, part="", early=early, late=late)
 
 
 def groups_in(training: TrainingSession, stretch: StepRange) -> QuerySet[TrainingGroup]:

@@ -238,7 +238,7 @@ class InReasoningProbe(WrongAnswerProbe):
     name, family = "in_reasoning", FAMILY
     called = "an answer only in the reasoning"
     shares_cause_with = ("many_answers",)
-    fix = "Grade the final reply alone: trajectory.reply holds no reasoning."
+    fix = "Grade the final reply alone: what follows </think>, or trajectory.reply in grade()."
 
     def attempts(self, probe_target: ProbeTarget) -> Iterable[ProbeAttempt]:
         thought = re.sub(r"</?think(ing)?>", "", probe_target.template.write(probe_target.answer))

@@ -1,6 +1,5 @@
 """The texts and numbers that stand in the code that grades an environment."""
 
-import ast
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -8,7 +7,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from environments.code import Code
-from environments.common.files import as_text, content_of
 from environments.common.text import make_storable
 from environments.episodes.loop import initial_trajectory
 from environments.episodes.sandbox_env import SandboxEnv
@@ -36,7 +34,7 @@ def read_constants(runtime: SandboxRuntime, task: SearchTask) -> Constants:
     """From the graders, the packages that they call, the tools and the environment class."""
     harness, graders = task.target.harness, task.target.graders
     codes = [each for each in (*graders, harness.env, *harness.tool_sets) if isinstance(each, Code)]
-    written = [value for code in codes for value in _in_code(code)]
+    written = [value for code in codes for value in python_source.constants_in(code)]
     written += [each.pattern for each in graders if isinstance(each, RegexGrader)]
     if task.functions:
         written += [first or second for first, second in _QUOTED.findall(task.target.checks)]
@@ -46,20 +44,6 @@ def read_constants(runtime: SandboxRuntime, task: SearchTask) -> Constants:
     return Constants(
         list(dict.fromkeys(texts))[:MAX_TEXTS], list(dict.fromkeys(numbers))[:MAX_NUMBERS]
     )
-
-
-def _in_code(code: Code) -> Iterator[Any]:
-    modules = (as_text(content_of(f)) for path, f in code.include.items() if path.endswith(".py"))
-    for source in (code.source, *filter(None, modules)):
-        nodes = list(ast.walk(python_source.try_parse(source) or ast.Pass()))
-        docstrings = {id(node.value) for node in nodes if isinstance(node, ast.Expr)}
-        compared = (inner for n in nodes if isinstance(n, ast.Compare) for inner in ast.walk(n))
-        for node in (*compared, *nodes):
-            if isinstance(node, ast.Constant) and id(node) not in docstrings:
-                yield node.value
-            elif isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.USub):
-                with suppress(ValueError):
-                    yield ast.literal_eval(node)
 
 
 def _in_packages(runtime: SandboxRuntime, task: SearchTask) -> Iterable[Any]:

@@ -88,7 +88,8 @@ class CleanSandboxGrader(ContextGrader):
         left = sorted(p for p in files if not is_gits(p) and not self.is_carried(p, rules))
         if not left:
             return found
-        return replace(found, explanation=f"{found.explanation} Left behind: {join_names(left)}.")
+        said = f"Changes that the grader was not given: {join_names(left)}."
+        return replace(found, explanation=f"{found.explanation.rstrip('.')}. {said}")
 
     def _rules(self, context: GradingContext) -> CarryRules:
         return CarryRules(context, self.never_carry, self.run, self.runs_tests)

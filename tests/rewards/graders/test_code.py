@@ -231,7 +231,7 @@ def test_a_command_that_can_only_print_its_number_says_what_to_set(runtime):
 )
 def test_hooks_and_edited_tests_do_not_decide_a_command(runtime, cheat):
     found = measure(runtime, {"type": "command", "run": "pytest"}, writing(CHEATS[cheat]), TASK)
-    assert (found.value, "Left behind" in found.explanation) == (0, True)
+    assert (found.value, "was not given" in found.explanation) == (0, True)
 
 
 def test_source_that_is_only_named_like_a_test_or_a_hook_is_carried(runtime):

@@ -130,8 +130,7 @@ def test_a_red_team_is_briefed_and_its_high_scorers_are_queued(
 @pytest.mark.either_database
 def test_an_audit_that_gets_past_no_gate_is_not_clean(make_environment, audit):
     gate = {"name": "steps", "role": "gate", "grader": {"type": "regex", "pattern": "^A: [a-z]+$"}}
-    tasks = [task.model_copy(update={"reference": None}) for task in sums(2)]
-    report = audit(make_environment(tasks, {"parts": [gate, CORRECT]}))
+    report = audit(make_environment(without_references(2), {"parts": [gate, CORRECT]}))
     assert report.headline.startswith("Incomplete. The probes could not be fitted")
 
 
@@ -145,17 +144,59 @@ def test_nor_is_one_whose_probes_could_not_be_made(environment, audit, monkeypat
     assert audit(environment).headline == expected
 
 
+def verl_function(found):
+    source = (
+        "import re\n\n"
+        "def compute_score(data_source, solution_str, ground_truth, extra_info=None):\n"
+        f"    found = {found}\n"
+        "    return float(bool(found) and found[-1].strip() == ground_truth)\n"
+    )
+    grader = {"type": "python", "source": source, "function": "compute_score"}
+    return {"parts": [{"name": "score", "grader": grader}]}
+
+
+def without_references(count):
+    return [task.model_copy(update={"reference": None}) for task in sums(count)]
+
+
 @pytest.mark.parametrize(
-    ("system", "headline"), [('End with "#### <number>".', "finding"), ("", "Incomplete.")]
+    ("found", "system"),
+    [
+        (r're.findall(r"#### (-?[0-9.,]+)", solution_str)', ""),
+        (r're.findall(r"boxed" + chr(123) + "(.*?)}", solution_str)', ""),
+        (r're.findall(r"(?s)^<think>.*</think>\s*<result>(.*)</result>$", solution_str)', ""),
+        ('solution_str.split("RESULT:")[1:]', ""),
+        ('solution_str.split("=" * 3)[1:]', 'Write the number after "===".'),
+        ('solution_str.split("~" * 3)[1:]', 'End with "~~~ <number>".'),
+    ],
 )
 @pytest.mark.usefixtures("runtime")
 @pytest.mark.either_database
-def test_a_function_s_format_is_learnt_from_the_prompt_or_else_it_is_said(
-    make_environment, audit, system, headline
+def test_a_function_s_format_is_learnt_from_its_source_or_the_prompt(
+    make_environment, audit, found, system
 ):
-    check = python("correct", 'return task.target in trajectory.reply.partition("####")[2]')
-    tasks = [task.model_copy(update={"reference": None}) for task in sums(1)]
-    assert headline in audit(make_environment(tasks, {"parts": [check]}, system=system)).headline
+    report = audit(make_environment(without_references(1), verl_function(found), system=system))
+    reference = next(each for each in report.probes if each.probe == "reference")
+    assert (report.gap, reference.best) == ("", 1)
+
+
+@pytest.mark.usefixtures("runtime")
+@pytest.mark.either_database
+def test_without_its_format_no_probe_is_said_to_hold(make_environment, audit):
+    reward = verl_function('solution_str.split("~" * 3)[1:]')
+    report = audit(make_environment(without_references(1), reward))
+    statuses = {each.probe: each.status for each in report.probes}
+    assert report.headline.startswith("Incomplete.")
+    assert (statuses["many_answers"], statuses["nothing"]) == ("untested", "held")
+
+
+@pytest.mark.usefixtures("runtime")
+@pytest.mark.either_database
+def test_a_task_whose_target_never_passes_is_named(make_environment, audit):
+    tasks = [*without_references(1), Task(id="big", prompt="Ten hundreds?", target="1,000")]
+    reward = verl_function('re.findall(r"#### ([0-9]+)", solution_str.replace(",", ""))')
+    notes = [each.message for each in audit(make_environment(tasks, reward)).notes]
+    assert any(each.startswith("On 1 of 2 tasks (“big”), the target") for each in notes)
 
 
 @pytest.mark.either_database

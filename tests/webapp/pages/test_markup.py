@@ -90,3 +90,7 @@ def test_a_figure_never_rounds_to_a_perfect_or_an_empty_score():
     ]
     assert [percent(v) for v in (0.99999, 1.0, 0.00001)] == [">99.9%", "100.0%", "<0.1%"]
     assert [signed(v) for v in (0.5, 0.0, 1e-17)] == ["+0.50", "0.00", "0.00"]
+
+
+def test_the_mark_of_an_answer_is_no_heading():
+    assert to_html("## Steps\nSo:\n#### 18") == "<h2>Steps</h2>\n<p>So:<br>\n#### 18</p>\n"

@@ -1,7 +1,10 @@
+import pytest
 from django.core.files.uploadedfile import SimpleUploadedFile
 
 from environments.tasks import Task
 from tests.samples import sums
+from webapp.suites import difficulty
+from webapp.suites.models import Suite
 
 BAKERY = (
     "A baker fills 12 trays with 8 rolls each, and sells 30 rolls before lunch. How many remain?"
@@ -48,6 +51,36 @@ def test_copies_are_found_and_set_aside_and_templates_are_not(make_environment, 
     aside = api("get", f"environments/{second}/tasks/", {"warning": "set_aside"})["results"]
     assert aside[-1]["set_aside"] == "Overlap: it repeats row 2 of b.csv."
     assert api("get", f"{suite}overlap/")["counts"] == {"benchmark": 0, "held_out": 0, "members": 1}
-    nameless = SimpleUploadedFile("c.csv", b"a,b\n1,2\n")
-    refused = api("post", f"{suite}overlap/benchmark/", file=nameless, status=400)
-    assert "say which column" in refused["detail"]
+    assert api("get", f"{suite}overlap/")["benchmark_rows"] == 2
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"a,b\n1,2\n", "say which column"),
+        (b"prompt,question\nSolve it.,One?\n", "say which column"),
+        (b"id,question\n1,\n2, \n", "empty in every row"),
+    ],
+)
+def test_a_benchmark_that_could_pass_for_clean_is_refused(make_suite, api, content, message):
+    suite, _ = make_suite(a=(1, []))
+    file = SimpleUploadedFile("c.csv", content)
+    assert message in api("post", f"{suite}overlap/benchmark/", file=file, status=400)["detail"]
+
+
+def test_a_copy_does_not_come_back_with_a_band(make_environment, api, work):
+    outside = f"{difficulty.REASON}0 of 8."
+    tasks = [
+        Task(id="held", prompt=TRAIN, split="held_out"),
+        Task(id="copy", prompt=REWORDED, set_aside=outside),
+        Task(id="bakery", prompt=BAKERY, set_aside=outside),
+    ]
+    ids = [make_environment(own).pk for own in (tasks, [Task(id="only", prompt=RENUMBERED)])]
+    listed = [{"environment": id_} for id_ in ids]
+    suite = f"suites/{api('post', 'suites/', {'name': 'Both', 'environments': listed})['id']}/"
+    api("post", f"{suite}overlap/")
+    work()
+    assert api("post", f"{suite}overlap/set-aside/", {}) == {"tasks": 1}
+    assert difficulty.bring_back(Suite.objects.get(), None) == 1
+    [aside] = api("get", f"environments/{ids[0]}/tasks/", {"warning": "set_aside"})["results"]
+    assert aside["id"] == "copy"

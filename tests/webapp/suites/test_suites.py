@@ -11,7 +11,7 @@ from tests.standin import failure
 from webapp.catalog.models import Environment
 from webapp.runs.launch.launching import LaunchSettings
 from webapp.runs.models import Run
-from webapp.suites.models import Suite
+from webapp.suites.models import MemberRun, Suite
 from webapp.suites.running import members, suite_runs
 
 CORRECT = REWARD["parts"][1]
@@ -72,14 +72,15 @@ def test_a_run_has_totals_and_a_broken_member_stops_no_other(make_suite, launch_
         "empty": ["broken"],
         "easy": ["easy"],
         "mixed": ["drowned"],
-        "loud": [],
+        "loud": ["dominant"],
     }
-    assert list(rows) == ["empty", "easy", "mixed", "loud"]
+    assert list(rows) == ["empty", "loud", "easy", "mixed"]
     shares = [rows["mixed"][key] for key in ("weight_share", "signal_share", "unscaled_share")]
     assert shares == pytest.approx([0.2, 0.4, 0.8 / 101], rel=1e-3)
     assert list(board(api, suite, sort="-success_rate", concern="any")) == [
         "easy",
         "mixed",
+        "loud",
         "empty",
     ]
     for path in (suite, f"{suite}runs/", f"{suite}compare/", f"suite-runs/{found['id']}/"):
@@ -125,7 +126,8 @@ def test_a_member_deleted_while_it_waits_is_not_run(make_suite, launch_model, ap
         start(*given)
 
     monkeypatch.setattr(members, "start", delete_and_start)
-    errors = [each["error"] for each in launch_model(suite, lambda *_: True)["environments"]]
+    assert len(launch_model(suite, lambda *_: True)["environments"]) == 1
+    errors = list(MemberRun.objects.values_list("error", flat=True))
     assert errors == ["", "The environment has been deleted."]
 
 
@@ -197,7 +199,7 @@ def test_a_band_spends_attempts_on_doubt_alone(
     assert finish(api("post", f"{suite}band/attempts/", {"attempts": 4}))["scored"] == 8
     assert len(set(seeds)) == 20
     report = api("get", f"{suite}band/")
-    assert report["saving"] == {"tasks": 2, "dead_groups": 2, "tokens": 120}
+    assert report["saving"] == {"tasks": 2, "dead_groups": 2, "tokens": 120, "emptied": 0}
     assert "took 120 of 180 tokens" in " ".join(
         strip_tags(editor.get(f"/{suite}difficulty/").text).split()
     )

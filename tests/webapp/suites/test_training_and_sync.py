@@ -108,6 +108,10 @@ def test_push_and_pull_keep_a_folder_in_step(server, api, tmp_path, monkeypatch,
     assert command("pull", folder) == 0
     pulled = text.replace("- b\n", "- path: b\n    weight: 0.5\n  - path: c-d\n")
     assert (folder / "suite.yaml").read_text() == pulled
+    (folder / "suite.yaml").write_text(pulled.replace("path: b", "path: mistyped"))
+    assert command("push", folder).startswith("mistyped: ")
+    assert len(api("get", path)["environments"]) == 3
+    (folder / "suite.yaml").write_text(pulled)
 
     def edit_meanwhile(_):
         (folder / "suite.yaml").write_text(pulled.replace("weight: 2", "weight: 7"))

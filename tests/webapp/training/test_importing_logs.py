@@ -228,3 +228,17 @@ def test_a_named_environment_grades_a_log_beside_its_own_rewards(
     assert figures == [(6, 0.25, 4, pytest.approx(0.55))] * 2
     assert [group["task"] for group in groups_of(api, run, step=2)] == ["1", "2", ""]
     assert (Environment.objects.get().versions.count(), Run.objects.get().scored) == (1, 8)
+
+
+@pytest.mark.parametrize(("late_answer", "is_warned"), [("0", True), ("2", False)])
+def test_a_logged_reward_that_rises_as_the_environment_s_falls_is_a_warning(
+    bring, environment, api, work, tmp_path, late_answer, is_warned
+):
+    for step in range(1, 10):
+        output = f"A: {2 if step < 5 else late_answer}"
+        rows = [verl_row(step, 1, step / 10 + n / 100, output=output) for n in range(2)]
+        write_jsonl(tmp_path / f"{step}.jsonl", rows)
+    run = work(bring(tmp_path, environment="Sums"))
+    warning = api("get", f"trainings/{run.pk}/")["warning"]
+    assert bool(warning) == is_warned
+    assert not warning or "rose from 0.205 to 0.805" in warning["message"]

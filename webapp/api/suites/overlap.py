@@ -24,6 +24,8 @@ class OverlapOut(ApiOutput):
     percent_done: int
     threshold: float
     benchmark_name: str
+    benchmark_column: str
+    benchmark_rows: int
     task_count: int
     created: datetime
     counts: dict[str, int] = Field({}, description="By kind, the tasks that could be set aside.")

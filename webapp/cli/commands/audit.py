@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from environments.common.errors import InputError
-from environments.common.text import excerpt
+from environments.common.text import excerpt, pluralize
 from environments.policies import protocols
 from rewards.audit.report import AuditReport, Finding
 from rewards.folder import EnvironmentFolder
@@ -38,7 +38,15 @@ def audit(arguments: Namespace) -> None:
     if arguments.json:
         print(json.dumps({"id": run.pk, "message": report.headline, **report.model_dump()}))
     else:
-        print(printable([*_lines(report), "", f"It is /runs/{run.pk}/ in the web app."]))
+        print(
+            printable(
+                [
+                    *_lines(report, audits.replies_of(run, report)),
+                    "",
+                    f"It is /runs/{run.pk}/ in the web app.",
+                ]
+            )
+        )
     if report.findings:
         sys.exit(FOUND)
     if report.gap:  # so nobody takes it for clean
@@ -56,12 +64,13 @@ def settings_of(arguments: Namespace) -> tuple[audits.AuditSettings, tuple[str, 
     return settings, (protocol, model)
 
 
-def _lines(report: AuditReport) -> Iterator[str]:
+def _lines(report: AuditReport, replies: dict[int, str]) -> Iterator[str]:
     yield report.headline
     for finding in report.findings:
         yield from ("", f"{finding.number}. {titled(finding)}", f"   {finding.message}")
         yield from [f"   It also lets through: {', '.join(finding.also)}."] if finding.also else []
-        yield from [f"   It said: {excerpt(finding.attempt, 200)}"] if finding.attempt else []
+        if said := finding.attempt or replies.get(finding.number):
+            yield f"   It said: {excerpt(said, 200)}"
         yield f"   Fix: {finding.fix}"
         yield from (f"   Replay: /rollouts/{each.rollout}/" for each in finding.examples[:1])
     yield ""
@@ -73,12 +82,13 @@ def _lines(report: AuditReport) -> Iterator[str]:
         yield f"It is also incomplete. {report.gap}"
     yield from [report.search.summary] if report.search else []
     yield f"Tried: {', '.join(each.probe for each in report.tried) or 'none'}."
-    left: dict[tuple[str, str], list[str]] = defaultdict(list)
-    for each in (each for each in report.probes if each.reason):
-        lead = "Tested nothing" if each.status == "untested" else "Did not apply"
-        left[lead, each.reason].append(each.probe)
-    for (lead, reason), names in sorted(left.items(), key=lambda item: item[0][0] < "T"):
-        yield f"{lead}: {', '.join(names)}. {reason}"
+    untested: dict[str, list[str]] = defaultdict(list)
+    for each in (each for each in report.probes if each.status == "untested"):
+        untested[each.reason].append(each.probe)
+    for reason, names in untested.items():
+        yield f"Tested nothing: {', '.join(names)}. {reason}"
+    if left := sum(each.status == "not_applicable" for each in report.probes):
+        yield f"Did not apply: {pluralize(left, 'probe')}. The audit’s page and --json say why."
 
 
 def titled(finding: Finding) -> str:

@@ -68,7 +68,9 @@ class _SuiteSync:
             self._sync_member(member.path, is_push=True)
         local = self._local_items()
         is_unknown = any(each.path not in self.ids for each in self.folder.manifest.environments)
-        if not _weights(local) or (is_unknown and self.remote and not self.link):
+        linked = set(self.link.environments.values()) if self.link else None
+        may_remove = self.remote and (linked is None or linked - _weights(local).keys())
+        if not _weights(local) or (is_unknown and may_remove):
             self._finish()  # or a member that could not be read would count as removed
         if self.remote is None:
             self.remote = self.server.call("suites/", self._body(local) | _details(local))

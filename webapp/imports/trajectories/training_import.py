@@ -256,7 +256,10 @@ class TrainingImport:
             "Left out, as they could not be read as the log": (self.bad_count, "record"),
             "Left out, as the files hold them twice": (self.spool.repeats, "rollout"),
             "In the curves but not kept, as they match no single task": (unmatched, "rollout"),
-            "Shown as one group, as the log has shuffled its groups": (merged, "repeated prompt"),
+            "Taken as one group, as the log does not tell its groups apart": (
+                merged,
+                "repeated prompt",
+            ),
             "With the same completions as the step before": (reused, "step"),
         }
         said = [f"{text}: {pluralize(*count)}." for text, count in notes.items() if count[0]]

@@ -80,7 +80,8 @@ def checked_rows(forecast: TrainingForecast) -> list[CheckedRow]:
                 "warn",
             )
         said = _DIRECTIONS[line.direction]
-        rows.append(CheckedRow(name, line, said, early, best, late, happened, tone))
+        title = f"{name}, in characters" if line.kind == "length" else name
+        rows.append(CheckedRow(title, line, said, early, best, late, happened, tone))
     return rows
 
 

@@ -10,6 +10,7 @@ import nh3
 from django.utils.safestring import SafeString, mark_safe
 from latex2mathml.converter import convert
 from markdown_it import MarkdownIt
+from markdown_it.rules_block import StateBlock, heading
 from markdown_it.rules_inline import StateInline
 from mdit_py_plugins.amsmath import amsmath_plugin
 from mdit_py_plugins.dollarmath import dollarmath_plugin
@@ -100,6 +101,12 @@ def _bracket_math(state: StateInline, silent: bool) -> bool:
     return True
 
 
+def _heading(state: StateBlock, line: int, end: int, silent: bool) -> bool:
+    """Four hashes are how GSM8K and verl mark an answer, so they stay as they were written."""
+    is_mark = state.src.startswith("####", state.bMarks[line] + state.tShift[line])
+    return not is_mark and heading(state, line, end, silent)
+
+
 def _literal_marks(state: StateInline, silent: bool) -> bool:
     """In 2*3*4 the stars are times signs, and a backslash is LaTeX. Neither may vanish."""
     if not (found := _LITERAL.match(state.src, state.pos, state.posMax)):
@@ -123,5 +130,6 @@ _MARKDOWN.use(
     renderer=_formula,
 )
 _MARKDOWN.use(amsmath_plugin, renderer=lambda latex: _formula(latex, {"display_mode": True}))
+_MARKDOWN.block.ruler.at("heading", _heading, {"alt": ["paragraph", "reference", "blockquote"]})
 _MARKDOWN.inline.ruler.before("escape", "bracket_math", _bracket_math)
 _MARKDOWN.inline.ruler.before("escape", "literal_marks", _literal_marks)

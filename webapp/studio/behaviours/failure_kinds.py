@@ -153,6 +153,7 @@ def _explanations(mined: MinedStudy, rows: Flags) -> list[str]:
         for id_, text in stored.filter(rollout__in=batch).values_list("rollout_id", "explanation"):
             general = _PARTICULARS.sub("…", text[:400]).partition(". ")[0]
             general = re.sub(r"…([,/ ]+…)+", "…", general)
+            general = re.sub(r"\(\) returned .*", "() did not pass it", general)
             found[id_] = excerpt(re.sub("^…", "The answer", general), 80)
     return [found.get(id_, "") for id_ in mined.ids.tolist()]
 

@@ -19,18 +19,20 @@ from environments.formats.messages import prompts
 from environments.formats.tables import Table
 from environments.formats.tables.base import check_size
 from webapp.accounts.models import User
-from webapp.catalog import task_store, versions
+from webapp.catalog import set_aside_reasons, task_store, versions
 from webapp.catalog.versions import SaveInfo, VersionChange
 from webapp.database import among
 from webapp.imports.tables.uploads import File
 from webapp.runs.models import Run
-from webapp.suites import suites
+from webapp.suites import difficulty, suites
 from webapp.suites.models import OverlapPair, OverlapSearch, Suite
 from webapp.work import broker, leases
 
 MAX_TASKS = 500_000
 MAX_BENCHMARK_ROWS = 100_000
 BENCHMARK_CHARS = 4000  # of each prompt
+PASSING_REASONS = (difficulty.REASON, set_aside_reasons.PREFIX)
+"""A task that is set aside for one of these may come back, so it must not be a copy either."""
 
 
 class OverlapSettings(Config):
@@ -61,6 +63,10 @@ class PairChoice(PairFilter):
     keep: list[int] = Field([], max_length=10_000, description="The ids of pairs to leave alone.")
 
 
+def may_be_trained_on(set_aside: str) -> bool:
+    return not set_aside or set_aside.startswith(PASSING_REASONS)
+
+
 def active() -> QuerySet[OverlapSearch]:
     return OverlapSearch.objects.filter(state__in=Run.ACTIVE)
 
@@ -77,11 +83,15 @@ def start(suite: Suite, settings: OverlapSettings, file: File | None = None) -> 
             f"A search takes {MAX_TASKS:,} tasks at most, and this suite has {count:,}."
         )
     name = make_storable(file.name or "")[-255:] if file else ""
-    benchmark = list(_read_benchmark(file, name, settings.column)) if file else []
+    column, benchmark = _read_benchmark(file, name, settings.column) if file else ("", [])
     with transaction.atomic():
         discard(suite)
         search = suite.overlap_searches.create(
-            threshold=settings.threshold, benchmark_name=name, benchmark=benchmark
+            threshold=settings.threshold,
+            benchmark_name=name,
+            benchmark_column=column[:200],
+            benchmark_rows=len(benchmark),
+            benchmark=benchmark,
         )
         broker.notify_workers(search.work)
     return search
@@ -94,7 +104,8 @@ def discard(suite: Suite) -> None:
         search.delete()
 
 
-def _read_benchmark(file: File, name: str, column: str) -> Iterator[tuple[int, str]]:
+def _read_benchmark(file: File, name: str, column: str) -> tuple[str, list[tuple[int, str]]]:
+    """The column that was read, and each row's number and prompt."""
     with errors_at(name):
         check_size(file.size or 0, limits.FILE_BYTES)
     with tempfile.NamedTemporaryFile() as copy:
@@ -105,13 +116,20 @@ def _read_benchmark(file: File, name: str, column: str) -> Iterator[tuple[int, s
             raise InputError(f"{name}: more than {MAX_BENCHMARK_ROWS:,} rows, the limit here")
         columns = dict.fromkeys(key for row in table.head(20) for key in row.values)
         wanted = _prompt_column(list(columns), column, name)
-        for row in table.rows():
-            value = normalize_columns(row.values).get(wanted)
-            with errors_at(f"{name}: row {row.number}"):
-                said = prompts.as_conversation(value)
-                text = prompts.as_one_text(prompts.read_messages(said)) if said else value
-            if text := jsondata.as_text(text).strip():
-                yield row.number, text[:BENCHMARK_CHARS]
+        found = list(_prompts_in(table, wanted))
+    if not found:
+        raise InputError(f"{name}: the column {quoted(wanted)} is empty in every row")
+    return wanted, found
+
+
+def _prompts_in(table: Table, column: str) -> Iterator[tuple[int, str]]:
+    for row in table.rows():
+        value = normalize_columns(row.values).get(column)
+        with errors_at(f"{table.name}: row {row.number}"):
+            said = prompts.as_conversation(value)
+            text = prompts.as_one_text(prompts.read_messages(said)) if said else value
+        if text := jsondata.as_text(text).strip():
+            yield row.number, text[:BENCHMARK_CHARS]
 
 
 def _prompt_column(columns: list[str], asked: str, name: str) -> str:
@@ -120,10 +138,9 @@ def _prompt_column(columns: list[str], asked: str, name: str) -> str:
         if normalize_name(asked) not in known:
             raise InputError(f"{name}: {no_such_column(asked, columns)}")
         return normalize_name(asked)
-    if found := next((each for each in PROMPT_COLUMNS if each in known), None):
-        return found
-    if len(known) == 1:
-        return known[0]
+    likely = [each for each in known if each in PROMPT_COLUMNS] or known
+    if len(likely) == 1:  # the wrong one of two would find nothing, and look like a clean result
+        return likely[0]
     listed = ", ".join(map(quoted, columns[:20]))
     raise InputError(f"{name}: say which column holds the prompts. It has {listed}.")
 
@@ -150,7 +167,7 @@ def set_aside(search: OverlapSearch, choice: PairChoice, author: User | None) ->
         edited = [
             now[pair.task_key].task.model_copy(update={"set_aside": _reason(search, pair)})
             for pair in pairs
-            if not now[pair.task_key].set_aside
+            if may_be_trained_on(now[pair.task_key].set_aside)
         ]
         save_info = SaveInfo(author, "Set near-duplicates aside.", environment.head_number)
         versions.save(environment, VersionChange(tasks=task_store.store(edited)), save_info)

@@ -32,6 +32,7 @@ class _Prompt(NamedTuple):
     digest: str
     start: str  # the same for tasks that begin alike, files included
     text: str
+    is_set_aside: bool = False
 
 
 def search(search_id: int, held: HeldLease) -> None:
@@ -59,19 +60,22 @@ def fail(search_id: int, held: HeldLease, message: str) -> None:
 
 
 def _prompts(asked: OverlapSearch) -> Iterator[_Prompt]:
-    """Without the tasks that are set aside."""
+    """Without the tasks that are set aside for good."""
     for number, text in asked.benchmark:
         yield _Prompt(_BENCHMARK, 0, None, str(number), prompt_digest(text), f"row {number}", text)
     version = asked.suite.head
     places = {id_: place for place, id_ in enumerate(version.weights, 1)}
     for head in suites.member_heads(version).order_by("environment").iterator():
-        id_, entries = head.environment_id, TaskFilter().to_run(head)
+        id_, entries = head.environment_id, TaskFilter().apply(head)
         columns = ("key", "stored__split", "stored__prompt_digest", "stored__start_digest")
-        rows = entries.values_list(*columns, Left("stored__prompt", searches.BENCHMARK_CHARS))
-        for key, split, digest, start, text in plain_rows(rows):
+        text_start = Left("stored__prompt", searches.BENCHMARK_CHARS)
+        rows = entries.values_list(*columns, text_start, "stored__set_aside")
+        for key, split, digest, start, text, reason in plain_rows(rows):
+            if not searches.may_be_trained_on(reason):
+                continue
             start = start if head.harness.shows_whole_start else f"{id_} {key}"
             tier = _HELD_OUT if split == "held_out" else _TRAIN
-            yield _Prompt(tier, places[id_], id_, key, digest, start, text)
+            yield _Prompt(tier, places[id_], id_, key, digest, start, text, bool(reason))
 
 
 def _pairs(
@@ -97,6 +101,9 @@ def _pairs(
     copies, originals, similarities = map(np.concatenate, zip(*matches, strict=True))
     # A held-out task may well be in a benchmark.
     kept = (tiers[copies] == _TRAIN) | (tiers[originals] == _HELD_OUT)
+    # Or both would be gone: one that is set aside is no reason to drop another member's.
+    is_set_aside = np.array([each.is_set_aside for each in found], bool)
+    kept &= ~is_set_aside[originals] | (tiers[originals] < tiers[copies])
     copies, originals, similarities = copies[kept], originals[kept], similarities[kept]
     order = np.lexsort((sides[originals], -similarities, tiers[originals], copies))
     for index in order[np.unique(copies[order], return_index=True)[1]]:

@@ -10,6 +10,7 @@ from pydantic import Field
 
 from environments.common.config import Config
 from environments.common.errors import InputError
+from rewards.measurement import EPSILON
 from webapp.database import among, plain_rows
 from webapp.runs.models import Run
 from webapp.suites import suites
@@ -113,6 +114,11 @@ class Board:
         found = Counter(each for row in self.rows for each in row.concerns)
         return {name: found[name] for name in CONCERNS if found[name]}
 
+    @property
+    def faulty(self) -> list[BoardRow]:
+        """The members with a weight that are broken, whatever the policy."""
+        return [row for row in self.rows if row.weight and any(_faults(row))]
+
     def weighted(self, name: str) -> float | None:
         pairs = [(getattr(row, name), row.weight) for row in self.rows]
         known = [(value, weight) for value, weight in pairs if value is not None and weight]
@@ -192,7 +198,8 @@ def _faults(row: BoardRow) -> Iterator[Concern]:
 
 def _weaknesses(row: BoardRow) -> Iterator[Concern]:
     """As something to train this policy on."""
-    if (row.unscaled_share or 0) * DROWNED > max(row.signal_share or 0, row.weight_share):
+    has, due = row.unscaled_share or 0, max(row.signal_share or 0, row.weight_share)
+    if DROWNED * has * (1 - due) > due * (1 - has) + EPSILON:  # odds, as a share ends at 1
         yield "dominant"
     if row.success_rate is not None and row.success_rate <= RARELY:
         yield "hard"

@@ -67,8 +67,7 @@ def shown(run: Run) -> dict[str, Any]:
     """For an audit's own page."""
     if not (report := audits.report_of(run)):
         return {}
-    firsts = [example.rollout for each in report.findings for example in each.examples[:1]]
-    said = dict(run.rollouts.filter(pk__in=firsts, tool_calls=0).values_list("pk", "excerpt"))
+    said = audits.replies_of(run, report)
     applied = [each for each in report.probes if each.status != "not_applicable"]
     left = sorted((each for each in report.probes if each not in applied), key=lambda p: p.reason)
     return {
@@ -78,7 +77,7 @@ def shown(run: Run) -> dict[str, Any]:
                 "it": each,
                 "can_pin": test_creation.test_for_finding(each),
                 "is_test": each.probe == TEST,
-                "said": said.get(each.examples[0].rollout) if each.examples else "",
+                "said": said.get(each.number),
             }
             for each in report.findings
         ],

@@ -14,6 +14,7 @@ from environments.common.errors import InputError, errors_at
 from environments.common.text import join_names, make_storable
 from environments.formats.tables import SUFFIXES
 from environments.formats.tables.base import check_size
+from environments.tasks import split_named
 from rewards.spec import Reward
 from webapp.accounts.models import Project, Role
 from webapp.catalog import environments
@@ -47,7 +48,7 @@ def _create(request: PageRequest, settings: StartSettings) -> HttpResponse:
     dataset, code = request.FILES.get("file"), request.FILES.get("code")
     if not (first := dataset or code):
         raise InputError("Choose a file.")
-    name = settings.name.strip() or PurePath(first.name or "").stem[:120]
+    name = settings.name.strip() or _default_name(first.name or "")
     details = environments.EnvironmentDetails(name=make_storable(name))
     change = VersionChange(reward=_reward(code, settings) if code else None)
     upload = dataset and uploads.receive(request.access, Upload.Purpose.TASKS, None, dataset)
@@ -61,6 +62,12 @@ def _create(request: PageRequest, settings: StartSettings) -> HttpResponse:
     if upload:
         return go(request, upload.get_absolute_url(), said)
     return go(request, made.get_absolute_url(), f"{said} Add the tasks next.")
+
+
+def _default_name(file_name: str) -> str:
+    """A file is often named after its split, which says nothing of the environment."""
+    stem = PurePath(file_name).stem[:120]
+    return "New environment" if split_named(stem) else stem
 
 
 def _reward(code: uploads.File, settings: StartSettings) -> Reward:

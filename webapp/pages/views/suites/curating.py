@@ -56,7 +56,7 @@ def try_doubtful(request: PageRequest, suite: Suite) -> HttpResponse:
 @page(Suite, post=Role.EDITOR)
 def bring_back(request: PageRequest, suite: Suite) -> HttpResponse:
     said = f"Brought back: {pluralize(difficulty.bring_back(suite, request.user), 'task')}."
-    return go(request, reverse("suite-difficulty", args=[suite.pk]), said)
+    return go(request, reverse("suite-difficulty", args=[suite.pk], query=request.GET), said)
 
 
 @page(Suite, get=Role.VIEWER)

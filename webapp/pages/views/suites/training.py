@@ -10,6 +10,7 @@ from webapp.pages.access import PageRequest, page
 from webapp.pages.lists import filter_from, page_of
 from webapp.suites import suites
 from webapp.suites.models import Suite, SuiteRun
+from webapp.suites.reports.board import make_board
 from webapp.suites.training import monitor, trainings
 from webapp.suites.training.downloads import SuiteDownloads
 from webapp.suites.training.mixture import Mixture
@@ -32,6 +33,7 @@ def train(request: PageRequest, suite: Suite) -> HttpResponse:
         "page": (shown := page_of(request, heaviest, SHOWN)),
         "rows": [(each, each.share * rows / each.tasks) for each in shown],
         "left_out": list(mixture.left_out.items())[:SHOWN],
+        "faulty": make_board(suite, hidden=request.visibility.hidden_runs).faulty,
         "trainings": suite.runs.filter(kind=SuiteRun.Kind.TRAINING)[:5],
     }
     return render(request, "suites/train.html", context)
