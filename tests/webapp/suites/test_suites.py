@@ -11,7 +11,7 @@ from tests.standin import failure
 from webapp.catalog.models import Environment
 from webapp.runs.launch.launching import LaunchSettings
 from webapp.runs.models import Run
-from webapp.suites.models import MemberRun, Suite
+from webapp.suites.models import Suite
 from webapp.suites.running import members, suite_runs
 
 CORRECT = REWARD["parts"][1]
@@ -126,9 +126,9 @@ def test_a_member_deleted_while_it_waits_is_not_run(make_suite, launch_model, ap
         start(*given)
 
     monkeypatch.setattr(members, "start", delete_and_start)
-    assert len(launch_model(suite, lambda *_: True)["environments"]) == 1
-    errors = list(MemberRun.objects.values_list("error", flat=True))
-    assert errors == ["", "The environment has been deleted."]
+    asked = set()
+    found = launch_model(suite, lambda name, *_: asked.add(name))
+    assert (found["state"], len(found["environments"]), asked) == ("finished", 1, {"first"})
 
 
 def test_a_suite_without_tasks_has_empty_reports(make_suite, launch_model, api, work, editor):
