@@ -76,7 +76,8 @@ def test_the_palette_is_used_by_keys_alone(page):
     page.goto("/rollouts/257/?step=2")
     page.keyboard.press("Control+k")
     page.keyboard.type("duplicate-anch")  # these letters are the replay's keys too
-    expect(page.get_by_role("option").first).to_contain_text("duplicate-anchors")
+    places = page.get_by_role("listbox", name="Places").get_by_role("option")
+    expect(places.first).to_contain_text("duplicate-anchors")
     assert (page.url.endswith("?step=2"), serious_faults(page)) == (True, {})
     page.keyboard.press("Escape")
     page.keyboard.press("Control+k")

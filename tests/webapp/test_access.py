@@ -405,6 +405,8 @@ def wrong_page_statuses(world, project, user, visitor):
                 expected = {200, 302, 404, 503} if may_lack else {200, 302}
             elif not user:
                 expected = {"sign in"}
+            elif pattern.startswith("oidc"):  # no provider is set
+                expected = {404}
             elif need == SIGNED_IN or allows(need, visitor):
                 is_unfitted = method == "post" and pattern.endswith(NEEDING_FINDINGS)
                 is_unfitted = is_unfitted or pattern.endswith("parts/share/")

@@ -93,8 +93,8 @@ def test_a_suite_speaks_for_its_members(heard, project, make_environment, work, 
 
 
 @pytest.mark.parametrize("is_blind", [False, True])
-def test_a_training_s_warning_is_told_once(heard, api, make_environment, is_blind):
-    api("post", "queues/", {"name": "Queue", "hides_reward": is_blind})
+def test_a_training_s_warning_is_told_once(heard, api, make_environment, project, is_blind):
+    project.queues.create(name="Queue", reviews_per_item=1, hides_reward=is_blind)
     polite = {"name": "polite", "grader": {"type": "regex", "pattern": "Thanks"}}
     environment = make_environment(reward={"parts": [REWARD["parts"][1], polite]})
     path = f"trainings/{api('post', 'trainings/', {'environment': environment.pk})['id']}/"

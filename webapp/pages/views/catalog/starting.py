@@ -67,7 +67,7 @@ def _create(request: PageRequest, settings: StartSettings) -> HttpResponse:
 def _default_name(file_name: str) -> str:
     """A file is often named after its split, which says nothing of the environment."""
     stem = PurePath(file_name).stem[:120]
-    return "New environment" if split_named(stem) else stem
+    return "My dataset" if split_named(stem) else stem
 
 
 def _reward(code: uploads.File, settings: StartSettings) -> Reward:
