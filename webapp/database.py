@@ -98,6 +98,19 @@ def row_batches(values: models.QuerySet[Any, Any]) -> Iterator[list[tuple[Any, .
             yield rows
 
 
+class PolledQuery:
+    """A `values_list` that is run many times a second. Compiling it costs more than running it."""
+
+    def __init__(self, values: models.QuerySet[Any, Any]) -> None:
+        self._sql, self._parameters = values.query.sql_with_params()
+
+    def rows(self) -> list[tuple[Any, ...]]:
+        """As the database gives them."""
+        with connection.cursor() as cursor:
+            cursor.execute(self._sql, self._parameters)
+            return list(cursor.fetchall())
+
+
 def _execute(
     each: str, rows: Iterable[Sequence[Any]], at_once: int = 10_000, start: str = "", end: str = ""
 ) -> None:

@@ -4,6 +4,7 @@ import threading
 import time
 from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
+from functools import cached_property
 
 from django.db import transaction
 from django.db.models import F, Q, QuerySet
@@ -15,10 +16,11 @@ from environments.common.text import quoted
 from environments.episodes.loop import initial_trajectory
 from environments.trajectory import Opening, Step, Stop, Trajectory
 from rewards.training import check_digest, check_trainable
+from webapp import database
 from webapp.catalog import task_store
 from webapp.catalog.models import StoredTask
 from webapp.catalog.versions import Conflict
-from webapp.database import among, while_waiting
+from webapp.database import PolledQuery, among, while_waiting
 from webapp.training import capacity, gateway_episodes, schemas, trainings
 from webapp.training.models import LiveEpisode, TrainingSession
 from webapp.training.schemas import FinishRequest, ResetRequest, StepRequest
@@ -45,14 +47,17 @@ def start(training: TrainingSession, terms: ResetRequest) -> LiveEpisode:
     connection = None
     if terms.gateway:
         connection = gateway_episodes.choose_connection(training, stored.task, terms.gateway)
+    trainings.keep_live(training)
     with transaction.atomic():
-        trainings.hold(training)
-        if found := training.episodes.exclude(request="").filter(request=terms.request_id).first():
+        database.lock(training.work)  # not the training's row, which scoring holds for long
+        same = training.episodes.filter(request=terms.request_id)
+        if terms.request_id and (found := same.first()):
             if found.terms != terms.plain():
                 raise schemas.reused_id_error(found.request)
             return found
         capacity.check_room(training, holds_sandbox=not terms.gateway)
         if terms.gateway and connection:
+            trainings.hold(training)
             gateway_episodes.name_on_run(training, terms.gateway, connection)
         return training.episodes.create(
             stored=stored,
@@ -118,8 +123,10 @@ def act(episode: LiveEpisode, move: StepRequest) -> int:
             _take(episode, number, action)
         elif episode.turns.get(number=number).action != action.plain():
             raise Conflict(f"Step {number} was taken already, with another action.")
-    _wait(training, LiveEpisode.objects.filter(pk=episode.pk, answered__lt=number))
-    episode.refresh_from_db(fields=_MOVING)
+    began = time.monotonic()
+    while episode.answered < number and episode.state != LiveEpisode.State.ENDED:
+        _wait_a_while(training, {episode.pk}, began)
+        episode.refresh_from_db(fields=_MOVING)
     return number
 
 
@@ -163,22 +170,27 @@ def _take(episode: LiveEpisode, number: int, action: Step) -> None:
     if not is_next.update(taken=number, expires=expiry(episode.training)):
         raise Conflict(f"Step {episode.answered + 1} has to be answered first.")
     episode.turns.create(number=number, action=action.plain())
-    if row.filter(state=LiveEpisode.State.NEW).update(state=LiveEpisode.State.QUEUED):
+    if episode.state == LiveEpisode.State.NEW:
+        row.filter(state=episode.state).update(state=LiveEpisode.State.QUEUED)
         broker.notify_workers(episode.training.work)
 
 
 def _wait(training: TrainingSession, unanswered: QuerySet[LiveEpisode]) -> None:
     began = time.monotonic()
     while ids := set(unanswered.filter(state__in=LiveEpisode.HOSTED).values_list("pk", flat=True)):
-        waited = time.monotonic() - began
-        if waited > 1:
-            trainings.check_open(training)
-        if waited > RESTART_SECONDS:
-            workers.require()
-        if waited > worker_calls.MAX_SECONDS:
-            raise workers.WorkerUnavailable("No worker has finished the step yet. Send it again.")
-        with while_waiting():
-            _poller.wait(ids, 5)
+        _wait_a_while(training, ids, began)
+
+
+def _wait_a_while(training: TrainingSession, ids: set[int], began: float) -> None:
+    waited = time.monotonic() - began
+    if waited > 1:
+        trainings.check_open(training)
+    if waited > RESTART_SECONDS:
+        workers.require()
+    if waited > worker_calls.MAX_SECONDS:
+        raise workers.WorkerUnavailable("No worker has finished the step yet. Send it again.")
+    with while_waiting():
+        _poller.wait(ids, 5)
 
 
 class _StepPoller:
@@ -207,13 +219,17 @@ class _StepPoller:
         finally:
             del self._waiting[done]
 
-    def _look(self) -> None:
-        waiting = self._waiting.copy()
+    @cached_property
+    def _busy(self) -> PolledQuery:
         is_starting = Q(taken=0, opening__isnull=True)
         is_busy = Q(answered__lt=F("taken")) | is_starting
         hosted = LiveEpisode.objects.filter(is_busy, state__in=LiveEpisode.HOSTED)
         going = hosted.exclude(training__run__state__in=TrainingSession.CLOSED)
-        busy = set(going.values_list("pk", flat=True))
+        return PolledQuery(going.values_list("pk"))
+
+    def _look(self) -> None:
+        waiting = self._waiting.copy()
+        busy = {pk for (pk,) in self._busy.rows()}
         for done, ids in waiting.items():
             if busy.isdisjoint(ids):
                 done.set()
@@ -230,6 +246,10 @@ def end_for_scoring(
     `replies` are their final ones, where an environment class has yet to hear those.
     """
     chosen = training.episodes.filter(pk__in=among(ids))
+    found = chosen.in_bulk()
+    is_ready = [each.state == each.State.ENDED and not each.is_settled for each in found.values()]
+    if len(found) == len(ids) and all(is_ready):  # so that nobody waits for the training's lock
+        return found
     _wait(training, chosen.filter(answered__lt=F("taken")))
     with transaction.atomic():
         trainings.hold(training)

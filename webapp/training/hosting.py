@@ -8,14 +8,13 @@ import math
 import time
 from collections.abc import Sequence
 from typing import NamedTuple
-from uuid import UUID
 
 from django.db.models import F, Q, QuerySet
 
 from environments.harness import Harness
 from environments.tasks import Task
 from environments.trajectory import Step
-from webapp.database import among
+from webapp.database import PolledQuery, among
 from webapp.runs.models import Run
 from webapp.training import capacity, episodes
 from webapp.training.models import LiveEpisode, TrainingSession
@@ -35,7 +34,7 @@ class _HostedRow(NamedTuple):
     id: int
     taken: int
     state: str
-    holder: UUID | None
+    is_held_here: bool
     has_sandbox: bool
 
 
@@ -55,7 +54,8 @@ class EpisodeClaims:
         self._next_recovery = 0.0
         self._is_open = True
         own = training.episodes.filter(state__in=LiveEpisode.HOSTED)
-        self._hosted = own.order_by("id").values_list(*_HostedRow._fields)
+        own = own.annotate(is_held_here=Q(holder=held.token)).order_by("id")
+        self._hosted = PolledQuery(own.values_list(*_HostedRow._fields))
 
     def update(self) -> dict[int, int]:
         """Claims its share. Gives the steps that were sent to each episode that it now hosts."""
@@ -86,10 +86,10 @@ class EpisodeClaims:
 
     def _rows(self) -> list[_HostedRow]:
         """It is asked many times a second, so whether the training is closed is asked apart."""
-        return [_HostedRow(*row) for row in self._hosted.all()] if self._is_open else []
+        return [_HostedRow(*row) for row in self._hosted.rows()] if self._is_open else []
 
     def _is_own(self, row: _HostedRow) -> bool:
-        return row.state == LiveEpisode.State.PLAYING and row.holder == self.held.token
+        return row.state == LiveEpisode.State.PLAYING and bool(row.is_held_here)
 
     def _to_claim(self, rows: list[_HostedRow]) -> list[int]:
         now, wanted = time.monotonic(), []
@@ -110,9 +110,8 @@ class EpisodeClaims:
 
     def _is_only_host(self, rows: list[_HostedRow]) -> bool:
         """The one that has episodes stays it. Else all agree on the first by its lease."""
-        hosts = {row.holder for row in rows if row.state == LiveEpisode.State.PLAYING}
-        if hosts or not rows:
-            return self.held.token in hosts
+        if not rows or any(row.state == LiveEpisode.State.PLAYING for row in rows):
+            return any(map(self._is_own, rows))
         return self.held.token == min(leases.holders(self.training.work), default=None)
 
     def _recover(self) -> None:

@@ -151,6 +151,7 @@ def check_open(training: TrainingSession) -> None:
 
 def keep_live(training: TrainingSession) -> None:
     """For a request that adds nothing to its counts. Many of those need not wait for each other."""
+    _check_not_imported(training)
     is_fresh = training.seen > timezone.now() - timedelta(seconds=2)
     if not (is_fresh and training.run.state == Run.State.RUNNING):
         with transaction.atomic():

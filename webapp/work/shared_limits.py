@@ -57,7 +57,7 @@ class SharedLimit(RequestLimiter):
         self.holder = uuid.uuid4()
         self.granted: float = 0 if limit else math.inf
         self.reserved = 0  # places that it wants before anyone asks for them
-        self._demand = self._used = 0
+        self._demand = self._used = self._fair_share = 0
         self._valid_until = 0 if limit else math.inf
         self._queue_lock, self._changed = asyncio.Lock(), asyncio.Event()
         self._renewal: asyncio.Task[None] | None = None
@@ -102,7 +102,8 @@ class SharedLimit(RequestLimiter):
                     self._valid_until = asked + lasts
                 self.is_full = self._demand > self.granted
                 self._changed.set()
-                is_changing = self._demand > self.granted or holding > self.granted
+                is_owed = self.granted < min(self._demand, self._fair_share)
+                is_changing = is_owed or holding > self.granted
                 pause = BUSY_POLL_SECONDS if is_changing else IDLE_POLL_SECONDS
                 await asyncio.sleep(pause if self.limit else UNLIMITED_POLL_SECONDS)
         finally:
@@ -135,6 +136,7 @@ class SharedLimit(RequestLimiter):
         wants = {self.holder: wanted, **{key: each.wanted for key, each in others.items()}}
         order = sorted(wants)
         fair = fair_shares([wants[key] for key in order], limit, turn)[order.index(self.holder)]
+        self._fair_share = fair
         granted = max(0, min(fair, limit - sum(each.held for each in others.values())))
         if not own or own.expires - own.now < timedelta(seconds=settings.LEASE_SECONDS * 2 / 3):
             return granted, False

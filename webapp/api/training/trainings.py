@@ -186,7 +186,9 @@ def _seen(call: ApiRequest, id: int) -> TrainingSession:
 
 
 def _episode(call: ApiRequest, id: int) -> LiveEpisode:
-    own = LiveEpisode.objects.filter(training__run__in=call.access.project.runs.all())
+    own = LiveEpisode.objects.filter(
+        training__run__project=call.access.project, training__run__deleted=False
+    )
     return call.load(
         own.select_related("stored", "training__run", "training__version__reward"), pk=id
     )
