@@ -101,10 +101,12 @@ def measured(site, *arguments):
 
 
 def cost(root, asked):
-    count = asked.members * asked.tasks
+    """The large one runs before and after the suite, since a shared machine's speed drifts."""
+    count, costs = asked.members * asked.tasks, []
     folders = {
         "One environment": write_environment(root / "large", range(1, count + 1)),
         "The suite": write_suite(root / "suite", asked.members, asked.tasks),
+        "One environment again": write_environment(root / "again", range(1, count + 1)),
     }
     for title, folder in folders.items():
         with Installation(folder) as site, StandIn() as model:
@@ -116,6 +118,8 @@ def cost(root, asked):
         assert found["scored"] == count * asked.group, found["scored"]
         each = 1000 * cpu / found["scored"]
         print(f"{title}: {each:.2f} ms of CPU for each of {found['scored']:,}, in {seconds:.0f} s")
+        costs.append(each)
+    print(f"The suite takes {costs[1] / statistics.mean(costs[::2]):.2f} times as much.")
 
 
 def audit(root, asked):

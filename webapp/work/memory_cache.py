@@ -23,6 +23,7 @@ class _CacheEntry(NamedTuple):
 
 _entries: OrderedDict[tuple["CacheSection[Any]", Hashable], _CacheEntry] = OrderedDict()
 """The least recently used comes first."""
+_sections: list["CacheSection[Any]"] = []
 _lock = threading.Lock()
 
 
@@ -32,6 +33,9 @@ class CacheSection(Generic[Value]):
     def __init__(self, max_entries: int, size_of: Callable[[Value], int]) -> None:
         """`size_of` estimates a value's bytes, with what it will work out and keep later."""
         self.max_entries, self.size_of = max_entries, size_of
+        self._keys: OrderedDict[Hashable, None] = OrderedDict()  # in the order of `_entries`
+        self._bytes = 0
+        _sections.append(self)
 
     def get(self, key: Hashable, revision: object) -> Value | None:
         with _lock:
@@ -39,21 +43,26 @@ class CacheSection(Generic[Value]):
             if entry is None or entry.revision != revision:
                 return None
             _entries.move_to_end((self, key))
+            self._keys.move_to_end(key)
         value: Value = entry.value
         return value
 
     def put(self, key: Hashable, revision: object, value: Value) -> None:
         entry = _CacheEntry(revision, value, self.size_of(value))
         with _lock:
-            _entries.pop((self, key), None)
-            _entries[self, key] = entry
-            own = [name for name in _entries if name[0] is self]
-            for name in own[: -self.max_entries]:
-                del _entries[name]
-            total = sum(each.size for each in _entries.values())
-            while total > MAX_BYTES:
-                _, oldest = _entries.popitem(last=False)
-                total -= oldest.size
+            self._remove(key)
+            _entries[self, key], self._keys[key] = entry, None
+            self._bytes += entry.size
+            while len(self._keys) > self.max_entries:
+                self._remove(next(iter(self._keys)))
+            while sum(section._bytes for section in _sections) > MAX_BYTES:
+                section, oldest = next(iter(_entries))
+                section._remove(oldest)
+
+    def _remove(self, key: Hashable) -> None:
+        if entry := _entries.pop((self, key), None):
+            del self._keys[key]
+            self._bytes -= entry.size
 
     def get_or_make(self, key: Hashable, revision: object, make: Callable[[], Value]) -> Value:
         """No lock is held meanwhile, so two threads may both make it."""
@@ -66,4 +75,5 @@ class CacheSection(Generic[Value]):
 
 def clear() -> None:
     with _lock:
-        _entries.clear()
+        for section, key in list(_entries):
+            section._remove(key)

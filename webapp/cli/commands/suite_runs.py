@@ -19,7 +19,7 @@ from webapp.cli.printing import printable
 from webapp.runs.models import Run
 from webapp.suites import folders
 from webapp.suites.folders import ReadMember
-from webapp.suites.models import Suite, SuiteRun
+from webapp.suites.models import MemberRun, Suite, SuiteRun
 from webapp.suites.reports import summary
 from webapp.suites.reports.summary import SuiteAuditReport, SuiteRunSummary
 from webapp.suites.running import suite_runs
@@ -101,6 +101,7 @@ def _read(project: Project, arguments: Namespace) -> tuple[Suite, list[ReadMembe
 
 def _wait(suite_run: SuiteRun, worker: ChildWorker) -> SuiteRun:
     """An interrupt cancels it."""
+    count = suite_run.members.count()
     try:
         with running.progress_bar("Environments") as show:
             while suite_run.is_active:
@@ -108,8 +109,7 @@ def _wait(suite_run: SuiteRun, worker: ChildWorker) -> SuiteRun:
                     worker.ensure()
                 time.sleep(0.3)
                 suite_run.refresh_from_db(fields=["state", "reason", "ended"])
-                brief = summary.make_brief(suite_run)
-                show(brief.members_ended, brief.members)
+                show(suite_run.members.filter(state=MemberRun.State.ENDED).count(), count)
     except SuiteRun.DoesNotExist as error:
         raise InputError("the suite was deleted") from error
     except KeyboardInterrupt:

@@ -26,7 +26,7 @@ logger = logging.getLogger(__name__)
 
 TICK_SECONDS = 0.2
 RUNS_A_WORKER, AUDITS_A_WORKER = 12, 3  # a worker leads 16 runs at most
-QUICK_RUNS_A_WORKER, SLOW_AFTER = 3, timedelta(seconds=2)
+QUICK_RUNS_A_WORKER, SLOW_AFTER = 2, timedelta(seconds=2)
 HOPELESS_AFTER = 5  # members that all fail for one reason, before any has worked
 
 
