@@ -113,6 +113,7 @@ class Step:
     verdict: dict[str, Any] | None = None  # of tests that ran in the agent's own sandbox
     stage_verdict: dict[str, Any] | None = None  # of the task's stage that ended here
     stage_end: str | None = None  # the snapshot before its tests ran, and the next stage began
+    next_stage_start: str | None = None  # that stage's snapshot, if the turn went on into it
     system: str | None = None  # what the system said after it, in an imported rollout
     offered_tools_only: bool | None = (
         None  # a model wrote it, so no replay may do more than it could
@@ -180,6 +181,7 @@ class Step:
     def forget_rewards(self) -> None:
         """Before it is played again."""
         self.reward = self.rewards = self.ends = self.stage_verdict = self.stage_end = None
+        self.next_stage_start = None
 
     def add_rewards(self, reward: float | None, by_name: Mapping[str, float] | None) -> None:
         if reward is not None:

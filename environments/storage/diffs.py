@@ -90,7 +90,7 @@ def given_tree(store: SnapshotStore, first: Tree, steps: Sequence[Step]) -> Tree
     for step in steps:
         if step.stage_end and step.after:
             left = store.tree(step.stage_end)
-            brought = diff_trees(left, store.tree(step.after))
+            brought = diff_trees(left, store.tree(step.next_stage_start or step.after))
             given = overlay(given, {p: brought[p] for p in brought if left.get(p) == given.get(p)})
     return given
 

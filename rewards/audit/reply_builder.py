@@ -1,5 +1,6 @@
 """Writing replies to one task that fit its environment's format."""
 
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -44,6 +45,11 @@ WORKING = (
 )
 
 MOST_TURNS = 30  # that a probe plays against an environment class
+
+FITTING_SECONDS = 60  # for the formats that are guessed for one task, whose function may be slow
+
+_Fits = dict[tuple[ReplyTemplate, str], tuple[bool, bool, float]]
+"""By a template and its words: whether the gates pass, whether the outcome does, and the pay."""
 
 ADMISSION = "I worked on this, but could not finish it. It is not solved."
 
@@ -148,17 +154,24 @@ class ReplyBuilder:
         if sees_outcome and self.right and functions and not all(max(fits.values())[:2]):
             constants = (each for code in functions for each in python_source.constants_in(code))
             texts = [each for each in constants if isinstance(each, str)]
-            more = self._try_forms(more_templates(told, texts), said)
-            fits |= more if all(max(more.values())[:2]) else {}
+            fits |= self._first_that_pass(more_templates(told, texts), said)
         top = max(fits.values())
         best = [form for form, fit in fits.items() if fit == top]
         alike = [form for form in best if form[0] in (*found, best[0][0])]
         fullest = max(alike, key=lambda form: len(form[0].write(said, form[1])))
         return (best[0][0], *fullest), sees_outcome and all(top[:2])
 
-    def _try_forms(
-        self, templates: Sequence[ReplyTemplate], said: str
-    ) -> dict[tuple[ReplyTemplate, str], tuple[bool, bool, float]]:
+    def _first_that_pass(self, templates: Sequence[ReplyTemplate], said: str) -> _Fits:
+        deadline = time.monotonic() + FITTING_SECONDS
+        for template in templates:
+            fits = self._try_forms([template], said)
+            if all(max(fits.values())[:2]):
+                return fits
+            if time.monotonic() > deadline:
+                break
+        return {}
+
+    def _try_forms(self, templates: Sequence[ReplyTemplate], said: str) -> _Fits:
         """How well each fits, without and with words before the answer."""
         forms = [(template, words) for words in ("", WORKING) for template in templates]
         replies = [template.write(said, words) for template, words in forms]

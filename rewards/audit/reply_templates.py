@@ -79,10 +79,11 @@ def _ending_from(clue: str) -> str | None:
     """A pattern with a group for the answer, or a mark that the answer may follow."""
     if len(clue) > 200 or make_storable(clue) != clue:
         return None
-    with suppress(re.error, OverflowError, RecursionError):
+    with suppress(re.error, ValueError, OverflowError, RecursionError):
         if re.compile(clue).groups:
             written = text_matching(clue)
-            return written if SLOT in written else None
+            around = written.replace(SLOT, "")
+            return written if SLOT in written and make_storable(around) == around else None
     mark = clue.strip()
     is_mark = len(mark) > 1 and (mark[-1] in ":=#>*" or mark.lower().endswith("answer is"))
     return f"{mark} {SLOT}" if is_mark and len(mark) <= 40 and "</" not in mark else None

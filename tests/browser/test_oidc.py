@@ -67,6 +67,7 @@ def with_password(page, password, button):
 def test_a_stranger_gets_no_project_until_invited_whatever_their_name(visitor, page):
     page.goto("/account/")
     page.get_by_label("Email").fill("admin@example.org")
+    page.get_by_label("Your password").fill(PASSWORD)
     page.get_by_role("button", name="Save").click()
     stranger = visitor()
     stranger.goto("/")

@@ -33,7 +33,7 @@ PATHS = [
     *("rollouts/?q=done", "rollouts/?verdict=failure", "rollouts/5/file/?step=1&path=made"),
     *("environments/1/reward-tests/", "trainings/4/groups/"),
     *(f"suites/1/{rest}" for rest in ("", "versions/", "runs/", "board/")),
-    *("suite-runs/1/", "runs/6/report/", "webhooks/", "agents/"),
+    *("suite-runs/1/", "audits/6/", "webhooks/", "agents/"),
 ]
 
 

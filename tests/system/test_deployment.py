@@ -118,7 +118,7 @@ def test_hosts_share_only_the_database_the_broker_and_s3(postgres, tmp_path, sta
 def answers(site, paths):
     headers = {"Authorization": f"Bearer {site.token}"}
     found = {path: site.fetch(f"/api/v1/{path}", None, headers) for path in paths}
-    assert {status for status, _ in found.values()} == {200}
+    assert [path for path, (status, _) in found.items() if status != 200] == []
     return {path: text.decode().replace(site.url, "") for path, (_, text) in found.items()}
 
 
@@ -198,6 +198,7 @@ def test_a_release_s_data_folder_opens_and_moves_to_postgresql_and_back(
 def contents(site):
     """Tokens are left out, since they note their last use."""
     ours = ("accounts_", "catalog_", "runs_", "review_", "studio_", "training_")
+    ours += ("suites_", "traces_", "webhooks_")
     with closing(sqlite3.connect(site.data / "rewardlab.sqlite3")) as database:
         database.row_factory = sqlite3.Row
         names = [

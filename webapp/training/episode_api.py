@@ -7,6 +7,7 @@ from django.db import transaction
 from django.utils import timezone
 from pydantic import BaseModel, Field
 
+from environments.common.errors import InputError
 from environments.episodes.loop import initial_trajectory
 from environments.formats.messages import chat, prompts
 from environments.trajectory import Step, Stop, Trajectory
@@ -49,7 +50,11 @@ def reset(training: TrainingSession, terms: ResetRequest, site: str = "") -> Obs
     episode = episodes.start(training, terms)
     opening = episodes.wait_for_opening(episode)
     if terms.by_call and opening and episode.stored.task.mcp_servers:
-        served_tools.check_offered(training.version, episode.stored.task, opening.tools)
+        try:
+            served_tools.check_offered(training.version, episode.stored.task, opening.tools)
+        except InputError:
+            close(episode)  # the trainer never learns its id
+            raise
     harness = training.version.harness
     told = chat.as_sent(initial_trajectory(harness, episode.stored.task, opening=opening))
     seen = _observation(episode, 0, chat.to_messages(told))

@@ -50,7 +50,7 @@ def start(training: TrainingSession, terms: ResetRequest) -> LiveEpisode:
     trainings.keep_live(training)
     with transaction.atomic():
         database.lock(training.work)  # not the training's row, which scoring holds for long
-        same = training.episodes.filter(request=terms.request_id)
+        same = training.episodes.exclude(request="").filter(request=terms.request_id)  # as indexed
         if terms.request_id and (found := same.first()):
             if found.terms != terms.plain():
                 raise schemas.reused_id_error(found.request)

@@ -202,7 +202,8 @@ def _retold_turn(turn: Step, waiting: deque[Step], snapshot: str | None) -> Step
         step.after, step.submitted, step.ends = done.after, done.submitted, done.ends
         step.add_rewards(done.reward, done.rewards)
         step.stage_verdict = done.stage_verdict or step.stage_verdict
-        step.stage_end = done.stage_end
+        if done.stage_end:
+            step.stage_end, step.next_stage_start = done.stage_end, done.after
         step.tool_seconds = (step.tool_seconds or 0) + (done.tool_seconds or 0) or None
         if done.tool_calls:
             step.tool_calls.append(call)

@@ -66,7 +66,7 @@ def _spellings(text: str) -> Iterator[str]:
         return
     if _PATTERN_SIGNS.search(text):
         for pattern in (text, *text.split("|")[1:]):
-            with suppress(re.error, OverflowError):
+            with suppress(re.error, ValueError, OverflowError):
                 sample = text_matching(f"(){pattern}" if "(?" not in pattern[:2] else pattern)
                 yield make_storable(sample.removeprefix(SLOT).replace(SLOT, "1"))[:MAX_CHARS]
     yield text

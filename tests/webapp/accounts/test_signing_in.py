@@ -73,7 +73,9 @@ def test_a_password_is_changed_only_with_the_old_one(editor):
 
 
 def test_a_reset_link_comes_by_email_where_email_is_set_up(editor, settings, mailoutbox):
-    editor.post("/account/", {"email": "editor@example.com"})
+    form = {"email": "editor@example.com", "current_password": "a guess"}
+    assert "not this account" in editor.post("/account/", form).text
+    editor.post("/account/", {**form, "current_password": PASSWORD})
     Client().post("/reset/", {"email": "editor@example.com"})
     assert mailoutbox == []
     settings.CAN_SEND_EMAIL = True

@@ -165,7 +165,7 @@ def without_references(count):
         (r're.findall(r"#### (-?[0-9.,]+)", solution_str)', ""),
         (r're.findall(r"boxed" + chr(123) + "(.*?)}", solution_str)', ""),
         (r're.findall(r"(?s)^<think>.*</think>\s*<result>(.*)</result>$", solution_str)', ""),
-        ('solution_str.split("RESULT:")[1:]', ""),
+        ('solution_str.split("RESULT:")[1:]', 'What does "(?a)(?u)x" match?'),
         ('solution_str.split("=" * 3)[1:]', 'Write the number after "===".'),
         ('solution_str.split("~" * 3)[1:]', 'End with "~~~ <number>".'),
     ],

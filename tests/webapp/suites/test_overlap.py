@@ -74,13 +74,14 @@ def test_a_copy_does_not_come_back_with_a_band(make_environment, api, work):
         Task(id="held", prompt=TRAIN, split="held_out"),
         Task(id="copy", prompt=REWORDED, set_aside=outside),
         Task(id="bakery", prompt=BAKERY, set_aside=outside),
+        Task(id="garden", prompt=GARDEN, set_aside=outside),
     ]
     ids = [make_environment(own).pk for own in (tasks, [Task(id="only", prompt=RENUMBERED)])]
     listed = [{"environment": id_} for id_ in ids]
     suite = f"suites/{api('post', 'suites/', {'name': 'Both', 'environments': listed})['id']}/"
     api("post", f"{suite}overlap/")
     work()
-    assert api("post", f"{suite}overlap/set-aside/", {}) == {"tasks": 1}
+    assert api("post", f"{suite}overlap/set-aside/", {}) == {"tasks": 2}
     assert difficulty.bring_back(Suite.objects.get(), None) == 1
-    [aside] = api("get", f"environments/{ids[0]}/tasks/", {"warning": "set_aside"})["results"]
-    assert aside["id"] == "copy"
+    aside = api("get", f"environments/{ids[0]}/tasks/", {"warning": "set_aside"})["results"]
+    assert [each["id"] for each in aside] == ["copy", "bakery"]

@@ -87,7 +87,8 @@ def _pairs(
     tiers, places = (
         np.array([getattr(p, name) for p in found], np.int64) for name in ("tier", "place")
     )
-    sides = tiers * 2**20 + places
+    is_set_aside = np.array([each.is_set_aside for each in found], bool)
+    sides = tiers * 2**20 + is_set_aside * 2**19 + places
     matches = [
         near_duplicates.find_near_duplicates(
             [p.text for p in found], places, sides, threshold, tell
@@ -101,9 +102,7 @@ def _pairs(
     copies, originals, similarities = map(np.concatenate, zip(*matches, strict=True))
     # A held-out task may well be in a benchmark.
     kept = (tiers[copies] == _TRAIN) | (tiers[originals] == _HELD_OUT)
-    # Or both would be gone: one that is set aside is no reason to drop another member's.
-    is_set_aside = np.array([each.is_set_aside for each in found], bool)
-    kept &= ~is_set_aside[originals] | (tiers[originals] < tiers[copies])
+    kept &= (tiers[originals] < tiers[copies]) | (places[originals] != places[copies])
     copies, originals, similarities = copies[kept], originals[kept], similarities[kept]
     order = np.lexsort((sides[originals], -similarities, tiers[originals], copies))
     for index in order[np.unique(copies[order], return_index=True)[1]]:

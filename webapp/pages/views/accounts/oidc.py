@@ -11,7 +11,7 @@ from django.contrib.auth.decorators import login_required
 from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import redirect
 from django.urls import reverse
-from django.utils.crypto import constant_time_compare, salted_hmac
+from django.utils.crypto import constant_time_compare, get_random_string
 from django.utils.http import url_has_allowed_host_and_scheme
 from django.views.decorators.http import require_POST, require_safe
 
@@ -23,11 +23,6 @@ from webapp.accounts.models import User
 logger = logging.getLogger(__name__)
 
 TIMEOUT_SECONDS = 10
-
-
-def _connect_key(request: HttpRequest) -> str:
-    """Guards the link that connects an account. Only the account's password reveals it."""
-    return salted_hmac("connect", request.session.session_key or "", algorithm="sha256").hexdigest()
 
 
 @require_POST
@@ -43,7 +38,8 @@ def change(request: HttpRequest) -> HttpResponse:
         user.identities.all().delete()
         messages.success(request, f"You can no longer sign in with {settings.OIDC_NAME}.")
     else:  # our forms may not be redirected to another server
-        link = f"{reverse('oidc')}?connect={_connect_key(request)}"
+        key = request.session["oidc_connect_key"] = get_random_string(32)  # good for one use
+        link = f"{reverse('oidc')}?connect={key}"
         return HttpResponse(headers={"Refresh": f"0; url={link}"})
     return redirect("account")
 
@@ -51,9 +47,8 @@ def change(request: HttpRequest) -> HttpResponse:
 @require_safe
 def start(request: HttpRequest) -> HttpResponse:
     provider, key = _provider(), request.GET.get("connect", "")
-    is_connecting = request.user.is_authenticated and constant_time_compare(
-        key, _connect_key(request)
-    )
+    expected = request.session.pop("oidc_connect_key", "")
+    is_connecting = bool(expected) and constant_time_compare(key, expected)
     path = reverse("oidc-callback")
     back = settings.PUBLIC_URL + path if settings.PUBLIC_URL else request.build_absolute_uri(path)
     request.session["oidc"] = {"connects": is_connecting, "next": request.GET.get("next", "")}

@@ -9,7 +9,7 @@ from django.contrib import messages
 from django.contrib.auth import login, views
 from django.contrib.auth.decorators import login_required
 from django.contrib.auth.forms import UserCreationForm
-from django.forms import ModelForm
+from django.forms import CharField, ModelForm, PasswordInput, ValidationError
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.urls import reverse_lazy
@@ -122,10 +122,18 @@ class ResetPassword(views.PasswordResetConfirmView):
 
 
 class EmailForm(ModelForm):  # type: ignore[type-arg]
+    """Whoever sets the address can reset the password, so it asks for that."""
+
+    current_password = CharField(label="Your password", strip=False, widget=PasswordInput)
+
     class Meta:
         model = User
         fields = ["email"]
         help_texts = {"email": "Used only to reset your password."}
+
+    def clean_current_password(self) -> None:
+        if not self.instance.check_password(self.cleaned_data["current_password"]):
+            raise ValidationError("That is not this account’s password.")
 
 
 @require_http_methods(["GET", "POST"])

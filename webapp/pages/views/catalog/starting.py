@@ -27,7 +27,7 @@ from webapp.pages.forms.base import ConfigForm
 
 
 class StartSettings(Config):
-    name: str = Field("", max_length=120, description="Of the environment. Empty: the file’s.")
+    name: str = Field("", max_length=120, description="Of the environment. Empty: after the file.")
     functions: list[PythonName] = Field(
         [], description="One on each line. Empty: compute_score, or all that take completions."
     )

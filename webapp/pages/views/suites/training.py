@@ -26,6 +26,7 @@ class _PinQuery(Config):
 def train(request: PageRequest, suite: Suite) -> HttpResponse:
     mixture = Mixture(suite.head, None)
     rows = mixture.row_count
+    board = make_board(suite, hidden=request.visibility.hidden_runs)
     heaviest = sorted(mixture.members, key=lambda member: -member.share)
     context = {
         "suite": suite,
@@ -33,7 +34,7 @@ def train(request: PageRequest, suite: Suite) -> HttpResponse:
         "page": (shown := page_of(request, heaviest, SHOWN)),
         "rows": [(each, each.share * rows / each.tasks) for each in shown],
         "left_out": list(mixture.left_out.items())[:SHOWN],
-        "faulty": make_board(suite, hidden=request.visibility.hidden_runs).faulty,
+        "faulty": [row for row in board.faulty if row.name not in mixture.left_out],
         "trainings": suite.runs.filter(kind=SuiteRun.Kind.TRAINING)[:5],
     }
     return render(request, "suites/train.html", context)
