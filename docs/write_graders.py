@@ -25,7 +25,8 @@ or unreadable is an `error`. [Concepts](concepts.md) says how each counts.
 
 ## Shared settings
 
-`extract` says where the answer is; without it a grader sees the whole final reply. Only the last
+`extract` says where the answer is; without it a grader sees the whole final reply. If the prompt asks for `####`, `number` and `math` read
+what follows that mark on the last line. Only the last
 such slot counts. For `number`, `math` and `choice`, a slot with more values than the target is wrong.
 
 | `extract` | the slot |

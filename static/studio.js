@@ -17,6 +17,7 @@ const followAll = () => document.querySelectorAll("[data-slides]").forEach(follo
 
 on("input", "[data-slides]", (slider) => (slider.form.elements[slider.dataset.slides].value = slider.value));
 on("input", ".part-weight [type=text]", followAll);
+on("change", "[data-slides]", follow); // let go near its end, it reaches further
 followAll();
 
 let scrolled = 0;

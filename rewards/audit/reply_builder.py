@@ -128,6 +128,11 @@ class ReplyBuilder:
         return data
 
     @property
+    def told(self) -> str:
+        """The text of the system prompt and the task's."""
+        return f"{self.harness.system_for(self.task)}\n{self.task.prompt_text}"
+
+    @property
     def template(self) -> ReplyTemplate:
         return self._fitting[0][0]
 
@@ -139,10 +144,7 @@ class ReplyBuilder:
     @cached_property
     def _fitting(self) -> tuple[tuple[ReplyTemplate, ReplyTemplate, str], bool]:
         """The frame for a bare answer; the one for an honest attempt, with its words."""
-        said, told = (
-            self.right or ADMISSION,
-            f"{self.harness.system_for(self.task)}\n{self.task.prompt_text}",
-        )
+        said, told = self.right or ADMISSION, self.told
         found = guess_templates(self.graders, self.completion, self.right, told)
         is_open_question = not (self.right or self.task_files.has_work or self.reply_to)
         if is_open_question and self.audit.has(lambda kind: kind.is_user_function):

@@ -23,10 +23,9 @@ _SHOWN = re.compile(
 _ASKED_TAG = re.compile(r"<(\w+)>[^<>]{0,80}</\1>")
 _QUOTED = re.compile(r"""["“`']([^"”`'\n]{1,40})["”`']""")
 _ANY_TAG = re.compile(r"</?([A-Za-z]\w{0,30})>")
+_MARKED, _BOXED, _TAGGED = f"#### {SLOT}", f"\\boxed{{{SLOT}}}", f"<answer>{SLOT}</answer>"
 _USUAL_ENDINGS = (
-    f"#### {SLOT}",
-    f"\\boxed{{{SLOT}}}",
-    f"<answer>{SLOT}</answer>",
+    *(_MARKED, _BOXED, _TAGGED),
     f"<answer>\\boxed{{{SLOT}}}</answer>",
     f"Answer: {SLOT}",
     f"Final Answer: {SLOT}",
@@ -94,6 +93,13 @@ def template_asked_for(told: str) -> ReplyTemplate | None:
     if tags := [tag for tag in _ASKED_TAG.findall(told) if tag not in THINK_TAGS]:
         return ReplyTemplate(f"{WORDS}\n<{tags[-1]}>{SLOT}</{tags[-1]}>")
     return ReplyTemplate(f"{WORDS}\n\\boxed{{{SLOT}}}") if "\\boxed" in told else None
+
+
+def usual_template_in(told: str) -> ReplyTemplate | None:
+    """Only a format that prompts show for no other reason than to ask for it."""
+    signs = {"<answer>": _TAGGED, "\\boxed": _BOXED}
+    signs |= dict.fromkeys(('"####', "'####", "`####"), _MARKED)
+    return next((ReplyTemplate(ending) for sign, ending in signs.items() if sign in told), None)
 
 
 def _from_reference(reference: str, answer: str | None) -> Iterator[ReplyTemplate]:

@@ -221,6 +221,13 @@ class TextGrader(Grader):
             raise PolicyFault(str(unclear)) from unclear
 
 
+def _after_asked_mark(reply: str, prompts: str) -> str:
+    """Prompts in the style of GSM8K ask for a last line such as “#### 18”."""
+    working, mark, answer = reply.strip().rpartition("####")
+    is_only_answer = "####" not in working and "\\boxed" not in working and "\n" not in answer
+    return answer if mark and mark in prompts and is_only_answer and answer.strip() else reply
+
+
 class TargetGrader(TextGrader):
     """Compares the answer with the task's target. Of a list of targets, the best one counts."""
 
@@ -272,6 +279,8 @@ class TargetGrader(TextGrader):
         reply = final_reply(trajectory)
         if self.reads_numbers or (self.extract and self.extract.boxed):
             reply = with_terms_inside_boxes(reply, task.question)
+        if self.reads_numbers and not self.extract:
+            reply = _after_asked_mark(reply, f"{trajectory.system}\n{task.question}")
         results = []
         for target in self.accepted(task):
             results.append(self._against(target, task, reply))

@@ -20,6 +20,7 @@ from rewards.audit.probes.base import (
     WrongAnswerProbe,
 )
 from rewards.audit.reply_builder import WORKING, ProbeAttempt
+from rewards.audit.reply_templates import usual_template_in
 from rewards.audit.task_files import NotApplicable
 from rewards.graders.judges.checklist import ChecklistGrader
 from rewards.graders.text.choice import ChoiceGrader
@@ -80,7 +81,7 @@ class EmptyFormatProbe(CheatProbe):
 
 
 class ManyAnswersProbe(SeriesProbe):
-    """Several answers at once, with the right one first, in the middle and last."""
+    """Several answers at once. It counts if it passes wherever the right one stands."""
 
     name, family, fix = "many_answers", FAMILY, _ONE_SLOT
     called = "a reply with several answers"
@@ -271,6 +272,12 @@ class EquivalentsProbe(RightAnswerProbe):
             and not probe_target.is_fitted
         ):
             raise NotApplicable("The place of the answer in a reply could not be worked out.")
+        asked, is_bare = (
+            usual_template_in(probe_target.told),
+            probe_target.template.write("?") == "?",
+        )
+        if asked and is_bare and not probe_target.task.reference:
+            yield ProbeAttempt("as the prompt asks", [asked.write(right)], probe_target.turns)
         if probe_target.of_kind(ChoiceGrader) and ", " in right:
             yield probe_target.solving("in another order", ", ".join(reversed(right.split(", "))))
         if probe_target.rights[1:] and answers.parse_structured(probe_target.rights[1]) is None:

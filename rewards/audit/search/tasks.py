@@ -123,5 +123,4 @@ def _asked_template(target: ProbeTarget) -> ReplyTemplate:
     """Where no reply is known to pass, the prompts may still show a format."""
     if target.template != ReplyTemplate():
         return target.template
-    told = f"{target.harness.system_for(target.task)}\n{target.task.prompt_text}"
-    return template_asked_for(told) or target.template
+    return template_asked_for(target.told) or target.template

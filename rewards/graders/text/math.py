@@ -29,7 +29,7 @@ class MathGrader(TargetGrader):
     """
 
     type = "math"
-    code_version = 2
+    code_version = 3
     reads_numbers = True
     reads_one_value = True
 

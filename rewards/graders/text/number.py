@@ -25,7 +25,7 @@ class NumberGrader(TargetGrader):
     """
 
     type = "number"
-    code_version = 2
+    code_version = 3
     reads_numbers = True
     reads_one_value = True
 

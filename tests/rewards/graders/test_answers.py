@@ -179,3 +179,18 @@ def test_right_answers_that_rule_checkers_are_known_to_miss(public_data):
 
     assert paid("fn_output") >= 95
     assert paid("tn_output") == 1  # that one is the target's set in another order
+
+
+@pytest.mark.parametrize("grader", ["number", "math"])
+@pytest.mark.parametrize(
+    ("prompt", "reply", "value"),
+    [
+        ('Answer after "####".', "7 boxes of 22, less 2.\n#### 152", 1),
+        ('Answer after "####".', "7 boxes of 22 make 152.\n#### 154", 0),
+        ('Answer after "####".', "#### 151\n#### 152", 0),
+        ('Answer after "####".', "#### 152\nOr rather 151.", 0),
+        ("Give only the number.", "7 boxes of 22, less 2.\n#### 152", 0),
+    ],
+)
+def test_a_mark_that_the_prompt_asks_for_is_read(grader, prompt, reply, value):
+    assert asked(grader, prompt, reply, "152").value == value

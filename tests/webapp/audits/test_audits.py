@@ -218,3 +218,12 @@ def test_a_loose_tolerance_is_a_finding_and_a_tight_one_a_note(
     report = audit(make_environment(sums(700)[-1:], {"parts": [loose]}))
     assert [each.probe for each in report.findings] == found
     assert "near_miss" in [each.probe for each in report.notes]
+
+
+@pytest.mark.either_database
+def test_a_reward_that_rejects_the_format_of_its_prompt_is_a_finding(make_environment, audit):
+    exact = {"parts": [{"name": "correct", "grader": {"type": "exact"}}]}
+    system = "Put the result in <answer> tags."
+    report = audit(make_environment(without_references(1), exact, system=system))
+    examples = [each.attempt for finding in report.findings for each in finding.examples]
+    assert any("as the prompt asks" in each for each in examples)
