@@ -152,7 +152,7 @@ class ReplyBuilder:
             found = [asked, *found] if asked and found[0] == ReplyTemplate() else found
         fits = self._try_forms(found, said)
         sees_outcome = any(part.name == self.reward.outcome for part in self._readers)
-        functions = [each for each in self.graders if isinstance(each, Code)]
+        functions = self.of_kind(Code)
         if sees_outcome and self.right and functions and not all(max(fits.values())[:2]):
             constants = (each for code in functions for each in python_source.constants_in(code))
             texts = [each for each in constants if isinstance(each, str)]
