@@ -20,10 +20,11 @@ from tests.samples import REWARD, manifest, write_files
 from tests.services import chromium
 from tests.standin import StandIn, solve
 
+ANYWHERE = "def grade(task, trajectory):\n    return task.target in trajectory.reply"
 FLAWED = [  # each pays for some wrong answer
     {"type": "contains"},
     {"type": "regex", "pattern": r"\d"},
-    {"type": "python", "source": "def grade(task, reply):\n    return task.target in reply"},
+    {"type": "python", "source": ANYWHERE},
 ]
 FLAWED_EVERY = 50
 MADE_UP_BOARD = """
