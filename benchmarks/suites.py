@@ -175,7 +175,7 @@ def train(root, asked):
         rows = [row for path in logs for row in parquet.read_table(path).to_pylist()]
         monitor = {each["name"]: each for each in site.api("suite-runs/1/curves/")["results"]}
         for name, (weight, targets) in members.items():
-            own = [row["reward"] for row in rows if any(p in row["prompt"] for p in targets)]
+            own = [row["reward"] for row in rows if any(p in str(row["prompt"]) for p in targets)]
             early, late = (statistics.mean(half) for half in (own[:32], own[-32:]))
             print(
                 f"{name}: asked for {weight / 6:.1%}, got {len(own) / len(rows):.1%} of "

@@ -52,6 +52,7 @@ def main() -> None:
             given.max_tokens or training.facts["max_tokens"] or (2048 if has_tools else 256)
         ),
         max_tool_calling_iterations=training.facts["max_turns"],
+        shuffle_dataset="members" not in training.facts,  # a suite's rows are mixed by weight
         learning_rate=given.learning_rate,
         eval_strategy="steps" if held_out else "no",
         eval_steps=given.evaluate_every,
