@@ -129,7 +129,7 @@ def main():
             server.terminate()
             server.wait()
     report(f"First load of {arguments.rollouts:,} rollouts", loads, 2)
-    report("A weight change, with its forecast", moves, 0.3)
+    report("A weight change, with its forecast", moves, 0.1)
     report("Mining them for behaviours and kinds of failure", minings, 30)
     report(f"Grading {arguments.regraded:,} with an edited grader", regrades, 5)
 
