@@ -210,7 +210,11 @@ def contents(site):
             for name in names
             if name.startswith(ours) and not name.startswith(("runs_search", "accounts_token"))
         }
-    for task in tables["catalog_storedtask"]:  # SQLite's own clock writes fewer digits
-        task["last_stored"] = datetime.fromisoformat(task["last_stored"])
+    for table, column in [
+        ("catalog_storedtask", "last_stored"),
+        ("webhooks_trainingwatch", "checked"),
+    ]:
+        for row in tables[table]:  # SQLite's own clock writes fewer digits
+            row[column] = datetime.fromisoformat(row[column])
     files = (path for path in (site.data / "lab/snapshots").rglob("*") if path.is_file())
     return tables, {path.name: path.read_bytes() for path in files}
