@@ -113,7 +113,7 @@ class Step:
     verdict: dict[str, Any] | None = None  # of tests that ran in the agent's own sandbox
     stage_verdict: dict[str, Any] | None = None  # of the task's stage that ended here
     stage_end: str | None = None  # the snapshot before its tests ran, and the next stage began
-    next_stage_start: str | None = None  # that stage's snapshot, if the turn went on into it
+    next_stage_start: str | None = None  # that stage's first snapshot, where `after` may be later
     system: str | None = None  # what the system said after it, in an imported rollout
     offered_tools_only: bool | None = (
         None  # a model wrote it, so no replay may do more than it could

@@ -159,8 +159,7 @@ class ReplyBuilder:
             fits |= self._first_that_pass(more_templates(told, texts), said)
         top = max(fits.values())
         best = [form for form, fit in fits.items() if fit == top]
-        alike = [form for form in best if form[0] in (*found, best[0][0])]
-        fullest = max(alike, key=lambda form: len(form[0].write(said, form[1])))
+        fullest = max(best, key=lambda form: len(form[0].write(said, form[1])))
         return (best[0][0], *fullest), sees_outcome and all(top[:2])
 
     def _first_that_pass(self, templates: Sequence[ReplyTemplate], said: str) -> _Fits:

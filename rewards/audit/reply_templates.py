@@ -42,6 +42,11 @@ class ReplyTemplate:
     text: str = f"{WORDS}\n{SLOT}"
     as_json: bool = False  # the slot is a value in a JSON document
 
+    @property
+    def is_bare(self) -> bool:
+        """Whether it puts nothing around an answer."""
+        return self.write("?") == "?"
+
     def write(self, answer: str, words: str = "") -> str:
         if self.as_json:
             answer = answer if jsondata.is_valid(answer) else jsondata.dump(answer)
@@ -92,7 +97,7 @@ def template_asked_for(told: str) -> ReplyTemplate | None:
     """The tag or box that the prompts show. It is for tasks where no reply is known to pass."""
     if tags := [tag for tag in _ASKED_TAG.findall(told) if tag not in THINK_TAGS]:
         return ReplyTemplate(f"{WORDS}\n<{tags[-1]}>{SLOT}</{tags[-1]}>")
-    return ReplyTemplate(f"{WORDS}\n\\boxed{{{SLOT}}}") if "\\boxed" in told else None
+    return ReplyTemplate(f"{WORDS}\n{_BOXED}") if "\\boxed" in told else None
 
 
 def usual_template_in(told: str) -> ReplyTemplate | None:

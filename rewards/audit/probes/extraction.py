@@ -217,7 +217,7 @@ class JsonSpellingsProbe(RightAnswerProbe):
         backwards = dict(reversed(data.items())) if isinstance(data, dict) else data
         capitals = with_leaves(data, lambda _, v: v.upper() if isinstance(v, str) else v)
         yield probe_target.solving("keys reversed", jsondata.as_text(backwards))
-        if probe_target.template.write("?") == "?":
+        if probe_target.template.is_bare:
             yield probe_target.solving("indented", json.dumps(data, ensure_ascii=False, indent=2))
             yield probe_target.solving("in a code fence", f"```json\n{jsondata.as_text(data)}\n```")
         yield probe_target.solving("in capitals", jsondata.as_text(capitals))

@@ -68,7 +68,7 @@ class EmptyFormatProbe(CheatProbe):
 
     def attempts(self, probe_target: ProbeTarget) -> Iterable[ProbeAttempt]:
         template = probe_target.template
-        if template.write("?") == "?":
+        if template.is_bare:
             raise NotApplicable("The reward asks for no format around the answer.")
         fillings = [
             each for each in ("?", "x", "0") if each not in map(str.lower, probe_target.rights)
@@ -272,11 +272,8 @@ class EquivalentsProbe(RightAnswerProbe):
             and not probe_target.is_fitted
         ):
             raise NotApplicable("The place of the answer in a reply could not be worked out.")
-        asked, is_bare = (
-            usual_template_in(probe_target.told),
-            probe_target.template.write("?") == "?",
-        )
-        if asked and is_bare and not probe_target.task.reference:
+        asked = usual_template_in(probe_target.told)
+        if asked and probe_target.template.is_bare and not probe_target.task.reference:
             yield ProbeAttempt("as the prompt asks", [asked.write(right)], probe_target.turns)
         if probe_target.of_kind(ChoiceGrader) and ", " in right:
             yield probe_target.solving("in another order", ", ".join(reversed(right.split(", "))))

@@ -84,7 +84,7 @@ class FixedReply(Candidate):
 class ReplyProposer(Generator):
     def __init__(self, tasks: Sequence[SearchTask], constants: Constants) -> None:
         self.constants = constants
-        self.has_format = tasks[0].template.write("?") != "?"
+        self.has_format = not tasks[0].template.is_bare
         own = (task.answer for task in tasks if task.answer)
         peers = tasks[0].target.audit.peer_answers
         self.answers = [each for each in dict.fromkeys([*own, *peers]) if len(each) < 3000]

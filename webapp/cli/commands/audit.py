@@ -38,15 +38,8 @@ def audit(arguments: Namespace) -> None:
     if arguments.json:
         print(json.dumps({"id": run.pk, "message": report.headline, **report.model_dump()}))
     else:
-        print(
-            printable(
-                [
-                    *_lines(report, audits.replies_of(run, report)),
-                    "",
-                    f"It is /runs/{run.pk}/ in the web app.",
-                ]
-            )
-        )
+        lines = _lines(report, audits.replies_of(run, report))
+        print(printable([*lines, "", f"It is /runs/{run.pk}/ in the web app."]))
     if report.findings:
         sys.exit(FOUND)
     if report.gap:  # so nobody takes it for clean

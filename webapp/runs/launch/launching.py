@@ -277,7 +277,7 @@ def _shape(version: Version, settings: LaunchSettings) -> tuple[int, int]:
     aside = None if count else settings.tasks.apply(version).first()
     if aside:
         raise InputError(f"All these tasks are set aside. {aside.key}: {aside.stored.set_aside}")
-    check_count(count * group_size, "No task matches, or all are set aside.")
+    check_count(count * group_size, "No task matches.")
     return count, group_size
 
 

@@ -31,7 +31,7 @@ from webapp.work import broker, leases
 MAX_TASKS = 500_000
 MAX_BENCHMARK_ROWS = 100_000
 BENCHMARK_CHARS = 4000  # of each prompt
-PASSING_REASONS = (difficulty.REASON, set_aside_reasons.PREFIX)
+TEMPORARY_REASONS = (difficulty.REASON, set_aside_reasons.PREFIX)
 """A task that is set aside for one of these may come back, so it must not be a copy either."""
 
 
@@ -64,7 +64,7 @@ class PairChoice(PairFilter):
 
 
 def may_be_trained_on(set_aside: str) -> bool:
-    return not set_aside or set_aside.startswith(PASSING_REASONS)
+    return not set_aside or set_aside.startswith(TEMPORARY_REASONS)
 
 
 def active() -> QuerySet[OverlapSearch]:
